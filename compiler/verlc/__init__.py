@@ -1,0 +1,3 @@
+"""A compiler for RL post-training configs."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,3 @@
+from verlc.cli.main import main
+
+main()

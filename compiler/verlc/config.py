@@ -1,0 +1,77 @@
+"""A composed config: every key's final value, and where it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from verlc.source import Position
+
+if TYPE_CHECKING:
+    from verlc.launch import Launch
+    from verlc.profiles import Profile
+
+MISSING = "???"
+
+
+class Origin(NamedTuple):
+    """`default` is the profile's value, `file` a user's YAML, `override` a word, `derived` upstream's own code."""
+
+    kind: Literal["default", "file", "override", "derived"]
+    position: Position | None = None
+    follows: tuple[str, ...] = ()
+    """The keys that the value is interpolated or derived from."""
+    assigned_at: Position | None = None
+    """The shell assignment that supplied an override's value."""
+
+
+class Setting(NamedTuple):
+    """One thing that the user set. A map counts as its leaves, and a config group goes by its name."""
+
+    key: str
+    value: Any
+    position: Position | None
+    action: Literal["set", "add", "delete", "group"] = "set"
+    """`add` means that the key is not among the profile's defaults."""
+
+
+@dataclass(frozen=True)
+class Config:
+    profile: Profile
+    launch: Launch
+    tree: Mapping[str, Any]
+    """Nested, with interpolations resolved. Parts are shared between configs, so never change it."""
+    values: Mapping[str, Any]
+    """The same by dotted key. Lists and empty maps are leaves."""
+    origins: Mapping[str, Origin]
+    """One for each of `values`."""
+    settings: tuple[Setting, ...]
+    """In the order in which they apply, so the last one for a key wins."""
+    doubtful: frozenset[str] = frozenset()
+    """Keys whose value is not what the user meant, because a word for them (or likely for them) was rejected.
+    Checks pass over these, so that one mistake gives one diagnostic."""
+    partial: bool = False
+    """Whether a word is unknown as a whole, as `$EXTRA_ARGS` may be, and so could set any key."""
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """The leaf or the whole section at a dotted key."""
+        if key in self.values:
+            return self.values[key]
+        node: Any = self.tree
+        for name in key.split("."):
+            if not isinstance(node, Mapping) or name not in node:
+                return default
+            node = node[name]
+        return node
+
+
+def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
+    """A nested map by dotted key. Lists and empty maps are leaves."""
+    leaves: dict[str, Any] = {}
+    for name, value in tree.items():
+        if isinstance(value, dict) and value:
+            leaves.update(flatten(value, f"{prefix}{name}."))
+        else:
+            leaves[f"{prefix}{name}"] = value
+    return leaves

@@ -1,0 +1,64 @@
+"""What reading an input yields: the trainer commands that it would start."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from verlc.diagnostics import Diagnostic
+from verlc.source import Position, Source
+from verlc.unknown import Unknowns
+
+
+class Word(NamedTuple):
+    """One argument as the process would receive it."""
+
+    text: str
+    position: Position
+    """Where the word is written: in the command, or in the array or variable that carried it there."""
+    assigned_at: Position | None = None
+    """For `key=$X`, the assignment that gave X its value."""
+
+
+@dataclass(frozen=True)
+class Environment:
+    """Variables that are known. The others are unset if `complete`, and unknown if not."""
+
+    variables: Mapping[str, str] = field(default_factory=dict)
+    complete: bool = False
+
+
+class Assumption(NamedTuple):
+    """Something that reading took for granted, such as a variable's default or a probe's failure."""
+
+    message: str
+    position: Position | None
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`python -m MODULE WORD...`, with the environment and working directory that it would have."""
+
+    module: str
+    words: tuple[Word, ...]
+    environment: Environment
+    directory: str
+    """Absolute, unless it holds an unknown."""
+    position: Position | None = None
+    exports: Mapping[str, str] = field(default_factory=dict)
+    """The part of the environment that the script itself set."""
+    document: Source | None = None
+    """An upstream YAML that was given in place of a script. The words apply on top of it."""
+
+
+@dataclass
+class Reading:
+    """Everything learned from one input. Later stages add to its sources, assumptions and unknowns."""
+
+    launches: list[Launch] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    assumptions: list[Assumption] = field(default_factory=list)
+    unknowns: Unknowns = field(default_factory=Unknowns)
+    sources: dict[str, Source] = field(default_factory=dict)
+    """Every text that a position refers to, by name."""

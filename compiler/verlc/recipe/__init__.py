@@ -1,0 +1,1 @@
+"""The recipe, and reading and writing it."""

@@ -1,0 +1,71 @@
+"""Users' text, and places in it."""
+
+from __future__ import annotations
+
+import codecs
+import stat
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from verlc.errors import InputError
+
+MAX_FILE_BYTES = 1 << 20
+COMMAND_LINE = "<command line>"
+
+
+class Position(NamedTuple):
+    """A stretch of one line. Lines and columns count from 1, in characters."""
+
+    file: str
+    line: int
+    column: int
+    length: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file's text as saved: line endings and a leading byte-order mark are kept, since bash sees them."""
+
+    name: str
+    text: str
+
+    @classmethod
+    def read(cls, path: str | Path) -> Source:
+        return cls(str(path), _decode(path, _read_bytes(path)))
+
+    @classmethod
+    def of_words(cls, words: Sequence[str]) -> Source:
+        """The words after `--` as a file with one word a line, so that they have positions too."""
+        return cls(COMMAND_LINE, "\n".join(word.replace("\n", " ") for word in words))
+
+
+def _read_bytes(path: str | Path) -> bytes:
+    try:
+        if stat.S_ISDIR(Path(path).stat().st_mode):
+            raise InputError(f"{path} is a folder", "name a file in it")
+        with Path(path).open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist", f"check the path; it is looked up from {Path.cwd()}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}", "check the path and its permissions") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(
+            f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB",
+            "check that this is the script or config that you meant",
+        )
+    return content
+
+
+def _decode(path: str | Path, content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError(f"{path} is saved as UTF-16, which bash and upstream cannot read", "save it as UTF-8")
+    if b"\0" in content:
+        raise InputError(f"{path} holds NUL bytes, so it is not UTF-8 text", "name a script or YAML saved as UTF-8")
+    # Bash does not mind a comment in another encoding, so stray bytes survive as surrogates.
+    return content.decode("utf-8", "surrogateescape")

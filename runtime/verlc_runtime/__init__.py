@@ -1,0 +1,1 @@
+"""The runtime that trains a recipe. Importing this package loads no torch."""
