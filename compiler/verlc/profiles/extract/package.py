@@ -1,0 +1,142 @@
+"""A Python package as syntax trees, with names followed through its imports."""
+
+import ast
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from verlc.errors import InputError
+
+
+class Symbol(NamedTuple):
+    """A class, function or assignment at the top level of a module."""
+
+    module: str
+    name: str
+    node: ast.stmt
+
+    @property
+    def path(self) -> str:
+        return f"{self.module}.{self.name}"
+
+
+class Package:
+    """The `verl` package in a folder. Modules are parsed on first use."""
+
+    def __init__(self, source: Path) -> None:
+        self._source = source
+        files = {_module_name(path.relative_to(source)): path for path in (source / "verl").rglob("*.py")}
+        self.modules = dict(sorted(files.items()))
+        self._trees: dict[str, ast.Module] = {}
+        self._top_levels: dict[str, list[ast.stmt]] = {}
+
+    def file(self, module: str) -> str:
+        return self.modules[module].relative_to(self._source).as_posix()
+
+    def tree(self, module: str) -> ast.Module:
+        if module not in self._trees:
+            self._trees[module] = _parse(self.modules[module])
+        return self._trees[module]
+
+    def classes(self, module: str) -> list[Symbol]:
+        return [Symbol(module, node.name, node) for node in self._top_level(module) if isinstance(node, ast.ClassDef)]
+
+    def locate(self, path: str) -> Symbol | None:
+        """What a dotted import path names."""
+        module, _, name = path.rpartition(".")
+        return self.lookup(module, name)
+
+    def resolve(self, module: str, expression: ast.expr) -> Symbol | None:
+        """What a name, or `submodule.name`, means inside a module."""
+        if isinstance(expression, ast.Name):
+            return self.lookup(module, expression.id)
+        if isinstance(expression, ast.Attribute):
+            owner = ast.unparse(expression.value)
+            return self.lookup(self._imported_module(module, owner) or owner, expression.attr)
+        return None
+
+    def lookup(self, module: str, name: str, visited: frozenset[tuple[str, str]] = frozenset()) -> Symbol | None:
+        """The definition that `name` is last bound to in a module, or None if it lies outside the package."""
+        if module not in self.modules or (module, name) in visited:
+            return None
+        visited |= {(module, name)}
+        for node in reversed(self._top_level(module)):
+            if name == defined_name(node):
+                return Symbol(module, name, node)
+            if isinstance(node, ast.ImportFrom):
+                origin = self._origin(module, node)
+                for alias in node.names:
+                    if (alias.asname or alias.name) == name:
+                        return self.lookup(origin, alias.name, visited)
+                    starred = alias.name == "*" and self._exports(origin, name)
+                    if starred and (found := self.lookup(origin, name, visited)):
+                        return found
+        return None
+
+    def _imported_module(self, module: str, name: str) -> str | None:
+        for node in self._top_level(module):
+            if isinstance(node, ast.ImportFrom):
+                for alias in node.names:
+                    if (alias.asname or alias.name) == name:
+                        return f"{self._origin(module, node)}.{alias.name}"
+        return None
+
+    def _exports(self, module: str, name: str) -> bool:
+        """Whether `import *` may bring in a name. An `__all__` that is computed is taken to allow it."""
+        for node in self._top_level(module) if module in self.modules else ():
+            if defined_name(node) == "__all__" and isinstance(value := assigned_value(node), ast.List | ast.Tuple):
+                return any(isinstance(item, ast.Constant) and item.value == name for item in value.elts)
+        return not name.startswith("_")
+
+    def _origin(self, module: str, node: ast.ImportFrom) -> str:
+        if not node.level:
+            return node.module or ""
+        parts = module.split(".")
+        up = node.level - (self.modules[module].name == "__init__.py")
+        return ".".join([*parts[: len(parts) - up], *filter(None, [node.module])])
+
+    def _top_level(self, module: str) -> list[ast.stmt]:
+        if module not in self._top_levels:
+            self._top_levels[module] = list(_unconditional(self.tree(module).body))
+        return self._top_levels[module]
+
+
+def defined_name(node: ast.stmt) -> str | None:
+    if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+        return node.name
+    target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
+    return target.id if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(target, ast.Name) else None
+
+
+def assigned_value(node: ast.stmt) -> ast.expr | None:
+    return node.value if isinstance(node, ast.Assign | ast.AnnAssign) else None
+
+
+def last_name(expression: ast.expr) -> str:
+    """`field` for `field`, `dataclasses.field` and `field(...)`."""
+    if isinstance(expression, ast.Call):
+        return last_name(expression.func)
+    return expression.attr if isinstance(expression, ast.Attribute) else getattr(expression, "id", "")
+
+
+def _unconditional(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Statements with `if` and `try` opened up, since imports are often guarded."""
+    for node in body:
+        if isinstance(node, ast.If | ast.Try):
+            yield from _unconditional([*node.orelse, *node.body])
+        else:
+            yield node
+
+
+def _module_name(path: Path) -> str:
+    return ".".join(path.with_suffix("").parts).removesuffix(".__init__")
+
+
+def _parse(path: Path) -> ast.Module:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Invalid escapes in upstream's strings are not the user's concern.
+            return ast.parse(path.read_bytes(), str(path))
+    except (SyntaxError, ValueError, OSError) as error:
+        raise InputError(f"cannot parse {path}: {error}", "mend the file, or use the Python that it needs") from None
