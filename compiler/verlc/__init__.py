@@ -1,3 +1,4 @@
 """A compiler for RL post-training configs."""
 
 __version__ = "0.1.0"
+__all__ = ["__version__"]

@@ -6,6 +6,7 @@ import codecs
 import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,11 @@ class Source:
 
     name: str
     text: str
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """The lines as an editor shows them."""
+        return [line.removesuffix("\r") for line in self.text.removeprefix("\ufeff").split("\n")]
 
     @classmethod
     def read(cls, path: str | Path) -> Source:

@@ -5,7 +5,7 @@ it passes through Hydra's grammar, YAML and interpolation as part of a string, a
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 PLACEHOLDER = re.compile(r"__UNKNOWN_([A-Za-z0-9]+(?:_[A-Za-z0-9]+)*)__")
 
@@ -44,6 +44,14 @@ class Unknowns(Mapping[str, str]):
             self._expressions[text] = expression
             self._placeholders[expression] = text
         return self._placeholders[expression]
+
+    def restore(self, text: str) -> str:
+        """`text` with each placeholder's expression in its place."""
+        return PLACEHOLDER.sub(lambda match: self.get(match[0], match[0]), text)
+
+    def rewrite(self, change: Callable[[str], str]) -> None:
+        for text, expression in list(self._expressions.items()):
+            self._expressions[text] = change(expression)
 
     def __getitem__(self, text: str) -> str:
         return self._expressions[text]

@@ -1,0 +1,71 @@
+"""`verlc command`: the launch command, quoted for bash."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from verlc.cli.options import JobOptions, job_command
+from verlc.cli.output import counted, json_option, print_json, printable
+from verlc.cli.render import assumption_json, diagnostic_json, print_assumptions, print_diagnostics
+from verlc.diagnostics import errors_in
+
+if TYPE_CHECKING:
+    from verlc.launch import Launch
+
+
+@job_command("command")
+@click.argument("input", required=False)
+@click.option("--multiline", is_flag=True, help="Put each override on a line of its own.")
+@click.option("--python", default="python3", show_default=True, metavar="PATH", help="The interpreter.")
+@click.option("--module", metavar="NAME", help="Start this module in place of upstream's trainer.")
+@click.option("--force", is_flag=True, help="Print the command even if the config has errors.")
+@json_option
+def command(
+    input: str | None, options: JobOptions, multiline: bool, python: str, module: str | None, force: bool, as_json: bool
+) -> None:
+    """Print a checked launch command, quoted for bash.
+
+    INPUT is a launch script or an upstream YAML. Without one, the words after -- are the whole job.
+    """
+    from verlc.emit.quoting import join_command
+    from verlc.emit.words import launch_words
+
+    job = options.load(input)
+    reading, target, errors = job.reading, job.only_target(), errors_in(job.diagnostics)
+    print_diagnostics([found for found in job.diagnostics if found.severity != "info"], reading.sources, err=True)
+    argv = text = None
+    if target and (force or not errors) and (target.config or target.launch.document is None):
+        program, words = [python, "-m", module or target.launch.module], launch_words(job, target)
+        argv, text = [*program, *words], join_command(program, words, reading.unknowns, multiline=multiline)
+        print_assumptions(reading.assumptions, err=True)
+        for note in _left_to_the_caller(target.launch):
+            click.echo(printable(f"note: {note}"), err=True)
+    else:
+        remedy = "; --force prints it anyway" if target and not force else ""
+        click.echo(f"Found {counted(len(errors), 'error')}, so there is no command{remedy}.", err=True)
+    if as_json:
+        print_json(
+            {
+                "command": text,
+                "argv": argv,
+                "assumptions": list(map(assumption_json, reading.assumptions)),
+                "unknowns": dict(reading.unknowns),
+                "diagnostics": [diagnostic_json(found, reading.sources) for found in job.diagnostics],
+            }
+        )
+    elif text:
+        click.echo(text)
+    sys.exit(int(text is None))
+
+
+def _left_to_the_caller(launch: Launch) -> list[str]:
+    notes = []
+    if launch.exports:
+        notes.append(f"the script also exports {', '.join(launch.exports)}; the command does not")
+    if launch.directory != str(Path.cwd()):
+        notes.append(f"the script launches from {launch.directory}; the command does not go there")
+    return notes

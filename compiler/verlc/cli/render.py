@@ -1,0 +1,98 @@
+"""Diagnostics and assumptions, for people and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+from unicodedata import east_asian_width
+
+import click
+
+from verlc.cli.output import printable
+from verlc.diagnostics import Diagnostic
+from verlc.source import Position, Source
+
+if TYPE_CHECKING:
+    from verlc.launch import Assumption
+
+_COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
+_EXCERPT_WIDTH = 160
+
+
+def print_diagnostics(diagnostics: Iterable[Diagnostic], sources: Mapping[str, Source], err: bool = False) -> None:
+    for diagnostic in diagnostics:
+        click.echo(_diagnostic_text(diagnostic, sources), err=err)
+
+
+def print_assumptions(assumptions: Iterable[Assumption], err: bool = False) -> None:
+    for assumption in assumptions:
+        place = f" ({assumption.position.file}:{assumption.position.line})" if assumption.position else ""
+        click.echo(click.style(printable(f"assumed: {assumption.message}{place}"), dim=True), err=err)
+
+
+def diagnostic_json(diagnostic: Diagnostic, sources: Mapping[str, Source] | None = None) -> dict[str, Any]:
+    position = diagnostic.position
+    return {
+        "code": diagnostic.code,
+        "severity": diagnostic.severity,
+        "message": diagnostic.message,
+        **position_json(position),
+        "end_column": position and position.column + position.length,
+        "excerpt": position and _line_at(position, sources or {}),
+        "keys": list(diagnostic.keys),
+        "help": diagnostic.help,
+    }
+
+
+def assumption_json(assumption: Assumption) -> dict[str, Any]:
+    return {"message": assumption.message, **position_json(assumption.position)}
+
+
+def position_json(position: Position | None) -> dict[str, Any]:
+    file, line, column, _ = position or (None, None, None, None)
+    return {"file": file, "line": line, "column": column}
+
+
+def _diagnostic_text(diagnostic: Diagnostic, sources: Mapping[str, Source]) -> str:
+    colour, position = _COLOURS[diagnostic.severity], diagnostic.position
+    label = click.style(f"{diagnostic.severity}[{diagnostic.code}]", fg=colour, bold=True)
+    lines = [f"{label}: {click.style(printable(diagnostic.message), bold=True)}"]
+    margin = " " * len(str(position.line)) if position else ""
+    if position:
+        lines.append(f"{margin}{_frame('-->')} {printable(str(position))}")
+        if (line := _line_at(position, sources)) and line.strip():
+            before, marked, after = _excerpt(line, position)
+            carets = click.style("^" * max(1, _width(marked)), fg=colour, bold=True)
+            lines += [
+                _frame(f"{margin} |"),
+                f"{_frame(f'{position.line} |')} {before}{marked}{after}",
+                f"{_frame(f'{margin} |')} {' ' * _width(before)}{carets}",
+            ]
+    if diagnostic.help:
+        lines.append(f"{margin} {_frame('=')} {click.style('help', bold=True)}: {printable(diagnostic.help)}")
+    return "\n".join([*lines, ""])
+
+
+def _line_at(position: Position, sources: Mapping[str, Source]) -> str | None:
+    lines = sources[position.file].lines if position.file in sources else []
+    return lines[position.line - 1] if 0 < position.line <= len(lines) else None
+
+
+def _excerpt(line: str, position: Position) -> tuple[str, str, str]:
+    """The text before, at and after a position, cut down around it if the line is long."""
+    start = position.column - 1
+    before, marked, after = line[:start], line[start : start + position.length], line[start + position.length :]
+    if len(line) > _EXCERPT_WIDTH:
+        before = before if len(before) <= 30 else f"…{before[-30:]}"
+        marked, after = (marked, after) if len(marked) <= 100 else (marked[:100], "…")
+        after = after if len(after) <= 30 else f"{after[:30]}…"
+    before, marked, after = (printable(part.replace("\t", "    ")) for part in (before, marked, after))
+    return before, marked, after
+
+
+def _width(text: str) -> int:
+    return sum(2 if east_asian_width(char) in "WF" else 1 for char in text)
+
+
+def _frame(text: str) -> str:
+    return click.style(text, fg="blue", bold=True)

@@ -1,0 +1,1 @@
+"""Writing jobs back out for upstream."""

@@ -1,0 +1,23 @@
+"""The words after the module that launch a job as it was given."""
+
+import json
+import re
+
+from verlc.compose import document_overrides
+from verlc.job import Job, Target
+
+
+def launch_words(job: Job, target: Target) -> list[str]:
+    launch, words = target.launch, [word.text for word in target.launch.words]
+    if launch.document is None or target.choice is None:
+        return words
+    profile = target.choice.profile
+    if profile.system == "easyr1":
+        return [f"config={_yaml_text(launch.document.name)}", *words]
+    # Hydra takes a file only as its primary config, from a folder of its own; overrides work from anywhere.
+    return [*map(job.secrets.mask, document_overrides(launch, profile)), *words]
+
+
+def _yaml_text(path: str) -> str:
+    """EasyR1 reads each value as YAML."""
+    return path if re.fullmatch(r"[\w./][\w./+=@-]*", path) else json.dumps(path, ensure_ascii=False)
