@@ -1,0 +1,1 @@
+"""Reading upstream YAML, and the words that Hydra takes."""
