@@ -1,0 +1,76 @@
+"""Writing a recipe as YAML that a person wants to read, and that every YAML reader reads alike."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import yaml
+
+from verlc.recipe.fields import recipe_fields, section_of
+from verlc.recipe.model import Recipe
+
+ESSENTIALS = frozenset(
+    {
+        "data.max_prompt_tokens",
+        "sampling.max_response_tokens",
+        "advantage.estimator",
+        "loss.clip_low",
+        "loss.clip_high",
+        "loss.aggregation",
+        "optimizer.lr",
+        "schedule.epochs",
+    }
+)
+"""Shown even at their defaults, since a reader looks for them first."""
+
+_PLAIN = re.compile(r"(?:[A-Za-z_/]|\.\.?/|~/)[A-Za-z0-9_./+@:-]*(?<!:)")
+_KEYWORDS = frozenset({"null", "true", "false", "yes", "no", "on", "off", "y", "n"})
+
+
+def dump_recipe(recipe: Recipe, *, full: bool = False) -> str:
+    """The recipe as YAML. Unless `full`, most values that equal their default are left out."""
+    return dump_tree(recipe.model_dump(), full=full)
+
+
+def dump_tree(tree: Mapping[str, Any], *, full: bool = False, comments: Mapping[str, str] | None = None) -> str:
+    """A recipe that may still lack values, with a comment above each dotted key in `comments`."""
+    lines: list[str] = []
+    for line in _lines(tree, "", full, comments or {}):
+        if lines and line.endswith(":") and not line.startswith((" ", "#")):
+            lines.append("")
+        lines.append(line)
+    return "\n".join(lines) + "\n"
+
+
+def _lines(tree: Mapping[str, Any], prefix: str, full: bool, comments: Mapping[str, str]) -> Iterator[str]:
+    for key, field in recipe_fields().items():
+        name = key.removeprefix(prefix)
+        if not key.startswith(prefix) or "." in name or name not in tree:
+            continue
+        value = tree[name]
+        if section_of(field) and value is not None:
+            if body := [f"  {line}" for line in _lines(value, f"{key}.", full, comments)]:
+                yield from [f"{name}:", *body]
+        elif full or key in ESSENTIALS or key in comments or value != field.default:
+            if key in comments:
+                yield f"# {comments[key]}"
+            yield f"{name}: {_flow(value)}"
+
+
+def _flow(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_flow, value))}]"
+    if isinstance(value, float) and math.isfinite(value):
+        # YAML 1.1 reads `1e-06` as text.
+        digits, _, exponent = repr(value).partition("e")
+        return f"{digits if '.' in digits else digits + '.0'}e{int(exponent):+}" if exponent else digits
+    if isinstance(value, str):
+        if _PLAIN.fullmatch(value) and value.lower() not in _KEYWORDS:
+            return value
+        return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=1 << 30).rstrip("\n")
+    return yaml.safe_dump(value).removesuffix("...\n").strip()

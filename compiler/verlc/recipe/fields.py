@@ -1,0 +1,59 @@
+"""What the recipe model says about its own keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from verlc.recipe.model import Recipe, Section
+
+
+@cache
+def recipe_fields() -> dict[str, FieldInfo]:
+    """Every section and value by dotted key, in the model's order."""
+    return dict(_fields_of(Recipe, ""))
+
+
+def _fields_of(section: type[Section], prefix: str) -> Iterator[tuple[str, FieldInfo]]:
+    for name, field in section.model_fields.items():
+        yield prefix + name, field
+        if child := section_of(field):
+            yield from _fields_of(child, f"{prefix}{name}.")
+
+
+def section_of(field: FieldInfo) -> type[Section] | None:
+    return next((kind for kind in kinds_of(field) if issubclass(kind, Section)), None)
+
+
+def kinds_of(field: FieldInfo) -> set[type]:
+    """The Python types that a field takes."""
+    kinds: set[type] = set()
+    for member in _members(field.annotation):
+        kinds |= set(map(type, get_args(member))) if get_origin(member) is Literal else {get_origin(member) or member}
+    return kinds
+
+
+def choices_of(field: FieldInfo) -> list[Any]:
+    members = _members(field.annotation)
+    return [choice for member in members if get_origin(member) is Literal for choice in get_args(member)]
+
+
+def _members(annotation: Any) -> Iterator[Any]:
+    if get_origin(annotation) is Annotated:
+        yield from _members(get_args(annotation)[0])
+    elif get_origin(annotation) in (Union, UnionType):
+        for member in get_args(annotation):
+            yield from _members(member)
+    else:
+        yield annotation
+
+
+def owning_key(key: str) -> str:
+    """The longest start of a dotted key that is a field: the map or list that holds an entry."""
+    while key and key not in recipe_fields():
+        key = key.rpartition(".")[0]
+    return key

@@ -1,0 +1,129 @@
+"""Reading a recipe file, with `--set` applied."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from verlc.diagnostics import Diagnostic, Rule
+from verlc.errors import InputError, VerlcError
+from verlc.read.yaml import YamlError, read_yaml
+from verlc.recipe.fields import kinds_of, recipe_fields
+from verlc.recipe.model import RECIPE_FORMAT, Recipe
+from verlc.recipe.problems import shown, validate_tree
+from verlc.source import COMMAND_LINE, Position, Source
+
+NOT_A_RECIPE = Rule("not-a-recipe", "error", "The file is an upstream script or config, or is empty.")
+BAD_FORMAT = Rule("recipe-format", "error", "A recipe's `recipe_format` is missing, or is one that verlc cannot read.")
+
+_ONLY_IN_RECIPES = ("recipe_format", "sampling", "schedule")
+
+
+@dataclass(frozen=True)
+class CheckedRecipe:
+    recipe: Recipe | None
+    """None if there are diagnostics."""
+    diagnostics: list[Diagnostic]
+    sources: dict[str, Source]
+
+
+def load_recipe(path: str | Path, settings: Sequence[str] = ()) -> Recipe:
+    """The recipe in a file, after `KEY=VALUE` settings. The error lists every problem."""
+    checked = check_recipe(path, settings)
+    if checked.recipe:
+        return checked.recipe
+    lines = [
+        f"{found.position or path}: {found.message}" + (f": {found.help}" if found.help else "")
+        for found in checked.diagnostics
+    ]
+    if len(lines) > 1:
+        lines.insert(0, f"{path} has {len(lines)} problems")
+    raise VerlcError("\n  ".join(lines))
+
+
+def check_recipe(path: str | Path, settings: Sequence[str] = ()) -> CheckedRecipe:
+    source = Source.read(path)
+    sources = {source.name: source, COMMAND_LINE: Source.of_words(settings)}
+    if source.name.endswith((".sh", ".bash", ".slurm", ".sbatch")) or source.text.lstrip("\ufeff").startswith("#!"):
+        return CheckedRecipe(None, [_not_a_recipe(source, "a launch script")], sources)
+    try:
+        document = read_yaml(source)
+    except YamlError as error:
+        return CheckedRecipe(None, [error.diagnostic], sources)
+    if refusal := _refusal(source, document.data, document.positions):
+        return CheckedRecipe(None, [refusal], sources)
+    tree, positions = document.data, dict(document.positions)
+    for line, setting in enumerate(settings, 1):
+        key = _apply(tree, setting)
+        positions = {other: place for other, place in positions.items() if not other.startswith(f"{key}.")}
+        positions[key] = Position(COMMAND_LINE, line, 1, len(setting))
+    recipe, problems = validate_tree(tree)
+    diagnostics = [
+        rule.at(_position(key, positions) or _start(source), message, keys=[key], help=remedy)
+        for rule, key, message, remedy in problems
+    ]
+    diagnostics.sort(key=lambda found: (found.position and found.position.file != source.name, found.position))
+    return CheckedRecipe(recipe, diagnostics, sources)
+
+
+def _start(source: Source) -> Position:
+    return Position(source.name, 1, 1)
+
+
+def _not_a_recipe(source: Source, what: str) -> Diagnostic:
+    remedy = "`verlc import` makes a recipe from a verl or EasyR1 script or YAML"
+    return NOT_A_RECIPE.at(_start(source), f"this is {what}, not a recipe", help=remedy)
+
+
+def _refusal(source: Source, data: Any, positions: Mapping[str, Position]) -> Diagnostic | None:
+    """The one thing to say about a file whose keys are not worth checking."""
+    if not data:
+        return _not_a_recipe(source, "an empty file")
+    if not isinstance(data, dict):
+        return _not_a_recipe(source, "a list" if isinstance(data, list) else "plain text")
+    if not any(key in data for key in _ONLY_IN_RECIPES):
+        is_upstream = any(key in data for key in ("actor_rollout_ref", "worker", "trainer", "algorithm", "defaults"))
+        return _not_a_recipe(source, "an upstream config" if is_upstream else "YAML without `recipe_format`")
+    version = data.get("recipe_format", RECIPE_FORMAT)
+    if type(version) is int and version == RECIPE_FORMAT:
+        return None
+    if type(version) is int and version > RECIPE_FORMAT:
+        message = f"the recipe is in format {version}, and this verlc reads only up to {RECIPE_FORMAT}"
+        remedy = "upgrade verlc"
+    else:
+        message, remedy = f"`{shown(version)}` is not a recipe format", f"write `recipe_format: {RECIPE_FORMAT}`"
+    return BAD_FORMAT.at(positions.get("recipe_format"), message, keys=["recipe_format"], help=remedy)
+
+
+def _apply(tree: dict[str, Any], setting: str) -> str:
+    key, equals, text = setting.partition("=")
+    *sections, name = key.split(".")
+    if not equals or not all([*sections, name]):
+        raise InputError(f"--set {setting} is not KEY=VALUE", "write it like --set optimizer.lr=1e-5")
+    for section in sections:
+        if not isinstance(tree.get(section), dict):
+            tree[section] = {}
+        tree = tree[section]
+    tree[name] = _setting_value(key, text)
+    return key
+
+
+def _setting_value(key: str, text: str) -> Any:
+    """YAML, except that text stays as given where the field takes text, and a lone file makes a list."""
+    kinds = kinds_of(recipe_fields()[key]) if key in recipe_fields() else set()
+    is_list = list in kinds and text.lstrip().startswith("[")
+    if str in kinds and not is_list:
+        return None if text == "null" and type(None) in kinds else text
+    if key == "data.train" and not is_list:
+        return [text]
+    return read_yaml(Source(f"--set {key}", text)).data
+
+
+def _position(key: str, positions: Mapping[str, Position]) -> Position | None:
+    """Where a key is written, or else a key under it, or else its section."""
+    if key in positions or not key:
+        return positions.get(key)
+    inner = (place for other, place in positions.items() if other.startswith(f"{key}."))
+    return next(inner, None) or _position(key.rpartition(".")[0], positions)

@@ -1,0 +1,150 @@
+"""What is wrong with a recipe's values, in a user's words."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic import ValidationError
+
+from verlc.config import MISSING, flatten
+from verlc.diagnostics import Rule
+from verlc.recipe.fields import choices_of, owning_key, recipe_fields, section_of
+from verlc.recipe.model import Recipe
+from verlc.suggest import closest, closest_key
+from verlc.unknown import is_unknown
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+UNKNOWN_KEY = Rule("recipe-unknown-key", "error", "A recipe has a key that the format does not define.")
+NEEDS_VALUE = Rule("recipe-needs-value", "error", "A recipe's value is left out, `???` or an unknown's placeholder.")
+BAD_VALUE = Rule("recipe-bad-value", "error", "A recipe's value has the wrong type or is out of range.")
+
+_EXPECTED = {
+    "bool_type": "true or false",
+    "dict_type": "a map",
+    "finite_number": "a finite number",
+    "float_type": "a number",
+    "greater_than": "above {gt}",
+    "greater_than_equal": "at least {ge}",
+    "int_type": "a whole number",
+    "less_than": "below {lt}",
+    "less_than_equal": "at most {le}",
+    "list_type": "a list",
+    "model_type": "a section of keys",
+    "string_pattern_mismatch": "`FILE.py:NAME` or `pkg://MODULE:NAME`",
+    "string_too_short": "some text",
+    "string_type": "text",
+    "too_long": "a list of at most {max_length}",
+    "too_short": "a list of at least {min_length}",
+}
+
+
+class Problem(NamedTuple):
+    rule: Rule
+    key: str
+    message: str
+    help: str | None = None
+
+
+def is_open(value: Any) -> bool:
+    """Whether a value, or a part of it, has yet to be given."""
+    if isinstance(value, dict | list):
+        return is_unknown(value) or any(map(is_open, value.values() if isinstance(value, dict) else value))
+    return bool(value == MISSING) or is_unknown(value)
+
+
+def validate_tree(tree: Mapping[str, Any]) -> tuple[Recipe | None, list[Problem]]:
+    """The recipe if it is sound, and otherwise every problem, one for each key."""
+    problems = {
+        key: _needs_value(key)
+        for key, value in flatten(tree).items()
+        if is_open(value) and key != "name" and _is_defined(key)
+    }
+    try:
+        recipe = Recipe.model_validate(tree)
+    except ValidationError as error:
+        for details in error.errors():
+            for problem in _explain(details):
+                problems.setdefault(problem.key, problem)
+        meant = {_meant(problem.key) for problem in problems.values() if problem.rule is UNKNOWN_KEY} - {None}
+        given = flatten(tree)
+        return None, [
+            problem
+            for key, problem in problems.items()
+            if key in given or not any(f"{key}.".startswith(f"{other}.") for other in meant)
+        ]
+    return None if problems else recipe, list(problems.values())
+
+
+def _is_defined(key: str) -> bool:
+    owner = owning_key(key)
+    return owner == key or (bool(owner) and not section_of(recipe_fields()[owner]))
+
+
+def _needs_value(key: str) -> Problem:
+    return Problem(NEEDS_VALUE, key, f"`{key}` needs a value", f"pass --set {key}=..., or write it in the recipe")
+
+
+def _explain(details: ErrorDetails) -> Iterator[Problem]:
+    key, kind = ".".join(map(str, details["loc"])), details["type"]
+    if kind in ("extra_forbidden", "invalid_key") and not _is_defined(key):
+        meant = _meant(key)
+        remedy = f"did you mean `{meant}`?" if meant else f"the keys here are {_siblings(key)}"
+        yield Problem(UNKNOWN_KEY, key, f"a recipe has no key `{key}`", remedy)
+    elif kind == "missing":
+        yield from map(_needs_value, _required_under(key))
+    elif kind == "value_error":
+        yield Problem(BAD_VALUE, key, f"in `{key}`, {details['ctx']['error']}")
+    else:
+        yield _bad_value(owning_key(key) or key, details)
+
+
+def _bad_value(key: str, details: ErrorDetails) -> Problem:
+    value, remedy = details["input"], None
+    subject = f"each entry of `{key}`" if isinstance(details["loc"][-1], int) else f"`{key}`"
+    if details["type"] == "literal_error":
+        choices = list(map(str, choices_of(recipe_fields()[key])))
+        expected = ("one of " if len(choices) > 1 else "") + ", ".join(f"`{choice}`" for choice in choices)
+        meant = closest(str(value), choices)
+        remedy = f"did you mean `{meant}`?" if meant else None
+    elif details["type"] in _EXPECTED:
+        expected = _EXPECTED[details["type"]].format_map(details.get("ctx", {}))
+        if expected == "text" and isinstance(value, int | float):
+            remedy = "put it in quotes"
+        elif expected == "a list" and isinstance(value, str):
+            remedy = "put it in square brackets"
+    else:
+        expected = "text, a number, true, false, null, or a list or map of those"
+    return Problem(BAD_VALUE, key, f"{subject} must be {expected}, not `{shown(value)}`", remedy)
+
+
+def shown(value: Any) -> str:
+    """A value on one short line."""
+    try:
+        text = json.dumps(value, ensure_ascii=False, default=str)
+    except TypeError:
+        text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _meant(key: str) -> str | None:
+    return closest_key(key, list(recipe_fields()))
+
+
+def _children(section: str) -> list[str]:
+    return [key for key in recipe_fields() if key.rpartition(".")[0] == section]
+
+
+def _siblings(key: str) -> str:
+    return ", ".join(f"`{child.rpartition('.')[2]}`" for child in _children(owning_key(key)))
+
+
+def _required_under(key: str) -> Iterator[str]:
+    if not section_of(recipe_fields()[key]):
+        yield key
+    for child in _children(key):
+        if recipe_fields()[child].is_required():
+            yield from _required_under(child)
