@@ -1,0 +1,1 @@
+"""From files to tokenised prompts. Nothing here loads torch."""

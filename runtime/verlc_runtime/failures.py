@@ -1,0 +1,45 @@
+"""Turning what libraries and users' code raise into messages."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from verlc.errors import VerlcError
+
+# The CPU allocator raises a plain RuntimeError, so the text is all there is to go by.
+OUT_OF_MEMORY_TEXTS = ("out of memory", "can't allocate memory", "cannot allocate memory", "not enough memory")
+LONGEST_CAUSE = 400
+
+
+def cause(error: BaseException) -> str:
+    """The exception on one line."""
+    text = " ".join(str(error).split())
+    if len(text) > LONGEST_CAUSE:
+        text = text[:LONGEST_CAUSE] + "..."
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, RuntimeError | OSError):
+        return any(text in str(error).lower() for text in OUT_OF_MEMORY_TEXTS)
+    return isinstance(error, MemoryError)
+
+
+@contextmanager
+def explained(what_failed: str, remedy: str) -> Iterator[None]:
+    """For library calls on users' input, which fail with exceptions of every type."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, VerlcError) or is_out_of_memory(error):
+            raise
+        raise VerlcError(f"{what_failed}: {cause(error)}", remedy) from error
+
+
+@contextmanager
+def memory_advice(activity: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise VerlcError(f"out of memory while {activity}", remedy) from error
+        raise

@@ -1,0 +1,1 @@
+"""Loading a stock transformers model, and running it on packed rows."""

@@ -1,0 +1,80 @@
+"""How much work a recipe is, worked out without a model."""
+
+from dataclasses import dataclass
+from math import ceil
+
+from pydantic import BaseModel, ConfigDict
+
+from verlc.errors import MissingExtraError, VerlcError
+from verlc.recipe.model import Recipe, Schedule
+from verlc_runtime.data.files import MissingDataError, count_rows, find_files
+
+
+class Plan(BaseModel):
+    """A count that cannot be known is None."""
+
+    model_config = ConfigDict(strict=True, frozen=True)
+
+    prompts: int | None
+    iterations: int | None
+    trajectories: int | None
+    actor_updates: int | None
+    critic_updates: int | None
+
+
+@dataclass(frozen=True)
+class Forecast:
+    plan: Plan
+    upper_bound: bool
+    """The counts fall if enough prompts turn out to be too long."""
+    notes: list[str]
+
+
+def plan_run(recipe: Recipe, prompts: int | None) -> Plan:
+    schedule = recipe.schedule
+    if prompts is not None and prompts < schedule.prompts_per_iteration:
+        raise VerlcError(
+            f"`schedule.prompts_per_iteration` is {schedule.prompts_per_iteration}, "
+            f"but only {prompts} can be drawn from {', '.join(recipe.data.train)}",
+            "lower `schedule.prompts_per_iteration`, or add rows",
+        )
+    if prompts is not None:
+        iterations = count_iterations(schedule, prompts)
+    elif _length_is_fixed(schedule):
+        iterations = count_iterations(schedule, schedule.prompts_per_iteration)
+    else:
+        return Plan(prompts=None, iterations=None, trajectories=None, actor_updates=None, critic_updates=0)
+    updates_per_iteration = schedule.passes * ceil(schedule.prompts_per_iteration / schedule.prompts_per_update)
+    return Plan(
+        prompts=prompts,
+        iterations=iterations,
+        trajectories=iterations * schedule.prompts_per_iteration * recipe.sampling.samples_per_prompt,
+        actor_updates=max(0, iterations - schedule.frozen_iterations) * updates_per_iteration,
+        critic_updates=0,
+    )
+
+
+def count_iterations(schedule: Schedule, prompts: int) -> int:
+    by_epochs = schedule.epochs and schedule.epochs * (prompts // schedule.prompts_per_iteration)
+    return min(limit for limit in (by_epochs, schedule.max_iterations) if limit is not None)
+
+
+def _length_is_fixed(schedule: Schedule) -> bool:
+    """Any data that fills one batch gives an iteration per epoch, so enough epochs always reach the limit."""
+    limit = schedule.max_iterations
+    return limit is not None and (schedule.epochs is None or schedule.epochs >= limit)
+
+
+def forecast(recipe: Recipe) -> Forecast:
+    """The plan as far as the files at hand decide it. Prompts are counted, not tokenised."""
+    data, schedule = recipe.data, recipe.schedule
+    try:
+        rows = sum(map(count_rows, find_files(data.train)))
+    except (MissingDataError, MissingExtraError) as error:
+        notes = [f"the number of prompts is unknown: {error.message}"]
+        if schedule.max_iterations and not _length_is_fixed(schedule):
+            notes.append(f"training ends by iteration {schedule.max_iterations}, sooner if the epochs run out")
+        return Forecast(plan_run(recipe, None), upper_bound=False, notes=notes)
+    upper_bound = data.overlong == "drop" and not _length_is_fixed(schedule)
+    note = f"the counts are upper bounds: prompts of more than {data.max_prompt_tokens} tokens will be dropped"
+    return Forecast(plan_run(recipe, min(rows, data.max_rows or rows)), upper_bound, [note] if upper_bound else [])
