@@ -63,7 +63,8 @@ def _declared(module: str, owner: str, body: list[ast.stmt]) -> Iterator[_Findin
             for parameter in node.args.args:
                 yield f"{owner}.{name}.{parameter.arg}", module, _literal_type(parameter.annotation)
         elif _TABLE_NAME.fullmatch(name):
-            yield f"{owner}.{name}", module, _strings(assigned_value(node))
+            # The spellings of each precision are listed apart, and only make sense as one set.
+            yield owner if name.endswith("_LIST") else f"{owner}.{name}", module, _strings(assigned_value(node))
 
 
 def _in_config_class(package: Package, path: str) -> Iterator[_Finding]:

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
+from verlc.read.yaml import read_yaml
+from verlc.source import Source
 
 _PACKAGE_HEADER = re.compile(r"\A(?:[ \t]*(?:#[ \t]*@.*)?\n)*?[ \t]*#[ \t]*@package[ \t]+(\S+)")
 
@@ -23,5 +24,6 @@ def targets_in(node: Any) -> set[str]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    header = _PACKAGE_HEADER.match(path.read_text())
-    return {"package": header and header[1], "document": OmegaConf.to_container(OmegaConf.load(path))}
+    source = Source.read(path)
+    header = _PACKAGE_HEADER.match(source.text.replace("\r\n", "\n"))
+    return {"package": header and header[1], "document": read_yaml(source).data or {}}

@@ -1,0 +1,27 @@
+"""Will upstream run this config? The rules are here; what they apply to is in each profile's `checks.toml`."""
+
+from verlc.config import Config
+from verlc.diagnostics import Diagnostic
+from verlc.lint import arithmetic, choices, conflicts, sections, teachers, value_types
+from verlc.lint.view import View
+
+__all__ = ["check"]
+
+# A value that one family rejects is unknown to the later ones, so the more specific findings come first.
+_FAMILIES = (
+    sections.build,
+    value_types.check,
+    choices.check,
+    sections.check_mandatory,
+    conflicts.check,
+    arithmetic.check,
+    teachers.check,
+)
+
+
+def check(config: Config) -> list[Diagnostic]:
+    """Every fault that would stop upstream once the config is composed, one diagnostic for each cause."""
+    view = View(config)
+    for family in _FAMILIES:
+        family(view)
+    return view.diagnostics

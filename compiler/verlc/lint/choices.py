@@ -1,0 +1,54 @@
+"""Names that must come from a closed set."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from verlc.diagnostics import Rule
+from verlc.lint import plan
+from verlc.lint.faults import MISSING_VALUE, BadValueError, either, shown
+from verlc.lint.reader import Reader
+from verlc.lint.view import View
+from verlc.suggest import closest
+
+UNKNOWN_CHOICE = Rule("unknown-choice", "error", "A value is not one of the names that upstream knows.")
+
+
+def check(view: View) -> None:
+    plan.run(view, "choices", _check_choice)
+
+
+def _check_choice(entry: plan.Entry, reader: Reader) -> None:
+    path = plan.full_path(entry["key"], reader)
+    extracted = reader.view.config.profile.facts("choices")
+    names = extracted[entry["from"]]["values"] if "from" in entry else entry["of"]
+    try:
+        value = reader.read(path)
+    except BadValueError as fault:
+        if fault.rule is MISSING_VALUE and fault.key == reader.key(path):
+            fault.help = _listing(names)
+        raise
+    is_list = entry.get("each") and isinstance(value, list)
+    strays = [item for item in (value if is_list else [value]) if not _is_allowed(item, names, entry)]
+    if strays and not (entry.get("registry") and _loads_plugins(reader)):
+        meant = closest(shown(strays[0]), map(str, names))
+        complaint = f"{'holds' if is_list else 'is'} `{shown(strays[0])}`, which upstream does not know"
+        help = f"did you mean `{meant}`?" if meant else _listing(names)
+        raise BadValueError(UNKNOWN_CHOICE, reader.key(path), complaint, help)
+
+
+def _is_allowed(value: Any, names: Sequence[str], entry: plan.Entry) -> bool:
+    if isinstance(value, str):
+        value = value.removesuffix(entry.get("suffix", ""))
+    return value in names or value in entry.get("tolerated", ())
+
+
+def _listing(names: Sequence[str]) -> str:
+    return f"use {either(f'`{name}`' for name in names)}"
+
+
+def _loads_plugins(reader: Reader) -> bool:
+    """Whether the job imports code of the user's that could add to a registry."""
+    config = reader.view.config
+    plugins = config.profile.overlay("checks")["plugins"]
+    variables = {**config.launch.environment.variables, **config.launch.exports}
+    return any(map(variables.get, plugins["variables"])) or any(map(config.get, plugins["keys"]))

@@ -1,0 +1,54 @@
+"""Settings that exclude, or need, each other."""
+
+import re
+
+from verlc.diagnostics import Rule
+from verlc.lint import plan
+from verlc.lint.faults import MISSING_VALUE, shown
+from verlc.lint.reader import Reader
+from verlc.lint.view import View
+
+CONFLICTING_SETTINGS = Rule("conflicting-settings", "error", "Upstream refuses these settings together.")
+
+
+def check(view: View) -> None:
+    plan.run(view, "one_of", _check_pair)
+    plan.run(view, "requirements", _check_requirement)
+
+
+def _check_pair(entry: plan.Entry, reader: Reader) -> None:
+    """Exactly one of two keys must be set. The first is the one to prefer."""
+    paths = [plan.full_path(path, reader) for path in entry["keys"]]
+    given = [reader.read(path) is not None for path in paths]
+    preferred, other = (reader.view.source_of(reader.key(path)) for path in paths)
+    if all(given):
+        message = f"`{preferred}` and `{other}` are both set, but upstream takes only one"
+        _report(reader, CONFLICTING_SETTINGS, message, f"remove `{other}`", [*reversed(reader.seen)])
+    elif not any(given):
+        message = f"`{preferred}` is not set, but {entry['because']}"
+        _report(reader, MISSING_VALUE, message, _filled(entry["help"], reader), [*reader.seen])
+
+
+def _check_requirement(entry: plan.Entry, reader: Reader) -> None:
+    if not plan.evaluate(entry["must"], reader):
+        rule = MISSING_VALUE if entry.get("rule") == MISSING_VALUE.code else CONFLICTING_SETTINGS
+        keys = [*reader.seen]
+        _report(reader, rule, _filled(entry["says"], reader), _filled(entry["help"], reader), keys)
+
+
+def _report(reader: Reader, rule: Rule, message: str, help: str, keys: list[str]) -> None:
+    view = reader.view
+    if not view.may_be_overridden([*keys, *reader.context]):
+        view.report(rule, message, keys, reader.context, help)
+        view.excuse(keys)
+
+
+def _filled(template: str, reader: Reader) -> str:
+    """`{path}` becomes the key to change, and `{path=}` the key with its value."""
+
+    def fill(found: re.Match[str]) -> str:
+        path = plan.full_path(found[1], reader)
+        key = reader.view.source_of(reader.key(path))
+        return f"{key}={shown(reader.read(path))}" if found[2] else key
+
+    return re.sub(r"\{([\w.]+)(=?)\}", fill, template)

@@ -1,0 +1,152 @@
+"""The expressions in `checks.toml`: a small part of Python's syntax, with config keys for names.
+
+There are `and`, `or`, `not`, `x if c else y`, one comparison at a time, `+ * // %`, constants, lists and four
+functions: `get(key, fallback)`, `has(key)`, `count(key)`, and `name()` for the last name of the node under check.
+"""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from verlc.lint.faults import OUT_OF_RANGE, BadValueError, UndecidableError, mistyped
+from verlc.lint.reader import REQUIRED, Reader
+
+_Binary = Callable[[Any, Any], Any]
+_NUMERIC: dict[type, tuple[str, _Binary]] = {
+    ast.Add: ("+", operator.add),
+    ast.Mult: ("*", operator.mul),
+    ast.FloorDiv: ("//", operator.floordiv),
+    ast.Mod: ("%", operator.mod),
+    ast.Lt: ("<", operator.lt),
+    ast.LtE: ("<=", operator.le),
+    ast.Gt: (">", operator.gt),
+    ast.GtE: (">=", operator.ge),
+}
+_GENERAL: dict[type, tuple[str, _Binary]] = {
+    ast.Eq: ("==", operator.eq),
+    ast.NotEq: ("!=", operator.ne),
+    ast.Is: ("is", operator.is_),
+    ast.IsNot: ("is not", operator.is_not),
+    ast.In: ("in", lambda item, items: item in items),
+    ast.NotIn: ("not in", lambda item, items: item not in items),
+}
+
+
+class Term(NamedTuple):
+    evaluate: Callable[[Reader], Any]
+    operator: str = ""
+    parts: tuple[Term, ...] = ()
+    path: str | None = None
+    """Set if the term reads one key."""
+
+    def paths(self) -> Iterator[str]:
+        if self.path:
+            yield self.path
+        for part in self.parts:
+            yield from part.paths()
+
+
+class Expressions:
+    """Compiles on first use. `names` holds short names, for a key prefix or for a whole expression."""
+
+    def __init__(self, names: Mapping[str, str]) -> None:
+        self._names = names
+        self._terms: dict[str, Term] = {}
+
+    def __getitem__(self, text: str) -> Term:
+        if text not in self._terms:
+            self._terms[text] = self._compile(ast.parse(f"({text})", mode="eval").body)
+        return self._terms[text]
+
+    def path(self, text: str) -> str:
+        """A path with its short prefix written out."""
+        head, dot, rest = text.partition(".")
+        return f"{self._names.get(head, head)}{dot}{rest}"
+
+    def _compile(self, node: ast.expr) -> Term:
+        match node:
+            case ast.Name(name) if name in self._names:
+                return self[self._names[name]]
+            case ast.Name() | ast.Attribute():
+                return _read(self.path(_dotted(node)), REQUIRED)
+            case ast.Constant() | ast.List():
+                constant = ast.literal_eval(node)
+                return Term(lambda _: constant)
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                return _binary(type(op), self._compile(left), self._compile(right))
+            case ast.UnaryOp(ast.Not(), operand):
+                inner = self._compile(operand)
+                return Term(lambda reader: not inner.evaluate(reader), "not", (inner,))
+            case ast.BoolOp(op, values):
+                parts, combine = tuple(map(self._compile, values)), all if isinstance(op, ast.And) else any
+                return Term(lambda reader: combine(part.evaluate(reader) for part in parts), combine.__name__, parts)
+            case ast.IfExp():
+                test, yes, no = parts = tuple(map(self._compile, (node.test, node.body, node.orelse)))
+                return Term(lambda reader: (yes if test.evaluate(reader) else no).evaluate(reader), "if", parts)
+            case ast.Call(ast.Name(function), arguments):
+                return self._call(function, arguments)
+        raise SyntaxError(f"a check cannot use `{ast.unparse(node)}`")
+
+    def _call(self, function: str, arguments: list[ast.expr]) -> Term:
+        if function == "name":
+            return Term(lambda reader: reader.node and reader.node.key.rpartition(".")[2])
+        path = self.path(_dotted(arguments[0]))
+        if function == "get":
+            return _read(path, ast.literal_eval(arguments[1]))
+        if function == "has":
+            return Term(lambda reader: reader.read(path, ...) is not ..., path=path)
+        if function == "count":
+            return Term(lambda reader: _count(reader, path), path=path)
+        raise SyntaxError(f"a check cannot call `{function}`")
+
+
+def _dotted(node: ast.expr) -> str:
+    return f"{_dotted(node.value)}.{node.attr}" if isinstance(node, ast.Attribute) else getattr(node, "id", "")
+
+
+def _read(path: str, fallback: Any) -> Term:
+    return Term(lambda reader: reader.read(path, fallback), path=path)
+
+
+def _count(reader: Reader, path: str) -> int:
+    entries = reader.read(path)
+    if not isinstance(entries, Mapping):
+        raise mistyped(reader.key(path), entries, "a map")
+    return len(entries)
+
+
+def _binary(kind: type, left: Term, right: Term) -> Term:
+    if kind in _GENERAL:
+        symbol, function = _GENERAL[kind]
+        return Term(lambda reader: function(left.evaluate(reader), right.evaluate(reader)), symbol, (left, right))
+    symbol, function = _NUMERIC[kind]
+
+    def evaluate(reader: Reader) -> Any:
+        operands = _number(left, reader), _number(right, reader)
+        try:
+            return function(*operands)
+        except ZeroDivisionError:
+            raise _zero_divisor(right, reader) from None
+        except OverflowError:
+            raise UndecidableError from None
+
+    return Term(evaluate, symbol, (left, right))
+
+
+def _number(term: Term, reader: Reader) -> int | float:
+    value = term.evaluate(reader)
+    if isinstance(value, int | float):
+        return value
+    # Arithmetic gives numbers, so this is the value of the key that was read last.
+    key = next(reader.key(path) for path in reversed([*term.paths()]) if reader.seen.get(reader.key(path), 0) is value)
+    raise mistyped(key, value, "a number")
+
+
+def _zero_divisor(divisor: Term, reader: Reader) -> Exception:
+    for key in map(reader.key, divisor.paths()):
+        if reader.seen.get(key) == 0:
+            return BadValueError(OUT_OF_RANGE, key, "is 0, and upstream divides by it", "use 1 or more")
+    return UndecidableError()  # A quotient came to 0, which the check on that division reports.

@@ -1,0 +1,74 @@
+"""How a check ends early: a value that it cannot judge, or one that upstream would stumble over."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from verlc.diagnostics import Rule
+
+MISSING_VALUE = Rule("missing-value", "error", "A value that upstream needs is deleted, null or still `???`.")
+WRONG_TYPE = Rule("wrong-type", "error", "A value has a type that upstream cannot use.")
+OUT_OF_RANGE = Rule("out-of-range", "error", "A number lies outside the range that upstream accepts.")
+
+
+class UndecidableError(Exception):
+    """The check reads a value that is unknown or already reported, so it passes."""
+
+
+class BadValueError(Exception):
+    """A fault of one key. `complaint` completes a sentence that starts with the key."""
+
+    def __init__(self, rule: Rule, key: str, complaint: str, help: str | None) -> None:
+        super().__init__(key)
+        self.rule = rule
+        self.key = key
+        self.complaint = complaint
+        self.help = help
+
+
+def unset(key: str) -> BadValueError:
+    return BadValueError(MISSING_VALUE, key, "is mandatory but has no value", "give it a value")
+
+
+def absent(key: str) -> BadValueError:
+    return BadValueError(MISSING_VALUE, key, "is not in the config, but upstream reads it", "keep the key")
+
+
+def mistyped(key: str, value: Any, wanted: str) -> BadValueError:
+    """`wanted` is a noun with its article, such as "a number"."""
+    if value is None:
+        return BadValueError(MISSING_VALUE, key, f"is null, but upstream needs {wanted}", f"give it {wanted}")
+    return BadValueError(WRONG_TYPE, key, f"must be {wanted}, but is {_described(value)}", _retyping(value, wanted))
+
+
+def shown(value: Any) -> str:
+    """A value as an override would spell it, on one short line."""
+    plain = isinstance(value, str) and value.isprintable() and value
+    text = plain or json.dumps(value, default=str, skipkeys=True)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def either(items: Iterable[str]) -> str:
+    *others, last = items
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "a plain map"
+    if value == "":
+        return "empty"
+    noun = {str: "the text ", list: "the list ", float: "the decimal "}.get(type(value), "")
+    return f"{noun}`{shown(value)}`"
+
+
+def _retyping(value: Any, wanted: str) -> str:
+    if "section" in wanted:
+        return "set the keys inside it one by one, and keep its `_target_`"
+    if value == "None":
+        return f"`None` is only text to Hydra, whose null is `null`; give it {wanted}"
+    if wanted.startswith("a list") and not isinstance(value, list | Mapping):
+        return f"write `[{shown(value)}]`"
+    if "number" in wanted and isinstance(value, str) and value.strip().lstrip("-").replace(".", "", 1).isdecimal():
+        return f"write `{value.strip()}` without quotes"
+    return f"give it {wanted}"

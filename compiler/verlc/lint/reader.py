@@ -1,0 +1,100 @@
+"""Reading values the way upstream's code does, so that a check fails exactly where that code would raise."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from verlc.config import MISSING
+from verlc.lint.faults import UndecidableError, absent, mistyped, unset
+from verlc.lint.view import Node, View
+from verlc.unknown import is_unknown
+
+SELF = "self."
+REQUIRED: Any = object()
+"""The fallback of a read that has none."""
+
+
+class Reader:
+    """The reads of one check. A path is a dotted key, or starts with `self.` for a field of the node under check."""
+
+    __slots__ = ("context", "node", "seen", "trial", "view")
+
+    def __init__(self, view: View, node: Node | None = None, context: tuple[str, ...] = ()) -> None:
+        self.view = view
+        self.node = node
+        self.context = context
+        self.seen: dict[str, Any] = {}
+        self.trial: dict[str, Any] = {}
+        """Values to try in place of the config's, by source key."""
+
+    def key(self, path: str) -> str:
+        if self.node is None or not path.startswith(SELF):
+            return path
+        name = path.removeprefix(SELF)
+        return f"{self.node.key}.{self.node.spelling.get(name, name)}"
+
+    def read(self, path: str, fallback: Any = REQUIRED) -> Any:
+        key = self.key(path)
+        if self.view.is_excused(key):
+            raise UndecidableError
+        if self.node and path.startswith(SELF):
+            value = self._field(self.node, path.removeprefix(SELF), fallback)
+        else:
+            value = self.view.config.values.get(key, REQUIRED)
+            if value is REQUIRED:
+                value = _descend(self.view.config.tree, "", key, fallback)
+        if value == MISSING:
+            if fallback is REQUIRED:
+                raise unset(key)
+            value = fallback
+        elif isinstance(value, str | list) and is_unknown(value):
+            raise UndecidableError
+        if self.trial:
+            value = self.trial.get(self.view.source_of(key), value)
+        self.seen[key] = value
+        return value
+
+    def _field(self, node: Node, path: str, fallback: Any) -> Any:
+        """Attribute reads on a built dataclass, where a deleted key leaves the field's default."""
+        name, _, rest = path.partition(".")
+        field = self.view.classes[node.dataclass]["fields"].get(name) if node.dataclass else None
+        if field is None or "expression" in field:
+            raise UndecidableError
+        name = node.spelling.get(name, name)
+        key = f"{node.key}.{name}"
+        if name not in node.content and "factory" in field:
+            stock = Node(key, {}, field["factory"], (), {})
+            return self._field(stock, rest, fallback) if rest else stock
+        value = node.content.get(name, field.get("default", MISSING))
+        if rest and key in self.view.nodes:
+            return self._field(self.view.nodes[key], rest, fallback)
+        if rest and "class" in field:
+            raise _not_a_section(key, value)
+        if rest:
+            return _descend(value, key, rest, fallback)
+        if node.coerced and isinstance(value, str) and "str" not in field["type"]:
+            raise UndecidableError
+        return self.view.nodes.get(key, value)
+
+
+def _descend(value: Any, key: str, path: str, fallback: Any) -> Any:
+    """Reads below `key` in plain config, where nothing stands in for a deleted value."""
+    for name in path.split("."):
+        if not isinstance(value, Mapping):
+            if value == MISSING and fallback is not REQUIRED:
+                return fallback
+            raise _not_a_section(key, value)
+        key = f"{key}.{name}" if key else name
+        if name not in value:
+            if fallback is REQUIRED:
+                raise absent(key)
+            return fallback
+        value = value[name]
+    return value
+
+
+def _not_a_section(key: str, value: Any) -> Exception:
+    if isinstance(value, str) and is_unknown(value):
+        return UndecidableError()
+    return unset(key) if value == MISSING else mistyped(key, value, "a section")

@@ -1,0 +1,170 @@
+"""The sections that upstream builds from their `_target_`: bad targets, unknown fields and mandatory values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from verlc.config import MISSING
+from verlc.diagnostics import Rule
+from verlc.lint.faults import BadValueError, UndecidableError, mistyped, shown, unset
+from verlc.lint.plan import Entry, context_if
+from verlc.lint.reader import Reader
+from verlc.lint.value_types import coercion_fault
+from verlc.lint.view import Node, View
+from verlc.profiles import Profile
+from verlc.suggest import closest, closest_key
+from verlc.unknown import is_unknown
+
+BAD_TARGET = Rule("bad-target", "error", "A section's `_target_` is gone, or names no class that fits the section.")
+UNKNOWN_FIELD = Rule("unknown-field", "error", "An added key is no field of the class that its section becomes.")
+
+TARGET = "_target_"
+# Hydra takes these for itself. The last three change how the class is called, so nothing can be said of it.
+_CALL_OPTIONS = ("_convert_", "_partial_", "_recursive_", "_args_")
+
+
+def build(view: View) -> None:
+    """Find the nodes of each section that this config has upstream build."""
+    for section in view.config.profile.overlay("checks").get("sections", ()):
+        context = context_if(section.get("when"), Reader(view))
+        if context is None or view.may_be_overridden(context):
+            continue
+        try:
+            _Builder(view, section, context).start()
+        except BadValueError as fault:
+            view.reject(fault, context)
+        except UndecidableError:
+            pass
+    for node in view.nodes.values():
+        if node.dataclass and not node.content.keys() <= view.classes[node.dataclass]["fields"].keys():
+            _check_fields(view, node, node.dataclass)
+
+
+def check_mandatory(view: View) -> None:
+    for key, node in view.unset:
+        view.reject(unset(key), node.context)
+
+
+class _Builder:
+    def __init__(self, view: View, section: Entry, context: tuple[str, ...]) -> None:
+        self.view = view
+        self.section = section
+        self.context = context
+        self.profile = view.config.profile
+
+    def start(self) -> None:
+        key = self.section["key"]
+        content = Reader(self.view).read(key)
+        if not isinstance(content, Mapping):
+            raise mistyped(key, content, "a section")
+        if "class" in self.section:
+            self._add(key, content, self.section["class"], coerced=True)
+        elif TARGET in content:
+            self._instantiate(key, content)
+        else:
+            complaint = "is gone, so upstream cannot build the section"
+            raise BadValueError(BAD_TARGET, f"{key}.{TARGET}", complaint, "keep the key")
+
+    def _instantiate(self, key: str, content: Mapping[str, Any]) -> None:
+        target = content[TARGET]
+        aliases = self.profile.facts("dataclasses")["aliases"]
+        dataclass = aliases.get(target) if isinstance(target, str) else None
+        if dataclass is None and not _may_be_users_class(target):
+            meant = closest(str(target), aliases)
+            help = f"did you mean `{meant}`?" if meant else "leave it at its default"
+            complaint = f"is `{shown(target)}`, which names no config class"
+            self.view.reject(BadValueError(BAD_TARGET, f"{key}.{TARGET}", complaint, help), self.context)
+        is_plain_call = content.keys().isdisjoint(_CALL_OPTIONS[1:])
+        self._add(key, content, dataclass if is_plain_call else None)
+
+    def _add(self, key: str, content: Mapping[str, Any], dataclass: str | None, coerced: bool = False) -> None:
+        spelling = self.section.get("spelling", {}) if key == self.section["key"] else {}
+        node = self.view.nodes[key] = Node(key, content, dataclass, self.context, spelling, coerced)
+        for name in _lineage(self.profile, dataclass) if dataclass else ():
+            self.view.instances[name].append(node)
+        fields = self.view.classes[dataclass]["fields"] if dataclass and coerced else {}
+        for name, value in content.items():
+            if name in fields:
+                self._coerce(f"{key}.{name}", value, fields[name], node)
+            elif value == MISSING or isinstance(value, dict | list):
+                self._walk(f"{key}.{name}", value, node)
+
+    def _coerce(self, key: str, value: Any, field: Mapping[str, Any], node: Node) -> None:
+        if "class" in field and isinstance(value, dict):
+            self._add(key, value, field["class"], coerced=True)
+        elif fault := coercion_fault(key, value, field):
+            self.view.reject(fault, self.context)
+        elif value != MISSING:
+            self._walk(key, value, node)
+
+    def _walk(self, key: str, value: Any, node: Node) -> None:
+        if value == MISSING or (isinstance(value, list) and MISSING in value):
+            self.view.unset.append((key, node))
+        elif not isinstance(value, dict):
+            return
+        elif TARGET in value:
+            self._instantiate(key, value)
+        elif conversion := self._conversion(key, node):
+            self._add(key, value, conversion["to"], conversion.get("coerced", False))
+        else:
+            for name, item in value.items():
+                if item == MISSING or isinstance(item, dict | list):
+                    self._walk(f"{key}.{name}", item, node)
+
+    def _conversion(self, key: str, node: Node) -> Entry | None:
+        """How a class's own code makes a dataclass of a plain map that it holds."""
+        path = key[len(node.key) + 1 :]
+        conversions: list[Entry] = self.profile.overlay("checks")["conversions"]
+        for conversion in conversions:
+            matches = conversion["field"] in (path, f"{path.rpartition('.')[0]}.*") and path != conversion.get("except")
+            if matches and conversion["class"] == node.dataclass:
+                return conversion
+        return None
+
+
+def _may_be_users_class(target: Any) -> bool:
+    if not isinstance(target, str):
+        return False
+    return is_unknown(target) or ("." in target.strip(".") and not target.startswith("verl."))
+
+
+@cache
+def _lineage(profile: Profile, dataclass: str) -> frozenset[str]:
+    bases = profile.facts("dataclasses")["classes"][dataclass]["bases"]
+    return frozenset([_bare(dataclass)]).union(*(_lineage(profile, base) for base in bases))
+
+
+def _bare(dataclass: str) -> str:
+    return dataclass.rpartition(".")[2]
+
+
+def _check_fields(view: View, node: Node, dataclass: str) -> None:
+    known = [*view.classes[dataclass]["fields"], *node.spelling.values(), *_CALL_OPTIONS]
+    strays = [f"{node.key}.{name}" for name in node.content if name not in known and not is_unknown(name)]
+    target = f"{node.key}.{TARGET}"
+    stock = [key for key in strays if not view.written_at(key)]
+    if stock and TARGET in node.content and view.written_at(target):
+        complaint = f"names `{_bare(dataclass)}`, which has no field for `{stock[0]}`"
+        view.reject(BadValueError(BAD_TARGET, target, complaint, "leave it at its default"), node.context)
+        view.excuse([node.key])
+    for key in strays:
+        complaint = f"is not a field of `{_bare(dataclass)}`, which upstream builds from that section"
+        if not view.is_excused(key):
+            view.reject(BadValueError(UNKNOWN_FIELD, key, complaint, _where_it_belongs(view, key)), node.context)
+
+
+def _where_it_belongs(view: View, key: str) -> str:
+    added = {setting.key for setting in view.config.settings if setting.action == "add"}
+    stock = [known for known in view.config.values if known not in added and view.source_of(known) not in added]
+    fields = [
+        f"{node.key}.{node.spelling.get(name, name)}"
+        for node in view.nodes.values()
+        if node.dataclass
+        for name in view.classes[node.dataclass]["fields"]
+    ]
+    meant = closest_key(key, dict.fromkeys([*stock, *fields]))
+    if meant is None:
+        return "remove it; `+` adds a key to the config, but not to the class"
+    return f"did you mean `{meant}`?" + (" It exists already, so drop the `+`" if meant in stock else "")

@@ -1,0 +1,103 @@
+"""A config as the rules see it: which values can be judged, who wrote them, and what has been found so far."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from verlc.config import Config
+from verlc.diagnostics import Diagnostic, Rule
+from verlc.lint.faults import BadValueError
+from verlc.source import Position
+
+
+class Node(NamedTuple):
+    """A part of the config that upstream turns into a dataclass."""
+
+    key: str
+    content: Mapping[str, Any]
+    dataclass: str | None
+    """None for a class that the profile does not describe."""
+    context: tuple[str, ...]
+    """The keys that decide whether it is built."""
+    spelling: Mapping[str, str]
+    """The name in the config of each field that upstream renames first."""
+    coerced: bool = False
+    """Whether OmegaConf converts its values to the fields' types."""
+
+
+class View:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.diagnostics: list[Diagnostic] = []
+        self.nodes: dict[str, Node] = {}
+        self.instances: dict[str, list[Node]] = defaultdict(list)
+        """The nodes by the bare name of their class, and of each class that it inherits from."""
+        self.unset: list[tuple[str, Node]] = []
+        """The `???` values inside nodes."""
+        self._excused = set(config.doubtful)
+
+    @property
+    def classes(self) -> Mapping[str, Any]:
+        classes: Mapping[str, Any] = self.config.profile.facts("dataclasses")["classes"]
+        return classes
+
+    def source_of(self, key: str) -> str:
+        """The key that a default merely copies, and so the one to change. For any other key, itself."""
+        values, origins = self.config.values, self.config.origins
+        for _ in origins:  # Bounded, should defaults ever follow each other in a circle.
+            origin = origins.get(key)
+            if origin is None or origin.kind in ("override", "file"):
+                break
+            copied = next((other for other in origin.follows if values.get(other, self) == values[key]), None)
+            if copied is None:
+                break
+            key = copied
+        return key
+
+    def is_excused(self, key: str) -> bool:
+        """Whether the value, or a section around it, is already the subject of a diagnostic."""
+        if not self._excused:
+            return False
+        return any(outer in self._excused for each in {key, self.source_of(key)} for outer in _outwards(each))
+
+    def excuse(self, keys: Iterable[str]) -> None:
+        self._excused.update(map(self.source_of, keys))
+
+    def written_at(self, key: str) -> Position | None:
+        """Where the user set, or deleted, this key or the one that it copies."""
+        key = self.source_of(key)
+        origin = self.config.origins.get(key)
+        if origin and origin.kind in ("override", "file"):
+            return origin.position
+        for setting in self.config.settings[::-1]:
+            inside = f"{setting.key}.".startswith(f"{key}.")
+            removes = origin is None and key.startswith(f"{setting.key}.")
+            if setting.action != "group" and (inside or removes):
+                return setting.position
+        return None
+
+    def may_be_overridden(self, keys: Iterable[str]) -> bool:
+        """Whether a word that is unknown as a whole could be what sets one of these keys."""
+        return self.config.partial and not all(map(self.written_at, keys))
+
+    def report(self, rule: Rule, message: str, keys: Iterable[str], context: Iterable[str], help: str | None) -> None:
+        """`keys` are at fault, the most relevant first. `context` is what makes the check apply."""
+        keys = [each for key in keys for each in (self.source_of(key), key)]
+        keys += [self.source_of(key) for key in context if self.written_at(key)]
+        position = next(filter(None, map(self.written_at, keys)), self.config.launch.position)
+        self.diagnostics.append(rule.at(position, message, keys=keys, help=help))
+
+    def reject(self, fault: BadValueError, context: Iterable[str] = ()) -> None:
+        """Report the fault of one key, which later checks then pass over."""
+        if not self.is_excused(fault.key) and not self.may_be_overridden([fault.key]):
+            message = f"`{self.source_of(fault.key)}` {fault.complaint}"
+            self.report(fault.rule, message, [fault.key], context, fault.help)
+            self.excuse([fault.key])
+
+
+def _outwards(key: str) -> Iterator[str]:
+    while key:
+        yield key
+        key = key.rpartition(".")[0]
