@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from verlc.recipe.fields import recipe_fields, section_of
+from verlc.recipe.fields import owning_key, recipe_fields, section_of
 from verlc.recipe.model import Recipe
 
 ESSENTIALS = frozenset(
@@ -45,18 +45,24 @@ def dump_tree(tree: Mapping[str, Any], *, full: bool = False, comments: Mapping[
     return "\n".join(lines) + "\n"
 
 
+def comment(text: str) -> str:
+    """A YAML comment that stays one, whatever the text holds."""
+    return "# " + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def _lines(tree: Mapping[str, Any], prefix: str, full: bool, comments: Mapping[str, str]) -> Iterator[str]:
     for key, field in recipe_fields().items():
         name = key.removeprefix(prefix)
         if not key.startswith(prefix) or "." in name or name not in tree:
             continue
         value = tree[name]
-        if section_of(field) and value is not None:
+        if section_of(field) and isinstance(value, Mapping):
             if body := [f"  {line}" for line in _lines(value, f"{key}.", full, comments)]:
                 yield from [f"{name}:", *body]
-        elif full or key in ESSENTIALS or key in comments or value != field.default:
-            if key in comments:
-                yield f"# {comments[key]}"
+            continue
+        remarks = [comment(text) for about, text in comments.items() if owning_key(about) == key]
+        if full or key in ESSENTIALS or remarks or value != field.default:
+            yield from remarks
             yield f"{name}: {_flow(value)}"
 
 

@@ -11,12 +11,14 @@ from verlc.diagnostics import Diagnostic, Rule
 from verlc.errors import InputError, VerlcError
 from verlc.read.yaml import YamlError, read_yaml
 from verlc.recipe.fields import kinds_of, recipe_fields
+from verlc.recipe.local import absent_files
 from verlc.recipe.model import RECIPE_FORMAT, Recipe
-from verlc.recipe.problems import shown, validate_tree
+from verlc.recipe.problems import Problem, shown, validate_tree
 from verlc.source import COMMAND_LINE, Position, Source
 
 NOT_A_RECIPE = Rule("not-a-recipe", "error", "The file is an upstream script or config, or is empty.")
 BAD_FORMAT = Rule("recipe-format", "error", "A recipe's `recipe_format` is missing, or is one that verlc cannot read.")
+ABSENT_FILE = Rule("recipe-absent-file", "warning", "A recipe names a file that is not on this machine.")
 
 _ONLY_IN_RECIPES = ("recipe_format", "sampling", "schedule")
 
@@ -24,7 +26,7 @@ _ONLY_IN_RECIPES = ("recipe_format", "sampling", "schedule")
 @dataclass(frozen=True)
 class CheckedRecipe:
     recipe: Recipe | None
-    """None if there are diagnostics."""
+    """None if there are errors."""
     diagnostics: list[Diagnostic]
     sources: dict[str, Source]
 
@@ -60,6 +62,9 @@ def check_recipe(path: str | Path, settings: Sequence[str] = ()) -> CheckedRecip
         positions = {other: place for other, place in positions.items() if not other.startswith(f"{key}.")}
         positions[key] = Position(COMMAND_LINE, line, 1, len(setting))
     recipe, problems = validate_tree(tree)
+    for key, place in absent_files(recipe) if recipe else ():
+        remedy = "a relative path starts at the folder where `train` runs"
+        problems.append(Problem(ABSENT_FILE, key, f"`{place}` is not on this machine", remedy))
     diagnostics = [
         rule.at(_position(key, positions) or _start(source), message, keys=[key], help=remedy)
         for rule, key, message, remedy in problems

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from verlc.config import MISSING, flatten
 from verlc.diagnostics import Rule
 from verlc.recipe.fields import choices_of, owning_key, recipe_fields, section_of
-from verlc.recipe.model import Recipe
+from verlc.recipe.model import RECIPE_FORMAT, Recipe
 from verlc.suggest import closest, closest_key
 from verlc.unknown import is_unknown
 
@@ -27,11 +27,11 @@ _EXPECTED = {
     "dict_type": "a map",
     "finite_number": "a finite number",
     "float_type": "a number",
-    "greater_than": "above {gt}",
-    "greater_than_equal": "at least {ge}",
+    "greater_than": "above {gt:g}",
+    "greater_than_equal": "at least {ge:g}",
     "int_type": "a whole number",
-    "less_than": "below {lt}",
-    "less_than_equal": "at most {le}",
+    "less_than": "below {lt:g}",
+    "less_than_equal": "at most {le:g}",
     "list_type": "a list",
     "model_type": "a section of keys",
     "string_pattern_mismatch": "`FILE.py:NAME` or `pkg://MODULE:NAME`",
@@ -85,12 +85,16 @@ def _is_defined(key: str) -> bool:
 
 
 def _needs_value(key: str) -> Problem:
+    if key == "recipe_format":
+        return Problem(NEEDS_VALUE, key, f"`{key}` needs a value", f"start the recipe with `{key}: {RECIPE_FORMAT}`")
     return Problem(NEEDS_VALUE, key, f"`{key}` needs a value", f"pass --set {key}=..., or write it in the recipe")
 
 
 def _explain(details: ErrorDetails) -> Iterator[Problem]:
     key, kind = ".".join(map(str, details["loc"])), details["type"]
-    if kind in ("extra_forbidden", "invalid_key") and not _is_defined(key):
+    if kind == "extra_forbidden" and _is_defined(key):
+        yield Problem(UNKNOWN_KEY, key, f"`{key}` is written as one dotted name", "write it as nested keys")
+    elif kind in ("extra_forbidden", "invalid_key") and not _is_defined(key):
         meant = _meant(key)
         remedy = f"did you mean `{meant}`?" if meant else f"the keys here are {_siblings(key)}"
         yield Problem(UNKNOWN_KEY, key, f"a recipe has no key `{key}`", remedy)

@@ -1,0 +1,30 @@
+"""`verlc validate`: every problem in a recipe."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from verlc.cli.output import counted, json_option, print_json, printable
+from verlc.cli.render import diagnostic_json, print_diagnostics
+
+
+@click.command("validate")
+@click.argument("recipe")
+@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a value first, as `train` would.")
+@json_option
+def command(recipe: str, settings: tuple[str, ...], as_json: bool) -> None:
+    """Check a recipe, and report every problem in it."""
+    from verlc.diagnostics import errors_in
+    from verlc.recipe.load import check_recipe
+
+    checked = check_recipe(recipe, settings)
+    if as_json:
+        diagnostics = [diagnostic_json(found, checked.sources) for found in checked.diagnostics]
+        print_json({"valid": checked.recipe is not None, "diagnostics": diagnostics})
+    else:
+        print_diagnostics(checked.diagnostics, checked.sources)
+        verdict = "is valid" if checked.recipe else f"has {counted(len(errors_in(checked.diagnostics)), 'error')}"
+        click.echo(printable(f"{recipe} {verdict}"))
+    sys.exit(0 if checked.recipe else 1)

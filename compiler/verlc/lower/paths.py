@@ -1,0 +1,101 @@
+"""The files that a job names, and whether this machine has them. Nothing here imports or downloads them."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+from verlc.config import MISSING
+from verlc.lower.state import Lowering, Verdict
+from verlc.recipe.local import DATA_SUFFIXES, is_here, is_hub_id
+from verlc.recipe.problems import is_open
+
+_VISION_MODEL = re.compile(r"(?<![a-z])(vl(?![a-z])|llava)|vlm(?![a-z])", re.IGNORECASE)
+_TEXT_ONLY = "the runtime trains on text only"
+
+
+def from_here(job: Lowering, path: str) -> str:
+    """The path as seen from this process, since a script may change folder before it launches."""
+    path, directory = os.path.expanduser(path), job.config.launch.directory  # noqa: PTH111 (never raises)
+    if "://" in path or is_open(path) or Path(path).is_absolute() or directory == str(Path.cwd()):
+        return path
+    return os.path.normpath(Path(directory, path))
+
+
+def require(job: Lowering, target: str, key: str, path: str, hint: str = "") -> bool:
+    """Whether the path is on this machine. If not, the user is asked for it."""
+    if is_open(path):
+        job.need(target, key, job.why_open(path))
+    elif not is_here(path):
+        job.need(target, key, f"`{path}` is not on this machine{hint}")
+    else:
+        return True
+    return False
+
+
+def put_folder(job: Lowering, target: str, key: str) -> None:
+    """A model, tokenizer or adapter: a folder, or a hub id that is taken on trust."""
+    name = job.text(key)
+    path = from_here(job, name)
+    is_remote = is_hub_id(name) and not is_here(path)
+    job.put(target, name if is_remote else path, key)
+    if job.known(key) and not is_remote:
+        require(job, target, key, path, "; give a folder or a hub id")
+
+
+def put_model(job: Lowering, key: str) -> None:
+    if not job.get(key):
+        job.put("model.path", MISSING, key)
+        job.need("model.path", key, "the job names no model; give a folder or a hub id")
+        return
+    put_folder(job, "model.path", key)
+    if job.known(key) and _VISION_MODEL.search(_model_kind(Path(job.recipe["model.path"]))):
+        job.note(key, Verdict("unsupported", f"this is a vision-language model, and {_TEXT_ONLY}"))
+
+
+def _model_kind(folder: Path) -> str:
+    """The `model_type` of a local model, and otherwise its name."""
+    try:
+        return str(json.loads((folder / "config.json").read_bytes())["model_type"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return folder.name
+
+
+def put_data(job: Lowering, key: str, paths: list[str], media_keys: list[str]) -> None:
+    job.put("data.train", paths, key)
+    for path in paths:
+        if path in job.promised_files or not require(job, "data.train", key, path):
+            continue
+        if Path(path).is_file() and Path(path).suffix.lower() not in DATA_SUFFIXES:
+            job.need("data.train", key, f"`{path}` is not Parquet, JSONL or JSON; convert it to one of them")
+        columns = _columns(Path(path))
+        for media_key in media_keys:
+            if isinstance(column := job.get(media_key), str) and column in columns:
+                job.note(media_key, Verdict("unsupported", f"`{path}` has a column `{column}`, and {_TEXT_ONLY}"))
+
+
+def _columns(file: Path) -> set[str]:
+    """The columns in use, as far as a glance tells. The runtime has the last word."""
+    try:
+        if file.suffix == ".parquet" and find_spec("pyarrow"):
+            from pyarrow.parquet import read_schema
+
+            return {column.name for column in read_schema(file) if not str(column.type).endswith(("null", "null>"))}
+        if file.suffix == ".jsonl" and file.is_file():
+            with file.open("rb") as lines:
+                return {name for name, value in json.loads(lines.readline(1 << 26)).items() if value}
+    except (OSError, ValueError, AttributeError):
+        pass
+    return set()
+
+
+def put_reward(job: Lowering, path: str, name: str, *keys: str) -> None:
+    """`keys` hold the path and the name, in that order."""
+    is_module = path.startswith("pkg://")
+    place = f"pkg://{path[6:].replace('/', '.')}" if is_module else from_here(job, path.removeprefix("file://"))
+    job.put("reward.function", f"{place}:{name}", *keys, kind="conformant", why="the same function, as `FILE:NAME`")
+    if job.known(*keys):
+        require(job, "reward.function", keys[0], place)

@@ -1,0 +1,178 @@
+"""One lowering under way: typed reads of the config, and the recipe and verdicts that come of them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, get_args
+
+from verlc.config import MISSING, Config, flatten
+from verlc.diagnostics import Diagnostic, Rule
+from verlc.lower.overlay import overlay_of
+from verlc.lower.report import FieldClass
+from verlc.recipe.fields import kinds_of, recipe_fields
+from verlc.recipe.problems import is_open, shown
+from verlc.source import Position
+from verlc.suggest import closest
+from verlc.unknown import PLACEHOLDER
+
+NO_MEANING = Rule("no-meaning", "error", "A value describes no training job, so there is nothing to import.")
+
+
+class Verdict(NamedTuple):
+    kind: FieldClass
+    reason: str
+    target: str | None = None
+
+    @property
+    def weight(self) -> int:
+        return get_args(FieldClass).index(self.kind)
+
+
+class Lowering:
+    """A read of an unknown or meaningless value gives a stand-in, so that a dialect needs no special cases.
+
+    `put` then writes `???` in place of whatever was worked out from it.
+    """
+
+    def __init__(self, config: Config, unknowns: Mapping[str, str], promised_files: Collection[str] = ()) -> None:
+        self.config = config
+        self.promised_files = promised_files
+        self.overlay = overlay_of(config.profile)
+        self.settings = {setting.key: setting for setting in config.settings}
+        self.engine = next(
+            (name for name, engine in self.overlay.engines.items() if any(map(config.get, engine.sections))), None
+        )
+        self.recipe: dict[str, Any] = {}
+        self.keys_of: dict[str, tuple[str, ...]] = {}
+        self.comments: dict[str, str] = {}
+        self.verdicts: dict[str, Verdict] = {}
+        self.meaningless: dict[str, Diagnostic] = {}
+        self._unknowns = unknowns
+        self._open: dict[str, str] = {}
+
+    def get(self, key: str) -> Any:
+        value = self.config.get(key)
+        if key in self.overlay.paths_as_written and key in self.settings:
+            written = self.settings[key].value
+            if isinstance(written, str) and ("${" not in written or value is None):
+                return written
+        return value
+
+    def position(self, key: str) -> Position | None:
+        """Where the user set a key, or else a key that it follows."""
+        known = [key, *self._followed(key)]
+        return next((self.settings[other].position for other in known if other in self.settings), None)
+
+    def known(self, *keys: str) -> bool:
+        """Whether each of these keys was read as it is, without a stand-in."""
+        return not any(key in self._open or key in self.meaningless for key in keys)
+
+    def flag(self, key: str) -> bool:
+        """Upstream tests truth, so the text `no` is on."""
+        return not self._usable(key, "true or false", object) or bool(self.get(key))
+
+    def number(self, key: str) -> float:
+        return float(self.get(key)) if self._usable(key, "a number", int | float) else 1.0
+
+    def whole(self, key: str) -> int:
+        value = self.get(key)
+        if isinstance(value, float) and value.is_integer():
+            return int(value)
+        return int(value) if self._usable(key, "a whole number", int) else 1
+
+    def text(self, key: str) -> str:
+        return str(self.get(key)) if self._usable(key, "text", str | int | float) else MISSING
+
+    def choice(self, key: str, table: str) -> str:
+        """The recipe's name for the key's value, by one of the overlay's `choices`."""
+        names, name = self.overlay.choices[table], self.text(key)
+        verdict = self.verdicts.get(key)
+        if name not in names and self.known(key) and not (verdict and verdict.kind == "unsupported"):
+            others = [value for limit in self.overlay.limits for value in limit.when.get(key, [])]
+            meant = closest(name, [*names, *others])
+            remedy = f"did you mean `{meant}`?" if meant else f"the runtime has {', '.join(f'`{n}`' for n in names)}"
+            self.reject(key, f"`{key}` is `{name}`, a name that upstream does not know", remedy)
+        return names.get(name, next(iter(names.values())))
+
+    def copy(self, key: str, target: str) -> None:
+        """Carry a value over unchanged, as the type that the recipe has there."""
+        kinds, value = kinds_of(recipe_fields()[target]), self.get(key)
+        if value is None and (type(None) in kinds or dict in kinds):
+            self.put(target, {} if dict in kinds else None, key)
+        elif dict in kinds and isinstance(value, dict):
+            self.put_entries(target, value, key)
+        elif kinds & {list, dict}:
+            self._usable(key, "a list or map", object if value is not None else list)
+            self.put(target, value, key)
+        elif bool in kinds and key not in self.config.values:
+            self._usable(key, "true or false", bool)
+            self.put(target, MISSING, key)
+        else:
+            readers = {bool: self.flag, int: self.whole, float: self.number, str: self.text}
+            self.put(target, next(read(key) for kind, read in readers.items() if kind in kinds), key)
+
+    def put_entries(self, target: str, entries: dict[str, Any], key: str) -> None:
+        """Carry a map over, with a verdict for each entry."""
+        self.recipe[target], self.keys_of[target] = entries, (key,)
+        for name, value in flatten(entries).items():
+            if is_open(value):
+                self.need(f"{target}.{name}", f"{key}.{name}", self.why_open(value))
+            self.note(f"{key}.{name}", Verdict("exact", "the same value", f"{target}.{name}"))
+        if not entries:
+            self.note(key, Verdict("exact", "the same value", target))
+
+    def put(self, target: str, value: Any, *keys: str, kind: FieldClass = "exact", why: str = "the same value") -> None:
+        """Write a recipe value that comes from these upstream keys."""
+        self.recipe[target], self.keys_of[target] = value, keys
+        for key in keys:
+            self.note(key, Verdict(kind, why, target))
+            if key in self._open:
+                self.need(target, key, self._open[key])
+            if not self.known(key):
+                as_given = self.get(key)
+                self.recipe[target] = as_given if len(keys) == 1 and is_open(as_given) else MISSING
+
+    def need(self, target: str, key: str, reason: str) -> None:
+        """Record that the user must supply a recipe value."""
+        self.note(key, Verdict("needs-input", reason, target))
+        self.comments.setdefault(target, f"{key}: {reason}")
+
+    def reject(self, key: str, message: str, remedy: str | None = None) -> None:
+        self.meaningless.setdefault(key, NO_MEANING.at(self.position(key), message, keys=[key], help=remedy))
+        self.note(key, Verdict("unsupported", message))
+
+    def note(self, key: str, verdict: Verdict) -> None:
+        """Give a key, and the keys that it follows, this verdict unless they have a weightier one."""
+        for each in (key, *self._followed(key)):
+            earlier = self.verdicts.get(each)
+            if earlier is None or verdict.weight > earlier.weight:
+                self.verdicts[each] = verdict._replace(target=verdict.target or (earlier and earlier.target))
+            elif earlier.target is None and earlier.kind == "approximate":
+                self.verdicts[each] = earlier._replace(target=verdict.target)
+
+    def why_open(self, value: Any) -> str:
+        expressions = dict.fromkeys(
+            self._unknowns.get(found[0], found[0]) for found in PLACEHOLDER.finditer(str(value))
+        )
+        if not expressions:
+            return "it has no value yet"
+        return f"it depends on {' and '.join(f'`{text}`' for text in expressions)}, which verlc cannot know"
+
+    def _followed(self, key: str) -> list[str]:
+        found = [key]
+        for each in found:
+            origin = self.config.origins.get(each)
+            found += [other for other in (origin.follows if origin else ()) if other not in found]
+        return found[1:]
+
+    def _usable(self, key: str, expected: str, kind: Any) -> bool:
+        value = self.get(key)
+        if is_open(value):
+            self._open[key] = self.why_open(value)
+        elif isinstance(value, kind):
+            return True
+        elif key not in self.config.values and value is None:
+            self._open[key] = "the job deletes it, and verlc does not guess what upstream would use instead"
+        else:
+            self.reject(key, f"`{key}` must be {expected}, not `{shown(value)}`")
+        return False

@@ -1,0 +1,184 @@
+"""`verlc import` as a user runs it."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from lowering.jobs import EASYR1, VERL, script_for, words_for
+from verlc.files import bundled
+from verlc.lower.schemas import MODELS, schema_text
+from verlc.recipe import load_recipe
+
+pytestmark = pytest.mark.usefixtures("inputs")
+
+
+def check_schema(name, document):
+    jsonschema.validate(document, json.loads((bundled("schemas") / f"{name}.schema.json").read_text()))
+
+
+def report_of(result):
+    report = json.loads(result.stdout)
+    check_schema("import-report", report)
+    return report
+
+
+def fields_of(report):
+    return {field["key"]: field for field in report["fields"]}
+
+
+def write_script(profile=VERL, changes="", before=""):
+    Path("run.sh").write_text(before + script_for(profile, changes))
+    return "run.sh"
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_schemas_are_current(name):
+    text = (bundled("schemas") / name).read_text(encoding="utf-8")
+    assert json.loads(text) == json.loads(schema_text(MODELS[name])), "run `python -m verlc.lower.schemas`"
+
+
+@pytest.mark.parametrize(("profile", "copy"), [(VERL, "job.verl.sh"), (EASYR1, "job.easyr1.sh")])
+def test_a_script_gives_a_recipe_a_report_and_a_copy(verlc, profile, copy):
+    script = Path(write_script(profile))
+    result = verlc("import", script, "--out", "out/job.yaml", "--json", "--", "trainer.total_epochs=3")
+    report = report_of(result)
+    assert (result.exit_code, report["status"], report["profile"]["id"]) == (0, "ready", profile)
+    assert report == json.loads(Path("out/job.import-report.json").read_text())
+    assert report["input"]["sha256"] == hashlib.sha256(script.read_bytes()).hexdigest()
+    assert report["overrides"] == ["trainer.total_epochs=3"]
+    assert set(fields_of(report)) == {"trainer.total_epochs", *(word.split("=")[0] for word in words_for(profile))}
+    assert Path("out", copy).read_bytes() == script.read_bytes()
+    assert load_recipe("out/job.yaml").schedule.epochs == 3
+    check_schema("recipe", yaml.safe_load(Path("out/job.yaml").read_text()))
+
+
+def test_a_key_set_twice_is_reported_once_with_its_last_value(verlc):
+    report = report_of(verlc("import", write_script(), "--json", "--", "data.train_batch_size=32"))
+    assert [field["value"] for field in report["fields"] if field["key"] == "data.train_batch_size"] == [32]
+
+
+def test_the_example_lints_clean_and_is_ready_before_its_data_exists(verlc):
+    assert json.loads(verlc("lint", bundled("examples") / "grpo.verl.yaml", "--json").stdout)["diagnostics"] == []
+    result = verlc("import-verl", "--example", "grpo", "--out", "grpo.yaml")
+    assert result.stdout.startswith("ready")
+    assert "verlc data sample --reward-profile target-length --rows 8 --out data/rl-prompts.parquet" in result.stdout
+    assert Path("grpo.verl.yaml").read_bytes() == (bundled("examples") / "grpo.verl.yaml").read_bytes()
+    recipe = load_recipe("grpo.yaml")
+    schedule = recipe.schedule
+    assert (schedule.max_iterations, schedule.prompts_per_iteration, schedule.prompts_per_update) == (2, 2, 2)
+    assert (recipe.sampling.samples_per_prompt, schedule.epochs) == (2, 2)
+    assert recipe.model.lora and recipe.kl.in_loss  # noqa: PT018
+
+
+def test_a_yaml_saved_on_windows_gives_the_same_recipe_and_its_own_copy(verlc):
+    clean = (bundled("examples") / "grpo.verl.yaml").read_bytes()
+    for name, content in (("clean", clean), ("saved", b"\xef\xbb\xbf" + clean.replace(b"\n", b"\r\n"))):
+        Path(f"{name}-in.yaml").write_bytes(content)
+        assert verlc("import", "--config", f"{name}-in.yaml", "--out", f"{name}.yaml").exit_code == 0
+        assert Path(f"{name}.verl.yaml").read_bytes() == content
+    assert load_recipe("clean.yaml") == load_recipe("saved.yaml")
+
+
+def test_an_unknown_needs_input_and_set_supplies_it(verlc):
+    changes = "O.lr=$LR trainer.experiment_name=run_$(hostname) trainer.default_local_dir=$OUT"
+    result = verlc("import", write_script(VERL, changes))
+    assert (result.exit_code, result.stdout.split(":")[0]) == (0, "needs-input")
+    assert "verlc train recipe.yaml --set optimizer.lr=..." in result.stdout
+    assert "${LR}" in Path("recipe.yaml").read_text()
+    assert verlc("validate", "recipe.yaml").exit_code == 1
+    recipe = load_recipe("recipe.yaml", ["optimizer.lr=3e-6"])
+    assert (recipe.optimizer.lr, recipe.name) == (3e-6, "run")
+    assert report_of(verlc("import", "run.sh", "--env", "LR=1e-5", "--overwrite", "--json"))["status"] == "ready"
+
+
+@pytest.mark.parametrize("word", ["A.use_kl_loss=$X", "algorithm.filter_groups.enable=$X", "$X"])
+def test_an_unknown_switch_or_word_is_not_ready(verlc, word):
+    report = report_of(verlc("import", write_script(VERL, word), "--json"))
+    [field] = [field for field in report["fields"] if field["class"] == "needs-input"]
+    assert report["status"] == "needs-input"
+    assert "${X}" in field["reason"]
+
+
+def test_paths_follow_the_script_s_change_of_folder(verlc, inputs):
+    (inputs / "sub").mkdir()
+    for name in ("train.jsonl", "reward.py"):
+        (inputs / name).rename(inputs / "sub" / name)
+    assert report_of(verlc("import", write_script(before="cd sub\n"), "--json"))["status"] == "ready"
+    assert Path(load_recipe("recipe.yaml").data.train[0]).samefile("sub/train.jsonl")
+
+
+def test_no_output_holds_a_secret(verlc):
+    secrets = ["0123456789abcdef" * 2, "fedcba9876543210" * 2]
+    script = write_script(before=f"export WANDB_API_KEY={secrets[0]}\n")
+    word = f"+reward.custom_reward_function.reward_kwargs.api_key={secrets[1]}"
+    result = verlc("import", script, "--out", "out/job.yaml", "--", word)
+    texts = [result.output, *(path.read_text() for path in Path("out").iterdir())]
+    assert len(texts) == 4
+    assert not any(secret in text for secret in secrets for text in texts)
+    assert "--set reward.kwargs.api_key=..." in result.stdout
+
+
+def test_text_in_a_path_cannot_leave_its_comment(verlc):
+    verlc("import", write_script(), "--", "data.train_files='/gone\nplacement: {device: cuda}'")
+    assert load_recipe("recipe.yaml").placement.device == "auto"
+
+
+@pytest.mark.parametrize(
+    ("word", "status"), [("algorithm.adv_estimator=rloo", "unsupported"), ("data.train_batch_sise=4", "invalid")]
+)
+def test_a_failed_import_leaves_only_a_report_which_does_not_block_the_retry(verlc, word, status):
+    result = verlc("import", write_script(), "--out", "out/job.yaml", "--json", "--", word)
+    assert (result.exit_code, report_of(result)["status"]) == (1, status)
+    assert [path.name for path in Path("out").iterdir()] == ["job.import-report.json"]
+    assert verlc("import", "run.sh", "--out", "out/job.yaml").exit_code == 0
+
+
+def test_existing_files_are_replaced_only_when_asked(verlc):
+    Path("recipe.yaml").write_text("mine")
+    assert verlc("import", write_script()).exit_code == 1
+    assert Path("recipe.yaml").read_text() == "mine"
+    assert not Path("recipe.import-report.json").exists()
+    assert verlc("import", "run.sh", "--overwrite").exit_code == 0
+    assert load_recipe("recipe.yaml").model.path == "org/model"
+
+
+def test_a_failed_overwrite_moves_the_old_recipe_aside(verlc):
+    verlc("import", write_script())
+    old = Path("recipe.yaml").read_text()
+    assert verlc("import", "run.sh", "--overwrite", "--", "algorithm.adv_estimator=rloo").exit_code == 1
+    assert not Path("recipe.yaml").exists()
+    assert Path("recipe.yaml.stale").read_text() == old
+    assert verlc("import", "run.sh").exit_code == 0
+
+
+def test_the_input_is_never_an_output(verlc):
+    content = (bundled("examples") / "grpo.verl.yaml").read_text() + "# api_key: 0123456789abcdef\n"
+    Path("job.verl.yaml").write_text(content)
+    assert verlc("import", "job.verl.yaml", "--out", "job.yaml").exit_code == 0
+    assert verlc("import", "job.verl.yaml", "--out", "job.verl.yaml", "--overwrite").exit_code == 2
+    assert Path("job.verl.yaml").read_text() == content
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "cause"),
+    [
+        (["gone.sh"], 2, "does not exist"),
+        (["run.sh", "--example", "grpo"], 2, "more than one input"),
+        (["run.sh", "--out", "."], 2, "is a folder"),
+        (["other.sh"], 1, "not a trainer"),
+        (["empty.sh"], 1, "launches nothing"),
+        (["ours.yaml"], 2, "already a recipe"),
+    ],
+)
+def test_bad_input_is_named(verlc, words, status, cause):
+    verlc("import", write_script(), "--out", "ours.yaml")
+    Path("other.sh").write_text("python3 -m verl.trainer.sft_trainer a=1\n")
+    Path("empty.sh").write_text("echo hello\n")
+    result = verlc("import", *words)
+    assert result.exit_code == status
+    assert cause in result.output
+    assert not Path("recipe.yaml").exists()
