@@ -34,6 +34,19 @@ class _Relation(NamedTuple):
     def sources(self) -> set[str]:
         return set(map(self.reader.view.source_of, self.reader.seen))
 
+    @property
+    def adjustable(self) -> list[str]:
+        return [self.reader.key(plan.full_path(path, self.reader)) for path in self.entry["adjust"]]
+
+    @property
+    def suspect(self) -> str | None:
+        view = self.reader.view
+        return next((view.source_of(key) for key in self.adjustable if view.written_at(key)), None)
+
+    def follows_from(self, earlier: _Relation) -> bool:
+        """Whether both come of one mistake. The values suggested for the earlier one mend this one too."""
+        return earlier.sources <= self.sources or (self.suspect is not None and self.suspect == earlier.suspect)
+
 
 def check(view: View) -> None:
     plan.run(view, "ranges", _check_range)
@@ -44,13 +57,12 @@ def check(view: View) -> None:
         relations.append(_Relation(entry, term, reader, term.evaluate(reader)))
 
     plan.run(view, "relations", evaluate)
-    reported: list[set[str]] = []
+    reported: list[_Relation] = []
     for relation in relations:
         if relation.holds or view.may_be_overridden([*relation.reader.seen, *relation.reader.context]):
             continue
-        # A relation over all the keys of a broken one follows from it.
-        if not any(earlier <= relation.sources for earlier in reported):
-            reported.append(relation.sources)
+        if not any(relation.follows_from(earlier) for earlier in reported):
+            reported.append(relation)
             _report(relation, relations)
 
 
@@ -74,12 +86,11 @@ def _report(relation: _Relation, relations: Sequence[_Relation]) -> None:
     left, right = term.parts[0].parts if is_division else term.parts
     broken = "is not a multiple of" if is_division else _BROKEN[term.operator]
     message = f"{entry['says']}: {_worked(left, reader)} {broken} {_worked(right, reader)}"
-    adjustable = [reader.key(plan.full_path(path, reader)) for path in entry["adjust"]]
     sides = [side.evaluate(reader) for side in (left, right)]
-    keys = [*adjustable, *reader.seen]
+    keys = [*relation.adjustable, *reader.seen]
     remedies = [
         f"`{reader.view.source_of(key)}` to {either(map(str, values))}"
-        for key in adjustable
+        for key in relation.adjustable
         if (values := _nearest(key, relation, relations, sides))
     ]
     help = f"set {', or '.join(remedies)}" if remedies else "no single change mends this; choose these sizes together"

@@ -20,13 +20,17 @@ def _check_pair(entry: plan.Entry, reader: Reader) -> None:
     """Exactly one of two keys must be set. The first is the one to prefer."""
     paths = [plan.full_path(path, reader) for path in entry["keys"]]
     given = [reader.read(path) is not None for path in paths]
-    preferred, other = (reader.view.source_of(reader.key(path)) for path in paths)
-    if all(given):
-        message = f"`{preferred}` and `{other}` are both set, but upstream takes only one"
-        _report(reader, CONFLICTING_SETTINGS, message, f"remove `{other}`", [*reversed(reader.seen)])
-    elif not any(given):
+    preferred, other = map(reader.key, paths)
+    if not any(given):
         message = f"`{preferred}` is not set, but {entry['because']}"
-        _report(reader, MISSING_VALUE, message, _filled(entry["help"], reader), [*reader.seen])
+        _report(reader, MISSING_VALUE, message, _filled(entry["help"], reader), [preferred, other])
+    elif all(given):
+        is_copy = reader.view.source_of(preferred) == other
+        both = (
+            f"`{preferred}` defaults to `{other}`, so both are" if is_copy else f"`{preferred}` and `{other}` are both"
+        )
+        help = f"set only `{preferred}`"
+        _report(reader, CONFLICTING_SETTINGS, f"{both} set, but upstream takes only one", help, [other, preferred])
 
 
 def _check_requirement(entry: plan.Entry, reader: Reader) -> None:

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from verlc.compose.structured import WRONG_TYPE
 from verlc.diagnostics import Rule
 
 MISSING_VALUE = Rule("missing-value", "error", "A value that upstream needs is deleted, null or still `???`.")
-WRONG_TYPE = Rule("wrong-type", "error", "A value has a type that upstream cannot use.")
 OUT_OF_RANGE = Rule("out-of-range", "error", "A number lies outside the range that upstream accepts.")
 
 

@@ -164,7 +164,9 @@ def _where_it_belongs(view: View, key: str) -> str:
         if node.dataclass
         for name in view.classes[node.dataclass]["fields"]
     ]
-    meant = closest_key(key, dict.fromkeys([*stock, *fields]))
+    section, _, name = key.rpartition(".")
+    initials = f"{section}.{''.join(word[:1] for word in name.split('_'))}"  # As `lr` is to `learning_rate`.
+    meant = initials if "_" in name and initials in fields else closest_key(key, dict.fromkeys([*stock, *fields]))
     if meant is None:
         return "remove it; `+` adds a key to the config, but not to the class"
     return f"did you mean `{meant}`?" + (" It exists already, so drop the `+`" if meant in stock else "")

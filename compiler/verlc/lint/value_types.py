@@ -1,14 +1,15 @@
 """Values whose type upstream tests, and keys that it merely needs to find."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from verlc.config import MISSING
+from verlc.compose.interpolate import ResolutionError
+from verlc.compose.structured import FieldType, convert
 from verlc.lint import plan
 from verlc.lint.faults import BadValueError, either, mistyped
 from verlc.lint.reader import REQUIRED, Reader
 from verlc.lint.view import Node, View
-from verlc.unknown import is_unknown
 
 _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "any": ("anything", lambda _: True),
@@ -27,7 +28,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
         lambda value: isinstance(value, Node) or (isinstance(value, dict) and "_target_" in value),
     ),
 }
-_TRUTHS = ("yes", "y", "on", "true", "no", "n", "off", "false")
+_CONVERTED = ("bool", "dict", "float", "int", "list", "section", "str")
 
 
 def check(view: View) -> None:
@@ -37,29 +38,17 @@ def check(view: View) -> None:
 def coercion_fault(key: str, value: Any, field: Mapping[str, Any]) -> BadValueError | None:
     """Why OmegaConf could not convert a value to a field's type, if it could not."""
     annotation = field["type"].removeprefix("Optional[")
-    if value == MISSING or is_unknown(value) or (value is None and annotation != field["type"]):
+    kind = "section" if "class" in field else re.split(r"[][]", annotation)[0]
+    if kind not in _CONVERTED or (kind == "dict" and isinstance(value, dict)):
         return None
-    kind = "section" if "class" in field else annotation.partition("[")[0].rstrip("]")
-    wanted, fits = {
-        "section": ("a section", False),
-        "int": ("a whole number", _converts(int, value)),
-        "float": ("a number", _converts(float, value)),
-        "bool": ("true or false", isinstance(value, int) or str(value).lower() in _TRUTHS or _converts(int, value)),
-        "str": ("text", not isinstance(value, dict | list | None)),
-        "list": ("a list", isinstance(value, list)),
-        "dict": ("a map", isinstance(value, dict)),
-    }.get(kind, ("", True))
-    return None if fits else mistyped(key, value, wanted)
-
-
-def _converts(number: type, value: Any) -> bool:
-    if type(value) not in (str, int, number):
-        return False
+    item = FieldType("int") if annotation.startswith("list[int]") else None
     try:
-        number(value)
-    except (ValueError, OverflowError):
-        return False
-    return True
+        convert(FieldType(kind, annotation != field["type"], item), value)
+    except ResolutionError as error:
+        return BadValueError(
+            error.rule, key, error.message, error.remedy or f"give it a value of the type `{field['type']}`"
+        )
+    return None
 
 
 def _check_type(entry: plan.Entry, reader: Reader) -> None:

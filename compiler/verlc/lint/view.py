@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from verlc.config import Config
 from verlc.diagnostics import Diagnostic, Rule
 from verlc.lint.faults import BadValueError
-from verlc.source import Position
+from verlc.source import COMMAND_LINE, Position
 
 
 class Node(NamedTuple):
@@ -85,8 +85,10 @@ class View:
     def report(self, rule: Rule, message: str, keys: Iterable[str], context: Iterable[str], help: str | None) -> None:
         """`keys` are at fault, the most relevant first. `context` is what makes the check apply."""
         keys = [each for key in keys for each in (self.source_of(key), key)]
-        keys += [self.source_of(key) for key in context if self.written_at(key)]
-        position = next(filter(None, map(self.written_at, keys)), self.config.launch.position)
+        keys += [self.source_of(key) for key in context if key in self.config.values and self.written_at(key)]
+        # A word added after `--` is the likelier culprit than a line that the script always had.
+        places = sorted(filter(None, map(self.written_at, keys)), key=lambda place: place.file != COMMAND_LINE)
+        position = places[0] if places else self.config.launch.position
         self.diagnostics.append(rule.at(position, message, keys=keys, help=help))
 
     def reject(self, fault: BadValueError, context: Iterable[str] = ()) -> None:
