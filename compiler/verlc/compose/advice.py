@@ -1,0 +1,102 @@
+"""Why a key is unknown, and what to do about it. Loaded only when there is such a key."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from verlc.compose.draft import UNKNOWN_KEY, Draft
+from verlc.compose.interpolate import ABSENT, KeyPath, dotted
+from verlc.compose.stock import engines, stock_for_engine
+from verlc.compose.structured import Schema
+from verlc.compose.tree import raw_at
+from verlc.config import flatten
+from verlc.profiles import load_profile
+from verlc.source import Position
+from verlc.suggest import closest_key
+
+
+def engines_with(draft: Draft, path: KeyPath) -> list[str]:
+    """The engines, other than the one in use, whose defaults have this key."""
+    if draft.profile.system != "verl":
+        return []
+    current = draft.tree.get(draft.profile.overlay("compose")["engine_group"])
+    having = [engine for engine in engines(draft.profile) if stock_for_engine(draft.profile, engine).has(path)]
+    return [] if current in having else having
+
+
+def report_unknown_key(draft: Draft, path: KeyPath, position: Position | None) -> None:
+    key = dotted(path)[:200]
+    message, remedy = f"{draft.profile.id} has no key `{key}`", None
+    if having := engines_with(draft, path):
+        message, remedy = _other_engine(draft, key, having)
+    elif draft.profile.system == "verl" and _dataclass_has(draft, path):
+        message = f"`{key}` is not in the default YAML, so Hydra refuses to set it"
+        remedy = f"the section's dataclass does take it: write `+{key}=...`"
+    elif other := _other_system_with(draft, path):
+        message = f"`{key}` is a key of {other}, not of {draft.profile.id}"
+        guess = _counterpart(draft, key)
+        remedy = f"did you mean `{guess}`?" if guess else "remove it, or find the setting under this system's own name"
+        draft.doubtful.update([guess] if guess else [])
+    if remedy is None:
+        guess = None if _in_open_map(draft.tree, path) else closest_key(key, flatten(draft.tree))
+        remedy = f"did you mean `{guess}`?" if guess else _last_resort(draft, path)
+        draft.doubtful.update([guess] if guess else [])
+    draft.report(UNKNOWN_KEY, position, message, [key], remedy)
+
+
+def _other_engine(draft: Draft, key: str, having: list[str]) -> tuple[str, str]:
+    group = draft.profile.overlay("compose")["engine_group"]
+    engine = next((name for name in having if name in key.split(".")), having[0])
+    message = f"`{key}` belongs to `{group}={engine}`, and this launch has `{group}={draft.tree.get(group)}`"
+    return message, f"pass `{group}={engine}`, or use the keys of the engine in use"
+
+
+def _dataclass_has(draft: Draft, path: KeyPath) -> bool:
+    """Whether the nearest `_target_` above the key leads, field by field, to a field of that name."""
+    facts = draft.profile.facts("dataclasses")
+    for depth in range(len(path) - 1, 0, -1):
+        target = raw_at(draft.tree, (*path[:depth], "_target_"))
+        if isinstance(target, str):
+            field: Mapping[str, Any] | None = {"class": facts["aliases"].get(target, target)}
+            for name in path[depth:]:
+                field = field and facts["classes"].get(field.get("class"), {}).get("fields", {}).get(name)
+            return bool(field and field.get("init", True))
+    return False
+
+
+def _other_system_with(draft: Draft, path: KeyPath) -> str | None:
+    if draft.profile.system == "verl":
+        return "EasyR1" if raw_at(Schema(load_profile("easyr1")).defaults(), path) is not ABSENT else None
+    return "verl" if stock_for_engine(load_profile("verl"), None).has(path) else None
+
+
+def _counterpart(draft: Draft, key: str) -> str | None:
+    """This system's name for the other's key. Similar spelling misleads here, so only a namesake is guessed."""
+    to_verl = load_profile("easyr1").overlay("compose")["verl_names"]
+    names = to_verl if draft.profile.system == "verl" else {verl: easyr1 for easyr1, verl in to_verl.items()}
+    namesakes = [known for known in flatten(draft.tree) if known.rpartition(".")[2] == key.rpartition(".")[2]]
+    guess = names.get(key) or closest_key(key, namesakes)
+    return guess if guess and raw_at(draft.tree, guess.split(".")) is not ABSENT else None
+
+
+def _in_open_map(tree: dict[Any, Any], path: KeyPath) -> bool:
+    """Whether the key lies in a map that upstream leaves empty for users to fill."""
+    return any(raw_at(tree, path[:depth]) == {} for depth in range(1, len(path)))
+
+
+def _last_resort(draft: Draft, path: KeyPath) -> str:
+    key = dotted(path)[:200]
+    depth = next(depth for depth in range(len(path) - 1, -1, -1) if raw_at(draft.tree, path[:depth]) is not ABSENT)
+    section, name = raw_at(draft.tree, path[:depth]), dotted(path[:depth])
+    if draft.profile.system == "verl":
+        if section in ({}, None) or any(str(part).endswith("kwargs") for part in path[:depth]):
+            return f"keys of `{name}` are added with a plus: write `+{key}=...`"
+        if isinstance(section, dict):
+            return f"remove it; only if your own code reads it, add it with `+{key}=...`"
+        if isinstance(section, str) and "${" in section:
+            return f"`{name}` is an interpolation; set the key in the section that it follows"
+    if not isinstance(section, dict):
+        return f"`{name}` is a single value, with no keys under it"
+    names = ", ".join(f"`{other}`" for other in section)
+    return f"`{name}` has {names}" if name and len(section) <= 10 else "remove it"

@@ -1,0 +1,73 @@
+"""`OmegaConf.from_cli`: words of the form `key=YAML`, gathered into one tree before any of them is checked."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from verlc.compose.draft import MAX_KEY_DEPTH, Draft, report_shape
+from verlc.compose.interpolate import KeyPath, ResolutionError
+from verlc.compose.tree import Editor, ShapeError, leaves
+from verlc.compose.words import OVERRIDE_SYNTAX, check_value, count_pieces, key_of, report_split
+from verlc.diagnostics import Rule
+from verlc.launch import Word
+from verlc.read.yaml import YamlError, read_yaml
+from verlc.source import Source
+from verlc.unknown import is_unknown
+
+PREFIXED_KEY = Rule("prefixed-key", "error", "A word has Hydra's `+` or `~`, or dashes, which EasyR1 takes as its key.")
+
+
+class Dotlist:
+    def __init__(self, draft: Draft) -> None:
+        self.tree: dict[Any, Any] = {}
+        self.words: dict[KeyPath, Word] = {}
+        """The last word to write at or below each path."""
+        self._draft = draft
+        words, index = draft.launch.words, 0
+        while index < len(words):
+            count = 1
+            if is_unknown(words[index].text.partition("=")[0]):
+                draft.partial = True
+            elif words[index].text.startswith(("+", "~", "-")):
+                self._refuse_prefix(words[index])
+                has_loose_value = "=" not in "".join(word.text for word in words[index : index + 2])
+                count += words[index].text.startswith("-") and has_loose_value
+            elif not words[index].text.strip():
+                remedy = "look for a space after a `\\`, or an empty variable in quotes"
+                draft.report(OVERRIDE_SYNTAX, words[index].position, "this word is blank", help=remedy)
+            elif (count := count_pieces(words, index)) > 1:
+                report_split(draft, words[index : index + count])
+            else:
+                self._add(words[index])
+            index += count
+
+    def _add(self, word: Word) -> None:
+        draft, key = self._draft, key_of(word)
+        name, _, text = word.text.partition("=")
+        names = re.sub(r"\[([^\]]*)\]", r".\1", name).removeprefix("." if name.startswith("[") else "").split(".")
+        if len(names) > MAX_KEY_DEPTH:
+            draft.report(OVERRIDE_SYNTAX, word.position, f"this key passes the limit of {MAX_KEY_DEPTH} levels")
+            return
+        try:
+            value = read_yaml(Source(word.position.file, text)).data
+            check_value(value)
+            Editor(self.tree, draft.functions).update(names, value)
+        except YamlError as error:
+            message = f"EasyR1 reads the value of `{key}` as YAML, where {error.diagnostic.message}"
+            remedy = f"check its brackets and quotes; pass text as `\"{key}='...'\"`"
+            draft.report(OVERRIDE_SYNTAX, word.position, message, [key], remedy)
+        except ResolutionError as error:
+            draft.report(error.rule, word.position, f"`{key}` {error.message}", [key], error.remedy)
+        except ShapeError as error:
+            report_shape(draft, error, word.position, key)
+        else:
+            for path, _ in leaves(value, tuple(names)):
+                self.words.update((path[:depth], word) for depth in range(1, len(path) + 1))
+
+    def _refuse_prefix(self, word: Word) -> None:
+        key = key_of(word)
+        prefix = word.text[: len(word.text) - len(word.text.lstrip("+~-"))][:4]
+        remedy = f"keys cannot be deleted; write `{key}=null`" if prefix == "~" else f"write `{key}=VALUE`"
+        message = f"EasyR1 has no `{prefix}` prefix, and reads `{prefix}{key}` as a key that does not exist"
+        self._draft.report(PREFIXED_KEY, self._draft.at_key(word), message, [key], remedy)

@@ -1,0 +1,172 @@
+"""A config on its way: the unresolved tree, and the record of who set what."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from verlc.compose.interpolate import (
+    INTERPOLATION_KEY,
+    INTERPOLATION_LIMIT,
+    Interpolator,
+    KeyPath,
+    ResolutionError,
+    dotted,
+)
+from verlc.compose.resolvers import Resolvers
+from verlc.compose.tree import ShapeError, leaves, raw_at
+from verlc.config import Config, Origin, Setting, flatten
+from verlc.diagnostics import Rule
+from verlc.launch import Assumption, Launch, Reading, Word
+from verlc.profiles import Profile
+from verlc.source import Position
+from verlc.suggest import closest_key
+
+UNKNOWN_KEY = Rule("unknown-key", "error", "A key is set that this release's config does not have.")
+CONFIG_NOT_FOUND = Rule("config-not-found", "error", "A config file or folder that the launch names does not exist.")
+CONFIG_UNSEEN = Rule("config-unseen", "warning", "Part of the config is not on this machine, so it went unchecked.")
+WRONG_SHAPE = Rule("wrong-shape", "error", "A list is given for a map or the reverse, or an index is out of range.")
+
+MAX_KEY_DEPTH = 64
+_DEFAULT = Origin("default")
+
+
+class Draft:
+    def __init__(self, launch: Launch, profile: Profile, reading: Reading) -> None:
+        self.launch, self.profile, self.reading = launch, profile, reading
+        self.tree: dict[Any, Any] = {}
+        self.functions = Resolvers(launch, reading.unknowns, hydra=profile.system == "verl")
+        self.settings: list[Setting] = []
+        self.origins: dict[str, Origin] = {}
+        """Of the values that are not the profile's own."""
+        self.doubtful: set[str] = set()
+        self.partial = False
+
+    def report(
+        self, rule: Rule, position: Position | None, message: str, keys: Iterable[str] = (), help: str | None = None
+    ) -> None:
+        """Add a diagnostic. An error leaves its keys in doubt."""
+        diagnostic = rule.at(position or self.launch.position, message, keys=keys, help=help)
+        self.reading.diagnostics.append(diagnostic)
+        if rule.severity == "error":
+            self.doubtful.update(diagnostic.keys)
+
+    def assume(self, message: str, position: Position | None) -> None:
+        if (assumption := Assumption(message, position)) not in self.reading.assumptions:
+            self.reading.assumptions.append(assumption)
+
+    def within(self, word: Word, offset: int, length: int) -> Position:
+        """The place of part of a word, if the word is written literally as far as that; else of the whole word."""
+        file, line, column, _ = word.position
+        if source := self.reading.sources.get(file):
+            written = "".join(source.text.split("\n", line)[line - 1 : line])[column - 1 :]
+            quoted = written.startswith(("'", '"')) and not word.text.startswith(written[0])
+            if written.startswith(word.text[: offset + length], quoted):
+                return Position(file, line, column + quoted + offset, max(length, 1))
+        return word.position
+
+    def at_key(self, word: Word) -> Position:
+        return self.within(word, 0, len(word.text.partition("=")[0]))
+
+    def record(self, path: KeyPath, origin: Origin, *, added: bool = False) -> None:
+        """Note that the user set what now stands at `path`."""
+        node = self.tree
+        for depth, name in enumerate(path, 1):
+            node = node[name]
+            if isinstance(node, list):
+                path = path[:depth]
+                break
+        key = dotted(path)
+        self.origins[key] = origin
+        self.settings.append(Setting(key, node, origin.position, "add" if added else "set"))
+
+    def resolve(self, convert: Callable[[KeyPath, Any], Any] | None = None) -> dict[Any, Any]:
+        """The resolved tree. Reports each cause of failure once, and notes which keys each value follows."""
+        self.functions.assumed.clear()
+        interpolator = Interpolator(self.tree, self.functions, convert)
+        tree = interpolator.resolve()
+        causes = {
+            INTERPOLATION_LIMIT if e.rule is INTERPOLATION_LIMIT else e: e for e in interpolator.failures.values()
+        }
+        for failure in causes.values():
+            self._report_failure(failure)
+        self.doubtful.update(self._leaf_key(path) for path in interpolator.failures)
+        for path, names in self.functions.assumed.items():
+            key = self._leaf_key(path)
+            for name in names:
+                self.assume(f"`{name}` is taken to be unset, so `{key}` uses its default", self._position(key))
+        for path, followed in interpolator.follows.items():
+            if followed:
+                self._note_follows(path, raw_at(tree, path), followed)
+        return tree
+
+    def finish(self, tree: dict[Any, Any]) -> Config:
+        values = flatten(tree)
+        origins = dict.fromkeys(values, _DEFAULT)
+        origins.update((key, origin) for key, origin in self.origins.items() if key in values)
+        doubtful = self._spread_doubt(origins) if self.doubtful else frozenset()
+        return Config(self.profile, self.launch, tree, values, origins, tuple(self.settings), doubtful, self.partial)
+
+    def _leaf_key(self, path: KeyPath) -> str:
+        node: Any = self.tree
+        for depth, name in enumerate(path):
+            if not isinstance(node, dict):
+                return dotted(path[:depth])
+            node = node[name]
+        return dotted(path)
+
+    def _position(self, key: str) -> Position | None:
+        """Where the user last set or deleted `key` or a section above it."""
+        related = (setting for setting in reversed(self.settings) if f"{key}.".startswith(f"{setting.key}."))
+        return next((setting.position for setting in related), None)
+
+    def _note_follows(self, path: KeyPath, value: Any, followed: list[str]) -> None:
+        key = self._leaf_key(path)
+        kind, position, earlier, assigned_at = self.origins.get(key, _DEFAULT)
+        for below, _ in leaves(value if key == dotted(path) else None):
+            suffix = f".{dotted(below)}" if below else ""
+            follows = tuple(dict.fromkeys([*earlier, *[target + suffix for target in followed]]))
+            self.origins[key + suffix] = Origin(kind, position, follows, assigned_at)
+
+    def _report_failure(self, failure: ResolutionError) -> None:
+        key, remedy = self._leaf_key(failure.path), failure.remedy
+        if failure.rule is INTERPOLATION_KEY and failure.keys:
+            target = failure.keys[0]
+            if self.partial or target in self.doubtful:
+                return
+            if remedy is None:
+                remedy = self._remedy_for_absent(key, target)
+        position = next(filter(None, map(self._position, (key, *failure.keys))), None)
+        known_doubts = set(self.doubtful)
+        self.report(failure.rule, position, f"`{key}` {failure.message}", (key, *failure.keys), remedy)
+        # Another value that refers to the same absent key is a mistake of its own.
+        self.doubtful = known_doubts
+
+    def _remedy_for_absent(self, key: str, target: str) -> str:
+        if key not in self.origins:
+            return f"keep `{target}`, or give `{key}` a value of its own"
+        if target.isupper():
+            return f"for a shell variable use double quotes, or write `${{oc.env:{target}}}`"
+        guess = closest_key(target, flatten(self.tree))
+        return f"did you mean `${{{guess}}}`?" if guess else "name a key in full, from the top of the config"
+
+    def _spread_doubt(self, origins: dict[str, Origin]) -> frozenset[str]:
+        """Doubt covers a section's keys, and every value that follows a doubtful one."""
+        sections = tuple(f"{key}." for key in self.doubtful)
+        doubtful = self.doubtful | {key for key in origins if key.startswith(sections)}
+        followers = {key: origin.follows for key, origin in origins.items() if origin.follows}
+        while more := {key for key in followers.keys() - doubtful if not doubtful.isdisjoint(followers[key])}:
+            doubtful |= more
+        return frozenset(doubtful)
+
+
+def report_shape(draft: Draft, error: ShapeError, position: Position | None, key: str) -> None:
+    name = dotted(error.path)
+    if isinstance(error.node, dict):
+        message, remedy = f"`{name}` is a map, and cannot take a list", "set the keys in it one by one"
+    else:
+        count = len(error.node)
+        what = "cannot take a map" if name.startswith(key) else f"has no item `{key[len(name) + 1 :].split('.')[0]}`"
+        message = f"`{name}` is a list of {count}, and {what}"
+        remedy = f"set the whole list: `{name}=[a,b]`"
+    draft.report(WRONG_SHAPE, position, message, [key, name], remedy)

@@ -1,0 +1,144 @@
+"""An EasyR1 launch's config: dataclass defaults, the `config=` file, the dotlist, then `deep_post_init`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from verlc.compose.dotlist import Dotlist
+from verlc.compose.draft import CONFIG_NOT_FOUND, CONFIG_UNSEEN, Draft, report_shape
+from verlc.compose.files import open_source, read_config
+from verlc.compose.interpolate import Interpolator, KeyPath, ResolutionError, Section, dotted
+from verlc.compose.post_init import Whereabouts, locate, post_init, remedy_for_missing
+from verlc.compose.structured import ANY, WRONG_TYPE, FieldType, Schema, convert, mismatch
+from verlc.compose.tree import Editor, ShapeError, copied, leaves, raw_at
+from verlc.config import MISSING, Config, Origin
+from verlc.launch import Word
+from verlc.source import Source
+from verlc.unknown import is_unknown
+
+_Origins = Callable[[KeyPath], Origin]
+
+
+def compose_easyr1(draft: Draft) -> Config | None:
+    schema = Schema(draft.profile)
+    draft.tree.update(schema.defaults())
+    dotlist = Dotlist(draft)
+    source = draft.launch.document
+    if "config" in dotlist.tree:
+        source = _config_file(draft, dotlist.tree.pop("config"), dotlist.words["config",])
+    if source and (document := read_config(draft, source)):
+        positions = document.positions
+        _Merge(draft, schema, lambda path: Origin("file", positions.get(dotted(path)))).section((), document.data)
+    elif source:
+        draft.partial = True
+    draft.partial |= "config" in draft.doubtful
+
+    def word_origin(path: KeyPath) -> Origin:
+        word = next(dotlist.words[path[:end]] for end in range(len(path), 0, -1) if path[:end] in dotlist.words)
+        return Origin("override", word.position, (), word.assigned_at)
+
+    _Merge(draft, schema, word_origin).section((), dotlist.tree)
+    tree = draft.resolve(schema.convert_result)
+    _refuse_missing(draft, tree)
+    post_init(draft, tree)
+    return draft.finish(tree)
+
+
+def _config_file(draft: Draft, name: Any, word: Word) -> Source | None:
+    if isinstance(name, str) and "${" in name:
+        try:
+            name = Interpolator({}, draft.functions).value(("config",), name)
+        except ResolutionError as error:
+            draft.report(error.rule, word.position, f"`config` {error.message}", ["config"], error.remedy)
+            return None
+    if not isinstance(name, str):
+        remedy = "write `config=FILE`, and check that its variable is not empty"
+        draft.report(CONFIG_NOT_FOUND, word.position, "`config=` names no file", ["config"], remedy)
+        return None
+    path, whereabouts = locate(draft.launch.directory, name)
+    if whereabouts is Whereabouts.HERE:
+        return open_source(draft, Path(path), word.position)
+    if whereabouts is Whereabouts.MISSING:
+        remedy = remedy_for_missing(draft, name)
+        draft.report(CONFIG_NOT_FOUND, word.position, f"there is no file `{name[:200]}`", ["config"], remedy)
+    else:
+        message = f"the config file `{name[:200]}` is not on this machine, so the keys that it sets went unchecked"
+        draft.report(CONFIG_UNSEEN, word.position, message, ["config"], "run verlc where the file is")
+        draft.partial = True
+    return None
+
+
+def _refuse_missing(draft: Draft, tree: dict[Any, Any]) -> None:
+    for key, origin in draft.origins.items():
+        value = raw_at(tree, key.split("."))
+        if value == MISSING or (isinstance(value, list) and MISSING in value):
+            draft.report(WRONG_TYPE, origin.position, f"`{key}` is left as `???`", [key], "give it a value")
+
+
+class _Merge:
+    """One source's keys into the draft, converting each to its field's type and going on past those that fail."""
+
+    def __init__(self, draft: Draft, schema: Schema, origin: _Origins) -> None:
+        self._draft, self._schema, self._origin = draft, schema, origin
+
+    def section(self, path: KeyPath, source: dict[Any, Any]) -> None:
+        for name, value in source.items():
+            here = (*path, name)
+            wanted = self._schema.type_at(here)
+            if wanted is None:
+                self._refuse(here, value)
+            elif value != MISSING:
+                try:
+                    self._field(here, wanted, value)
+                except ResolutionError as error:
+                    key, position = dotted(here), self._origin(here).position
+                    keys = [key, *(dotted(below) for below, _ in leaves(value, here))]
+                    self._draft.report(error.rule, position, f"`{key}` {error.message}", keys[:8], error.remedy)
+                except ShapeError as error:
+                    report_shape(self._draft, error, self._origin(error.path).position, dotted(error.path))
+
+    def _field(self, path: KeyPath, wanted: FieldType, value: Any) -> None:
+        draft = self._draft
+        parent = raw_at(draft.tree, path[:-1])
+        if wanted.kind == "section" and isinstance(value, str) and is_unknown(value):
+            draft.doubtful.add(dotted(path))
+        elif wanted.kind not in ("section", "dict") or not isinstance(value, dict):
+            parent[path[-1]] = convert(wanted, value)
+            draft.record(path, self._origin(path))
+        else:
+            if not isinstance(parent[path[-1]], dict):
+                parent[path[-1]] = self._start_afresh(path, parent[path[-1]])
+            if wanted.kind == "section":
+                self.section(path, value)
+            else:
+                self._open_map(path, wanted, value)
+
+    def _start_afresh(self, path: KeyPath, old: Any) -> Any:
+        """What keys are merged into where an interpolation stands: a copy of its section, or the defaults."""
+        try:
+            found = Interpolator(self._draft.tree, self._draft.functions).value(path, old)
+        except ResolutionError:
+            found = None
+        is_map = isinstance(found, Section) and isinstance(found.node, dict)
+        defaults = raw_at(self._schema.defaults(), path)
+        return {**defaults, **copied(found.node)} if is_map else defaults
+
+    def _open_map(self, path: KeyPath, wanted: FieldType, value: dict[Any, Any]) -> None:
+        draft = self._draft
+        if wanted.item != ANY and (odd := [key for key in value if not isinstance(key, str)]):
+            error = mismatch(FieldType("str"), odd[0])
+            raise ResolutionError(WRONG_TYPE, f"has a key that {error.message}", "put the key in quotes")
+        Editor(draft.tree, draft.functions).merge(value, raw_at(draft.tree, path), path)
+        for below, leaf in leaves(value, path):
+            if (now := raw_at(draft.tree, below)) is leaf or now == leaf:
+                draft.record(below, self._origin(below), added=below != path)
+
+    def _refuse(self, path: KeyPath, value: Any) -> None:
+        from verlc.compose.advice import report_unknown_key
+
+        # In a file the unknown section is the one mistake; among words, each word is one.
+        paths = [path] if self._origin(path).kind == "file" else [below for below, _ in leaves(value, path)]
+        for below in paths:
+            report_unknown_key(self._draft, below, self._origin(below).position)
