@@ -119,6 +119,7 @@ CLASSES = [
     (VERL, f"{MEGATRON} A.megatron.pipeline_model_parallel_size=4", "distributed-only", "ready"),
     (VERL, "algorithm.adv_estimator=grop", "unsupported", "invalid"),
     (VERL, "trainer.total_epochs=abc", "unsupported", "invalid"),
+    (VERL, "trainer.total_epochs=null", "unsupported", "invalid"),
     (VERL, "R.top_p=1.5", "unsupported", "invalid"),
     (VERL, "A.ppo_mini_batch_size=128", "unsupported", "invalid"),
     (EASYR1, "A.use_kl_loss=true", "ignored-upstream", "ready"),

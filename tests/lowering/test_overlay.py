@@ -1,12 +1,15 @@
 """The overlays cover their profiles, and their claims hold."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from lowering.jobs import EASYR1, VERL, Lowered
 from verlc.lower.classify import UNCLASSIFIED, verdict_for
 from verlc.lower.job import lower_config
 from verlc.lower.overlay import overlay_of
 from verlc.profiles import load_profile
+from verlc.recipe.problems import NEEDS_VALUE, validate_tree
 
 pytestmark = pytest.mark.usefixtures("inputs")
 
@@ -85,6 +88,51 @@ def test_changing_a_carried_key_changes_the_recipe_at_its_target(profile, change
         assert not after.job.load_errors, word
         assert at(after, target) != at(before, target), word
         assert after.result.recipe or key in after.keys_classed("unsupported"), word
+
+
+ODD_VALUES = [
+    "null",
+    "-1",
+    "0",
+    "2.5",
+    "nan",
+    "inf",
+    "true",
+    "abc",
+    "''",
+    "[]",
+    "[a,1]",
+    "{a:1}",
+    "???",
+    "__UNKNOWN_X__",
+]
+
+
+@pytest.mark.parametrize(("profile", "changes"), [(VERL, ""), *EVERYTHING_ON])
+@settings(max_examples=30)
+@given(data=st.data())
+def test_an_odd_value_is_reported_and_never_makes_a_broken_recipe(profile, changes, data):
+    keys = sorted(lower_config(Lowered(profile, changes).job.only_config(), {}).verdicts)
+    check_odd_value(profile, changes, data.draw(st.sampled_from(keys)), data.draw(st.sampled_from(ODD_VALUES)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("profile", "changes"), [(VERL, ""), *EVERYTHING_ON])
+def test_every_odd_value_for_every_key_that_is_read(profile, changes):
+    for key in lower_config(Lowered(profile, changes).job.only_config(), {}).verdicts:
+        for value in ODD_VALUES:
+            check_odd_value(profile, changes, key, value)
+
+
+def check_odd_value(profile, changes, key, value):
+    word = f"{'++' if profile == VERL else ''}{key}={value}"
+    result = Lowered(profile, f"{changes} {word}").result
+    if result.status == "invalid":
+        assert any(found.severity == "error" for found in result.diagnostics), word
+    elif result.recipe:
+        problems = validate_tree(result.recipe)[1]
+        assert {problem.rule for problem in problems} <= {NEEDS_VALUE}, word
+        assert result.status == "needs-input" or not problems, word
 
 
 @pytest.mark.parametrize(

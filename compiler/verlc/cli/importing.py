@@ -18,6 +18,7 @@ from verlc import __version__
 from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import counted, json_option, jsonable, printable
 from verlc.cli.render import assumption_json, diagnostic_json, position_json, print_assumptions, print_diagnostics
+from verlc.diagnostics import errors_in
 from verlc.errors import InputError
 from verlc.files import bundled
 
@@ -110,6 +111,8 @@ def _summary(result: Import, outputs: Outputs) -> Iterator[str]:
     outcome = "no recipe was written" if result.recipe is None else f"wrote {outputs.recipe}"
     origin = f" from a {result.profile.id} job" if result.profile and result.recipe is not None else ""
     yield f"{status}: {printable(outcome)}{origin}"
+    if result.status != "invalid" and (errors := errors_in(result.diagnostics)):
+        yield f"upstream would stop on the {counted(len(errors), 'error')} above; the import does not"
     # While the config is in doubt, so are the classes.
     if result.status != "invalid":
         for kind, colour in _LISTED.items():
@@ -137,7 +140,8 @@ def _by_reason(fields: list[Field]) -> Iterator[str]:
 
 def _next_steps(result: Import, recipe: Path) -> Iterator[str]:
     if result.recipe is None:
-        yield "change those keys in the job or after `--`, and import again"
+        remedy = "mend the errors above" if result.status == "invalid" else "override the unsupported keys after `--`"
+        yield f"{remedy}, and import again"
         return
     if result.recipe["data"]["train"] == [EXAMPLE_DATA] and not Path(EXAMPLE_DATA).exists():
         yield f"verlc data sample --reward-profile target-length --rows 8 --out {EXAMPLE_DATA}"

@@ -8,6 +8,7 @@ import click
 
 from verlc.cli.output import counted, json_option, print_json, printable
 from verlc.cli.render import diagnostic_json, print_diagnostics
+from verlc.diagnostics import errors_in
 
 
 @click.command("validate")
@@ -16,7 +17,6 @@ from verlc.cli.render import diagnostic_json, print_diagnostics
 @json_option
 def command(recipe: str, settings: tuple[str, ...], as_json: bool) -> None:
     """Check a recipe, and report every problem in it."""
-    from verlc.diagnostics import errors_in
     from verlc.recipe.load import check_recipe
 
     checked = check_recipe(recipe, settings)

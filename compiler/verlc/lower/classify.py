@@ -37,7 +37,8 @@ def apply_limits(job: Lowering) -> None:
                 job.note(key, Verdict("needs-input", reason))
         elif switches:
             for key in (*switches, *filter(limit.matches, job.settings)):
-                job.note(key, Verdict(limit.kind, limit.reason))
+                # A critic's path may follow the actor's, which is not at fault.
+                job.note(key, Verdict(limit.kind, limit.reason), spread=key in switches)
 
 
 def list_fields(job: Lowering) -> Iterator[Field]:

@@ -141,9 +141,9 @@ class Lowering:
         self.meaningless.setdefault(key, NO_MEANING.at(self.position(key), message, keys=[key], help=remedy))
         self.note(key, Verdict("unsupported", message))
 
-    def note(self, key: str, verdict: Verdict) -> None:
-        """Give a key, and the keys that it follows, this verdict unless they have a weightier one."""
-        for each in (key, *self._followed(key)):
+    def note(self, key: str, verdict: Verdict, spread: bool = True) -> None:
+        """Give a key, and with `spread` the keys that it follows, this verdict unless they have a weightier one."""
+        for each in (key, *(self._followed(key) if spread else ())):
             earlier = self.verdicts.get(each)
             if earlier is None or verdict.weight > earlier.weight:
                 self.verdicts[each] = verdict._replace(target=verdict.target or (earlier and earlier.target))

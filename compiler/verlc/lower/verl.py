@@ -19,8 +19,7 @@ def lower_verl(job: Lowering) -> None:
     _put_reward(job)
     _put_loss(job)
     _put_kl(job)
-    uneven = "verl pads the batch with empty rows"
-    common.put_batches(job, "data.train_batch_size", f"{ACTOR}.ppo_mini_batch_size", uneven)
+    _put_schedule(job)
     engine = job.overlay.engines[job.engine or next(reversed(job.overlay.engines))]
     put_lora(job, engine)
     put_optimizer(job, engine, f"{ACTOR}.optim")
@@ -136,3 +135,11 @@ def _put_kl(job: Lowering) -> None:
         common.put_kl_controller(job, f"{control}.type", f"{control}.target_kl", f"{control}.horizon")
     else:
         job.put("kl.in_reward", None, switch, kind="conformant", why="no KL in the reward")
+
+
+def _put_schedule(job: Lowering) -> None:
+    uneven = "verl pads the batch with empty rows"
+    common.put_batches(job, "data.train_batch_size", f"{ACTOR}.ppo_mini_batch_size", uneven)
+    epochs, steps = "trainer.total_epochs", "trainer.total_training_steps"
+    if job.get(epochs) is None and job.get(steps) is None:
+        job.reject(epochs, f"neither `{epochs}` nor `{steps}` is set, so training has no end", "set one of them")
