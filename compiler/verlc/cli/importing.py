@@ -17,7 +17,7 @@ import click
 from verlc import __version__
 from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import counted, json_option, jsonable, printable
-from verlc.cli.render import assumption_json, diagnostic_json, position_json, print_assumptions, print_diagnostics
+from verlc.cli.render import assumption_json, diagnostic_json, position_json, print_diagnostics
 from verlc.diagnostics import errors_in
 from verlc.errors import InputError
 from verlc.files import bundled
@@ -56,11 +56,12 @@ def command(
     """
     from verlc.lower import import_job
     from verlc.lower.outputs import plan_outputs, write_outputs
+    from verlc.lower.overrides import with_overrides
 
     inputs = [name for name in (input, config, example and str(bundled("examples") / f"{example}.verl.yaml")) if name]
     if len(inputs) > 1:
         raise InputError("there is more than one input", "give one of INPUT, --config and --example")
-    job = options.load(inputs[0] if inputs else None)
+    job = with_overrides(options.load(inputs[0] if inputs else None), options.words)
     result = import_job(job, [EXAMPLE_DATA] if example else [])
     outputs = plan_outputs(Path(out), job, result, overwrite)
     displaces = result.recipe is None and outputs.recipe.exists()
@@ -72,7 +73,8 @@ def command(
     else:
         print_diagnostics([found for found in result.diagnostics if found.severity != "info"], job.reading.sources)
         click.echo("\n".join(_summary(result, outputs)))
-        print_assumptions(job.reading.assumptions, err=True)
+        taken = len(job.reading.assumptions)
+        click.echo(printable(f"report: {outputs.report}") + (f", with {counted(taken, 'assumption')}" if taken else ""))
     if displaces:
         click.echo(printable(f"moved the earlier {outputs.recipe} to {outputs.stale}"), err=True)
     for step in _next_steps(result, outputs.recipe):
@@ -109,7 +111,7 @@ def _field_json(field: Field) -> dict[str, Any]:
 def _summary(result: Import, outputs: Outputs) -> Iterator[str]:
     status = click.style(result.status, fg=_COLOURS[result.status], bold=True)
     outcome = "no recipe was written" if result.recipe is None else f"wrote {outputs.recipe}"
-    origin = f" from a {result.profile.id} job" if result.profile and result.recipe is not None else ""
+    origin = f" ({result.profile.id})" if result.profile else ""
     yield f"{status}: {printable(outcome)}{origin}"
     if result.status != "invalid" and (errors := errors_in(result.diagnostics)):
         yield f"upstream would stop on the {counted(len(errors), 'error')} above; the import does not"
@@ -121,7 +123,6 @@ def _summary(result: Import, outputs: Outputs) -> Iterator[str]:
         counts = Counter(field.verdict.kind for field in result.fields if field.verdict.kind not in _LISTED)
         tally = ", ".join(f"{number} {kind}" for kind, number in counts.most_common())
         yield f"\n{counted(counts.total(), 'other key')}: {tally}" if counts else ""
-    yield printable(f"report: {outputs.report}")
 
 
 def _by_reason(fields: list[Field]) -> Iterator[str]:

@@ -102,7 +102,7 @@ def _unknown_words(lowering: Lowering) -> Iterator[Field]:
         return
     for word in lowering.config.launch.words:
         if is_unknown(key := word.text.partition("=")[0]) and key not in lowering.settings:
-            reason = f"{lowering.why_open(key)}, and it could set any key; give it with --env, even if empty"
+            reason = f"{lowering.why_open(key)}, and it could set any key; give it a value, even an empty one"
             yield Field(key, word.text, Verdict("needs-input", reason), word.position, is_default=False)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, get_args
 
@@ -156,7 +157,9 @@ class Lowering:
         )
         if not expressions:
             return "it has no value yet"
-        return f"it depends on {' and '.join(f'`{text}`' for text in expressions)}, which verlc cannot know"
+        named = " and ".join(f"`{text}`" for text in expressions)
+        are_variables = all(re.fullmatch(r"\$\{\w+\}", text) for text in expressions)
+        return f"it depends on {named}, which verlc cannot know" + (" (see --env)" if are_variables else "")
 
     def _followed(self, key: str) -> list[str]:
         found = [key]
