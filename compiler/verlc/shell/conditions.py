@@ -1,0 +1,229 @@
+"""`test`, `[ ]`, `[[ ]]` and the patterns of `case`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+
+from verlc.shell import arithmetic, expansion, parameters, patterns
+from verlc.shell.state import Shell
+from verlc.shell.syntax import BINARY_TESTS, NUMERIC_TESTS, UNARY_TESTS, Test
+from verlc.shell.variables import indexed
+from verlc.source import Position
+from verlc.unknown import PLACEHOLDER, is_unknown
+
+_SYMBOLS = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
+_FILE_TESTS = {
+    "-d": os.path.isdir,
+    "-f": os.path.isfile,
+    "-s": os.path.isfile,
+    "-L": os.path.islink,
+    "-h": os.path.islink,
+}
+
+
+class _MalformedError(Exception):
+    """The test has status 2, and bash carries on."""
+
+
+def run_bracket(shell: Shell, words: Sequence[str], position: Position) -> int:
+    """`test` and `[`, without the closing bracket."""
+    try:
+        return int(not _Bracket(shell, position).by_count(list(words)))
+    except _MalformedError:
+        return 2
+
+
+def run_test(shell: Shell, test: Test) -> int:
+    try:
+        return int(not _holds(shell, test))
+    except patterns.PatternError:
+        return 2
+
+
+def is_nonzero(shell: Shell, number: arithmetic.Number, position: Position) -> bool:
+    if isinstance(number, int):
+        return number != 0
+    taken = f"`{shell.describe(arithmetic.as_text(shell, number))}` is taken to be"
+    return shell.evaluation.guess(("nonzero", number), False, position, f"{taken} true", f"{taken} false")
+
+
+def glob_matches(shell: Shell, text: str, glob: str, position: Position, *, likely: bool = False) -> bool:
+    if "nocasematch" in shell.options and not is_unknown(text + glob):
+        text, glob = text.lower(), glob.lower()
+    if (literal := patterns.literal_of(glob)) is not None:
+        return _equal(shell, text, literal, position, likely)
+    text = shell.evaluation.equalities.get(text, text)
+    # Only a wildcard matches NUL, so a match with NUL in place of each unknown holds whatever they are.
+    matched = patterns.matches(glob, PLACEHOLDER.sub("\0", text), shell.budget)
+    if not is_unknown(text + glob) or (matched and "*" in glob):
+        return matched
+    return _guess_match(shell, text, glob, position, likely)
+
+
+def _guess_match(shell: Shell, text: str, pattern: str, position: Position, likely: bool) -> bool:
+    taken = f"`{shell.describe(text)}` is taken"
+    yes, no = (
+        f"{taken} to match the pattern on line {position.line}",
+        f"{taken} not to match the pattern on line {position.line}",
+    )
+    return shell.evaluation.guess(("matches", text, pattern), likely, position, yes, no)
+
+
+def _equal(shell: Shell, left: str, right: str, position: Position, likely: bool = False) -> bool:
+    equalities = shell.evaluation.equalities
+    left, right = equalities.get(left, left), equalities.get(right, right)
+    if not is_unknown(left):
+        left, right = right, left
+    if left == right or not is_unknown(left):
+        return left == right
+    if not is_unknown(right):
+        stretches = PLACEHOLDER.split(left)
+        head, tail = stretches[0], stretches[-1]
+        if not (right.startswith(head) and right[len(head) :].endswith(tail)):
+            return False
+        if len(stretches) == 3 and right == head + tail:
+            return shell.is_empty(left[len(head) : len(left) - len(tail)], position)
+    taken = f"`{shell.describe(left)}` is taken to"
+    other = f"the value on line {position.line}"
+    equal = shell.evaluation.guess(
+        ("equal", left, right), likely, position, f"{taken} be {other}", f"{taken} differ from {other}"
+    )
+    if equal and not is_unknown(right):
+        equalities[left] = right
+    return equal
+
+
+def _unary(shell: Shell, operator: str, text: str, position: Position) -> bool:
+    if operator in ("-z", "-n"):
+        return shell.is_empty(text, position) == (operator == "-z")
+    if operator == "-v":
+        if not (named := re.fullmatch(r"(?a)(\w+)(?:\[(.+)\])?", text)):
+            return False
+        found = parameters.look_up(shell, named[1], named[2], position)
+        return not shell.takes_unset(found.name, position, reversible=True) if found.callers else bool(found.values)
+    if operator == "-o":
+        return text in shell.options
+    if operator in ("-t", "-R") or not text:
+        return False
+    path = shell.path(text)
+    if not is_unknown(path) and _FILE_TESTS.get(operator, os.path.exists)(path):
+        return True
+    if path in shell.evaluation.files and operator not in ("-d", "-L", "-h"):
+        return True
+    # A path that is absent here may well exist on the cluster.
+    taken = f"`{shell.describe(text)}` is taken"
+    return shell.evaluation.guess(("exists", path), False, position, f"{taken} to exist", f"{taken} not to exist")
+
+
+def _compare(
+    shell: Shell, operator: str, left: arithmetic.Number, right: arithmetic.Number, position: Position
+) -> bool:
+    if isinstance(left, int) and isinstance(right, int):
+        return bool(arithmetic.OPERATIONS[_SYMBOLS[operator]](left, right))
+    # A test and its opposite ask the same question.
+    opposite = {"-ne": "-eq", "-le": "-gt", "-ge": "-lt"}.get(operator)
+    return is_nonzero(shell, f"({left} {_SYMBOLS[opposite or operator]} {right})", position) != bool(opposite)
+
+
+def _binary(shell: Shell, operator: str, left: str, right: str, position: Position) -> bool:
+    if operator in ("=", "==", "!="):
+        return _equal(shell, left, right, position) == (operator != "!=")
+    if operator in ("<", ">") and not is_unknown(left + right):
+        return left < right if operator == "<" else left > right
+    taken = f"the `{operator}` test on line {position.line} is taken to be"
+    return shell.evaluation.guess((operator, left, right), False, position, f"{taken} true", f"{taken} false")
+
+
+def _holds(shell: Shell, test: Test) -> bool:
+    operator, words, tests, position = test
+    shell.budget.spend()
+    if tests:
+        results = (_holds(shell, inner) for inner in tests)
+        return all(results) if operator == "&&" else any(results) != (operator == "!")
+    left = expansion.text_of(shell, words[0])
+    if len(words) == 1:
+        return _unary(shell, operator, left, position)
+    if operator in NUMERIC_TESTS:
+        number = arithmetic.calculate(shell, left, position)
+        return _compare(shell, operator, number, expansion.number_of(shell, words[1]), position)
+    if operator in ("=", "==", "!="):
+        return glob_matches(shell, left, expansion.pattern_of(shell, words[1]), position) == (operator != "!=")
+    if operator == "=~":
+        return _regex_matches(shell, left, expansion.pattern_of(shell, words[1]), position)
+    return _binary(shell, operator, left, expansion.text_of(shell, words[1]), position)
+
+
+def _regex_matches(shell: Shell, text: str, expression: str, position: Position) -> bool:
+    groups: list[str] | None = None
+    if not is_unknown(text + expression):
+        groups = patterns.search(expression, text, shell.budget)
+    elif _guess_match(shell, text, expression, position, False):
+        matching = f'r={shell.quote(expression)}; [[ {shell.quote(text)} =~ $r ]]; printf %s "${{BASH_REMATCH'
+        name = f"from_{shell.name_for(text)}"
+        groups = [shell.unknown(name, f'$({matching}[{group}]}}")') for group in range(expression.count("(") + 1)]
+    shell.variables.table["BASH_REMATCH"] = indexed(*groups or ())
+    return groups is not None
+
+
+class _Bracket:
+    """Up to four words are read by their count, as POSIX asks; more by a grammar."""
+
+    def __init__(self, shell: Shell, position: Position) -> None:
+        self.shell = shell
+        self.position = position
+
+    def by_count(self, words: list[str]) -> bool:
+        count = len(words)
+        if count < 2:
+            return bool(words) and _unary(self.shell, "-n", words[0], self.position)
+        if count == 3 and words[1] in BINARY_TESTS:
+            return self._binary(*words)
+        if count == 3 and words[1] in ("-a", "-o"):
+            return (all if words[1] == "-a" else any)(self.by_count([word]) for word in words[::2])
+        if count <= 4 and words[0] == "!":
+            return not self.by_count(words[1:])
+        if count in (3, 4) and (words[0], words[-1]) == ("(", ")"):
+            return self.by_count(words[1:-1])
+        words.reverse()
+        holds = self._joined(words, "-o")
+        if words:
+            raise _MalformedError
+        return holds
+
+    def _joined(self, stack: list[str], joiner: str) -> bool:
+        results: list[bool] = []
+        while not results or (stack[-1:] == [joiner] and stack.pop()):
+            results.append(self._joined(stack, "-a") if joiner == "-o" else self._term(stack))
+        return any(results) if joiner == "-o" else all(results)
+
+    def _term(self, stack: list[str]) -> bool:
+        if not stack:
+            raise _MalformedError
+        word = stack.pop()
+        with self.shell.budget:
+            if word == "!":
+                return not self._term(stack)
+            if word == "(":
+                holds = self._joined(stack, "-o")
+                if not stack or stack.pop() != ")":
+                    raise _MalformedError
+                return holds
+        if len(stack) > 1 and stack[-1] in BINARY_TESTS:
+            return self._binary(word, stack.pop(), stack.pop())
+        if word in UNARY_TESTS and stack:
+            return _unary(self.shell, word, stack.pop(), self.position)
+        return _unary(self.shell, "-n", word, self.position)
+
+    def _binary(self, left: str, operator: str, right: str) -> bool:
+        if operator in NUMERIC_TESTS:
+            return _compare(self.shell, operator, self._number(left), self._number(right), self.position)
+        return _binary(self.shell, operator, left, right, self.position)
+
+    def _number(self, text: str) -> arithmetic.Number:
+        if is_unknown(text):
+            return arithmetic.calculate(self.shell, text, self.position)
+        if not re.fullmatch(r"\s*[-+]?[0-9]{1,19}\s*", text):
+            raise _MalformedError
+        return int(text)

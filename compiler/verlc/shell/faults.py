@@ -1,0 +1,138 @@
+"""What the reader reports about a script."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from verlc.diagnostics import Rule
+from verlc.shell.state import Evaluation, Shell, Stop
+from verlc.shell.syntax import Command, Literal, Simple, Word
+from verlc.source import Position, Source
+
+SYNTAX_ERROR = Rule("shell-syntax", "error", "Bash cannot parse the script.")
+EXPANSION_ERROR = Rule("shell-expansion", "error", "An expansion or assignment fails, so bash drops the command.")
+UNSET_VARIABLE = Rule("unset-variable", "error", "The script stops at a variable that it needs and that is not set.")
+EARLY_EXIT = Rule("early-exit", "error", "The script exits before it launches anything.")
+CRLF = Rule("crlf-line-endings", "error", "The script has Windows line endings, which bash takes as part of each line.")
+BYTE_ORDER_MARK = Rule("byte-order-mark", "error", "The script starts with a byte-order mark, which breaks line 1.")
+BROKEN_CONTINUATION = Rule(
+    "broken-continuation", "error", "A command ends early, so bash runs the overrides below it as a command."
+)
+
+_OVERRIDE = re.compile(r"[+~]{0,2}([A-Za-z_][\w/@-]*(?:\.[\w/@-]+)+)=|[+~]{1,2}([A-Za-z_][\w./@-]*)(?:=|$)")
+_MAX_QUOTED = 240
+
+
+def clean_text(source: Source, evaluation: Evaluation) -> str:
+    """The text as its author meant it, at the same lines and columns. Reports what bash would make of the rest."""
+    text = source.text
+    if text.startswith("\ufeff"):
+        text = f" {text[1:]}"
+        harmless = text.split("\n", 1)[0].strip()[:1] in ("#", "")
+        effect = "hides the `#!` line and makes bash run it as a command" if text.startswith(" #!") else "breaks line 1"
+        diagnostic = BYTE_ORDER_MARK.at(
+            Position(source.name, 1, 1),
+            f"the file starts with a byte-order mark, which {effect}",
+            help="save it as UTF-8 without a BOM",
+        )
+        evaluation.report(replace(diagnostic, severity="warning") if harmless else diagnostic)
+    if "\r" not in text:
+        return text
+    if "\n" not in text:
+        text = text.replace("\r", "\r\n")
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.endswith("\r") and (not line.lstrip().startswith("#") or (number == 1 and "#!" in line)):
+            evaluation.report(
+                CRLF.at(
+                    Position(source.name, number, len(line)),
+                    "lines end in a carriage return (CRLF), which bash keeps: "
+                    "it becomes part of each line's last word, and a `\\` before it continues nothing",
+                    help="save the file with LF line endings, for example with `dos2unix`",
+                )
+            )
+            break
+    return text.replace("\r\n", "\n")
+
+
+def unset_variable(shell: Shell, name: str, position: Position, demand: str | None = None) -> Stop:
+    """`demand` is the message of `${X:?...}`; without it the cause is `set -u`."""
+    subject = f"argument `${name}`" if name.isdigit() else f"`{name}`"
+    if demand is None:
+        message = f"{subject} is not set, and `set -u` stops the script here"
+    else:
+        said = f": `{shell.describe(demand)[:_MAX_QUOTED]}`" if demand.strip() else ""
+        message = f"{subject} has no value, and the script stops here without one{said}"
+    remedy = "give the script's arguments after `--`"
+    if not name.isdigit():
+        remedy = f"set it before this line, or pass `--env {name}=VALUE` if the caller sets it"
+    shell.evaluation.report(UNSET_VARIABLE.at(position, message, keys=[name], help=remedy))
+    return Stop(1)
+
+
+def early_exit(shell: Shell, status: int, position: Position, *, errexit: bool = False) -> Stop:
+    message = f"the script exits on line {position.line} before it launches anything"
+    if errexit:
+        message += f": this command ends with status {status} under `set -e`"
+    echoed = "".join(chunk for chunk in shell.evaluation.terminal[-8:] if isinstance(chunk, str))
+    if said := shell.describe(echoed):
+        message += f", after printing `{said[:_MAX_QUOTED]}{'...' * (len(said) > _MAX_QUOTED)}`"
+    remedy = "if it needs arguments or variables, give them after `--` or with `--env NAME=VALUE`"
+    return Stop(status, EARLY_EXIT.at(position, message, help=None if errexit else remedy))
+
+
+def override_key(text: str) -> str | None:
+    found = _OVERRIDE.match(text)
+    return found and (found[1] or found[2])
+
+
+def is_stray(command_name: str) -> bool:
+    """Whether a word can only have been meant as an argument of the command above."""
+    return command_name.startswith("--") or override_key(command_name) is not None
+
+
+def broken_continuation(evaluation: Evaluation, texts: Sequence[str], position: Position) -> None:
+    keys = [key for text in texts if (key := override_key(text))] or [texts[0].partition("=")[0]]
+    cause, remedy, position = _find_break(evaluation, position)
+    others = len(set(keys)) - 1
+    lost = f"`{keys[0]}` and {others} more never reach" if others else f"`{keys[0]}` never reaches"
+    evaluation.report(BROKEN_CONTINUATION.at(position, f"{cause}, so {lost} the trainer", keys=keys, help=remedy))
+
+
+def report_lost_overrides(shell: Shell, following: list[Command]) -> None:
+    """After `exec`, bash never reaches what a broken continuation has cut off, but it is lost all the same."""
+    match following:
+        case [Simple(words=[Word(parts=[Literal(text=name), *_]), *_] as words, position=position)]:
+            if is_stray(name):
+                starts = [word.parts[0] for word in words if isinstance(word, Word) and word.parts]
+                texts = [start.text for start in starts if isinstance(start, Literal)]
+                broken_continuation(shell.evaluation, texts, position)
+
+
+def _find_break(evaluation: Evaluation, stray: Position) -> tuple[str, str, Position]:
+    """The cause, the remedy and the place, from the lines above the stray word."""
+    source = evaluation.reading.sources.get(stray.file)
+    lines = [line.removesuffix("\r") for line in source.text.split("\n")[: stray.line]] if source else []
+    evaluation.budget.spend(len(source.text) // 512 if source else 0)
+    code = [number for number, line in enumerate(lines[:-1], 1) if line.strip()[:1] not in ("#", "")]
+    if not code or lines[-1][: stray.column - 1].strip():
+        return "bash runs this override as a command", "make it an argument of the launch command", stray
+    number = code[-1]
+    line = lines[number - 1]
+    comment = "move the comment above the command, or keep the overrides in an array, where comments are safe"
+    if blank := re.search(r"\\[ \t]+(#|$)", line):
+        position = Position(stray.file, number, blank.start() + 1, len(line) - blank.start())
+        if blank[1]:
+            return "a comment after the backslash ends the command", comment, position
+        return "a space after the backslash ends the command", "delete the space", position
+    if not line.endswith("\\") or " #" in line:
+        position = Position(stray.file, number, len(line.rstrip()))
+        if " #" in line:
+            return "the comment on this line ends the command", comment, position
+        return "the command ends on this line, which has no backslash", "end the line with ` \\`", position
+    gap = lines[number]
+    position = Position(stray.file, number + 1, len(gap) - len(gap.lstrip()) + 1, len(gap.strip()) or 1)
+    if gap.strip():
+        return "this comment ends the command", comment, position
+    return "this blank line ends the command", "delete the blank line", position

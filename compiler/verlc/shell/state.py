@@ -1,0 +1,310 @@
+"""The state of a shell, and what its subshells share."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from verlc.diagnostics import Diagnostic
+from verlc.launch import Assumption, Environment, Reading
+from verlc.shell import quoting
+from verlc.shell.decisions import Decisions, Question
+from verlc.shell.limits import Budget
+from verlc.shell.syntax import Command, Function
+from verlc.shell.values import Value
+from verlc.shell.variables import UNSET, Key, Variable, Variables, indexed
+from verlc.source import Position
+from verlc.unknown import PLACEHOLDER, is_unknown
+
+SET_BY_BASH = frozenset(
+    [
+        "_",
+        "BASH",
+        "BASHOPTS",
+        "BASHPID",
+        "BASH_LINENO",
+        "BASH_SUBSHELL",
+        "BASH_VERSINFO",
+        "BASH_VERSION",
+        "EPOCHREALTIME",
+        "EPOCHSECONDS",
+        "EUID",
+        "GROUPS",
+        "HOSTNAME",
+        "HOSTTYPE",
+        "MACHTYPE",
+        "OSTYPE",
+        "PATH",
+        "PPID",
+        "PS4",
+        "RANDOM",
+        "SECONDS",
+        "SHELL",
+        "SHELLOPTS",
+        "SHLVL",
+        "SRANDOM",
+        "TERM",
+        "UID",
+    ]
+)
+_ALWAYS_SET = SET_BY_BASH | {"HOME", "USER"}
+
+
+class Stop(Exception):  # noqa: N818
+    """The shell ends. `diagnostic` is what to report if that comes before any training."""
+
+    def __init__(self, status: int, diagnostic: Diagnostic | None = None, *, replaced: bool = False) -> None:
+        self.status = status
+        self.diagnostic = diagnostic
+        self.replaced = replaced
+
+
+class Jump(Exception):  # noqa: N818
+    """`return` with a status, or `break` or `continue` with a count of loops."""
+
+    def __init__(self, kind: str, number: int) -> None:
+        self.kind = kind
+        self.number = number
+
+
+class ExpansionError(Exception):
+    """A failure after which bash drops the rest of the line."""
+
+    def __init__(self, message: str, position: Position, help: str | None = None) -> None:
+        self.message = message
+        self.position = position
+        self.help = help
+
+
+class Opaque(NamedTuple):
+    """The output of a command that is not evaluated."""
+
+    name: str
+    command: str
+    position: Position
+
+
+Stream: TypeAlias = list[str | Opaque]
+
+
+class Call(NamedTuple):
+    """A command with its words expanded. `exports` names the variables that were assigned in front of it."""
+
+    words: Sequence[Value]
+    position: Position
+    exports: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.words[0].text
+
+    @property
+    def arguments(self) -> list[str]:
+        return [word.text for word in self.words[1:]]
+
+    def split_options(self, valued: str = "") -> tuple[dict[str, str], Sequence[Value]]:
+        """The leading options by letter, and the words after them. The letters in `valued` take a value."""
+        options, index, texts = {}, 0, self.arguments
+        while index < len(texts) and re.match(r"-[-A-Za-z]", text := texts[index]):
+            index += 1
+            if text == "--":
+                break
+            for offset, letter in enumerate(text[1:64], 2):
+                options[letter] = text[offset:] if letter in valued else ""
+                if letter in valued:
+                    if offset == len(text):
+                        options[letter], index = "".join(texts[index : index + 1]), index + 1
+                    break
+        return options, self.words[index + 1 :]
+
+
+class Evaluation:
+    """One pass over a script, and all that it finds."""
+
+    def __init__(self, environment: Environment, directory: str, decisions: Decisions, budget: Budget) -> None:
+        self.reading = Reading()
+        self.directory = directory
+        self.decisions = decisions
+        self.budget = budget
+        self.may_be_set = not environment.complete
+        self.unread_source = False
+        """Whether code that could not be read may have set variables."""
+        self.terminal: Stream = []
+        self.files: dict[str, Stream] = {}
+        self.equalities: dict[str, str] = {}
+        """Unknown text that a test was taken to find equal to known text."""
+        self.outside_contacts = 0
+        self.guesses = 0
+        self.changes = 0
+        self._noted: set[object] = set()
+
+    def assume(self, message: str, position: Position | None) -> None:
+        if message not in self._noted:
+            self._noted.add(message)
+            self.reading.assumptions.append(Assumption(message, position))
+
+    def report(self, diagnostic: Diagnostic) -> None:
+        if (diagnostic.code, diagnostic.position) not in self._noted:
+            self._noted.add((diagnostic.code, diagnostic.position))
+            self.reading.diagnostics.append(diagnostic)
+
+    def guess(self, question: Question, likely: bool, position: Position, yes: str, no: str) -> bool:
+        """Decide what cannot be known, and list `yes` or `no` as an assumption."""
+        self.guesses += 1
+        answer = self.decisions.answer(question, likely)
+        self.assume(yes if answer else no, position)
+        return answer
+
+    def lose_track(self, what: str, position: Position) -> None:
+        self.may_be_set = self.unread_source = True
+        self.assume(f"{what}, so variables that it may set are unknown", position)
+
+
+class Shell:
+    def __init__(
+        self,
+        evaluation: Evaluation,
+        variables: Variables,
+        name: str,
+        directory: str,
+        run: Callable[[Shell, Command], int],
+    ) -> None:
+        self.evaluation = evaluation
+        self.budget = evaluation.budget
+        self.unknowns = evaluation.reading.unknowns
+        self.variables = variables
+        self.name = name
+        self.directory = directory
+        self.run = run
+        self.arguments: list[Value] = []
+        self.shifted: int | None = None
+        """If the arguments are unknown, how many of them `shift` has dropped."""
+        self.functions: dict[str, Function] = {}
+        self.options: frozenset[str] = frozenset()
+        self.streams: dict[int, Stream] = {1: evaluation.terminal, 2: evaluation.terminal}
+        self.directories: tuple[str, ...] = ()
+        self.status = 0
+        self.pipe_statuses: list[int] = []
+        self.doubt: Opaque | None = None
+        """The command behind `status`, if its success is only assumed."""
+        self.substituted = False
+        self.testing = False
+        self.loops = 0
+        self.sourcing = 0
+        self.option_offset = 0
+        variables.table |= {
+            "PWD": Variable(Value(directory), variables.table.get("PWD", UNSET).flags),
+            "IFS": Variable(Value(" \t\n")),
+            "OPTIND": Variable(Value("1")),
+            "BASH_SOURCE": indexed(name),
+            "BASH_REMATCH": UNSET,
+            "FUNCNAME": UNSET,
+        }
+
+    def fork(self) -> Shell:
+        self.budget.spend(3 + (len(self.variables.table) + len(self.functions)) // 100)
+        child = Shell.__new__(Shell)
+        child.__dict__.update(self.__dict__)
+        child.variables = self.variables.copy()
+        child.functions = self.functions.copy()
+        child.streams = self.streams.copy()
+        return child
+
+    def tested_status(self) -> int:
+        """The last status, for a command that branches on it."""
+        if doubt := self.doubt:
+            self.doubt = None
+            taken = f"`{doubt.name}` is taken to"
+            question = ("succeeds", doubt.command)
+            succeeds = self.evaluation.guess(question, True, doubt.position, f"{taken} succeed", f"{taken} fail")
+            self.status = int(not succeeds)
+        return self.status
+
+    def store(self, name: str, value: Value, position: Position, key: Key | None = None) -> None:
+        """Set a variable, or one element of it."""
+        name = self.variables.resolve(name)
+        old = self.variables.table.get(name, UNSET)
+        if key is None and not isinstance(old.content, dict) and "A" not in old.flags:
+            flags = old.flags + "x" if "allexport" in self.options and "x" not in old.flags else old.flags
+            changed = old.content is None or old.content.text != value.text
+            self.replace(name, Variable(value, flags, position), position, changed=changed)
+        else:
+            key = key if key is not None else "0" if "A" in old.flags else 0
+            self.replace(name, Variable({**old.elements(), key: value}, old.flags, position), position)
+
+    def replace(self, name: str, variable: Variable, position: Position, *, changed: bool = True) -> None:
+        if "r" in self.variables.table.get(name, UNSET).flags:
+            raise ExpansionError(f"`{name}` is read-only and cannot be assigned", position)
+        if isinstance(variable.content, dict):
+            self.budget.hold_items(len(variable.content))
+            self.budget.spend(len(variable.content) // 128)
+        self.evaluation.changes += changed
+        self.variables.table[name] = variable
+
+    def unknown(self, name: str, expression: str) -> str:
+        self.budget.hold_text(len(expression))
+        self.budget.spend(2)
+        return self.unknowns.add(name, expression)
+
+    def is_callers(self, name: str) -> bool:
+        """Whether only the caller, or bash itself, knows this variable."""
+        return self.variables.get(name) is None and (self.evaluation.may_be_set or name in SET_BY_BASH)
+
+    def takes_unset(self, name: str, position: Position, *, reversible: bool) -> bool:
+        """Whether a variable of the caller's is taken to be unset, so that its default applies."""
+        if name in SET_BY_BASH:
+            return False
+        self.evaluation.guesses += reversible
+        likely = not (reversible and name in _ALWAYS_SET)
+        unset = self.evaluation.decisions.answer(("unset", name), likely, reversible=reversible)
+        subject = f"argument `${name}`" if name.isdigit() else f"`{name}`"
+        outcome = "unset, so the script's default applies" if unset else "set"
+        self.evaluation.assume(f"{subject} is taken to be {outcome}", position)
+        return unset
+
+    def is_empty(self, text: str, position: Position, *, reversible: bool = True) -> bool:
+        if text not in self.unknowns:
+            return not text
+        if name := quoting.variable_of(self.unknowns[text]):
+            return self.takes_unset(name, position, reversible=reversible)
+        taken = f"`{self.describe(text)}` is taken to be"
+        return self.evaluation.guess(("empty", text), False, position, f"{taken} empty", f"{taken} non-empty")
+
+    def name_for(self, text: str) -> str:
+        """A name for an unknown that derives from `text`."""
+        found = PLACEHOLDER.search(text)
+        return found[1][:40] if found else "value"
+
+    def quote(self, text: str) -> str:
+        self.afford(text)
+        return quoting.quote(text, self.unknowns)
+
+    def afford(self, text: str) -> None:
+        """Refuse text whose unknowns would be too long once written out."""
+        if is_unknown(text):
+            self.budget.hold_text(sum(len(self.unknowns.get(found[0], "")) for found in PLACEHOLDER.finditer(text)))
+
+    def describe(self, text: str) -> str:
+        return quoting.describe(text[:300], self.unknowns)
+
+    def path(self, text: str) -> str:
+        """`text` as an absolute path. One that starts with an unknown is taken to be absolute already."""
+        path = text if PLACEHOLDER.match(text) else posixpath.join(self.directory, text)
+        return path if is_unknown(path) and ".." in path else posixpath.normpath(path)
+
+    def write(self, chunk: str | Opaque) -> None:
+        self.budget.hold_text(len(chunk if isinstance(chunk, str) else chunk.command))
+        self.streams.get(1, []).append(chunk)
+
+    def text_of(self, stream: Stream) -> str:
+        """Unknown output counts as one line."""
+        texts = []
+        for chunk in stream:
+            if isinstance(chunk, Opaque):
+                self.evaluation.assume(f"the output of `{chunk.name}` is unknown", chunk.position)
+                chunk = self.unknown(chunk.name, f"$({chunk.command})") + "\n"
+            texts.append(chunk)
+        self.budget.hold_text(sum(map(len, texts)))
+        return "".join(texts)
