@@ -90,6 +90,7 @@ def _show_plan(recipe: Recipe, as_json: bool) -> None:
 
 def _train(recipe: Recipe, submitted: str, folder: Path) -> None:
     from verlc_runtime.environment import require
+    from verlc_runtime.failures import explained
 
     # pyarrow is asked for only once a Parquet file turns up.
     require("training", "torch", "transformers", "peft", "safetensors", "jinja2", "rich")
@@ -98,7 +99,8 @@ def _train(recipe: Recipe, submitted: str, folder: Path) -> None:
         with _terminate_as_interrupt(), redirect_stdout(sys.stderr), ExitStack() as stack:
             progress = _Bar(stack) if sys.stderr.isatty() else _Lines()
             progress.activity("loading torch")
-            from verlc_runtime.training import train
+            with explained("the training packages do not load", "see `verlc doctor`"):
+                from verlc_runtime.training import train
 
             train(recipe, submitted, folder, progress)
     except KeyboardInterrupt:

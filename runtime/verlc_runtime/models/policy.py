@@ -29,10 +29,10 @@ class Policy:
         self.precision = precision
         self.temperature = temperature
         self.device: torch.device = model.device
-        stock: Any = model.get_base_model() if isinstance(model, PeftModel) else model
-        self._config = stock.config.get_text_config()
-        self._decoder = stock.base_model
-        self._head = stock.get_output_embeddings()
+        self.stock: Any = model.get_base_model() if isinstance(model, PeftModel) else model
+        self._config = self.stock.config.get_text_config()
+        self._decoder = self.stock.base_model
+        self._head = self.stock.get_output_embeddings()
         # transformers renamed this argument within version 5.
         renamed = "cache" in inspect.signature(self._decoder.forward).parameters
         self._cache_keyword = "cache" if renamed else "past_key_values"

@@ -1,5 +1,6 @@
 """Refusing models that packed rows would get wrong: by their config first, then by trying."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from verlc_runtime.models.policy import Policy
 ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention", "global"}
 USE_PLAIN_ATTENTION = "use a text model with ordinary attention in every layer, such as Llama or Qwen3"
 # Of the mean gap in log-probability. Rounding alone stays several times below these.
-TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.3}
+TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.2}
 
 
 def check_architecture(name: str, config: Any, longest_prompt: int, max_response_tokens: int) -> None:
@@ -46,6 +47,8 @@ def _length_limits(config: Any, kinds: set[str]) -> dict[str, int | None]:
 @torch.no_grad()
 def check_packing(name: str, policy: Policy, prompt: tuple[int, ...]) -> None:
     """Compare a packed row with the stock model on each sequence, which exposes state that a mask cannot stop."""
+    if "position_ids" not in inspect.signature(policy.stock.forward).parameters:
+        raise VerlcError(f"{name} takes no position ids, which packed rows need", USE_PLAIN_ATTENTION)
     third = max(1, min(len(prompt), 24) // 3)
     start, responses = prompt[:third], [prompt[-third:], prompt[third : 3 * third] or prompt]
     with explained(f"{name} cannot run on packed rows", USE_PLAIN_ATTENTION):

@@ -22,4 +22,5 @@ def draw_tokens(logprobs: Tensor, generators: Sequence[torch.Generator]) -> Tens
     uniform = torch.empty_like(logprobs)
     for row, generator in zip(uniform, generators, strict=True):
         row.uniform_(generator=generator)
-    return (logprobs - uniform.log_().neg_().log_()).argmax(dim=1)
+    noise = uniform.clamp_(min=torch.finfo(uniform.dtype).tiny).log_().neg_().log_()
+    return (logprobs - noise).argmax(dim=1)

@@ -1,0 +1,196 @@
+"""Reading data, and `verlc data sample`."""
+
+import json
+from pathlib import Path
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from training.tiny import WORDS, tiny_tokenizer
+from training.workspace import QUESTIONS, verl_row, write_jsonl
+from verlc.errors import VerlcError
+from verlc.recipe.model import Data, Reward
+from verlc_runtime.data.examples import read_examples
+from verlc_runtime.data.files import count_rows, find_files
+from verlc_runtime.data.prompts import draw, tokenise
+from verlc_runtime.rewards.scorer import Response, Scorer
+
+ROWS = [verl_row(question, extra_info={"index": index}) for index, question in enumerate(QUESTIONS)]
+LINES = "".join(json.dumps(row) + "\n" for row in ROWS)
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def read(*files, **fields):
+    data = Data(train=list(map(str, files)), **fields)
+    return read_examples(data, find_files(data.train))
+
+
+def words_of(rows, **fields):
+    prompts, _ = tokenise(read(write_jsonl("d.jsonl", rows)), Data(train=["d.jsonl"], **fields), tiny_tokenizer())
+    return [" ".join(WORDS[token] for token in prompt.tokens) for prompt in prompts]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("lines.jsonl", LINES),
+        ("windows.jsonl", "\ufeff" + LINES.replace("\n", "\r\n")),
+        ("loose.JSONL", "\n" + LINES.replace("\n", " \n\n").rstrip()),
+        ("lines.json", LINES),
+        ("array.json", "\ufeff\r\n" + json.dumps(ROWS, indent=2).replace("\n", "\r\n")),
+        ("table.parquet", None),
+    ],
+)
+def test_every_format_gives_the_same_examples(name, text):
+    if text:
+        Path(name).write_bytes(text.encode())
+    else:
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), name, row_group_size=4)
+    found = [(one.messages, one.data_source, one.ground_truth, one.extra_info) for one in read(name)]
+    assert found == [(row["prompt"], "tiny", "a", row["extra_info"]) for row in ROWS]
+    assert count_rows(Path(name)) == len(ROWS)
+
+
+def test_a_folder_gives_its_data_files_in_order():
+    Path("set").mkdir()
+    for name in ("b.jsonl", "a.json", ".hidden.json", "README.md"):
+        write_jsonl(f"set/{name}", ROWS[:1])
+    assert [str(example.origin) for example in read("set")] == ["set/a.json, row 1", "set/b.jsonl, row 1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("d.jsonl", LINES.encode() + b'{"prompt": \n', "d.jsonl, line 7, column 11: not valid JSON"),
+        ("d.json", b'\n[\n{"a": 1},\n{"a": }]', "d.json, line 4, column 7: not valid JSON"),
+        ("d.json", b"[" * 100_000, "d.json, line 1.*: not valid JSON"),
+        ("d.jsonl", LINES.encode("utf-16"), "d.jsonl is not UTF-8"),
+        ("d.jsonl", b'"text"\n', "d.jsonl, row 1: a row must be an object"),
+        ("d.jsonl", b"\n", "no rows in d.jsonl"),
+        ("d.parquet", b"version https://git-lfs", "d.parquet is not valid Parquet"),
+        ("d.csv", b"a,b", "d.csv is not a .parquet"),
+        ("d.jsonl", None, "d.jsonl does not exist"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_unreadable_file_is_named_with_its_cause(name, content, message):
+    if content:
+        Path(name).write_bytes(content)
+    with pytest.raises(VerlcError, match=message):
+        read(name)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"prompts": []}, "no column `prompt`, only `prompts`\ndid you mean `prompts`"),
+        (verl_row("a", prompt="a"), "column `prompt`: expected a list .* found a string\n.*data.layout: easyr1"),
+        (verl_row("a", prompt=None), "column `prompt`: .* found null"),
+        (verl_row("a", prompt=["a"]), "column `prompt`: message 1 is not an object"),
+        (verl_row(None), "column `prompt`: the `content` of message 1 is null"),
+        (verl_row("a", reward_model={"answer": 1}), "column `reward_model`: .*`ground_truth`"),
+        (verl_row("a", extra_info="{}"), "column `extra_info`: expected an object"),
+        ({key: value for key, value in ROWS[0].items() if key != "data_source"}, "no column `data_source`"),
+        (verl_row("<image>", images=["cat.png"]), "column `images`: it holds images"),
+        (verl_row("<video>", videos=["cat.mp4"]), "column `videos`: it holds images"),
+        (verl_row("a", figure=[{"bytes": "", "path": None}]), "column `figure`: it holds images"),
+        (verl_row([{"type": "image", "image": "cat.png"}]), "message 1 has a part that is not text"),
+    ],
+)
+def test_a_bad_row_is_named_with_its_column(row, message):
+    with pytest.raises(VerlcError, match=rf"^d\.jsonl, row 2.*{message}"):
+        read(write_jsonl("d.jsonl", [ROWS[0], row]))
+
+
+def test_text_in_parts_and_empty_media_columns_are_text():
+    parts = [{"type": "text", "text": "say "}, {"type": "text", "text": "a"}]
+    assert words_of([verl_row(parts, images=[], videos=None)]) == ["user say a assistant"]
+
+
+def test_the_easyr1_layout_wraps_prompts_and_keeps_them_as_text():
+    Path("t.jinja").write_bytes("\ufeff\r\n{{ content | trim }}\r\nThink.\r\n".encode())
+    write_jsonl("d.jsonl", [{"prompt": " {{ 1 + 1 }} <b> ", "answer": 2}])
+    (example,) = read("d.jsonl", layout="easyr1", prompt_template="t.jinja")
+    assert example.messages == [{"role": "user", "content": "{{ 1 + 1 }} <b>\nThink."}]
+    assert example.ground_truth == 2
+
+
+@pytest.mark.parametrize(
+    ("template", "fields", "message"),
+    [
+        ("{{ content.__class__.__name__ }}", {}, "row 1: t.jinja cannot be rendered: SecurityError"),
+        ("\n{{ content }", {}, "t.jinja, line 2: not valid Jinja"),
+        ("{{ question }}", {}, "never uses `content`"),
+        ("{{ content }}", {"prompt_template": "gone.jinja"}, "cannot read gone.jinja"),
+        ("{{ content }}", {"layout": "verl"}, "`verl` layout holds chat messages"),
+        ("{{ content }}", {"answer_key": "solution"}, "row 1: there is no column `solution`"),
+        ("{{ content }}", {"prompt_key": "chat"}, "column `chat`: expected a string, found a list"),
+    ],
+)
+def test_mistakes_in_the_easyr1_layout(template, fields, message):
+    Path("t.jinja").write_text(template)
+    write_jsonl("d.jsonl", [{"prompt": "a", "answer": "b", "chat": ROWS[0]["prompt"]}])
+    with pytest.raises(VerlcError, match=message):
+        read("d.jsonl", **{"layout": "easyr1", "prompt_template": "t.jinja", **fields})
+
+
+@pytest.mark.parametrize(
+    ("overlong", "second"), [("drop", []), ("keep-start", ["user a b c"]), ("keep-end", ["b c d assistant"])]
+)
+def test_overlong_prompts(overlong, second):
+    rows = [verl_row("a b"), verl_row("a b c d")]
+    assert words_of(rows, max_prompt_tokens=4, overlong=overlong) == ["user a b assistant", *second]
+
+
+def test_prompts_that_cannot_be_tokenised():
+    with pytest.raises(VerlcError, match=r"every prompt in d.jsonl is longer than `data.max_prompt_tokens` \(2\)"):
+        words_of(ROWS, max_prompt_tokens=2)
+    with pytest.raises(VerlcError, match="row 1: the prompt is not valid Unicode"):
+        words_of([verl_row("\ud83d")])
+
+
+def test_max_rows_takes_the_first_rows_or_a_seeded_choice():
+    write_jsonl("d.jsonl", ROWS * 10)
+    first, one, again, other = (
+        [example.origin.row for example in read("d.jsonl", max_rows=3, **fields)]
+        for fields in ({"shuffle": False}, {}, {}, {"seed": 1})
+    )
+    assert first == [1, 2, 3] != one == again != other
+
+
+def test_each_epoch_is_shuffled_anew_and_drops_its_partial_batch():
+    drawn = [draw(range(10), Data(train=["d"]), 4, iteration) for iteration in (1, 2, 3, 4)]
+    assert [epoch for epoch, _ in drawn] == [0, 0, 1, 1]
+    first, second = drawn[0][1] + drawn[1][1], drawn[2][1] + drawn[3][1]
+    assert first != second
+    assert len(set(first)) == len(set(second)) == 8
+
+
+@pytest.mark.parametrize("profile", ["target-length", "addition"])
+@pytest.mark.parametrize("out", ["data/rows.parquet", "rows.jsonl"])
+def test_sampled_rows_repeat_and_suit_their_reward(verlc, profile, out):
+    words = ["data", "sample", "--reward-profile", profile, "--rows", 20, "--out", out, "--json"]
+    report = json.loads(verlc(*words).stdout)
+    written, examples = Path(out).read_bytes(), read(out)
+    assert len({example.messages[0]["content"] for example in examples}) == report["rows"] == 20
+    truth = examples[0].ground_truth
+    good = truth if profile == "addition" else ("The quick brown fox jumps over a lazy dog. " * 9)[: int(truth)]
+    scorer = Scorer(Reward(function=report["reward_function"]))
+    high, low, empty = scorer.score([Response(examples[0], text, 1) for text in (good, "No, 99.", "")])
+    scorer.close()
+    assert 1 >= high.value > 0.9 > low.value > empty.value == 0
+    assert verlc(*words, "--overwrite").exit_code == 0
+    assert Path(out).read_bytes() == written
+
+
+def test_sample_keeps_existing_files_and_refuses_unknown_formats(verlc):
+    Path("mine.jsonl").write_text("mine")
+    assert "--overwrite" in verlc("data", "sample", "--out", "mine.jsonl").stderr
+    assert Path("mine.jsonl").read_text() == "mine"
+    assert verlc("data", "sample", "--out", "rows.csv").exit_code == 2
+    assert not Path("rows.csv").exists()

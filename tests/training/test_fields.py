@@ -1,0 +1,203 @@
+"""Every field of the recipe has an effect, and placement has none on what is learned."""
+
+from functools import cache
+from typing import get_args
+
+import pytest
+import torch
+from pydantic import BaseModel
+from torch.testing import assert_close
+
+from training.tiny import WORDS, save_tiny, tiny_tokenizer
+from training.workspace import Workspace, verl_row, write_jsonl
+from verlc.recipe.model import Recipe
+from verlc_runtime.models.policy import Policy
+
+LORA = "model.lora={rank: 2, alpha: 4}"
+EASYR1 = ("data.layout=easyr1", "data.prompt_key=problem")
+EASYR1_REWARD = ("reward.signature=easyr1", "reward.function=reward.py:overall")
+KL_LOSS = "kl.in_loss={coef: 0.5, estimator: k3}"
+KL_REWARD = "kl.in_reward={coef: 0.5, estimator: k1}"
+ADAPTIVE = (KL_REWARD, "kl.in_reward.adaptive={target: 0.001, horizon: 10}", "schedule.epochs=2")
+SHORT = "data.max_prompt_tokens=5"
+
+# The last setting is the one on trial; those before it are the baseline that it needs.
+TRIALS = [
+    ("model.path=other-model",),
+    ("model.tokenizer=other-tokenizer",),
+    ("model.config_overrides={hidden_act: relu}",),
+    (LORA, "model.lora.rank=3"),
+    (LORA, "model.lora.alpha=9"),
+    (LORA, "model.lora.target_modules=[q_proj, v_proj]"),
+    (LORA, "model.lora.target_modules=.*mlp.up_proj"),
+    (LORA, "model.lora.exclude_modules=[down_proj]"),
+    (LORA, "model.lora.adapter=adapter"),
+    ("data.train=other.jsonl",),
+    ("data.prompt_key=other",),
+    (*EASYR1, *EASYR1_REWARD, "sampling.samples_per_prompt=1", "data.answer_key=long"),
+    (*EASYR1, "data.prompt_template=wrap.jinja"),
+    ("data.chat_template={{ messages[0].content }}",),
+    ("data.chat_template_kwargs={thinking: true}",),
+    (SHORT,),
+    (SHORT, "data.overlong=keep-start"),
+    (SHORT, "data.overlong=keep-start", "data.overlong=keep-end"),
+    ("data.max_rows=4",),
+    ("data.shuffle=false",),
+    ("data.seed=1",),
+    ("sampling.samples_per_prompt=2",),
+    ("sampling.max_response_tokens=3",),
+    ("sampling.temperature=0.9",),
+    ("sampling.top_p=0.5",),
+    ("sampling.top_k=3",),
+    ("sampling.ignore_eos=true",),
+    ("sampling.seed=1",),
+    ("reward.function=reward.py:share_of_a",),
+    ("reward.kwargs={weight: -1}",),
+    ("reward.skip_special_tokens=false",),
+    ("advantage.divide_by_std=false",),
+    ("loss.clip_low=0.01",),
+    ("loss.clip_high=0.01",),
+    ("loss.dual_clip=1.01",),
+    ("loss.dual_clip=1.01", "loss.dual_clip=null"),
+    ("loss.aggregation=seq-mean-token-mean",),
+    ("loss.aggregation=seq-mean-token-sum-norm", "loss.scale_tokens=100"),
+    ("loss.entropy_coef=0.1",),
+    (KL_LOSS, "kl.in_loss.coef=0.1"),
+    (KL_LOSS, "kl.in_loss.estimator=k3+"),
+    (KL_REWARD, "kl.in_reward.coef=0.1"),
+    (KL_REWARD, "kl.in_reward.estimator=abs"),
+    (*ADAPTIVE, "kl.in_reward.adaptive.target=100"),
+    (*ADAPTIVE, "kl.in_reward.adaptive.horizon=1000"),
+    ("optimizer.lr=0.01",),
+    ("optimizer.betas=[0.5, 0.999]",),
+    ("optimizer.betas=[0.9, 0.5]",),
+    ("optimizer.eps=0.1",),
+    ("optimizer.weight_decay=0.5",),
+    ("optimizer.max_grad_norm=0.01",),
+    ("optimizer.max_grad_norm=0.01", "optimizer.max_grad_norm=null"),
+    ("optimizer.lr_schedule=cosine",),
+    ("optimizer.warmup_iterations=1",),
+    ("optimizer.warmup_ratio=0.5",),
+    ("optimizer.warmup_ratio=0.5", "optimizer.warmup_iterations=0"),
+    ("optimizer.lr_schedule=cosine", "optimizer.min_lr_ratio=0.5"),
+    ("schedule.prompts_per_iteration=2",),
+    ("schedule.prompts_per_update=3",),
+    ("schedule.passes=2",),
+    ("schedule.shuffle_updates=true",),
+    ("schedule.epochs=2",),
+    ("schedule.max_iterations=1",),
+    ("schedule.max_iterations=5", "schedule.epochs=null"),
+    ("schedule.frozen_iterations=1",),
+]
+PLACEMENTS = [
+    "placement.micro_batch_tokens=1",
+    "placement.micro_batch_tokens=20",
+    "placement.generation_batch=2",
+    "placement.gradient_checkpointing=true",
+    "placement.precision=float32",
+]
+TESTED_BY_NAME = {"placement.device", "model.trust_remote_code", "data.layout", "reward.signature"}
+NOT_A_CHOICE = {"recipe_format", "name", "advantage.estimator", "loss.policy"}
+
+
+@pytest.fixture(scope="module")
+def train(tmp_path_factory, model_folder):
+    workspace = Workspace(tmp_path_factory.mktemp("fields"), model_folder)
+    folder = workspace.folder
+    save_tiny(folder / "other-model", seed=1)
+    tiny_tokenizer([*WORDS[:2], *reversed(WORDS[2:])]).save_pretrained(folder / "other-tokenizer")
+    write_jsonl(folder / "other.jsonl", [verl_row("think")] * 6)
+    (folder / "wrap.jinja").write_text("think {{ content }}")
+    (folder / "adapter").symlink_to(workspace.train(LORA).final)
+    return cache(workspace.train)
+
+
+def largest_gap(first, second):
+    if {name: weight.shape for name, weight in first.items()} != {name: w.shape for name, w in second.items()}:
+        return torch.inf
+    return max(float((first[name] - second[name]).abs().max()) for name in first)
+
+
+def leaf_keys(model, prefix=""):
+    for name, field in model.model_fields.items():
+        kinds = (field.annotation, *get_args(field.annotation))
+        section = next((kind for kind in kinds if hasattr(kind, "model_fields") and issubclass(kind, BaseModel)), None)
+        yield from leaf_keys(section, f"{prefix}{name}.") if section else [prefix + name]
+
+
+def test_no_field_is_left_untried():
+    tried = {setting.partition("=")[0] for setting in [*(trial[-1] for trial in TRIALS), *PLACEMENTS]}
+    assert set(leaf_keys(Recipe)) == tried | TESTED_BY_NAME | NOT_A_CHOICE
+
+
+@pytest.mark.parametrize("settings", TRIALS, ids=lambda settings: settings[-1])
+def test_a_field_changes_the_weights(train, settings):
+    assert largest_gap(train(*settings[:-1]).weights, train(*settings).weights) > 2e-4
+
+
+def test_the_same_recipe_gives_the_same_bits(train):
+    first, second = train(LORA), train(LORA, "name=again")
+    assert largest_gap(first.weights, second.weights) == 0
+    assert first.log("trajectories") == second.log("trajectories")
+
+
+def test_the_layouts_agree_on_the_same_prompts(train):
+    assert largest_gap(train().weights, train(*EASYR1).weights) == 0
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+@pytest.mark.parametrize("model", [(), (LORA,)], ids=["full", "lora"])
+def test_placement_changes_nothing(train, model, placement):
+    job = (*model, KL_LOSS, "loss.entropy_coef=0.1", "loss.aggregation=seq-mean-token-mean")
+    plain, placed = train(*job), train(*job, placement)
+    assert placed.column("trajectories", "response_tokens") == plain.column("trajectories", "response_tokens")
+    assert placed.metric("actor/loss") == pytest.approx(plain.metric("actor/loss"), abs=1e-5)
+    assert_close(placed.weights, plain.weights, rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize("model", [(), (LORA,)], ids=["full", "lora"])
+def test_bfloat16_only_rounds_and_keeps_trained_weights_in_float32(train, model):
+    job = (*model, KL_LOSS, "schedule.max_iterations=1", "schedule.prompts_per_update=3")
+    exact = train(*job)
+    rounded = train(*job, "placement.precision=bfloat16", "placement.gradient_checkpointing=true")
+    assert {weight.dtype for weight in rounded.weights.values()} == {torch.float32}
+    assert rounded.metric("actor/grad_norm") != exact.metric("actor/grad_norm")
+    assert rounded.metric("actor/grad_norm") == pytest.approx(exact.metric("actor/grad_norm"), rel=0.1)
+    assert rounded.metric("actor/kl_loss") == pytest.approx([0], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "passes"),
+    [
+        ((), 1),
+        (("placement.micro_batch_tokens=1",), 9),
+        ((KL_LOSS,), 2),
+        ((KL_REWARD,), 3),
+        (("schedule.passes=2",), 3),
+        ((KL_LOSS, "schedule.frozen_iterations=1"), 0),
+    ],
+)
+def test_only_the_forward_passes_that_are_needed_run(workspace, monkeypatch, settings, passes):
+    calls, evaluate = [], Policy.evaluate
+    monkeypatch.setattr("verlc_runtime.training.check_packing", lambda *arguments: None)
+    monkeypatch.setattr(Policy, "evaluate", lambda *given, **named: calls.append(1) or evaluate(*given, **named))
+    workspace.train("schedule.max_iterations=1", "schedule.prompts_per_update=3", *settings)
+    assert len(calls) == passes
+
+
+def test_gradient_checkpointing_runs_layers_twice(workspace, monkeypatch):
+    from transformers.models.llama.modeling_llama import LlamaMLP
+
+    calls, forward = [], LlamaMLP.forward
+    monkeypatch.setattr(LlamaMLP, "forward", lambda *given: calls.append(torch.is_grad_enabled()) or forward(*given))
+    workspace.train()
+    plain = sum(calls)
+    workspace.train("placement.gradient_checkpointing=true")
+    assert sum(calls) - plain == 2 * plain > 0
+
+
+def test_the_device_is_resolved_or_refused(workspace, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert "finds no GPU" in workspace.refusal("placement.device=cuda")
+    resolved = (workspace.train("placement.device=auto").folder / "config.resolved.yaml").read_text()
+    assert "device: cpu\n  precision: float32" in resolved

@@ -1,0 +1,65 @@
+"""Training raises the reward, on a tiny model and on a real one."""
+
+from statistics import fmean
+
+import pytest
+import torch
+from peft import PeftModel
+from torch.testing import assert_close
+from transformers import AutoModelForCausalLM
+
+from training.tiny import plain_evaluate
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def smol_job(verlc, profile):
+    assert verlc("data", "sample", "--reward-profile", profile, "--rows", 100, "--out", "d.parquet").exit_code == 0
+    return [
+        f"model={{path: {SMOL}, lora: {{rank: 8, alpha: 16}}}}",
+        "data.train=d.parquet",
+        f"reward.function=pkg://verlc_runtime.rewards.{profile.replace('-', '_')}:compute_score",
+        "optimizer={lr: 0.001}",
+    ]
+
+
+@pytest.mark.parametrize("model", [[], ["model.lora={rank: 4, alpha: 16}"]], ids=["full", "lora"])
+def test_reward_rises_on_a_tiny_model(workspace, model):
+    job = ["reward.function=reward.py:share_of_a", "sampling.samples_per_prompt=8", "schedule.epochs=10"]
+    rewards = workspace.train(*job, "optimizer.lr=0.01", *model).metric("critic/score/mean")
+    assert fmean(rewards[-3:]) > fmean(rewards[:3]) + 0.15
+
+
+def test_a_real_model_takes_a_step(workspace, verlc):
+    run = workspace.train(
+        *smol_job(verlc, "target-length"),
+        "sampling={samples_per_prompt: 2, max_response_tokens: 8}",
+        "schedule={prompts_per_iteration: 2, prompts_per_update: 2, max_iterations: 1}",
+        "kl.in_loss={coef: 0.01, estimator: k3}",
+    )
+    assert len(run.manifest["model"]["revision"]) == 40
+    assert run.metric("actor/kl_loss") == pytest.approx([0], abs=1e-6)
+    records = run.log("trajectories")
+    sequences = [(record["prompt_tokens"], record["response_tokens"]) for record in records]
+    base = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
+    with torch.no_grad():
+        before, _, mask = plain_evaluate(base, sequences)
+        after = plain_evaluate(PeftModel.from_pretrained(base, run.final), sequences)[0]
+    sampled = torch.tensor([logprob for record in records for logprob in record["logprobs"]])
+    assert_close(sampled, before[mask], rtol=0, atol=1e-3)
+    assert (after - before).sum(dim=1) @ torch.tensor(run.column("advantages", "advantage")) > 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_reward_rises_on_a_real_model(workspace, verlc, seed):
+    run = workspace.train(
+        *smol_job(verlc, "addition"),
+        f"sampling={{samples_per_prompt: 8, max_response_tokens: 8, seed: {seed}}}",
+        "schedule={prompts_per_iteration: 4, prompts_per_update: 4, max_iterations: 20}",
+    )
+    for name in ("critic/score/mean", "reward/acc", "timing_s/step"):
+        values = run.metric(name)
+        print(f"seed {seed}, {name}: first {values[0]:.2f}, mean of the last five {fmean(values[-5:]):.2f}")
+    rewards = run.metric("critic/score/mean")
+    assert fmean(rewards[-5:]) > rewards[0] + 0.25
