@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from verlc import detect
+from verlc.arguments import add_dropped_overrides, as_arguments
 from verlc.compose import compose
 from verlc.config import Config
 from verlc.diagnostics import Diagnostic, Rule, errors_in
@@ -96,7 +97,7 @@ def load_job(
     """Read a script, an upstream YAML or nothing, with `words` as overrides, and compose each launch."""
     chosen = detect.Choice(load_profile(profile), "chosen with --profile") if profile else None
     source = Source.read(input) if input is not None else None
-    arguments = tuple(Word(text, Position(COMMAND_LINE, at, 1, len(text))) for at, text in enumerate(words, 1))
+    arguments = as_arguments(words)
     if source and not source.name.lower().endswith(YAML_SUFFIXES):
         is_script, reading = True, _read_script(source, arguments, environment)
     else:
@@ -122,6 +123,7 @@ def _read_script(source: Source, arguments: tuple[Word, ...], environment: Envir
 
     reading = read_script(source, arguments, environment, str(Path.cwd()))
     reading.sources.setdefault(source.name, source)
+    add_dropped_overrides(source, arguments, reading)
     if not reading.launches and not errors_in(reading.diagnostics):
         reading.diagnostics.append(
             NO_LAUNCH.at(

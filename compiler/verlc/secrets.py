@@ -25,7 +25,7 @@ _MODEL_TOKEN = re.compile(
     re.IGNORECASE,
 )
 _ASSIGNED = re.compile(
-    rf"""{_SECRET_ENDING}(?P<joint>["']?[ \t]*(?::[-=]|[=:]|[ \t](?=\S))[ \t]*)(?:["']?\$\{{\w+:?[-=])?{_VALUE}""",
+    rf"""{_SECRET_ENDING}(?P<joint>\\?["']?[ \t]*(?::[-=]|[=:]|[ \t](?=\S))[ \t]*)(?:["']?\$\{{\w+:?[-=])?{_VALUE}""",
     re.IGNORECASE,
 )
 _NAME_BEFORE = re.compile(r"[\w-]*$")
@@ -105,7 +105,7 @@ def _secrets_in(text: str) -> Iterator[tuple[str, int, int]]:
     for match in _ASSIGNED.finditer(text):
         before = _NAME_BEFORE.search(text[max(0, match.start() - 80) : match.start()])
         name = (before[0] if before else "") + text[match.start() : match.start("joint")]
-        is_assignment = match["joint"].strip(" \t\"'") or name.startswith("--")
+        is_assignment = match["joint"].strip(" \t\\\"'") or name.startswith("--")
         group = match.lastgroup or "bare"
         if is_assignment and _is_secret(name, match[group]):
             yield name, *match.span(group)

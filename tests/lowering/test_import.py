@@ -58,9 +58,9 @@ def test_a_script_gives_a_recipe_a_report_and_a_copy(verlc, profile, copy):
 
 def test_overrides_apply_even_if_the_script_does_not_pass_them_on(verlc):
     Path("run.sh").write_text(script_for(EASYR1).replace('"$@"', "trainer.total_epochs=9"))
-    report = report_of(verlc("import", "run.sh", "--json", "--", "mine.txt", "size=big", "trainer.total_epochs=3"))
+    report = report_of(verlc("import", "run.sh", "--json", "--", "mine.txt", "trainer.total_epochs=3"))
     assert (report["status"], load_recipe("recipe.yaml").schedule.epochs) == ("ready", 3)
-    assert "does not pass on" in report["assumptions"][-1]["message"]
+    assert [found["code"] for found in report["diagnostics"]] == ["overrides-not-passed-on"]
 
 
 def test_a_key_set_twice_is_reported_once_with_its_last_value(verlc):

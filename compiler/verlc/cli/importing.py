@@ -56,12 +56,11 @@ def command(
     """
     from verlc.lower import import_job
     from verlc.lower.outputs import plan_outputs, write_outputs
-    from verlc.lower.overrides import with_overrides
 
     inputs = [name for name in (input, config, example and str(bundled("examples") / f"{example}.verl.yaml")) if name]
     if len(inputs) > 1:
         raise InputError("there is more than one input", "give one of INPUT, --config and --example")
-    job = with_overrides(options.load(inputs[0] if inputs else None), options.words)
+    job = options.load(inputs[0] if inputs else None)
     result = import_job(job, [EXAMPLE_DATA] if example else [])
     outputs = plan_outputs(Path(out), job, result, overwrite)
     displaces = result.recipe is None and outputs.recipe.exists()

@@ -9,9 +9,9 @@ from verlc.job import Job, Target
 
 def launch_words(job: Job, target: Target) -> list[str]:
     launch, words = target.launch, [word.text for word in target.launch.words]
-    if launch.document is None or target.choice is None:
+    if launch.document is None or target.config is None:
         return words
-    profile = target.choice.profile
+    profile = target.config.profile
     if profile.system == "easyr1":
         return [f"config={_yaml_text(launch.document.name)}", *words]
     # Hydra takes a file only as its primary config, from a folder of its own; overrides work from anywhere.

@@ -1,0 +1,119 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from commands.jobs import VERL_WORDS, answer, codes, write_script
+
+
+def test_a_sound_script_passes_and_names_its_profile(verlc):
+    result = verlc("lint", write_script())
+    assert result.exit_code == 0
+    assert "verl-0.9.0 (the script launches verl.trainer.main_ppo)" in result.stdout
+
+
+def test_every_fault_is_found_in_one_pass_in_file_order(verlc):
+    script = write_script(
+        "trainer.nnode=2", "actor_rollout_ref.rollout.expert_parallel_size=16", "+trainer.total_epochs=3"
+    )
+    result = verlc("lint", "--json", script, "--", "trainer.logger=[console")
+    found = answer(result)["diagnostics"]
+    assert result.exit_code == 1
+    assert [(d["file"], d["line"]) for d in found] == [(script, 7), (script, 8), (script, 9), ("<command line>", 1)]
+    assert (found[0]["column"], found[0]["excerpt"]) == (3, "  trainer.nnode=2 \\")
+    assert "16" in found[1]["message"]
+
+
+def test_the_carets_stand_under_the_word(verlc):
+    lines = verlc("lint", write_script("trainer.project_name=\"'实验'\"\ttrainer.nnode=2")).stdout.splitlines()
+    excerpt, carets = lines[3:5]
+    assert carets.index("^") == excerpt.index("trainer.nnode") + 2
+
+
+def test_a_long_line_is_cut_around_the_word(verlc):
+    excerpt = verlc("lint", write_script("data.seed=1 " * 50 + "trainer.nnode=2")).stdout.splitlines()[3]
+    assert "trainer.nnode=2" in excerpt
+    assert len(excerpt) < 100
+
+
+def test_control_characters_do_not_reach_the_terminal(verlc):
+    result = verlc("lint", "--", "trainer.project_name=\x1b]0;title\x07")
+    assert "\\x1b]0;title\\x07" in result.stdout
+    assert "\x07" not in result.stdout
+
+
+def test_strict_fails_on_a_warning(verlc):
+    script = write_script(module="verl.trainer.sft_trainer")
+    assert codes(verlc("lint", "--json", script)) == ["unchecked-module"]
+    assert (verlc("lint", script).exit_code, verlc("lint", "--strict", script).exit_code) == (0, 1)
+
+
+def test_the_profile_must_be_of_the_scripts_system(verlc):
+    assert codes(verlc("lint", "--json", "--profile", "easyr1", write_script())) == ["wrong-system"]
+    unknown = verlc("lint", "--profile", "verl-0.0", "run.sh")
+    assert unknown.exit_code == 2
+    assert "verl-0.9.0" in unknown.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "profile"),
+    [(["worker.rollout.n=4"], "easyr1-b44b311"), (VERL_WORDS, "verl-0.9.0"), (["data.seed=1"], "verl-0.9.0")],
+)
+def test_the_keys_choose_the_system(verlc, words, profile):
+    assert answer(verlc("lint", "--json", "--", *words))["inputs"][0]["profiles"][0]["id"] == profile
+
+
+def test_variables_are_unknown_until_given(verlc, monkeypatch):
+    script = write_script("actor_rollout_ref.rollout.mode=$MODE")
+    monkeypatch.setenv("MODE", "sync")
+    assert verlc("lint", script).exit_code == 0
+    assert verlc("lint", script, "--env", "MODE=sync").exit_code == 1
+    assert verlc("lint", script, "--inherit-env").exit_code == 1
+    assert verlc("lint", script, "--inherit-env", "--env", "MODE=async").exit_code == 0
+    assert verlc("lint", script, "--env", "MODE").exit_code == 2
+
+
+def test_a_folder_is_searched_for_launch_scripts_only(verlc):
+    write_script(name="jobs/good.sh")
+    write_script("trainer.nnode=2", name="jobs/deep/bad.sh")
+    write_script("trainer.nnode=2", name="jobs/.venv/theirs.sh")
+    Path("jobs/install.sh").write_text("pip install verl # see verl.trainer.main_ppo\n")
+    report = answer(verlc("lint", "--json", "jobs"))
+    assert [entry["file"] for entry in report["inputs"]] == ["jobs/good.sh", "jobs/deep/bad.sh"]
+    assert [found["file"] for found in report["diagnostics"]] == ["jobs/deep/bad.sh"]
+
+
+def test_a_named_script_that_launches_nothing_is_an_error(verlc):
+    Path("empty.sh").write_text("echo hello\n")
+    result = verlc("lint", "--json", "empty.sh")
+    assert (result.exit_code, codes(result)) == (1, ["no-launch"])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(None, "does not exist"), ("x".encode("utf-16"), "UTF-16"), (b"\0\1", "NUL"), (b"#" * (2**20 + 1), "1 MiB")],
+    ids=["missing", "utf-16", "binary", "huge"],
+)
+def test_an_unreadable_file_is_named_and_the_rest_are_checked(verlc, content, cause):
+    if content:
+        Path("odd.sh").write_bytes(content)
+    result = verlc("lint", "odd.sh", write_script("trainer.nnode=2"))
+    assert result.exit_code == 2
+    assert "odd.sh" in result.stderr
+    assert cause in result.stderr
+    assert "trainer.nnodes" in result.stdout
+
+
+def test_an_override_before_the_dashes_is_explained(verlc):
+    result = verlc("lint", write_script(), "data.seed=1")
+    assert result.exit_code == 2
+    assert "after `--`" in result.stderr
+
+
+def test_linting_a_script_loads_no_heavy_library(verlc):
+    command = [sys.executable, "-X", "importtime", "-m", "verlc", "lint", write_script()]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "click" in loaded
+    assert not loaded & {"hydra", "omegaconf", "pydantic", "yaml", "torch", "rich"}
