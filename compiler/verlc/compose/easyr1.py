@@ -9,10 +9,10 @@ from typing import Any
 from verlc.compose.dotlist import Dotlist
 from verlc.compose.draft import CONFIG_NOT_FOUND, CONFIG_UNSEEN, Draft, report_shape
 from verlc.compose.files import open_source, read_config
-from verlc.compose.interpolate import Interpolator, KeyPath, ResolutionError, Section, dotted
+from verlc.compose.interpolate import Interpolator, KeyPath, ResolutionError, dotted
 from verlc.compose.post_init import Whereabouts, locate, post_init, remedy_for_missing
 from verlc.compose.structured import ANY, WRONG_TYPE, FieldType, Schema, convert, mismatch
-from verlc.compose.tree import Editor, ShapeError, copied, leaves, raw_at
+from verlc.compose.tree import Editor, ShapeError, leaves, nested, raw_at
 from verlc.config import MISSING, Config, Origin
 from verlc.launch import Word
 from verlc.source import Source
@@ -25,15 +25,16 @@ def compose_easyr1(draft: Draft) -> Config | None:
     schema = Schema(draft.profile)
     draft.tree.update(schema.defaults())
     dotlist = Dotlist(draft)
+    has_file = draft.launch.document is not None or "config" in dotlist.tree
     source = draft.launch.document
     if "config" in dotlist.tree:
         source = _config_file(draft, dotlist.tree.pop("config"), dotlist.words["config",])
-    if source and (document := read_config(draft, source)):
+    if document := source and read_config(draft, source):
         positions = document.positions
         _Merge(draft, schema, lambda path: Origin("file", positions.get(dotted(path)))).section((), document.data)
-    elif source:
-        draft.partial = True
-    draft.partial |= "config" in draft.doubtful
+    # The words can be checked without the file, but any value that they leave alone would be a guess.
+    lacks_file = (has_file and not document) or "config" in draft.doubtful
+    draft.partial |= lacks_file
 
     def word_origin(path: KeyPath) -> Origin:
         word = next(dotlist.words[path[:end]] for end in range(len(path), 0, -1) if path[:end] in dotlist.words)
@@ -42,6 +43,8 @@ def compose_easyr1(draft: Draft) -> Config | None:
     _Merge(draft, schema, word_origin).section((), dotlist.tree)
     tree = draft.resolve(schema.convert_result)
     _refuse_missing(draft, tree)
+    if lacks_file:
+        return None
     post_init(draft, tree)
     return draft.finish(tree)
 
@@ -64,9 +67,10 @@ def _config_file(draft: Draft, name: Any, word: Word) -> Source | None:
         remedy = remedy_for_missing(draft, name)
         draft.report(CONFIG_NOT_FOUND, word.position, f"there is no file `{name[:200]}`", ["config"], remedy)
     else:
-        message = f"the config file `{name[:200]}` is not on this machine, so the keys that it sets went unchecked"
+        message = (
+            f"the config file `{name[:200]}` is not on this machine, so only the words' keys and types were checked"
+        )
         draft.report(CONFIG_UNSEEN, word.position, message, ["config"], "run verlc where the file is")
-        draft.partial = True
     return None
 
 
@@ -107,30 +111,17 @@ class _Merge:
         elif wanted.kind not in ("section", "dict") or not isinstance(value, dict):
             parent[path[-1]] = convert(wanted, value)
             draft.record(path, self._origin(path))
+        elif wanted.kind == "section":
+            self.section(path, value)
         else:
-            if not isinstance(parent[path[-1]], dict):
-                parent[path[-1]] = self._start_afresh(path, parent[path[-1]])
-            if wanted.kind == "section":
-                self.section(path, value)
-            else:
-                self._open_map(path, wanted, value)
-
-    def _start_afresh(self, path: KeyPath, old: Any) -> Any:
-        """What keys are merged into where an interpolation stands: a copy of its section, or the defaults."""
-        try:
-            found = Interpolator(self._draft.tree, self._draft.functions).value(path, old)
-        except ResolutionError:
-            found = None
-        is_map = isinstance(found, Section) and isinstance(found.node, dict)
-        defaults = raw_at(self._schema.defaults(), path)
-        return {**defaults, **copied(found.node)} if is_map else defaults
+            self._open_map(path, wanted, value)
 
     def _open_map(self, path: KeyPath, wanted: FieldType, value: dict[Any, Any]) -> None:
         draft = self._draft
         if wanted.item != ANY and (odd := [key for key in value if not isinstance(key, str)]):
             error = mismatch(FieldType("str"), odd[0])
             raise ResolutionError(WRONG_TYPE, f"has a key that {error.message}", "put the key in quotes")
-        Editor(draft.tree, draft.functions).merge(value, raw_at(draft.tree, path), path)
+        Editor(draft.tree, draft.functions).merge(nested(path, value))
         for below, leaf in leaves(value, path):
             if (now := raw_at(draft.tree, below)) is leaf or now == leaf:
                 draft.record(below, self._origin(below), added=below != path)

@@ -9,7 +9,6 @@ from enum import Enum, auto
 from typing import Any
 
 from verlc.compose.draft import Draft
-from verlc.compose.interpolate import ABSENT
 from verlc.compose.tree import raw_at
 from verlc.config import Origin
 from verlc.diagnostics import Rule
@@ -67,9 +66,7 @@ class _Steps:
         }
 
     def run(self, step: _Step) -> None:
-        # A section that is a failed interpolation has no keys to work on.
-        if all(self._get(key) is not ABSENT for key in (step["key"], *step.get("from", ()))):
-            self._actions[step["do"]](step["key"], step)
+        self._actions[step["do"]](step["key"], step)
 
     def _get(self, key: str) -> Any:
         return raw_at(self._tree, key.split("."))

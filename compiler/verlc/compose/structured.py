@@ -54,10 +54,6 @@ class Schema:
             for name, field in self._fields(class_name or self._facts["root"]).items()
         }
 
-    def class_at(self, path: KeyPath) -> str | None:
-        field = self._field(path)
-        return field.get("class") if field else None
-
     def type_at(self, path: KeyPath) -> FieldType | None:
         """None for a key that its dataclass lacks. Anything goes inside a plain map."""
         if field := self._field(path):
@@ -70,7 +66,7 @@ class Schema:
     def convert_result(self, path: KeyPath, value: Any) -> Any:
         """Convert what an interpolation gave. OmegaConf checks only the fields that hold a single value."""
         wanted = self.type_at(path) or ANY
-        if wanted.kind in ("list", "dict", "section"):
+        if wanted.kind in ("list", "dict"):
             return value
         return _convert(wanted, value.node if isinstance(value, Section) and wanted != ANY else value)
 
@@ -87,7 +83,7 @@ class Schema:
 
 def convert(wanted: FieldType, value: Any) -> Any:
     """A value as written, converted to a field's type. Interpolations are converted when they are resolved."""
-    if isinstance(value, str) and (value == MISSING or "${" in value):
+    if isinstance(value, str) and (value == MISSING or "${" in value) and wanted.kind != "section":
         return value
     return _convert(wanted, value)
 
@@ -98,7 +94,8 @@ def _convert(wanted: FieldType, value: Any) -> Any:
         return value
     try:
         if kind == "list" and isinstance(value, list):
-            return [convert(wanted.item or ANY, item) for item in value]
+            # OmegaConf lets a list or map inside a typed list through unchecked.
+            return [convert(ANY if isinstance(item, dict | list) else wanted.item or ANY, item) for item in value]
         if kind == "str" and value is not None and not isinstance(value, dict | list):
             return str(value)
         if kind == "int" and type(value) in (int, str):
