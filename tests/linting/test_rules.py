@@ -132,8 +132,7 @@ def test_suggested_numbers_mend_the_fault(profile, code, words):
     assert suggestions or "num_replicas" in found.help
     for key, *values in suggestions:
         for value in filter(None, values):
-            remaining = findings(f"{words} {key}={value}", profile)
-            assert not any(other.message.partition(":")[0] == found.message.partition(":")[0] for other in remaining)
+            assert findings(f"{words} {key}={value}", profile) == []
 
 
 def test_arithmetic_shows_the_users_numbers():
@@ -156,6 +155,7 @@ def test_arithmetic_shows_the_users_numbers():
         ("+A.optim.learning_rate=1", "did you mean `actor_rollout_ref.actor.optim.lr`?"),
         ("+R.repetition_penalti=1", "did you mean `actor_rollout_ref.rollout.repetition_penalty`?"),
         ("trainer.logger=[console,wanb]", "did you mean `wandb`?"),
+        ("+A.optim.lr_decay_style=cosine", "it belongs to `McoreOptimizerConfig`"),
         ("R.name=???", "use `sglang`, `trtllm` or `vllm`"),
         ("M.lora_rank='8'", "write `8` without quotes"),
     ],
@@ -202,6 +202,16 @@ def test_an_unknown_value_passes(profile, code, shared, faulty, mended):
 def test_a_rejected_word_is_not_reported_again():
     words = words_of(GRPO.replace("R.name=", "R.nmae=").replace("A.ppo_micro_batch", "A.ppo_mikro_batch"))
     assert [found.code for found in load_job(None, words, profile=VERL).diagnostics] == ["unknown-key"] * 2
+
+
+def test_a_misspelt_engine_is_reported_once():
+    words = words_of(GRPO, "A.model_engine=megatron A.strategy=megatron +A.megatron.seed=1")
+    assert [found.code for found in load_job(None, words, profile=VERL).diagnostics] == ["unknown-key"]
+
+
+def test_a_conflict_does_not_hide_other_faults_of_its_keys():
+    found = findings("+R.moe_tensor_parallel_size=2 R.expert_parallel_size=4")
+    assert [each.code for each in found] == ["conflicting-settings", "parallel-size"]
 
 
 def test_an_unknown_word_excuses_only_defaults():

@@ -20,6 +20,7 @@ from unittest import mock
 
 import hydra
 import hydra.utils
+import omegaconf.base
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf, open_dict
@@ -77,6 +78,13 @@ class Stubs(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         module.__getattr__ = lambda name: getattr(Stub, name)
 
 
+def local_copy(path, use_shm):
+    """Any path holds a model, except the one that stands in for a deleted key."""
+    assert isinstance(path, str)
+    assert path != "???"
+    return path
+
+
 def load_verl(source):
     sys.meta_path.insert(0, Stubs())
     for name in BARE_PACKAGES:
@@ -88,11 +96,12 @@ def load_verl(source):
 
     sys.modules["verl.trainer.main_ppo_v0"] = Stub
     verl.trainer.main_ppo.TaskRunnerV1 = Stub
+    verl.trainer.main_ppo.is_cuda_available = True
     verl.trainer.main_ppo.get_ppo_ray_runtime_env = lambda config: {"env_vars": {}}
     model.AutoConfig = mock.Mock(**{"from_pretrained.return_value.architectures": ["Model"]})
     model.hf_tokenizer = model.hf_processor = mock.Mock()
-    # Like the real ones, these two take only text.
-    model.copy_to_local = lambda path, use_shm: path + ""
+    model.copy_to_local = local_copy
+    # Like the real one, it takes only text.
     verl.utils.import_utils.importlib = types.SimpleNamespace(import_module=lambda name: name + "")
     return verl
 
@@ -119,6 +128,7 @@ def start_up(verl, config):
 
     with mock.patch.dict("os.environ"):
         verl.trainer.main_ppo.main.__wrapped__(config)
+    OmegaConf.resolve(config)
     trainer = types.SimpleNamespace(config=config)
     PPOTrainer._init_resource_pool_mgr(trainer)
     assert min(config.trainer.n_gpus_per_node, config.trainer.nnodes) >= 1
@@ -155,7 +165,7 @@ def judge(verl, source, words):
     try:
         config = pickle.loads(composed(source, groups))
         ConfigLoaderImpl._apply_overrides_to_config([parsed(word) for word in words if word not in groups], config)
-        config = OmegaConf.create(OmegaConf.to_container(config, resolve=True), flags={"struct": True})
+        OmegaConf.to_container(config, resolve=True)
     except Exception as error:
         return {"stage": "compose", "error": repr(error)[:300]}
     try:
@@ -171,6 +181,7 @@ def main():
     logging.disable()
     verl = load_verl(source)
     hydra.utils.instantiate = remembering(hydra.utils.instantiate)
+    omegaconf.base.parse = functools.cache(omegaconf.base.parse)
     for line in sys.stdin:
         with contextlib.redirect_stdout(io.StringIO()):
             answer = judge(verl, source, json.loads(line))

@@ -20,7 +20,7 @@ TOKEN_BUDGET = Rule("token-budget", "error", "A token limit is below the longest
 _RULES = {rule.code: rule for rule in (BATCH_SIZE, PARALLEL_SIZE, TOKEN_BUDGET)}
 _BROKEN = {"==": "differs from", ">=": "is less than", ">": "is not above", "<=": "exceeds", "<": "is not below"}
 _BOUNDS = {">=": "at least", ">": "above", "<=": "at most", "<": "below"}
-_SYMBOLS = {"*": "\N{MULTIPLICATION SIGN}", "//": "\N{DIVISION SIGN}", "+": "+"}
+_SYMBOLS = {"*": "\N{MULTIPLICATION SIGN}", "//": "//", "+": "+"}
 _SEARCH_WIDTH = 256
 
 
@@ -44,7 +44,7 @@ class _Relation(NamedTuple):
         return next((view.source_of(key) for key in self.adjustable if view.written_at(key)), None)
 
     def follows_from(self, earlier: _Relation) -> bool:
-        """Whether both come of one mistake. The values suggested for the earlier one mend this one too."""
+        """Whether both come of one mistake."""
         return earlier.sources <= self.sources or (self.suspect is not None and self.suspect == earlier.suspect)
 
 
@@ -57,13 +57,16 @@ def check(view: View) -> None:
         relations.append(_Relation(entry, term, reader, term.evaluate(reader)))
 
     plan.run(view, "relations", evaluate)
-    reported: list[_Relation] = []
+    mistakes: list[list[_Relation]] = []
     for relation in relations:
         if relation.holds or view.may_be_overridden([*relation.reader.seen, *relation.reader.context]):
             continue
-        if not any(relation.follows_from(earlier) for earlier in reported):
-            reported.append(relation)
-            _report(relation, relations)
+        if same := next((broken for broken in mistakes if relation.follows_from(broken[0])), None):
+            same.append(relation)
+        else:
+            mistakes.append([relation])
+    for broken in mistakes:
+        _report(broken, relations)
 
 
 def _check_range(entry: plan.Entry, reader: Reader) -> None:
@@ -76,25 +79,32 @@ def _check_range(entry: plan.Entry, reader: Reader) -> None:
         raise BadValueError(OUT_OF_RANGE, key, complaint, entry.get("help", f"use a value that is {bound}"))
 
 
-def _report(relation: _Relation, relations: Sequence[_Relation]) -> None:
-    entry, term, reader, _ = relation
+def _report(broken: Sequence[_Relation], relations: Sequence[_Relation]) -> None:
+    """Show the first of the relations that one mistake breaks."""
+    entry, term, reader, _ = broken[0]
     for key, value in reader.seen.items():
         if not isinstance(value, int | float):  # Only `==` lets these through.
             reader.view.reject(mistyped(key, value, "a number"), reader.context)
             return
     is_division = term.parts[0].operator == "%"
     left, right = term.parts[0].parts if is_division else term.parts
-    broken = "is not a multiple of" if is_division else _BROKEN[term.operator]
-    message = f"{entry['says']}: {_worked(left, reader)} {broken} {_worked(right, reader)}"
+    verdict = "is not a multiple of" if is_division else _BROKEN[term.operator]
+    message = f"{entry['says']}: {_worked(left, reader)} {verdict} {_worked(right, reader)}"
+    keys = [*broken[0].adjustable, *(key for relation in broken for key in relation.reader.seen)]
     sides = [side.evaluate(reader) for side in (left, right)]
-    keys = [*relation.adjustable, *reader.seen]
-    remedies = [
-        f"`{reader.view.source_of(key)}` to {either(map(str, values))}"
-        for key in relation.adjustable
-        if (values := _nearest(key, relation, relations, sides))
-    ]
-    help = f"set {', or '.join(remedies)}" if remedies else "no single change mends this; choose these sizes together"
+    # Values that mend only the relation shown are a last resort, since the next run would fail on another.
+    help = _remedy(broken, relations, sides) or _remedy(broken[:1], (), sides) or "choose these sizes together"
     reader.view.report(_RULES[entry["rule"]], message, keys, reader.context, help)
+
+
+def _remedy(broken: Sequence[_Relation], relations: Sequence[_Relation], sides: Sequence[Any]) -> str | None:
+    reader, changes = broken[0].reader, []
+    for key in broken[0].adjustable:
+        source = reader.view.source_of(key)
+        required = [*broken, *(relation for relation in relations if source in relation.sources)]
+        if values := _nearest(source, reader.seen[key], required, sides):
+            changes.append(f"`{source}` to {either(map(str, values))}")
+    return f"set {', or '.join(changes)}" if changes else None
 
 
 def _worked(term: Term, reader: Reader) -> str:
@@ -127,20 +137,15 @@ def _is_idle(factor: Term, reader: Reader) -> bool:
     return factor.evaluate(reader) == 1 and not any(reader.view.written_at(reader.key(p)) for p in factor.paths())
 
 
-def _nearest(key: str, broken: _Relation, relations: Sequence[_Relation], sides: Sequence[Any]) -> list[int]:
-    """The closest values below and above the key's that mend every relation it is in, or else the broken one."""
-    source, current = broken.reader.view.source_of(key), broken.reader.seen[key]
+def _nearest(source: str, current: float, required: Sequence[_Relation], sides: Sequence[Any]) -> list[int]:
+    """The closest values below and above the current one for which all the relations hold."""
     if not all(abs(number) < math.inf for number in (current, *sides)):
         return []
     candidates = _candidates(int(current), *map(int, sides))
-    related = [broken, *(relation for relation in relations if relation is not broken and source in relation.sources)]
-    for required in (related, [broken]):
-        below = (value for value in reversed(candidates) if value < current)
-        above = (value for value in candidates if value > current)
-        found = [next((value for value in side if _works(source, value, required)), 0) for side in (below, above)]
-        if any(found):
-            return [value for value in found if value]
-    return []
+    below = (value for value in reversed(candidates) if value < current)
+    above = (value for value in candidates if value > current)
+    found = (next((value for value in side if _works(source, value, required)), 0) for side in (below, above))
+    return [value for value in found if value]
 
 
 def _candidates(current: int, left: int, right: int) -> list[int]:

@@ -31,6 +31,7 @@ def _check_pair(entry: plan.Entry, reader: Reader) -> None:
         )
         help = f"set only `{preferred}`"
         _report(reader, CONFLICTING_SETTINGS, f"{both} set, but upstream takes only one", help, [other, preferred])
+        reader.view.excuse([other])
 
 
 def _check_requirement(entry: plan.Entry, reader: Reader) -> None:
@@ -42,9 +43,11 @@ def _check_requirement(entry: plan.Entry, reader: Reader) -> None:
 
 def _report(reader: Reader, rule: Rule, message: str, help: str, keys: list[str]) -> None:
     view = reader.view
-    if not view.may_be_overridden([*keys, *reader.context]):
+    is_new = all(earlier.message != message for earlier in view.diagnostics)
+    if is_new and not view.may_be_overridden([*keys, *reader.context]):
         view.report(rule, message, keys, reader.context, help)
-        view.excuse(keys)
+        # The values themselves are sound, so other faults in them still count. Only the lack of one would repeat.
+        view.excuse(key for key in keys if reader.seen.get(key) in (None, ...))
 
 
 def _filled(template: str, reader: Reader) -> str:

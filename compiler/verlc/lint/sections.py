@@ -149,10 +149,23 @@ def _check_fields(view: View, node: Node, dataclass: str) -> None:
         complaint = f"names `{_bare(dataclass)}`, which has no field for `{stock[0]}`"
         view.reject(BadValueError(BAD_TARGET, target, complaint, "leave it at its default"), node.context)
         view.excuse([node.key])
+    engine = view.config.profile.overlay("compose")["engine_group"]
     for key in strays:
+        relative = _relative_with(view, dataclass, key.removeprefix(f"{node.key}."))
+        if view.is_excused(key) or (relative and (view.is_excused(engine) or view.may_be_overridden([engine]))):
+            continue
         complaint = f"is not a field of `{_bare(dataclass)}`, which upstream builds from that section"
-        if not view.is_excused(key):
-            view.reject(BadValueError(UNKNOWN_FIELD, key, complaint, _where_it_belongs(view, key)), node.context)
+        help = f"it belongs to `{relative}`; remove it, or choose another `{engine}`" if relative else None
+        view.reject(BadValueError(UNKNOWN_FIELD, key, complaint, help or _where_it_belongs(view, key)), node.context)
+
+
+def _relative_with(view: View, dataclass: str, field: str) -> str | None:
+    """Another engine's class for the same section that does have this field."""
+    bases = [base for base in view.classes[dataclass]["bases"] if view.classes[base]["bases"]]
+    for other, facts in view.classes.items():
+        if field in facts["fields"] and any(base in bases for base in facts["bases"]):
+            return _bare(other)
+    return None
 
 
 def _where_it_belongs(view: View, key: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from verlc.compose.interpolate import ResolutionError
 from verlc.compose.structured import FieldType, convert
+from verlc.config import MISSING
 from verlc.lint import plan
 from verlc.lint.faults import BadValueError, either, mistyped
 from verlc.lint.reader import REQUIRED, Reader
@@ -39,7 +40,7 @@ def coercion_fault(key: str, value: Any, field: Mapping[str, Any]) -> BadValueEr
     """Why OmegaConf could not convert a value to a field's type, if it could not."""
     annotation = field["type"].removeprefix("Optional[")
     kind = "section" if "class" in field else re.split(r"[][]", annotation)[0]
-    if kind not in _CONVERTED or (kind == "dict" and isinstance(value, dict)):
+    if kind not in _CONVERTED or value == MISSING or (kind == "dict" and isinstance(value, dict)):
         return None
     item = FieldType("int") if annotation.startswith("list[int]") else None
     try:
@@ -53,6 +54,10 @@ def coercion_fault(key: str, value: Any, field: Mapping[str, Any]) -> BadValueEr
 
 def _check_type(entry: plan.Entry, reader: Reader) -> None:
     path = plan.full_path(entry["key"], reader)
+    if entry["is"] == "present":  # Upstream only assigns to it, so even `???` will do.
+        if reader.key(path) not in reader.view.config.values:
+            reader.read(path)
+        return
     value = reader.read(path, ... if entry.get("optional") else REQUIRED)
     kinds = [_KINDS[name] for name in entry["is"].split(" | ")]
     if value is not ... and not any(fits(value) for _, fits in kinds):

@@ -46,12 +46,17 @@ class View:
     def source_of(self, key: str) -> str:
         """The key that a default merely copies, and so the one to change. For any other key, itself."""
         values, origins = self.config.values, self.config.origins
+        if key not in values and isinstance(section := self.config.get(key), Mapping) and section:
+            # Only leaves have origins, so a map is a copy if its first leaf is that of another map.
+            inner = f".{next(iter(section))}"
+            source = self.source_of(key + inner) if "." not in inner[1:] else ""
+            return source.removesuffix(inner) if self.config.get(source.removesuffix(inner)) == section else key
         for _ in origins:  # Bounded, should defaults ever follow each other in a circle.
             origin = origins.get(key)
             if origin is None or origin.kind in ("override", "file"):
                 break
-            copied = next((other for other in origin.follows if values.get(other, self) == values[key]), None)
-            if copied is None:
+            copied = next((other for other in origin.follows if repr(values.get(other, ...)) == repr(values[key])), "")
+            if not copied:
                 break
             key = copied
         return key
@@ -74,7 +79,7 @@ class View:
         for setting in self.config.settings[::-1]:
             inside = f"{setting.key}.".startswith(f"{key}.")
             removes = origin is None and key.startswith(f"{setting.key}.")
-            if setting.action != "group" and (inside or removes):
+            if setting.key == key or (setting.action != "group" and (inside or removes)):
                 return setting.position
         return None
 
