@@ -14,6 +14,7 @@ from verlc.recipe.model import Recipe
 from verlc_runtime.data.examples import Example, read_examples
 from verlc_runtime.data.files import find_files
 from verlc_runtime.data.prompts import Prompt, tokenise
+from verlc_runtime.devices import resolve_placement
 from verlc_runtime.environment import describe_environment
 from verlc_runtime.failures import memory_advice
 from verlc_runtime.identity import file_digest
@@ -33,7 +34,7 @@ from verlc_runtime.runs.store import RunStore, now
 def train(recipe: Recipe, submitted: str, folder: Path, progress: Progress) -> None:
     """Train `recipe`, whose file said `submitted`, and record the run in the new `folder`."""
     configs = {"submitted": submitted, "validated": dump_recipe(recipe, full=False)}
-    recipe = recipe.model_copy(update={"placement": loading.resolve_placement(recipe.placement)})
+    recipe = recipe.model_copy(update={"placement": resolve_placement(recipe.placement)})
     configs["resolved"] = dump_recipe(recipe, full=True)
 
     progress.activity("checking the data and the reward")

@@ -58,7 +58,7 @@ def test_reward_rises_on_a_real_model(workspace, verlc, seed):
         f"sampling={{samples_per_prompt: 8, max_response_tokens: 8, seed: {seed}}}",
         "schedule={prompts_per_iteration: 4, prompts_per_update: 4, max_iterations: 20}",
     )
-    for name in ("critic/score/mean", "reward/acc", "timing_s/step"):
+    for name in ("critic/score/mean", "reward/acc"):
         values = run.metric(name)
         print(f"seed {seed}, {name}: first {values[0]:.2f}, mean of the last five {fmean(values[-5:]):.2f}")
     rewards = run.metric("critic/score/mean")

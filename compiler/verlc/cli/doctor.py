@@ -72,21 +72,16 @@ def _try_torch() -> tuple[Capability, Capability, list[str]]:
     from verlc_runtime.failures import cause
 
     try:
-        import torch
-
         import verlc_runtime.training  # noqa: F401
+        from verlc_runtime.devices import built_with_cuda, describe_gpus
 
-        devices = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
+        gpus = describe_gpus()
     except Exception as error:
         broken = Capability(False, f"the packages do not load: {cause(error)}", "reinstall the `train` extra")
         return broken, broken, []
-    if devices:
-        return (
-            Capability(True),
-            Capability(True),
-            [f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB" for gpu in devices],
-        )
-    if torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+    if gpus:
+        return Capability(True), Capability(True), gpus
+    if built_with_cuda():
         no_gpu = Capability(False, "torch finds no GPU", "check the driver and CUDA_VISIBLE_DEVICES")
     else:
         no_gpu = Capability(False, "this torch is built without CUDA", "for a GPU, install a CUDA build of torch")

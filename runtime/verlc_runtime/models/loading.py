@@ -12,29 +12,13 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 
 from verlc.errors import InputError, VerlcError
-from verlc.recipe.model import Lora, Model, Placement, Recipe
+from verlc.recipe.model import Lora, Model, Recipe
 from verlc_runtime.failures import explained
 from verlc_runtime.identity import derive_seed, file_digest
 from verlc_runtime.models.policy import Policy
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 CHECK_THE_NAME = "check the name, the network and your Hugging Face login, or give a local folder with --model"
-
-
-def resolve_placement(placement: Placement) -> Placement:
-    """The placement with each `auto` decided for this machine."""
-    has_gpu = torch.cuda.is_available()
-    if placement.device == "cuda" and not has_gpu:
-        raise VerlcError(
-            f"`placement.device` is `cuda`, but torch {torch.__version__} finds no GPU",
-            "see `verlc doctor`, or pass --set placement.device=cpu",
-        )
-    device = "cuda" if has_gpu and placement.device != "cpu" else "cpu"
-    precision = placement.precision
-    if precision == "auto":
-        native = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        precision = "bfloat16" if native else "float32"
-    return placement.model_copy(update={"device": device, "precision": precision})
 
 
 def load_config(model: Model, warn: Callable[[str], None]) -> Any:

@@ -29,7 +29,8 @@ class Policy:
         self.precision = precision
         self.temperature = temperature
         self.device: torch.device = model.device
-        self.stock: Any = model.get_base_model() if isinstance(model, PeftModel) else model
+        self.has_adapter = isinstance(model, PeftModel)
+        self.stock = model.get_base_model() if self.has_adapter else model
         self._config = self.stock.config.get_text_config()
         self._decoder = self.stock.base_model
         self._head = self.stock.get_output_embeddings()
@@ -75,10 +76,6 @@ class Policy:
         chosen = logprobs.gather(1, targets[:, None])[:, 0]
         spread = logprobs if entropy_gradient else logprobs.detach()
         return chosen, -(spread.exp() * spread).sum(dim=1)
-
-    @property
-    def has_adapter(self) -> bool:
-        return isinstance(self.model, PeftModel)
 
     @contextmanager
     def without_adapter(self) -> Iterator[Policy]:
