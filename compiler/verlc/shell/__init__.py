@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from verlc.diagnostics import errors_in
+from verlc.errors import InputError
 from verlc.launch import Assumption, Environment, Reading, Word
 from verlc.shell import executor, launches, scripts
-from verlc.shell.decisions import Decisions, attempts
+from verlc.shell.decisions import MAX_ATTEMPTS, Decisions, attempts
+from verlc.shell.evaluation import Evaluation
 from verlc.shell.limits import MAX_STEPS, Budget
-from verlc.shell.state import Evaluation, Shell, Stop
+from verlc.shell.state import Shell, Stop
+from verlc.shell.syntax import Program
 from verlc.shell.values import Value
 from verlc.shell.variables import Variables
 from verlc.source import Source
@@ -22,47 +25,59 @@ class _Outcome(NamedTuple):
     reading: Reading
     trains: bool
     finishes: bool
-    steps: int
+    commands: int
 
-    def merit(self) -> tuple[bool, bool, int]:
-        """Failing training, the evaluation that got furthest has the most to say."""
-        return self.trains, self.trains and self.finishes, self.steps
+    def beats(self, other: _Outcome) -> bool:
+        """Where neither trains, the evaluation that got further has more to say."""
+        if self.trains or other.trains:
+            return self.trains and (self.finishes or not other.trains)
+        return self.commands > other.commands and self.reading.diagnostics != other.reading.diagnostics
 
 
 def read_script(source: Source, arguments: Sequence[Word], environment: Environment, directory: str) -> Reading:
     """What `bash SOURCE ARGUMENTS...` would launch from `directory`. Raises InputError past a limit."""
     budget = Budget(source.name)
+    parsed: dict[Source, Program] = {}
 
     def evaluate(decisions: Decisions) -> _Outcome:
-        return _evaluate(source, arguments, environment, Evaluation(environment, directory, decisions, budget))
+        try:
+            return _evaluate(
+                source, arguments, environment, Evaluation(environment, directory, decisions, budget, parsed)
+            )
+        except RecursionError:
+            # The depth limit leaves room for most callers' stacks, but not for all.
+            raise budget.too_deep() from None
 
-    outcomes = []
-    try:
-        for outcome in attempts(evaluate):
-            outcomes.append(outcome)
-            if outcome.trains and outcome.finishes:
+    outcomes = attempts(evaluate)
+    best = next(outcomes)
+    for _ in range(MAX_ATTEMPTS):
+        if budget.steps > MAX_STEPS // 2:
+            break
+        try:
+            if (best.trains and best.finishes) or (outcome := next(outcomes, None)) is None:
+                return best.reading
+        except InputError:
+            # A limit on a side that the script is unlikely to take is no reason to refuse it.
+            if best.trains or best.finishes:
                 break
-            if budget.steps + 2 * outcome.steps > MAX_STEPS:
-                note = Assumption("not every branch that hangs on an unknown was tried", None)
-                max(outcomes, key=_Outcome.merit).reading.assumptions.append(note)
-                break
-    except RecursionError:
-        # The depth limit leaves room for most callers' stacks, but not for all.
-        raise budget.too_deep() from None
-    return max(outcomes, key=_Outcome.merit).reading
+            raise
+        best = outcome if outcome.beats(best) else best
+    if not best.trains:
+        best.reading.assumptions.append(Assumption("not every branch that hangs on an unknown was tried", None))
+    return best.reading
 
 
 def _evaluate(source: Source, arguments: Sequence[Word], environment: Environment, evaluation: Evaluation) -> _Outcome:
     shell = Shell(evaluation, Variables(environment.variables), source.name, evaluation.directory, executor.run)
     shell.arguments = [Value(*word) for word in arguments]
     shell.shifted = None if arguments or environment.complete else 0
-    reading, spent = evaluation.reading, evaluation.budget.steps
-    stop = None
+    reading, finishes = evaluation.reading, True
     try:
         scripts.run_source(shell, source)
-    except Stop as stopped:
-        stop = stopped
+        early_exit = evaluation.inner_exit
+    except Stop as stop:
+        early_exit, finishes = stop.diagnostic, not stop.status
     trains = any(map(launches.is_training, reading.launches))
-    if stop and stop.diagnostic and not trains and not errors_in(reading.diagnostics):
-        reading.diagnostics.append(stop.diagnostic)
-    return _Outcome(reading, trains, not (stop and stop.status), evaluation.budget.steps - spent)
+    if early_exit and not trains and not errors_in(reading.diagnostics):
+        reading.diagnostics.append(early_exit)
+    return _Outcome(reading, trains, finishes, evaluation.commands)

@@ -160,7 +160,8 @@ class _Calculator:
         token = self.token
         if token in ("++", "--") and re.compile(r"\s*[A-Za-z_]").match(self.text, self.at):
             self._advance()
-            return self._update(self._place(), token[0], 1)[1]
+            place = self._place()
+            return self._store(place, self._apply(token[0], self._counter(place), 1))
         if token in ("+", "-", "!", "~", "++", "--"):
             self._advance()
             operand = self._only_if(True, self._unary)
@@ -195,12 +196,15 @@ class _Calculator:
     def _variable(self) -> Number:
         place = self._place()
         if self.token in ("++", "--"):
-            return self._update(place, self._advance()[0], 1)[0]
+            before = self._counter(place)
+            self._store(place, self._apply(self._advance()[0], before, 1))
+            return before
         if self.token not in _ASSIGNING:
             return self._load(place)
         symbol = self._advance()[:-1]
+        before = self._counter(place) if symbol else 0
         number = self._only_if(True, self._conditional)
-        return self._update(place, symbol, number)[1] if symbol else self._store(place, number)
+        return self._store(place, self._apply(symbol, before, number) if symbol else number)
 
     def _place(self) -> Place:
         name = self.token
@@ -229,11 +233,10 @@ class _Calculator:
             raise faults.unset_variable(self.shell, name, self.position)
         return calculate(self.shell, value.text, self.position) if value else 0
 
-    def _update(self, place: Place, symbol: str, operand: Number) -> tuple[Number, Number]:
-        """The value before and after. A counter that was never initialised starts from zero."""
+    def _counter(self, place: Place) -> Number:
+        """A variable that is about to be updated. One that was never initialised starts from zero."""
         fresh = self.shell.is_callers(place[0]) and self.shell.takes_unset(place[0], self.position, reversible=False)
-        before = 0 if fresh else self._load(place)
-        return before, self._store(place, self._apply(symbol, before, operand))
+        return 0 if fresh else self._load(place)
 
     def _store(self, place: Place, number: Number) -> Number:
         if self.live:

@@ -73,12 +73,7 @@ def assign(shell: Shell, binding: Binding) -> None:
 
 
 def _key(shell: Shell, name: str, subscript: str, position: Position) -> Key:
-    key = arithmetic.key_of(shell, name, subscript, position)
-    variable = shell.variables.get(name) or UNSET
-    if isinstance(key, str) and "A" not in variable.flags:
-        shell.evaluation.assume(f"an element of `{name}` with an unknown index is taken to come last", position)
-        return int(max(variable.elements(), default=-1)) + 1
-    return key
+    return shell.element_key(name, arithmetic.key_of(shell, name, subscript, position), position)
 
 
 def _converted(shell: Shell, before: Value | None, value: Value, flags: str, position: Position) -> Value:
@@ -116,9 +111,9 @@ def _elements(
 
 def declare(shell: Shell, command: str, words: Sequence[Value | Binding]) -> int:
     """`declare`, `typeset`, `local`, `export` and `readonly`."""
-    options = [word.text for word in words if isinstance(word, Value) and word.text.startswith(("-", "+"))]
+    options = {word.text for word in words if isinstance(word, Value) and word.text.startswith(("-", "+"))}
     added = "".join(option[1:] for option in options if option[0] == "-")
-    removed = "".join(option[1:] for option in options if option[0] == "+")
+    removed = "".join(option[1:] for option in options if option[0] == "+").replace("A", "")
     operands = [word for word in words if isinstance(word, Binding) or word.text not in options]
     if set(added) & set("fFp"):
         names = [word.text for word in operands if isinstance(word, Value)]
@@ -127,13 +122,14 @@ def declare(shell: Shell, command: str, words: Sequence[Value | Binding]) -> int
     if command == "export":
         added, removed = ("", "x") if "n" in added else (added + "x", "")
     added += "r" * (command == "readonly")
+    added = "".join(sorted(set(added)))
     local = command not in ("export", "readonly") and "g" not in added and bool(shell.variables.frames)
     if command == "local" and not shell.variables.frames:
         return 1
     status = 0
     for word in operands:
         if binding := word if isinstance(word, Binding) else binding_in(word):
-            status |= _declare_one(shell, binding, "".join(sorted(set(added) & set("aAilnrux"))), removed, local)
+            status |= _declare_one(shell, binding, re.sub("[^aAilnrux]", "", added), removed, local)
         elif isinstance(word, Value) and is_unknown(word.text.partition("=")[0]):
             shell.evaluation.lose_track(f"`{command}` is given names that are unknown", word.position)
         else:

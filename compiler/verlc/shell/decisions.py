@@ -34,9 +34,7 @@ def attempts(evaluate: Callable[[Decisions], _Outcome]) -> Iterator[_Outcome]:
     """Outcomes under different answers, the likeliest first."""
     pending: list[dict[Question, bool]] = [{}]
     seen: set[Question] = set()
-    for _ in range(MAX_ATTEMPTS):
-        if not pending:
-            return
+    while pending:
         decisions = Decisions(pending.pop())
         yield evaluate(decisions)
         # Each question is reversed once, which keeps the search linear. The last one is what a guard would have asked,

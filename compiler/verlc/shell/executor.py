@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from verlc.shell import commands, conditions, expansion, faults, redirections, syntax
-from verlc.shell.state import ExpansionError, Jump, Shell, Stop, Stream
+from verlc.shell.evaluation import Stream
+from verlc.shell.state import ExpansionError, Jump, Shell, Stop
 from verlc.shell.syntax import Block, Command, Parameter, Simple, Word
 from verlc.shell.values import Value
 from verlc.source import Position
@@ -17,6 +18,7 @@ MAX_WAITING_ROUNDS = 100
 
 def run(shell: Shell, command: Command) -> int:
     shell.budget.spend()
+    shell.evaluation.commands += 1
     status = shell.status = _RUNNERS[type(command)](shell, command)
     return status
 
@@ -89,7 +91,7 @@ def _isolated(child: Shell, command: Command) -> int:
         return run(child, command)
     except Stop as stop:
         child.doubt = None
-        return stop.status
+        return child.ended_by(stop)
     except Jump as jump:
         return jump.number if jump.kind == "return" else 0
     except ExpansionError as error:
@@ -150,18 +152,19 @@ def _is_exit(command: Command) -> bool:
 def _while(shell: Shell, loop: syntax.While) -> int:
     def rounds() -> Iterator[bool]:
         evaluation, guessed = shell.evaluation, False
+        at_start = evaluation.guesses, evaluation.outside_contacts
         while True:
-            before = evaluation.guesses, evaluation.outside_contacts, evaluation.changes
+            guesses, changes = evaluation.guesses, evaluation.changes
             if (_tested(shell, loop.condition) == 0) == loop.until:
                 return
-            if guessed and evaluation.guesses > before[0]:
+            if guessed and evaluation.guesses > guesses:
                 evaluation.assume(f"the loop on line {loop.position.line} is taken to run once", loop.position)
                 return
-            guessed = evaluation.guesses > before[0]
+            guessed = evaluation.guesses > guesses
             yield False
             if loop.step:
                 _tested(shell, loop.step)
-            if evaluation.changes == before[2] and (evaluation.guesses, evaluation.outside_contacts) != before[:2]:
+            if evaluation.changes == changes and (evaluation.guesses, evaluation.outside_contacts) != at_start:
                 yield True
 
     return _loop(shell, rounds(), loop.body, loop.position, bounded=bool(loop.step))

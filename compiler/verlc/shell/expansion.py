@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 
 from verlc.shell import arithmetic, parameters, patterns
-from verlc.shell.state import Opaque, Shell, Stream
+from verlc.shell.evaluation import Opaque, Stream
+from verlc.shell.state import Shell
 from verlc.shell.syntax import Arithmetic, Literal, Parameter, Simple, Subshell, Substitution, Word
 from verlc.shell.values import BARE, BREAK, QUOTED, SPLIT, Piece, Value, has_blank
 from verlc.unknown import PLACEHOLDER
@@ -155,7 +156,9 @@ def _output(shell: Shell, part: Substitution, word: Word) -> str:
             status = 0
         case _:
             # A failure in here reaches `set -e` only through the command that holds the substitution.
+            inner_exit = shell.evaluation.inner_exit
             status = shell.run(child, Subshell(part.body, "substitution", position))
+            shell.evaluation.inner_exit = inner_exit
     if part.kind == "<":
         path = f"/dev/fd/{63 + len(shell.evaluation.files)}"
         shell.evaluation.files[path] = output

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from verlc.diagnostics import Rule
-from verlc.shell.state import Evaluation, Shell, Stop
+from verlc.shell.evaluation import Evaluation
+from verlc.shell.state import Shell, Stop
 from verlc.shell.syntax import Command, Literal, Simple, Word
 from verlc.source import Position, Source
 
@@ -42,6 +43,7 @@ def clean_text(source: Source, evaluation: Evaluation) -> str:
         return text
     if "\n" not in text:
         text = text.replace("\r", "\r\n")
+        evaluation.reading.sources[source.name] = Source(source.name, text)
     for number, line in enumerate(text.split("\n"), 1):
         if line.endswith("\r") and (not line.lstrip().startswith("#") or (number == 1 and "#!" in line)):
             evaluation.report(

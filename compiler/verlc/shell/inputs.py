@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from verlc.shell import assignments, expansion
-from verlc.shell.state import Call, Opaque, Shell, Stream
+from verlc.shell.evaluation import Opaque, Stream
+from verlc.shell.state import Call, Shell
 from verlc.shell.values import Value
 from verlc.unknown import is_unknown
 

@@ -84,7 +84,11 @@ def record(shell: Shell, call: Call, module: str, words: Sequence[Value]) -> Non
             Environment(variables, not evaluation.may_be_set),
             shell.directory,
             call.position,
-            {name: text for name, text in variables.items() if exported[name].assigned_at},
+            {
+                name: text
+                for name, text in variables.items()
+                if exported[name].assigned_at and name not in ("PWD", "OLDPWD")
+            },
         )
     )
 

@@ -35,7 +35,10 @@ def expand(shell: Shell, part: Parameter, locator: Locator) -> list[Piece]:
             return [_piece(variable.content, part, locator, variable.assigned_at)]
     position = locator.locate(part.start, part.end)
     if part.operator == "!":
-        raise ExpansionError(f"`{part.name.splitlines()[0][:40]}` is not a substitution that bash knows", position)
+        remedy = "put it in single quotes if it is an interpolation for the trainer" if "." in part.name else None
+        raise ExpansionError(
+            f"`{part.name.splitlines()[0][:60]}` is not a substitution that bash knows", position, remedy
+        )
     found = _target(shell, part, position)
     if part.operator and part.operator[-1] in "-=+?":
         return _conditional(shell, part, locator, found, position)
@@ -105,12 +108,11 @@ def look_up(shell: Shell, name: str, subscript: str | None, position: Position) 
     key = None if subscript is None else arithmetic.key_of(shell, name, subscript, position)
     if isinstance(key, str) and is_unknown(key) and key not in variable.elements():
         return Found(name, [Value(arithmetic.element_at_unknown(shell, name, key))])
-    values = (
-        list(variable.elements().values()) if isinstance(variable.content, dict) and "A" not in variable.flags else []
-    )
-    shell.budget.spend(len(values) // 64)
-    if key is not None and any(value.spread for value in values[: int(key) + 1 or None]):
-        return Found(name, [Value(_of_spread(shell, name, values, f"v[{key}]"))])
+    if isinstance(key, int):
+        values = list(variable.elements().values())
+        shell.budget.spend(len(values) // 64)
+        if any(value.spread for value in values[: key + 1]):
+            return Found(name, [Value(_of_spread(shell, name, values, f"v[{key}]"))])
     value = variable.scalar() if key is None else variable.elements().get(key)
     return Found(name, [value] if value else [], "", variable, key)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from verlc.shell import assignments, escapes
-from verlc.shell.state import Call, Opaque, Shell
+from verlc.shell.evaluation import Opaque
+from verlc.shell.state import Call, Shell
 from verlc.shell.values import Value
 from verlc.unknown import is_unknown
 
@@ -71,6 +72,7 @@ def _converted(shell: Shell, directive: re.Match[str], stack: list[str]) -> str:
     shell.budget.hold_text(max(abs(int(width or 0)), abs(int(precision or 0))))
     layout = f"%{flags}{width}" + ("" if precision is None or "-" in precision else f".{precision}")
     text = stack.pop() if stack else ""
+    # An unknown passes through `%q` as it is, which is right once `eval` has read it back.
     if is_unknown(text) and (layout != "%" or kind not in ("s", "q")):
         raise _NotEvaluatedError
     if kind in ("s", "b", "c", "q"):

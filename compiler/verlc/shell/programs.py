@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from verlc.shell import assignments, inputs, launches, scripts
-from verlc.shell.state import Call, Opaque, Shell
+from verlc.shell.evaluation import Opaque
+from verlc.shell.state import Call, Shell
 from verlc.shell.utilities import UTILITIES
 from verlc.shell.values import Value
 from verlc.shell.variables import UNSET

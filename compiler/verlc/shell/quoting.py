@@ -15,7 +15,11 @@ def in_quotes(text: str, unknowns: Unknowns) -> str:
 def quote(text: str, unknowns: Unknowns) -> str:
     if PLACEHOLDER.search(text):
         return f'"{in_quotes(text, unknowns)}"'
-    return text if re.fullmatch(r"[\w@%+=:,./-]+", text) else "'" + text.replace("'", "'\\''") + "'"
+    return text if re.fullmatch(r"[\w@%+=:,./-]+", text) else single_quoted(text)
+
+
+def single_quoted(text: str) -> str:
+    return "'" + text.replace("'", "'\\''") + "'"
 
 
 def as_operand(pattern: str, unknowns: Unknowns) -> str:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from verlc.shell import expansion
-from verlc.shell.state import Opaque, Shell, Stream
+from verlc.shell.evaluation import Opaque, Stream
+from verlc.shell.state import Shell
 from verlc.shell.syntax import Redirect
 from verlc.source import Position
 

@@ -45,6 +45,7 @@ class Scanner(ABC):
         return ShellSyntaxError(f"this `{opener}` is never closed", position, f"add the missing `{closer}`")
 
     def word_of(self, parts: list[Part], start: int) -> Word:
+        self.budget.spend(3 + len(parts))
         only = parts[0] if len(parts) == 1 else None
         plain = only.text if type(only) is Literal and not only.quoted else None
         return Word(parts, plain, self.locator.locate(start, self.at), self.locator)
@@ -108,7 +109,7 @@ class Scanner(ABC):
                 self.at = found.end()
             character = text[self.at : self.at + 1]
             if character == "$":
-                self._dollar(parts, quoted)
+                self._dollar(parts, quoted, decodes=not quoted or plain is _IN_OPERAND)
             elif character == "\\":
                 self._escape(parts, escapable if quoted else None)
             elif character == "`":
@@ -154,7 +155,7 @@ class Scanner(ABC):
             parts += self.until(closer, quoted=quoted, opened_at=start).parts
         self._character(parts, quoted=quoted)
 
-    def _dollar(self, parts: list[Part], quoted: bool) -> None:
+    def _dollar(self, parts: list[Part], quoted: bool, *, decodes: bool) -> None:
         start = self.at
         if found := _SIMPLE_PARAMETER.match(self.text, start):
             self.at = found.end()
@@ -162,7 +163,7 @@ class Scanner(ABC):
         elif self.text.startswith(("${", "$(", "$["), start):
             with self.budget:
                 parts.append(self._expansion(quoted))
-        elif not quoted and self.take("$'"):
+        elif decodes and self.take("$'"):
             if not (found := re.compile(r"(?s)((?:[^'\\]|\\.)*)'").match(self.text, self.at)):
                 raise self.unclosed("$'", "'", start)
             self.at = found.end()
@@ -199,10 +200,12 @@ class Scanner(ABC):
             operand = self.until(":}", quoted=True, opened_at=start)
             second = self.until("}", quoted=True, opened_at=start) if self.take(":") else None
         elif operator.startswith("/"):
+            slash = [Literal("/", True, self.at - 1, self.at)] if operator == "//" and self.take("/") else []
             operand = self._operand("/}", False, start)
+            operand = operand._replace(parts=[*slash, *operand.parts], plain=None)
             second = self._operand("}", False, start) if self.take("/") else None
         elif operator:
-            operand = with_tildes(self._operand("}", quoted and operator[-1] in "-=+?", start))
+            operand = self.with_tildes(self._operand("}", quoted and operator[-1] in "-=+?", start))
         self.at += 1
         if (prefix == "#" and operator) or (operator in ("@", "*") and prefix != "!"):
             operator = "!"
@@ -239,23 +242,23 @@ class Scanner(ABC):
             body = Block([])
         return Substitution(body, "$", quoted, start, self.at)
 
-
-def with_tildes(word: Word, *, assigned: bool = False) -> Word:
-    """Turn a leading `~` into a parameter; in an assigned value also one after a colon."""
-    parts: list[Part] = []
-    for index, part in enumerate(word.parts):
-        if type(part) is not Literal or part.quoted or "~" not in part.text:
-            parts.append(part)
-            continue
-        before = ["^"] * (index == 0) + ["(?<=:)"] * assigned
-        if index == 0 and not assigned and (name := re.match(rf"{NAME}=", part.text)):
-            before = [f"(?<=^.{{{name.end()}}})", "(?<=:)"]
-        after = "[/:]|$" if index == len(word.parts) - 1 else "[/:]"
-        done = 0
-        for found in re.finditer(rf"(?:{'|'.join(before) or '(?!)'})~(\+?)(?={after})", part.text):
-            start, end = part.start + found.start(), part.start + found.end()
-            parts.append(Literal(part.text[done : found.start()], False, part.start + done, start))
-            parts.append(Parameter("PWD" if found[1] else "HOME", True, start, end, "~"))
-            done = found.end()
-        parts.append(Literal(part.text[done:], False, part.start + done, part.end))
-    return word if len(parts) == len(word.parts) else Word(parts, None, word.position, word.locator)
+    def with_tildes(self, word: Word, *, assigned: bool = False) -> Word:
+        """Turn a leading `~` into a parameter; in an assigned value also one after a colon."""
+        parts: list[Part] = []
+        for index, part in enumerate(word.parts):
+            if type(part) is not Literal or part.quoted or "~" not in part.text:
+                parts.append(part)
+                continue
+            before = ["^"] * (index == 0) + ["(?<=:)"] * assigned
+            if index == 0 and not assigned and (name := re.match(rf"{NAME}=", part.text)):
+                before = [f"(?<=^.{{{name.end()}}})", "(?<=:)"]
+            after = "[/:]|$" if index == len(word.parts) - 1 else "[/:]"
+            done = 0
+            self.budget.spend(10 + part.text.count("~"))
+            for found in re.finditer(rf"(?:{'|'.join(before) or '(?!)'})~(\+?)(?={after})", part.text):
+                start, end = part.start + found.start(), part.start + found.end()
+                parts.append(Literal(part.text[done : found.start()], False, part.start + done, start))
+                parts.append(Parameter("PWD" if found[1] else "HOME", True, start, end, "~"))
+                done = found.end()
+            parts.append(Literal(part.text[done:], False, part.start + done, part.end))
+        return word if len(parts) == len(word.parts) else Word(parts, None, word.position, word.locator)

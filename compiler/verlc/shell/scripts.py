@@ -10,7 +10,8 @@ from verlc.errors import InputError
 from verlc.shell import faults
 from verlc.shell.parser import parse
 from verlc.shell.state import Call, ExpansionError, Jump, Shell, Stop
-from verlc.shell.values import Lines, Locator, Value
+from verlc.shell.syntax import Program
+from verlc.shell.values import Lines, Value
 from verlc.shell.variables import UNSET, indexed
 from verlc.source import Source
 from verlc.unknown import is_unknown
@@ -20,11 +21,17 @@ def run_source(shell: Shell, source: Source) -> int:
     shell.evaluation.reading.sources[source.name] = source
     shell.budget.spend(len(source.text) // 128 + source.text.count("\n") // 16)
     text = faults.clean_text(source, shell.evaluation)
-    return _run_text(shell, text, Lines(source.name, text))
+    if source not in shell.evaluation.parsed:
+        shell.evaluation.parsed[source] = parse(text, Lines(source.name, text), shell.budget)
+    return _run_program(shell, shell.evaluation.parsed[source])
 
 
-def _run_text(shell: Shell, text: str, locator: Locator) -> int:
-    program = parse(text, locator, shell.budget)
+def _run_text(shell: Shell, code: Value) -> int:
+    shell.budget.spend(len(code.text) // 128)
+    return _run_program(shell, parse(code.text, code, shell.budget))
+
+
+def _run_program(shell: Shell, program: Program) -> int:
     status = 0
     for index, line in enumerate(program.lines, 1):
         try:
@@ -50,7 +57,7 @@ def run_eval(shell: Shell, call: Call) -> int:
     if code.text.strip() in shell.unknowns:
         shell.evaluation.lose_track("`eval` runs text that is unknown", call.position)
         return 0
-    return _run_text(shell, code.text, code)
+    return _run_text(shell, code)
 
 
 def _load(shell: Shell, name: Value) -> Source | Value | None:
@@ -70,7 +77,7 @@ def _load(shell: Shell, name: Value) -> Source | Value | None:
 
 
 def _run_loaded(shell: Shell, script: Source | Value) -> int:
-    return run_source(shell, script) if isinstance(script, Source) else _run_text(shell, script.text, script)
+    return run_source(shell, script) if isinstance(script, Source) else _run_text(shell, script)
 
 
 def run_sourced(shell: Shell, call: Call) -> int:
@@ -122,7 +129,7 @@ def run_new_shell(shell: Shell, call: Call) -> int | None:
     try:
         return _run_loaded(child, script)
     except Stop as stop:
-        return stop.status
+        return child.ended_by(stop)
 
 
 def _new_shell(shell: Shell, words: Sequence[Value]) -> Shell:

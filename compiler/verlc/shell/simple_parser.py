@@ -6,7 +6,7 @@ import re
 
 from verlc.shell.braces import expand_braces
 from verlc.shell.limits import Budget
-from verlc.shell.scanner import NAME, Scanner, with_tildes
+from verlc.shell.scanner import NAME, Scanner
 from verlc.shell.syntax import Assignment, Literal, Part, Redirect, ShellSyntaxError, Simple, Word
 from verlc.shell.values import Locator, Shifted, Value
 
@@ -51,7 +51,7 @@ class SimpleParser(Scanner):
     def needed_word(self, wanted: str, *, regex: bool = False) -> Word:
         self.skip_blanks()
         if word := self.word(regex=regex):
-            return with_tildes(word)
+            return self.with_tildes(word)
         raise self.unexpected(wanted)
 
     def arguments(self) -> list[Word]:
@@ -66,8 +66,8 @@ class SimpleParser(Scanner):
             if texts != [written]:
                 origin = Value("", word.position)
                 words = [type(self)(text, origin, self.budget).word() for text in texts]
-                return [with_tildes(word) for word in words if word] or [word._replace(parts=[], plain=None)]
-        return [with_tildes(word) if "~" in written else word]
+                return [self.with_tildes(word) for word in words if word] or [word._replace(parts=[], plain=None)]
+        return [self.with_tildes(word) if "~" in written else word]
 
     def _brace_tokens(self, word: Word, start: int) -> list[str]:
         tokens = []
@@ -128,7 +128,7 @@ class SimpleParser(Scanner):
             value = self._elements(self.at - 1)
         else:
             value = self.word() or self.word_of([], self.at)
-            value = with_tildes(value, assigned=True) if self.text.find("~", start, self.at) > 0 else value
+            value = self.with_tildes(value, assigned=True) if self.text.find("~", start, self.at) > 0 else value
         return Assignment(name, subscript, appends, value, self.locator.locate(start, self.at))
 
     def _elements(self, opened_at: int) -> list[Word | Assignment]:

@@ -1,17 +1,15 @@
-"""The state of a shell, and what its subshells share."""
+"""The state of a shell, and the ways in which a command can end."""
 
 from __future__ import annotations
 
 import posixpath
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from verlc.diagnostics import Diagnostic
-from verlc.launch import Assumption, Environment, Reading
 from verlc.shell import quoting
-from verlc.shell.decisions import Decisions, Question
-from verlc.shell.limits import Budget
+from verlc.shell.evaluation import Evaluation, Opaque, Stream
 from verlc.shell.syntax import Command, Function
 from verlc.shell.values import Value
 from verlc.shell.variables import UNSET, Key, Variable, Variables, indexed
@@ -78,17 +76,6 @@ class ExpansionError(Exception):
         self.help = help
 
 
-class Opaque(NamedTuple):
-    """The output of a command that is not evaluated."""
-
-    name: str
-    command: str
-    position: Position
-
-
-Stream: TypeAlias = list[str | Opaque]
-
-
 class Call(NamedTuple):
     """A command with its words expanded. `exports` names the variables that were assigned in front of it."""
 
@@ -118,48 +105,6 @@ class Call(NamedTuple):
                         options[letter], index = "".join(texts[index : index + 1]), index + 1
                     break
         return options, self.words[index + 1 :]
-
-
-class Evaluation:
-    """One pass over a script, and all that it finds."""
-
-    def __init__(self, environment: Environment, directory: str, decisions: Decisions, budget: Budget) -> None:
-        self.reading = Reading()
-        self.directory = directory
-        self.decisions = decisions
-        self.budget = budget
-        self.may_be_set = not environment.complete
-        self.unread_source = False
-        """Whether code that could not be read may have set variables."""
-        self.terminal: Stream = []
-        self.files: dict[str, Stream] = {}
-        self.equalities: dict[str, str] = {}
-        """Unknown text that a test was taken to find equal to known text."""
-        self.outside_contacts = 0
-        self.guesses = 0
-        self.changes = 0
-        self._noted: set[object] = set()
-
-    def assume(self, message: str, position: Position | None) -> None:
-        if message not in self._noted:
-            self._noted.add(message)
-            self.reading.assumptions.append(Assumption(message, position))
-
-    def report(self, diagnostic: Diagnostic) -> None:
-        if (diagnostic.code, diagnostic.position) not in self._noted:
-            self._noted.add((diagnostic.code, diagnostic.position))
-            self.reading.diagnostics.append(diagnostic)
-
-    def guess(self, question: Question, likely: bool, position: Position, yes: str, no: str) -> bool:
-        """Decide what cannot be known, and list `yes` or `no` as an assumption."""
-        self.guesses += 1
-        answer = self.decisions.answer(question, likely)
-        self.assume(yes if answer else no, position)
-        return answer
-
-    def lose_track(self, what: str, position: Position) -> None:
-        self.may_be_set = self.unread_source = True
-        self.assume(f"{what}, so variables that it may set are unknown", position)
 
 
 class Shell:
@@ -212,6 +157,12 @@ class Shell:
         child.streams = self.streams.copy()
         return child
 
+    def ended_by(self, stop: Stop) -> int:
+        """The status of a subshell that has stopped."""
+        if stop.status:
+            self.evaluation.inner_exit = stop.diagnostic
+        return stop.status
+
     def tested_status(self) -> int:
         """The last status, for a command that branches on it."""
         if doubt := self.doubt:
@@ -226,13 +177,24 @@ class Shell:
         """Set a variable, or one element of it."""
         name = self.variables.resolve(name)
         old = self.variables.table.get(name, UNSET)
+        self.budget.spend()
         if key is None and not isinstance(old.content, dict) and "A" not in old.flags:
             flags = old.flags + "x" if "allexport" in self.options and "x" not in old.flags else old.flags
             changed = old.content is None or old.content.text != value.text
             self.replace(name, Variable(value, flags, position), position, changed=changed)
         else:
-            key = key if key is not None else "0" if "A" in old.flags else 0
+            key = self.element_key(name, key, position)
             self.replace(name, Variable({**old.elements(), key: value}, old.flags, position), position)
+
+    def element_key(self, name: str, key: Key | None, position: Position) -> Key:
+        """Where an assignment with this subscript goes."""
+        variable = self.variables.get(name) or UNSET
+        if "A" in variable.flags:
+            return str(0 if key is None else key)
+        if isinstance(key, str):
+            self.evaluation.assume(f"an element of `{name}` with an unknown index is taken to come last", position)
+            return int(max(variable.elements(), default=-1)) + 1
+        return key or 0
 
     def replace(self, name: str, variable: Variable, position: Position, *, changed: bool = True) -> None:
         if "r" in self.variables.table.get(name, UNSET).flags:
@@ -260,7 +222,7 @@ class Shell:
         likely = not (reversible and name in _ALWAYS_SET)
         unset = self.evaluation.decisions.answer(("unset", name), likely, reversible=reversible)
         subject = f"argument `${name}`" if name.isdigit() else f"`{name}`"
-        outcome = "unset, so the script's default applies" if unset else "set"
+        outcome = "unset, so any default for it applies" if unset else "set"
         self.evaluation.assume(f"{subject} is taken to be {outcome}", position)
         return unset
 

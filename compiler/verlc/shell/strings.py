@@ -73,7 +73,7 @@ class Operation:
         if kind in "^,":
             return self._change_case(text)
         if self.operator == "@Q":
-            return "'" + text.replace("'", "'\\''") + "'"
+            return quoting.single_quoted(text)
         return escapes.decode_quoted(text).partition("\0")[0] if self.operator == "@E" else None
 
     def _substring(self, text: str) -> str | None:

@@ -8,7 +8,9 @@ import string
 from collections.abc import Callable
 
 from verlc.shell import arithmetic, escapes, redirections
-from verlc.shell.state import Call, Shell, Stream
+from verlc.shell.evaluation import Stream
+from verlc.shell.quoting import single_quoted
+from verlc.shell.state import Call, Shell
 from verlc.unknown import PLACEHOLDER, is_unknown
 
 _INTEGER = r"-?[0-9]{1,18}"
@@ -164,12 +166,35 @@ def _expr(shell: Shell, call: Call) -> Stream | None:
     return [arithmetic.as_text(shell, arithmetic.calculate(shell, expression, call.position)) + "\n"]
 
 
+def _getopt(shell: Shell, call: Call) -> Stream | None:
+    """The form `getopt -o SHORT -l LONG -- WORD...`, when every option is spelled in full."""
+    if "--" not in (texts := call.arguments):
+        return None
+    settings, words = texts[: texts.index("--")], texts[texts.index("--") + 1 :]
+    declared = dict(zip(settings[::2], settings[1::2], strict=False))
+    short = re.findall(r"\w:*", declared.get("-o") or declared.get("--options", ""))
+    long = (declared.get("-l") or declared.get("--long") or declared.get("--longoptions", "")).split(",")
+    known = {f"-{name}" for name in short} | {f"--{name}" for name in long}
+    options: list[str] = []
+    operands: list[str] = []
+    while words and (word := words.pop(0)) != "--":
+        name, joined, value = word.partition("=")
+        if not word.startswith("-") or word in known:
+            (options if word in known else operands).append(word)
+        elif f"{name}:" in known and (joined or words):
+            options += [name, value if joined else words.pop(0)]
+        else:
+            return None
+    return [" ".join(map(single_quoted, [*options, "--", *operands, *words])) + "\n"]
+
+
 UTILITIES: dict[str, Callable[[Shell, Call], Stream | None]] = {
     "basename": _basename,
     "cat": _cat,
     "cut": _cut,
     "dirname": _dirname,
     "expr": _expr,
+    "getopt": _getopt,
     "readlink": _realpath,
     "realpath": _realpath,
     "seq": _seq,

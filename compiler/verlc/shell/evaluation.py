@@ -1,0 +1,77 @@
+"""What a shell and its subshells share: the findings, the guesses, and the world outside."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from verlc.diagnostics import Diagnostic
+from verlc.launch import Assumption, Environment, Reading
+from verlc.shell.decisions import Decisions, Question
+from verlc.shell.limits import Budget
+from verlc.shell.syntax import Program
+from verlc.source import Position, Source
+
+
+class Opaque(NamedTuple):
+    """The output of a command that is not evaluated."""
+
+    name: str
+    command: str
+    position: Position
+
+
+Stream: TypeAlias = list[str | Opaque]
+
+
+class Evaluation:
+    """One pass over a script, and all that it finds."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        directory: str,
+        decisions: Decisions,
+        budget: Budget,
+        parsed: dict[Source, Program],
+    ) -> None:
+        self.reading = Reading()
+        self.directory = directory
+        self.decisions = decisions
+        self.budget = budget
+        self.parsed = parsed
+        """Kept from one pass to the next."""
+        self.may_be_set = not environment.complete
+        self.unread_source = False
+        """Whether code that could not be read may have set variables."""
+        self.terminal: Stream = []
+        self.files: dict[str, Stream] = {}
+        self.equalities: dict[str, str] = {}
+        """Unknown text that a test was taken to find equal to known text."""
+        self.inner_exit: Diagnostic | None = None
+        """The last failing exit of a subshell, in case the launch was to come from there."""
+        self.commands = 0
+        self.outside_contacts = 0
+        self.guesses = 0
+        self.changes = 0
+        self._noted: set[object] = set()
+
+    def assume(self, message: str, position: Position | None) -> None:
+        if message not in self._noted:
+            self._noted.add(message)
+            self.reading.assumptions.append(Assumption(message, position))
+
+    def report(self, diagnostic: Diagnostic) -> None:
+        if (diagnostic.code, diagnostic.position) not in self._noted:
+            self._noted.add((diagnostic.code, diagnostic.position))
+            self.reading.diagnostics.append(diagnostic)
+
+    def guess(self, question: Question, likely: bool, position: Position, yes: str, no: str) -> bool:
+        """Decide what cannot be known, and list `yes` or `no` as an assumption."""
+        self.guesses += 1
+        answer = self.decisions.answer(question, likely)
+        self.assume(yes if answer else no, position)
+        return answer
+
+    def lose_track(self, what: str, position: Position) -> None:
+        self.may_be_set = self.unread_source = True
+        self.assume(f"{what}, so variables that it may set are unknown", position)
