@@ -237,3 +237,18 @@ def test_a_common_launch_imports_no_heavy_library():
         print(*{"yaml", "omegaconf", "hydra"} & set(sys.modules))
     """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b""
+
+
+def test_sections_cannot_be_doubled_without_end():
+    links = [(f"+a{n + 1}={{p:${{a{n}}},q:${{a{n}}}}}", f"+a{n + 1}={{p:{{}},q:{{}}}}") for n in range(40)]
+    assert "interpolation-limit" in verl("+a0={x:1}", *(word for pair in links for word in pair)).codes
+
+
+def test_a_config_of_absurd_depth_is_refused():
+    assert verl(f"+optim@{'.'.join('a' * 3000)}=fsdp").codes == ["config-limit"]
+
+
+def test_a_message_stays_one_short_line():
+    message = verl("-cn", "a\n" + "b" * 5000).only.message
+    assert message.startswith("there is no config `a\\nbbb")
+    assert len(message) < 200

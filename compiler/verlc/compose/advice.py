@@ -26,7 +26,7 @@ def engines_with(draft: Draft, path: KeyPath) -> list[str]:
 
 
 def report_unknown_key(draft: Draft, path: KeyPath, position: Position | None) -> None:
-    key = dotted(path)[:200]
+    key = dotted(path)
     message, remedy = f"{draft.profile.id} has no key `{key}`", None
     if having := engines_with(draft, path):
         message, remedy = _other_engine(draft, key, having)
@@ -39,7 +39,7 @@ def report_unknown_key(draft: Draft, path: KeyPath, position: Position | None) -
         remedy = f"did you mean `{guess}`?" if guess else "remove it, or find the setting under this system's own name"
         draft.doubtful.update([guess] if guess else [])
     if remedy is None:
-        guess = None if _in_open_map(draft.tree, path) else closest_key(key, flatten(draft.tree))
+        guess = None if _in_open_map(draft.tree, path) else draft.closest_key(key)
         remedy = f"did you mean `{guess}`?" if guess else _last_resort(draft, path)
         draft.doubtful.update([guess] if guess else [])
     draft.report(UNKNOWN_KEY, position, message, [key], remedy)
@@ -86,7 +86,7 @@ def _in_open_map(tree: dict[Any, Any], path: KeyPath) -> bool:
 
 
 def _last_resort(draft: Draft, path: KeyPath) -> str:
-    key = dotted(path)[:200]
+    key = dotted(path)
     depth = next(depth for depth in range(len(path) - 1, -1, -1) if raw_at(draft.tree, path[:depth]) is not ABSENT)
     section, name = raw_at(draft.tree, path[:depth]), dotted(path[:depth])
     if draft.profile.system == "verl":

@@ -16,9 +16,8 @@ from verlc.compose.interpolate import (
 from verlc.compose.stock import Stock
 from verlc.compose.tree import Editor, ShapeError, leaves, raw_at
 from verlc.compose.words import Parsed, check_value
-from verlc.config import MISSING, Origin, Setting, flatten
+from verlc.config import MISSING, Origin, Setting
 from verlc.diagnostics import Rule
-from verlc.suggest import closest_key
 from verlc.unknown import is_unknown
 
 KEY_EXISTS = Rule("key-exists", "error", "`+key` adds a key that already has a value.")
@@ -91,7 +90,7 @@ def _delete(draft: Draft, parsed: Parsed) -> None:
     parent = scope.select(section) if section else Section((), draft.tree)
     if not isinstance(parent, Section) or (isinstance(parent.node, dict) and name not in parent.node):
         if not (draft.partial or is_unknown(parent)):
-            guess = closest_key(key, flatten(draft.tree))
+            guess = draft.closest_key(key)
             remedy = f"did you mean `{guess}`?" if guess else "remove this word"
             draft.report(UNKNOWN_KEY, draft.at_key(word), f"there is no key `{key}` to delete", [key], remedy)
         return

@@ -190,7 +190,7 @@ class _Expansion:
         raise self._not_found(entry)
 
     def _not_found(self, entry: _Entry) -> DefaultsError:
-        group, name = entry.group_path, entry.path.rpartition("/")[2][:80]
+        group, name = entry.group_path, entry.path.rpartition("/")[2]
         options = self._search.options(group)
         if guess := closest(name, options):
             remedy = f"did you mean `{guess}`?"

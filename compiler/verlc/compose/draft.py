@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -28,7 +29,16 @@ CONFIG_UNSEEN = Rule("config-unseen", "warning", "Part of the config is not on t
 WRONG_SHAPE = Rule("wrong-shape", "error", "A list is given for a map or the reverse, or an index is out of range.")
 
 MAX_KEY_DEPTH = 64
+_MOST_GUESSES = 100
 _DEFAULT = Origin("default")
+
+
+def _one_line(text: str) -> str:
+    """Users' keys and paths can be of any length, and hold any character."""
+    shortened = re.sub(
+        r"`([^`]*)`", lambda quoted: quoted[0] if len(quoted[0]) < 160 else f"`{quoted[1][:150]}…`", text
+    )
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in shortened)
 
 
 class Draft:
@@ -41,15 +51,23 @@ class Draft:
         """Of the values that are not the profile's own."""
         self.doubtful: set[str] = set()
         self.partial = False
+        self._guesses = 0
 
     def report(
         self, rule: Rule, position: Position | None, message: str, keys: Iterable[str] = (), help: str | None = None
     ) -> None:
         """Add a diagnostic. An error leaves its keys in doubt."""
-        diagnostic = rule.at(position or self.launch.position, message, keys=keys, help=help)
+        diagnostic = rule.at(
+            position or self.launch.position, _one_line(message), keys=keys, help=help and _one_line(help)
+        )
         self.reading.diagnostics.append(diagnostic)
         if rule.severity == "error":
             self.doubtful.update(diagnostic.keys)
+
+    def closest_key(self, key: str) -> str | None:
+        """The key of the tree that was likely meant. The search is slow, so a flood of faults goes without."""
+        self._guesses += 1
+        return closest_key(key, flatten(self.tree)) if self._guesses <= _MOST_GUESSES else None
 
     def assume(self, message: str, position: Position | None) -> None:
         if (assumption := Assumption(message, position)) not in self.reading.assumptions:
@@ -147,7 +165,7 @@ class Draft:
             return f"keep `{target}`, or give `{key}` a value of its own"
         if target.isupper():
             return f"for a shell variable use double quotes, or write `${{oc.env:{target}}}`"
-        guess = closest_key(target, flatten(self.tree))
+        guess = self.closest_key(target)
         return f"did you mean `${{{guess}}}`?" if guess else "name a key in full, from the top of the config"
 
     def _spread_doubt(self, origins: dict[str, Origin]) -> frozenset[str]:

@@ -65,11 +65,9 @@ def _config_file(draft: Draft, name: Any, word: Word) -> Source | None:
         return open_source(draft, Path(path), word.position)
     if whereabouts is Whereabouts.MISSING:
         remedy = remedy_for_missing(draft, name)
-        draft.report(CONFIG_NOT_FOUND, word.position, f"there is no file `{name[:200]}`", ["config"], remedy)
+        draft.report(CONFIG_NOT_FOUND, word.position, f"there is no file `{name}`", ["config"], remedy)
     else:
-        message = (
-            f"the config file `{name[:200]}` is not on this machine, so only the words' keys and types were checked"
-        )
+        message = f"the config file `{name}` is not on this machine, so only the words' keys and types were checked"
         draft.report(CONFIG_UNSEEN, word.position, message, ["config"], "run verlc where the file is")
     return None
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from verlc.read.overrides import typed_scalar
 
 MAX_NESTING = 16
-MAX_UNCOMMON_MARKS = 2_000
-"""OmegaConf's parser takes about a second for this much punctuation."""
+MAX_UNCOMMON_MARKS = 10_000
+"""OmegaConf's parser is slow, and its time follows the punctuation in a value."""
 
 _LOOKUP = re.compile(r"\$\{(\.*[\w-]+(?:\.[\w-]+)*)\}", re.ASCII)
 _CALL = re.compile(r"\$\{([a-z_]\w*(?:\.[a-z_]\w*)*):", re.ASCII)

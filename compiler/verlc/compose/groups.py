@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from verlc.compose.defaults import CONFIG_GROUP, DefaultsError, Layer, expand_defaults, group_key
 from verlc.compose.draft import CONFIG_NOT_FOUND, Draft
 from verlc.compose.primary import report_unseen
 from verlc.compose.search import ConfigFile, SearchPath
+from verlc.compose.stock import stock_layers
 from verlc.compose.words import Parsed
 from verlc.config import Origin, Setting
 from verlc.read.overrides import Override
@@ -56,7 +58,7 @@ def choose_layers(
     groups = list(groups)
     while True:
         try:
-            layers = expand_defaults(search, primary, [*implied, *(parsed.override for parsed in groups)])
+            layers = _expand(draft, search, primary, (*implied, *(parsed.override for parsed in groups)))
             break
         except DefaultsError as error:
             if error.rule is CONFIG_NOT_FOUND and search.unseen:
@@ -79,6 +81,14 @@ def choose_layers(
         )
         draft.origins[key] = Origin("override", word.position, (), word.assigned_at)
     return layers
+
+
+def _expand(draft: Draft, search: SearchPath, primary: ConfigFile, overrides: tuple[Override, ...]) -> list[Layer]:
+    is_stock = search.starts_with_stock and primary.name in draft.profile.facts("configs")
+    if is_stock and not any(isinstance(override.value, list) for override in overrides):
+        with suppress(DefaultsError):  # A choice may yet be found in the user's folders.
+            return list(stock_layers(draft.profile, primary.name, overrides))
+    return expand_defaults(search, primary, overrides)
 
 
 def _culprit(error: DefaultsError, groups: Sequence[Parsed]) -> Parsed | None:

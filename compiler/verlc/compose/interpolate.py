@@ -19,7 +19,7 @@ INTERPOLATION_RESOLVER = Rule("interpolation-resolver", "error", "A `${name:...}
 INTERPOLATION_LIMIT = Rule("interpolation-limit", "error", "Interpolations chain or expand past verlc's limits.")
 
 MAX_CHAIN = 64
-MAX_STEPS = 100_000
+MAX_STEPS = 25_000
 _CHARACTERS_A_STEP = 40
 
 KeyPath = tuple[Any, ...]
@@ -49,13 +49,13 @@ class ResolutionError(Exception):
 
 def syntax_failure(error: ExpressionError) -> ResolutionError:
     if error.too_large:
-        return _over_limit()
+        return over_limit()
     remedy = r"write `${section.key}` or `${name:arguments}`; for a literal `${`, write `\${`"
     return ResolutionError(INTERPOLATION_SYNTAX, "is not a valid interpolation", remedy)
 
 
-def _over_limit() -> ResolutionError:
-    message = f"passes the limit on interpolation ({MAX_CHAIN} links, {MAX_STEPS:,} values or 4 MB of text)"
+def over_limit() -> ResolutionError:
+    message = f"passes the limit on interpolation ({MAX_CHAIN} links, {MAX_STEPS:,} values or 1 MB of text)"
     return ResolutionError(INTERPOLATION_LIMIT, message, "write some of the values out")
 
 
@@ -115,7 +115,7 @@ class Interpolator:
         if isinstance(value, Section):
             self._spend(len(value.node) + len(repr(value.node)) // _CHARACTERS_A_STEP)
             if depth > MAX_CHAIN:
-                raise _over_limit()
+                raise over_limit()
             return self._expand(value.path, value.node, depth)
         if isinstance(value, dict):
             return {key: self.plain(item, depth + 1) for key, item in value.items()}
@@ -165,7 +165,7 @@ class Interpolator:
         found = self.select(key, path)
         if found is ABSENT or found == MISSING:
             dots = len(key) - len(key.lstrip("."))
-            target = dotted((*path[:-dots], key[dots:]))[:200] if dots else key[:200]
+            target = dotted((*path[:-dots], key[dots:])) if dots else key
             state = "does not exist" if found is ABSENT else "has no value yet"
             remedy = None if found is ABSENT else f"set `{target}`"
             raise ResolutionError(INTERPOLATION_KEY, f"refers to `{target}`, which {state}", remedy, [target])
@@ -179,7 +179,7 @@ class Interpolator:
         if path in self._chain:
             raise _cycle(self._chain[self._chain.index(path) :])
         if len(self._chain) >= MAX_CHAIN:
-            raise _over_limit()
+            raise over_limit()
         self._chain.append(path)
         self.follows[path] = []
         try:
@@ -192,7 +192,7 @@ class Interpolator:
         except ResolutionError as error:
             raise self._fail(path, error) from None
         except RecursionError:
-            raise self._fail(path, _over_limit()) from None
+            raise self._fail(path, over_limit()) from None
         finally:
             self._chain.pop()
 
@@ -257,4 +257,4 @@ class Interpolator:
     def _spend(self, steps: int) -> None:
         self._steps += steps
         if self._steps > MAX_STEPS:
-            raise _over_limit()
+            raise over_limit()

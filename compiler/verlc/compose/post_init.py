@@ -129,6 +129,6 @@ class _Steps:
         if whereabouts is Whereabouts.ELSEWHERE and not is_unknown(text):
             draft.assume(f"`{key}` is taken to exist where the job runs: `{path}`", position)
         elif whereabouts is Whereabouts.MISSING and text:
-            message = f"`{key}` names `{text[:200]}`, which does not exist; EasyR1 sets it to null and {step['then']}"
+            message = f"`{key}` names `{text}`, which does not exist; EasyR1 sets it to null and {step['then']}"
             draft.report(PATH_DROPPED, position, message, [key], remedy_for_missing(draft, text))
             draft.doubtful.add(key)

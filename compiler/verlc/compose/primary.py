@@ -26,7 +26,7 @@ def report_unseen(draft: Draft, search: SearchPath, consequence: str) -> None:
         cause, remedy = "depends on a value that is not known", "give the variable with `--env NAME=VALUE`"
     else:
         cause, remedy = "is not on this machine", "run verlc where the folder is, or give its YAML as the input"
-    draft.report(CONFIG_UNSEEN, position, f"the config path `{place[:200]}` {cause}, so {consequence}", help=remedy)
+    draft.report(CONFIG_UNSEEN, position, f"the config path `{place}` {cause}, so {consequence}", help=remedy)
 
 
 def search_from_document(draft: Draft, search: SearchPath, flags: Mapping[str, Flag]) -> None:
@@ -66,7 +66,7 @@ def primary_from_flags(draft: Draft, search: SearchPath, flags: Mapping[str, Fla
     if name.endswith(".yml"):
         remedy = "Hydra reads only files that end in `.yaml`"
     position = position or flags["--config-path"].word.position
-    draft.report(CONFIG_NOT_FOUND, position, f"there is no config `{name[:200]}`", ["config-name"], remedy)
+    draft.report(CONFIG_NOT_FOUND, position, f"there is no config `{name}`", ["config-name"], remedy)
     return None
 
 
@@ -91,7 +91,7 @@ def _add_config_path(draft: Draft, search: SearchPath, flag: Flag | None) -> boo
     if not search.unseen:
         return True
     if is_relative and not is_unknown(place) and os.path.isdir(Path(draft.launch.directory, start)):  # noqa: PTH112
-        message = f"there is no folder `{place[:200]}` in `{start}`, where a relative `--config-path` starts"
+        message = f"there is no folder `{place}` in `{start}`, where a relative `--config-path` starts"
         draft.report(CONFIG_NOT_FOUND, position, message, ["config-path"], "give an absolute path, such as `$PWD/...`")
     else:
         report_unseen(draft, search, "only the syntax of the overrides was checked")

@@ -43,7 +43,7 @@ class Resolvers:
         if name not in self._functions:
             if unknown := PLACEHOLDER.search(name):
                 return unknown[0]
-            raise self._no_such_resolver(name[:80], arguments)
+            raise self._no_such_resolver(name, arguments)
         function, most = self._functions[name]
         if len(arguments) > most or not (arguments or name == "python_version"):
             count = "one argument" if most == 1 else "one or two arguments"
@@ -73,8 +73,8 @@ class Resolvers:
                 self.assumed.setdefault(path, []).append(name)
             return None if default is None else str(default)
         if environment.complete or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            message = f"reads the variable `{name[:80]}`, which is not set"
-            remedy = f"export it, or give a default: `${{oc.env:{name[:80]},DEFAULT}}`"
+            message = f"reads the variable `{name}`, which is not set"
+            remedy = f"export it, or give a default: `${{oc.env:{name},DEFAULT}}`"
             raise ResolutionError(INTERPOLATION_RESOLVER, message, remedy, [name])
         return self._unknowns.add(name, f"${{{name}}}")
 

@@ -85,6 +85,10 @@ class SearchPath:
     def has_stock(self) -> bool:
         return None in self._places
 
+    @property
+    def starts_with_stock(self) -> bool:
+        return self._places[:1] == [None]
+
     def load(self, name: str) -> ConfigFile | None:
         name = posixpath.normpath(name.removesuffix(".yaml"))
         if name not in self._loaded:

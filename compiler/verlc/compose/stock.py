@@ -67,12 +67,18 @@ def engines(profile: Profile) -> list[str]:
 def stock_for_engine(profile: Profile, engine: str | None) -> Stock:
     """The trainer's defaults with one choice of engine; None is upstream's own choice."""
     overlay = profile.overlay("compose")
+    choice = (Override("set", overlay["engine_group"], None, engine),) if engine else ()
+    return stock_of(profile, stock_layers(profile, overlay["primary"], choice))
+
+
+@lru_cache(maxsize=32)
+def stock_layers(profile: Profile, name: str, overrides: tuple[Override, ...]) -> tuple[Layer, ...]:
+    """The files of a stock primary config, when there are no others to choose from."""
     search = SearchPath(_blank_draft(profile))
     search.add_stock()
-    primary = search.load(overlay["primary"])
+    primary = search.load(name)
     assert primary is not None
-    choice = [Override("set", overlay["engine_group"], None, engine)] if engine else []
-    return stock_of(profile, expand_defaults(search, primary, choice))
+    return tuple(expand_defaults(search, primary, overrides))
 
 
 def best_engine(profile: Profile, tree: dict[Any, Any], paths: list[KeyPath]) -> str:

@@ -5,8 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from verlc.compose.interpolate import ABSENT, Functions, Interpolator, KeyPath, ResolutionError, Section, child
+from verlc.compose.interpolate import (
+    ABSENT,
+    Functions,
+    Interpolator,
+    KeyPath,
+    ResolutionError,
+    Section,
+    child,
+    over_limit,
+)
 from verlc.config import MISSING
+
+_MOST_COPIED_CHARACTERS = 50_000
 
 
 class ShapeError(Exception):
@@ -100,4 +111,6 @@ class Editor:
         except ResolutionError:
             return
         if isinstance(found, Section):
+            if len(repr(found.node)) > _MOST_COPIED_CHARACTERS:
+                raise over_limit()
             parent[path[-1]] = copied(found.node)

@@ -10,7 +10,7 @@ from verlc.compose.defaults import Layer
 from verlc.compose.draft import Draft, report_shape
 from verlc.compose.groups import choose_layers, split_off_groups
 from verlc.compose.hydra_keys import check_hydra_word, is_hydra_word
-from verlc.compose.interpolate import KeyPath, dotted
+from verlc.compose.interpolate import KeyPath, ResolutionError, dotted
 from verlc.compose.primary import extend_search_path, primary_from_flags, search_from_document
 from verlc.compose.search import ConfigFile, SearchPath, UnreadableError, user_config
 from verlc.compose.stock import Stock, best_engine, placed, stock_for_engine, stock_of
@@ -124,6 +124,9 @@ def _merge(draft: Draft, layers: list[Layer]) -> Stock:
         except ShapeError as error:
             report_shape(draft, error, _position(layer, error.path), dotted(error.path))
             draft.partial = True
+        except ResolutionError as error:
+            draft.report(error.rule, None, f"merging the config files {error.message}", help=error.remedy)
+            raise UnreadableError from None
     draft.tree.pop("hydra", None)
     paths = [path for path, _ in leaves(draft.tree)]
     stock = stock_for_engine(draft.profile, best_engine(draft.profile, draft.tree, paths))

@@ -17,6 +17,7 @@ YAML_DUPLICATE_KEY = Rule("yaml-duplicate-key", "error", "A YAML map holds the s
 YAML_LIMIT = Rule("yaml-limit", "error", "A YAML file is too large, nests too deeply or expands too far.")
 
 MAX_DEPTH = 64
+MAX_DIGITS = 1_000
 MAX_ALIASED_NODES = 50_000
 MAX_ALIASED_CHARACTERS = 4 * MAX_FILE_BYTES
 
@@ -193,6 +194,8 @@ class _Loader(yaml.SafeLoader):
             yield key, written, child
 
     def _scalar(self, node: yaml.ScalarNode) -> Any:
+        if node.tag == _TAG + "int" and len(node.value) > MAX_DIGITS:
+            raise self._refusal(YAML_LIMIT, node, f"this number passes the limit of {MAX_DIGITS:,} digits", _QUOTE)
         try:
             return self.construct_object(node, deep=True)
         except (ValueError, LookupError, OverflowError):
