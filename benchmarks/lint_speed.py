@@ -6,6 +6,7 @@ CHECKOUT is verl at v0.9.0. The exit status is 1 if a ratio is over its target.
 """
 
 import argparse
+import compileall
 import json
 import platform
 import resource
@@ -13,6 +14,8 @@ import statistics
 import subprocess
 import sys
 from pathlib import Path
+
+import verlc
 
 EXAMPLE = "examples/grpo_trainer/run_qwen3_8b_fsdp.sh"
 VERLC = str(Path(sys.executable).with_name("verlc"))
@@ -42,6 +45,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
     checkout = options.checkout.resolve()
+    # As pip does for an install, and has done for Hydra.
+    compileall.compile_dir(verlc.__path__[0], quiet=1)
     scripts = sorted(str(path.relative_to(checkout)) for path in checkout.glob("examples/**/*.sh"))
     resolved = subprocess.check_output([VERLC, "resolve", "--json", *JOB_OPTIONS, EXAMPLE], cwd=checkout)
     words = json.loads(resolved)["launches"][0]["argv"]

@@ -154,4 +154,15 @@ def _target(launch: Launch, chosen: detect.Choice | None, reading: Reading) -> T
         remedy = f"pass `--profile {choice.profile.system}`, or leave the option out"
         reading.diagnostics.append(WRONG_SYSTEM.at(launch.position, message, help=remedy))
         return Target(launch, chosen, None)
-    return Target(launch, choice, compose(launch, choice.profile, reading))
+    return Target(launch, choice, _composed(launch, choice.profile, reading))
+
+
+def _composed(launch: Launch, profile: Profile, reading: Reading) -> Config | None:
+    """A broken continuation is one mistake, however many faults the lost words and the stray space would cause."""
+    breaks = [found for found in reading.diagnostics if found.code == "broken-continuation"]
+    config = compose(launch, profile, reading)
+    if not breaks or config is None:
+        return config
+    places = {found.position for found in breaks}
+    reading.diagnostics = [found for found in reading.diagnostics if found in breaks or found.position not in places]
+    return replace(config, partial=True, doubtful=config.doubtful.union(*(found.keys for found in breaks)))

@@ -34,6 +34,8 @@ class Assumption(NamedTuple):
 
     message: str
     position: Position | None
+    unset: str | None = None
+    """The variable, if all that is assumed is that the caller has not set it."""
 
 
 @dataclass(frozen=True)

@@ -117,3 +117,15 @@ def test_linting_a_script_loads_no_heavy_library(verlc):
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "click" in loaded
     assert not loaded & {"hydra", "omegaconf", "pydantic", "yaml", "torch", "rich"}
+
+
+def test_a_broken_continuation_is_one_mistake(verlc):
+    path = Path(write_script())
+    path.write_text(path.read_text().replace("grpo \\\n", "grpo \\ \n"))
+    assert codes(verlc("lint", "--json", path)) == ["broken-continuation"]
+
+
+def test_defaults_share_one_line_unless_verbose(verlc):
+    script = write_script("data.seed=${SEED:-1}", "trainer.nnodes=${NODES:-1}")
+    assert "assumed: `SEED`, `NODES` are unset" in verlc("lint", script).stdout
+    assert verlc("lint", "--verbose", script).stdout.count("assumed: ") == 2

@@ -45,7 +45,7 @@ def command(inputs: tuple[str, ...], options: JobOptions, strict: bool, verbose:
         for job in jobs:
             print_diagnostics([d for d in job.diagnostics if verbose or d.severity != "info"], job.reading.sources)
             if verbose or len(jobs) == 1:
-                print_assumptions(job.reading.assumptions)
+                print_assumptions(job.reading.assumptions, verbose=verbose)
         if jobs or not unreadable:
             click.echo(printable(_summary(jobs, diagnostics)))
     print_diagnostics(unreadable, {}, err=True)

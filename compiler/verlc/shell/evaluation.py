@@ -55,10 +55,10 @@ class Evaluation:
         self.changes = 0
         self._noted: set[object] = set()
 
-    def assume(self, message: str, position: Position | None) -> None:
+    def assume(self, message: str, position: Position | None, unset: str | None = None) -> None:
         if message not in self._noted:
             self._noted.add(message)
-            self.reading.assumptions.append(Assumption(message, position))
+            self.reading.assumptions.append(Assumption(message, position, unset))
 
     def report(self, diagnostic: Diagnostic) -> None:
         if (diagnostic.code, diagnostic.position) not in self._noted:

@@ -223,7 +223,9 @@ class Shell:
         unset = self.evaluation.decisions.answer(("unset", name), likely, reversible=reversible)
         subject = f"argument `${name}`" if name.isdigit() else f"`{name}`"
         outcome = "unset, so any default for it applies" if unset else "set"
-        self.evaluation.assume(f"{subject} is taken to be {outcome}", position)
+        self.evaluation.assume(
+            f"{subject} is taken to be {outcome}", position, name if unset and not name.isdigit() else None
+        )
         return unset
 
     def is_empty(self, text: str, position: Position, *, reversible: bool = True) -> bool:
