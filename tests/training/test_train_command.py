@@ -159,7 +159,7 @@ def test_models_that_cannot_be_had(workspace):
     for settings, message in {
         ("model.path=./nowhere",): "neither a folder nor a hub id",
         ("model.path=not a hub id",): "cannot load the model not a hub id",
-        ("model.path=empty",): "cannot load the model empty",
+        ("model.path=empty",): "empty holds no config.json",
         ("model.path=cut",): "cannot load the weights of cut",
         ("model.path=holed",): "lacks 1 of the model's weights, such as `lm_head.weight`",
         ("model.path=vit",): "not a causal language model",

@@ -23,6 +23,11 @@ CHECK_THE_NAME = "check the name, the network and your Hugging Face login, or gi
 
 def load_config(model: Model, warn: Callable[[str], None]) -> Any:
     source = _locate(model.path)
+    if Path(source).is_dir() and not Path(source, "config.json").is_file():
+        raise InputError(
+            f"{model.path} holds no config.json",
+            "give a Hugging Face model's folder; a LoRA adapter goes in `model.lora.adapter`",
+        )
     with _fetching("the model", model.path):
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=model.trust_remote_code)
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not getattr(config, "auto_map", None):
