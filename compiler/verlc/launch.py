@@ -52,6 +52,10 @@ class Launch:
     """The part of the environment that the script itself set."""
     document: Source | None = None
     """An upstream YAML that was given in place of a script. The words apply on top of it."""
+    condition: str | None = None
+    """For a launch off the likely path, what leads to it: "when `MODE` is `fast`"."""
+    roots: tuple[str, ...] = ()
+    """The folders in which Python would look for the module, the likeliest first."""
 
 
 @dataclass
@@ -59,6 +63,10 @@ class Reading:
     """Everything learned from one input. Later stages add to its sources, assumptions and unknowns."""
 
     launches: list[Launch] = field(default_factory=list)
+    alternatives: list[Launch] = field(default_factory=list)
+    """The launches on the other sides of branches that hang on an unknown."""
+    called: set[str] = field(default_factory=set)
+    """The scripts that this one sources or runs."""
     diagnostics: list[Diagnostic] = field(default_factory=list)
     assumptions: list[Assumption] = field(default_factory=list)
     unknowns: Unknowns = field(default_factory=Unknowns)
