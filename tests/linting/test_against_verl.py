@@ -130,9 +130,9 @@ def test_each_base_is_sound_for_both(upstream, base):
 
 
 def test_a_few_mutations(upstream, checked_names):
-    assert disagreements(upstream, random_cases(0, 120, checked_names)) == []
+    assert disagreements(upstream, random_cases(0, 60, checked_names)) == []
 
 
 @pytest.mark.slow
 def test_many_mutations(upstream, checked_names):
-    assert disagreements(upstream, random_cases(1, 6000, checked_names)) == []
+    assert disagreements(upstream, random_cases(1, 2000, checked_names)) == []

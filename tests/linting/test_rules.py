@@ -44,6 +44,7 @@ VERL_CASES = [
     ("missing-value", "", "A.use_kl_loss=true", KL),
     ("missing-value", "", "critic.enable=true", CRITIC),
     ("missing-value", TEACHER, "T.teacher_model.model_path=null", ""),
+    ("missing-value", TEACHERS, "~T.code.inference.name", "T.code.inference.name=sglang"),
     ("wrong-type", "", "A.profiler.ranks=0", "A.profiler.ranks=[0]"),
     ("wrong-type", "", "M.lora_rank=None", "M.lora_rank=0"),
     ("wrong-type", "", "skip.rollout.steps=[a]", "skip.rollout.steps=[1]"),

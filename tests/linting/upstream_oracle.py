@@ -128,7 +128,6 @@ def start_up(verl, config):
 
     with mock.patch.dict("os.environ"):
         verl.trainer.main_ppo.main.__wrapped__(config)
-    OmegaConf.resolve(config)
     trainer = types.SimpleNamespace(config=config)
     PPOTrainer._init_resource_pool_mgr(trainer)
     assert min(config.trainer.n_gpus_per_node, config.trainer.nnodes) >= 1
@@ -146,7 +145,7 @@ def start_up(verl, config):
         assert build(config.reward.reward_model.rollout).name != "???"
     if need_teacher_policy(config):
         build(config.distillation)
-    build(config.skip, dataclass_type=SkipManagerConfig)
+    assert build(config.skip, dataclass_type=SkipManagerConfig).rollout
 
 
 @functools.cache
@@ -165,7 +164,8 @@ def judge(verl, source, words):
     try:
         config = pickle.loads(composed(source, groups))
         ConfigLoaderImpl._apply_overrides_to_config([parsed(word) for word in words if word not in groups], config)
-        OmegaConf.to_container(config, resolve=True)
+        OmegaConf.to_container(config, resolve=True)  # Unlike `resolve`, it fails on a reference to `???`.
+        OmegaConf.resolve(config)
     except Exception as error:
         return {"stage": "compose", "error": repr(error)[:300]}
     try:

@@ -85,7 +85,8 @@ class _Builder:
         for name in _lineage(self.profile, dataclass) if dataclass else ():
             self.view.instances[name].append(node)
         fields = self.view.classes[dataclass]["fields"] if dataclass and coerced else {}
-        for name, value in content.items():
+        left_out: dict[str, Any] = {name: {} for name, field in fields.items() if "class" in field}
+        for name, value in {**left_out, **content}.items():
             if name in fields:
                 self._coerce(f"{key}.{name}", value, fields[name], node)
             elif value == MISSING or isinstance(value, dict | list):
