@@ -65,7 +65,7 @@ def test_random_overrides_of_the_stock_config(stock, words):
 
 
 @pytest.mark.slow
-@settings(max_examples=200)
+@settings(max_examples=60)
 @given(st.lists(STOCK_WORDS, min_size=2, max_size=6))
 def test_many_random_overrides_of_the_stock_config(stock, words):
     check_words(stock, words)

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from composing.launching import verl, write
+from verlc.job import load_job
 from verlc.source import COMMAND_LINE, Position
 from verlc.unknown import is_unknown
 
@@ -29,6 +30,7 @@ UNKNOWN = "__UNKNOWN_X__"
         (["trainer.logger=a,b"], "sweep-without-multirun", "trainer.logger=[a,b]"),
         (["trainer.logger=[a,", "b,", "c]"], "split-value", "quote the whole word"),
         (["trainer.nnodes", "=", "2"], "split-value", "spaces around `=`"),
+        ([""], "override-syntax", "empty variable"),
         (["trainer.logger.7=a"], "wrong-shape", "set the whole list"),
         (["trainer.project_name=é"], "override-syntax", "quote the value"),
         (['+data.x={"a":1}'], "override-syntax", "without quotes on its keys"),
@@ -252,3 +254,8 @@ def test_a_message_stays_one_short_line():
     message = verl("-cn", "a\n" + "b" * 5000).only.message
     assert message.startswith("there is no config `a\\nbbb")
     assert len(message) < 200
+
+
+def test_a_space_after_a_backslash_is_reported_once(tmp_path):
+    write(tmp_path, {"job.sh": "python3 -m verl.trainer.main_ppo \\ \n  data.seed=1\n"})
+    assert [error.code for error in load_job(str(tmp_path / "job.sh")).load_errors] == ["broken-continuation"]

@@ -8,7 +8,7 @@ from typing import Any
 from verlc.compose.draft import MAX_KEY_DEPTH, Draft, report_shape
 from verlc.compose.interpolate import KeyPath, ResolutionError
 from verlc.compose.tree import Editor, ShapeError, leaves
-from verlc.compose.words import OVERRIDE_SYNTAX, check_value, count_pieces, key_of, report_split
+from verlc.compose.words import OVERRIDE_SYNTAX, check_value, count_pieces, key_of, report_blank, report_split
 from verlc.diagnostics import Rule
 from verlc.launch import Word
 from verlc.read.yaml import YamlError, read_yaml
@@ -34,8 +34,7 @@ class Dotlist:
                 has_loose_value = "=" not in "".join(word.text for word in words[index : index + 2])
                 count += words[index].text.startswith("-") and has_loose_value
             elif not words[index].text.strip():
-                remedy = "look for a space after a `\\`, or an empty variable in quotes"
-                draft.report(OVERRIDE_SYNTAX, words[index].position, "this word is blank", help=remedy)
+                report_blank(draft, words[index])
             elif (count := count_pieces(words, index)) > 1:
                 report_split(draft, words[index : index + count])
             else:

@@ -58,6 +58,13 @@ def report_split(draft: Draft, pieces: Sequence[Word]) -> None:
     draft.report(SPLIT_VALUE, pieces[0].position, message, [key], remedy)
 
 
+def report_blank(draft: Draft, word: Word) -> None:
+    # Reading a script has already reported the usual cause, a space after a backslash.
+    if not any(found.position and found.position[:3] == word.position[:3] for found in draft.reading.diagnostics):
+        remedy = "look for an empty variable in quotes"
+        draft.report(OVERRIDE_SYNTAX, word.position, "this word is blank, and upstream refuses it", help=remedy)
+
+
 def check_value(value: Any) -> None:
     """OmegaConf looks at a value's syntax as soon as it is set, even if a later word replaces it."""
     if isinstance(value, str) and "${" in value and not is_unknown(value):
@@ -117,8 +124,7 @@ def _could_parse(text: str) -> bool:
 def _report_syntax(draft: Draft, word: Word, error: OverrideError) -> None:
     key = key_of(word)
     if not word.text.strip():
-        remedy = "look for a space after a `\\`, or an empty variable in quotes"
-        draft.report(OVERRIDE_SYNTAX, word.position, "this word is blank, and Hydra refuses it", help=remedy)
+        report_blank(draft, word)
     elif error.kind == "no-value":
         remedy = f"write `{key}=VALUE`" if "." in key else "settings are written `section.key=value`"
         name = f"`{key}`" if "." in key else "this word"
