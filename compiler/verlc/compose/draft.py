@@ -170,7 +170,7 @@ class Draft:
 
     def _spread_doubt(self, origins: dict[str, Origin]) -> frozenset[str]:
         """Doubt covers a section's keys, and every value that follows a doubtful one."""
-        sections = tuple(f"{key}." for key in self.doubtful)
+        sections = tuple(f"{key}." for key in self.doubtful if key not in origins)
         doubtful = self.doubtful | {key for key in origins if key.startswith(sections)}
         followers = {key: origin.follows for key, origin in origins.items() if origin.follows}
         while more := {key for key in followers.keys() - doubtful if not doubtful.isdisjoint(followers[key])}:
