@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from verlc.errors import InputError
 from verlc.files import bundled
+from verlc.profiles.inherit import extend
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -34,8 +35,12 @@ class Profile:
         return self._part(f"generated/{name}.json")
 
     def overlay(self, name: str) -> Mapping[str, Any]:
-        """`overlay/NAME.toml`, written from a reading of upstream's source."""
-        part: Mapping[str, Any] = self._part(f"overlay/{name}.toml")
+        """`overlay/NAME.toml`, written from a reading of upstream's source. It may `extend` another profile's."""
+        if name not in self._parts:
+            own = dict(self._part(f"overlay/{name}.toml"))
+            base = own.pop("extends", None)
+            self._parts[name] = extend(load_profile(base).overlay(name), own) if base else own
+        part: Mapping[str, Any] = self._parts[name]
         return part
 
     @property
@@ -60,17 +65,21 @@ class Profile:
         return self._parts[name]
 
 
-def profile_ids() -> list[str]:
-    return sorted(folder.name for folder in bundled("profiles").iterdir() if folder.is_dir())
+@cache
+def _releases() -> dict[str, list[str]]:
+    return tomllib.loads((bundled("profiles") / "releases.toml").read_text(encoding="utf-8"))
+
+
+def profile_ids(system: str | None = None) -> list[str]:
+    """The bundled profiles, of one system or of all. Within a system, the newest comes first."""
+    return [name for own, names in _releases().items() if system in (None, own) for name in names]
 
 
 @cache
 def load_profile(name: str) -> Profile:
     """The profile with this id. A system's name stands for its newest release."""
-    folder = bundled("profiles")
-    aliases: dict[str, str] = tomllib.loads((folder / "newest.toml").read_text(encoding="utf-8"))
-    if name in aliases:
-        return load_profile(aliases[name])
+    if name in _releases():
+        return load_profile(profile_ids(name)[0])
     if name not in profile_ids():
-        raise InputError(f"there is no profile {name!r}", f"choose from {', '.join([*profile_ids(), *aliases])}")
-    return Profile(name, folder / name)
+        raise InputError(f"there is no profile {name!r}", f"choose from {', '.join([*profile_ids(), *_releases()])}")
+    return Profile(name, bundled("profiles") / name)
