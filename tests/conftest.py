@@ -2,6 +2,7 @@ import hashlib
 import subprocess
 import sys
 import zipfile
+from functools import cache
 
 import pytest
 from click.testing import CliRunner
@@ -9,8 +10,16 @@ from hypothesis import HealthCheck, settings
 
 from verlc.cli.main import main
 
-VERL_WHEEL = "verl==0.9.0"
-VERL_WHEEL_SHA256 = "6e9374db1e2ab346a0aafe9a202bee1b239a042def2f2ccd6db2a4cd04c6308b"
+VERL_WHEELS = {
+    "0.4.1": "160a9fe5509f8d1c1ec98c00a18925128387b25c97420fb8e836f6e848cf20aa",
+    "0.5.0": "7c1896d67eaa09cd01ef67b1d8e8c371e69b9d3c9995fbc574d5eb80bb3cc99e",
+    "0.6.1": "a67dd50fb99b402db0c990d4c92710be9a728cb18607515daa0f1e8552e47983",
+    "0.7.0": "676d40f12214df482ec2d2298dc1e8590966ce75a1ab8a5e5afaf26d31cb58fd",
+    "0.7.1": "0f7fb1dd6a37d20f7d8795c65ed0d1b9797ffb9947f283bbefd758dced08e216",
+    "0.8.0": "4e32830aae80771ee3b5f0d26a2b794d793f3bcece67aff07c2a7c62e948714f",
+    "0.9.0": "6e9374db1e2ab346a0aafe9a202bee1b239a042def2f2ccd6db2a4cd04c6308b",
+    "0.9.1": "db6e6f2a8d9d5808d9ec32d357a42319fdc6967df688ff9d9810050f49bfdd14",
+}
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -26,15 +35,26 @@ def verlc(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def verl_source(request, tmp_path_factory):
-    """The folder that holds `verl/` from upstream's wheel, which is unpacked and never installed."""
-    cache = request.config.cache.mkdir("upstream") if hasattr(request.config, "cache") else tmp_path_factory.mktemp("w")
-    if not any(cache.glob("verl-0.9.0-*.whl")):
-        download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary", ":all:"]
-        subprocess.run([*download, "--ignore-requires-python", "--dest", cache, VERL_WHEEL], check=True)
-    (wheel,) = cache.glob("verl-0.9.0-*.whl")
-    assert hashlib.sha256(wheel.read_bytes()).hexdigest() == VERL_WHEEL_SHA256, f"delete {wheel} and try again"
-    folder = tmp_path_factory.mktemp("verl-wheel")
-    with zipfile.ZipFile(wheel) as archive:
-        archive.extractall(folder, [name for name in archive.namelist() if name.startswith("verl/")])
-    return folder
+def verl_release(request, tmp_path_factory):
+    """Gives the folder that holds `verl/` from a release's wheel, which is unpacked and never installed."""
+    kept = getattr(request.config, "cache", None)
+    wheels = kept.mkdir("upstream") if kept else tmp_path_factory.mktemp("wheels")
+
+    @cache
+    def unpacked(version):
+        if not any(wheels.glob(f"verl-{version}-*.whl")):
+            download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary", ":all:"]
+            subprocess.run([*download, "--ignore-requires-python", "--dest", wheels, f"verl=={version}"], check=True)
+        (wheel,) = wheels.glob(f"verl-{version}-*.whl")
+        assert hashlib.sha256(wheel.read_bytes()).hexdigest() == VERL_WHEELS[version], f"delete {wheel} and try again"
+        folder = tmp_path_factory.mktemp(f"verl-{version}-")
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(folder, [name for name in archive.namelist() if name.startswith("verl/")])
+        return folder
+
+    return unpacked
+
+
+@pytest.fixture(scope="session")
+def verl_source(verl_release):
+    return verl_release("0.9.0")
