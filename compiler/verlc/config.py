@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 
 MISSING = "???"
 
+Role = Literal["trainer", "derived", "other"]
+"""`trainer` is the stock trainer, whose start-up checks apply. `derived` is a config of the trainer's shape behind
+another entry point that runs upstream's PPO workers. `other` is any other config, such as SFT's."""
+
 
 class Origin(NamedTuple):
     """`default` is the profile's value, `file` a user's YAML, `override` a word, `derived` upstream's own code."""
@@ -53,6 +57,9 @@ class Config:
     Checks pass over these, so that one mistake gives one diagnostic."""
     partial: bool = False
     """Whether a word is unknown as a whole, as `$EXTRA_ARGS` may be, and so could set any key."""
+    fragment: bool = False
+    """Whether the input is a YAML file with only some of a job's keys, so that what it leaves out is no fault."""
+    role: Role = "trainer"
 
     def get(self, key: str, default: Any = None) -> Any:
         """The leaf or the whole section at a dotted key."""
