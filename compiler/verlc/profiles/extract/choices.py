@@ -19,8 +19,9 @@ _Finding = tuple[str, str, list[str]]
 
 def find_choices(package: Package, classes: Mapping[str, Any]) -> dict[str, Any]:
     findings = [finding for path in classes for finding in _in_config_class(package, path)]
-    for module, path in package.modules.items():
-        if _WORTH_PARSING.search(path.read_bytes()):
+    for module in package.modules:
+        # What a recipe registers exists only once that recipe is imported.
+        if module.startswith("verl.") and _WORTH_PARSING.search(package.content(module)):
             findings += [*_registered(package, module), *_declared(module, module, package.tree(module).body)]
     choices: dict[str, Any] = {}
     for name, module, values in sorted(findings):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from verlc.errors import InputError
+PACKAGES = ("verl", "recipe")
 
 
 class Symbol(NamedTuple):
@@ -22,11 +22,16 @@ class Symbol(NamedTuple):
 
 
 class Package:
-    """The `verl` package in a folder. Modules are parsed on first use."""
+    """The `verl` package in a folder, with the recipes beside it. Modules are parsed on first use."""
 
     def __init__(self, source: Path) -> None:
         self._source = source
-        files = {_module_name(path.relative_to(source)): path for path in (source / "verl").rglob("*.py")}
+        paths = sorted(path for name in PACKAGES for path in (source / name).rglob("*.py"))
+        # A package hides a module of the same name.
+        paths.sort(key=lambda path: path.name == "__init__.py")
+        files = {_module_name(path.relative_to(source)): path for path in paths}
+        # Why each file that was needed could not be read, by its path from `source`.
+        self.gaps: dict[str, str] = {}
         self.modules = dict(sorted(files.items()))
         self._trees: dict[str, ast.Module] = {}
         self._top_levels: dict[str, list[ast.stmt]] = {}
@@ -34,9 +39,27 @@ class Package:
     def file(self, module: str) -> str:
         return self.modules[module].relative_to(self._source).as_posix()
 
+    def importable(self) -> list[str]:
+        """Every module and package, with the folders that are packages without an `__init__.py`."""
+        paths = [module.split(".") for module in self.modules]
+        return sorted({".".join(parts[: end + 1]) for parts in paths for end in range(len(parts))})
+
+    def content(self, module: str) -> bytes:
+        try:
+            return self.modules[module].read_bytes()
+        except OSError as error:
+            self.gaps[self.file(module)] = error.strerror or "unreadable"
+            return b""
+
     def tree(self, module: str) -> ast.Module:
+        """A module's syntax. One that does not parse is noted in `gaps`, and taken as empty."""
         if module not in self._trees:
-            self._trees[module] = _parse(self.modules[module])
+            try:
+                self._trees[module] = parse(self.content(module))
+            except (SyntaxError, ValueError, RecursionError) as error:
+                line = getattr(error, "lineno", None)
+                self.gaps[self.file(module)] = f"invalid Python at line {line}" if line else "invalid Python"
+                self._trees[module] = ast.Module([], [])
         return self._trees[module]
 
     def classes(self, module: str) -> list[Symbol]:
@@ -133,10 +156,7 @@ def _module_name(path: Path) -> str:
     return ".".join(path.with_suffix("").parts).removesuffix(".__init__")
 
 
-def _parse(path: Path) -> ast.Module:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Invalid escapes in upstream's strings are not the user's concern.
-            return ast.parse(path.read_bytes(), str(path))
-    except (SyntaxError, ValueError, OSError) as error:
-        raise InputError(f"cannot parse {path}: {error}", "mend the file, or use the Python that it needs") from None
+def parse(content: bytes) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Invalid escapes in upstream's strings are not the user's concern.
+        return ast.parse(content)
