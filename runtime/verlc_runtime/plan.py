@@ -6,6 +6,7 @@ from math import ceil
 from pydantic import BaseModel, ConfigDict
 
 from verlc.errors import MissingExtraError, VerlcError
+from verlc.recipe.local import absent_files
 from verlc.recipe.model import Recipe, Schedule
 from verlc_runtime.data.files import MissingDataError, count_rows, find_files
 
@@ -68,13 +69,15 @@ def _length_is_fixed(schedule: Schedule) -> bool:
 def forecast(recipe: Recipe) -> Forecast:
     """The plan as far as the files at hand decide it. Prompts are counted, not tokenised."""
     data, schedule = recipe.data, recipe.schedule
+    notes = [f"`{key}`: {place} does not exist" for key, place in absent_files(recipe) if key != "data.train"]
     try:
         rows = sum(map(count_rows, find_files(data.train)))
     except (MissingDataError, MissingExtraError) as error:
-        notes = [f"the number of prompts is unknown: {error.message}"]
+        notes.append(f"the number of prompts is unknown: {error.message}")
         if schedule.max_iterations and not _length_is_fixed(schedule):
             notes.append(f"training ends by iteration {schedule.max_iterations}, sooner if the epochs run out")
         return Forecast(plan_run(recipe, None), upper_bound=False, notes=notes)
     upper_bound = data.overlong == "drop" and not _length_is_fixed(schedule)
-    note = f"the counts are upper bounds: prompts of more than {data.max_prompt_tokens} tokens will be dropped"
-    return Forecast(plan_run(recipe, min(rows, data.max_rows or rows)), upper_bound, [note] if upper_bound else [])
+    if upper_bound:
+        notes.append(f"the counts are upper bounds: prompts over {data.max_prompt_tokens} tokens will be dropped")
+    return Forecast(plan_run(recipe, min(rows, data.max_rows or rows)), upper_bound, notes)

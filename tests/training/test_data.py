@@ -127,7 +127,6 @@ def test_the_easyr1_layout_wraps_prompts_and_keeps_them_as_text():
         ("\n{{ content }", {}, "t.jinja, line 2: not valid Jinja"),
         ("{{ question }}", {}, "never uses `content`"),
         ("{{ content }}", {"prompt_template": "gone.jinja"}, "cannot read gone.jinja"),
-        ("{{ content }}", {"layout": "verl"}, "`verl` layout holds chat messages"),
         ("{{ content }}", {"answer_key": "solution"}, "row 1: there is no column `solution`"),
         ("{{ content }}", {"prompt_key": "chat"}, "column `chat`: expected a string, found a list"),
     ],

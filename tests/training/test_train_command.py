@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -16,7 +17,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from training.tiny import END, WORDS, save_tiny, tiny_config, tiny_tokenizer
-from training.workspace import Run
+from training.workspace import Run, verl_row, write_jsonl
 from verlc.recipe import load_recipe
 from verlc_runtime.learner import Learner
 from verlc_runtime.models.policy import Policy
@@ -26,12 +27,34 @@ COUNTS = ("iterations", "trajectories", "actor_updates", "critic_updates")
 # The trial before training scores three responses, and each iteration nine.
 FAILING_IN_ITERATION_2 = """
 import os, signal
+from contextlib import suppress
 calls = []
 def f(**given):
     calls.append(1)
     if len(calls) > 12:
         {}
     return len(given["solution_str"])
+"""
+LOUD = """
+import atexit, ctypes, os
+print("python")
+os.system("echo child")
+ctypes.CDLL(None).puts(b"c")
+atexit.register(os.system, "echo exit")
+def f(solution_str, **rest):
+    return len(solution_str)
+"""
+TERMINATING_A_WORKER = """
+import multiprocessing, time
+def f(**given):
+    context = multiprocessing.get_context("fork")
+    started = context.Event()
+    worker = context.Process(target=lambda: (started.set(), time.sleep(60)))
+    worker.start()
+    started.wait()
+    worker.terminate()
+    worker.join()
+    return worker.exitcode
 """
 
 
@@ -114,6 +137,11 @@ def test_the_dry_run_says_what_it_cannot_know(workspace):
         assert ([fixed[name] for name in COUNTS], fixed["upper_bound"]) == ([2, 18, 4, 0], False)
 
 
+def test_the_dry_run_names_the_files_that_training_would_miss(workspace):
+    notes = dry_run(workspace, "model.path=./nowhere", "reward.function=gone.py:f", "data.overlong=keep-end")["notes"]
+    assert notes == ["`model.path`: ./nowhere does not exist", "`reward.function`: gone.py does not exist"]
+
+
 def test_options_choose_the_model_and_the_folder(workspace):
     options = ["--model", workspace.model, "--run-id", "first", "--runs-dir", "out/runs"]
     assert workspace.invoke("model.path=./nowhere", options=options).exit_code == 0
@@ -135,6 +163,8 @@ def test_a_run_id_is_a_plain_name(workspace, run_id):
         ("schedule.prompts_per_iteration=7", "is 7, but only 6 can be drawn"),
         ("data.max_prompt_tokens=4", "is 3, but only 2 can be drawn"),
         ("data.chat_template={{ raise_exception('no') }}", "row 1: the chat template fails"),
+        ("data.prompt_template=reward.py", "`prompt_template` wraps plain prompts"),
+        ("actor_rollout_ref.actor.optim.lr=1", "upstream's keys go to `verlc import`"),
         ("reward.function=reward.py:overall", "does not fit the `verl` signature"),
         ("reward.kwargs={weight: null}", "reward.py:3: `compute_score` failed"),
         ("sampling.max_response_tokens=5000", "exceed the context"),
@@ -143,6 +173,14 @@ def test_a_run_id_is_a_plain_name(workspace, run_id):
 def test_inputs_are_checked_before_the_weights_load(workspace, setting, message):
     shutil.copytree(workspace.model, "weightless", ignore=shutil.ignore_patterns("*.safetensors"))
     assert message in workspace.refusal("model.path=weightless", setting)
+
+
+def test_a_role_that_the_template_drops_is_refused(workspace):
+    write_jsonl("rows.jsonl", [verl_row("", prompt=[{"role": "User", "content": "say a"}])] * 3)
+    template = "{% for m in messages if m.role == 'ROLE' %}{{ m.content }}{% endfor %} assistant"
+    message = workspace.refusal(f"data.chat_template={template.replace('ROLE', 'user')}")
+    assert "leaves out the message whose role is 'User'" in message
+    assert workspace.train(f"data.chat_template={template.replace('ROLE', 'User')}").manifest["status"] == "completed"
 
 
 def test_models_that_cannot_be_had(workspace):
@@ -213,8 +251,9 @@ def test_what_is_dropped_or_ignored_is_said(workspace):
     ("action", "exit_code", "status", "message"),
     [
         ("return float('nan')", 1, "failed", "returned nan"),
-        ("os.kill(os.getpid(), signal.SIGINT)", 130, "interrupted", "interrupted"),
-        ("os.kill(os.getpid(), signal.SIGTERM)", 130, "interrupted", "interrupted"),
+        ("os.kill(os.getpid(), signal.SIGINT)", 130, "interrupted", "interrupted by SIGINT"),
+        ("os.kill(os.getpid(), signal.SIGTERM)", 143, "interrupted", "interrupted by SIGTERM"),
+        ("with suppress(BaseException): os.kill(os.getpid(), signal.SIGTERM)", 143, "interrupted", "by SIGTERM"),
     ],
 )
 def test_a_run_that_ends_early_keeps_its_records(workspace, verlc, action, exit_code, status, message):
@@ -224,6 +263,20 @@ def test_a_run_that_ends_early_keeps_its_records(workspace, verlc, action, exit_
     assert message in result.stderr
     summary = json.loads(verlc("inspect", "runs/r", "--json").stdout)
     assert [summary[name] for name in ("status", "iterations", "actor_updates", "weights")] == [status, 1, 2, None]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_reward_can_terminate_its_workers(workspace):
+    Path("timed.py").write_text(TERMINATING_A_WORKER)
+    run = workspace.train("reward.function=timed.py:f", "schedule.max_iterations=1")
+    assert set(run.column("rewards", "score")) == {-signal.SIGTERM}
+
+
+def test_a_reward_that_changes_directory_does_not_move_the_run(workspace):
+    Path("moves.py").write_text(
+        "import os, tempfile\ndef f(**given):\n    os.chdir(tempfile.mkdtemp(dir='.'))\n    return 1"
+    )
+    assert workspace.train("reward.function=moves.py:f").manifest["status"] == "completed"
 
 
 def test_an_interrupt_before_training_leaves_no_folder(workspace):
@@ -267,13 +320,25 @@ def test_a_gradient_that_is_not_finite_skips_its_update(workspace, verlc):
 
 
 def test_a_pipe_gets_one_plain_line_per_iteration_and_clean_json(workspace):
-    Path("loud.py").write_text("print('loaded')\ndef f(solution_str, **rest):\n    return len(solution_str)")
+    Path("loud.py").write_text(LOUD)
     save_tiny(Path("gpt2"), "gpt2")
     words = ["train", "recipe.yaml", "--json", "--model=gpt2", f"--set={LORA}", "--set=reward.function=loud.py:f"]
-    result = subprocess.run([sys.executable, "-m", "verlc", *words], capture_output=True, text=True, check=True)
+    buffered = {**os.environ, "PYTHONUNBUFFERED": ""}
+    result = subprocess.run(
+        [sys.executable, "-m", "verlc", *words], capture_output=True, text=True, check=True, env=buffered
+    )
     assert json.loads(result.stdout)["status"] == "completed"
-    assert [line.split()[0] for line in result.stderr.splitlines()] == ["loaded", "training", "iteration", "iteration"]
+    starts = [line.split()[0] for line in result.stderr.splitlines()]
+    assert starts == ["python", "child", "training", "iteration", "iteration", "c", "exit"]
     assert "\x1b" not in result.stderr
+
+
+def test_threads_sleep_while_they_wait_unless_told_otherwise(workspace, monkeypatch):
+    Path("reward.py").write_text("import os\nraise ValueError(os.environ['OMP_WAIT_POLICY'])")
+    monkeypatch.setenv("OMP_WAIT_POLICY", "ACTIVE")
+    assert "ValueError: ACTIVE" in workspace.refusal()
+    monkeypatch.delenv("OMP_WAIT_POLICY")
+    assert "ValueError: PASSIVE" in workspace.refusal()
 
 
 def test_a_terminal_gets_a_live_bar(workspace):

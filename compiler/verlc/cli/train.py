@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -22,7 +24,12 @@ if TYPE_CHECKING:
 
 
 class RunInterruptedError(VerlcError):
-    exit_status = 130
+    def __init__(self, cause: signal.Signals, folder: Path) -> None:
+        if folder.exists():
+            super().__init__(f"interrupted by {cause.name}", f"`verlc inspect {folder}` shows how far it got")
+        else:
+            super().__init__(f"interrupted by {cause.name} before training began; nothing was written")
+        self.exit_status = 128 + cause
 
 
 @click.command("train")
@@ -91,32 +98,42 @@ def _show_plan(recipe: Recipe, as_json: bool) -> None:
 def _train(recipe: Recipe, submitted: str, folder: Path) -> None:
     from verlc_runtime.environment import require
     from verlc_runtime.failures import explained
+    from verlc_runtime.interrupts import Interrupt, stopping_on_signals
 
     # pyarrow is asked for only once a Parquet file turns up.
     require("training", "torch", "transformers", "peft", "safetensors", "jinja2", "rich")
+    # torch's threads spin while they wait, which stalls them all as soon as another program takes a core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
-        # What a reward function prints must not end up in the JSON.
-        with _terminate_as_interrupt(), redirect_stdout(sys.stderr), ExitStack() as stack:
+        with stopping_on_signals(), _output_to_stderr(), ExitStack() as stack:
             progress = _Bar(stack) if sys.stderr.isatty() else _Lines()
             progress.activity("loading torch")
             with explained("the training packages do not load", "see `verlc doctor`"):
                 from verlc_runtime.training import train
 
             train(recipe, submitted, folder, progress)
-    except KeyboardInterrupt:
-        if not folder.exists():
-            raise RunInterruptedError("interrupted before training began; nothing was written") from None
-        raise RunInterruptedError("interrupted", f"`verlc inspect {folder}` shows how far it got") from None
+    except KeyboardInterrupt as error:
+        raise RunInterruptedError(error.cause if isinstance(error, Interrupt) else signal.SIGINT, folder) from None
 
 
 @contextmanager
-def _terminate_as_interrupt() -> Iterator[None]:
-    """A scheduler's SIGTERM ends the run as Ctrl-C does, so that its manifest says so."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+def _output_to_stderr() -> Iterator[None]:
+    """Standard output is the result's alone, whether a reward prints from Python, from C, in a child or at exit."""
+    import ctypes
+
+    stdout, descriptor = sys.stdout, os.dup(1)
+    os.dup2(2, 1)
     try:
-        yield
+        with redirect_stdout(sys.stderr):
+            yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        stdout.flush()
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(descriptor, 1)
+        os.close(descriptor)
+        # Exit handlers run last to first, so this one precedes the reward's.
+        atexit.register(os.dup2, 2, 1)
 
 
 def _show_result(folder: Path, as_json: bool) -> None:

@@ -13,7 +13,7 @@ from verlc.read.yaml import YamlError, read_yaml
 from verlc.recipe.fields import kinds_of, recipe_fields
 from verlc.recipe.local import absent_files
 from verlc.recipe.model import RECIPE_FORMAT, Recipe
-from verlc.recipe.problems import Problem, shown, validate_tree
+from verlc.recipe.problems import UPSTREAM_SECTIONS, Problem, shown, validate_tree
 from verlc.source import COMMAND_LINE, Position, Source
 
 NOT_A_RECIPE = Rule("not-a-recipe", "error", "The file is an upstream script or config, or is empty.")
@@ -89,7 +89,7 @@ def _refusal(source: Source, data: Any, positions: Mapping[str, Position]) -> Di
     if not isinstance(data, dict):
         return _not_a_recipe(source, "a list" if isinstance(data, list) else "plain text")
     if not any(key in data for key in _ONLY_IN_RECIPES):
-        is_upstream = any(key in data for key in ("actor_rollout_ref", "worker", "trainer", "algorithm", "defaults"))
+        is_upstream = any(key in data for key in UPSTREAM_SECTIONS)
         return _not_a_recipe(source, "an upstream config" if is_upstream else "YAML without `recipe_format`")
     version = data.get("recipe_format", RECIPE_FORMAT)
     if type(version) is int and version == RECIPE_FORMAT:

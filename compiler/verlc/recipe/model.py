@@ -70,6 +70,12 @@ class Data(Section):
     shuffle: bool = True
     seed: Seed = 0
 
+    @model_validator(mode="after")
+    def _template_has_plain_prompts(self) -> Data:
+        if self.prompt_template and self.layout != "easyr1":
+            raise ValueError("`prompt_template` wraps plain prompts, so remove it or set `layout: easyr1`")
+        return self
+
 
 class Sampling(Section):
     samples_per_prompt: Count

@@ -22,6 +22,8 @@ UNKNOWN_KEY = Rule("recipe-unknown-key", "error", "A recipe has a key that the f
 NEEDS_VALUE = Rule("recipe-needs-value", "error", "A recipe's value is left out, `???` or an unknown's placeholder.")
 BAD_VALUE = Rule("recipe-bad-value", "error", "A recipe's value has the wrong type or is out of range.")
 
+UPSTREAM_SECTIONS = ("actor_rollout_ref", "worker", "trainer", "algorithm", "defaults")
+
 _EXPECTED = {
     "bool_type": "true or false",
     "dict_type": "a map",
@@ -95,15 +97,20 @@ def _explain(details: ErrorDetails) -> Iterator[Problem]:
     if kind == "extra_forbidden" and _is_defined(key):
         yield Problem(UNKNOWN_KEY, key, f"`{key}` is written as one dotted name", "write it as nested keys")
     elif kind in ("extra_forbidden", "invalid_key") and not _is_defined(key):
-        meant = _meant(key)
-        remedy = f"did you mean `{meant}`?" if meant else f"the keys here are {_siblings(key)}"
-        yield Problem(UNKNOWN_KEY, key, f"a recipe has no key `{key}`", remedy)
+        yield Problem(UNKNOWN_KEY, key, f"a recipe has no key `{key}`", _unknown_key_help(key))
     elif kind == "missing":
         yield from map(_needs_value, _required_under(key))
     elif kind == "value_error":
         yield Problem(BAD_VALUE, key, f"in `{key}`, {details['ctx']['error']}")
     else:
         yield _bad_value(owning_key(key) or key, details)
+
+
+def _unknown_key_help(key: str) -> str:
+    if key in UPSTREAM_SECTIONS:
+        return f"upstream's keys go to `verlc import`, after `--`; a recipe has {_siblings(key)}"
+    meant = _meant(key)
+    return f"did you mean `{meant}`?" if meant else f"the keys here are {_siblings(key)}"
 
 
 def _bad_value(key: str, details: ErrorDetails) -> Problem:

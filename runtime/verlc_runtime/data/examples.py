@@ -117,11 +117,6 @@ def _kind(value: Any) -> str:
 def _prompt_wrapper(data: Data) -> Callable[[str], str]:
     if data.prompt_template is None:
         return str
-    if data.layout != "easyr1":
-        raise InputError(
-            "`data.prompt_template` wraps plain prompts, but the `verl` layout holds chat messages",
-            "remove it, or set `data.layout: easyr1`",
-        )
     path = Path(data.prompt_template).expanduser()
     text = read_text(path)
     sandbox = ImmutableSandboxedEnvironment()

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 TOKENISED_TOGETHER = 1024
+USUAL_ROLES = ("system", "user", "assistant", "tool")
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,13 @@ def _render(example: Example, data: Data, tokenizer: PreTrainedTokenizerBase) ->
         text = str(tokenizer.apply_chat_template(example.messages, **options))
     with explained(f"{example.origin}: the prompt is not valid Unicode", "remove the unpaired surrogate"):
         text.encode()
+    # Some templates, such as Qwen's, skip a message whose role they do not know.
+    for message in example.messages:
+        if message["role"] not in USUAL_ROLES and message["content"].strip() not in text:
+            raise InputError(
+                f"{example.origin}: the chat template leaves out the message whose role is {message['role']!r}",
+                f"the usual roles are {', '.join(USUAL_ROLES)}",
+            )
     return text
 
 

@@ -1,6 +1,7 @@
 """Importing a user's reward function, and pointing at the line where it fails."""
 
 import inspect
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from typing import Any
 from verlc.errors import InputError, VerlcError
 from verlc.suggest import closest
 from verlc_runtime.failures import cause
+from verlc_runtime.interrupts import raise_if_interrupted
 
 # A fixed name, so that a file called math.py does not replace the standard module.
 FILE_MODULE_NAME = "_verlc_reward"
@@ -52,15 +54,21 @@ def load_function(reference: str) -> RewardFunction:
 
 
 @contextmanager
-def user_imports(file: Path | None) -> Iterator[None]:
-    """Let reward code import from the working directory and from beside itself, after everything installed."""
-    folders = [Path.cwd(), *([file.resolve().parent] if file else [])]
+def user_code(file: Path | None) -> Iterator[None]:
+    """Let reward code import from the working directory and from beside itself, after everything installed.
+
+    The run's paths are relative, so a change of directory ends with the block.
+    """
+    working_directory = Path.cwd()
+    folders = [working_directory, *([file.resolve().parent] if file else [])]
     added = {str(folder) for folder in folders} - set(sys.path)
     sys.path.extend(sorted(added))
     try:
         yield
     finally:
         sys.path[:] = [entry for entry in sys.path if entry not in added]
+        os.chdir(working_directory)
+    raise_if_interrupted()
 
 
 def _import_package(location: str) -> ModuleType:
@@ -86,7 +94,7 @@ def _import_file(path: Path) -> ModuleType:
 @contextmanager
 def _importing(location: str, file: Path | None) -> Iterator[None]:
     try:
-        with user_imports(file):
+        with user_code(file):
             yield
     except (Exception, SystemExit) as error:
         place = _failing_line(error, file) or location

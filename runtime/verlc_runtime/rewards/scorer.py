@@ -13,7 +13,8 @@ from verlc.errors import InputError, VerlcError
 from verlc.recipe.model import Reward
 from verlc_runtime.data.examples import Example
 from verlc_runtime.identity import file_digest
-from verlc_runtime.rewards.loading import load_function, user_imports
+from verlc_runtime.interrupts import raise_if_interrupted
+from verlc_runtime.rewards.loading import load_function, user_code
 
 VERL_KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
 # What verl adds to `extra_info` after one question and one answer.
@@ -61,7 +62,7 @@ class Scorer:
         self.score([Response(example, f"The answer is {number}.", length=6) for number in range(samples)])
 
     def score(self, responses: Sequence[Response]) -> list[Score]:
-        with user_imports(self._function.file):
+        with user_code(self._function.file):
             results = self._call_on_batch(responses) if self._batched else self._call_on_each(responses)
         return [self._read(result, response) for result, response in zip(results, responses, strict=True)]
 
@@ -107,6 +108,8 @@ class Scorer:
             return self._function.call(*positional, **{**keywords, **self._reward.kwargs})
         except (Exception, SystemExit) as error:
             raise self._function.blame(error, str(subject)) from error
+        finally:
+            raise_if_interrupted()
 
     def _settle(self, results: list[Any], subjects: Sequence[object]) -> list[Any]:
         """Wait for the results of an async function, all at once."""
