@@ -234,8 +234,9 @@ def test_a_common_launch_imports_no_heavy_library():
 
         for engine in ("dp", "megatron", "veomni", "torchtitan", "mindspeed"):
             texts = (f"model_engine={engine}", "trainer.logger=['a', b]", "+a={b:${oc.env:X,1}}", "data.nope=1")
-            launch = Launch("", tuple(Word(text, Position("", 1, 1)) for text in texts), Environment(), "/")
-            assert compose(launch, load_profile("verl"), Reading()).values["a.b"] == "1"
+            words = tuple(Word(text, Position("", 1, 1)) for text in texts)
+            launch = Launch("verl.trainer.main_ppo", words, Environment(), "/")
+            assert compose(launch, load_profile("verl-0.9.0"), Reading()).values["a.b"] == "1"
         print(*{"yaml", "omegaconf", "hydra"} & set(sys.modules))
     """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from verlc.compose.draft import Draft
+from verlc.compose.entries import find_entry
 from verlc.config import Config
 from verlc.diagnostics import Rule
 from verlc.launch import Launch, Reading
@@ -15,8 +16,14 @@ CONFIG_LIMIT = Rule("config-limit", "error", "A composed config nests too deeply
 
 def compose(launch: Launch, profile: Profile, reading: Reading) -> Config | None:
     """The launch's config, or None if none can be had. What is found on the way is added to `reading`."""
-    draft = Draft(launch, profile, reading)
+    entry = find_entry(launch, profile)
+    draft = Draft(launch, profile, reading, entry)
     try:
+        if entry is None:
+            from verlc.compose.unchecked import report_module
+
+            report_module(draft)
+            return None
         if profile.system == "verl":
             from verlc.compose.verl import compose_verl
 

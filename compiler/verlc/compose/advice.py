@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from verlc.compose.draft import UNKNOWN_KEY, Draft
+from verlc.compose.engines import Engine, best_engine, engines, stock_for_engine
 from verlc.compose.interpolate import ABSENT, KeyPath, dotted
-from verlc.compose.stock import engines, stock_for_engine
 from verlc.compose.structured import Schema
 from verlc.compose.tree import raw_at
 from verlc.config import flatten
@@ -16,25 +16,37 @@ from verlc.source import Position
 from verlc.suggest import closest_key
 
 
-def engines_with(draft: Draft, path: KeyPath) -> list[str]:
+def engines_with(draft: Draft, path: KeyPath) -> list[Engine]:
     """The engines, other than the one in use, whose defaults have this key."""
-    if draft.profile.system != "verl":
-        return []
-    current = draft.tree.get(draft.profile.overlay("compose")["engine_group"])
-    having = [engine for engine in engines(draft.profile) if stock_for_engine(draft.profile, engine).has(path)]
-    return [] if current in having else having
+    having = _engines_having(draft, path)
+    return [] if not having or best_engine(draft.profile, draft.tree) in having else having
+
+
+def absence_of(draft: Draft, key: str) -> tuple[str, str | None] | None:
+    """What other releases say of a key that the trainer lacks in this one, and the key that does its job here."""
+    try:
+        from verlc.profiles.history import explain_absence
+    except ImportError:
+        return None
+
+    absence = explain_absence(key, draft.profile)
+    return (absence.sentence, absence.twin) if absence else None
 
 
 def report_unknown_key(draft: Draft, path: KeyPath, position: Position | None) -> None:
     key = dotted(path)
-    message, remedy = f"{draft.profile.id} has no key `{key}`", None
+    message, remedy = f"{_owner(draft, path)} has no key `{key}`", None
+    is_foreign = draft.role != "other" and not _engines_having(draft, path)
     if having := engines_with(draft, path):
         message, remedy = _other_engine(draft, key, having)
     elif draft.profile.system == "verl" and _dataclass_has(draft, path):
         message = f"`{key}` is not in the default YAML, so Hydra refuses to set it"
         remedy = f"the section's dataclass does take it: write `+{key}=...`"
-    elif other := _other_system_with(draft, path):
-        message = f"`{key}` is a key of {other}, not of {draft.profile.id}"
+    elif is_foreign and (absence := absence_of(draft, key)):
+        remedy, twin = absence
+        draft.doubtful.update([twin] if twin else [])
+    elif is_foreign and (other := _other_system_with(draft, path)):
+        message = f"`{key}` is a key of {other}, not of {draft.release}"
         guess = _counterpart(draft, key)
         remedy = f"did you mean `{guess}`?" if guess else "remove it, or find the setting under this system's own name"
         draft.doubtful.update([guess] if guess else [])
@@ -45,11 +57,31 @@ def report_unknown_key(draft: Draft, path: KeyPath, position: Position | None) -
     draft.report(UNKNOWN_KEY, position, message, [key], remedy)
 
 
-def _other_engine(draft: Draft, key: str, having: list[str]) -> tuple[str, str]:
-    group = draft.profile.overlay("compose")["engine_group"]
-    engine = next((name for name in having if name in key.split(".")), having[0])
-    message = f"`{key}` belongs to `{group}={engine}`, and this launch has `{group}={draft.tree.get(group)}`"
-    return message, f"pass `{group}={engine}`, or use the keys of the engine in use"
+def _engines_having(draft: Draft, path: KeyPath) -> list[Engine]:
+    candidates = engines(draft.profile) if draft.profile.system == "verl" and draft.role != "other" else []
+    return [engine for engine in candidates if stock_for_engine(draft.profile, engine).has(path)]
+
+
+def _owner(draft: Draft, path: KeyPath) -> str:
+    """What lacks the key: the release, or only the config that this launch starts from."""
+    if draft.entry.classes:
+        return f"`{draft.entry.classes['root'].rpartition('.')[2]}`"
+    if draft.primary and (draft.role != "trainer" or _engines_having(draft, path)):
+        return f"the config `{draft.primary}`" + ("" if draft.entry.files else f" of {draft.release}")
+    return draft.release
+
+
+def _other_engine(draft: Draft, key: str, having: list[Engine]) -> tuple[str, str]:
+    current = best_engine(draft.profile, draft.tree)
+    engine = next((engine for engine in having if engine.name in key.split(".")), having[0])
+    switch = f"pass `{' '.join(engine.words_from(current))}`"
+    if engine.primary == current.primary:
+        difference = f"`{engine.group}={engine.name}`, and this launch has `{current.group}={current.name}`"
+    else:
+        difference = f"the config `{engine.primary}`, and this launch builds on `{current.primary}`"
+        if draft.primary != current.primary:
+            switch = f"name a config that builds on `{engine.primary}` with `--config-name`"
+    return f"`{key}` belongs to {difference}", f"{switch}, or use the keys of the engine in use"
 
 
 def _dataclass_has(draft: Draft, path: KeyPath) -> bool:
@@ -67,8 +99,13 @@ def _dataclass_has(draft: Draft, path: KeyPath) -> bool:
 
 def _other_system_with(draft: Draft, path: KeyPath) -> str | None:
     if draft.profile.system == "verl":
-        return "EasyR1" if raw_at(Schema(load_profile("easyr1")).defaults(), path) is not ABSENT else None
-    return "verl" if stock_for_engine(load_profile("verl"), None).has(path) else None
+        return (
+            "EasyR1"
+            if raw_at(Schema(load_profile("easyr1").facts("dataclasses")).defaults(), path) is not ABSENT
+            else None
+        )
+    verl = load_profile("verl")
+    return "verl" if stock_for_engine(verl, engines(verl)[0]).has(path) else None
 
 
 def _counterpart(draft: Draft, key: str) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from verlc.compose.draft import MAX_KEY_DEPTH, Draft, report_shape
@@ -19,12 +20,12 @@ PREFIXED_KEY = Rule("prefixed-key", "error", "A word has Hydra's `+` or `~`, or 
 
 
 class Dotlist:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: Draft, words: Sequence[Word]) -> None:
         self.tree: dict[Any, Any] = {}
         self.words: dict[KeyPath, Word] = {}
         """The last word to write at or below each path."""
         self._draft = draft
-        words, index = draft.launch.words, 0
+        index = 0
         while index < len(words):
             count = 1
             if is_unknown(words[index].text.partition("=")[0]):

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
+from verlc.compose.entries import Entry, trainer_entry
 from verlc.compose.interpolate import (
+    ABSENT,
     INTERPOLATION_KEY,
     INTERPOLATION_LIMIT,
     Interpolator,
@@ -16,7 +19,7 @@ from verlc.compose.interpolate import (
 )
 from verlc.compose.resolvers import Resolvers
 from verlc.compose.tree import ShapeError, leaves, raw_at
-from verlc.config import Config, Origin, Setting, flatten
+from verlc.config import Config, Origin, Role, Setting, flatten
 from verlc.diagnostics import Rule
 from verlc.launch import Assumption, Launch, Reading, Word
 from verlc.profiles import Profile
@@ -42,16 +45,41 @@ def _one_line(text: str) -> str:
 
 
 class Draft:
-    def __init__(self, launch: Launch, profile: Profile, reading: Reading) -> None:
+    def __init__(self, launch: Launch, profile: Profile, reading: Reading, entry: Entry | None = None) -> None:
         self.launch, self.profile, self.reading = launch, profile, reading
+        self.entry = entry or trainer_entry(profile)
+        self.primary: str | None = None
+        """The name of the primary config, once that is found."""
         self.tree: dict[Any, Any] = {}
-        self.functions = Resolvers(launch, reading.unknowns, hydra=profile.system == "verl")
+        self.functions = Resolvers(launch, reading.unknowns, self._is_registered, hydra=profile.system == "verl")
         self.settings: list[Setting] = []
         self.origins: dict[str, Origin] = {}
         """Of the values that are not the profile's own."""
         self.doubtful: set[str] = set()
-        self.partial = False
+        self.partial = self.fragment = False
         self._guesses = 0
+
+    @property
+    def release(self) -> str:
+        """The profile as a message names it."""
+        root, here = getattr(self.profile, "root", None), Path.cwd()
+        if not (getattr(self.profile, "base", None) and root):
+            return self.profile.id
+        return f"the fork at `{root.relative_to(here) if here in root.parents else root}`"
+
+    @property
+    def role(self) -> Role:
+        if self.entry.role == "trainer" and not self.launch.document:
+            return "trainer"
+        return self.entry.role if self.has_all(self.tree, "trainer_shape") else "other"
+
+    def has_all(self, tree: Mapping[Any, Any], key_list: str) -> bool:
+        """Whether a tree has each key of one of the overlay's lists."""
+        return all(raw_at(tree, key.split(".")) is not ABSENT for key in self.profile.overlay("compose")[key_list])
+
+    def note_document(self, data: Mapping[Any, Any]) -> None:
+        """For an input without a defaults list. With words after it, the two together are taken for the whole job."""
+        self.fragment = not self.launch.words and not self.has_all(data, "whole_file")
 
     def report(
         self, rule: Rule, position: Position | None, message: str, keys: Iterable[str] = (), help: str | None = None
@@ -123,7 +151,13 @@ class Draft:
         origins = dict.fromkeys(values, _DEFAULT)
         origins.update((key, origin) for key, origin in self.origins.items() if key in values)
         doubtful = self._spread_doubt(origins) if self.doubtful else frozenset()
-        return Config(self.profile, self.launch, tree, values, origins, tuple(self.settings), doubtful, self.partial)
+        flags = self.partial, self.fragment, self.role
+        return Config(self.profile, self.launch, tree, values, origins, tuple(self.settings), doubtful, *flags)
+
+    def _is_registered(self, resolver: str) -> bool:
+        from verlc.compose.registered import registers_resolver
+
+        return registers_resolver(self.launch, self.profile, self.entry, resolver)
 
     def _leaf_key(self, path: KeyPath) -> str:
         node: Any = self.tree
@@ -150,15 +184,22 @@ class Draft:
         key, remedy = self._leaf_key(failure.path), failure.remedy
         if failure.rule is INTERPOLATION_KEY and failure.keys:
             target = failure.keys[0]
-            if self.partial or target in self.doubtful:
+            if self.partial or target in self.doubtful or self._is_left_out(target):
                 return
             if remedy is None:
                 remedy = self._remedy_for_absent(key, target)
         position = next(filter(None, map(self._position, (key, *failure.keys))), None)
+        if position is None and self.role == "other":
+            return  # Only the trainers resolve their whole config, so a default that is never read does no harm.
         known_doubts = set(self.doubtful)
         self.report(failure.rule, position, f"`{key}` {failure.message}", (key, *failure.keys), remedy)
         # Another value that refers to the same absent key is a mistake of its own.
         self.doubtful = known_doubts
+
+    def _is_left_out(self, target: str) -> bool:
+        """Whether a key that a fragment refers to is likely to come from the rest of the job."""
+        is_listed = raw_at(self.tree, target.split(".")) is not ABSENT
+        return self.fragment and (is_listed or not (target.isupper() or self.closest_key(target)))
 
     def _remedy_for_absent(self, key: str, target: str) -> str:
         if key not in self.origins:

@@ -22,15 +22,17 @@ _Origins = Callable[[KeyPath], Origin]
 
 
 def compose_easyr1(draft: Draft) -> Config | None:
-    schema = Schema(draft.profile)
+    schema = Schema(draft.entry.classes or draft.profile.facts("dataclasses"))
     draft.tree.update(schema.defaults())
-    dotlist = Dotlist(draft)
+    dotlist = Dotlist(draft, draft.launch.words)
     has_file = draft.launch.document is not None or "config" in dotlist.tree
     source = draft.launch.document
     if "config" in dotlist.tree:
         source = _config_file(draft, dotlist.tree.pop("config"), dotlist.words["config",])
     if document := source and read_config(draft, source):
         positions = document.positions
+        if draft.launch.document:
+            draft.note_document(document.data)
         _Merge(draft, schema, lambda path: Origin("file", positions.get(dotted(path)))).section((), document.data)
     # The words can be checked without the file, but any value that they leave alone would be a guess.
     lacks_file = (has_file and not document) or "config" in draft.doubtful

@@ -61,7 +61,7 @@ def choose_layers(
             layers = _expand(draft, search, primary, (*implied, *(parsed.override for parsed in groups)))
             break
         except DefaultsError as error:
-            if error.rule is CONFIG_NOT_FOUND and search.unseen:
+            if error.rule is CONFIG_NOT_FOUND and search.may_hold_more():
                 report_unseen(draft, search, "only the syntax of the overrides was checked")
                 return None
             culprit = _culprit(error, groups)
@@ -84,7 +84,7 @@ def choose_layers(
 
 
 def _expand(draft: Draft, search: SearchPath, primary: ConfigFile, overrides: tuple[Override, ...]) -> list[Layer]:
-    is_stock = search.starts_with_stock and primary.name in draft.profile.facts("configs")
+    is_stock = search.starts_with_stock and primary.bundled_in == draft.profile.overlay("compose")["config_folder"]
     if is_stock and not any(isinstance(override.value, list) for override in overrides):
         with suppress(DefaultsError):  # A choice may yet be found in the user's folders.
             return list(stock_layers(draft.profile, primary.name, overrides))

@@ -9,6 +9,7 @@ from enum import Enum, auto
 from typing import Any
 
 from verlc.compose.draft import Draft
+from verlc.compose.interpolate import ABSENT
 from verlc.compose.tree import raw_at
 from verlc.config import Origin
 from verlc.diagnostics import Rule
@@ -66,7 +67,11 @@ class _Steps:
         }
 
     def run(self, step: _Step) -> None:
-        self._actions[step["do"]](step["key"], step)
+        # A fork, or a user's own class, may lack a field that the release has.
+        if all(
+            self._get(key) is not ABSENT for key in (step["key"], step.get("into", step["key"]), *step.get("from", ()))
+        ):
+            self._actions[step["do"]](step["key"], step)
 
     def _get(self, key: str) -> Any:
         return raw_at(self._tree, key.split("."))

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from verlc.compose.defaults import DEFAULTS_LIST
 from verlc.compose.draft import CONFIG_NOT_FOUND, CONFIG_UNSEEN, Draft
+from verlc.compose.engines import engines
 from verlc.compose.interpolate import ABSENT, Interpolator, ResolutionError
-from verlc.compose.search import ConfigFile, SearchPath
+from verlc.compose.roots import folder_under, roots_of
+from verlc.compose.search import STORED, UNREAD, ConfigFile, SearchPath
 from verlc.compose.tree import raw_at
 from verlc.compose.words import Parsed
 from verlc.read.flags import INVALID_FLAG, Flag
@@ -20,13 +22,21 @@ from verlc.unknown import is_unknown
 
 def report_unseen(draft: Draft, search: SearchPath, consequence: str) -> None:
     place, position = search.unseen[0]
-    if place.startswith("pkg://"):
-        cause, remedy = "is a Python package, which verlc does not import", "name its folder with `file://` instead"
+    remedy: str | None
+    if place == STORED:
+        cause, remedy = "the project's code adds configs to Hydra as it runs", None
+    elif place == UNREAD:
+        cause, remedy = f"part of {draft.release} could not be read", None
     elif is_unknown(place):
-        cause, remedy = "depends on a value that is not known", "give the variable with `--env NAME=VALUE`"
+        cause = f"the config path `{place}` depends on a value that is not known"
+        remedy = "give the variable with `--env NAME=VALUE`"
+    elif place.startswith("pkg://"):
+        cause = f"the config path `{place}` is in a Python package that is not in sight"
+        remedy = "run verlc in the project that holds it, or name its folder with `file://`"
     else:
-        cause, remedy = "is not on this machine", "run verlc where the folder is, or give its YAML as the input"
-    draft.report(CONFIG_UNSEEN, position, f"the config path `{place}` {cause}, so {consequence}", help=remedy)
+        cause = f"the config path `{place}` is not on this machine"
+        remedy = "run verlc where the folder is, or give its YAML as the input"
+    draft.report(CONFIG_UNSEEN, position, f"{cause}, so {consequence}", help=remedy)
 
 
 def search_from_document(draft: Draft, search: SearchPath, flags: Mapping[str, Flag]) -> None:
@@ -42,31 +52,43 @@ def search_from_document(draft: Draft, search: SearchPath, flags: Mapping[str, F
 
 
 def primary_from_flags(draft: Draft, search: SearchPath, flags: Mapping[str, Flag]) -> ConfigFile | None:
-    overlay = draft.profile.overlay("compose")
     if not _add_config_path(draft, search, flags.get("--config-path")):
         return None
     _add_config_dir(search, flags)
+    if draft.entry.stores_configs:
+        search.unseen.append((STORED, None))
     flag = flags.get("--config-name")
-    name, position = (flag.value, flag.word.position) if flag else (overlay["primary"], None)
+    name, position = (flag.value, flag.word.position) if flag else (draft.entry.config_name, None)
+    if name is None:
+        return ConfigFile("", None, {}, {})
     if is_unknown(name):
         message = "the config's name is not known, so only the syntax of the overrides was checked"
         draft.report(CONFIG_UNSEEN, position, message, help="give the variable with `--env NAME=VALUE`")
         return None
     if primary := search.load(name):
         return primary._replace(name=name.removesuffix(".yaml"))
-    if search.has_stock and (engine := overlay["dumps"].get(name.removesuffix(".yaml"))):
-        return ConfigFile(
-            name, None, {"defaults": [overlay["primary"], {f"override {overlay['engine_group']}": engine}]}
-        )
-    if search.unseen:
+    if search.has_stock and (dump := _dump(draft, name.removesuffix(".yaml"))):
+        return dump
+    if search.may_hold_more():
         report_unseen(draft, search, "only the syntax of the overrides was checked")
         return None
     guess = closest(name.removesuffix(".yaml"), search.options(""))
     remedy = f"did you mean `{guess}`?" if guess else "name the folder of your own config with `--config-path`"
     if name.endswith(".yml"):
         remedy = "Hydra reads only files that end in `.yaml`"
-    position = position or flags["--config-path"].word.position
+    if position is None and "--config-path" in flags:
+        position = flags["--config-path"].word.position
     draft.report(CONFIG_NOT_FOUND, position, f"there is no config `{name}`", ["config-name"], remedy)
+    return None
+
+
+def _dump(draft: Draft, name: str) -> ConfigFile | None:
+    """One of upstream's flattened copies, as the defaults list that it was made from."""
+    wanted = draft.profile.overlay("compose").get("dumps", {}).get(name)
+    for engine in engines(draft.profile):
+        if engine.name == wanted:
+            choice = [{f"override {engine.group}": engine.name}] if engine.group else []
+            return ConfigFile(name, None, {"defaults": [engine.primary, *choice]})
     return None
 
 
@@ -76,26 +98,33 @@ def _add_config_dir(search: SearchPath, flags: Mapping[str, Flag]) -> None:
 
 
 def _add_config_path(draft: Draft, search: SearchPath, flag: Flag | None) -> bool:
-    stock = draft.profile.overlay("compose")["config_folder"]
-    if flag is None:
-        search.add(stock, None)
+    start = draft.entry.folder
+    place, position = (flag.value, flag.word.position) if flag else (draft.entry.config_path, None)
+    if place is None:
         return True
-    place, position = flag.value, flag.word.position
     if place.endswith((".yaml", ".yml")):
         remedy = "give the folder here, and the file with `--config-name`"
         draft.report(INVALID_FLAG, position, "`--config-path` names a file", ["config-path"], remedy)
         return False
-    start = posixpath.dirname(stock)
     is_relative = not place.startswith(("/", "pkg://", "__UNKNOWN_"))
     search.add(posixpath.join(start, place) if is_relative else place, position)
     if not search.unseen:
         return True
-    if is_relative and not is_unknown(place) and os.path.isdir(Path(draft.launch.directory, start)):  # noqa: PTH112
-        message = f"there is no folder `{place}` in `{start}`, where a relative `--config-path` starts"
+    if is_relative and not is_unknown(place) and _is_surely_absent(draft, place):
+        message = f"there is no folder `{place}` in `{start}`, where a relative config path starts"
         draft.report(CONFIG_NOT_FOUND, position, message, ["config-path"], "give an absolute path, such as `$PWD/...`")
     else:
         report_unseen(draft, search, "only the syntax of the overrides was checked")
     return False
+
+
+def _is_surely_absent(draft: Draft, place: str) -> bool:
+    """Not so if the entry's own folder is out of sight, or the path leads into a submodule that was not fetched."""
+    start = folder_under(roots_of(draft.launch, draft.profile), draft.entry.folder)
+    if start is None:
+        return False
+    nearest = next(folder for folder in Path(posixpath.normpath(start / place), "_").parents if os.path.isdir(folder))  # noqa: PTH112
+    return any(nearest.glob("*"))
 
 
 def extend_search_path(draft: Draft, search: SearchPath, primary: ConfigFile, words: Sequence[Parsed]) -> None:

@@ -23,10 +23,12 @@ from verlc.unknown import PLACEHOLDER, Unknowns, is_unknown
 
 
 class Resolvers:
-    def __init__(self, launch: Launch, unknowns: Unknowns, *, hydra: bool) -> None:
+    def __init__(
+        self, launch: Launch, unknowns: Unknowns, is_registered: Callable[[str], bool], *, hydra: bool
+    ) -> None:
         self.assumed: dict[KeyPath, list[str]] = {}
         """The variables that were taken to be unset, by the value that reads them."""
-        self._launch, self._unknowns = launch, unknowns
+        self._launch, self._unknowns, self._is_registered = launch, unknowns, is_registered
         self._functions: dict[str, tuple[Callable[..., Any], int]] = {
             "oc.select": (_select, 2),
             "oc.env": (self._env, 2),
@@ -43,6 +45,8 @@ class Resolvers:
         if name not in self._functions:
             if unknown := PLACEHOLDER.search(name):
                 return unknown[0]
+            if self._is_registered(name):
+                return self._left_to_hydra(name, ",".join(map(str, arguments)))
             raise self._no_such_resolver(name, arguments)
         function, most = self._functions[name]
         if len(arguments) > most or not (arguments or name == "python_version"):
@@ -91,7 +95,7 @@ class Resolvers:
 
     def _left_to_hydra(self, name: str, argument: str) -> str:
         escaped = re.sub(r'[$`"\\]', r"\\\g<0>", f"${{{name}:{argument}}}")
-        return self._unknowns.add(f"{name}_{argument}", escaped)
+        return self._unknowns.add(f"{name}_{argument}"[:60], escaped)
 
 
 def _wrong_input(name: str, wanted: str) -> ResolutionError:

@@ -11,9 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from verlc.compose.draft import Draft
+from verlc.compose.roots import folder_under, roots_of
 from verlc.profiles import Profile
 from verlc.source import Position, Source
-from verlc.unknown import is_unknown
+
+STORED = "structured://"
+UNREAD = "fork://"
 
 
 class ConfigFile(NamedTuple):
@@ -24,15 +27,24 @@ class ConfigFile(NamedTuple):
     """With its defaults list."""
     positions: Mapping[str, Position] | None = None
     """None for a stock config."""
+    bundled_in: str = ""
+    """For a stock config, its folder in upstream's tree."""
 
 
 class UnreadableError(Exception):
     """A user's config file cannot be loaded, which has been reported."""
 
 
+def bundled_configs(profile: Profile, folder: str) -> Mapping[str, Any]:
+    """The configs in one folder of upstream's tree, by name."""
+    is_trainers = folder == profile.overlay("compose")["config_folder"]
+    configs: Mapping[str, Any] = profile.facts("configs") if is_trainers else profile.facts("entry_configs")[folder]
+    return configs
+
+
 @cache
-def _stock_groups(profile: Profile) -> frozenset[str]:
-    folders = [name.split("/")[:-1] for name in profile.facts("configs")]
+def _bundled_groups(profile: Profile, bundled: str) -> frozenset[str]:
+    folders = [name.split("/")[:-1] for name in bundled_configs(profile, bundled)]
     return frozenset("/".join(folder[:end]) for folder in folders for end in range(1, len(folder) + 1))
 
 
@@ -56,38 +68,51 @@ class SearchPath:
         self.skipped: Path | None = None
         """A file that is never found, since it is already in use under another name."""
         self._draft = draft
-        self._stock: Mapping[str, Any] = draft.profile.facts("configs")
         self._stock_folder: str = draft.profile.overlay("compose")["config_folder"]
-        self._places: list[Path | None] = []
-        """None stands for the stock configs."""
+        self._places: list[Path | str] = []
+        """A folder on this machine, or the name of one whose configs the profile holds."""
         self._loaded: dict[str, ConfigFile] = {}
 
     def add_stock(self) -> None:
-        self._places.append(None)
+        self._places.append(self._stock_folder)
 
     def add(self, place: str, named_at: Position | None) -> None:
-        """Add a `pkg://` package, or a folder that may be relative to the launch's directory."""
+        """Add a `pkg://` package, or a folder that may be relative to the launch's directory or to a root."""
+        launch, roots = self._draft.launch, roots_of(self._draft.launch, self._draft.profile)
         if place.startswith("pkg://"):
-            is_stock = place.removeprefix("pkg://").replace(".", "/").rstrip("/") == self._stock_folder
-            folder = Path(self._draft.launch.directory, self._stock_folder) if is_stock else None
+            path = place.removeprefix("pkg://").replace(".", "/").strip("/")
+            folder = folder_under(roots, path)
+            bundled = path if self._bundled_at(path) == path else None
         else:
-            folder = Path(posixpath.normpath(Path(self._draft.launch.directory, place.removeprefix("file://"))))
-            is_stock = folder.as_posix().endswith(f"/{self._stock_folder}")
-        if is_stock:
-            self.add_stock()
+            path = place.removeprefix("file://")
+            folder = folder_under((launch.directory, *roots), path)
+            bundled = self._bundled_at(posixpath.normpath(posixpath.join(launch.directory, path)))
+        if bundled and not (folder and self._is_users_copy(bundled, folder)):
+            self._places.append(bundled)
         # People also put their own files beside the stock ones.
-        if folder and not is_unknown(str(folder)) and os.path.isdir(folder):  # noqa: PTH112 (never raises)
+        if folder:
             self._places.append(folder)
-        elif not is_stock:
+        elif not bundled:
             self.unseen.append((place, named_at))
+
+    def may_hold_more(self) -> bool:
+        """Whether a config that was not found may be where verlc cannot look."""
+        from verlc.compose.registered import stores_configs
+
+        draft = self._draft
+        if not self.unseen and stores_configs(draft.launch, draft.profile, draft.entry):
+            self.unseen.append((STORED, None))
+        if not self.unseen and getattr(draft.profile, "gaps", None):
+            self.unseen.append((UNREAD, None))
+        return bool(self.unseen)
 
     @property
     def has_stock(self) -> bool:
-        return None in self._places
+        return self._stock_folder in self._places
 
     @property
     def starts_with_stock(self) -> bool:
-        return self._places[:1] == [None]
+        return self._places[:1] == [self._stock_folder]
 
     def load(self, name: str) -> ConfigFile | None:
         name = posixpath.normpath(name.removesuffix(".yaml"))
@@ -101,21 +126,40 @@ class SearchPath:
     def is_group(self, name: str) -> bool:
         if "." in name:
             return False
-        if self.has_stock and name in _stock_groups(self._draft.profile):
-            return True
-        return any(place and os.path.isdir(place / name) for place in self._places)  # noqa: PTH112
+        return any(
+            name in _bundled_groups(self._draft.profile, place)
+            if isinstance(place, str)
+            else os.path.isdir(place / name)  # noqa: PTH112
+            for place in self._places
+        )
 
     def options(self, group: str) -> list[str]:
-        group = posixpath.normpath(group)
-        stock = (posixpath.split(name) for name in self._stock) if self.has_stock else ()
-        names = {name for folder, name in stock if (folder or ".") == group}
-        folders = [place / group for place in self._places if place and os.path.isdir(place / group)]  # noqa: PTH112
-        return sorted(names | {file.stem for folder in folders for file in folder.glob("*.yaml")})
+        group, names = posixpath.normpath(group), set[str]()
+        for place in self._places:
+            if isinstance(place, str):
+                paths = map(posixpath.split, bundled_configs(self._draft.profile, place))
+                names.update(name for folder, name in paths if (folder or ".") == group)
+            elif os.path.isdir(place / group):  # noqa: PTH112
+                names.update(file.stem for file in (place / group).glob("*.yaml"))
+        return sorted(names)
 
-    def _load_from(self, place: Path | None, name: str) -> ConfigFile | None:
-        if place is None:
-            facts = self._stock.get(name)
-            return ConfigFile(name, facts["package"], facts["document"] or {}) if facts else None
+    def _bundled_at(self, path: str) -> str | None:
+        """The folder of upstream's tree that a path ends in."""
+        if f"/{path}".endswith(f"/{self._stock_folder}"):
+            return self._stock_folder
+        may_be = "verl/" in path or "recipe/" in path
+        folders = self._draft.profile.facts("entry_configs") if may_be else ()
+        return next((folder for folder in folders if f"/{path}".endswith(f"/{folder}")), None)
+
+    def _is_users_copy(self, bundled: str, folder: Path) -> bool:
+        """The profile speaks for the `verl` package, but not for a recipe on disk or a copy with its own entry."""
+        package = folder.parents[bundled.count("/") - 1] if folder.as_posix().endswith(f"/{bundled}") else folder
+        return not bundled.startswith("verl/") or any(package in file.parents for file in self._draft.entry.files)
+
+    def _load_from(self, place: Path | str, name: str) -> ConfigFile | None:
+        if isinstance(place, str):
+            facts = bundled_configs(self._draft.profile, place).get(name)
+            return ConfigFile(name, facts["package"], facts["document"] or {}, None, place) if facts else None
         path = place / f"{name}.yaml"
         if not os.path.isfile(path) or path == self.skipped:  # noqa: PTH113
             return None

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
-from verlc.compose.defaults import Layer, expand_defaults
-from verlc.compose.draft import Draft
+from verlc.compose.defaults import DefaultsError, Layer, expand_defaults
+from verlc.compose.draft import CONFIG_NOT_FOUND, Draft
 from verlc.compose.interpolate import ABSENT, Interpolator, KeyPath
-from verlc.compose.search import SearchPath
+from verlc.compose.search import SearchPath, bundled_configs
 from verlc.compose.tree import Editor, nested, raw_at
 from verlc.launch import Environment, Launch, Reading
 from verlc.profiles import Profile
@@ -30,12 +30,14 @@ def _blank_draft(profile: Profile) -> Draft:
 class Stock:
     """A tree of stock configs. It is shared, so never change it."""
 
-    def __init__(self, profile: Profile, files: Iterable[tuple[str, str]]) -> None:
+    def __init__(self, profile: Profile, files: Iterable[tuple[str, str, str]]) -> None:
         draft = _blank_draft(profile)
         self.tree, self._functions = draft.tree, draft.functions
         self._resolved: dict[Any, Any] | None = None
-        for name, package in files:
-            Editor(self.tree, self._functions).merge(placed(profile.facts("configs")[name]["document"] or {}, package))
+        for folder, name, package in files:
+            document = bundled_configs(profile, folder)[name]["document"]
+            Editor(self.tree, self._functions).merge(placed(document or {}, package))
+        self.tree.pop("hydra", None)
 
     @property
     def resolved(self) -> dict[Any, Any]:
@@ -51,24 +53,7 @@ _merged = lru_cache(maxsize=32)(Stock)
 
 
 def stock_of(profile: Profile, layers: Iterable[Layer]) -> Stock:
-    return _merged(profile, tuple((layer.file.name, layer.package) for layer in layers))
-
-
-@cache
-def engines(profile: Profile) -> list[str]:
-    """The choices of the group that swaps the training backend, the default first."""
-    group = profile.overlay("compose")["engine_group"]
-    default = stock_for_engine(profile, None).tree[group]
-    names = [name.rpartition("/")[2] for name in profile.facts("configs") if name.startswith(f"{group}/")]
-    return sorted(names, key=lambda name: (name != default, name))
-
-
-@cache
-def stock_for_engine(profile: Profile, engine: str | None) -> Stock:
-    """The trainer's defaults with one choice of engine; None is upstream's own choice."""
-    overlay = profile.overlay("compose")
-    choice = (Override("set", overlay["engine_group"], None, engine),) if engine else ()
-    return stock_of(profile, stock_layers(profile, overlay["primary"], choice))
+    return _merged(profile, tuple((layer.file.bundled_in, layer.file.name, layer.package) for layer in layers))
 
 
 @lru_cache(maxsize=32)
@@ -77,18 +62,6 @@ def stock_layers(profile: Profile, name: str, overrides: tuple[Override, ...]) -
     search = SearchPath(_blank_draft(profile))
     search.add_stock()
     primary = search.load(name)
-    assert primary is not None
+    if primary is None:
+        raise DefaultsError(CONFIG_NOT_FOUND, f"there is no config `{name}`", "check the fork's config folder")
     return tuple(expand_defaults(search, primary, overrides))
-
-
-def best_engine(profile: Profile, tree: dict[Any, Any], paths: list[KeyPath]) -> str:
-    """The engine that a tree names, or else the first of those that have the most of its keys."""
-    named = tree.get(profile.overlay("compose")["engine_group"])
-    if named in engines(profile):
-        return str(named)
-    misses = {}
-    for engine in engines(profile):
-        misses[engine] = sum(not stock_for_engine(profile, engine).has(path) for path in paths)
-        if not misses[engine]:
-            break
-    return min(misses, key=misses.__getitem__)

@@ -11,8 +11,7 @@ from verlc.compose.interpolate import KeyPath, ResolutionError, Section
 from verlc.compose.tree import copied
 from verlc.config import MISSING
 from verlc.diagnostics import Rule
-from verlc.profiles import Profile
-from verlc.unknown import is_unknown
+from verlc.unknown import is_unknown, placeholder
 
 WRONG_TYPE = Rule("wrong-type", "error", "A value cannot be converted to the type of its field.")
 
@@ -43,16 +42,13 @@ def _field_type(annotation: str) -> FieldType:
 
 
 class Schema:
-    """The tree of dataclasses that a profile's root class spans."""
+    """The tree of dataclasses that a root class spans."""
 
-    def __init__(self, profile: Profile) -> None:
-        self._facts = profile.facts("dataclasses")
+    def __init__(self, facts: Mapping[str, Any]) -> None:
+        self._facts = facts
 
     def defaults(self, class_name: str | None = None) -> dict[Any, Any]:
-        return {
-            name: self.defaults(field["class"]) if "class" in field else copied(field.get("default", MISSING))
-            for name, field in self._fields(class_name or self._facts["root"]).items()
-        }
+        return {name: self._default(field) for name, field in self._fields(class_name or self._facts["root"]).items()}
 
     def type_at(self, path: KeyPath) -> FieldType | None:
         """None for a key that its dataclass lacks. Anything goes inside a plain map."""
@@ -70,6 +66,11 @@ class Schema:
             return value
         return _convert(wanted, value.node if isinstance(value, Section) and wanted != ANY else value)
 
+    def _default(self, field: Mapping[str, Any]) -> Any:
+        if "class" in field:
+            return self.defaults(_class_of(field))
+        return placeholder("default") if "expression" in field else copied(field.get("default", MISSING))
+
     def _fields(self, class_name: str) -> Mapping[str, Any]:
         fields: Mapping[str, Any] = self._facts["classes"][class_name]["fields"]
         return fields
@@ -77,8 +78,13 @@ class Schema:
     def _field(self, path: KeyPath) -> Mapping[str, Any] | None:
         field: Mapping[str, Any] | None = {"class": self._facts["root"]}
         for name in path:
-            field = self._fields(field["class"]).get(name) if field and "class" in field else None
+            field = self._fields(_class_of(field)).get(name) if field and "class" in field else None
         return field
+
+
+def _class_of(field: Mapping[str, Any]) -> str:
+    """OmegaConf goes by the default's class, which may be a subclass of the declared one."""
+    return str(field.get("factory", field["class"]))
 
 
 def convert(wanted: FieldType, value: Any) -> Any:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from verlc.compose.draft import Draft
+from verlc.compose.engines import best_engine
 from verlc.compose.interpolate import ABSENT, KeyPath, dotted
-from verlc.compose.stock import engines
 from verlc.compose.tree import leaves, raw_at
 from verlc.compose.verl import compose_files, compose_verl
 from verlc.config import MISSING, Config
@@ -70,10 +70,8 @@ def _without_file(launch: Launch, words: list[str]) -> Launch:
 
 
 def _engine_choice(launch: Launch, profile: Profile, written: dict[Any, Any]) -> list[str]:
-    group = profile.overlay("compose")["engine_group"]
-    already = (_file_tree(_without_file(launch, []), profile) or {}).get(group)
-    engine = written.get(group)
-    return [f"{group}={engine}"] if engine != already and engine in engines(profile) else []
+    already = best_engine(profile, _file_tree(_without_file(launch, []), profile) or {})
+    return best_engine(profile, written).words_from(already)
 
 
 def _wrong_keys(found: Config, wanted: Config) -> set[str]:

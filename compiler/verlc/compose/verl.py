@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from verlc.compose.apply import apply_override
 from verlc.compose.defaults import Layer
 from verlc.compose.draft import Draft, report_shape
+from verlc.compose.engines import best_engine, stock_for_engine
 from verlc.compose.groups import choose_layers, split_off_groups
 from verlc.compose.hydra_keys import check_hydra_word, is_hydra_word
 from verlc.compose.interpolate import KeyPath, ResolutionError, dotted
 from verlc.compose.primary import extend_search_path, primary_from_flags, search_from_document
 from verlc.compose.search import ConfigFile, SearchPath, UnreadableError, user_config
-from verlc.compose.stock import Stock, best_engine, placed, stock_for_engine, stock_of
+from verlc.compose.stock import Stock, placed, stock_of
 from verlc.compose.tree import Editor, ShapeError, copied, leaves, raw_at
 from verlc.compose.words import Parsed, parse_words
-from verlc.config import Config, Origin, flatten
+from verlc.config import Config, Origin
 from verlc.diagnostics import Rule
-from verlc.read.flags import Flag, read_command_line
+from verlc.read.flags import CommandLine, Flag, read_command_line
 from verlc.read.overrides import Override
 from verlc.source import Position
-from verlc.suggest import closest_key
 from verlc.unknown import placeholder
 
 SWEEP_WITHOUT_MULTIRUN = Rule("sweep-without-multirun", "error", "A value is a sweep, which needs `--multirun`.")
-MISSPELT_FILE_KEY = Rule("misspelt-file-key", "warning", "A YAML file adds a key that is nearly a stock key.")
 
 
 def compose_verl(draft: Draft) -> Config | None:
@@ -40,7 +38,8 @@ def compose_verl(draft: Draft) -> Config | None:
 
 def compose_files(draft: Draft) -> tuple[Stock, list[Parsed]] | None:
     """Fill the draft's tree from config files. Gives the defaults beneath it, and the words that are left to apply."""
-    line = read_command_line(draft.launch.words)
+    given = draft.launch.words
+    line = read_command_line(given) if draft.entry.takes_flags else CommandLine(list(given), {}, [])
     for diagnostic in line.diagnostics:
         draft.reading.diagnostics.append(diagnostic)
         draft.doubtful.update(diagnostic.keys)
@@ -55,21 +54,33 @@ def _compose_files(draft: Draft, flags: Mapping[str, Flag], words: list[Parsed])
     search = SearchPath(draft)
     document = user_config(draft, "", draft.launch.document) if draft.launch.document else None
     primary: ConfigFile | None
+    implied: Sequence[Override] = ()
     if document and "defaults" in document.data:
         search_from_document(draft, search, flags)
         primary, document = document, None
-    elif (primary := primary_from_flags(draft, search, flags)) is None:
-        return None
+    else:
+        if document and "--config-name" not in flags:
+            # Such a file cannot choose an engine, but its keys show which one it was written for.
+            engine = best_engine(draft.profile, placed(document.data, _package_of(document)))
+            draft.entry, implied = draft.entry._replace(config_name=engine.primary), engine.choice
+        if (primary := primary_from_flags(draft, search, flags)) is None:
+            return None
+    draft.primary = primary.name
+    if document:
+        draft.note_document(document.data)
     extend_search_path(draft, search, primary, words)
     words = _settle_sweeps(draft, words, _is_multirun(flags, primary, words))
     for parsed in filter(is_hydra_word, words):
         check_hydra_word(draft, parsed)
     groups, values = split_off_groups(draft, search, [parsed for parsed in words if not is_hydra_word(parsed)])
-    implied = _engine_of(draft, document) if document and "--config-name" not in flags else []
     layers = choose_layers(draft, search, primary, groups, implied)
     if layers is None:
         return None
-    return _merge(draft, [*layers, Layer(document, "")] if document else layers), values
+    return _merge(draft, [*layers, Layer(document, _package_of(document))] if document else layers), values
+
+
+def _package_of(document: ConfigFile) -> str:
+    return (document.package or "").removeprefix("_global_").removeprefix("_group_").removeprefix(".")
 
 
 def _is_multirun(flags: Mapping[str, Flag], primary: ConfigFile, words: Sequence[Parsed]) -> bool:
@@ -101,19 +112,11 @@ def _settle_sweeps(draft: Draft, words: Sequence[Parsed], multirun: bool) -> lis
     return settled
 
 
-def _engine_of(draft: Draft, document: ConfigFile) -> list[Override]:
-    """A file without a defaults list cannot choose an engine, but its keys show which one it was written for."""
-    data = dict(document.data)
-    engine = best_engine(draft.profile, data, [path for path, _ in leaves(data)])
-    return [Override("set", draft.profile.overlay("compose")["engine_group"], None, engine)]
-
-
 def _merge(draft: Draft, layers: list[Layer]) -> Stock:
-    own = [layer for layer in layers if layer.file.positions is not None]
-    if not own and all(layer.file.name in draft.profile.facts("configs") for layer in layers):
+    if all(layer.file.bundled_in for layer in layers):
         try:
             stock = stock_of(draft.profile, layers)
-        except ShapeError:
+        except (ShapeError, ResolutionError):
             pass  # Two groups were placed on one key; the merge below says where.
         else:
             draft.tree.update(copied(stock.tree))
@@ -128,10 +131,10 @@ def _merge(draft: Draft, layers: list[Layer]) -> Stock:
             draft.report(error.rule, None, f"merging the config files {error.message}", help=error.remedy)
             raise UnreadableError from None
     draft.tree.pop("hydra", None)
-    paths = [path for path, _ in leaves(draft.tree)]
-    stock = stock_for_engine(draft.profile, best_engine(draft.profile, draft.tree, paths))
-    for layer in own:
-        _record_file(draft, layer, stock)
+    stock = stock_for_engine(draft.profile, best_engine(draft.profile, draft.tree))
+    for layer in layers:
+        if layer.file.positions is not None:
+            _record_file(draft, layer, stock)
     return stock
 
 
@@ -141,25 +144,14 @@ def _position(layer: Layer, path: KeyPath) -> Position | None:
 
 
 def _record_file(draft: Draft, layer: Layer, stock: Stock) -> None:
-    added = []
+    added = {}
     for path, value in leaves(placed(layer.file.data, layer.package)):
         if path and ((now := raw_at(draft.tree, path)) is value or now == value):
             draft.record(path, Origin("file", _position(layer, path)), added=not stock.has(path))
-            added += [] if stock.has(path) else [path]
-    known = list(flatten(stock.resolved)) if added else []
-    for path in added[:200]:
-        if guess := _near_miss(stock.resolved, path, known):
-            key = dotted(path)
-            message = f"{draft.profile.id} has no key `{key}`, so this line adds one that nothing reads"
-            draft.report(MISSPELT_FILE_KEY, _position(layer, path), message, [key], f"did you mean `{guess}`?")
-            draft.doubtful.add(guess)
+            if not stock.has(path):
+                added[path] = _position(layer, path)
+    # Another entry point reads keys of its own.
+    if added and draft.role == "trainer":
+        from verlc.compose.file_keys import check_added_keys
 
-
-def _near_miss(stock: dict[Any, Any], path: KeyPath, known: list[str]) -> str | None:
-    """The stock key that an added one misspells, unless a dataclass will refuse it or the map is one to fill."""
-    depth = next(depth for depth in range(len(path), -1, -1) if isinstance(raw_at(stock, path[:depth]), dict))
-    section = raw_at(stock, path[:depth])
-    if not section or "_target_" in section or path[depth] in section:
-        return None
-    guess = closest_key(dotted(path), known)
-    return guess if guess and guess.count(".") == len(path) - 1 else None
+        check_added_keys(draft, stock, added)

@@ -1,0 +1,51 @@
+"""The keys that a user's YAML adds. Hydra takes any, so one that was meant as a stock key has no effect."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from verlc.compose.advice import absence_of, engines_with
+from verlc.compose.draft import Draft
+from verlc.compose.interpolate import KeyPath, dotted
+from verlc.compose.registered import is_named_nearby
+from verlc.compose.stock import Stock
+from verlc.compose.tree import raw_at
+from verlc.config import flatten
+from verlc.diagnostics import Rule
+from verlc.source import Position
+from verlc.suggest import closest_key
+
+MISSPELT_FILE_KEY = Rule("misspelt-file-key", "warning", "A YAML file adds a key that is nearly a stock key.")
+FOREIGN_FILE_KEY = Rule("foreign-file-key", "warning", "A YAML file adds a key that belongs to another release.")
+
+_MOST_KEYS = 200
+
+
+def check_added_keys(draft: Draft, stock: Stock, added: Mapping[KeyPath, Position | None]) -> None:
+    """One warning for each added section at most."""
+    known, reported = list(flatten(stock.resolved)), set()
+    for path, position in list(added.items())[:_MOST_KEYS]:
+        key, start = dotted(path), _new_part(stock.resolved, path)
+        if start is None or start in reported or (position and is_named_nearby(Path(position.file), str(start[-1]))):
+            continue
+        message = f"{draft.release} has no key `{key}`"
+        if not engines_with(draft, path) and (absence := absence_of(draft, key)):
+            rule, remedy, twin = FOREIGN_FILE_KEY, absence[0], absence[1]
+            message += ", so this line adds a new one"
+        elif (twin := closest_key(key, known)) and twin.count(".") == len(path) - 1:
+            rule, remedy = MISSPELT_FILE_KEY, f"did you mean `{twin}`?"
+            message += ", so this line adds one that nothing reads"
+        else:
+            continue
+        draft.report(rule, position, message, [key], remedy)
+        draft.doubtful.update([twin] if twin else [])
+        reported.add(start)
+
+
+def _new_part(stock: dict[Any, Any], path: KeyPath) -> KeyPath | None:
+    """The path up to its first new name, unless a dataclass will judge that name or the map is one to fill."""
+    depth = next(depth for depth in range(len(path) - 1, -1, -1) if isinstance(raw_at(stock, path[:depth]), dict))
+    section = raw_at(stock, path[:depth])
+    return None if not section or "_target_" in section or path[depth] in section else path[: depth + 1]

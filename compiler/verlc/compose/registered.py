@@ -1,0 +1,92 @@
+"""What a project's code adds to OmegaConf and Hydra. Searching is slow, so it waits until something is missing."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from verlc.compose.entries import Entry
+from verlc.compose.roots import folder_under, module_file, roots_of
+from verlc.launch import Launch
+from verlc.profiles import Profile
+from verlc.source import MAX_FILE_BYTES
+
+MAX_FILES = 5_000
+
+_RESOLVER = re.compile(r"""register_(?:new_)?resolver\(\s*(?:name\s*=\s*)?(?:["']([\w.-]+)["']\s*,)?""")
+_IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
+
+
+def registers_resolver(launch: Launch, profile: Profile, entry: Entry, name: str) -> bool:
+    """A registration under a computed name could be of any."""
+    names = {found for place in _places(launch, profile, entry) for found in _registrations(place)[0]}
+    return name in names or "" in names
+
+
+def stores_configs(launch: Launch, profile: Profile, entry: Entry) -> bool:
+    has_plugins = folder_under(roots_of(launch, profile), "hydra_plugins") is not None
+    return has_plugins or any(_registrations(place)[1] for place in _places(launch, profile, entry))
+
+
+def is_named_nearby(file: Path, name: str) -> bool:
+    """Whether Python code beside a config file, or one folder up, uses a key's name."""
+    return any(name in _names_in(folder) for folder in file.absolute().parents[:2])
+
+
+def _places(launch: Launch, profile: Profile, entry: Entry) -> set[Path]:
+    """The entry's modules, the packages that they are in or import, and a fork's package."""
+    roots = roots_of(launch, profile)
+    places = {
+        *entry.files,
+        *(
+            [getattr(profile, "root", None) / "verl"]
+            if getattr(profile, "base", None) and getattr(profile, "root", None)
+            else []
+        ),
+    }
+    if launch.document:
+        # Nothing says which module will load the file, so any of its project's may.
+        file = Path(launch.document.name).absolute()
+        places.update(Path(root) for root in launch.roots if file.is_relative_to(root))
+    for file in entry.files:
+        packages = [file.relative_to(root).parts[0] for root in roots if file.is_relative_to(root)][:1]
+        for name in {*packages, *_IMPORT.findall(_text(file))} - {"verl"}:
+            near = (*roots, str(file.parent))
+            places.update(filter(None, [folder_under(near, name) or module_file(near, name)]))
+    return places
+
+
+@cache
+def _registrations(place: Path) -> tuple[frozenset[str], bool]:
+    """The resolvers' names, and whether the ConfigStore is used."""
+    names, stores = set(), False
+    for text in map(_text, islice(_python_files(place), MAX_FILES)):
+        names.update(_RESOLVER.findall(text) if "_resolver(" in text else ())
+        stores |= "ConfigStore" in text
+    return frozenset(names), stores
+
+
+@cache
+def _names_in(folder: Path) -> frozenset[str]:
+    files = islice(folder.glob("*.py"), 100)
+    return frozenset(name for file in files for name in re.findall(r"""(?<=[."'])\w+""", _text(file)))
+
+
+def _python_files(place: Path) -> Iterator[Path]:
+    if place.suffix == ".py":
+        yield place
+    for folder, folders, files in islice(os.walk(place), MAX_FILES):
+        folders[:] = sorted(name for name in folders if name.isidentifier() and name not in ("venv", "node_modules"))
+        yield from (Path(folder, name) for name in files if name.endswith(".py"))
+
+
+def _text(file: Path) -> str:
+    try:
+        is_source = file.is_file() and file.stat().st_size <= MAX_FILE_BYTES
+        return file.read_text(encoding="utf-8", errors="replace") if is_source else ""
+    except OSError:
+        return ""
