@@ -17,6 +17,7 @@ VERBS_BY_TASK = {
     "Check an upstream job": {"lint": "lint", "resolve": "resolve", "command": "command"},
     "Turn it into a recipe": {"import": "importing", "validate": "validate"},
     "Train": {"train": "train", "inspect": "inspect", "data": "data", "doctor": "doctor"},
+    "Look up a release": {"profiles": "profiles"},
 }
 MODULES = {verb: module for verbs in VERBS_BY_TASK.values() for verb, module in verbs.items()}
 ALIASES = {"import-verl": "import"}

@@ -1,8 +1,9 @@
-"""Loading a bundled profile."""
+"""A profile, and loading one by its id or path."""
 
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -24,11 +25,19 @@ System = Literal["verl", "easyr1"]
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """A folder under `profiles/`. Its parts load on first use, since `lint` needs few of them."""
+    """A folder under `profiles/`, or a fork's facts on top of one. Parts load on first use, as `lint` needs few."""
 
     id: str
     folder: Path
     _parts: dict[str, Any] = field(default_factory=dict, repr=False)
+    base: Profile | None = None
+    """For a fork, the nearest bundled profile, whose overlays it uses."""
+    root: Path | None = None
+    """For a fork that is on disk, the folder that holds its `verl` package."""
+    gaps: tuple[str, ...] = ()
+    """A sentence for each part of a fork that could not be read."""
+    changed_files: frozenset[str] = frozenset()
+    """The files that the base's checks cite and whose code the fork has edited or deleted."""
 
     def facts(self, name: str) -> Any:
         """`generated/NAME.json`, written by the extractor."""
@@ -36,6 +45,8 @@ class Profile:
 
     def overlay(self, name: str) -> Mapping[str, Any]:
         """`overlay/NAME.toml`, written from a reading of upstream's source. It may `extend` another profile's."""
+        if self.base:
+            return self.base.overlay(name)
         if name not in self._parts:
             own = dict(self._part(f"overlay/{name}.toml"))
             base = own.pop("extends", None)
@@ -55,7 +66,7 @@ class Profile:
 
     @cached_property
     def identity(self) -> Mapping[str, str]:
-        """`id`, upstream's `repository` and `commit`, and the `digest` of the generated facts."""
+        """`id` and the `digest` of the facts, with upstream's `repository` and its `commit` or `wheel` if known."""
         return {"id": self.id, **self.facts("identity")}
 
     def _part(self, name: str) -> Any:
@@ -75,11 +86,20 @@ def profile_ids(system: str | None = None) -> list[str]:
     return [name for own, names in _releases().items() if system in (None, own) for name in names]
 
 
-@cache
 def load_profile(name: str) -> Profile:
-    """The profile with this id. A system's name stands for its newest release."""
+    """The profile with this id, or that of a checkout, wheel or extract. A system's name means its newest release."""
     if name in _releases():
-        return load_profile(profile_ids(name)[0])
-    if name not in profile_ids():
-        raise InputError(f"there is no profile {name!r}", f"choose from {', '.join([*profile_ids(), *_releases()])}")
+        return _bundled(profile_ids(name)[0])
+    if name in profile_ids():
+        return _bundled(name)
+    if name and os.path.exists(name):  # noqa: PTH110 (it does not raise on an overlong name)
+        from verlc.profiles.forks import profile_of_path
+
+        return profile_of_path(Path(name))
+    choices = ", ".join([*profile_ids(), *_releases()])
+    raise InputError(f"there is no profile {name!r}", f"choose from {choices}, or give the path of a checkout or wheel")
+
+
+@cache
+def _bundled(name: str) -> Profile:
     return Profile(name, bundled("profiles") / name)

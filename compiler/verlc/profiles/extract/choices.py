@@ -1,4 +1,4 @@
-"""Closed sets of names: registries, enumerations, tables, `Literal` types and the lists in `__post_init__`.
+"""Closed sets of names: registries, enumerations, tables, `Literal` types, `if` chains and the lists in `__post_init__`.
 
 Each is named by the dotted path of what holds it. The overlay says which config key draws on which.
 """
@@ -10,6 +10,7 @@ from typing import Any
 
 from verlc.profiles.extract.package import Package, assigned_value, defined_name, last_name
 
+_ALGORITHMS = (".core_algos", ".ppo.ray_trainer")
 _TABLE_NAME = re.compile(r"_ROLLOUT_REGISTRY|LOGGERS|supported_backend|_ALLOWED_\w+|(?:HALF|B?FLOAT)_LIST")
 _WORTH_PARSING = re.compile(rf"""register\w*\(\s*(?:["'A-Z]|model_type)|\(str, Enum\)|{_TABLE_NAME.pattern}""".encode())
 
@@ -21,7 +22,9 @@ def find_choices(package: Package, classes: Mapping[str, Any]) -> dict[str, Any]
     findings = [finding for path in classes for finding in _in_config_class(package, path)]
     for module in package.modules:
         # What a recipe registers exists only once that recipe is imported.
-        if module.startswith("verl.") and _WORTH_PARSING.search(package.content(module)):
+        if module.startswith("verl.") and (
+            module.endswith(_ALGORITHMS) or _WORTH_PARSING.search(package.content(module))
+        ):
             findings += [*_registered(package, module), *_declared(module, module, package.tree(module).body)]
     choices: dict[str, Any] = {}
     for name, module, values in sorted(findings):
@@ -60,9 +63,10 @@ def _declared(module: str, owner: str, body: list[ast.stmt]) -> Iterator[_Findin
             yield f"{owner}.{name}", module, [text for line in node.body for text in _strings(assigned_value(line))]
         elif isinstance(node, ast.ClassDef):
             yield from _declared(module, f"{owner}.{name}", node.body)
-        elif isinstance(node, ast.FunctionDef) and module.endswith(".core_algos"):
+        elif isinstance(node, ast.FunctionDef) and module.endswith(_ALGORITHMS):
             for parameter in node.args.args:
-                yield f"{owner}.{name}.{parameter.arg}", module, _literal_type(parameter.annotation)
+                names = _literal_type(parameter.annotation) or _branched_on(node, parameter.arg)
+                yield f"{owner}.{name}.{parameter.arg}", module, names
         elif _TABLE_NAME.fullmatch(name):
             # The spellings of each precision are listed apart, and only make sense as one set.
             yield owner if name.endswith("_LIST") else f"{owner}.{name}", module, _strings(assigned_value(node))
@@ -90,6 +94,28 @@ def _demanded(function: ast.stmt) -> Iterator[tuple[str, list[str]]]:
                 | ast.If(test=ast.Compare(left, [ast.NotIn()], [allowed]), body=[ast.Raise()])
             ) if ast.unparse(left).startswith("self."):
                 yield last_name(left), _strings(local.get(last_name(allowed), allowed))
+
+
+def _branched_on(function: ast.FunctionDef, parameter: str) -> list[str]:
+    """The names in a chain of `if parameter == "..."` that raises when none matches."""
+    names: list[str] = []
+    rest: list[ast.stmt] = []
+    for position, statement in enumerate(function.body):
+        branch = [statement]
+        while len(branch) == 1 and isinstance(branch[0], ast.If) and (found := _tested(branch[0].test, parameter)):
+            names += found
+            branch = branch[0].orelse
+            rest = branch or function.body[position + 1 :]
+    return names if rest and isinstance(rest[0], ast.Raise) else []
+
+
+def _tested(test: ast.expr, parameter: str) -> list[str]:
+    match test:
+        case ast.Compare(ast.Name(name), [ast.Eq() | ast.In()], [allowed]) if name == parameter:
+            return _strings(allowed)
+        case ast.BoolOp(ast.Or(), alternatives):
+            return [name for alternative in alternatives for name in _tested(alternative, parameter)]
+    return []
 
 
 def _literal_type(annotation: ast.expr | None) -> list[str]:

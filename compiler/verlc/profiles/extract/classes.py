@@ -8,6 +8,9 @@ from typing import Any
 from verlc.config import MISSING
 from verlc.profiles.extract.package import Package, Symbol, assigned_value, last_name
 
+USUAL_ROOT = "verl.trainer.config.PPOConfig"
+
+_FIELDLESS = {"ABC", "Generic", "Mapping", "MutableMapping", "Protocol", "dict", "object"}
 _EMPTY: dict[str, Callable[[], Any]] = {"dict": dict, "list": list, "set": list, "tuple": list}
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 
@@ -18,8 +21,9 @@ def structured_root(package: Package) -> Symbol | None:
     for node in ast.walk(package.tree(module)) if module in package.modules else ():
         if isinstance(node, ast.Call) and last_name(node) == "structured" and node.args:
             schema = node.args[0]
-            return package.resolve(module, schema.func if isinstance(schema, ast.Call) else schema)
-    return None
+            if found := package.resolve(module, schema.func if isinstance(schema, ast.Call) else schema):
+                return found
+    return package.locate(USUAL_ROOT)
 
 
 def describe_classes(package: Package, seeds: Iterable[Symbol]) -> dict[str, Any]:
@@ -38,6 +42,8 @@ class _ClassReader:
 
     def describe(self, symbol: Symbol | None) -> str | None:
         """Record a dataclass and return its path. Anything else gives None."""
+        if symbol and isinstance(alias := assigned_value(symbol.node), ast.Name | ast.Attribute):
+            symbol = self.package.resolve(symbol.module, alias)
         if symbol is None or not isinstance(node := symbol.node, ast.ClassDef):
             return None
         if symbol.path in self.classes:
@@ -50,6 +56,7 @@ class _ClassReader:
         for base in reversed(bases):
             fields.update(self.classes[base]["fields"])
         if any(last_name(decorator) == "dataclass" for decorator in node.decorator_list):
+            self._note_unseen_bases(symbol, node)
             for statement in node.body:
                 if isinstance(statement, ast.AnnAssign) and "ClassVar" not in ast.unparse(statement.annotation):
                     fields[ast.unparse(statement.target)] = self._field(symbol.module, statement)
@@ -57,6 +64,13 @@ class _ClassReader:
             del self.classes[symbol.path]
             return None
         return symbol.path
+
+    def _note_unseen_bases(self, symbol: Symbol, node: ast.ClassDef) -> None:
+        for base in node.bases:
+            base = base.value if isinstance(base, ast.Subscript) else base
+            if last_name(base) not in _FIELDLESS and self.package.resolve(symbol.module, base) is None:
+                problem = f"derives `{symbol.name}` from `{last_name(base)}`, whose fields are out of sight"
+                self.package.gaps.setdefault(self.package.file(symbol.module), problem)
 
     def _dataclass(self, module: str, expression: ast.expr) -> str | None:
         return self.describe(self.package.resolve(module, expression))
@@ -112,8 +126,10 @@ class _ClassReader:
 
 
 def _without_optional(annotation: ast.expr) -> ast.expr:
+    if isinstance(annotation, ast.Constant) and str(annotation.value).isidentifier():
+        return ast.Name(str(annotation.value))
     if isinstance(annotation, ast.Subscript) and last_name(annotation.value) == "Optional":
-        return annotation.slice
+        return _without_optional(annotation.slice)
     if isinstance(annotation, ast.BinOp) and ast.unparse(annotation.right) == "None":
         return annotation.left
     return annotation

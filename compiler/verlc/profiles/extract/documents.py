@@ -1,19 +1,31 @@
 """verl's Hydra config files."""
 
+import json
 import re
-from pathlib import Path
 from typing import Any
 
-from verlc.read.yaml import read_yaml
+from verlc.errors import InputError
+from verlc.profiles.extract.package import Package
+from verlc.read.yaml import YamlError, read_yaml
 from verlc.source import Source
 
 _PACKAGE_HEADER = re.compile(r"\A(?:[ \t]*(?:#[ \t]*@.*)?\n)*?[ \t]*#[ \t]*@package[ \t]+(\S+)")
 
 
-def read_documents(folder: Path) -> dict[str, Any]:
+def read_documents(package: Package, folder: str) -> dict[str, Any]:
     """Each YAML by the name that Hydra knows it by. The `_generated_` ones are dumps, and go stale in forks."""
-    files = {path.relative_to(folder).with_suffix("").as_posix(): path for path in folder.rglob("*.yaml")}
-    return {name: _read(files[name]) for name in sorted(files) if not files[name].name.startswith("_generated_")}
+    files = (file for file in package.files if file.startswith(f"{folder}/") and file.endswith(".yaml"))
+    documents = {}
+    for name, file in sorted((file[len(folder) + 1 : -len(".yaml")], file) for file in files):
+        try:
+            if "/_generated_" not in file:
+                documents[name] = _read(Source.read(package.source / file))
+        except YamlError as error:
+            place = error.diagnostic.position
+            package.gaps[file] = f"is not valid YAML at line {place and place.line}: {error.diagnostic.message}"
+        except InputError:
+            package.gaps[file] = "cannot be read as a UTF-8 config file"
+    return documents
 
 
 def targets_in(node: Any) -> set[str]:
@@ -23,7 +35,7 @@ def targets_in(node: Any) -> set[str]:
     return own.union(*map(targets_in, node.values()))
 
 
-def _read(path: Path) -> dict[str, Any]:
-    source = Source.read(path)
-    header = _PACKAGE_HEADER.match(source.text.replace("\r\n", "\n"))
-    return {"package": header and header[1], "document": read_yaml(source).data or {}}
+def _read(source: Source) -> dict[str, Any]:
+    header = _PACKAGE_HEADER.match(source.text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    # Through JSON, so that facts are the same fresh as stored.
+    return {"package": header and header[1], "document": json.loads(json.dumps(read_yaml(source).data or {}))}

@@ -2,14 +2,18 @@
 
 import ast
 import posixpath
+import re
 
 from verlc.profiles.extract.package import Package, last_name
+from verlc.profiles.tree import PACKAGES
+
+_MENTIONS_MAIN = re.compile(rb"hydra\.main|from hydra import")
 
 
 def find_entries(package: Package) -> dict[str, dict[str, str]]:
     entries = {}
     for module in package.modules:
-        if b"hydra" not in package.content(module):
+        if not _MENTIONS_MAIN.search(package.content(module)):
             continue
         for node in ast.walk(package.tree(module)):
             for decorator in getattr(node, "decorator_list", ()):
@@ -27,6 +31,6 @@ def _entry(file: str, decorator: ast.expr) -> dict[str, str] | None:
     if not isinstance(path, str) or not isinstance(name, str):
         return None
     folder = posixpath.normpath(posixpath.join(posixpath.dirname(file), path))
-    if folder.startswith(("/", "..")):
+    if folder.split("/")[0] not in PACKAGES:
         return None
     return {"config_folder": folder, "config_name": name.removesuffix(".yaml")}

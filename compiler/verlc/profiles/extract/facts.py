@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from verlc.errors import InputError
 from verlc.files import write_text
@@ -13,34 +13,76 @@ from verlc.profiles.extract.classes import describe_classes, structured_root
 from verlc.profiles.extract.documents import read_documents, targets_in
 from verlc.profiles.extract.entries import find_entries
 from verlc.profiles.extract.package import Package
+from verlc.profiles.extract.syntax import syntax_digest
 
 STOCK_FOLDER = "verl/trainer/config"
 
 
-def extract_facts(source: Path) -> dict[str, Any]:
-    """Each fact file's content by name, for the `verl` package in `source`. Both systems use that package name."""
+class Extraction(NamedTuple):
+    facts: dict[str, Any]
+    """Each fact file's content by name, but for `syntax`, which is slow to get in full."""
+    gaps: dict[str, str]
+    """What is wrong with each file that could not be read."""
+    code_files: list[str]
+    syntax_of: Callable[[str], str | None]
+    origin: Mapping[str, str] = {}
+
+    def all_facts(self) -> dict[str, Any]:
+        return {**self.facts, "syntax": {file: self.syntax_of(file) for file in self.code_files}}
+
+    def complete(self) -> "Extraction":
+        """The same, with no further need of the tree."""
+        return self._replace(syntax_of=self.all_facts()["syntax"].get)
+
+
+def extract(source: Path) -> Extraction:
+    """The facts of the `verl` package in `source`. Both systems use that package name."""
     package = Package(source)
-    if documents := read_documents(source / STOCK_FOLDER):
-        facts = _hydra_facts(source, package, documents)
-    elif root := structured_root(package):
-        classes = {**describe_classes(package, [root]), "root": root.path}
-        facts = {"dataclasses": classes, "entries": {}, "entry_configs": {}}
+    documents = read_documents(package, STOCK_FOLDER)
+    if "verl.trainer.main_ppo" in package.modules or any(name.startswith("ppo_") for name in documents):
+        facts = _hydra_facts(package, documents)
+    elif "verl.trainer.main" in package.modules or "verl.trainer.config" in package.modules:
+        facts = _structured_facts(package)
     else:
         raise InputError(
             f"{source} holds neither verl's trainer YAML nor EasyR1's config classes",
             "name the folder that contains the `verl` package",
         )
-    return {**facts, "choices": find_choices(package, facts["dataclasses"]["classes"]), "modules": package.importable()}
+    facts |= {"choices": find_choices(package, facts["dataclasses"]["classes"]), "modules": package.importable()}
+    modules = {file: module for module, file in package.modules.items() if file.startswith("verl/")}
+
+    def syntax_of(file: str) -> str | None:
+        return syntax_digest(package.tree(modules[file])) if file in modules else None
+
+    # A file that does not parse and holds no facts is no gap, so later failures are left out.
+    return Extraction(facts, dict(package.gaps), sorted(modules), syntax_of)
 
 
-def _hydra_facts(source: Path, package: Package, documents: dict[str, Any]) -> dict[str, Any]:
+def _hydra_facts(package: Package, documents: dict[str, Any]) -> dict[str, Any]:
     entries = find_entries(package)
     folders = sorted({entry["config_folder"] for entry in entries.values()} - {STOCK_FOLDER})
-    entry_configs = {folder: read_documents(source / folder) for folder in folders}
+    entry_configs = {folder: read_documents(package, folder) for folder in folders}
+    if not isinstance(documents.get("ppo_trainer", {}).get("document"), dict):
+        package.gaps.setdefault(f"{STOCK_FOLDER}/ppo_trainer.yaml", "is missing, or holds no map of keys")
     targets = [package.locate(target) for target in sorted(targets_in(documents) | targets_in(entry_configs))]
     declared = [symbol for module in package.modules if _is_config_module(module) for symbol in package.classes(module)]
     classes = describe_classes(package, [*filter(None, targets), *declared])
     return {"configs": documents, "dataclasses": classes, "entries": entries, "entry_configs": entry_configs}
+
+
+def _structured_facts(package: Package) -> dict[str, Any]:
+    root = structured_root(package)
+    classes = describe_classes(package, filter(None, [root]))
+    if root and root.path in classes["classes"]:
+        classes["root"] = root.path
+    else:
+        package.gaps.setdefault("verl/trainer/config.py", "has no dataclass that is seen to be the trainer's config")
+    for described in classes["classes"].values():
+        for name, field in described["fields"].items():
+            if field["type"].endswith("Config") and "class" not in field:
+                problem = f"gives `{name}` the type `{field['type']}`, whose fields are out of sight"
+                package.gaps.setdefault(described["file"], problem)
+    return {"dataclasses": classes, "entries": {}, "entry_configs": {}}
 
 
 def digest(facts: Mapping[str, Any]) -> str:

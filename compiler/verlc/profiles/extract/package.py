@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-PACKAGES = ("verl", "recipe")
+from verlc.profiles.tree import source_files
 
 
 class Symbol(NamedTuple):
@@ -25,19 +25,19 @@ class Package:
     """The `verl` package in a folder, with the recipes beside it. Modules are parsed on first use."""
 
     def __init__(self, source: Path) -> None:
-        self._source = source
-        paths = sorted(path for name in PACKAGES for path in (source / name).rglob("*.py"))
-        # A package hides a module of the same name.
-        paths.sort(key=lambda path: path.name == "__init__.py")
-        files = {_module_name(path.relative_to(source)): path for path in paths}
-        # Why each file that was needed could not be read, by its path from `source`.
-        self.gaps: dict[str, str] = {}
-        self.modules = dict(sorted(files.items()))
+        self.source = source
+        files = source_files(source)
+        self.files = [file for file in files if files[file]]
+        # What is wrong with each file or folder that was needed and could not be read.
+        self.gaps = {folder: "cannot be listed" for folder in files if not files[folder]}
+        # Sorted so that a package hides a module of the same name.
+        code = sorted((file for file in self.files if file.endswith(".py")), key=lambda file: "/__init__." in file)
+        self.modules = dict(sorted({_module_name(file): file for file in code}.items()))
         self._trees: dict[str, ast.Module] = {}
         self._top_levels: dict[str, list[ast.stmt]] = {}
 
     def file(self, module: str) -> str:
-        return self.modules[module].relative_to(self._source).as_posix()
+        return self.modules[module]
 
     def importable(self) -> list[str]:
         """Every module and package, with the folders that are packages without an `__init__.py`."""
@@ -46,9 +46,9 @@ class Package:
 
     def content(self, module: str) -> bytes:
         try:
-            return self.modules[module].read_bytes()
+            return (self.source / self.modules[module]).read_bytes()
         except OSError as error:
-            self.gaps[self.file(module)] = error.strerror or "unreadable"
+            self.gaps[self.file(module)] = f"cannot be read: {error.strerror}"
             return b""
 
     def tree(self, module: str) -> ast.Module:
@@ -56,9 +56,9 @@ class Package:
         if module not in self._trees:
             try:
                 self._trees[module] = parse(self.content(module))
-            except (SyntaxError, ValueError, RecursionError) as error:
+            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 line = getattr(error, "lineno", None)
-                self.gaps[self.file(module)] = f"invalid Python at line {line}" if line else "invalid Python"
+                self.gaps[self.file(module)] = "is not valid Python" + (f" at line {line}" if line else "")
                 self._trees[module] = ast.Module([], [])
         return self._trees[module]
 
@@ -103,6 +103,10 @@ class Package:
                 for alias in node.names:
                     if (alias.asname or alias.name) == name:
                         return f"{self._origin(module, node)}.{alias.name}"
+            elif isinstance(node, ast.Import):
+                for alias in node.names:
+                    if alias.asname == name:
+                        return alias.name
         return None
 
     def _exports(self, module: str, name: str) -> bool:
@@ -116,7 +120,7 @@ class Package:
         if not node.level:
             return node.module or ""
         parts = module.split(".")
-        up = node.level - (self.modules[module].name == "__init__.py")
+        up = node.level - self.modules[module].endswith("/__init__.py")
         return ".".join([*parts[: len(parts) - up], *filter(None, [node.module])])
 
     def _top_level(self, module: str) -> list[ast.stmt]:
@@ -152,8 +156,8 @@ def _unconditional(body: list[ast.stmt]) -> Iterator[ast.stmt]:
             yield node
 
 
-def _module_name(path: Path) -> str:
-    return ".".join(path.with_suffix("").parts).removesuffix(".__init__")
+def _module_name(file: str) -> str:
+    return file.removesuffix(".py").replace("/", ".").removesuffix(".__init__")
 
 
 def parse(content: bytes) -> ast.Module:
