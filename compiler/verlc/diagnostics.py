@@ -22,6 +22,13 @@ class Diagnostic:
     keys: tuple[str, ...] = ()
     help: str | None = None
 
+    @property
+    def line(self) -> int | None:
+        return self.position.line if self.position else None
+
+    def __str__(self) -> str:
+        return f"{self.severity}[{self.code}]: {self.message}" + (f" (help: {self.help})" if self.help else "")
+
 
 @dataclass(frozen=True)
 class Rule:

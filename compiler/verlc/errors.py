@@ -21,6 +21,10 @@ class InputError(VerlcError):
     exit_status = 2
 
 
+class SettingsError(InputError):
+    """The project's settings cannot be used, which is no single input's fault."""
+
+
 class MissingExtraError(VerlcError):
     """The verb needs packages that the base install leaves out."""
 

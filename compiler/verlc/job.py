@@ -2,47 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
-from verlc import detect
-from verlc.arguments import add_dropped_overrides, as_arguments
-from verlc.compose import compose
+from verlc.compose.entries import system_of
 from verlc.config import Config
+from verlc.detect import Choice, from_comment
 from verlc.diagnostics import Diagnostic, Rule, errors_in
 from verlc.errors import InputError, VerlcError
-from verlc.launch import Environment, Launch, Reading, Word
+from verlc.inputs import read_input
+from verlc.launch import Environment, Launch, Reading
 from verlc.masking import mask_config, mask_launches, mask_reading
 from verlc.profiles import Profile, load_profile
+from verlc.project import Project
 from verlc.secrets import Secrets
 from verlc.source import COMMAND_LINE, Position, Source
+from verlc.targets import Surroundings, Target
 
-YAML_SUFFIXES = (".yaml", ".yml")
+__all__ = ["Job", "Target", "load_job"]
 
 NO_LAUNCH = Rule("no-launch", "error", "The script ends without starting a trainer.")
-WRONG_SYSTEM = Rule("wrong-system", "error", "The script starts another system's trainer than the chosen profile's.")
-UNCHECKED_MODULE = Rule("unchecked-module", "warning", "The script starts a module that no profile describes.")
-
-
-@dataclass(frozen=True)
-class Target:
-    """A launch, the profile that it was held against, and the config that came of it."""
-
-    launch: Launch
-    choice: detect.Choice | None
-    config: Config | None
 
 
 @dataclass(frozen=True)
 class Job:
-    source: Source | None
-    """The input as saved, secrets included. Pass its text through `secrets.mask` before it goes anywhere."""
+    surroundings: Surroundings
     is_script: bool
     reading: Reading
     targets: tuple[Target, ...]
+    """The launches on the likely path."""
     secrets: Secrets
+    faults: tuple[tuple[Diagnostic, ...], ...] = ()
+    """What composing found for each target. `reading` holds these too."""
+
+    @property
+    def source(self) -> Source | None:
+        """The input as saved, secrets included. Pass its text through `secrets.mask` before it goes anywhere."""
+        return self.surroundings.source
 
     @property
     def input(self) -> str | None:
@@ -59,13 +56,26 @@ class Job:
 
     @cached_property
     def diagnostics(self) -> list[Diagnostic]:
-        from verlc.lint import check
+        """Everything about the likely path."""
+        composing = {found for faults in self.faults for found in faults}
+        reading = (found for found in self.reading.diagnostics if found not in composing)
+        judged = (found for pair in zip(self.targets, self.faults, strict=True) for found in self._judged(*pair))
+        return self._in_order([*reading, *judged])
 
-        return self._in_order([*self.reading.diagnostics, *(found for c in self.configs for found in check(c))])
+    @cached_property
+    def diagnostics_on_any_path(self) -> list[Diagnostic]:
+        """The same, with what goes wrong only on another side of a branch that hangs on an unknown."""
+        found = {(each.code, each.position, each.message): each for each in self.diagnostics}
+        for launch in self.reading.alternatives:
+            for each in self._judged(*self._tried(launch, self.surroundings)):
+                message = f"{each.message}, {self.secrets.mask(launch.condition)}" if launch.condition else each.message
+                found.setdefault((each.code, each.position, each.message), replace(each, message=message))
+        return self._in_order(found.values())
 
     def only_target(self) -> Target | None:
         """The launch that a verb such as `command` works on, or None if the input has none."""
-        targets = [target for target in self.targets if target.choice] or self.targets
+        trainers = [target for target in self.targets if target.config and target.config.role != "other"]
+        targets = trainers or [target for target in self.targets if target.config] or self.targets
         if len(targets) > 1:
             raise VerlcError(
                 f"{self.input} has {len(self.targets)} launches",
@@ -77,7 +87,27 @@ class Job:
         target = self.only_target()
         return target.config if target else None
 
-    def _in_order(self, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+    def _judged(self, target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
+        findings = _findings(target, faults)
+        if not (target.choice and target.choice.guessed and errors_in(findings)):
+            return findings
+        from verlc.detect.doubts import soften
+
+        def findings_under(profile: Profile) -> list[Diagnostic] | None:
+            rival, faults = self._tried(target.launch, replace(self.surroundings, named=Choice(profile, "")))
+            return _findings(rival, faults) if rival.config else None
+
+        return soften(findings, target.choice, findings_under)
+
+    def _tried(self, launch: Launch, surroundings: Surroundings) -> tuple[Target, list[Diagnostic]]:
+        """Compose a launch without adding to the job's own findings."""
+        breaks = [found for found in self.reading.diagnostics if found.code == "broken-continuation"]
+        scratch = Reading(diagnostics=list(breaks), unknowns=self.reading.unknowns)
+        target, faults = _target(launch, surroundings, scratch, self.secrets)
+        self.reading.sources = scratch.sources | self.reading.sources
+        return target, faults
+
+    def _in_order(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
         def place(diagnostic: Diagnostic) -> tuple[bool, bool, str, int, int]:
             file, line, column, _ = diagnostic.position or Position(COMMAND_LINE, 1 << 30, 0)
             return file != self.input, file == COMMAND_LINE, file, line, column
@@ -93,76 +123,61 @@ def load_job(
     profile: str | None = None,
     environment: Environment = Environment(),  # noqa: B008 (frozen)
     launch_number: int | None = None,
+    module: str | None = None,
 ) -> Job:
-    """Read a script, an upstream YAML or nothing, with `words` as overrides, and compose each launch."""
-    chosen = detect.Choice(load_profile(profile), "chosen with --profile") if profile else None
+    """Read a script, an upstream YAML or nothing, with `words` as overrides, and compose each launch.
+
+    `module` is what is launched where the input does not say.
+    """
     source = Source.read(input) if input is not None else None
-    arguments = as_arguments(words)
-    if source and not source.name.lower().endswith(YAML_SUFFIXES):
-        is_script, reading = True, _read_script(source, arguments, environment)
-    else:
-        chosen = chosen or detect.for_keys(source, words)
-        is_script, reading = False, _read_directly(source, arguments, environment, chosen.profile)
-    reading.sources[COMMAND_LINE] = Source.of_words(words)
+    named = Choice(load_profile(profile), "chosen with --profile") if profile else from_comment(source)
+    surroundings = Surroundings(source, Project.around(input), named)
+    is_script, reading = read_input(source, words, environment, module or (named and named.profile.module))
+    reading.launches = _for_either_system(reading.launches, surroundings)
+    reading.alternatives = _for_either_system(reading.alternatives, surroundings)
+    if not reading.launches and not any(found.severity != "info" for found in reading.diagnostics):
+        reading.diagnostics.append(_no_launch(input, module))
     if launch_number is not None:
         if launch_number > len(reading.launches) > 0:
             raise InputError(f"there is no launch {launch_number}", f"choose from 1 to {len(reading.launches)}")
-        reading.launches = reading.launches[launch_number - 1 : launch_number]
+        reading.launches, reading.alternatives = reading.launches[launch_number - 1 : launch_number], []
 
     secrets = Secrets(reading.unknowns)
     secrets.scan_variables(environment.variables)
     mask_launches(reading, secrets)
-    targets = [_target(launch, chosen, reading) for launch in reading.launches]
+    composed = [_target(launch, surroundings, reading, secrets) for launch in reading.launches]
     mask_reading(reading, secrets)
-    masked = (replace(target, config=mask_config(target.config, secrets)) for target in targets)
-    return Job(source, is_script, reading, tuple(masked), secrets)
+    targets, faults = tuple(target for target, _ in composed), tuple(tuple(found) for _, found in composed)
+    return Job(surroundings, is_script, reading, targets, secrets, faults)
 
 
-def _read_script(source: Source, arguments: tuple[Word, ...], environment: Environment) -> Reading:
-    from verlc.shell import read_script
-
-    reading = read_script(source, arguments, environment, str(Path.cwd()))
-    reading.sources.setdefault(source.name, source)
-    add_dropped_overrides(source, arguments, reading)
-    if not reading.launches and not errors_in(reading.diagnostics):
-        reading.diagnostics.append(
-            NO_LAUNCH.at(
-                Position(source.name, 1, 1),
-                "this script launches nothing: no path through it reaches `python -m MODULE`",
-                help="name the script that starts the trainer; a config file needs the suffix `.yaml`",
-            )
-        )
-    return reading
+def _for_either_system(launches: list[Launch], surroundings: Surroundings) -> list[Launch]:
+    """A script also starts programs that prepare data or merge weights, which are none of verlc's business."""
+    return [launch for launch in map(surroundings.with_roots, launches) if system_of(launch)]
 
 
-def _read_directly(
-    document: Source | None, arguments: tuple[Word, ...], environment: Environment, profile: Profile
-) -> Reading:
-    position = Position(document.name, 1, 1) if document else None
-    launch = Launch(profile.module, arguments, environment, str(Path.cwd()), position, document=document)
-    return Reading([launch], sources={document.name: document} if document else {})
+def _no_launch(input: str | None, module: str | None) -> Diagnostic:
+    if input is None:
+        return NO_LAUNCH.at(None, f"neither `{module}` nor its arguments are verl's or EasyR1's")
+    return NO_LAUNCH.at(
+        Position(input, 1, 1),
+        "this script launches nothing: no path through it starts a verl or EasyR1 trainer",
+        help="name the script that starts the trainer; a config file needs the suffix `.yaml`",
+    )
 
 
-def _target(launch: Launch, chosen: detect.Choice | None, reading: Reading) -> Target:
-    choice = chosen if chosen and chosen.profile.module == launch.module else detect.for_module(launch.module)
-    if choice is None:
-        message = f"`{launch.module}` is not a trainer that verlc knows, so its arguments went unchecked"
-        reading.diagnostics.append(UNCHECKED_MODULE.at(launch.position, message))
-        return Target(launch, None, None)
-    if chosen and choice is not chosen:
-        message = f"`{launch.module}` is not in {chosen.profile.id}, whose trainer is `{chosen.profile.module}`"
-        remedy = f"pass `--profile {choice.profile.system}`, or leave the option out"
-        reading.diagnostics.append(WRONG_SYSTEM.at(launch.position, message, help=remedy))
-        return Target(launch, chosen, None)
-    return Target(launch, choice, _composed(launch, choice.profile, reading))
+def _target(
+    launch: Launch, surroundings: Surroundings, reading: Reading, secrets: Secrets
+) -> tuple[Target, list[Diagnostic]]:
+    """The target and the faults that composing it added to `reading`, without their secrets."""
+    known, sources = len(reading.diagnostics), len(reading.sources)
+    target = surroundings.target(launch, reading)
+    if secrets or len(reading.sources) > sources:
+        mask_reading(reading, secrets)
+    return replace(target, config=mask_config(target.config, secrets)), reading.diagnostics[known:]
 
 
-def _composed(launch: Launch, profile: Profile, reading: Reading) -> Config | None:
-    """A broken continuation is one mistake, however many faults the lost words and the stray space would cause."""
-    breaks = [found for found in reading.diagnostics if found.code == "broken-continuation"]
-    config = compose(launch, profile, reading)
-    if not breaks or config is None:
-        return config
-    places = {found.position for found in breaks}
-    reading.diagnostics = [found for found in reading.diagnostics if found in breaks or found.position not in places]
-    return replace(config, partial=True, doubtful=config.doubtful.union(*(found.keys for found in breaks)))
+def _findings(target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
+    from verlc.lint import check
+
+    return [*faults, *(check(target.config) if target.config else ())]

@@ -11,11 +11,12 @@ def mask_launches(reading: Reading, secrets: Secrets) -> None:
     """Before composing: a secret in a word becomes an unknown, so that no message can quote it."""
     for source in reading.sources.values():
         secrets.scan(source.text)
-    for launch in reading.launches:
+    for launch in (*reading.launches, *reading.alternatives):
         secrets.scan_variables(launch.exports)
         secrets.scan("\n".join(word.text for word in launch.words))
     if secrets:
         reading.launches = [_masked_launch(launch, secrets) for launch in reading.launches]
+        reading.alternatives = [_masked_launch(launch, secrets) for launch in reading.alternatives]
 
 
 def mask_reading(reading: Reading, secrets: Secrets) -> None:

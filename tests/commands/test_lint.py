@@ -10,14 +10,14 @@ from commands.jobs import VERL_WORDS, answer, codes, write_script
 def test_a_sound_script_passes_and_names_its_profile(verlc):
     result = verlc("lint", write_script())
     assert result.exit_code == 0
-    assert "verl-0.9.0 (the script launches verl.trainer.main_ppo)" in result.stdout
+    assert "profile: verl-0.9.1, a guess" in result.stdout
 
 
 def test_every_fault_is_found_in_one_pass_in_file_order(verlc):
     script = write_script(
         "trainer.nnode=2", "actor_rollout_ref.rollout.expert_parallel_size=16", "+trainer.total_epochs=3"
     )
-    result = verlc("lint", "--json", script, "--", "trainer.logger=[console")
+    result = verlc("lint", "--json", "--profile", "verl", script, "--", "trainer.logger=[console")
     found = answer(result)["diagnostics"]
     assert result.exit_code == 1
     assert [(d["file"], d["line"]) for d in found] == [(script, 7), (script, 8), (script, 9), ("<command line>", 1)]
@@ -44,7 +44,7 @@ def test_control_characters_do_not_reach_the_terminal(verlc):
 
 
 def test_strict_fails_on_a_warning(verlc):
-    script = write_script(module="verl.trainer.sft_trainer")
+    script = write_script(module="elsewhere.main")
     assert codes(verlc("lint", "--json", script)) == ["unchecked-module"]
     assert (verlc("lint", script).exit_code, verlc("lint", "--strict", script).exit_code) == (0, 1)
 
@@ -58,14 +58,14 @@ def test_the_profile_must_be_of_the_scripts_system(verlc):
 
 @pytest.mark.parametrize(
     ("words", "profile"),
-    [(["worker.rollout.n=4"], "easyr1-b44b311"), (VERL_WORDS, "verl-0.9.0"), (["data.seed=1"], "verl-0.9.0")],
+    [(["worker.rollout.n=4"], "easyr1-b44b311"), (VERL_WORDS, "verl-0.9.1"), (["data.seed=1"], "verl-0.9.1")],
 )
 def test_the_keys_choose_the_system(verlc, words, profile):
     assert answer(verlc("lint", "--json", "--", *words))["inputs"][0]["profiles"][0]["id"] == profile
 
 
 def test_variables_are_unknown_until_given(verlc, monkeypatch):
-    script = write_script("actor_rollout_ref.rollout.mode=$MODE")
+    script = write_script("actor_rollout_ref.rollout.mode=$MODE", before="# verlc: profile=verl-0.9.0")
     monkeypatch.setenv("MODE", "sync")
     assert verlc("lint", script).exit_code == 0
     assert verlc("lint", script, "--env", "MODE=sync").exit_code == 1
@@ -129,3 +129,33 @@ def test_defaults_share_one_line_unless_verbose(verlc):
     script = write_script("data.seed=${SEED:-1}", "trainer.nnodes=${NODES:-1}")
     assert "assumed: `SEED`, `NODES` are unset" in verlc("lint", script).stdout
     assert verlc("lint", "--verbose", script).stdout.count("assumed: ") == 2
+
+
+def test_a_fault_on_the_other_side_of_a_branch_says_when(verlc):
+    script = write_script("$extra", before='extra=; if [ "$MODE" = fast ]; then extra=trainer.nnode=2; fi')
+    (found,) = answer(verlc("lint", "--json", script))["diagnostics"]
+    assert found["message"].endswith("when `MODE` is `fast`")
+    assert verlc("command", script).exit_code == 0
+    assert verlc("lint", script, "--env", "MODE=slow").exit_code == 0
+
+
+def test_a_fault_in_a_script_that_others_call_is_reported_once(verlc):
+    write_script("trainer.nnode=2", name="jobs/base.sh")
+    for size in ("7b", "14b"):
+        Path(f"jobs/{size}.sh").write_text(f'bash "$(dirname "$0")/../jobs/base.sh" trainer.project_name=m{size}\n')
+    report = answer(verlc("lint", "--json", "."))
+    assert (len(report["inputs"]), len(report["diagnostics"])) == (3, 1)
+
+
+def test_a_found_config_may_leave_values_to_its_launcher(verlc):
+    Path("job.yaml").write_text("defaults: [ppo_trainer, _self_]\nalgorithm: {adv_estimator: grpo}\n")
+    assert verlc("lint", "--profile", "verl", "job.yaml").exit_code == 1
+    report = answer(verlc("lint", "--json", "--profile", "verl", "."))
+    assert (len(report["inputs"]), report["diagnostics"]) == (1, [])
+
+
+def test_a_skypilot_task_is_read_as_a_script(verlc):
+    command = f"python3 -m verl.trainer.main_ppo {' '.join(VERL_WORDS)} trainer.nnode=$NODES"
+    Path("sky.yaml").write_text(f"envs:\n  NODES: 2\nrun: |\n  {command}\n")
+    (found,) = answer(verlc("lint", "--json", "."))["diagnostics"]
+    assert (found["file"], found["line"], found["code"]) == ("sky.yaml", 4, "unknown-key")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,15 +11,12 @@ import click
 from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import counted, json_option, print_json, printable
 from verlc.cli.render import assumption_json, diagnostic_json, print_assumptions, print_diagnostics
-from verlc.diagnostics import Diagnostic, Rule
-from verlc.discover import scripts_in
 from verlc.errors import InputError
-from verlc.source import Position
+from verlc.sweep import Sweep, sweep
 
 if TYPE_CHECKING:
+    from verlc.detect import Choice
     from verlc.job import Job
-
-UNREADABLE = Rule("unreadable-input", "error", "The file is missing, is not text, or is past one of the limits.")
 
 
 @job_command("lint")
@@ -31,64 +27,54 @@ UNREADABLE = Rule("unreadable-input", "error", "The file is missing, is not text
 def command(inputs: tuple[str, ...], options: JobOptions, strict: bool, verbose: bool, as_json: bool) -> None:
     """Find what would stop upstream, without running anything.
 
-    INPUT is a launch script, an upstream YAML or a folder of scripts. Without one, the words after -- are checked
-    against the profile's defaults.
+    INPUT is a launch script, an upstream YAML, a SkyPilot task or a folder to search for them. Without one, the words
+    after -- are checked against the profile's defaults.
     """
-    jobs, unreadable = _load(inputs, options)
-    diagnostics = [*unreadable, *(found for job in jobs for found in job.diagnostics)]
-    if as_json:
-        found_json = [diagnostic_json(found, job.reading.sources) for job in jobs for found in job.diagnostics]
-        print_json(
-            {"diagnostics": [*map(diagnostic_json, unreadable), *found_json], "inputs": list(map(_input_json, jobs))}
-        )
-    else:
-        for job in jobs:
-            print_diagnostics([d for d in job.diagnostics if verbose or d.severity != "info"], job.reading.sources)
-            if verbose or len(jobs) == 1:
-                print_assumptions(job.reading.assumptions, verbose=verbose)
-        if jobs or not unreadable:
-            click.echo(printable(_summary(jobs, diagnostics)))
-    print_diagnostics(unreadable, {}, err=True)
-    failing = ("error", "warning") if strict else ("error",)
-    sys.exit(InputError.exit_status if unreadable else int(any(d.severity in failing for d in diagnostics)))
-
-
-def _load(inputs: tuple[str, ...], options: JobOptions) -> tuple[list[Job], list[Diagnostic]]:
-    """One bad file does not keep the others from being checked."""
     from verlc.profiles import load_profile
 
     if options.profile:
+        # A wrong id is one mistake, and no file's fault.
         load_profile(options.profile)
-    if not inputs:
-        return [options.load(None)], []
-    named = {name for name in inputs if not Path(name).is_dir()}
-    jobs, unreadable = [], []
-    for path in dict.fromkeys(path for name in inputs for path in ([name] if name in named else scripts_in(name))):
-        try:
-            job = options.load(path)
-        except InputError as error:
-            unreadable.append(UNREADABLE.at(Position(path, 1, 1), error.message, help=error.remedy))
-            continue
-        if path in named or [found.code for found in job.diagnostics] != ["no-launch"]:
-            jobs.append(job)
-    return jobs, unreadable
+    result = sweep(inputs, options.load)
+    if as_json:
+        print_json(_report_json(result))
+    else:
+        for job, diagnostics in result.checked:
+            print_diagnostics([d for d in diagnostics if verbose or d.severity != "info"], job.reading.sources)
+            if verbose or len(result.checked) == 1:
+                print_assumptions(job.reading.assumptions, verbose=verbose)
+        if result.checked or not result.unreadable:
+            click.echo(printable(_summary(result)))
+    print_diagnostics(result.unreadable, {}, err=True)
+    failing = ("error", "warning") if strict else ("error",)
+    fails = any(found.severity in failing for found in result.diagnostics)
+    sys.exit(InputError.exit_status if result.unreadable else int(fails))
 
 
-def _input_json(job: Job) -> dict[str, Any]:
-    choices = dict.fromkeys(target.choice for target in job.targets if target.choice)
-    return {
-        "file": job.input,
-        "profiles": [{"id": choice.profile.id, "reason": choice.reason} for choice in choices],
-        "assumptions": list(map(assumption_json, job.reading.assumptions)),
-    }
+def _report_json(result: Sweep) -> dict[str, Any]:
+    found = (diagnostic_json(each, job.reading.sources) for job, diagnostics in result.checked for each in diagnostics)
+    inputs = [
+        {
+            "file": job.input,
+            "profiles": [{"id": c.profile.id, "reason": c.reason, "guessed": c.guessed} for c in _choices(job)],
+            "assumptions": list(map(assumption_json, job.reading.assumptions)),
+        }
+        for job, _ in result.checked
+    ]
+    return {"diagnostics": [*map(diagnostic_json, result.unreadable), *found], "inputs": inputs}
 
 
-def _summary(jobs: list[Job], diagnostics: list[Diagnostic]) -> str:
+def _choices(job: Job) -> list[Choice]:
+    return list(dict.fromkeys(target.choice for target in job.targets if target.choice))
+
+
+def _summary(result: Sweep) -> str:
+    jobs = [job for job, _ in result.checked]
     if not jobs:
-        return "Found no launch script to check."
-    counts = Counter(found.severity for found in diagnostics)
+        return "Found no launch script or trainer config to check."
+    counts = Counter(found.severity for found in result.diagnostics)
     found = " and ".join(counted(counts[kind], kind) for kind in ("error", "warning") if counts[kind])
     subject = counted(len(jobs), "file") if len(jobs) > 1 else jobs[0].input or "the overrides"
-    reasons = {t.choice.profile.id: t.choice.reason for job in jobs for t in job.targets if t.choice}
-    against = " and ".join(f"{profile} ({reason})" for profile, reason in reasons.items())
-    return f"Found {found or 'no faults'} in {subject}{against and f', checked against {against}'}."
+    uses = Counter(f"{choice.profile.id}, {choice.reason}" for job in jobs for choice in _choices(job))
+    profiles = (f"profile: {use}" + (f" ({counted(n, 'file')})" if len(uses) > 1 else "") for use, n in uses.items())
+    return "\n".join([*profiles, f"Found {found or 'no faults'} in {subject}."])

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from verlc.launch import Environment
+from verlc.memo import start_run
 
 if TYPE_CHECKING:
     from verlc.job import Job
@@ -40,7 +41,9 @@ class JobCommand(click.Command):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.params += [
-            click.Option(["--profile"], metavar="ID", help="The upstream release. Detected if left out."),
+            click.Option(
+                ["--profile"], metavar="ID", help="The upstream release, or a path to its source. Detected if left out."
+            ),
             click.Option(
                 ["--env", "variables"],
                 metavar="NAME=VALUE",
@@ -65,6 +68,7 @@ class JobCommand(click.Command):
         cut = args.index("--") if "--" in args else len(args)
         words = tuple(args[cut + 1 :])
         rest = super().parse_args(ctx, args[:cut])
+        start_run()
         inherit = ctx.params.pop("inherit_env")
         variables = {**(os.environ if inherit else {}), **(ctx.params.pop("variables") or {})}
         environment = Environment(variables, complete=inherit)

@@ -87,7 +87,7 @@ def _origin_json(origin: Origin) -> dict[str, Any]:
 def _launch_text(target: Target, number: int | None, changed: bool) -> str:
     config, choice = target.config, target.choice
     title = f"launch {number}: {target.launch.module}" if number else target.launch.module
-    title += f", {choice.profile.id} ({choice.reason})" if choice else ""
+    title += f"; profile: {choice.profile.id}, {choice.reason}" if choice else ""
     lines = [click.style(printable(f"# {title}"), bold=True)]
     if config:
         for key in _shown_keys(config, changed):

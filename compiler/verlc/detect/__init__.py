@@ -1,0 +1,83 @@
+"""Choosing the profile for a launch, from the firmest evidence at hand."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from verlc.detect.choice import Choice
+from verlc.errors import InputError, SettingsError
+from verlc.launch import Launch
+from verlc.profiles import Profile, load_profile, profile_ids
+from verlc.profiles.profile import System
+from verlc.project import Project, settings_for, shown
+from verlc.source import Source
+
+__all__ = ["Choice", "detect", "from_comment", "system_of_keys"]
+
+_COMMENT = r"(?m)^\ufeff?[ \t]*#[ \t]*verlc[ \t]*:[ \t]*profile[ \t]*[=: ][ \t]*[\"']?([^\s\"']+)"
+# Names that only one system has at the top of its config.
+_MARKS: dict[System, str] = {
+    "verl": r"(?:actor_rollout_ref|critic|reward|reward_model|defaults|model_engine|--config-name)\b",
+    "easyr1": r"(?:worker|config)\b|\s*(?:data\.)?(?:rollout_batch_size|format_prompt)\b",
+}
+
+
+def from_comment(source: Source | None) -> Choice | None:
+    """`# verlc: profile=ID` on a line of its own."""
+    found = re.search(_COMMENT, source.text) if source and "verlc" in source.text else None
+    if source is None or found is None:
+        return None
+    place = f"{source.name}:{source.text.count(chr(10), 0, found.start()) + 1}"
+    return Choice(_named(found[1], Path(source.name).parent, place), f"named in the comment at {place}")
+
+
+def detect(system: System, launch: Launch, source: Source | None, project: Project) -> Choice:
+    """The profile of `system` that the project's settings, source, pins or environment point to, or else a guess."""
+    return next(filter(None, _evidence(system, launch, source, project)))
+
+
+def system_of_keys(document: Source | None, words: list[str]) -> System | None:
+    """The system that a YAML file and overrides are written for, if they show it."""
+    starts = [*(line.lstrip("\"'{") for line in (document.lines if document else ())), *(w.lstrip("+~") for w in words)]
+    counts = {system: sum(bool(re.match(mark, start)) for start in starts) for system, mark in _MARKS.items()}
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
+
+
+def _evidence(system: System, launch: Launch, source: Source | None, project: Project) -> Iterator[Choice | None]:
+    from verlc.detect import trees
+
+    yield _from_settings(system, project)
+    yield trees.vendored(system, launch, project)
+
+    from verlc.detect import fit, pins
+
+    if pin := pins.find(system, source, project):
+        yield fit.within(pin, launch)
+    yield trees.installed(system, project)
+    if pin := pins.installed(system, trees.site_folders(project)):
+        yield fit.within(pin, launch)
+    yield fit.best(profile_ids(system), launch)
+
+
+def _from_settings(system: System, project: Project) -> Choice | None:
+    settings = settings_for(project.folders[0])
+    if settings is None or settings.profile is None:
+        return None
+    try:
+        profile = _named(settings.profile, settings.file.parent, shown(settings.file))
+    except InputError as error:
+        raise SettingsError(error.message, error.remedy) from None
+    # A project may hold jobs for both systems, and the setting speaks for one.
+    return Choice(profile, f"set in {shown(settings.file)}") if profile.system == system else None
+
+
+def _named(name: str, folder: Path, place: str) -> Profile:
+    """A profile's id, or a path from the folder of the file that names it."""
+    is_path = name not in (*profile_ids(), *_MARKS) and os.path.exists(folder / name)  # noqa: PTH110 (never raises)
+    try:
+        return load_profile(str((folder / name).absolute()) if is_path else name)
+    except InputError as error:
+        raise InputError(f"{place}: {error.message}", error.remedy) from None

@@ -1,0 +1,46 @@
+"""What becomes of an error when the release is only a guess."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+
+from verlc.detect.choice import Choice
+from verlc.diagnostics import Diagnostic, errors_in
+from verlc.profiles import Profile, load_profile
+
+_ABOUT_A_KEY = ("unknown-key", "unknown-field")
+_SAME_EVERYWHERE = ("override-syntax", "split-value", "yaml-syntax", "yaml-duplicate-key", "unknown-flag")
+
+
+def soften(
+    diagnostics: Sequence[Diagnostic], choice: Choice, findings_under: Callable[[Profile], list[Diagnostic] | None]
+) -> list[Diagnostic]:
+    """An error is only a warning if another release has the key, or if one that fits as well runs the job so."""
+    from verlc.profiles.history import releases_with
+
+    @cache
+    def faulted_keys(name: str) -> set[str] | None:
+        findings = findings_under(load_profile(name))
+        return None if findings is None else {key for found in errors_in(findings) for key in found.keys}
+
+    def accepts(name: str, found: Diagnostic) -> bool:
+        faulted = faulted_keys(name)
+        return faulted is not None and faulted.isdisjoint(found.keys)
+
+    def softened(found: Diagnostic) -> Diagnostic:
+        if found.severity != "error" or not found.keys or found.code in _SAME_EVERYWHERE:
+            return found
+        if found.code in _ABOUT_A_KEY:
+            having = releases_with(found.keys[0], choice.profile.system)
+            other = next((name for name in having if name != choice.profile.id), None)
+        else:
+            other = next((name for name in choice.rivals if accepts(name, found)), None)
+        if other is None:
+            return found
+        message = f"{found.message}; but {other} accepts this, and {choice.profile.id} is only a guess"
+        remedy = "name your release with `# verlc: profile=ID`" + (f"; {found.help}" if found.help else "")
+        return replace(found, severity="warning", message=message, help=remedy)
+
+    return list(map(softened, diagnostics))

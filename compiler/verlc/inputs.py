@@ -1,0 +1,69 @@
+"""Reading any kind of INPUT, together with the words after `--`, into launches."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from verlc.detect import system_of_keys
+from verlc.diagnostics import Rule
+from verlc.launch import Environment, Launch, Reading, Word
+from verlc.profiles import load_profile
+from verlc.source import COMMAND_LINE, Position, Source
+
+NOT_PASSED_ON = Rule(
+    "overrides-not-passed-on", "warning", "The script ignores its arguments, so only verlc applies the overrides."
+)
+
+_OVERRIDE = re.compile(r"[+~]*[\w.@/-]+=|~[\w.@/-]+$")
+_READS_ARGUMENTS = re.compile(r"\$\{?[@*1-9]|\bgetopts\b")
+
+
+def read_input(
+    source: Source | None, words: Sequence[str], environment: Environment, module: str | None
+) -> tuple[bool, Reading]:
+    """Whether the input is a script, and what it launches. A config or bare words launch `module`, or the trainer."""
+    arguments = tuple(Word(text, Position(COMMAND_LINE, line, 1, len(text))) for line, text in enumerate(words, 1))
+    script = _read_script(source, arguments, environment) if source else None
+    if script is None:
+        module = module or load_profile(system_of_keys(source, list(words)) or "verl").module
+        position = Position(source.name, 1, 1) if source else None
+        reading = Reading([Launch(module, arguments, environment, str(Path.cwd()), position, document=source)])
+    else:
+        reading = script
+    if source:
+        reading.sources.setdefault(source.name, source)
+    reading.sources[COMMAND_LINE] = Source.of_words(words)
+    return script is not None, reading
+
+
+def _read_script(source: Source, arguments: Sequence[Word], environment: Environment) -> Reading | None:
+    """None for a YAML file that is not a task with a script in it."""
+    is_yaml = source.name.lower().endswith((".yaml", ".yml"))
+    if is_yaml and "run:" not in source.text:
+        return None
+    from verlc.shell import read_script, read_task
+
+    reading = (read_task if is_yaml else read_script)(source, arguments, environment, str(Path.cwd()))
+    if reading:
+        _add_dropped_overrides(source, arguments, reading)
+    return reading
+
+
+def _add_dropped_overrides(script: Source, arguments: Sequence[Word], reading: Reading) -> None:
+    """EasyR1's examples have no `"$@"`, yet whoever writes an override after `--` means it to apply."""
+    passed = {word.text for launch in reading.launches for word in launch.words}
+    has_own_options = _READS_ARGUMENTS.search(script.text) is not None
+    dropped = [
+        word
+        for word in arguments
+        if word.text not in passed
+        and (override := _OVERRIDE.match(word.text))
+        and ("." in override[0] or not has_own_options)
+    ]
+    if dropped and reading.launches:
+        reading.launches = [replace(launch, words=(*launch.words, *dropped)) for launch in reading.launches]
+        reading.alternatives = [replace(launch, words=(*launch.words, *dropped)) for launch in reading.alternatives]
+        message = "this command does not take the script's arguments, so verlc added the overrides after `--` itself"
+        remedy = 'end the command with `"$@"` if bash is to apply them too'
+        reading.diagnostics.append(NOT_PASSED_ON.at(reading.launches[0].position, message, help=remedy))
