@@ -1,7 +1,7 @@
 """Composing a list of words with verlc, and with the real libraries."""
 
-import os
 import warnings
+from pathlib import Path
 from typing import NamedTuple
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -43,11 +43,12 @@ def typed(tree):
     return {key: repr(value) for key, value in flatten(tree).items()}
 
 
-def launch_of(profile, words, *, document=None, variables=None, complete=True, directory=None):
+def launch_of(profile, words, *, module=None, roots=(), document=None, variables=None, complete=True, directory=None):
     placed = tuple(Word(text, Position(COMMAND_LINE, line, 1, len(text))) for line, text in enumerate(words, 1))
     environment = Environment(variables or {}, complete)
     source = Source.read(document) if document else None
-    return Launch(profile.module, placed, environment, str(directory or os.path.abspath(".")), document=source)  # noqa: PTH100
+    folder, roots = str(directory or Path.cwd()), tuple(map(str, roots))
+    return Launch(module or profile.module, placed, environment, folder, document=source, roots=roots)
 
 
 def _compose(profile, words, options):
@@ -87,3 +88,9 @@ def write(folder, files):
 
 def each_word(text):
     return text.split()
+
+
+def launched(profile, module, *words, **options):
+    """Composes a launch of any module, against a profile or its id."""
+    profile = load_profile(profile) if isinstance(profile, str) else profile
+    return _compose(profile, words, {"module": module, **options})

@@ -24,13 +24,10 @@ def engines_with(draft: Draft, path: KeyPath) -> list[Engine]:
 
 def absence_of(draft: Draft, key: str) -> tuple[str, str | None] | None:
     """What other releases say of a key that the trainer lacks in this one, and the key that does its job here."""
-    try:
-        from verlc.profiles.history import explain_absence
-    except ImportError:
-        return None
+    from verlc.profiles.history import explain_absence
 
     absence = explain_absence(key, draft.profile)
-    return (absence.sentence, absence.twin) if absence else None
+    return (f"it was {absence.sentence}", absence.twin) if absence else None
 
 
 def report_unknown_key(draft: Draft, path: KeyPath, position: Position | None) -> None:

@@ -62,8 +62,8 @@ class Draft:
     @property
     def release(self) -> str:
         """The profile as a message names it."""
-        root, here = getattr(self.profile, "root", None), Path.cwd()
-        if not (getattr(self.profile, "base", None) and root):
+        root, here = self.profile.root, Path.cwd()
+        if not (self.profile.base and root):
             return self.profile.id
         return f"the fork at `{root.relative_to(here) if here in root.parents else root}`"
 

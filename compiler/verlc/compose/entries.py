@@ -50,6 +50,8 @@ def system_of(launch: Launch) -> System | None:
     if system := _trainer_of(launch.module):
         return system
     by_keys = _system_of_keys(launch)
+    if by_keys and launch.module.startswith("verl."):
+        return by_keys
     if program := own_program(launch, launch.module):
         if program.delegate:
             return _trainer_of(program.delegate) or by_keys or "verl"
@@ -69,7 +71,7 @@ def find_entry(launch: Launch, profile: Profile) -> Entry | None:
 def trainer_entry(profile: Profile) -> Entry:
     if profile.system != "verl":
         return Entry("trainer")
-    if getattr(profile, "base", None) and profile.module in profile.facts("entries"):
+    if profile.base and profile.module in profile.facts("entries"):
         return _listed_entry(profile, profile.module, "trainer")
     overlay = profile.overlay("compose")
     return Entry("trainer", *posixpath.split(overlay["config_folder"]), overlay["primary"])

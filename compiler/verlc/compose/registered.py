@@ -42,11 +42,7 @@ def _places(launch: Launch, profile: Profile, entry: Entry) -> set[Path]:
     roots = roots_of(launch, profile)
     places = {
         *entry.files,
-        *(
-            [getattr(profile, "root", None) / "verl"]
-            if getattr(profile, "base", None) and getattr(profile, "root", None)
-            else []
-        ),
+        *([profile.root / "verl"] if profile.base and profile.root else []),
     }
     if launch.document:
         # Nothing says which module will load the file, so any of its project's may.
@@ -63,7 +59,7 @@ def _places(launch: Launch, profile: Profile, entry: Entry) -> set[Path]:
 @cache
 def _registrations(place: Path) -> tuple[frozenset[str], bool]:
     """The resolvers' names, and whether the ConfigStore is used."""
-    names, stores = set(), False
+    names, stores = set[str](), False
     for text in map(_text, islice(_python_files(place), MAX_FILES)):
         names.update(_RESOLVER.findall(text) if "_resolver(" in text else ())
         stores |= "ConfigStore" in text

@@ -15,7 +15,7 @@ Roots = tuple[str, ...]
 
 def roots_of(launch: Launch, profile: Profile | None = None) -> Roots:
     """The folders that an import may start from, the likeliest first."""
-    fork = [str(getattr(profile, "root", None))] if profile and getattr(profile, "root", None) else []
+    fork = [str(profile.root)] if profile and profile.root else []
     return tuple(root for root in dict.fromkeys([*launch.roots, launch.directory, *fork]) if not is_unknown(root))
 
 

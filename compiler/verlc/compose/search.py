@@ -102,7 +102,7 @@ class SearchPath:
         draft = self._draft
         if not self.unseen and stores_configs(draft.launch, draft.profile, draft.entry):
             self.unseen.append((STORED, None))
-        if not self.unseen and getattr(draft.profile, "gaps", None):
+        if not self.unseen and draft.profile.gaps:
             self.unseen.append((UNREAD, None))
         return bool(self.unseen)
 

@@ -23,7 +23,8 @@ def report_module(draft: Draft) -> None:
     program = own_program(launch, module, profile)
     remedy = _whereabouts(profile, module)
     if program:
-        cause, remedy = program.obstacle or f"leads to no entry point of {draft.release}", None
+        cause = program.obstacle or f"builds its config from code that is neither in sight nor in {draft.release}"
+        remedy = program.delegate and _whereabouts(profile, program.delegate)
     elif is_unknown(module):
         cause, remedy = "depends on a value that is not known", "give the variable with `--env NAME=VALUE`"
     elif module in profile.facts("modules"):
@@ -34,7 +35,7 @@ def report_module(draft: Draft) -> None:
         return
     elif module.startswith("recipe."):
         cause = f"is not in {draft.release}, nor in a `recipe` folder in sight"
-        remedy = remedy or "run verlc in the checkout that holds the recipes; they may be a submodule to fetch"
+        remedy = "; ".join(filter(None, [remedy, "if your recipes are a submodule, fetch it"]))
     else:
         cause, remedy = "is not in sight", "run verlc in the project that holds it"
     message = f"`{module}` {cause}, so its keys and values went unchecked, except for the overrides' syntax"
