@@ -4,11 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from verlc.source import Position
 
 Severity = Literal["error", "warning", "info"]
+
+
+class Fix(NamedTuple):
+    """A change to one setting, which `--fix` makes wherever the user wrote it: in a script's word or in YAML."""
+
+    action: Literal["rename", "set", "remove"]
+    key: str
+    """For `rename` it may be a section, whose keys all move."""
+    to: str = ""
+    """The new key, with the prefix that Hydra needs; or the new value, as Hydra and YAML both read it."""
+    safe: bool = False
+    """Whether it is certain to be what the user meant. Others need `--unsafe-fixes`."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,7 @@ class Diagnostic:
     position: Position | None
     keys: tuple[str, ...] = ()
     help: str | None = None
+    fix: Fix | None = None
 
     @property
     def line(self) -> int | None:
@@ -39,9 +52,16 @@ class Rule:
     summary: str
 
     def at(
-        self, position: Position | None, message: str, *, keys: Iterable[str] = (), help: str | None = None
+        self,
+        position: Position | None,
+        message: str,
+        *,
+        keys: Iterable[str] = (),
+        help: str | None = None,
+        fix: Fix | None = None,
+        severity: Severity | None = None,
     ) -> Diagnostic:
-        return Diagnostic(self.code, self.severity, message, position, tuple(dict.fromkeys(keys)), help)
+        return Diagnostic(self.code, severity or self.severity, message, position, tuple(dict.fromkeys(keys)), help, fix)
 
 
 def errors_in(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:

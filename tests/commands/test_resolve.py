@@ -70,3 +70,9 @@ def test_a_scripts_own_argument_is_not_taken_for_an_override(verlc):
     Path("run.sh").write_text('export "$1"; python3 -m verl.trainer.main_ppo data.seed=$SEED\n')
     report = answer(verlc("resolve", "--json", "run.sh", "--", "SEED=3"))
     assert (report["launches"][0]["argv"], report["diagnostics"]) == (["data.seed=3"], [])
+
+
+def test_wrong_usage_is_an_error_in_json_too(verlc):
+    result = verlc("resolve", "--json", "--no-such-option")
+    assert result.exit_code == 2
+    assert "--no-such-option" in answer(result)["error"]["message"]

@@ -17,7 +17,7 @@ VERBS_BY_TASK = {
     "Check an upstream job": {"lint": "lint", "resolve": "resolve", "command": "command"},
     "Turn it into a recipe": {"import": "importing", "validate": "validate"},
     "Train": {"train": "train", "inspect": "inspect", "data": "data", "doctor": "doctor"},
-    "Look up a release": {"profiles": "profiles"},
+    "Look up a release": {"profiles": "profiles", "corpus": "corpus"},
 }
 MODULES = {verb: module for verbs in VERBS_BY_TASK.values() for verb, module in verbs.items()}
 ALIASES = {"import-verl": "import"}
@@ -50,6 +50,13 @@ class Verbs(click.Group):
             if as_json:
                 print_json({"error": {"message": error.message, "help": error.remedy}})
             sys.exit(error.exit_status)
+        except click.UsageError as error:
+            if as_json:
+                print_json({"error": {"message": error.format_message(), "help": None}})
+            raise
+        except KeyboardInterrupt:
+            # Click would exit with 1, which means that errors were found.
+            sys.exit(130)
 
 
 @click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
