@@ -1,14 +1,12 @@
 """The extractor on small trees that show one construct each."""
 
 import json
-import textwrap
 
 import pytest
-from click.testing import CliRunner
 
+from profile_facts.trees import tree
 from verlc.errors import InputError
-from verlc.profiles.extract import digest, extract_facts
-from verlc.profiles.extract.__main__ import command
+from verlc.profiles.extract import digest, extract
 
 VERL = {
     "__init__.py": "raise SystemExit('imported')",
@@ -80,12 +78,8 @@ EASYR1 = {
 }
 
 
-def tree(folder, files):
-    for name, text in files.items():
-        path = folder / "verl" / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(textwrap.dedent(text).encode())
-    return folder
+def extract_facts(source):
+    return extract(source).facts
 
 
 def test_documents_keep_their_header_and_omegaconf_scalars(tmp_path):
@@ -141,17 +135,82 @@ def test_the_digest_follows_facts_and_not_comments(tmp_path):
     assert digest_with("a", config) != digest_with("c", config.replace("0.99", "0.95"))
 
 
-def test_a_broken_file_is_named(tmp_path):
-    with pytest.raises(InputError, match=r"cannot parse .*actor\.py"):
-        extract_facts(tree(tmp_path, {**VERL, "parts/actor.py": "class :"}))
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("parts/actor.py", "class :", "is not valid Python at line 1"),
+        ("parts/base.py", "from other import X\n@dataclass\nclass Base(X): ...", "derives `Base` from `X`"),
+        ("trainer/config/engine/dp.yaml", "a: 1\nb: [", "is not valid YAML at line 2"),
+        ("trainer/config/engine/dp.yaml", "a: \0", "cannot be read"),
+        ("trainer/config/ppo_trainer.yaml", "[a]", "holds no map of keys"),
+    ],
+)
+def test_what_cannot_be_read_is_a_gap(tmp_path, name, text, cause):
+    assert extract(tree(tmp_path, VERL)).gaps == {}
+    ((file, why),) = extract(tree(tmp_path, {name: text})).gaps.items()
+    assert file == f"verl/{name}"
+    assert cause in why
 
 
-def test_the_command_writes_facts_or_says_why_not(tmp_path):
-    words = [str(tmp_path), str(tmp_path / "out"), "--repository", "here", "--commit", "abc"]
-    refused = CliRunner().invoke(command, words)
-    assert refused.exit_code == 2
-    assert "contains the `verl` package" in refused.stderr
-    tree(tmp_path, EASYR1)
-    printed = CliRunner().invoke(command, words).stdout.strip()
-    identity = json.loads((tmp_path / "out/identity.json").read_text())
-    assert identity == {"repository": "here", "commit": "abc", "digest": printed}
+def test_a_package_that_is_neither_system_is_refused(tmp_path):
+    with pytest.raises(InputError, match="neither verl's trainer YAML nor EasyR1's"):
+        extract(tree(tmp_path, {"trainer/other.py": ""}))
+
+
+@pytest.mark.parametrize(
+    ("imports", "annotation"),
+    [
+        ("import verl.more as m", "m.Part"),
+        ("import verl.more", "verl.more.Part"),
+        ("from ..more import Part", "Optional['Part']"),
+        ("from ..more import Part as P\nAlias = P", "Alias"),
+        ("try:\n  from verl.more import *\nexcept ImportError:\n  pass", "Part"),
+    ],
+)
+def test_a_class_is_found_however_it_is_imported(tmp_path, imports, annotation):
+    config = f"{imports}\n@dataclass\nclass Root:\n  part: {annotation} = None"
+    files = {**EASYR1, "trainer/config.py": config, "more.py": "@dataclass\nclass Part:\n  size: int = 1"}
+    classes = extract_facts(tree(tmp_path, files))["dataclasses"]["classes"]
+    assert classes["verl.trainer.config.Root"]["fields"]["part"]["class"] == "verl.more.Part"
+
+
+def test_entries_bring_their_configs_and_classes(tmp_path):
+    recipe = {
+        "../recipe/mine/main.py": "@hydra.main(config_path='config', config_name='mine.yaml')\ndef main(): ...",
+        "../recipe/mine/stock.py": "@hydra.main('../../verl/trainer/config', 'ppo_trainer')\ndef main(): ...",
+        "../recipe/mine/config/mine.yaml": "part: {_target_: recipe.mine.parts.Part}",
+        "../recipe/mine/parts.py": "@dataclass\nclass Part:\n  size: int = 1",
+    }
+    facts = extract_facts(tree(tmp_path, {**VERL, **recipe}))
+    assert facts["entries"] == {
+        "recipe.mine.main": {"config_folder": "recipe/mine/config", "config_name": "mine"},
+        "recipe.mine.stock": {"config_folder": "verl/trainer/config", "config_name": "ppo_trainer"},
+    }
+    assert {folder: list(files) for folder, files in facts["entry_configs"].items()} == {"recipe/mine/config": ["mine"]}
+    assert "recipe.mine.parts.Part" in facts["dataclasses"]["classes"]
+    assert {"recipe", "recipe.mine", "verl.parts", "verl.parts.actor"} <= set(facts["modules"])
+
+
+@pytest.mark.parametrize(
+    ("ending", "names"), [("else:\n    raise ValueError", "abc"), ("raise ValueError", "abc"), ("return 0", "")]
+)
+def test_a_chain_of_ifs_is_a_closed_set_only_if_it_raises(tmp_path, ending, names):
+    code = f"def loss(mode):\n  if mode == 'a':\n    return 1\n  elif mode in ('b', 'c'):\n    return 2\n  {ending}"
+    choices = extract_facts(tree(tmp_path, {**VERL, "core_algos.py": code}))["choices"]
+    assert choices.get("verl.core_algos.loss.mode", {"values": []})["values"] == list(names)
+
+
+def test_a_syntax_digest_follows_code_alone(tmp_path):
+    def digest_of(code):
+        return extract(tree(tmp_path, {**EASYR1, "a.py": code})).syntax_of("verl/a.py")
+
+    plain = digest_of("def f(x):\n  assert x > 1, f'{x:>{x}} is low'")
+    assert plain == digest_of('def f( x ):\r\n    "Doc."\r\n    assert (x > 1), f"{x:>{x}} is low"  # note')
+    assert plain != digest_of("def f(x):\n  assert x >= 1, f'{x:>{x}} is low'")
+    assert plain != digest_of("def f(x):\n  assert x > 2, f'{x:>{x}} is low'")
+
+
+def test_a_link_to_a_folder_above_is_not_followed_for_ever(tmp_path):
+    modules = extract_facts(tree(tmp_path, VERL))["modules"]
+    (tmp_path / "verl/parts/loop").symlink_to(tmp_path / "verl")
+    assert extract_facts(tmp_path)["modules"] == modules

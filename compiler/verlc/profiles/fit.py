@@ -17,7 +17,7 @@ def rank(system: str, keys: Mapping[str, str], module: str | None = None) -> lis
     keys = {key: prefix for key, prefix in keys.items() if key.split(".")[0] != "hydra" and not {"@", "/"} & set(key)}
     misfits = {}
     for release, name in enumerate(index.releases):
-        lacks_module = module in index.modules and index.modules[module][release] == ABSENT
+        lacks_module = module is not None and module in index.modules and index.modules[module][release] == ABSENT
         refused = [key for key, prefix in keys.items() if _is_refused(index, release, module, key, prefix)]
         # EasyR1 lets a plain key into an open map, where Hydra wants a plus.
         refused = [key for key in refused if system == "verl" or not index.in_open_map(key, release)]

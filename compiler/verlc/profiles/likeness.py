@@ -75,7 +75,7 @@ def _on_top_of(base: Profile, facts: Mapping[str, Any], gaps: Mapping[str, str])
     own, theirs = facts["dataclasses"], base.facts("dataclasses")
     lost_code = any(not file.endswith(".yaml") for file in gaps)
     classes = theirs["classes"] | own["classes"]
-    if lost_code:
+    if any(described["file"] in gaps for described in [*theirs["classes"].values(), *own["classes"].values()]):
         # Fields may have been inherited from the unread file.
         for path in own["classes"].keys() & theirs["classes"].keys():
             classes[path] = _completed(own["classes"][path], theirs["classes"][path])

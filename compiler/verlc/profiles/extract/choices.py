@@ -1,4 +1,4 @@
-"""Closed sets of names: registries, enumerations, tables, `Literal` types, `if` chains and the lists in `__post_init__`.
+"""Closed sets of names: registries, enumerations, tables, `Literal` types, `if` chains and `__post_init__` lists.
 
 Each is named by the dotted path of what holds it. The overlay says which config key draws on which.
 """
