@@ -179,5 +179,11 @@ def _target(
 
 def _findings(target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
     from verlc.lint import check
+    from verlc.lint.later import check_later
 
-    return [*faults, *(check(target.config) if target.config else ())]
+    if target.config is None:
+        return list(faults)
+    at_start_up = check(target.config)
+    # A key that already stops upstream needs no second diagnostic.
+    doubtful = target.config.doubtful.union(*(found.keys[:1] for found in errors_in(at_start_up)))
+    return [*faults, *at_start_up, *check_later(replace(target.config, doubtful=doubtful))]

@@ -1,0 +1,12 @@
+"""The faults that upstream finds only after start-up, or never."""
+
+from collections.abc import Callable
+
+from verlc.config import Config
+from verlc.diagnostics import Diagnostic
+
+_LATER: tuple[Callable[[Config], list[Diagnostic]], ...] = ()
+
+
+def check_later(config: Config) -> list[Diagnostic]:
+    return [found for family in _LATER for found in family(config)]
