@@ -231,10 +231,9 @@ def test_an_easyr1_entry_with_its_own_dataclass(tmp_path, words):
     assert (outcome.config.role, outcome.config.values["worker.rollout.prompt_length"]) == ("derived", 512)
 
 
-def test_a_dataclass_with_a_base_out_of_sight_is_unchecked(tmp_path):
-    folder = project(
-        tmp_path, "from elsewhere import Extra\n" + STRUCTURED.replace("(PPOConfig)", "(PPOConfig, Extra)")
-    )
+@pytest.mark.parametrize("bases", ["(PPOConfig, Extra)", "(Mine)"])
+def test_a_dataclass_with_a_base_out_of_sight_is_unchecked(tmp_path, bases):
+    folder = project(tmp_path, "from elsewhere import Extra\n" + STRUCTURED.replace("(PPOConfig)", bases))
     assert launched("easyr1-b44b311", "lab.train", "extra=1", directory=folder).codes == ["unchecked-module"]
 
 

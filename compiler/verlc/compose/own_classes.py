@@ -24,18 +24,22 @@ def classes_of(module: Module, root: ast.expr, profile: Profile) -> Mapping[str,
     try:
         symbol = project.resolve(module.name, root)
         own = describe_classes(project, [symbol] if symbol else [])["classes"]
+        if symbol is None or symbol.path not in own or project.gaps:
+            return None
+        return {**stock, "classes": _joined(own, stock["classes"]), "root": symbol.path}
     except (UnreadableCodeError, RecursionError):
         return None
-    if symbol is None or symbol.path not in own or project.gaps:
-        return None
-    classes = {**own, **stock["classes"]}
+
+
+def _joined(own: Mapping[str, Any], stock: Mapping[str, Any]) -> dict[str, Any]:
+    """Both sets of classes, with the fields that the user's inherit from upstream's."""
+    classes = {**own, **stock}
 
     def fields(path: str) -> dict[str, Any]:
         bases = reversed(classes[path]["bases"])
         return {**{name: field for base in bases for name, field in fields(base).items()}, **classes[path]["fields"]}
 
-    inherited = {path: {**own[path], "fields": fields(path)} for path in own if path not in stock["classes"]}
-    return {**stock, "classes": {**stock["classes"], **inherited}, "root": symbol.path}
+    return {path: {**found, "fields": fields(path)} for path, found in classes.items()}
 
 
 class _Project(Package):

@@ -20,6 +20,7 @@ from verlc.profiles.profile import System
 MAX_MODULES = 16
 
 _IMPORTS_VERL = re.compile(r"^\s*(?:from|import)\s+(?:verl|recipe)\b|pkg://verl\b|ppo_(?:megatron_)?trainer", re.M)
+_IMPORTS_HYDRA = re.compile(r"^\s*(?:from|import)\s[^#\n]*\bhydra\b", re.M)
 _TRAINS = re.compile(r"run_ppo|main_ppo|Runner\b|Trainer\b|\.fit\(")
 _EDITS_WORDS = re.compile(
     r"^[^#\n]*\b(?:argv(?:\[[^\]\n]*\])? *\+?=[^=]|argv\.(?:append|extend|insert|pop|remove)|del +sys\.argv)", re.M
@@ -85,7 +86,7 @@ def _read(file: Path, name: str, roots: Roots, _version: int) -> Program:
     except RecursionError:
         obstacle = "nests too deeply to be read"
     text = "\n".join(module.text for module in walk.modules.values())
-    system: System | None = "verl" if "hydra" in text else "easyr1" if "from_cli" in text else None
+    system: System | None = "verl" if _IMPORTS_HYDRA.search(text) else "easyr1" if ".from_cli(" in text else None
     if start is not None:
         system = "easyr1" if isinstance(start, Schema) else "verl"
     uses_verl = bool(_IMPORTS_VERL.search(text)) or (isinstance(start, Entry) and _builds_on_verl(start, roots))
