@@ -72,6 +72,12 @@ def test_the_base_stands_in_for_files_that_do_not_parse(fork):
     assert profile.facts("dataclasses")["classes"].items() >= profile.base.facts("dataclasses")["classes"].items()
 
 
+def test_a_config_that_is_no_map_is_a_gap_only_where_the_base_has_one(fork):
+    profile = read(tree(fork, {"trainer/config/actor/actor.yaml": "[1]", "trainer/config/tools.yaml": "[1]"}))
+    assert profile.gaps == ("`verl/trainer/config/actor/actor.yaml` holds no map of keys",)
+    assert profile.facts("configs") == profile.base.facts("configs")
+
+
 def test_a_tree_unlike_every_profile_keeps_its_own_keys_and_names(tmp_path):
     chain = "def compute_advantage(name):\n  if name in ('gae', 'mine'):\n    pass\n  else:\n    raise ValueError"
     profile = read(tree(tmp_path, {**SMALL, "trainer/ppo/ray_trainer.py": chain}))

@@ -18,33 +18,56 @@ def place(extraction: Extraction) -> dict[str, Any]:
     """The nearest profile's id as `base`, and what a fork's profile holds. A stock tree has no `facts`."""
     facts = extraction.facts
     system = "verl" if "configs" in facts else "easyr1"
-    own = set(_features(facts.__getitem__, system))
-
-    def likeness(profile: Profile) -> float:
-        theirs = set(_features(profile.facts, system))
-        return len(own & theirs) / len(own | theirs)
-
-    base = max(map(load_profile, profile_ids(system)), key=likeness)
+    base = _nearest(facts, system, has_gaps=bool(extraction.gaps))
+    unread = _misshapen(facts, base) | extraction.gaps
     known = base.facts("syntax")
     cited = known.keys() & set(_cited(base.overlay("checks")))
     changed = sorted(file for file in cited if extraction.syntax_of(file) != known[file])
-    if not changed and not extraction.gaps and _is_stock(facts, base):
+    if not changed and not unread and _is_stock(facts, base):
         return {"base": base.id, "facts": None}
-    gaps = [f"`{file}` {why}" for file, why in sorted(extraction.gaps.items())]
+    gaps = [f"`{file}` {why}" for file, why in sorted(unread.items())]
     if len(gaps) > _MAX_GAPS:
         gaps[_MAX_GAPS:] = [f"{len(gaps) - _MAX_GAPS} more parts could not be read"]
-    layered = {**_on_top_of(base, facts, extraction.gaps), "identity": {"digest": digest(facts)}}
+    layered = {**_on_top_of(base, facts, unread), "identity": {"digest": digest(facts)}}
     return {"base": base.id, "facts": layered, "gaps": gaps, "changed_files": changed}
+
+
+def _nearest(facts: Mapping[str, Any], system: str, *, has_gaps: bool) -> Profile:
+    own = set(_features(facts.__getitem__, system))
+    seen = {feature[:2] for feature in own}
+
+    def likeness(profile: Profile) -> float:
+        # A file or class that may only have gone unread does not count against a release that has it.
+        theirs = {feature for feature in _features(profile.facts, system) if not has_gaps or feature[:2] in seen}
+        return len(own & theirs) / len(own | theirs)
+
+    return max(map(load_profile, profile_ids(system)), key=likeness)
+
+
+def _misshapen(facts: Mapping[str, Any], base: Profile) -> dict[str, str]:
+    """The files that are maps in the base and something else in the fork."""
+    if base.system != "verl":
+        return {}
+    own, stock = (part("entry_configs") | {STOCK_FOLDER: part("configs")} for part in (facts.__getitem__, base.facts))
+    return {
+        f"{folder}/{name}.yaml": "holds no map of keys"
+        for folder in own
+        for name in own[folder].keys() & _maps(stock.get(folder, {})).keys() - _maps(own[folder]).keys()
+    }
+
+
+def _maps(documents: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: config for name, config in documents.items() if isinstance(config["document"], dict)}
 
 
 def _features(facts: Callable[[str], Any], system: str) -> Iterator[tuple[str, ...]]:
     """Keys count once by name and once with their value, so that a changed default is half a difference."""
     for name, config in facts("configs").items() if system == "verl" else ():
         for key, value in flatten({name: config["document"]}).items():
-            yield from (("key", key), ("key", key, repr(value)))
+            yield from (("config", name, key), ("config", name, key, repr(value)))
     for path, described in facts("dataclasses")["classes"].items():
         yield from (("field", path, field) for field in described["fields"])
-    yield from (("module", module) for module in facts("modules") if module.startswith("verl."))
+    yield from (("module", "verl", module) for module in facts("modules") if module.startswith("verl."))
 
 
 def _cited(node: Any) -> Iterator[str]:
@@ -120,7 +143,7 @@ def _documents(
     own: Mapping[str, Any], stock: Mapping[str, Any], folder: str, gaps: Mapping[str, str]
 ) -> dict[str, Any]:
     unread = [name for name in stock if any(f"{folder}/{name}.yaml/".startswith(f"{gap}/") for gap in gaps)]
-    return {**own, **{name: stock[name] for name in unread}}
+    return {**_maps(own), **{name: stock[name] for name in unread}}
 
 
 def _file_of(module: str) -> str:
