@@ -58,9 +58,6 @@ def inputs_in(folder: str) -> list[str]:
     return [str(path) for path in files if path in found]
 
 
-scripts_in = inputs_in
-
-
 def _content(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
     with path.open("rb") as file:
         return file.read(most).removeprefix(b"\xef\xbb\xbf")

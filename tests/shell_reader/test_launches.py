@@ -87,8 +87,9 @@ def test_sourced_and_called_files(tmp_path):
     script = '. "$(cd "$(dirname "$0")" && pwd)/common.sh"\nbash train.sh "${OPTIONS[@]}" here=$HERE'
     reading = read(script, directory=tmp_path, complete=True)
     assert words_of(reading) == [["a.b=1", "here=common.sh", "hidden="]]
-    assert reading.launches[0].words[0].position == (str(tmp_path / "common.sh"), 2, 10, 5)
-    assert set(reading.sources) == {"run.sh", str(tmp_path / "common.sh"), "train.sh"}
+    assert reading.launches[0].words[0].position == ("common.sh", 2, 10, 5)
+    assert set(reading.sources) == {"run.sh", "common.sh", "train.sh"}
+    assert reading.called == {"common.sh", "train.sh"}
 
 
 POSITIONS = f"""\

@@ -28,13 +28,13 @@ def assumptions(script, **options):
         ("m=$ROOT/models/Qwen; p $(basename $m)-${m##*/}", "Qwen-Qwen"),
         ("m=$ROOT/Qwen3-8B; [[ $m == *Qwen3* && $m != /x/Llama ]] && p yes", "yes"),
         ("p $(python -c 'import torch_npu' 2>/dev/null && echo npu || echo gpu)", "gpu"),
-        ("set -e; p $(python -c 'import os; print(1)')", "$(python -c 'import os; print(1)')"),
+        ("set -e; p n=$(python -c 'import os; print(1)')", "n=$(python -c 'import os; print(1)')"),
         ('p "${EXTRA[@]}" $((count++))', "0"),
         ('OPTIONS+=" a=1"; p $OPTIONS', "a=1"),
         ("shift; p $1", "${2}"),
         ('[ "$M" = a ] || exit 1; [ "$M" = b ] && p b; p a', "a"),
         ("case $M in a) p first;; b) p second;; *) exit 1;; esac", "first"),
-        ("p $(ls -d out/step_* | tail -1)", "$(ls -d out/step_* | tail -1)"),
+        ("p n=$(ls -d out/step_* | tail -1)", "n=$(ls -d out/step_* | tail -1)"),
     ],
 )
 def test_values(script, word):
@@ -49,7 +49,9 @@ def test_a_complete_environment_leaves_others_unset():
 @pytest.mark.parametrize("line", ["source /cluster/env.sh", 'eval "$(conda shell.bash hook)"', "export $(cat .env)"])
 def test_after_unreadable_code_unset_variables_are_unknown(line):
     script = f'set -u; {line}; p $N "${{MORE[@]}}"'
-    assert restored(script, complete=True) == [["${N}", "${MORE[@]}"]]
+    reading = read(PRELUDE + script, complete=True)
+    assert [reading.unknowns.restore(word) for word in words_of(reading)[0]] == ["${N}", "${MORE[@]}"]
+    assert [diagnostic.code for diagnostic in reading.diagnostics] == ["unchecked-script"]
     assert any("variables that it may set are unknown" in message for message in assumptions(script, complete=True))
 
 

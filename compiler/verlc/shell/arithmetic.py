@@ -224,7 +224,8 @@ class _Calculator:
         if not self.live:
             return 0
         if self.shell.is_callers(name):
-            return f"${{{name}}}"
+            known = self.shell.evaluation.decisions.values.get(f"${{{name}}}", "")
+            return int(known) if re.fullmatch(r"-?[0-9]{1,18}", known) else f"${{{name}}}"
         variable = self.shell.variables.get(name) or UNSET
         if isinstance(key, str) and is_unknown(key):
             return quoting.in_quotes(element_at_unknown(self.shell, name, key), self.shell.unknowns)

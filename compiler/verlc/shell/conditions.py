@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from verlc.shell import arithmetic, expansion, parameters, patterns
+from verlc.shell import arithmetic, expansion, faults, parameters, patterns, quoting
+from verlc.shell.decisions import Question
 from verlc.shell.state import Shell
 from verlc.shell.syntax import BINARY_TESTS, NUMERIC_TESTS, UNARY_TESTS, Test
 from verlc.shell.variables import indexed
@@ -14,6 +15,8 @@ from verlc.source import Position
 from verlc.unknown import PLACEHOLDER, is_unknown
 
 _SYMBOLS = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
+_COMPARISON = r"\((\$\{\w+\}|\$#|\$?\(.*\)) (==|!=|<=?|>=?) (-?[0-9]{1,19})\)"
+_REGEX = "=~ "
 _FILE_TESTS = {
     "-d": os.path.isdir,
     "-f": os.path.isfile,
@@ -45,8 +48,44 @@ def run_test(shell: Shell, test: Test) -> int:
 def is_nonzero(shell: Shell, number: arithmetic.Number, position: Position) -> bool:
     if isinstance(number, int):
         return number != 0
-    taken = f"`{shell.describe(arithmetic.as_text(shell, number))}` is taken to be"
-    return shell.evaluation.guess(("nonzero", number), False, position, f"{taken} true", f"{taken} false")
+    if compared := re.fullmatch(_COMPARISON, number[:2000]):
+        subject, symbol, bound = compared.groups()
+        return _compares(shell, f"$({subject})" if subject[0] == "(" else subject, symbol, bound, position)
+    shown = f"`{shell.describe(arithmetic.as_text(shell, number))}`"
+    return _guess_truth(shell, Question("holds", number), shown, position)
+
+
+def _guess_truth(shell: Shell, question: Question, shown: str, position: Position) -> bool:
+    outcomes = f"{shown} is false", f"{shown} is true"
+    assumed = f"{shown} is taken to be false", f"{shown} is taken to be true"
+    return shell.guess(question, False, position, outcomes, assumed)
+
+
+def _compares(shell: Shell, subject: str, symbol: str, bound: str, position: Position) -> bool:
+    """An unknown against a number. A test and its opposite ask the same question."""
+    opposite = {"!=": "==", "<=": ">", ">=": "<"}.get(symbol)
+    symbol, shown = opposite or symbol, quoting.named(subject)
+    if re.fullmatch(r"-?[0-9]{1,19}", known := shell.evaluation.decisions.learned.get(subject, "")):
+        holds = bool(arithmetic.OPERATIONS[symbol](int(known), int(bound)))
+    elif symbol == "==":
+        holds = _is_value(shell, subject, bound, position, likely=False)
+    else:
+        question = Question("above" if symbol == ">" else "below", subject, bound)
+        phrase = f"{question.kind} {bound}"
+        outcomes = f"{shown} is not {phrase}", f"{shown} is {phrase}"
+        assumed = f"{shown} is taken not to be {phrase}", f"{shown} is taken to be {phrase}"
+        holds = shell.guess(question, False, position, outcomes, assumed)
+    return holds != bool(opposite)
+
+
+def _as_learned(shell: Shell, text: str) -> str:
+    return shell.evaluation.decisions.learned.get(shell.expression(text), text) if is_unknown(text) else text
+
+
+def _is_value(shell: Shell, subject: str, value: str, position: Position, *, likely: bool, shown: str = "") -> bool:
+    taken, other = f"`{shown or quoting.abridged(subject)}` is taken to", f"the value on line {position.line}"
+    assumed = f"{taken} differ from {other}", f"{taken} be {other}"
+    return shell.guess(Question("equals", subject, value), likely, position, faults.equality(subject, value), assumed)
 
 
 def glob_matches(shell: Shell, text: str, glob: str, position: Position, *, likely: bool = False) -> bool:
@@ -54,7 +93,7 @@ def glob_matches(shell: Shell, text: str, glob: str, position: Position, *, like
         text, glob = text.lower(), glob.lower()
     if (literal := patterns.literal_of(glob)) is not None:
         return _equal(shell, text, literal, position, likely)
-    text = shell.evaluation.equalities.get(text, text)
+    text = _as_learned(shell, text)
     # Only a wildcard matches NUL, so a match with NUL in place of each unknown holds whatever they are.
     matched = patterns.matches(glob, PLACEHOLDER.sub("\0", text), shell.budget)
     if not is_unknown(text + glob) or (matched and "*" in glob):
@@ -63,36 +102,33 @@ def glob_matches(shell: Shell, text: str, glob: str, position: Position, *, like
 
 
 def _guess_match(shell: Shell, text: str, pattern: str, position: Position, likely: bool) -> bool:
-    taken = f"`{shell.describe(text)}` is taken"
-    yes, no = (
-        f"{taken} to match the pattern on line {position.line}",
-        f"{taken} not to match the pattern on line {position.line}",
+    question = Question("matches", shell.expression(text), pattern)
+    subject, shown = (
+        quoting.named(question.subject),
+        shell.describe(pattern.removeprefix(_REGEX).replace("\\", ""))[:40],
     )
-    return shell.evaluation.guess(("matches", text, pattern), likely, position, yes, no)
+    outcomes = f"{subject} does not match `{shown}`", f"{subject} matches `{shown}`"
+    taken, other = f"`{shell.describe(text)}` is taken", f"to match the pattern on line {position.line}"
+    return shell.guess(question, likely, position, outcomes, (f"{taken} not {other}", f"{taken} {other}"))
 
 
 def _equal(shell: Shell, left: str, right: str, position: Position, likely: bool = False) -> bool:
-    equalities = shell.evaluation.equalities
-    left, right = equalities.get(left, left), equalities.get(right, right)
+    left, right = _as_learned(shell, left), _as_learned(shell, right)
     if not is_unknown(left):
         left, right = right, left
     if left == right or not is_unknown(left):
         return left == right
-    if not is_unknown(right):
-        stretches = PLACEHOLDER.split(left)
-        head, tail = stretches[0], stretches[-1]
-        if not (right.startswith(head) and right[len(head) :].endswith(tail)):
-            return False
-        if len(stretches) == 3 and right == head + tail:
-            return shell.is_empty(left[len(head) : len(left) - len(tail)], position)
-    taken = f"`{shell.describe(left)}` is taken to"
-    other = f"the value on line {position.line}"
-    equal = shell.evaluation.guess(
-        ("equal", left, right), likely, position, f"{taken} be {other}", f"{taken} differ from {other}"
-    )
-    if equal and not is_unknown(right):
-        equalities[left] = right
-    return equal
+    if is_unknown(right):
+        question = Question("holds", " = ".join(sorted(map(shell.expression, (left, right)))))
+        return _guess_truth(shell, question, f"`{shell.describe(left)} = {shell.describe(right)}`", position)
+    stretches = PLACEHOLDER.split(left)
+    head, tail = stretches[0], stretches[-1]
+    if not (right.startswith(head) and right[len(head) :].endswith(tail)):
+        return False
+    unknown, value = left[len(head) : len(left) - len(tail)], right[len(head) : len(right) - len(tail)]
+    if len(stretches) == 3 and not value:
+        return shell.is_empty(unknown, position)
+    return _is_value(shell, shell.expression(unknown), value, position, likely=likely, shown=shell.describe(unknown))
 
 
 def _unary(shell: Shell, operator: str, text: str, position: Position) -> bool:
@@ -113,8 +149,10 @@ def _unary(shell: Shell, operator: str, text: str, position: Position) -> bool:
     if path in shell.evaluation.files and operator not in ("-d", "-L", "-h"):
         return True
     # A path that is absent here may well exist on the cluster.
-    taken = f"`{shell.describe(text)}` is taken"
-    return shell.evaluation.guess(("exists", path), False, position, f"{taken} to exist", f"{taken} not to exist")
+    shown = f"`{shell.describe(text)}`"
+    outcomes = f"{shown} does not exist", f"{shown} exists"
+    assumed = f"{shown} is taken not to exist", f"{shown} is taken to exist"
+    return shell.guess(Question("exists", shell.expression(path)), False, position, outcomes, assumed)
 
 
 def _compare(
@@ -132,8 +170,8 @@ def _binary(shell: Shell, operator: str, left: str, right: str, position: Positi
         return _equal(shell, left, right, position) == (operator != "!=")
     if operator in ("<", ">") and not is_unknown(left + right):
         return left < right if operator == "<" else left > right
-    taken = f"the `{operator}` test on line {position.line} is taken to be"
-    return shell.evaluation.guess((operator, left, right), False, position, f"{taken} true", f"{taken} false")
+    question = Question("holds", shell.expression(f"{left} {operator} {right}"))
+    return _guess_truth(shell, question, f"the `{operator}` test on line {position.line}", position)
 
 
 def _holds(shell: Shell, test: Test) -> bool:
@@ -157,9 +195,10 @@ def _holds(shell: Shell, test: Test) -> bool:
 
 def _regex_matches(shell: Shell, text: str, expression: str, position: Position) -> bool:
     groups: list[str] | None = None
+    text = _as_learned(shell, text)
     if not is_unknown(text + expression):
         groups = patterns.search(expression, text, shell.budget)
-    elif _guess_match(shell, text, expression, position, False):
+    elif _guess_match(shell, text, _REGEX + expression, position, False):
         matching = f'r={shell.quote(expression)}; [[ {shell.quote(text)} =~ $r ]]; printf %s "${{BASH_REMATCH'
         name = f"from_{shell.name_for(text)}"
         groups = [shell.unknown(name, f'$({matching}[{group}]}}")') for group in range(expression.count("(") + 1)]

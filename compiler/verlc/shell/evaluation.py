@@ -6,9 +6,10 @@ from typing import NamedTuple, TypeAlias
 
 from verlc.diagnostics import Diagnostic
 from verlc.launch import Assumption, Environment, Reading
-from verlc.shell.decisions import Decisions, Question
+from verlc.shell.decisions import Decisions
 from verlc.shell.limits import Budget
-from verlc.shell.syntax import Program
+from verlc.shell.syntax import Command, Program
+from verlc.shell.values import Value
 from verlc.source import Position, Source
 
 
@@ -20,7 +21,20 @@ class Opaque(NamedTuple):
     position: Position
 
 
+class Document(str):
+    """The text of a here-document, which remembers where it is written in case it is run."""
+
+    value: Value
+
+
 Stream: TypeAlias = list[str | Opaque]
+
+
+class Gap(NamedTuple):
+    """Something that could not be read. Unless it is `certain` to matter, it does so only if nothing else trains."""
+
+    diagnostic: Diagnostic
+    certain: bool
 
 
 class Evaluation:
@@ -28,13 +42,17 @@ class Evaluation:
 
     def __init__(
         self,
+        reading: Reading,
         environment: Environment,
         directory: str,
         decisions: Decisions,
         budget: Budget,
         parsed: dict[Source, Program],
+        aside: bool,
     ) -> None:
-        self.reading = Reading()
+        self.reading = reading
+        self.aside = aside
+        """Whether this pass is off the likely path."""
         self.directory = directory
         self.decisions = decisions
         self.budget = budget
@@ -45,8 +63,9 @@ class Evaluation:
         """Whether code that could not be read may have set variables."""
         self.terminal: Stream = []
         self.files: dict[str, Stream] = {}
-        self.equalities: dict[str, str] = {}
-        """Unknown text that a test was taken to find equal to known text."""
+        self.gaps: list[Gap] = []
+        self.branches: tuple[Command, ...] = ()
+        """The branching commands whose conditions are being evaluated."""
         self.inner_exit: Diagnostic | None = None
         """The last failing exit of a subshell, in case the launch was to come from there."""
         self.commands = 0
@@ -64,13 +83,6 @@ class Evaluation:
         if (diagnostic.code, diagnostic.position) not in self._noted:
             self._noted.add((diagnostic.code, diagnostic.position))
             self.reading.diagnostics.append(diagnostic)
-
-    def guess(self, question: Question, likely: bool, position: Position, yes: str, no: str) -> bool:
-        """Decide what cannot be known, and list `yes` or `no` as an assumption."""
-        self.guesses += 1
-        answer = self.decisions.answer(question, likely)
-        self.assume(yes if answer else no, position)
-        return answer
 
     def lose_track(self, what: str, position: Position) -> None:
         self.may_be_set = self.unread_source = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -30,14 +31,25 @@ def _checked(shell: Shell, status: int, position: Position) -> int:
     return status
 
 
-def _tested(shell: Shell, command: Command) -> int:
-    """Run a command whose status decides a branch, where `set -e` does not apply."""
-    testing, shell.testing = shell.testing, True
+def _tested(shell: Shell, command: Command, branch: Command | None = None) -> int:
+    """Run a command whose status decides `branch`, where `set -e` does not apply."""
+    with _deciding(shell, branch):
+        testing, shell.testing = shell.testing, True
+        try:
+            run(shell, command)
+        finally:
+            shell.testing = testing
+        return shell.tested_status()
+
+
+@contextmanager
+def _deciding(shell: Shell, branch: Command | None) -> Iterator[None]:
+    outer = shell.evaluation.branches
+    shell.evaluation.branches = outer if branch is None else (*outer, branch)
     try:
-        run(shell, command)
+        yield
     finally:
-        shell.testing = testing
-    return shell.tested_status()
+        shell.evaluation.branches = outer
 
 
 def _simple(shell: Shell, command: Simple) -> int:
@@ -58,10 +70,10 @@ def _block(shell: Shell, block: Block) -> int:
 
 
 def _and_or(shell: Shell, chain: syntax.AndOr) -> int:
-    status = _tested(shell, chain.first)
+    status = _tested(shell, chain.first, chain)
     for index, (operator, command) in enumerate(chain.rest, 1):
         if (status == 0) == (operator == "&&"):
-            status = run(shell, command) if index == len(chain.rest) else _tested(shell, command)
+            status = run(shell, command) if index == len(chain.rest) else _tested(shell, command, chain)
     return status
 
 
@@ -120,7 +132,7 @@ def _redirected(shell: Shell, command: syntax.Redirected) -> int:
 
 def _if(shell: Shell, command: syntax.If) -> int:
     for condition, body in command.branches:
-        if _tested(shell, condition) == 0:
+        if _tested(shell, condition, command) == 0:
             return run(shell, body)
     return run(shell, command.otherwise) if command.otherwise else 0
 
@@ -136,7 +148,9 @@ def _case(shell: Shell, command: syntax.Case) -> int:
     for words, body, terminator in command.arms:
         shell.budget.spend(len(words))
         globs = ((expansion.pattern_of(shell, word), word.position) for word in words)
-        if falls_through or any(conditions.glob_matches(shell, subject, *glob, likely=likely) for glob in globs):
+        with _deciding(shell, command):
+            fits = falls_through or any(conditions.glob_matches(shell, subject, *glob, likely=likely) for glob in globs)
+        if fits:
             status, falls_through = run(shell, body), terminator == ";&"
             if terminator == ";;":
                 break
@@ -155,7 +169,7 @@ def _while(shell: Shell, loop: syntax.While) -> int:
         at_start = evaluation.guesses, evaluation.outside_contacts
         while True:
             guesses, changes = evaluation.guesses, evaluation.changes
-            if (_tested(shell, loop.condition) == 0) == loop.until:
+            if (_tested(shell, loop.condition, loop) == 0) == loop.until:
                 return
             if guessed and evaluation.guesses > guesses:
                 evaluation.assume(f"the loop on line {loop.position.line} is taken to run once", loop.position)

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from verlc.diagnostics import Rule
+from verlc.shell import quoting
 from verlc.shell.evaluation import Evaluation
 from verlc.shell.state import Shell, Stop
 from verlc.shell.syntax import Command, Literal, Simple, Word
+from verlc.shell.values import Value
 from verlc.source import Position, Source
 
 SYNTAX_ERROR = Rule("shell-syntax", "error", "Bash cannot parse the script.")
@@ -21,6 +23,10 @@ BYTE_ORDER_MARK = Rule("byte-order-mark", "error", "The script starts with a byt
 BROKEN_CONTINUATION = Rule(
     "broken-continuation", "error", "A command ends early, so bash runs the overrides below it as a command."
 )
+RAY_SEPARATOR = Rule(
+    "missing-ray-separator", "error", "Without `--`, `ray job submit` takes the entry point's options for its own."
+)
+RAY_VERSIONS = "Ray is 2.56 or later", "Ray is older than 2.56, so that a second shell reads the command"
 
 _OVERRIDE = re.compile(r"[+~]{0,2}([A-Za-z_][\w/@-]*(?:\.[\w/@-]+)+)=|[+~]{1,2}([A-Za-z_][\w./@-]*)(?:=|$)")
 _MAX_QUOTED = 240
@@ -69,11 +75,15 @@ def unset_variable(shell: Shell, name: str, position: Position, demand: str | No
     remedy = "give the script's arguments after `--`"
     if not name.isdigit():
         remedy = f"set it before this line, or pass `--env {name}=VALUE` if the caller sets it"
-    shell.evaluation.report(UNSET_VARIABLE.at(position, message, keys=[name], help=remedy))
+    # Off the likely path, `${X:?}` is a guard like any other.
+    if demand is None or not shell.evaluation.aside:
+        shell.evaluation.report(UNSET_VARIABLE.at(position, message, keys=[name], help=remedy))
+    shell.evaluation.decisions.note_exit()
     return Stop(1)
 
 
 def early_exit(shell: Shell, status: int, position: Position, *, errexit: bool = False) -> Stop:
+    shell.evaluation.decisions.note_exit()
     message = f"the script exits on line {position.line} before it launches anything"
     if errexit:
         message += f": this command ends with status {status} under `set -e`"
@@ -82,6 +92,20 @@ def early_exit(shell: Shell, status: int, position: Position, *, errexit: bool =
         message += f", after printing `{said[:_MAX_QUOTED]}{'...' * (len(said) > _MAX_QUOTED)}`"
     remedy = "if it needs arguments or variables, give them after `--` or with `--env NAME=VALUE`"
     return Stop(status, EARLY_EXIT.at(position, message, help=None if errexit else remedy))
+
+
+def check_ray_separator(shell: Shell, entry: Sequence[Value]) -> None:
+    if option := next((word for word in entry if re.match(r"-[-A-Za-z]", word.text)), None):
+        message = f"`ray job submit` takes `{option.text.partition('=')[0]}` for an option of its own, and refuses it"
+        shell.evaluation.report(RAY_SEPARATOR.at(option.position, message, help="put `--` before the entry point"))
+
+
+def equality(expression: str, value: str) -> tuple[str, str]:
+    """How to say that an unknown is not, or is, a value."""
+    subject = quoting.named(expression)
+    is_secret = re.search(r"(?i)key\b|token\b|secret|passw|bearer", expression)
+    shown = "the value that it is compared with" if is_secret else f"`{' '.join(value.split())[:40]}`"
+    return f"{subject} is not {shown}", f"{subject} is {shown}"
 
 
 def override_key(text: str) -> str | None:

@@ -7,15 +7,17 @@ import sys
 from collections.abc import Sequence
 
 from verlc.launch import Environment, Launch, Word
-from verlc.shell import faults
+from verlc.shell import faults, gaps
 from verlc.shell.state import Call, Shell
 from verlc.shell.values import NOWHERE, Value
 from verlc.unknown import is_unknown
 
 PYTHON = re.compile(r"(?:.*/)?python(?:3(?:\.\d+)?)?")
+RUNNERS = frozenset(("torchrun", "accelerate", "deepspeed", "uv"))
 _TOOLS = frozenset(("pip", "uv", "pytest", "virtualenv", "build", "ruff", "wandb", "huggingface_hub", "tensorboard"))
 _MODULE_RUNNERS = frozenset(("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.launch"))
 _CONFIG_WORD = r"[+~]*\w[\w./@-]*=|~\w|--config-|-c[npd]|__UNKNOWN_\w+$"
+_HYDRA_FLAG = r"--config-(?:name|path|dir)\b"
 _ENTRY_FILE = r"(?:.*/)?((?:verl/(?:trainer|experimental)|recipe)/(?:\w+/)*(?:\w*main\w*|\w+_trainer))\.py"
 
 
@@ -41,7 +43,7 @@ def in_runner(words: Sequence[Value]) -> tuple[str, Sequence[Value]] | None:
     for index, word in enumerate(words):
         if word.text.endswith(".py"):
             return _entry_file(words[index:])
-        if as_module and not word.text.startswith("-"):
+        if as_module and re.fullmatch(r"[A-Za-z_][\w.]*", word.text):
             return _module(word.text, words[index + 1 :])
         as_module |= word.text in ("-m", "--module")
     return None
@@ -61,7 +63,9 @@ def _entry_file(words: Sequence[Value]) -> tuple[str, Sequence[Value]] | None:
     path = words[0].text if words else ""
     if found := re.fullmatch(_ENTRY_FILE, path[-300:]):
         return _module(found[1].replace("/", "."), words[1:])
-    overridden = path.endswith(".py") and any(faults.override_key(word.text) for word in words[1:])
+    overridden = path.endswith(".py") and any(
+        faults.override_key(w.text) or re.match(_HYDRA_FLAG, w.text) for w in words[1:]
+    )
     return (path, words[1:]) if overridden else None
 
 
@@ -73,6 +77,9 @@ def record(shell: Shell, call: Call, module: str, words: Sequence[Value]) -> Non
     variables = {name: shell.variables.text(name) for name in exported}
     if is_unknown(module):
         evaluation.assume(f"the module that line {call.position.line} launches is unknown", call.position)
+    for previous, word in zip([call.words[0], *words], words, strict=False):
+        if word.text.startswith("__") and not re.fullmatch(r"-[-\w]+", previous.text):
+            gaps.unknown_overrides(shell, word, call.position if word.position is NOWHERE else word.position)
     evaluation.outside_contacts += 1
     evaluation.reading.launches.append(
         Launch(
@@ -81,7 +88,7 @@ def record(shell: Shell, call: Call, module: str, words: Sequence[Value]) -> Non
                 Word(word.text, call.position if word.position is NOWHERE else word.position, word.assigned_at)
                 for word in words
             ),
-            Environment(variables, not evaluation.may_be_set),
+            Environment(variables, not evaluation.may_be_set and not shell.provided),
             shell.directory,
             call.position,
             {

@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from verlc.shell import arithmetic, expansion, faults, quoting, strings
+from verlc.shell.decisions import ARGUMENT_COUNT, NO_ARGUMENTS, Question
 from verlc.shell.state import SET_BY_BASH, ExpansionError, Shell
 from verlc.shell.syntax import Literal, Parameter, Word
 from verlc.shell.values import BARE, BREAK, NOWHERE, QUOTED, SPLIT, Locator, Piece, Value
@@ -159,10 +160,14 @@ def _special(shell: Shell, name: str, position: Position) -> Found:
 def _argument_count(shell: Shell, position: Position) -> str:
     if shell.shifted is None:
         return _length(shell, Found("arguments", shell.arguments, "@"))
-    taken = "the script is taken to be given"
-    if shell.evaluation.guess(("no arguments",), True, position, f"{taken} no arguments", f"{taken} arguments"):
+    decisions = shell.evaluation.decisions
+    if known := decisions.values.get(ARGUMENT_COUNT, "") if shell.shifted else "":
+        return str(max(0, int(known) - shell.shifted)) if known.isdecimal() else "0"
+    outcomes = "the script is given arguments", "the script is given no arguments"
+    assumed = "the script is taken to be given arguments", "the script is taken to be given no arguments"
+    if not decisions.has_arguments() and shell.guess(NO_ARGUMENTS, True, position, outcomes, assumed):
         return "0"
-    return shell.unknown("argument_count", f"$(($# - {shell.shifted}))" if shell.shifted else "$#")
+    return shell.unknown("argument_count", f"$(($# - {shell.shifted}))" if shell.shifted else ARGUMENT_COUNT)
 
 
 def _required(shell: Shell, part: Parameter, found: Found, position: Position) -> Found:
@@ -199,7 +204,7 @@ def _is_absent(shell: Shell, part: Parameter, found: Found, position: Position) 
     text = " ".join(value.text for value in found.values)
     if kind == "?" and (found.callers or is_unknown(text)):
         if found.callers:
-            shell.evaluation.decisions.answer(("unset", found.name), False, reversible=False)
+            shell.evaluation.decisions.answer(Question("empty", f"${{{found.name}}}"), False)
         return False
     # `${X:-}` only looks whether X is set, so a guard that fails on it may be answered the other way.
     has_default = part.operand and any(type(item) is not Literal or item.text for item in part.operand.parts)

@@ -3,53 +3,28 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from itertools import dropwhile
 
-from verlc.shell import assignments, inputs, launches, scripts
+from verlc.shell import gaps, inputs, launches, lookup, scripts, wrappers
+from verlc.shell.decisions import Question
 from verlc.shell.evaluation import Opaque
 from verlc.shell.state import Call, Shell
 from verlc.shell.utilities import UTILITIES
 from verlc.shell.values import Value
-from verlc.shell.variables import UNSET
 from verlc.unknown import is_unknown
 
-_SHELLS = frozenset(("bash", "sh"))
-_MODULE_RUNNERS = frozenset(("torchrun", "accelerate", "deepspeed", "uv"))
-_WRAPPERS = frozenset(
-    [
-        "apptainer",
-        "chrt",
-        "conda",
-        "docker",
-        "ionice",
-        "mamba",
-        "micromamba",
-        "mpiexec",
-        "mpirun",
-        "nice",
-        "nohup",
-        "nsys",
-        "numactl",
-        "pixi",
-        "poetry",
-        "ray",
-        "setsid",
-        "singularity",
-        "srun",
-        "stdbuf",
-        "sudo",
-        "taskset",
-        "time",
-        "timeout",
-        "unbuffer",
-        "uv",
-    ]
-)
+_RUNS_ELSEWHERE = frozenset(("ssh", "pdsh", "xargs", "parallel", "tmux", "screen"))
+_USES_A_TRAINER = r"@hydra\.main|\bverl[./]trainer[./](?:main|\w+_trainer)"
 _ACTIVATORS = frozenset(("conda activate", "mamba activate", "micromamba activate", "module load", "spack load"))
 
 
 def run_program(shell: Shell, call: Call) -> int:
     status = _evaluated(shell, call)
-    return run_unknown(shell, call) if status is None else status
+    if status is None:
+        gaps.unknown_program(shell, call, _name(call))
+        return run_unknown(shell, call)
+    return status
 
 
 def _program(text: str) -> str:
@@ -67,49 +42,62 @@ def _evaluated(shell: Shell, call: Call) -> int | None:
             shell.write(chunk)
         return int(name == "expr" and output == ["0\n"])
     if name == "env":
-        return _env(shell, call)
-    if name in _SHELLS or name.endswith(".sh"):
+        return wrappers.run_env(shell, call, _evaluated)
+    if name == "sbatch":
+        wrappers.run_sbatch(shell, call)
+        return run_unknown(shell, call)
+    if name in scripts.SHELLS:
         return scripts.run_new_shell(shell, call)
-    if (name in _WRAPPERS or is_unknown(name)) and (status := _wrapped(shell, call)) is not None:
+    if (name == "ray" or is_unknown(name)) and call.arguments[:2] == ["job", "submit"]:
+        return wrappers.run_ray_job(shell, call, _evaluated)
+    if launches.PYTHON.fullmatch(name):
+        return _python(shell, call)
+    if name.endswith(scripts.SUFFIXES):
+        return scripts.run_file(shell, call)
+    if _may_be_a_script(call.name) and (status := scripts.run_file(shell, call)) is not None:
         return status
-    is_python = launches.PYTHON.fullmatch(name) or is_unknown(name)
-    found = launches.in_python(words) if is_python else None
-    if not found and (name in _MODULE_RUNNERS or is_unknown(name)):
-        found = launches.in_runner(words)
-    if found:
-        launches.record(shell, call, *found)
-        shell.write(Opaque(_name(call), _command_line(shell, call._replace(words=call.words[:3])), call.position))
-        return 0
-    return _probe(shell, call) if is_python else None
+    if _may_wrap(call, name):
+        wrapper = wrappers.WRAPPERS.get(name, wrappers.Wrapper())
+        if (status := wrappers.run_wrapped(shell, call, wrapper, _evaluated)) is not None:
+            return status
+    if is_unknown(name) and (status := _python(shell, call)) is not None:
+        return status
+    found = launches.in_runner(words) if name in launches.RUNNERS or is_unknown(name) else None
+    return _launch(shell, call, *found) if found else None
 
 
-def _wrapped(shell: Shell, call: Call) -> int | None:
-    """Wrappers have too many options to list, so look for the first word that starts something that we can read."""
-    for index, word in enumerate(call.words[1:], 1):
-        name, previous = _program(word.text), call.words[index - 1].text
-        if word.text.startswith("-") or "=" in word.text or previous in ("--python", "-p"):
-            continue
-        following = "".join(word.text for word in call.words[index + 1 : index + 2])
-        interpreter = launches.PYTHON.fullmatch(name) or (name in shell.unknowns and following in ("-m", "-u"))
-        if interpreter or name in _SHELLS or name in _MODULE_RUNNERS or name == "env" or name.endswith(".sh"):
-            with shell.budget:
-                return _evaluated(shell, call._replace(words=call.words[index:]))
-    return None
+def _may_be_a_script(path: str) -> bool:
+    """Whether a command is a file of the user's, as against an installed program."""
+    return "/" in path and not is_unknown(_program(path)) and not re.match(r"(?:/.*|.*env)?/s?bin/", path)
 
 
-def _env(shell: Shell, call: Call) -> int | None:
-    child = shell.fork()
-    words = list(call.words[1:])
-    while words and (words[0].text.startswith("-") or "=" in words[0].text):
-        word = words.pop(0)
-        if word.text in ("-u", "--unset") and words:
-            child.variables.table[words.pop(0).text] = UNSET
-        elif word.text in ("-i", "-", "--ignore-environment"):
-            child.variables.table = dict.fromkeys(child.variables.table, UNSET)
-        elif not word.text.startswith("-"):
-            assignments.declare(child, "export", [word])
-    with shell.budget:
-        return _evaluated(child, call._replace(words=words)) if words else None
+def _may_wrap(call: Call, name: str) -> bool:
+    """A program that is given `python -m` starts it too, whatever its name."""
+    if name in wrappers.WRAPPERS or is_unknown(name) or "--no-python" in call.arguments:
+        return True
+    pairs = zip(call.words[1:], call.words[2:], strict=False)
+    return name not in _RUNS_ELSEWHERE and any(b.text == "-m" and launches.PYTHON.fullmatch(a.text) for a, b in pairs)
+
+
+def _python(shell: Shell, call: Call) -> int | None:
+    words = call.words[1:]
+    if found := launches.in_python(words):
+        return _launch(shell, call, *found)
+    operands = list(dropwhile(lambda word: word.text == "-u", words))
+    if operands and operands[0].text.endswith(".py"):
+        script = lookup.load(shell, operands[0], call.position)
+        trains = script and re.search(_USES_A_TRAINER, script.text)
+        return _launch(shell, call, operands[0].text, operands[1:]) if trains else None
+    code = [*call.arguments, *(chunk for chunk in shell.streams.get(0, ()) if isinstance(chunk, str))]
+    if any("trainer" in text and re.search(_USES_A_TRAINER, text) for text in code):
+        gaps.inline_python(shell, call.position)
+    return _probe(shell, call)
+
+
+def _launch(shell: Shell, call: Call, module: str, words: Sequence[Value]) -> int:
+    launches.record(shell, call, module, words)
+    shell.write(Opaque(_name(call), _command_line(shell, call._replace(words=call.words[:3])), call.position))
+    return 0
 
 
 def _probe(shell: Shell, call: Call) -> int | None:
@@ -119,8 +107,12 @@ def _probe(shell: Shell, call: Call) -> int | None:
     found = re.match(r"\s*(?:import|from)\s+([\w.]+)", code)
     if not found or ("print" in code and not shell.testing):
         return None
-    taken = f"the probe that imports `{shell.describe(found[1])}` is taken to"
-    succeeds = shell.evaluation.guess(("probe", code), False, call.position, f"{taken} succeed", f"{taken} fail")
+    probe = f"the probe that imports `{shell.describe(found[1])}`"
+    outcomes, assumed = (
+        (f"{probe} fails", f"{probe} succeeds"),
+        (f"{probe} is taken to fail", f"{probe} is taken to succeed"),
+    )
+    succeeds = shell.guess(Question("imports", code), False, call.position, outcomes, assumed)
     if succeeds and "print" in code:
         shell.write(Opaque(_name(call), _command_line(shell, call), call.position))
     return int(not succeeds)

@@ -40,13 +40,18 @@ def variable_of(expression: str) -> str | None:
 
 
 def describe(text: str, unknowns: Unknowns) -> str:
-    """`text` for a message. Commands lose their arguments, which may hold secrets."""
+    """`text` for a message."""
+    return " ".join(PLACEHOLDER.sub(lambda found: abridged(unknowns.get(found[0], found[0])), text).split())
 
-    def shown(found: re.Match[str]) -> str:
-        expression = unknowns.get(found[0], found[0])
-        command = re.match(r"\$\(([\w./-]+) ", expression)
-        if command:
-            return f"$({command[1]} ...)"
-        return expression if re.fullmatch(r"[\w\s${}()*/%+#-]{1,60}", expression) else "$(...)"
 
-    return " ".join(PLACEHOLDER.sub(shown, text).split())
+def abridged(expression: str) -> str:
+    """Commands lose their arguments, which may hold secrets."""
+    if command := re.match(r"\$\(([\w./-]+) ", expression):
+        return f"$({command[1]} ...)"
+    return expression if re.fullmatch(r"[\w\s${}()*/%+#,^<>=!-]{1,60}", expression) else "$(...)"
+
+
+def named(expression: str) -> str:
+    """An unknown as the subject of a sentence."""
+    name = variable_of(expression)
+    return f"`{name}`" if name and not name.isdigit() else f"`${name}`" if name else f"`{abridged(expression)}`"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from verlc.shell import expansion
-from verlc.shell.evaluation import Opaque, Stream
+from verlc.shell.evaluation import Document, Opaque, Stream
 from verlc.shell.state import Shell
 from verlc.shell.syntax import Redirect
 from verlc.source import Position
@@ -18,10 +18,13 @@ def applied(shell: Shell, redirects: Sequence[Redirect]) -> dict[int, Stream]:
     streams = shell.streams.copy()
     for redirect in redirects:
         operator, descriptor = redirect.operator, redirect.descriptor
-        target = expansion.text_of(shell, redirect.target)
+        value = expansion.value_of(shell, redirect.target)
+        target = value.text
         shell.budget.spend(2)
         if operator.startswith("<<"):
-            streams[descriptor] = [target + "\n" * (operator == "<<<")]
+            document = Document(target)
+            document.value = value
+            streams[descriptor] = [document, "\n"] if operator == "<<<" else [document]
         elif operator in (">&", "<&") and (target.isdecimal() or target == "-"):
             streams[descriptor] = streams.get(int(target[:9]), []) if target != "-" else []
         elif target in _DEVICES:

@@ -9,44 +9,20 @@ from typing import NamedTuple
 
 from verlc.diagnostics import Diagnostic
 from verlc.shell import quoting
-from verlc.shell.evaluation import Evaluation, Opaque, Stream
+from verlc.shell.decisions import Fork, Question
+from verlc.shell.evaluation import Document, Evaluation, Opaque, Stream
 from verlc.shell.syntax import Command, Function
 from verlc.shell.values import Value
 from verlc.shell.variables import UNSET, Key, Variable, Variables, indexed
 from verlc.source import Position
 from verlc.unknown import PLACEHOLDER, is_unknown
 
-SET_BY_BASH = frozenset(
-    [
-        "_",
-        "BASH",
-        "BASHOPTS",
-        "BASHPID",
-        "BASH_LINENO",
-        "BASH_SUBSHELL",
-        "BASH_VERSINFO",
-        "BASH_VERSION",
-        "EPOCHREALTIME",
-        "EPOCHSECONDS",
-        "EUID",
-        "GROUPS",
-        "HOSTNAME",
-        "HOSTTYPE",
-        "MACHTYPE",
-        "OSTYPE",
-        "PATH",
-        "PPID",
-        "PS4",
-        "RANDOM",
-        "SECONDS",
-        "SHELL",
-        "SHELLOPTS",
-        "SHLVL",
-        "SRANDOM",
-        "TERM",
-        "UID",
-    ]
-)
+SET_BY_BASH = frozenset((
+    "_", "BASH", "BASHOPTS", "BASHPID", "BASH_LINENO", "BASH_SUBSHELL", "BASH_VERSINFO", "BASH_VERSION",
+    "EPOCHREALTIME", "EPOCHSECONDS", "EUID", "GROUPS", "HOSTNAME", "HOSTTYPE", "MACHTYPE", "OSTYPE", "PATH", "PPID",
+    "PS4", "RANDOM", "SECONDS", "SHELL", "SHELLOPTS", "SHLVL", "SRANDOM", "TERM", "UID",
+))  # fmt: skip
+SLURM = "SLURM_"
 _ALWAYS_SET = SET_BY_BASH | {"HOME", "USER"}
 
 
@@ -130,6 +106,8 @@ class Shell:
         self.options: frozenset[str] = frozenset()
         self.streams: dict[int, Stream] = {1: evaluation.terminal, 2: evaluation.terminal}
         self.directories: tuple[str, ...] = ()
+        self.provided: tuple[str, ...] = ()
+        """How the variables start that a scheduler has set for this shell."""
         self.status = 0
         self.pipe_statuses: list[int] = []
         self.doubt: Opaque | None = None
@@ -167,11 +145,32 @@ class Shell:
         """The last status, for a command that branches on it."""
         if doubt := self.doubt:
             self.doubt = None
-            taken = f"`{doubt.name}` is taken to"
-            question = ("succeeds", doubt.command)
-            succeeds = self.evaluation.guess(question, True, doubt.position, f"{taken} succeed", f"{taken} fail")
+            name, question = f"`{doubt.name}`", Question("succeeds", doubt.command)
+            outcomes = f"{name} fails", f"{name} succeeds"
+            assumed = f"{name} is taken to fail", f"{name} is taken to succeed"
+            succeeds = self.guess(question, True, doubt.position, outcomes, assumed)
             self.status = int(not succeeds)
         return self.status
+
+    def decide(self, question: Question, likely: bool, position: Position, outcomes: tuple[str, str]) -> bool:
+        """Answer what cannot be known. `outcomes` say what no and yes mean."""
+        evaluation = self.evaluation
+        evaluation.guesses += 1
+        if question not in evaluation.decisions.answers:
+            self.budget.spend(len(evaluation.decisions.answers) // 16)
+            if (implied := evaluation.decisions.implied(question)) is not None:
+                return implied
+        # Output that is captured can end up anywhere.
+        branches = evaluation.branches if self.streams.get(1) is evaluation.terminal else ()
+        return evaluation.decisions.answer(question, likely, Fork(question, position, outcomes, branches))
+
+    def guess(
+        self, question: Question, likely: bool, position: Position, outcomes: tuple[str, str], assumed: tuple[str, str]
+    ) -> bool:
+        """Decide, and list one of `assumed` as an assumption."""
+        answer = self.decide(question, likely, position, outcomes)
+        self.evaluation.assume(assumed[answer], position)
+        return answer
 
     def store(self, name: str, value: Value, position: Position, key: Key | None = None) -> None:
         """Set a variable, or one element of it."""
@@ -208,20 +207,35 @@ class Shell:
     def unknown(self, name: str, expression: str) -> str:
         self.budget.hold_text(len(expression))
         self.budget.spend(2)
-        return self.unknowns.add(name, expression)
+        known = self.evaluation.decisions.values.get(expression)
+        return self.unknowns.add(name, expression) if known is None else known
+
+    def expression(self, text: str) -> str:
+        """`text` with its unknowns written out."""
+        self.afford(text)
+        return self.unknowns.restore(text)
 
     def is_callers(self, name: str) -> bool:
         """Whether only the caller, or bash itself, knows this variable."""
-        return self.variables.get(name) is None and (self.evaluation.may_be_set or name in SET_BY_BASH)
+        if self.variables.get(name) is not None:
+            return False
+        return self.evaluation.may_be_set or name in SET_BY_BASH or name.startswith((SLURM, *self.provided))
 
     def takes_unset(self, name: str, position: Position, *, reversible: bool) -> bool:
         """Whether a variable of the caller's is taken to be unset, so that its default applies."""
-        if name in SET_BY_BASH:
+        if name in SET_BY_BASH or name.startswith(self.provided):
             return False
-        self.evaluation.guesses += reversible
-        likely = not (reversible and name in _ALWAYS_SET)
-        unset = self.evaluation.decisions.answer(("unset", name), likely, reversible=reversible)
+        decisions, question = self.evaluation.decisions, Question("empty", f"${{{name}}}")
         subject = f"argument `${name}`" if name.isdigit() else f"`{name}`"
+        if question.subject in decisions.values:
+            return False
+        if reversible:
+            outcomes = f"{subject} is set", f"{subject} is unset"
+            unset = self.decide(question, name not in _ALWAYS_SET, position, outcomes)
+        else:
+            unset = decisions.answer(
+                question, question in decisions.answers or decisions.implied(question) is not False
+            )
         outcome = "unset, so any default for it applies" if unset else "set"
         self.evaluation.assume(
             f"{subject} is taken to be {outcome}", position, name if unset and not name.isdigit() else None
@@ -233,8 +247,10 @@ class Shell:
             return not text
         if name := quoting.variable_of(self.unknowns[text]):
             return self.takes_unset(name, position, reversible=reversible)
-        taken = f"`{self.describe(text)}` is taken to be"
-        return self.evaluation.guess(("empty", text), False, position, f"{taken} empty", f"{taken} non-empty")
+        shown = f"`{self.describe(text)}`"
+        outcomes = f"{shown} is not empty", f"{shown} is empty"
+        assumed = f"{shown} is taken to be non-empty", f"{shown} is taken to be empty"
+        return self.guess(Question("empty", self.unknowns[text]), False, position, outcomes, assumed)
 
     def name_for(self, text: str) -> str:
         """A name for an unknown that derives from `text`."""
@@ -261,6 +277,12 @@ class Shell:
     def write(self, chunk: str | Opaque) -> None:
         self.budget.hold_text(len(chunk if isinstance(chunk, str) else chunk.command))
         self.streams.get(1, []).append(chunk)
+
+    def value_of(self, stream: Stream, position: Position) -> Value:
+        """The text of a stream as code, in which each here-document keeps its place."""
+        chunks = [c.value if isinstance(c, Document) else Value(self.text_of([c]), position) for c in stream]
+        self.budget.hold_text(sum(len(chunk.text) for chunk in chunks))
+        return Value.joined(chunks, position, "")
 
     def text_of(self, stream: Stream) -> str:
         """Unknown output counts as one line."""

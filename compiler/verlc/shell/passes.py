@@ -1,0 +1,86 @@
+"""Evaluating a script once, and again until a path through it reaches training."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from verlc.diagnostics import errors_in
+from verlc.errors import InputError
+from verlc.launch import Assumption, Environment, Reading
+from verlc.shell import executor, gaps, launches
+from verlc.shell.decisions import MAX_ATTEMPTS, Decisions, attempts
+from verlc.shell.evaluation import Evaluation
+from verlc.shell.limits import MAX_STEPS, Budget
+from verlc.shell.state import Shell, Stop
+from verlc.shell.syntax import Program
+from verlc.shell.variables import Variables
+from verlc.source import Source
+from verlc.unknown import Unknowns
+
+
+class Script(NamedTuple):
+    """What stays the same from one pass to the next."""
+
+    name: str
+    start: Callable[[Shell], object]
+    environment: Environment
+    directory: str
+    parsed: dict[Source, Program]
+
+
+class Pass(NamedTuple):
+    reading: Reading
+    decisions: Decisions
+    trains: bool
+    finishes: bool
+    commands: int
+
+    def beats(self, other: Pass) -> bool:
+        """Where neither trains, the evaluation that got further has more to say."""
+        if self.trains or other.trains:
+            return self.trains and (self.finishes or not other.trains)
+        return self.commands > other.commands and self.reading.diagnostics != other.reading.diagnostics
+
+
+def evaluate(script: Script, decisions: Decisions, budget: Budget, unknowns: Unknowns, *, aside: bool = False) -> Pass:
+    """One pass. One that is `aside` from the likely path may exit without being at fault."""
+    reading, finishes = Reading(unknowns=unknowns), True
+    evaluation = Evaluation(reading, script.environment, script.directory, decisions, budget, script.parsed, aside)
+    shell = Shell(evaluation, Variables(script.environment.variables), script.name, script.directory, executor.run)
+    try:
+        script.start(shell)
+        early_exit = evaluation.inner_exit
+    except Stop as stop:
+        early_exit, finishes = stop.diagnostic, not stop.status
+    except RecursionError:
+        # The depth limit leaves room for most callers' stacks, but not for all.
+        raise budget.too_deep() from None
+    trains = any(map(launches.is_training, reading.launches))
+    unchecked = gaps.warnings(evaluation, trains=trains)
+    if early_exit and not (aside or trains or unchecked or errors_in(reading.diagnostics)):
+        reading.diagnostics.append(early_exit)
+    reading.diagnostics += unchecked
+    return Pass(reading, decisions, trains, finishes, evaluation.commands)
+
+
+def likely_pass(script: Script) -> Pass:
+    """Raises InputError past a limit."""
+    budget = Budget(script.name)
+    passes = attempts(lambda decisions: evaluate(script, decisions, budget, Unknowns()))
+    best = next(passes)
+    for _ in range(MAX_ATTEMPTS):
+        if budget.steps > MAX_STEPS // 2:
+            break
+        try:
+            if (best.trains and best.finishes) or (another := next(passes, None)) is None:
+                return best
+        except InputError:
+            # A limit on a side that the script is unlikely to take is no reason to refuse it.
+            if best.trains or best.finishes:
+                break
+            raise
+        best = another if another.beats(best) else best
+    if not best.trains:
+        best.reading.assumptions.append(Assumption("not every branch that hangs on an unknown was tried", None))
+    return best
