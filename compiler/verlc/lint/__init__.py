@@ -2,13 +2,14 @@
 
 from verlc.config import Config
 from verlc.diagnostics import Diagnostic
-from verlc.lint import arithmetic, choices, conflicts, sections, teachers, value_types
+from verlc.lint import arithmetic, choices, conflicts, migration, sections, teachers, value_types
 from verlc.lint.view import View
 
 __all__ = ["check"]
 
 # A value that one family rejects is unknown to the later ones, so the more specific findings come first.
 _FAMILIES = (
+    migration.apply,
     sections.build,
     value_types.check,
     choices.check,
@@ -21,6 +22,8 @@ _FAMILIES = (
 
 def check(config: Config) -> list[Diagnostic]:
     """Every fault that would stop upstream once the config is composed, one diagnostic for each cause."""
+    if config.role == "other":
+        return []
     view = View(config)
     for family in _FAMILIES:
         family(view)

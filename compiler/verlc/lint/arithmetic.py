@@ -29,6 +29,7 @@ class _Relation(NamedTuple):
     term: Term
     reader: Reader
     holds: bool
+    cites: str
 
     @property
     def sources(self) -> set[str]:
@@ -54,7 +55,7 @@ def check(view: View) -> None:
 
     def evaluate(entry: plan.Entry, reader: Reader) -> None:
         term = plan.expressions(view.config.profile)[entry["must"]]
-        relations.append(_Relation(entry, term, reader, term.evaluate(reader)))
+        relations.append(_Relation(entry, term, reader, term.evaluate(reader), view.source))
 
     plan.run(view, "relations", evaluate)
     mistakes: list[list[_Relation]] = []
@@ -81,7 +82,8 @@ def _check_range(entry: plan.Entry, reader: Reader) -> None:
 
 def _report(broken: Sequence[_Relation], relations: Sequence[_Relation]) -> None:
     """Show the first of the relations that one mistake breaks."""
-    entry, term, reader, _ = broken[0]
+    entry, term, reader, _, cites = broken[0]
+    reader.view.source = cites
     for key, value in reader.seen.items():
         if not isinstance(value, int | float):  # Only `==` lets these through.
             reader.view.reject(mistyped(key, value, "a number"), reader.context)

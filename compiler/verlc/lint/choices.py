@@ -1,13 +1,17 @@
 """Names that must come from a closed set."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from verlc.diagnostics import Rule
 from verlc.lint import plan
-from verlc.lint.faults import MISSING_VALUE, BadValueError, either, shown
+from verlc.lint.faults import MISSING_VALUE, BadValueError, UndecidableError, either, shown
 from verlc.lint.reader import Reader
 from verlc.lint.view import View
+from verlc.profiles import Profile
 from verlc.suggest import closest
 
 UNKNOWN_CHOICE = Rule("unknown-choice", "error", "A value is not one of the names that upstream knows.")
@@ -19,8 +23,8 @@ def check(view: View) -> None:
 
 def _check_choice(entry: plan.Entry, reader: Reader) -> None:
     path = plan.full_path(entry["key"], reader)
-    extracted = reader.view.config.profile.facts("choices")
-    names = extracted[entry["from"]]["values"] if "from" in entry else entry["of"]
+    profile = reader.view.config.profile
+    names = _names(entry, profile)
     try:
         value = reader.read(path)
     except BadValueError as fault:
@@ -29,11 +33,37 @@ def _check_choice(entry: plan.Entry, reader: Reader) -> None:
         raise
     is_list = entry.get("each") and isinstance(value, list)
     strays = [item for item in (value if is_list else [value]) if not _is_allowed(item, names, entry)]
+    if profile.base:
+        strays = [item for item in strays if not _fork_may_know(profile, item)]
     if strays and not (entry.get("registry") and _loads_plugins(reader)):
         meant = closest(shown(strays[0]), map(str, names))
         complaint = f"{'holds' if is_list else 'is'} `{shown(strays[0])}`, which upstream does not know"
         help = f"did you mean `{meant}`?" if meant else _listing(names)
         raise BadValueError(UNKNOWN_CHOICE, reader.key(path), complaint, help)
+
+
+def _names(entry: plan.Entry, profile: Profile) -> list[str]:
+    if "from" not in entry:
+        return list(entry["of"])
+    extracted = profile.facts("choices").get(entry["from"])
+    if extracted is None:  # A fork may lack the set.
+        raise UndecidableError
+    return [*extracted["values"], *entry.get("of", ())]
+
+
+@cache
+def _mentions(root: Path, name: str) -> bool:
+    literals = [f"{quote}{name}{quote}".encode(errors="replace") for quote in "\"'"]
+    for file in (root / "verl").rglob("*.py"):
+        with suppress(OSError):
+            if file.is_file() and any(map(file.read_bytes().__contains__, literals)):
+                return True
+    return False
+
+
+def _fork_may_know(profile: Profile, name: Any) -> bool:
+    """Forks often test for a name of their own with a plain `==`, and list it nowhere."""
+    return isinstance(name, str) and (profile.root is None or _mentions(profile.root, name))
 
 
 def _is_allowed(value: Any, names: Sequence[str], entry: plan.Entry) -> bool:
@@ -49,6 +79,9 @@ def _listing(names: Sequence[str]) -> str:
 def _loads_plugins(reader: Reader) -> bool:
     """Whether the job imports code of the user's that could add to a registry."""
     config = reader.view.config
+    module = config.launch.module
+    if config.role != "trainer" and not (module.startswith("verl.") and module in config.profile.facts("entries")):
+        return True
     plugins = config.profile.overlay("checks")["plugins"]
     variables = {**config.launch.environment.variables, **config.launch.exports}
     return any(map(variables.get, plugins["variables"])) or any(map(config.get, plugins["keys"]))

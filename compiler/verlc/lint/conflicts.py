@@ -43,7 +43,7 @@ def _check_requirement(entry: plan.Entry, reader: Reader) -> None:
 
 def _report(reader: Reader, rule: Rule, message: str, help: str, keys: list[str]) -> None:
     view = reader.view
-    is_new = all(earlier.message != message for earlier in view.diagnostics)
+    is_new = all(not earlier.message.startswith(message) for earlier in view.diagnostics)
     if is_new and not view.may_be_overridden([*keys, *reader.context]):
         view.report(rule, message, keys, reader.context, help)
         # The values themselves are sound, so other faults in them still count. Only the lack of one would repeat.

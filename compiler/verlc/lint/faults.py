@@ -26,12 +26,16 @@ class BadValueError(Exception):
         self.help = help
 
 
+class AbsentError(BadValueError):
+    """A key is not in the config. A fork, or another entry point, may never have had it."""
+
+
 def unset(key: str) -> BadValueError:
     return BadValueError(MISSING_VALUE, key, "is mandatory but has no value", "give it a value")
 
 
 def absent(key: str) -> BadValueError:
-    return BadValueError(MISSING_VALUE, key, "is not in the config, but upstream reads it", "keep the key")
+    return AbsentError(MISSING_VALUE, key, "is not in the config, but upstream reads it", "keep the key")
 
 
 def mistyped(key: str, value: Any, wanted: str) -> BadValueError:

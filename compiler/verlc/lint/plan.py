@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
+from verlc.config import Role
 from verlc.lint.expression import Expressions
 from verlc.lint.faults import BadValueError, UndecidableError
 from verlc.lint.reader import Reader
@@ -30,12 +31,13 @@ def full_path(text: str, reader: Reader) -> str:
 
 def run(view: View, family: str, check: Callable[[Entry, Reader], None]) -> None:
     """Call `check` for each of the family's entries whose conditions hold, with a fresh reader."""
-    for group in _groups(view.config.profile, family):
+    for group, entries in _groups(view.config.profile, family, view.config.role):
+        view.source = group["source"]
         for node in _subjects(view, group):
             shared = context_if(group.get("when"), Reader(view, node, node.context if node else ()))
             if shared is None:
                 continue
-            for entry in group[family]:
+            for entry in entries:
                 context = context_if(entry["when"], Reader(view, node, shared)) if "when" in entry else shared
                 if context is None:
                     continue
@@ -59,9 +61,19 @@ def context_if(condition: str | None, reader: Reader) -> tuple[str, ...] | None:
     return None
 
 
+def applies(entry: Entry, role: Role, by: str = "trainer") -> bool:
+    """Another entry point may skip or replace what the trainer does, but it shares the workers."""
+    return role == "trainer" or entry.get("by", by) == "workers"
+
+
 @cache
-def _groups(profile: Profile, family: str) -> list[Entry]:
-    return [group for group in profile.overlay("checks")["checks"] if family in group]
+def _groups(profile: Profile, family: str, role: Role) -> list[tuple[Entry, list[Entry]]]:
+    groups = []
+    for group in profile.overlay("checks")["checks"]:
+        by = group.get("by", "workers" if "classes" in group else "trainer")
+        if entries := [entry for entry in group.get(family, ()) if applies(entry, role, by)]:
+            groups.append((group, entries))
+    return groups
 
 
 def _subjects(view: View, group: Entry) -> Iterator[Node | None]:
@@ -71,5 +83,5 @@ def _subjects(view: View, group: Entry) -> Iterator[Node | None]:
     exempt = view.instances.get(group.get("except", ""), ())
     for name in group["classes"]:
         for node in view.instances.get(name, ()):
-            if group.get("section", node.key) == node.key and node not in exempt:
+            if node.key in group.get("sections", [node.key]) and node not in exempt:
                 yield node

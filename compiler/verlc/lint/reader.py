@@ -58,7 +58,7 @@ class Reader:
     def _field(self, node: Node, path: str, fallback: Any) -> Any:
         """Attribute reads on a built dataclass, where a deleted key leaves the field's default."""
         name, _, rest = path.partition(".")
-        field = self.view.classes[node.dataclass]["fields"].get(name) if node.dataclass else None
+        field = self.view.classes.get(node.dataclass or "", {}).get("fields", {}).get(name)
         if field is None or "expression" in field:
             raise UndecidableError
         name = node.spelling.get(name, name)

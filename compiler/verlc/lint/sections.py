@@ -8,8 +8,8 @@ from typing import Any
 
 from verlc.config import MISSING
 from verlc.diagnostics import Rule
-from verlc.lint.faults import BadValueError, UndecidableError, mistyped, shown, unset
-from verlc.lint.plan import Entry, context_if
+from verlc.lint.faults import AbsentError, BadValueError, UndecidableError, mistyped, shown, unset
+from verlc.lint.plan import Entry, applies, context_if
 from verlc.lint.reader import Reader
 from verlc.lint.value_types import coercion_fault
 from verlc.lint.view import Node, View
@@ -28,6 +28,9 @@ _CALL_OPTIONS = ("_convert_", "_partial_", "_recursive_", "_args_")
 def build(view: View) -> None:
     """Find the nodes of each section that this config has upstream build."""
     for section in view.config.profile.overlay("checks").get("sections", ()):
+        if not applies(section, view.config.role):
+            continue
+        view.source = section["source"]
         context = context_if(section.get("when"), Reader(view))
         if context is None or view.may_be_overridden(context):
             continue
@@ -39,11 +42,13 @@ def build(view: View) -> None:
             pass
     for node in view.nodes.values():
         if node.dataclass and not node.content.keys() <= view.classes[node.dataclass]["fields"].keys():
+            view.source = node.source
             _check_fields(view, node, node.dataclass)
 
 
 def check_mandatory(view: View) -> None:
     for key, node in view.unset:
+        view.source = node.source
         view.reject(unset(key), node.context)
 
 
@@ -65,13 +70,14 @@ class _Builder:
             self._instantiate(key, content)
         else:
             complaint = "is gone, so upstream cannot build the section"
-            raise BadValueError(BAD_TARGET, f"{key}.{TARGET}", complaint, "keep the key")
+            raise AbsentError(BAD_TARGET, f"{key}.{TARGET}", complaint, "keep the key")
 
     def _instantiate(self, key: str, content: Mapping[str, Any]) -> None:
         target = content[TARGET]
         aliases = self.profile.facts("dataclasses")["aliases"]
         dataclass = aliases.get(target) if isinstance(target, str) else None
-        if dataclass is None and not _may_be_users_class(target):
+        is_forks_own = self.profile.base and not self.view.written_at(f"{key}.{TARGET}")
+        if dataclass is None and not is_forks_own and not _may_be_users_class(target):
             meant = closest(str(target), aliases)
             help = f"did you mean `{meant}`?" if meant else "leave it at its default"
             complaint = f"is `{shown(target)}`, which names no config class"
@@ -81,7 +87,9 @@ class _Builder:
 
     def _add(self, key: str, content: Mapping[str, Any], dataclass: str | None, coerced: bool = False) -> None:
         spelling = self.section.get("spelling", {}) if key == self.section["key"] else {}
-        node = self.view.nodes[key] = Node(key, content, dataclass, self.context, spelling, coerced)
+        dataclass = dataclass if dataclass in self.view.classes else None  # A fork may lack it.
+        node = Node(key, content, dataclass, self.context, spelling, coerced, self.section["source"])
+        self.view.nodes[key] = node
         for name in _lineage(self.profile, dataclass) if dataclass else ():
             self.view.instances[name].append(node)
         fields = self.view.classes[dataclass]["fields"] if dataclass and coerced else {}
@@ -117,7 +125,7 @@ class _Builder:
     def _conversion(self, key: str, node: Node) -> Entry | None:
         """How a class's own code makes a dataclass of a plain map that it holds."""
         path = key[len(node.key) + 1 :]
-        conversions: list[Entry] = self.profile.overlay("checks")["conversions"]
+        conversions: list[Entry] = self.profile.overlay("checks").get("conversions", [])
         for conversion in conversions:
             matches = conversion["field"] in (path, f"{path.rpartition('.')[0]}.*") and path != conversion.get("except")
             if matches and conversion["class"] == node.dataclass:
@@ -133,7 +141,7 @@ def _may_be_users_class(target: Any) -> bool:
 
 @cache
 def _lineage(profile: Profile, dataclass: str) -> frozenset[str]:
-    bases = profile.facts("dataclasses")["classes"][dataclass]["bases"]
+    bases = profile.facts("dataclasses")["classes"].get(dataclass, {}).get("bases", ())
     return frozenset([_bare(dataclass)]).union(*(_lineage(profile, base) for base in bases))
 
 
@@ -142,7 +150,7 @@ def _bare(dataclass: str) -> str:
 
 
 def _check_fields(view: View, node: Node, dataclass: str) -> None:
-    known = [*view.classes[dataclass]["fields"], *node.spelling.values(), *_CALL_OPTIONS]
+    known = [*view.classes[dataclass]["fields"], *node.spelling.values(), TARGET, *_CALL_OPTIONS]
     strays = [f"{node.key}.{name}" for name in node.content if name not in known and not is_unknown(name)]
     target = f"{node.key}.{TARGET}"
     stock = [key for key in strays if not view.written_at(key)]
@@ -162,7 +170,7 @@ def _check_fields(view: View, node: Node, dataclass: str) -> None:
 
 def _relative_with(view: View, dataclass: str, field: str) -> str | None:
     """Another engine's class for the same section that does have this field."""
-    bases = [base for base in view.classes[dataclass]["bases"] if view.classes[base]["bases"]]
+    bases = [base for base in view.classes[dataclass]["bases"] if view.classes.get(base, {}).get("bases")]
     for other, facts in view.classes.items():
         if field in facts["fields"] and any(base in bases for base in facts["bases"]):
             return _bare(other)

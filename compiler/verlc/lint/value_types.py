@@ -20,6 +20,7 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "null": ("null", lambda value: value is None),
     "bool": ("true or false", lambda value: isinstance(value, bool)),
     "int": ("a whole number", lambda value: isinstance(value, int)),
+    "number": ("a number", lambda value: isinstance(value, int | float)),
     "text": ("text", lambda value: isinstance(value, str)),
     "list": ("a list", lambda value: isinstance(value, list)),
     "texts": ("a list of names", lambda value: isinstance(value, list) and all(isinstance(x, str) for x in value)),

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from verlc.config import Config
 from verlc.diagnostics import Diagnostic, Rule
-from verlc.lint.faults import BadValueError
+from verlc.lint.faults import AbsentError, BadValueError
 from verlc.source import COMMAND_LINE, Position
 
 
@@ -25,6 +26,8 @@ class Node(NamedTuple):
     """The name in the config of each field that upstream renames first."""
     coerced: bool = False
     """Whether OmegaConf converts its values to the fields' types."""
+    source: str = ""
+    """The file that builds it."""
 
 
 class View:
@@ -36,6 +39,8 @@ class View:
         """The nodes by the bare name of their class, and of each class that it inherits from."""
         self.unset: list[tuple[str, Node]] = []
         """The `???` values inside nodes."""
+        self.source = ""
+        """The files that the check under way cites."""
         self._excused = set(config.doubtful)
 
     @property
@@ -84,8 +89,8 @@ class View:
         return None
 
     def may_be_overridden(self, keys: Iterable[str]) -> bool:
-        """Whether a word that is unknown as a whole could be what sets one of these keys."""
-        return self.config.partial and not all(map(self.written_at, keys))
+        """Whether a word that is unknown as a whole, or the rest of a fragment's job, could set one of these keys."""
+        return (self.config.partial or self.config.fragment) and not all(map(self.written_at, keys))
 
     def report(self, rule: Rule, message: str, keys: Iterable[str], context: Iterable[str], help: str | None) -> None:
         """`keys` are at fault, the most relevant first. `context` is what makes the check apply."""
@@ -94,10 +99,17 @@ class View:
         # A word added after `--` is the likelier culprit than a line that the script always had.
         places = sorted(filter(None, map(self.written_at, keys)), key=lambda place: place.file != COMMAND_LINE)
         position = places[0] if places else self.config.launch.position
-        self.diagnostics.append(rule.at(position, message, keys=keys, help=help))
+        found = rule.at(position, message, keys=keys, help=help)
+        if edited := [file for file in self.source.split(", ") if file in self.config.profile.changed_files]:
+            doubt = f"the fork has edited `{edited[0]}`, and may have changed this check"
+            found = replace(found, severity="warning", message=f"{message}; {doubt}")
+        self.diagnostics.append(found)
 
     def reject(self, fault: BadValueError, context: Iterable[str] = ()) -> None:
         """Report the fault of one key, which later checks then pass over."""
+        is_stock = self.config.role == "trainer" and not self.config.profile.base
+        if isinstance(fault, AbsentError) and not is_stock and not self.written_at(fault.key):
+            return
         if not self.is_excused(fault.key) and not self.may_be_overridden([fault.key]):
             message = f"`{self.source_of(fault.key)}` {fault.complaint}"
             self.report(fault.rule, message, [fault.key], context, fault.help)
