@@ -13,7 +13,7 @@ from verlc.diagnostics import Diagnostic, Rule, errors_in
 from verlc.errors import InputError, VerlcError
 from verlc.inputs import read_input
 from verlc.launch import Environment, Launch, Reading
-from verlc.masking import mask_config, mask_launches, mask_reading
+from verlc.masking import mask_config, mask_launches, mask_reading, scan_config
 from verlc.profiles import Profile, load_profile
 from verlc.project import Project
 from verlc.secrets import Secrets
@@ -170,10 +170,13 @@ def _target(
     launch: Launch, surroundings: Surroundings, reading: Reading, secrets: Secrets
 ) -> tuple[Target, list[Diagnostic]]:
     """The target and the faults that composing it added to `reading`, without their secrets."""
-    known, sources = len(reading.diagnostics), len(reading.sources)
+    known, scanned = len(reading.diagnostics), set(reading.sources)
     target = surroundings.target(launch, reading)
-    if secrets or len(reading.sources) > sources:
-        mask_reading(reading, secrets)
+    for name in reading.sources.keys() - scanned:
+        secrets.scan(reading.sources[name].text)
+    if target.config:
+        scan_config(target.config, secrets)
+    mask_reading(reading, secrets)
     return replace(target, config=mask_config(target.config, secrets)), reading.diagnostics[known:]
 
 

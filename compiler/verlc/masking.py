@@ -19,10 +19,12 @@ def mask_launches(reading: Reading, secrets: Secrets) -> None:
         reading.alternatives = [_masked_launch(launch, secrets) for launch in reading.alternatives]
 
 
+def scan_config(config: Config, secrets: Secrets) -> None:
+    """By key, since YAML has more ways to write a value than a search of its text can follow."""
+    secrets.scan_variables({setting.key: config.values.get(setting.key) for setting in config.settings})
+
+
 def mask_reading(reading: Reading, secrets: Secrets) -> None:
-    """After composing, which may have opened more files."""
-    for source in reading.sources.values():
-        secrets.scan(source.text)
     if not secrets:
         return
     reading.sources = {name: replace(s, text=secrets.blot(s.text)) for name, s in reading.sources.items()}

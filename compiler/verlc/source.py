@@ -51,6 +51,8 @@ class Source:
 
 
 def _read_bytes(path: str | Path) -> bytes:
+    if path == "":
+        raise InputError("the input's name is empty", "check that the variable which holds it is set")
     try:
         if stat.S_ISDIR(Path(path).stat().st_mode):
             raise InputError(f"{path} is a folder", "name a file in it")

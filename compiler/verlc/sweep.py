@@ -44,7 +44,9 @@ def sweep(inputs: Sequence[str], load: Callable[[str | None], Job]) -> Sweep:
         except SettingsError:
             raise
         except InputError as error:
-            result.unreadable.append(UNREADABLE.at(Position(path, 1, 1), error.message, help=error.remedy))
+            result.unreadable.append(
+                UNREADABLE.at(Position(path, 1, 1) if os.path.isfile(path) else None, error.message, help=error.remedy)
+            )
         else:
             jobs += [job] if path in named or _is_a_job(job) else []
     used = {os.path.realpath(name) for job in jobs for name in job.reading.sources if name != job.input}

@@ -21,6 +21,13 @@ def test_the_command_passes_what_the_script_passes(verlc):
         assert result.stdout.count("\n") == (7 if layout else 1)
 
 
+def test_a_whole_unknown_word_is_split_only_if_the_script_splits_it(verlc):
+    script = write_script("$MANY", '"$ONE"', "$NONE")
+    variables = {"MANY": "a=1 b=2", "ONE": "c='x y'"}
+    printed = verlc("command", script).stdout
+    assert words_from_bash(printed, **variables) == words_from_bash(Path(script).read_text(), **variables)
+
+
 def test_python_and_module_replace_the_start(verlc):
     result = verlc("command", "--json", "--python", "/my env/python", "--module", "mine.main", "--", *VERL_WORDS)
     assert answer(result)["argv"] == ["/my env/python", "-m", "mine.main", *VERL_WORDS]
@@ -70,3 +77,9 @@ def test_what_the_command_leaves_behind_is_noted(verlc):
     notes = verlc("command", write_script(before="export NCCL_DEBUG=INFO; cd /opt/job")).stderr
     assert "NCCL_DEBUG" in notes
     assert "/opt/job" in notes
+
+
+def test_a_quoted_default_inside_an_interpolation_needs_no_escape(verlc):
+    Path("job.yaml").write_text("trainer:\n  default_local_dir: ${oc.env:CKPT,'/ckpt/run'}\n")
+    argv = answer(verlc("command", "--json", "job.yaml", "--", *VERL_WORDS))["argv"]
+    assert argv[3] == '''trainer.default_local_dir="${oc.env:CKPT,'/ckpt/run'}"'''

@@ -105,6 +105,10 @@ def test_an_unreadable_file_is_named_and_the_rest_are_checked(verlc, content, ca
     assert "trainer.nnodes" in result.stdout
 
 
+def test_an_empty_name_is_no_clean_bill(verlc):
+    assert verlc("lint", "").exit_code == 2
+
+
 def test_an_override_before_the_dashes_is_explained(verlc):
     result = verlc("lint", write_script(), "data.seed=1")
     assert result.exit_code == 2

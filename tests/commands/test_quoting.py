@@ -1,7 +1,6 @@
 import os
 import subprocess
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -37,13 +36,6 @@ def test_an_unknown_gets_its_expression_back(before, value, after):
     word = f"key={before}{unknowns.add('X', '${X}')}{after}"
     found = split_by_bash(f"show {quote_word(word, unknowns)}", X=value)
     assert as_bytes(found) == as_bytes([f"key={before}{value}{after}"])
-
-
-@pytest.mark.parametrize(("value", "words"), [("a=1 b=2", ["a=1", "b=2"]), ("", [])])
-def test_an_unknown_that_is_a_whole_word_may_be_many_or_none(value, words):
-    unknowns = Unknowns()
-    word = quote_word(unknowns.add("EXTRA", "${EXTRA}"), unknowns)
-    assert split_by_bash(f"show first {word}", EXTRA=value) == ["first", *words]
 
 
 def test_an_interpreter_with_an_equals_sign_is_not_an_assignment(tmp_path):

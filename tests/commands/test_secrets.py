@@ -32,6 +32,19 @@ def masked(text):
         "curl -H 'Authorization: Bearer {}'",
         "MINE=hf_{}",
         "# old one: sk-{}",
+        "JUDGE_KEY={}",
+        "OPENAI_API_KEY_2=$'{}'",
+        "API_KEYS=(first_0ne {})",
+        "+reward.api_key=[other,{}]",
+        "api_key: ${{oc.env:K,{}}}",
+        "AWS_SECRET_ACCESS_KEY=/{}",
+        "DB_PASSWORD='ab${}'",
+        "url=https://judge.example/v1?key={}",
+        "wandb login --host https://wandb.example \\\n  local-{}",
+        "os.environ['WANDB_API_KEY']='{}'",
+        "machine api.wandb.ai login user password {}",
+        "git clone https://{}@github.com/a/b",
+        "curl -u me:{} localhost",
     ],
 )
 def test_a_secret_is_masked(line):
@@ -51,6 +64,14 @@ def test_a_secret_is_masked(line):
         "HF_TOKEN=$(cat ~/.token)",
         "api_key: null",
         "# the token budget follows",
+        "# averaging per token: token-mean",
+        "# max token: max_response_length",
+        "+data.tool_call_token=tool_call +data.norm_token=1.0e-6",
+        "trainer.experiment_name=sk-baseline-qwen3-8b-grpo-lr1e-6",
+        "prompt='Give the password: think first'",
+        "export WANDB_API_KEY=your_api_key_here",
+        "MODEL_KEY=Qwen2.5-7B-Instruct",
+        "API_KEY=~/.keys/judge",
         "path=/data/task-aaaaaaaaaaaaaaaaaaaaaaaaaaaa",
         "url=http://localhost:8080/run@v1",
     ],
@@ -61,6 +82,17 @@ def test_ordinary_text_is_left_alone(line):
 
 def test_a_short_secret_is_masked_only_beside_its_name():
     assert masked("PASSWORD=test\nsplit=test") == "PASSWORD=__UNKNOWN_PASSWORD__\nsplit=test"
+
+
+def test_each_secret_has_a_variable_of_its_own():
+    assert (
+        masked("a.api_key=first1 b.api_key=second2") == "a.api_key=__UNKNOWN_API_KEY__ b.api_key=__UNKNOWN_API_KEY_2__"
+    )
+
+
+def yaml_with_a_folded_secret():
+    Path("job.yaml").write_text(f"judge:\n  api_key: >-\n    {SECRET}\n  api_keys:\n    - &k x{SECRET}\n")
+    return ["job.yaml", "--", *VERL_WORDS]
 
 
 def script_with_a_secret():
@@ -96,6 +128,7 @@ def secret_from_the_caller():
         script_with_a_secret,
         faulty_line_with_a_secret,
         yaml_with_a_secret,
+        yaml_with_a_folded_secret,
         easyr1_config_with_a_secret,
         secret_from_the_caller,
     ],
@@ -110,4 +143,6 @@ def test_no_verb_prints_or_stores_a_secret(verlc, make, verb, form):
 
 def test_a_command_takes_the_secret_from_the_environment(verlc):
     script = write_script(f"{RAY_VARIABLES}.WANDB_API_KEY={SECRET}")
-    assert answer(verlc("command", "--json", script))["command"].endswith('.WANDB_API_KEY="${WANDB_API_KEY}"')
+    result = verlc("command", "--json", script)
+    assert answer(result)["command"].endswith('.WANDB_API_KEY="${WANDB_API_KEY}"')
+    assert "export WANDB_API_KEY" in result.stderr

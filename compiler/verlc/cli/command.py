@@ -14,6 +14,7 @@ from verlc.cli.render import assumption_json, diagnostic_json, print_assumptions
 from verlc.diagnostics import errors_in
 
 if TYPE_CHECKING:
+    from verlc.job import Job
     from verlc.launch import Launch
 
 
@@ -32,7 +33,7 @@ def command(
     INPUT is a launch script or an upstream YAML. Without one, the words after -- are the whole job.
     """
     from verlc.emit.quoting import join_command
-    from verlc.emit.words import launch_words
+    from verlc.emit.words import launch_words, split_unknowns
 
     job = options.load(input)
     reading, target, errors = job.reading, job.only_target(), errors_in(job.diagnostics)
@@ -40,9 +41,10 @@ def command(
     argv = text = None
     if target and (force or not errors) and (target.config or target.launch.document is None):
         program, words = [python, "-m", module or target.launch.module], launch_words(job, target)
-        argv, text = [*program, *words], join_command(program, words, reading.unknowns, multiline=multiline)
+        argv = [*program, *words]
+        text = join_command(program, words, reading.unknowns, multiline=multiline, split=split_unknowns(job, target))
         print_assumptions(reading.assumptions, err=True)
-        for note in _left_to_the_caller(target.launch):
+        for note in _left_to_the_caller(job, target.launch, text):
             click.echo(printable(f"note: {note}"), err=True)
     else:
         remedy = "; --force prints it anyway" if target and not force else ""
@@ -62,8 +64,14 @@ def command(
     sys.exit(int(text is None))
 
 
-def _left_to_the_caller(launch: Launch) -> list[str]:
+def _left_to_the_caller(job: Job, launch: Launch, command: str) -> list[str]:
     notes = []
+    if hidden := [name for name in job.secrets.variables if f"${{{name}}}" in command]:
+        notes.append(f"secrets are left out; export {', '.join(hidden)} before you run the command")
+    if repeated := [
+        text for text in job.reading.unknowns.values() if text.startswith("$(") and command.count(text) > 1
+    ]:
+        notes.append(f"the command runs {repeated[0]} once for each use, so the results may differ")
     if launch.exports:
         notes.append(f"the script also exports {', '.join(launch.exports)}; the command does not")
     if launch.directory != str(Path.cwd()):

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 import click
 
 from verlc import __version__
 from verlc.cli.output import print_json, printable
-from verlc.errors import VerlcError
+from verlc.errors import InputError, VerlcError
 
 VERBS_BY_TASK = {
     "Check an upstream job": {"lint": "lint", "resolve": "resolve", "command": "command"},
@@ -41,7 +43,11 @@ class Verbs(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         as_json = "--json" in takewhile("--".__ne__, ctx.args)
+        if isinstance(sys.stdout, TextIOWrapper):
+            # A terminal that cannot show a file's name is no reason to fail.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
+            _require_working_directory()
             return super().invoke(ctx)
         except VerlcError as error:
             click.echo(f"{click.style('error', fg='red', bold=True)}: {printable(error.message)}", err=True)
@@ -54,9 +60,22 @@ class Verbs(click.Group):
             if as_json:
                 print_json({"error": {"message": error.format_message(), "help": None}})
             raise
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            click.echo(printable(f"error: {place}{error.strerror or error}"), err=True)
+            sys.exit(InputError.exit_status)
         except KeyboardInterrupt:
             # Click would exit with 1, which means that errors were found.
             sys.exit(130)
+
+
+def _require_working_directory() -> None:
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        raise InputError("the working directory no longer exists", "change to one that does") from None
 
 
 @click.group(cls=Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from verlc.unknown import PLACEHOLDER
 
@@ -10,19 +10,25 @@ _KEY = re.compile(r"[\w@%+:,./-]+=", re.ASCII)
 _ESCAPES = {"\\": "\\\\", "'": "\\'", "\n": "\\n", "\t": "\\t", "\r": "\\r"}
 
 
-def join_command(program: Sequence[str], words: Sequence[str], unknowns: Mapping[str, str], *, multiline: bool) -> str:
-    """`program` stays on the first line; with `multiline`, each word takes a line of its own."""
+def join_command(
+    program: Sequence[str],
+    words: Sequence[str],
+    unknowns: Mapping[str, str],
+    *,
+    multiline: bool,
+    split: Container[str] = (),
+) -> str:
+    """With `multiline`, each word takes a line of its own. The unknowns in `split` stay unquoted, for bash to split."""
     # Unquoted, bash would take a first word with `=` for an assignment.
     name = shlex.quote(f"{program[0]} ")[:-2] + "'" if _KEY.match(program[0]) else _literal(program[0])
     head = " ".join([name, *(quote_word(word, unknowns) for word in program[1:])])
-    return (" \\\n    " if multiline else " ").join([head, *(quote_word(word, unknowns) for word in words)])
+    return (" \\\n    " if multiline else " ").join(
+        [head, *(unknowns[word] if word in split else quote_word(word, unknowns) for word in words)]
+    )
 
 
 def quote_word(word: str, unknowns: Mapping[str, str]) -> str:
     """One word, with each unknown's own expression put back."""
-    if word in unknowns:
-        # An unknown that is a whole word stands for any number of overrides, so bash must split it.
-        return unknowns[word]
     # Quoting the value alone keeps the keys in a column.
     key = _KEY.match(word)
     done = key.end() if key and not PLACEHOLDER.search(key[0]) else 0

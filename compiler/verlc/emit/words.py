@@ -5,6 +5,7 @@ import re
 
 from verlc.compose import document_overrides
 from verlc.job import Job, Target
+from verlc.source import Position
 
 
 def launch_words(job: Job, target: Target) -> list[str]:
@@ -16,6 +17,18 @@ def launch_words(job: Job, target: Target) -> list[str]:
         return [f"config={_yaml_text(launch.document.name)}", *words]
     # Hydra takes a file only as its primary config, from a folder of its own; overrides work from anywhere.
     return [*map(job.secrets.mask, document_overrides(launch, profile)), *words]
+
+
+def split_unknowns(job: Job, target: Target) -> set[str]:
+    """The words that the script writes as a bare `$X`, and that may so be any number of overrides."""
+
+    def is_quoted(place: Position) -> bool:
+        line = "".join(job.reading.sources[place.file].lines[place.line - 1 : place.line])
+        return '"' in line[max(0, place.column - 2) : place.column]
+
+    return {
+        word.text for word in target.launch.words if word.text in job.reading.unknowns and not is_quoted(word.position)
+    }
 
 
 def _yaml_text(path: str) -> str:

@@ -247,9 +247,15 @@ def format_value(value: Any) -> str:
         return "{" + ",".join(f"{_format_key(key)}:{format_value(item)}" for key, item in value.items()) + "}"
     if _BARE.fullmatch(value) and isinstance(typed_scalar(value), str):
         return str(value)
+    # Hydra also reads each word as an interpolation, and there an escaped quote inside `${...}` is an error.
+    mark = '"' if "'" in value and '"' not in value else "'"
     # Each run of backslashes is matched whole, which keeps this linear.
-    escaped = re.sub(r"(\\+)('?)|'", lambda run: run[0] if run[2] == "" else 2 * (run[1] or "") + "\\'", value + "'")
-    return f"'{escaped[:-2]}'"
+    escaped = re.sub(
+        rf"(\\+)({mark}?)|{mark}",
+        lambda run: run[0] if run[2] == "" else 2 * (run[1] or "") + f"\\{mark}",
+        value + mark,
+    )
+    return f"{mark}{escaped[:-2]}{mark}"
 
 
 def _format_key(key: Any) -> str:

@@ -1,0 +1,103 @@
+"""Telling a credential from an ordinary value, by its name and by its looks.
+
+Training scripts are full of `prompt_key` and `max_token`, so most names count only if the value looks random.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from verlc.unknown import is_unknown
+
+_TELLING_NAME = (
+    r"(?i:(?:(?:api|access|secret|private|wandb|swanlab|openai)[_-]?key|secret|passw(?:or)?d"
+    r"|(?:hf|hub|api|auth|access|github|bearer|session)[_-]token)s?(?:_id|_?\d+)?)$"
+    r"|^(?:--token|[A-Z\d_]+_(?:PASS|PWD))$"
+)
+_ENDING = r"(?:key|token|secret|pass(?:wd|word)?|pwd|auth|credential)s?(?:_id|_?\d+)?"
+_POSSIBLE_NAME = re.compile(f"{_ENDING}$")
+_NAME_ENDING = re.compile(rf"""{_ENDING}(?=\\?["']?\]?[ \t]*[=:]|[ \t]+[\w"'])""")
+_JOINT = r"""\\?["']?\]?[ \t]*(?P<sign>:[-=]|[=:]|)[ \t]*(?:["']?\$\{(?:\w+:?[-=]|oc\.env:\w+, *))?(?P<list>[\[(])?"""
+_VALUE = r"""\$?'([^'$\n][^'\n]*)'|"([^"$`\n]+)"|\\?["']?([^\s"'`$;&|<>(){}\[\],\\]+)\\?["']?"""
+_STAND_IN = (
+    r"(?i)null|none|true|false|empty|dummy|\?\?\?|~|[|>][-+]?|#|!!\w+|[x*._-]+|<.*>|(?:\w\w[_-])?x{3,}"
+    r"|.*\b(?:your|todo|changeme)(?:\b|_).*|.*_here"
+)
+# Name: text that must be there for the search to be worth it, and the pattern, whose last group is the secret.
+_SHAPES = {
+    "HF_TOKEN": ("hf_", r"(hf_[A-Za-z0-9]{30,})"),
+    "API_KEY": ("sk-", r"(?<![\w-])(sk-(?:[a-z]+\d*-){0,3}[\w-]{0,40}[A-Za-z0-9]{16}[\w-]*)"),
+    "GITHUB_TOKEN": ("ghp_", r"(ghp_\w{30,})"),
+    "GITHUB_PAT": ("github_pat_", r"(github_pat_\w{30,})"),
+    "AWS_ACCESS_KEY_ID": ("AKIA", r"(AKIA[0-9A-Z]{16})"),
+    "WANDB_API_KEY": (
+        "login",
+        r"""(?:wandb|swanlab)[ .]login\b(?:[^\n;|&]|\\\n){0,200}?[ "'=]([\w-]{0,16}[A-Za-z0-9]{20}[\w-]*)""",
+    ),
+    "BEARER_TOKEN": ("Bearer", r"Bearer +([\w.~+/=-]{12,})"),
+    "URL_PASSWORD": ("://", r"://(?:[^\s/:@]{0,200}:([^\s/@$]{1,200})|(\w{20,200}))@"),
+    "PASSWORD": ("curl", r"""curl\b[^\n]{0,200}? (?:-u|--user) +["']?[^\s:]+:([^\s"'$]+)"""),
+    "WEBHOOK_TOKEN": ("hook", r"(?:hooks\.slack\.com/services|/webhooks|/bot/v2/hook)/([\w/-]{20,})"),
+}
+
+
+class Credential(NamedTuple):
+    name: str
+    start: int
+    end: int
+
+
+def credentials_in(text: str) -> Iterator[Credential]:
+    """Where a script, a YAML file or a message spells out a credential."""
+    # Only ASCII is folded, so that offsets hold.
+    folded = text.lower() if text.isascii() else "".join(c.lower() if c.isascii() else c for c in text)
+    for ending in _NAME_ENDING.finditer(folded):
+        yield from _assigned(text, *ending.span())
+    for name, (hint, pattern) in _SHAPES.items():
+        for found in re.finditer(pattern, text) if hint in text else ():
+            if _could_be_real(found[found.lastindex or 0]):
+                yield Credential(name, *found.span(found.lastindex or 0))
+
+
+def is_credential(name: str, value: str, *, in_prose: bool = False) -> bool:
+    if not _POSSIBLE_NAME.search(name[-16:].lower()) or not _could_be_real(value):
+        return False
+    if looks_random(value):
+        return True
+    is_path = re.match(r"[.~]{0,2}/", value) is not None
+    return not in_prose and not is_path and re.search(_TELLING_NAME, name) is not None
+
+
+def looks_random(value: str) -> bool:
+    """Whether it has a long run that no word, number or name would have."""
+    if re.fullmatch(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", value):
+        return True
+    runs = re.findall(r"[A-Za-z0-9]{12,}", value)
+    return any(len(re.findall(r"\d+|[a-z]+|[A-Z]+", run)) >= (4 if re.search(r"\d", run) else 12) for run in runs)
+
+
+def _could_be_real(value: str) -> bool:
+    return bool(value) and not is_unknown(value) and "${" not in value and not re.fullmatch(_STAND_IN, value[:200])
+
+
+def _assigned(text: str, start: int, end: int) -> Iterator[Credential]:
+    before = text[max(0, start - 100) : start].rpartition("\n")[2]
+    lead = before.rstrip("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-")
+    name = before[len(lead) :] + text[start:end]
+    joint = re.compile(_JOINT).match(text, end)
+    assert joint is not None
+    if joint["sign"] == ":":
+        in_prose = lead.strip(" \t#-") != "" and not lead.rstrip().endswith(("{", ",", '"', "'", "."))
+    else:
+        in_prose = not joint["sign"] and not name.startswith("--")
+    at = joint.end()
+    while value := re.compile(_VALUE).match(text, at):
+        group = value.lastindex or 0
+        if is_credential(name, value[group], in_prose=in_prose) and not value[0].startswith("--"):
+            yield Credential(name, *value.span(group))
+        gap = re.compile(r"[, ]+").match(text, value.end()) if joint["list"] else None
+        if gap is None:
+            return
+        at = gap.end()
