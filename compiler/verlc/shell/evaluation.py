@@ -64,6 +64,8 @@ class Evaluation:
         self.terminal: Stream = []
         self.files: dict[str, Stream] = {}
         self.gaps: list[Gap] = []
+        self.trains_unseen = False
+        """Whether a trainer's arguments went to a command that could not be followed."""
         self.branches: tuple[Command, ...] = ()
         """The branching commands whose conditions are being evaluated."""
         self.inner_exit: Diagnostic | None = None

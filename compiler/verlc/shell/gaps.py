@@ -68,6 +68,7 @@ def unknown_code(shell: Shell, code: str, position: Position) -> None:
 def unknown_program(shell: Shell, call: Call, name: str) -> None:
     """`name` is the program's, in a form that is safe to show."""
     if name not in _ONLY_MENTIONS and any(re.match(_TRAINER_WORD, word.text[:2000]) for word in call.words):
+        shell.evaluation.trains_unseen = True
         subject = shell.describe(call.name) if is_unknown(call.name) and " " not in call.name else name
         message = (
             f"`{subject}` is given a trainer's arguments in a way that verlc cannot follow, so they went unchecked"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from verlc.shell import syntax
 from verlc.shell.syntax import Command, Literal, Parameter, Word
 
@@ -37,6 +39,18 @@ def is_inert(command: Command) -> bool:
                 text = text.replace(comparison, "")
             return not any(operator in text for operator in ("=", "++", "--"))
     return False
+
+
+def only_has_defaults(name: str, text: str) -> bool:
+    """Whether each use is `X=${X:-}` or `${X:-y}`, so that a caller's value would only take a default's place."""
+    for use in re.finditer(r"\$\{?(\w+)(:?-[\"']*\}?)?", text):
+        if use[1] == name:
+            before = text[text.rfind("\n", 0, use.start()) + 1 : use.start()]
+            if not use[2] or (
+                use[2].endswith("}") and not before.lstrip().removeprefix("export ").startswith(f"{name}=")
+            ):
+                return False
+    return True
 
 
 def _assigns_nothing(word: Word | syntax.Assignment) -> bool:

@@ -56,7 +56,7 @@ def evaluate(script: Script, decisions: Decisions, budget: Budget, unknowns: Unk
     except RecursionError:
         # The depth limit leaves room for most callers' stacks, but not for all.
         raise budget.too_deep() from None
-    trains = any(map(launches.is_training, reading.launches))
+    trains = evaluation.trains_unseen or any(map(launches.is_training, reading.launches))
     unchecked = gaps.warnings(evaluation, trains=trains)
     if early_exit and not (aside or trains or unchecked or errors_in(reading.diagnostics)):
         reading.diagnostics.append(early_exit)

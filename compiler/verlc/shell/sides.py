@@ -6,15 +6,15 @@ from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 from typing import NamedTuple
 
 from verlc.diagnostics import Diagnostic
 from verlc.errors import InputError
 from verlc.launch import Assumption, Launch, Reading
-from verlc.shell import faults, gaps
+from verlc.shell import faults, gaps, quoting
 from verlc.shell.decisions import OLD_RAY, Answers, Decisions, Fork, Question, reversing, values_in
-from verlc.shell.inert import is_inert
+from verlc.shell.inert import is_inert, only_has_defaults
 from verlc.shell.limits import MAX_STEPS, Budget
 from verlc.shell.passes import Pass, Script, evaluate
 from verlc.source import Position
@@ -24,7 +24,7 @@ MAX_SIDES = 64
 MAX_COMBINATIONS = 16
 _MAX_GUARDS = 16
 _MAX_TRIES = 3
-_MAX_TOTAL_STEPS = 4 * MAX_STEPS
+_MAX_TOTAL_STEPS = 2 * MAX_STEPS
 
 
 class _Turn(NamedTuple):
@@ -101,10 +101,11 @@ class _Explorer:
                 yield side
 
     def _combine(self, sides: Sequence[_Side]) -> None:
-        combined = _combinations(sides)
+        """A combination may open a branch that neither of its sides does alone."""
+        combined = chain(_combinations(sides), self._untaken())
         for side in islice(combined, MAX_COMBINATIONS):
             self._follow(side)
-        if self.missed or next(self._untaken(), None) or next(combined, None):
+        if self.missed or next(combined, None) is not None:
             message = "each side of the branches that hang on an unknown was checked, but not every combination"
             self.reading.assumptions.append(Assumption(message, None))
 
@@ -117,9 +118,13 @@ class _Explorer:
     def _queue_forks(self, done: Pass, side: _Side) -> None:
         decisions = done.decisions
         for (question, position), fork in decisions.forks.items():
-            self.taken.add(turn := _Turn(question, position, decisions.answers[question]))
+            turn = _Turn(question, position, decisions.answers[question])
+            # A pass that exits has not shown what the turns on its way lead to.
+            if done.finishes or done is self.likely or turn == side.goal:
+                self.taken.add(turn)
             goal = turn._replace(answer=not turn.answer)
-            if goal not in self.taken and _may_matter(fork, decisions):
+            leads_back = side.goal is not None and side.goal.question == question
+            if goal not in self.taken and not leads_back and _may_matter(fork, done):
                 claims = {**side.claims, question.subject: fork.outcomes[goal.answer]}
                 self.pending.append(_Side(reversing(side.answers, question, goal.answer), claims, goal))
 
@@ -185,10 +190,15 @@ class _Explorer:
         return len(reading.alternatives) > count
 
 
-def _may_matter(fork: Fork, decisions: Decisions) -> bool:
+def _may_matter(fork: Fork, done: Pass) -> bool:
     if fork.question.kind == "imports":
         return False
-    return fork.question in decisions.guards or not fork.branches or not all(map(is_inert, fork.branches))
+    if fork.question in done.decisions.guards:
+        return True
+    if fork.branches:
+        return not all(map(is_inert, fork.branches))
+    name = quoting.variable_of(fork.question.subject) if fork.question.kind == "empty" else None
+    return not name or not all(only_has_defaults(name, source.text) for source in done.reading.sources.values())
 
 
 def _merged(answers: Answers, later: Answers) -> Answers:

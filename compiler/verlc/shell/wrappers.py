@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeAlias
@@ -167,6 +166,8 @@ def run_ray_job(shell: Shell, call: Call, run: Run) -> int | None:
 
 
 def _ray_job(shell: Shell, options: Sequence[Value]) -> Shell:
+    import json
+
     job = shell.fork()
     job.provided += ("RAY_JOB_",)
     folders = []
