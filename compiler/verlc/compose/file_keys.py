@@ -31,7 +31,9 @@ def check_added_keys(draft: Draft, stock: Stock, added: Mapping[KeyPath, Positio
         if start is None or start in reported or (position and is_named_nearby(Path(position.file), str(start[-1]))):
             continue
         message = f"{draft.release} has no key `{key}`"
-        if not engines_with(draft, path) and (absence := absence_of(draft, key)):
+        absence = None if engines_with(draft, path) else absence_of(draft, key)
+        # Releases often read a key before their YAML lists it, so a script's config is warned of renames only.
+        if absence and (absence[1] or draft.launch.document):
             rule, remedy, twin = FOREIGN_FILE_KEY, absence[0], absence[1]
             message += ", so this line adds a new one"
         elif (twin := closest_key(key, known)) and twin.count(".") == len(path) - 1:
