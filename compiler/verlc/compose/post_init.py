@@ -31,11 +31,11 @@ def locate(directory: str, path: str) -> tuple[str, Whereabouts]:
         return path, Whereabouts.ELSEWHERE
     joined = posixpath.join(directory, path)
     absolute = posixpath.normpath(joined)
-    if path and os.path.exists(joined):  # noqa: PTH110 (never raises)
+    if path and os.path.exists(joined):
         return absolute, Whereabouts.HERE
     anchor = posixpath.dirname(absolute) if path.startswith("/") else directory
     # Every machine has a root, so it says nothing about which machine a path is meant for.
-    is_local = not path or (os.path.isdir(anchor) and not (anchor == "/" and path.startswith("/")))  # noqa: PTH112
+    is_local = not path or (os.path.isdir(anchor) and not (anchor == "/" and path.startswith("/")))
     return absolute, Whereabouts.MISSING if is_local else Whereabouts.ELSEWHERE
 
 

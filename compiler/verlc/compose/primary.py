@@ -123,7 +123,7 @@ def _is_surely_absent(draft: Draft, place: str) -> bool:
     start = folder_under(roots_of(draft.launch, draft.profile), draft.entry.folder)
     if start is None:
         return False
-    nearest = next(folder for folder in Path(posixpath.normpath(start / place), "_").parents if os.path.isdir(folder))  # noqa: PTH112
+    nearest = next(folder for folder in Path(posixpath.normpath(start / place), "_").parents if os.path.isdir(folder))
     return any(nearest.glob("*"))
 
 

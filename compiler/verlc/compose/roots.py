@@ -21,12 +21,12 @@ def roots_of(launch: Launch, profile: Profile | None = None) -> Roots:
 
 def folder_under(roots: Iterable[str], path: str) -> Path | None:
     folders = (os.path.normpath(Path(root, path)) for root in (["/"] if path.startswith("/") else roots))
-    return next((Path(folder) for folder in folders if os.path.isdir(folder)), None)  # noqa: PTH112 (never raises)
+    return next((Path(folder) for folder in folders if os.path.isdir(folder)), None)
 
 
 def file_under(roots: Iterable[str], *paths: str) -> Path | None:
     files = (os.path.normpath(Path(root, path)) for root in roots for path in paths)
-    return next((Path(file) for file in files if os.path.isfile(file)), None)  # noqa: PTH113 (never raises)
+    return next((Path(file) for file in files if os.path.isfile(file)), None)
 
 
 def module_file(roots: Roots, module: str, *, as_program: bool = False) -> Path | None:

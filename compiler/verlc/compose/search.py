@@ -129,7 +129,7 @@ class SearchPath:
         return any(
             name in _bundled_groups(self._draft.profile, place)
             if isinstance(place, str)
-            else os.path.isdir(place / name)  # noqa: PTH112
+            else os.path.isdir(place / name)
             for place in self._places
         )
 
@@ -139,7 +139,7 @@ class SearchPath:
             if isinstance(place, str):
                 paths = map(posixpath.split, bundled_configs(self._draft.profile, place))
                 names.update(name for folder, name in paths if (folder or ".") == group)
-            elif os.path.isdir(place / group):  # noqa: PTH112
+            elif os.path.isdir(place / group):
                 names.update(file.stem for file in (place / group).glob("*.yaml"))
         return sorted(names)
 
@@ -161,7 +161,7 @@ class SearchPath:
             facts = bundled_configs(self._draft.profile, place).get(name)
             return ConfigFile(name, facts["package"], facts["document"] or {}, None, place) if facts else None
         path = place / f"{name}.yaml"
-        if not os.path.isfile(path) or path == self.skipped:  # noqa: PTH113
+        if not os.path.isfile(path) or path == self.skipped:
             return None
         from verlc.compose.files import open_source
 
