@@ -5,22 +5,23 @@ from pathlib import Path
 from verlc.config import flatten
 from verlc.job import load_job
 from verlc.lower import import_job
+from verlc.lower.overlay import overlay_of
+from verlc.profiles import load_profile
 
 VERL, EASYR1 = "verl-0.9.0", "easyr1-b44b311"
 PREFIXES = {
-    VERL: {
+    "verl": {
         "A": "actor_rollout_ref.actor",
         "M": "actor_rollout_ref.model",
         "O": "actor_rollout_ref.actor.optim",
         "R": "actor_rollout_ref.rollout",
     },
-    EASYR1: {"A": "worker.actor", "M": "worker.actor.model", "O": "worker.actor.optim", "R": "worker.rollout"},
+    "easyr1": {"A": "worker.actor", "M": "worker.actor.model", "O": "worker.actor.optim", "R": "worker.rollout"},
 }
 BASES = {
-    VERL: """algorithm.adv_estimator=grpo data.train_files=train.jsonl data.train_batch_size=64 M.path=org/model
-        A.ppo_mini_batch_size=16 A.use_dynamic_bsz=True R.name=vllm R.n=4
-        reward.custom_reward_function.path=reward.py""",
-    EASYR1: """data.train_files=train.jsonl data.rollout_batch_size=64 M.model_path=org/model A.global_batch_size=16
+    "verl": """algorithm.adv_estimator=grpo data.train_files=train.jsonl data.train_batch_size=64 M.path=org/model
+        A.ppo_mini_batch_size=16 A.use_dynamic_bsz=True R.name=vllm R.n=4 {reward}.path=reward.py""",
+    "easyr1": """data.train_files=train.jsonl data.rollout_batch_size=64 M.model_path=org/model A.global_batch_size=16
         R.n=4 worker.reward.reward_function=reward.py:compute_score""",
 }
 
@@ -36,11 +37,13 @@ def write_inputs(folder):
 def spelled_out(profile, word):
     marks = word[: len(word) - len(word.lstrip("+~"))]
     head, dot, rest = word[len(marks) :].partition(".")
-    return f"{marks}{PREFIXES[profile].get(head, head)}{dot}{rest}"
+    return f"{marks}{PREFIXES[load_profile(profile).system].get(head, head)}{dot}{rest}"
 
 
 def words_for(profile, changes=""):
-    return [spelled_out(profile, word) for word in f"{BASES[profile]} {changes}".split()]
+    release = load_profile(profile)
+    words = f"{BASES[release.system].format(**overlay_of(release).keys)} {changes}".split()
+    return [spelled_out(profile, word) for word in sorted(words, key=lambda word: not word.startswith("--"))]
 
 
 class Lowered:
@@ -59,6 +62,7 @@ class Lowered:
         return {field.key for field in self.result.fields if field.verdict.kind == kind}
 
 
-def script_for(profile, changes=""):
-    module = {VERL: "verl.trainer.main_ppo", EASYR1: "verl.trainer.main"}[profile]
-    return " \\\n  ".join([f"python3 -m {module}", *words_for(profile, changes), '"$@"\n'])
+def script_for(profile, changes="", module=None):
+    return " \\\n  ".join(
+        [f"python3 -m {module or load_profile(profile).module}", *words_for(profile, changes), '"$@"\n']
+    )

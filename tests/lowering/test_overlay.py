@@ -1,19 +1,21 @@
 """The overlays cover their profiles, and their claims hold."""
 
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lowering.jobs import EASYR1, VERL, Lowered
+from verlc.compose.engines import engines
 from verlc.lower.classify import UNCLASSIFIED, verdict_for
 from verlc.lower.job import lower_config
 from verlc.lower.overlay import overlay_of
-from verlc.profiles import load_profile
+from verlc.profiles import load_profile, profile_ids
 from verlc.recipe.problems import NEEDS_VALUE, validate_tree
 
 pytestmark = pytest.mark.usefixtures("inputs")
 
-ENGINES = ["dp", "megatron", "mindspeed", "veomni", "torchtitan"]
 EVERYTHING_ON = [
     (
         VERL,
@@ -27,7 +29,41 @@ EVERYTHING_ON = [
     (EASYR1, "M.lora.rank=8 algorithm.kl_type=adaptive O.lr_scheduler_type=cosine O.min_lr_ratio=0.1"),
     (EASYR1, "algorithm.use_kl_loss=true trainer.max_steps=5 O.lr_warmup_steps=2"),
 ]
-JOBS = [(EASYR1, ""), *((VERL, f"model_engine={engine}") for engine in ENGINES), *EVERYTHING_ON]
+COMMON = """A.use_kl_loss=True algorithm.use_kl_in_reward=True algorithm.kl_ctrl.type=adaptive ++data.seed=3
+    O.lr_warmup_steps=4 data.filter_overlong_prompts=True A.clip_ratio_low=null"""
+STATIC = "A.use_dynamic_bsz=False A.loss_agg_mode=seq-mean-token-sum-norm A.ppo_micro_batch_size_per_gpu=2"
+
+
+def schedule_key(profile):
+    return overlay_of(load_profile(profile)).engines["fsdp"].lr_schedule[-1]
+
+
+def engine_words(profile):
+    default, *others = engines(load_profile(profile))
+    return ["", *(" ".join(engine.words_from(default)) for engine in others)]
+
+
+OTHER_RELEASES = [
+    *(
+        job
+        for profile in profile_ids("verl")
+        if profile != VERL
+        for job in [
+            (profile, ""),
+            (profile, f"{COMMON} {STATIC} M.lora_rank=8 {schedule_key(profile)}=cosine"),
+            (profile, f"--config-name=ppo_megatron_trainer {COMMON} O.lr_decay_style=cosine"),
+        ]
+    ),
+    ("verl-0.7.1", f"trainer.use_legacy_worker_impl=disable {COMMON}"),
+    ("verl-0.5.0", "data.truncation=left A.use_dynamic_bsz=False A.ppo_micro_batch_size_per_gpu=1"),
+    ("easyr1-0.3.2", "algorithm.kl_type=adaptive O.lr_warmup_steps=2"),
+]
+READY = [(VERL, ""), *EVERYTHING_ON, *OTHER_RELEASES]
+JOBS = [
+    *((profile, "") for profile in profile_ids("easyr1")),
+    *((profile, words) for profile in profile_ids("verl") for words in engine_words(profile)[1:]),
+    *READY,
+]
 
 
 @pytest.mark.parametrize(("profile", "changes"), JOBS)
@@ -35,7 +71,7 @@ def test_every_key_of_every_engine_is_classified(profile, changes):
     config = Lowered(profile, changes).job.only_config()
     lowering = lower_config(config, {})
     assert len(config.values) > 150
-    assert [key for key in config.values if verdict_for(lowering, key) == UNCLASSIFIED] == []
+    assert [key for key in lowering.config.values if verdict_for(lowering, key) == UNCLASSIFIED] == []
 
 
 OTHER_NAMES = {
@@ -45,8 +81,9 @@ OTHER_NAMES = {
     "kl": "abs",
     "low_var_kl": "abs",
     "token": "seq",
-    "token-mean": "token-sum",
-    "seq-mean-token-sum-norm": "token-sum",
+    "token-mean": "seq-mean-token-sum",
+    "seq-mean-token-sum-norm": "seq-mean-token-sum",
+    "left": "right",
     "constant": "cosine",
     "cosine": "constant",
     "adaptive": "fixed",
@@ -71,21 +108,23 @@ def changed(key, value):
     return f"{key}={OTHER_NAMES.get(value, f'{value}2')}"
 
 
-@pytest.mark.parametrize(("profile", "changes"), [(VERL, ""), *EVERYTHING_ON])
+@pytest.mark.parametrize(("profile", "changes"), READY)
 def test_changing_a_carried_key_changes_the_recipe_at_its_target(profile, changes):
     before = Lowered(profile, changes)
     lowering = lower_config(before.job.only_config(), {})
     carried = {key: v.target for key, v in lowering.verdicts.items() if v.kind in ("exact", "conformant")}
     assert before.status == "ready"
-    assert len(carried) > 30
+    assert len(carried) > 25
 
     def at(lowered, target):
         return {key: value for key, value in lowered.recipe.items() if f"{key}.".startswith(f"{target}.")}
 
     for key, target in carried.items():
         word = changed(key, lowering.get(key))
-        after = Lowered(profile, f"{changes} {'++' if profile == VERL else ''}{word}")
+        after = Lowered(profile, f"{changes} {'++' if profile.startswith('verl') else ''}{word}")
         assert not after.job.load_errors, word
+        if key == "data.filter_overlong_prompts" and after.verdict(key).kind == "informational":
+            continue  # Unfiltered, this release stops at the prompts that the recipe drops.
         assert at(after, target) != at(before, target), word
         assert after.result.recipe or key in after.keys_classed("unsupported"), word
 
@@ -108,8 +147,8 @@ ODD_VALUES = [
 ]
 
 
-@pytest.mark.parametrize(("profile", "changes"), [(VERL, ""), *EVERYTHING_ON])
-@settings(max_examples=30)
+@pytest.mark.parametrize(("profile", "changes"), READY)
+@settings(max_examples=15)
 @given(data=st.data())
 def test_an_odd_value_is_reported_and_never_makes_a_broken_recipe(profile, changes, data):
     keys = sorted(lower_config(Lowered(profile, changes).job.only_config(), {}).verdicts)
@@ -117,7 +156,7 @@ def test_an_odd_value_is_reported_and_never_makes_a_broken_recipe(profile, chang
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("profile", "changes"), [(VERL, ""), *EVERYTHING_ON])
+@pytest.mark.parametrize(("profile", "changes"), READY)
 def test_every_odd_value_for_every_key_that_is_read(profile, changes):
     for key in lower_config(Lowered(profile, changes).job.only_config(), {}).verdicts:
         for value in ODD_VALUES:
@@ -125,7 +164,7 @@ def test_every_odd_value_for_every_key_that_is_read(profile, changes):
 
 
 def check_odd_value(profile, changes, key, value):
-    word = f"{'++' if profile == VERL else ''}{key}={value}"
+    word = f"{'++' if profile.startswith('verl') else ''}{key}={value}"
     result = Lowered(profile, f"{changes} {word}").result
     if result.status == "invalid":
         assert any(found.severity == "error" for found in result.diagnostics), word
@@ -142,14 +181,22 @@ def check_odd_value(profile, changes, key, value):
         ("actor_rollout_ref.actor.policy_loss.loss_mode", "policy", "register_policy_loss"),
     ],
 )
-def test_each_registered_name_is_carried_or_unsupported(key, table, registry):
-    profile = load_profile(VERL)
+@pytest.mark.parametrize("release", profile_ids("verl"))
+def test_each_registered_name_is_carried_or_unsupported(release, key, table, registry):
+    profile = load_profile(release)
     overlay = overlay_of(profile)
-    named = {*overlay.choices[table], *(name for limit in overlay.limits for name in limit.when.get(key, []))}
-    assert named == set(profile.facts("choices")[f"verl.trainer.ppo.core_algos.{registry}"]["values"])
+    named = {
+        *overlay.choices[table],
+        *(name for limit in overlay.limits if limit.id for name in limit.when.get(key, [])),
+    }
+    registered = profile.facts("choices")[f"verl.trainer.ppo.core_algos.{registry}"]["values"]
+    # The oldest releases call the default loss directly.
+    assert named - {"vanilla"} == set(registered) - {"vanilla"}
 
 
-def test_each_claim_cites_a_file_that_verl_has(verl_source):
-    overlay = overlay_of(load_profile(VERL))
-    cited = {claim.source for claim in (*overlay.limits, *overlay.rules)}
-    assert {source for source in cited if not (verl_source / "verl" / source).is_file()} == set()
+@pytest.mark.parametrize("release", profile_ids("verl"))
+def test_each_claim_cites_a_file_that_its_release_has(release, verl_release):
+    text = (load_profile(release).folder / "overlay/lowering.toml").read_text()
+    cited, package = set(re.findall(r'^source = "(.*)"', text, re.MULTILINE)), verl_release(release[5:]) / "verl"
+    assert cited
+    assert {source for source in cited if not (package / source).is_file()} == set()

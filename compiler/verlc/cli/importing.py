@@ -54,14 +54,14 @@ def command(
 
     INPUT is a launch script or an upstream YAML. Beside the recipe go a report on every key and a copy of the input.
     """
-    from verlc.lower import import_job
+    from verlc.lower import Files, import_job
     from verlc.lower.outputs import plan_outputs, write_outputs
 
     inputs = [name for name in (input, config, example and str(bundled("examples") / f"{example}.verl.yaml")) if name]
     if len(inputs) > 1:
         raise InputError("there is more than one input", "give one of INPUT, --config and --example")
     job = options.load(inputs[0] if inputs else None)
-    result = import_job(job, [EXAMPLE_DATA] if example else [])
+    result = import_job(job, Files(promised=[EXAMPLE_DATA] if example else []))
     outputs = plan_outputs(Path(out), job, result, overwrite)
     displaces = result.recipe is None and outputs.recipe.exists()
     report = _report_text(job, options, result, outputs)
@@ -94,6 +94,7 @@ def _report_text(job: Job, options: JobOptions, result: Import, outputs: Outputs
         "profile": result.profile and result.profile.identity,
         "input": source and {"file": source.name, "sha256": hashlib.sha256(content).hexdigest()},
         "overrides": list(map(job.secrets.mask, options.words)),
+        "caveats": result.caveats,
         "fields": list(map(_field_json, result.fields)),
         "diagnostics": list(map(diagnostic_json, result.diagnostics)),
         "assumptions": list(map(assumption_json, job.reading.assumptions)),
@@ -112,6 +113,7 @@ def _summary(result: Import, outputs: Outputs) -> Iterator[str]:
     outcome = "no recipe was written" if result.recipe is None else f"wrote {outputs.recipe}"
     origin = f" ({result.profile.id})" if result.profile else ""
     yield f"{status}: {printable(outcome)}{origin}"
+    yield from (f"{click.style('caution', fg='yellow', bold=True)}: {printable(text)}" for text in result.caveats)
     if result.status != "invalid" and (errors := errors_in(result.diagnostics)):
         yield f"upstream would stop on the {counted(len(errors), 'error')} above; the import does not"
     # While the config is in doubt, so are the classes.
@@ -138,10 +140,21 @@ def _by_reason(fields: list[Field]) -> Iterator[str]:
         yield from (click.style(f"      {line}", dim=True) for line in lines)
 
 
+def _remedy(result: Import) -> str:
+    if result.status == "invalid":
+        if errors_in(result.diagnostics):
+            return "mend the errors above"
+        if any(found.code == "config-unseen" for found in result.diagnostics):
+            return "a recipe needs the whole config, so bring the file in the warning above to this machine"
+        return "mend what the warnings above name, or give your release with --profile"
+    if any(field.key == "module" and field.verdict.kind == "unsupported" for field in result.fields):
+        return "start the main trainer, with a config that is all in sight"
+    return "override the unsupported keys after `--`"
+
+
 def _next_steps(result: Import, recipe: Path) -> Iterator[str]:
     if result.recipe is None:
-        remedy = "mend the errors above" if result.status == "invalid" else "override the unsupported keys after `--`"
-        yield f"{remedy}, and import again"
+        yield f"{_remedy(result)}, and import again"
         return
     if result.recipe["data"]["train"] == [EXAMPLE_DATA] and not Path(EXAMPLE_DATA).exists():
         yield f"verlc data sample --reward-profile target-length --rows 8 --out {EXAMPLE_DATA}"

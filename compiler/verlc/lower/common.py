@@ -55,8 +55,7 @@ def put_cap(job: Lowering, target: str, key: str, zero_is_off: bool = False) -> 
         job.put(target, cap, key)
 
 
-def put_batches(job: Lowering, batch_key: str, update_key: str, uneven: str) -> None:
-    """`uneven` says what upstream does when the mini-batch does not divide the batch."""
+def put_batches(job: Lowering, batch_key: str, update_key: str) -> None:
     batch, update = job.whole(batch_key), job.whole(update_key)
     job.put("schedule.prompts_per_iteration", batch, batch_key)
     why = "the same size; upstream's choice of rows for each update depends on its number of GPUs"
@@ -67,6 +66,7 @@ def put_batches(job: Lowering, batch_key: str, update_key: str, uneven: str) -> 
         message = f"`{update_key}` is {update}, more than the {batch} prompts of `{batch_key}`"
         job.reject(update_key, message, f"set it to {batch}, or to a divisor of that")
     elif batch % update:
+        uneven = job.overlay.dialect.uneven_batch
         reason = f"{update} does not divide the batch of {batch}: {uneven}; the runtime's last update is smaller"
         job.note(update_key, Verdict("approximate", reason))
 

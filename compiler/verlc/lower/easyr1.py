@@ -9,7 +9,7 @@ from verlc.config import MISSING
 from verlc.errors import InputError
 from verlc.lower import common, paths
 from verlc.lower.state import Lowering, Verdict
-from verlc.recipe.local import DATA_SUFFIXES, is_here, is_hub_id
+from verlc.recipe.local import DATA_SUFFIXES, is_hub_id
 from verlc.source import Source
 
 ACTOR, MODEL, OPTIM, ROLLOUT = "worker.actor", "worker.actor.model", "worker.actor.optim", "worker.rollout"
@@ -51,10 +51,10 @@ def _put_data(job: Lowering) -> None:
     if not job.known(key):
         job.put("data.train", MISSING, key)
         return
-    files = _files_of_split(Path(path), split) if is_here(path) else [path]
+    files = _files_of_split(Path(path), split) if job.files.has(path) else [path]
     if not name:
         reason = "the job names no data; give Parquet, JSONL or JSON files"
-    elif not is_here(path) and is_hub_id(name) and not name.endswith(DATA_SUFFIXES):
+    elif not job.files.has(path) and is_hub_id(name) and not name.endswith(DATA_SUFFIXES):
         reason = f"the runtime reads local files only; download the `{split}` split of `{name}` and give its files"
     elif not files:
         reason = f"`{path}` has no Parquet, JSONL or JSON in a split `{split}`; give the files to train on"
@@ -97,8 +97,11 @@ def _put_prompts(job: Lowering) -> None:
     else:
         job.put("data.prompt_template", None, key)
 
-    template = None
-    if job.get(key := "data.override_chat_template"):
+    template, key = None, "data.override_chat_template"
+    if job.overlay.dialect.chat_template_is_text:
+        job.copy(key, "data.chat_template")
+        return
+    if job.get(key):
         path, template = paths.from_here(job, job.text(key)), MISSING
         if paths.require(job, "data.chat_template", key, path, hint.format("the tokenizer's template")):
             try:
@@ -114,9 +117,31 @@ def _put_reward(job: Lowering) -> None:
         if not colon:
             path, name = name, job.get("worker.reward.reward_function_name") or "main"
         paths.put_reward(job, path, name, key)
+        if type_key := job.overlay.keys.get("reward_type"):
+            _match_reward_type(job, type_key, paths.from_here(job, path))
     else:
         job.put("reward.function", MISSING, key)
         job.need("reward.function", key, "the job names no reward function; give one as `FILE.py:NAME`")
+
+
+def _match_reward_type(job: Lowering, key: str, path: str) -> None:
+    """A recipe has no such key: the runtime reads the constant `REWARD_TYPE` from the reward's file."""
+    wanted = job.choice(key, "reward_type")
+    try:
+        text = Source.read(path).text if job.files.has(path) else ""
+    except InputError:
+        text = ""
+    declared = re.search(r"""^REWARD_TYPE\b[^=\n]*=\s*["'](\w+)["']""", text, re.MULTILINE)
+    if not job.known(key):
+        job.need("reward.function", key, f"{job.why_open(job.get(key))}; set `REWARD_TYPE` in the reward's file")
+    elif wanted == (declared[1] if declared else "batch"):
+        job.note(key, Verdict("informational", "the runtime calls the reward function in the same way"))
+    else:
+        job.need(
+            "reward.function",
+            key,
+            f"the runtime reads this from the reward's file; put `REWARD_TYPE = {wanted!r}` there",
+        )
 
 
 def _put_loss(job: Lowering) -> None:
@@ -150,7 +175,7 @@ def _put_optimizer(job: Lowering) -> None:
 
 
 def _put_schedule(job: Lowering) -> None:
-    common.put_batches(job, "data.rollout_batch_size", f"{ACTOR}.global_batch_size", "EasyR1 refuses that")
+    common.put_batches(job, "data.rollout_batch_size", f"{ACTOR}.global_batch_size")
     job.copy("trainer.max_steps", "schedule.max_iterations")
     if job.get("trainer.max_steps") is None:
         job.copy("trainer.total_epochs", "schedule.epochs")

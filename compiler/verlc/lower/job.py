@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from verlc.config import Config
 from verlc.diagnostics import Diagnostic
 from verlc.errors import InputError, VerlcError
+from verlc.lower.caveats import caveats_of, foreign_trainer, unapplied_words
 from verlc.lower.classify import Field, apply_limits, list_fields
 from verlc.lower.easyr1 import lower_easyr1
+from verlc.lower.moves import nest
 from verlc.lower.report import Status
-from verlc.lower.state import Lowering, Verdict
+from verlc.lower.state import Files, Lowering
 from verlc.lower.verl import lower_verl
 from verlc.profiles import Profile
 from verlc.recipe.model import RECIPE_FORMAT
 from verlc.recipe.problems import NEEDS_VALUE, validate_tree
-from verlc.unknown import is_unknown
 
 if TYPE_CHECKING:
-    from verlc.job import Job
+    from verlc.job import Job, Target
 
 _DIALECTS = {"verl": lower_verl, "easyr1": lower_easyr1}
+_ALL_FILES = Files()
 
 
 @dataclass(frozen=True)
@@ -36,54 +38,53 @@ class Import:
     """Nested, with `???` or a placeholder where input is needed. None unless the status allows a recipe."""
     comments: dict[str, str] = field(default_factory=dict)
     """What to give, by the recipe key that needs it."""
+    caveats: list[str] = field(default_factory=list)
+    """Why the recipe's maths may not be the job's."""
 
 
-def import_job(job: Job, promised_files: Collection[str] = ()) -> Import:
-    """Lower the job's one launch. `promised_files` are data files that count as being on this machine."""
+def import_job(job: Job, files: Files = _ALL_FILES) -> Import:
+    """Lower the job's one launch."""
     if job.source and not job.is_script and re.search(r"^\ufeff?recipe_format *:", job.source.text, re.MULTILINE):
         raise InputError(f"{job.input} is already a recipe", "check it with `verlc validate`, or run `verlc train`")
     target = job.only_target()
+    if target and is_other_program(job, target):
+        raise VerlcError(
+            f"{job.input or 'the job'} starts `{target.launch.module}`, which is not a trainer that verlc can import",
+            "a recipe describes RL training; import a job for `verl.trainer.main_ppo` or EasyR1's `verl.trainer.main`",
+        )
     if not target or not target.config:
-        if target and not job.load_errors:
-            raise VerlcError(
-                f"{job.input} starts `{target.launch.module}`, which is not a trainer that verlc can import",
-                "import a script that starts `verl.trainer.main_ppo` or EasyR1's `verl.trainer.main`",
-            )
         return Import("invalid", target.choice.profile if target and target.choice else None, job.diagnostics)
     profile = target.config.profile
-    lowering = lower_config(target.config, job.reading.unknowns, promised_files)
-    tree = _nest({"recipe_format": RECIPE_FORMAT, **lowering.recipe})
+    lowering = lower_config(target.config, job.reading.unknowns, files)
+    tree = nest({"recipe_format": RECIPE_FORMAT, **lowering.recipe})
     _reject_bad_values(lowering, tree)
 
-    fields = [*list_fields(lowering), *_unknown_words(lowering)]
+    fields = [*list_fields(lowering), *foreign_trainer(lowering)]
+    fields += [] if job.load_errors else unapplied_words(lowering, target.config)
+    caveats = list(caveats_of(lowering, target.choice))
     classes = {entry.verdict.kind for entry in fields}
     diagnostics = _with_meaningless(job, lowering)
     if job.load_errors or lowering.meaningless:
-        return Import("invalid", profile, diagnostics, fields)
+        return Import("invalid", profile, diagnostics, fields, caveats=caveats)
     if "unsupported" in classes:
-        return Import("unsupported", profile, diagnostics, fields)
+        return Import("unsupported", profile, diagnostics, fields, caveats=caveats)
     status: Status = "needs-input" if "needs-input" in classes else "ready"
-    return Import(status, profile, diagnostics, fields, tree, lowering.comments)
+    return Import(status, profile, diagnostics, fields, tree, lowering.comments, caveats)
 
 
-def lower_config(config: Config, unknowns: Mapping[str, str], promised_files: Collection[str] = ()) -> Lowering:
-    lowering = Lowering(config, unknowns, promised_files)
+def is_other_program(job: Job, target: Target) -> bool:
+    """Whether the launch is of SFT, generation or a module that cannot be read, as opposed to an RL trainer."""
+    if target.config:
+        return target.config.role == "other"
+    is_trainer = target.choice and target.launch.module == target.choice.profile.module
+    return not (is_trainer or job.load_errors or any(found.code == "config-unseen" for found in job.diagnostics))
+
+
+def lower_config(config: Config, unknowns: Mapping[str, str], files: Files = _ALL_FILES) -> Lowering:
+    lowering = Lowering(config, unknowns, files)
     apply_limits(lowering)
     _DIALECTS[config.profile.system](lowering)
     return lowering
-
-
-def _nest(values: dict[str, Any]) -> dict[str, Any]:
-    tree: dict[str, Any] = {}
-    for key, value in values.items():
-        *sections, name = key.split(".")
-        node = tree
-        for section in sections:
-            if not isinstance(node.get(section), dict):
-                node[section] = {}
-            node = node[section]
-        node[name] = value
-    return tree
 
 
 def _reject_bad_values(lowering: Lowering, tree: dict[str, Any]) -> None:
@@ -96,18 +97,9 @@ def _reject_bad_values(lowering: Lowering, tree: dict[str, Any]) -> None:
         lowering.reject(keys[0], problem.message.replace(f"`{problem.key}`", f"`{keys[0]}`"))
 
 
-def _unknown_words(lowering: Lowering) -> Iterator[Field]:
-    """Words such as `$EXTRA_ARGS`, which could set any key."""
-    if not lowering.config.partial:
-        return
-    for word in lowering.config.launch.words:
-        if is_unknown(key := word.text.partition("=")[0]) and key not in lowering.settings:
-            reason = f"{lowering.why_open(key)}, and it could set any key; give it a value, even an empty one"
-            yield Field(key, word.text, Verdict("needs-input", reason), word.position, is_default=False)
-
-
 def _with_meaningless(job: Job, lowering: Lowering) -> list[Diagnostic]:
     """One mistake gives one diagnostic, so a key that upstream's checks already fault is left to them."""
     faulted = {key for found in job.diagnostics if found.severity == "error" for key in found.keys}
     faulted |= lowering.config.doubtful
+    faulted |= {new for new, old in lowering.written_as.items() if old in faulted}
     return [*job.diagnostics, *(found for key, found in lowering.meaningless.items() if key not in faulted)]

@@ -62,6 +62,7 @@ def _header(outputs: Outputs, job: Job, result: Import) -> str:
     lines = [
         f"Imported from {origin} ({result.profile and result.profile.id}).",
         f"{outputs.report.name} says what became of each key.",
+        *(f"Caution: {caveat}." for caveat in result.caveats),
     ]
     # These have no key in the recipe to stand beside.
     lines += [

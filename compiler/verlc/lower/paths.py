@@ -10,7 +10,7 @@ from pathlib import Path
 
 from verlc.config import MISSING
 from verlc.lower.state import Lowering, Verdict
-from verlc.recipe.local import DATA_SUFFIXES, is_here, is_hub_id
+from verlc.recipe.local import DATA_SUFFIXES, is_hub_id
 from verlc.recipe.problems import is_open
 
 _VISION_MODEL = re.compile(r"(?<![a-z])(vl(?![a-z])|llava)|vlm(?![a-z])", re.IGNORECASE)
@@ -29,7 +29,7 @@ def require(job: Lowering, target: str, key: str, path: str, hint: str = "") -> 
     """Whether the path is on this machine. If not, the user is asked for it."""
     if is_open(path):
         job.need(target, key, job.why_open(path))
-    elif not is_here(path):
+    elif not job.files.has(path):
         job.need(target, key, f"`{path}` is not on this machine{hint}")
     else:
         return True
@@ -40,7 +40,7 @@ def put_folder(job: Lowering, target: str, key: str) -> None:
     """A model, tokenizer or adapter: a folder, or a hub id that is taken on trust."""
     name = job.text(key)
     path = from_here(job, name)
-    is_remote = is_hub_id(name) and not is_here(path)
+    is_remote = is_hub_id(name) and not job.files.has(path)
     job.put(target, name if is_remote else path, key)
     if job.known(key) and not is_remote:
         require(job, target, key, path, "; give a folder or a hub id")
@@ -52,12 +52,14 @@ def put_model(job: Lowering, key: str) -> None:
         job.need("model.path", key, "the job names no model; give a folder or a hub id")
         return
     put_folder(job, "model.path", key)
-    if job.known(key) and _VISION_MODEL.search(_model_kind(Path(job.recipe["model.path"]))):
-        job.note(key, Verdict("unsupported", f"this is a vision-language model, and {_TEXT_ONLY}"))
+    if job.known(key) and _VISION_MODEL.search(_model_kind(job, Path(job.recipe["model.path"]))):
+        job.note(key, Verdict("unsupported", f"this is a vision-language model, and {_TEXT_ONLY}", feature="images"))
 
 
-def _model_kind(folder: Path) -> str:
+def _model_kind(job: Lowering, folder: Path) -> str:
     """The `model_type` of a local model, and otherwise its name."""
+    if not job.files.has(str(folder)):
+        return folder.name
     try:
         return str(json.loads((folder / "config.json").read_bytes())["model_type"])
     except (OSError, ValueError, LookupError, TypeError):
@@ -67,14 +69,15 @@ def _model_kind(folder: Path) -> str:
 def put_data(job: Lowering, key: str, paths: list[str], media_keys: list[str]) -> None:
     job.put("data.train", paths, key)
     for path in paths:
-        if path in job.promised_files or not require(job, "data.train", key, path):
+        if path in job.files.promised or not require(job, "data.train", key, path):
             continue
         if Path(path).is_file() and Path(path).suffix.lower() not in DATA_SUFFIXES:
             job.need("data.train", key, f"`{path}` is not Parquet, JSONL or JSON; convert it to one of them")
         columns = _columns(Path(path))
         for media_key in media_keys:
             if isinstance(column := job.get(media_key), str) and column in columns:
-                job.note(media_key, Verdict("unsupported", f"`{path}` has a column `{column}`, and {_TEXT_ONLY}"))
+                reason = f"`{path}` has a column `{column}`, and {_TEXT_ONLY}"
+                job.note(media_key, Verdict("unsupported", reason, feature="images"))
 
 
 def _columns(file: Path) -> set[str]:

@@ -76,6 +76,8 @@ class ImportReport(_Record):
     input: InputReport | None
     overrides: list[str]
     """The words after `--`."""
+    caveats: list[str]
+    """Why the recipe's maths may not be the job's: a guessed release, a fork, or an entry point of the user's own."""
     fields: list[KeyReport]
     diagnostics: list[DiagnosticReport]
     """What `lint` finds, and the values that have no meaning."""

@@ -4,29 +4,51 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from verlc.config import MISSING, Config, flatten
 from verlc.diagnostics import Diagnostic, Rule
-from verlc.lower.overlay import overlay_of
+from verlc.lower import forks
+from verlc.lower.moves import move_keys
+from verlc.lower.overlay import Entry, Overlay, overlay_of
 from verlc.lower.report import FieldClass
 from verlc.recipe.fields import kinds_of, recipe_fields
+from verlc.recipe.local import is_here
 from verlc.recipe.problems import is_open, shown
 from verlc.source import Position
 from verlc.suggest import closest
 from verlc.unknown import PLACEHOLDER
 
 NO_MEANING = Rule("no-meaning", "error", "A value describes no training job, so there is nothing to import.")
+WORKERS_KEY = "trainer.use_legacy_worker_impl"
 
 
 class Verdict(NamedTuple):
     kind: FieldClass
     reason: str
     target: str | None = None
+    feature: str | None = None
+    """For `unsupported`, what the job needs, in a few words that are the same for every job that needs it."""
 
     @property
     def weight(self) -> int:
         return get_args(FieldClass).index(self.kind)
+
+
+class Files(NamedTuple):
+    """Which of the files that a job names count as being on this machine."""
+
+    promised: Collection[str] = ()
+    """Data files that count although they are absent."""
+    within: Path | None = None
+    """If given, nothing outside this folder counts."""
+
+    def has(self, place: str) -> bool:
+        if self.within is None:
+            return is_here(place)
+        path = place.removeprefix("pkg://").partition(".")[0] if place.startswith("pkg://") else place
+        return is_here(path) and Path(path).resolve().is_relative_to(self.within)
 
 
 class Lowering:
@@ -35,11 +57,19 @@ class Lowering:
     `put` then writes `???` in place of whatever was worked out from it.
     """
 
-    def __init__(self, config: Config, unknowns: Mapping[str, str], promised_files: Collection[str] = ()) -> None:
-        self.config = config
-        self.promised_files = promised_files
+    def __init__(self, config: Config, unknowns: Mapping[str, str], files: Files) -> None:
+        self.files = files
         self.overlay = overlay_of(config.profile)
-        self.settings = {setting.key: setting for setting in config.settings}
+        self.entry = _entry_of(config, self.overlay)
+        moves_keys = any(entry.moves_keys for entry in ([self.entry] if self.entry else self.overlay.entries[:1]))
+        self.config, self.written_as, self.overwritten = move_keys(config, self.overlay.moves if moves_keys else {})
+        self.settings = {setting.key: setting for setting in self.config.settings}
+        self.is_stock = config.role == "trainer" and not config.profile.base
+        self.fork_keys = forks.added_keys(config.profile)
+        self.dead: dict[str, Any] = {}
+        """The keys that upstream does not read in this job, with the value that it behaves as if each had."""
+        workers = self.overlay.dialect.legacy_workers
+        self.has_legacy_workers = workers == "always" or (workers != "never" and config.get(WORKERS_KEY) != "disable")
         self.engine = next(
             (name for name, engine in self.overlay.engines.items() if any(map(config.get, engine.sections))), None
         )
@@ -50,8 +80,23 @@ class Lowering:
         self.meaningless: dict[str, Diagnostic] = {}
         self._unknowns = unknowns
         self._open: dict[str, str] = {}
+        base = config.profile.base
+        self._borrowed = {**forks.defaults_of(base), **self.overlay.before} if base else {}
+        """What a fork's job has for the keys that it lacks."""
 
     def get(self, key: str) -> Any:
+        """The value that acts."""
+        if key in self.dead:
+            return self.dead[key]
+        return self.overlay.implied.get(key, self._borrowed.get(key)) if self.lacks(key) else self.written(key)
+
+    def lacks(self, key: str) -> bool:
+        """Whether the job's config never had the key, as opposed to the user deleting it."""
+        if self.config.get(key) is not None or key in self.config.values:
+            return False
+        return not any(f"{key}.".startswith(f"{s.key}.") for s in self.settings.values() if s.action == "delete")
+
+    def written(self, key: str) -> Any:
         value = self.config.get(key)
         if key in self.overlay.paths_as_written and key in self.settings:
             written = self.settings[key].value
@@ -105,7 +150,7 @@ class Lowering:
         elif kinds & {list, dict}:
             self._usable(key, "a list or map", object if value is not None else list)
             self.put(target, value, key)
-        elif bool in kinds and key not in self.config.values:
+        elif bool in kinds and value is None and key not in self.config.values:
             self._usable(key, "true or false", bool)
             self.put(target, MISSING, key)
         else:
@@ -126,7 +171,7 @@ class Lowering:
         """Write a recipe value that comes from these upstream keys."""
         self.recipe[target], self.keys_of[target] = value, keys
         for key in keys:
-            self.note(key, Verdict(kind, why, target))
+            self.note(key, self._unsure(key, target) or Verdict(kind, why, target))
             if key in self._open:
                 self.need(target, key, self._open[key])
             if not self.known(key):
@@ -144,6 +189,8 @@ class Lowering:
 
     def note(self, key: str, verdict: Verdict, spread: bool = True) -> None:
         """Give a key, and with `spread` the keys that it follows, this verdict unless they have a weightier one."""
+        if key in self.dead:
+            return
         for each in (key, *(self._followed(key) if spread else ())):
             earlier = self.verdicts.get(each)
             if earlier is None or verdict.weight > earlier.weight:
@@ -161,6 +208,12 @@ class Lowering:
         are_variables = all(re.fullmatch(r"\$\{\w+\}", text) for text in expressions)
         return f"it depends on {named}, which verlc cannot know" + (" (see --env)" if are_variables else "")
 
+    def _unsure(self, key: str, target: str) -> Verdict | None:
+        base = self.config.profile.base
+        if not (base and key in self._borrowed and self.lacks(key)):
+            return None
+        return Verdict("approximate", f"the fork lacks this key of {base.id}, so verlc assumes the value shown", target)
+
     def _followed(self, key: str) -> list[str]:
         found = [key]
         for each in found:
@@ -175,7 +228,19 @@ class Lowering:
         elif isinstance(value, kind):
             return True
         elif key not in self.config.values and value is None:
-            self._open[key] = "the job deletes it, and verlc does not guess what upstream would use instead"
+            cause = "the config lacks it" if self.lacks(key) else "the job deletes it"
+            self._open[key] = f"{cause}, and verlc does not guess what upstream would use instead"
         else:
             self.reject(key, f"`{key}` must be {expected}, not `{shown(value)}`")
         return False
+
+
+def _entry_of(config: Config, overlay: Overlay) -> Entry | None:
+    """What the overlay says of the job's entry point; None for one that is not upstream's."""
+    release, module = config.profile.base or config.profile, config.launch.module
+    if config.role == "trainer":
+        return overlay.entries[0]
+    module = module.removesuffix(".py").replace("/", ".")
+    listed = release.facts("entries") if release.system == "verl" else ()
+    name = next((name for name in listed if f".{module}".endswith(f".{name}")), None)
+    return next(entry for entry in overlay.entries if entry.matches(name)) if name else None

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from verlc.config import MISSING
 from verlc.lower import common, paths
-from verlc.lower.state import Lowering, Verdict
-from verlc.lower.verl_engine import put_lora, put_optimizer
+from verlc.lower.state import WORKERS_KEY, Lowering, Verdict
+from verlc.lower.verl_engine import ACTOR, put_lora, put_optimizer
+from verlc.lower.verl_loss import put_aggregation
 from verlc.recipe.problems import is_open, shown
 
-ACTOR, MODEL, ROLLOUT = (f"actor_rollout_ref.{name}" for name in ("actor", "model", "rollout"))
+MODEL, ROLLOUT = "actor_rollout_ref.model", "actor_rollout_ref.rollout"
 
 
 def lower_verl(job: Lowering) -> None:
@@ -22,7 +23,9 @@ def lower_verl(job: Lowering) -> None:
     _put_schedule(job)
     engine = job.overlay.engines[job.engine or next(reversed(job.overlay.engines))]
     put_lora(job, engine)
-    put_optimizer(job, engine, f"{ACTOR}.optim")
+    put_optimizer(job, engine)
+    if job.overlay.dialect.legacy_workers == "by-default" and is_open(workers := job.get(WORKERS_KEY)):
+        job.note(WORKERS_KEY, Verdict("needs-input", f"{job.why_open(workers)}, and the maths depends on it"))
 
 
 def _put_model(job: Lowering) -> None:
@@ -63,16 +66,17 @@ def _put_data(job: Lowering) -> None:
 def _put_lengths(job: Lowering) -> None:
     """The rollout's limits act. The data's are their defaults, and the filter reads the one for prompts."""
     switch, filter_key, cap_key = "data.filter_overlong_prompts", "data.max_prompt_length", f"{ROLLOUT}.prompt_length"
+    if job.overlay.dialect.overlong == "truncation":
+        cap_key = filter_key
     drops, cap = job.flag(switch), job.whole(cap_key)
     limit = job.whole(filter_key) if drops else cap
     if drops and limit > cap and job.known(filter_key, cap_key):
-        why = f"verl drops prompts over {limit} tokens and keeps the last {cap} of the rest; the runtime drops none"
+        why = f"verl drops only prompts over {limit} tokens; the runtime treats all those over {cap} alike"
         job.put("data.max_prompt_tokens", cap, cap_key, filter_key, kind="approximate", why=why)
         drops = False
     else:
         job.put("data.max_prompt_tokens", limit, filter_key if drops else cap_key)
-    why = "overlong prompts are dropped" if drops else "an overlong prompt keeps its end"
-    job.put("data.overlong", "drop" if drops else "keep-end", switch, kind="conformant", why=why)
+    _put_overlong(job, switch, drops)
 
     response_key = f"{ROLLOUT}.response_length"
     response = job.whole(response_key)
@@ -93,11 +97,34 @@ def _put_lengths(job: Lowering) -> None:
         job.note(key, Verdict("approximate", reason, "sampling.max_response_tokens"))
 
 
+def _put_overlong(job: Lowering, switch: str, drops: bool) -> None:
+    fate, keys = "drop" if drops else str(job.overlay.dialect.overlong), [switch]
+    if fate == "truncation":
+        fate, keys = job.choice("data.truncation", "truncation"), ["data.truncation", switch]
+    why = {
+        "drop": "overlong prompts are dropped",
+        "keep-start": "an overlong prompt keeps its start",
+        "keep-end": "an overlong prompt keeps its end",
+        "fail": "verl stops at an overlong prompt and the runtime drops it, so they agree on data that verl can use",
+    }[fate]
+    if fate == "fail" and job.known(*keys):
+        job.put("data.overlong", "drop")
+        for key in keys:
+            job.note(key, Verdict("informational", why, "data.overlong"))
+    else:
+        job.put("data.overlong", fate, *keys, kind="conformant", why=why)
+
+
 def _put_reward(job: Lowering) -> None:
     section, dead = job.overlay.keys["reward"], job.overlay.keys.get("dead_reward")
     path_key, name_key = f"{section}.path", f"{section}.name"
     if job.get(path_key):
-        paths.put_reward(job, job.text(path_key), job.text(name_key), path_key, name_key)
+        if job.get(name_key) is None and name_key in job.written_as:
+            paths.put_reward(job, job.text(path_key), "compute_score", path_key)
+            reason = "verl stops, as this section has no default name; the recipe takes `compute_score`"
+            job.note(name_key, Verdict("approximate", reason, "reward.function"))
+        else:
+            paths.put_reward(job, job.text(path_key), job.text(name_key), path_key, name_key)
         job.copy(f"{section}.reward_kwargs", "reward.kwargs")
         return
     job.put("reward.function", MISSING, path_key)
@@ -117,20 +144,18 @@ def _put_loss(job: Lowering) -> None:
         else:
             job.copy(key, f"loss.clip_{side}")
     common.put_cap(job, "loss.dual_clip", f"{ACTOR}.clip_ratio_c")
-    key = f"{ACTOR}.loss_agg_mode"
-    if common.put_choice(job, "loss.aggregation", key, "aggregation") == "seq-mean-token-sum-norm" or not job.known(
-        key
-    ):
-        job.copy(f"{ACTOR}.loss_scale_factor", "loss.scale_tokens")
+    put_aggregation(job)
 
 
 def _put_kl(job: Lowering) -> None:
-    if job.flag(switch := f"{ACTOR}.use_kl_loss"):
+    if in_loss := job.flag(switch := f"{ACTOR}.use_kl_loss"):
         common.put_kl(job, "kl.in_loss", f"{ACTOR}.kl_loss_coef", f"{ACTOR}.kl_loss_type", switch)
     else:
         job.put("kl.in_loss", None, switch, kind="conformant", why="no KL in the loss")
     control = "algorithm.kl_ctrl"
-    if job.flag(switch := "algorithm.use_kl_in_reward"):
+    switch = "algorithm.use_kl_in_reward"
+    # Until this switch came, KL went into the reward whenever it was not in the loss.
+    if not in_loss if job.lacks(switch) else job.flag(switch):
         common.put_kl(job, "kl.in_reward", f"{control}.kl_coef", "algorithm.kl_penalty", switch)
         common.put_kl_controller(job, f"{control}.type", f"{control}.target_kl", f"{control}.horizon")
     else:
@@ -138,8 +163,35 @@ def _put_kl(job: Lowering) -> None:
 
 
 def _put_schedule(job: Lowering) -> None:
-    uneven = "verl pads the batch with empty rows"
-    common.put_batches(job, "data.train_batch_size", f"{ACTOR}.ppo_mini_batch_size", uneven)
+    update_key = f"{ACTOR}.ppo_mini_batch_size"
+    if job.entry and job.entry.streams:
+        _put_stream(job, update_key)
+        return
+    # Without group filtering, the older trainer learns from as many prompts as it draws.
+    is_drawn = job.get("data.gen_batch_size") and not job.get("trainer.use_v1")
+    common.put_batches(job, "data.gen_batch_size" if is_drawn else "data.train_batch_size", update_key)
+    if is_drawn and "data.train_batch_size" not in job.verdicts:
+        job.note("data.train_batch_size", Verdict("ignored-upstream", "`data.gen_batch_size` sets the batch"))
     epochs, steps = "trainer.total_epochs", "trainer.total_training_steps"
     if job.get(epochs) is None and job.get(steps) is None:
         job.reject(epochs, f"neither `{epochs}` nor `{steps}` is set, so training has no end", "set one of them")
+
+
+def _put_stream(job: Lowering, update_key: str) -> None:
+    """The fully asynchronous trainer, which is a plain one when it syncs after every batch and allows no staleness."""
+    count_key, total_key = "async_training.require_batches", "rollout.total_rollout_steps"
+    job.put("schedule.prompts_per_update", update := job.whole(update_key), update_key)
+    batch = update * job.whole(count_key)
+    why = "a batch is this many mini-batches"
+    job.put("schedule.prompts_per_iteration", batch, count_key, update_key, kind="conformant", why=why)
+    if job.get(total_key) is None:
+        job.put("schedule.max_iterations", None, total_key)
+    else:
+        keys = [total_key, *(key for key in (count_key, update_key) if not job.known(key))]
+        why = "the same length, in batches and not in prompts"
+        job.put("schedule.max_iterations", job.whole(total_key) // max(batch, 1), *keys, kind="conformant", why=why)
+    passes, epochs = job.get(key := "rollout.total_epochs"), job.get("trainer.total_epochs")
+    if is_open(passes) or (isinstance(passes, int) and isinstance(epochs, int) and passes < epochs):
+        job.copy(key, "schedule.epochs")
+    for key in ("data.train_batch_size", "data.gen_batch_size"):
+        job.note(key, Verdict("informational", f"`{count_key}` sets the batch"))

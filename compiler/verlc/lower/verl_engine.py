@@ -7,8 +7,12 @@ from verlc.lower.overlay import Engine
 from verlc.lower.state import Lowering, Verdict
 from verlc.recipe.model import Optimizer
 
+ACTOR = "actor_rollout_ref.actor"
 
-def put_optimizer(job: Lowering, engine: Engine, section: str) -> None:
+
+def put_optimizer(job: Lowering, engine: Engine) -> None:
+    section = f"{ACTOR}.optim"
+    legacy = job.overlay.legacy_engines.get(job.engine or "") if job.has_legacy_workers else None
     if engine.betas:
         job.copy(engine.betas, "optimizer.betas")
     else:
@@ -17,9 +21,10 @@ def put_optimizer(job: Lowering, engine: Engine, section: str) -> None:
         job.put("optimizer.betas", betas, *filter(None, keys))
     if engine.eps and job.get(engine.eps) is not None:
         job.copy(engine.eps, "optimizer.eps")
-    clip_key = _first_given(job, [f"{section}.grad_clip", f"{section}.clip_grad"])
+    clip_key = _first_given(job, (legacy or engine).clip)
     common.put_cap(job, "optimizer.max_grad_norm", clip_key, engine.zero_disables_clipping)
-    _put_warmup(job, engine.warmup_steps, f"{section}.lr_warmup_steps_ratio")
+    fewest = 0 if legacy and legacy.zero_warmup_is_none else 1
+    _put_warmup(job, engine.warmup_steps, f"{section}.lr_warmup_steps_ratio", fewest)
 
     schedule_key = _first_given(job, engine.lr_schedule)
     if common.put_choice(job, "optimizer.lr_schedule", schedule_key, "lr_schedule") == "cosine" or not job.known(
@@ -33,8 +38,9 @@ def _first_given(job: Lowering, keys: list[str]) -> str:
     return next((key for key in keys if job.get(key) is not None), keys[-1])
 
 
-def _put_warmup(job: Lowering, steps_key: str | None, ratio_key: str) -> None:
-    if steps_key and job.get(steps_key) is not None and (steps := job.whole(steps_key)) > 0:
+def _put_warmup(job: Lowering, steps_key: str | None, ratio_key: str, fewest: int) -> None:
+    """With fewer steps than `fewest`, the ratio applies."""
+    if steps_key and job.get(steps_key) is not None and (steps := job.whole(steps_key)) >= fewest:
         job.put("optimizer.warmup_iterations", steps, steps_key)
         if job.known(steps_key):
             return
@@ -75,7 +81,8 @@ def put_lora(job: Lowering, engine: Engine) -> None:
 def _rename_layers(job: Lowering, key: str, layers: dict[str, list[str]]) -> None:
     names = job.get(key)
     if not isinstance(names, list) or not all(str(name) in layers for name in names):
-        job.note(key, Verdict("unsupported", f"verlc knows the Hugging Face modules only for {', '.join(layers)}"))
+        reason = f"verlc knows the Hugging Face modules only for {', '.join(layers)}"
+        job.note(key, Verdict("unsupported", reason, feature="other kinds of adapter"))
         return
     why = "Megatron fuses layers and gives them one adapter; the runtime gives each Hugging Face module its own"
     modules = [module for name in names for module in layers[name]]
