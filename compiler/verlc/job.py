@@ -50,6 +50,10 @@ class Job:
         return [target.config for target in self.targets if target.config]
 
     @property
+    def choices(self) -> list[Choice]:
+        return list(dict.fromkeys(target.choice for target in self.targets if target.choice))
+
+    @property
     def load_errors(self) -> list[Diagnostic]:
         """The errors that leave the config itself in doubt, as opposed to upstream's verdict on it."""
         return errors_in(self._in_order(self.reading.diagnostics))
@@ -60,7 +64,7 @@ class Job:
         composing = {found for faults in self.faults for found in faults}
         reading = (found for found in self.reading.diagnostics if found not in composing)
         judged = (found for pair in zip(self.targets, self.faults, strict=True) for found in self._judged(*pair))
-        return self._in_order([*reading, *judged])
+        return self._in_order(self._unsuppressed([*reading, *judged]))
 
     @cached_property
     def diagnostics_on_any_path(self) -> list[Diagnostic]:
@@ -70,7 +74,7 @@ class Job:
             for each in self._judged(*self._tried(launch, self.surroundings)):
                 message = f"{each.message}, {self.secrets.mask(launch.condition)}" if launch.condition else each.message
                 found.setdefault((each.code, each.position, each.message), replace(each, message=message))
-        return self._in_order(found.values())
+        return self._in_order(self._unsuppressed(list(found.values())))
 
     def only_target(self) -> Target | None:
         """The launch that a verb such as `command` works on, or None if the input has none."""
@@ -89,7 +93,8 @@ class Job:
 
     def _judged(self, target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
         findings = _findings(target, faults)
-        if not (target.choice and target.choice.guessed and errors_in(findings)):
+        choice = target.choice
+        if not (choice and (choice.guessed or choice.profile.gaps) and errors_in(findings)):
             return findings
         from verlc.detect.doubts import soften
 
@@ -97,7 +102,7 @@ class Job:
             rival, faults = self._tried(target.launch, replace(self.surroundings, named=Choice(profile, "")))
             return _findings(rival, faults) if rival.config else None
 
-        return soften(findings, target.choice, findings_under)
+        return soften(findings, choice, findings_under)
 
     def _tried(self, launch: Launch, surroundings: Surroundings) -> tuple[Target, list[Diagnostic]]:
         """Compose a launch without adding to the job's own findings."""
@@ -106,6 +111,13 @@ class Job:
         target, faults = _target(launch, surroundings, scratch, self.secrets)
         self.reading.sources = scratch.sources | self.reading.sources
         return target, faults
+
+    def _unsuppressed(self, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+        if not any("verlc" in source.text for source in self.reading.sources.values()):
+            return diagnostics
+        from verlc.suppress import unsuppressed
+
+        return unsuppressed(diagnostics, self.reading.sources)
 
     def _in_order(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
         def place(diagnostic: Diagnostic) -> tuple[bool, bool, str, int, int]:

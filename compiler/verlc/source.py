@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +16,8 @@ from verlc.errors import InputError
 
 MAX_FILE_BYTES = 1 << 20
 COMMAND_LINE = "<command line>"
+
+_unsaved: dict[str, str] = {}
 
 
 class Position(NamedTuple):
@@ -42,12 +46,23 @@ class Source:
 
     @classmethod
     def read(cls, path: str | Path) -> Source:
-        return cls(str(path), _decode(path, _read_bytes(path)))
+        text = _unsaved.get(os.path.realpath(path)) if _unsaved else None
+        return cls(str(path), _decode(path, _read_bytes(path)) if text is None else text)
 
     @classmethod
     def of_words(cls, words: Sequence[str]) -> Source:
         """The words after `--` as a file with one word a line, so that they have positions too."""
         return cls(COMMAND_LINE, "\n".join(word.replace("\n", " ") for word in words))
+
+
+@contextmanager
+def unsaved(texts: Mapping[str, str]) -> Iterator[None]:
+    """Within the block, the files at these real paths read as these texts."""
+    _unsaved.update(texts)
+    try:
+        yield
+    finally:
+        _unsaved.clear()
 
 
 def _read_bytes(path: str | Path) -> bytes:

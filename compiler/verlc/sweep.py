@@ -7,10 +7,12 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from verlc.diagnostics import Diagnostic, Rule
 from verlc.errors import InputError, SettingsError
+from verlc.project import Project
+from verlc.settings import settings_for
 from verlc.source import COMMAND_LINE, Position
 
 if TYPE_CHECKING:
@@ -21,24 +23,52 @@ UNREADABLE = Rule("unreadable-input", "error", "The file is missing, is not text
 _SPEAKS_OF_A_TRAINER = r"actor_rollout_ref\.|worker\.actor\.|-m +verl\."
 
 
+class Selection(NamedTuple):
+    """The options that override or add to each file's settings."""
+
+    select: Sequence[str] | None = None
+    ignore: Sequence[str] = ()
+    strict: bool = False
+    only_jobs: bool = False
+    """Whether named files count only if a search of the working directory would find them."""
+
+
 @dataclass
 class Sweep:
     checked: list[tuple[Job, list[Diagnostic]]] = field(default_factory=list)
     unreadable: list[Diagnostic] = field(default_factory=list)
+    fails: bool = False
+
+    def add(self, job: Job, diagnostics: list[Diagnostic], selection: Selection) -> None:
+        settings = settings_for(job.surroundings.project.folders[0])
+        # As in ruff, `--select` starts afresh, without the settings' `ignore`.
+        select, ignore = (selection.select, None) if selection.select else (settings.select, settings.ignore)
+        if select is not None or ignore or selection.ignore:
+            from verlc.codes import matches
+
+            wanted, unwanted = ["*"] if select is None else select, [*(ignore or ()), *selection.ignore]
+            diagnostics = [d for d in diagnostics if matches(d.code, wanted) and not matches(d.code, unwanted)]
+        failing = ("error", "warning") if selection.strict or settings.strict else ("error",)
+        self.fails |= any(found.severity in failing for found in diagnostics)
+        self.checked.append((job, diagnostics))
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
         return [*self.unreadable, *(found for _, diagnostics in self.checked for found in diagnostics)]
 
 
-def sweep(inputs: Sequence[str], load: Callable[[str | None], Job]) -> Sweep:
+def sweep(inputs: Sequence[str], load: Callable[[str | None], Job], selection: Selection) -> Sweep:
     """One bad file does not keep the others from being checked."""
+    result, jobs = Sweep(), []
     if not inputs:
         job = load(None)
-        return Sweep([(job, job.diagnostics_on_any_path)])
-    named = {name for name in inputs if not os.path.isdir(name)}  # noqa: PTH112 (never raises)
-    result, jobs = Sweep(), []
-    for path in dict.fromkeys(path for name in inputs for path in ([name] if name in named else _inputs_in(name))):
+        result.add(job, job.diagnostics_on_any_path, selection)
+    named = {name for name in inputs if not os.path.isdir(name)}
+    paths = list(dict.fromkeys(path for name in inputs for path in ([name] if name in named else _inputs_in(name))))
+    if selection.only_jobs:
+        named, found = set(), set(map(os.path.abspath, _inputs_in(".")))
+        paths = [path for path in paths if os.path.abspath(path) in found]
+    for path in paths:
         try:
             job = load(path)
         except SettingsError:
@@ -57,16 +87,16 @@ def sweep(inputs: Sequence[str], load: Callable[[str | None], Job]) -> Sweep:
             if os.path.realpath(job.input or "") in used:
                 continue
             job = _as_fragment(job)
-        fresh = [found for found in job.diagnostics_on_any_path if _identity(found, job) not in seen]
-        seen.update(_identity(found, job) for found in fresh)
-        result.checked.append((job, fresh))
+        fresh = [each for each in job.diagnostics_on_any_path if _identity(each, job) not in seen]
+        seen.update(_identity(each, job) for each in fresh)
+        result.add(job, fresh, selection)
     return result
 
 
 def _inputs_in(folder: str) -> list[str]:
     from verlc.discover import inputs_in
 
-    return inputs_in(folder)
+    return [path for path in inputs_in(folder) if not settings_for(Project.around(path).folders[0]).excludes(path)]
 
 
 def _is_a_job(job: Job) -> bool:

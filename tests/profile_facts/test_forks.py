@@ -10,6 +10,7 @@ from verlc.catalog import defaults
 from verlc.compose import compose
 from verlc.errors import InputError
 from verlc.launch import Reading
+from verlc.memo import start_run
 from verlc.profiles import cache, load_profile
 from verlc.profiles.forks import profile_of_tree
 
@@ -30,7 +31,7 @@ def fork(verl_release, tmp_path):
 
 def read(root):
     """As a new process would."""
-    profile_of_tree.cache_clear()
+    start_run()
     return profile_of_tree(root)
 
 

@@ -4,28 +4,68 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import counted, json_option, print_json, printable
-from verlc.cli.render import assumption_json, diagnostic_json, print_assumptions, print_diagnostics
+from verlc.cli.render import print_assumptions, print_diagnostics
 from verlc.errors import InputError
-from verlc.sweep import Sweep, sweep
+from verlc.sweep import Selection, Sweep, sweep
 
 if TYPE_CHECKING:
-    from verlc.detect import Choice
-    from verlc.job import Job
+    from verlc.fix import Fixed
+
+
+def _codes(ctx: click.Context, parameter: click.Parameter, lists: tuple[str, ...]) -> tuple[str, ...] | None:
+    if not lists:
+        return None
+    from verlc.codes import first_unknown
+
+    patterns = tuple(pattern.strip() for each in lists for pattern in each.split(","))
+    if unknown := first_unknown(patterns):
+        raise InputError(f"--{parameter.name}: there is no rule `{unknown[0]}`", unknown[1])
+    return patterns
 
 
 @job_command("lint")
 @click.argument("inputs", nargs=-1, metavar="[INPUT]...")
+@click.option("--fix", is_flag=True, help="Make the safe fixes in the files.")
+@click.option("--unsafe-fixes", is_flag=True, help="Include the fixes that rest on a guess at what you meant.")
+@click.option("--diff", is_flag=True, help="Print the fixes as a diff, and change nothing.")
+@click.option("--select", metavar="CODES", multiple=True, callback=_codes, help="Report only these rules.")
+@click.option("--ignore", metavar="CODES", multiple=True, callback=_codes, help="Leave these rules out.")
 @click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
+@click.option(
+    "--only-jobs", is_flag=True, help="Pass over named files that a search of the folder would, as hooks need."
+)
 @click.option("-v", "--verbose", is_flag=True, help="Also show advice and every assumption.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "json", "sarif", "github"]),
+    default="text",
+    help="The report's form.",
+)
 @json_option
-def command(inputs: tuple[str, ...], options: JobOptions, strict: bool, verbose: bool, as_json: bool) -> None:
-    """Find what would stop upstream, without running anything.
+def command(
+    inputs: tuple[str, ...],
+    options: JobOptions,
+    fix: bool,
+    unsafe_fixes: bool,
+    diff: bool,
+    select: tuple[str, ...] | None,
+    ignore: tuple[str, ...] | None,
+    strict: bool,
+    only_jobs: bool,
+    verbose: bool,
+    form: str,
+    as_json: bool,
+) -> None:
+    """Find what would stop or silently change a job, without running it.
 
     INPUT is a launch script, an upstream YAML, a SkyPilot task or a folder to search for them. Without one, the words
     after -- are checked against the profile's defaults.
@@ -35,46 +75,91 @@ def command(inputs: tuple[str, ...], options: JobOptions, strict: bool, verbose:
     if options.profile:
         # A wrong id is one mistake, and no file's fault.
         load_profile(options.profile)
-    result = sweep(inputs, options.load)
-    if as_json:
-        print_json(_report_json(result))
+    form = "json" if as_json else form
+    selection = Selection(select, ignore or (), strict, only_jobs)
+    if fix or diff:
+        from verlc.fix import fix_all
+
+        fixed = fix_all(lambda: sweep(inputs, options.load, selection), unsafe=unsafe_fixes)
+        if diff:
+            _print_diff(fixed, as_json=form == "json")
+            sys.exit(InputError.exit_status if fixed.result.unreadable else int(bool(fixed.texts)))
+        _write(fixed)
+        result = fixed.result
     else:
-        for job, diagnostics in result.checked:
-            print_diagnostics([d for d in diagnostics if verbose or d.severity != "info"], job.reading.sources)
-            if verbose or len(result.checked) == 1:
-                print_assumptions(job.reading.assumptions, verbose=verbose)
-        if result.checked or not result.unreadable:
-            click.echo(printable(_summary(result)))
+        result = sweep(inputs, options.load, selection)
+    if form == "text":
+        _print_text(result, verbose, unsafe_fixes)
+    else:
+        _print_for_machines(result, form, verbose)
     print_diagnostics(result.unreadable, {}, err=True)
-    failing = ("error", "warning") if strict else ("error",)
-    fails = any(found.severity in failing for found in result.diagnostics)
-    sys.exit(InputError.exit_status if result.unreadable else int(fails))
+    sys.exit(InputError.exit_status if result.unreadable else int(result.fails))
 
 
-def _report_json(result: Sweep) -> dict[str, Any]:
-    found = (diagnostic_json(each, job.reading.sources) for job, diagnostics in result.checked for each in diagnostics)
-    inputs = [
-        {
-            "file": job.input,
-            "profiles": [{"id": c.profile.id, "reason": c.reason, "guessed": c.guessed} for c in _choices(job)],
-            "assumptions": list(map(assumption_json, job.reading.assumptions)),
-        }
-        for job, _ in result.checked
-    ]
-    return {"diagnostics": [*map(diagnostic_json, result.unreadable), *found], "inputs": inputs}
+def _write(fixed: Fixed) -> None:
+    from verlc.files import write_text
+
+    for path, text in fixed.texts.items():
+        write_text(Path(path), text)
+    if fixed.count:
+        click.echo(f"Fixed {counted(fixed.count, 'fault')} in {counted(len(fixed.texts), 'file')}.", err=True)
 
 
-def _choices(job: Job) -> list[Choice]:
-    return list(dict.fromkeys(target.choice for target in job.targets if target.choice))
+def _print_diff(fixed: Fixed, as_json: bool) -> None:
+    from verlc.fix.diff import unified_diff
+
+    diff = "".join(unified_diff(fixed.originals[path], text) for path, text in fixed.texts.items())
+    if as_json:
+        print_json({"diff": diff})
+    elif sys.stdout.isatty():
+        click.echo(printable(diff.expandtabs()), nl=False)
+    else:
+        click.echo(diff.encode("utf-8", "surrogateescape"), nl=False)
+    click.echo(f"Would fix {counted(fixed.count, 'fault')}.", err=True)
+    print_diagnostics(fixed.result.unreadable, {}, err=True)
 
 
-def _summary(result: Sweep) -> str:
+def _print_for_machines(result: Sweep, form: str, verbose: bool) -> None:
+    from verlc.cli import formats
+
+    shown = [found for found in result.diagnostics if verbose or found.severity != "info"]
+    if form == "github":
+        for line in formats.as_github(shown):
+            click.echo(line)
+    else:
+        print_json(formats.as_json(result) if form == "json" else formats.as_sarif(shown))
+
+
+def _print_text(result: Sweep, verbose: bool, unsafe: bool) -> None:
+    fixable: Counter[bool] = Counter()
+    for job, diagnostics in result.checked:
+        if shown := [found for found in diagnostics if verbose or found.severity != "info"]:
+            from verlc.fix import edits_for
+
+            print_diagnostics(shown, job.reading.sources)
+            fixable.update(all(edit.safe for edit in edits) for found in shown if (edits := edits_for(found, job)))
+        if verbose or len(result.checked) == 1:
+            print_assumptions(job.reading.assumptions, verbose=verbose)
+    if result.checked or not result.unreadable:
+        click.echo(printable("\n".join([*_summary(result), *_fix_hint(fixable[True], fixable[False], unsafe)])))
+
+
+def _summary(result: Sweep) -> Iterator[str]:
     jobs = [job for job, _ in result.checked]
     if not jobs:
-        return "Found no launch script or trainer config to check."
+        yield "Found no launch script or trainer config to check."
+        return
+    uses = Counter(f"{choice.profile.id}, {choice.reason}" for job in jobs for choice in job.choices)
+    for use, files in uses.items():
+        yield f"profile: {use}" + (f" ({counted(files, 'file')})" if len(uses) > 1 else "")
     counts = Counter(found.severity for found in result.diagnostics)
     found = " and ".join(counted(counts[kind], kind) for kind in ("error", "warning") if counts[kind])
     subject = counted(len(jobs), "file") if len(jobs) > 1 else jobs[0].input or "the overrides"
-    uses = Counter(f"{choice.profile.id}, {choice.reason}" for job in jobs for choice in _choices(job))
-    profiles = (f"profile: {use}" + (f" ({counted(n, 'file')})" if len(uses) > 1 else "") for use, n in uses.items())
-    return "\n".join([*profiles, f"Found {found or 'no faults'} in {subject}."])
+    yield f"Found {found or 'no faults'} in {subject}."
+
+
+def _fix_hint(safe: int, unsafe: int, includes_unsafe: bool) -> Iterator[str]:
+    if safe + unsafe and (includes_unsafe or not safe):
+        yield f"{safe + unsafe} fixable with `--fix --unsafe-fixes`."
+    elif safe:
+        yield f"{safe} fixable with `--fix`" + (f", and {unsafe} more with `--unsafe-fixes`." if unsafe else ".")

@@ -12,7 +12,8 @@ from verlc.errors import InputError, SettingsError
 from verlc.launch import Launch
 from verlc.profiles import Profile, load_profile, profile_ids
 from verlc.profiles.profile import System
-from verlc.project import Project, settings_for, shown
+from verlc.project import Project, shown
+from verlc.settings import settings_for
 from verlc.source import Source
 
 __all__ = ["Choice", "detect", "from_comment", "system_of_keys"]
@@ -64,7 +65,7 @@ def _evidence(system: System, launch: Launch, source: Source | None, project: Pr
 
 def _from_settings(system: System, project: Project) -> Choice | None:
     settings = settings_for(project.folders[0])
-    if settings is None or settings.profile is None:
+    if settings.profile is None:
         return None
     try:
         profile = _named(settings.profile, settings.file.parent, shown(settings.file))
@@ -76,7 +77,7 @@ def _from_settings(system: System, project: Project) -> Choice | None:
 
 def _named(name: str, folder: Path, place: str) -> Profile:
     """A profile's id, or a path from the folder of the file that names it."""
-    is_path = name not in (*profile_ids(), *_MARKS) and os.path.exists(folder / name)  # noqa: PTH110 (never raises)
+    is_path = name not in (*profile_ids(), *_MARKS) and os.path.exists(folder / name)
     try:
         return load_profile(str((folder / name).absolute()) if is_path else name)
     except InputError as error:

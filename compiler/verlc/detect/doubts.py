@@ -1,4 +1,4 @@
-"""What becomes of an error when the release is only a guess."""
+"""What becomes of an error when the release is only a guess, or a fork was not read whole."""
 
 from __future__ import annotations
 
@@ -31,6 +31,10 @@ def soften(
 
     def softened(found: Diagnostic) -> Diagnostic:
         if found.severity != "error" or not found.keys or found.code in _SAME_EVERYWHERE:
+            return found
+        if choice.profile.gaps and found.code in _ABOUT_A_KEY:
+            return replace(found, severity="warning", message=f"{found.message}, unless an unread part defines it")
+        if not choice.guessed:
             return found
         if found.code in _ABOUT_A_KEY:
             having = releases_with(found.keys[0], choice.profile.system)

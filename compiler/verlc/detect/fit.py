@@ -31,7 +31,7 @@ def best(names: Sequence[str], launch: Launch) -> Choice:
     newest = load_profile(names[0])
     if launch.module != newest.module:
         names = [name for name in names if launch.module in load_profile(name).facts("modules")] or names
-    misfits = dict(rank(newest.system, _keys_of(launch)))
+    misfits = dict(rank(newest.system, _keys_of(launch), launch.module))
     fewest = min(misfits[name] for name in names)
     first, *rivals = (name for name in names if misfits[name] == fewest)
     reason = "the newest of the releases that the keys fit best" if rivals else "the keys fit this release best"

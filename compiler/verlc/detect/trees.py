@@ -53,9 +53,9 @@ def site_folders(project: Project) -> tuple[Path, ...]:
 
 def system_in(root: Path) -> System | None:
     trainer = root / "verl" / "trainer"
-    if os.path.isfile(trainer / "config" / "ppo_trainer.yaml"):  # noqa: PTH113 (never raises)
+    if os.path.isfile(trainer / "config" / "ppo_trainer.yaml"):
         return "verl"
-    return "easyr1" if os.path.isfile(trainer / "config.py") else None  # noqa: PTH113
+    return "easyr1" if os.path.isfile(trainer / "config.py") else None
 
 
 def _choice(system: System, roots: Iterable[Path], how: str) -> Choice | None:
@@ -88,12 +88,12 @@ def _nearest_first(project: Project) -> list[Path]:
 @per_run
 def _trees_below(top: Path) -> list[Path]:
     # A home folder is no project, and what lies deep in it has nothing to do with this script.
-    depth = 1 if top in (Path(top.anchor), Path(os.path.expanduser("~"))) else _SEARCH_DEPTH  # noqa: PTH111
+    depth = 1 if top in (Path(top.anchor), Path(os.path.expanduser("~"))) else _SEARCH_DEPTH
     trees, level, seen = [], [top], 0
     for _ in range(depth):
         level = [child for folder in level for child in _subfolders(folder)][: _MOST_FOLDERS - seen]
         seen += len(level)
-        trees += [folder for folder in level if os.path.isdir(folder / "verl") and system_in(folder)]  # noqa: PTH112
+        trees += [folder for folder in level if os.path.isdir(folder / "verl") and system_in(folder)]
     return trees
 
 

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from verlc.errors import InputError
+from verlc.memo import per_run
 from verlc.profiles.cache import remembered
 from verlc.profiles.profile import Profile, load_profile
 
 NO_TREE_REMEDY = "name the folder that contains the `verl` package, a wheel, or what `verlc profiles extract` wrote"
 
 
-@cache
+@per_run
 def profile_of_tree(root: Path) -> Profile:
-    """The profile for the folder that holds a `verl` package. A long-lived process must `cache_clear` to see edits."""
+    """The profile for the folder that holds a `verl` package."""
     if not is_tree(root):
         raise InputError(f"{root} holds no `verl` package with a trainer", NO_TREE_REMEDY)
 

@@ -17,6 +17,7 @@ YAML_DUPLICATE_KEY = Rule("yaml-duplicate-key", "error", "A YAML map holds the s
 YAML_LIMIT = Rule("yaml-limit", "error", "A YAML file is too large, nests too deeply or expands too far.")
 
 MAX_DEPTH = 64
+MAX_NODES = 10_000
 MAX_DIGITS = 1_000
 MAX_ALIASED_NODES = 50_000
 MAX_ALIASED_CHARACTERS = 4 * MAX_FILE_BYTES
@@ -126,6 +127,9 @@ class _Loader(yaml.SafeLoader):
         event = self.peek_event()  # type: ignore[no-untyped-call]
         self._depth += 1
         self._check_depth(event, 1)
+        if len(self._extents) > MAX_NODES:
+            message = f"the file passes the limit of {MAX_NODES:,} keys and values"
+            raise self._refusal(YAML_LIMIT, event, message, "check that it is a config")
         node = super().compose_node(parent, index)
         assert node is not None
         if isinstance(event, yaml.AliasEvent):

@@ -1,0 +1,84 @@
+"""`lint`'s reports for machines: JSON, SARIF and GitHub's workflow commands."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from verlc import __version__
+from verlc.cli.output import printable
+from verlc.cli.render import assumption_json, diagnostic_json
+from verlc.diagnostics import Diagnostic
+from verlc.source import COMMAND_LINE, Position
+
+if TYPE_CHECKING:
+    from verlc.sweep import Sweep
+
+
+def as_json(result: Sweep) -> dict[str, Any]:
+    found = (diagnostic_json(each, job.reading.sources) for job, diagnostics in result.checked for each in diagnostics)
+    inputs = [
+        {
+            "file": job.input,
+            "profiles": [{"id": c.profile.id, "reason": c.reason, "guessed": c.guessed} for c in job.choices],
+            "assumptions": list(map(assumption_json, job.reading.assumptions)),
+        }
+        for job, _ in result.checked
+    ]
+    return {"diagnostics": [*map(diagnostic_json, result.unreadable), *found], "inputs": inputs}
+
+
+def as_sarif(diagnostics: list[Diagnostic]) -> dict[str, Any]:
+    rules = [
+        {"id": code, "help": {"text": f"Run `verlc explain {code}`."}} for code in sorted({d.code for d in diagnostics})
+    ]
+    run = {
+        "tool": {"driver": {"name": "verlc", "version": __version__, "rules": rules}},
+        "columnKind": "unicodeCodePoints",
+        "results": list(map(_sarif_result, diagnostics)),
+    }
+    return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
+
+
+def as_github(diagnostics: list[Diagnostic]) -> Iterator[str]:
+    for found in diagnostics:
+        properties: dict[str, object] = {"title": f"verlc ({found.code})"}
+        if place := _place_in_a_file(found):
+            end = place.column + place.length
+            properties |= {"file": _relative(place.file), "line": place.line, "col": place.column, "endColumn": end}
+        listed = ",".join(f"{name}={_escaped(str(value), '%:,')}" for name, value in properties.items())
+        yield f"::{'notice' if found.severity == 'info' else found.severity} {listed}::{_escaped(_text(found), '%')}"
+
+
+def _sarif_result(found: Diagnostic) -> dict[str, Any]:
+    from urllib.parse import quote
+
+    level = "note" if found.severity == "info" else found.severity
+    result: dict[str, Any] = {"ruleId": found.code, "level": level, "message": {"text": _text(found)}}
+    if place := _place_in_a_file(found):
+        path = _relative(place.file)
+        uri = Path(path).as_uri() if Path(path).is_absolute() else quote(os.fsencode(path))
+        region = {"startLine": place.line, "startColumn": place.column, "endColumn": place.column + place.length}
+        result["locations"] = [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}]
+    return result
+
+
+def _place_in_a_file(found: Diagnostic) -> Position | None:
+    return found.position if found.position and found.position.file != COMMAND_LINE else None
+
+
+def _relative(file: str) -> str:
+    """Both consumers look a path up from the repository's root, which is where they run verlc."""
+    relative = os.path.relpath(file)
+    return str(Path(file).resolve()) if relative.startswith("..") else relative
+
+
+def _text(found: Diagnostic) -> str:
+    return f"{found.message}\nhelp: {found.help}" if found.help else found.message
+
+
+def _escaped(text: str, special: str) -> str:
+    """So that no text of the user's can end the command or start another."""
+    return "".join(f"%{ord(char):02X}" if char in f"{special}\n" else char for char in printable(text))

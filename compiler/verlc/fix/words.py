@@ -1,0 +1,141 @@
+"""Fixes to the overrides in a script, made where each is written."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from verlc.diagnostics import Fix
+from verlc.fix.edits import Edit, line_around, newline_of, offset_of
+from verlc.launch import Launch, Word
+from verlc.source import COMMAND_LINE, Position, Source
+
+if TYPE_CHECKING:
+    from verlc.job import Job
+
+
+class _Written(NamedTuple):
+    """An override whose key stands in the file as it is."""
+
+    source: Source
+    start: int
+    end: int
+    key_start: int
+    """At the prefix, after any opening quote."""
+
+    @property
+    def is_in_a_list(self) -> bool:
+        """False for the whole value of a variable, which would leave an empty word behind."""
+        text = self.source.text
+        return text[self.start - 1] in " \t\n(" or (
+            text[self.start - 1] in "'\"" and text[self.end : self.end + 1] == " "
+        )
+
+    @property
+    def is_whole(self) -> bool:
+        """False for a word that goes on over another line, or is put together from several places."""
+        try:
+            return len(shlex.split(self.source.text[self.start : self.end].replace("$(", "'").replace(")", "'"))) == 1
+        except ValueError:
+            return bool(re.fullmatch(r"[^\s'\"]*\$\(\([^'\"]*\)\)", self.source.text[self.start : self.end]))
+
+
+def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
+    launches = [*(target.launch for target in job.targets), *job.reading.alternatives]
+    launch = next((launch for launch in launches if _holds(launch, position)), None)
+    if launch is None:
+        return
+    words = [word for word in launch.words if f"{_key_of(word)}.".startswith(f"{fix.key}.")]
+    if fix.action != "rename":
+        words = [word for word in words if _lies_at(word, position)] or words[-1 if fix.action == "set" else 0 :]
+    written = [_written(word) for word in words]
+    if not all(written):
+        return
+    places = list(dict.fromkeys(filter(None, written)))
+    if fix.action == "rename":
+        yield from _renamed(fix, places, launch, words)
+    elif not all(place.is_whole for place in places):
+        return
+    elif fix.action == "remove":
+        yield from map(_removed, places) if all(place.is_in_a_list for place in places) else ()
+    elif places:
+        yield from _with_value(places[0], fix.to)
+    elif beside := next((w for w in launch.words if _lies_at(w, position)), next(iter(launch.words), None)):
+        yield from _inserted(_written(beside), f"{fix.key}={shlex.quote(fix.to)}")
+
+
+def _key_of(word: Word) -> str:
+    return word.text.partition("=")[0].lstrip("+~-")
+
+
+def _lies_at(word: Word, position: Position) -> bool:
+    place = word.position
+    return place[:2] == position[:2] and place.column <= position.column < place.column + place.length
+
+
+def _holds(launch: Launch, position: Position) -> bool:
+    return launch.position == position or any(_lies_at(word, position) for word in launch.words)
+
+
+def _written(word: Word) -> _Written | None:
+    if word.position.file == COMMAND_LINE:
+        return None
+    source = Source.read(word.position.file)
+    start = offset_of(word.position, source)
+    key_start = start + (source.text[start : start + 1] in ("'", '"'))
+    is_spelt_out = source.text.startswith(word.text.partition("=")[0], key_start)
+    return _Written(source, start, start + word.position.length, key_start) if is_spelt_out else None
+
+
+def _renamed(fix: Fix, places: list[_Written], launch: Launch, words: list[Word]) -> Iterator[Edit]:
+    new_keys = {fix.to.lstrip("+") + _key_of(word).removeprefix(fix.key) for word in words}
+    # If the new key is set as well, only the user knows which value is meant.
+    if any(_key_of(word) in new_keys for word in launch.words if word not in words):
+        return
+    for source, _, _, start in places:
+        old = re.compile(rf"[+-]*{re.escape(fix.key)}").match(source.text, start)
+        if old:
+            yield Edit(source.name, start, old.end(), fix.to)
+
+
+def _with_value(place: _Written, value: str) -> Iterator[Edit]:
+    """A value that comes from a variable is left alone, since other settings may share it."""
+    text = place.source.text[place.start : place.end]
+    if "=" in text and not re.search("[$`]", text):
+        key = text.partition("=")[0].strip("'\"")
+        is_inside_quotes = place.source.text[place.start - 1 : place.start] in ("'", '"')
+        yield Edit(place.source.name, place.start, place.end, f"{key}={value if is_inside_quotes else _quoted(value)}")
+
+
+def _quoted(value: str) -> str:
+    return value if re.fullmatch(r"[\w.,/:+\[\]-]+", value) else shlex.quote(value)
+
+
+def _removed(place: _Written) -> Edit:
+    name, text = place.source.name, place.source.text
+    start, end = line_around(text, place.start)
+    before, after = text[start : place.start], text[place.end : end]
+    if before.strip() or after.strip() not in ("", "\\"):
+        gap = len(after) - len(after.lstrip())
+        start = place.start if gap else place.start - (len(before) - len(before.rstrip()))
+        return Edit(name, start, place.end + gap, "")
+    continued = re.search(r"[ \t]*\\\r?\n\Z", text[:start])
+    if continued and not after.strip():
+        # It was the command's last line, so the one above must stop continuing.
+        return Edit(name, continued.start(), end, "")
+    return Edit(name, start, text.find("\n", end) + 1 or len(text), "")
+
+
+def _inserted(beside: _Written | None, word: str) -> Iterator[Edit]:
+    if beside is None:
+        return
+    name, text = beside.source.name, beside.source.text
+    start, _ = line_around(text, beside.start)
+    indent = text[start : beside.start]
+    if indent.strip() or not indent:
+        yield Edit(name, beside.start, beside.start, f"{word} ")
+    else:
+        ending = " \\" if text[:start].rstrip("\r\n").endswith("\\") else ""
+        yield Edit(name, start, start, f"{indent}{word}{ending}{newline_of(text)}")

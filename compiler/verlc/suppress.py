@@ -1,0 +1,89 @@
+"""Suppression comments: `# verlc: ignore[CODE, ...] KEY ...` and `# verlc: ignore-file[CODE, ...]`.
+
+Bash allows no comment inside a continued command. So a comment on a line of its own covers the whole command below
+it, and keys after the codes narrow it to the lines that set them.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from verlc.codes import first_unknown, matches
+from verlc.diagnostics import Diagnostic, Rule
+from verlc.source import Position, Source
+
+BAD_SUPPRESSION = Rule("bad-suppression", "warning", "A `# verlc: ignore` comment is malformed or names no rule.")
+
+_COMMENT = r"(?:^|(?<=[\s`]))#\s*verlc\s*:\s*ignore(?P<file>-file)?(?: ?\[(?P<codes>[^\]]*)\])?(?P<rest>[^`#]*)"
+
+
+class _Suppression(NamedTuple):
+    lines: range
+    codes: list[str]
+    keys: list[str]
+
+    def covers(self, diagnostic: Diagnostic, line: int) -> bool:
+        named = (f".{tail}." in f".{key}." for key in diagnostic.keys for tail in self.keys)
+        return line in self.lines and matches(diagnostic.code, self.codes) and (not self.keys or any(named))
+
+
+def unsuppressed(diagnostics: Sequence[Diagnostic], sources: Mapping[str, Source]) -> list[Diagnostic]:
+    """The diagnostics that no comment covers, and one for each comment that cannot work."""
+    by_file: dict[str, list[_Suppression]] = {}
+    problems = []
+    for name, source in sources.items():
+        for found in _comments(source) if "verlc" in source.text else ():
+            if isinstance(found, Diagnostic):
+                problems.append(found)
+            else:
+                by_file.setdefault(name, []).append(found)
+
+    def is_covered(diagnostic: Diagnostic) -> bool:
+        place = diagnostic.position
+        return place is not None and any(one.covers(diagnostic, place.line) for one in by_file.get(place.file, ()))
+
+    return [found for found in (*problems, *diagnostics) if not is_covered(found)]
+
+
+def _comments(source: Source) -> Iterator[_Suppression | Diagnostic]:
+    for number, line in enumerate(source.lines, 1):
+        if "verlc" not in line or not (comment := re.search(_COMMENT, line)):
+            continue
+        position = Position(source.name, number, comment.start() + 1, len(comment[0].rstrip()))
+        codes = re.findall(r"[^\s,]+", "*" if comment["codes"] is None else comment["codes"])
+        # After ` -- ` comes the reason, in the user's own words.
+        keys = re.findall(r"[^\s,]+", re.split(r"(?:^|\s)--(?:\s|$)", comment["rest"])[0])
+        if not codes or not all(re.fullmatch(r"[+~]*\w[\w.]*", key) for key in keys):
+            remedy = "write `# verlc: ignore[CODE] KEY -- reason`; the key and the reason may be left out"
+            yield BAD_SUPPRESSION.at(position, "this comment is malformed, so it hides nothing", help=remedy)
+            continue
+        if unknown := first_unknown(codes):
+            yield BAD_SUPPRESSION.at(position, f"there is no rule `{unknown[0]}`", help=unknown[1])
+        if comment["file"]:
+            lines = range(1, len(source.lines) + 1)
+        elif line[: comment.start()].strip(" \t`"):
+            lines = range(number, number + 1)
+        else:
+            lines = _statement_below(source.lines, number, one_line="`" in line[: comment.start()])
+        yield _Suppression(lines, codes, [key.lstrip("+~") for key in keys])
+
+
+def _statement_below(lines: Sequence[str], comment: int, one_line: bool) -> range:
+    """The next line of code, with its continuation lines, its array's elements or its YAML block."""
+    code = [number for number in range(comment + 1, len(lines) + 1) if lines[number - 1].strip()[:1] not in ("", "#")]
+    if not code:
+        return range(0)
+    first = last = code[0]
+    opening = lines[first - 1].partition(" #")[0].rstrip()
+    for number in () if one_line else code[1:]:
+        is_nested = opening.endswith(("(", ":")) and _indent(lines[number - 1]) > _indent(opening)
+        if not is_nested and not lines[last - 1].rstrip().endswith("\\"):
+            break
+        last = number
+    return range(first, last + 1)
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
