@@ -1,14 +1,19 @@
-"""Generates the JSON Schemas of the recipe and the import report: `python -m verlc.lower.schemas`."""
+"""Generates the JSON Schemas of the stored formats: `python -m verlc.lower.schemas`."""
 
 import json
 
 from pydantic import BaseModel
 
+from verlc.corpus.manifest import Manifest
 from verlc.files import bundled, write_text
 from verlc.lower.report import ImportReport
 from verlc.recipe import Recipe
 
-MODELS: dict[str, type[BaseModel]] = {"recipe.schema.json": Recipe, "import-report.schema.json": ImportReport}
+MODELS: dict[str, type[BaseModel]] = {
+    "recipe.schema.json": Recipe,
+    "import-report.schema.json": ImportReport,
+    "corpus-manifest.schema.json": Manifest,
+}
 
 
 def schema_text(model: type[BaseModel]) -> str:
