@@ -1,7 +1,8 @@
 """verl's own verdict on override lists. Run as `python upstream_oracle.py VERL_SOURCE`, it answers a line at a time.
 
 Each input line is a JSON list of words. Each answer is `{"stage": ..., "error": ...}`, where the stage is `compose`,
-`start-up` or `ok`. verl's modules are the real ones; the packages that need a GPU, a cluster or a model are stubs.
+`start-up`, `workers` or `ok`. verl's modules are the real ones; the packages that need a GPU, a cluster or a model are
+stubs. Any release will do.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import io
 import json
 import logging
 import pickle
+import runpy
 import sys
 import types
 import warnings
@@ -29,16 +31,22 @@ STUBBED = {
     *("accelerate", "aiohttp", "cachetools", "codetiming", "datasets", "fastapi", "numpy", "orjson", "pandas", "peft"),
     *("PIL", "psutil", "pydantic", "ray", "regex", "requests", "safetensors", "tensordict", "torch", "torchdata"),
     *("tqdm", "transfer_queue", "transformers", "uvicorn", "zmq"),
+    *("pkg_resources", "filelock"),
 }
 STUBBED_IN_VERL = (
     *("verl.protocol", "verl.checkpoint_engine", "verl.experimental", "verl.models", "verl.single_controller"),
     *("verl.plugin", "verl.utils.device", "verl.utils.model", "verl.utils.tokenizer", "verl.utils.torch_functional"),
-    *("verl.utils.qat.vllm_patch", "verl.utils.vllm", "verl.utils.transferqueue_utils", "verl.utils.dataset"),
+    *("verl.utils.vllm", "verl.utils.transferqueue_utils", "verl.utils.dataset"),
     *("verl.workers.engine", "verl.workers.engine_workers", "verl.workers.rollout.llm_server", "verl.workers.utils"),
     *("verl.utils.tensordict_utils", "verl.workers.rollout.vllm_rollout.weight_update_utils", "vllm.outputs"),
+    *("verl.workers.megatron_workers", "verl.workers.roles", "verl.workers.reward_manager", "verl.third_party"),
+    *("verl.trainer.ppo.reward", "verl.workers.sharding_manager", "verl.utils.vllm_utils", "verl.utils.fsdp_utils"),
+    *("verl.utils.checkpoint", "verl.utils.activation_offload", "verl.utils.flops_counter", "verl.utils.qat"),
 )
 # Their `__init__` imports whole engines, while single modules in them are wanted.
 BARE_PACKAGES = ("verl", "vllm", "verl.trainer.ppo.v1", "verl.workers.rollout", "verl.workers.rollout.vllm_rollout")
+MEGATRON_TREE = "--config-name=ppo_megatron_trainer"
+REWARD_LOOP = "verl.experimental.reward_loop.reward_loop"
 
 
 class Anything(type):
@@ -90,20 +98,52 @@ def load_verl(source):
     for name in BARE_PACKAGES:
         sys.modules[name] = types.ModuleType(name)
         sys.modules[name].__path__ = [str(source.joinpath(*name.split(".")))]
-    sys.modules["verl"].DataProto = Stub
+    sys.modules["verl"].DataProto = sys.modules["verl.workers.rollout"].get_rollout_class = Stub
     import verl.trainer.main_ppo
+
+    verl.trainer.main_ppo.is_cuda_available = True
+    verl.trainer.main_ppo.get_ppo_ray_runtime_env = lambda *config: {"env_vars": {}}
+    if has("verl.trainer.main_ppo_v0"):
+        sys.modules["verl.trainer.main_ppo_v0"] = verl.trainer.main_ppo.TaskRunnerV1 = Stub
+    else:
+        run_in_process(verl.trainer.main_ppo, source)
+    if has("verl.workers.config"):
+        stub_models()
+    return verl
+
+
+@functools.cache
+def has(module):
+    path = Path(sys.argv[1], *module.split("."))
+    return path.is_dir() or path.with_suffix(".py").is_file()
+
+
+def run_in_process(main_ppo, source):
+    """Up to 0.8, the checks are made inside Ray's task runner. It runs here, without data, models or workers."""
+    import verl.utils.fs
+
+    runner, trainer = main_ppo.TaskRunner, main_ppo.RayPPOTrainer
+    runner.remote = lambda: types.SimpleNamespace(run=types.SimpleNamespace(remote=runner().run))
+    runner.options = lambda **_: runner
+    trainer.init_workers = trainer.fit = trainer._create_dataloader = trainer._init_dump_executor = lambda *_: None
+    main_ppo.create_rl_dataset = main_ppo.create_rl_sampler = lambda *_, **__: None
+    verl.utils.fs.copy_to_local = local_copy
+    sys.modules["verl.utils.vllm_utils"] = types.SimpleNamespace(is_version_ge=lambda **_: True)
+    if hasattr(main_ppo, "migrate_legacy_reward_impl"):
+        module = runpy.run_path(str(source / "verl/experimental/reward_loop/reward_loop.py"), run_name=REWARD_LOOP)
+        main_ppo.migrate_legacy_reward_impl = module["migrate_legacy_reward_impl"]
+
+
+def stub_models():
     import verl.workers.config.model as model
 
-    sys.modules["verl.trainer.main_ppo_v0"] = Stub
-    verl.trainer.main_ppo.TaskRunnerV1 = Stub
-    verl.trainer.main_ppo.is_cuda_available = True
-    verl.trainer.main_ppo.get_ppo_ray_runtime_env = lambda config: {"env_vars": {}}
     model.AutoConfig = mock.Mock(**{"from_pretrained.return_value.architectures": ["Model"]})
     model.hf_tokenizer = model.hf_processor = mock.Mock()
     model.copy_to_local = local_copy
     # Like the real one, it takes only text.
-    verl.utils.import_utils.importlib = types.SimpleNamespace(import_module=lambda name: name + "")
-    return verl
+    model.import_external_libs = mock.patch("importlib.import_module", lambda name: name + "")(
+        model.import_external_libs
+    )
 
 
 def remembering(build):
@@ -119,38 +159,100 @@ def remembering(build):
     return remembered
 
 
+def build(*arguments, **options):
+    return sys.modules["verl.utils.config"].omega_conf_to_dataclass(*arguments, **options)
+
+
 def start_up(verl, config):
-    """`main_ppo` up to the hand-over to Ray, and then the sections that the trainer and its workers build."""
-    from verl.trainer.ppo.utils import Role, need_teacher_policy
-    from verl.trainer.ppo.v1.trainer_base import PPOTrainer
-    from verl.utils.config import omega_conf_to_dataclass as build
-    from verl.utils.skip.config import SkipManagerConfig
+    """`main_ppo` up to the hand-over to the workers, and then the sections that they and the trainer build."""
+    import verl.utils.config
 
     with mock.patch.dict("os.environ"):
         verl.trainer.main_ppo.main.__wrapped__(config)
-    trainer = types.SimpleNamespace(config=config)
-    PPOTrainer._init_resource_pool_mgr(trainer)
     assert min(config.trainer.n_gpus_per_node, config.trainer.nnodes) >= 1
-    sections = config.actor_rollout_ref
-    assert build(sections.model).path
-    assert build(sections.rollout).name != "???"
-    if Role.ActorRolloutRef in trainer.role_worker_mapping:
-        with open_dict(sections.ref) as ref:
-            ref.ppo_micro_batch_size = ref.pop("log_prob_micro_batch_size", None)
-            ref.ppo_micro_batch_size_per_gpu = ref.pop("log_prob_micro_batch_size_per_gpu", None)
-            ref.use_dynamic_bsz = ref.pop("log_prob_use_dynamic_bsz", False)
-            ref.ppo_max_token_len_per_gpu = ref.pop("log_prob_max_token_len_per_gpu", None)
-        build(ref)
-    if config.reward.reward_model.enable:
-        assert build(config.reward.reward_model.rollout).name != "???"
-    if need_teacher_policy(config):
-        build(config.distillation)
+    if has("verl.trainer.ppo.v1"):
+        start_v1_trainer(config)
+    if has("verl.workers.config"):
+        build_workers_sections(config)
+    elif has("verl.utils.profiler"):
+        in_use = {"critic": config.algorithm.adv_estimator == "gae", "reward_model": config.reward_model.enable}
+        for name in ["actor_rollout_ref", *filter(in_use.get, in_use)]:
+            assert not config[name].get("profiler") or build(config[name].profiler).ranks is not None
+
+
+def start_v1_trainer(config):
+    from verl.trainer.ppo.v1.trainer_base import PPOTrainer
+    from verl.utils.skip.config import SkipManagerConfig
+
+    PPOTrainer._init_resource_pool_mgr(types.SimpleNamespace(config=config))
     assert build(config.skip, dataclass_type=SkipManagerConfig).rollout
+    is_separate = config.trainer.use_v1 and OmegaConf.select(config, "trainer.v1.trainer_mode") == "separate_async"
+    if is_separate and hasattr(sys.modules["verl.trainer.config"], "HybridRolloutSwitchConfig"):
+        assert build(config.trainer.v1.separate_async.hybrid_rollout).switch_threshold_ratio
+
+
+def uses_engine_workers(config):
+    is_chosen = config.trainer.get("use_legacy_worker_impl") == "disable"
+    return has("verl.workers.engine_workers") and (is_chosen or not has("verl.workers.fsdp_workers"))
+
+
+def build_workers_sections(config):
+    from verl.workers.config import HFModelConfig
+
+    sections, has_reward_loop = config.actor_rollout_ref, has("verl.workers.config.reward")
+    model = sections.model
+    ranks = [model.get("lora_rank", 0), model.get("lora", {}).get("rank", 0) if has_reward_loop else 0]
+    uses_lora = any(rank > 0 for rank in ranks[::-1]) or model.get("lora_adapter_path") is not None
+    uses_kl = config.algorithm.get("use_kl_in_reward") or sections.actor.use_kl_loss
+    assert build(sections.rollout).name != "???"
+    if has_reward_loop or uses_engine_workers(config):
+        assert build(model).path
+    if not uses_engine_workers(config):
+        on_fsdp = sections.actor.strategy != "megatron"
+        if on_fsdp or not has_reward_loop:
+            assert build(model, dataclass_type=HFModelConfig).path
+        if on_fsdp:
+            assert build(sections.actor.fsdp_config).strategy
+            assert uses_lora or not uses_kl or build(sections.ref.fsdp_config).strategy
+        else:
+            assert sections.actor.megatron
+    elif uses_kl and not (uses_lora and has_reward_loop):
+        build_reference(sections.ref)
+    reward_model = config.reward.reward_model if has_reward_loop else config.reward_model
+    if reward_model.enable and (has_reward_loop or reward_model.get("use_reward_loop")):
+        assert build(reward_model.rollout).name != "???"
+    if has("verl.trainer.distillation") and sys.modules["verl.trainer.ppo.utils"].need_teacher_policy(config):
+        build(config.distillation)
+
+
+def build_reference(section):
+    with open_dict(section) as ref:
+        ref.ppo_micro_batch_size = ref.pop("log_prob_micro_batch_size", None)
+        ref.ppo_micro_batch_size_per_gpu = ref.pop("log_prob_micro_batch_size_per_gpu", None)
+        ref.use_dynamic_bsz = ref.pop("log_prob_use_dynamic_bsz", False)
+        ref.ppo_max_token_len_per_gpu = ref.pop("log_prob_max_token_len_per_gpu", None)
+    build(ref)
+
+
+def start_fsdp_workers(config):
+    """The constructors that share each batch out over the GPUs."""
+    import verl.workers.fsdp_workers as workers
+
+    gpus = config.trainer.n_gpus_per_node * config.trainer.nnodes
+    sys.modules["torch.distributed"].get_world_size = lambda: gpus
+    workers.create_device_mesh = lambda **_: types.SimpleNamespace(size=lambda: gpus)
+    workers.init_device_mesh = workers.DistProfiler = mock.MagicMock()
+    workers.Worker = workers.DistProfilerExtension = types.SimpleNamespace(__init__=lambda *_: None)
+    workers.ActorRolloutRefWorker.__init__(mock.Mock(), config.actor_rollout_ref, "actor_rollout")
+    if config.algorithm.adv_estimator == "gae":
+        workers.CriticWorker.__init__(mock.Mock(), config.critic)
 
 
 @functools.cache
 def composed(source, groups):
     with hydra.initialize_config_dir(str(source / "verl/trainer/config"), version_base=None):
+        if MEGATRON_TREE in groups:
+            return pickle.dumps(hydra.compose("ppo_megatron_trainer"))
         return pickle.dumps(hydra.compose("ppo_trainer", list(groups)))
 
 
@@ -160,7 +262,7 @@ def parsed(word):
 
 
 def judge(verl, source, words):
-    groups = tuple(word for word in words if word.startswith("model_engine="))
+    groups = tuple(word for word in words if word.startswith("model_engine=") or word == MEGATRON_TREE)
     try:
         config = pickle.loads(composed(source, groups))
         ConfigLoaderImpl._apply_overrides_to_config([parsed(word) for word in words if word not in groups], config)
@@ -172,6 +274,11 @@ def judge(verl, source, words):
         start_up(verl, config)
     except Exception as error:
         return {"stage": "start-up", "error": repr(error.__cause__ or error)[:300]}
+    try:
+        if has("verl.workers.fsdp_workers") and not uses_engine_workers(config) and not groups:
+            start_fsdp_workers(config)
+    except Exception as error:
+        return {"stage": "workers", "error": repr(error)[:300]}
     return {"stage": "ok", "error": None}
 
 

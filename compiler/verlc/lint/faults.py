@@ -30,8 +30,9 @@ class AbsentError(BadValueError):
     """A key is not in the config. A fork, or another entry point, may never have had it."""
 
 
-def unset(key: str) -> BadValueError:
-    return BadValueError(MISSING_VALUE, key, "is mandatory but has no value", "give it a value")
+def unset(key: str, *, is_absent: bool = False) -> BadValueError:
+    kind = AbsentError if is_absent else BadValueError
+    return kind(MISSING_VALUE, key, "is mandatory but has no value", "give it a value")
 
 
 def absent(key: str) -> BadValueError:

@@ -46,7 +46,7 @@ class Reader:
                 value = _descend(self.view.config.tree, "", key, fallback)
         if value == MISSING:
             if fallback is REQUIRED:
-                raise unset(key)
+                raise unset(key, is_absent=key not in self.view.config.values)
             value = fallback
         elif isinstance(value, str | list) and is_unknown(value):
             raise UndecidableError

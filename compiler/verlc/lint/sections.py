@@ -40,6 +40,8 @@ def build(view: View) -> None:
             view.reject(fault, context)
         except UndecidableError:
             pass
+    if view.config.role == "derived":
+        _excuse_unbuilt(view)
     for node in view.nodes.values():
         if node.dataclass and not node.content.keys() <= view.classes[node.dataclass]["fields"].keys():
             view.source = node.source
@@ -50,6 +52,15 @@ def check_mandatory(view: View) -> None:
     for key, node in view.unset:
         view.source = node.source
         view.reject(unset(key), node.context)
+
+
+def _excuse_unbuilt(view: View) -> None:
+    """An entry point whose own config adds keys that a class lacks has workers of its own, which never build it."""
+    words = {key for key, origin in view.config.origins.items() if origin.kind == "override"}
+    for node in view.nodes.values():
+        for stray in _strays(view, node, node.dataclass) if node.dataclass else ():
+            if not any(f"{word}.".startswith(f"{stray}.") for word in words):
+                view.excuse([next(outer for outer in view.nodes if stray.startswith(f"{outer}."))])
 
 
 class _Builder:
@@ -149,9 +160,13 @@ def _bare(dataclass: str) -> str:
     return dataclass.rpartition(".")[2]
 
 
-def _check_fields(view: View, node: Node, dataclass: str) -> None:
+def _strays(view: View, node: Node, dataclass: str) -> list[str]:
     known = [*view.classes[dataclass]["fields"], *node.spelling.values(), TARGET, *_CALL_OPTIONS]
-    strays = [f"{node.key}.{name}" for name in node.content if name not in known and not is_unknown(name)]
+    return [f"{node.key}.{name}" for name in node.content if name not in known and not is_unknown(name)]
+
+
+def _check_fields(view: View, node: Node, dataclass: str) -> None:
+    strays = _strays(view, node, dataclass)
     target = f"{node.key}.{TARGET}"
     stock = [key for key in strays if not view.written_at(key)]
     if stock and TARGET in node.content and view.written_at(target):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from verlc.compose.structured import WRONG_TYPE
 from verlc.config import Config
 from verlc.diagnostics import Diagnostic, Rule
 from verlc.lint.faults import AbsentError, BadValueError
@@ -107,13 +108,20 @@ class View:
 
     def reject(self, fault: BadValueError, context: Iterable[str] = ()) -> None:
         """Report the fault of one key, which later checks then pass over."""
-        is_stock = self.config.role == "trainer" and not self.config.profile.base
-        if isinstance(fault, AbsentError) and not is_stock and not self.written_at(fault.key):
+        if self._is_by_design(fault):
             return
         if not self.is_excused(fault.key) and not self.may_be_overridden([fault.key]):
             message = f"`{self.source_of(fault.key)}` {fault.complaint}"
             self.report(fault.rule, message, [fault.key], context, fault.help)
             self.excuse([fault.key])
+
+    def _is_by_design(self, fault: BadValueError) -> bool:
+        """Whether a fork, or another entry point, simply gives its config another shape than the check expects."""
+        if self.config.role == "trainer" and not self.config.profile.base:
+            return False
+        if fault.rule is WRONG_TYPE and isinstance(self.config.get(fault.key), Mapping):
+            return not self.written_at(f"{fault.key}._target_")
+        return (isinstance(fault, AbsentError) or fault.rule is WRONG_TYPE) and not self.written_at(fault.key)
 
 
 def _outwards(key: str) -> Iterator[str]:
