@@ -76,6 +76,11 @@ class Job:
                 found.setdefault((each.code, each.position, each.message), replace(each, message=message))
         return self._in_order(self._unsuppressed(list(found.values())))
 
+    def as_fragment(self, fragment: bool) -> Job:
+        """The job with what its config leaves out taken as no fault, or as one."""
+        targets = (replace(t, config=t.config and replace(t.config, fragment=fragment)) for t in self.targets)
+        return replace(self, targets=tuple(targets))
+
     def only_target(self) -> Target | None:
         """The launch that a verb such as `command` works on, or None if the input has none."""
         trainers = [target for target in self.targets if target.config and target.config.role != "other"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -86,7 +86,8 @@ def sweep(inputs: Sequence[str], load: Callable[[str | None], Job], selection: S
             # A config that a script uses has been checked with that script's overrides.
             if os.path.realpath(job.input or "") in used:
                 continue
-            job = _as_fragment(job)
+            # Whoever launches a config that was merely found may add what it lacks.
+            job = job.as_fragment(True)
         fresh = [each for each in job.diagnostics_on_any_path if _identity(each, job) not in seen]
         seen.update(_identity(each, job) for each in fresh)
         result.add(job, fresh, selection)
@@ -106,12 +107,6 @@ def _is_a_job(job: Job) -> bool:
     codes = {found.code for found in job.diagnostics} - {"no-launch"}
     texts = (source.text for source in job.reading.sources.values())
     return bool(codes) and any(re.search(_SPEAKS_OF_A_TRAINER, text) for text in texts)
-
-
-def _as_fragment(job: Job) -> Job:
-    """Whoever launches a config that was merely found may add what it lacks."""
-    targets = (replace(t, config=t.config and replace(t.config, fragment=True)) for t in job.targets)
-    return replace(job, targets=tuple(targets))
 
 
 def _identity(diagnostic: Diagnostic, job: Job) -> tuple[object, ...]:

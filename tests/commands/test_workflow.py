@@ -98,7 +98,7 @@ def test_sarif_places_each_result(verlc):
     assert [rule["id"] for rule in run["tool"]["driver"]["rules"]] == ["unknown-key"]
     assert result["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": "my%20jobs/run.sh"},
-        "region": {"startLine": 7, "startColumn": 3, "endColumn": 18},
+        "region": {"startLine": 7, "startColumn": 3, "endColumn": 16},
     }
 
 

@@ -35,7 +35,7 @@ def command(
     from verlc.emit.quoting import join_command
     from verlc.emit.words import launch_words, split_unknowns
 
-    job = options.load(input)
+    job = options.load(input).as_fragment(False)
     reading, target, errors = job.reading, job.only_target(), errors_in(job.diagnostics)
     print_diagnostics([found for found in job.diagnostics if found.severity != "info"], reading.sources, err=True)
     argv = text = None

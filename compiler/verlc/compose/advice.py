@@ -11,6 +11,7 @@ from verlc.compose.interpolate import ABSENT, KeyPath, dotted
 from verlc.compose.structured import Schema
 from verlc.compose.tree import raw_at
 from verlc.config import flatten
+from verlc.diagnostics import Fix
 from verlc.profiles import load_profile
 from verlc.source import Position
 from verlc.suggest import closest_key
@@ -32,26 +33,38 @@ def absence_of(draft: Draft, key: str) -> tuple[str, str | None] | None:
 
 def report_unknown_key(draft: Draft, path: KeyPath, position: Position | None) -> None:
     key = dotted(path)
-    message, remedy = f"{_owner(draft, path)} has no key `{key}`", None
+    message, remedy, fix = f"{_owner(draft, path)} has no key `{key}`", None, None
     is_foreign = draft.role != "other" and not _engines_having(draft, path)
     if having := engines_with(draft, path):
         message, remedy = _other_engine(draft, key, having)
     elif draft.profile.system == "verl" and _dataclass_has(draft, path):
         message = f"`{key}` is not in the default YAML, so Hydra refuses to set it"
         remedy = f"the section's dataclass does take it: write `+{key}=...`"
+        fix = Fix("rename", key, f"+{key}", safe=True)
     elif is_foreign and (absence := absence_of(draft, key)):
         remedy, twin = absence
-        draft.doubtful.update([twin] if twin else [])
+        fix = _fix_to(draft, key, twin, safe=True) if twin else Fix("remove", key)
     elif is_foreign and (other := _other_system_with(draft, path)):
         message = f"`{key}` is a key of {other}, not of {draft.release}"
         guess = _counterpart(draft, key)
         remedy = f"did you mean `{guess}`?" if guess else "remove it, or find the setting under this system's own name"
-        draft.doubtful.update([guess] if guess else [])
-    if remedy is None:
-        guess = None if _in_open_map(draft.tree, path) else draft.closest_key(key)
+        fix = _fix_to(draft, key, guess)
+    elif _in_open_map(draft.tree, path):
+        remedy = _last_resort(draft, path)
+        fix = Fix("rename", key, f"+{key}", safe=True) if draft.profile.system == "verl" else None
+    else:
+        guess = draft.closest_key(key)
         remedy = f"did you mean `{guess}`?" if guess else _last_resort(draft, path)
-        draft.doubtful.update([guess] if guess else [])
-    draft.report(UNKNOWN_KEY, position, message, [key], remedy)
+        fix = _fix_to(draft, key, guess)
+    draft.report(UNKNOWN_KEY, position, message, [key], remedy, fix)
+
+
+def _fix_to(draft: Draft, key: str, meant: str | None, safe: bool = False) -> Fix | None:
+    """The key that was likely meant is in doubt too, since the user believes it set."""
+    if meant is None:
+        return None
+    draft.doubtful.add(meant)
+    return Fix("rename", key, meant, safe) if raw_at(draft.tree, meant.split(".")) is not ABSENT else None
 
 
 def _engines_having(draft: Draft, path: KeyPath) -> list[Engine]:

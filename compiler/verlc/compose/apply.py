@@ -17,7 +17,7 @@ from verlc.compose.stock import Stock
 from verlc.compose.tree import Editor, ShapeError, leaves, raw_at
 from verlc.compose.words import Parsed, check_value
 from verlc.config import MISSING, Origin, Setting
-from verlc.diagnostics import Rule
+from verlc.diagnostics import Fix, Rule
 from verlc.unknown import is_unknown
 
 KEY_EXISTS = Rule("key-exists", "error", "`+key` adds a key that already has a value.")
@@ -79,7 +79,8 @@ def _may_add(draft: Draft, parsed: Parsed) -> bool:
     if found is None or isinstance(value, dict | list) or is_unknown(found) or could_be_container:
         return True
     remedy = f"drop the `+`, or write `++{key}` to set it whether or not it exists"
-    draft.report(KEY_EXISTS, draft.at_key(word), f"`{key}` already exists, so `+` cannot add it", [key], remedy)
+    message = f"`{key}` already exists, so `+` cannot add it"
+    draft.report(KEY_EXISTS, draft.at_key(word), message, [key], remedy, Fix("rename", key, key, safe=True))
     return False
 
 

@@ -10,7 +10,7 @@ from verlc.compose.draft import MAX_KEY_DEPTH, Draft, report_shape
 from verlc.compose.interpolate import KeyPath, ResolutionError
 from verlc.compose.tree import Editor, ShapeError, leaves
 from verlc.compose.words import OVERRIDE_SYNTAX, check_value, count_pieces, key_of, report_blank, report_split
-from verlc.diagnostics import Rule
+from verlc.diagnostics import Fix, Rule
 from verlc.launch import Word
 from verlc.read.yaml import YamlError, read_yaml
 from verlc.source import Source
@@ -70,4 +70,5 @@ class Dotlist:
         prefix = word.text[: len(word.text) - len(word.text.lstrip("+~-"))][:4]
         remedy = f"keys cannot be deleted; write `{key}=null`" if prefix == "~" else f"write `{key}=VALUE`"
         message = f"EasyR1 has no `{prefix}` prefix, and reads `{prefix}{key}` as a key that does not exist"
-        self._draft.report(PREFIXED_KEY, self._draft.at_key(word), message, [key], remedy)
+        fix = Fix("rename", key, key, safe=True) if prefix != "~" and "=" in word.text else None
+        self._draft.report(PREFIXED_KEY, self._draft.at_key(word), message, [key], remedy, fix)

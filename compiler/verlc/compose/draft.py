@@ -20,7 +20,7 @@ from verlc.compose.interpolate import (
 from verlc.compose.resolvers import Resolvers
 from verlc.compose.tree import ShapeError, leaves, raw_at
 from verlc.config import Config, Origin, Role, Setting, flatten
-from verlc.diagnostics import Rule
+from verlc.diagnostics import Fix, Rule
 from verlc.launch import Assumption, Launch, Reading, Word
 from verlc.profiles import Profile
 from verlc.source import Position
@@ -82,11 +82,17 @@ class Draft:
         self.fragment = not self.launch.words and not self.has_all(data, "whole_file")
 
     def report(
-        self, rule: Rule, position: Position | None, message: str, keys: Iterable[str] = (), help: str | None = None
+        self,
+        rule: Rule,
+        position: Position | None,
+        message: str,
+        keys: Iterable[str] = (),
+        help: str | None = None,
+        fix: Fix | None = None,
     ) -> None:
         """Add a diagnostic. An error leaves its keys in doubt."""
         diagnostic = rule.at(
-            position or self.launch.position, _one_line(message), keys=keys, help=help and _one_line(help)
+            position or self.launch.position, _one_line(message), keys=keys, help=help and _one_line(help), fix=fix
         )
         self.reading.diagnostics.append(diagnostic)
         if rule.severity == "error":

@@ -13,7 +13,7 @@ from verlc.compose.registered import is_named_nearby
 from verlc.compose.stock import Stock
 from verlc.compose.tree import raw_at
 from verlc.config import flatten
-from verlc.diagnostics import Rule
+from verlc.diagnostics import Fix, Rule
 from verlc.source import Position
 from verlc.suggest import closest_key
 
@@ -41,7 +41,7 @@ def check_added_keys(draft: Draft, stock: Stock, added: Mapping[KeyPath, Positio
             message += ", so this line adds one that nothing reads"
         else:
             continue
-        draft.report(rule, position, message, [key], remedy)
+        draft.report(rule, position, message, [key], remedy, Fix("rename", key, twin) if twin else None)
         draft.doubtful.update([twin] if twin else [])
         reported.add(start)
 

@@ -6,7 +6,6 @@ import ast
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from verlc.compose.entries import Entry
 from verlc.compose.roots import Roots, folder_under, module_file
 from verlc.compose.syntax import Binding, Module, UnreadableCodeError
 from verlc.config import Role
+from verlc.memo import per_run
 from verlc.profiles import Profile
 from verlc.profiles.profile import System
 
@@ -76,7 +76,7 @@ def read_program(file: Path, name: str, roots: Roots) -> Program:
     return _read(file, name, roots, file.stat().st_mtime_ns)
 
 
-@lru_cache(maxsize=256)
+@per_run
 def _read(file: Path, name: str, roots: Roots, _version: int) -> Program:
     walk, start, obstacle = _Walk(roots), None, None
     try:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
-from functools import cache
 from itertools import islice
 from pathlib import Path
 
 from verlc.compose.entries import Entry
 from verlc.compose.roots import folder_under, module_file, roots_of
 from verlc.launch import Launch
+from verlc.memo import per_run
 from verlc.profiles import Profile
 from verlc.source import MAX_FILE_BYTES
 
@@ -56,7 +56,7 @@ def _places(launch: Launch, profile: Profile, entry: Entry) -> set[Path]:
     return places
 
 
-@cache
+@per_run
 def _registrations(place: Path) -> tuple[frozenset[str], bool]:
     """The resolvers' names, and whether the ConfigStore is used."""
     names, stores = set[str](), False
@@ -66,7 +66,7 @@ def _registrations(place: Path) -> tuple[frozenset[str], bool]:
     return frozenset(names), stores
 
 
-@cache
+@per_run
 def _names_in(folder: Path) -> frozenset[str]:
     files = islice(folder.glob("*.py"), 100)
     return frozenset(name for file in files for name in re.findall(r"""(?<=[."'])\w+""", _text(file)))
