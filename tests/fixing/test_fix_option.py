@@ -38,11 +38,11 @@ def test_a_safe_fix_gives_the_clean_file_back_once(verlc, old, new):
     assert verlc("lint", "--fix", path).stderr == ""
 
 
-@pytest.mark.parametrize("new", ["grpo \\\n  # it's $best \\\n", "grpo \\ # it's $best\n", "grpo # it's $best\n"])
+@pytest.mark.parametrize("new", ["grpo \\\n  # it's $best \\\n", "grpo \\ # the $best\n", "grpo # it's $best\n"])
 def test_a_comment_inside_a_command_is_kept_and_made_harmless(verlc, new):
     path, _ = spoil("grpo \\\n", new)
     assert verlc("lint", "--fix", path).exit_code == 0
-    assert "# it's $best" in path.read_text()
+    assert new[new.index("#") :].rstrip(" \\\n") in path.read_text()
     words = subprocess.check_output(["bash", "-uc", f'python3() {{ echo "$@"; }}; source {path}'], text=True)
     assert words.split()[2:] == VERL_WORDS
 
