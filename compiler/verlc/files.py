@@ -1,9 +1,12 @@
 """Writing users' files safely, and finding the data that ships with verlc."""
 
+import json
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from verlc.errors import InputError, VerlcError
 
@@ -13,6 +16,24 @@ def bundled(folder: str) -> Path:
     package = Path(__file__).resolve().parent
     installed = package / "_data" / folder
     return installed if installed.is_dir() else package.parents[1] / folder
+
+
+def read_bundled(path: Path) -> Any:
+    """A JSON or TOML file that ships with verlc. A wheel has a JSON copy of each TOML file, which loads faster."""
+    copy = path if path.suffix == ".json" else Path(f"{path}.json")
+    return (
+        json.loads(copy.read_bytes()) if copy is path or copy.exists() else parse_toml(path.read_text(encoding="utf-8"))
+    )
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Raises ValueError for text that is not TOML."""
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    return tomllib.loads(text)
 
 
 def refuse_existing(paths: Iterable[Path]) -> None:

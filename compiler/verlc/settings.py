@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import os
-import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from verlc.errors import SettingsError
+from verlc.files import parse_toml
 from verlc.memo import per_run
 from verlc.project import shown, text_of
 from verlc.source import Source
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 _FORMS: dict[str, tuple[type, str]] = {
     "profile": (str, '"verl-0.9.0"'),
@@ -60,8 +55,8 @@ def settings_for(folder: Path) -> Settings:
 
 def _read_toml(path: Path, text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text.removeprefix("\ufeff"))
-    except tomllib.TOMLDecodeError as error:
+        return parse_toml(text.removeprefix("\ufeff"))
+    except ValueError as error:
         raise SettingsError(f"{shown(path)} is not valid TOML: {error}", "mend that line") from None
 
 

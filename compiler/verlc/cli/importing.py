@@ -123,7 +123,8 @@ def _summary(result: Import, outputs: Outputs) -> Iterator[str]:
                 yield from ["", click.style(kind, fg=colour, bold=True), *_by_reason(fields)]
         counts = Counter(field.verdict.kind for field in result.fields if field.verdict.kind not in _LISTED)
         tally = ", ".join(f"{number} {kind}" for kind, number in counts.most_common())
-        yield f"\n{counted(counts.total(), 'other key')}: {tally}" if counts else ""
+        noun = "key" if counts.total() == len(result.fields) else "other key"
+        yield f"\n{counted(counts.total(), noun)}: {tally}" if counts else ""
 
 
 def _by_reason(fields: list[Field]) -> Iterator[str]:

@@ -19,7 +19,7 @@ _TEXT_ONLY = "the runtime trains on text only"
 
 def from_here(job: Lowering, path: str) -> str:
     """The path as seen from this process, since a script may change folder before it launches."""
-    path, directory = os.path.expanduser(path), job.config.launch.directory  # noqa: PTH111 (never raises)
+    path, directory = os.path.expanduser(path), job.config.launch.directory
     if "://" in path or is_open(path) or Path(path).is_absolute() or directory == str(Path.cwd()):
         return path
     return os.path.normpath(Path(directory, path))
@@ -74,6 +74,15 @@ def put_data(job: Lowering, key: str, paths: list[str], media_keys: list[str]) -
         if Path(path).is_file() and Path(path).suffix.lower() not in DATA_SUFFIXES:
             job.need("data.train", key, f"`{path}` is not Parquet, JSONL or JSON; convert it to one of them")
         columns = _columns(Path(path))
+        if (
+            columns
+            and isinstance(prompt := job.get("data.prompt_key"), str)
+            and not is_open(prompt)
+            and prompt not in columns
+        ):
+            job.need(
+                "data.prompt_key", "data.prompt_key", f"`{path}` has no column `{prompt}`; name the prompt's column"
+            )
         for media_key in media_keys:
             if isinstance(column := job.get(media_key), str) and column in columns:
                 reason = f"`{path}` has a column `{column}`, and {_TEXT_ONLY}"

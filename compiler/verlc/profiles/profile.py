@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import os
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -12,13 +10,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from verlc.errors import InputError
-from verlc.files import bundled
+from verlc.files import bundled, read_bundled
 from verlc.profiles.inherit import extend
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 System = Literal["verl", "easyr1"]
 
@@ -71,14 +64,14 @@ class Profile:
 
     def _part(self, name: str) -> Any:
         if name not in self._parts:
-            text = (self.folder / name).read_text(encoding="utf-8")
-            self._parts[name] = json.loads(text) if name.endswith(".json") else tomllib.loads(text)
+            self._parts[name] = read_bundled(self.folder / name)
         return self._parts[name]
 
 
 @cache
 def _releases() -> dict[str, list[str]]:
-    return tomllib.loads((bundled("profiles") / "releases.toml").read_text(encoding="utf-8"))
+    releases: dict[str, list[str]] = read_bundled(bundled("profiles") / "releases.toml")
+    return releases
 
 
 def profile_ids(system: str | None = None) -> list[str]:
@@ -92,7 +85,7 @@ def load_profile(name: str) -> Profile:
         return _bundled(profile_ids(name)[0])
     if name in profile_ids():
         return _bundled(name)
-    if name and os.path.exists(name):  # noqa: PTH110 (it does not raise on an overlong name)
+    if name and os.path.exists(name):
         from verlc.profiles.forks import profile_of_path
 
         return profile_of_path(Path(name))
