@@ -4,8 +4,12 @@ from collections.abc import Callable
 
 from verlc.config import Config
 from verlc.diagnostics import Diagnostic
+from verlc.lint import at_hand, environment
 
-_LATER: tuple[Callable[[Config], list[Diagnostic]], ...] = ()
+_LATER: tuple[Callable[[Config], list[Diagnostic]], ...] = (
+    at_hand.check,
+    environment.check,
+)
 
 
 def check_later(config: Config) -> list[Diagnostic]:
