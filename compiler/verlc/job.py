@@ -162,6 +162,10 @@ def load_job(
     secrets = Secrets(reading.unknowns)
     secrets.scan_variables(environment.variables)
     mask_launches(reading, secrets)
+    if secrets:
+        from verlc.lint import committed
+
+        reading.diagnostics += committed.check(reading.sources.values())
     composed = [_target(launch, surroundings, reading, secrets) for launch in reading.launches]
     mask_reading(reading, secrets)
     targets, faults = tuple(target for target, _ in composed), tuple(tuple(found) for _, found in composed)
