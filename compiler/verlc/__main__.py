@@ -1,6 +1,8 @@
 """The `verlc` program."""
 
 import gc
+import os
+import sys
 
 
 def run() -> None:
@@ -10,8 +12,13 @@ def run() -> None:
 
     try:
         main(prog_name="verlc")
-    finally:
-        gc.freeze()
+    except SystemExit as end:
+        # Taking the interpreter down takes a tenth of a run, and reading leaves nothing behind that needs it.
+        if sys.argv[1:2] == ["lint"] and isinstance(end.code, int):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(end.code)
+        raise
 
 
 if __name__ == "__main__":

@@ -40,8 +40,10 @@ class Setting(NamedTuple):
     """`add` means that the key is not among the profile's defaults."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Config:
+    """One launch's config, as upstream would see it."""
+
     profile: Profile
     launch: Launch
     tree: Mapping[str, Any]
@@ -76,9 +78,13 @@ class Config:
 def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     """A nested map by dotted key. Lists and empty maps are leaves."""
     leaves: dict[str, Any] = {}
+    _gather(tree, prefix, leaves)
+    return leaves
+
+
+def _gather(tree: Mapping[Any, Any], prefix: str, leaves: dict[str, Any]) -> None:
     for name, value in tree.items():
-        if isinstance(value, dict) and value:
-            leaves.update(flatten(value, f"{prefix}{name}."))
+        if type(value) is dict and value:
+            _gather(value, f"{prefix}{name}.", leaves)
         else:
             leaves[f"{prefix}{name}"] = value
-    return leaves

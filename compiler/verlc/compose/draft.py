@@ -180,6 +180,9 @@ class Draft:
 
     def _note_follows(self, path: KeyPath, value: Any, followed: list[str]) -> None:
         key = self._leaf_key(path)
+        if len(followed) == 1 and key not in self.origins and type(value) is not dict:
+            self.origins[key] = Origin("default", None, (followed[0],))
+            return
         kind, position, earlier, assigned_at = self.origins.get(key, _DEFAULT)
         for below, _ in leaves(value if key == dotted(path) else None):
             suffix = f".{dotted(below)}" if below else ""

@@ -21,6 +21,7 @@ INTERPOLATION_LIMIT = Rule("interpolation-limit", "error", "Interpolations chain
 MAX_CHAIN = 64
 MAX_STEPS = 25_000
 _CHARACTERS_A_STEP = 40
+_PLAIN = frozenset((int, float, bool, type(None)))
 
 KeyPath = tuple[Any, ...]
 ABSENT: Any = type("Absent", (), {})()
@@ -112,6 +113,8 @@ class Interpolator:
 
     def plain(self, value: Any, depth: int = 0) -> Any:
         """A result of `value` or `select`, with every Section in it resolved."""
+        if type(value) in _PLAIN:
+            return value
         if isinstance(value, Section):
             self._spend(len(value.node) + len(repr(value.node)) // _CHARACTERS_A_STEP)
             if depth > MAX_CHAIN:
@@ -127,6 +130,17 @@ class Interpolator:
 
     def select(self, key: str, origin: KeyPath = ()) -> Any:
         """The value at `key` as seen from the value at `origin`, or ABSENT."""
+        node: Any = self.tree
+        for name in key.split("."):
+            node = node.get(name, ABSENT) if type(node) is dict else ABSENT
+        # Nearly every key is a plain path to a plain value.
+        if type(node) in _PLAIN or (type(node) is str and "${" not in node and node != MISSING):
+            if origin in self.follows:
+                self.follows[origin].append(key)
+            return node
+        return self._select_step_by_step(key, origin)
+
+    def _select_step_by_step(self, key: str, origin: KeyPath) -> Any:
         if unknown := PLACEHOLDER.search(key):
             return unknown[0]
         relative = key.lstrip(".")
@@ -153,8 +167,8 @@ class Interpolator:
     def evaluate(self, expression: Any, path: KeyPath) -> Any:
         self._spend(1)
         if isinstance(expression, Call):
-            arguments = tuple(self.evaluate(argument, path) for argument in expression.arguments)
-            return self._functions(self, path, expression.name, arguments)
+            arguments = [each if type(each) is str else self.evaluate(each, path) for each in expression.arguments]
+            return self._functions(self, path, expression.name, tuple(arguments))
         if isinstance(expression, Lookup):
             return self.look_up(expression.key, path)
         if isinstance(expression, Joined):

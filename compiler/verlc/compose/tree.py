@@ -29,7 +29,11 @@ class ShapeError(Exception):
 
 def copied(node: Any) -> Any:
     if type(node) is dict:
-        return {key: copied(item) if type(item) in (dict, list) else item for key, item in node.items()}
+        copy = node.copy()
+        for key, item in node.items():
+            if type(item) is dict or type(item) is list:
+                copy[key] = copied(item)
+        return copy
     return [copied(item) for item in node] if type(node) is list else node
 
 
