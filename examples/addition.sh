@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # A verl job small enough for a laptop: GRPO teaches a 135M model to answer "What is a + b?".
 # Its data comes from: verlc data sample --reward-profile addition --rows 64 --out data/addition.parquet
+# verlc: profile=verl-0.9.0
 set -euo pipefail
 
 prompts=4

@@ -1,5 +1,6 @@
 # GRPO with LoRA for verl 0.9.0, small enough for a CPU once imported.
 # Two iterations of two prompts and two samples: 8 trajectories and 2 actor updates.
+# verlc: profile=verl-0.9.0
 data:
   train_files: data/rl-prompts.parquet
   val_files: data/rl-prompts.parquet
