@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from verlc.config import Config
 from verlc.diagnostics import Diagnostic
-from verlc.lint import at_hand, environment
+from verlc.lint import at_hand, environment, ignored
 
 _LATER: tuple[Callable[[Config], list[Diagnostic]], ...] = (
+    ignored.check,
     at_hand.check,
     environment.check,
 )

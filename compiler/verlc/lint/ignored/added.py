@@ -1,0 +1,80 @@
+"""Keys that the release does not have, or has in another shape. Hydra lets both through."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from fnmatch import fnmatchcase
+
+from verlc.compose.tree import raw_at
+from verlc.config import Setting
+from verlc.diagnostics import Diagnostic, Fix, Rule
+from verlc.lint.faults import shown
+from verlc.lint.ignored.written import Written, default_tree, outwards
+from verlc.unknown import is_unknown
+
+UNREAD_KEY = Rule("unread-key", "warning", "A key is added that neither upstream nor the job's own code reads.")
+MISSHAPEN_KEY = Rule("misshapen-key", "warning", "A value replaces a whole section, or a section replaces a value.")
+
+
+def check_shapes(written: Written) -> list[Diagnostic]:
+    config = written.config
+    if config.role != "trainer" or config.profile.system != "verl":
+        return []
+    stock, found = default_tree(config.profile), []
+    values_made_maps = defaultdict(list)
+    for setting in list(written.settings.values()):
+        if setting.action == "add":
+            outer = next((key for key in outwards(setting.key) if _is_plain(raw_at(stock, key.split(".")))), None)
+            if outer and outer != setting.key:
+                values_made_maps[outer].append(setting)
+        elif (
+            _is_plain(setting.value) and isinstance(section := raw_at(stock, setting.key.split(".")), dict) and section
+        ):
+            found.append(_section_made_value(setting, [name for name in section if name != "_target_"]))
+    for key, settings in values_made_maps.items():
+        written.explained(settings)
+        message = f"`{settings[0].key}` turns `{key}` into a map, but upstream reads it as one value"
+        help = f"set `{key}` itself; its default is `{shown(raw_at(stock, key.split('.')))}`"
+        found.append(MISSHAPEN_KEY.at(settings[0].position, message, keys=[s.key for s in settings], help=help))
+    return found
+
+
+def _is_plain(value: object) -> bool:
+    """Null and interpolations may stand for a section."""
+    is_scalar = isinstance(value, str | int | float)
+    return is_scalar and "${" not in str(value) and not is_unknown(value)
+
+
+def _section_made_value(setting: Setting, names: list[str]) -> Diagnostic:
+    key, value = setting.key, setting.value
+    message = f"`{key}={shown(value)}` replaces a whole section, whose keys upstream then cannot find"
+    likely = ("enable", "enabled") if isinstance(value, bool) else ("path",) if "/" in str(value) else ("name",)
+    if name := next((name for name in likely if name in names), None):
+        help, fix = f"did you mean `{key}.{name}`?", Fix("rename", key, f"{key}.{name}")
+    else:
+        help, fix = "set the keys inside it, such as " + ", ".join(f"`{key}.{name}`" for name in names[:2]), None
+    return MISSHAPEN_KEY.at(setting.position, message, keys=[key], help=help, fix=fix)
+
+
+def check_readers(written: Written) -> list[Diagnostic]:
+    config = written.config
+    # A fork's defaults, and an own entry point's, hold keys that upstream has never heard of.
+    has_own_defaults = config.role != "trainer" or config.profile.base is not None
+    new = [
+        setting
+        for key, setting in written.settings.items()
+        if (setting.action == "add" or has_own_defaults) and not is_open(key, written) and not written.is_passed_on(key)
+    ]
+    if not new:
+        return []
+    from verlc.lint.ignored.unread import find_unread
+
+    return find_unread(new, written)
+
+
+def is_open(key: str, written: Written) -> bool:
+    """Whether upstream hands the key to another library, whatever its name."""
+    patterns = written.overlay["open"]
+    return any(fnmatchcase(key, pattern) for pattern in patterns["keys"]) and not any(
+        fnmatchcase(key, pattern) for pattern in patterns.get("except", ())
+    )
