@@ -16,7 +16,7 @@ from verlc.cli.output import print_json, printable
 from verlc.errors import InputError, VerlcError
 
 VERBS_BY_TASK = {
-    "Check an upstream job": {"lint": "lint", "resolve": "resolve", "command": "command"},
+    "Check an upstream job": {"lint": "lint", "resolve": "resolve", "command": "command", "diagnose": "diagnose"},
     "Turn it into a recipe": {"import": "importing", "validate": "validate"},
     "Train": {"train": "train", "inspect": "inspect", "data": "data", "doctor": "doctor"},
     "Look up a release": {"profiles": "profiles", "corpus": "corpus"},
