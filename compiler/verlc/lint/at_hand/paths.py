@@ -39,8 +39,10 @@ class RewardKeys(NamedTuple):
 
 def check(scene: Scene) -> None:
     facts = scene.facts["paths"]
-    if scene.is_stock:
-        for key, example in facts.get("required", {}).items():
+    required = facts.get("required", {})
+    # A few overrides that name no input at all are a sketch, not a job.
+    if scene.is_stock and any(map(scene.written_at, required)):
+        for key, example in required.items():
             scene.attempt(_check_set, key, example)
     for key in facts.get("no_trailing_slash", ()):
         scene.attempt(_check_slash, key)

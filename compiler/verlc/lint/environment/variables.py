@@ -150,7 +150,7 @@ def _check_ray_values(scene: Scene) -> None:
     variables = scene.config.get(_RAY_VARIABLES)
     if "ray_variables" not in scene.facts or not isinstance(variables, Mapping):
         return
-    for name in variables:
+    for name in (name for name in variables if name not in scene.facts["ray_variables"]["overwritten"]):
         key = f"{_RAY_VARIABLES}.{name}"
         if isinstance(value := scene.written(key), int | float):
             text = str(value).lower()
