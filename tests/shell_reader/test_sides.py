@@ -67,7 +67,7 @@ def test_a_condition_does_not_show_a_secret():
 
 def test_a_fault_on_another_side_says_what_leads_to_it():
     (fault,) = read(f"{PRELUDE}if [ $M = a ]; then n=$((8 * 0.5)); fi\np a.b=1").diagnostics
-    assert (fault.code, fault.message.endswith("(when `M` is `a`)")) == ("shell-expansion", True)
+    assert (fault.code, fault.message.endswith(", when `M` is `a`")) == ("shell-expansion", True)
 
 
 def test_unknowns_of_another_side_can_be_restored():

@@ -1,9 +1,10 @@
-"""Fixes for what bash misreads: line endings, broken continuations and values split at their spaces."""
+"""Fixes for what bash misreads: line endings, continuations, misplaced spaces and mistyped variables."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from verlc.diagnostics import Diagnostic
 from verlc.fix.edits import Edit, line_around, offset_of
@@ -13,7 +14,8 @@ _Mender = Callable[[Source, int], Edit | None]
 
 
 def line_edit(diagnostic: Diagnostic) -> Iterator[Edit]:
-    if diagnostic.position and (mend := _MENDERS.get(diagnostic.code)):
+    mend = partial(_variable, diagnostic) if diagnostic.code == "mistyped-variable" else _MENDERS.get(diagnostic.code)
+    if diagnostic.position and mend:
         source = Source.read(diagnostic.position.file)
         if edit := mend(source, offset_of(diagnostic.position, source)):
             yield edit
@@ -33,7 +35,7 @@ def _continuation(source: Source, offset: int) -> Edit | None:
     line = source.text[start:end]
     if not line.strip():
         return Edit(source.name, start, source.text.find("\n", end) + 1, "", safe=True)
-    if re.search(r"\\[ \t]+$", line):
+    if re.search(r"\\[ \t\xa0]+$", line):
         return Edit(source.name, start, end, line.rstrip(), safe=True)
     # In backticks a comment expands to nothing, and ends before the backslash.
     if found := re.fullmatch(r"([^#]*?)(?:(?<=\s)\\\s*)?(?<![^\s\\])(#[^`]*?)[\s\\]*", line):
@@ -52,9 +54,30 @@ def _split_value(source: Source, offset: int) -> Edit | None:
     return None
 
 
+def _glued_overrides(source: Source, offset: int) -> Edit | None:
+    return Edit(source.name, offset, offset, " ", safe=True) if source.text.startswith("\\", offset) else None
+
+
+def _spaced_assignment(source: Source, offset: int) -> Edit | None:
+    """Only before a single word, since bash would run a second one."""
+    rest = source.text[offset : line_around(source.text, offset)[1]]
+    word = r"""(?:"[^"]*"|'[^']*'|\$\(\([^#;]*\)\)|\$\([^()]*\)|[^\s"'\\;&|()=])+"""
+    found = re.match(rf"(\w+)[ \t]*=[ \t]*(?={word}(?:\s+#|\s*;|\s*$))", rest[:1000])
+    return Edit(source.name, offset, offset + found.end(), f"{found[1]}=", safe=True) if found else None
+
+
+def _variable(diagnostic: Diagnostic, source: Source, offset: int) -> Edit | None:
+    meant = re.fullmatch(r"did you mean `(\w+)`\?", diagnostic.help or "")
+    end = offset + (diagnostic.position.length if diagnostic.position else 0)
+    typed = re.compile(rf"\b{re.escape(diagnostic.keys[0])}\b").search(source.text, offset, end)
+    return Edit(source.name, *typed.span(), meant[1]) if meant and typed else None
+
+
 _MENDERS: dict[str, _Mender] = {
     "crlf-line-endings": _line_endings,
     "byte-order-mark": _byte_order_mark,
     "broken-continuation": _continuation,
     "split-value": _split_value,
+    "glued-overrides": _glued_overrides,
+    "spaced-assignment": _spaced_assignment,
 }

@@ -223,6 +223,8 @@ class _Calculator:
         name, key = place
         if not self.live:
             return 0
+        if self.shell.variables.get(name) is None:
+            self.shell.note_unset(name, self.position)
         if self.shell.is_callers(name):
             known = self.shell.evaluation.decisions.values.get(f"${{{name}}}", "")
             return int(known) if re.fullmatch(r"-?[0-9]{1,18}", known) else f"${{{name}}}"

@@ -33,7 +33,9 @@ def expand(shell: Shell, assignment: syntax.Assignment) -> Binding:
         return Binding(name, key, appends, expansion.value_of(shell, written), position)
     items: list[Value | Binding] = []
     for item in written:
-        items += expansion.fields_of(shell, [item]) if isinstance(item, syntax.Word) else [expand(shell, item)]
+        items += (
+            expansion.fields_of(shell, [item], globs=True) if isinstance(item, syntax.Word) else [expand(shell, item)]
+        )
     return Binding(name, key, appends, items, position)
 
 

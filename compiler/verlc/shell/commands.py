@@ -21,6 +21,15 @@ def run_simple(shell: Shell, command: syntax.Simple) -> int:
         )
     shell.budget.hold_items(len(words))
     shell.budget.spend(1 + len(words) // 4)
+    if not words or (isinstance(words[0], Value) and words[0].text.startswith("__")):
+        if faults.report_cut_off(shell, command):
+            return 0
+    elif _may_be_misspaced(command):
+        from verlc.shell import spacing
+
+        if spacing.note(shell, command, words):
+            shell.doubt = None
+            return int(shell.testing)
     if not words:
         for assignment in command.assignments:
             assignments.assign(shell, assignments.expand(shell, assignment))
@@ -48,6 +57,16 @@ def run_simple(shell: Shell, command: syntax.Simple) -> int:
     finally:
         shell.streams = streams
         shell.variables.restore(hidden)
+
+
+def _may_be_misspaced(command: syntax.Simple) -> bool:
+    for word in (*command.assignments, *command.words[1:3]):
+        if isinstance(word, syntax.Assignment):
+            if isinstance(word.value, syntax.Word) and not word.value.parts:
+                return True
+        elif word.parts and isinstance(word.parts[0], syntax.Literal) and word.parts[0].text.startswith("="):
+            return True
+    return False
 
 
 def _dispatch(shell: Shell, call: Call, *, functions: bool = True) -> int:

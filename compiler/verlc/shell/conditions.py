@@ -45,13 +45,13 @@ def run_test(shell: Shell, test: Test) -> int:
         return 2
 
 
-def is_nonzero(shell: Shell, number: arithmetic.Number, position: Position) -> bool:
+def is_nonzero(shell: Shell, number: arithmetic.Number, position: Position, shown: str = "") -> bool:
     if isinstance(number, int):
         return number != 0
     if compared := re.fullmatch(_COMPARISON, number[:2000]):
         subject, symbol, bound = compared.groups()
         return _compares(shell, f"$({subject})" if subject[0] == "(" else subject, symbol, bound, position)
-    shown = f"`{shell.describe(arithmetic.as_text(shell, number))}`"
+    shown = shown or f"`{shell.describe(arithmetic.as_text(shell, number))}`"
     return _guess_truth(shell, Question("holds", number), shown, position)
 
 
@@ -84,6 +84,7 @@ def _as_learned(shell: Shell, text: str) -> str:
 
 def _is_value(shell: Shell, subject: str, value: str, position: Position, *, likely: bool, shown: str = "") -> bool:
     taken, other = f"`{shown or quoting.abridged(subject)}` is taken to", f"the value on line {position.line}"
+    other = value if re.fullmatch(r"-?[0-9]{1,4}", value) else other
     assumed = f"{taken} differ from {other}", f"{taken} be {other}"
     return shell.guess(Question("equals", subject, value), likely, position, faults.equality(subject, value), assumed)
 
@@ -162,7 +163,9 @@ def _compare(
         return bool(arithmetic.OPERATIONS[_SYMBOLS[operator]](left, right))
     # A test and its opposite ask the same question.
     opposite = {"-ne": "-eq", "-le": "-gt", "-ge": "-lt"}.get(operator)
-    return is_nonzero(shell, f"({left} {_SYMBOLS[opposite or operator]} {right})", position) != bool(opposite)
+    symbol = _SYMBOLS[opposite or operator]
+    shown = f"`{quoting.abridged(str(left))} {symbol} {quoting.abridged(str(right))}`"
+    return is_nonzero(shell, f"({left} {symbol} {right})", position, shown) != bool(opposite)
 
 
 def _binary(shell: Shell, operator: str, left: str, right: str, position: Position) -> bool:

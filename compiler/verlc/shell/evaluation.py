@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple, TypeAlias
 
 from verlc.diagnostics import Diagnostic
-from verlc.launch import Assumption, Environment, Reading
+from verlc.launch import Assumption, Environment, Launch, Reading
 from verlc.shell.decisions import Decisions
 from verlc.shell.limits import Budget
 from verlc.shell.syntax import Command, Program
 from verlc.shell.values import Value
+from verlc.shell.variables import Variable
 from verlc.source import Position, Source
 
 
@@ -35,6 +36,22 @@ class Gap(NamedTuple):
 
     diagnostic: Diagnostic
     certain: bool
+
+
+class Read(NamedTuple):
+    """A use of a variable that has no value. One in a loop or a function `repeats`, and may find one next time."""
+
+    position: Position
+    repeats: bool
+
+
+class Misspaced(NamedTuple):
+    """A command that looks like an assignment with a space beside its `=`."""
+
+    position: Position
+    cause: str
+    certain: bool
+    stops: bool
 
 
 class Evaluation:
@@ -70,6 +87,12 @@ class Evaluation:
         """The branching commands whose conditions are being evaluated."""
         self.inner_exit: Diagnostic | None = None
         """The last failing exit of a subshell, in case the launch was to come from there."""
+        self.unset_reads: dict[str, dict[Position, Read]] = {}
+        self.set_late: dict[str, tuple[Variable, int]] = {}
+        """The first value of each variable that was read before it had one, and the number of launches by then."""
+        self.misspaced: dict[str, Misspaced] = {}
+        self.scopes: list[tuple[Launch, dict[str, Variable]]] = []
+        """The launches that may depend on one of those variables, each with the variables at the time."""
         self.commands = 0
         self.outside_contacts = 0
         self.guesses = 0

@@ -90,6 +90,7 @@ def _pipeline(shell: Shell, pipeline: syntax.Pipeline) -> int:
             child.streams[0] = piped
         if index < len(pipeline.commands):
             piped = child.streams[1] = []
+            child.captured = piped if shell.captured is shell.streams.get(1) else None
         statuses.append(_isolated(child, command))
         shell.doubt = child.doubt
     shell.pipe_statuses = statuses
@@ -190,7 +191,7 @@ def _for(shell: Shell, loop: syntax.For) -> int:
         if loop.words is not None
         else [Word([Parameter("@", True, 0, 0)], None, loop.position, Value("", loop.position))]
     )
-    values = expansion.fields_of(shell, words)
+    values = expansion.fields_of(shell, words, globs=True)
 
     def rounds() -> Iterator[bool]:
         for value in values:

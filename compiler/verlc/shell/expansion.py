@@ -59,21 +59,42 @@ def number_of(shell: Shell, word: Word) -> arithmetic.Number:
     return arithmetic.calculate(shell, text_of(shell, word), word.position)
 
 
-def fields_of(shell: Shell, words: Sequence[Word]) -> list[Value]:
-    """The arguments that the words become. Globs are left as they are, as when no file matches."""
+def fields_of(shell: Shell, words: Sequence[Word], *, globs: bool = False) -> list[Value]:
+    """The arguments that the words become. A glob stays as it is, or with `globs` stands for unknown files."""
     fields = []
     for word in words:
-        if word.plain is not None:
+        if word.plain is not None and not (globs and "*" in word.plain):
             fields.append(Value(word.plain, word.position))
             continue
         for pieces in _split(shell, pieces_of(shell, word)):
             field = _joined(shell, pieces, word)
-            if len(pieces) == 1 and pieces[0].mode == SPLIT and _may_be_many(shell, field):
+            if globs and "*" in field.text and _is_glob(shell, field.text, pieces):
+                field = _matching_files(shell, pieces, word)
+            elif len(pieces) == 1 and pieces[0].mode == SPLIT and _may_be_many(shell, field):
                 field = Value(field.text, field.position, field.assigned_at, (), f"v+=({shell.unknowns[field.text]})")
             fields.append(field)
         shell.budget.hold_items(len(fields))
     shell.budget.spend(len(fields) // 2)
     return fields
+
+
+def _is_glob(shell: Shell, text: str, pieces: list[Piece]) -> bool:
+    is_path = re.search(r"/|^\*|\*$|\*\.", text) and not re.match(r"[+~-]*[\w.@-]+=", text)
+    return bool(is_path) and "noglob" not in shell.options and any(p.mode != QUOTED and "*" in p.text for p in pieces)
+
+
+def _matching_files(shell: Shell, pieces: list[Piece], word: Word) -> Value:
+    """The files are the cluster's, so even one that matches here says nothing."""
+    pattern = ""
+    for piece in pieces:
+        stretches = [piece.text] if piece.mode == QUOTED else re.split(r"([*?]|\[[\w!^-]+\])", piece.text)
+        pattern += "".join(text if index % 2 else shell.quote(text) for index, text in enumerate(stretches) if text)
+    listing = f"ls -d {pattern}"
+    if shell.directory != shell.evaluation.directory and not pattern.startswith("/"):
+        listing = f"{{ cd {shell.quote(shell.directory)} && {listing}; }}"
+    shown = shell.describe("".join(piece.text for piece in pieces))
+    shell.evaluation.assume(f"the files that match `{shown}` are unknown", word.position)
+    return Value(shell.unknown("files", f"$({listing})"), word.position, spread=f"v+=($({listing}))")
 
 
 def _may_be_many(shell: Shell, field: Value) -> bool:
@@ -146,7 +167,7 @@ def _output(shell: Shell, part: Substitution, word: Word) -> str:
     position = word.locator.locate(part.start, part.end)
     child = shell.fork()
     output: Stream = []
-    child.streams[1] = output
+    child.streams[1] = child.captured = output
     if "inherit_errexit" not in child.options:
         child.options -= {"errexit"}
     match part.body.commands:

@@ -10,7 +10,7 @@ from verlc.diagnostics import Rule
 from verlc.shell import quoting
 from verlc.shell.evaluation import Evaluation
 from verlc.shell.state import Shell, Stop
-from verlc.shell.syntax import Command, Literal, Simple, Word
+from verlc.shell.syntax import Command, Literal, Parameter, Simple, Word
 from verlc.shell.values import Value
 from verlc.source import Position, Source
 
@@ -134,6 +134,43 @@ def report_lost_overrides(shell: Shell, following: list[Command]) -> None:
                 starts = [word.parts[0] for word in words if isinstance(word, Word) and word.parts]
                 texts = [start.text for start in starts if isinstance(start, Literal)]
                 broken_continuation(shell.evaluation, texts, position)
+        case [Simple() as command]:
+            report_cut_off(shell, command)
+
+
+def report_cut_off(shell: Shell, command: Simple) -> bool:
+    """A command such as `"$@"`, empty or unknown here, may be the end of the launch above it. Whether it is."""
+    match command:
+        case Simple([], [Word(parts=[Parameter() as part]), *_], _, stray) if shell.evaluation.reading.launches:
+            source = shell.evaluation.reading.sources.get(stray.file)
+        case _:
+            return False
+    lines = source.lines[: stray.line] if source else []
+    shell.budget.spend(len(lines) // 16)
+    above = [number for number, line in enumerate(lines[:-1]) if line.strip()[:1] not in ("#", "")]
+    if not above or lines[-1][: stray.column - 1].strip():
+        return False
+    first = last = above[-1]
+    while first and lines[first - 1].endswith("\\"):
+        first -= 1
+    launch = shell.evaluation.reading.launches[-1]
+    places = (launch.position, *(word.position for word in launch.words))
+    if not any(place and place.file == stray.file and first < place.line <= last + 1 for place in places):
+        return False
+    is_list = part.name in ("@", "*") or (part.subscript is not None and part.subscript.plain in ("@", "*"))
+    is_indented = stray.column - 1 > len(lines[first]) - len(lines[first].lstrip())
+    was_continued = re.search(r"\\\s*(?:#.*)?$", lines[last]) is not None
+    if re.search(r"[;&|)] *$|\b(?:then|do)$", lines[last]) or is_list + is_indented + was_continued < 2:
+        return False
+    cause, remedy, position = _find_break(shell.evaluation, stray)
+    lost = "the script's arguments never reach" if part.name in ("@", "*") else f"`{part.name}` never reaches"
+    # An escaped blank is a word, which upstream refuses. Otherwise nothing is lost as long as the list is empty.
+    is_fatal = re.search(r"\\\s+(?:#|$)", lines[last]) is not None
+    message = f"{cause}, so {lost} the trainer"
+    shell.evaluation.report(
+        BROKEN_CONTINUATION.at(position, message, help=remedy, severity=None if is_fatal else "warning")
+    )
+    return True
 
 
 def _find_break(evaluation: Evaluation, stray: Position) -> tuple[str, str, Position]:
@@ -147,11 +184,12 @@ def _find_break(evaluation: Evaluation, stray: Position) -> tuple[str, str, Posi
     number = code[-1]
     line = lines[number - 1]
     comment = "move the comment above the command, or keep the overrides in an array, where comments are safe"
-    if blank := re.search(r"\\[ \t]+(#|$)", line):
+    if blank := re.search(r"\\[ \t\xa0]+(#|$)", line):
         position = Position(stray.file, number, blank.start() + 1, len(line) - blank.start())
         if blank[1]:
             return "a comment after the backslash ends the command", comment, position
-        return "a space after the backslash ends the command", "delete the space", position
+        space = "no-break space (U+00A0)" if "\xa0" in blank[0] else "space"
+        return f"a {space} after the backslash ends the command", "delete the space", position
     if not line.endswith("\\") or " #" in line:
         position = Position(stray.file, number, len(line.rstrip()))
         if " #" in line:

@@ -81,23 +81,30 @@ def record(shell: Shell, call: Call, module: str, words: Sequence[Value]) -> Non
         if word.text.startswith("__") and not re.fullmatch(r"-[-\w]+", previous.text):
             gaps.unknown_overrides(shell, word, call.position if word.position is NOWHERE else word.position)
     evaluation.outside_contacts += 1
-    evaluation.reading.launches.append(
-        Launch(
-            module,
-            tuple(
-                Word(word.text, call.position if word.position is NOWHERE else word.position, word.assigned_at)
-                for word in words
-            ),
-            Environment(variables, not evaluation.may_be_set and not shell.provided),
-            shell.directory,
-            call.position,
-            {
-                name: text
-                for name, text in variables.items()
-                if exported[name].assigned_at and name not in ("PWD", "OLDPWD")
-            },
-        )
+    launch = Launch(
+        module,
+        _as_meant(shell, call, words),
+        Environment(variables, not evaluation.may_be_set and not shell.provided),
+        shell.directory,
+        call.position,
+        {
+            name: text
+            for name, text in variables.items()
+            if exported[name].assigned_at and name not in ("PWD", "OLDPWD")
+        },
     )
+    evaluation.reading.launches.append(launch)
+    if (evaluation.unset_reads or evaluation.misspaced) and is_training(launch):
+        evaluation.scopes.append((launch, shell.variables.table.copy()))
+
+
+def _as_meant(shell: Shell, call: Call, values: Sequence[Value]) -> tuple[Word, ...]:
+    words = [Word(v.text, call.position if v.position is NOWHERE else v.position, v.assigned_at) for v in values]
+    if any(word.text.count("=") > 1 or not word.text.isascii() for word in words):
+        from verlc.shell import misprints
+
+        words = misprints.mended(shell.evaluation, words)
+    return tuple(words)
 
 
 def is_training(launch: Launch) -> bool:

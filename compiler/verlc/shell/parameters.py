@@ -43,6 +43,8 @@ def expand(shell: Shell, part: Parameter, locator: Locator) -> list[Piece]:
     found = _target(shell, part, position)
     if part.operator and part.operator[-1] in "-=+?":
         return _conditional(shell, part, locator, found, position)
+    if not found.values and not found.many:
+        shell.note_unset(found.name, position)
     found = _required(shell, part, found, position)
     if part.prefix == "#":
         found = Found(found.name, [Value(_length(shell, found))])

@@ -45,23 +45,47 @@ class Pass(NamedTuple):
 
 def evaluate(script: Script, decisions: Decisions, budget: Budget, unknowns: Unknowns, *, aside: bool = False) -> Pass:
     """One pass. One that is `aside` from the likely path may exit without being at fault."""
-    reading, finishes = Reading(unknowns=unknowns), True
-    evaluation = Evaluation(reading, script.environment, script.directory, decisions, budget, script.parsed, aside)
-    shell = Shell(evaluation, Variables(script.environment.variables), script.name, script.directory, executor.run)
-    try:
-        script.start(shell)
-        early_exit = evaluation.inner_exit
-    except Stop as stop:
-        early_exit, finishes = stop.diagnostic, not stop.status
-    except RecursionError:
-        # The depth limit leaves room for most callers' stacks, but not for all.
-        raise budget.too_deep() from None
+    evaluation, stop = _run(script, decisions, budget, unknowns, aside)
+    reading = evaluation.reading
+    early_exit, finishes = (stop.diagnostic, not stop.status) if stop else (evaluation.inner_exit, True)
     trains = evaluation.trains_unseen or any(map(launches.is_training, reading.launches))
+    if evaluation.scopes or evaluation.misspaced:
+        from verlc.shell import slips
+
+        reading.diagnostics += slips.check(evaluation, _traced(script, evaluation), trains=trains)
     unchecked = gaps.warnings(evaluation, trains=trains)
     if early_exit and not (aside or trains or unchecked or errors_in(reading.diagnostics)):
         reading.diagnostics.append(early_exit)
     reading.diagnostics += unchecked
     return Pass(reading, decisions, trains, finishes, evaluation.commands)
+
+
+def _run(
+    script: Script, decisions: Decisions, budget: Budget, unknowns: Unknowns, aside: bool
+) -> tuple[Evaluation, Stop | None]:
+    reading = Reading(unknowns=unknowns)
+    evaluation = Evaluation(reading, script.environment, script.directory, decisions, budget, script.parsed, aside)
+    shell = Shell(evaluation, Variables(script.environment.variables), script.name, script.directory, executor.run)
+    try:
+        script.start(shell)
+    except Stop as stop:
+        return evaluation, stop
+    except RecursionError:
+        # The depth limit leaves room for most callers' stacks, but not for all.
+        raise budget.too_deep() from None
+    return evaluation, None
+
+
+def _traced(script: Script, done: Evaluation) -> Evaluation:
+    """A variable that is known to be unset leaves no trace in a word, so the pass is repeated with it unknown."""
+    if not (script.environment.complete and done.unset_reads and done.scopes):
+        return done
+    script = script._replace(environment=Environment(script.environment.variables))
+    decisions = Decisions(done.decisions.fixed, done.decisions.values)
+    try:
+        return _run(script, decisions, Budget(script.name), Unknowns(), done.aside)[0]
+    except InputError:
+        return done
 
 
 def likely_pass(script: Script) -> Pass:

@@ -105,6 +105,11 @@ def _probe(shell: Shell, call: Call) -> int | None:
     texts = call.arguments
     code = texts[texts.index("-c") + 1] if "-c" in texts[:-1] else ""
     found = re.match(r"\s*(?:import|from)\s+([\w.]+)", code)
+    if found and "print" in code and shell.captured is not None and shell.streams.get(1) is shell.captured:
+        # What `|| echo 0` gives is for a machine that cannot train, so there is no other side to check.
+        shell.evaluation.outside_contacts += 1
+        shell.write(Opaque(_name(call), _command_line(shell, call), call.position))
+        return 0
     if not found or ("print" in code and not shell.testing):
         return None
     probe = f"the probe that imports `{shell.describe(found[1])}`"

@@ -46,7 +46,7 @@ def describe(text: str, unknowns: Unknowns) -> str:
 
 def abridged(expression: str) -> str:
     """Commands lose their arguments, which may hold secrets."""
-    if command := re.match(r"\$\(([\w./-]+) ", expression):
+    if command := re.match(r"\$\((?:\{ cd .{1,500}? && )?([\w./-]+)[ ;]", expression):
         return f"$({command[1]} ...)"
     return expression if re.fullmatch(r"[\w\s${}()*/%+#,^<>=!-]{1,60}", expression) else "$(...)"
 

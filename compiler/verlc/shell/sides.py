@@ -241,7 +241,7 @@ def _conditional(fault: Diagnostic, side: _Side) -> Diagnostic:
     if fault.code in (faults.SYNTAX_ERROR.code, faults.EXPANSION_ERROR.code) and OLD_RAY in side.answers:
         remedy = "upgrade Ray, or add a second layer of quotes for the shell that Ray starts"
         fault = replace(fault, severity="warning", help=remedy)
-    return replace(fault, message=f"{fault.message} ({_condition(side)})")
+    return replace(fault, message=f"{fault.message}, {_condition(side)}")
 
 
 def _identity(launch: Launch) -> Hashable:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from verlc.diagnostics import Diagnostic
 from verlc.shell import quoting
 from verlc.shell.decisions import Fork, Question
-from verlc.shell.evaluation import Document, Evaluation, Opaque, Stream
+from verlc.shell.evaluation import Document, Evaluation, Opaque, Read, Stream
 from verlc.shell.syntax import Command, Function
 from verlc.shell.values import Value
 from verlc.shell.variables import UNSET, Key, Variable, Variables, indexed
@@ -113,6 +113,8 @@ class Shell:
         self.doubt: Opaque | None = None
         """The command behind `status`, if its success is only assumed."""
         self.substituted = False
+        self.captured: Stream | None = None
+        """The stream that leads to the value of a `$(...)`."""
         self.testing = False
         self.loops = 0
         self.sourcing = 0
@@ -203,6 +205,14 @@ class Shell:
             self.budget.spend(len(variable.content) // 128)
         self.evaluation.changes += changed
         self.variables.table[name] = variable
+        if name in self.evaluation.unset_reads and variable.content is not None:
+            self.evaluation.set_late.setdefault(name, (variable, len(self.evaluation.reading.launches)))
+
+    def note_unset(self, name: str, position: Position) -> None:
+        """The script uses a variable that it has not set, and gives no default."""
+        if name not in _ALWAYS_SET and not name[0].isdigit():
+            read = Read(position, bool(self.loops or self.variables.frames))
+            self.evaluation.unset_reads.setdefault(name, {}).setdefault(position, read)
 
     def unknown(self, name: str, expression: str) -> str:
         self.budget.hold_text(len(expression))
