@@ -15,7 +15,6 @@ TRAIN_EXTRA = {
     "transformers": "5",
     "peft": "0.18",
     "safetensors": "0.4",
-    "jinja2": "3.1.6",
     "pyarrow": "16",
     "rich": "13",
 }

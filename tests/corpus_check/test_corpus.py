@@ -33,7 +33,9 @@ def stored(verlc, tmp_path, monkeypatch):
     for name, text in SCRIPTS.items():
         Path("tree", name).parent.mkdir(parents=True, exist_ok=True)
         Path("tree", name).write_text(text)
-    write_inputs("tree")
+    row = {"prompt": [{"role": "user", "content": "Count."}], "data_source": "x", "reward_model": {"ground_truth": "1"}}
+    Path("tree/train.jsonl").write_text(f"{json.dumps(row)}\n" * 64)
+    Path("tree/reward.py").write_text("def compute_score(**arguments):\n    return 0\n")
     assert verlc("corpus", "tree", "--profile", VERL, "--update").exit_code == 0
     return tmp_path / "corpus" / f"{VERL}.json"
 

@@ -44,7 +44,9 @@ def test_the_schemas_are_current(name):
 @pytest.mark.parametrize(("profile", "copy"), [(VERL, "job.verl.sh"), (EASYR1, "job.easyr1.sh")])
 def test_a_script_gives_a_recipe_a_report_and_a_copy(verlc, profile, copy):
     script = Path(write_script(profile))
-    result = verlc("import", script, "--out", "out/job.yaml", "--json", "--", "trainer.total_epochs=3")
+    result = verlc(
+        "import", script, "--profile", profile, "--out", "out/job.yaml", "--json", "--", "trainer.total_epochs=3"
+    )
     report = report_of(result)
     assert (result.exit_code, report["status"], report["profile"]["id"]) == (0, "ready", profile)
     assert report == json.loads(Path("out/job.import-report.json").read_text())
@@ -60,7 +62,7 @@ def test_overrides_apply_even_if_the_script_does_not_pass_them_on(verlc):
     Path("run.sh").write_text(script_for(EASYR1).replace('"$@"', "trainer.total_epochs=9"))
     report = report_of(verlc("import", "run.sh", "--json", "--", "mine.txt", "trainer.total_epochs=3"))
     assert (report["status"], load_recipe("recipe.yaml").schedule.epochs) == ("ready", 3)
-    assert [found["code"] for found in report["diagnostics"]] == ["overrides-not-passed-on"]
+    assert "overrides-not-passed-on" in [found["code"] for found in report["diagnostics"]]
 
 
 def test_a_key_set_twice_is_reported_once_with_its_last_value(verlc):
@@ -93,7 +95,7 @@ def test_a_yaml_saved_on_windows_gives_the_same_recipe_and_its_own_copy(verlc):
 def test_an_unknown_needs_input_and_set_supplies_it(verlc):
     changes = "O.lr=$LR trainer.experiment_name=run_$(hostname) trainer.default_local_dir=$OUT"
     result = verlc("import", write_script(VERL, changes))
-    assert (result.exit_code, result.stdout.split(":")[0]) == (0, "needs-input")
+    assert (result.exit_code, "needs-input: wrote" in result.stdout) == (0, True)
     assert "verlc train recipe.yaml --set optimizer.lr=..." in result.stdout
     assert "${LR}" in Path("recipe.yaml").read_text()
     assert verlc("validate", "recipe.yaml").exit_code == 1

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from verlc.config import Config
 from verlc.corpus.manifest import Example, Fault, LintResult
 from verlc.diagnostics import errors_in
 from verlc.errors import InputError
@@ -49,11 +50,27 @@ def judge(path: str, sha256: str, profile: str) -> Example:
     except InputError:
         unreadable = [Fault(code="unreadable-input", keys=[])]
         return Example(path=path, sha256=sha256, lint="fails", errors=unreadable, status=None, needs=[])
-    found = dict.fromkeys((error.code, tuple(error.keys)) for error in errors_in(job.diagnostics))
+    found = dict.fromkeys(
+        (error.code, tuple(error.keys)) for error in errors_in(_without_outside_files(job).diagnostics)
+    )
     errors = [Fault(code=code, keys=list(keys)) for code, keys in found if code != "no-launch"]
     result = _first_import(job)
     status, needs = (result.status, _needs(result)) if result else (None, [])
     return Example(path=path, sha256=sha256, lint=_lint_result(job, errors), errors=errors, status=status, needs=needs)
+
+
+def _without_outside_files(job: Job) -> Job:
+    """Checks pass over a doubtful key, so none opens a file that only this machine has."""
+
+    def is_outside(value: object) -> bool:
+        paths = value if isinstance(value, list) else [value]
+        return any(str(path).startswith("/") and not Path(path).is_relative_to(Path.cwd()) for path in paths)
+
+    def blinded(config: Config) -> Config:
+        outside = (setting.key for setting in config.settings if is_outside(setting.value))
+        return replace(config, doubtful=config.doubtful.union(outside))
+
+    return replace(job, targets=tuple(replace(t, config=t.config and blinded(t.config)) for t in job.targets))
 
 
 def _lint_result(job: Job, errors: list[Fault]) -> LintResult:

@@ -47,10 +47,8 @@ def _variables(text: str) -> set[str]:
     rest, uses = re.subn(_PLAIN_USE, "", text)
     if not re.search(r"\{[{%#]", rest) and "{{{" not in text:
         return {"content"} if uses else set()
-    try:
-        import jinja2
-    except ImportError:
-        raise UndecidableError from None
+    import jinja2
+
     try:
         tree = jinja2.Environment().parse(text)
     except jinja2.TemplateSyntaxError as error:
