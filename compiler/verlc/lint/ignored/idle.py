@@ -90,6 +90,8 @@ def _applies(claim: Claim, setting: Setting, written: Written) -> bool:
     entry, config = claim.entry, written.config
     if setting.key.rpartition(".")[2] in entry.get("except", ()) or config.launch.module in entry.get("unless_run", ()):
         return False
+    if claim.rule is INACTIVE_KEY and setting.action == "add" and setting.key != claim.key:
+        return False  # It may well be a typo, which would outlast turning the section on.
     if entry.get("trainer_only") and config.role != "trainer":
         return False
     if "choices" in entry and (is_unknown(value := written.value(setting)) or value in entry["choices"]):

@@ -124,6 +124,8 @@ def _report(start: str, group: list[Setting], written: Written) -> list[Diagnost
     if twin and written.value(first) == config.get(twin):
         help, fix = f"remove it; `{twin}` already has this value", Fix("remove", first.key)
         return [UNREAD_KEY.at(first.position, message, keys=[first.key], help=help, fix=fix, severity="info")]
+    if all(written.value(each) is None for each in group):
+        return [UNREAD_KEY.at(first.position, message, keys=[first.key], help=help, severity="info")]
     is_free = twin and len(group) == 1 and not written.view.written_at(twin)
     renaming = Fix("rename", first.key, twin, safe=is_certain) if twin and is_free else None
     return [UNREAD_KEY.at(first.position, message, keys=[each.key for each in group], help=help, fix=renaming)]
