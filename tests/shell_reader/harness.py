@@ -13,6 +13,7 @@ from verlc.source import Position, Source
 BASH = shutil.which("bash")
 HOME = {"HOME": "/home/user"}
 PRELUDE = 'p() { python3 -m verl.trainer.main_ppo "$@"; }; '
+_BASH_SAYS_NOTHING = ("early-exit", "empty-override", "mistyped-variable", "used-before-set")
 _DRIVER = r"""
 set -f
 exec 9>&1
@@ -73,7 +74,7 @@ def disagreements(scripts):
     found = []
     for script, run in zip(scripts, in_bash(scripts), strict=True):
         reading = read(PRELUDE + script, complete=True)
-        errors = [diagnostic.message for diagnostic in reading.diagnostics if diagnostic.code != "early-exit"]
+        errors = [fault.message for fault in reading.diagnostics if fault.code not in _BASH_SAYS_NOTHING]
         if (errors and not run.complained) or (not errors and words_of(reading) != run.launches):
             found.append(f"{script}\n  bash:   {run}\n  reader: {words_of(reading)} {errors}")
     return found
