@@ -8,7 +8,7 @@ PAGE = Path(__file__).resolve().parents[1] / "docs/rules.md"
 HEADER = """\
 # Rules
 
-`verlc rules` lists these, and `verlc explain CODE` prints a rule's page, with an example that fails and one that passes.
+`verlc rules` lists these, and `verlc explain CODE` prints a rule's page, with a failing and a passing example.
 A released code keeps its name and meaning. `scripts/rule_table.py` generates this page.
 
 | Severity | Meaning |

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from verlc.codes import known_codes
-from verlc.explain.rules import declared_rules, page_of
+from verlc.explain.rules import REPEATED, declared_rules, page_of
 
 ROOT = Path(__file__).resolve().parents[2]
 SNAPSHOTS = Path(__file__).with_name("snapshots")
@@ -28,7 +28,7 @@ def write(example):
     """Saves the example's files in the working directory, and gives its command's words."""
     for name, text, saved_with in example.files:
         assert set(saved_with) <= {"crlf", "bom"}
-        text = re.sub(r"\{\{(\S+) x (\d+)\}\}", lambda found: found[1] * int(found[2]), text)
+        text = REPEATED.sub(lambda found: found[1] * int(found[2]), text)
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         encoding = "utf-8-sig" if "bom" in saved_with else "utf-8"
         Path(name).write_text(text, encoding=encoding, newline="\r\n" if "crlf" in saved_with else "\n")

@@ -19,7 +19,7 @@ VERBS_BY_TASK = {
     "Check an upstream job": {"lint": "lint", "resolve": "resolve", "command": "command", "diagnose": "diagnose"},
     "Turn it into a recipe": {"import": "importing", "validate": "validate"},
     "Train": {"train": "train", "inspect": "inspect", "data": "data", "doctor": "doctor"},
-    "Look up a release": {"profiles": "profiles", "corpus": "corpus"},
+    "Look things up": {"explain": "explain", "rules": "rules", "profiles": "profiles", "corpus": "corpus"},
 }
 MODULES = {verb: module for verbs in VERBS_BY_TASK.values() for verb, module in verbs.items()}
 ALIASES = {"import-verl": "import"}

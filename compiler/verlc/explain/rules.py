@@ -11,6 +11,7 @@ from verlc.diagnostics import Rule
 from verlc.files import bundled
 
 _FENCED = re.compile(r"^```(\S*)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+REPEATED = re.compile(r"\{\{(\S+) x (\d+)\}\}")
 _PROMPT = "$ "
 
 
@@ -20,6 +21,10 @@ class File(NamedTuple):
     """`{{TEXT x N}}` in it stands for TEXT written N times."""
     saved_with: tuple[str, ...]
     """What a page cannot show: `crlf` and `bom`."""
+
+    @property
+    def is_abridged(self) -> bool:
+        return bool(REPEATED.search(self.text))
 
 
 class Example(NamedTuple):
