@@ -155,6 +155,8 @@ def test_removal_is_safe_only_where_nothing_is_lost():
     assert same.fix == Fix("remove", f"{A}.grad_clip", safe=True)
     assert different.fix == Fix("remove", f"{A}.grad_clip", safe=False)
     assert "clipped at `2`" in different.message
+    (for_a_dataset,) = findings("verl-0.9.0", "data.custom_cls.path=/data/rows.py", "data.truncation=left")
+    assert not for_a_dataset.fix.safe
 
 
 def test_a_misspelt_loss_is_named():

@@ -166,7 +166,8 @@ def _remedy(claim: Claim, settings: list[Setting], written: Written, *, is_harmf
         return entry.get("help", f"set `{'+' * absent[0]}{twin}` instead"), renaming
     # A switch may be flipped from outside the script, and then the key is wanted again.
     is_removable = claim.rule in (DEAD_KEY, OVERWRITTEN_KEY) and len(settings) == 1
-    fix = Fix("remove", key, safe=not is_harmful and "when" not in entry) if is_removable else None
+    is_never_read = not ("when" in entry or entry.get("plugins") or written.config.launch.document)
+    fix = Fix("remove", key, safe=is_never_read and not is_harmful) if is_removable else None
     if twin and "help" not in entry:
         return f"remove it, and keep the value that you want in `{twin}`", fix
     return entry.get("help", "remove it"), fix
