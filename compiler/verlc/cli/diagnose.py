@@ -8,6 +8,7 @@ import click
 
 from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import json_option, print_json, printable
+from verlc.errors import InputError, VerlcError
 
 
 @job_command("diagnose")
@@ -24,9 +25,12 @@ def command(log: str, input: str | None, options: JobOptions, as_json: bool) -> 
 
     # A mistake in the options should not wait for a gigabyte of log.
     job = options.load(input) if input or options.words else None
-    if job:
-        job.only_target()
-    elif options.profile:
+    try:
+        if job:
+            job.only_target()
+    except VerlcError as error:
+        raise InputError(error.message, error.remedy) from None
+    if options.profile:
         load_profile(options.profile)
 
     source = stream.Log(log)

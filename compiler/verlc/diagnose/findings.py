@@ -34,6 +34,11 @@ class Finding:
 def findings(found: Scan, evidence: Evidence | None) -> list[Finding]:
     seen = _merged({signature: sighting for signature, sighting in found.sightings.items() if signature})
     order = sorted(seen, key=lambda signature: (_TIERS.index(signature.tier), seen[signature].line))
+    outlived = _merged(found.outlived)
+    if found.finished:
+        # Workers are torn down noisily. EasyR1 still has a checkpoint to save, so a real cause stands.
+        outlived = {each: seen.pop(each) for each in order if each.tier != "cause"} | outlived
+        order = [each for each in order if each in seen]
     stranger = found.sightings.get(None)
     if order and stranger and _explains(stranger, order[0], seen[order[0]]):
         seen[UNRECOGNISED] = stranger
@@ -49,8 +54,8 @@ def findings(found: Scan, evidence: Evidence | None) -> list[Finding]:
         result.append(Finding(root, seen[root], "root", overrides(root, seen[root]), following))
         others = (each for each in rest if each.tier == "cause")
         result += [Finding(each, seen[each], "other", overrides(each, seen[each]), []) for each in others]
-    earlier = _merged(found.outlived).items()
-    return result + [Finding(each, sighting, "outlived", [], []) for each, sighting in earlier if each not in seen]
+    earlier = ((each, sighting) for each, sighting in outlived.items() if each not in seen)
+    return result + [Finding(*pair, "outlived", overrides(*pair), []) for pair in earlier]
 
 
 def _merged(sightings: dict[Signature, Sighting]) -> dict[Signature, Sighting]:

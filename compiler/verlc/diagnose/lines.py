@@ -16,12 +16,12 @@ _PREFIX = re.compile(
     r"|(?P<level>ERROR|WARNING|INFO|DEBUG) \d\d-\d\d [\d:.]+ \[?[\w./]+:\d+\] ?"
     r"|\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,]*Z?\]? "
 )
-_WARNING = re.compile(r"(?:.{0,200}?\b(?:WARNING|INFO|DEBUG|\w*Warning:)|\[W\d* |W\d{4} )")
+_WARNING = re.compile(r"(?:.{0,200}?(?<![\w=])(?:WARNING|INFO|DEBUG|\w*Warning:)|\[W\d* |W\d{4} )")
 _QUOTED = re.compile(
     r"""\++ |\s*(?:["'{#]|File "|(?:raise|assert|except|return|if|class)\b)"""
-    r"|\[(?:prompt|response|output|ground_truth)\]"
+    r"|\[(?:prompt|response|output|ground_truth)\]|ray\.exceptions\.RayTaskError| {4,}(?! |\||[\w.]+Error:)"
 )
-_EXCEPTION = re.compile(r"(?:\w+\.)*\w*(?:Error|Exception)(?:\([\w.]+\))?(?::|$)")
+_EXCEPTION = re.compile(r"""(?:\w+\.)*(?:\w*(?:Error|Exception)|errors\.\w+)(?:\([\w.]+\))?(?::|$|\(["'])""")
 _FRAME = re.compile(r'\s*File "([^"]+)", line \d+, in (\S+)')
 _RAY_CALL = re.compile(r"\bray::([\w.]+)\(\)")
 _TRACEBACK_REACH = 1 << 17
@@ -46,7 +46,7 @@ class Line(NamedTuple):
 
     @property
     def is_quoted(self) -> bool:
-        """Whether it only mentions things: the shell's echo, a printed config, source code or a sample."""
+        """Whether it only mentions things: an echo, a printed config, source code, a sample, Ray's wrapper."""
         return _QUOTED.match(self.text) is not None
 
     @property

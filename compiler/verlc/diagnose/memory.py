@@ -91,19 +91,20 @@ def reference_memory(job: Tuner) -> Overrides:
 
 def actor_memory(job: Tuner) -> Overrides:
     if job.get("actor.use_dynamic_bsz"):
-        smaller = list(job.halve_budget("actor.ppo_max_token_len_per_gpu", "actor"))
+        yield from job.halve_budget("actor.ppo_max_token_len_per_gpu", "actor")
+        is_least = 0 < job.count("actor.ppo_max_token_len_per_gpu") <= job.least_budget("actor")
     else:
-        smaller = list(job.halve(MICRO_BATCH, _SMALLER_BATCH))
-    yield from smaller
+        yield from job.halve(MICRO_BATCH, _SMALLER_BATCH)
+        is_least = job.count(MICRO_BATCH) == 1
     yield from job.set("model.enable_gradient_checkpointing", True, "recomputes activations instead of keeping them")
     yield from _fewer_logits(job)
     yield from _free_cache(job)
-    if not smaller and job.key("actor.fsdp_config.param_offload"):
+    if is_least and job.key("actor.fsdp_config.param_offload"):
         yield from job.set("model.enable_activation_offload", True, "keeps activations in main memory")
     ways = "actor.ulysses_sequence_parallel_size|actor.ulysses_size"
-    if not smaller and job.gpus and job.count(ways) and job.gpus % (2 * job.count(ways)) == 0:
+    if is_least and job.gpus and job.count(ways) and job.gpus % (2 * job.count(ways)) == 0:
         yield from job.double(ways, "splits each sequence over twice the GPUs, if that divides the heads")
-        if job.get("actor.use_dynamic_bsz") and job.sequence:
+        if job.get("actor.use_dynamic_bsz"):
             least = -(-job.least_budget("actor") // 2)
             yield from job.set("actor.ppo_max_token_len_per_gpu", least, "goes with the split: each GPU's part")
 
@@ -114,7 +115,7 @@ def critic_memory(job: Tuner) -> Overrides:
         # The field is in the critic's dataclass but not in its YAML (verl/workers/config/critic.py).
         key = "critic.ppo_infer_max_token_len_per_gpu"
         budget = job.count(key) or 32768
-        if 0 < job.sequence < budget:
+        if 0 < job.sequence < budget and job.key("critic.fsdp.param_offload|critic.megatron.param_offload"):
             yield Override(key, max(budget // 2, job.sequence), budget, "the budget that the critic reads", "++")
     elif job.has_engine_workers or job.get("critic.use_dynamic_bsz"):
         yield from job.halve_budget(f"critic.{'ppo' if is_update else 'forward'}_max_token_len_per_gpu", "critic")

@@ -17,6 +17,7 @@ from verlc.diagnose.tuner import Override, spelled
 from verlc.secrets import Secrets
 
 _EXCERPT = 220
+_ROLES = {"root": "cause", "other": "also", "outlived": "outlived"}
 _ORIGINS = {
     "input": "your input",
     "printed-config": "the config that the log prints",
@@ -27,8 +28,8 @@ _ORIGINS = {
 
 def document(name: str, found: Scan, evidence: Evidence | None, cut_short: bool) -> dict[str, Any]:
     secrets = evidence.job.secrets if evidence and evidence.job else Secrets()
-    secrets.scan(found.command)
-    secrets.scan(found.overrides)
+    for echoed in (*found.exports, found.command, found.overrides):
+        secrets.scan(echoed)
     for settings in evidence.readings if evidence else ():
         secrets.scan_variables(settings.values)
     results, last = findings(found, evidence), found.last_exception
@@ -36,9 +37,10 @@ def document(name: str, found: Scan, evidence: Evidence | None, cut_short: bool)
         "log": name,
         "lines": found.lines,
         "cut_short": cut_short,
+        "finished": found.finished,
         "recognised": any(finding.role == "root" for finding in results),
         "findings": [_finding(finding, evidence, secrets) for finding in results],
-        "last_exception": last and _place(last, secrets),
+        "last_exception": last and {"id": last.signature and last.signature.id, **_place(last, secrets)},
         "last_step": found.last_step and {"step": found.step, "line": found.last_step.line},
         "settings": evidence and {"from": evidence.origin, "profiles": [each.profile.id for each in evidence.readings]},
     }
@@ -107,21 +109,25 @@ def text_lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "", ""
     last = report["last_exception"]
     if not live:
-        yield _label("nothing recognised", "yellow"), f" in {name} ({report['lines']:,} lines)"
-    if last and not any(last["excerpt"][:60] == each["excerpt"][:60] for f in live for each in [f, *f["consequences"]]):
+        yield _label("nothing recognised", "yellow"), f" in {name}, read to line {report['lines']:,}"
+    if last and not last["id"] and all(last["excerpt"] != finding["excerpt"] for finding in live):
         yield _label("last exception", "yellow"), f": {name}:{last['line']}"
         yield from _quoted(last)
-    elif not live and report["lines"]:
+    elif not live and report["lines"] and not report["finished"]:
         yield "", "No exception ends it. If the job hangs, `ray status` shows what it waits for, and `ray stack` where."
         yield "", "If it vanished, look at `dmesg` and the scheduler's record, and see that the log has standard error."
     for finding in report["findings"][len(live) :]:
-        yield _label("outlived", "cyan"), f"[{finding['id']}]: {finding['title']} ({_where(finding, name)})"
+        if live or report["finished"]:
+            yield _label("outlived", "cyan"), f"[{finding['id']}]: {finding['title']} ({_where(finding, name)})"
+        else:
+            # Standard error may have been put before standard output, so this can still be the cause.
+            yield from _finding_lines(finding, name)
     for note in _notes(report, live):
         yield _label("note", "cyan"), f": {note}"
 
 
 def _finding_lines(finding: dict[str, Any], name: str) -> Iterator[tuple[str, str]]:
-    yield _label("cause" if finding["role"] == "root" else "also", "red"), f"[{finding['id']}]: {finding['title']}"
+    yield _label(_ROLES[finding["role"]], "red"), f"[{finding['id']}]: {finding['title']}"
     yield "", f"  --> {_where(finding, name)}"
     yield from _quoted(finding)
     yield _label("  why", "cyan"), f": {finding['cause']}"
@@ -135,12 +141,14 @@ def _finding_lines(finding: dict[str, Any], name: str) -> Iterator[tuple[str, st
     if finding["lint"] is not None:
         yield _label("  next time", "cyan"), ": `verlc lint SCRIPT` checks the config before the job is queued"
     for each in finding["consequences"]:
-        yield _label("  led to", "yellow"), f"[{each['id']}]: {each['title']} ({_where(each, name)})"
+        yield _label("  effect", "yellow"), f"[{each['id']}]: {each['title']} ({_where(each, name)})"
 
 
 def _notes(report: dict[str, Any], live: list[dict[str, Any]]) -> Iterator[str]:
     if step := report["last_step"]:
         yield f"the last step logged is {step['step']}, at line {step['line']}"
+    if report["finished"]:
+        yield "training reached its final validation"
     if report["cut_short"]:
         yield "the compressed data breaks off, so the end of the log is missing"
     if not any(finding["tunable"] or finding["lint"] for finding in live):

@@ -6,6 +6,7 @@ Searching bytes for a few short strings runs at memory speed, so only the lines 
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
@@ -15,6 +16,7 @@ from verlc.diagnose.signatures import Signature, candidates, signatures
 from verlc.diagnose.stream import CONTEXT, Window
 
 _LANDMARKS = ("Error", "Exception", "step:", "Step ", " -m ", "{'actor_rollout_ref'", '"data": {', "dataset len: ")
+_EXPORT, _FINISH = "+ export ", "Final validation metrics"
 _STEP = re.compile(r"step:(\d{1,9}) - |Step (\d{1,9})$")
 _LAUNCH = re.compile(r"\++ .* -m (?:verl\.trainer\.main(?:_ppo\w*)?|[\w.]*(?:recipe|experimental)[\w.]*main\w*) ")
 _ROWS = re.compile(r"(filter )?dataset len: (\d{1,12})$")
@@ -34,6 +36,7 @@ class Sighting:
     frames: list[str] = field(default_factory=list)
     count: int = 0
     last_line: int = 0
+    signature: Signature | None = None
 
 
 @dataclass
@@ -44,7 +47,10 @@ class Scan:
     last_exception: Sighting | None = None
     last_step: Sighting | None = None
     step: int | None = None
+    finished: bool = False
     lines: int = 0
+    exports: deque[str] = field(default_factory=lambda: deque(maxlen=200))
+    """The variables that `set -x` echoed, whose secrets an error may repeat."""
     command: str = ""
     """The launch as `set -x` echoed it."""
     overrides: str = ""
@@ -92,8 +98,12 @@ class _Scanner:
             self._step(int(step[1] or step[2]), number)
         elif _LAUNCH.match(text):
             self._outlive(number)
-            self.found = Scan(outlived=found.outlived, command=text)
+            self.found = Scan(outlived=found.outlived, exports=found.exports, command=text)
             self._datasets = 0
+        elif text.lstrip("+").startswith(_EXPORT[1:]):
+            found.exports.append(text[:2000])
+        elif text.lstrip("(\"'").startswith(_FINISH):
+            found.finished = True
         elif text.startswith(_OVERRIDES):
             found.overrides = text.removeprefix(_OVERRIDES)
         elif text.startswith("{'actor_rollout_ref':") or text == '  "data": {':
@@ -122,8 +132,7 @@ class _Scanner:
 
     def _failure(self, line: Line, number: int, read_traceback: Callable[[], list[str]]) -> None:
         is_warning = line.is_warning
-        # Ray's wrapper only names the class; the exception itself follows its frames.
-        is_exception = line.is_exception and not is_warning and "ray::" not in line.text
+        is_exception = line.is_exception and not is_warning
         fitting = {each: column for each, column in _candidates(line.text) if each.warning or not is_warning}
         if not fitting and not is_exception:
             return
@@ -134,7 +143,7 @@ class _Scanner:
             trace = "\n".join([*frames, line.text])
             self._verdicts[kinds] = next((each for each in kinds if re.search(each.frames, trace)), None)
         signature = self._verdicts[kinds]
-        sighting = Sighting(number, line.text, fitting[signature] if signature else 0, frames)
+        sighting = Sighting(number, line.text, fitting[signature] if signature else 0, frames, signature=signature)
         if is_exception:
             self.found.last_exception = sighting
         if signature or (is_exception and frames):
@@ -161,4 +170,4 @@ def _places(window: Window) -> Iterator[int]:
 @cache
 def _needles() -> list[bytes]:
     bare = (fragment for signature in signatures() for fragment in signature.bare)
-    return [text.encode() for text in dict.fromkeys([*_LANDMARKS, *bare])]
+    return [text.encode() for text in dict.fromkeys([*_LANDMARKS, _EXPORT, _FINISH, *bare])]

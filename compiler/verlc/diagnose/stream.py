@@ -47,6 +47,8 @@ class Log:
         yield Window(data, start, len(data))
 
     def _chunks(self) -> Iterator[bytes]:
+        if self.name == "-" and sys.stdin is None:
+            raise InputError("standard input is closed", "pipe the log in, or name its file")
         try:
             with ExitStack() as stack:
                 file = sys.stdin.buffer if self.name == "-" else stack.enter_context(Path(self.name).open("rb"))
