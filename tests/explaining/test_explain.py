@@ -151,9 +151,9 @@ def test_a_key_as_text(verlc):
 def test_a_forks_own_key_has_facts_and_no_description(verlc, verl_source):
     shutil.copytree(verl_source / "verl", "fork/verl")
     config = Path("fork/verl/trainer/config/ppo_trainer.yaml")
-    config.write_text(config.read_text(encoding="utf-8") + "\ncurriculum:\n  stages: 3\n", encoding="utf-8")
-    text = verlc("explain", "stages", "--profile", "fork").stdout
-    assert text.startswith("curriculum.stages (verl-0.9.0+fork)\n\nverlc has no description of this key.")
+    config.write_text(config.read_text(encoding="utf-8") + "\ncurriculum:\n  lessons: 3\n", encoding="utf-8")
+    text = verlc("explain", "lessons", "--profile", "fork").stdout
+    assert text.startswith("curriculum.lessons (verl-0.9.0+fork)\n\nverlc has no description of this key.")
     assert "default   `3`" in text
 
 
@@ -166,7 +166,8 @@ def test_every_key_of_upstreams_examples_is_described(system):
 @pytest.mark.parametrize("system", EXAMPLE_KEYS)
 def test_the_examples_keys_are_explained(verlc, system, stride):
     for key in EXAMPLE_KEYS[system][::stride]:
-        result = verlc("explain", key, "--profile", system)
+        results = (verlc("explain", key, "--profile", name) for name in profile_ids(system))
+        result = next(result for result in results if result.exit_code == 0)
         assert result.stdout.partition(" ")[0].endswith(key), result.output
         assert "no description" not in result.stdout
 

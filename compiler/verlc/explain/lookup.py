@@ -39,10 +39,10 @@ def match_key(typed: str, profiles: Sequence[Profile]) -> Match:
     for profile in profiles:
         if (key := f"{_WORKERS[profile.system]}.{typed}") in ends:
             return Match(key, ends[key], [other for other in ends if other != key])
+    for profile in profiles if "." in typed or not ends else ():
+        if len(ends) != 1 and _may_be_key(typed, profile):
+            return Match(typed, profile, list(ends))
     if not ends:
-        for profile in profiles:
-            if _may_be_key(typed, profile):
-                return Match(typed, profile, [])
         ends = _ending(typed, _owners((key, p) for p in profiles for key in index_of(p.system).keys))
         ends = ends or _ending(typed, _owners((key, p) for p in profiles for key in _keys_of_any_release(p)))
     if not ends:
