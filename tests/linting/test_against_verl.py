@@ -97,7 +97,14 @@ CHECKING = re.compile(
 )
 
 
-class StartUpOnly(Profile):
+class BeforeTraining(Profile):
+    """Without the faults that show only in training, or never."""
+
+    def overlay(self, name):
+        return {"names": {}, "checks": []} if name == "late" else super().overlay(name)
+
+
+class StartUpOnly(BeforeTraining):
     """Without the checks that verl makes only once its workers run, which the oracle cannot reach."""
 
     def overlay(self, name):
@@ -114,6 +121,7 @@ class Release:
         self.source, self.oracle = source, oracle
         self.profile = f"verl-{version}"
         self.start_up = StartUpOnly(self.profile, load_profile(self.profile).folder)
+        self.workers = BeforeTraining(self.profile, self.start_up.folder)
         self.bases = [sorted(words_of(GRPO, extra), key=MEGATRON_TREE.__ne__) for extra in EXTRAS[version]]
 
     def verdict(self, words):
@@ -206,4 +214,4 @@ def test_batches_are_shared_out_as_the_workers_do(release, count):
         )
         words = words_of(GRPO, changes)
         verdict = release.verdict(words)
-        assert bool(check(config_of(words, release.profile))) == (verdict["stage"] != "ok"), (changes, verdict)
+        assert bool(check(replace(config_of(words, release.profile), profile=release.workers))) == (verdict["stage"] != "ok"), (changes, verdict)

@@ -24,6 +24,7 @@ from verlc.lint import check
 
 MEGATRON = "model_engine=megatron"
 TOP_K = f"{TEACHER} distillation.distillation_loss.loss_mode=forward_kl_topk"
+REWARD_KL = "algorithm.use_kl_in_reward=true Ref.log_prob_micro_batch_size_per_gpu=4"
 GAE = "algorithm.adv_estimator=gae"
 UPDATE = "micro_batch_size_per_device_for_update"
 EXPERIENCE = "micro_batch_size_per_device_for_experience"
@@ -58,7 +59,7 @@ VERL_CASES = [
     ("conflicting-settings", "", "R.mode=sync", "R.mode=async"),
     ("conflicting-settings", "M.use_remove_padding=false", "A.ulysses_sequence_parallel_size=2", ""),
     ("conflicting-settings", TEACHERS, "T.code.key=math", ""),
-    ("batch-size", "", "trainer.n_gpus_per_node=6", "trainer.n_gpus_per_node=6 A.use_dynamic_bsz=true"),
+    ("batch-size", "", "trainer.n_gpus_per_node=6", "trainer.n_gpus_per_node=4"),
     ("batch-size", CRITIC, "data.train_batch_size=16", "data.train_batch_size=32"),
     ("batch-size", MEGATRON, "A.ppo_micro_batch_size_per_gpu=5", "A.ppo_micro_batch_size_per_gpu=4"),
     ("parallel-size", MEGATRON, "A.megatron.tensor_model_parallel_size=16", "A.megatron.tensor_model_parallel_size=8"),
@@ -71,8 +72,8 @@ VERL_CASES = [
     ("unknown-choice", "", "algorithm.adv_estimator=GRPO", "algorithm.adv_estimator=rloo"),
     ("unknown-choice", "", "A.policy_loss.loss_mode=gpso", "A.policy_loss.loss_mode=gspo"),
     ("unknown-choice", KL, "A.kl_loss_type=full", "A.kl_loss_type=k3+"),
-    ("unknown-choice", f"{KL} algorithm.use_kl_in_reward=true", "algorithm.kl_ctrl.type=linear", ""),
-    ("unknown-choice", f"{KL} algorithm.use_kl_in_reward=true", "algorithm.kl_penalty=k4", ""),
+    ("unknown-choice", REWARD_KL, "algorithm.kl_ctrl.type=linear", ""),
+    ("unknown-choice", REWARD_KL, "algorithm.kl_penalty=k4", ""),
     ("unknown-choice", "", "R.name=hf", "R.name=trtllm"),
     ("unknown-choice", "", "R.mode=server", ""),
     ("unknown-choice", "", "trainer.logger=[console,wanb]", "trainer.logger=tracking"),
@@ -80,7 +81,7 @@ VERL_CASES = [
     ("unknown-choice", "", "reward.reward_manager.name=prime", "reward.reward_manager.name=dapo"),
 ]
 EASYR1_CASES = [
-    ("unknown-choice", "", "algorithm.adv_estimator=dapo", "algorithm.adv_estimator=remax"),
+    ("unknown-choice", "", "algorithm.adv_estimator=dapo", "algorithm.adv_estimator=rloo"),
     ("unknown-choice", "", "algorithm.kl_type=linear", "algorithm.kl_type=linear algorithm.disable_kl=true"),
     ("unknown-choice", "", "algorithm.kl_penalty=k3", "algorithm.kl_penalty=low_var_kl"),
     ("unknown-choice", "", "worker.actor.loss_avg_mode=token-mean", "worker.actor.loss_avg_mode=seq"),
@@ -88,11 +89,11 @@ EASYR1_CASES = [
     ("unknown-choice", "", "worker.ref.fsdp.torch_dtype=half", "worker.ref.fsdp.torch_dtype=fp16"),
     ("unknown-choice", "", "trainer.logger=[console,wanb]", "trainer.logger=[file]"),
     ("conflicting-settings", "", "worker.hybrid_engine=false", ""),
-    ("out-of-range", "", "worker.rollout.n=1", "worker.rollout.n=1 algorithm.adv_estimator=remax"),
+    ("out-of-range", "", "worker.rollout.n=1", "worker.rollout.n=1 algorithm.adv_estimator=reinforce_plus_plus"),
     ("out-of-range", "algorithm.kl_type=adaptive", "algorithm.kl_horizon=0", ""),
     ("out-of-range", "", "worker.actor.global_batch_size=0", ""),
     ("batch-size", "", "worker.actor.global_batch_size=100", "worker.actor.global_batch_size=128"),
-    ("batch-size", GAE, "worker.critic.global_batch_size=96", "worker.critic.global_batch_size=128"),
+    ("batch-size", f"{GAE} trainer.val_only=true", "worker.critic.global_batch_size=96", "worker.critic.global_batch_size=128"),
     ("batch-size", "", f"worker.actor.{EXPERIENCE}=3", f"worker.critic.{EXPERIENCE}=3"),
     ("batch-size", "", f"worker.actor.{UPDATE}=3", f"worker.actor.{UPDATE}=8"),
     ("batch-size", "", "worker.actor.global_batch_size=1", "worker.actor.global_batch_size=8"),
@@ -143,7 +144,10 @@ def test_arithmetic_shows_the_users_numbers():
         "`data.train_batch_size` x `actor_rollout_ref.rollout.n` (64 x 4 = 256) "
         "is not a multiple of `trainer.n_gpus_per_node` x `trainer.nnodes` (6 x 2 = 12)"
     )
-    assert found.help == "set `data.train_batch_size` to 63 or 66, or `trainer.n_gpus_per_node` to 4 or 8"
+    assert found.help == (
+        "set `actor_rollout_ref.actor.ppo_mini_batch_size=30` with `data.train_batch_size=60`, "
+        "or `trainer.n_gpus_per_node` to 4 or 8"
+    )
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ DIFFERENCES = [
     ("R.multi_turn.enable=true", "missing-value", "0.4.1", "0.5.0"),
     ("algorithm.adv_estimator=gpg", "unknown-choice", "0.4.1", "0.5.0"),
     ("R.name=sglang_async", "unknown-choice", "0.5.0", "0.4.1"),
-    ("A.use_dynamic_bsz=true data.train_batch_size=63", "batch-size", "0.5.0", "0.6.1"),
+    ("A.use_dynamic_bsz=true data.train_batch_size=63 trainer.val_only=true", "batch-size", "0.5.0", "0.6.1"),
     ("+A.stray=1", "unknown-field", "0.6.1", "0.5.0"),
     ("R.name=hf", "unknown-choice", "0.6.1", "0.5.0"),
     (f"R.mode=sync {LONG}", "token-budget", "0.6.1", None),

@@ -1,8 +1,8 @@
-"""Will upstream run this config? The rules are here; what they apply to is in each profile's `checks.toml`."""
+"""Will upstream run this config as written? What the rules apply to is in `checks.toml` and `late.toml`."""
 
 from verlc.config import Config
 from verlc.diagnostics import Diagnostic
-from verlc.lint import arithmetic, choices, conflicts, migration, sections, teachers, value_types
+from verlc.lint import arithmetic, choices, conflicts, migration, sections, teachers, value_types, written_types
 from verlc.lint.view import View
 
 __all__ = ["check"]
@@ -14,6 +14,7 @@ _FAMILIES = (
     value_types.check,
     choices.check,
     sections.check_mandatory,
+    written_types.check,
     conflicts.check,
     arithmetic.check,
     teachers.check,
@@ -21,10 +22,10 @@ _FAMILIES = (
 
 
 def check(config: Config) -> list[Diagnostic]:
-    """Every fault that would stop upstream once the config is composed, one diagnostic for each cause."""
+    """Every fault that the composed config alone decides, one diagnostic for each cause."""
     if config.role == "other":
         return []
     view = View(config)
     for family in _FAMILIES:
         family(view)
-    return view.diagnostics
+    return view.findings()

@@ -6,9 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from verlc.diagnostics import Rule
+from verlc.diagnostics import Fix, Rule
 from verlc.lint import plan
 from verlc.lint.faults import MISSING_VALUE, BadValueError, UndecidableError, either, shown
+from verlc.lint.late_rules import LATE_RULES
 from verlc.lint.reader import Reader
 from verlc.lint.view import View
 from verlc.profiles import Profile
@@ -36,10 +37,26 @@ def _check_choice(entry: plan.Entry, reader: Reader) -> None:
     if profile.base:
         strays = [item for item in strays if not _fork_may_know(profile, item)]
     if strays and not (entry.get("registry") and _loads_plugins(reader)):
-        meant = closest(shown(strays[0]), map(str, names))
-        complaint = f"{'holds' if is_list else 'is'} `{shown(strays[0])}`, which upstream does not know"
-        help = f"did you mean `{meant}`?" if meant else _listing(names)
-        raise BadValueError(UNKNOWN_CHOICE, reader.key(path), complaint, help)
+        which = entry.get("which", "upstream does not know")
+        complaint = f"{'holds' if is_list else 'is'} `{shown(strays[0])}`, which {which}"
+        help, fix = _remedy(reader.key(path), value, strays[0], names)
+        rule = LATE_RULES[entry["rule"]] if "rule" in entry else UNKNOWN_CHOICE
+        raise BadValueError(rule, reader.key(path), complaint, help, fix)
+
+
+def _remedy(key: str, value: Any, stray: Any, names: Sequence[Any]) -> tuple[str, Fix | None]:
+    if type(stray) is int and all(type(name) is int for name in names):
+        nearest = [*[name for name in names if name < stray][-1:], *[name for name in names if name > stray][:1]]
+        return _listing(nearest), Fix("set", key, str(nearest[-1]))
+    if stray == "None":
+        return f"`None` is only text to upstream, whose null is `null`; {_listing(names)}", None
+    meant = closest(shown(stray), map(str, names))
+    if meant is None:
+        return _listing(names), None
+    mended = meant
+    if isinstance(value, list) and stray in value:
+        mended = f"[{','.join(meant if item == stray else shown(item) for item in value)}]"
+    return f"did you mean `{meant}`?", Fix("set", key, mended, safe=shown(stray).lower() == meant)
 
 
 def _names(entry: plan.Entry, profile: Profile) -> list[str]:

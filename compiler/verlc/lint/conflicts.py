@@ -2,13 +2,16 @@
 
 import re
 
-from verlc.diagnostics import Rule
+from verlc.diagnostics import Fix, Rule
 from verlc.lint import plan
 from verlc.lint.faults import MISSING_VALUE, shown
+from verlc.lint.late_rules import LATE_RULES
 from verlc.lint.reader import Reader
 from verlc.lint.view import View
 
-CONFLICTING_SETTINGS = Rule("conflicting-settings", "error", "Upstream refuses these settings together.")
+CONFLICTING_SETTINGS = Rule("conflicting-settings", "error", "These settings do not work together.")
+
+_RULES = {**LATE_RULES, MISSING_VALUE.code: MISSING_VALUE}
 
 
 def check(view: View) -> None:
@@ -30,24 +33,35 @@ def _check_pair(entry: plan.Entry, reader: Reader) -> None:
             f"`{preferred}` defaults to `{other}`, so both are" if is_copy else f"`{preferred}` and `{other}` are both"
         )
         help = f"set only `{preferred}`"
-        _report(reader, CONFLICTING_SETTINGS, f"{both} set, but upstream takes only one", help, [other, preferred])
+        message, fix = f"{both} set, but upstream takes only one", None if is_copy else Fix("remove", other)
+        _report(reader, CONFLICTING_SETTINGS, message, help, [other, preferred], fix)
         reader.view.excuse([other])
 
 
 def _check_requirement(entry: plan.Entry, reader: Reader) -> None:
     if not plan.evaluate(entry["must"], reader):
-        rule = MISSING_VALUE if entry.get("rule") == MISSING_VALUE.code else CONFLICTING_SETTINGS
-        keys = [*reader.seen]
-        _report(reader, rule, _filled(entry["says"], reader), _filled(entry["help"], reader), keys)
+        rule = _RULES[entry["rule"]] if "rule" in entry else CONFLICTING_SETTINGS
+        blamed = [reader.key(plan.full_path(entry["blames"], reader))] if "blames" in entry else []
+        keys = [*blamed, *reader.seen]
+        _report(reader, rule, _filled(entry["says"], reader), _filled(entry["help"], reader), keys, _fix(entry, reader))
 
 
-def _report(reader: Reader, rule: Rule, message: str, help: str, keys: list[str]) -> None:
+def _fix(entry: plan.Entry, reader: Reader) -> Fix | None:
+    if "fix" not in entry:
+        return None
+    fix = entry["fix"]
+    key = reader.key(plan.full_path(fix.get("set") or fix["remove"], reader))
+    return Fix("set" if "set" in fix else "remove", key, fix.get("to", ""), fix.get("safe", False))
+
+
+def _report(reader: Reader, rule: Rule, message: str, help: str, keys: list[str], fix: Fix | None = None) -> None:
     view = reader.view
     is_new = all(not earlier.message.startswith(message) for earlier in view.diagnostics)
     if is_new and not view.may_be_overridden([*keys, *reader.context]):
-        view.report(rule, message, keys, reader.context, help)
+        view.report(rule, message, keys, reader.context, help, fix)
         # The values themselves are sound, so other faults in them still count. Only the lack of one would repeat.
-        view.excuse(key for key in keys if reader.seen.get(key) in (None, ...))
+        if view.stops_upstream(rule):
+            view.excuse(key for key in keys if key in reader.seen and reader.seen[key] in (None, ...))
 
 
 def _filled(template: str, reader: Reader) -> str:

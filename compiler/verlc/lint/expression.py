@@ -1,13 +1,16 @@
-"""The expressions in `checks.toml`: a small part of Python's syntax, with config keys for names.
+"""The expressions of the checks: a small part of Python's syntax, with config keys for names.
 
-There are `and`, `or`, `not`, `x if c else y`, one comparison at a time, `+ * // %`, constants, lists and four
-functions: `get(key, fallback)`, `has(key)`, `count(key)`, and `name()` for the last name of the node under check.
+There are `and`, `or`, `not`, `x if c else y`, one comparison at a time, `+ * // %`, constants, lists and these
+functions: `get(key, fallback)`, `has(key)`, `count(key)`, `written(key)` for a key that the user set,
+`matches(key, pattern)` for a whole text, `variable(name)` for one that is set in the environment, and `name()` for the
+last name of the node under check.
 """
 
 from __future__ import annotations
 
 import ast
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -30,8 +33,8 @@ _GENERAL: dict[type, tuple[str, _Binary]] = {
     ast.NotEq: ("!=", operator.ne),
     ast.Is: ("is", operator.is_),
     ast.IsNot: ("is not", operator.is_not),
-    ast.In: ("in", lambda item, items: item in items),
-    ast.NotIn: ("not in", lambda item, items: item not in items),
+    ast.In: ("in", lambda item, items: _holds(items, item)),
+    ast.NotIn: ("not in", lambda item, items: not _holds(items, item)),
 }
 
 
@@ -72,7 +75,7 @@ class Expressions:
                 return self[self._names[name]]
             case ast.Name() | ast.Attribute():
                 return _read(self.path(_dotted(node)), REQUIRED)
-            case ast.Constant() | ast.List():
+            case ast.Constant() | ast.List() | ast.UnaryOp(ast.USub()):
                 constant = ast.literal_eval(node)
                 return Term(lambda _: constant)
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
@@ -93,7 +96,15 @@ class Expressions:
     def _call(self, function: str, arguments: list[ast.expr]) -> Term:
         if function == "name":
             return Term(lambda reader: reader.node and reader.node.key.rpartition(".")[2])
+        if function == "variable":
+            variable = ast.literal_eval(arguments[0])
+            return Term(lambda reader: _is_exported(reader, variable))
         path = self.path(_dotted(arguments[0]))
+        if function == "written":
+            return Term(lambda reader: _is_written(reader, path), path=path)
+        if function == "matches":
+            pattern = ast.literal_eval(arguments[1])
+            return Term(lambda reader: re.fullmatch(pattern, str(reader.read(path))) is not None, path=path)
         if function == "get":
             return _read(path, ast.literal_eval(arguments[1]))
         if function == "has":
@@ -109,6 +120,25 @@ def _dotted(node: ast.expr) -> str:
 
 def _read(path: str, fallback: Any) -> Term:
     return Term(lambda reader: reader.read(path, fallback), path=path)
+
+
+def _holds(items: Any, item: Any) -> bool:
+    if isinstance(items, list) or (isinstance(items, str) and isinstance(item, str)):
+        return item in items
+    raise UndecidableError
+
+
+def _is_written(reader: Reader, path: str) -> bool:
+    key, config = reader.key(path), reader.view.config
+    reader.read(path, None)  # Undecidable if a word for it was rejected.
+    if origin := config.origins.get(key):
+        return origin.kind in ("override", "file")
+    return config.get(key) is not None and reader.view.written_at(key) is not None
+
+
+def _is_exported(reader: Reader, name: str) -> bool:
+    launch = reader.view.config.launch
+    return name in launch.exports or name in launch.environment.variables
 
 
 def _count(reader: Reader, path: str) -> int:

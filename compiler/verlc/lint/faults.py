@@ -1,11 +1,12 @@
 """How a check ends early: a value that it cannot judge, or one that upstream would stumble over."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from verlc.compose.structured import WRONG_TYPE
-from verlc.diagnostics import Rule
+from verlc.diagnostics import Fix, Rule
 
 MISSING_VALUE = Rule("missing-value", "error", "A value that upstream needs is deleted, null or still `???`.")
 OUT_OF_RANGE = Rule("out-of-range", "error", "A number lies outside the range that upstream accepts.")
@@ -18,12 +19,13 @@ class UndecidableError(Exception):
 class BadValueError(Exception):
     """A fault of one key. `complaint` completes a sentence that starts with the key."""
 
-    def __init__(self, rule: Rule, key: str, complaint: str, help: str | None) -> None:
+    def __init__(self, rule: Rule, key: str, complaint: str, help: str | None, fix: Fix | None = None) -> None:
         super().__init__(key)
         self.rule = rule
         self.key = key
         self.complaint = complaint
         self.help = help
+        self.fix = fix
 
 
 class AbsentError(BadValueError):
@@ -43,7 +45,11 @@ def mistyped(key: str, value: Any, wanted: str) -> BadValueError:
     """`wanted` is a noun with its article, such as "a number"."""
     if value is None:
         return BadValueError(MISSING_VALUE, key, f"is null, but upstream needs {wanted}", f"give it {wanted}")
-    return BadValueError(WRONG_TYPE, key, f"must be {wanted}, but is {_described(value)}", _retyping(value, wanted))
+    complaint = f"must be {wanted}, but is {_described(value)}"
+    if "number" in wanted and (number := _number_meant(value)):
+        help = f"write `{number}`" + (" without quotes" if isinstance(value, str) else "")
+        return BadValueError(WRONG_TYPE, key, complaint, help, Fix("set", key, number, safe=True))
+    return BadValueError(WRONG_TYPE, key, complaint, _retyping(value, wanted))
 
 
 def shown(value: Any) -> str:
@@ -67,6 +73,14 @@ def _described(value: Any) -> str:
     return f"{noun}`{shown(value)}`"
 
 
+def _number_meant(value: Any) -> str | None:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, str) and re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?", value.strip()):
+        return value.strip()
+    return None
+
+
 def _retyping(value: Any, wanted: str) -> str:
     if "section" in wanted:
         return "set the keys inside it one by one, and keep its `_target_`"
@@ -74,6 +88,4 @@ def _retyping(value: Any, wanted: str) -> str:
         return f"`None` is only text to Hydra, whose null is `null`; give it {wanted}"
     if wanted.startswith("a list") and not isinstance(value, list | Mapping):
         return f"write `[{shown(value)}]`"
-    if "number" in wanted and isinstance(value, str) and value.strip().lstrip("-").replace(".", "", 1).isdecimal():
-        return f"write `{value.strip()}` without quotes"
     return f"give it {wanted}"

@@ -1,24 +1,32 @@
-"""A profile's `checks.toml`, and running one family of its checks wherever they apply."""
+"""A profile's `checks.toml` and `late.toml`, and running one family of their checks wherever they apply."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from verlc.config import Role
 from verlc.lint.expression import Expressions
-from verlc.lint.faults import BadValueError, UndecidableError
+from verlc.lint.faults import OUT_OF_RANGE, AbsentError, BadValueError, UndecidableError
 from verlc.lint.reader import Reader
-from verlc.lint.view import Node, View
+from verlc.lint.view import Claim, Node, View
 from verlc.profiles import Profile
 
 Entry = Mapping[str, Any]
+_OF_ONE_KEY = ("types", "choices", "ranges")
+
+
+class _Group(NamedTuple):
+    table: Entry
+    claim: Claim
+    entries: list[tuple[Entry, str | None]]
+    """Each with the key that must be off its default for the entry to matter, if there is one."""
 
 
 @cache
 def expressions(profile: Profile) -> Expressions:
-    return Expressions(profile.overlay("checks")["names"])
+    return Expressions({**profile.overlay("checks")["names"], **profile.overlay("late")["names"]})
 
 
 def evaluate(text: str, reader: Reader) -> Any:
@@ -31,9 +39,11 @@ def full_path(text: str, reader: Reader) -> str:
 
 def run(view: View, family: str, check: Callable[[Entry, Reader], None]) -> None:
     """Call `check` for each of the family's entries whose conditions hold, with a fresh reader."""
-    for group, entries in _groups(view.config.profile, family, view.config.role):
-        view.source = group["source"]
-        for node in _subjects(view, group):
+    profile, origins = view.config.profile, view.config.origins
+    for group, claim, candidates in _groups(profile, family, view.config.role):
+        entries = [e for e, key in candidates if key is None or (key in origins and origins[key].kind != "default")]
+        for node in _subjects(view, group) if entries else ():
+            view.claim = claim
             shared = context_if(group.get("when"), Reader(view, node, node.context if node else ()))
             if shared is None:
                 continue
@@ -41,12 +51,19 @@ def run(view: View, family: str, check: Callable[[Entry, Reader], None]) -> None
                 context = context_if(entry["when"], Reader(view, node, shared)) if "when" in entry else shared
                 if context is None:
                     continue
+                view.claim = claim.rated(entry["severity"], profile) if "severity" in entry else claim
                 try:
                     check(entry, Reader(view, node, context))
                 except BadValueError as fault:
-                    view.reject(fault, context)
+                    if not (claim.is_late and _is_incidental(fault, family)):
+                        view.reject(fault, context)
                 except UndecidableError:
                     pass
+
+
+def _is_incidental(fault: BadValueError, family: str) -> bool:
+    """A late check does not follow upstream read by read, so a value that it cannot compute with proves nothing."""
+    return isinstance(fault, AbsentError) or not (family in ("types", "choices") or fault.rule is OUT_OF_RANGE)
 
 
 def context_if(condition: str | None, reader: Reader) -> tuple[str, ...] | None:
@@ -55,7 +72,8 @@ def context_if(condition: str | None, reader: Reader) -> tuple[str, ...] | None:
         if condition is None or evaluate(condition, reader):
             return (*reader.seen, *reader.context)
     except BadValueError as fault:
-        reader.view.reject(fault, reader.context)
+        if not reader.view.claim.is_late:
+            reader.view.reject(fault, reader.context)
     except UndecidableError:
         pass
     return None
@@ -67,13 +85,20 @@ def applies(entry: Entry, role: Role, by: str = "trainer") -> bool:
 
 
 @cache
-def _groups(profile: Profile, family: str, role: Role) -> list[tuple[Entry, list[Entry]]]:
+def _groups(profile: Profile, family: str, role: Role) -> list[_Group]:
     groups = []
-    for group in profile.overlay("checks")["checks"]:
-        by = group.get("by", "workers" if "classes" in group else "trainer")
-        if entries := [entry for entry in group.get(family, ()) if applies(entry, role, by)]:
-            groups.append((group, entries))
+    for name in ("checks", "late"):
+        for table in profile.overlay(name)["checks"]:
+            by = table.get("by", "workers" if "classes" in table else "trainer")
+            if entries := [entry for entry in table.get(family, ()) if applies(entry, role, by)]:
+                claim = Claim(table["source"], is_late=name == "late").rated(table.get("severity"), profile)
+                is_gated = claim.is_late and family in _OF_ONE_KEY
+                groups.append(_Group(table, claim, [(e, _key_of(e, profile) if is_gated else None) for e in entries]))
     return groups
+
+
+def _key_of(entry: Entry, profile: Profile) -> str:
+    return expressions(profile).path(entry.get("key") or entry["must"].partition(" ")[0])
 
 
 def _subjects(view: View, group: Entry) -> Iterator[Node | None]:

@@ -7,12 +7,12 @@ from functools import cache
 from typing import Any
 
 from verlc.config import MISSING
-from verlc.diagnostics import Rule
+from verlc.diagnostics import Fix, Rule
 from verlc.lint.faults import AbsentError, BadValueError, UndecidableError, mistyped, shown, unset
 from verlc.lint.plan import Entry, applies, context_if
 from verlc.lint.reader import Reader
 from verlc.lint.value_types import coercion_fault
-from verlc.lint.view import Node, View
+from verlc.lint.view import Claim, Node, View
 from verlc.profiles import Profile
 from verlc.suggest import closest, closest_key
 from verlc.unknown import is_unknown
@@ -30,7 +30,7 @@ def build(view: View) -> None:
     for section in view.config.profile.overlay("checks").get("sections", ()):
         if not applies(section, view.config.role):
             continue
-        view.source = section["source"]
+        view.claim = Claim(section["source"])
         context = context_if(section.get("when"), Reader(view))
         if context is None or view.may_be_overridden(context):
             continue
@@ -44,13 +44,13 @@ def build(view: View) -> None:
         _excuse_unbuilt(view)
     for node in view.nodes.values():
         if node.dataclass and not node.content.keys() <= view.classes[node.dataclass]["fields"].keys():
-            view.source = node.source
+            view.claim = Claim(node.source)
             _check_fields(view, node, node.dataclass)
 
 
 def check_mandatory(view: View) -> None:
     for key, node in view.unset:
-        view.source = node.source
+        view.claim = Claim(node.source)
         view.reject(unset(key), node.context)
 
 
@@ -179,8 +179,11 @@ def _check_fields(view: View, node: Node, dataclass: str) -> None:
         if view.is_excused(key) or (relative and (view.is_excused(engine) or view.may_be_overridden([engine]))):
             continue
         complaint = f"is not a field of `{_bare(dataclass)}`, which upstream builds from that section"
-        help = f"it belongs to `{relative}`; remove it, or choose another `{engine}`" if relative else None
-        view.reject(BadValueError(UNKNOWN_FIELD, key, complaint, help or _where_it_belongs(view, key)), node.context)
+        if relative:
+            help, fix = f"it belongs to `{relative}`; remove it, or choose another `{engine}`", Fix("remove", key)
+        else:
+            help, fix = _where_it_belongs(view, key)
+        view.reject(BadValueError(UNKNOWN_FIELD, key, complaint, help, fix), node.context)
 
 
 def _relative_with(view: View, dataclass: str, field: str) -> str | None:
@@ -192,7 +195,7 @@ def _relative_with(view: View, dataclass: str, field: str) -> str | None:
     return None
 
 
-def _where_it_belongs(view: View, key: str) -> str:
+def _where_it_belongs(view: View, key: str) -> tuple[str, Fix]:
     added = {setting.key for setting in view.config.settings if setting.action == "add"}
     stock = [known for known in view.config.values if known not in added and view.source_of(known) not in added]
     fields = [
@@ -205,5 +208,7 @@ def _where_it_belongs(view: View, key: str) -> str:
     initials = f"{section}.{''.join(word[:1] for word in name.split('_'))}"  # As `lr` is to `learning_rate`.
     meant = initials if "_" in name and initials in fields else closest_key(key, dict.fromkeys([*stock, *fields]))
     if meant is None:
-        return "remove it; `+` adds a key to the config, but not to the class"
-    return f"did you mean `{meant}`?" + (" It exists already, so drop the `+`" if meant in stock else "")
+        return "remove it; `+` adds a key to the config, but not to the class", Fix("remove", key)
+    if meant in stock:
+        return f"did you mean `{meant}`? It exists already, so drop the `+`", Fix("rename", key, meant)
+    return f"did you mean `{meant}`?", Fix("rename", key, f"+{meant}")

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from verlc.compose.structured import WRONG_TYPE
 from verlc.config import Config
-from verlc.diagnostics import Diagnostic, Rule
+from verlc.diagnostics import Diagnostic, Fix, Rule, Severity
 from verlc.lint.faults import AbsentError, BadValueError
+from verlc.profiles import Profile
 from verlc.source import COMMAND_LINE, Position
 
 
@@ -31,6 +32,21 @@ class Node(NamedTuple):
     """The file that builds it."""
 
 
+class Claim(NamedTuple):
+    """What stands behind the check under way."""
+
+    source: str = ""
+    """The files that it cites."""
+    severity: Severity | None = None
+    """Set if it differs from the rule's."""
+    is_late: bool = False
+    """Whether it comes from `late.toml`."""
+
+    def rated(self, severity: Severity | None, profile: Profile) -> Claim:
+        """Nothing tells whether a fork has edited the code behind a late check, so that is never an error there."""
+        return self._replace(severity="warning" if self.is_late and profile.base else severity)
+
+
 class View:
     def __init__(self, config: Config) -> None:
         self.config = config
@@ -40,8 +56,7 @@ class View:
         """The nodes by the bare name of their class, and of each class that it inherits from."""
         self.unset: list[tuple[str, Node]] = []
         """The `???` values inside nodes."""
-        self.source = ""
-        """The files that the check under way cites."""
+        self.claim = Claim()
         self._excused = set(config.doubtful)
 
     @property
@@ -93,18 +108,35 @@ class View:
         """Whether a word that is unknown as a whole, or the rest of a fragment's job, could set one of these keys."""
         return (self.config.partial or self.config.fragment) and not all(map(self.written_at, keys))
 
-    def report(self, rule: Rule, message: str, keys: Iterable[str], context: Iterable[str], help: str | None) -> None:
+    def report(
+        self,
+        rule: Rule,
+        message: str,
+        keys: Iterable[str],
+        context: Iterable[str],
+        help: str | None,
+        fix: Fix | None = None,
+    ) -> None:
         """`keys` are at fault, the most relevant first. `context` is what makes the check apply."""
         keys = [each for key in keys for each in (self.source_of(key), key)]
         keys += [self.source_of(key) for key in context if key in self.config.values and self.written_at(key)]
         # A word added after `--` is the likelier culprit than a line that the script always had.
         places = sorted(filter(None, map(self.written_at, keys)), key=lambda place: place.file != COMMAND_LINE)
         position = places[0] if places else self.config.launch.position
-        found = rule.at(position, message, keys=keys, help=help)
-        if edited := [file for file in self.source.split(", ") if file in self.config.profile.changed_files]:
+        fix = fix and fix._replace(key=self.source_of(fix.key))
+        found = rule.at(position, message, keys=keys, help=help, fix=fix, severity=self.claim.severity)
+        if edited := [file for file in self.claim.source.split(", ") if file in self.config.profile.changed_files]:
             doubt = f"the fork has edited `{edited[0]}`, and may have changed this check"
             found = replace(found, severity="warning", message=f"{message}; {doubt}")
         self.diagnostics.append(found)
+
+    def stops_upstream(self, rule: Rule) -> bool:
+        return (self.claim.severity or rule.severity) == "error"
+
+    def findings(self) -> list[Diagnostic]:
+        """The diagnostics, less the warnings on a key that has an error."""
+        failing = {found.keys[0] for found in self.diagnostics if found.severity == "error"}
+        return [found for found in self.diagnostics if found.severity == "error" or found.keys[0] not in failing]
 
     def reject(self, fault: BadValueError, context: Iterable[str] = ()) -> None:
         """Report the fault of one key, which later checks then pass over."""
@@ -112,8 +144,9 @@ class View:
             return
         if not self.is_excused(fault.key) and not self.may_be_overridden([fault.key]):
             message = f"`{self.source_of(fault.key)}` {fault.complaint}"
-            self.report(fault.rule, message, [fault.key], context, fault.help)
-            self.excuse([fault.key])
+            self.report(fault.rule, message, [fault.key], context, fault.help, fault.fix)
+            if self.stops_upstream(fault.rule):
+                self.excuse([fault.key])
 
     def _is_by_design(self, fault: BadValueError) -> bool:
         """Whether a fork, or another entry point, simply gives its config another shape than the check expects."""
