@@ -45,7 +45,8 @@ def inputs_in(folder: str) -> list[str]:
     for path in files:
         try:
             if path.suffix.lower() in _YAML_SUFFIXES:
-                found.update([path] * _is_task_or_config(_content(path)))
+                # verl's flattened copies of its config are for reading, and nothing loads them.
+                found.update([path] * (not path.name.startswith("_generated_") and _is_task_or_config(_content(path))))
             elif text := _script_text(path):
                 if _may_launch(text):
                     found.add(path)
@@ -124,7 +125,7 @@ def _walk(top: Path, rules: tuple[_IgnoreFile, ...]) -> Iterator[Path]:
                 continue
             if is_folder:
                 subfolders.append((folder / name, real / name, rules))
-            elif os.path.isfile(entry):  # noqa: PTH113 (Path.is_file raises on a link that may not be followed)
+            elif os.path.isfile(entry):  # Path.is_file raises on a link that may not be followed.
                 yield folder / name
         pending += reversed(subfolders)
 
@@ -157,7 +158,7 @@ def _rules_above(folder: Path) -> tuple[_IgnoreFile, ...]:
     rules: tuple[_IgnoreFile, ...] = ()
     for parent in folder.resolve().parents:
         rules = _read_rules(parent, ".gitignore") + rules
-        if os.path.exists(parent / ".git"):  # noqa: PTH110 (Path.exists raises without permission)
+        if os.path.exists(parent / ".git"):
             return _read_rules(parent, ".git/info/exclude") + rules
     return ()
 

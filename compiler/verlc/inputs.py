@@ -1,5 +1,6 @@
 """Reading any kind of INPUT, together with the words after `--`, into launches."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from verlc.detect import system_of_keys
 from verlc.diagnostics import Rule
 from verlc.launch import Environment, Launch, Reading, Word
 from verlc.profiles import load_profile
+from verlc.project import Project, started_from
 from verlc.source import COMMAND_LINE, Position, Source
 
 NOT_PASSED_ON = Rule(
@@ -17,6 +19,7 @@ NOT_PASSED_ON = Rule(
 
 _OVERRIDE = re.compile(r"[+~]*[\w.@/-]+=|~[\w.@/-]+$")
 _READS_ARGUMENTS = re.compile(r"\$\{?[@*1-9]|\bgetopts\b")
+_OTHER_SCRIPT = r"""(?m)^[^#\n]{0,200}?(?:\b(?:bash|sh|source)|(?<!\S)\.) +["']?([\w.][\w./-]*)"""
 
 
 def read_input(
@@ -44,10 +47,28 @@ def _read_script(source: Source, arguments: Sequence[Word], environment: Environ
         return None
     from verlc.shell import read_script, read_task
 
-    reading = (read_task if is_yaml else read_script)(source, arguments, environment, str(Path.cwd()))
+    read = read_task if is_yaml else read_script
+    reading = read(source, arguments, environment, str(Path.cwd()))
+    if reading and (folder := _home_of(source, reading)):
+        reading = read(source, arguments, environment, str(folder)) or reading
+        reading.assumptions.append(started_from(folder, Position(source.name, 1, 1)))
     if reading:
         _add_dropped_overrides(source, arguments, reading)
     return reading
+
+
+def _home_of(script: Source, reading: Reading) -> Path | None:
+    """A folder above the script that has more of its `$PWD/...` paths and other scripts than the working directory."""
+    here = Path.cwd()
+    words = (word.text for launch in reading.launches for word in launch.words)
+    paths = {path for word in words if (path := word.partition(f"{here}/")[2])}
+    if any(found.code == "unchecked-script" for found in reading.diagnostics):
+        paths.update(re.findall(_OTHER_SCRIPT, script.text))
+    if not paths:
+        return None
+    folders = (here, *Project.around(script.name).folders)
+    home = max(folders, key=lambda folder: sum(os.path.exists(f"{folder}/{path}") for path in paths))
+    return None if home == here else home
 
 
 def _add_dropped_overrides(script: Source, arguments: Sequence[Word], reading: Reading) -> None:

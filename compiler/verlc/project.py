@@ -6,7 +6,9 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from verlc.launch import Assumption
 from verlc.memo import per_run
+from verlc.source import Position
 
 _MARKERS = ("pyproject.toml", "setup.py", "requirements.txt", "verlc.toml", "verl/trainer")
 
@@ -54,6 +56,10 @@ def text_of(path: Path, most: int = 8 << 20) -> str:
     # PowerShell's `pip freeze > requirements.txt` writes UTF-16.
     encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
     return content.decode(encoding, "replace").replace("\r\n", "\n")
+
+
+def started_from(folder: Path, position: Position | None) -> Assumption:
+    return Assumption(f"the job is started from {shown(folder)}, where its files are", position)
 
 
 def shown(path: Path) -> str:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from verlc.config import MISSING
 from verlc.diagnostics import Diagnostic, Rule
 from verlc.errors import InputError, SettingsError
+from verlc.launch import Assumption
 from verlc.project import Project
 from verlc.settings import settings_for
 from verlc.source import COMMAND_LINE, Position
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 UNREADABLE = Rule("unreadable-input", "error", "The file is missing, is not text, or is past one of the limits.")
 
 _SPEAKS_OF_A_TRAINER = r"actor_rollout_ref\.|worker\.actor\.|-m +verl\."
+_HAS_A_LAUNCH = r"(?m)^[^#\n]*\bpython[^\n]*(?:\\\r?\n[^\n]*){0,40}?\b(?:actor_rollout_ref|worker\.actor)\.[\w.]+="
 
 
 class Selection(NamedTuple):
@@ -86,9 +90,13 @@ def sweep(inputs: Sequence[str], load: Callable[[str | None], Job], selection: S
             # A config that a script uses has been checked with that script's overrides.
             if os.path.realpath(job.input or "") in used:
                 continue
-            # Whoever launches a config that was merely found may add what it lacks.
-            job = job.as_fragment(True)
-        fresh = [each for each in job.diagnostics_on_any_path if _identity(each, job) not in seen]
+            job = _as_found_config(job)
+        diagnostics = [each for each in job.diagnostics_on_any_path if not _is_left_to_a_launcher(each, job)]
+        if job.input not in named and not job.targets:
+            if os.path.realpath(job.input or "") in used and _never_launches(job):
+                continue
+            diagnostics = [_as_unchecked(each) if each.code == "no-launch" else each for each in diagnostics]
+        fresh = [each for each in diagnostics if _identity(each, job) not in seen]
         seen.update(_identity(each, job) for each in fresh)
         result.add(job, fresh, selection)
     return result
@@ -104,9 +112,49 @@ def _is_a_job(job: Job) -> bool:
     """Without a launch, a script counts only if something kept verlc from one that it seems to have."""
     if job.targets or job.reading.alternatives:
         return True
-    codes = {found.code for found in job.diagnostics} - {"no-launch"}
-    texts = (source.text for source in job.reading.sources.values())
-    return bool(codes) and any(re.search(_SPEAKS_OF_A_TRAINER, text) for text in texts)
+    if _never_launches(job):
+        return bool(job.source and re.search(_HAS_A_LAUNCH, job.source.text))
+    return any(re.search(_SPEAKS_OF_A_TRAINER, source.text) for source in job.reading.sources.values())
+
+
+def _never_launches(job: Job) -> bool:
+    return all(found.code == "no-launch" or found.severity == "info" for found in job.diagnostics)
+
+
+def _as_unchecked(no_launch: Diagnostic) -> Diagnostic:
+    message = "with its defaults this script does not reach its trainer command, which went unchecked"
+    remedy = "give what turns it on with `--env NAME=VALUE`, or as arguments after `--`"
+    return replace(no_launch, severity="warning", message=message, help=remedy)
+
+
+def _as_found_config(job: Job) -> Job:
+    """Whoever launches a config that was merely found may add what it lacks, and need not be the stock trainer."""
+    from verlc.profiles.history import releases_with
+
+    job = job.as_fragment(True)
+    if not job.configs:
+        return job
+    (target,), (faults,), (config,) = job.targets, job.faults, job.configs
+    sections = defaultdict(list)
+    for setting in (setting for setting in config.settings if "." in setting.key):
+        sections[setting.key.partition(".")[0]].append(setting.action)
+    misspelt = {found.keys[0].partition(".")[0] for found in faults if found.code == "misspelt-file-key"}
+    added = (name for name, actions in sections.items() if set(actions) == {"add"} and name not in misspelt)
+    if not (own := [name for name in added if not releases_with(name, config.profile.system)]):
+        return job
+    message = f"no script loads this file and `{own[0]}` is no section of verl's, so it is taken for another program's"
+    job.reading.assumptions.append(Assumption(message, target.launch.position))
+    about_keys = {found for found in faults if found.code.endswith("-file-key")}
+    reading = replace(job.reading, diagnostics=[found for found in job.reading.diagnostics if found not in about_keys])
+    target = replace(target, config=replace(config, role="other"))
+    return replace(job, reading=reading, targets=(target,), faults=(tuple(f for f in faults if f not in about_keys),))
+
+
+def _is_left_to_a_launcher(found: Diagnostic, job: Job) -> bool:
+    """A base config lists keys as null or `???` for scripts to fill in."""
+    if found.code not in ("missing-value", "unknown-choice") or not found.keys:
+        return False
+    return any(config.fragment and config.get(found.keys[0]) in (None, MISSING) for config in job.configs)
 
 
 def _identity(diagnostic: Diagnostic, job: Job) -> tuple[object, ...]:

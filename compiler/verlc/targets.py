@@ -12,9 +12,9 @@ from verlc.compose.entries import system_of
 from verlc.config import Config
 from verlc.detect import Choice, detect
 from verlc.detect.trees import UnreadableTreeError, python_path
-from verlc.diagnostics import Rule
-from verlc.launch import Assumption, Launch, Reading
-from verlc.project import Project, shown
+from verlc.diagnostics import Diagnostic, Rule
+from verlc.launch import Launch, Reading
+from verlc.project import Project, started_from
 from verlc.source import Source
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 WRONG_SYSTEM = Rule("wrong-system", "error", "The script starts another system's trainer than the chosen profile's.")
 UNCHECKED_FORK = Rule("unchecked-fork", "warning", "Some or all of a fork's source cannot be read.")
 
-_ABOUT_A_PATH = ("config-not-found", "path-dropped")
+_ABOUT_A_PATH = ("config-not-found", "config-unseen", "path-dropped")
 
 
 @dataclass(frozen=True)
@@ -77,16 +77,16 @@ class Surroundings:
     def _composed(self, launch: Launch, profile: Profile, reading: Reading) -> tuple[Launch, Config | None]:
         """From the working directory, unless the job's files are found from a folder above the script instead."""
         best = _Attempt.of(launch, profile, reading)
-        if best.lost_paths and launch.directory == str(Path.cwd()) and self.source:
+        # A script may go to where its author keeps the project, as in `cd ~/project`.
+        is_open = launch.directory == str(Path.cwd()) or not os.path.isdir(launch.directory)
+        if best.lost_paths and is_open and self.source:
             folders = (folder for folder in self.project.folders if str(folder) != launch.directory)
             others = (_Attempt.of(replace(launch, directory=str(folder)), profile, reading) for folder in folders)
             best = min([best, *others], key=lambda attempt: (attempt.config is None, attempt.lost_paths))
         if best.launch.directory != launch.directory:
-            message = f"the job is started from {shown(Path(best.launch.directory))}, where its files are"
-            best.reading.assumptions.append(Assumption(message, launch.position))
+            best.reading.assumptions.append(started_from(Path(best.launch.directory), launch.position))
         breaks = [found for found in reading.diagnostics if found.code == "broken-continuation"]
-        places = {found.position for found in breaks}
-        reading.diagnostics += [found for found in best.reading.diagnostics if found.position not in places]
+        reading.diagnostics += [found for found in best.reading.diagnostics if not _comes_of(breaks, found)]
         reading.assumptions += [taken for taken in best.reading.assumptions if taken not in reading.assumptions]
         reading.sources = best.reading.sources | reading.sources
         if breaks and best.config:
@@ -94,6 +94,13 @@ class Surroundings:
             doubtful = best.config.doubtful.union(*(found.keys for found in breaks))
             return best.launch, replace(best.config, partial=True, doubtful=doubtful)
         return best.launch, best.config
+
+
+def _comes_of(breaks: list[Diagnostic], found: Diagnostic) -> bool:
+    """A backslash before a space also leaves a blank word on its line."""
+    is_blank = found.code == "override-syntax" and not found.keys
+    width = 2 if is_blank else None
+    return any(each.position and found.position and each.position[:width] == found.position[:width] for each in breaks)
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,6 @@ def fork(verl_release):
         with (package / "trainer/config/ppo_trainer.yaml").open("a") as file:
             file.write(f"\nmine:\n  {key}: 0\n")
         (package / "trainer/mine.py").write_text(f"def bonus(config):\n    return config.mine.{key}\n")
-        (package / "mine.py").write_text(f"def bonus(config):\n    return config.mine.{key}\n")
 
     return vendor
 

@@ -153,7 +153,7 @@ def test_a_fault_in_a_script_that_others_call_is_reported_once(verlc):
 
 def test_a_found_config_may_leave_values_to_its_launcher(verlc):
     Path("job.yaml").write_text("defaults: [ppo_trainer, _self_]\nalgorithm: {adv_estimator: grpo}\n")
-    assert verlc("lint", "--profile", "verl", "job.yaml").exit_code == 1
+    assert verlc("lint", "--profile", "verl", "job.yaml", "--", "trainer.nnodes=1").exit_code == 1
     report = answer(verlc("lint", "--json", "--profile", "verl", "."))
     assert (len(report["inputs"]), report["diagnostics"]) == (1, [])
 

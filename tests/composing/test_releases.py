@@ -124,9 +124,9 @@ def test_a_fragment_is_told_from_a_whole_file(tmp_path, release):
     assert not as_input(tmp_path, "trainer: {nnodes: 2}", "data.shuffle=false", release=release).config.fragment
 
 
-def test_a_file_with_a_defaults_list_is_whole_and_goes_by_its_shape(tmp_path):
+def test_a_file_with_a_defaults_list_is_a_base_and_goes_by_its_shape(tmp_path):
     configs = [as_input(tmp_path, f"defaults: [{name}]").config for name in ("ppo_trainer", "sft_trainer_engine")]
-    assert [(config.fragment, config.role) for config in configs] == [(False, "trainer"), (False, "other")]
+    assert [(config.fragment, config.role) for config in configs] == [(True, "trainer"), (True, "other")]
 
 
 def test_a_fragment_may_refer_to_the_rest_of_its_job(tmp_path):

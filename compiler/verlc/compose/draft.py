@@ -156,6 +156,10 @@ class Draft:
         values = flatten(tree)
         origins = dict.fromkeys(values, _DEFAULT)
         origins.update((key, origin) for key, origin in self.origins.items() if key in values)
+        if self.entry.files:
+            from verlc.compose.registered import assigned_keys
+
+            self.doubtful.update(key for key in assigned_keys(self.entry) if key in values)
         doubtful = self._spread_doubt(origins) if self.doubtful else frozenset()
         flags = self.partial, self.fragment, self.role
         return Config(self.profile, self.launch, tree, values, origins, tuple(self.settings), doubtful, *flags)

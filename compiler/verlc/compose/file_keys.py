@@ -15,7 +15,7 @@ from verlc.compose.tree import raw_at
 from verlc.config import flatten
 from verlc.diagnostics import Fix, Rule
 from verlc.source import Position
-from verlc.suggest import closest_key
+from verlc.suggest import closest, closest_key
 
 MISSPELT_FILE_KEY = Rule("misspelt-file-key", "warning", "A YAML file adds a key that is nearly a stock key.")
 FOREIGN_FILE_KEY = Rule("foreign-file-key", "warning", "A YAML file adds a key that belongs to another release.")
@@ -36,7 +36,7 @@ def check_added_keys(draft: Draft, stock: Stock, added: Mapping[KeyPath, Positio
         if absence and (absence[1] or draft.launch.document):
             rule, remedy, twin = FOREIGN_FILE_KEY, absence[0], absence[1]
             message += ", so this line adds a new one"
-        elif (twin := closest_key(key, known)) and twin.count(".") == len(path) - 1:
+        elif (twin := closest_key(key, known)) and _is_respelling(path, start, twin):
             rule, remedy = MISSPELT_FILE_KEY, f"did you mean `{twin}`?"
             message += ", so this line adds one that nothing reads"
         else:
@@ -44,6 +44,14 @@ def check_added_keys(draft: Draft, stock: Stock, added: Mapping[KeyPath, Positio
         draft.report(rule, position, message, [key], remedy, Fix("rename", key, twin) if twin else None)
         draft.doubtful.update([twin] if twin else [])
         reported.add(start)
+
+
+def _is_respelling(path: KeyPath, start: KeyPath, twin: str) -> bool:
+    """A section under a name of the user's own, such as a second teacher, is no slip for its stock neighbour."""
+    names = twin.split(".")
+    if len(names) != len(path) or path[-1] == "_target_":
+        return False
+    return start == path or closest(str(start[-1]), [names[len(start) - 1]]) is not None
 
 
 def _new_part(stock: dict[Any, Any], path: KeyPath) -> KeyPath | None:

@@ -15,6 +15,7 @@ from verlc.compose.roots import folder_under, roots_of
 from verlc.compose.search import STORED, UNREAD, ConfigFile, SearchPath
 from verlc.compose.tree import raw_at
 from verlc.compose.words import Parsed
+from verlc.project import shown
 from verlc.read.flags import INVALID_FLAG, Flag
 from verlc.suggest import closest
 from verlc.unknown import is_unknown
@@ -111,7 +112,8 @@ def _add_config_path(draft: Draft, search: SearchPath, flag: Flag | None) -> boo
     if not search.unseen:
         return True
     if is_relative and not is_unknown(place) and _is_surely_absent(draft, place):
-        message = f"there is no folder `{place}` in `{start}`, where a relative config path starts"
+        folder = shown(Path(start)) if start.startswith("/") else start
+        message = f"there is no folder `{place}` in `{folder}`, where a relative config path starts"
         draft.report(CONFIG_NOT_FOUND, position, message, ["config-path"], "give an absolute path, such as `$PWD/...`")
     else:
         report_unseen(draft, search, "only the syntax of the overrides was checked")

@@ -1,4 +1,4 @@
-"""What a project's code adds to OmegaConf and Hydra. Searching is slow, so it waits until something is missing."""
+"""What a project's code adds to OmegaConf and Hydra. A search of it is slow, so that waits until one is needed."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from verlc.source import MAX_FILE_BYTES
 MAX_FILES = 5_000
 
 _RESOLVER = re.compile(r"""register_(?:new_)?resolver\(\s*(?:name\s*=\s*)?(?:["']([\w.-]+)["']\s*,)?""")
+_ASSIGNMENT = re.compile(r"^[ \t]*(?:self\.)?\w*(?:config|cfg)\.([\w.]+) *[-+*/]{0,2}=(?!=)", re.MULTILINE)
 _IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
 
 
@@ -30,6 +31,11 @@ def registers_resolver(launch: Launch, profile: Profile, entry: Entry, name: str
 def stores_configs(launch: Launch, profile: Profile, entry: Entry) -> bool:
     has_plugins = folder_under(roots_of(launch, profile), "hydra_plugins") is not None
     return has_plugins or any(_registrations(place)[1] for place in _places(launch, profile, entry))
+
+
+def assigned_keys(entry: Entry) -> set[str]:
+    """The keys that the user's entry module sets itself, so that their values in the config are not the last word."""
+    return {key for file in entry.files for key in _assignments(file)}
 
 
 def is_named_nearby(file: Path, name: str) -> bool:
@@ -64,6 +70,11 @@ def _registrations(place: Path) -> tuple[frozenset[str], bool]:
         names.update(_RESOLVER.findall(text) if "_resolver(" in text else ())
         stores |= "ConfigStore" in text
     return frozenset(names), stores
+
+
+@per_run
+def _assignments(file: Path) -> list[str]:
+    return _ASSIGNMENT.findall(_text(file))
 
 
 @per_run

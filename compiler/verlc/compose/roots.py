@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from verlc.launch import Launch
@@ -19,14 +19,19 @@ def roots_of(launch: Launch, profile: Profile | None = None) -> Roots:
     return tuple(root for root in dict.fromkeys([*launch.roots, launch.directory, *fork]) if not is_unknown(root))
 
 
-def folder_under(roots: Iterable[str], path: str) -> Path | None:
-    folders = (os.path.normpath(Path(root, path)) for root in (["/"] if path.startswith("/") else roots))
+def folder_under(roots: Sequence[str], path: str) -> Path | None:
+    folders = _places(["/"] if path.startswith("/") else roots, [path])
     return next((Path(folder) for folder in folders if os.path.isdir(folder)), None)
 
 
-def file_under(roots: Iterable[str], *paths: str) -> Path | None:
-    files = (os.path.normpath(Path(root, path)) for root in roots for path in paths)
-    return next((Path(file) for file in files if os.path.isfile(file)), None)
+def file_under(roots: Sequence[str], *paths: str) -> Path | None:
+    return next((Path(file) for file in _places(roots, paths) if os.path.isfile(file)), None)
+
+
+def _places(roots: Sequence[str], paths: Sequence[str]) -> Iterator[str]:
+    """A repository of recipes is written to be checked out as verl's `recipe` folder, whatever it is called here."""
+    recipes = [path.removeprefix("recipe/") for path in paths if path.startswith("recipe/")]
+    return (os.path.normpath(Path(root, path)) for group in (paths, recipes) for root in roots for path in group)
 
 
 def module_file(roots: Roots, module: str, *, as_program: bool = False) -> Path | None:

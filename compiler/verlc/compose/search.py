@@ -85,7 +85,7 @@ class SearchPath:
             bundled = path if self._bundled_at(path) == path else None
         else:
             path = place.removeprefix("file://")
-            folder = folder_under((launch.directory, *roots), path)
+            folder = folder_under((launch.directory, *roots), path.removeprefix(f"{launch.directory}/"))
             bundled = self._bundled_at(posixpath.normpath(posixpath.join(launch.directory, path)))
         if bundled and not (folder and self._is_users_copy(bundled, folder)):
             self._places.append(bundled)
@@ -161,8 +161,19 @@ class SearchPath:
             facts = bundled_configs(self._draft.profile, place).get(name)
             return ConfigFile(name, facts["package"], facts["document"] or {}, None, place) if facts else None
         path = place / f"{name}.yaml"
+        if os.path.lexists(path) and not os.path.exists(path):
+            return self._behind_broken_link(path, name)
         if not os.path.isfile(path) or path == self.skipped:
             return None
         from verlc.compose.files import open_source
 
         return user_config(self._draft, name, open_source(self._draft, path, None))
+
+    def _behind_broken_link(self, link: Path, name: str) -> ConfigFile | None:
+        """Projects link to verl's own configs, in a submodule that may not have been fetched."""
+        target = Path(os.path.realpath(link))
+        bundled = self._bundled_at(str(target.parent))
+        if bundled and (stock := self._load_from(bundled, target.stem)):
+            return stock._replace(name=name, bundled_in="")
+        self.unseen.append((str(target), None))
+        return None

@@ -25,6 +25,8 @@ from verlc.unknown import placeholder
 
 SWEEP_WITHOUT_MULTIRUN = Rule("sweep-without-multirun", "error", "A value is a sweep, which needs `--multirun`.")
 
+_NAMED_BY_A_WHOLE_JOB = ("actor_rollout_ref.model.path", "data.train_files")
+
 
 def compose_verl(draft: Draft) -> Config | None:
     composed = compose_files(draft)
@@ -76,7 +78,11 @@ def _compose_files(draft: Draft, flags: Mapping[str, Flag], words: list[Parsed])
     layers = choose_layers(draft, search, primary, groups, implied)
     if layers is None:
         return None
-    return _merge(draft, [*layers, Layer(document, _package_of(document))] if document else layers), values
+    stock = _merge(draft, [*layers, Layer(document, _package_of(document))] if document else layers)
+    if draft.launch.document and not document:
+        # A base that scripts complete leaves the model or the data to them.
+        draft.fragment = not draft.launch.words and not all(key in draft.origins for key in _NAMED_BY_A_WHOLE_JOB)
+    return stock, values
 
 
 def _package_of(document: ConfigFile) -> str:

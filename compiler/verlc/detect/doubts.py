@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -29,6 +29,14 @@ def soften(
         faulted = faulted_keys(name)
         return faulted is not None and faulted.isdisjoint(found.keys)
 
+    def accepting(found: Diagnostic) -> Iterator[str]:
+        if found.code in _ABOUT_A_KEY:
+            having = releases_with(found.keys[0], choice.profile.system)
+            yield from (name for name in having if name != choice.profile.id)
+        # Trying each release is slow, and none would have a key that the trainer lacks in all of them.
+        if found.code != "unknown-key":
+            yield from (name for name in choice.rivals if accepts(name, found))
+
     def softened(found: Diagnostic) -> Diagnostic:
         if found.severity != "error" or not found.keys or found.code in _SAME_EVERYWHERE:
             return found
@@ -36,12 +44,7 @@ def soften(
             return replace(found, severity="warning", message=f"{found.message}, unless an unread part defines it")
         if not choice.guessed:
             return found
-        if found.code in _ABOUT_A_KEY:
-            having = releases_with(found.keys[0], choice.profile.system)
-            other = next((name for name in having if name != choice.profile.id), None)
-        else:
-            other = next((name for name in choice.rivals if accepts(name, found)), None)
-        if other is None:
+        if (other := next(accepting(found), None)) is None:
             return found
         message = f"{found.message}; but {other} accepts this, and {choice.profile.id} is only a guess"
         remedy = "name your release with `# verlc: profile=ID`" + (f"; {found.help}" if found.help else "")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from verlc.compose.entries import own_program
 from verlc.config import flatten
 from verlc.detect.choice import Choice
 from verlc.detect.pins import Pin
@@ -15,6 +16,7 @@ from verlc.profiles import load_profile
 from verlc.source import Source
 
 _KEY = re.compile(r"(\+{0,2}|~)(\w[\w.]*)(?:=|$)")
+_NAMES_A_FOLDER = re.compile(r"--config-(?:path|dir)|-c[pd]")
 
 
 def within(pin: Pin, launch: Launch) -> Choice:
@@ -29,13 +31,27 @@ def best(names: Sequence[str], launch: Launch) -> Choice:
     from verlc.profiles.fit import rank
 
     newest = load_profile(names[0])
-    if launch.module != newest.module:
-        names = [name for name in names if launch.module in load_profile(name).facts("modules")] or names
-    misfits = dict(rank(newest.system, _keys_of(launch), launch.module))
+    # A recipe on disk runs on releases that do not ship it, and may have other keys than those that do.
+    module = None if launch.module == newest.module or own_program(launch, launch.module) else launch.module
+    if module:
+        names = [name for name in names if module in load_profile(name).facts("modules")] or names
+    keys = _keys_of(launch)
+    if has_files := newest.system == "verl" and _may_have_own_config(launch, newest.module):
+        from verlc.detect import own_configs
+
+        keys = own_configs.without_own(keys, launch, newest.id)
+    misfits = dict(rank(newest.system, keys, module))
     fewest = min(misfits[name] for name in names)
-    first, *rivals = (name for name in names if misfits[name] == fewest)
+    fitting = [name for name in names if misfits[name] == fewest]
+    first, *rivals = own_configs.fitting(fitting, launch) if has_files else fitting
     reason = "the newest of the releases that the keys fit best" if rivals else "the keys fit this release best"
     return Choice(load_profile(first), f"a guess: {reason}", guessed=True, rivals=tuple(rivals))
+
+
+def _may_have_own_config(launch: Launch, trainer: str) -> bool:
+    if launch.document:
+        return "defaults" in launch.document.text
+    return launch.module != trainer or any(_NAMES_A_FOLDER.match(word.text) for word in launch.words)
 
 
 def _keys_of(launch: Launch) -> dict[str, str]:

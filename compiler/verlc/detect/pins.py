@@ -18,8 +18,8 @@ from verlc.source import Source
 # The firmest kinds of file come first.
 _FILES = (
     r"(?:uv|poetry|pdm|Pipfile)\.lock|pylock(?:\..+)?\.toml",
-    r".*(?:requirements|constraints).*\.(?:txt|in)",
-    r"pyproject\.toml|setup\.(?:py|cfg)|Pipfile|(?:environment|conda|env).*\.ya?ml",
+    r"(?i:.*(?:require|constraints).*)\.(?:txt|in)",
+    r"pyproject\.toml|setup\.(?:py|cfg)|Pipfile|[^/]*(?:conda|env).*\.ya?ml",
     r"(?i:.*(?:docker|container)file.*)|(?:install|setup).*\.sh|\.gitmodules",
 )
 _SUBFOLDERS = ("requirements", "docker")
@@ -130,6 +130,7 @@ def _admitted(system: System, wanted: str, place: str) -> Pin | None:
         return Pin(names, len(names) == 1 and "*" not in wanted and not wanted.startswith((">", "!")), place)
     if numbers is None:
         return None
-    above = [name for name, version in versions.items() if version >= Version(numbers[0])]
-    below = [name for name in versions if name not in above]
+    newest_first = sorted(versions, key=versions.__getitem__, reverse=True)
+    above = [name for name in newest_first if versions[name] >= Version(numbers[0])]
+    below = newest_first[len(above) :]
     return Pin([*above[-1:], *below[:1]], False, f"{place}, which has no profile")
