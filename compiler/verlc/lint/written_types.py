@@ -42,7 +42,9 @@ def _fault(config: Config, key: str, value: Any) -> BadValueError | None:
     if isinstance(value, int | float):
         if _among(profile, "labels", key):
             complaint = f"is read as the value `{shown(value)}`, not as text"
-            return BadValueError(WRONG_TYPE, key, complaint, "put it in quotes that reach Hydra, as in `\"'007'\"`")
+            return BadValueError(
+                WRONG_TYPE, key, complaint, "put it in quotes that reach Hydra, as in `\"'0102_0304'\"`"
+            )
         is_count = isinstance(value, float) and _among(profile, "counts", key)
         return mistyped(key, value, "a whole number") if is_count else None
     if value is None and not _among(profile, "essential", key):
