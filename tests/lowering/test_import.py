@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import runpy
 from pathlib import Path
 
 import jsonschema
@@ -10,10 +11,10 @@ import yaml
 
 from lowering.jobs import EASYR1, VERL, script_for, words_for
 from verlc.files import bundled
-from verlc.lower.schemas import MODELS, schema_text
 from verlc.recipe import load_recipe
 
 pytestmark = pytest.mark.usefixtures("inputs")
+GENERATOR = runpy.run_path(str(Path(__file__).parents[2] / "scripts/schemas.py"))
 
 
 def check_schema(name, document):
@@ -35,10 +36,10 @@ def write_script(profile=VERL, changes="", before=""):
     return "run.sh"
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_the_schemas_are_current(name):
+@pytest.mark.parametrize(("name", "model"), GENERATOR["MODELS"].items())
+def test_the_schemas_are_current(name, model):
     text = (bundled("schemas") / name).read_text(encoding="utf-8")
-    assert json.loads(text) == json.loads(schema_text(MODELS[name])), "run `python -m verlc.lower.schemas`"
+    assert json.loads(text) == json.loads(GENERATOR["schema_text"](model)), "run `python scripts/schemas.py`"
 
 
 @pytest.mark.parametrize(("profile", "copy"), [(VERL, "job.verl.sh"), (EASYR1, "job.easyr1.sh")])

@@ -101,7 +101,7 @@ def _train(recipe: Recipe, submitted: str, folder: Path) -> None:
     from verlc_runtime.interrupts import Interrupt, stopping_on_signals
 
     # pyarrow is asked for only once a Parquet file turns up.
-    require("training", "torch", "transformers", "peft", "safetensors", "jinja2", "rich")
+    require("training", "torch", "transformers", "peft", "safetensors", "rich")
     # torch's threads spin while they wait, which stalls them all as soon as another program takes a core.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:

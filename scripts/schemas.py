@@ -1,4 +1,4 @@
-"""Generates the JSON Schemas of the stored formats: `python -m verlc.lower.schemas`."""
+"""Rewrites schemas/ from the models of the stored formats."""
 
 import json
 
