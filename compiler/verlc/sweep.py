@@ -98,8 +98,17 @@ def sweep(inputs: Sequence[str], load: Callable[[str | None], Job], selection: S
             diagnostics = [_as_unchecked(each) if each.code == "no-launch" else each for each in diagnostics]
         fresh = [each for each in diagnostics if _identity(each, job) not in seen]
         seen.update(_identity(each, job) for each in fresh)
-        result.add(job, fresh, selection)
+        result.add(job, [_with_script(each, job) for each in fresh] if len(jobs) > 1 else fresh, selection)
     return result
+
+
+def _with_script(found: Diagnostic, job: Job) -> Diagnostic:
+    """A value in a shared config may be wrong for one script only, so among many the script is named."""
+    file = found.position.file if found.position else ""
+    is_shared = file != job.input and file.endswith(".yaml") and job.is_script
+    if not is_shared or found in job.reading.diagnostics:
+        return found
+    return replace(found, message=f"{found.message} (as launched by `{job.input}`)")
 
 
 def _inputs_in(folder: str) -> list[str]:

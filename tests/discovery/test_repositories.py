@@ -172,3 +172,11 @@ def test_a_launch_that_the_defaults_switch_off_gives_no_clean_bill(verlc):
 def test_a_comment_after_a_backslash_is_one_fault(verlc):
     write("run.sh", f"python -m verl.trainer.main_ppo {' '.join(VERL_WORDS)} \\\n  data.seed=1 \\  # why\n  a.b=2\n")
     assert faults(verlc) == [("broken-continuation", "error")]
+
+
+def test_a_fault_in_a_shared_config_names_the_script_that_has_it(verlc):
+    own_entry("lab", BASE + "actor_rollout_ref:\n  rollout: {mode: sync}\n")
+    write_script("actor_rollout_ref.rollout.mode=async", name="good.sh", module="lab.main")
+    write_script(name="bad.sh", module="lab.main")
+    (found,) = lint(verlc, ".", "--profile", "verl-0.7.1")["diagnostics"]
+    assert (found["file"], "`bad.sh`" in found["message"]) == ("lab/config/mine.yaml", True)
