@@ -188,7 +188,7 @@ def disagreements(release, cases):
 def test_each_base_is_sound_for_both(release):
     for base in release.bases:
         assert (base, release.verdict(base)) == (base, {"stage": "ok", "error": None})
-        assert check(config_of(base, release.profile)) == []
+        assert check(replace(config_of(base, release.profile), profile=release.workers)) == []
 
 
 def test_a_few_mutations(release):
@@ -214,4 +214,6 @@ def test_batches_are_shared_out_as_the_workers_do(release, count):
         )
         words = words_of(GRPO, changes)
         verdict = release.verdict(words)
-        assert bool(check(replace(config_of(words, release.profile), profile=release.workers))) == (verdict["stage"] != "ok"), (changes, verdict)
+        assert bool(check(replace(config_of(words, release.profile), profile=release.workers))) == (
+            verdict["stage"] != "ok"
+        ), (changes, verdict)

@@ -93,7 +93,12 @@ EASYR1_CASES = [
     ("out-of-range", "algorithm.kl_type=adaptive", "algorithm.kl_horizon=0", ""),
     ("out-of-range", "", "worker.actor.global_batch_size=0", ""),
     ("batch-size", "", "worker.actor.global_batch_size=100", "worker.actor.global_batch_size=128"),
-    ("batch-size", f"{GAE} trainer.val_only=true", "worker.critic.global_batch_size=96", "worker.critic.global_batch_size=128"),
+    (
+        "batch-size",
+        f"{GAE} trainer.val_only=true",
+        "worker.critic.global_batch_size=96",
+        "worker.critic.global_batch_size=128",
+    ),
     ("batch-size", "", f"worker.actor.{EXPERIENCE}=3", f"worker.critic.{EXPERIENCE}=3"),
     ("batch-size", "", f"worker.actor.{UPDATE}=3", f"worker.actor.{UPDATE}=8"),
     ("batch-size", "", "worker.actor.global_batch_size=1", "worker.actor.global_batch_size=8"),

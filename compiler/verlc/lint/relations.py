@@ -15,7 +15,7 @@ from verlc.lint.view import Claim
 
 _SEARCH_WIDTH = 256
 _GPU_COUNTS = ("trainer.n_gpus_per_node", "trainer.nnodes")
-_BATCH_RULES = ("batch-size", "uneven-batch")
+_BATCH_RULES = {"batch-size", "uneven-batch"}
 
 
 class Relation(NamedTuple):
@@ -49,12 +49,11 @@ class Relation(NamedTuple):
         """Whether both come of one mistake."""
         if earlier.sources <= self.sources or (self.suspect is not None and self.suspect == earlier.suspect):
             return True
-        return self.claim.is_late and self._shares_gpus_with(earlier)
-
-    def _shares_gpus_with(self, earlier: Relation) -> bool:
-        """Whether a number of GPUs that is no power of two breaks both, as it tends to break every batch."""
-        if not (self.rule.code in _BATCH_RULES and earlier.rule.code in _BATCH_RULES):
+        if not (self.claim.is_late and {self.rule.code, earlier.rule.code} <= _BATCH_RULES):
             return False
+        if earlier.suspect in map(self.reader.view.source_of, self.adjustable):
+            return True
+        # A number of GPUs that is no power of two tends to break every batch.
         counts = [self.reader.seen[key] for key in _GPU_COUNTS if key in self.sources & earlier.sources]
         return any(isinstance(count, int) and count.bit_count() > 1 for count in counts)
 
@@ -67,7 +66,8 @@ def remedy(broken: Sequence[Relation], relations: Sequence[Relation], sides: Seq
     """`broken` come of one mistake, and `sides` are the two numbers of the first."""
     fatal = [[each for each in group if each.is_fatal or each is broken[0]] for group in (broken, relations)]
     changes = _changes(broken, relations, sides) or _changes(fatal[0], fatal[1], sides)
-    fix = next((Fix("set", key, str(values[0])) for key, values in changes.items() if key not in _GPU_COUNTS), None)
+    first = next(map(broken[0].reader.view.source_of, broken[0].adjustable), "")
+    fix = Fix("set", first, str(changes[first][0])) if first in changes else None
     options = [] if fix else _pair(broken, relations, sides)
     # Values that mend only the relation shown are a last resort, since the next run would fail on another.
     changes = changes if changes or options else _changes(broken[:1], (), sides)
