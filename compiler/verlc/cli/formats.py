@@ -14,11 +14,12 @@ from verlc.diagnostics import Diagnostic
 from verlc.source import COMMAND_LINE, Position
 
 if TYPE_CHECKING:
+    from verlc.job import Job
     from verlc.sweep import Sweep
 
 
 def as_json(result: Sweep) -> dict[str, Any]:
-    found = (diagnostic_json(each, job.reading.sources) for job, diagnostics in result.checked for each in diagnostics)
+    found = (_with_fix(each, job) for job, diagnostics in result.checked for each in diagnostics)
     inputs = [
         {
             "file": job.input,
@@ -27,7 +28,14 @@ def as_json(result: Sweep) -> dict[str, Any]:
         }
         for job, _ in result.checked
     ]
-    return {"diagnostics": [*map(diagnostic_json, result.unreadable), *found], "inputs": inputs}
+    unreadable = (diagnostic_json(each) | {"fix": None} for each in result.unreadable)
+    return {"diagnostics": [*unreadable, *found], "inputs": inputs}
+
+
+def _with_fix(found: Diagnostic, job: Job) -> dict[str, Any]:
+    from verlc.fix import fix_kind
+
+    return diagnostic_json(found, job.reading.sources) | {"fix": fix_kind(found, job)}
 
 
 def as_sarif(diagnostics: list[Diagnostic]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ def _codes(ctx: click.Context, parameter: click.Parameter, lists: tuple[str, ...
         return None
     from verlc.codes import first_unknown
 
-    patterns = tuple(pattern.strip() for each in lists for pattern in each.split(","))
+    patterns = tuple(",".join(lists).replace(",", " ").split()) or ("",)
     if unknown := first_unknown(patterns):
         raise InputError(f"--{parameter.name}: there is no rule `{unknown[0]}`", unknown[1])
     return patterns
@@ -80,7 +81,7 @@ def command(
     if fix or diff:
         from verlc.fix import fix_all
 
-        fixed = fix_all(lambda: sweep(inputs, options.load, selection), unsafe=unsafe_fixes)
+        fixed = fix_all(lambda: sweep(inputs, options.load, selection), unsafe=unsafe_fixes, advice=verbose)
         if diff:
             _print_diff(fixed, as_json=form == "json")
             sys.exit(InputError.exit_status if fixed.result.unreadable else int(bool(fixed.texts)))
@@ -99,6 +100,11 @@ def command(
 def _write(fixed: Fixed) -> None:
     from verlc.files import write_text
 
+    # Replacing a file would get round its own permissions.
+    for path in fixed.texts:
+        if not (os.access(path, os.W_OK) and Path(path).stat().st_mode & 0o222):
+            message = f"{fixed.originals[path].name} is read-only, so nothing was fixed"
+            raise InputError(message, "make it writable, or see the fixes with --diff")
     for path, text in fixed.texts.items():
         write_text(Path(path), text)
     if fixed.count:
@@ -108,7 +114,8 @@ def _write(fixed: Fixed) -> None:
 def _print_diff(fixed: Fixed, as_json: bool) -> None:
     from verlc.fix.diff import unified_diff
 
-    diff = "".join(unified_diff(fixed.originals[path], text) for path, text in fixed.texts.items())
+    secrets = [job.secrets for job, _ in fixed.result.checked if job.secrets]
+    diff = "".join(unified_diff(fixed.originals[path], text, secrets) for path, text in fixed.texts.items())
     if as_json:
         print_json({"diff": diff})
     elif sys.stdout.isatty():
@@ -131,17 +138,17 @@ def _print_for_machines(result: Sweep, form: str, verbose: bool) -> None:
 
 
 def _print_text(result: Sweep, verbose: bool, unsafe: bool) -> None:
-    fixable: Counter[bool] = Counter()
+    fixable: Counter[str | None] = Counter()
     for job, diagnostics in result.checked:
         if shown := [found for found in diagnostics if verbose or found.severity != "info"]:
-            from verlc.fix import edits_for
+            from verlc.fix import fix_kind
 
             print_diagnostics(shown, job.reading.sources)
-            fixable.update(all(edit.safe for edit in edits) for found in shown if (edits := edits_for(found, job)))
+            fixable.update(fix_kind(found, job) for found in shown)
         if verbose or len(result.checked) == 1:
             print_assumptions(job.reading.assumptions, verbose=verbose)
     if result.checked or not result.unreadable:
-        click.echo(printable("\n".join([*_summary(result), *_fix_hint(fixable[True], fixable[False], unsafe)])))
+        click.echo(printable("\n".join([*_summary(result), *_fix_hint(fixable["safe"], fixable["unsafe"], unsafe)])))
 
 
 def _summary(result: Sweep) -> Iterator[str]:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 from verlc.diagnostics import Diagnostic
 from verlc.fix.edits import Edit, applied
+from verlc.fix.harm import does_harm
 from verlc.fix.lines import line_edit
 from verlc.fix.words import word_edits
 from verlc.memo import start_run
@@ -18,8 +21,7 @@ if TYPE_CHECKING:
     from verlc.job import Job
     from verlc.sweep import Sweep
 
-_MOST_ROUNDS = 200
-_BREAKAGE = ("shell-syntax", "broken-continuation", "no-launch", "early-exit", "override-syntax", "yaml-syntax")
+_MOST_ROUNDS = 1000
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Fixed:
 def edits_for(diagnostic: Diagnostic, job: Job) -> list[Edit]:
     """The changes that mend a diagnostic; none if it has no fix, or if what it is about is not spelt out in a file."""
     position, fix = diagnostic.position, diagnostic.fix
-    if position is None or position.file == COMMAND_LINE or position.file not in job.reading.sources:
+    if position is None or position.file not in job.reading.sources or not _may_change(position.file, job):
         return []
     if fix is None:
         return list(line_edit(diagnostic))
@@ -45,42 +47,72 @@ def edits_for(diagnostic: Diagnostic, job: Job) -> list[Edit]:
         edits = list(document_edits(fix, Source.read(position.file)))
     else:
         edits = list(word_edits(fix, position, job))
-    # What is right for one release can break another.
+    if not all(_may_change(edit.file, job) for edit in edits):
+        return []
+    # What is right for one release can break another, and so can a change to a file that other jobs may load.
     is_sure = fix.safe and not any(target.choice and target.choice.guessed for target in job.targets)
-    return [edit._replace(safe=is_sure) for edit in edits]
+    return [edit._replace(safe=is_sure and edit.safe and edit.file == job.input) for edit in edits]
 
 
-def fix_all(lint: Callable[[], Sweep], *, unsafe: bool) -> Fixed:
+def fix_kind(diagnostic: Diagnostic, job: Job) -> Literal["safe", "unsafe"] | None:
+    edits = edits_for(diagnostic, job)
+    return None if not edits else "safe" if all(edit.safe for edit in edits) else "unsafe"
+
+
+def _may_change(file: str, job: Job) -> bool:
+    """Only the input and its project's files: not a pipe, an installed package or another team's folder."""
+    if file == COMMAND_LINE or not os.path.isfile(file):
+        return False
+    path, folders = Path(file).resolve(), (job.surroundings.project.root, Path.cwd())
+    is_own = "site-packages" not in path.parts and any(path.is_relative_to(folder.resolve()) for folder in folders)
+    return file == job.input or is_own
+
+
+def fix_all(lint: Callable[[], Sweep], *, unsafe: bool, advice: bool) -> Fixed:
     """Fix and lint again until nothing is left to fix. Nothing is written; the outcome holds the new texts."""
     fixed = Fixed(lint())
     seen = {hash(())}
-    refused: set[tuple[str, str]] = set()
-    one_at_a_time = False
+    refused: set[Hashable] = set()
+
+    def is_wanted(found: Diagnostic) -> bool:
+        return (advice or found.severity != "info") and _identity(found) not in refused
+
+    most = sys.maxsize
     for _ in range(_MOST_ROUNDS):
-        batch = list(_batch(fixed, unsafe, refused))[: 1 if one_at_a_time else None]
+        batch = list(_batch(fixed, unsafe, is_wanted))
+        # The words of a command are known for sure only once bash reads it as it was meant.
+        batch = ([pair for pair in batch if pair[0].fix is None] or batch)[:most]
         if not batch:
             break
         texts = _edited(fixed, [edit for _, edits in batch for edit in edits])
         result = _linted(lint, texts)
         # Two fixes that undo each other would never settle.
         state = hash(tuple(sorted(texts.items())))
-        if state not in seen and _breakage(result) <= _breakage(fixed.result):
+        if state not in seen and not does_harm(fixed.result, result, [found.fix for found, _ in batch if found.fix]):
             fixed.result, fixed.texts, fixed.count = result, texts, fixed.count + len(batch)
             seen.add(state)
         elif len(batch) == 1:
-            refused.add((batch[0][0].code, batch[0][0].message))
+            refused.add(_identity(batch[0][0]))
+            most = sys.maxsize
         else:
-            one_at_a_time = True
+            most = len(batch) // 2
     return fixed
 
 
-def _batch(fixed: Fixed, unsafe: bool, refused: set[tuple[str, str]]) -> Iterator[tuple[Diagnostic, list[Edit]]]:
+def _identity(found: Diagnostic) -> Hashable:
+    """Without the line, which other fixes shift."""
+    return found.code, found.message, found.position and found.position.file
+
+
+def _batch(
+    fixed: Fixed, unsafe: bool, is_wanted: Callable[[Diagnostic], bool]
+) -> Iterator[tuple[Diagnostic, list[Edit]]]:
     """Fixes that do not touch each other. The others wait for the next round."""
     taken: list[Edit] = []
     for job, diagnostics in fixed.result.checked:
-        for diagnostic in diagnostics:
+        for diagnostic in filter(is_wanted, diagnostics):
             with unsaved(fixed.texts):
-                edits = [] if (diagnostic.code, diagnostic.message) in refused else edits_for(diagnostic, job)
+                edits = edits_for(diagnostic, job)
             is_allowed = bool(edits) and (unsafe or all(edit.safe for edit in edits))
             if is_allowed and not any(edit.touches(other) for edit in edits for other in taken):
                 taken += edits
@@ -100,7 +132,3 @@ def _linted(lint: Callable[[], Sweep], texts: dict[str, str]) -> Sweep:
     start_run()
     with unsaved(texts):
         return lint()
-
-
-def _breakage(result: Sweep) -> int:
-    return len(result.unreadable) + sum(found.code in _BREAKAGE for found in result.diagnostics)

@@ -2,15 +2,19 @@
 
 import difflib
 import re
+from collections.abc import Iterable
 
 from verlc.secrets import Secrets
 from verlc.source import Source
 
 
-def unified_diff(original: Source, text: str) -> str:
+def unified_diff(original: Source, text: str, known: Iterable[Secrets]) -> str:
     """Secrets on the lines around a change are blotted, at the price that such a hunk no longer applies."""
     secrets = Secrets()
     secrets.scan(original.text)
-    before, after = (re.findall(r"[^\n]*\n|[^\n]+", secrets.blot(each)) for each in (original.text, text))
+    texts = [original.text, text]
+    for each in (secrets, *known):
+        texts = list(map(each.blot, texts))
+    before, after = (re.findall(r"[^\n]*\n|[^\n]+", each) for each in texts)
     lines = difflib.unified_diff(before, after, original.name, original.name)
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

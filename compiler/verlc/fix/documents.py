@@ -28,6 +28,8 @@ def document_edits(fix: Fix, source: Source) -> Iterator[Edit]:
     text, target = source.text.removeprefix(mark), fix.to.lstrip("+")
     try:
         before = _leaves(text)
+        if _hangs_on_others(fix, before):
+            return
         if fix.action == "rename":
             changed = _moved(text, fix.key.split("."), target.split("."))
             wanted = {re.sub(rf"^{re.escape(fix.key)}(?=\.|$)", target, key): value for key, value in before.items()}
@@ -40,8 +42,16 @@ def document_edits(fix: Fix, source: Source) -> Iterator[Edit]:
         is_right = repr(sorted(_leaves(changed).items())) == repr(sorted(wanted.items()))
     except (InputError, yaml.YAMLError, LookupError):
         return
+    # A move into a section in braces has no room for the entry's comments.
+    is_right = is_right and (fix.action != "rename" or changed.count("#") == text.count("#"))
     if is_right and changed != text and (fix.action != "rename" or len(wanted) == len(before)):
-        yield Edit(source.name, len(mark), len(source.text), changed)
+        yield Edit(source.name, len(mark), len(source.text), changed, safe=True)
+
+
+def _hangs_on_others(fix: Fix, leaves: dict[str, Any]) -> bool:
+    """An interpolation is not overwritten, and a relative one would mean something else in another place."""
+    values = str([value for key, value in leaves.items() if f"{key}.".startswith(f"{fix.key}.")])
+    return fix.action != "remove" and ("${." if fix.action == "rename" else "${") in values
 
 
 def _leaves(text: str) -> dict[str, Any]:
@@ -87,8 +97,18 @@ def _without(text: str, path: Sequence[str]) -> str:
         following = re.match(r"\s*,\s*", tail)
         return head + tail[following.end() :] if following else head.rstrip().removesuffix(",") + tail
     start, end = _lines_of(text, entry)
-    comments = re.findall(r"(?m)^[ \t]*#.*\n", text[start:end])
-    return text[:start] + "".join(comments) + text[end:]
+    return text[:start] + "".join(_comments(text, start, end)) + text[end:]
+
+
+def _comments(text: str, start: int, end: int) -> Iterator[str]:
+    """Those in a stretch of whole lines, each as a line of its own."""
+    scalars = [token for token in yaml.scan(text, yaml.SafeLoader) if isinstance(token, yaml.ScalarToken)]
+    for mark in re.compile(r"(?<!\S)#").finditer(text, start, end):
+        at = mark.start()
+        if at >= start and not any(token.start_mark.index <= at < token.end_mark.index for token in scalars):
+            first, start = line_around(text, at)
+            line = text[first:start]
+            yield line[: len(line) - len(line.lstrip())] + text[at:start] + newline_of(text)
 
 
 def _with_value(text: str, path: Sequence[str], value: str) -> str:
@@ -112,14 +132,16 @@ def _moved(text: str, path: Sequence[str], target: Sequence[str]) -> str:
     end = entry.value.end_mark.index if entry.parent.flow_style else _lines_of(text, entry)[1]
     first, *rest = text[entry.key.end_mark.index : end].splitlines()
     indent = " " * entry.key.start_mark.column
-    # The comments inside the entry move with it.
-    emptied = (
-        text[: entry.key.end_mark.index] + ": 0" + ("" if entry.parent.flow_style else newline_of(text)) + text[end:]
-    )
-    return _with_entry(_without(emptied, path), target, [first, *(line.removeprefix(indent) for line in rest)])
+    # The comments inside the entry move with it, and so do those right above it.
+    start = line_around(text, entry.key.start_mark.index)[0]
+    heading = None if entry.parent.flow_style else re.search(rf"(?<=\n)(?:{indent}#.*\n)+\Z", text[:start])
+    head = text[: heading.start() if heading else start] + text[start : entry.key.end_mark.index]
+    emptied = head + ": 0" + ("" if entry.parent.flow_style else newline_of(text)) + text[end:]
+    above = [line.strip() for line in heading[0].splitlines()] if heading else []
+    return _with_entry(_without(emptied, path), target, [first, *(line.removeprefix(indent) for line in rest)], above)
 
 
-def _with_entry(text: str, path: Sequence[str], value_lines: Sequence[str]) -> str:
+def _with_entry(text: str, path: Sequence[str], value_lines: Sequence[str], comments: Sequence[str] = ()) -> str:
     """Adds a key at the end of the deepest section that exists. `value_lines` start right after the key."""
     entries, newline = _entries(text, path[:-1]), newline_of(text)
     section = entries[-1].value if entries else yaml.compose(text, yaml.SafeLoader)
@@ -135,6 +157,7 @@ def _with_entry(text: str, path: Sequence[str], value_lines: Sequence[str]) -> s
     nested = re.search(r"(?m)^( +)\w", text)
     indents = [" " * (column + depth * len(nested[1] if nested else "  ")) for depth in range(len(names))]
     lines = [f"{indent}{name}:" for indent, name in zip(indents[:-1], names, strict=False)]
+    lines += [indents[-1] + comment for comment in comments]
     lines += [f"{indents[-1]}{names[-1]}{value_lines[0]}", *(line and indents[-1] + line for line in value_lines[1:])]
     head = text[:at] if text[:at].endswith("\n") or not at else text[:at] + newline
     return head + "".join(line + newline for line in lines) + text[at:]

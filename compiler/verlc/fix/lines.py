@@ -11,6 +11,7 @@ from verlc.fix.edits import Edit, line_around, offset_of
 from verlc.source import Source
 
 _Mender = Callable[[Source, int], Edit | None]
+_QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
 
 
 def line_edit(diagnostic: Diagnostic) -> Iterator[Edit]:
@@ -37,17 +38,18 @@ def _continuation(source: Source, offset: int) -> Edit | None:
         return Edit(source.name, start, source.text.find("\n", end) + 1, "", safe=True)
     if re.search(r"\\[ \t\xa0]+$", line):
         return Edit(source.name, start, end, line.rstrip(), safe=True)
+    marks = re.finditer(rf"{_QUOTED}|(?<!\S)#", line)
     # In backticks a comment expands to nothing, and ends before the backslash.
-    if found := re.fullmatch(r"([^#]*?)(?:(?<=\s)\\\s*)?(?<![^\s\\])(#[^`]*?)[\s\\]*", line):
-        return Edit(source.name, start, end, f"{found[1]}`{found[2]}` \\", safe=True)
-    is_last_character = offset == start + len(line.rstrip()) - 1
-    return Edit(source.name, offset + 1, end, " \\") if is_last_character and "#" not in line else None
+    if comment := next((mark for mark in marks if mark[0] == "#"), None):
+        code, remark = re.sub(r"(?<=\s)\\\s*$", "", line[: comment.start()]), line[comment.start() :].rstrip(" \t\\")
+        return Edit(source.name, start, end, f"{code}`{remark}` \\", safe=True) if "`" not in remark else None
+    return Edit(source.name, offset + 1, end, " \\") if offset == start + len(line.rstrip()) - 1 else None
 
 
 def _split_value(source: Source, offset: int) -> Edit | None:
     rest = source.text[offset : line_around(source.text, offset)[1]]
     if found := re.match(r"[+~]*[\w.]+=[\[{][^\]}\"`()\\]*[\]}]", rest):
-        joined = re.sub(r"(?<=[\[{,:]) +| +(?=[\]},])", "", found[0])
+        joined = re.sub(r"('[^']*')|(?<=[\[{,:]) +| +(?=[\]},])", r"\1", found[0])
         return Edit(source.name, offset, offset + found.end(), joined, safe=True) if " " not in joined else None
     if found := re.match(r"([+~]*[\w.]+)(?: += *|= +)(?=[^\s=\\]+(?:\s|$))", rest):
         return Edit(source.name, offset, offset + found.end(), f"{found[1]}=", safe=True)

@@ -44,10 +44,11 @@ class _Written(NamedTuple):
 
 def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
     launches = [*(target.launch for target in job.targets), *job.reading.alternatives]
-    launch = next((launch for launch in launches if _holds(launch, position)), None)
-    if launch is None:
+    sharing = [launch for launch in launches if _holds(launch, position)]
+    if not sharing:
         return
-    words = [word for word in launch.words if f"{_key_of(word)}.".startswith(f"{fix.key}.")]
+    launch = sharing[0]
+    words = [word for word in launch.words if is_under(word, fix.key)]
     if fix.action != "rename":
         words = [word for word in words if _lies_at(word, position)] or words[-1 if fix.action == "set" else 0 :]
     written = [_written(word) for word in words]
@@ -55,7 +56,7 @@ def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
         return
     places = list(dict.fromkeys(filter(None, written)))
     if fix.action == "rename":
-        yield from _renamed(fix, places, launch, words)
+        yield from _renamed(fix, places, sharing, words)
     elif not all(place.is_whole for place in places):
         return
     elif fix.action == "remove":
@@ -64,6 +65,10 @@ def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
         yield from _with_value(places[0], fix.to)
     elif beside := next((w for w in launch.words if _lies_at(w, position)), next(iter(launch.words), None)):
         yield from _inserted(_written(beside), f"{fix.key}={shlex.quote(fix.to)}")
+
+
+def is_under(word: Word, key: str) -> bool:
+    return f"{_key_of(word)}.".startswith(f"{key}.")
 
 
 def _key_of(word: Word) -> str:
@@ -89,15 +94,15 @@ def _written(word: Word) -> _Written | None:
     return _Written(source, start, start + word.position.length, key_start) if is_spelt_out else None
 
 
-def _renamed(fix: Fix, places: list[_Written], launch: Launch, words: list[Word]) -> Iterator[Edit]:
+def _renamed(fix: Fix, places: list[_Written], launches: list[Launch], words: list[Word]) -> Iterator[Edit]:
     new_keys = {fix.to.lstrip("+") + _key_of(word).removeprefix(fix.key) for word in words}
     # If the new key is set as well, only the user knows which value is meant.
-    if any(_key_of(word) in new_keys for word in launch.words if word not in words):
+    if any(_key_of(word) in new_keys for launch in launches for word in launch.words if not is_under(word, fix.key)):
         return
     for source, _, _, start in places:
         old = re.compile(rf"[+-]*{re.escape(fix.key)}").match(source.text, start)
         if old:
-            yield Edit(source.name, start, old.end(), fix.to)
+            yield Edit(source.name, start, old.end(), fix.to, safe=True)
 
 
 def _with_value(place: _Written, value: str) -> Iterator[Edit]:
@@ -106,7 +111,8 @@ def _with_value(place: _Written, value: str) -> Iterator[Edit]:
     if "=" in text and not re.search("[$`]", text):
         key = text.partition("=")[0].strip("'\"")
         is_inside_quotes = place.source.text[place.start - 1 : place.start] in ("'", '"')
-        yield Edit(place.source.name, place.start, place.end, f"{key}={value if is_inside_quotes else _quoted(value)}")
+        word = f"{key}={value if is_inside_quotes else _quoted(value)}"
+        yield Edit(place.source.name, place.start, place.end, word, safe=True)
 
 
 def _quoted(value: str) -> str:
@@ -115,17 +121,19 @@ def _quoted(value: str) -> str:
 
 def _removed(place: _Written) -> Edit:
     name, text = place.source.name, place.source.text
+    # Whoever launches the script may give a variable a value that matters.
+    safe = not re.search("[$`]", text[place.start : place.end])
     start, end = line_around(text, place.start)
     before, after = text[start : place.start], text[place.end : end]
     if before.strip() or after.strip() not in ("", "\\"):
         gap = len(after) - len(after.lstrip())
         start = place.start if gap else place.start - (len(before) - len(before.rstrip()))
-        return Edit(name, start, place.end + gap, "")
+        return Edit(name, start, place.end + gap, "", safe)
     continued = re.search(r"[ \t]*\\\r?\n\Z", text[:start])
     if continued and not after.strip():
         # It was the command's last line, so the one above must stop continuing.
-        return Edit(name, continued.start(), end, "")
-    return Edit(name, start, text.find("\n", end) + 1 or len(text), "")
+        return Edit(name, continued.start(), end, "", safe)
+    return Edit(name, start, text.find("\n", end) + 1 or len(text), "", safe)
 
 
 def _inserted(beside: _Written | None, word: str) -> Iterator[Edit]:
@@ -135,7 +143,7 @@ def _inserted(beside: _Written | None, word: str) -> Iterator[Edit]:
     start, _ = line_around(text, beside.start)
     indent = text[start : beside.start]
     if indent.strip() or not indent:
-        yield Edit(name, beside.start, beside.start, f"{word} ")
+        yield Edit(name, beside.start, beside.start, f"{word} ", safe=True)
     else:
         ending = " \\" if text[:start].rstrip("\r\n").endswith("\\") else ""
-        yield Edit(name, start, start, f"{indent}{word}{ending}{newline_of(text)}")
+        yield Edit(name, start, start, f"{indent}{word}{ending}{newline_of(text)}", safe=True)
