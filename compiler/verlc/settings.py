@@ -48,7 +48,8 @@ def settings_for(folder: Path) -> Settings:
     if os.path.isfile(own):
         return _settings(own, _read_toml(own, Source.read(own).text))
     text = text_of(shared)
-    if "verlc" in text and "verlc" in (tools := _read_toml(shared, text).get("tool", {})):
+    tools = _read_toml(shared, text).get("tool") if "verlc" in text else None
+    if isinstance(tools, dict) and "verlc" in tools:
         return _settings(shared, tools["verlc"])
     return settings_for(folder.parent) if folder.parent != folder else Settings()
 

@@ -23,8 +23,12 @@ class _Suppression(NamedTuple):
     lines: range
     codes: list[str]
     keys: list[str]
+    ends_line: int | None
+    """The line of code that the comment cuts short, unless it is in backticks."""
 
     def covers(self, diagnostic: Diagnostic, line: int) -> bool:
+        if diagnostic.code == "broken-continuation" and line == self.ends_line:
+            return False
         named = (f".{tail}." in f".{key}." for key in diagnostic.keys for tail in self.keys)
         return line in self.lines and matches(diagnostic.code, self.codes) and (not self.keys or any(named))
 
@@ -55,19 +59,27 @@ def _comments(source: Source) -> Iterator[_Suppression | Diagnostic]:
         codes = re.findall(r"[^\s,]+", "*" if comment["codes"] is None else comment["codes"])
         # After ` -- ` comes the reason, in the user's own words.
         keys = re.findall(r"[^\s,]+", re.split(r"(?:^|\s)--(?:\s|$)", comment["rest"])[0])
-        if not codes or not all(re.fullmatch(r"[+~]*\w[\w.]*", key) for key in keys):
+        if not codes or re.match(r"\w", comment["rest"]) or not _are_keys(keys):
             remedy = "write `# verlc: ignore[CODE] KEY -- reason`; the key and the reason may be left out"
             yield BAD_SUPPRESSION.at(position, "this comment is malformed, so it hides nothing", help=remedy)
             continue
         if unknown := first_unknown(codes):
             yield BAD_SUPPRESSION.at(position, f"there is no rule `{unknown[0]}`", help=unknown[1])
+        before, after = line[: comment.start()], line[comment.end() :]
+        is_in_backticks = before.rstrip().endswith("`") and after.startswith("`")
         if comment["file"]:
             lines = range(1, len(source.lines) + 1)
-        elif line[: comment.start()].strip(" \t`"):
+        elif before.strip(" \t`") or (is_in_backticks and after.strip(" \t`\\")):
             lines = range(number, number + 1)
         else:
-            lines = _statement_below(source.lines, number, one_line="`" in line[: comment.start()])
-        yield _Suppression(lines, codes, [key.lstrip("+~") for key in keys])
+            lines = _statement_below(source.lines, number, one_line=is_in_backticks)
+        yield _Suppression(lines, codes, [key.lstrip("+~") for key in keys], None if is_in_backticks else number)
+
+
+def _are_keys(words: list[str]) -> bool:
+    """A run of plain words is a reason that lacks its `--`."""
+    is_prose = len(words) > 1 and all(word.isalpha() for word in words[:2])
+    return not is_prose and all(re.fullmatch(r"[+~]*\w[\w.]*", word) for word in words)
 
 
 def _statement_below(lines: Sequence[str], comment: int, one_line: bool) -> range:
@@ -78,11 +90,19 @@ def _statement_below(lines: Sequence[str], comment: int, one_line: bool) -> rang
     first = last = code[0]
     opening = lines[first - 1].partition(" #")[0].rstrip()
     for number in () if one_line else code[1:]:
-        is_nested = opening.endswith(("(", ":")) and _indent(lines[number - 1]) > _indent(opening)
-        if not is_nested and not lines[last - 1].rstrip().endswith("\\"):
+        is_nested = opening.endswith(":") and _indent(lines[number - 1]) > _indent(opening)
+        if not (is_nested or lines[last - 1].rstrip().endswith("\\") or _is_open(lines[first - 1 : last])):
             break
         last = number
     return range(first, last + 1)
+
+
+def _is_open(lines: Sequence[str]) -> bool:
+    """Whether the lines start an assignment, and end inside its array or its quotes."""
+    if not re.match(r"\s*(?:\w+ +(?:-\w+ +)?)?\w+\+?=", lines[0]):
+        return False
+    bare = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*""", "", "\n".join(lines), flags=re.DOTALL)
+    return bare.count("(") > bare.count(")") or '"' in bare or "'" in bare
 
 
 def _indent(line: str) -> int:

@@ -86,8 +86,27 @@ def test_comments_work_in_arrays_and_yaml(verlc):
     assert [diagnostic["line"] for diagnostic in found if diagnostic["severity"] != "info"] == [5]
 
 
-def test_a_comment_that_names_no_rule_is_reported(verlc):
-    assert "bad-suppression" in codes(verlc("lint", *PINNED, write_script(before="# verlc: ignore[unknown-kye]")))
+@pytest.mark.parametrize(
+    "value", ["(\ntrainer.nnode=2\n)", "(data.seed=1\n   trainer.nnode=2)", '"\n trainer.nnode=2"']
+)
+def test_a_comment_covers_a_whole_assignment(verlc, value):
+    assert faulty_lines(
+        verlc, write_script("${A[@]} ${B[@]}", before=f"# verlc: ignore\nA={value}\nB=(data.sed=1)")
+    ) == [value.count("\n") + 3]
+
+
+def test_a_comment_in_backticks_may_lead_its_line(verlc):
+    assert faulty_lines(verlc, write_script(f"`# verlc: ignore` {FAULTS[0]}", FAULTS[1])) == [8]
+
+
+def test_a_comment_cannot_hide_that_it_cuts_the_command_short(verlc):
+    script = write_script(f"{FAULTS[0]} # verlc: ignore", "trainer.nnodes=1")
+    assert "broken-continuation" in codes(verlc("lint", *PINNED, script))
+
+
+@pytest.mark.parametrize("comment", ["ignore[unknown-kye]", "ignore_file", "ignore[unknown-key] our fork has it"])
+def test_a_comment_that_cannot_work_is_reported(verlc, comment):
+    assert "bad-suppression" in codes(verlc("lint", *PINNED, write_script(before=f"# verlc: {comment}")))
 
 
 def test_sarif_places_each_result(verlc):
