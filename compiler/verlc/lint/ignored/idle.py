@@ -165,7 +165,7 @@ def _remedy(claim: Claim, settings: list[Setting], written: Written, *, is_harmf
         renaming = Fix("rename", claim.key, plus + claim.twin, safe=entry["rename"] == "safe")
         return entry.get("help", f"set `{'+' * absent[0]}{twin}` instead"), renaming
     # A switch may be flipped from outside the script, and then the key is wanted again.
-    is_removable = claim.rule in (DEAD_KEY, OVERWRITTEN_KEY) and len(settings) == 1
+    is_removable = claim.rule in (DEAD_KEY, OVERWRITTEN_KEY) and len(settings) == 1 and not entry.get("keep")
     is_never_read = not ("when" in entry or entry.get("plugins") or written.config.launch.document)
     fix = Fix("remove", key, safe=is_never_read and not is_harmful) if is_removable else None
     if twin and "help" not in entry:
