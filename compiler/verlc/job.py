@@ -162,14 +162,18 @@ def load_job(
     secrets = Secrets(reading.unknowns)
     secrets.scan_variables(environment.variables)
     mask_launches(reading, secrets)
-    if secrets:
-        from verlc.lint import committed
-
-        reading.diagnostics += committed.check(reading.sources.values())
+    _report_committed(reading, reading.sources, secrets)
     composed = [_target(launch, surroundings, reading, secrets) for launch in reading.launches]
     mask_reading(reading, secrets)
     targets, faults = tuple(target for target, _ in composed), tuple(tuple(found) for _, found in composed)
     return Job(surroundings, is_script, reading, targets, secrets, faults)
+
+
+def _report_committed(reading: Reading, names: Iterable[str], secrets: Secrets) -> None:
+    if secrets:
+        from verlc.lint import committed
+
+        reading.diagnostics += committed.check(reading.sources[name] for name in names)
 
 
 def _for_either_system(launches: list[Launch], surroundings: Surroundings) -> list[Launch]:
@@ -193,10 +197,12 @@ def _target(
     """The target and the faults that composing it added to `reading`, without their secrets."""
     known, scanned = len(reading.diagnostics), set(reading.sources)
     target = surroundings.target(launch, reading)
-    for name in reading.sources.keys() - scanned:
+    opened = sorted(reading.sources.keys() - scanned)
+    for name in opened:
         secrets.scan(reading.sources[name].text)
     if target.config:
         scan_config(target.config, secrets)
+    _report_committed(reading, opened, secrets)
     mask_reading(reading, secrets)
     return replace(target, config=mask_config(target.config, secrets)), reading.diagnostics[known:]
 

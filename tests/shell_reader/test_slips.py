@@ -225,6 +225,13 @@ def test_committed_secret(tmp_path, name, text, lines):
     assert "tulip" not in repr(found)
 
 
+def test_a_secret_in_a_config_that_the_script_opens(tmp_path):
+    (tmp_path / "job.yaml").write_text(f"worker:\n  reward:\n    reward_function_kwargs:\n      api_key: {HEX}\n")
+    (tmp_path / "run.sh").write_text(f"python3 -m verl.trainer.main config={tmp_path}/job.yaml")
+    job = load_job(str(tmp_path / "run.sh"))
+    assert [found.line for found in job.diagnostics if found.code == "committed-secret"] == [4]
+
+
 def test_a_file_that_is_there_for_secrets_may_hold_them(tmp_path):
     for name, count in ((".env", 0), ("common.sh", 1)):
         (tmp_path / name).write_text(f"export WANDB_API_KEY={HEX}\n")
