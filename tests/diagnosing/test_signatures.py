@@ -150,3 +150,8 @@ def test_mentions_and_warnings_trigger_nothing(diagnose):
         "I am expecting CUDA out of memory here",
     )
     assert (report["findings"], report["recognised"], report["last_exception"]) == ([], False, None)
+
+
+def test_a_cause_at_the_end_of_a_long_message_keeps_its_phase(diagnose):
+    message = "RuntimeError: NCCL error in: a.cpp:7, unhandled cuda error\nLast error:\nCuda failure 2 'out of memory'"
+    assert ids(diagnose(trace(message, "update_actor", "backward"))) == [("gpu-memory-actor-update", "root")]

@@ -24,6 +24,7 @@ _REPEATED = re.compile(r"\[repeated (\d{1,9})x across cluster\]")
 _OVERRIDES = "Error executing job with overrides: "
 # Reading a traceback is the slow part, and a flood of errors repeats the same few.
 _TRACEBACKS_PER_WINDOW = 200
+_MESSAGE_LINES = 3
 
 
 @dataclass
@@ -139,7 +140,7 @@ class _Scanner:
         kinds, frames = tuple(fitting), []
         if self._tracebacks_left > 0 or kinds not in self._verdicts:
             self._tracebacks_left -= 1
-            frames = read_traceback()
+            frames = read_traceback() or ([] if is_exception else self._frames_just_above(number))
             trace = "\n".join([*frames, line.text])
             self._verdicts[kinds] = next((each for each in kinds if re.search(each.frames, trace)), None)
         signature = self._verdicts[kinds]
@@ -151,6 +152,11 @@ class _Scanner:
             repeated = _REPEATED.search(line.text)
             first.count += int(repeated[1]) if repeated else 1
             first.last_line = number
+
+    def _frames_just_above(self, number: int) -> list[str]:
+        """NCCL names the cause in the last line of its exception's message."""
+        above = self.found.last_exception
+        return above.frames if above and number - above.line <= _MESSAGE_LINES else []
 
 
 _candidates = lru_cache(maxsize=64)(candidates)
