@@ -29,7 +29,19 @@ VERLC = str(Path(sys.executable).with_name("verlc"))
 ENVIRONMENT = ["--env", "HOME=/home/user"]
 JOB_OPTIONS = ["--profile", "verl-0.9.0", *ENVIRONMENT]
 HYDRA, STOCK = "bare Hydra, 1 script", "verlc lint, 1 script"
+# How verl starts, without verl's imports.
 BARE_HYDRA = """
+import sys
+import hydra
+from omegaconf import OmegaConf
+
+@hydra.main(config_path=sys.argv.pop(1), config_name="ppo_trainer", version_base=None)
+def main(config):
+    OmegaConf.to_container(config, resolve=True)
+
+main()
+"""
+COMPOSE_API = """
 import sys
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
@@ -74,8 +86,11 @@ def cases_in(checkout, scratch):
     scripts = sorted(str(path.relative_to(checkout)) for path in checkout.glob("examples/**/*.sh"))
     resolved = subprocess.check_output([VERLC, "resolve", "--json", *JOB_OPTIONS, EXAMPLE], cwd=checkout)
     words = json.loads(resolved)["launches"][0]["argv"]
+    arguments = [checkout / "verl/trainer/config", *words]
+    (scratch / "start.py").write_text(BARE_HYDRA)
     return {
-        HYDRA: Case([sys.executable, "-c", BARE_HYDRA, checkout / "verl/trainer/config", *words], checkout),
+        HYDRA: Case([sys.executable, "start.py", *arguments], scratch),
+        "Hydra's compose() alone": Case([sys.executable, "-c", COMPOSE_API, *arguments], scratch),
         STOCK: Case([VERLC, "lint", *JOB_OPTIONS, EXAMPLE], checkout, target=0.2),
         f"verlc lint, {len(scripts)} scripts": Case([VERLC, "lint", *JOB_OPTIONS, *scripts], checkout, (0, 1), 2.0),
         "verlc lint, 1 in a fork": fork_case(checkout, scratch / "fork"),
