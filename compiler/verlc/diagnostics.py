@@ -61,7 +61,9 @@ class Rule:
         fix: Fix | None = None,
         severity: Severity | None = None,
     ) -> Diagnostic:
-        return Diagnostic(self.code, severity or self.severity, message, position, tuple(dict.fromkeys(keys)), help, fix)
+        return Diagnostic(
+            self.code, severity or self.severity, message, position, tuple(dict.fromkeys(keys)), help, fix
+        )
 
 
 def errors_in(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:

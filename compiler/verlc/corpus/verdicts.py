@@ -63,8 +63,8 @@ def _without_outside_files(job: Job) -> Job:
     """Checks pass over a doubtful key, so none opens a file that only this machine has."""
 
     def is_outside(value: object) -> bool:
-        paths = value if isinstance(value, list) else [value]
-        return any(str(path).startswith("/") and not Path(path).is_relative_to(Path.cwd()) for path in paths)
+        paths = map(str, value if isinstance(value, list) else [value])
+        return any(path.startswith("/") and not Path(path).is_relative_to(Path.cwd()) for path in paths)
 
     def blinded(config: Config) -> Config:
         outside = (setting.key for setting in config.settings if is_outside(setting.value))

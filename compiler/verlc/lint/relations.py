@@ -51,7 +51,7 @@ class Relation(NamedTuple):
             return True
         if not (self.claim.is_late and {self.rule.code, earlier.rule.code} <= _BATCH_RULES):
             return False
-        if earlier.suspect in map(self.reader.view.source_of, self.adjustable):
+        if any(self.reader.view.source_of(key) == earlier.suspect for key in self.adjustable):
             return True
         # A number of GPUs that is no power of two tends to break every batch.
         counts = [self.reader.seen[key] for key in _GPU_COUNTS if key in self.sources & earlier.sources]

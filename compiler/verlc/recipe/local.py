@@ -16,7 +16,7 @@ def is_here(place: str) -> bool:
     """Whether a path exists, or the top package of a `pkg://` module is installed. It imports nothing."""
     if not place.startswith("pkg://"):
         # Unlike pathlib's, these never raise on a name that is too long or out of reach.
-        return os.path.exists(os.path.expanduser(place))  # noqa: PTH110, PTH111
+        return os.path.exists(os.path.expanduser(place))
     package = place.removeprefix("pkg://").partition(".")[0]
     try:
         return is_here(package) or is_here(f"{package}.py") or find_spec(package) is not None
