@@ -62,6 +62,8 @@ class Config:
     fragment: bool = False
     """Whether the input is a YAML file with only some of a job's keys, so that what it leaves out is no fault."""
     role: Role = "trainer"
+    one_pool: bool = False
+    """Whether a derived entry point runs upstream's workers together on all the GPUs, as the trainer does."""
 
     def get(self, key: str, default: Any = None) -> Any:
         """The leaf or the whole section at a dotted key."""

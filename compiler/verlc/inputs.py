@@ -8,6 +8,7 @@ from pathlib import Path
 
 from verlc.detect import system_of_keys
 from verlc.diagnostics import Rule
+from verlc.errors import InputError
 from verlc.launch import Environment, Launch, Reading, Word
 from verlc.profiles import load_profile
 from verlc.project import Project, started_from
@@ -17,6 +18,7 @@ NOT_PASSED_ON = Rule(
     "overrides-not-passed-on", "warning", "The script ignores its arguments, so only verlc applies the overrides."
 )
 
+_RAY_FIELDS = frozenset(("conda", "env_vars", "excludes", "pip", "py_executable", "py_modules", "uv", "working_dir"))
 _OVERRIDE = re.compile(r"[+~]*[\w.@/-]+=|~[\w.@/-]+$")
 _READS_ARGUMENTS = re.compile(r"\$\{?[@*1-9]|\bgetopts\b")
 _OTHER_SCRIPT = r"""(?m)^[^#\n]{0,200}?(?:\b(?:bash|sh|source)|(?<!\S)\.) +["']?([\w.][\w./-]*)"""
@@ -29,6 +31,9 @@ def read_input(
     arguments = tuple(Word(text, Position(COMMAND_LINE, line, 1, len(text))) for line, text in enumerate(words, 1))
     script = _read_script(source, arguments, environment) if source else None
     if script is None:
+        if source and _is_ray_environment(source.text):
+            message = f"{source.name} is a runtime environment for Ray, not a job's config"
+            raise InputError(message, "name the script that hands it to `ray job submit`")
         module = module or load_profile(system_of_keys(source, list(words)) or "verl").module
         position = Position(source.name, 1, 1) if source else None
         reading = Reading([Launch(module, arguments, environment, str(Path.cwd()), position, document=source)])
@@ -38,6 +43,11 @@ def read_input(
         reading.sources.setdefault(source.name, source)
     reading.sources[COMMAND_LINE] = Source.of_words(words)
     return script is not None, reading
+
+
+def _is_ray_environment(text: str) -> bool:
+    names = set(re.findall(r"(?m)^\ufeff?(\w+) *:", text))
+    return bool(names) and names <= _RAY_FIELDS
 
 
 def _read_script(source: Source, arguments: Sequence[Word], environment: Environment) -> Reading | None:

@@ -99,7 +99,7 @@ class Job:
     def _judged(self, target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
         findings = _findings(target, faults)
         choice = target.choice
-        if not (choice and (choice.guessed or choice.profile.gaps) and errors_in(findings)):
+        if not (choice and (choice.guessed or choice.profile.gaps) and findings):
             return findings
         from verlc.detect.doubts import soften
 

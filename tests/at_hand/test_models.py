@@ -220,3 +220,28 @@ def test_image_tokens_without_the_images():
         verdict("easyr1-b44b311", "data.train_files=train.jsonl data.rollout_batch_size=1 data.max_prompt_length=9")
         == []
     )
+
+
+@pytest.mark.parametrize("profile", VERL)
+@pytest.mark.parametrize(
+    ("targets", "fix"),
+    [
+        ("q_proj,v_proj", "[q_proj,v_proj]"),
+        ("[q_proj, v_proj]", "[q_proj,v_proj]"),
+        ("q_proj", "[q_proj]"),
+        (".*(q_proj|v_proj)", None),
+        ("all-linear", None),
+    ],
+)
+def test_lora_targets_as_one_text(profile, targets, fix):
+    found = findings(profile, f"@model.lora_rank=8 @model.target_modules=\"'{targets}'\"")
+    assert [each.fix.to for each in found] == ([fix] if fix else [])
+
+
+@pytest.mark.parametrize(("targets", "matches"), [("q_proj,v_proj", False), ("q_proj", False), (["q_proj"], True)])
+def test_peft_takes_one_text_for_a_pattern(targets, matches):
+    from peft import LoraConfig
+    from peft.tuners.tuners_utils import check_target_module_exists
+
+    found = check_target_module_exists(LoraConfig(target_modules=targets), "model.layers.0.self_attn.q_proj")
+    assert bool(found) == matches

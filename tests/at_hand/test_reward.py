@@ -168,3 +168,29 @@ def test_prompt_template(text, expected):
     assert verdict("easyr1-b44b311", "data.format_prompt=prompt.jinja") == [
         f"{each} prompt-template" for each in expected
     ]
+
+
+@pytest.mark.parametrize(
+    ("profile", "result", "metric", "expected"),
+    [
+        ("verl-0.9.0", "1.0", "acc", []),
+        ("verl-0.9.0", "1.0", "score", ["error reward-result"]),
+        ("verl-0.9.0", "{'score': 1.0}", "acc", ["error reward-result"]),
+        ("verl-0.9.0", "{'score': 1.0, 'acc': 1.0}", "acc", []),
+        ("verl-0.9.0", "judge(solution_str)", "anything", []),
+        ("verl-0.9.0", "{'score': 1.0}", "reward", ["error reward-result"]),
+        ("verl-0.9.1", "{'score': 1.0}", "reward", []),
+    ],
+)
+def test_verl_filters_by_a_field_of_the_result(profile, result, metric, expected):
+    write("reward.py", GOOD.replace("1.0", result))
+    words = f"{section(profile)}.path=reward.py algorithm.filter_groups.metric={metric}"
+    assert verdict(profile, f"{words} algorithm.filter_groups.enable=true") == expected
+    assert verdict(profile, words) == []
+
+
+@pytest.mark.parametrize("profile", EASYR1)
+@pytest.mark.parametrize(("key", "expected"), [("overall", []), ("accuracy", ["error reward-result"])])
+def test_easyr1_filters_by_a_field_of_the_result(profile, key, expected):
+    write("reward.py", BATCH)
+    assert verdict(profile, f"{EASYR1_FILE} algorithm.online_filtering=true algorithm.filter_key={key}") == expected

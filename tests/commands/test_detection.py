@@ -180,3 +180,19 @@ def test_a_subprojects_script_finds_its_files(verlc):
     report = answer(verlc("resolve", "--json", script))
     assert report["launches"][0]["config"]["worker.rollout.n"] == 4
     assert "started from rl" in report["assumptions"][0]["message"]
+
+
+def test_under_a_guess_a_dead_key_names_a_release_that_reads_it(verlc):
+    write_script("actor_rollout_ref.actor.grad_clip=0.3")
+    (found,) = answer(verlc("lint", "--json", "--select", "dead-key", "."))["diagnostics"]
+    assert found["message"].endswith("but verl-0.7.1 acts on it, and verl-0.9.1 is only a guess")
+
+
+def test_a_fork_without_sleep_mode_may_use_expandable_segments(verlc, fork):
+    fork(".")
+    script = write_script(before="export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True")
+    words = ("lint", "--json", "--select", "expandable-segments", script)
+    assert len(answer(verlc(*words))["diagnostics"]) == 1
+    for file in Path("verl/workers/rollout").rglob("*.py"):
+        file.write_text(file.read_text().replace("enable_sleep_mode", "keep_weights"))
+    assert answer(verlc(*words))["diagnostics"] == []

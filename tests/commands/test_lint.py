@@ -163,3 +163,20 @@ def test_a_skypilot_task_is_read_as_a_script(verlc):
     Path("sky.yaml").write_text(f"envs:\n  NODES: 2\nrun: |\n  {command}\n")
     (found,) = answer(verlc("lint", "--json", "."))["diagnostics"]
     assert (found["file"], found["line"], found["code"]) == ("sky.yaml", 4, "unknown-key")
+
+
+def test_a_value_that_is_split_inside_a_variable(verlc):
+    script = write_script("trainer.experiment_name=$NAME", before='NAME="first try"')
+    (found,) = answer(verlc("lint", "--json", "--profile", "verl-0.9.0", script))["diagnostics"]
+    assert (found["code"], found["keys"]) == ("split-value", ["trainer.experiment_name"])
+
+
+def test_rays_runtime_environment_is_not_taken_for_a_config(verlc):
+    Path("runtime_env.yaml").write_text("working_dir: ./\nenv_vars:\n  A: '1'\n")
+    result = verlc("lint", "runtime_env.yaml")
+    assert (result.exit_code, "runtime environment for Ray" in result.output) == (2, True)
+
+
+def test_fsdp_is_pointed_to_its_groups_name(verlc):
+    result = verlc("lint", "--json", "--profile", "verl-0.9.0", write_script("model_engine=fsdp"))
+    assert [found["help"] for found in answer(result)["diagnostics"]] == ["FSDP's config is called `dp`"]

@@ -180,3 +180,38 @@ def test_a_fault_in_a_shared_config_names_the_script_that_has_it(verlc):
     write_script(name="bad.sh", module="lab.main")
     (found,) = lint(verlc, ".", "--profile", "verl-0.7.1")["diagnostics"]
     assert (found["file"], "`bad.sh`" in found["message"]) == ("lab/config/mine.yaml", True)
+
+
+OWN_POOL = "pools = [config.trainer.n_gpus_per_node] * config.trainer.nnodes; MyTrainer(pools).fit()"
+
+
+@pytest.mark.parametrize(
+    ("start", "is_checked"),
+    [
+        ("run_ppo(config)", True),
+        (OWN_POOL, True),
+        ("run_ppo(config, task_runner_class=MyRunner)", False),
+        (f"{OWN_POOL}; rollout_pool = [1]", False),
+        (f"from mine.workers import ActorWorker; {OWN_POOL}", False),
+    ],
+)
+def test_sizes_are_checked_behind_an_entry_point_with_upstreams_placement(verlc, start, is_checked):
+    own_entry("mine", BASE)
+    write("mine/main.py", ENTRY.format("pass").replace("run_ppo(config)", start))
+    write_script("actor_rollout_ref.rollout.tensor_model_parallel_size=3", module="mine.main")
+    assert faults(verlc, ".", "--profile", "verl-0.8.0") == [("parallel-size", "error")] * is_checked
+
+
+@pytest.mark.parametrize("release", ["0.4.1", "0.5.0", "0.6.1"])
+def test_sizes_are_checked_for_the_dapo_recipe(verlc, release):
+    write_script("actor_rollout_ref.rollout.tensor_model_parallel_size=3", module="recipe.dapo.main_dapo")
+    assert ("parallel-size", "error") in faults(verlc, ".", "--profile", f"verl-{release}")
+
+
+@pytest.mark.parametrize(("code", "count"), [("config.algorithm.bonus", 0), ("pass", 1)])
+def test_code_beside_a_loose_entry_module_may_read_a_key(verlc, code, count):
+    own_entry(".", BASE)
+    write("loop.py", code)
+    write_script("+algorithm.bonus=1", module="main")
+    found = answer(verlc("lint", "--json", "--select", "unread-key", "--profile", "verl-0.9.0", "."))
+    assert len(found["diagnostics"]) == count

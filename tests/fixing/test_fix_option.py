@@ -91,3 +91,21 @@ def test_an_ignored_rule_is_not_fixed(verlc):
     path, _ = spoil("\n", "\r\n")
     verlc("lint", "--fix", "--ignore", "crlf-line-endings", path)
     assert codes(verlc("lint", "--json", path)) == ["crlf-line-endings"]
+
+
+def test_a_moved_section_takes_a_prefix_only_on_its_added_keys(verlc):
+    script = write_script("custom_reward_function.path=/x/r.py", "+custom_reward_function.reward_kwargs.k=3")
+    verlc("lint", "--fix", "--profile", "verl-0.9.0", script)
+    words = Path(script).read_text().split()
+    assert {"reward.custom_reward_function.path=/x/r.py", "++reward.custom_reward_function.reward_kwargs.k=3"} < {
+        *words
+    }
+
+
+def test_turning_on_a_reward_model_is_unsafe(verlc):
+    script = write_script("reward_model.enable=True")
+    before = Path(script).read_text()
+    verlc("lint", "--fix", "--profile", "verl-0.9.0", script)
+    assert Path(script).read_text() == before
+    verlc("lint", "--fix", "--unsafe-fixes", "--profile", "verl-0.9.0", script)
+    assert "reward.reward_model.enable=True" in Path(script).read_text()

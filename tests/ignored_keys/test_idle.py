@@ -4,6 +4,7 @@ from ignored_keys.jobs import EASYR1, VERL, A, M, R, between, command, findings,
 from verlc.diagnostics import Fix
 
 MEGATRON = "--config-name=ppo_megatron_trainer"
+CORRECTION = "algorithm.rollout_correction"
 HEAD, OLD = ["easyr1-b44b311"], ["easyr1-0.3.2"]
 
 # The code, the words (the last one is at fault), the releases that warn, and the releases where it acts.
@@ -33,6 +34,36 @@ WARNINGS = [
     ("dead-key", f"{R}.val_kwargs.temperature=1 {R}.val_kwargs.top_k=5", ["verl-0.7.0"], between("0.7.1")),
     ("dead-key", "algorithm.pf_ppo.weight_pow=3", ["verl-0.4.1"], ["verl-0.5.0"]),
     ("dead-key", "+trainer.use_legacy_worker_impl=enable", between("0.8.0"), []),
+    ("dead-key", f"{A}.fsdp_config.dtype=float16", between("0.8.0"), between("0.6.1", "0.7.1")),
+    ("dead-key", f"{A}.use_torch_compile=False", between("0.8.0"), between("0.4.1", "0.7.1")),
+    ("dead-key", f"{A}.use_remove_padding=False", between("0.8.0"), between("0.6.1", "0.7.1")),
+    ("dead-key", f"+{A}.fsdp_config.grad_offload=True", between("0.7.0", "0.9.0"), []),
+    ("dead-key", f"{A}.fsdp_config.ulysses_sequence_parallel_size=2", between("0.6.1", "0.7.1"), between("0.8.0")),
+    ("dead-key", "data.tokenizer=org/other", VERL, []),
+    ("dead-key", "reward_model.enable=True", between("0.9.0"), between("0.4.1", "0.8.0")),
+    ("dead-key", "reward.reward_manager.source=importlib reward.reward_manager.module.name=Mine", between("0.7.1"), []),
+    (
+        "dead-key",
+        f"{A}.policy_loss.loss_mode=gspo {A}.loss_agg_mode=token-mean",
+        between("0.6.1", "0.9.0"),
+        ["verl-0.9.1"],
+    ),
+    ("dead-key", f"{A}.policy_loss.loss_mode=sapo {A}.loss_agg_mode=token-mean", between("0.7.0"), []),
+    (
+        "dead-key",
+        f"{CORRECTION}.bypass_mode=True {CORRECTION}.loss_type=reinforce",
+        between("0.9.0"),
+        between("0.7.0", "0.8.0"),
+    ),
+    ("inactive-key", f"{CORRECTION}.loss_type=reinforce", between("0.7.0"), []),
+    ("inactive-key", f"{A}.loss_scale_factor=2048", between("0.7.0"), []),
+    (
+        "overwritten-key",
+        f"{A}.ulysses_sequence_parallel_size=2 {A}.fsdp_config.ulysses_sequence_parallel_size=4",
+        between("0.8.0"),
+        [],
+    ),
+    ("overwritten-key", "reward.reward_model.enable=True reward.reward_model.nnodes=2", between("0.7.1"), []),
     ("dead-key", "worker.actor.optim.warmup_style=cosine", OLD, []),
     ("dead-key", "worker.actor.strategy=fsdp2", EASYR1, []),
     ("dead-key", "worker.actor.model.tokenizer_path=org/other", EASYR1, []),
@@ -104,6 +135,11 @@ def test_a_warning_in_just_the_releases_that_pass_over_the_key(code, words, warn
         ("verl-0.9.0", "reward_model.enable=False"),
         ("verl-0.9.0", "data.truncation=error"),
         ("verl-0.9.0", "trainer.balance_batch=False"),
+        ("verl-0.9.0", "data.return_raw_chat=False"),
+        ("verl-0.9.0", "transfer_queue.enable=False"),
+        ("verl-0.9.0", f"{A}.use_prefix_grouper=True"),
+        ("verl-0.9.0", f"{A}.fsdp_config.param_offload=True +{A}.fsdp_config.grad_offload=True"),
+        ("verl-0.9.0", f"+{A}.fsdp_config.mixed_precision.param_dtype=fp16 {A}.fsdp_config.dtype=float16"),
         ("verl-0.9.0", f"{A}.use_kl_loss=False {A}.kl_loss_coef=0.01"),
         ("verl-0.9.0", f"{A}.kl_loss_coef=0.0"),
         ("verl-0.9.0", f"{A}.clip_ratio_low=0.1 {A}.clip_ratio=0.3"),

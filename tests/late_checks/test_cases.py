@@ -18,6 +18,8 @@ PADLESS = "M.use_remove_padding=true"
 V0 = "trainer.use_v1=false"
 MEGATRON = "--config-name=ppo_megatron_trainer"
 FILTER = "algorithm.filter_groups.enable=true"
+METRIC = "algorithm.filter_groups.metric"
+NO_LOOP = "reward_model.use_reward_loop=false"
 SEPARATE = (
     "trainer.v1.trainer_mode=separate_async trainer.v1.separate_async.parameter_sync_step=2 R.nnodes=1 "
     "R.checkpoint_engine.backend=nccl"
@@ -116,6 +118,11 @@ CASES = [
         OLD_DAPO,
         "reward_model.reward_kwargs.overlong_buffer_cfg.len=999",
     ),
+    (span(last="0.6.1"), "error length-penalty", "", "reward_model.reward_manager=dapo"),
+    (span("0.7.0", "0.7.0"), "error length-penalty", NO_LOOP, "reward_model.reward_manager=dapo"),
+    (span("0.7.0", "0.7.0"), "error broken-feature", "", "reward_model.reward_manager=batch"),
+    (span("0.9.0"), "error unknown-choice", f"{FILTER} {METRIC}=acc", f"{METRIC}=seq_final_reward"),
+    (span("0.9.0", "0.9.0"), "error unknown-choice", f"{FILTER} {METRIC}=acc", f"{METRIC}=reward"),
     (span(last="0.5.0"), "error lora-rank", "M.lora_rank=16", "M.lora_rank=24"),
     (span("0.7.0", "0.7.1"), "error lora-rank", "", "M.lora_adapter_path=adapter"),
     (span("0.8.0"), "warning lora-rank", "", "M.lora_adapter_path=adapter"),
@@ -287,6 +294,33 @@ def test_a_fork_gets_warnings_and_another_entry_point_only_what_the_workers_enfo
     fork = replace(config.profile, base=config.profile)
     assert [found.severity for found in check(replace(config, profile=fork))] == ["warning"] * 2
     assert [found.code for found in check(replace(config, role="derived"))] == ["out-of-range"]
+
+
+def test_another_entry_point_may_leave_a_size_null():
+    config = config_of(words_of(GRPO, "data.max_prompt_length=null R.prompt_length=1"), "verl-0.5.0")
+    assert [found.code for found in check(config)] == ["missing-value"]
+    assert check(replace(config, role="derived")) == []
+
+
+@pytest.mark.parametrize("profile", span())
+def test_a_critic_left_at_the_placeholder(profile):
+    words = [word for word in words_of(GRPO, f"{CRITIC} M.path=org/model") if "critic.model.path" not in word]
+    assert [(found.severity, found.keys[0]) for found in check(config_of(words, profile))] == [
+        ("warning", "critic.model.path")
+    ]
+    assert check(config_of([*words, "critic.model.path=org/model"], profile)) == []
+
+
+def test_a_resume_path_is_judged_only_where_it_is_used():
+    assert findings("trainer.resume_from_path=false", "verl-0.4.1") == []
+    assert findings("trainer.resume_mode=resume_path trainer.resume_from_path=false", "verl-0.4.1")
+
+
+@pytest.mark.parametrize(("word", "codes"), [("+R.n_agent=5", []), ("+R.n_agent=1", ["group-of-one"])])
+def test_a_fork_may_count_its_samples_by_a_key_of_its_own(word, codes):
+    config = config_of(words_of(GRPO, f"R.n=1 R.val_kwargs.n=2 R.val_kwargs.do_sample=true {word}"), "verl-0.4.1")
+    found = check(replace(config, profile=replace(config.profile, base=config.profile)))
+    assert [each.code for each in found if each.code == "group-of-one"] == codes
 
 
 @pytest.mark.parametrize("name", profile_ids())

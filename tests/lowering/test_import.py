@@ -192,3 +192,10 @@ def test_bad_input_is_named(verlc, words, status, cause):
     assert result.exit_code == status
     assert cause in result.output
     assert not Path("recipe.yaml").exists()
+
+
+def test_a_copy_of_a_faulted_value_is_not_blamed_again(verlc):
+    words = ["actor_rollout_ref.rollout.name=vllm", "algorithm.adv_estimator=grpo", "data.max_response_length=0"]
+    result = verlc("import", "--profile", "verl-0.9.0", "--out", "job.yaml", "--", *words)
+    assert "`data.max_response_length` is 0" in result.output
+    assert "rollout.response_length" not in result.output

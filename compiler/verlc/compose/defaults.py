@@ -192,7 +192,9 @@ class _Expansion:
     def _not_found(self, entry: _Entry) -> DefaultsError:
         group, name = entry.group_path, entry.path.rpartition("/")[2]
         options = self._search.options(group)
-        if guess := closest(name, options):
+        if name.startswith("fsdp") and "dp" in options:
+            remedy = "FSDP's config is called `dp`"
+        elif guess := closest(name, options):
             remedy = f"did you mean `{guess}`?"
         elif options and group:
             remedy = f"choose from {', '.join(f'`{option}`' for option in options[:12])}"

@@ -161,7 +161,7 @@ class Draft:
 
             self.doubtful.update(key for key in assigned_keys(self.entry) if key in values)
         doubtful = self._spread_doubt(origins) if self.doubtful else frozenset()
-        flags = self.partial, self.fragment, self.role
+        flags = self.partial, self.fragment, self.role, self.entry.one_pool
         return Config(self.profile, self.launch, tree, values, origins, tuple(self.settings), doubtful, *flags)
 
     def _is_registered(self, resolver: str) -> bool:

@@ -41,6 +41,8 @@ class Entry(NamedTuple):
     """The user's modules on the way to the config."""
     stores_configs: bool = False
     """Whether those put configs of their own in Hydra's ConfigStore."""
+    one_pool: bool = False
+    """Whether it is known to run upstream's workers together on all the GPUs."""
     classes: Mapping[str, Any] | None = None
     """For EasyR1, the user's dataclasses together with the profile's, in the form of its `dataclasses` facts."""
 
@@ -109,6 +111,7 @@ def _entry_of(launch: Launch, profile: Profile, module: str, *, follow: bool = T
         role="other" if inner.role == "other" else "derived",
         files=(*program.files, *inner.files),
         stores_configs=inner.stores_configs or program.stores_configs,
+        one_pool=inner.one_pool or inner.role == "trainer",
     )
 
 
@@ -128,7 +131,7 @@ def _stock_entry(profile: Profile, module: str) -> Entry | None:
 def _listed_entry(profile: Profile, module: str, role: Role) -> Entry:
     facts, folder = profile.facts("entries")[module], "/".join(module.split(".")[:-1])
     path = posixpath.relpath(f"/{facts['config_folder']}", f"/{folder}")
-    return Entry(role, folder, path, facts["config_name"])
+    return Entry(role, folder, path, facts["config_name"], one_pool=module in profile.overlay("compose")["one_pool"])
 
 
 def _trainer_of(module: str) -> System | None:

@@ -22,6 +22,15 @@ MAX_MODULES = 16
 _IMPORTS_VERL = re.compile(r"^\s*(?:from|import)\s+(?:verl|recipe)\b|pkg://verl\b|ppo_(?:megatron_)?trainer", re.M)
 _IMPORTS_HYDRA = re.compile(r"^\s*(?:from|import)\s[^#\n]*\bhydra\b", re.M)
 _TRAINS = re.compile(r"run_ppo|main_ppo|Runner\b|Trainer\b|\.fit\(")
+_STOCK_POOL = re.compile(
+    r"\.init_resource_pool_mgr\(|\[\w+\.trainer\.n_gpus_per_node\] *\* *\w+\.trainer\.nnodes"
+    r"|(?<!def )\brun_ppo\(\w+(?:, *(?:task_runner_class=)?TaskRunnerV1)?\)"
+)
+_OWN_POOL = re.compile(
+    r"rollout_pool|rollout\.(?:nnodes|n_gpus_per_node)|def (?:init_resource_pool_mgr|add_actor_rollout_worker)"
+    r"|^\s*(?:class \w*Worker\b|from (?!verl\.)[\w.]+ import (?:\([^)]*|.*)Worker\b)",
+    re.M,
+)
 _EDITS_WORDS = re.compile(
     r"^[^#\n]*\b(?:argv(?:\[[^\]\n]*\])? *\+?=[^=]|argv\.(?:append|extend|insert|pop|remove)|del +sys\.argv)", re.M
 )
@@ -50,6 +59,7 @@ class Program(NamedTuple):
     uses_verl: bool
     stores_configs: bool
     trains: bool
+    one_pool: bool
     start: _Start | None
     obstacle: str | None
     """Why there is no `start`, as the rest of a sentence that begins with the module's name."""
@@ -69,7 +79,7 @@ class Program(NamedTuple):
         if not isinstance(entry, Entry):
             return None
         role: Role = "derived" if self.trains else "other"
-        return entry._replace(role=role, files=self.files, stores_configs=self.stores_configs)
+        return entry._replace(role=role, files=self.files, stores_configs=self.stores_configs, one_pool=self.one_pool)
 
 
 def read_program(file: Path, name: str, roots: Roots) -> Program:
@@ -91,7 +101,15 @@ def _read(file: Path, name: str, roots: Roots, _version: int) -> Program:
         system = "easyr1" if isinstance(start, Schema) else "verl"
     uses_verl = bool(_IMPORTS_VERL.search(text)) or (isinstance(start, Entry) and _builds_on_verl(start, roots))
     files = tuple(dict.fromkeys([file, *walk.modules]))
-    return Program(files, system, uses_verl, "ConfigStore" in text, bool(_TRAINS.search(text)), start, obstacle)
+    trains = bool(_TRAINS.search(text))
+    return Program(files, system, uses_verl, "ConfigStore" in text, trains, _has_one_pool(text), start, obstacle)
+
+
+def _has_one_pool(text: str) -> bool:
+    """A call of `run_ppo` tells something only if the function is upstream's."""
+    signs = [found[0] for found in _STOCK_POOL.finditer(text)]
+    is_stock_run = "verl.trainer.main_ppo" in text and "def run_ppo" not in text
+    return any(is_stock_run or not sign.startswith("run_ppo") for sign in signs) and not _OWN_POOL.search(text)
 
 
 def _builds_on_verl(entry: Entry, roots: Roots) -> bool:

@@ -38,7 +38,8 @@ def count_pieces(words: Sequence[Word], start: int) -> int:
         if _WORD_OF_ITS_OWN.match(word.text):
             return count
         is_open = sum(map(text.count, "[{")) > sum(map(text.count, "]}"))
-        is_stray = "=" in text and word.position[:2] == words[start].position[:2] and "." not in word.text
+        lines = [place[:2] for place in (words[start].position, words[start].assigned_at) if place]
+        is_stray = "=" in text and word.position[:2] in lines and "." not in word.text
         if not (is_open or is_stray or text.endswith((",", "=")) or (count == 1 and word.text.startswith("="))):
             return count
         text += word.text

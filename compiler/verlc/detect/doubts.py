@@ -1,4 +1,4 @@
-"""What becomes of an error when the release is only a guess, or a fork was not read whole."""
+"""What becomes of a finding when the release is only a guess, or a fork was not read whole."""
 
 from __future__ import annotations
 
@@ -11,23 +11,32 @@ from verlc.diagnostics import Diagnostic, errors_in
 from verlc.profiles import Profile, load_profile
 
 _ABOUT_A_KEY = ("unknown-key", "unknown-field")
+_IDLE_IN_A_RELEASE = ("dead-key", "overwritten-key")
 _SAME_EVERYWHERE = ("override-syntax", "split-value", "yaml-syntax", "yaml-duplicate-key", "unknown-flag")
+
+
+def _is_idle(found: Diagnostic) -> bool:
+    return found.severity == "warning" and found.code in _IDLE_IN_A_RELEASE
 
 
 def soften(
     diagnostics: Sequence[Diagnostic], choice: Choice, findings_under: Callable[[Profile], list[Diagnostic] | None]
 ) -> list[Diagnostic]:
-    """An error is only a warning if another release has the key, or if one that fits as well runs the job so."""
+    """An error is only a warning if another release has the key, or if one that fits as well runs the job so.
+
+    A key that does nothing stays a warning, which names such a release.
+    """
     from verlc.profiles.history import releases_with
 
     @cache
-    def faulted_keys(name: str) -> set[str] | None:
-        findings = findings_under(load_profile(name))
-        return None if findings is None else {key for found in errors_in(findings) for key in found.keys}
+    def under(name: str) -> list[Diagnostic] | None:
+        return findings_under(load_profile(name))
 
     def accepts(name: str, found: Diagnostic) -> bool:
-        faulted = faulted_keys(name)
-        return faulted is not None and faulted.isdisjoint(found.keys)
+        if (findings := under(name)) is None:
+            return False
+        faults = findings if _is_idle(found) else errors_in(findings)
+        return not any(key in found.keys for fault in faults for key in fault.keys)
 
     def accepting(found: Diagnostic) -> Iterator[str]:
         if found.code in _ABOUT_A_KEY:
@@ -38,7 +47,7 @@ def soften(
             yield from (name for name in choice.rivals if accepts(name, found))
 
     def softened(found: Diagnostic) -> Diagnostic:
-        if found.severity != "error" or not found.keys or found.code in _SAME_EVERYWHERE:
+        if not (found.severity == "error" or _is_idle(found)) or not found.keys or found.code in _SAME_EVERYWHERE:
             return found
         if choice.profile.gaps and found.code in _ABOUT_A_KEY:
             return replace(found, severity="warning", message=f"{found.message}, unless an unread part defines it")
@@ -46,7 +55,8 @@ def soften(
             return found
         if (other := next(accepting(found), None)) is None:
             return found
-        message = f"{found.message}; but {other} accepts this, and {choice.profile.id} is only a guess"
+        verdict = "acts on it" if _is_idle(found) else "accepts this"
+        message = f"{found.message}; but {other} {verdict}, and {choice.profile.id} is only a guess"
         remedy = "name your release with `# verlc: profile=ID`" + (f"; {found.help}" if found.help else "")
         return replace(found, severity="warning", message=message, help=remedy)
 

@@ -56,7 +56,7 @@ def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
         return
     places = list(dict.fromkeys(filter(None, written)))
     if fix.action == "rename":
-        yield from _renamed(fix, places, sharing, words)
+        yield from _renamed(fix, dict(zip(filter(None, written), words, strict=True)), sharing, job)
     elif not all(place.is_whole for place in places):
         return
     elif fix.action == "remove":
@@ -94,15 +94,19 @@ def _written(word: Word) -> _Written | None:
     return _Written(source, start, start + word.position.length, key_start) if is_spelt_out else None
 
 
-def _renamed(fix: Fix, places: list[_Written], launches: list[Launch], words: list[Word]) -> Iterator[Edit]:
-    new_keys = {fix.to.lstrip("+") + _key_of(word).removeprefix(fix.key) for word in words}
+def _renamed(fix: Fix, words: dict[_Written, Word], launches: list[Launch], job: Job) -> Iterator[Edit]:
+    name = fix.to.lstrip("+")
+    new_keys = {place: name + _key_of(word).removeprefix(fix.key) for place, word in words.items()}
     # If the new key is set as well, only the user knows which value is meant.
-    if any(_key_of(word) in new_keys for launch in launches for word in launch.words if not is_under(word, fix.key)):
+    others = (_key_of(word) for launch in launches for word in launch.words if not is_under(word, fix.key))
+    if not set(new_keys.values()).isdisjoint(others):
         return
-    for source, _, _, start in places:
+    for (source, _, _, start), new_key in new_keys.items():
+        # `++` stands for a section with both known and added keys, and only the latter need a prefix.
+        is_known = fix.to.startswith("++") and job.configs and all(new_key in each.values for each in job.configs)
         old = re.compile(rf"[+-]*{re.escape(fix.key)}").match(source.text, start)
         if old:
-            yield Edit(source.name, start, old.end(), fix.to, safe=True)
+            yield Edit(source.name, start, old.end(), name if is_known else fix.to, safe=True)
 
 
 def _with_value(place: _Written, value: str) -> Iterator[Edit]:

@@ -2,16 +2,18 @@
 
 import re
 
+from verlc.config import Config
 from verlc.diagnostics import Fix, Rule
 from verlc.lint import plan
 from verlc.lint.faults import MISSING_VALUE, shown
-from verlc.lint.late_rules import LATE_RULES
+from verlc.lint.late_rules import GROUP_OF_ONE, LATE_RULES
 from verlc.lint.reader import Reader
 from verlc.lint.view import View
 
 CONFLICTING_SETTINGS = Rule("conflicting-settings", "error", "These settings do not work together.")
 
 _RULES = {**LATE_RULES, MISSING_VALUE.code: MISSING_VALUE}
+_SAMPLE_COUNT = r"(?!.*\.val_kwargs\.).*\b(n|n(um)?_(agent|sample|rollout|generation|traj)\w*|group_(size|n))"
 
 
 def check(view: View) -> None:
@@ -41,9 +43,19 @@ def _check_pair(entry: plan.Entry, reader: Reader) -> None:
 def _check_requirement(entry: plan.Entry, reader: Reader) -> None:
     if not plan.evaluate(entry["must"], reader):
         rule = _RULES[entry["rule"]] if "rule" in entry else CONFLICTING_SETTINGS
+        if rule is GROUP_OF_ONE and _may_form_own_groups(reader.view.config):
+            return
         blamed = [reader.key(plan.full_path(entry["blames"], reader))] if "blames" in entry else []
         keys = [*blamed, *reader.seen]
         _report(reader, rule, _filled(entry["says"], reader), _filled(entry["help"], reader), keys, _fix(entry, reader))
+
+
+def _may_form_own_groups(config: Config) -> bool:
+    """Forks for agents often leave upstream's count at 1, and repeat each prompt by a key of their own."""
+    if config.role == "trainer" and not config.profile.base:
+        return False
+    counts = (value for key, value in config.values.items() if type(value) is int and re.fullmatch(_SAMPLE_COUNT, key))
+    return any(count > 1 for count in counts)
 
 
 def _fix(entry: plan.Entry, reader: Reader) -> Fix | None:

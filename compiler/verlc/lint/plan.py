@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from verlc.config import Role
+from verlc.config import Config
 from verlc.lint.expression import Expressions
 from verlc.lint.faults import OUT_OF_RANGE, AbsentError, BadValueError, UndecidableError
 from verlc.lint.reader import Reader
@@ -40,7 +40,7 @@ def full_path(text: str, reader: Reader) -> str:
 def run(view: View, family: str, check: Callable[[Entry, Reader], None]) -> None:
     """Call `check` for each of the family's entries whose conditions hold, with a fresh reader."""
     profile, origins = view.config.profile, view.config.origins
-    for group, claim, candidates in _groups(profile, family, view.config.role):
+    for group, claim, candidates in _groups(profile, family, makers(view.config)):
         entries = [e for e, key in candidates if key is None or (key in origins and origins[key].kind != "default")]
         for node in _subjects(view, group) if entries else ():
             view.claim = claim
@@ -79,18 +79,20 @@ def context_if(condition: str | None, reader: Reader) -> tuple[str, ...] | None:
     return None
 
 
-def applies(entry: Entry, role: Role, by: str = "trainer") -> bool:
-    """Another entry point may skip or replace what the trainer does, but it shares the workers."""
-    return role == "trainer" or entry.get("by", by) == "workers"
+def makers(config: Config) -> tuple[str, ...]:
+    """The values of `by` that apply. Another entry point may replace what the trainer does, but shares the workers."""
+    if config.role == "trainer":
+        return "workers", "pool", "trainer"
+    return ("workers", "pool") if config.one_pool else ("workers",)
 
 
 @cache
-def _groups(profile: Profile, family: str, role: Role) -> list[_Group]:
+def _groups(profile: Profile, family: str, makers: tuple[str, ...]) -> list[_Group]:
     groups = []
     for name in ("checks", "late"):
         for table in profile.overlay(name)["checks"]:
             by = table.get("by", "workers" if "classes" in table else "trainer")
-            if entries := [entry for entry in table.get(family, ()) if applies(entry, role, by)]:
+            if entries := [entry for entry in table.get(family, ()) if entry.get("by", by) in makers]:
                 claim = Claim(table["source"], is_late=name == "late").rated(table.get("severity"), profile)
                 is_gated = claim.is_late and family in _OF_ONE_KEY
                 groups.append(_Group(table, claim, [(e, _key_of(e, profile) if is_gated else None) for e in entries]))

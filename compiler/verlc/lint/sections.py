@@ -9,7 +9,7 @@ from typing import Any
 from verlc.config import MISSING
 from verlc.diagnostics import Fix, Rule
 from verlc.lint.faults import AbsentError, BadValueError, UndecidableError, mistyped, shown, unset
-from verlc.lint.plan import Entry, applies, context_if
+from verlc.lint.plan import Entry, context_if, makers
 from verlc.lint.reader import Reader
 from verlc.lint.value_types import coercion_fault
 from verlc.lint.view import Claim, Node, View
@@ -28,7 +28,7 @@ _CALL_OPTIONS = ("_convert_", "_partial_", "_recursive_", "_args_")
 def build(view: View) -> None:
     """Find the nodes of each section that this config has upstream build."""
     for section in view.config.profile.overlay("checks").get("sections", ()):
-        if not applies(section, view.config.role):
+        if section.get("by", "trainer") not in makers(view.config):
             continue
         view.claim = Claim(section["source"])
         context = context_if(section.get("when"), Reader(view))

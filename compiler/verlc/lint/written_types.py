@@ -47,7 +47,8 @@ def _fault(config: Config, key: str, value: Any) -> BadValueError | None:
             )
         is_count = isinstance(value, float) and _among(profile, "counts", key)
         return mistyped(key, value, "a whole number") if is_count else None
-    if value is None and not _among(profile, "essential", key):
+    # Another entry point may leave null what it never reads, or fills in later.
+    if value is None and not (config.role == "trainer" and _among(profile, "essential", key)):
         return None
     section, strategy = key.rpartition(".")[0], config.values.get(profile.overlay("compose")["strategy_key"])
     kinds = _kinds(profile, key, str(config.values.get(f"{section}._target_")), str(strategy))
@@ -84,7 +85,7 @@ def _not_a_switch(key: str, text: str) -> BadValueError | None:
 
 def _is_used(view: View, key: str) -> bool:
     used: Mapping[str, str] = view.config.profile.overlay("late")["typing"]["used"]
-    conditions = [condition for section, condition in used.items() if key.startswith(f"{section}.")]
+    conditions = [condition for section, condition in used.items() if f"{key}.".startswith(f"{section}.")]
     return all(plan.context_if(condition, Reader(view)) is not None for condition in conditions)
 
 

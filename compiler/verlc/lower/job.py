@@ -101,5 +101,6 @@ def _with_meaningless(job: Job, lowering: Lowering) -> list[Diagnostic]:
     """One mistake gives one diagnostic, so a key that upstream's checks already fault is left to them."""
     faulted = {key for found in job.diagnostics if found.severity == "error" for key in found.keys}
     faulted |= lowering.config.doubtful
+    faulted |= {key for key, origin in lowering.config.origins.items() if not faulted.isdisjoint(origin.follows)}
     faulted |= {new for new, old in lowering.written_as.items() if old in faulted}
     return [*job.diagnostics, *(found for key, found in lowering.meaningless.items() if key not in faulted)]

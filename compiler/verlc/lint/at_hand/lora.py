@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from verlc.diagnostics import Fix, Rule
+from verlc.compose.structured import WRONG_TYPE
+from verlc.diagnostics import Fix, Rule, Severity
 from verlc.lint.at_hand.model_config import Model, UnreadableError, actor_model, read_object
 from verlc.lint.at_hand.scene import Scene
 from verlc.unknown import is_unknown
@@ -27,8 +28,25 @@ def check(scene: Scene) -> None:
     if adapter := scene.value(facts.get("adapter", "")):
         sizes_itself = facts.get("sync_reads_adapter_rank") and scene.value(f"{rollout}.mode") == "sync"
         _check_adapter(scene, facts, adapter, is_served and not sizes_itself)
+    elif facts.get("text_is_pattern") and (names := _names_as_text(scene.value(facts["targets"]))):
+        _report_names_as_text(scene, facts["targets"], names)
     elif is_served and not scene.value(facts.get("freeze", "")):
         _check_tower(scene, facts)
+
+
+def _names_as_text(targets: object) -> list[str]:
+    """The layers' names, if they are given as one text. Of those, only the head's is a whole path."""
+    is_plain = isinstance(targets, str) and targets != "lm_head" and re.fullmatch(r"\[?[\w ,'\"]+\]?", targets)
+    return re.findall(r"\w+", str(targets)) if is_plain else []
+
+
+def _report_names_as_text(scene: Scene, key: str, names: list[str]) -> None:
+    message = f"`{key}` is one text, which PEFT takes for a pattern of a layer's whole path, so it finds no layer"
+    listed = f"[{','.join(names)}]"
+    severity: Severity = "error" if scene.is_stock else "warning"
+    scene.report(
+        WRONG_TYPE, message, [key], f"write a list: `{listed}`", fix=Fix("set", key, listed), severity=severity
+    )
 
 
 def _check_adapter(scene: Scene, facts: Mapping[str, Any], adapter: str, is_capped: bool) -> None:

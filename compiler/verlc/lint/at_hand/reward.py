@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from verlc.diagnostics import Fix, Rule
+from verlc.diagnostics import Fix, Rule, Severity
 from verlc.lint.at_hand import paths
 from verlc.lint.at_hand import reward_syntax as syntax
 from verlc.lint.at_hand.paths import RewardKeys
@@ -19,7 +19,7 @@ REWARD_FILE = Rule("reward-file", "error", "The reward file is missing, or is no
 REWARD_NAME = Rule("reward-name", "error", "The reward file does not define the function that the job names.")
 REWARD_SIGNATURE = Rule("reward-signature", "error", "The reward function does not take what the trainer passes.")
 REWARD_TYPE = Rule("reward-type", "error", "The reward function is for one sample but gets a batch, or the reverse.")
-REWARD_RESULT = Rule("reward-result", "error", "The reward function's result lacks the score that the trainer reads.")
+REWARD_RESULT = Rule("reward-result", "error", "The reward function's result lacks a field that the trainer reads.")
 
 _VERL_NAMES = ("data_source", "solution_str", "ground_truth", "extra_info")
 _ROUTER_NAMES = ("reward_router_address", "reward_model_tokenizer")
@@ -95,7 +95,7 @@ def _check_module(scene: Scene, keys: RewardKeys, module: Module, file: str) -> 
     if not scene.is_stock or call is None:
         return
     function, found = module.function(name), len(scene.diagnostics)
-    for part in (_check_call, _check_type, _check_result):
+    for part in (_check_call, _check_type, _check_result, _check_filter):
         if len(scene.diagnostics) == found:
             scene.attempt(part, keys, module, function, call)
 
@@ -198,3 +198,21 @@ def _check_result(scene: Scene, keys: RewardKeys, _module: Module, function: Fun
         remedy = f'give `{{"{field}": ...}}` for each sample'
         scene.report(REWARD_RESULT, message, [keys.path], remedy, severity=None if is_certain else "warning")
         return
+
+
+def _check_filter(scene: Scene, keys: RewardKeys, _module: Module, function: Function, _call: str) -> None:
+    facts = scene.facts.get("filter")
+    if not facts or not all(map(scene.value, facts["switches"])) or any(map(scene.value, facts.get("replaced_by", ()))):
+        return
+    key, field = facts["key"], scene.value(facts["key"])
+    if not isinstance(field, str) or field in facts.get("always", ()):
+        return
+    for result in syntax.results(function):
+        fields = facts.get("of_a_number") if syntax.is_number(result) else syntax.literal_keys(result)
+        if fields and field not in fields:
+            gives = f"`{function.name}` gives only {quoted(*fields)} at line {result.lineno}"
+            severity: Severity | None = None if len(syntax.returned(function)) == 1 else "warning"
+            message = f"`{key}` filters groups by {quoted(field)}, but {gives}"
+            remedy = "name one of those, or add the field to the result"
+            scene.report(REWARD_RESULT, message, [key, keys.path], remedy, severity=severity)
+            return

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 from verlc.config import Config
 from verlc.diagnostics import Diagnostic, Fix, Rule, Severity
-from verlc.lint.at_hand.scene import Scene, quoted
+from verlc.lint.at_hand.scene import Scene, quoted, read_head
 from verlc.lint.faults import UndecidableError
-from verlc.source import Position
+from verlc.source import MAX_FILE_BYTES, Position
 from verlc.unknown import is_unknown
 
 VISIBLE_DEVICES = Rule("visible-devices", "error", "The script hides GPUs that the job asks for.")
@@ -111,12 +111,21 @@ def _check_allocator(scene: Scene) -> None:
     if scene.value(f"{_ROLLOUT}.name") != "vllm" or scene.config.get("trainer.device") == "npu":
         return
     switch = facts["switches"].get(str(scene.value(f"{_ROLLOUT}.mode")))
-    if switch and not scene.value(f"{_ROLLOUT}.{switch}", True):
+    if (switch and not scene.value(f"{_ROLLOUT}.{switch}", True)) or not _has_sleep_mode(scene):
         return
     message = f"`{name}` turns on `expandable_segments`, which the sleep mode of {facts['vllm']} refuses at start"
     remedy = "remove `expandable_segments:True`"
     severity, position = facts["severity"], _place(scene, name)
     scene.report(EXPANDABLE_SEGMENTS, message, _keys(scene, name), remedy, severity=severity, position=position)
+
+
+def _has_sleep_mode(scene: Scene) -> bool:
+    """Forks from before vLLM 0.7 free the engine's memory in another way."""
+    profile = scene.config.profile
+    if not (profile.base and profile.root):
+        return True
+    files = (profile.root / "verl/workers/rollout").rglob("*.py")
+    return any(b"enable_sleep_mode" in read_head(file, MAX_FILE_BYTES) for file in files)
 
 
 def _check_engine(scene: Scene) -> None:

@@ -37,18 +37,13 @@ class OwnCode:
 
     def uses(self, name: str) -> bool:
         """Whether the name occurs as an attribute, a string or a call."""
-        use = re.compile(rf"""[."']{re.escape(name)}\b|\b{re.escape(name)}\(""")
-
-        def is_in(file: Path) -> bool:
-            return name in _text(file) and use.search(_text(file)) is not None
-
-        if any(map(is_in, self._files or ())):
+        if _using(self._files or frozenset(), name):
             return True
         profile = self._config.profile
         if not (profile.base and profile.root):
             return False
         files = _files_under(profile.root / "verl")
-        return files is None or any(is_in(file) and _is_edited(file, profile.root, profile.base) for file in files)
+        return files is None or any(_is_edited(file, profile.root, profile.base) for file in _using(files, name))
 
     @cached_property
     def _files(self) -> frozenset[Path] | None:
@@ -61,7 +56,7 @@ class OwnCode:
         beside = list(self._beside_document())
         if reached is None or None in beside:
             return None
-        return reached.union(*filter(None, beside))
+        return reached.union(*filter(None, beside)) if beside else reached
 
     def _entry_files(self) -> Iterator[Path | None]:
         launch = self._config.launch
@@ -108,12 +103,18 @@ class OwnCode:
 
 
 @per_run
+def _using(files: frozenset[Path], name: str) -> list[Path]:
+    use = re.compile(rf"""[."']{re.escape(name)}\b|\b{re.escape(name)}\(""")
+    return [file for file in files if name in _text(file) and use.search(_text(file))]
+
+
+@per_run
 def _with_imports(starts: frozenset[Path], roots: tuple[str, ...]) -> frozenset[Path] | None:
     """The files, the rest of each one's package, and whatever those import from the project."""
     found, pending = set(starts), list(starts)
     for start in starts:
         is_loose = str(start.parent) in roots or not any(start.is_relative_to(root) for root in roots)
-        package = frozenset() if is_loose else _files_under(start.parent)
+        package = frozenset(islice(start.parent.glob("*.py"), MAX_FILES)) if is_loose else _files_under(start.parent)
         if package is None:
             return None
         pending += package - found
