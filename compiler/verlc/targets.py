@@ -12,7 +12,7 @@ from verlc.compose.entries import system_of
 from verlc.config import Config
 from verlc.detect import Choice, detect
 from verlc.detect.trees import UnreadableTreeError, python_path
-from verlc.diagnostics import Diagnostic, Rule
+from verlc.diagnostics import Diagnostic, Rule, errors_in
 from verlc.launch import Launch, Reading
 from verlc.project import Project, started_from
 from verlc.source import Source
@@ -89,8 +89,8 @@ class Surroundings:
         reading.diagnostics += [found for found in best.reading.diagnostics if not _comes_of(breaks, found)]
         reading.assumptions += [taken for taken in best.reading.assumptions if taken not in reading.assumptions]
         reading.sources = best.reading.sources | reading.sources
-        if breaks and best.config:
-            # It is one mistake, however many faults the lost words would cause.
+        if errors_in(breaks) and best.config:
+            # It is one mistake, however many faults the lost words would cause. A mere warning has lost none.
             doubtful = best.config.doubtful.union(*(found.keys for found in breaks))
             return best.launch, replace(best.config, partial=True, doubtful=doubtful)
         return best.launch, best.config

@@ -180,3 +180,12 @@ def test_rays_runtime_environment_is_not_taken_for_a_config(verlc):
 def test_fsdp_is_pointed_to_its_groups_name(verlc):
     result = verlc("lint", "--json", "--profile", "verl-0.9.0", write_script("model_engine=fsdp"))
     assert [found["help"] for found in answer(result)["diagnostics"]] == ["FSDP's config is called `dp`"]
+
+
+def test_losing_only_the_callers_arguments_turns_no_check_off(verlc):
+    script = Path(write_script("trainer.n_gpus_per_node=1"))
+    script.write_text(script.read_text().replace(' \\\n  "$@"', "\n  $@"))
+    assert codes(verlc("lint", "--json", "--profile", "verl-0.9.0", str(script))) == [
+        "parallel-size",
+        "broken-continuation",
+    ]
