@@ -195,6 +195,21 @@ def test_a_few_mutations(release):
     assert disagreements(release, random_cases(release, 0, 25)) == []
 
 
+@pytest.mark.parametrize(
+    ("release", "index", "word"),
+    [
+        ("0.9.1", 0, "++ray_kwargs.ray_init.runtime_env=0"),
+        ("0.9.1", 15, "++distillation.teacher_models.math.num_replicas=???"),
+        ("0.8.0", 0, "++reward_model.rollout.data_parallel_size=???"),
+    ],
+    indirect=["release"],
+)
+def test_rare_refusals(release, index, word):
+    words = [*release.bases[index], word]
+    assert release.verdict(words)["stage"] == "start-up"
+    assert len(check(replace(config_of(words, release.profile), profile=release.start_up))) == 1
+
+
 @pytest.mark.slow
 def test_many_mutations(release):
     assert disagreements(release, random_cases(release, 1, 1000)) == []

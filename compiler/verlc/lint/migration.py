@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from verlc.config import Origin
+from verlc.config import MISSING, Origin
 from verlc.lint import plan
-from verlc.lint.faults import BadValueError
+from verlc.lint.faults import BadValueError, unset
 from verlc.lint.reader import Reader
 from verlc.lint.sections import UNKNOWN_FIELD
 from verlc.lint.view import View
@@ -21,6 +21,9 @@ def _migrate(entry: plan.Entry, reader: Reader) -> None:
     for old, new in _moves(entry, view):
         value = view.config.get(old)
         if value is None:
+            continue
+        if value == MISSING and entry.get("each"):
+            view.reject(unset(old))
             continue
         section, _, name = new.rpartition(".")
         holder = reader.read(section)

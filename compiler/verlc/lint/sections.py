@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from verlc.config import MISSING
+from verlc.config import MISSING, flatten
 from verlc.diagnostics import Fix, Rule
 from verlc.lint.faults import AbsentError, BadValueError, UndecidableError, mistyped, shown, unset
 from verlc.lint.plan import Entry, context_if, makers
@@ -127,6 +127,9 @@ class _Builder:
         elif TARGET in value:
             self._instantiate(key, value)
         elif conversion := self._conversion(key, node):
+            if conversion.get("coerced") and not node.coerced:
+                # Hydra resolves the whole map before the class's own code can fill in defaults.
+                self.view.unset += [(f"{key}.{name}", node) for name, leaf in flatten(value).items() if leaf == MISSING]
             self._add(key, value, conversion["to"], conversion.get("coerced", False))
         else:
             for name, item in value.items():
