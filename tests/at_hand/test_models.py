@@ -224,21 +224,22 @@ def test_image_tokens_without_the_images():
 
 @pytest.mark.parametrize("profile", VERL)
 @pytest.mark.parametrize(
-    ("targets", "fix"),
-    [
-        ("q_proj,v_proj", "[q_proj,v_proj]"),
-        ("[q_proj, v_proj]", "[q_proj,v_proj]"),
-        ("q_proj", "[q_proj]"),
-        (".*(q_proj|v_proj)", None),
-        ("all-linear", None),
-    ],
+    ("targets", "is_faulty"),
+    [("q_proj,v_proj", True), ("[q_proj, v_proj]", True), ("q_proj", True), (".*q_proj", False), ("all-linear", False)],
 )
-def test_lora_targets_as_one_text(profile, targets, fix):
+def test_lora_targets_as_one_text(verlc, profile, targets, is_faulty):
     found = findings(profile, f"@model.lora_rank=8 @model.target_modules=\"'{targets}'\"")
-    assert [each.fix.to for each in found] == ([fix] if fix else [])
+    assert [each.code for each in found] == ["wrong-type"] * is_faulty
+    # Two releases refuse a list, so the mended script is linted again.
+    options = ("--profile", profile, "--select", "wrong-type", "run.sh")
+    verlc("lint", "--fix", "--unsafe-fixes", *options)
+    assert verlc("lint", *options).exit_code == 0
 
 
-@pytest.mark.parametrize(("targets", "matches"), [("q_proj,v_proj", False), ("q_proj", False), (["q_proj"], True)])
+@pytest.mark.parametrize(
+    ("targets", "matches"),
+    [("q_proj,v_proj", False), ("q_proj", False), (["q_proj"], True), (".*[.](q_proj|v_proj)", True)],
+)
 def test_peft_takes_one_text_for_a_pattern(targets, matches):
     from peft import LoraConfig
     from peft.tuners.tuners_utils import check_target_module_exists

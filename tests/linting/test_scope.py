@@ -28,7 +28,7 @@ DIFFERENCES = [
     (LONG, "token-budget", "0.5.0", "0.7.0"),
     ("R.mode=sync", "conflicting-settings", "0.7.0", "0.6.1"),
     ("M.target_modules=[q_proj]", "wrong-type", "0.7.0", "0.8.0"),
-    ("reward_model.reward_manager=prime", "unknown-choice", "0.7.1", "0.7.0"),
+    ("reward_model.reward_manager=prime", "unknown-choice", "0.7.1", "0.6.1"),
     ("R.tensor_model_parallel_size=3", "parallel-size", "0.7.1", None),
     ("A.ppo_micro_batch_size_per_gpu=3", "batch-size", "0.7.1", None),
     (f"{KL} A.kl_loss_type=k3+", "unknown-choice", "0.7.1", "0.8.0"),

@@ -42,11 +42,14 @@ def _names_as_text(targets: object) -> list[str]:
 
 def _report_names_as_text(scene: Scene, key: str, names: list[str]) -> None:
     message = f"`{key}` is one text, which PEFT takes for a pattern of a layer's whole path, so it finds no layer"
-    listed = f"[{','.join(names)}]"
+    if scene.facts["lora"].get("refuses_lists"):
+        mended = f"'.*[.]({'|'.join(names)})'"
+        remedy = f'this release takes no list, so write a pattern: `"{mended}"` in a script'
+    else:
+        mended = f"[{','.join(names)}]"
+        remedy = f"write a list: `{mended}`"
     severity: Severity = "error" if scene.is_stock else "warning"
-    scene.report(
-        WRONG_TYPE, message, [key], f"write a list: `{listed}`", fix=Fix("set", key, listed), severity=severity
-    )
+    scene.report(WRONG_TYPE, message, [key], remedy, fix=Fix("set", key, mended), severity=severity)
 
 
 def _check_adapter(scene: Scene, facts: Mapping[str, Any], adapter: str, is_capped: bool) -> None:
