@@ -65,6 +65,11 @@ class Config:
     one_pool: bool = False
     """Whether a derived entry point runs upstream's workers together on all the GPUs, as the trainer does."""
 
+    @property
+    def is_stock(self) -> bool:
+        """Whether only upstream's own trainer runs, with no fork or entry point that could do things differently."""
+        return self.role == "trainer" and not self.profile.base
+
     def get(self, key: str, default: Any = None) -> Any:
         """The leaf or the whole section at a dotted key."""
         if key in self.values:

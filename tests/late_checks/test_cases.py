@@ -311,6 +311,10 @@ def test_a_critic_left_at_the_placeholder(profile):
     assert check(config_of([*words, "critic.model.path=org/model"], profile)) == []
 
 
+def test_without_the_reward_loop_the_older_managers_still_work():
+    assert findings(f"{NO_LOOP} reward_model.reward_manager=prime", "verl-0.7.0") == []
+
+
 def test_a_resume_path_is_judged_only_where_it_is_used():
     assert findings("trainer.resume_from_path=false", "verl-0.4.1") == []
     assert findings("trainer.resume_mode=resume_path trainer.resume_from_path=false", "verl-0.4.1")

@@ -22,10 +22,8 @@ MAX_MODULES = 16
 _IMPORTS_VERL = re.compile(r"^\s*(?:from|import)\s+(?:verl|recipe)\b|pkg://verl\b|ppo_(?:megatron_)?trainer", re.M)
 _IMPORTS_HYDRA = re.compile(r"^\s*(?:from|import)\s[^#\n]*\bhydra\b", re.M)
 _TRAINS = re.compile(r"run_ppo|main_ppo|Runner\b|Trainer\b|\.fit\(")
-_STOCK_POOL = re.compile(
-    r"\.init_resource_pool_mgr\(|\[\w+\.trainer\.n_gpus_per_node\] *\* *\w+\.trainer\.nnodes"
-    r"|(?<!def )\brun_ppo\(\w+(?:, *(?:task_runner_class=)?TaskRunnerV1)?\)"
-)
+_STOCK_POOL = re.compile(r"\.init_resource_pool_mgr\(|\[\w+\.trainer\.n_gpus_per_node\] *\* *\w+\.trainer\.nnodes")
+_PLAIN_RUN = re.compile(r"\brun_ppo\(\w+(?:, *(?:task_runner_class=)?TaskRunnerV1)?\)")
 _OWN_POOL = re.compile(
     r"rollout_pool|rollout\.(?:nnodes|n_gpus_per_node)|def (?:init_resource_pool_mgr|add_actor_rollout_worker)"
     r"|^\s*(?:class \w*Worker\b|from (?!verl\.)[\w.]+ import (?:\([^)]*|.*)Worker\b)",
@@ -107,9 +105,8 @@ def _read(file: Path, name: str, roots: Roots, _version: int) -> Program:
 
 def _has_one_pool(text: str) -> bool:
     """A call of `run_ppo` tells something only if the function is upstream's."""
-    signs = [found[0] for found in _STOCK_POOL.finditer(text)]
-    is_stock_run = "verl.trainer.main_ppo" in text and "def run_ppo" not in text
-    return any(is_stock_run or not sign.startswith("run_ppo") for sign in signs) and not _OWN_POOL.search(text)
+    is_stock_run = "verl.trainer.main_ppo" in text and "def run_ppo" not in text and _PLAIN_RUN.search(text)
+    return bool(is_stock_run or _STOCK_POOL.search(text)) and not _OWN_POOL.search(text)
 
 
 def _builds_on_verl(entry: Entry, roots: Roots) -> bool:

@@ -52,7 +52,7 @@ def _check_requirement(entry: plan.Entry, reader: Reader) -> None:
 
 def _may_form_own_groups(config: Config) -> bool:
     """Forks for agents often leave upstream's count at 1, and repeat each prompt by a key of their own."""
-    if config.role == "trainer" and not config.profile.base:
+    if config.is_stock:
         return False
     counts = (value for key, value in config.values.items() if type(value) is int and re.fullmatch(_SAMPLE_COUNT, key))
     return any(count > 1 for count in counts)

@@ -150,7 +150,7 @@ class View:
 
     def _is_by_design(self, fault: BadValueError) -> bool:
         """Whether a fork, or another entry point, simply gives its config another shape than the check expects."""
-        if self.config.role == "trainer" and not self.config.profile.base:
+        if self.config.is_stock:
             return False
         if fault.rule is WRONG_TYPE and isinstance(self.config.get(fault.key), Mapping):
             return not self.written_at(f"{fault.key}._target_")

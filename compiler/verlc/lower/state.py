@@ -64,7 +64,7 @@ class Lowering:
         moves_keys = any(entry.moves_keys for entry in ([self.entry] if self.entry else self.overlay.entries[:1]))
         self.config, self.written_as, self.overwritten = move_keys(config, self.overlay.moves if moves_keys else {})
         self.settings = {setting.key: setting for setting in self.config.settings}
-        self.is_stock = config.role == "trainer" and not config.profile.base
+        self.is_stock = config.is_stock
         self.fork_keys = forks.added_keys(config.profile)
         self.dead: dict[str, Any] = {}
         """The keys that upstream does not read in this job, with the value that it behaves as if each had."""

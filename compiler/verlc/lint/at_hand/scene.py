@@ -31,7 +31,7 @@ class Scene:
     @property
     def is_stock(self) -> bool:
         """Whether upstream's own code reads the data and calls the reward, which forks and own trainers often redo."""
-        return self.config.role == "trainer" and not self.config.profile.base
+        return self.config.is_stock
 
     @cached_property
     def script(self) -> Source:

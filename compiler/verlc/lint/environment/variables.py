@@ -9,6 +9,8 @@ from verlc.config import Config
 from verlc.diagnostics import Diagnostic, Fix, Rule, Severity
 from verlc.lint.at_hand.scene import Scene, quoted, read_head
 from verlc.lint.faults import UndecidableError
+from verlc.memo import per_run
+from verlc.profiles import Profile
 from verlc.source import MAX_FILE_BYTES, Position
 from verlc.unknown import is_unknown
 
@@ -111,7 +113,7 @@ def _check_allocator(scene: Scene) -> None:
     if scene.value(f"{_ROLLOUT}.name") != "vllm" or scene.config.get("trainer.device") == "npu":
         return
     switch = facts["switches"].get(str(scene.value(f"{_ROLLOUT}.mode")))
-    if (switch and not scene.value(f"{_ROLLOUT}.{switch}", True)) or not _has_sleep_mode(scene):
+    if (switch and not scene.value(f"{_ROLLOUT}.{switch}", True)) or not _has_sleep_mode(scene.config.profile):
         return
     message = f"`{name}` turns on `expandable_segments`, which the sleep mode of {facts['vllm']} refuses at start"
     remedy = "remove `expandable_segments:True`"
@@ -119,9 +121,9 @@ def _check_allocator(scene: Scene) -> None:
     scene.report(EXPANDABLE_SEGMENTS, message, _keys(scene, name), remedy, severity=severity, position=position)
 
 
-def _has_sleep_mode(scene: Scene) -> bool:
+@per_run
+def _has_sleep_mode(profile: Profile) -> bool:
     """Forks from before vLLM 0.7 free the engine's memory in another way."""
-    profile = scene.config.profile
     if not (profile.base and profile.root):
         return True
     files = (profile.root / "verl/workers/rollout").rglob("*.py")

@@ -140,10 +140,9 @@ def _is_harmless(claim: Claim, setting: Setting, written: Written) -> bool:
 
 
 def _may_act_in_own_code(harmful: list[tuple[Claim, Setting]], config: Config, entry: Mapping[str, Any]) -> bool:
-    is_stock = config.role == "trainer" and not config.profile.base
     if not harmful:
-        return not is_stock  # Mere advice is not worth a search.
-    if is_stock and not config.launch.document and not entry.get("plugins"):
+        return not config.is_stock  # Mere advice is not worth a search.
+    if config.is_stock and not config.launch.document and not entry.get("plugins"):
         return False
     from verlc.lint.ignored.own_code import OwnCode
 

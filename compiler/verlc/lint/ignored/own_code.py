@@ -56,6 +56,7 @@ class OwnCode:
         beside = list(self._beside_document())
         if reached is None or None in beside:
             return None
+        # `_using` finds the same set in its cache at once, where a copy would be hashed again.
         return reached.union(*filter(None, beside)) if beside else reached
 
     def _entry_files(self) -> Iterator[Path | None]:
@@ -74,7 +75,7 @@ class OwnCode:
         if launch.document is None:
             return
         file = Path(launch.document.name).absolute()
-        yield frozenset(code for folder in file.parents[:2] for code in islice(folder.glob("*.py"), MAX_FILES))
+        yield from map(_files_in, file.parents[:2])
         if self._whole_project:
             yield from (_files_under(Path(root)) for root in launch.roots if file.is_relative_to(root))
 
@@ -114,7 +115,7 @@ def _with_imports(starts: frozenset[Path], roots: tuple[str, ...]) -> frozenset[
     found, pending = set(starts), list(starts)
     for start in starts:
         is_loose = str(start.parent) in roots or not any(start.is_relative_to(root) for root in roots)
-        package = frozenset(islice(start.parent.glob("*.py"), MAX_FILES)) if is_loose else _files_under(start.parent)
+        package = _files_in(start.parent) if is_loose else _files_under(start.parent)
         if package is None:
             return None
         pending += package - found
@@ -136,6 +137,11 @@ def _imports_of(file: Path, roots: tuple[str, ...]) -> Iterator[Path]:
             continue
         places = (str(file.parents[levels - 1]),) if levels else (*roots, str(file.parent))
         yield from filter(None, (module_file(places, each) for each in (name, f"{name}.{member}".lstrip("."))))
+
+
+@per_run
+def _files_in(folder: Path) -> frozenset[Path]:
+    return frozenset(islice(folder.glob("*.py"), MAX_FILES))
 
 
 @per_run

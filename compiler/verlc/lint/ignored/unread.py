@@ -114,12 +114,11 @@ def _stock_names(profile: Profile) -> frozenset[str]:
 
 def _report(start: str, group: list[Setting], written: Written) -> list[Diagnostic]:
     config = written.config
-    is_stock = config.role == "trainer" and not config.profile.base
     first = group[0]
     help, twin, is_certain = _meant(first.key, config)
     if written.is_in_file(first) and _composing_has_warned(start, twin, config):
         return []
-    readers = config.profile.id if is_stock else "upstream or in the job's own code"
+    readers = config.profile.id if config.is_stock else "upstream or in the job's own code"
     message = written.sentence(group, f"has no effect: nothing in {readers} reads it")
     if twin and written.value(first) == config.get(twin):
         help, fix = f"remove it; `{twin}` already has this value", Fix("remove", first.key)
