@@ -30,7 +30,7 @@ ENVIRONMENT = ["--env", "HOME=/home/user"]
 JOB_OPTIONS = ["--profile", "verl-0.9.0", *ENVIRONMENT]
 HYDRA, STOCK = "bare Hydra, 1 script", "verlc lint, 1 script"
 # How verl starts, without verl's imports.
-BARE_HYDRA = """
+AS_VERL_STARTS = """
 import sys
 import hydra
 from omegaconf import OmegaConf
@@ -41,7 +41,7 @@ def main(config):
 
 main()
 """
-COMPOSE_API = """
+BARE_HYDRA = """
 import sys
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
@@ -87,10 +87,10 @@ def cases_in(checkout, scratch):
     resolved = subprocess.check_output([VERLC, "resolve", "--json", *JOB_OPTIONS, EXAMPLE], cwd=checkout)
     words = json.loads(resolved)["launches"][0]["argv"]
     arguments = [checkout / "verl/trainer/config", *words]
-    (scratch / "start.py").write_text(BARE_HYDRA)
+    (scratch / "start.py").write_text(AS_VERL_STARTS)
     return {
-        HYDRA: Case([sys.executable, "start.py", *arguments], scratch),
-        "Hydra's compose() alone": Case([sys.executable, "-c", COMPOSE_API, *arguments], scratch),
+        HYDRA: Case([sys.executable, "-c", BARE_HYDRA, *arguments], scratch),
+        "@hydra.main, 1 script": Case([sys.executable, "start.py", *arguments], scratch),
         STOCK: Case([VERLC, "lint", *JOB_OPTIONS, EXAMPLE], checkout, target=0.2),
         f"verlc lint, {len(scripts)} scripts": Case([VERLC, "lint", *JOB_OPTIONS, *scripts], checkout, (0, 1), 2.0),
         "verlc lint, 1 in a fork": fork_case(checkout, scratch / "fork"),
