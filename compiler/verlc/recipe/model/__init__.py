@@ -1,0 +1,101 @@
+"""The recipe: one training job in a form that belongs to no upstream system.
+
+Beyond rounding, `validation`, `logging`, `checkpoints` and `placement` never change what is learned. The rest does.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import model_validator
+
+from verlc.recipe.model.base import Section, Text
+from verlc.recipe.model.inputs import Data, Lora, Model, Sampling
+from verlc.recipe.model.objective import (
+    AdaptiveKl,
+    Advantage,
+    Aggregation,
+    Correction,
+    Filter,
+    ImportanceWeights,
+    Kl,
+    KlPenalty,
+    KlTerm,
+    Loss,
+    Rejection,
+)
+from verlc.recipe.model.optimising import Critic, Optimizer, Schedule
+from verlc.recipe.model.placement import Placement
+from verlc.recipe.model.reward import BUILT_IN_REWARDS, LengthPenalty, Reward, RewardModel
+from verlc.recipe.model.running import Checkpoints, Logging, Validation
+
+__all__ = [
+    "BUILT_IN_REWARDS",
+    "RECIPE_FORMAT",
+    "AdaptiveKl",
+    "Advantage",
+    "Aggregation",
+    "Checkpoints",
+    "Correction",
+    "Critic",
+    "Data",
+    "Filter",
+    "ImportanceWeights",
+    "Kl",
+    "KlPenalty",
+    "KlTerm",
+    "LengthPenalty",
+    "Logging",
+    "Lora",
+    "Loss",
+    "Model",
+    "Optimizer",
+    "Placement",
+    "Recipe",
+    "Rejection",
+    "Reward",
+    "RewardModel",
+    "Sampling",
+    "Schedule",
+    "Section",
+    "Validation",
+]
+
+RECIPE_FORMAT = 1
+
+
+class Recipe(Section):
+    """A training job for verlc's runtime."""
+
+    recipe_format: Literal[1]
+    name: Text | None = None
+    model: Model
+    data: Data
+    sampling: Sampling
+    reward: Reward = Reward()
+    advantage: Advantage = Advantage()
+    loss: Loss = Loss()
+    kl: Kl = Kl()
+    correction: Correction = Correction()
+    filter: Filter | None = None
+    critic: Critic | None = None
+    """For `gae`, which takes the defaults if it is left out."""
+    optimizer: Optimizer = Optimizer()
+    schedule: Schedule
+    validation: Validation | None = None
+    logging: Logging = Logging()
+    checkpoints: Checkpoints = Checkpoints()
+    placement: Placement = Placement()
+
+    @model_validator(mode="after")
+    def _estimator_has_its_inputs(self) -> Recipe:
+        estimator = self.advantage.estimator
+        if self.critic and estimator != "gae":
+            raise ValueError(f"only `gae` reads a critic, so remove `critic` or stop using `{estimator}`")
+        if estimator == "grpo_passk" and self.sampling.samples_per_prompt < 2:
+            raise ValueError("`grpo_passk` compares two samples, so raise `sampling.samples_per_prompt`")
+        return self
+
+    @property
+    def active_critic(self) -> Critic | None:
+        return (self.critic or Critic()) if self.advantage.estimator == "gae" else None

@@ -1,0 +1,82 @@
+"""The model, its data, and how responses are sampled."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue, model_validator
+
+from verlc.recipe.model.base import Count, Positive, Section, Seed, Text
+
+
+class Lora(Section):
+    """Low-rank adapters on a frozen base. The reference policy is then the base itself."""
+
+    rank: Count
+    alpha: Positive
+    """The update is scaled by alpha / rank."""
+    target_modules: Text | list[Text] = "all-linear"
+    """Module names, one regular expression, or `all-linear`, as PEFT reads them."""
+    exclude_modules: Text | list[Text] | None = None
+    adapter: Text | None = None
+    """A PEFT folder to start from. Its own rank, alpha and targets then apply."""
+
+
+class Model(Section):
+    path: Text
+    """A Hugging Face folder or hub id of a causal language model or a vision-language model."""
+    tokenizer: Text | None = None
+    """Where the tokenizer is, if not with the model."""
+    trust_remote_code: bool = False
+    config_overrides: dict[str, JsonValue] = {}
+    """Values that replace those in the model's `config.json`."""
+    lora: Lora | None = None
+    """Leave it out to train every weight."""
+    freeze_vision_tower: bool = False
+
+
+class Data(Section):
+    train: Annotated[list[Text], Field(min_length=1)]
+    """Parquet, JSONL or JSON files, folders of them, or hub ids with an optional `@split`."""
+    layout: Literal["verl", "easyr1"] = "verl"
+    """`verl`: chat messages, `data_source` and `reward_model.ground_truth`. `easyr1`: a prompt and an answer string."""
+    prompt_key: Text = "prompt"
+    answer_key: Text = "answer"
+    """The ground truth's column, in the `easyr1` layout."""
+    image_key: Text = "images"
+    """The column with one image for each `<image>` in the prompt. Rows without it are text."""
+    image_dir: Text | None = None
+    """Where relative image paths start."""
+    min_pixels: Count | None = None
+    max_pixels: Count | None = None
+    """An image is resized into this range of areas, keeping its shape, before the model's processor sees it."""
+    prompt_template: Text | None = None
+    """A Jinja file that wraps each prompt, given as `content`, in the `easyr1` layout."""
+    chat_template: Text | None = None
+    """Jinja text that replaces the tokenizer's chat template."""
+    chat_template_kwargs: dict[str, JsonValue] = {}
+    max_prompt_tokens: Count = 512
+    overlong: Literal["drop", "keep-start", "keep-end"] = "drop"
+    """What happens to a prompt that is longer than `max_prompt_tokens`."""
+    max_rows: Count | None = None
+    """Use only this many rows: a random choice with `shuffle`, the first ones without."""
+    shuffle: bool = True
+    seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _template_has_plain_prompts(self) -> Data:
+        if self.prompt_template and self.layout != "easyr1":
+            raise ValueError("`prompt_template` wraps plain prompts, so remove it or set `layout: easyr1`")
+        return self
+
+
+class Sampling(Section):
+    samples_per_prompt: Count
+    max_response_tokens: Count = 512
+    temperature: Positive = 1.0
+    """It also divides the logits wherever log-probabilities are computed."""
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    top_k: Count | None = None
+    ignore_eos: bool = False
+    seed: Seed = 0
+    """Seeds sampling, new LoRA weights and the order of updates."""

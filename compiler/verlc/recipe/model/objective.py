@@ -1,0 +1,170 @@
+"""What the policy is trained towards."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
+
+from verlc.recipe.model.base import Count, NonNegative, Positive, Section, Share, Text
+
+Aggregation = Literal["token-mean", "token-sum", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm"]
+
+
+class Advantage(Section):
+    estimator: Literal[
+        "gae",
+        "gdpo",
+        "gpg",
+        "grpo",
+        "grpo_passk",
+        "opo",
+        "optimal_token_baseline",
+        "reinforce_plus_plus",
+        "reinforce_plus_plus_baseline",
+        "remax",
+        "rloo",
+        "rloo_vectorized",
+        "remax_outcome",
+    ] = "grpo"
+    """verl's names. `remax_outcome` is EasyR1's ReMax, which uses the whole reward in place of the reward to go."""
+    divide_by_std: bool = True
+    """For `grpo` and `grpo_passk`."""
+    gamma: Share = 1.0
+    lam: Share = 1.0
+    components: dict[str, float] = {}
+    """For `gdpo`: the weight of each of the reward's details."""
+
+    @model_validator(mode="after")
+    def _gdpo_has_components(self) -> Advantage:
+        if self.estimator == "gdpo" and not self.components:
+            raise ValueError("`gdpo` weighs the reward's details, so name them in `components`")
+        return self
+
+
+class Loss(Section):
+    policy: Literal[
+        "clipped",
+        "cispo",
+        "clip_cov",
+        "dppo_kl",
+        "dppo_tv",
+        "dro",
+        "geo_mean",
+        "gpg",
+        "gspo",
+        "gspo_sequence",
+        "importance_sampling",
+        "kl_cov",
+        "sapo",
+    ] = "clipped"
+    """verl's names, with `clipped` for its `vanilla`. `gspo` is also EasyR1's `gspo_token`, and `gspo_sequence` is its
+    `gspo`. `importance_sampling` is the ratio times the advantage, with no clip. `geo_mean` is always averaged over
+    the update's sequences."""
+    clip_low: NonNegative = 0.2
+    clip_high: NonNegative = 0.2
+    dual_clip: Annotated[float, Field(gt=1)] | None = 3.0
+    """Caps the ratio where the advantage is negative, in the clipped and GSPO losses, and everywhere in DPPO's. Null
+    turns the cap off, as in verl's GSPO."""
+    aggregation: Aggregation = "token-mean"
+    """How the token losses of one whole update become a number."""
+    regulariser_aggregation: Aggregation | None = None
+    """How the entropy and KL terms are aggregated; as the policy loss if null."""
+    scale_tokens: Positive | None = None
+    """The divisor of `seq-mean-token-sum-norm`; `max_response_tokens` if null."""
+    entropy_coef: float = 0.0
+    tau_positive: Positive = 1.0
+    tau_negative: Positive = 1.05
+    """SAPO's temperatures, by the sign of the advantage."""
+    dro_beta: Positive | None = None
+    covariance_share: Share = 0.0002
+    """The share of an update's tokens that `clip_cov` drops or `kl_cov` penalises."""
+    covariance_low: float = 1.0
+    covariance_high: float = 5.0
+    """`clip_cov` chooses among the tokens whose covariance is between these."""
+    covariance_kl_coef: NonNegative = 0.1
+    """The weight of `kl_cov`'s penalty."""
+
+    @model_validator(mode="after")
+    def _dro_has_its_weight(self) -> Loss:
+        if self.policy == "dro" and self.dro_beta is None:
+            raise ValueError("`dro` has no default for its penalty, so set `dro_beta`")
+        return self
+
+
+class KlTerm(Section):
+    coef: NonNegative
+    estimator: Literal["k1", "abs", "k2", "k3", "k1+", "abs+", "k3+"]
+    """With d = logp - reference logp: d, |d|, d²/2 or exp(-d) + d - 1. A `+` takes the gradient of k2."""
+
+
+class AdaptiveKl(Section):
+    target: Positive
+    horizon: Positive
+
+
+class KlPenalty(KlTerm):
+    adaptive: AdaptiveKl | None = None
+    """Steers `coef` towards a target KL. Leave it out for a fixed one."""
+
+
+class Kl(Section):
+    """Distance from the reference policy, which is the model as loaded, without any adapter."""
+
+    in_loss: KlTerm | None = None
+    in_reward: KlPenalty | None = None
+
+
+class ImportanceWeights(Section):
+    level: Literal["token", "sequence"]
+    upper: Positive = 2.0
+    lower: Positive | None = None
+    """Without it, weights are cut off at `upper`. With it, those outside the range become 0."""
+    normalise: bool = False
+    """Divide by the batch's mean weight."""
+
+
+class Rejection(Section):
+    measure: Literal[
+        "token_k1",
+        "token_k2",
+        "token_k3",
+        "seq_sum_k1",
+        "seq_sum_k2",
+        "seq_sum_k3",
+        "seq_mean_k1",
+        "seq_mean_k2",
+        "seq_mean_k3",
+        "seq_max_k2",
+        "seq_max_k3",
+    ]
+    upper: Positive
+    lower: Positive | None = None
+    """Only for the `k1` measures, whose bounds are ratios; 1 / `upper` if null."""
+
+
+class Correction(Section):
+    """For the gap between the engine that sampled and the learner."""
+
+    old_policy: Literal["learner", "engine"] = "learner"
+    """Whose log-probabilities the ratio starts from. `engine` is verl's bypass mode: `weights` and `reject` then
+    compare the engine with the policy as it is at each update, and act on the policy loss alone."""
+    weights: ImportanceWeights | None = None
+    reject: list[Rejection] = []
+
+
+class Filter(Section):
+    """Groups that teach nothing are dropped, and more prompts are drawn until the batch is full."""
+
+    keep: Literal["varied", "mean-between"]
+    """`varied`, as in verl: the metric differs within the group. `mean-between`, as in EasyR1: its mean is strictly
+    between `low` and `high`."""
+    metric: Text = "score"
+    """`score`, or one of the reward's details."""
+    low: float = 0.01
+    high: float = 0.99
+    refill: Literal["whole-draws", "two-per-drop"] = "whole-draws"
+    prompts_per_draw: Count | None = None
+    """For `whole-draws`; `schedule.prompts_per_iteration` if null."""
+    max_draws: Count | None = 20
+    """The run stops if so many draws do not fill a batch. Null sets no limit."""

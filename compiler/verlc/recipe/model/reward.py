@@ -1,0 +1,50 @@
+"""How responses are scored."""
+
+from __future__ import annotations
+
+import re
+from typing import Literal
+
+from pydantic import JsonValue, field_validator
+
+from verlc.recipe.model.base import Count, NonNegative, Positive, Section, Text
+
+BUILT_IN_REWARDS = ("by-data-source", "gsm8k", "math", "addition", "target-length")
+
+
+class RewardModel(Section):
+    """A sequence classifier. Its output on the whole conversation is the score, in place of `function`'s."""
+
+    path: Text
+    trust_remote_code: bool = False
+
+
+class LengthPenalty(Section):
+    """DAPO's penalty: it grows from 0 to `factor` over the last `buffer_tokens` before `max_tokens`."""
+
+    buffer_tokens: Count
+    max_tokens: Count | None = None
+    """`sampling.max_response_tokens` if null."""
+    factor: NonNegative = 1.0
+
+
+class Reward(Section):
+    function: Text = "by-data-source"
+    """`FILE.py:NAME`, `pkg://MODULE:NAME`, or a built-in: `gsm8k`, `math`, `addition`, `target-length`, or
+    `by-data-source`, which picks a scorer for each row as verl does."""
+    signature: Literal["verl", "easyr1"] = "verl"
+    """`verl`: keywords `data_source`, `solution_str`, `ground_truth` and `extra_info`, giving a number or a dict with
+    `score`. `easyr1`: dicts of `response`, `response_length` and `ground_truth`, giving dicts with `overall`."""
+    kwargs: dict[str, JsonValue] = {}
+    skip_special_tokens: bool = True
+    timeout_seconds: Positive | None = 600.0
+    """A call that takes longer stops the run. Null waits for ever."""
+    model: RewardModel | None = None
+    length_penalty: LengthPenalty | None = None
+
+    @field_validator("function")
+    @classmethod
+    def _names_a_function(cls, function: str) -> str:
+        if function not in BUILT_IN_REWARDS and not re.fullmatch(r".+:[^\W\d]\w*", function):
+            raise ValueError(f"write FILE.py:NAME, pkg://MODULE:NAME, or one of {', '.join(BUILT_IN_REWARDS)}")
+        return function
