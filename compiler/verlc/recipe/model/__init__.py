@@ -25,7 +25,7 @@ from verlc.recipe.model.objective import (
     Rejection,
 )
 from verlc.recipe.model.optimising import Critic, Optimizer, Schedule
-from verlc.recipe.model.placement import Placement
+from verlc.recipe.model.placement import Placement, Vllm
 from verlc.recipe.model.reward import BUILT_IN_REWARDS, LengthPenalty, Reward, RewardModel
 from verlc.recipe.model.running import Checkpoints, Logging, Validation
 
@@ -59,6 +59,7 @@ __all__ = [
     "Schedule",
     "Section",
     "Validation",
+    "Vllm",
 ]
 
 RECIPE_FORMAT = 1
@@ -94,6 +95,14 @@ class Recipe(Section):
             raise ValueError(f"only `gae` reads a critic, so remove `critic` or stop using `{estimator}`")
         if estimator == "grpo_passk" and self.sampling.samples_per_prompt < 2:
             raise ValueError("`grpo_passk` compares two samples, so raise `sampling.samples_per_prompt`")
+        return self
+
+    @model_validator(mode="after")
+    def _overlap_is_corrected(self) -> Recipe:
+        if self.sampling.overlap and not self.placement.vllm.own_replicas:
+            raise ValueError("`sampling.overlap` needs an engine that is free: set `placement.vllm.own_replicas`")
+        if self.sampling.overlap and self.correction.old_policy == "learner" and not self.correction.weights:
+            raise ValueError("`sampling.overlap` learns from stale samples: set `correction.weights: {level: token}`")
         return self
 
     @property

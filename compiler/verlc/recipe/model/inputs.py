@@ -37,7 +37,7 @@ class Model(Section):
 
 class Data(Section):
     train: Annotated[list[Text], Field(min_length=1)]
-    """Parquet, JSONL or JSON files, folders of them, or hub ids with an optional `@split`."""
+    """Parquet, JSONL or JSON files, folders of them, or hub data sets as `OWNER/NAME[:CONFIG][@SPLIT]`."""
     layout: Literal["verl", "easyr1"] = "verl"
     """`verl`: chat messages, `data_source` and `reward_model.ground_truth`. `easyr1`: a prompt and an answer string."""
     prompt_key: Text = "prompt"
@@ -78,5 +78,7 @@ class Sampling(Section):
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     top_k: Count | None = None
     ignore_eos: bool = False
+    overlap: bool = False
+    """Sample the next batch while this one is learned from, so with weights that are one iteration old."""
     seed: Seed = 0
     """Seeds sampling, new LoRA weights and the order of updates."""

@@ -25,7 +25,7 @@ class Optimizer(Section):
     """The rate rises from 0 over this many iterations. If null, `warmup_ratio` of all iterations."""
     warmup_ratio: Share = 0.0
     min_lr_ratio: Share = 0.0
-    """Where the cosine ends, as a share of `lr`."""
+    """Where the cosine or the line ends, as a share of `lr`."""
     cosine_cycles: Positive = 0.5
     first_step: Literal[0, 1] = 0
     """The number that the schedule gives the first iteration. With 0, a warm-up starts at a rate of 0."""

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from verlc.recipe.model.base import Count, NonNegative, Section, Text
+from verlc.recipe.model.base import Count, NonNegative, Section, Share, Text
 
 
 class Validation(Section):
@@ -33,6 +33,8 @@ class Logging(Section):
 
     to: list[Literal["console", "file", "mlflow", "swanlab", "tensorboard", "wandb"]] = ["console"]
     project: Text = "verlc"
+    token_records: Share = 1.0
+    """The share of groups whose tokens and per-token figures go into the run folder. Text and scores always do."""
 
 
 class Checkpoints(Section):
