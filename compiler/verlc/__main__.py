@@ -8,9 +8,11 @@ import sys
 def run() -> None:
     # Most runs last a tenth of a second and make little garbage, so the collector's usual pace only costs time.
     gc.set_threshold(200_000)
-    from verlc.cli.main import main
-
     try:
+        if sys.argv[1:2] == ["lint"]:
+            _try_plain_lint(sys.argv[2:])
+        from verlc.cli.main import main
+
         main(prog_name="verlc")
     except SystemExit as end:
         # Taking the interpreter down takes a tenth of a run, and reading leaves nothing behind that needs it.
@@ -19,6 +21,21 @@ def run() -> None:
             sys.stderr.flush()
             os._exit(end.code)
         raise
+
+
+def _try_plain_lint(arguments: list[str]) -> None:
+    # Every job is kept for the report, so there is next to nothing to collect.
+    gc.disable()
+    try:
+        from verlc.cli import plain_lint
+
+        if (status := plain_lint.run(arguments)) is not None:
+            sys.exit(status)
+        gc.enable()
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        os._exit(1)  # As click does when the reader has gone.
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """A composed config: every key's final value, and where it came from."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -44,8 +42,8 @@ class Setting(NamedTuple):
 class Config:
     """One launch's config, as upstream would see it."""
 
-    profile: Profile
-    launch: Launch
+    profile: "Profile"
+    launch: "Launch"
     tree: Mapping[str, Any]
     """Nested, with interpolations resolved. Parts are shared between configs, so never change it."""
     values: Mapping[str, Any]

@@ -3,10 +3,9 @@
 Training scripts are full of `prompt_key` and `max_token`, so most names count only if the value looks random.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from verlc.unknown import is_unknown
@@ -62,12 +61,17 @@ def credentials_in(text: str) -> Iterator[Credential]:
 
 
 def is_credential(name: str, value: str, *, in_prose: bool = False) -> bool:
-    if not _POSSIBLE_NAME.search(name[-16:].lower()) or not _could_be_real(value):
+    if not _could_name_one(name) or not _could_be_real(value):
         return False
     if looks_random(value):
         return True
     is_path = re.match(r"[.~]{0,2}/", value) is not None
     return not in_prose and not is_path and re.search(_TELLING_NAME, name) is not None
+
+
+@lru_cache(maxsize=4096)
+def _could_name_one(name: str) -> bool:
+    return _POSSIBLE_NAME.search(name[-16:].lower()) is not None
 
 
 def looks_random(value: str) -> bool:

@@ -1,7 +1,5 @@
 """What verlc reports, and the rules that report it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -43,8 +41,7 @@ class Diagnostic:
         return f"{self.severity}[{self.code}]: {self.message}" + (f" (help: {self.help})" if self.help else "")
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """A kind of finding, declared beside the code that detects it. A released code is never renamed or reused."""
 
     code: str

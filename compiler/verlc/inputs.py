@@ -19,8 +19,8 @@ NOT_PASSED_ON = Rule(
 )
 
 _RAY_FIELDS = frozenset(("conda", "env_vars", "excludes", "pip", "py_executable", "py_modules", "uv", "working_dir"))
-_OVERRIDE = re.compile(r"[+~]*[\w.@/-]+=|~[\w.@/-]+$")
-_READS_ARGUMENTS = re.compile(r"\$\{?[@*1-9]|\bgetopts\b")
+_OVERRIDE = r"[+~]*[\w.@/-]+=|~[\w.@/-]+$"
+_READS_ARGUMENTS = r"\$\{?[@*1-9]|\bgetopts\b"
 _OTHER_SCRIPT = r"""(?m)^[^#\n]{0,200}?(?:\b(?:bash|sh|source)|(?<!\S)\.) +["']?([\w.][\w./-]*)"""
 
 
@@ -83,13 +83,15 @@ def _home_of(script: Source, reading: Reading) -> Path | None:
 
 def _add_dropped_overrides(script: Source, arguments: Sequence[Word], reading: Reading) -> None:
     """EasyR1's examples have no `"$@"`, yet whoever writes an override after `--` means it to apply."""
+    if not arguments:
+        return
     passed = {word.text for launch in reading.launches for word in launch.words}
-    has_own_options = _READS_ARGUMENTS.search(script.text) is not None
+    has_own_options = re.search(_READS_ARGUMENTS, script.text) is not None
     dropped = [
         word
         for word in arguments
         if word.text not in passed
-        and (override := _OVERRIDE.match(word.text))
+        and (override := re.match(_OVERRIDE, word.text))
         and ("." in override[0] or not has_own_options)
     ]
     if dropped and reading.launches:

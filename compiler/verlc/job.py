@@ -25,8 +25,10 @@ __all__ = ["Job", "Target", "load_job"]
 NO_LAUNCH = Rule("no-launch", "error", "The script ends without starting a trainer.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Job:
+    """One input's launches, each with its config."""
+
     surroundings: Surroundings
     is_script: bool
     reading: Reading

@@ -1,7 +1,5 @@
 """What reading an input yields: the trainer commands that it would start."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -21,7 +19,7 @@ class Word(NamedTuple):
     """For `key=$X`, the assignment that gave X its value."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Environment:
     """Variables that are known. The others are unset if `complete`, and unknown if not."""
 
@@ -38,7 +36,7 @@ class Assumption(NamedTuple):
     """The variable, if all that is assumed is that the caller has not set it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Launch:
     """`python -m MODULE WORD...`, with the environment and working directory that it would have."""
 
@@ -58,7 +56,7 @@ class Launch:
     """The folders in which Python would look for the module, the likeliest first."""
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Reading:
     """Everything learned from one input. Later stages add to its sources, assumptions and unknowns."""
 

@@ -13,7 +13,7 @@ def mask_launches(reading: Reading, secrets: Secrets) -> None:
         secrets.scan(source.text)
     for launch in (*reading.launches, *reading.alternatives):
         secrets.scan_variables(launch.exports)
-        secrets.scan("\n".join(word.text for word in launch.words))
+        secrets.scan("\n".join([word.text for word in launch.words]))
     if secrets:
         reading.launches = [_masked_launch(launch, secrets) for launch in reading.launches]
         reading.alternatives = [_masked_launch(launch, secrets) for launch in reading.alternatives]

@@ -1,7 +1,5 @@
 """A project's settings: `verlc.toml`, or `[tool.verlc]` in `pyproject.toml`."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any, NamedTuple

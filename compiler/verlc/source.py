@@ -32,7 +32,7 @@ class Position(NamedTuple):
         return f"{self.file}:{self.line}:{self.column}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Source:
     """A file's text as saved: line endings and a leading byte-order mark are kept, since bash sees them."""
 

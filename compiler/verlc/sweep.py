@@ -6,14 +6,14 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from verlc.config import MISSING
 from verlc.diagnostics import Diagnostic, Rule
 from verlc.errors import InputError, SettingsError
 from verlc.launch import Assumption
+from verlc.memo import per_run
 from verlc.project import Project
 from verlc.settings import settings_for
 from verlc.source import COMMAND_LINE, Position
@@ -37,11 +37,11 @@ class Selection(NamedTuple):
     """Whether named files count only if a search of the working directory would find them."""
 
 
-@dataclass
 class Sweep:
-    checked: list[tuple[Job, list[Diagnostic]]] = field(default_factory=list)
-    unreadable: list[Diagnostic] = field(default_factory=list)
-    fails: bool = False
+    def __init__(self) -> None:
+        self.checked: list[tuple[Job, list[Diagnostic]]] = []
+        self.unreadable: list[Diagnostic] = []
+        self.fails = False
 
     def add(self, job: Job, diagnostics: list[Diagnostic], selection: Selection) -> None:
         settings = settings_for(job.surroundings.project.folders[0])
@@ -83,7 +83,7 @@ def sweep(inputs: Sequence[str], load: Callable[[str | None], Job], selection: S
             )
         else:
             jobs += [job] if path in named or _is_a_job(job) else []
-    used = {os.path.realpath(name) for job in jobs for name in job.reading.sources if name != job.input}
+    used = {_real_path(name) for job in jobs for name in job.reading.sources if name != job.input}
     seen: set[tuple[object, ...]] = set()
     for job in jobs:
         if job.input not in named and not job.is_script:
@@ -96,8 +96,9 @@ def sweep(inputs: Sequence[str], load: Callable[[str | None], Job], selection: S
             if os.path.realpath(job.input or "") in used and _never_launches(job):
                 continue
             diagnostics = [_as_unchecked(each) if each.code == "no-launch" else each for each in diagnostics]
-        fresh = [each for each in diagnostics if _identity(each, job) not in seen]
-        seen.update(_identity(each, job) for each in fresh)
+        identities = [_identity(each, job) for each in diagnostics]
+        fresh = [each for each, identity in zip(diagnostics, identities, strict=True) if identity not in seen]
+        seen.update(identities)
         result.add(job, [_with_script(each, job) for each in fresh] if len(jobs) > 1 else fresh, selection)
     return result
 
@@ -166,11 +167,16 @@ def _is_left_to_a_launcher(found: Diagnostic, job: Job) -> bool:
     return any(config.fragment and config.get(found.keys[0]) in (None, MISSING) for config in job.configs)
 
 
+@per_run
+def _real_path(file: str) -> str:
+    return os.path.realpath(file)
+
+
 def _identity(diagnostic: Diagnostic, job: Job) -> tuple[object, ...]:
     """The same for a fault in a shared file, whichever script led to it."""
     file, line, column, _ = diagnostic.position or Position(COMMAND_LINE, 0, 0)
     return (
-        job.input if file == COMMAND_LINE else Path(file).resolve(),
+        job.input if file == COMMAND_LINE else _real_path(file),
         line,
         column,
         diagnostic.code,

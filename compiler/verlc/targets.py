@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from verlc.compose import compose
 from verlc.compose.entries import system_of
@@ -26,7 +26,7 @@ UNCHECKED_FORK = Rule("unchecked-fork", "warning", "Some or all of a fork's sour
 _ABOUT_A_PATH = ("config-not-found", "config-unseen", "path-dropped")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Target:
     """A launch, the profile that it was held against, and the config that came of it."""
 
@@ -35,7 +35,7 @@ class Target:
     config: Config | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Surroundings:
     """What an input's launches have in common."""
 
@@ -103,8 +103,7 @@ def _comes_of(breaks: list[Diagnostic], found: Diagnostic) -> bool:
     return any(each.position and found.position and each.position[:width] == found.position[:width] for each in breaks)
 
 
-@dataclass(frozen=True)
-class _Attempt:
+class _Attempt(NamedTuple):
     launch: Launch
     config: Config | None
     reading: Reading

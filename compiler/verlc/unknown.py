@@ -18,6 +18,8 @@ def is_unknown(value: object) -> bool:
     """Whether any part of a value, lists and maps included, is a placeholder."""
     if isinstance(value, str):
         return "__UNKNOWN_" in value
+    if value is None or isinstance(value, (int, float)):
+        return False
     if isinstance(value, Mapping):
         return any(is_unknown(key) or is_unknown(item) for key, item in value.items())
     return isinstance(value, list | tuple) and any(map(is_unknown, value))

@@ -119,7 +119,7 @@ def test_linting_a_script_loads_no_heavy_library(verlc):
     command = [sys.executable, "-X", "importtime", "-m", "verlc", "lint", write_script()]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "click" in loaded
+    assert "verlc.job" in loaded
     assert not loaded & {"hydra", "omegaconf", "pydantic", "yaml", "torch", "rich"}
 
 

@@ -49,8 +49,6 @@ def command(subject: str, profile: str | None, as_json: bool) -> None:
 
 
 def _explain_rule(code: str, as_json: bool) -> None:
-    from dataclasses import asdict
-
     from verlc.explain.rules import declared_rules, page_of
 
     rule, page = next(rule for rule in declared_rules() if rule.code == code), page_of(code)
@@ -60,7 +58,7 @@ def _explain_rule(code: str, as_json: bool) -> None:
             name: {"command": example.command, "files": [file._asdict() for file in example.files]}
             for name, example in examples.items()
         }
-        print_json({"kind": "rule", **asdict(rule), "description": page.description, **shown})
+        print_json({"kind": "rule", **rule._asdict(), "description": page.description, **shown})
         return
     click.echo(f"{click.style(code, bold=True)} ({rule.severity})")
     for paragraph in [rule.summary, *page.description.split("\n\n")]:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from verlc.cli.lint_report import print_report
 from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import counted, json_option, print_json, printable
-from verlc.cli.render import print_assumptions, print_diagnostics
+from verlc.cli.render import print_diagnostics
 from verlc.errors import InputError
 from verlc.sweep import Selection, Sweep, sweep
 
@@ -90,7 +89,7 @@ def command(
     else:
         result = sweep(inputs, options.load, selection)
     if form == "text":
-        _print_text(result, verbose, unsafe_fixes)
+        print_report(result, verbose, unsafe_fixes)
     else:
         _print_for_machines(result, form, verbose)
     print_diagnostics(result.unreadable, {}, err=True)
@@ -135,38 +134,3 @@ def _print_for_machines(result: Sweep, form: str, verbose: bool) -> None:
             click.echo(line)
     else:
         print_json(formats.as_json(result) if form == "json" else formats.as_sarif(shown))
-
-
-def _print_text(result: Sweep, verbose: bool, unsafe: bool) -> None:
-    fixable: Counter[str | None] = Counter()
-    for job, diagnostics in result.checked:
-        if shown := [found for found in diagnostics if verbose or found.severity != "info"]:
-            from verlc.fix import fix_kind
-
-            print_diagnostics(shown, job.reading.sources)
-            fixable.update(fix_kind(found, job) for found in shown)
-        if verbose or len(result.checked) == 1:
-            print_assumptions(job.reading.assumptions, verbose=verbose)
-    if result.checked or not result.unreadable:
-        click.echo(printable("\n".join([*_summary(result), *_fix_hint(fixable["safe"], fixable["unsafe"], unsafe)])))
-
-
-def _summary(result: Sweep) -> Iterator[str]:
-    jobs = [job for job, _ in result.checked]
-    if not jobs:
-        yield "Found no launch script or trainer config to check."
-        return
-    uses = Counter(f"{choice.profile.id}, {choice.reason}" for job in jobs for choice in job.choices)
-    for use, files in uses.items():
-        yield f"profile: {use}" + (f" ({counted(files, 'file')})" if len(uses) > 1 else "")
-    counts = Counter(found.severity for found in result.diagnostics)
-    found = " and ".join(counted(counts[kind], kind) for kind in ("error", "warning") if counts[kind])
-    subject = counted(len(jobs), "file") if len(jobs) > 1 else jobs[0].input or "the overrides"
-    yield f"Found {found or 'no faults'} in {subject}."
-
-
-def _fix_hint(safe: int, unsafe: int, includes_unsafe: bool) -> Iterator[str]:
-    if safe + unsafe and (includes_unsafe or not safe):
-        yield f"{safe + unsafe} fixable with `--fix --unsafe-fixes`."
-    elif safe:
-        yield f"{safe} fixable with `--fix`" + (f", and {unsafe} more with `--unsafe-fixes`." if unsafe else ".")

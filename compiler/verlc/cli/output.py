@@ -7,6 +7,10 @@ from typing import Any
 
 import click
 
+from verlc.cli.text import counted, printable
+
+__all__ = ["counted", "json_option", "jsonable", "print_json", "printable"]
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document instead of text.")
 
 
@@ -23,14 +27,3 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     return value if value is None or isinstance(value, str | int | float) else str(value)
-
-
-def printable(text: str) -> str:
-    """Users' text with control characters spelled out, so that it cannot steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
-
-
-def counted(number: int, noun: str, plural: str | None = None) -> str:
-    return f"{number} {noun if number == 1 else plural or noun + 's'}"

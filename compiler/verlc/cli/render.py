@@ -2,41 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 from unicodedata import east_asian_width
 
 import click
 
-from verlc.cli.output import printable
+from verlc.cli.text import print_assumptions, printable
 from verlc.diagnostics import Diagnostic
 from verlc.source import Position, Source
 
 if TYPE_CHECKING:
     from verlc.launch import Assumption
 
+__all__ = ["assumption_json", "diagnostic_json", "position_json", "print_assumptions", "print_diagnostics"]
+
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 _EXCERPT_WIDTH = 160
-_VARIABLES_SHOWN = 3
 
 
 def print_diagnostics(diagnostics: Iterable[Diagnostic], sources: Mapping[str, Source], err: bool = False) -> None:
     for diagnostic in diagnostics:
         click.echo(_diagnostic_text(diagnostic, sources), err=err)
-
-
-def print_assumptions(assumptions: Sequence[Assumption], err: bool = False, verbose: bool = False) -> None:
-    """A script can have dozens of `${X:-y}`, so those share a line unless `verbose`."""
-    unset = [] if verbose else [f"`{assumption.unset}`" for assumption in assumptions if assumption.unset]
-    lines = []
-    if len(unset) > 1:
-        more = f" and {len(unset) - _VARIABLES_SHOWN} more" if len(unset) > _VARIABLES_SHOWN else ""
-        lines.append(f"{', '.join(unset[:_VARIABLES_SHOWN])}{more} are unset, so their defaults apply (see --env)")
-        assumptions = [assumption for assumption in assumptions if not assumption.unset]
-    for message, position, _ in assumptions:
-        lines.append(f"{message} ({position.file}:{position.line})" if position else message)
-    for line in lines:
-        click.echo(click.style(printable(f"assumed: {line}"), dim=True), err=err)
 
 
 def diagnostic_json(diagnostic: Diagnostic, sources: Mapping[str, Source] | None = None) -> dict[str, Any]:

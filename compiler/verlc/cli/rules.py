@@ -9,13 +9,11 @@ from verlc.cli.output import json_option, print_json
 @json_option
 def command(as_json: bool) -> None:
     """List the rules, with each one's code and severity."""
-    from dataclasses import asdict
-
     from verlc.explain.rules import declared_rules
 
     rules = declared_rules()
     if as_json:
-        print_json({"rules": [asdict(rule) for rule in rules]})
+        print_json({"rules": [rule._asdict() for rule in rules]})
         return
     width = max(len(rule.code) for rule in rules)
     for rule in rules:

@@ -50,7 +50,7 @@ def _set(draft: Draft, parsed: Parsed, stock: Stock) -> None:
     for path in refused:
         _refuse(draft, parsed, path)
     origin = Origin("override", word.position, (), word.assigned_at)
-    for path, leaf in leaves(value, names):
+    for path, leaf in leaves(value, names) if isinstance(value, dict) else [(names, value)]:
         if (now := raw_at(draft.tree, path)) is leaf or now == leaf:
             draft.record(path, origin, added=not stock.has(path))
 

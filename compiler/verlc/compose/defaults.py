@@ -1,7 +1,5 @@
 """Hydra's defaults lists: which config files make up a config, in what order, and under which keys."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """verl's training backends. Each has its own tree of keys, chosen by a config group or by another primary config."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
@@ -24,7 +22,7 @@ class Engine(NamedTuple):
     def choice(self) -> tuple[Override, ...]:
         return (Override("set", self.group, None, self.name),) if self.group else ()
 
-    def words_from(self, current: Engine) -> list[str]:
+    def words_from(self, current: "Engine") -> list[str]:
         """What switches a launch of the stock trainer to this engine."""
         flag = [f"--config-name={self.primary}"] if self.primary != current.primary else []
         return [*flag, *([f"{self.group}={self.name}"] if self.group and self != current else [])]

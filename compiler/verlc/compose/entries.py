@@ -1,10 +1,9 @@
 """Entry points: which system a launch is for, and where its module takes its config from."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -79,7 +78,7 @@ def trainer_entry(profile: Profile) -> Entry:
     return Entry("trainer", *posixpath.split(overlay["config_folder"]), overlay["primary"])
 
 
-def own_program(launch: Launch, module: str, profile: Profile | None = None) -> Program | None:
+def own_program(launch: Launch, module: str, profile: Profile | None = None) -> "Program | None":
     """What the module's source says, if that is in sight."""
     roots = roots_of(launch, profile)
     if module.endswith(".py"):
@@ -115,7 +114,7 @@ def _entry_of(launch: Launch, profile: Profile, module: str, *, follow: bool = T
     )
 
 
-def _is_importable(launch: Launch, profile: Profile, name: str, program: Program) -> bool:
+def _is_importable(launch: Launch, profile: Profile, name: str, program: "Program") -> bool:
     """Whether a file that is run by its path is also the module of that name."""
     return module_file(roots_of(launch, profile), name) == program.files[0]
 
@@ -134,6 +133,7 @@ def _listed_entry(profile: Profile, module: str, role: Role) -> Entry:
     return Entry(role, folder, path, facts["config_name"], one_pool=module in profile.overlay("compose")["one_pool"])
 
 
+@cache
 def _trainer_of(module: str) -> System | None:
     return next((system for system in _SYSTEMS if load_profile(system).module == module), None)
 

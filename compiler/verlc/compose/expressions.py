@@ -1,7 +1,5 @@
 """The syntax of `${...}`. The forms that configs commonly hold are read here, and all others by OmegaConf."""
 
-from __future__ import annotations
-
 import re
 from functools import lru_cache
 from typing import Any, NamedTuple

@@ -21,6 +21,7 @@ INTERPOLATION_LIMIT = Rule("interpolation-limit", "error", "Interpolations chain
 MAX_CHAIN = 64
 MAX_STEPS = 25_000
 _CHARACTERS_A_STEP = 40
+_SIMPLE_KEY = re.compile(r"(?!.*__UNKNOWN_)\w[\w.]*")
 _PLAIN = frozenset((int, float, bool, type(None)))
 
 KeyPath = tuple[Any, ...]
@@ -28,7 +29,10 @@ ABSENT: Any = type("Absent", (), {})()
 
 
 def dotted(path: KeyPath) -> str:
-    return ".".join(map(str, path))
+    try:
+        return ".".join(path)
+    except TypeError:  # A list's index, or a key that YAML reads as a number.
+        return ".".join(map(str, path))
 
 
 def child(node: Any, name: str) -> tuple[Any, Any]:
@@ -103,7 +107,7 @@ class Interpolator:
 
     def value(self, path: KeyPath, raw: Any) -> Any:
         """What stands at `path`: a Section, a scalar, or a plain list or map that a resolver made."""
-        if isinstance(raw, dict | list):
+        if isinstance(raw, (dict, list)):
             return Section(path, raw)
         if not (isinstance(raw, str) and "${" in raw):
             return raw
@@ -132,7 +136,11 @@ class Interpolator:
         """The value at `key` as seen from the value at `origin`, or ABSENT."""
         node: Any = self.tree
         for name in key.split("."):
-            node = node.get(name, ABSENT) if type(node) is dict else ABSENT
+            if type(node) is not dict:
+                return self._select_step_by_step(key, origin)
+            if name not in node:
+                return ABSENT if _SIMPLE_KEY.fullmatch(key) else self._select_step_by_step(key, origin)
+            node = node[name]
         # Nearly every key is a plain path to a plain value.
         if type(node) in _PLAIN or (type(node) is str and "${" not in node and node != MISSING):
             if origin in self.follows:
@@ -236,7 +244,10 @@ class Interpolator:
             return text
         self._copying.append(path)
         try:
-            return self.plain(self.value(path, text), depth)
+            if path not in self._values:
+                self._values[path] = self._interpolate(path, text)
+            value = self._values[path]
+            return value if type(value) in _PLAIN else self.plain(value, depth)
         except ResolutionError as error:
             self._fail(path, error)
             return text

@@ -42,6 +42,8 @@ class Resolvers:
             self._functions |= {"now": (self._now, 1), "hydra": (self._hydra, 1), "python_version": (self._python, 1)}
 
     def __call__(self, scope: Interpolator, path: KeyPath, name: str, arguments: tuple[Any, ...]) -> Any:
+        if name == "oc.select" and len(arguments) == 2 and type(key := arguments[0]) is str and not is_unknown(key):
+            return _select(scope, path, *arguments)  # Nearly every call in upstream's defaults.
         if name not in self._functions:
             if unknown := PLACEHOLDER.search(name):
                 return unknown[0]

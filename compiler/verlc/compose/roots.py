@@ -31,7 +31,8 @@ def file_under(roots: Sequence[str], *paths: str) -> Path | None:
 def _places(roots: Sequence[str], paths: Sequence[str]) -> Iterator[str]:
     """A repository of recipes is written to be checked out as verl's `recipe` folder, whatever it is called here."""
     recipes = [path.removeprefix("recipe/") for path in paths if path.startswith("recipe/")]
-    return (os.path.normpath(Path(root, path)) for group in (paths, recipes) for root in roots for path in group)
+    places = ((root, path) for group in (paths, recipes) for root in roots for path in group)
+    return (os.path.normpath(os.path.join(*place)) for place in places)  # noqa: PTH118 (pathlib is slow)
 
 
 def module_file(roots: Roots, module: str, *, as_program: bool = False) -> Path | None:

@@ -1,7 +1,5 @@
 """Hydra's search path: the profile's stock configs, and the user's folders."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re

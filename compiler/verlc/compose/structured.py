@@ -1,7 +1,5 @@
 """Merging into a structured config: OmegaConf's conversion of each value to its dataclass field's type."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from functools import cache
@@ -23,7 +21,7 @@ class FieldType(NamedTuple):
     kind: str
     """`int`, `float`, `bool`, `str`, `list`, `dict`, `section` or `any`."""
     optional: bool = False
-    item: FieldType | None = None
+    item: "FieldType | None" = None
     """Of a list's items, or of a map's keys."""
 
 

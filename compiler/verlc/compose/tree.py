@@ -18,6 +18,7 @@ from verlc.compose.interpolate import (
 from verlc.config import MISSING
 
 _MOST_COPIED_CHARACTERS = 50_000
+_CONTAINERS = frozenset((dict, list))
 
 
 class ShapeError(Exception):
@@ -31,7 +32,7 @@ def copied(node: Any) -> Any:
     if type(node) is dict:
         copy = node.copy()
         for key, item in node.items():
-            if type(item) is dict or type(item) is list:
+            if type(item) in _CONTAINERS:
                 copy[key] = copied(item)
         return copy
     return [copied(item) for item in node] if type(node) is list else node
@@ -55,7 +56,7 @@ def leaves(node: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
 def raw_at(node: Any, path: Sequence[Any]) -> Any:
     """What is written at `path`, or ABSENT. Interpolations on the way are not followed."""
     for name in path:
-        node = node.get(name, ABSENT) if isinstance(node, dict) else child(node, str(name))[1]
+        node = node.get(name, ABSENT) if type(node) is dict else child(node, str(name))[1]
     return node
 
 
@@ -74,7 +75,7 @@ class Editor:
             if found is ABSENT and isinstance(node, list):
                 raise ShapeError(path, node)
             path = (*path, index)
-            if not isinstance(found, dict | list):
+            if not isinstance(found, (dict, list)):
                 # A scalar, a null or an interpolation on the way is replaced by a new map, not followed.
                 if self._refused is not None and (found is ABSENT or depth < len(names)):
                     self._refused.append((*path, *names[depth:]))

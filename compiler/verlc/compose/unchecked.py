@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 
-from verlc.compose.dotlist import Dotlist
 from verlc.compose.draft import Draft
 from verlc.compose.entries import CONFIG_WORD, own_program
 from verlc.compose.words import parse_words
@@ -43,6 +42,8 @@ def report_module(draft: Draft) -> None:
     if profile.system == "verl":
         parse_words(draft, _overrides(launch.words))
     else:
+        from verlc.compose.dotlist import Dotlist  # It loads the YAML parser.
+
         Dotlist(draft, [word for word in _overrides(launch.words) if not word.text.startswith(("+", "~"))])
 
 

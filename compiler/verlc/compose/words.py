@@ -1,7 +1,5 @@
 """Parsing a launch's overrides, and explaining the words that Hydra cannot parse."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -63,9 +63,10 @@ def _may_change(file: str, job: Job) -> bool:
     """Only the input and its project's files: not a pipe, an installed package or another team's folder."""
     if file == COMMAND_LINE or not os.path.isfile(file):
         return False
+    if file == job.input:
+        return True
     path, folders = Path(file).resolve(), (job.surroundings.project.root, Path.cwd())
-    is_own = "site-packages" not in path.parts and any(path.is_relative_to(folder.resolve()) for folder in folders)
-    return file == job.input or is_own
+    return "site-packages" not in path.parts and any(path.is_relative_to(folder.resolve()) for folder in folders)
 
 
 def fix_all(lint: Callable[[], Sweep], *, unsafe: bool, advice: bool) -> Fixed:

@@ -6,8 +6,6 @@ functions: `get(key, fallback)`, `has(key)`, `count(key)`, `written(key)` for a 
 last name of the node under check.
 """
 
-from __future__ import annotations
-
 import ast
 import operator
 import re
@@ -41,7 +39,7 @@ _GENERAL: dict[type, tuple[str, _Binary]] = {
 class Term(NamedTuple):
     evaluate: Callable[[Reader], Any]
     operator: str = ""
-    parts: tuple[Term, ...] = ()
+    parts: "tuple[Term, ...]" = ()
     path: str | None = None
     """Set if the term reads one key."""
 
@@ -61,7 +59,10 @@ class Expressions:
 
     def __getitem__(self, text: str) -> Term:
         if text not in self._terms:
-            self._terms[text] = self._compile(ast.parse(f"({text})", mode="eval").body)
+            is_key = "." in text and text.replace(".", "_").isidentifier()
+            self._terms[text] = (
+                _read(self.path(text), REQUIRED) if is_key else self._compile(ast.parse(f"({text})", mode="eval").body)
+            )
         return self._terms[text]
 
     def path(self, text: str) -> str:
@@ -84,8 +85,7 @@ class Expressions:
                 inner = self._compile(operand)
                 return Term(lambda reader: not inner.evaluate(reader), "not", (inner,))
             case ast.BoolOp(op, values):
-                parts, combine = tuple(map(self._compile, values)), all if isinstance(op, ast.And) else any
-                return Term(lambda reader: combine(part.evaluate(reader) for part in parts), combine.__name__, parts)
+                return _logical(tuple(map(self._compile, values)), needs_all=isinstance(op, ast.And))
             case ast.IfExp():
                 test, yes, no = parts = tuple(map(self._compile, (node.test, node.body, node.orelse)))
                 return Term(lambda reader: (yes if test.evaluate(reader) else no).evaluate(reader), "if", parts)
@@ -148,6 +148,16 @@ def _count(reader: Reader, path: str) -> int:
     return len(entries)
 
 
+def _logical(parts: tuple[Term, ...], *, needs_all: bool) -> Term:
+    def evaluate(reader: Reader) -> bool:
+        for part in parts:
+            if bool(part.evaluate(reader)) is not needs_all:
+                return not needs_all
+        return needs_all
+
+    return Term(evaluate, "all" if needs_all else "any", parts)
+
+
 def _binary(kind: type, left: Term, right: Term) -> Term:
     if kind in _GENERAL:
         symbol, function = _GENERAL[kind]
@@ -155,9 +165,12 @@ def _binary(kind: type, left: Term, right: Term) -> Term:
     symbol, function = _NUMERIC[kind]
 
     def evaluate(reader: Reader) -> Any:
-        operands = _number(left, reader), _number(right, reader)
+        if not isinstance(first := left.evaluate(reader), (int, float)):
+            raise _not_a_number(left, first, reader)
+        if not isinstance(second := right.evaluate(reader), (int, float)):
+            raise _not_a_number(right, second, reader)
         try:
-            return function(*operands)
+            return function(first, second)
         except ZeroDivisionError:
             raise _zero_divisor(right, reader) from None
         except OverflowError:
@@ -166,13 +179,10 @@ def _binary(kind: type, left: Term, right: Term) -> Term:
     return Term(evaluate, symbol, (left, right))
 
 
-def _number(term: Term, reader: Reader) -> int | float:
-    value = term.evaluate(reader)
-    if isinstance(value, int | float):
-        return value
+def _not_a_number(term: Term, value: Any, reader: Reader) -> Exception:
     # Arithmetic gives numbers, so this is the value of the key that was read last.
     key = next(reader.key(path) for path in reversed([*term.paths()]) if reader.seen.get(reader.key(path), 0) is value)
-    raise mistyped(key, value, "a number")
+    return mistyped(key, value, "a number")
 
 
 def _zero_divisor(divisor: Term, reader: Reader) -> Exception:

@@ -1,8 +1,6 @@
 """A profile's `checks.toml` and `late.toml`, and running one family of their checks wherever they apply."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -44,7 +42,8 @@ def run(view: View, family: str, check: Callable[[Entry, Reader], None]) -> None
         entries = [e for e, key in candidates if key is None or (key in origins and origins[key].kind != "default")]
         for node in _subjects(view, group) if entries else ():
             view.claim = claim
-            shared = context_if(group.get("when"), Reader(view, node, node.context if node else ()))
+            built = node.context if node else ()
+            shared = context_if(group["when"], Reader(view, node, built)) if "when" in group else built
             if shared is None:
                 continue
             for entry in entries:
@@ -103,12 +102,13 @@ def _key_of(entry: Entry, profile: Profile) -> str:
     return expressions(profile).path(entry.get("key") or entry["must"].partition(" ")[0])
 
 
-def _subjects(view: View, group: Entry) -> Iterator[Node | None]:
+def _subjects(view: View, group: Entry) -> Sequence[Node | None]:
     if "classes" not in group:
-        yield None
-        return
-    exempt = view.instances.get(group.get("except", ""), ())
-    for name in group["classes"]:
-        for node in view.instances.get(name, ()):
-            if node.key in group.get("sections", [node.key]) and node not in exempt:
-                yield node
+        return (None,)
+    exempt, sections = view.instances.get(group.get("except", ""), ()), group.get("sections")
+    return [
+        node
+        for name in group["classes"]
+        for node in view.instances.get(name, ())
+        if (sections is None or node.key in sections) and node not in exempt
+    ]

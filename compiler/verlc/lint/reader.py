@@ -18,15 +18,13 @@ REQUIRED: Any = object()
 class Reader:
     """The reads of one check. A path is a dotted key, or starts with `self.` for a field of the node under check."""
 
-    __slots__ = ("context", "node", "seen", "trial", "view")
+    __slots__ = ("context", "node", "seen", "view")
 
     def __init__(self, view: View, node: Node | None = None, context: tuple[str, ...] = ()) -> None:
         self.view = view
         self.node = node
         self.context = context
         self.seen: dict[str, Any] = {}
-        self.trial: dict[str, Any] = {}
-        """Values to try in place of the config's, by source key."""
 
     def key(self, path: str) -> str:
         if self.node is None or not path.startswith(SELF):
@@ -35,11 +33,12 @@ class Reader:
         return f"{self.node.key}.{self.node.spelling.get(name, name)}"
 
     def read(self, path: str, fallback: Any = REQUIRED) -> Any:
-        key = self.key(path)
-        if self.view.is_excused(key):
+        node = self.node if self.node and path.startswith(SELF) else None
+        key = self.key(path) if node else path
+        if self.view.excused and self.view.is_excused(key):
             raise UndecidableError
-        if self.node and path.startswith(SELF):
-            value = self._field(self.node, path.removeprefix(SELF), fallback)
+        if node:
+            value = self._field(node, path.removeprefix(SELF), fallback)
         else:
             value = self.view.config.values.get(key, REQUIRED)
             if value is REQUIRED:
@@ -48,10 +47,8 @@ class Reader:
             if fallback is REQUIRED:
                 raise unset(key, is_absent=key not in self.view.config.values)
             value = fallback
-        elif isinstance(value, str | list) and is_unknown(value):
+        elif isinstance(value, (str, list)) and is_unknown(value):
             raise UndecidableError
-        if self.trial:
-            value = self.trial.get(self.view.source_of(key), value)
         self.seen[key] = value
         return value
 
@@ -76,6 +73,27 @@ class Reader:
         if node.coerced and isinstance(value, str) and "str" not in field["type"]:
             raise UndecidableError
         return self.view.nodes.get(key, value)
+
+
+class Trial(Reader):
+    """Reads with some values replaced. A search tries hundreds of them, so the config itself is read only once."""
+
+    __slots__ = ("_known", "values")
+
+    def __init__(self, reader: Reader) -> None:
+        super().__init__(reader.view, reader.node)
+        self.values: Mapping[str, Any] = {}
+        """What to try in place of the config's values, by source key."""
+        self._known: dict[str, tuple[Any, str, str, Any]] = {}
+
+    def read(self, path: str, fallback: Any = REQUIRED) -> Any:
+        known = self._known.get(path)
+        if known is None or known[0] is not fallback:
+            value, key = super().read(path, fallback), self.key(path)
+            known = self._known[path] = fallback, key, self.view.source_of(key), value
+        _, key, source, value = known
+        value = self.seen[key] = self.values.get(source, value)
+        return value
 
 
 def _descend(value: Any, key: str, path: str, fallback: Any) -> Any:

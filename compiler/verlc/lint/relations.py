@@ -1,16 +1,14 @@
 """A relation between a job's numbers, and the search for the nearest values that mend a broken one."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from verlc.diagnostics import Fix, Rule
 from verlc.lint import plan
 from verlc.lint.expression import Term
 from verlc.lint.faults import BadValueError, UndecidableError, either
-from verlc.lint.reader import Reader
+from verlc.lint.reader import Reader, Trial
 from verlc.lint.view import Claim
 
 _SEARCH_WIDTH = 256
@@ -45,7 +43,7 @@ class Relation(NamedTuple):
         view = self.reader.view
         return next((view.source_of(key) for key in self.adjustable if view.written_at(key)), None)
 
-    def follows_from(self, earlier: Relation) -> bool:
+    def follows_from(self, earlier: "Relation") -> bool:
         """Whether both come of one mistake."""
         if earlier.sources <= self.sources or (self.suspect is not None and self.suspect == earlier.suspect):
             return True
@@ -110,7 +108,8 @@ def _nearest(
     candidates = _candidates(int(current), *map(int, sides))
     below = (value for value in reversed(candidates) if value < current)
     above = (value for value in candidates if value > current)
-    found = (next((x for x in side if _works({**fixed, source: x}, required)), 0) for side in (below, above))
+    trials = [(relation.term, Trial(relation.reader)) for relation in required]
+    found = (next((x for x in side if _works({**fixed, source: x}, trials)), 0) for side in (below, above))
     return [value for value in found if value]
 
 
@@ -125,13 +124,15 @@ def _candidates(current: int, left: int, right: int) -> list[int]:
     return sorted(value for value in found if value > 0)
 
 
-def _works(trial: dict[str, int], relations: Iterable[Relation]) -> bool:
-    for relation in relations:
-        reader = Reader(relation.reader.view, relation.reader.node)
-        reader.trial = trial
+def _works(values: dict[str, int], trials: list[tuple[Term, Trial]]) -> bool:
+    for at, (term, trial) in enumerate(trials):
+        trial.values = values
         try:
-            if not relation.term.evaluate(reader):
-                return False
+            holds = term.evaluate(trial)
         except (BadValueError, UndecidableError):
+            holds = False
+        if not holds:
+            # The relation that refused this value is the likeliest to refuse the next.
+            trials.insert(0, trials.pop(at))
             return False
     return True

@@ -21,6 +21,7 @@ BAD_TARGET = Rule("bad-target", "error", "A section's `_target_` is gone, or nam
 UNKNOWN_FIELD = Rule("unknown-field", "error", "An added key is no field of the class that its section becomes.")
 
 TARGET = "_target_"
+_LEAVES = frozenset((bool, int, float, type(None)))
 # Hydra takes these for itself. The last three change how the class is called, so nothing can be said of it.
 _CALL_OPTIONS = ("_convert_", "_partial_", "_recursive_", "_args_")
 
@@ -105,10 +106,10 @@ class _Builder:
             self.view.instances[name].append(node)
         fields = self.view.classes[dataclass]["fields"] if dataclass and coerced else {}
         left_out: dict[str, Any] = {name: {} for name, field in fields.items() if "class" in field}
-        for name, value in {**left_out, **content}.items():
-            if name in fields:
+        for name, value in ({**left_out, **content} if left_out else content).items():
+            if fields and name in fields:
                 self._coerce(f"{key}.{name}", value, fields[name], node)
-            elif value == MISSING or isinstance(value, dict | list):
+            elif type(value) not in _LEAVES and (value == MISSING or isinstance(value, (dict, list))):
                 self._walk(f"{key}.{name}", value, node)
 
     def _coerce(self, key: str, value: Any, field: Mapping[str, Any], node: Node) -> None:
@@ -133,7 +134,7 @@ class _Builder:
             self._add(key, value, conversion["to"], conversion.get("coerced", False))
         else:
             for name, item in value.items():
-                if item == MISSING or isinstance(item, dict | list):
+                if item == MISSING or isinstance(item, (dict, list)):
                     self._walk(f"{key}.{name}", item, node)
 
     def _conversion(self, key: str, node: Node) -> Entry | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 from verlc.compose.interpolate import ResolutionError
@@ -60,6 +61,13 @@ def _check_type(entry: plan.Entry, reader: Reader) -> None:
             reader.read(path)
         return
     value = reader.read(path, ... if entry.get("optional") else REQUIRED)
-    kinds = [_KINDS[name] for name in entry["is"].split(" | ")]
-    if value is not ... and not any(fits(value) for _, fits in kinds):
-        raise mistyped(reader.key(path), value, either(noun for noun, _ in kinds))
+    kinds = _kinds(entry["is"])
+    for _, fits in kinds:
+        if value is ... or fits(value):
+            return
+    raise mistyped(reader.key(path), value, either(noun for noun, _ in kinds))
+
+
+@cache
+def _kinds(names: str) -> list[tuple[str, Callable[[Any], bool]]]:
+    return [_KINDS[name] for name in names.split(" | ")]

@@ -1,10 +1,9 @@
 """A config as the rules see it: which values can be judged, who wrote them, and what has been found so far."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from verlc.compose.structured import WRONG_TYPE
@@ -42,7 +41,7 @@ class Claim(NamedTuple):
     is_late: bool = False
     """Whether it comes from `late.toml`."""
 
-    def rated(self, severity: Severity | None, profile: Profile) -> Claim:
+    def rated(self, severity: Severity | None, profile: Profile) -> "Claim":
         """Nothing tells whether a fork has edited the code behind a late check, so that is never an error there."""
         return self._replace(severity="warning" if self.is_late and profile.base else severity)
 
@@ -57,9 +56,9 @@ class View:
         self.unset: list[tuple[str, Node]] = []
         """The `???` values inside nodes."""
         self.claim = Claim()
-        self._excused = set(config.doubtful)
+        self.excused = set(config.doubtful)
 
-    @property
+    @cached_property
     def classes(self) -> Mapping[str, Any]:
         classes: Mapping[str, Any] = self.config.profile.facts("dataclasses")["classes"]
         return classes
@@ -84,12 +83,12 @@ class View:
 
     def is_excused(self, key: str) -> bool:
         """Whether the value, or a section around it, is already the subject of a diagnostic."""
-        if not self._excused:
+        if not self.excused:
             return False
-        return any(outer in self._excused for each in {key, self.source_of(key)} for outer in _outwards(each))
+        return any(outer in self.excused for each in {key, self.source_of(key)} for outer in _outwards(each))
 
     def excuse(self, keys: Iterable[str]) -> None:
-        self._excused.update(map(self.source_of, keys))
+        self.excused.update(map(self.source_of, keys))
 
     def written_at(self, key: str) -> Position | None:
         """Where the user set, or deleted, this key or the one that it copies."""

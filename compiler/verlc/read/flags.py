@@ -1,7 +1,5 @@
 """Hydra's command line, told apart into flags and overrides by argparse's rules, going on past each fault."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple

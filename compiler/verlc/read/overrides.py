@@ -1,9 +1,8 @@
 """Hydra 1.3's override grammar, read and written. Only function calls are handed to Hydra itself."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from verlc.errors import VerlcError
@@ -62,7 +61,9 @@ class OverrideError(Exception):
         self.offset = offset
 
 
+@lru_cache(maxsize=4096)
 def parse_override(text: str) -> Override:
+    """Scripts in one project repeat most of their words, so the result is shared: never change its value."""
     head = _HEAD.match(text)
     if head is None:
         raise OverrideError("key", "it does not start with a key", 0)

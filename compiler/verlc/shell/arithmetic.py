@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import re
-import string
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -18,6 +17,7 @@ from verlc.unknown import is_unknown
 Number: TypeAlias = int | str
 Place: TypeAlias = tuple[str, Key | None]
 
+_DIGITS = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ@_"
 _TOKEN = re.compile(r"\s*([0-9][\w#@]*|\w+|<<=?|>>=?|\*\*|\+\+|--|&&|\|\||[-+*/%&^|<>=!]=?|\S|)")
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %", "**")
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS, 1) for symbol in symbols.split()}
@@ -184,7 +184,7 @@ class _Calculator:
         else:
             base = 16 if token[:2] in ("0x", "0X") else 8 if token[0] == "0" else 10
             digits = token[2:] if base == 16 else token
-        alphabet = (string.digits + string.ascii_letters + "@_")[:base]
+        alphabet = _DIGITS[:base]
         number = 0
         self.shell.budget.spend(len(digits) // 8)
         for digit in digits.lower() if base <= 36 else digits:

@@ -1,7 +1,5 @@
 """Assignments, and the commands that declare and remove variables."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,7 +20,7 @@ class Binding(NamedTuple):
     name: str
     subscript: str | None
     appends: bool
-    value: Value | list[Value | Binding] | None
+    value: "Value | list[Value | Binding] | None"
     position: Position
 
 

@@ -4,8 +4,6 @@ Each such branch asks a question, which has a likely answer. To see another side
 that answer reversed.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
@@ -62,12 +60,16 @@ class Decisions:
             self.forks.pop((question, fork.position), None)
             self.forks[question, fork.position] = fork
         answer = self.answers.setdefault(question, likely)
-        self.learned |= values_in({question: answer})
+        if answer and question.kind == "equals":
+            self.learned[question.subject] = question.operand
         return answer
 
     def implied(self, question: Question) -> bool | None:
         """The answer, if those about the same subject leave only one."""
-        known = {q: yes for q, yes in self.answers.items() if q.subject == question.subject and q != question}
+        subject = question.subject
+        known = {q: yes for q, yes in self.answers.items() if q.subject == subject and q != question}
+        if not known and question.kind == "empty":
+            return None
         if not _possible({**known, question: True}):
             return False if _possible(known) else None
         return None if _possible({**known, question: False}) else True

@@ -1,7 +1,5 @@
 """What a shell and its subshells share: the findings, the guesses, and the world outside."""
 
-from __future__ import annotations
-
 from typing import NamedTuple, TypeAlias
 
 from verlc.diagnostics import Diagnostic

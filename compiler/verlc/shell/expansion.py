@@ -102,7 +102,10 @@ def _may_be_many(shell: Shell, field: Value) -> bool:
 
 
 def _joined(shell: Shell, pieces: list[Piece], word: Word) -> Value:
-    value = Value.of("".join([piece.text for piece in pieces]), pieces, word.position)
+    if len(pieces) == 1 and pieces[0].value is not None:
+        value = pieces[0].value
+    else:
+        value = Value.of("".join([piece.text for piece in pieces]), pieces, word.position)
     if len(value.pieces) > 32:
         shell.budget.spend(len(value.pieces) // 32)
     return value
@@ -123,6 +126,9 @@ def _split(shell: Shell, pieces: list[Piece]) -> list[list[Piece]]:
     current: list[Piece] = []
     after_blank = False
     for piece in pieces:
+        if piece.mode == QUOTED or (piece.mode == BARE and piece.text):
+            current.append(piece)
+            continue
         for item in _cut(shell, piece) if piece.mode == SPLIT else (piece,):
             if isinstance(item, bool) or item.mode == BREAK:
                 hard = item is True

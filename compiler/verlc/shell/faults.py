@@ -28,7 +28,7 @@ RAY_SEPARATOR = Rule(
 )
 RAY_VERSIONS = "Ray is 2.56 or later", "Ray is older than 2.56, so that a second shell reads the command"
 
-_OVERRIDE = re.compile(r"[+~]{0,2}([A-Za-z_][\w/@-]*(?:\.[\w/@-]+)+)=|[+~]{1,2}([A-Za-z_][\w./@-]*)(?:=|$)")
+_OVERRIDE = r"[+~]{0,2}([A-Za-z_][\w/@-]*(?:\.[\w/@-]+)+)=|[+~]{1,2}([A-Za-z_][\w./@-]*)(?:=|$)"
 _MAX_QUOTED = 240
 
 
@@ -109,7 +109,7 @@ def equality(expression: str, value: str) -> tuple[str, str]:
 
 
 def override_key(text: str) -> str | None:
-    found = _OVERRIDE.match(text)
+    found = re.match(_OVERRIDE, text)
     return found and (found[1] or found[2])
 
 

@@ -67,7 +67,8 @@ def unknown_code(shell: Shell, code: str, position: Position) -> None:
 
 def unknown_program(shell: Shell, call: Call, name: str) -> None:
     """`name` is the program's, in a form that is safe to show."""
-    if name not in _ONLY_MENTIONS and any(re.match(_TRAINER_WORD, word.text[:2000]) for word in call.words):
+    dotted = (word.text[:2000] for word in call.words if "." in word.text)
+    if name not in _ONLY_MENTIONS and any(re.match(_TRAINER_WORD, text) for text in dotted):
         shell.evaluation.trains_unseen = True
         subject = shell.describe(call.name) if is_unknown(call.name) and " " not in call.name else name
         message = (

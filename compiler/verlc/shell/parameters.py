@@ -1,7 +1,5 @@
 """Parameter expansion: finds what `${...}` names, then applies its operator."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 
@@ -198,7 +196,7 @@ def _conditional(shell: Shell, part: Parameter, locator: Locator, found: Found, 
         pieces = expansion.pieces_of(shell, operand)
     if part.quoted and not pieces:
         return [Piece("", QUOTED, locator, part.start, part.end)]
-    return [piece._replace(mode=SPLIT) if piece.mode == BARE else piece for piece in pieces]
+    return [Piece(piece.text, SPLIT, *piece[2:]) if piece.mode == BARE else piece for piece in pieces]
 
 
 def _is_absent(shell: Shell, part: Parameter, found: Found, position: Position) -> bool:

@@ -1,7 +1,5 @@
 """Evaluating a script once, and again until a path through it reaches training."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -36,7 +34,7 @@ class Pass(NamedTuple):
     finishes: bool
     commands: int
 
-    def beats(self, other: Pass) -> bool:
+    def beats(self, other: "Pass") -> bool:
         """Where neither trains, the evaluation that got further has more to say."""
         if self.trains or other.trains:
             return self.trains and (self.finishes or not other.trains)

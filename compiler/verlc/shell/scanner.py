@@ -12,6 +12,8 @@ from verlc.shell.values import Locator, Shifted
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _BARE = re.compile(r"""[^ \t\n|&;()<>'"\\$`]+""")
+# Most words have no quotes or expansions, and every command ends with an attempt that finds no word.
+_WHOLLY_BARE = re.compile(r"""[^ \t\n|&;()<>'"\\$`]*(?=[ \t\n;)])""")
 _IN_QUOTES = re.compile(r'[^"\\$`]+')
 _IN_BRACKETS = re.compile(r"""[^][(){}/:;'"\\$`]+""")
 _IN_OPERAND = re.compile(r"""[^}'"\\$`]+""")
@@ -54,10 +56,15 @@ class Scanner(ABC):
         """The word that starts here, if any. After `=~`, parentheses and `|` belong to it."""
         start, text = self.at, self.text
         parts: list[Part] = []
+        if not regex and (bare := _WHOLLY_BARE.match(text, start)):
+            self.at = end = bare.end()
+            self.budget.spend(5 if bare[0] else 1)
+            if not bare[0]:
+                return None
+            return Word([Literal(bare[0], False, start, end)], bare[0], self.locator.locate(start, end), self.locator)
         while True:
-            self._parts(parts, _BARE, quoted=False)
+            character = self._parts(parts, _BARE, quoted=False)
             at = self.at
-            character = text[at : at + 1]
             if character == "(" and (regex or (parts and type(parts[-1]) is Literal and text[at - 1] in "?*+@!")):
                 self._bracketed(parts, quoted=False)
             elif character == "|" and regex:
@@ -104,10 +111,12 @@ class Scanner(ABC):
         text = self.text
         while True:
             self.budget.spend()
-            if found := plain.match(text, self.at):
-                parts.append(Literal(found[0], quoted, self.at, found.end()))
-                self.at = found.end()
-            character = text[self.at : self.at + 1]
+            at = self.at
+            if found := plain.match(text, at):
+                start, at = at, found.end()
+                parts.append(Literal(found[0], quoted, start, at))
+                self.at = at
+            character = text[at : at + 1]
             if character == "$":
                 self._dollar(parts, quoted, decodes=not quoted or plain is _IN_OPERAND)
             elif character == "\\":

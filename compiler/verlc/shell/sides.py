@@ -1,7 +1,5 @@
 """Follows the other sides of branches that hang on an unknown, for the launches and faults that they hold."""
 
-from __future__ import annotations
-
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Sequence
 from copy import deepcopy

@@ -1,7 +1,5 @@
 """The syntax tree of a script. `start` and `end` are offsets that the word's locator understands."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -33,15 +31,15 @@ class Parameter(NamedTuple):
     end: int
     operator: str = ""
     prefix: str = ""
-    subscript: Word | None = None
-    operand: Word | None = None
-    second: Word | None = None
+    subscript: "Word | None" = None
+    operand: "Word | None" = None
+    second: "Word | None" = None
 
 
 class Substitution(NamedTuple):
     """`$(...)` or backticks if `kind` is `$`; `<(...)` or `>(...)` otherwise."""
 
-    body: Block
+    body: "Block"
     kind: str
     quoted: bool
     start: int
@@ -49,7 +47,7 @@ class Substitution(NamedTuple):
 
 
 class Arithmetic(NamedTuple):
-    expression: Word
+    expression: "Word"
     quoted: bool
     start: int
     end: int
@@ -72,7 +70,7 @@ class Assignment(NamedTuple):
     name: str
     subscript: Word | None
     appends: bool
-    value: Word | list[Word | Assignment]
+    value: "Word | list[Word | Assignment]"
     position: Position
 
 
@@ -94,29 +92,29 @@ class Simple(NamedTuple):
 
 
 class Block(NamedTuple):
-    commands: list[Command]
+    commands: "list[Command]"
 
 
 class Pipeline(NamedTuple):
-    commands: list[Command]
+    commands: "list[Command]"
     negated: bool
     position: Position
 
 
 class AndOr(NamedTuple):
-    first: Command
-    rest: list[tuple[str, Command]]
+    first: "Command"
+    rest: "list[tuple[str, Command]]"
 
 
 class Subshell(NamedTuple):
-    body: Command
+    body: "Command"
     kind: str
     """`parentheses`, `background`, or `substitution`, for which the shell is forked already."""
     position: Position
 
 
 class Redirected(NamedTuple):
-    command: Command
+    command: "Command"
     redirects: list[Redirect]
 
 
@@ -128,17 +126,17 @@ class If(NamedTuple):
 class While(NamedTuple):
     """Also `until`, and `for ((...))`, whose third expression is `step`."""
 
-    condition: Command
+    condition: "Command"
     until: bool
-    body: Command
-    step: Command | None
+    body: "Command"
+    step: "Command | None"
     position: Position
 
 
 class For(NamedTuple):
     name: str
     words: list[Word] | None
-    body: Command
+    body: "Command"
     position: Position
 
 
@@ -150,7 +148,7 @@ class Case(NamedTuple):
 
 class Function(NamedTuple):
     name: str
-    body: Command
+    body: "Command"
     position: Position
 
 
@@ -165,7 +163,7 @@ class Test(NamedTuple):
 
     operator: str
     words: list[Word]
-    tests: list[Test]
+    tests: "list[Test]"
     position: Position
 
 

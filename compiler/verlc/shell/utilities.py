@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os.path
 import re
-import string
 from collections.abc import Callable
 
 from verlc.shell import arithmetic, escapes, redirections
@@ -14,8 +13,9 @@ from verlc.shell.state import Call, Shell
 from verlc.unknown import PLACEHOLDER, is_unknown
 
 _INTEGER = r"-?[0-9]{1,18}"
+_LETTERS = "abcdefghijklmnopqrstuvwxyz"
 _CLASSES = {
-    "[:lower:]": string.ascii_lowercase, "[:upper:]": string.ascii_uppercase, "[:digit:]": string.digits,
+    "[:lower:]": _LETTERS, "[:upper:]": _LETTERS.upper(), "[:digit:]": "0123456789",
     "[:space:]": "\t\n\v\f\r ", "[:blank:]": "\t ",
 }  # fmt: skip
 

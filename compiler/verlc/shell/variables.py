@@ -1,7 +1,5 @@
 """Shell variables and their scopes."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
@@ -61,7 +59,7 @@ class Variables:
         self.frames: list[dict[str, Variable | None]] = []
         """For each function call, what its local variables hide."""
 
-    def copy(self) -> Variables:
+    def copy(self) -> "Variables":
         twin = Variables({})
         twin.table = self.table.copy()
         twin.frames = [frame.copy() for frame in self.frames]

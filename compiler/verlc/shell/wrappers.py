@@ -1,7 +1,5 @@
 """Programs that start another command, perhaps elsewhere and with other variables."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeAlias

@@ -1,7 +1,5 @@
 """The paths of a job: what their spelling alone shows, and where their files are on this machine."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 import re

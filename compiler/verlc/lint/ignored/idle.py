@@ -1,7 +1,5 @@
 """Keys that a release knows and yet passes over, as the entries of its `ignored.toml` describe them."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache

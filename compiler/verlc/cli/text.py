@@ -1,0 +1,43 @@
+"""Plain text for people. Nothing here loads click unless there is a terminal to colour."""
+
+import sys
+from collections.abc import Sequence
+
+from verlc.launch import Assumption
+
+_VARIABLES_SHOWN = 3
+
+
+def printable(text: str) -> str:
+    """Users' text with control characters spelled out, so that it cannot steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def say(text: str, *, err: bool = False, dim: bool = False) -> None:
+    stream = sys.stderr if err else sys.stdout
+    if stream.isatty():
+        import click
+
+        click.secho(printable(text), err=err, dim=dim or None)
+    else:
+        print(printable(text), file=stream, flush=True)
+
+
+def print_assumptions(assumptions: Sequence[Assumption], err: bool = False, verbose: bool = False) -> None:
+    """A script can have dozens of `${X:-y}`, so those share a line unless `verbose`."""
+    unset = [] if verbose else [f"`{assumption.unset}`" for assumption in assumptions if assumption.unset]
+    lines = []
+    if len(unset) > 1:
+        more = f" and {len(unset) - _VARIABLES_SHOWN} more" if len(unset) > _VARIABLES_SHOWN else ""
+        lines.append(f"{', '.join(unset[:_VARIABLES_SHOWN])}{more} are unset, so their defaults apply (see --env)")
+        assumptions = [assumption for assumption in assumptions if not assumption.unset]
+    for message, position, _ in assumptions:
+        lines.append(f"{message} ({position.file}:{position.line})" if position else message)
+    for line in lines:
+        say(f"assumed: {line}", err=err, dim=True)
