@@ -1,4 +1,4 @@
-"""`verlc train`: run a recipe, or say what running it would take."""
+"""`verlc train`: run a job, or say what running it would take."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from verlc.cli.dry_run import show_dry_run
 from verlc.cli.inspect import HEADINGS, figure, print_facts, run_document
 from verlc.cli.output import counted, json_option, print_json, printable
+from verlc.cli.train_flags import TrainCommand, TrainRequest
 from verlc.errors import VerlcError
-from verlc.source import Source
 
 if TYPE_CHECKING:
     from verlc.recipe import Recipe
@@ -32,12 +33,13 @@ class RunInterruptedError(VerlcError):
         self.exit_status = 128 + cause
 
 
-@click.command("train")
-@click.argument("path", metavar="RECIPE")
-@click.option("--dry-run", is_flag=True, help="Show the plan. Needs no torch, loads nothing and writes nothing.")
+@click.command("train", cls=TrainCommand)
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Show the recipe, the plan and the equal upstream commands. Needs no torch, and writes nothing.",
+)
 @click.option("--run-id", metavar="ID", help="The run folder's name.  [default: the date and time]")
-@click.option("--model", metavar="MODEL", help="A Hugging Face folder or hub id to use in place of the recipe's.")
-@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a value of the recipe.")
 @click.option(
     "--runs-dir",
     type=click.Path(path_type=Path),
@@ -47,52 +49,22 @@ class RunInterruptedError(VerlcError):
     help="Where run folders go.",
 )
 @json_option
-def command(
-    path: str,
-    dry_run: bool,
-    run_id: str | None,
-    model: str | None,
-    settings: tuple[str, ...],
-    runs_dir: Path,
-    as_json: bool,
-) -> None:
-    """Train a recipe, and record the run in runs/ID."""
-    from verlc.recipe import load_recipe
+def command(request: TrainRequest, dry_run: bool, run_id: str | None, runs_dir: Path, as_json: bool) -> None:
+    """Train from a recipe, an upstream job or flags, and record the run in runs/ID.
+
+    INPUT is a recipe, or a verl or EasyR1 script or YAML. Flags override it, or with --model are the whole job.
+    """
     from verlc_runtime.runs.store import choose_folder
 
-    recipe = load_recipe(path, settings if model is None else [*settings, f"model.path={model}"])
+    submission = request.submit(dry_run=dry_run)
     folder = choose_folder(runs_dir, run_id)
+    for warning in submission.warnings:
+        _Lines().warn(warning)
     if dry_run:
-        _show_plan(recipe, as_json)
+        show_dry_run(submission, as_json)
     else:
-        _train(recipe, Source.read(path).text, folder)
+        _train(submission.recipe, submission.submitted, folder)
         _show_result(folder, as_json)
-
-
-def _show_plan(recipe: Recipe, as_json: bool) -> None:
-    from verlc_runtime.plan import forecast
-
-    expected = forecast(recipe)
-    counts = expected.plan.model_dump()
-    if as_json:
-        remarks = {"upper_bound": expected.upper_bound, "notes": expected.notes}
-        print_json({**counts, **remarks, "recipe": recipe.model_dump()})
-        return
-    schedule, lora = recipe.schedule, recipe.model.lora
-    facts = {
-        "model": f"{recipe.model.path}, {f'LoRA rank {lora.rank}' if lora else 'every weight'}",
-        "data": ", ".join(recipe.data.train),
-        "reward": recipe.reward.function,
-        "each iteration": f"{counted(schedule.prompts_per_iteration, 'prompt')} with "
-        f"{counted(recipe.sampling.samples_per_prompt, 'sample')} each, "
-        f"of up to {counted(recipe.sampling.max_response_tokens, 'token')}",
-    }
-    for name, count in counts.items():
-        bound = "at most " if expected.upper_bound and count else ""
-        facts[name.replace("_", " ")] = "unknown" if count is None else f"{bound}{count}"
-    print_facts(facts)
-    for note in expected.notes:
-        click.echo(f"note: {printable(note)}")
 
 
 def _train(recipe: Recipe, submitted: str, folder: Path) -> None:

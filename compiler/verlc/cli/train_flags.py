@@ -1,0 +1,124 @@
+"""The options that say what `train` trains: `[rl] [INPUT] [flags] [--set KEY=VALUE] [-- WORD...]`."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from verlc.cli.options import JobCommand, JobOptions
+from verlc.errors import InputError
+from verlc.flags.losses import LOSSES
+from verlc.flags.request import DEFAULTS, FULL_TRAINING_LR, Flags
+from verlc.source import Source
+
+if TYPE_CHECKING:
+    from verlc.flags.submission import Submission
+
+_COUNT, _COUNT_OR_OFF = click.IntRange(min=1), click.IntRange(min=0)
+_FLAGS: dict[str, tuple[str, click.ParamType[Any], str]] = {
+    "model": ("MODEL", click.STRING, "A Hugging Face folder or hub id."),
+    "dataset": ("DATA", click.STRING, "`gsm8k`, a file or folder in verl's or EasyR1's layout, or a hub id."),
+    "reward": ("REWARD", click.STRING, "A built-in's name, or FILE.py:FUNCTION. By default, what suits the data."),
+    "loss": ("NAME", click.STRING, "One of the losses below."),
+    "loss_config": ("JSON", click.STRING, """The loss's settings, such as '{"clip_low_threshold": 0.8}'."""),
+    "group_size": ("N", _COUNT, "Responses to each prompt."),
+    "batch_size": ("N", _COUNT, "Prompts in a step."),
+    "lr": ("RATE", click.FloatRange(min=0), f"The learning rate; {FULL_TRAINING_LR:g} by default without LoRA."),
+    "max_tokens": ("N", _COUNT, "The longest response."),
+    "lora_rank": ("N", _COUNT_OR_OFF, "0 trains every weight."),
+    "save_every": ("N", _COUNT_OR_OFF, "Steps between checkpoints; 0 saves only the end."),
+    "eval_every": ("N", _COUNT_OR_OFF, "Steps between validations; 0 turns validation off."),
+    "eval_dataset": ("DATA", click.STRING, "The rows to validate on."),
+    "max_steps": ("N", _COUNT, "Train this many steps, cycling the data. By default, one epoch."),
+    "backend": ("NAME", click.STRING, "`local` or `fsdp`; with --dry-run, also an upstream profile."),
+}
+
+
+@dataclass(frozen=True)
+class TrainRequest:
+    input: str | None
+    flags: Flags
+    settings: tuple[str, ...]
+    options: JobOptions
+
+    def submit(self, more_settings: Sequence[str] = (), *, dry_run: bool = False) -> Submission:
+        """The recipe and the submitted text, whatever was passed. `more_settings` are `KEY=VALUE`, as for `--set`."""
+        from verlc.flags.submission import submit
+
+        is_upstream = is_upstream_job(self.input, self.options, has_flags=self.flags.model is not None)
+        load_job = partial(self.options.load, self.input) if is_upstream else None
+        return submit(self.input, self.flags, [*self.settings, *more_settings], load_job, dry_run=dry_run)
+
+
+def is_upstream_job(input: str | None, options: JobOptions, has_flags: bool = False) -> bool:
+    """Whether the input is an upstream job, as opposed to a recipe or flags."""
+    from verlc.flags.submission import is_recipe
+
+    if input is not None and not os.path.lexists(input) and "=" in input:
+        return True  # Loading it says where overrides go.
+    has_job_options = bool(options.words or options.profile or options.launch_number)
+    if input is None and not has_flags:
+        return has_job_options
+    if input is not None and not is_recipe(Source.read(input)):
+        return True
+    if has_job_options:
+        what = f"{input} is a recipe" if input else "this job is made of flags"
+        remedy = "change its values with --set KEY=VALUE"
+        raise InputError(f"--profile, --launch and words after `--` are for upstream jobs, and {what}", remedy)
+    return False
+
+
+class TrainCommand(JobCommand):
+    """Hands the input, the flags and `--set` to the callback as one argument, `request`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params[:0] = [
+            click.Argument(["inputs"], nargs=-1, metavar="[rl] [INPUT]"),
+            *(_option(name, *details) for name, details in _FLAGS.items()),
+            click.Option(["--set", "settings"], metavar="KEY=VALUE", multiple=True, help="Change a recipe's value."),
+        ]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        rest = super().parse_args(ctx, args)
+        flags = Flags(**{name: ctx.params.pop(name) for name in _FLAGS})
+        input = _only_input(list(ctx.params.pop("inputs") or ()))
+        ctx.params["request"] = TrainRequest(input, flags, ctx.params.pop("settings"), ctx.params.pop("options"))
+        return rest
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from verlc.flags.guard import backends_of
+
+        with formatter.section("Losses, and the backends that run them"):
+            formatter.write_dl([(loss.name, backends_of(loss)) for loss in LOSSES])
+
+
+def _option(name: str, metavar: str, kind: click.ParamType[Any], text: str) -> click.Option:
+    default = getattr(DEFAULTS, name)
+    text += "" if default is None else f"  [without INPUT: {default}]"
+    return click.Option([f"--{name.replace('_', '-')}"], metavar=metavar, type=kind, help=text, callback=_is_a_value)
+
+
+def _is_a_value(ctx: click.Context, parameter: click.Parameter, value: object) -> object:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise click.BadParameter("it must be a finite number")
+    if isinstance(value, str) and not value.strip():
+        raise click.BadParameter("it is empty; check that the variable which holds it is set")
+    return value
+
+
+def _only_input(inputs: list[str]) -> str | None:
+    if inputs and not os.path.isfile(inputs[0]):
+        if inputs[0] in ("sl", "sft"):
+            raise InputError("verlc has no supervised training", "`verlc train rl` trains from rewards")
+        inputs = inputs[1:] if inputs[0] == "rl" else inputs
+    if len(inputs) > 1:
+        remedy = "give one recipe or script; upstream's overrides go after `--`, and a recipe's in --set"
+        raise click.UsageError(f"there is more than one input: {remedy}")
+    return inputs[0] if inputs else None

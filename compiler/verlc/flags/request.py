@@ -1,0 +1,40 @@
+"""The flags of `verlc train`, and what they are when a job has no file behind it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+
+class Flags(NamedTuple):
+    """None is a flag that was not given."""
+
+    model: str | None = None
+    dataset: str | None = None
+    reward: str | None = None
+    loss: str | None = None
+    loss_config: str | None = None
+    group_size: int | None = None
+    batch_size: int | None = None
+    lr: float | None = None
+    max_tokens: int | None = None
+    lora_rank: int | None = None
+    save_every: int | None = None
+    eval_every: int | None = None
+    eval_dataset: str | None = None
+    max_steps: int | None = None
+    backend: str | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+    @property
+    def words(self) -> list[str]:
+        return [word for name, value in self.given.items() for word in (f"--{name.replace('_', '-')}", str(value))]
+
+
+DEFAULTS = Flags(
+    dataset="gsm8k", loss="ppo", group_size=8, batch_size=64, lr=4e-5, max_tokens=256, lora_rank=32, save_every=20
+)
+FULL_TRAINING_LR = 1e-6
+"""A rate that suits an adapter is far too high for every weight."""
