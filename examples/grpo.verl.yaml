@@ -47,5 +47,6 @@ trainer:
   # Two epochs are enough for two iterations even with a file of two rows.
   total_epochs: 2
   total_training_steps: 2
+  save_freq: 1
   val_before_train: false
   logger: [console]

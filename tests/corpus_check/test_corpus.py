@@ -18,7 +18,11 @@ SCRIPTS = {
     "examples/ready.sh": script_for(VERL),
     "examples/at_home.sh": script_for(VERL, "data.train_files=$HOME/train.jsonl"),
     "examples/typo.sh": script_for(VERL, "data.train_batch_sise=4"),
-    "examples/other/rloo.sh": script_for(VERL, "algorithm.adv_estimator=rloo R.multi_turn.enable=True"),
+    "examples/other/rloo.sh": script_for(
+        VERL,
+        "algorithm.adv_estimator=rloo R.multi_turn.enable=True "
+        "data.custom_cls.path=reward.py data.custom_cls.name=Rows",
+    ),
     "examples/sft.sh": "python3 -m verl.trainer.sft_trainer data.train_batch_size=8\n",
     "recipe/wants.sh": ': "${MODEL:?}"\n' + script_for(VERL),
     "recipe/fetch.sh": "echo a phrase of upstream\n",
@@ -51,7 +55,11 @@ def test_the_manifest_holds_each_verdict_and_no_text(stored):
         "examples/ready.sh": ("passes", "ready", []),
         "examples/at_home.sh": ("passes", "needs-input", ["data files"]),
         "examples/typo.sh": ("fails", "invalid", []),
-        "examples/other/rloo.sh": ("passes", "unsupported", ["the `rloo` estimator", "tools, agents or several turns"]),
+        "examples/other/rloo.sh": (
+            "passes",
+            "unsupported",
+            ["a dataset class of its own", "tools, agents or several turns"],
+        ),
         "examples/sft.sh": ("passes", None, []),
         "recipe/wants.sh": ("fails", None, []),
         "recipe/fetch.sh": ("no-launch", None, []),
@@ -68,7 +76,7 @@ def test_a_checkout_is_recognised_and_reported(verlc, stored):
     assert f"| {VERL} | 7 | 4 | 1 | 1 | 1 | 2 | 1 | 1 | 3 |" in result.stdout
     assert "a variable (1)</summary>\n\n- `recipe/wants.sh`" in result.stdout
     assert "| `examples/typo.sh` | `unknown-key` | `data.train_batch_sise`" in result.stdout
-    assert "The rloo estimator (1)</summary>\n\n- `examples/other/rloo.sh`" in result.stdout
+    assert "A dataset class of its own (1)</summary>\n\n- `examples/other/rloo.sh`" in result.stdout
     assert "Given data files (1)</summary>\n\n- `examples/at_home.sh`" in result.stdout
 
 

@@ -1,6 +1,9 @@
 """Small jobs that import as ready, for tests to vary."""
 
+import os
 from pathlib import Path
+
+import pytest
 
 from verlc.config import flatten
 from verlc.job import load_job
@@ -15,6 +18,7 @@ PREFIXES = {
         "M": "actor_rollout_ref.model",
         "O": "actor_rollout_ref.actor.optim",
         "R": "actor_rollout_ref.rollout",
+        "RC": "algorithm.rollout_correction",
     },
     "easyr1": {"A": "worker.actor", "M": "worker.actor.model", "O": "worker.actor.optim", "R": "worker.rollout"},
 }
@@ -24,6 +28,10 @@ BASES = {
     "easyr1": """data.train_files=train.jsonl data.rollout_batch_size=64 M.model_path=org/model A.global_batch_size=16
         R.n=4 worker.reward.reward_function=reward.py:compute_score""",
 }
+
+
+def checkout(variable):
+    return Path(os.environ.get(variable) or pytest.skip(f"{variable} names no checkout")).resolve()
 
 
 def write_inputs(folder):

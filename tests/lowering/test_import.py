@@ -9,8 +9,9 @@ import jsonschema
 import pytest
 import yaml
 
-from lowering.jobs import EASYR1, VERL, script_for, words_for
+from lowering.jobs import EASYR1, VERL, checkout, script_for, words_for
 from verlc.files import bundled
+from verlc.job import load_job
 from verlc.recipe import load_recipe
 
 pytestmark = pytest.mark.usefixtures("inputs")
@@ -71,17 +72,46 @@ def test_a_key_set_twice_is_reported_once_with_its_last_value(verlc):
     assert [field["value"] for field in report["fields"] if field["key"] == "data.train_batch_size"] == [32]
 
 
-def test_the_example_lints_clean_and_is_ready_before_its_data_exists(verlc):
-    assert json.loads(verlc("lint", bundled("examples") / "grpo.verl.yaml", "--json").stdout)["diagnostics"] == []
-    result = verlc("import-verl", "--example", "grpo", "--out", "grpo.yaml")
+@pytest.mark.parametrize(("name", "per_update", "estimator"), [("grpo", 2, "grpo"), ("ppo", 1, "gae")])
+def test_an_example_lints_clean_and_is_ready_before_its_data_exists(verlc, name, per_update, estimator):
+    example = bundled("examples") / f"{name}.verl.yaml"
+    assert json.loads(verlc("lint", example, "--json").stdout)["diagnostics"] == []
+    result = verlc("import-verl", "--example", name, "--out", "job.yaml")
     assert result.stdout.startswith("ready")
     assert "verlc data sample --reward-profile target-length --rows 8 --out data/rl-prompts.parquet" in result.stdout
-    assert Path("grpo.verl.yaml").read_bytes() == (bundled("examples") / "grpo.verl.yaml").read_bytes()
-    recipe = load_recipe("grpo.yaml")
+    assert Path("job.verl.yaml").read_bytes() == example.read_bytes()
+    recipe = load_recipe("job.yaml")
     schedule = recipe.schedule
-    assert (schedule.max_iterations, schedule.prompts_per_iteration, schedule.prompts_per_update) == (2, 2, 2)
-    assert (recipe.sampling.samples_per_prompt, schedule.epochs) == (2, 2)
+    assert (schedule.max_iterations, schedule.prompts_per_iteration, schedule.prompts_per_update) == (2, 2, per_update)
+    assert (recipe.sampling.samples_per_prompt, schedule.epochs, recipe.checkpoints.every) == (2, 2, 1)
+    assert (recipe.advantage.estimator, bool(recipe.critic)) == (estimator, estimator == "gae")
     assert recipe.model.lora and recipe.kl.in_loss  # noqa: PT018
+
+
+def test_an_example_s_provenance_includes_the_user_s_overrides(verlc):
+    verlc("import", "--example", "ppo", "--out", "job.yaml", "--", "critic.optim.lr=0.5", "algorithm.lam=0.9")
+    record = json.loads(Path("job.example-provenance.json").read_text())
+    assert (record["script"], len(record["commit"])) == ("examples/ppo_trainer/run_qwen3_8b_fsdp.sh", 40)
+    changes = {entry["key"]: entry for entry in record["adaptations"]}
+    assert (changes["critic.optim.lr"]["upstream"], changes["critic.optim.lr"]["value"]) == (1e-5, 0.5)
+    assert (changes["algorithm.lam"]["value"], changes["data.train_batch_size"]["value"]) == (0.9, 2)
+    Path("other.example-provenance.json").write_text("mine")
+    assert verlc("import", "--example", "ppo", "--out", "other.yaml").exit_code == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["grpo", "ppo"])
+def test_an_example_s_provenance_names_every_adaptation(verlc, name):
+    verlc("import", "--example", name, "--out", "job.yaml")
+    record = json.loads(Path("job.example-provenance.json").read_text())
+    script = checkout("VERL_CHECKOUT") / record["script"]
+    assert hashlib.sha256(script.read_bytes()).hexdigest() == record["sha256"]
+    job = load_job(str(script), profile=record["profile"])
+    theirs, ours = job.only_config(), load_job("job.verl.yaml").only_config()
+    keys = {setting.key for setting in (*theirs.settings, *ours.settings)}
+    differing = {key: theirs.get(key) for key in keys if theirs.get(key) != ours.get(key)}
+    recorded = {entry["key"]: entry["upstream"] for entry in record["adaptations"]}
+    assert recorded == json.loads(job.reading.unknowns.restore(json.dumps(differing)))
 
 
 def test_a_yaml_saved_on_windows_gives_the_same_recipe_and_its_own_copy(verlc):
@@ -138,7 +168,7 @@ def test_text_in_a_path_cannot_leave_its_comment(verlc):
 
 
 @pytest.mark.parametrize(
-    ("word", "status"), [("algorithm.adv_estimator=rloo", "unsupported"), ("data.train_batch_sise=4", "invalid")]
+    ("word", "status"), [("data.custom_cls.path=rows.py", "unsupported"), ("data.train_batch_sise=4", "invalid")]
 )
 def test_a_failed_import_leaves_only_a_report_which_does_not_block_the_retry(verlc, word, status):
     result = verlc("import", write_script(), "--out", "out/job.yaml", "--json", "--", word)
@@ -159,7 +189,7 @@ def test_existing_files_are_replaced_only_when_asked(verlc):
 def test_a_failed_overwrite_moves_the_old_recipe_aside(verlc):
     verlc("import", write_script())
     old = Path("recipe.yaml").read_text()
-    assert verlc("import", "run.sh", "--overwrite", "--", "algorithm.adv_estimator=rloo").exit_code == 1
+    assert verlc("import", "run.sh", "--overwrite", "--", "data.custom_cls.path=rows.py").exit_code == 1
     assert not Path("recipe.yaml").exists()
     assert Path("recipe.yaml.stale").read_text() == old
     assert verlc("import", "run.sh").exit_code == 0

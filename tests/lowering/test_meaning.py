@@ -102,20 +102,14 @@ CLASSES = [
     (VERL, "data.train_files=/cluster/train.parquet", "needs-input", "needs-input"),
     (VERL, "M.path=/cluster/model", "needs-input", "needs-input"),
     (VERL, "reward.custom_reward_function.path=pkg://not_installed.score", "needs-input", "needs-input"),
-    (VERL, "reward.custom_reward_function.path=null", "needs-input", "needs-input"),
-    (VERL, "algorithm.adv_estimator=rloo", "unsupported", "unsupported"),
-    (VERL, "algorithm.adv_estimator=gae critic.optim.lr=0.3", "unsupported", "unsupported"),
-    (VERL, "A.policy_loss.loss_mode=gspo", "unsupported", "unsupported"),
-    (VERL, "algorithm.filter_groups.enable=True", "unsupported", "unsupported"),
-    (VERL, "algorithm.rollout_correction.rollout_is=token", "unsupported", "unsupported"),
+    (VERL, "reward.custom_reward_function.path=null", "approximate", "ready"),
     (VERL, "R.multi_turn.enable=True", "unsupported", "unsupported"),
     (VERL, "R.temperature=0", "unsupported", "unsupported"),
     (VERL, "data.custom_cls.path=rows.py", "unsupported", "unsupported"),
-    (VERL, "M.path=Qwen/Qwen2.5-VL-3B-Instruct", "unsupported", "unsupported"),
     (VERL, "O.optimizer=SGD", "unsupported", "unsupported"),
     (VERL, "+O.override_optimizer_config.amsgrad=True", "unsupported", "unsupported"),
     (VERL, "+algorithm.my_bonus=0.1", "unsupported", "unsupported"),
-    (VERL, f"{MEGATRON} +A.megatron.override_transformer_config.moe_aux_loss_coeff=0.1", "unsupported", "unsupported"),
+    (VERL, f"{MEGATRON} +A.megatron.override_transformer_config.moe_aux_loss_coeff=0.1", "approximate", "ready"),
     (VERL, f"{MEGATRON} A.megatron.pipeline_model_parallel_size=4", "distributed-only", "ready"),
     (VERL, "algorithm.adv_estimator=grop", "unsupported", "invalid"),
     (VERL, "trainer.total_epochs=abc", "unsupported", "invalid"),
@@ -127,11 +121,8 @@ CLASSES = [
     (EASYR1, "A.loss_avg_mode=seq", "approximate", "ready"),
     (EASYR1, "A.loss_type=vanilla", "ignored-upstream", "ready"),
     (EASYR1, "data.mini_rollout_batch_size=48", "approximate", "ready"),
-    (EASYR1, "data.train_files=org/maths@train", "needs-input", "needs-input"),
     (EASYR1, "data.train_files=train.jsonl@test", "needs-input", "needs-input"),
     (EASYR1, "data.format_prompt=gone.jinja", "needs-input", "needs-input"),
-    (EASYR1, "A.loss_type=sapo", "unsupported", "unsupported"),
-    (EASYR1, "algorithm.online_filtering=true", "unsupported", "unsupported"),
     (EASYR1, "trainer.load_checkpoint_path=/cluster/global_step_5", "unsupported", "unsupported"),
 ]
 
@@ -160,7 +151,7 @@ def test_a_fault_of_placement_is_reported_and_still_lowers():
 
 def test_a_default_that_cannot_be_honoured_is_reported():
     lowered = Lowered(VERL, "model_engine=torchtitan")
-    [field] = [field for field in lowered.result.fields if field.verdict.kind == "unsupported"]
+    [field] = [field for field in lowered.result.fields if field.verdict.kind == "approximate"]
     assert (field.key, field.value, field.is_default) == (spelled_out(VERL, "O.decay_type"), "linear", True)
 
 
@@ -186,13 +177,15 @@ def test_a_folder_gives_only_the_files_of_its_split(inputs):
 
 
 @pytest.mark.parametrize("profile", [VERL, EASYR1])
-def test_images_in_the_data_are_unsupported(profile, inputs):
+def test_images_in_the_data_are_carried_and_videos_are_not(profile, inputs):
     (inputs / "train.jsonl").write_text(json.dumps({"prompt": "<image>", "images": ["a.png"]}))
-    assert Lowered(profile).keys_classed("unsupported") == {"data.image_key"}
+    assert Lowered(profile).status == "ready"
+    (inputs / "train.jsonl").write_text(json.dumps({"prompt": "<video>", "videos": ["a.mp4"]}))
+    assert Lowered(profile).keys_classed("unsupported") == {"data.video_key"}
 
 
-def test_images_in_parquet_count_only_if_there_can_be_any(inputs):
+def test_videos_in_parquet_count_only_if_there_can_be_any(inputs):
     arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    for images, status in (([], "ready"), ([b"png"], "unsupported")):
-        parquet.write_table(arrow.table({"prompt": ["a"], "images": [images]}), inputs / "rows.parquet")
+    for videos, status in (([], "ready"), ([b"mp4"], "unsupported")):
+        parquet.write_table(arrow.table({"prompt": ["a"], "videos": [videos]}), inputs / "rows.parquet")
         assert Lowered(VERL, "data.train_files=rows.parquet").status == status

@@ -9,6 +9,7 @@ import pytest
 from lowering.jobs import VERL, script_for, spelled_out
 from verlc.config import flatten
 from verlc.recipe import load_recipe
+from verlc.recipe.model import Filter, LengthPenalty
 
 pytestmark = pytest.mark.usefixtures("inputs")
 
@@ -80,12 +81,18 @@ def test_a_guessed_release_is_a_caveat_and_a_named_one_is_none(imported):
 
 
 @pytest.mark.parametrize("profile", [OLD, "verl-0.6.1", "verl-0.7.0"])
-def test_dapo_imports_while_its_features_are_off(imported, profile):
-    report = imported(profile, "reward_model.overlong_buffer.len=9 algorithm.filter_groups.metric=acc", DAPO)
+def test_dapo_s_filter_and_penalty_follow_their_switches(imported, profile):
+    words = """reward_model.overlong_buffer.len=9 algorithm.filter_groups.metric=acc data.gen_batch_size=128
+        algorithm.filter_groups.max_num_gen_batches=7 reward_model.overlong_buffer.penalty_factor=0.5"""
+    report = imported(profile, words, DAPO)
+    recipe = load_recipe("recipe.yaml")
     assert (report["status"], report["caveats"]) == ("ready", [])
-    assert load_recipe("recipe.yaml").schedule.prompts_per_iteration == 64
-    for key in ("algorithm.filter_groups.enable", "reward_model.overlong_buffer.enable"):
-        assert imported(profile, f"{key}=True", DAPO)["classes"][key] == "unsupported"
+    assert (recipe.filter, recipe.reward.length_penalty, recipe.schedule.prompts_per_iteration) == (None, None, 128)
+    imported(profile, f"{words} algorithm.filter_groups.enable=True reward_model.overlong_buffer.enable=True", DAPO)
+    recipe = load_recipe("recipe.yaml")
+    assert recipe.filter == Filter(keep="varied", metric="acc", prompts_per_draw=128, max_draws=7)
+    assert recipe.reward.length_penalty == LengthPenalty(buffer_tokens=9, max_tokens=512, factor=0.5)
+    assert recipe.schedule.prompts_per_iteration == 64
 
 
 @pytest.mark.parametrize(
@@ -97,7 +104,7 @@ def test_dapo_imports_while_its_features_are_off(imported, profile):
 )
 def test_the_fully_asynchronous_trainer_imports_only_on_policy(imported, profile, module, switch):
     classes = imported(profile, "", module)["classes"]
-    assert {classes[key] for key in (switch, "async_training.staleness_threshold")} == {"unsupported"}
+    assert classes["async_training.staleness_threshold"] == "unsupported"
     assert imported(profile, f"{ON_POLICY} {switch}=False", module)["status"] == "ready"
     recipe = flatten(load_recipe("recipe.yaml").model_dump())
     assert [recipe[f"schedule.{key}"] for key in ("prompts_per_iteration", "max_iterations")] == [32, 3]

@@ -16,6 +16,7 @@ from verlc.recipe.problems import NEEDS_VALUE, validate_tree
 
 pytestmark = pytest.mark.usefixtures("inputs")
 
+CRITIC = "algorithm.adv_estimator=gae critic.model.path=org/critic"
 EVERYTHING_ON = [
     (
         VERL,
@@ -28,6 +29,17 @@ EVERYTHING_ON = [
     (VERL, "model_engine=torchtitan O.decay_type=cosine"),
     (EASYR1, "M.lora.rank=8 algorithm.kl_type=adaptive O.lr_scheduler_type=cosine O.min_lr_ratio=0.1"),
     (EASYR1, "algorithm.use_kl_loss=true trainer.max_steps=5 O.lr_warmup_steps=2"),
+    (
+        VERL,
+        f"""{CRITIC} critic.model.lora_rank=4 critic.optim.lr_scheduler_type=cosine A.policy_loss.loss_mode=sapo
+        RC.rollout_is=token RC.rollout_rs=token_k1 RC.rollout_rs_threshold=2.0 data.val_files=train.jsonl
+        trainer.test_freq=2 algorithm.filter_groups.enable=True algorithm.filter_groups.metric=acc""",
+    ),
+    (
+        EASYR1,
+        """algorithm.adv_estimator=gae worker.critic.model.model_path=org/critic A.loss_type=sapo
+        algorithm.online_filtering=true data.val_files=train.jsonl""",
+    ),
 ]
 COMMON = """A.use_kl_loss=True algorithm.use_kl_in_reward=True algorithm.kl_ctrl.type=adaptive ++data.seed=3
     O.lr_warmup_steps=4 data.filter_overlong_prompts=True A.clip_ratio_low=null"""
@@ -62,6 +74,8 @@ READY = [(VERL, ""), *EVERYTHING_ON, *OTHER_RELEASES]
 JOBS = [
     *((profile, "") for profile in profile_ids("easyr1")),
     *((profile, words) for profile in profile_ids("verl") for words in engine_words(profile)[1:]),
+    *((profile, f"{words} {CRITIC}") for profile in profile_ids("verl") for words in engine_words(profile)),
+    ("easyr1-0.3.2", "algorithm.adv_estimator=gae"),
     *READY,
 ]
 
@@ -76,7 +90,10 @@ def test_every_key_of_every_engine_is_classified(profile, changes):
 
 OTHER_NAMES = {
     "grpo": "rloo",
+    "gae": "rloo",
     "vanilla": "gspo",
+    "sapo": "cispo",
+    "token_k1": "token_k2",
     "default": "gspo",
     "kl": "abs",
     "low_var_kl": "abs",
@@ -92,8 +109,21 @@ OTHER_NAMES = {
 }
 
 
+FIRST_VALUES = {
+    "format_prompt": "wrap.jinja",
+    "override_chat_template": "wrap.jinja",
+    "image_dir": ".",
+    "rollout_is": "sequence",
+    "logger": "[tensorboard]",
+}
+# Each of these acts only together with other keys, and has a test of its own.
+SWITCHES = ("rollout_rs", "overlong_buffer_cfg.enable", "reward_model.enable", "bypass_mode")
+
+
 def changed(key, value):
     """A word that gives the key another sensible value."""
+    if other := FIRST_VALUES.get(key.rpartition(".")[2]):
+        return f"{key}={other}"
     if isinstance(value, dict):
         return f"{key}.extra=1"
     if isinstance(value, bool):
@@ -104,7 +134,7 @@ def changed(key, value):
     if isinstance(value, list):
         return f"{key}={[item / 2 for item in value]}".replace(" ", "")
     if value is None:
-        return f"{key}={'wrap.jinja' if key.endswith(('template', 'format_prompt')) else 3}"
+        return f"{key}=3"
     return f"{key}={OTHER_NAMES.get(value, f'{value}2')}"
 
 
@@ -120,8 +150,12 @@ def test_changing_a_carried_key_changes_the_recipe_at_its_target(profile, change
         return {key: value for key, value in lowered.recipe.items() if f"{key}.".startswith(f"{target}.")}
 
     for key, target in carried.items():
+        if key.endswith(SWITCHES) and not lowering.get(key):
+            continue
         word = changed(key, lowering.get(key))
         after = Lowered(profile, f"{changes} {'++' if profile.startswith('verl') else ''}{word}")
+        if key.endswith(("filter_groups.enable", "rollout_is")) and after.verdict(key).kind == "ignored-upstream":
+            continue  # The older trainers do not filter, and keep no sampler's probabilities by default.
         assert not after.job.load_errors, word
         if key == "data.filter_overlong_prompts" and after.verdict(key).kind == "informational":
             continue  # Unfiltered, this release stops at the prompts that the recipe drops.
@@ -175,23 +209,14 @@ def check_odd_value(profile, changes, key, value):
 
 
 @pytest.mark.parametrize(
-    ("key", "table", "registry"),
-    [
-        ("algorithm.adv_estimator", "estimator", "AdvantageEstimator"),
-        ("actor_rollout_ref.actor.policy_loss.loss_mode", "policy", "register_policy_loss"),
-    ],
+    ("table", "registry"), [("estimator", "AdvantageEstimator"), ("policy", "register_policy_loss")]
 )
 @pytest.mark.parametrize("release", profile_ids("verl"))
-def test_each_registered_name_is_carried_or_unsupported(release, key, table, registry):
+def test_each_registered_name_is_carried(release, table, registry):
     profile = load_profile(release)
-    overlay = overlay_of(profile)
-    named = {
-        *overlay.choices[table],
-        *(name for limit in overlay.limits if limit.id for name in limit.when.get(key, [])),
-    }
     registered = profile.facts("choices")[f"verl.trainer.ppo.core_algos.{registry}"]["values"]
     # The oldest releases call the default loss directly.
-    assert named - {"vanilla"} == set(registered) - {"vanilla"}
+    assert overlay_of(profile).choices[table].keys() - {"vanilla"} == set(registered) - {"vanilla"}
 
 
 @pytest.mark.parametrize("release", profile_ids("verl"))

@@ -20,7 +20,8 @@ from verlc.cli.output import counted, json_option, jsonable, printable
 from verlc.cli.render import assumption_json, diagnostic_json, position_json, print_diagnostics
 from verlc.diagnostics import errors_in
 from verlc.errors import InputError
-from verlc.files import bundled
+from verlc.files import write_text
+from verlc.source import COMMAND_LINE
 
 if TYPE_CHECKING:
     from verlc.job import Job
@@ -37,7 +38,7 @@ _KEYS_SHOWN = 3
 @job_command("import")
 @click.argument("input", required=False)
 @click.option("--config", metavar="FILE", help="An upstream YAML or script, in place of INPUT.")
-@click.option("--example", type=click.Choice(["grpo"]), help="A bundled example, in place of INPUT.")
+@click.option("--example", type=click.Choice(["grpo", "ppo"]), help="A bundled example, in place of INPUT.")
 @click.option("--out", metavar="X.yaml", default="recipe.yaml", show_default=True, help="Where the recipe goes.")
 @click.option("--overwrite", is_flag=True, help="Replace the files of an earlier import.")
 @json_option
@@ -55,17 +56,21 @@ def command(
     INPUT is a launch script or an upstream YAML. Beside the recipe go a report on every key and a copy of the input.
     """
     from verlc.lower import Files, import_job
+    from verlc.lower.examples import example_path, provenance
     from verlc.lower.outputs import plan_outputs, write_outputs
 
-    inputs = [name for name in (input, config, example and str(bundled("examples") / f"{example}.verl.yaml")) if name]
+    inputs = [name for name in (input, config, example and str(example_path(example))) if name]
     if len(inputs) > 1:
         raise InputError("there is more than one input", "give one of INPUT, --config and --example")
     job = options.load(inputs[0] if inputs else None)
     result = import_job(job, Files(promised=[EXAMPLE_DATA] if example else []))
-    outputs = plan_outputs(Path(out), job, result, overwrite)
+    outputs = plan_outputs(Path(out), job, result, overwrite, is_example=bool(example))
     displaces = result.recipe is None and outputs.recipe.exists()
     report = _report_text(job, options, result, outputs)
     write_outputs(outputs, job, result, report)
+    if example and outputs.provenance and (composed := job.only_config()):
+        given = [each.key for each in composed.settings if each.position and each.position.file == COMMAND_LINE]
+        write_text(outputs.provenance, json.dumps(jsonable(provenance(example, composed, given)), indent=2) + "\n")
 
     if as_json:
         click.echo(report, nl=False)

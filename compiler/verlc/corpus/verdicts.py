@@ -22,7 +22,10 @@ _ENVIRONMENT = Environment({"HOME": HOME, "PATH": "/usr/bin:/bin"}, complete=Tru
 _INPUTS = {
     "reward.function": "a reward function",
     "data.train": "data files",
+    "validation.data": "data files",
     "model.path": "a model",
+    "critic.path": "a model",
+    "reward.model.path": "a model",
     "data.prompt_template": "a prompt template",
 }
 

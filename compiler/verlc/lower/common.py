@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from verlc.lower import paths
 from verlc.lower.state import Lowering, Verdict
 from verlc.unknown import PLACEHOLDER
 
@@ -14,8 +15,7 @@ def put_basics(job: Lowering, layout: str, sampler: str, model: str) -> None:
     job.put("reward.signature", layout)
     for key, target in job.overlay.copies.items():
         job.copy(key, target)
-    put_choice(job, "advantage.estimator", "algorithm.adv_estimator", "estimator")
-    _put_name(job, "trainer.experiment_name")
+    put_label(job, "name", "trainer.experiment_name")
     _put_seed(job, "data.seed", "data.seed", "order of rows")
     _put_seed(job, "sampling.seed", f"{sampler}.seed", "samples")
     put_positive(job, "sampling.top_k", f"{sampler}.top_k")
@@ -43,7 +43,7 @@ def put_positive(job: Lowering, target: str, key: str) -> None:
     if count > 0:
         job.put(target, count, key)
     else:
-        job.put(target, None, key, kind="conformant", why="no limit, which a recipe writes as null")
+        job.put(target, None, key, kind="conformant", why="it is off, which a recipe writes as null")
 
 
 def put_cap(job: Lowering, target: str, key: str, zero_is_off: bool = False) -> None:
@@ -95,7 +95,22 @@ def _put_seed(job: Lowering, target: str, key: str, outcome: str) -> None:
         job.put(target, job.whole(key), key, kind="conformant", why=why)
 
 
-def _put_name(job: Lowering, key: str) -> None:
+def put_label(job: Lowering, target: str, key: str) -> None:
+    """A name for the run, without the parts of it that are unknown."""
     if key in job.settings and job.get(key) is not None:
-        job.recipe["name"] = PLACEHOLDER.sub("", str(job.get(key))).strip("-_./ ?") or None
-        job.verdicts.setdefault(key, Verdict("informational", "it names the run", "name"))
+        if label := PLACEHOLDER.sub("", str(job.get(key))).strip("-_./ ?"):
+            job.recipe[target] = label
+        job.verdicts.setdefault(key, Verdict("informational", "it names the run", target))
+
+
+def put_critic_basics(job: Lowering, path_key: str, update_key: str, passes_key: str) -> None:
+    """What the critic has in common with the actor is left null, so that it follows a later change."""
+    paths.put_model(job, "critic.path", path_key)
+    if job.recipe["critic.path"] == job.recipe["model.path"]:
+        job.recipe["critic.path"] = None
+        job.comments.pop("critic.path", None)
+    for key, name in ((update_key, "prompts_per_update"), (passes_key, "passes")):
+        job.put(f"critic.{name}", job.whole(key), key)
+        if job.recipe[f"critic.{name}"] == job.recipe[f"schedule.{name}"]:
+            job.recipe[f"critic.{name}"] = None
+            job.comments.pop(f"critic.{name}", None)

@@ -7,62 +7,73 @@ from pathlib import Path
 
 from verlc.config import MISSING
 from verlc.errors import InputError
-from verlc.lower import common, paths
+from verlc.lower import common, objective, paths, running
 from verlc.lower.state import Lowering, Verdict
-from verlc.recipe.local import DATA_SUFFIXES, is_hub_id
+from verlc.recipe.local import DATA_SUFFIXES, is_hub_data
 from verlc.source import Source
+from verlc.unknown import is_unknown
 
-ACTOR, MODEL, OPTIM, ROLLOUT = "worker.actor", "worker.actor.model", "worker.actor.optim", "worker.rollout"
+ACTOR, CRITIC, MODEL, ROLLOUT = "worker.actor", "worker.critic", "worker.actor.model", "worker.rollout"
 
 
 def lower_easyr1(job: Lowering) -> None:
     common.put_basics(job, "easyr1", ROLLOUT, MODEL)
-    paths.put_model(job, f"{MODEL}.model_path")
-    _put_lora(job)
-    _put_data(job)
+    paths.put_model(job, "model.path", f"{MODEL}.model_path")
+    _put_lora(job, MODEL, "model.lora")
+    _put_data(job, "data.train", "data.train_files")
     _put_prompts(job)
     _put_reward(job)
+    estimator = objective.put_estimator(job, f"{ROLLOUT}.n")
     _put_loss(job)
     _put_kl(job)
-    _put_optimizer(job)
+    _put_filter(job)
+    _put_optimizer(job, ACTOR, "optimizer")
     _put_schedule(job)
+    if estimator == "gae":
+        _put_critic(job)
+    if job.get("data.val_files"):
+        _put_validation(job)
+    running.put_logging(job)
+    running.put_checkpoints(job, "trainer.save_limit")
 
 
-def _put_lora(job: Lowering) -> None:
-    key = f"{MODEL}.lora.rank"
+def _put_lora(job: Lowering, model: str, target: str) -> None:
+    key = f"{model}.lora.rank"
     if (rank := job.whole(key)) <= 0:
-        job.put("model.lora", None, key, kind="conformant", why="every weight is trained")
+        job.put(target, None, key, kind="conformant", why="every weight is trained")
         return
-    job.put("model.lora.rank", rank, key)
-    job.copy(f"{MODEL}.lora.alpha", "model.lora.alpha")
-    job.copy(f"{MODEL}.lora.exclude_modules", "model.lora.exclude_modules")
-    targets = job.text(key := f"{MODEL}.lora.target_modules")
-    if targets == "all-linear":
-        job.put("model.lora.target_modules", targets, key)
+    job.put(f"{target}.rank", rank, key)
+    job.copy(f"{model}.lora.alpha", f"{target}.alpha")
+    job.copy(f"{model}.lora.exclude_modules", f"{target}.exclude_modules")
+    modules = job.text(key := f"{model}.lora.target_modules")
+    if modules == "all-linear":
+        job.put(f"{target}.target_modules", modules, key)
     else:
-        names = [name.strip() for name in targets.split(",") if name.strip()]
-        job.put("model.lora.target_modules", names, key, kind="conformant", why="the same modules, as a list")
+        names = [name.strip() for name in modules.split(",") if name.strip()]
+        job.put(f"{target}.target_modules", names, key, kind="conformant", why="the same modules, as a list")
 
 
-def _put_data(job: Lowering) -> None:
-    key = "data.train_files"
+def _put_data(job: Lowering, target: str, key: str) -> None:
     name, _, split = job.text(key).partition("@")
     path, split = paths.from_here(job, name), split or "train"
     if not job.known(key):
-        job.put("data.train", MISSING, key)
+        job.put(target, MISSING, key)
+        if target in job.comments and is_unknown(job.get(key)):
+            job.recipe[target] = [job.get(key)]
         return
     files = _files_of_split(Path(path), split) if job.files.has(path) else [path]
     if not name:
-        reason = "the job names no data; give Parquet, JSONL or JSON files"
-    elif not job.files.has(path) and is_hub_id(name) and not name.endswith(DATA_SUFFIXES):
-        reason = f"the runtime reads local files only; download the `{split}` split of `{name}` and give its files"
-    elif not files:
-        reason = f"`{path}` has no Parquet, JSONL or JSON in a split `{split}`; give the files to train on"
-    else:
-        paths.put_data(job, key, files, ["data.image_key", "data.video_key"])
+        reason = "the job names no data; give Parquet, JSONL or JSON files, or a hub id"
+    elif not job.files.has(path) and is_hub_data(name):
+        job.put(target, [f"{name}@{split}"], key)
         return
-    job.put("data.train", MISSING, key)
-    job.need("data.train", key, reason)
+    elif not files:
+        reason = f"`{path}` has no Parquet, JSONL or JSON in a split `{split}`; give the files themselves"
+    else:
+        paths.put_data(job, target, key, files, ["data.video_key"])
+        return
+    job.put(target, MISSING, key)
+    job.need(target, key, reason)
 
 
 def _files_of_split(path: Path, split: str) -> list[str]:
@@ -96,6 +107,12 @@ def _put_prompts(job: Lowering) -> None:
         paths.require(job, "data.prompt_template", key, path, hint.format("bare prompts"))
     else:
         job.put("data.prompt_template", None, key)
+
+    if job.get(key := "data.image_dir"):
+        job.put("data.image_dir", path := paths.from_here(job, job.text(key)), key)
+        paths.require(job, "data.image_dir", key, path, hint.format("the paths as they are"))
+    else:
+        job.put("data.image_dir", None, key)
 
     template, key = None, "data.override_chat_template"
     if job.overlay.dialect.chat_template_is_text:
@@ -145,10 +162,58 @@ def _match_reward_type(job: Lowering, key: str, path: str) -> None:
 
 
 def _put_loss(job: Lowering) -> None:
-    if job.text(key := f"{ACTOR}.loss_type") == "default" or not job.known(key):
-        job.put("loss.policy", "clipped", key, kind="conformant", why="the same maths, which a recipe calls `clipped`")
-    common.put_cap(job, "loss.dual_clip", f"{ACTOR}.clip_ratio_dual")
+    key, policy = f"{ACTOR}.loss_type", "clipped"
+    if job.text(key) in job.overlay.choices["policy"] or not job.known(key):
+        policy = common.put_choice(job, "loss.policy", key, "policy")
+    objective.put_parameters(job, "loss", policy, key)
+    if policy in objective.READERS["loss.dual_clip"]:
+        common.put_cap(job, "loss.dual_clip", f"{ACTOR}.clip_ratio_dual")
+    else:
+        objective.note_unread(job, f"{ACTOR}.clip_ratio_dual", policy)
     common.put_choice(job, "loss.aggregation", f"{ACTOR}.loss_avg_mode", "aggregation")
+
+
+def _put_filter(job: Lowering) -> None:
+    if not job.flag(switch := "algorithm.online_filtering"):
+        job.put("filter", None, switch, kind="conformant", why="every group is kept")
+        return
+    job.put("filter.keep", "mean-between", switch, kind="conformant", why="groups are kept by their mean")
+    if (metric := job.text(key := "algorithm.filter_key")) == "overall":
+        job.put("filter.metric", "score", key, kind="conformant", why="the reward, which a recipe calls `score`")
+    else:
+        job.put("filter.metric", metric, key)
+    job.copy("algorithm.filter_low", "filter.low")
+    job.copy("algorithm.filter_high", "filter.high")
+    job.copy("data.mini_rollout_batch_size", "filter.prompts_per_draw")
+    common.put_positive(job, "filter.max_draws", "trainer.max_try_make_batch")
+
+
+def _put_critic(job: Lowering) -> None:
+    key = f"{CRITIC}.model.model_path"
+    if job.get(key) is None:
+        job.note(key, Verdict("approximate", "EasyR1 stops without it; the recipe takes the actor's", "critic.path"))
+        key = f"{MODEL}.model_path"
+    common.put_critic_basics(job, key, f"{CRITIC}.global_batch_size", f"{CRITIC}.ppo_epochs")
+    job.copy(f"{CRITIC}.cliprange_value", "critic.value_clip")
+    common.put_choice(job, "critic.aggregation", f"{CRITIC}.loss_avg_mode", "aggregation")
+    _put_lora(job, f"{CRITIC}.model", "critic.lora")
+    _put_optimizer(job, CRITIC, "critic.optimizer")
+
+
+def _put_validation(job: Lowering) -> None:
+    """EasyR1 validates with the training sampler, patched."""
+    _put_data(job, "validation.data", "data.val_files")
+    running.put_validation_times(job, "trainer.val_freq", "trainer.val_generations_to_log")
+    patch = f"{ROLLOUT}.val_override_config"
+    keys = {
+        name: f"{ROLLOUT if job.lacks(f'{patch}.{name}') else patch}.{name}"
+        for name in ("temperature", "top_p", "top_k")
+    }
+    job.copy(keys["temperature"], "validation.temperature")
+    job.copy(keys["top_p"], "validation.top_p")
+    common.put_positive(job, "validation.top_k", keys["top_k"])
+    if not job.lacks(f"{patch}.n"):
+        job.copy(f"{patch}.n", "validation.samples_per_prompt")
 
 
 def _put_kl(job: Lowering) -> None:
@@ -162,16 +227,19 @@ def _put_kl(job: Lowering) -> None:
         common.put_kl_controller(job, "algorithm.kl_type", "algorithm.kl_target", "algorithm.kl_horizon")
 
 
-def _put_optimizer(job: Lowering) -> None:
-    common.put_cap(job, "optimizer.max_grad_norm", f"{ACTOR}.max_grad_norm")
-    if job.get(key := f"{OPTIM}.lr_warmup_steps") is None:
-        job.put("optimizer.warmup_iterations", None, key)
-        job.copy(f"{OPTIM}.lr_warmup_ratio", "optimizer.warmup_ratio")
+def _put_optimizer(job: Lowering, worker: str, target: str) -> None:
+    section = f"{worker}.optim"
+    for name in ("lr", "betas", "weight_decay"):
+        job.copy(f"{section}.{name}", f"{target}.{name}")
+    common.put_cap(job, f"{target}.max_grad_norm", f"{worker}.max_grad_norm")
+    if job.get(key := f"{section}.lr_warmup_steps") is None:
+        job.put(f"{target}.warmup_iterations", None, key)
+        job.copy(f"{section}.lr_warmup_ratio", f"{target}.warmup_ratio")
     else:
-        job.put("optimizer.warmup_iterations", max(0, job.whole(key)), key)
-    schedule = common.put_choice(job, "optimizer.lr_schedule", key := f"{OPTIM}.lr_scheduler_type", "lr_schedule")
-    if (schedule == "cosine" or not job.known(key)) and job.get(f"{OPTIM}.min_lr_ratio") is not None:
-        job.copy(f"{OPTIM}.min_lr_ratio", "optimizer.min_lr_ratio")
+        job.put(f"{target}.warmup_iterations", max(0, job.whole(key)), key)
+    schedule = common.put_choice(job, f"{target}.lr_schedule", key := f"{section}.lr_scheduler_type", "lr_schedule")
+    if (schedule == "cosine" or not job.known(key)) and job.get(f"{section}.min_lr_ratio") is not None:
+        job.copy(f"{section}.min_lr_ratio", f"{target}.min_lr_ratio")
 
 
 def _put_schedule(job: Lowering) -> None:
@@ -183,6 +251,12 @@ def _put_schedule(job: Lowering) -> None:
         job.put("schedule.epochs", None)
 
     batch, draw = job.get("data.rollout_batch_size"), job.get(key := "data.mini_rollout_batch_size")
-    if isinstance(batch, int) and isinstance(draw, int) and draw > 0 and batch % draw:
+    if (
+        isinstance(batch, int)
+        and isinstance(draw, int)
+        and draw > 0
+        and batch % draw
+        and not job.get("algorithm.online_filtering")
+    ):
         reason = f"EasyR1 draws {draw} prompts at a time and discards those past {batch}; the runtime discards none"
         job.note(key, Verdict("approximate", reason, "schedule.prompts_per_iteration"))

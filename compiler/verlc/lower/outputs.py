@@ -23,9 +23,10 @@ class Outputs:
     copy: Path | None
     stale: Path
     """Where an earlier recipe goes when a new import yields none."""
+    provenance: Path | None = None
 
 
-def plan_outputs(out: Path, job: Job, result: Import, overwrite: bool) -> Outputs:
+def plan_outputs(out: Path, job: Job, result: Import, overwrite: bool, is_example: bool = False) -> Outputs:
     """Name the files, and refuse before any is written if one of them is in the way."""
     if out.is_dir() or not out.name:
         raise InputError(f"{out} is a folder", f"name the recipe's file, as in --out {out / 'recipe.yaml'}")
@@ -37,13 +38,14 @@ def plan_outputs(out: Path, job: Job, result: Import, overwrite: bool) -> Output
         if _is_same(copy, Path(job.source.name)) or _holds(copy, _masked_input(job)):
             copy = None
     report = out.with_name(f"{stem}.import-report.json")
-    paths = [path for path in (out, report, copy) if path]
+    provenance = out.with_name(f"{stem}.example-provenance.json") if is_example and result.recipe else None
+    paths = [path for path in (out, report, copy, provenance) if path]
     for path in paths:
         if any(_is_same(path, other) for other in inputs):
             raise InputError(f"{path} is an input of this job, so it cannot be an output", "choose another --out")
     if not overwrite:
         refuse_existing(path for path in paths if not (path == report and _reports_failure(path)))
-    return Outputs(out, report, copy, out.with_name(f"{out.name}.stale"))
+    return Outputs(out, report, copy, out.with_name(f"{out.name}.stale"), provenance)
 
 
 def write_outputs(outputs: Outputs, job: Job, result: Import, report: str) -> None:

@@ -8,7 +8,7 @@ A `source` is a file of the release whose overlay states it. An `id` lets a late
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase, translate
 from functools import cache, cached_property
 from typing import Annotated, Any, Literal
@@ -50,6 +50,8 @@ class Claim(_Table):
     """Each of these keys must have one of its values."""
     exception: dict[Key, Values] = Field({}, alias="except")
     """The claim is void if each of these keys has one of its values."""
+    critic_too: bool = False
+    """Whether the same holds of the critic's twins of these keys, in a job that has a critic."""
 
     def matches(self, key: str) -> bool:
         return bool(self._pattern.fullmatch(key))
@@ -113,6 +115,8 @@ class Engine(_Table):
     beta1: Key | None = None
     beta2: Key | None = None
     eps: Key | None = None
+    cycles: Key | None = None
+    zero_indexed: Key | None = None
     zero_disables_clipping: bool = False
     lora: LoraKeys | None = None
     layers: dict[str, list[str]] = {}
@@ -156,6 +160,10 @@ class Dialect(_Table):
     """What upstream does when the mini-batch does not divide the batch."""
     chat_template_is_text: bool = False
     """For EasyR1, whether the key holds the template itself and not a path."""
+    bypass_loss_key: str = "loss_type"
+    """The key of `rollout_correction` that chooses the loss of bypass mode."""
+    rejects_by_inverse_ratio: bool = False
+    """Whether rejection bounds the learner's probability over the sampler's, with the lower bound in its own key."""
 
 
 class Overlay(_Table):
@@ -173,6 +181,14 @@ class Overlay(_Table):
     """The main trainer comes first, and the first that matches applies."""
     copies: dict[Key, str]
     """Upstream keys whose value goes unchanged to a recipe key."""
+    parameters: dict[Key, str] = {}
+    """The same, for keys that only some estimators or losses read."""
+    parameter_owners: dict[Key, str] = {}
+    """Where two of those keys have one target, the loss that each belongs to."""
+    forced_aggregation: dict[str, str] = {}
+    """The losses that aggregate in one way, whatever the config says."""
+    critic_twins: dict[Key, Key] = {}
+    """The actor's sections, with the critic's that mirror them. The first that matches applies."""
     choices: dict[str, dict[str, str]]
     """Upstream's names for a thing, with the recipe's name for each."""
     engines: dict[str, Engine] = {}
@@ -181,11 +197,30 @@ class Overlay(_Table):
     limits: list[Limit]
     rules: list[KeyRule]
 
+    def critic_twin(self, key: str) -> str:
+        twins = ((own, twin) for own, twin in self.critic_twins.items() if key.startswith(f"{own}."))
+        return next((twin + key.removeprefix(own) for own, twin in twins), key)
+
 
 @cache
 def overlay_of(profile: Profile) -> Overlay:
     tables = profile.overlay("lowering")
-    return Overlay.model_validate(tables, context=tables["prefixes"])
+    overlay = Overlay.model_validate(tables, context=tables["prefixes"])
+    tables = {"dead": overlay.dead, "limits": overlay.limits, "rules": overlay.rules}
+    return overlay.model_copy(update={name: list(_with_twins(claims, overlay)) for name, claims in tables.items()})
+
+
+def _with_twins(claims: Iterable[Claim], overlay: Overlay) -> Iterator[Claim]:
+    for claim in claims:
+        yield claim
+        if not claim.critic_too:
+            continue
+        twin: dict[str, Any] = {"keys": list(map(overlay.critic_twin, claim.keys))}
+        for name in ("when", "exception", "unless", "acts_as"):
+            if table := getattr(claim, name, None):
+                twin[name] = {overlay.critic_twin(key): value for key, value in table.items()}
+        twin["when"] = {**twin.get("when", {}), "algorithm.adv_estimator": ["gae"]}
+        yield claim.model_copy(update=twin)
 
 
 def _alternatives(pattern: str) -> Iterator[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,9 +11,7 @@ from verlc.config import MISSING
 from verlc.lower.state import Lowering, Verdict
 from verlc.recipe.local import DATA_SUFFIXES, is_hub_id
 from verlc.recipe.problems import is_open
-
-_VISION_MODEL = re.compile(r"(?<![a-z])(vl(?![a-z])|llava)|vlm(?![a-z])", re.IGNORECASE)
-_TEXT_ONLY = "the runtime trains on text only"
+from verlc.unknown import is_unknown
 
 
 def from_here(job: Lowering, path: str) -> str:
@@ -46,47 +43,30 @@ def put_folder(job: Lowering, target: str, key: str) -> None:
         require(job, target, key, path, "; give a folder or a hub id")
 
 
-def put_model(job: Lowering, key: str) -> None:
-    if not job.get(key):
-        job.put("model.path", MISSING, key)
-        job.need("model.path", key, "the job names no model; give a folder or a hub id")
-        return
-    put_folder(job, "model.path", key)
-    if job.known(key) and _VISION_MODEL.search(_model_kind(job, Path(job.recipe["model.path"]))):
-        job.note(key, Verdict("unsupported", f"this is a vision-language model, and {_TEXT_ONLY}", feature="images"))
+def put_model(job: Lowering, target: str, key: str) -> None:
+    if job.get(key):
+        put_folder(job, target, key)
+    else:
+        job.put(target, MISSING, key)
+        job.need(target, key, "the job names no model; give a folder or a hub id")
 
 
-def _model_kind(job: Lowering, folder: Path) -> str:
-    """The `model_type` of a local model, and otherwise its name."""
-    if not job.files.has(str(folder)):
-        return folder.name
-    try:
-        return str(json.loads((folder / "config.json").read_bytes())["model_type"])
-    except (OSError, ValueError, LookupError, TypeError):
-        return folder.name
-
-
-def put_data(job: Lowering, key: str, paths: list[str], media_keys: list[str]) -> None:
-    job.put("data.train", paths, key)
+def put_data(job: Lowering, target: str, key: str, paths: list[str], media_keys: list[str]) -> None:
+    """`media_keys` name the columns for video and sound."""
+    job.put(target, paths, key)
     for path in paths:
-        if path in job.files.promised or not require(job, "data.train", key, path):
+        if path in job.files.promised or not require(job, target, key, path):
             continue
         if Path(path).is_file() and Path(path).suffix.lower() not in DATA_SUFFIXES:
-            job.need("data.train", key, f"`{path}` is not Parquet, JSONL or JSON; convert it to one of them")
-        columns = _columns(Path(path))
-        if (
-            columns
-            and isinstance(prompt := job.get("data.prompt_key"), str)
-            and not is_open(prompt)
-            and prompt not in columns
-        ):
-            job.need(
-                "data.prompt_key", "data.prompt_key", f"`{path}` has no column `{prompt}`; name the prompt's column"
-            )
+            job.need(target, key, f"`{path}` is not Parquet, JSONL or JSON; convert it to one of them")
+        columns, prompt = _columns(Path(path)), job.get("data.prompt_key")
+        if columns and isinstance(prompt, str) and not is_open(prompt) and prompt not in columns:
+            reason = f"`{path}` has no column `{prompt}`; name the prompt's column"
+            job.need("data.prompt_key", "data.prompt_key", reason)
         for media_key in media_keys:
             if isinstance(column := job.get(media_key), str) and column in columns:
-                reason = f"`{path}` has a column `{column}`, and {_TEXT_ONLY}"
-                job.note(media_key, Verdict("unsupported", reason, feature="images"))
+                reason = f"`{path}` has a column `{column}`, and the runtime trains on text and images only"
+                job.note(media_key, Verdict("unsupported", reason, feature="videos or sound"))
 
 
 def _columns(file: Path) -> set[str]:
@@ -111,3 +91,5 @@ def put_reward(job: Lowering, path: str, name: str, *keys: str) -> None:
     job.put("reward.function", f"{place}:{name}", *keys, kind="conformant", why="the same function, as `FILE:NAME`")
     if job.known(*keys):
         require(job, "reward.function", keys[0], place)
+    elif len(keys) > 1 and job.known(keys[1]) and isinstance(given := job.get(keys[0]), str) and is_unknown(given):
+        job.recipe["reward.function"] = f"{given}:{name}"

@@ -70,6 +70,7 @@ class Lowering:
         """The keys that upstream does not read in this job, with the value that it behaves as if each had."""
         workers = self.overlay.dialect.legacy_workers
         self.has_legacy_workers = workers == "always" or (workers != "never" and config.get(WORKERS_KEY) != "disable")
+        self.has_v1_trainer = bool(config.get("trainer.use_v1")) and not (self.entry and self.entry.streams)
         self.engine = next(
             (name for name, engine in self.overlay.engines.items() if any(map(config.get, engine.sections))), None
         )
@@ -136,7 +137,7 @@ class Lowering:
         if name not in names and self.known(key) and not (verdict and verdict.kind == "unsupported"):
             others = [value for limit in self.overlay.limits for value in limit.when.get(key, [])]
             meant = closest(name, [*names, *others])
-            remedy = f"did you mean `{meant}`?" if meant else f"the runtime has {', '.join(f'`{n}`' for n in names)}"
+            remedy = f"did you mean `{meant}`?" if meant else f"choose from {', '.join(f'`{n}`' for n in names)}"
             self.reject(key, f"`{key}` is `{name}`, a name that upstream does not know", remedy)
         return names.get(name, next(iter(names.values())))
 

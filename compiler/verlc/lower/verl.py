@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from verlc.config import MISSING
-from verlc.lower import common, paths
+from verlc.lower import common, objective, paths, running
 from verlc.lower.state import WORKERS_KEY, Lowering, Verdict
+from verlc.lower.verl_critic import put_critic
 from verlc.lower.verl_engine import ACTOR, put_lora, put_optimizer
-from verlc.lower.verl_loss import put_aggregation
+from verlc.lower.verl_loss import put_loss
+from verlc.lower.verl_reward import put_components, put_filter, put_reward
 from verlc.recipe.problems import is_open, shown
 
 MODEL, ROLLOUT = "actor_rollout_ref.model", "actor_rollout_ref.rollout"
@@ -15,25 +17,36 @@ MODEL, ROLLOUT = "actor_rollout_ref.model", "actor_rollout_ref.rollout"
 def lower_verl(job: Lowering) -> None:
     common.put_basics(job, "verl", ROLLOUT, MODEL)
     _put_model(job)
-    _put_data(job)
+    common.put_positive(job, "data.max_rows", "data.train_max_samples")
+    _put_files(job, "data.train", "data.train_files")
     _put_lengths(job)
-    _put_reward(job)
-    _put_loss(job)
+    put_reward(job)
+    estimator = objective.put_estimator(job, f"{ROLLOUT}.n")
+    if estimator == "gdpo":
+        put_components(job)
+    put_loss(job)
     _put_kl(job)
-    _put_schedule(job)
+    _put_schedule(job, put_filter(job))
     engine = job.overlay.engines[job.engine or next(reversed(job.overlay.engines))]
     put_lora(job, engine)
     put_optimizer(job, engine)
+    if estimator == "gae":
+        put_critic(job, engine)
+    _put_validation(job)
+    running.put_logging(job)
+    running.put_checkpoints(job, "trainer.max_actor_ckpt_to_keep")
     if job.overlay.dialect.legacy_workers == "by-default" and is_open(workers := job.get(WORKERS_KEY)):
         job.note(WORKERS_KEY, Verdict("needs-input", f"{job.why_open(workers)}, and the maths depends on it"))
 
 
 def _put_model(job: Lowering) -> None:
-    paths.put_model(job, f"{MODEL}.path")
+    paths.put_model(job, "model.path", f"{MODEL}.path")
     if job.get(key := f"{MODEL}.tokenizer_path") is None:
         job.copy(key, "model.tokenizer")
     else:
         paths.put_folder(job, "model.tokenizer", key)
+    if job.has_legacy_workers and job.engine == "fsdp" and not job.lacks(key := f"{ACTOR}.freeze_vision_tower"):
+        job.copy(key, "model.freeze_vision_tower")
 
     key = f"{MODEL}.override_config"
     key = f"{key}.model_config" if isinstance(job.get(f"{key}.model_config"), dict) else key
@@ -47,20 +60,37 @@ def _put_model(job: Lowering) -> None:
         job.copy(key, "model.config_overrides")
 
 
-def _put_data(job: Lowering) -> None:
-    common.put_positive(job, "data.max_rows", "data.train_max_samples")
-    key = "data.train_files"
+def _put_files(job: Lowering, target: str, key: str) -> None:
     given = job.get(key)
     files = given if isinstance(given, list) else [given]
-    if not given:
-        job.put("data.train", MISSING, key)
-        job.need("data.train", key, "the job names no data; give Parquet, JSONL or JSON files")
+    if not any(files):
+        job.put(target, MISSING, key)
+        job.need(target, key, "the job names no data; give Parquet, JSONL or JSON files")
     elif all(isinstance(file, str) and file for file in files):
-        media_keys = [f"data.{medium}_key" for medium in ("image", "video", "audio")]
-        paths.put_data(job, key, [paths.from_here(job, file) for file in files], media_keys)
+        places = [paths.from_here(job, file) for file in files]
+        paths.put_data(job, target, key, places, ["data.video_key", "data.audio_key"])
     else:
-        job.put("data.train", MISSING, key)
+        job.put(target, MISSING, key)
         job.reject(key, f"`{key}` must be a path or a list of paths, not `{shown(given)}`")
+
+
+def _put_validation(job: Lowering) -> None:
+    key, every_key, sampler = "data.val_files", "trainer.test_freq", f"{ROLLOUT}.val_kwargs"
+    is_regular = job.get(every_key) is not None and job.whole(every_key) > 0
+    # verl's default names a file of its authors'.
+    has_data = key in job.settings or job.files.has(str(job.get(key)))
+    if not (job.get(key) and has_data and (is_regular or job.flag("trainer.val_before_train"))):
+        if job.get("trainer.val_only") and job.get("trainer.val_before_train"):
+            job.recipe |= {"validation.only": True, "validation.data": MISSING}
+            job.need("validation.data", key, "the job only validates, and names no data for it")
+        return
+    _put_files(job, "validation.data", key)
+    running.put_validation_times(job, every_key, "trainer.log_val_generations")
+    job.put("validation.at_end", is_regular)
+    common.put_positive(job, "validation.max_rows", "data.val_max_samples")
+    common.put_positive(job, "validation.top_k", f"{sampler}.top_k")
+    for name, target in (("n", "samples_per_prompt"), ("temperature", "temperature"), ("top_p", "top_p")):
+        job.copy(f"{sampler}.{name}", f"validation.{target}")
 
 
 def _put_lengths(job: Lowering) -> None:
@@ -115,38 +145,6 @@ def _put_overlong(job: Lowering, switch: str, drops: bool) -> None:
         job.put("data.overlong", fate, *keys, kind="conformant", why=why)
 
 
-def _put_reward(job: Lowering) -> None:
-    section, dead = job.overlay.keys["reward"], job.overlay.keys.get("dead_reward")
-    path_key, name_key = f"{section}.path", f"{section}.name"
-    if job.get(path_key):
-        if job.get(name_key) is None and name_key in job.written_as:
-            paths.put_reward(job, job.text(path_key), "compute_score", path_key)
-            reason = "verl stops, as this section has no default name; the recipe takes `compute_score`"
-            job.note(name_key, Verdict("approximate", reason, "reward.function"))
-        else:
-            paths.put_reward(job, job.text(path_key), job.text(name_key), path_key, name_key)
-        job.copy(f"{section}.reward_kwargs", "reward.kwargs")
-        return
-    job.put("reward.function", MISSING, path_key)
-    reason = "verl would use its built-in scorers, which the runtime lacks; give a function as `FILE.py:NAME`"
-    if dead and (meant := job.get(f"{dead}.path")):
-        reason = f"verl ignores `{dead}.path` and would train on its built-in scorers, NOT on `{meant}`; set this key"
-    job.need("reward.function", path_key, reason)
-
-
-def _put_loss(job: Lowering) -> None:
-    common.put_choice(job, "loss.policy", f"{ACTOR}.policy_loss.loss_mode", "policy")
-    for side in ("low", "high"):
-        key, fallback = f"{ACTOR}.clip_ratio_{side}", f"{ACTOR}.clip_ratio"
-        if job.get(key) is None:
-            why = "`clip_ratio` stands in for a null bound"
-            job.put(f"loss.clip_{side}", job.number(fallback), fallback, key, kind="conformant", why=why)
-        else:
-            job.copy(key, f"loss.clip_{side}")
-    common.put_cap(job, "loss.dual_clip", f"{ACTOR}.clip_ratio_c")
-    put_aggregation(job)
-
-
 def _put_kl(job: Lowering) -> None:
     if in_loss := job.flag(switch := f"{ACTOR}.use_kl_loss"):
         common.put_kl(job, "kl.in_loss", f"{ACTOR}.kl_loss_coef", f"{ACTOR}.kl_loss_type", switch)
@@ -162,13 +160,13 @@ def _put_kl(job: Lowering) -> None:
         job.put("kl.in_reward", None, switch, kind="conformant", why="no KL in the reward")
 
 
-def _put_schedule(job: Lowering) -> None:
+def _put_schedule(job: Lowering, filters: bool) -> None:
     update_key = f"{ACTOR}.ppo_mini_batch_size"
     if job.entry and job.entry.streams:
         _put_stream(job, update_key)
         return
     # Without group filtering, the older trainer learns from as many prompts as it draws.
-    is_drawn = job.get("data.gen_batch_size") and not job.get("trainer.use_v1")
+    is_drawn = job.get("data.gen_batch_size") and not (job.has_v1_trainer or filters)
     common.put_batches(job, "data.gen_batch_size" if is_drawn else "data.train_batch_size", update_key)
     if is_drawn and "data.train_batch_size" not in job.verdicts:
         job.note("data.train_batch_size", Verdict("ignored-upstream", "`data.gen_batch_size` sets the batch"))

@@ -21,6 +21,7 @@ ESSENTIALS = frozenset(
         "loss.clip_high",
         "loss.aggregation",
         "optimizer.lr",
+        "critic.optimizer.lr",
         "schedule.epochs",
     }
 )
