@@ -73,7 +73,7 @@ class Job:
         """The same, with what goes wrong only on another side of a branch that hangs on an unknown."""
         found = {(each.code, each.position, each.message): each for each in self.diagnostics}
         for launch in self.reading.alternatives:
-            for each in self._judged(*self._tried(launch, self.surroundings)):
+            for each in self.judged(launch)[1]:
                 message = f"{each.message}, {self.secrets.mask(launch.condition)}" if launch.condition else each.message
                 found.setdefault((each.code, each.position, each.message), replace(each, message=message))
         return self._in_order(self._unsuppressed(list(found.values())))
@@ -97,6 +97,11 @@ class Job:
     def only_config(self) -> Config | None:
         target = self.only_target()
         return target.config if target else None
+
+    def judged(self, launch: Launch) -> tuple[Target, list[Diagnostic]]:
+        """Any one of the input's launches, on the likely path or not, with what is wrong in its config."""
+        target, faults = self._tried(launch, self.surroundings)
+        return target, self._judged(target, faults)
 
     def _judged(self, target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
         findings = _findings(target, faults)

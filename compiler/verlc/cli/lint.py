@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from verlc.cli.lint_report import print_report
 from verlc.cli.options import JobOptions, job_command
-from verlc.cli.output import counted, json_option, print_json, printable
+from verlc.cli.output import counted, json_option, print_json
+from verlc.cli.patches import print_patch, write_files
 from verlc.cli.render import print_diagnostics
 from verlc.errors import InputError
 from verlc.sweep import Selection, Sweep, sweep
@@ -97,15 +96,7 @@ def command(
 
 
 def _write(fixed: Fixed) -> None:
-    from verlc.files import write_text
-
-    # Replacing a file would get round its own permissions.
-    for path in fixed.texts:
-        if not (os.access(path, os.W_OK) and Path(path).stat().st_mode & 0o222):
-            message = f"{fixed.originals[path].name} is read-only, so nothing was fixed"
-            raise InputError(message, "make it writable, or see the fixes with --diff")
-    for path, text in fixed.texts.items():
-        write_text(Path(path), text)
+    write_files(fixed.texts, fixed.originals, "nothing was fixed", "see the fixes with --diff")
     if fixed.count:
         click.echo(f"Fixed {counted(fixed.count, 'fault')} in {counted(len(fixed.texts), 'file')}.", err=True)
 
@@ -117,10 +108,8 @@ def _print_diff(fixed: Fixed, as_json: bool) -> None:
     diff = "".join(unified_diff(fixed.originals[path], text, secrets) for path, text in fixed.texts.items())
     if as_json:
         print_json({"diff": diff})
-    elif sys.stdout.isatty():
-        click.echo(printable(diff.expandtabs()), nl=False)
     else:
-        click.echo(diff.encode("utf-8", "surrogateescape"), nl=False)
+        print_patch(diff)
     click.echo(f"Would fix {counted(fixed.count, 'fault')}.", err=True)
     print_diagnostics(fixed.result.unreadable, {}, err=True)
 

@@ -17,6 +17,7 @@ from verlc.errors import InputError, VerlcError
 
 VERBS_BY_TASK = {
     "Check an upstream job": {"lint": "lint", "resolve": "resolve", "command": "command", "diagnose": "diagnose"},
+    "Write or move a job": {"migrate": "migrate"},
     "Turn it into a recipe": {"import": "importing", "validate": "validate"},
     "Train": {"train": "train", "inspect": "inspect", "data": "data", "doctor": "doctor"},
     "Look things up": {"explain": "explain", "rules": "rules", "profiles": "profiles", "corpus": "corpus"},

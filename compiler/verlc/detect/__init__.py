@@ -18,7 +18,7 @@ from verlc.source import Source
 
 __all__ = ["Choice", "detect", "from_comment", "system_of_keys"]
 
-_COMMENT = r"(?m)^\ufeff?[ \t]*#[ \t]*verlc[ \t]*:[ \t]*profile[ \t]*[=: ][ \t]*[\"']?([^\s\"']+)"
+PROFILE_COMMENT = r"(?m)^\ufeff?[ \t]*#[ \t]*verlc[ \t]*:[ \t]*profile[ \t]*[=: ][ \t]*[\"']?([^\s\"']+)"
 # Names that only one system has at the top of its config.
 _MARKS: dict[System, str] = {
     "verl": r"(?:actor_rollout_ref|critic|reward|reward_model|defaults|model_engine|--config-name)\b",
@@ -28,7 +28,7 @@ _MARKS: dict[System, str] = {
 
 def from_comment(source: Source | None) -> Choice | None:
     """`# verlc: profile=ID` on a line of its own."""
-    found = re.search(_COMMENT, source.text) if source and "verlc" in source.text else None
+    found = re.search(PROFILE_COMMENT, source.text) if source and "verlc" in source.text else None
     if source is None or found is None:
         return None
     place = f"{source.name}:{source.text.count(chr(10), 0, found.start()) + 1}"

@@ -37,7 +37,7 @@ class Fixed:
 def edits_for(diagnostic: Diagnostic, job: Job) -> list[Edit]:
     """The changes that mend a diagnostic; none if it has no fix, or if what it is about is not spelt out in a file."""
     position, fix = diagnostic.position, diagnostic.fix
-    if position is None or position.file not in job.reading.sources or not _may_change(position.file, job):
+    if position is None or position.file not in job.reading.sources or not may_change(position.file, job):
         return []
     if fix is None:
         return list(line_edit(diagnostic))
@@ -47,7 +47,7 @@ def edits_for(diagnostic: Diagnostic, job: Job) -> list[Edit]:
         edits = list(document_edits(fix, Source.read(position.file)))
     else:
         edits = list(word_edits(fix, position, job))
-    if not all(_may_change(edit.file, job) for edit in edits):
+    if not all(may_change(edit.file, job) for edit in edits):
         return []
     # What is right for one release can break another, and so can a change to a file that other jobs may load.
     is_sure = fix.safe and not any(target.choice and target.choice.guessed for target in job.targets)
@@ -59,7 +59,7 @@ def fix_kind(diagnostic: Diagnostic, job: Job) -> Literal["safe", "unsafe"] | No
     return None if not edits else "safe" if all(edit.safe for edit in edits) else "unsafe"
 
 
-def _may_change(file: str, job: Job) -> bool:
+def may_change(file: str, job: Job) -> bool:
     """Only the input and its project's files: not a pipe, an installed package or another team's folder."""
     if file == COMMAND_LINE or not os.path.isfile(file):
         return False

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from verlc.job import Job
 
 
-class _Written(NamedTuple):
+class Written(NamedTuple):
     """An override whose key stands in the file as it is."""
 
     source: Source
@@ -51,7 +51,7 @@ def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
     words = [word for word in launch.words if is_under(word, fix.key)]
     if fix.action != "rename":
         words = [word for word in words if _lies_at(word, position)] or words[-1 if fix.action == "set" else 0 :]
-    written = [_written(word) for word in words]
+    written = [written_place(word) for word in words]
     if not all(written):
         return
     places = list(dict.fromkeys(filter(None, written)))
@@ -60,18 +60,18 @@ def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
     elif not all(place.is_whole for place in places):
         return
     elif fix.action == "remove":
-        yield from map(_removed, places) if all(place.is_in_a_list for place in places) else ()
+        yield from map(removal, places) if all(place.is_in_a_list for place in places) else ()
     elif places:
         yield from _with_value(places[0], fix.to)
     elif beside := next((w for w in launch.words if _lies_at(w, position)), next(iter(launch.words), None)):
-        yield from _inserted(_written(beside), f"{fix.key}={shlex.quote(fix.to)}")
+        yield from _inserted(written_place(beside), f"{fix.key}={shlex.quote(fix.to)}")
 
 
 def is_under(word: Word, key: str) -> bool:
-    return f"{_key_of(word)}.".startswith(f"{key}.")
+    return f"{key_of(word)}.".startswith(f"{key}.")
 
 
-def _key_of(word: Word) -> str:
+def key_of(word: Word) -> str:
     return word.text.partition("=")[0].lstrip("+~-")
 
 
@@ -84,21 +84,21 @@ def _holds(launch: Launch, position: Position) -> bool:
     return launch.position == position or any(_lies_at(word, position) for word in launch.words)
 
 
-def _written(word: Word) -> _Written | None:
+def written_place(word: Word) -> Written | None:
     if word.position.file == COMMAND_LINE:
         return None
     source = Source.read(word.position.file)
     start = offset_of(word.position, source)
     key_start = start + (source.text[start : start + 1] in ("'", '"'))
     is_spelt_out = source.text.startswith(word.text.partition("=")[0], key_start)
-    return _Written(source, start, start + word.position.length, key_start) if is_spelt_out else None
+    return Written(source, start, start + word.position.length, key_start) if is_spelt_out else None
 
 
-def _renamed(fix: Fix, words: dict[_Written, Word], launches: list[Launch], job: Job) -> Iterator[Edit]:
+def _renamed(fix: Fix, words: dict[Written, Word], launches: list[Launch], job: Job) -> Iterator[Edit]:
     name = fix.to.lstrip("+")
-    new_keys = {place: name + _key_of(word).removeprefix(fix.key) for place, word in words.items()}
+    new_keys = {place: name + key_of(word).removeprefix(fix.key) for place, word in words.items()}
     # If the new key is set as well, only the user knows which value is meant.
-    others = (_key_of(word) for launch in launches for word in launch.words if not is_under(word, fix.key))
+    others = (key_of(word) for launch in launches for word in launch.words if not is_under(word, fix.key))
     if not set(new_keys.values()).isdisjoint(others):
         return
     for (source, _, _, start), new_key in new_keys.items():
@@ -109,21 +109,21 @@ def _renamed(fix: Fix, words: dict[_Written, Word], launches: list[Launch], job:
             yield Edit(source.name, start, old.end(), name if is_known else fix.to, safe=True)
 
 
-def _with_value(place: _Written, value: str) -> Iterator[Edit]:
+def _with_value(place: Written, value: str) -> Iterator[Edit]:
     """A value that comes from a variable is left alone, since other settings may share it."""
     text = place.source.text[place.start : place.end]
     if "=" in text and not re.search("[$`]", text):
         key = text.partition("=")[0].strip("'\"")
         is_inside_quotes = place.source.text[place.start - 1 : place.start] in ("'", '"')
-        word = f"{key}={value if is_inside_quotes else _quoted(value)}"
+        word = f"{key}={value if is_inside_quotes else quoted(value)}"
         yield Edit(place.source.name, place.start, place.end, word, safe=True)
 
 
-def _quoted(value: str) -> str:
+def quoted(value: str) -> str:
     return value if re.fullmatch(r"[\w.,/:+\[\]-]+", value) else shlex.quote(value)
 
 
-def _removed(place: _Written) -> Edit:
+def removal(place: Written) -> Edit:
     name, text = place.source.name, place.source.text
     # Whoever launches the script may give a variable a value that matters.
     safe = not re.search("[$`]", text[place.start : place.end])
@@ -140,7 +140,7 @@ def _removed(place: _Written) -> Edit:
     return Edit(name, start, text.find("\n", end) + 1 or len(text), "", safe)
 
 
-def _inserted(beside: _Written | None, word: str) -> Iterator[Edit]:
+def _inserted(beside: Written | None, word: str) -> Iterator[Edit]:
     if beside is None:
         return
     name, text = beside.source.name, beside.source.text

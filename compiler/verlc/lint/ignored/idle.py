@@ -59,6 +59,15 @@ def check(written: Written) -> list[Diagnostic]:
     return found
 
 
+def claim_on(setting: Setting, written: Written) -> tuple[Claim, bool] | None:
+    """Why the release would pass over a setting, and whether that is harmless."""
+    claims = claims_of(written.config.profile)
+    for claim in (claim for outer in outwards(setting.key) for claim in claims.get(outer, ())):
+        if _applies(claim, setting, written):
+            return claim, _is_harmless(claim, setting, written)
+    return None
+
+
 @cache
 def claims_of(profile: Profile) -> dict[str, list[Claim]]:
     path, claims = expressions(profile).path, defaultdict(list)

@@ -1,0 +1,60 @@
+"""Holding the edited input against the account, so that an edit which could not be made is never passed off as made."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from verlc.compose.interpolate import ABSENT
+from verlc.fix.words import is_under
+from verlc.lint.ignored.written import stock_value
+from verlc.migrate.passage import Field, Passage
+from verlc.migrate.route import Route
+from verlc.migrate.scripts import value_text
+from verlc.source import Position, Source
+from verlc.unknown import is_unknown
+
+
+def check(passage: Passage) -> None:
+    for field in list(passage.fields.values()):
+        if task := _left_undone(passage, field):
+            reason = f"{task} by hand, as verlc cannot edit it where or as it is written; {field.reason}"
+            passage.fields[field.key] = field._replace(kind="needs-input", reason=reason)
+
+
+def _left_undone(passage: Passage, field: Field) -> str | None:
+    target = passage.target
+    if field.action == "removed":
+        names = {field.key, passage.route.key(field.key)} - {other.target for other in passage.fields.values()}
+        return "remove it" if any(_is_written(passage, name) for name in names) else None
+    if field.target is None or field.action in ("kept", "noted"):
+        return None
+    if not _is_written(passage, field.target):
+        return f"rename it to `{field.target}`" if field.action == "renamed" else _setting(field)
+    is_plain = not is_unknown(field.target_value) and "${" not in str(field.target_value)
+    is_new = field.action == "pinned" or field.target_value != field.value
+    return _setting(field) if is_new and is_plain and target.get(field.target) != field.target_value else None
+
+
+def _setting(field: Field) -> str:
+    return f"set `{field.target}={value_text(field.target_value)}`"
+
+
+def _is_written(passage: Passage, key: str) -> bool:
+    words = (word for word in passage.arrival.launch.words if not word.text.startswith("-"))
+    return any(is_under(word, key) for word in words) or any(each.key == key for each in passage.target.settings)
+
+
+def unreached(sources: Mapping[str, Source], files: Iterable[str], route: Route) -> Iterator[Field]:
+    """Keys of the source alone that a script still spells out, as in a branch that its own variables rule out."""
+    for file in files:
+        for number, line in enumerate(sources[file].lines, 1):
+            for found in re.finditer(r"(?<![\w.${-])(\w+(?:\.\w+)+)=", re.sub(r"(?:^|\s)#.*", "", line)):
+                key, path = found[1], found[1].split(".")
+                if stock_value(route.source, path) is not ABSENT and stock_value(route.target, path) is ABSENT:
+                    new = route.key(key)
+                    fate = f"calls it `{new}`" if new != key else "has no default for it"
+                    reason = (
+                        f"no launch that verlc followed gets this word, so it is unchanged; {route.target.id} {fate}"
+                    )
+                    if new != key or not (route.is_open(key) or route.is_unlisted(key)):
+                        place = Position(file, number, found.start() + 1, len(key))
+                        yield Field(key, None, "informational", "noted", None, None, reason, place)

@@ -1,0 +1,84 @@
+"""The changes of meaning that no comparison of defaults shows, from the `up` and `down` tables of `migration.toml`."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+from verlc.config import Config
+from verlc.lint.expression import Expressions
+from verlc.lint.faults import BadValueError, UndecidableError
+from verlc.lint.reader import Reader
+from verlc.lint.view import View
+from verlc.migrate.passage import Passage
+from verlc.migrate.route import Entry, Route, full_key, matches
+from verlc.profiles import Profile
+
+
+def apply(passage: Passage) -> None:
+    route = passage.route
+    if passage.source.role == "other":
+        return
+    for step, entry in route.entries("up" if route.is_upward else "down"):
+        if entry.get("trainer_only") and passage.source.role != "trainer":
+            continue
+        answers = (
+            holds(entry.get("when"), passage.source, route, step),
+            holds(entry.get("arrives"), passage.target, route, step),
+        )
+        if False in answers:
+            continue
+        try:
+            if None in answers:
+                raise UndecidableError
+            values = {key: _value(value, passage, step) for key, value in entry.get("set", {}).items()}
+        except (UndecidableError, BadValueError):
+            reason = f"nothing was changed, as an unknown value (see --env) decides whether {entry['says']}"
+            passage.note(_subject(entry), "approximate", reason)
+        else:
+            _carry_out(passage, step, entry, values)
+
+
+def holds(condition: str | None, config: Config, route: Route, step: int) -> bool | None:
+    """None if it hangs on an unknown. A condition that reads a key which the release lacks does not hold."""
+    try:
+        return condition is None or bool(_evaluate(condition, config, route, step))
+    except BadValueError:
+        return False
+    except UndecidableError:
+        return None
+
+
+def _carry_out(passage: Passage, step: int, entry: Entry, values: Mapping[str, Any]) -> None:
+    kind, says, subject = entry["class"], entry["says"], _subject(entry)
+    for field in [field for field in passage.fields.values() if matches(field.key, entry.get("remove", []))]:
+        # The rule knows better than the account of a key that the target merely lacks.
+        passage.fields[field.key] = field._replace(kind="exact")
+        if field.target is None:
+            passage.note(field.key, kind, says)
+        elif field.key in passage.settings:
+            passage.remove(field, kind, says)
+    for name, value in values.items():
+        key = passage.route.key(full_key(name), after=step)
+        if repr(passage.target.values.get(key, ...)) != repr(value):
+            passage.set(full_key(name), key, value, kind, says)
+    if "about" in entry:
+        passage.note(subject, kind, says)
+
+
+def _subject(entry: Entry) -> str:
+    return full_key(entry.get("about") or next(iter(entry.get("set") or entry["remove"])))
+
+
+def _value(written: Any, passage: Passage, step: int) -> Any:
+    """A table stands for an expression over the source's config."""
+    return _evaluate(written["of"], passage.source, passage.route, step) if isinstance(written, dict) else written
+
+
+def _evaluate(text: str, config: Config, route: Route, step: int) -> Any:
+    return _expressions(config.profile, tuple(route.names(step).items()))[text].evaluate(Reader(View(config)))
+
+
+@cache
+def _expressions(profile: Profile, names: tuple[tuple[str, str], ...]) -> Expressions:
+    """`ignored.toml` already names what sets each release apart, such as `old_workers`."""
+    return Expressions({**profile.overlay("ignored")["names"], **dict(names)})
