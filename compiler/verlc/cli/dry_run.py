@@ -6,27 +6,22 @@ from typing import TYPE_CHECKING
 
 import click
 
-from verlc.cli.inspect import print_facts
 from verlc.cli.output import print_json, printable
+from verlc.cli.plan import plan_of, print_plan
 
 if TYPE_CHECKING:
     from verlc.flags.submission import Submission
 
 
 def show_dry_run(submission: Submission, as_json: bool) -> None:
+    from verlc.plan.document import Question
+    from verlc.plan.subject import Subject
     from verlc.recipe.dump import dump_tree
-    from verlc_runtime.plan import forecast
 
-    expected = forecast(submission.recipe)
-    counts, recipe = expected.plan.model_dump(), submission.secrets.mask_value(submission.recipe.model_dump())
+    mask = submission.secrets.mask_value
+    recipe, plan = mask(submission.recipe.model_dump()), mask(plan_of(Subject(submission.recipe), Question()))
     if as_json:
-        remarks = {"upper_bound": expected.upper_bound, "notes": expected.notes, "warnings": submission.warnings}
-        print_json({**counts, **remarks, "recipe": recipe})
+        print_json({**plan, "warnings": submission.warnings, "recipe": recipe})
         return
     click.echo(printable(dump_tree(recipe)))
-    bound = "at most " if expected.upper_bound else ""
-    print_facts(
-        {name: "unknown" if count is None else f"{bound * bool(count)}{count}" for name, count in counts.items()}
-    )
-    for note in expected.notes:
-        click.echo(f"note: {printable(note)}")
+    print_plan(plan)

@@ -1,0 +1,198 @@
+"""The tensors that verlc's own runtime holds. tests/planning/test_measured.py keeps this in step with it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from verlc.plan.gpus import Gpu
+from verlc.plan.memory import HALF, SINGLE, Memory, Parts, Shapes, Vllm, feed_forward_numbers, inference_bytes, largest
+from verlc.plan.shape import Shape
+from verlc.plan.step import packed
+from verlc.plan.subject import Subject
+from verlc.plan.upstream_memory import PHASES, passes_of
+from verlc.recipe.model import Lora, Recipe
+
+LOGITS_AT_ONCE = 2**24
+NARROWEST_BLOCK = 64
+_VLLM_BATCHED_TOKENS = 8192
+
+
+@dataclass(frozen=True)
+class _Model:
+    """Trained weights are float32, and a base under an adapter is in the precision of the arithmetic."""
+
+    role: str
+    shape: Shape
+    lora: Lora | None
+    recipe: Recipe
+
+    @property
+    def size(self) -> int:
+        """Of a number in the arithmetic. `auto` is taken for a GPU unless the device is the CPU."""
+        placement = self.recipe.placement
+        is_single = placement.precision == "float32" or (placement.precision, placement.device) == ("auto", "cpu")
+        return SINGLE if is_single else HALF
+
+    @property
+    def _stored_size(self) -> int:
+        """Of the model's own weights, and so of the states between its layers."""
+        return self.size if self.lora else SINGLE
+
+    @property
+    def _parameters(self) -> int:
+        return self.shape.parameters(with_head=self.role != "critic")
+
+    @property
+    def _head(self) -> int:
+        return 0 if self.role == "critic" else self.shape.embedding
+
+    @property
+    def _trained(self) -> int:
+        if self.role == "reference":
+            return 0
+        return self.shape.adapter_parameters(self.lora, fused_experts=True) if self.lora else self._parameters
+
+    @property
+    def _share(self) -> float:
+        """Of the weights, gradients and optimiser, what one device holds."""
+        return 0 if self.recipe.placement.offload else 1 / self.recipe.placement.workers
+
+    @property
+    def _whole(self) -> int:
+        return self._stored_size * self._parameters + (SINGLE * self._trained if self.lora else 0)
+
+    @property
+    def idle(self) -> Parts:
+        return Parts(weights=self._whole * self._share, optimizer=2 * SINGLE * self._trained * self._share)
+
+    @property
+    def _layer(self) -> float:
+        return self.shape.layer_parameters / self.shape.layers
+
+    @property
+    def _gathered(self) -> Parts:
+        """Under FSDP: the embeddings and the head, the layer at work, and the one that is being fetched."""
+        if self.recipe.placement.backend == "local":
+            return Parts()
+        return Parts(weights=self._stored_size * (self._parameters - self.shape.layer_parameters + 2 * self._layer))
+
+    @property
+    def _rounded(self) -> Parts:
+        """Autocast keeps a bfloat16 copy of each trained matrix for as long as a pass lasts."""
+        if self.size == SINGLE or self.role == "reference":
+            return Parts()
+        matrices = sum(linear.parameters for linear in self.shape.linears if not linear.is_expert) + self._head
+        return Parts(weights=HALF * (self._trained if self.lora else matrices))
+
+    @property
+    def _merged(self) -> float:
+        """PEFT adapts a layer's experts by making a second set of their weights."""
+        experts = (linear for linear in self.shape.adapted(self.lora) if linear.is_expert) if self.lora else ()
+        return self.size * sum(linear.parameters for linear in experts) / self.shape.layers
+
+    def _logits(self, tokens: int, copies: int) -> Parts:
+        return Parts(logits=copies * SINGLE * min(LOGITS_AT_ONCE, tokens * self.shape.vocabulary) * bool(self._head))
+
+    def forward(self, tokens: int) -> Parts:
+        shape = self.shape
+        each = inference_bytes(shape, self.size) + self._stored_size * shape.hidden
+        inside = Parts(weights=2 * self._merged, activations=tokens * each)
+        at_head = Parts(activations=tokens * self._stored_size * shape.hidden) + self._logits(tokens, 2)
+        return self._gathered + self._rounded + largest(inside, at_head)
+
+    def sampling(self, rows: int, length: int) -> Parts:
+        """The embedded engine decodes with the whole model, and reads prompts as a micro-batch."""
+        recipe, token = self.recipe, self.size * self.shape.cache_per_token()
+        prompts = -(-rows // recipe.sampling.samples_per_prompt) * recipe.data.max_prompt_tokens
+        reading = min(prompts, max(recipe.placement.micro_batch_tokens, recipe.data.max_prompt_tokens))
+        working = largest(
+            Parts(activations=reading * inference_bytes(self.shape, self.size)),
+            Parts(logits=4 * SINGLE * rows * self.shape.vocabulary),
+        )
+        whole = Parts(weights=self._whole * (recipe.placement.backend != "local"))
+        return whole + self._rounded + working + Parts(kv_cache=token * (rows * length + prompts))
+
+    def _attention_numbers(self) -> float:
+        """For each token. Every block of responses has its own copy of its prompt's keys and values."""
+        recipe, shape = self.recipe, self.shape
+        queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+        prompt, response = recipe.data.max_prompt_tokens, max(1, recipe.sampling.max_response_tokens - 1)
+        room = (recipe.placement.micro_batch_tokens - prompt) // response
+        responses = max(1, min(recipe.sampling.samples_per_prompt, room))
+        blocks = -(-responses // max(1, max(NARROWEST_BLOCK, prompt // 2) // response))
+        width = prompt + responses * response
+        seen = (blocks * prompt + responses * response) / width
+        # A response that is longer than its prompt takes the prompt's queries along, too.
+        repeated = seen + blocks * prompt / width if response >= prompt else 0
+        return queries * (2 + repeated) + 2 * keys * (1 + seen)
+
+    def _layer_bytes(self) -> float:
+        """What a layer keeps of one token for the backward pass."""
+        shape, size = self.shape, self.size
+        queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+        # A norm keeps its input in float32, and a trained one also the normalised value.
+        norms = 2 * shape.hidden * SINGLE * (1 if self.lora else 2)
+        norms += shape.normed_queries * (queries + keys) * (SINGLE + (0 if self.lora else size))
+        # A trained matrix keeps its input. Autocast makes a copy for each, where float32 shares one.
+        trained = shape.adapted(self.lora) if self.lora else shape.linears
+        readers = [linear for linear in trained if not linear.is_expert]
+        if size == SINGLE:
+            readers = list({_input_of(linear.name): linear for linear in readers}.values())
+        inputs = sum(linear.inputs * linear.copies for linear in readers) / shape.layers
+        inner = 3 if shape.gated else 1
+        # Autocast leaves the experts' kernel alone. An expert keeps its inputs too only if it is trained.
+        sides = 1 + any(linear.is_expert for linear in trained)
+        experts = self._stored_size * shape.routes * ((inner + sides - 1) * shape.expert_width + sides * shape.hidden)
+        return norms + size * (inputs + self._attention_numbers() + inner * shape.common_width) + experts
+
+    def update(self, tokens: int, micro_batches: int) -> Parts:
+        shape, layer = self.shape, self._layer_bytes()
+        recomputes = self.recipe.placement.gradient_checkpointing
+        kept = self._stored_size * shape.hidden if recomputes else layer
+        forward = Parts(activations=tokens * (kept * shape.layers + 3 * SINGLE * shape.hidden))
+        in_layer = tokens * (recomputes * layer + self.size * feed_forward_numbers(shape) / 2)
+        # Rounded weights are part of the graph, unless the layers are computed again.
+        graph = forward + (Parts() if recomputes else self._rounded + Parts(weights=self._merged * shape.layers))
+        head, logits = 0 if self.lora else self._head, self._logits(tokens, 5 if self.recipe.loss.entropy_coef else 3)
+        gradients = Parts(gradients=SINGLE * self._trained * self._share)
+        earlier = gradients if micro_batches > 1 else Parts()
+        # The gradient of a tied head waits for that of the embeddings.
+        waiting = SINGLE * head * shape.tied
+        one_layer = 0 if self.lora else (SINGLE + HALF) * self._layer
+        return self._gathered + largest(
+            earlier + forward + self._rounded + logits,
+            earlier + graph + logits + Parts(gradients=(SINGLE + self.size) * head),
+            earlier + graph + Parts(2 * self._merged, waiting + one_layer * recomputes, activations=in_layer),
+            gradients + Parts(gradients=0 if self.lora else SINGLE * shape.embedding * (micro_batches > 1) + waiting),
+        )
+
+
+def _input_of(name: str) -> str:
+    """All the matrices of a block but its last read the block's own input."""
+    return name if name.endswith(("o_proj", "down_proj")) else name.rpartition(".")[0]
+
+
+def estimate(subject: Subject, shapes: Shapes, gpu: Gpu | None) -> Memory:
+    recipe, placement, passes = subject.recipe, subject.recipe.placement, passes_of(subject)
+    loras = {"actor": recipe.model.lora, "critic": recipe.active_critic and recipe.active_critic.lora}
+    models = {role: _Model(role, shapes[role == "critic"], loras.get(role), recipe) for role in passes.values()}
+    idle = sum((model.idle for model in models.values()), Parts())
+    rows = min(placement.generation_batch, -(-subject.sequences_in("step") // placement.workers))
+    shortfall, notes = 0, []
+    if placement.engine == "vllm":
+        settings, length = placement.vllm, subject.length
+        engine = Vllm(settings.tensor_parallel, settings.memory_share, rows, _VLLM_BATCHED_TOKENS, length, length)
+        awake, shortfall = engine.awake(shapes.actor, gpu)
+        phases = {"vLLM's own GPU": awake} if settings.own_replicas else {"sampling": idle + awake}
+        notes.append(engine.note(shapes.actor, gpu))
+    else:
+        phases = {"sampling": idle + models["actor"].sampling(rows, subject.length)}
+    for name, role in passes.items():
+        pieces, model = packed(subject, subject.sequences_in(name)), models[role]
+        if name in ("actor", "critic"):
+            phases[PHASES[name]] = idle + model.update(pieces.micro_tokens, pieces.micro_batches)
+        else:
+            phases[PHASES[name]] = idle + model.forward(pieces.micro_tokens)
+    if placement.backend != "local" or placement.engine == "vllm":
+        notes.append("the parts for FSDP and vLLM are estimates; only the local learner's have been measured")
+    return Memory(phases, shortfall, notes)
