@@ -100,14 +100,24 @@ def _print_report(result: Migration, verbose: bool) -> None:
     groups = defaultdict(list)
     for field in sorted(result.fields, key=lambda field: CLASSES.index(field.kind)):
         if verbose or field.action != "kept" or field.kind not in _ROUTINE:
-            groups[field.kind, field.reason].append(f"{field.action} {field.key}")
+            groups[field.kind, field.reason].append(_change_text(field))
     for (kind, reason), changes in groups.items():
-        say(f"{kind}: {', '.join(dict.fromkeys(changes))}\n    {reason}", err=True)
+        say("\n    ".join([f"{kind}: {reason}", *dict.fromkeys(changes)]), err=True)
     print_diagnostics(result.errors, result.job.reading.sources, err=True)
     print_assumptions(result.job.reading.assumptions, err=True)
     say(f"from: {result.source.profile.id}, {result.source.reason}", err=True)
     if result.source.guessed:
         say("warning: which defaults to pin depends on that release; name yours with --profile", err=True)
+
+
+def _change_text(field: Field) -> str:
+    from verlc.migrate.scripts import value_text
+
+    if field.action in ("pinned", "changed"):
+        return f"{field.action} {field.target}={value_text(field.target_value)}"
+    if field.action == "renamed":
+        return f"renamed {field.key} to {field.target}"
+    return field.key if field.action == "noted" else f"{field.action} {field.key}"
 
 
 def _verdict(result: Migration, is_written: bool, write: bool, has_new_words: bool) -> str:

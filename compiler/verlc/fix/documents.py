@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import yaml
@@ -54,14 +55,22 @@ def _hangs_on_others(fix: Fix, leaves: dict[str, Any]) -> bool:
     return fix.action != "remove" and ("${." if fix.action == "rename" else "${") in values
 
 
+# One edit asks several times about the same text, and the next edit starts from the text that this one checked.
+@lru_cache(maxsize=4)
 def _leaves(text: str) -> dict[str, Any]:
     return flatten(read_yaml(Source("", text)).data or {})
+
+
+@lru_cache(maxsize=4)
+def _root(text: str) -> yaml.Node | None:
+    node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
+    return node
 
 
 def _entries(text: str, path: Sequence[str]) -> list[_Entry]:
     """The entries along a path, as far as it exists."""
     found: list[_Entry] = []
-    node = yaml.compose(text, yaml.SafeLoader)
+    node = _root(text)
     for name in path:
         if not isinstance(node, yaml.MappingNode):
             break
@@ -102,6 +111,8 @@ def _without(text: str, path: Sequence[str]) -> str:
 
 def _comments(text: str, start: int, end: int) -> Iterator[str]:
     """Those in a stretch of whole lines, each as a line of its own."""
+    if "#" not in text[start:end]:
+        return
     scalars = [token for token in yaml.scan(text, yaml.SafeLoader) if isinstance(token, yaml.ScalarToken)]
     for mark in re.compile(r"(?<!\S)#").finditer(text, start, end):
         at = mark.start()
@@ -144,7 +155,7 @@ def _moved(text: str, path: Sequence[str], target: Sequence[str]) -> str:
 def _with_entry(text: str, path: Sequence[str], value_lines: Sequence[str], comments: Sequence[str] = ()) -> str:
     """Adds a key at the end of the deepest section that exists. `value_lines` start right after the key."""
     entries, newline = _entries(text, path[:-1]), newline_of(text)
-    section = entries[-1].value if entries else yaml.compose(text, yaml.SafeLoader)
+    section = entries[-1].value if entries else _root(text)
     names = path[len(entries) :]
     if isinstance(section, yaml.MappingNode) and section.flow_style:
         pair = ": {".join(names) + value_lines[0].partition(" #")[0].rstrip() + "}" * (len(names) - 1)

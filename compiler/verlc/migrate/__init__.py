@@ -56,16 +56,24 @@ def migrate(job: Job, load: Loader, words: Sequence[str], to: str) -> Migration:
             passages[name] = Passage(route, target.config, faults)
     space.profile = to
     _rename(space, passages, route)
-    for step in (keys.mend, keys.follow_classes, rules.apply, keys.drop_revived, keys.move_unread, keys.mend, pins.pin):
+    for step in (
+        keys.mend,
+        keys.follow_defaults,
+        rules.apply,
+        keys.drop_revived,
+        keys.move_unread,
+        keys.mend,
+        pins.pin,
+    ):
         for _ in range(_MOST_ROUNDS if step in (keys.mend, pins.pin) else 1):
             if not _take(step, space, passages):
                 break
     _restate_profile(space, to)
     with space.edits_in_force():
-        fields = _account(space, passages, route)
         errors = errors_in(space.job.diagnostics_on_any_path)
+        new_errors = [found for found in errors if (found.code, *found.keys[:1]) not in known]
+        fields = _account(space, passages, route, new_errors)
         argvs = [_argv(space.job, target) for target in space.job.targets]
-    new_errors = [found for found in errors if (found.code, *found.keys[:1]) not in known]
     texts = {path: text for path, text in space.texts.items() if text != space.originals[path].text}
     shown = [space.job.secrets.mask(word) for word in space.words]
     return Migration(
@@ -155,7 +163,9 @@ def _restate_profile(space: Workspace, to: str) -> None:
         space.reload()
 
 
-def _account(space: Workspace, passages: dict[LaunchName, Passage], route: Route) -> list[Field]:
+def _account(
+    space: Workspace, passages: dict[LaunchName, Passage], route: Route, errors: list[Diagnostic]
+) -> list[Field]:
     fields: dict[tuple[object, ...], Field] = {}
     for name, passage in passages.items():
         module = passage.source.launch.module
@@ -163,6 +173,7 @@ def _account(space: Workspace, passages: dict[LaunchName, Passage], route: Route
             passage.note(module, "unsupported", f"this entry point is not part of {route.target.id}")
         elif passage.arrival.config:
             audit.check(passage)
+            audit.name_refusals(passage, errors)
             if not route.module(module).startswith("verl."):
                 passage.note(module, "approximate", "its code is not changed, and may use what the target has moved")
         elif name[0] is None or passage.arrival.diagnostics:

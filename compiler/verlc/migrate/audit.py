@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from verlc.compose.interpolate import ABSENT
+from verlc.diagnostics import Diagnostic
 from verlc.fix.words import is_under
 from verlc.lint.ignored.written import stock_value
-from verlc.migrate.passage import Field, Passage
+from verlc.migrate.passage import BLOCKING, Field, Passage
 from verlc.migrate.route import Route
 from verlc.migrate.scripts import value_text
 from verlc.source import Position, Source
@@ -18,6 +19,16 @@ def check(passage: Passage) -> None:
         if task := _left_undone(passage, field):
             reason = f"{task} by hand, as verlc cannot edit it where or as it is written; {field.reason}"
             passage.fields[field.key] = field._replace(kind="needs-input", reason=reason)
+
+
+def name_refusals(passage: Passage, errors: Iterable[Diagnostic]) -> None:
+    """A key over which the target stops is not kept, whatever was done to it."""
+    for found in (found for found in errors if found.keys and found in passage.arrival.diagnostics):
+        field = next(passage.carried(found.keys[0]), None)
+        if field is None or field.kind not in BLOCKING:
+            passage.note(
+                field.key if field else found.keys[0], "unsupported", f"the target refuses it: {found.message}"
+            )
 
 
 def _left_undone(passage: Passage, field: Field) -> str | None:

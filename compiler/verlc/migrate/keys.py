@@ -2,13 +2,15 @@
 
 from verlc.compose.engines import engines
 from verlc.compose.interpolate import ABSENT
-from verlc.config import Setting
+from verlc.config import MISSING, Setting
+from verlc.diagnostics import errors_in
 from verlc.lint.faults import shown
 from verlc.lint.ignored.idle import DEAD_KEY, OVERWRITTEN_KEY, claim_on
 from verlc.lint.ignored.written import Written, stock_value
 from verlc.migrate.passage import Change, Field, Passage
 from verlc.migrate.route import matches
 from verlc.migrate.rules import holds
+from verlc.profiles.history import explain_absence
 
 _UNREAD = (DEAD_KEY, OVERWRITTEN_KEY)
 
@@ -17,7 +19,7 @@ def rename(passage: Passage) -> None:
     route = passage.route
     for field in list(passage.carried()) if passage.source.role != "other" else ():
         if (new := route.key(field.key)) != field.key:
-            passage.rename(field, new, "exact", f"{route.target.id} calls it `{new}`")
+            passage.rename(field, new, "exact", f"it has another name in {route.target.id}")
 
 
 def choose_engine(passage: Passage) -> list[str]:
@@ -41,13 +43,14 @@ def choose_engine(passage: Passage) -> list[str]:
 def mend(passage: Passage) -> None:
     """Give each word the prefix that Hydra now needs, and take out what the target has no place for."""
     route, absent = passage.route, {}
+    is_stock_now = f"{route.target.id} has it among its defaults, so the `+` goes"
     for found in passage.arrival.diagnostics:
         key = found.keys[0] if found.keys else ""
         if not (fields := list(passage.carried(key))) or found.severity != "error":
             continue
         takes_plus = route.is_unlisted(key) or (found.fix is not None and found.fix.to == f"+{key}")
         if found.code == "key-exists":
-            _change_sign(passage, fields, key, "", f"{route.target.id} has it among its defaults, so the `+` goes")
+            _change_sign(passage, fields, key, "", is_stock_now)
         elif found.code == "unknown-key" and takes_plus:
             _change_sign(passage, fields, key, "+", f"{route.target.id} has no default for it, so it takes a `+`")
         elif found.code in ("unknown-key", "unknown-field", "cannot-delete"):
@@ -58,6 +61,12 @@ def mend(passage: Passage) -> None:
         is_lost = field.target in added and passage.settings[field.key].action == "set" and field.action != "changed"
         if is_lost and field.target and not (route.is_unlisted(field.target) or route.is_open(field.target)):
             absent[field.key] = field
+    # Nor does a `+` on a default of null, which would hide a later rename.
+    with_plus = {word.text[1:].partition("=")[0] for word in passage.arrival.launch.words if word.text[:1] == "+"}
+    for setting in passage.target.settings:
+        fields = [field for field in passage.carried(setting.key) if passage.settings[field.key].action == "add"]
+        if fields and setting.action == "set" and setting.key in with_plus:
+            _change_sign(passage, fields, setting.key, "", is_stock_now)
     for field in absent.values():
         passage.remove(field, *_loss_of(passage, field))
 
@@ -75,12 +84,11 @@ def _loss_of(passage: Passage, field: Field) -> tuple[str, str]:
     lacks = f"{route.target.id} has no such key"
     if setting.action == "delete" or field.key.endswith("._target_"):
         return "informational", lacks
-    if claim_on(setting, passage.written) or any(
-        found.code == "unread-key" and field.key in found.keys for found in passage.faults
-    ):
+    is_unread = any(found.code == "unread-key" and field.key in found.keys for found in passage.faults)
+    is_stale = setting.action == "add" and passage.source.is_stock and _is_outdated(field.key, passage)
+    if is_unread or is_stale or claim_on(setting, passage.written):
         return "ignored-upstream", f"{lacks}, and in {route.source.id} it has no effect on this job"
-    default = stock_value(route.source, field.key.split("."))
-    if default is not ABSENT and default in (field.value, setting.value):
+    if _restates_default(passage, field):
         return "informational", f"{lacks}; the value is only {route.source.id}'s default"
     for step, entry in route.entries("absent"):
         if matches(field.key, entry["keys"]) and holds(entry.get("when"), passage.source, route, step) is not False:
@@ -88,14 +96,27 @@ def _loss_of(passage: Passage, field: Field) -> tuple[str, str]:
     return "unsupported", f"{lacks}, and verlc knows of none that does its job"
 
 
-def follow_classes(passage: Passage) -> None:
-    """A file that spells out a section's stock class gets the target's."""
+def _restates_default(passage: Passage, field: Field) -> bool:
+    default = stock_value(passage.route.source, field.key.split("."))
+    return default is not ABSENT and default in (field.value, passage.settings[field.key].value)
+
+
+def _is_outdated(key: str, passage: Passage) -> bool:
+    absence = explain_absence(key, passage.route.source)
+    return absence is not None and not absence.sentence.startswith("added")
+
+
+def follow_defaults(passage: Passage) -> None:
+    """A dump spells out classes and nulls that are only the source's way to say "as usual"."""
+    refused = {found.keys[0] for found in errors_in(passage.arrival.diagnostics) if found.keys}
     for field in list(passage.carried()):
-        if field.target and field.key.endswith("._target_"):
-            old = stock_value(passage.route.source, field.key.split("."))
+        is_filler = field.key.endswith("._target_") or (field.value is None and field.target in refused)
+        if field.target and is_filler and _restates_default(passage, field):
             new = stock_value(passage.route.target, field.target.split("."))
-            if field.value == old != new and new is not ABSENT:
-                passage.set(field.key, field.target, new, "exact", "it is the section's class in the target")
+            if new not in (ABSENT, MISSING, field.value):
+                passage.set(
+                    field.key, field.target, new, "informational", "it was the default, and is now the target's"
+                )
 
 
 def drop_revived(passage: Passage) -> None:
@@ -125,6 +146,7 @@ def move_unread(passage: Passage) -> None:
             passage.rename(field, twin, "exact" if is_exact else "approximate", reason)
         else:
             says = claim.entry["says"].format(twin=twin, applies=shown(twin and passage.target.get(twin)))
+            is_harmless = is_harmless or _restates_default(passage, field)
             passage.note(field.key, "informational" if is_harmless else "approximate", f"in {release} it {says}")
 
 

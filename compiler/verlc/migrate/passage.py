@@ -52,7 +52,7 @@ class Arrival(NamedTuple):
 
 class Passage:
     def __init__(self, route: Route, source: Config, faults: list[Diagnostic]) -> None:
-        self.route, self.source, self.faults = route, source, faults
+        self.route, self.source, self.faults = route, _as_whole_job(source), faults
         self.arrival = Arrival(source.launch, source, faults)
         self.pending: list[Change] = []
         self.settings = {each.key: each for each in source.settings if each.key in source.values or _is_bare(each)}
@@ -67,7 +67,7 @@ class Passage:
     def target(self) -> Config:
         """Nothing in it is in doubt, since a word that the target rejects is about to be dealt with."""
         assert self.arrival.config is not None
-        return replace(self.arrival.config, doubtful=frozenset())
+        return replace(_as_whole_job(self.arrival.config), doubtful=frozenset())
 
     @cached_property
     def written(self) -> Written:
@@ -109,6 +109,11 @@ class Passage:
         holder = next((field for field in self.fields.values() if field.target == target), None)
         action = "changed" if holder and holder.key in self.settings else "pinned"
         self.note(holder.key if holder else key, kind, reason, action=action, target=target, target_value=value)
+
+
+def _as_whole_job(config: Config) -> Config:
+    """Words that a caller may add later are the caller's to migrate, so they leave nothing undecided here."""
+    return replace(config, partial=False, fragment=False)
 
 
 def _is_bare(setting: Setting) -> bool:

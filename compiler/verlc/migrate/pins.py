@@ -24,7 +24,7 @@ def pin(passage: Passage) -> None:
                 reason = f"it no longer follows `{followed}` by default"
                 passage.set(key, new, f"${{{followed}}}", "exact", reason)
             elif not is_unknown(value):
-                reason = f"it would be `{now}` in {target.profile.id}, where it was `{shown(value)}`"
+                reason = f"the default in {target.profile.id} is `{now}`"
                 passage.set(key, new, value, "exact", reason)
 
 

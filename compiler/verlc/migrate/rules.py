@@ -50,17 +50,21 @@ def holds(condition: str | None, config: Config, route: Route, step: int) -> boo
 
 def _carry_out(passage: Passage, step: int, entry: Entry, values: Mapping[str, Any]) -> None:
     kind, says, subject = entry["class"], entry["says"], _subject(entry)
+    wanted = {passage.route.key(full_key(name), after=step) for name in values}
     for field in [field for field in passage.fields.values() if matches(field.key, entry.get("remove", []))]:
         # The rule knows better than the account of a key that the target merely lacks.
         passage.fields[field.key] = field._replace(kind="exact")
         if field.target is None:
             passage.note(field.key, kind, says)
-        elif field.key in passage.settings:
+        elif field.key in passage.settings and field.target not in wanted:
             passage.remove(field, kind, says)
     for name, value in values.items():
         key = passage.route.key(full_key(name), after=step)
         if repr(passage.target.values.get(key, ...)) != repr(value):
             passage.set(full_key(name), key, value, kind, says)
+        elif passage.source.values.get(full_key(name), value) != value:
+            # The target's default is right as it is, and must not be pinned to the source's.
+            passage.note(full_key(name), kind, says, target=key, target_value=value)
     if "about" in entry:
         passage.note(subject, kind, says)
 
@@ -70,8 +74,11 @@ def _subject(entry: Entry) -> str:
 
 
 def _value(written: Any, passage: Passage, step: int) -> Any:
-    """A table stands for an expression over the source's config."""
-    return _evaluate(written["of"], passage.source, passage.route, step) if isinstance(written, dict) else written
+    """A table stands for an expression over the source's config, or for such a list `without` one item."""
+    if not isinstance(written, dict):
+        return written
+    value = _evaluate(written["of"], passage.source, passage.route, step)
+    return [item for item in value if item != written["without"]] if "without" in written else value
 
 
 def _evaluate(text: str, config: Config, route: Route, step: int) -> Any:
