@@ -100,7 +100,7 @@ def _report_text(job: Job, options: JobOptions, result: Import, outputs: Outputs
         "input": source and {"file": source.name, "sha256": hashlib.sha256(content).hexdigest()},
         "overrides": list(map(job.secrets.mask, options.words)),
         "caveats": result.caveats,
-        "fields": list(map(_field_json, result.fields)),
+        "fields": list(map(field_json, result.fields)),
         "diagnostics": list(map(diagnostic_json, result.diagnostics)),
         "assumptions": list(map(assumption_json, job.reading.assumptions)),
         "unknowns": job.reading.unknowns,
@@ -108,7 +108,7 @@ def _report_text(job: Job, options: JobOptions, result: Import, outputs: Outputs
     return json.dumps(ImportReport.model_validate(jsonable(document)).model_dump(by_alias=True), indent=2) + "\n"
 
 
-def _field_json(field: Field) -> dict[str, Any]:
+def field_json(field: Field) -> dict[str, Any]:
     named = {"key": field.key, "value": field.value, "is_default": field.is_default}
     return {**named, **field.verdict._asdict(), **position_json(field.position)}
 

@@ -141,6 +141,11 @@ def _put_reward(job: Lowering) -> None:
         job.need("reward.function", key, "the job names no reward function; give one as `FILE.py:NAME`")
 
 
+def reward_type_in(source: str) -> str:
+    declared = re.search(r"""^REWARD_TYPE\b[^=\n]*=\s*["'](\w+)["']""", source, re.MULTILINE)
+    return declared[1] if declared else "batch"
+
+
 def _match_reward_type(job: Lowering, key: str, path: str) -> None:
     """A recipe has no such key: the runtime reads the constant `REWARD_TYPE` from the reward's file."""
     wanted = job.choice(key, "reward_type")
@@ -148,10 +153,9 @@ def _match_reward_type(job: Lowering, key: str, path: str) -> None:
         text = Source.read(path).text if job.files.has(path) else ""
     except InputError:
         text = ""
-    declared = re.search(r"""^REWARD_TYPE\b[^=\n]*=\s*["'](\w+)["']""", text, re.MULTILINE)
     if not job.known(key):
         job.need("reward.function", key, f"{job.why_open(job.get(key))}; set `REWARD_TYPE` in the reward's file")
-    elif wanted == (declared[1] if declared else "batch"):
+    elif wanted == reward_type_in(text):
         job.note(key, Verdict("informational", "the runtime calls the reward function in the same way"))
     else:
         job.need(

@@ -20,12 +20,14 @@ from verlc.lower.verl import lower_verl
 from verlc.profiles import Profile
 from verlc.recipe.model import RECIPE_FORMAT
 from verlc.recipe.problems import NEEDS_VALUE, validate_tree
+from verlc.source import Source
 
 if TYPE_CHECKING:
     from verlc.job import Job, Target
 
 _DIALECTS = {"verl": lower_verl, "easyr1": lower_easyr1}
 _ALL_FILES = Files()
+_HOW_IT_WAS_SAVED = ("crlf-line-endings", "byte-order-mark")
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,13 @@ class Import:
     """What to give, by the recipe key that needs it."""
     caveats: list[str] = field(default_factory=list)
     """Why the recipe's maths may not be the job's."""
+    values: dict[str, Any] = field(default_factory=dict)
+    """By dotted key, as much of the job as a recipe can hold, even if the rest is unsupported."""
 
 
 def import_job(job: Job, files: Files = _ALL_FILES) -> Import:
     """Lower the job's one launch."""
-    if job.source and not job.is_script and re.search(r"^\ufeff?recipe_format *:", job.source.text, re.MULTILINE):
+    if job.source and not job.is_script and declares_recipe(job.source):
         raise InputError(f"{job.input} is already a recipe", "check it with `verlc validate`, or run `verlc train`")
     target = job.only_target()
     if target and is_other_program(job, target):
@@ -60,16 +64,26 @@ def import_job(job: Job, files: Files = _ALL_FILES) -> Import:
     _reject_bad_values(lowering, tree)
 
     fields = [*list_fields(lowering), *foreign_trainer(lowering)]
-    fields += [] if job.load_errors else unapplied_words(lowering, target.config)
+    doubts = errors_that_cloud(job)
+    fields += [] if doubts else unapplied_words(lowering, target.config)
     caveats = list(caveats_of(lowering, target.choice))
     classes = {entry.verdict.kind for entry in fields}
     diagnostics = _with_meaningless(job, lowering)
-    if job.load_errors or lowering.meaningless:
+    if doubts or lowering.meaningless:
         return Import("invalid", profile, diagnostics, fields, caveats=caveats)
     if "unsupported" in classes:
-        return Import("unsupported", profile, diagnostics, fields, caveats=caveats)
+        return Import("unsupported", profile, diagnostics, fields, caveats=caveats, values=lowering.recipe)
     status: Status = "needs-input" if "needs-input" in classes else "ready"
-    return Import(status, profile, diagnostics, fields, tree, lowering.comments, caveats)
+    return Import(status, profile, diagnostics, fields, tree, lowering.comments, caveats, lowering.recipe)
+
+
+def errors_that_cloud(job: Job) -> list[Diagnostic]:
+    """Those that leave the config in doubt. A script saved on Windows stops bash, and is read as its clean twin."""
+    return [found for found in job.load_errors if found.code not in _HOW_IT_WAS_SAVED]
+
+
+def declares_recipe(source: Source) -> bool:
+    return re.search(r"""^\ufeff?["']?recipe_format["']? *:""", source.text, re.MULTILINE) is not None
 
 
 def is_other_program(job: Job, target: Target) -> bool:

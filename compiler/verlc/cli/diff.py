@@ -1,0 +1,82 @@
+"""`verlc diff`: two jobs compared by what they mean."""
+
+from __future__ import annotations
+
+import json
+import sys
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from verlc.cli.options import JobOptions, job_command
+from verlc.cli.output import json_option, jsonable, print_json
+from verlc.cli.sides import read_side
+from verlc.cli.text import counted, printable, say
+
+if TYPE_CHECKING:
+    from verlc.diff import Difference
+
+_HEADINGS = {"learned": "What is learned", "surroundings": "Validation, logs and checkpoints", "placement": "Placement"}
+_LONGEST_VALUE = 100
+
+
+@job_command("diff")
+@click.argument("a")
+@click.argument("b")
+@click.option("--profile-a", metavar="ID", help="A's release, in place of --profile.")
+@click.option("--profile-b", metavar="ID", help="B's release, in place of --profile.")
+@click.option("--strict", is_flag=True, help="Exit with 1 if the two learn differently.")
+@json_option
+def command(
+    a: str, b: str, profile_a: str | None, profile_b: str | None, strict: bool, as_json: bool, options: JobOptions
+) -> None:
+    """Compare two jobs by meaning, across systems and releases.
+
+    A and B are launch scripts, upstream YAMLs or recipes. Words after `--` apply to B alone.
+    """
+    from verlc.diff import compare
+
+    sides = (
+        read_side(a, replace(options, profile=profile_a or options.profile, words=()))[0],
+        read_side(b, replace(options, profile=profile_b or options.profile))[0],
+    )
+    result = compare(*sides)
+    groups: dict[str, list[Difference]] = {name: getattr(result, name) for name in _HEADINGS}
+    if as_json:
+        named = {name: {"input": side.name, "profile": side.profile_id} for name, side in zip("ab", sides, strict=True)}
+        listed = {name: list(map(_difference_json, found)) for name, found in groups.items()}
+        print_json({**named, "learns_alike": not result.learned, **listed, "notes": result.notes})
+    else:
+        for name, side in zip("AB", sides, strict=True):
+            say(f"{name}: {side.name} ({side.profile_id})")
+        for name, found in groups.items():
+            _print_group(_HEADINGS[name], found)
+        click.echo()
+        for note in result.notes:
+            say(f"note: {note}", dim=True)
+        say(f"{counted(len(result.learned), 'difference')} in what is learned")
+    sys.exit(int(strict and bool(result.learned)))
+
+
+def _difference_json(found: Difference) -> dict[str, Any]:
+    return {"key": found.key, "a": found.a, "b": found.b, "a_keys": found.upstream[0], "b_keys": found.upstream[1]}
+
+
+def _print_group(heading: str, differences: list[Difference]) -> None:
+    if not differences:
+        return
+    click.secho(f"\n{heading}", bold=True)
+    width = min(40, max(len(found.key) for found in differences))
+    for found in differences:
+        keys = ", ".join(dict.fromkeys(key for each in found.upstream for key in each[:1] if key != found.key))
+        change = printable(f"  {found.key:<{width}}  {_text(found.a)} -> {_text(found.b)}")
+        click.echo(change + click.style(printable(f"  ({keys})"), dim=True) * bool(keys))
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return "none"
+    text = json.dumps(jsonable(value), ensure_ascii=False)
+    half = _LONGEST_VALUE // 2
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:half]}...{text[-half:]}"

@@ -1,0 +1,93 @@
+"""A recipe or an upstream job, in the one form that `diff` and `translate` work on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from verlc.config import Config, flatten
+from verlc.diagnostics import errors_in
+from verlc.diff.cluster import Cluster, cluster_of_config, cluster_of_placement
+from verlc.diff.meaning import Meaning, meaning_of, values_of
+from verlc.diff.stand_ins import REPORT_NAME, stand_in_beside
+from verlc.errors import VerlcError
+from verlc.lower import import_job
+from verlc.lower.classify import Field
+from verlc.lower.job import errors_that_cloud
+from verlc.lower.state import NO_MEANING
+from verlc.recipe.fields import owning_key
+from verlc.recipe.model import Recipe
+from verlc.secrets import Secrets
+from verlc.unknown import Unknowns
+
+if TYPE_CHECKING:
+    from verlc.job import Job
+
+LABELS = {"name": "trainer.experiment_name", "logging.project": "trainer.project_name"}
+"""Both systems spell these alike."""
+_FAULTS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    meaning: Meaning
+    cluster: Cluster
+    unknowns: Mapping[str, str]
+    """The shell expression of each placeholder. Secrets are among them."""
+    config: Config | None = None
+    """None for a recipe."""
+    fields: list[Field] = field(default_factory=list)
+    """What lowering made of each key of `config`."""
+    notes: list[str] = field(default_factory=list)
+    given: frozenset[str] = frozenset()
+    """For a recipe, the keys that it spells out."""
+
+    @property
+    def system(self) -> str:
+        return self.config.profile.system if self.config else "recipe"
+
+    @property
+    def profile_id(self) -> str:
+        return self.config.profile.id if self.config else "recipe"
+
+
+def longest_sequence(meaning: Meaning) -> int | None:
+    prompt, response = meaning["data.max_prompt_tokens"], meaning["sampling.max_response_tokens"]
+    return prompt + response if isinstance(prompt, int) and isinstance(response, int) else None
+
+
+def side_of_recipe(recipe: Recipe, name: str = "the recipe") -> Side:
+    unknowns, values = Unknowns(), values_of(recipe)
+    secrets = Secrets(unknowns)
+    secrets.scan_variables(values)
+    meaning = meaning_of(secrets.mask_value(values))
+    given = frozenset(map(owning_key, flatten(recipe.model_dump(exclude_unset=True)))) & values.keys()
+    return Side(name, meaning, cluster_of_placement(recipe.placement), unknowns, given=frozenset(given))
+
+
+def side_of_job(job: Job) -> Side:
+    name, result, config = job.input or "the job", import_job(job), job.only_config()
+    if result.status == "invalid" or not config:
+        errors = errors_in(result.diagnostics)
+        faults = (
+            errors_that_cloud(job)
+            or [found for found in errors if found.code == NO_MEANING.code]
+            or errors
+            or result.diagnostics
+        )
+        lines = [f"{found.position or name}: {found.message}" for found in faults[:_FAULTS_SHOWN]]
+        raise VerlcError(
+            "\n  ".join([f"{name} does not describe a whole job", *lines]), "`verlc lint` shows each fault"
+        )
+    meaning, unknowns, notes = meaning_of(result.values), dict(job.reading.unknowns), list(result.caveats)
+    # A recipe drops the unknown parts of a name, and a script can keep them.
+    for key, own in LABELS.items():
+        if key in result.values:
+            meaning[key] = str(config.get(own))
+    if job.input and (found := stand_in_beside(job.input, meaning)):
+        meaning, unknowns = found[0].seen_through(meaning), {**found[1], **unknowns}
+        notes.append(f"its converted data and reward adapter count as their originals, which {REPORT_NAME} names")
+    cluster = cluster_of_config(config, longest_sequence(meaning))
+    return Side(name, meaning, cluster, unknowns, config, result.fields, notes)

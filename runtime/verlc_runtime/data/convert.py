@@ -1,0 +1,248 @@
+"""Rewriting a data set in verl's layout or EasyR1's, with its template applied and its images stored inside."""
+
+import base64
+import io
+import json
+import math
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateSyntaxError, meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from verlc.errors import InputError
+from verlc.files import replacing
+from verlc_runtime.data.files import Row, find_files, read_rows, read_text
+from verlc_runtime.environment import require
+from verlc_runtime.failures import cause
+
+IMAGE_MARK = "<image>"
+ROWS_IN_MEMORY = 256
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    target: str
+    data_source: str
+    source: str | None = None
+    prompt_key: str = "prompt"
+    answer_key: str = "answer"
+    image_key: str = "images"
+    template: Path | None = None
+    image_dir: Path | None = None
+    min_pixels: int | None = None
+    max_pixels: int | None = None
+    pack: bool = False
+    join_messages: bool = False
+
+
+class Summary(NamedTuple):
+    rows: int
+    images: int
+    columns: list[str]
+
+
+def convert_files(entries: Sequence[str], out: Path, conversion: Conversion) -> Summary:
+    writers = {".parquet": _write_parquet, ".jsonl": _write_lines}
+    if out.suffix.lower() not in writers:
+        raise InputError(f"cannot tell which format {out} should have", "end its name with .parquet or .jsonl")
+    if conversion.target != "easyr1" and (conversion.pack or conversion.join_messages):
+        raise InputError("--pack and --join-messages shape EasyR1's layout", "leave them out, or pass --to easyr1")
+    if (conversion.min_pixels or 0) > (conversion.max_pixels or math.inf):
+        raise InputError("--min-pixels is above --max-pixels", "lower the one, or raise the other")
+    wrap, files = _wrapper(conversion.template), find_files(entries)
+    if out.exists() and any(map(out.samefile, files)):
+        raise InputError(f"{out} is an input, so it cannot be the output", "choose another --out")
+    counts, columns = {"rows": 0, "images": 0}, dict[str, None]()
+
+    def records() -> Iterator[Record]:
+        for index, row in enumerate(row for file in files for row in read_rows(file)):
+            record = _record(row, index, conversion, wrap)
+            counts.update(rows=index + 1, images=counts["images"] + len(record.get("images", ())))
+            columns.update(dict.fromkeys(record))
+            yield record
+        if not counts["rows"]:
+            raise InputError(f"there are no rows in {', '.join(entries)}", "name files that hold your prompts")
+
+    with replacing(out) as temporary:
+        writers[out.suffix.lower()](records(), temporary, out)
+    return Summary(**counts, columns=list(columns))
+
+
+def _record(row: Row, index: int, conversion: Conversion, wrap: Callable[[Row, str], str]) -> Record:
+    for name in ("videos", "audios"):
+        if row.columns.get(name):
+            raise row.fault(name, "verlc converts text and images only", "remove the column, or the rows that use it")
+    prompt = row.column(conversion.prompt_key, "name the prompt's column with --prompt-key")
+    if (conversion.source or ("verl" if isinstance(prompt, list) else "easyr1")) == "verl":
+        messages, truth = _messages(row, conversion), _nested_truth(row)
+    elif isinstance(prompt, str):
+        messages = [{"role": "user", "content": wrap(row, prompt)}]
+        truth = row.column(conversion.answer_key, "name the ground truth's column with --answer-key")
+    else:
+        raise row.fault(conversion.prompt_key, "the prompt is not text", "for chat messages, pass --from verl")
+    images = _images(row, conversion, sum(message["content"].count(IMAGE_MARK) for message in messages))
+    extra = row.columns.get("extra_info")
+    extra, source = extra if isinstance(extra, dict) else {}, row.columns.get("data_source") or conversion.data_source
+    record: Record
+    if conversion.target == "verl":
+        reward = {"style": "rule", "ground_truth": truth}
+        record = {
+            "data_source": source,
+            "prompt": messages,
+            "reward_model": reward,
+            "extra_info": {"index": index, **extra},
+        }
+    else:
+        if conversion.pack:
+            truth = json.dumps({"data_source": source, "ground_truth": truth, "extra_info": extra}, default=str)
+        record = {"prompt": _one_prompt(row, conversion, messages), "answer": truth}
+    return {**record, "images": images} if images else record
+
+
+def _messages(row: Row, conversion: Conversion) -> list[Record]:
+    key, messages = conversion.prompt_key, row.columns[conversion.prompt_key]
+    if conversion.template:
+        raise row.fault(key, "a template wraps plain prompts, and this is a chat", "leave out --template")
+    if not (isinstance(messages, list) and messages and all(isinstance(each, dict) for each in messages)):
+        raise row.fault(key, "the prompt is not a list of chat messages", "for plain prompts, pass --from easyr1")
+    return [{"role": each.get("role"), "content": _content(row, key, each)} for each in messages]
+
+
+def _content(row: Row, key: str, message: Record) -> str:
+    content = message.get("content")
+    parts = content if isinstance(content, list) else [{"text": content}]
+    texts = [
+        (IMAGE_MARK if part.get("type") == "image" else part.get("text")) if isinstance(part, dict) else None
+        for part in parts
+    ]
+    if not all(isinstance(text, str) for text in (message.get("role"), *texts)):
+        raise row.fault(key, "a message lacks its `role` or its text", "give each message a `role` and a `content`")
+    return "".join(map(str, texts))
+
+
+def _nested_truth(row: Row) -> Any:
+    reward = row.column("reward_model", "in verl's layout it holds `ground_truth`")
+    if not (isinstance(reward, dict) and "ground_truth" in reward):
+        raise row.fault("reward_model", "it has no `ground_truth`", "add it")
+    return reward["ground_truth"]
+
+
+def _one_prompt(row: Row, conversion: Conversion, messages: list[Record]) -> str:
+    roles = [message["role"] for message in messages]
+    if roles != ["user"] and not conversion.join_messages:
+        raise row.fault(
+            conversion.prompt_key,
+            f"EasyR1's prompt is one user turn, and this one has the roles {', '.join(roles)}",
+            "pass --join-messages to put them into one turn, which changes what the model reads",
+        )
+    return "\n\n".join(message["content"] for message in messages)
+
+
+def _wrapper(template: Path | None) -> Callable[[Row, str], str]:
+    if template is None:
+        return lambda _, prompt: prompt
+    sandbox, text = ImmutableSandboxedEnvironment(), read_text(template.expanduser())
+    try:
+        is_used = "content" in meta.find_undeclared_variables(sandbox.parse(text))
+        compiled = sandbox.from_string(text.strip())
+    except TemplateSyntaxError as error:
+        raise InputError(f"{template}, line {error.lineno}: not valid Jinja: {error.message}", "mend it") from None
+    if not is_used:
+        raise InputError(f"{template} leaves out the prompt", "put `{{ content }}` where the prompt goes")
+
+    def wrap(row: Row, prompt: str) -> str:
+        try:
+            return compiled.render(content=prompt)
+        except Exception as error:
+            raise InputError(f"{row.origin}: {template} cannot be rendered: {cause(error)}", "mend it") from None
+
+    return wrap
+
+
+def _images(row: Row, conversion: Conversion, marks: int) -> list[Record]:
+    cell = row.columns.get(conversion.image_key) or []
+    given = cell if isinstance(cell, list) else [cell]
+    if given and len(given) != marks:
+        problem = f"the row has {len(given)} images for {marks} `{IMAGE_MARK}` in its prompt"
+        raise row.fault(conversion.image_key, problem, f"put one `{IMAGE_MARK}` where each image goes")
+    if given:
+        require("converting images", "pillow")
+    stored = []
+    for image in given:
+        try:
+            stored.append({"bytes": _resized(_image_bytes(image, conversion), conversion), "path": None})
+        except Exception as error:  # Pillow's decoders raise all kinds.
+            remedy = "store bytes or a local path; relative paths start at --image-dir"
+            raise row.fault(conversion.image_key, f"an image cannot be read: {cause(error)}", remedy) from None
+    return stored
+
+
+def _image_bytes(image: Any, conversion: Conversion) -> bytes:
+    if isinstance(image, dict):
+        image = next(filter(None, map(image.get, ("bytes", "image", "path"))), None)
+    if isinstance(image, bytes):
+        return image
+    if not isinstance(image, str) or image.startswith(("http://", "https://")):
+        raise ValueError("it is neither bytes nor a local file")
+    if image.startswith("data:"):
+        return base64.b64decode(image.partition(",")[2])
+    return (
+        (conversion.image_dir or Path()).expanduser() / Path(image.removeprefix("file://")).expanduser()
+    ).read_bytes()
+
+
+def _resized(content: bytes, conversion: Conversion) -> bytes:
+    """As EasyR1 resizes. An image that is in range keeps its bytes, and any other is stored without loss."""
+    from PIL import Image
+
+    original = Image.open(io.BytesIO(content))
+    result: Image.Image = original
+    for limit, sign in ((conversion.max_pixels, 1), (conversion.min_pixels, -1)):
+        if limit and sign * (result.width * result.height - limit) > 0:
+            scale = math.sqrt(limit / (result.width * result.height))
+            result = result.resize((int(result.width * scale) or 1, int(result.height * scale) or 1))
+    if result is original:
+        return content
+    buffer = io.BytesIO()
+    result.convert("RGB").save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def _write_lines(records: Iterable[Record], temporary: Path, out: Path) -> None:
+    with temporary.open("w", encoding="utf-8") as file:
+        for record in records:
+            if "images" in record:
+                raise InputError(f"{out} cannot hold the rows' images", "end its name with .parquet")
+            file.write(json.dumps(record, default=str) + "\n")
+
+
+def _write_parquet(records: Iterator[Record], temporary: Path, out: Path) -> None:
+    """Any row may add a column or settle a type, so the rows wait on disk until the schema is known."""
+    require(f"writing {out}", "pyarrow")
+    import pyarrow
+    import pyarrow.parquet
+
+    with tempfile.TemporaryFile(dir=temporary.parent) as waiting:
+        try:
+            schema, batches = pyarrow.schema([]), 0
+            while batch := list(islice(records, ROWS_IN_MEMORY)):
+                own = pyarrow.schema(pyarrow.array(batch).type)
+                schema, batches = pyarrow.unify_schemas([schema, own], promote_options="permissive"), batches + 1
+                pickle.dump(batch, waiting)
+            waiting.seek(0)
+            with pyarrow.parquet.ParquetWriter(temporary, schema) as writer:
+                for _ in range(batches):
+                    # EasyR1 takes the length of every row's images.
+                    rows = [{"images": [], **record} for record in pickle.load(waiting)]
+                    writer.write_table(pyarrow.Table.from_pylist(rows, schema))
+        except (pyarrow.ArrowException, OverflowError, UnicodeError) as error:
+            remedy = "give each column one type in all rows, or write .jsonl"
+            raise InputError(f"the rows do not fit one Parquet table in {out}: {cause(error)}", remedy) from None
