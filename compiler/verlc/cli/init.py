@@ -1,0 +1,64 @@
+"""`verlc init`: a starting script for a new job."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from verlc.cli.output import json_option, print_json
+from verlc.cli.render import diagnostic_json
+from verlc.cli.text import say
+
+ALGORITHMS = ("grpo", "ppo", "dapo", "reinforce++", "rloo", "remax", "gspo", "cispo", "sapo")
+_COUNT = click.IntRange(1, 4096)
+
+
+@click.command("init")
+@click.option(
+    "--profile", default="verl", show_default=True, metavar="ID", help="The release, or a path to its source."
+)
+@click.option("--algorithm", type=click.Choice(ALGORITHMS, case_sensitive=False), default="grpo", show_default=True)
+@click.option("--model", metavar="PATH", help="A folder or a Hub id. A small Qwen if left out.")
+@click.option("--gpus", type=_COUNT, default=8, show_default=True, metavar="N", help="GPUs on each node.")
+@click.option("--nodes", type=_COUNT, default=1, show_default=True, metavar="N", help="Nodes.")
+@click.option("--lora", type=_COUNT, metavar="RANK", help="Train adapters of this rank.")
+@click.option("--vision", is_flag=True, help="The prompts have images.")
+@click.option("--logger", "loggers", multiple=True, metavar="NAME", help="Log here too, such as wandb. Repeatable.")
+@click.option("--resume", default="auto", show_default=True, metavar="auto|never|FOLDER", help="Where to start from.")
+@click.option("--train", metavar="PATH", help="The training data.")
+@click.option("--validation", metavar="PATH", help="The validation data.")
+@click.option("--reward", metavar="FILE[:NAME]", help="Your reward function, `compute_score` unless named.")
+@click.option("--name", metavar="NAME", help="The experiment's name.")
+@click.option(
+    "--out", type=click.Path(dir_okay=False, path_type=Path), help="Write the script here, not to the output."
+)
+@click.option("--overwrite", is_flag=True, help="Replace an existing --out.")
+@json_option
+def command(
+    profile: str, loggers: tuple[str, ...], out: Path | None, overwrite: bool, as_json: bool, **wishes: Any
+) -> None:
+    """Write a commented starting script that lints clean."""
+    from verlc.files import refuse_existing, write_text
+    from verlc.memo import start_run
+    from verlc.profiles import load_profile
+    from verlc.scaffold.render import HOME
+    from verlc.scaffold.starter import Wishes, starter
+
+    start_run()
+    if out and not overwrite:
+        refuse_existing([out])
+    release = load_profile(profile)
+    result = starter(release, Wishes(loggers=tuple(dict.fromkeys(("console", *loggers))), **wishes))
+    for found in result.warnings:
+        say(str(found), err=True)
+    if out:
+        write_text(out, result.script)
+        mode = out.stat().st_mode
+        out.chmod(mode | (mode & 0o444) >> 2)
+        say(f"Wrote {out}.", err=True)
+    if as_json:
+        diagnostics = [diagnostic_json(found) for found in result.warnings]
+        named = {"script": result.script, "module": result.module, "argv": result.argv, "unknowns": {HOME: "${HOME}"}}
+        print_json({"profile": release.id, **named, "out": out, "diagnostics": diagnostics})
+    elif not out:
+        click.echo(result.script, nl=False)
