@@ -1,9 +1,15 @@
 """The devices that torch can use here."""
 
+import resource
+import sys
+from dataclasses import dataclass
+
 import torch
 
 from verlc.errors import VerlcError
 from verlc.recipe.model import Placement
+
+RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def built_with_cuda() -> bool:
@@ -15,17 +21,42 @@ def describe_gpus() -> list[str]:
     return [f"{gpu.name}, {gpu.total_memory / 2**30:.0f} GiB" for gpu in gpus]
 
 
-def resolve_placement(placement: Placement) -> Placement:
-    """The placement with each `auto` decided for this machine."""
-    has_gpu = torch.cuda.is_available()
-    if placement.device == "cuda" and not has_gpu:
+@dataclass(frozen=True)
+class Hardware:
+    """What one worker finds."""
+
+    gpu: str | None = None
+    has_bfloat16: bool = False
+
+    def name_of(self, device: str) -> str:
+        return self.gpu if self.gpu and device == "cuda" else "cpu"
+
+
+def find_hardware() -> Hardware:
+    if not torch.cuda.is_available():
+        return Hardware()
+    return Hardware(torch.cuda.get_device_name(), torch.cuda.is_bf16_supported(including_emulation=False))
+
+
+def resolve_placement(placement: Placement, hardware: Hardware) -> Placement:
+    """The placement with each `auto` decided."""
+    if placement.device == "cuda" and not hardware.gpu:
         raise VerlcError(
             f"`placement.device` is `cuda`, but torch {torch.__version__} finds no GPU",
             "see `verlc doctor`, or pass --set placement.device=cpu",
         )
-    device = "cuda" if has_gpu and placement.device != "cpu" else "cpu"
+    device = "cuda" if hardware.gpu and placement.device != "cpu" else "cpu"
     precision = placement.precision
     if precision == "auto":
-        native = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        precision = "bfloat16" if native else "float32"
+        precision = "bfloat16" if device == "cuda" and hardware.has_bfloat16 else "float32"
     return placement.model_copy(update={"device": device, "precision": precision})
+
+
+def memory_peaks(device: torch.device) -> dict[str, float]:
+    """Under upstream's names. It also empties the GPU's cache, which an engine beside this process may need."""
+    peaks = {"perf/cpu_memory_used_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_UNIT / 2**30}
+    if device.type == "cuda":
+        peaks["perf/max_memory_allocated_gb"] = torch.cuda.max_memory_allocated(device) / 2**30
+        peaks["perf/max_memory_reserved_gb"] = torch.cuda.max_memory_reserved(device) / 2**30
+        torch.cuda.empty_cache()
+    return peaks

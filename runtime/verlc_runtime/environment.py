@@ -17,8 +17,13 @@ TRAIN_EXTRA = {
     "safetensors": "0.4",
     "pyarrow": "16",
     "rich": "13",
+    "pillow": "10",
+    "datasets": "4",
+    "math-verify": "0.8",
 }
-INSTALL_TRAIN_EXTRA = "run `pip install '.[train]'` in a clone of verlc"
+# Each of the others is an extra of its own.
+OPTIONAL = {"ray": ("2.61", "cluster"), "vllm": ("0.32", "vllm")}
+IMPORT_NAMES = {"pillow": "PIL", "math-verify": "math_verify"}
 
 
 @dataclass(frozen=True)
@@ -26,10 +31,15 @@ class Package:
     name: str
     version: str | None
     minimum: str
+    extra: str
 
     @property
     def usable(self) -> bool:
         return self.version is not None and _release(self.version) >= _release(self.minimum)
+
+    @property
+    def remedy(self) -> str:
+        return f"run `pip install '.[{self.extra}]'` in a clone of verlc"
 
 
 def _release(version: str) -> list[int]:
@@ -38,23 +48,23 @@ def _release(version: str) -> list[int]:
 
 def find_package(name: str) -> Package:
     try:
-        version = metadata.version(name) if find_spec(name) else None
+        version = metadata.version(name) if find_spec(IMPORT_NAMES.get(name, name)) else None
     except ImportError:
         version = None
-    return Package(name, version, TRAIN_EXTRA[name])
+    return Package(name, version, *(OPTIONAL.get(name) or (TRAIN_EXTRA[name], "train")))
 
 
 def require(purpose: str, *names: str) -> None:
     for package in map(find_package, names):
         if package.version is None:
-            raise MissingExtraError(purpose, package.name, "train")
+            raise MissingExtraError(purpose, package.name, package.extra)
         if not package.usable:
             raise VerlcError(
                 f"{purpose} needs {package.name} {package.minimum} or newer, but {package.version} is installed",
-                INSTALL_TRAIN_EXTRA,
+                package.remedy,
             )
 
 
 def describe_environment() -> dict[str, str | None]:
-    versions = {name: find_package(name).version for name in TRAIN_EXTRA}
+    versions = {name: find_package(name).version for name in [*TRAIN_EXTRA, *OPTIONAL]}
     return {"verlc": __version__, "python": platform.python_version(), "platform": platform.platform(), **versions}

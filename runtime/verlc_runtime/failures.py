@@ -1,7 +1,7 @@
 """Turning what libraries and users' code raise into messages."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from verlc.errors import VerlcError
 
@@ -43,3 +43,12 @@ def memory_advice(activity: str, remedy: str) -> Iterator[None]:
         if is_out_of_memory(error):
             raise VerlcError(f"out of memory while {activity}", remedy) from error
         raise
+
+
+def loading_advice(model: str) -> AbstractContextManager[None]:
+    remedy = "use `model.lora`, `bfloat16`, more workers or a smaller model, or change `placement.vllm.memory_share`"
+    return memory_advice(f"loading {model}", remedy)
+
+
+class WorkerLostError(VerlcError):
+    """A learner's or an engine's process died, so the run can go on from a checkpoint."""

@@ -5,11 +5,22 @@ from pathlib import Path
 
 
 def file_digest(path: Path) -> str:
+    return hash_start(path, path.stat().st_size).hexdigest()
+
+
+def hash_start(path: Path, size: int) -> "hashlib._Hash":
     digest = hashlib.sha256()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
+        while size and (block := file.read(min(size, 1 << 20))):
             digest.update(block)
-    return digest.hexdigest()
+            size -= len(block)
+    return digest
+
+
+def code_digest() -> str:
+    """Of the runtime's own source, which tells two builds of one version apart."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def derive_seed(seed: int, purpose: str, *position: int) -> int:

@@ -1,4 +1,4 @@
-"""Ctrl-C and a scheduler's SIGTERM both end a run by an exception, so that its manifest says so."""
+"""Ctrl-C and a scheduler's SIGTERM both end a run by an exception, so that it can save and say so."""
 
 import os
 import signal
@@ -8,6 +8,7 @@ from contextlib import contextmanager
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 _received: list[signal.Signals] = []
+_deferring: list[None] = []
 
 
 class Interrupt(KeyboardInterrupt):
@@ -37,9 +38,32 @@ def raise_if_interrupted() -> None:
         raise Interrupt(_received[0])
 
 
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """A first signal waits for the end of the block. A second one does not."""
+    _deferring.append(None)
+    try:
+        yield
+    finally:
+        _deferring.pop()
+    raise_if_interrupted()
+
+
+@contextmanager
+def keeping_handlers() -> Iterator[None]:
+    """For libraries that install their own as they start."""
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
 def _stop(number: int, frame: object) -> None:
     _received.append(signal.Signals(number))
-    raise_if_interrupted()
+    if not _deferring or len(_received) > 1:
+        raise_if_interrupted()
 
 
 def _leave_children_killable() -> None:

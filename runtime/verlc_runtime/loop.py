@@ -1,159 +1,101 @@
-"""The training loop: sample, score, compare with the reference, estimate advantages, learn, record."""
+"""The training loop: sample and score, measure, estimate advantages, learn, record, validate, save."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from statistics import fmean
-from time import perf_counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-import torch
-
-from verlc.errors import VerlcError
-from verlc.recipe.model import KlPenalty, Recipe
-from verlc_runtime.algorithms.advantages import grpo_advantages
-from verlc_runtime.algorithms.kl import adapt_coef, kl_estimate
+from verlc.recipe.model import Optimizer, Recipe, Schedule
 from verlc_runtime.algorithms.schedules import learning_rate, mini_batches
-from verlc_runtime.batch import Batch, Trajectory, means
-from verlc_runtime.data.prompts import Prompt, draw
-from verlc_runtime.failures import memory_advice
-from verlc_runtime.identity import derive_seed
-from verlc_runtime.learner import Learner
-from verlc_runtime.plan import count_iterations
-from verlc_runtime.progress import Progress
-from verlc_runtime.rewards.scorer import Scorer
-from verlc_runtime.rollout.engine import Request, RolloutEngine
-from verlc_runtime.runs.records import MetricsRecord
-from verlc_runtime.runs.store import RunStore, finite
-from verlc_runtime.runs.summary import summarise_iteration
-
-# Under upstream's timer names: what the phase does, and what to change if memory runs out in it.
-PHASES = {
-    "gen": ("sampling", "lower `placement.generation_batch`"),
-    "reward": ("scoring", "make the reward function hold less"),
-    "old_log_prob": ("computing the old policy's log-probabilities", "lower `placement.micro_batch_tokens`"),
-    "ref": ("computing the reference's log-probabilities", "lower `placement.micro_batch_tokens`"),
-    "update_actor": (
-        "updating the policy",
-        "lower `placement.micro_batch_tokens`, set `placement.gradient_checkpointing: true`, or use `model.lora`",
-    ),
-}
+from verlc_runtime.data.prompts import PromptSet
+from verlc_runtime.interrupts import Interrupt, uninterrupted
+from verlc_runtime.learner.protocol import Learner
+from verlc_runtime.plan import critic_schedule
+from verlc_runtime.runs.records import Position
+from verlc_runtime.steps.collecting import Collector
+from verlc_runtime.steps.estimating import estimate, measure, reward
+from verlc_runtime.steps.journal import Journal
+from verlc_runtime.steps.recording import means
+from verlc_runtime.steps.updating import Updater
+from verlc_runtime.steps.validating import is_due, validate
 
 
 @dataclass
 class Loop:
     recipe: Recipe
-    prompts: Sequence[Prompt]
-    decode: Callable[[Sequence[int]], str]
-    engine: RolloutEngine
-    scorer: Scorer
+    iterations: int
+    collector: Collector
     learner: Learner
-    store: RunStore
-    progress: Progress
-    _metrics: dict[str, float] = field(init=False, default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._iterations = count_iterations(self.recipe.schedule, len(self.prompts))
-        self._kl_coef = self.recipe.kl.in_reward.coef if self.recipe.kl.in_reward else 0.0
+    held_out: PromptSet | None
+    journal: Journal
 
     def run(self) -> None:
-        self.progress.begin(self._iterations)
-        for iteration in range(1, self._iterations + 1):
-            started = perf_counter()
-            updates = mini_batches(self.recipe.schedule, self.recipe.sampling.seed, iteration)
-            batch = self._sample(iteration)
-            self._score(batch)
-            self._compute_logprobs(batch, len(updates))
-            self._estimate_advantages(batch)
-            self._learn(batch, updates)
-            self._report(batch, perf_counter() - started)
+        try:
+            self._validate()
+            while self.journal.position.iteration < self.iterations:
+                self._iterate(self.journal.position.model_copy())
+                self._validate()
+                self.journal.save_if_due()
+            self.journal.save_final()
+        except Interrupt:
+            self.journal.save_if_whole()
+            raise
 
-    def _sample(self, iteration: int) -> Batch:
-        sampling = self.recipe.sampling
-        epoch, prompts = draw(self.prompts, self.recipe.data, self.recipe.schedule.prompts_per_iteration, iteration)
-        self._metrics = {"training/global_step": iteration, "training/epoch": epoch}
-        requests = [
-            Request(prompt.tokens, sampling.samples_per_prompt, derive_seed(sampling.seed, "sample", iteration, group))
-            for group, prompt in enumerate(prompts)
-        ]
-        with self._phase("gen"):
-            self.engine.sync_weights(self.learner.weights(), self.learner.version)
-            groups = self.engine.generate(requests)
-        trajectories = [
-            Trajectory(group, sample, prompts[group], completion, self.decode(completion.tokens))
-            for group, completions in enumerate(groups)
-            for sample, completion in enumerate(completions)
-        ]
-        batch = Batch(iteration, trajectories)
-        self.store.append(batch.trajectory_records())
-        return batch
+    def _iterate(self, at: Position) -> None:
+        recipe, meter = self.recipe, self.collector.meter
+        meter.restart()
+        at.iteration += 1
+        is_last, learns = at.iteration == self.iterations, at.iteration > recipe.schedule.frozen_iterations
+        batch, at.prompts_drawn = self.collector.collect(at.iteration, at.prompts_drawn, at.policy_version, is_last)
+        updates = self._mini_batches(recipe.schedule, at) if learns else []
+        measure(batch, recipe, self.learner, meter, len(updates))
+        at.kl_coef = reward(batch, recipe.kl.in_reward, at.kl_coef, meter)
+        estimate(batch, recipe, meter)
+        self.journal.record_batch(batch)
 
-    def _score(self, batch: Batch) -> None:
-        with self._phase("reward"):
-            batch.scores = self.scorer.score(batch.responses())
-        self.store.append(batch.reward_records())
+        updater = Updater(recipe, self.learner, batch)
+        with uninterrupted(), self.journal.moving_to(at):
+            if critic := recipe.active_critic:
+                lr = self._rate(critic.optimizer, at.iteration - 1)
+                self._learn("critic", updater.critic, self._mini_batches(critic_schedule(recipe), at), lr, at)
+            if learns:
+                lr = self._rate(recipe.optimizer, at.iteration - 1 - recipe.schedule.frozen_iterations)
+                self._learn("actor", updater.actor, updates, lr, at)
+            meter.note({**(updater.gap or {}), **self.learner.memory()})
+            self.journal.record_metrics(batch, meter)
 
-    def _compute_logprobs(self, batch: Batch, updates: int) -> None:
-        """A single update sees the policy that sampled, so its own forward pass serves as the old policy's."""
-        kl = self.recipe.kl
-        if updates > 1 or kl.in_reward:
-            with self._phase("old_log_prob"):
-                batch.old_logprobs = self.learner.logprobs(batch.sequences())
-        if kl.in_reward or (kl.in_loss and updates):
-            with self._phase("ref"):
-                batch.reference_logprobs = self.learner.reference_logprobs(batch.sequences())
-
-    def _estimate_advantages(self, batch: Batch) -> None:
-        batch.rewards = [score.value for score in batch.scores]
-        if self.recipe.kl.in_reward:
-            self._subtract_kl_penalty(batch, self.recipe.kl.in_reward)
-        rewards = torch.tensor(batch.rewards, dtype=torch.float64).view(-1, self.recipe.sampling.samples_per_prompt)
-        advantages = grpo_advantages(rewards, divide_by_std=self.recipe.advantage.divide_by_std)
-        batch.advantages = advantages.flatten().tolist()
-        if not all(map(math.isfinite, batch.advantages)):
-            raise VerlcError(f"the advantages of iteration {batch.iteration} are not finite", "scale the rewards down")
-        self.store.append(batch.advantage_records())
-
-    def _subtract_kl_penalty(self, batch: Batch, penalty: KlPenalty) -> None:
-        pairs = zip(batch.old_logprobs, batch.reference_logprobs, strict=True)
-        kls = [kl_estimate(old, reference, penalty.estimator) for old, reference in pairs]
-        batch.rewards = [score - self._kl_coef * float(kl.sum()) for score, kl in zip(batch.rewards, kls, strict=True)]
-        mean_kl = fmean(float(kl.mean()) for kl in kls)
-        self._metrics |= {"actor/reward_kl_penalty": mean_kl, "actor/reward_kl_penalty_coeff": self._kl_coef}
-        if penalty.adaptive:
-            self._kl_coef = adapt_coef(self._kl_coef, penalty.adaptive, mean_kl, len(kls))
-
-    def _learn(self, batch: Batch, updates: list[list[int]]) -> None:
-        if not updates:
-            return
-        schedule = self.recipe.schedule
-        step = batch.iteration - 1 - schedule.frozen_iterations
-        lr = learning_rate(self.recipe.optimizer, step, span=schedule.max_iterations or self._iterations)
+    def _learn(
+        self,
+        role: str,
+        update: Callable[[Sequence[int], float, int], dict[str, float]],
+        updates: Sequence[Sequence[int]],
+        lr: float,
+        at: Position,
+    ) -> None:
         results = []
         for groups in updates:
-            with self._phase("update_actor"):
-                update = self.learner.update(batch.experiences(set(groups)), lr)
-            results.append(update.metrics)
-            event = "actor_update" if update.applied else "actor_update_skipped"
-            where = {"iteration": batch.iteration, "groups": groups, "policy_version": self.learner.version}
-            self.store.event(event, **where, **finite(update.metrics))
-            if not update.applied:
-                self.progress.warn(f"skipped an update in iteration {batch.iteration}: its gradient is not finite")
-        self._metrics |= means("actor", results)
+            with self.collector.meter.phase(f"update_{role}"):
+                results.append(update(groups, lr, at.actor_updates))
+            applied = math.isfinite(results[-1]["grad_norm"])
+            if role == "actor":
+                at.actor_updates += 1
+                at.policy_version += applied
+            self.journal.record_update(role, applied, at, groups, results[-1])
+        self.collector.meter.note(means(role, results))
 
-    def _report(self, batch: Batch, seconds: float) -> None:
-        metrics = {**self._metrics, **batch.metrics(), "timing_s/step": seconds}
-        metrics["perf/throughput"] = metrics["perf/total_num_tokens"] / seconds
-        record = MetricsRecord(iteration=batch.iteration, metrics=finite(metrics))
-        self.store.append([record])
-        self.progress.advance(summarise_iteration(record))
+    def _validate(self) -> None:
+        settings, at = self.recipe.validation, self.journal.position
+        if (
+            settings
+            and self.held_out
+            and at.validated != at.iteration
+            and is_due(settings, at.iteration, self.iterations)
+        ):
+            record = validate(self.collector, settings, self.held_out, at.iteration, at.policy_version)
+            with uninterrupted(), self.journal.moving_to(at.model_copy(update={"validated": at.iteration})):
+                self.journal.record_validation(record)
 
-    @contextmanager
-    def _phase(self, name: str) -> Iterator[None]:
-        activity, remedy = PHASES[name]
-        self.progress.activity(activity)
-        started = perf_counter()
-        with memory_advice(activity, remedy):
-            yield
-        timer = f"timing_s/{name}"
-        self._metrics[timer] = self._metrics.get(timer, 0.0) + perf_counter() - started
+    def _mini_batches(self, schedule: Schedule, at: Position) -> list[list[int]]:
+        return mini_batches(schedule, self.recipe.sampling.seed, at.iteration)
+
+    def _rate(self, optimizer: Optimizer, step: int) -> float:
+        return learning_rate(optimizer, step, span=self.recipe.schedule.max_iterations or self.iterations)

@@ -33,6 +33,8 @@ class Forecast:
 
 def plan_run(recipe: Recipe, prompts: int | None) -> Plan:
     schedule = recipe.schedule
+    if recipe.validation and recipe.validation.only:
+        return Plan(prompts=prompts, iterations=0, trajectories=0, actor_updates=0, critic_updates=0)
     if prompts is not None and prompts < schedule.prompts_per_iteration:
         raise VerlcError(
             f"`schedule.prompts_per_iteration` is {schedule.prompts_per_iteration}, "
@@ -44,15 +46,24 @@ def plan_run(recipe: Recipe, prompts: int | None) -> Plan:
     elif _length_is_fixed(schedule):
         iterations = count_iterations(schedule, schedule.prompts_per_iteration)
     else:
-        return Plan(prompts=None, iterations=None, trajectories=None, actor_updates=None, critic_updates=0)
-    updates_per_iteration = schedule.passes * ceil(schedule.prompts_per_iteration / schedule.prompts_per_update)
+        unknown = None if recipe.active_critic else 0
+        return Plan(prompts=None, iterations=None, trajectories=None, actor_updates=None, critic_updates=unknown)
     return Plan(
         prompts=prompts,
         iterations=iterations,
         trajectories=iterations * schedule.prompts_per_iteration * recipe.sampling.samples_per_prompt,
-        actor_updates=max(0, iterations - schedule.frozen_iterations) * updates_per_iteration,
-        critic_updates=0,
+        actor_updates=max(0, iterations - schedule.frozen_iterations) * _updates_per_iteration(schedule),
+        critic_updates=iterations * _updates_per_iteration(critic_schedule(recipe)) if recipe.active_critic else 0,
     )
+
+
+def _updates_per_iteration(schedule: Schedule) -> int:
+    return schedule.passes * ceil(schedule.prompts_per_iteration / schedule.prompts_per_update)
+
+
+def critic_schedule(recipe: Recipe) -> Schedule:
+    own = recipe.critic.model_dump(include={"prompts_per_update", "passes"}, exclude_none=True) if recipe.critic else {}
+    return recipe.schedule.model_copy(update=own)
 
 
 def count_iterations(schedule: Schedule, prompts: int) -> int:
@@ -71,7 +82,7 @@ def forecast(recipe: Recipe) -> Forecast:
     data, schedule = recipe.data, recipe.schedule
     notes = [f"`{key}`: {place} does not exist" for key, place in absent_files(recipe) if key != "data.train"]
     try:
-        rows = sum(map(count_rows, find_files(data.train)))
+        rows = sum(map(count_rows, find_files(data.train, download=False)))
     except (MissingDataError, MissingExtraError) as error:
         notes.append(f"the number of prompts is unknown: {error.message}")
         if schedule.max_iterations and not _length_is_fixed(schedule):

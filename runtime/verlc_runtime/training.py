@@ -1,113 +1,175 @@
-"""Training a recipe from start to end. What is cheap to check comes first, and the run folder last."""
+"""Training a recipe, from its start or a checkpoint. What is cheap to check comes first, and the run folder last."""
 
-from collections.abc import Sequence
-from contextlib import closing
-from functools import partial
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from verlc.errors import VerlcError
+from verlc import __version__
 from verlc.recipe import dump_recipe
 from verlc.recipe.model import Recipe
-from verlc_runtime.data.examples import Example, read_examples
+from verlc_runtime.data.examples import read_examples
 from verlc_runtime.data.files import find_files
-from verlc_runtime.data.prompts import Prompt, tokenise
-from verlc_runtime.devices import resolve_placement
 from verlc_runtime.environment import describe_environment
-from verlc_runtime.failures import memory_advice
-from verlc_runtime.identity import file_digest
-from verlc_runtime.learner import Learner
+from verlc_runtime.failures import WorkerLostError
+from verlc_runtime.identity import code_digest
+from verlc_runtime.inputs import Inputs
+from verlc_runtime.learner.protocol import Learner
+from verlc_runtime.loggers import Loggers
 from verlc_runtime.loop import Loop
-from verlc_runtime.models import loading
+from verlc_runtime.machines import open_machines
+from verlc_runtime.models.loading import PRECISIONS
 from verlc_runtime.models.quiet import quiet_libraries
-from verlc_runtime.models.support import check_architecture, check_packing
+from verlc_runtime.models.sources import identify_model
 from verlc_runtime.plan import plan_run
 from verlc_runtime.progress import Progress
-from verlc_runtime.rewards.scorer import Scorer
-from verlc_runtime.rollout.embedded import EmbeddedEngine
-from verlc_runtime.runs.records import FINAL_CHECKPOINT, Manifest
-from verlc_runtime.runs.store import RunStore, now
+from verlc_runtime.rewards.classifier import Classifier
+from verlc_runtime.rewards.scorer import Response, Score, Scorer
+from verlc_runtime.rollout.engine import RolloutEngine
+from verlc_runtime.runs.checkpoints import Checkpoint
+from verlc_runtime.runs.records import CHECKPOINTS, FINAL, Manifest
+from verlc_runtime.runs.resuming import check_same, check_same_recipe, latest_checkpoint, verified
+from verlc_runtime.runs.store import RunStore, create_run, now
+from verlc_runtime.steps.collecting import Collector
+from verlc_runtime.steps.journal import Journal
+from verlc_runtime.steps.meter import Meter
 
 
-def train(recipe: Recipe, submitted: str, folder: Path, progress: Progress) -> None:
+def train(recipe: Recipe, submitted: str, folder: Path, progress: Progress, address: str | None = None) -> None:
     """Train `recipe`, whose file said `submitted`, and record the run in the new `folder`."""
-    configs = {"submitted": submitted, "validated": dump_recipe(recipe, full=False)}
-    recipe = recipe.model_copy(update={"placement": resolve_placement(recipe.placement)})
-    configs["resolved"] = dump_recipe(recipe, full=True)
+    with ExitStack() as stack:
+        job = _Job(recipe, address, progress, stack)
+        job.start_workers()
+        configs = {"validated": dump_recipe(recipe, full=False), "resolved": dump_recipe(job.recipe, full=True)}
+        create_run(folder, job.manifest(folder.name), {"submitted": submitted, **configs})
+        with closing(RunStore(folder)) as store, store:
+            store.event("run_started")
+            job.run(store, None)
 
-    progress.activity("checking the data and the reward")
-    files = find_files(recipe.data.train)
-    examples = read_examples(recipe.data, files)
-    plan_run(recipe, len(examples))
-    with quiet_libraries(), closing(Scorer(recipe.reward)) as scorer:
-        scorer.try_out(examples[0], recipe.sampling.samples_per_prompt)
+
+def resume(recipe: Recipe, folder: Path, chosen: Path | None, progress: Progress, address: str | None = None) -> None:
+    """Go on from the `chosen` checkpoint of the run in `folder`, or else from its newest sound one."""
+    with closing(RunStore(folder)) as store, ExitStack() as stack:
+        check_same_recipe(folder, store.manifest, recipe)
+        progress.activity("checking the checkpoint")
+        start = (
+            verified(folder / CHECKPOINTS / chosen.resolve().name)
+            if chosen
+            else latest_checkpoint(folder, progress.warn)
+        )
+        if start and start.folder.name == FINAL:
+            progress.note(f"{folder} has already finished")
+            if store.manifest.status != "completed":
+                with store:
+                    store.rewind(start)
+            return
+        job = _Job(recipe, address, progress, stack)
+        job.check_same_inputs(store)
+        job.start_workers()
+        with store:
+            placement = job.recipe.placement.model_dump()
+            store.rewind(start, placement=placement, reward=job.identities["reward"], code=_identify_code())
+            progress.note(f"resuming from {start.folder}" if start else "there is no checkpoint, so starting over")
+            job.run(store, start)
+
+
+class _Job:
+    def __init__(self, recipe: Recipe, address: str | None, progress: Progress, stack: ExitStack) -> None:
+        self._progress = progress
+        self._loggers = stack.enter_context(closing(Loggers(recipe, progress.warn)))
+        stack.enter_context(quiet_libraries())
+        progress.activity("checking the data and the reward")
+        files = find_files(recipe.data.train)
+        first = next(read_examples(recipe.data, files, None))
+        if not recipe.reward.model:
+            function = stack.enter_context(closing(Scorer(recipe.reward)))
+            function.try_out(first, recipe.sampling.samples_per_prompt)
+            scorer: Scorer | Classifier = function
+        self._machines = open_machines(recipe, address, progress, stack)
+        self.recipe = recipe.model_copy(update={"placement": self._machines.placement})
 
         progress.activity("tokenising the prompts")
-        config = loading.load_config(recipe.model, progress.warn)
-        tokenizer = loading.load_tokenizer(recipe.model, recipe.data.chat_template)
-        prompts, overlong = _fit_prompts(recipe, examples, tokenizer, config, progress)
-        plan = plan_run(recipe, len(prompts))
+        self._inputs = Inputs(self.recipe, files, progress.warn)
+        self._plan = plan_run(recipe, len(self._inputs.prompts))
+        if recipe.reward.model:
+            device = self.recipe.placement.device if torch.cuda.is_available() else "cpu"
+            scorer = Classifier(recipe.reward.model, device, PRECISIONS[self.recipe.placement.precision])
+        self._score: Callable[[Sequence[Response]], list[Score]] = scorer.score
+        model, data = identify_model(recipe.model), self._inputs.identify_data()
+        self.identities: dict[str, dict[str, Any]] = {"model": model, "data": data, "reward": scorer.identity}
+        self._workers = stack.enter_context(ExitStack())
 
-        progress.activity(f"loading {recipe.model.path}")
-        with memory_advice(f"loading {recipe.model.path}", "use `model.lora`, `bfloat16` or a smaller model"):
-            policy = loading.load_policy(recipe, config)
-            check_packing(recipe.model.path, policy, prompts[0].tokens)
-            learner = Learner(policy, recipe)
-        stop_tokens = loading.stop_tokens(policy, tokenizer)
-        engine = EmbeddedEngine(policy, recipe.sampling, stop_tokens, recipe.placement.generation_batch)
-        decode = partial(tokenizer.decode, skip_special_tokens=recipe.reward.skip_special_tokens)
+    def check_same_inputs(self, store: RunStore) -> None:
+        """A mended reward is the usual reason to resume, so that alone may differ."""
+        manifest = store.manifest
+        data, model = self.identities["data"], self.identities["model"]
+        if list(manifest.data["sha256"].values()) != list(data["sha256"].values()):
+            check_same(store.folder, "data", manifest.data, data)
+        kept = {key: manifest.model.get(key) for key in model if key != "path"}
+        check_same(store.folder, "model", kept, {key: model[key] for key in kept})
+        if manifest.reward != self.identities["reward"]:
+            self._progress.warn("the reward has changed since the run began")
 
-        manifest = Manifest(
-            run_id=folder.name,
+    def start_workers(self) -> None:
+        self._workers.close()
+        self._progress.activity(f"loading {self.recipe.model.path}")
+        started = self._machines.workers(self.recipe, self._inputs.longest, self._inputs.has_images)
+        pair: tuple[Learner, RolloutEngine] = self._workers.enter_context(started)
+        self._learner, self._engine = pair
+
+    def manifest(self, run_id: str) -> Manifest:
+        facts = self._learner.facts()
+        sizes = {"parameters": facts.parameters, "trained_parameters": facts.trained_parameters}
+        machine = {"device": self._machines.device_name, "threads": torch.get_num_threads()}
+        return Manifest(
+            run_id=run_id,
             status="running",
             started_at=now(),
-            plan=plan,
-            model=loading.describe_model(recipe.model, policy),
-            data=_describe_data(recipe, files, len(examples), overlong),
-            reward=scorer.identity,
-            environment=_describe_machine(recipe),
+            plan=self._plan,
+            recipe=self.recipe.model_dump(),
+            model={**self.identities["model"], "type": self._inputs.config.model_type, **sizes},
+            data=self.identities["data"],
+            reward=self.identities["reward"],
+            code=_identify_code(),
+            environment={**describe_environment(), **machine, "working_directory": str(Path.cwd())},
         )
-        with RunStore(folder, manifest, configs) as store:
-            device, precision = recipe.placement.device, recipe.placement.precision
-            progress.note(f"training {recipe.model.path} on {device} in {precision}, into {folder}")
-            Loop(recipe, prompts, decode, engine, scorer, learner, store, progress).run()
-            progress.activity("saving the weights")
-            with store.checkpoint(FINAL_CHECKPOINT) as checkpoint:
-                learner.save(checkpoint)
-                tokenizer.save_pretrained(checkpoint)
 
-
-def _fit_prompts(
-    recipe: Recipe, examples: Sequence[Example], tokenizer: Any, config: Any, progress: Progress
-) -> tuple[list[Prompt], int]:
-    """Tokenise the prompts and check them against the model. Also returns how many were too long."""
-    name, data = recipe.model.path, recipe.data
-    prompts, overlong = tokenise(examples, data, tokenizer)
-    if overlong:
-        action = "dropped" if data.overlong == "drop" else "shortened"
-        progress.warn(f"{action} {overlong} of {len(examples)} prompts: over {data.max_prompt_tokens} tokens")
-    check_architecture(name, config, max(len(prompt.tokens) for prompt in prompts), recipe.sampling.max_response_tokens)
-    highest, vocabulary = max(max(prompt.tokens) for prompt in prompts), config.get_text_config().vocab_size
-    if highest >= vocabulary:
-        raise VerlcError(
-            f"the tokenizer gives the id {highest}, but {name} has only {vocabulary} tokens",
-            "set `model.tokenizer` to the model's own",
+    def run(self, store: RunStore, start: Checkpoint | None) -> None:
+        placement, progress = self.recipe.placement, self._progress
+        for note in self._learner.facts().notes:
+            progress.warn(note)
+        progress.note(
+            f"training {self.recipe.model.path} on {placement.device} in {placement.precision}, into {store.folder}"
         )
-    return prompts, overlong
+        self._loggers.start(store.folder)
+        for attempt in range(placement.restarts + 1):
+            try:
+                if attempt:
+                    self.start_workers()
+                self._loop(store, start).run()
+                return
+            except WorkerLostError as error:
+                if attempt == placement.restarts:
+                    raise
+                start = latest_checkpoint(store.folder, progress.warn)
+                store.rewind(start, cause=error.message)
+                progress.warn(f"{error.message}; restarting from {start.folder if start else 'the beginning'}")
+
+    def _loop(self, store: RunStore, start: Checkpoint | None) -> Loop:
+        inputs, iterations, meter = self._inputs, self._plan.iterations or 0, Meter(self._progress.activity)
+        collector = Collector(
+            self.recipe, inputs.prompts, self._engine, inputs.decoding, inputs.detokenise, self._score, meter
+        )
+        journal = Journal(
+            self.recipe, store, self._learner, collector, inputs.preprocessor, self._loggers, self._progress
+        )
+        if start:
+            journal.restore(start)
+        self._progress.begin(iterations, journal.position.iteration)
+        return Loop(self.recipe, iterations, collector, self._learner, inputs.held_out, journal)
 
 
-def _describe_data(recipe: Recipe, files: Sequence[Path], rows: int, overlong: int) -> dict[str, Any]:
-    template = [Path(recipe.data.prompt_template).expanduser()] if recipe.data.prompt_template else []
-    digests = {str(file): file_digest(file) for file in [*files, *template]}
-    return {"sha256": digests, "rows": rows, "overlong_rows": overlong}
-
-
-def _describe_machine(recipe: Recipe) -> dict[str, Any]:
-    return {
-        **describe_environment(),
-        "device": torch.cuda.get_device_name() if recipe.placement.device == "cuda" else "cpu",
-        "threads": torch.get_num_threads(),
-        "working_directory": str(Path.cwd()),
-    }
+def _identify_code() -> dict[str, str]:
+    return {"version": __version__, "sha256": code_digest()}

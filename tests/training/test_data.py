@@ -1,6 +1,7 @@
 """Reading data, and `verlc data sample`."""
 
 import json
+import tracemalloc
 from pathlib import Path
 
 import pyarrow
@@ -11,9 +12,11 @@ from training.tiny import WORDS, tiny_tokenizer
 from training.workspace import QUESTIONS, verl_row, write_jsonl
 from verlc.errors import VerlcError
 from verlc.recipe.model import Data, Reward
+from verlc_runtime.data.encoding import Encoder
 from verlc_runtime.data.examples import read_examples
 from verlc_runtime.data.files import count_rows, find_files
-from verlc_runtime.data.prompts import draw, tokenise
+from verlc_runtime.data.prompts import PromptSet
+from verlc_runtime.data.samples import write_rows
 from verlc_runtime.rewards.scorer import Response, Scorer
 
 ROWS = [verl_row(question, extra_info={"index": index}) for index, question in enumerate(QUESTIONS)]
@@ -27,12 +30,16 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 def read(*files, **fields):
     data = Data(train=list(map(str, files)), **fields)
-    return read_examples(data, find_files(data.train))
+    return list(read_examples(data, find_files(data.train), data.max_rows))
+
+
+def prompt_set(rows, **fields):
+    return PromptSet(read(write_jsonl("d.jsonl", rows)), Encoder(Data(train=["d.jsonl"], **fields), tiny_tokenizer()))
 
 
 def words_of(rows, **fields):
-    prompts, _ = tokenise(read(write_jsonl("d.jsonl", rows)), Data(train=["d.jsonl"], **fields), tiny_tokenizer())
-    return [" ".join(WORDS[token] for token in prompt.tokens) for prompt in prompts]
+    prompts = prompt_set(rows, **fields)
+    return [" ".join(WORDS[token] for token in prompts[index].context.tokens) for index in range(len(prompts))]
 
 
 @pytest.mark.parametrize(
@@ -96,7 +103,8 @@ def test_an_unreadable_file_is_named_with_its_cause(name, content, message):
         (verl_row("a", reward_model={"answer": 1}), "column `reward_model`: .*`ground_truth`"),
         (verl_row("a", extra_info="{}"), "column `extra_info`: expected an object"),
         ({key: value for key, value in ROWS[0].items() if key != "data_source"}, "no column `data_source`"),
-        (verl_row("<image>", images=["cat.png"]), "column `images`: it holds images"),
+        (verl_row("a", images=["cat.png"]), "column `images`: it holds 1 images, but the prompt has 0"),
+        (verl_row("<image>", images=["https://example.org/cat.png"]), "column `images`: an image is neither"),
         (verl_row("<video>", videos=["cat.mp4"]), "column `videos`: it holds images"),
         (verl_row("a", figure=[{"bytes": "", "path": None}]), "column `figure`: it holds images"),
         (verl_row([{"type": "image", "image": "cat.png"}]), "message 1 has a part that is not text"),
@@ -147,7 +155,7 @@ def test_overlong_prompts(overlong, second):
 
 
 def test_prompts_that_cannot_be_tokenised():
-    with pytest.raises(VerlcError, match=r"every prompt in d.jsonl is longer than `data.max_prompt_tokens` \(2\)"):
+    with pytest.raises(VerlcError, match=r"every prompt is longer than `data.max_prompt_tokens` \(2\)"):
         words_of(ROWS, max_prompt_tokens=2)
     with pytest.raises(VerlcError, match="row 1: the prompt is not valid Unicode"):
         words_of([verl_row("\ud83d")])
@@ -163,9 +171,10 @@ def test_max_rows_takes_the_first_rows_or_a_seeded_choice():
 
 
 def test_each_epoch_is_shuffled_anew_and_drops_its_partial_batch():
-    drawn = [draw(range(10), Data(train=["d"]), 4, iteration) for iteration in (1, 2, 3, 4)]
-    assert [epoch for epoch, _ in drawn] == [0, 0, 1, 1]
-    first, second = drawn[0][1] + drawn[1][1], drawn[2][1] + drawn[3][1]
+    prompts = prompt_set((ROWS * 2)[:10])
+    assert [prompts.epoch_of(position, 4)[0] for position in (0, 7, 8, 15)] == [0, 0, 1, 1]
+    rows = [prompts.draw(position, 4).example.origin.row for position in range(16)]
+    first, second = rows[:8], rows[8:]
     assert first != second
     assert len(set(first)) == len(set(second)) == 8
 
@@ -193,3 +202,45 @@ def test_sample_keeps_existing_files_and_refuses_unknown_formats(verlc):
     assert Path("mine.jsonl").read_text() == "mine"
     assert verlc("data", "sample", "--out", "rows.csv").exit_code == 2
     assert not Path("rows.csv").exists()
+
+
+def test_a_split_is_read_through_the_datasets_library(monkeypatch):
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", Path("cache").absolute())
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    Path("set/data").mkdir(parents=True)
+    for split, rows in {"train": ROWS[:4], "test": ROWS[4:]}.items():
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), f"set/data/{split}-00000-of-00001.parquet")
+    assert [example.extra_info["index"] for example in read("set@test")] == [4, 5]
+    assert len(read("set@train")) == len(read("set/data/train-00000-of-00001.parquet@train")) == 4
+    with pytest.raises(VerlcError, match=r"cannot load the data set set@valid.*Unknown split"):
+        read("set@valid")
+    with pytest.raises(VerlcError, match="is one file, which has no split `test`"):
+        read("set/data/train-00000-of-00001.parquet@test")
+
+    # A hub id takes the same way, so the folder can stand in for the hub.
+    asked, load = [], datasets.load_dataset
+    monkeypatch.setattr(datasets, "load_dataset", lambda *name, split: asked.append(name) or load("set", split=split))
+    assert (len(read("owner/name")), len(read("owner/name:main@test"))) == (4, 2)
+    assert asked == [("owner/name", None), ("owner/name", "main")]
+    with pytest.raises(VerlcError, match="counted only when it is loaded"):
+        find_files(["owner/name@test"], download=False)
+
+
+@pytest.mark.parametrize("name", ["d.jsonl", "d.parquet"])
+def test_ten_times_the_rows_takes_little_more_memory(name):
+    def peak(count):
+        rows = [verl_row(f"say a {index} " + "x" * 2000) for index in range(count)]
+        write_rows(Path(name), rows)
+        data, tokenizer = Data(train=[name]), tiny_tokenizer()
+        tracemalloc.start()
+        try:
+            prompts = PromptSet(read_examples(data, [Path(name)], None), Encoder(data, tokenizer))
+            assert prompts.draw(count - 1, 1).example.text.startswith("say a")
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(10)
+    assert peak(6000) < 1.5 * peak(600)

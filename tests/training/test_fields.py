@@ -1,6 +1,7 @@
 """Every field of the recipe has an effect, and placement has none on what is learned."""
 
 from functools import cache
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -8,9 +9,9 @@ import torch
 from pydantic import BaseModel
 from torch.testing import assert_close
 
-from training.tiny import WORDS, save_tiny, tiny_tokenizer
+from training.tiny import WORDS, save_classifier, save_tiny, tiny_tokenizer
 from training.workspace import Workspace, verl_row, write_jsonl
-from verlc.recipe.model import Recipe
+from verlc.recipe.model import Advantage, Loss, Recipe, Validation, Vllm
 from verlc_runtime.models.policy import Policy
 
 LORA = "model.lora={rank: 2, alpha: 4}"
@@ -19,7 +20,20 @@ EASYR1_REWARD = ("reward.signature=easyr1", "reward.function=reward.py:overall")
 KL_LOSS = "kl.in_loss={coef: 0.5, estimator: k3}"
 KL_REWARD = "kl.in_reward={coef: 0.5, estimator: k1}"
 ADAPTIVE = (KL_REWARD, "kl.in_reward.adaptive={target: 0.001, horizon: 10}", "schedule.epochs=2")
+GAE = ("advantage.estimator=gae", "critic.optimizer={lr: 0.05, eps: 0.001}", "schedule.epochs=2")
+CRITIC_LORA = (*GAE, "critic.lora={rank: 2, alpha: 4}")
+DETAILED = "reward.function=reward.py:detailed"
+# Top-k makes the engine's distribution differ from the learner's.
+WEIGHTED = ("sampling.top_k=6", "correction.weights={level: token}")
+FILTERED = (DETAILED, "filter={keep: mean-between, low: 0.4, high: 0.7, max_draws: 99}")
+COVARIANCE = ("loss.policy=clip_cov", "loss.covariance_low=0.0", "loss.covariance_share=0.2")
+PENALTY = "reward.length_penalty={buffer_tokens: 3}"
 SHORT = "data.max_prompt_tokens=5"
+
+
+def choices(section, name):
+    return get_args(section.model_fields[name].annotation)
+
 
 # The last setting is the one on trial; those before it are the baseline that it needs.
 TRIALS = [
@@ -88,7 +102,59 @@ TRIALS = [
     ("schedule.max_iterations=1",),
     ("schedule.max_iterations=5", "schedule.epochs=null"),
     ("schedule.frozen_iterations=1",),
+    ("schedule.epochs=2", "optimizer.lr_schedule=cosine", "optimizer.lr_schedule=linear"),
+    ("optimizer.lr_schedule=cosine", "optimizer.cosine_cycles=1"),
+    ("optimizer.lr_schedule=cosine", "optimizer.first_step=1"),
+    *((f"advantage.estimator={name}",) for name in set(choices(Advantage, "estimator")) - {"grpo", "gdpo"}),
+    (DETAILED, "advantage.components={acc: 1, words: 1}", "advantage.estimator=gdpo"),
+    (DETAILED, "advantage={estimator: gdpo, components: {acc: 1}}", "advantage.components={acc: 1, words: 1}"),
+    (*GAE, "advantage.gamma=0.5"),
+    (*GAE, "advantage.lam=0.5"),
+    *(
+        ("loss={dro_beta: 0.5, clip_low: 0.01, covariance_low: 0.0}", "schedule.passes=2", f"loss.policy={name}")
+        for name in set(choices(Loss, "policy")) - {"clipped"}
+    ),
+    ("loss.entropy_coef=0.1", "loss.regulariser_aggregation=token-sum"),
+    ("loss.policy=sapo", "loss.tau_positive=5"),
+    ("loss.policy=sapo", "loss.tau_negative=5"),
+    ("loss={policy: dro, dro_beta: 0.1}", "loss.dro_beta=5"),
+    (*COVARIANCE, "loss.covariance_share=0.01"),
+    (*COVARIANCE, "loss.covariance_low=0.5"),
+    (*COVARIANCE, "loss.covariance_high=0.1"),
+    ("loss={policy: kl_cov, covariance_share: 0.3}", "loss.covariance_kl_coef=3"),
+    (*WEIGHTED[:1], "correction.old_policy=engine"),
+    (*WEIGHTED[:1], "correction.reject=[{measure: token_k1, upper: 1.5}]"),
+    (*WEIGHTED, "correction.weights.level=sequence"),
+    (*WEIGHTED, "correction.weights.upper=0.6"),
+    (*WEIGHTED, "correction.weights.lower=0.7"),
+    (*WEIGHTED, "optimizer.max_grad_norm=null", "correction.weights.normalise=true"),
+    (*FILTERED, "filter.keep=varied"),
+    (*FILTERED, "filter.low=0.0", "filter.metric=acc"),
+    (*FILTERED, "filter.low=0.0"),
+    (*FILTERED, "filter.high=0.5"),
+    (*FILTERED, "filter.refill=two-per-drop"),
+    (*FILTERED, "filter.prompts_per_draw=5"),
+    (PENALTY, "reward.length_penalty.buffer_tokens=1"),
+    (PENALTY, "reward.length_penalty.max_tokens=8"),
+    (PENALTY, "reward.length_penalty.factor=3"),
+    ("reward.model.path=classifier",),
+    (*GAE, "critic.path=other-model"),
+    (*GAE, "critic.value_clip=0.001"),
+    (*GAE, "critic.aggregation=seq-mean-token-mean"),
+    (*GAE, "critic.prompts_per_update=1"),
+    (*GAE, "critic.passes=2"),
+    (*CRITIC_LORA, "critic.lora.rank=3"),
+    (*CRITIC_LORA, "critic.lora.alpha=9"),
+    (*CRITIC_LORA, "critic.lora.target_modules=[q_proj]"),
+    (*CRITIC_LORA, "critic.lora.exclude_modules=[down_proj]"),
+    (*CRITIC_LORA, "critic.lora.adapter=critic-adapter"),
 ]
+TRIALS += [
+    (*GAE, *(f"critic.{setting}" for setting in trial))
+    for trial in TRIALS
+    if all(setting.startswith("optimizer.") for setting in trial)
+]
+TRIALS.sort()
 PLACEMENTS = [
     "placement.micro_batch_tokens=1",
     "placement.micro_batch_tokens=20",
@@ -96,8 +162,26 @@ PLACEMENTS = [
     "placement.gradient_checkpointing=true",
     "placement.precision=float32",
 ]
-TESTED_BY_NAME = {"placement.device", "model.trust_remote_code", "data.layout", "reward.signature"}
-NOT_A_CHOICE = {"recipe_format", "name", "advantage.estimator", "loss.policy"}
+# Each of these has a test of its own, in the file that is named.
+TESTED_IN = {
+    "test_fields.py": ["placement.device", "data.layout", "reward.signature"],
+    "test_train_command.py": ["model.trust_remote_code"],
+    "test_rewards.py": ["reward.timeout_seconds", "reward.model.trust_remote_code", "filter.max_draws"],
+    "test_images.py": [
+        "model.freeze_vision_tower",
+        *(f"data.{name}" for name in ("image_key", "image_dir", "min_pixels", "max_pixels")),
+    ],
+    "test_validation.py": [f"validation.{name}" for name in Validation.model_fields],
+    "test_loggers.py": ["logging.to", "logging.project", "logging.token_records"],
+    "test_resume.py": ["checkpoints.every", "checkpoints.keep"],
+    "../cluster/test_fsdp.py": ["placement.backend", "placement.workers", "placement.offload", "placement.restarts"],
+    "../cluster/test_vllm.py": [
+        "placement.engine",
+        "sampling.overlap",
+        *(f"placement.vllm.{name}" for name in Vllm.model_fields),
+    ],
+}
+NOT_A_CHOICE = {"recipe_format", "name"}
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +193,8 @@ def train(tmp_path_factory, model_folder):
     write_jsonl(folder / "other.jsonl", [verl_row("think")] * 6)
     (folder / "wrap.jinja").write_text("think {{ content }}")
     (folder / "adapter").symlink_to(workspace.train(LORA).final)
+    (folder / "critic-adapter").symlink_to(workspace.train(*CRITIC_LORA).final / "critic")
+    save_classifier(folder / "classifier")
     return cache(workspace.train)
 
 
@@ -127,7 +213,10 @@ def leaf_keys(model, prefix=""):
 
 def test_no_field_is_left_untried():
     tried = {setting.partition("=")[0] for setting in [*(trial[-1] for trial in TRIALS), *PLACEMENTS]}
-    assert set(leaf_keys(Recipe)) == tried | TESTED_BY_NAME | NOT_A_CHOICE
+    assert set(leaf_keys(Recipe)) == tried.union(*TESTED_IN.values(), NOT_A_CHOICE)
+    for file, keys in TESTED_IN.items():
+        text = (Path(__file__).parent / file).read_text()
+        assert [key for key in keys if key.rpartition(".")[2] not in text] == []
 
 
 @pytest.mark.parametrize("settings", TRIALS, ids=lambda settings: settings[-1])
@@ -155,6 +244,12 @@ def test_placement_changes_nothing(train, model, placement):
     assert_close(placed.weights, plain.weights, rtol=0, atol=2e-5)
 
 
+@pytest.mark.parametrize("job", [*((f"loss.policy={name}",) for name in choices(Loss, "policy")), GAE])
+def test_no_update_depends_on_the_micro_batches(train, job):
+    job = ("loss={dro_beta: 0.5, covariance_low: 0.0, covariance_share: 0.2}", "schedule.passes=2", *job)
+    assert_close(train(*job, "placement.micro_batch_tokens=12").weights, train(*job).weights, rtol=0, atol=5e-5)
+
+
 @pytest.mark.parametrize("model", [(), (LORA,)], ids=["full", "lora"])
 def test_bfloat16_only_rounds_and_keeps_trained_weights_in_float32(train, model):
     job = (*model, KL_LOSS, "schedule.max_iterations=1", "schedule.prompts_per_update=3")
@@ -174,12 +269,15 @@ def test_bfloat16_only_rounds_and_keeps_trained_weights_in_float32(train, model)
         ((KL_LOSS,), 2),
         ((KL_REWARD,), 3),
         (("schedule.passes=2",), 3),
+        (("placement.micro_batch_tokens=1", "reward.kwargs={weight: 0}"), 1),
+        (("placement.micro_batch_tokens=1", "reward.kwargs={weight: 0}", "loss.entropy_coef=0.1"), 9),
+        (("schedule.passes=2", "correction.old_policy=engine"), 2),
         ((KL_LOSS, "schedule.frozen_iterations=1"), 0),
     ],
 )
 def test_only_the_forward_passes_that_are_needed_run(workspace, monkeypatch, settings, passes):
     calls, evaluate = [], Policy.evaluate
-    monkeypatch.setattr("verlc_runtime.training.check_packing", lambda *arguments: None)
+    monkeypatch.setattr("verlc_runtime.learner.worker.choose_path", lambda *arguments: None)
     monkeypatch.setattr(Policy, "evaluate", lambda *given, **named: calls.append(1) or evaluate(*given, **named))
     workspace.train("schedule.max_iterations=1", "schedule.prompts_per_update=3", *settings)
     assert len(calls) == passes

@@ -1,12 +1,16 @@
 """Loading and calling users' reward functions."""
 
+import json
 import math
+import runpy
 import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from transformers import AutoModelForSequenceClassification
 
+from training.tiny import save_classifier, tiny_tokenizer
 from verlc.errors import VerlcError
 from verlc.recipe.model import Reward
 from verlc_runtime.data.examples import Example
@@ -146,3 +150,111 @@ def test_target_length_separates_texts_of_one_length():
     texts = ["a" * 20, "ab" * 10, "A tall, white tower."]
     scores = [target_length.compute_score("any", text, "40")["score"] for text in texts]
     assert scores[0] < scores[1] < scores[2]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import time\n" + VERL + "return solution_str == 'one' or time.sleep(99)",
+        "import re\n" + VERL + "return solution_str == 'one' or re.match('(a+)+b', 'a' * 99)",
+        "import asyncio\nasync " + VERL + "return solution_str == 'one' or await asyncio.sleep(99)",
+        "import time\n" + VERL + "try: return solution_str == 'one' or time.sleep(99)\n    except: return 0",
+    ],
+    ids=["sleeping", "backtracking", "awaiting", "swallowing"],
+)
+def test_a_reward_that_hangs_is_stopped_with_its_row(score, source):
+    with pytest.raises(VerlcError, match=r"took over 0.3 seconds on the response 'three' to d.jsonl, row 4"):
+        score(source, timeout_seconds=0.3)
+
+
+def built_in(name, source, text, truth):
+    with closing(Scorer(Reward(function=name))) as scorer:
+        return scorer.score([Response(Example(EXAMPLE.origin, [], truth, source, {}), text, 1)])[0].value
+
+
+@pytest.mark.parametrize(
+    ("source", "module", "truth", "texts"),
+    [
+        (
+            "openai/gsm8k",
+            "gsm8k",
+            "1200",
+            ["#### 1,200", "#### 1200.", "1200", "#### 1200 #### 3", "#### 1200" + " " * 300],
+        ),
+        (
+            "lighteval/MATH",
+            "math_reward",
+            "\\frac{1}{2}",
+            ["\\boxed{\\frac12}", "\\boxed{0.5}", "\\boxed{2}", "1/2", "\\boxed{"],
+        ),
+        (
+            "aime24",
+            "math_dapo",
+            "42",
+            ["Answer: 42", "answer: $42$", "Answer: \\boxed{42}", "Answer: 41", "\\boxed{42}"],
+        ),
+    ],
+)
+def test_the_data_source_chooses_a_scorer_that_agrees_with_verls(verl_source, source, module, truth, texts):
+    theirs = runpy.run_path(verl_source / f"verl/utils/reward_score/{module}.py")["compute_score"]
+    expected = [result["score"] if isinstance(result, dict) else result for result in (theirs(t, truth) for t in texts)]
+    assert [built_in("by-data-source", source, text, truth) for text in texts] == expected
+    assert len(set(expected)) == 2
+
+
+def test_the_other_built_in_rewards():
+    assert built_in("gsm8k", None, "So #### 72", "48 + 24 = 72\n#### 72") == 1
+    assert [built_in("math", None, f"\\boxed{{{text}}}", "2\\sqrt{2}") for text in ("\\sqrt{8}", "3")] == [1, 0]
+    texts = ("<think>a</think> \\boxed{3}", "\\boxed{3}", "<think>a</think> \\boxed{4}", "3")
+    assert [built_in("by-data-source", "hiyouga/geometry3k", text, "3") for text in texts] == [1, 0.9, 0.1, 0]
+    assert [built_in("by-data-source", "numina_amc_aime", f"It is ${n}$.", "7") for n in (7, 8)] == [1, 0]
+    with pytest.raises(VerlcError, match=r"row 4: no built-in reward scores the `data_source` 'taco'"):
+        built_in("by-data-source", "taco", "", "")
+
+
+def test_a_reward_model_scores_the_whole_conversation(workspace):
+    model = AutoModelForSequenceClassification.from_pretrained(save_classifier(Path("classifier")))
+    run, tokenizer = workspace.train("reward.model.path=classifier"), tiny_tokenizer()
+    texts = [f"user {record['prompt']} assistant {record['response']}" for record in run.log("trajectories")]
+    expected = [model(**tokenizer(text, return_tensors="pt")).logits.item() for text in texts]
+    assert run.column("rewards", "score") == pytest.approx(expected, abs=1e-6)
+
+
+def test_a_reward_model_must_be_a_classifier_and_its_code_trusted(workspace, monkeypatch):
+    assert "is not a trained classifier: it lacks `score.weight`" in workspace.refusal(
+        f"reward.model.path={workspace.model}"
+    )
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(workspace.folder / "modules"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    save_classifier(Path("own"), auto_map={"AutoModelForSequenceClassification": "code.Model"})
+    Path("own/code.py").write_text(
+        "open('ran', 'w').close()\nfrom transformers import LlamaForSequenceClassification as Model"
+    )
+    for trusted in (False, True):
+        workspace.train(f"reward.model={{path: own, trust_remote_code: {str(trusted).lower()}}}")
+        assert Path("ran").exists() == trusted
+
+
+def test_a_filter_refills_the_batch_or_gives_up(workspace):
+    job = ("reward.function=reward.py:ends_with_a", "filter.keep=varied")
+    run = workspace.train(*job)
+    scores = run.column("rewards", "score")
+    assert all(len(set(scores[start : start + 3])) == 2 for start in range(0, 18, 3))
+    assert max(run.metric("train/num_gen_batches")) > 1
+    hopeless = workspace.invoke(*job, "filter={keep: mean-between, low: 0.7, max_draws: 2}")
+    assert "after 2 draws, the filter on `score` has kept only 0 of 3 groups" in hopeless.stderr
+    assert "`filter.metric` names `f1`, but the reward gives only" in workspace.invoke(*job, "filter.metric=f1").stderr
+
+
+def test_data_check_tries_rows_and_the_reward_without_the_model(workspace, verlc):
+    check = ("data", "check", "recipe.yaml", "--model", "./nowhere")
+    report = json.loads(verlc(*check, "--rows", 2, "--reward", "reward.py:share_of_a", "--json").stdout)
+    assert [(row["origin"], row["prompt"]) for row in report["rows"]] == [
+        ("rows.jsonl, row 1", "say a"),
+        ("rows.jsonl, row 2", "say b c"),
+    ]
+    assert (report["rows"][0]["scores"]["#### a"], report["warnings"]) == (1 / 6, [])
+    assert "score 0.5     'a a a'" in verlc(*check, "--reward", "reward.py:share_of_a", "--response", "a a a").stdout
+    assert "a wrong answer scores the same" in verlc(*check, "--set", "reward.kwargs={weight: 0}").stderr
+    failed = verlc(*check, "--set", "reward.kwargs={weight: null}")
+    assert (failed.exit_code, "rows.jsonl, row 1" in failed.stderr) == (1, True)

@@ -19,7 +19,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from training.tiny import END, WORDS, save_tiny, tiny_config, tiny_tokenizer
 from training.workspace import Run, verl_row, write_jsonl
 from verlc.recipe import load_recipe
-from verlc_runtime.learner import Learner
+from verlc_runtime.learner.worker import Worker
 from verlc_runtime.models.policy import Policy
 
 LORA = "model.lora={rank: 2, alpha: 4}"
@@ -97,7 +97,7 @@ def test_the_weights_load_in_stock_libraries_from_anywhere(workspace, monkeypatc
     trained = (AutoPeftModelForCausalLM if lora else AutoModelForCausalLM).from_pretrained(run.final)
     inputs = AutoTokenizer.from_pretrained(run.final)("user say a assistant", return_tensors="pt").input_ids
     assert (trained(inputs).logits - base(inputs).logits).abs().max() > 0.01
-    assert {path.suffix for path in run.final.iterdir()} <= {".json", ".jinja", ".md", ".safetensors"}
+    assert {path.suffix for path in run.final.rglob("*.*")} <= {".json", ".jinja", ".md", ".safetensors"}
 
 
 @pytest.mark.parametrize(
@@ -108,6 +108,9 @@ def test_the_weights_load_in_stock_libraries_from_anywhere(workspace, monkeypatc
         ["schedule.epochs=null", "schedule.max_iterations=3", "schedule.frozen_iterations=1"],
         ["schedule.max_iterations=9", "schedule.prompts_per_update=7", "data.max_rows=5"],
         ["schedule.frozen_iterations=5"],
+        ["advantage.estimator=gae", "critic={passes: 2, prompts_per_update: 1}", "schedule.frozen_iterations=1"],
+        ["filter={keep: varied}", "reward.function=reward.py:share_of_a"],
+        ["validation={data: [rows.jsonl], only: true}"],
     ],
 )
 def test_the_dry_run_counts_what_training_does(workspace, settings):
@@ -288,10 +291,10 @@ def test_an_interrupt_before_training_leaves_no_folder(workspace):
 
 @pytest.mark.parametrize(
     ("owner", "method", "advice"),
-    [(Learner, "update", "placement.micro_batch_tokens"), (Policy, "states", "model.lora")],
+    [(Worker, "update", "placement.micro_batch_tokens"), (Policy, "states", "model.lora")],
 )
 def test_running_out_of_memory_names_what_to_change(workspace, monkeypatch, owner, method, advice):
-    monkeypatch.setattr(owner, method, lambda *given: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(owner, method, lambda *given, **named: torch.empty(2**60, dtype=torch.uint8))
     result = workspace.invoke()
     assert result.exit_code == 1
     assert "error: out of memory while" in result.stderr
@@ -303,7 +306,7 @@ def test_a_failed_save_leaves_no_partial_checkpoint(workspace, monkeypatch):
         (folder / "model.safetensors").write_bytes(b"half")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(Learner, "save", fill_the_disk)
+    monkeypatch.setattr(Worker, "save_weights", fill_the_disk)
     assert "No space left" in workspace.invoke(options=["--run-id", "r"]).stderr
     assert list(Path("runs/r/checkpoints").iterdir()) == []
     assert Run(Path("runs/r")).manifest["status"] == "failed"

@@ -3,7 +3,7 @@
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification, PreTrainedTokenizerFast
 
 WORDS = ["<end>", "<unknown>", "user", "assistant", "think", "say", *"abcdefghij"]
 END = WORDS.index("<end>")
@@ -36,6 +36,13 @@ def tiny_tokenizer(words=WORDS, chat_template=CHAT_TEMPLATE):
 
 def save_tiny(folder, kind="llama", **changes):
     tiny_model(kind, **changes).save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def save_classifier(folder, **changes):
+    torch.manual_seed(0)
+    AutoModelForSequenceClassification.from_config(tiny_config(num_labels=1, **changes)).save_pretrained(folder)
     tiny_tokenizer().save_pretrained(folder)
     return folder
 

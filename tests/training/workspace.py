@@ -1,5 +1,6 @@
 """A folder with data, a reward and a recipe for a tiny model, and the runs made in it."""
 
+import hashlib
 import json
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,12 +14,20 @@ from safetensors.torch import load_file
 from verlc.cli.main import main
 
 QUESTIONS = ["say a", "say b c", "say d e f", "say g", "say h i", "say j a b c d"]
+EXACT_LOGS = ("trajectories", "rewards", "advantages")
 REWARD = """
 def compute_score(data_source, solution_str, ground_truth, extra_info, weight=1.0):
     return weight * (sum(map(ord, solution_str)) % 17) / 17
 
 def share_of_a(data_source, solution_str, ground_truth, extra_info):
     return solution_str.split().count("a") / 6
+
+def ends_with_a(data_source, solution_str, ground_truth, extra_info):
+    return float(solution_str.endswith(("a", "b")))
+
+def detailed(data_source, solution_str, ground_truth, extra_info):
+    words = solution_str.split()
+    return {"score": sum(map(ord, solution_str)) % 17 / 17, "acc": "a" in words, "words": len(words)}
 
 def overall(inputs):
     return [{"overall": one["response_length"] / 6 + len(one["ground_truth"])} for one in inputs]
@@ -61,6 +70,14 @@ class Run:
         (file,) = self.final.glob("*.safetensors")
         return load_file(file)
 
+    def outcome(self):
+        """All that a replay must repeat exactly."""
+        files = [*self.final.rglob("*.safetensors"), *(self.folder / f"{log}.jsonl" for log in EXACT_LOGS)]
+        updates = [event["details"] for event in self.log("events") if "update" in event["event"]]
+        validations = [(record["iteration"], record["samples"]) for record in self.log("validations")]
+        digests = {str(file.relative_to(self.folder)): hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
+        return digests, updates, validations, self.column("metrics", "iteration"), self.manifest["status"]
+
 
 class Workspace:
     def __init__(self, folder, model):
@@ -100,6 +117,9 @@ class Workspace:
         result = self.invoke(*settings, options=["--json"])
         assert result.exit_code == 0, result.stderr
         return Run(self.folder / json.loads(result.stdout)["path"])
+
+    def run(self, run_id):
+        return Run(self.folder / "runs" / run_id)
 
     def refusal(self, *settings, options=()):
         """The message of a run that must fail before it starts."""

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from verlc.cli.data_convert import convert
+from verlc.cli import data_check
 from verlc.cli.output import counted, json_option, print_json, printable
 from verlc.files import refuse_existing
 from verlc_runtime.data.samples import REWARD_PROFILES, sample_rows, write_rows
@@ -11,9 +13,12 @@ from verlc_runtime.data.samples import REWARD_PROFILES, sample_rows, write_rows
 MOST_ROWS = 1_000_000
 
 
-@click.group("data")
+@click.group("data", commands=[convert])
 def command() -> None:
     """Write a small data set to try training on."""
+
+
+command.add_command(data_check.command)
 
 
 @command.command("sample")

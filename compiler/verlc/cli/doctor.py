@@ -61,10 +61,8 @@ def command(as_json: bool) -> None:
 
 
 def _needing(packages: list[Package]) -> Capability:
-    from verlc_runtime.environment import INSTALL_TRAIN_EXTRA
-
     lacking = [f"{p.name} {p.minimum} or newer" if p.version else p.name for p in packages if not p.usable]
-    return Capability(False, f"needs {', '.join(lacking)}", INSTALL_TRAIN_EXTRA) if lacking else Capability(True)
+    return Capability(False, f"needs {', '.join(lacking)}", packages[-1].remedy) if lacking else Capability(True)
 
 
 def _try_torch() -> tuple[Capability, Capability, list[str]]:

@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from verlc.cli.dry_run import show_dry_run
-from verlc.cli.inspect import HEADINGS, figure, print_facts, run_document
-from verlc.cli.output import counted, json_option, print_json, printable
+from verlc.cli.inspect import print_facts, run_document
+from verlc.cli.output import counted, json_option, print_json
+from verlc.cli.progress import Bar, Lines, output_to_stderr
+from verlc.cli.serve import check_server, reach_server, serves
 from verlc.cli.train_flags import TrainCommand, TrainRequest
-from verlc.errors import VerlcError
+from verlc.errors import InputError, VerlcError
 
 if TYPE_CHECKING:
+    from verlc.flags.submission import Submission
     from verlc.recipe import Recipe
-    from verlc_runtime.runs.summary import IterationSummary
+    from verlc_runtime.progress import Progress
 
 
 class RunInterruptedError(VerlcError):
     def __init__(self, cause: signal.Signals, folder: Path) -> None:
         if folder.exists():
-            super().__init__(f"interrupted by {cause.name}", f"`verlc inspect {folder}` shows how far it got")
+            super().__init__(f"interrupted by {cause.name}", f"`verlc train --resume {folder}` goes on from there")
         else:
             super().__init__(f"interrupted by {cause.name} before training began; nothing was written")
         self.exit_status = 128 + cause
@@ -48,26 +51,92 @@ class RunInterruptedError(VerlcError):
     metavar="DIR",
     help="Where run folders go.",
 )
+@click.option("--resume", type=click.Path(path_type=Path), metavar="RUN", help="Go on from its last sound checkpoint.")
+@click.option(
+    "--resume-from",
+    type=click.Path(path_type=Path),
+    metavar="CHECKPOINT",
+    help="Replay a run from this checkpoint. What came after it moves to recovery-tails/.",
+)
+@click.option("--workers", type=click.IntRange(min=1), metavar="N", help="The processes, one a GPU, of --backend fsdp.")
+@click.option("--engine", type=click.Choice(["embedded", "vllm"]), help="What samples.  [default: embedded]")
+@click.option("--address", metavar="HOST:PORT", help="The Ray cluster to join, in place of a private one or `serve`'s.")
 @json_option
-def command(request: TrainRequest, dry_run: bool, run_id: str | None, runs_dir: Path, as_json: bool) -> None:
+def command(
+    request: TrainRequest,
+    dry_run: bool,
+    run_id: str | None,
+    runs_dir: Path,
+    resume: Path | None,
+    resume_from: Path | None,
+    workers: int | None,
+    engine: str | None,
+    address: str | None,
+    as_json: bool,
+) -> None:
     """Train from a recipe, an upstream job or flags, and record the run in runs/ID.
 
     INPUT is a recipe, or a verl or EasyR1 script or YAML. Flags override it, or with --model are the whole job.
+    A resumed run needs no INPUT.
     """
     from verlc_runtime.runs.store import choose_folder
 
-    submission = request.submit(dry_run=dry_run)
-    folder = choose_folder(runs_dir, run_id)
+    resumed = _resumed_run(resume, resume_from, run_id, runs_dir)
+    if resumed and request.input is None and request.flags.model is None:
+        request = replace(request, input=str(resumed / "config.validated.yaml"))
+    submission, address = _placed(request, {"workers": workers, "engine": engine}, address, dry_run)
+    recipe, folder = submission.recipe, resumed or choose_folder(runs_dir, run_id)
     for warning in submission.warnings:
-        _Lines().warn(warning)
+        Lines().warn(warning)
     if dry_run:
+        if address:
+            check_server(address, recipe)
         show_dry_run(submission, as_json)
-    else:
-        _train(submission.recipe, submission.submitted, folder)
-        _show_result(folder, as_json)
+        return
+    with _training(recipe, folder) as progress:
+        from verlc_runtime import training
+
+        if resumed:
+            training.resume(recipe, folder, resume_from, progress, address)
+        else:
+            training.train(recipe, submission.submitted, folder, progress, address)
+    _show_result(folder, as_json)
 
 
-def _train(recipe: Recipe, submitted: str, folder: Path) -> None:
+def _placed(
+    request: TrainRequest, placement: dict[str, int | str | None], address: str | None, dry_run: bool
+) -> tuple[Submission, str | None]:
+    """Workers, an address or a server with the job's model each mean `fsdp`, unless the user chose otherwise."""
+    on_ray = ["placement.backend=fsdp"]
+    settings = [f"placement.{name}={value}" for name, value in placement.items() if value]
+    if request.flags.backend is None and (address or placement["workers"]):
+        settings = on_ray + settings
+    submission = request.submit(settings, dry_run=dry_run)
+    recipe = submission.recipe
+    if not submission.upstream and "backend" not in recipe.placement.model_fields_set and serves(recipe.model.path):
+        submission = request.submit(on_ray + settings, dry_run=dry_run)
+    if submission.recipe.placement.backend == "fsdp":
+        return submission, reach_server(address)
+    if address:
+        raise InputError("--address names a Ray cluster, which only the fsdp backend uses", "leave out --backend")
+    return submission, None
+
+
+def _resumed_run(run: Path | None, checkpoint: Path | None, run_id: str | None, runs_dir: Path) -> Path | None:
+    from verlc_runtime.runs.reading import find_run, read_manifest
+    from verlc_runtime.runs.resuming import run_of
+
+    folders = [*([find_run(run, runs_dir)] if run else []), *([run_of(checkpoint)] if checkpoint else [])]
+    if not folders:
+        return None
+    read_manifest(folders[0])
+    if folders[0].resolve() != folders[-1].resolve() or run_id not in (None, folders[0].resolve().name):
+        raise InputError("--resume, --resume-from and --run-id name different runs", "give only one of them")
+    return folders[0]
+
+
+@contextmanager
+def _training(recipe: Recipe, folder: Path) -> Iterator[Progress]:
     from verlc_runtime.environment import require
     from verlc_runtime.failures import explained
     from verlc_runtime.interrupts import Interrupt, stopping_on_signals
@@ -77,35 +146,15 @@ def _train(recipe: Recipe, submitted: str, folder: Path) -> None:
     # torch's threads spin while they wait, which stalls them all as soon as another program takes a core.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
-        with stopping_on_signals(), _output_to_stderr(), ExitStack() as stack:
-            progress = _Bar(stack) if sys.stderr.isatty() else _Lines()
+        with stopping_on_signals(), output_to_stderr(), ExitStack() as stack:
+            on_console = "console" in recipe.logging.to
+            progress = Bar(on_console, stack) if sys.stderr.isatty() else Lines(on_console)
             progress.activity("loading torch")
             with explained("the training packages do not load", "see `verlc doctor`"):
-                from verlc_runtime.training import train
-
-            train(recipe, submitted, folder, progress)
+                import verlc_runtime.training  # noqa: F401
+            yield progress
     except KeyboardInterrupt as error:
         raise RunInterruptedError(error.cause if isinstance(error, Interrupt) else signal.SIGINT, folder) from None
-
-
-@contextmanager
-def _output_to_stderr() -> Iterator[None]:
-    """Standard output is the result's alone, whether a reward prints from Python, from C, in a child or at exit."""
-    import ctypes
-
-    stdout, descriptor = sys.stdout, os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        stdout.flush()
-        if os.name == "posix":
-            ctypes.CDLL(None).fflush(None)
-        os.dup2(descriptor, 1)
-        os.close(descriptor)
-        # Exit handlers run last to first, so this one precedes the reward's.
-        atexit.register(os.dup2, 2, 1)
 
 
 def _show_result(folder: Path, as_json: bool) -> None:
@@ -116,61 +165,6 @@ def _show_result(folder: Path, as_json: bool) -> None:
         print_json(run_document(run))
         return
     work = f"{counted(run.trajectories, 'trajectory', 'trajectories')}, {counted(run.actor_updates, 'actor update')}"
+    work += f", {counted(run.critic_updates, 'critic update')}" if run.critic_updates else ""
     skipped = f", {run.skipped_updates} skipped" if run.skipped_updates else ""
-    print_facts({"completed": work + skipped, "weights": str(run.weights), "next": f"verlc inspect {folder}"})
-
-
-class _Lines:
-    """Progress for a log file: one plain line per iteration."""
-
-    _iterations = 0
-
-    def activity(self, text: str) -> None:
-        """Too fleeting for a log."""
-
-    def note(self, text: str) -> None:
-        print(printable(text), file=sys.stderr, flush=True)
-
-    def warn(self, text: str) -> None:
-        self.note(f"warning: {text}")
-
-    def begin(self, iterations: int) -> None:
-        self._iterations = iterations
-
-    def advance(self, summary: IterationSummary) -> None:
-        values = {heading: getattr(summary, name) for name, heading in HEADINGS.items()}
-        figures = "  ".join(f"{heading} {figure(value)}" for heading, value in values.items() if value is not None)
-        self.note(f"iteration {summary.iteration}/{self._iterations}  {figures}")
-
-
-class _Bar(_Lines):
-    """Progress for a terminal: the same lines, above a live bar."""
-
-    def __init__(self, stack: ExitStack) -> None:
-        from rich import progress
-        from rich.console import Console
-
-        columns = (
-            progress.SpinnerColumn(),
-            progress.BarColumn(24),
-            progress.MofNCompleteColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TimeRemainingColumn(),
-            progress.TextColumn("{task.description}", markup=False),
-        )
-        console = Console(file=sys.stderr, soft_wrap=True)
-        # Iterations can take many minutes, so the estimate must look back further than rich's half minute.
-        bar = progress.Progress(*columns, console=console, transient=True, speed_estimate_period=24 * 3600)
-        self._bar = stack.enter_context(bar)
-        self._task = bar.add_task("", total=None)
-
-    def activity(self, text: str) -> None:
-        self._bar.update(self._task, description=printable(text))
-
-    def begin(self, iterations: int) -> None:
-        super().begin(iterations)
-        self._bar.reset(self._task, total=iterations)
-
-    def advance(self, summary: IterationSummary) -> None:
-        super().advance(summary)
-        self._bar.advance(self._task)
+    print_facts({"completed": work + skipped, "weights": run.weights or "none", "next": f"verlc inspect {folder}"})

@@ -1,14 +1,16 @@
-"""The actor's loss. Each function returns one micro-batch's share of an update, so the shares simply add up."""
+"""The actor's and the critic's loss. Each gives one micro-batch's share of an update, so the shares simply add up."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from verlc.recipe.model import KlTerm, Loss
+from verlc.recipe.model import Critic, KlTerm, Loss
 from verlc_runtime.algorithms.kl import kl_estimate
+from verlc_runtime.algorithms.masked import sequence_means, sequence_sums
+from verlc_runtime.algorithms.policy_losses import LOG_RATIO_BOUND, POLICY_LOSSES, PolicyTokens
 
-LOG_RATIO_BOUND = 20.0
+LossParts = tuple[Tensor, dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -27,54 +29,62 @@ class LossInputs:
     old_logprobs: Tensor
     advantages: Tensor
     entropy: Tensor
-    reference_logprobs: Tensor | None
+    reference_logprobs: Tensor | None = None
+    weights: Tensor | None = None
+    """The importance weights of the rollout correction."""
+    policy_mask: Tensor | None = None
+    """The tokens of the policy loss, if they are fewer than those of the entropy and KL terms."""
+    picked: Tensor | None = None
 
 
 def aggregate(values: Tensor, mask: Tensor, mode: str, totals: Totals) -> Tensor:
-    sums = values.where(mask, 0.0).sum(dim=1)
     if mode == "seq-mean-token-mean":
-        return (sums / mask.sum(dim=1)).sum() / totals.sequences
+        return sequence_means(values, mask).sum() / totals.sequences
     divisors = {
-        "token-mean": totals.tokens,
+        "token-mean": max(1, totals.tokens),
         "token-sum": 1,
         "seq-mean-token-sum": totals.sequences,
         "seq-mean-token-sum-norm": totals.sequences * totals.scale_tokens,
     }
-    return sums.sum() / divisors[mode]
+    return sequence_sums(values, mask).sum() / divisors[mode]
 
 
-def clipped_loss(inputs: LossInputs, loss: Loss) -> tuple[Tensor, dict[str, Tensor]]:
-    """PPO's loss per token, and diagnostics per token."""
-    log_ratio = (inputs.logprobs - inputs.old_logprobs).clamp(-LOG_RATIO_BOUND, LOG_RATIO_BOUND)
-    ratio = log_ratio.exp()
-    plain = -inputs.advantages * ratio
-    clipped = -inputs.advantages * ratio.clamp(1 - loss.clip_low, 1 + loss.clip_high)
-    losses = torch.maximum(plain, clipped)
-    capped = torch.zeros_like(inputs.mask)
-    if loss.dual_clip is not None:
-        cap = -inputs.advantages * loss.dual_clip
-        capped = (inputs.advantages < 0) & (losses > cap)
-        losses = torch.where(capped, cap, losses)
-    return losses, {"pg_clipfrac": clipped > plain, "pg_clipfrac_lower": capped, "ppo_kl": -log_ratio}
-
-
-POLICY_LOSSES = {"clipped": clipped_loss}
-
-
-def actor_loss(inputs: LossInputs, loss: Loss, kl: KlTerm | None, totals: Totals) -> tuple[Tensor, dict[str, Tensor]]:
+def actor_loss(inputs: LossInputs, loss: Loss, kl: KlTerm | None, totals: Totals) -> LossParts:
     """The policy loss, less the entropy bonus, plus the KL term; and its parts under upstream's names."""
-
-    def share(values: Tensor, mode: str = loss.aggregation) -> Tensor:
-        return aggregate(values, inputs.mask, mode, totals)
-
-    token_losses, diagnostics = POLICY_LOSSES[loss.policy](inputs, loss)
-    parts = {name: share(values.float(), "token-mean") for name, values in diagnostics.items()}
-    parts |= {"pg_loss": share(token_losses), "entropy": share(inputs.entropy)}
-    total = parts["pg_loss"]
+    total, parts = _policy_loss(inputs, loss, totals)
+    mode = loss.regulariser_aggregation or loss.aggregation
+    parts["entropy"] = aggregate(inputs.entropy, inputs.mask, mode, totals)
     if loss.entropy_coef:
         total = total - loss.entropy_coef * parts["entropy"]
     if kl is not None:
         assert inputs.reference_logprobs is not None
-        parts["kl_loss"] = share(kl_estimate(inputs.logprobs, inputs.reference_logprobs, kl.estimator))
+        distances = kl_estimate(inputs.logprobs, inputs.reference_logprobs, kl.estimator)
+        parts["kl_loss"] = aggregate(distances, inputs.mask, mode, totals)
         total = total + kl.coef * parts["kl_loss"]
     return total, {name: value.detach() for name, value in {**parts, "loss": total}.items()}
+
+
+def _policy_loss(inputs: LossInputs, loss: Loss, totals: Totals) -> LossParts:
+    mask = inputs.mask if inputs.policy_mask is None else inputs.policy_mask
+    tokens = PolicyTokens(mask, inputs.logprobs, inputs.old_logprobs, inputs.advantages, inputs.picked)
+    losses, diagnostics = POLICY_LOSSES[loss.policy](tokens, loss)
+    mode, weights = loss.aggregation, inputs.weights
+    if loss.policy == "geo_mean":
+        mode = "seq-mean-token-mean"
+        weights = None if weights is None else sequence_means((weights + 1e-10).log(), mask).exp()
+    total = aggregate(losses if weights is None else losses * weights, mask, mode, totals)
+    diagnostics = {"ppo_kl": -tokens.log_ratio.clamp(-LOG_RATIO_BOUND, LOG_RATIO_BOUND), **diagnostics}
+    parts = {name: aggregate(values.float(), mask, "token-mean", totals) for name, values in diagnostics.items()}
+    return total, {**parts, "pg_loss": total}
+
+
+def value_loss(
+    values: Tensor, old_values: Tensor, returns: Tensor, mask: Tensor, critic: Critic, totals: Totals
+) -> LossParts:
+    """Half the squared error, of the new value or of one held near the old, whichever is worse."""
+    held = values.clamp(old_values - critic.value_clip, old_values + critic.value_clip)
+    error, held_error = (values - returns).square(), (held - returns).square()
+    total = aggregate(torch.maximum(error, held_error) / 2, mask, critic.aggregation, totals)
+    diagnostics = {"vf_clipfrac": (held_error > error).float(), "vpred_mean": values.detach()}
+    parts = {name: aggregate(values, mask, "token-mean", totals) for name, values in diagnostics.items()}
+    return total, {**parts, "vf_loss": total.detach()}

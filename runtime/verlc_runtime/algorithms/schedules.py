@@ -12,18 +12,21 @@ def learning_rate(optimizer: Optimizer, step: int, span: int) -> float:
     warmup = optimizer.warmup_iterations
     if warmup is None:
         warmup = int(optimizer.warmup_ratio * span)
+    step += optimizer.first_step
     if step < warmup:
         return optimizer.lr * step / warmup
     if optimizer.lr_schedule == "constant":
         return optimizer.lr
-    height = (1 + math.cos(math.pi * (step - warmup) / max(1, span - warmup))) / 2
+    progress = (step - warmup) / max(1, span - warmup)
+    if optimizer.lr_schedule == "linear":
+        height = max(0.0, 1 - progress)
+    else:
+        height = (1 + math.cos(2 * math.pi * optimizer.cosine_cycles * progress)) / 2
     return optimizer.lr * (optimizer.min_lr_ratio + (1 - optimizer.min_lr_ratio) * height)
 
 
 def mini_batches(schedule: Schedule, seed: int, iteration: int) -> list[list[int]]:
     """The groups of each of an iteration's updates."""
-    if iteration <= schedule.frozen_iterations:
-        return []
     batches = []
     size = schedule.prompts_per_update
     for sweep in range(schedule.passes):

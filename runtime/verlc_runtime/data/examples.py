@@ -1,7 +1,7 @@
 """Reading rows of either layout as chat messages with a ground truth."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,12 +12,13 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from verlc.errors import InputError
 from verlc.recipe.model import Data
-from verlc_runtime.data.files import Origin, Row, read_rows, read_text
+from verlc_runtime.data.files import Origin, Row, count_rows, read_rows, read_text
+from verlc_runtime.data.images import PLACEHOLDER, ImageSource, image_source
 from verlc_runtime.failures import explained
 from verlc_runtime.identity import derive_seed
 
 MEDIA_COLUMNS = {"image", "images", "video", "videos", "audio", "audios"}
-TEXT_ONLY = "verlc trains on text alone: use data without images, videos or audio"
+TEXT_AND_IMAGES = "verlc trains on text, and on images in the column `data.image_key`; not on videos or audio"
 SET_PROMPT_KEY = "set `data.prompt_key` to the prompt's column"
 
 Message = dict[str, Any]
@@ -30,21 +31,33 @@ class Example:
     ground_truth: Any
     data_source: Any
     extra_info: dict[str, Any]
+    images: Sequence[ImageSource] = ()
+    """One for each placeholder in the messages."""
+
+    @property
+    def text(self) -> str:
+        """The prompt for a person to read."""
+        if len(self.messages) == 1:
+            return str(self.messages[0]["content"])
+        return "\n".join(f"{message['role']}: {message['content']}" for message in self.messages)
 
 
-def read_examples(data: Data, files: Sequence[Path]) -> list[Example]:
+def read_examples(data: Data, files: Sequence[Path], max_rows: int | None) -> Iterator[Example]:
+    """One at a time, in the files' order."""
     wrap = _prompt_wrapper(data)
-    rows = (row for file in files for row in read_rows(file))
-    examples = [_example(row, data, wrap) for row in islice(rows, None if data.shuffle else data.max_rows)]
-    if not examples:
-        raise InputError(f"there are no rows in {', '.join(data.train)}", "point `data.train` at your prompts")
-    if data.max_rows is not None and data.max_rows < len(examples):
-        return random.Random(derive_seed(data.seed, "rows")).sample(examples, data.max_rows)
-    return examples
+    rows: Iterator[Row] = (row for file in files for row in read_rows(file))
+    if max_rows and data.shuffle and max_rows < (count := sum(map(count_rows, files))):
+        chosen = set(random.Random(derive_seed(data.seed, "rows")).sample(range(count), max_rows))
+        rows = (row for index, row in enumerate(rows) if index in chosen)
+    row = None
+    for row in islice(rows, max_rows):
+        yield _example(row, data, wrap)
+    if row is None:
+        raise InputError(f"there are no rows in {', '.join(map(str, files))}", "name files that hold your prompts")
 
 
 def _example(row: Row, data: Data, wrap: Callable[[str], str]) -> Example:
-    _refuse_media(row)
+    _refuse_other_media(row, data.image_key)
     if data.layout == "verl":
         messages, ground_truth = _chat_messages(row, data.prompt_key), _nested_ground_truth(row)
         row.column("data_source", "add it: in the `verl` layout it names each row's task")
@@ -58,15 +71,31 @@ def _example(row: Row, data: Data, wrap: Callable[[str], str]) -> Example:
         if data.layout == "verl":
             raise row.fault("extra_info", f"expected an object, found {_kind(extra_info)}")
         extra_info = {}
-    return Example(row.origin, messages, ground_truth, row.columns.get("data_source"), extra_info)
+    images = _images(row, data, messages)
+    return Example(row.origin, messages, ground_truth, row.columns.get("data_source"), extra_info, images)
 
 
-def _refuse_media(row: Row) -> None:
+def _images(row: Row, data: Data, messages: Sequence[Message]) -> list[ImageSource]:
+    cell = row.columns.get(data.image_key) or []
+    images = [image_source(row, data, value) for value in (cell if isinstance(cell, list) else [cell])]
+    places = sum(message["content"].count(PLACEHOLDER) for message in messages)
+    if images and places != len(images):
+        raise row.fault(
+            data.image_key,
+            f"it holds {len(images)} images, but the prompt has {places} `{PLACEHOLDER}`",
+            f"put one `{PLACEHOLDER}` where each image goes",
+        )
+    return images
+
+
+def _refuse_other_media(row: Row, image_key: str) -> None:
     for name, value in row.columns.items():
+        if name == image_key:
+            continue
         first = value[0] if isinstance(value, list) and value else value
         # Hugging Face datasets store a picture or a clip as `bytes` and `path`, under any column name.
         if (name in MEDIA_COLUMNS and value) or (isinstance(first, dict) and first.keys() == {"bytes", "path"}):
-            raise row.fault(name, "it holds images, videos or audio", TEXT_ONLY)
+            raise row.fault(name, "it holds images, videos or audio", TEXT_AND_IMAGES)
 
 
 def _chat_messages(row: Row, key: str) -> list[Message]:
@@ -82,12 +111,21 @@ def _chat_message(row: Row, key: str, number: int, message: Any) -> Message:
         raise row.fault(key, f"message {number} is not an object with `role` and `content`")
     content = message.get("content")
     if isinstance(content, list):
-        if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
-            raise row.fault(key, f"message {number} has a part that is not text", TEXT_ONLY)
-        content = "".join(part["text"] for part in content)
+        parts = [_part_text(part) for part in content]
+        if None in parts:
+            raise row.fault(key, f"message {number} has a part that is not text", TEXT_AND_IMAGES)
+        content = "".join(filter(None, parts))
     if not isinstance(content, str):
         raise row.fault(key, f"the `content` of message {number} is {_kind(content)}, not text")
     return {**message, "content": content}
+
+
+def _part_text(part: Any) -> str | None:
+    if not isinstance(part, dict):
+        return None
+    if part.get("type") == "image" and not any(part.get(key) for key in ("image", "url", "path")):
+        return PLACEHOLDER
+    return part["text"] if isinstance(part.get("text"), str) else None
 
 
 def _nested_ground_truth(row: Row) -> Any:

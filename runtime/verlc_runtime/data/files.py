@@ -1,6 +1,8 @@
 """Finding data files and reading their rows."""
 
 import json
+import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,14 +11,17 @@ from typing import Any
 
 from verlc.errors import InputError
 from verlc.suggest import closest
+from verlc_runtime.data.hub import fetch_split
 from verlc_runtime.environment import require
 from verlc_runtime.failures import cause
 
 SUFFIXES = (".parquet", ".jsonl", ".json")
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?")
+ROWS_AT_ONCE = 64
 
 
 class MissingDataError(InputError):
-    """A path in `data.train` leads nowhere on this machine."""
+    """The data is not on this machine."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +52,22 @@ class Row:
         return InputError(f"{self.origin}, column `{column}`: {problem}", remedy)
 
 
-def find_files(entries: Iterable[str]) -> list[Path]:
-    return [file for entry in entries for file in _files_at(Path(entry).expanduser())]
+def find_files(entries: Iterable[str], *, download: bool = True) -> list[Path]:
+    return [file for entry in entries for file in _files_of(entry, download)]
+
+
+def _files_of(entry: str, download: bool) -> list[Path]:
+    source, split = os.path.expanduser(entry), None
+    if not os.path.exists(source) and (named := re.fullmatch(r"(.+)@([\w.]+)", source)):
+        source, split = named.groups()
+    on_hub = HUB_ID.fullmatch(source) and not os.path.exists(source) and not source.lower().endswith(SUFFIXES)
+    if on_hub or (split and os.path.isdir(source)):
+        if not download:
+            raise MissingDataError(f"{entry} is counted only when it is loaded")
+        return fetch_split(source, split or "train")
+    if split not in (None, "train") and os.path.isfile(source):
+        raise InputError(f"{source} is one file, which has no split `{split}`", f"leave out `@{split}`")
+    return _files_at(Path(source))
 
 
 def _files_at(path: Path) -> list[Path]:
@@ -61,7 +80,7 @@ def _files_at(path: Path) -> list[Path]:
         if not path.exists():
             raise MissingDataError(
                 f"{path} does not exist",
-                "set `data.train` to local files; relative paths start at the working directory, "
+                "name local files or a hub data set; relative paths start at the working directory, "
                 "and `verlc data sample` writes a file to try",
             )
     if path.suffix.lower() not in SUFFIXES:
@@ -71,7 +90,7 @@ def _files_at(path: Path) -> list[Path]:
 
 def read_rows(path: Path) -> Iterator[Row]:
     with _reading(path):
-        for number, value in _parquet_values(path) if _is_parquet(path) else _json_values(path):
+        for number, value in _json_values(path) if _is_json(path) else _table_values(path):
             origin = Origin(path, number)
             if not isinstance(value, dict) or not value:
                 raise InputError(f"{origin}: a row must be an object with columns, not {json.dumps(value)[:60]}")
@@ -79,7 +98,7 @@ def read_rows(path: Path) -> Iterator[Row]:
 
 
 def count_rows(path: Path) -> int:
-    if not _is_parquet(path):
+    if path.suffix.lower() != ".parquet":
         return sum(1 for _ in read_rows(path))
     with _reading(path), _open_parquet(path) as file:
         return int(file.metadata.num_rows)
@@ -100,8 +119,8 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
 
 
-def _is_parquet(path: Path) -> bool:
-    return path.suffix.lower() == ".parquet"
+def _is_json(path: Path) -> bool:
+    return path.suffix.lower() in (".json", ".jsonl")
 
 
 @contextmanager
@@ -111,16 +130,26 @@ def _open_parquet(path: Path) -> Iterator[Any]:
     import pyarrow.parquet
 
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             yield file
     except pyarrow.ArrowException as error:
         remedy = "it may be cut short or a Git LFS pointer: fetch or write it again"
         raise InputError(f"{path} is not valid Parquet: {cause(error)}", remedy) from None
 
 
-def _parquet_values(path: Path) -> Iterator[tuple[int, Any]]:
-    with _open_parquet(path) as file:
-        yield from enumerate((row for batch in file.iter_batches(256) for row in batch.to_pylist()), start=1)
+def _table_values(path: Path) -> Iterator[tuple[int, Any]]:
+    return enumerate((row for batch in _table_batches(path) for row in batch.to_pylist()), start=1)
+
+
+def _table_batches(path: Path) -> Iterator[Any]:
+    if path.suffix == ".arrow":
+        import pyarrow
+
+        with pyarrow.OSFile(str(path)) as file:
+            yield from pyarrow.ipc.open_stream(file)
+    else:
+        with _open_parquet(path) as file:
+            yield from file.iter_batches(ROWS_AT_ONCE, use_threads=False)
 
 
 def _json_values(path: Path) -> Iterator[tuple[int, Any]]:

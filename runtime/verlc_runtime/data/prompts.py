@@ -1,74 +1,98 @@
-"""Tokenising examples, and the order in which they are drawn."""
+"""The prompts of a run, kept on disk, and the order in which they are drawn."""
 
-from __future__ import annotations
-
+import mmap
+import pickle
 import random
-from collections.abc import Iterator, Sequence
+import tempfile
+from array import array
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from itertools import islice
 
 from verlc.errors import InputError
-from verlc.recipe.model import Data
+from verlc_runtime.data.encoding import Encoder
 from verlc_runtime.data.examples import Example
 from verlc_runtime.failures import explained
 from verlc_runtime.identity import derive_seed
+from verlc_runtime.models.packing import Context, Tokens
+from verlc_runtime.rollout.engine import Pictures
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
-
-TOKENISED_TOGETHER = 1024
-USUAL_ROLES = ("system", "user", "assistant", "tool")
+TOKENISED_TOGETHER = 256
 
 
 @dataclass(frozen=True)
 class Prompt:
     example: Example
-    tokens: tuple[int, ...]
+    context: Context
+    pictures: Pictures | None = None
 
 
-def tokenise(examples: Sequence[Example], data: Data, tokenizer: PreTrainedTokenizerBase) -> tuple[list[Prompt], int]:
-    """The prompts to train on, and how many were longer than `max_prompt_tokens`."""
-    limit = data.max_prompt_tokens
-    prompts, overlong = [], 0
-    for example, tokens in zip(examples, _encode(examples, data, tokenizer), strict=True):
-        if not tokens:
-            raise InputError(f"{example.origin}: the prompt has no tokens", "check the row and the chat template")
-        overlong += len(tokens) > limit
-        if len(tokens) <= limit or data.overlong != "drop":
-            prompts.append(Prompt(example, tuple(tokens[-limit:] if data.overlong == "keep-end" else tokens[:limit])))
-    if not prompts:
-        raise InputError(
-            f"every prompt in {', '.join(data.train)} is longer than `data.max_prompt_tokens` ({limit})", "raise it"
+class PromptSet:
+    """One pass checks and tokenises every row into a memory-mapped file, so a row costs 16 bytes of memory.
+
+    The file has no name and only this process ever holds it, which is why pickle may keep any column's type.
+    """
+
+    def __init__(self, examples: Iterable[Example], encoder: Encoder) -> None:
+        self._encoder = encoder
+        self.rows = self.overlong = self.longest = self.highest_token = 0
+        self.has_images = False
+        self._offsets = array("Q", [0])
+        self._order = (-1, array("Q"))
+        full = explained("cannot write the tokenised prompts to a temporary file", "set TMPDIR to a disk with room")
+        with full, tempfile.TemporaryFile() as file:
+            for entry in self._fitted(iter(examples)):
+                self._offsets.append(self._offsets[-1] + file.write(pickle.dumps(entry)))
+            if not len(self):
+                limit = encoder.data.max_prompt_tokens
+                raise InputError(f"every prompt is longer than `data.max_prompt_tokens` ({limit})", "raise it")
+            file.flush()
+            self._stored = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def _fitted(self, examples: Iterator[Example]) -> Iterator[tuple[Example, Tokens]]:
+        limit, overlong = self._encoder.data.max_prompt_tokens, self._encoder.data.overlong
+        while some := list(islice(examples, TOKENISED_TOGETHER)):
+            for example, plain in zip(some, self._encoder.encode_texts(some), strict=True):
+                tokens = self._encoder.encode_images(example)[0].tokens if example.images else plain
+                if not tokens:
+                    raise InputError(
+                        f"{example.origin}: the prompt has no tokens", "check the row and the chat template"
+                    )
+                self.rows += 1
+                self.overlong += len(tokens) > limit
+                if len(tokens) > limit and overlong == "drop":
+                    continue
+                if len(tokens) > limit and example.images:
+                    raise InputError(
+                        f"{example.origin}: with its images the prompt has {len(tokens)} tokens, and cannot be cut",
+                        "raise `data.max_prompt_tokens`, lower `data.max_pixels`, or set `data.overlong: drop`",
+                    )
+                tokens = tokens[-limit:] if overlong == "keep-end" else tokens[:limit]
+                self.longest, self.highest_token = max(self.longest, len(tokens)), max(self.highest_token, *tokens)
+                self.has_images |= bool(example.images)
+                yield example, tokens
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, index: int) -> Prompt:
+        example, tokens = pickle.loads(self._stored[self._offsets[index] : self._offsets[index + 1]])
+        return (
+            Prompt(example, *self._encoder.encode_images(example))
+            if example.images
+            else Prompt(example, Context(tokens))
         )
-    return prompts, overlong
 
+    def epoch_of(self, position: int, unit: int) -> tuple[int, int]:
+        """The epoch of the `position`th prompt drawn, and its place there. An epoch is whole `unit`s of prompts."""
+        return divmod(position, len(self) - len(self) % unit or len(self))
 
-def _encode(examples: Sequence[Example], data: Data, tokenizer: PreTrainedTokenizerBase) -> Iterator[list[int]]:
-    for start in range(0, len(examples), TOKENISED_TOGETHER):
-        texts = [_render(example, data, tokenizer) for example in examples[start : start + TOKENISED_TOGETHER]]
-        yield from tokenizer(texts, add_special_tokens=False)["input_ids"]
-
-
-def _render(example: Example, data: Data, tokenizer: PreTrainedTokenizerBase) -> str:
-    options: dict[str, Any] = {"add_generation_prompt": True, **data.chat_template_kwargs, "tokenize": False}
-    with explained(f"{example.origin}: the chat template fails", "check the row's messages and `data.chat_template`"):
-        text = str(tokenizer.apply_chat_template(example.messages, **options))
-    with explained(f"{example.origin}: the prompt is not valid Unicode", "remove the unpaired surrogate"):
-        text.encode()
-    # Some templates, such as Qwen's, skip a message whose role they do not know.
-    for message in example.messages:
-        if message["role"] not in USUAL_ROLES and message["content"].strip() not in text:
-            raise InputError(
-                f"{example.origin}: the chat template leaves out the message whose role is {message['role']!r}",
-                f"the usual roles are {', '.join(USUAL_ROLES)}",
-            )
-    return text
-
-
-def draw(prompts: Sequence[Prompt], data: Data, size: int, iteration: int) -> tuple[int, list[Prompt]]:
-    """The epoch, from 0, and the batch of an iteration, from 1. The iteration alone fixes the data position."""
-    epoch, position = divmod(iteration - 1, len(prompts) // size)
-    order = list(range(len(prompts)))
-    if data.shuffle:
-        random.Random(derive_seed(data.seed, "epoch", epoch)).shuffle(order)
-    return epoch, [prompts[index] for index in order[position * size : (position + 1) * size]]
+    def draw(self, position: int, unit: int) -> Prompt:
+        """The position alone decides which prompt it is, so a resumed run needs nothing else."""
+        epoch, place = self.epoch_of(position, unit)
+        if not self._encoder.data.shuffle:
+            return self[place]
+        if self._order[0] != epoch:
+            self._order = epoch, array("Q", range(len(self)))
+            random.Random(derive_seed(self._encoder.data.seed, "epoch", epoch)).shuffle(self._order[1])
+        return self[self._order[1][place]]

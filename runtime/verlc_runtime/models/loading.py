@@ -1,90 +1,93 @@
-"""Loading the config, the tokenizer, the weights and the adapter that a recipe names."""
+"""Loading the weights of the policy and the critic, and putting adapters on them."""
 
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any
 
 import peft
 import torch
 import transformers
-from huggingface_hub import try_to_load_from_cache
 
-from verlc.errors import InputError, VerlcError
-from verlc.recipe.model import Lora, Model, Recipe
+from verlc.errors import VerlcError
+from verlc.recipe.model import Critic, Lora, Model, Recipe
 from verlc_runtime.failures import explained
-from verlc_runtime.identity import derive_seed, file_digest
+from verlc_runtime.identity import derive_seed
 from verlc_runtime.models.policy import Policy
+from verlc_runtime.models.sources import fetching, load_config, locate, sees_images
+from verlc_runtime.models.value import HEAD_NAMES, ValueModel
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
-CHECK_THE_NAME = "check the name, the network and your Hugging Face login, or give a local folder with --model"
+
+Reader = Callable[[Any, Model, Any, torch.dtype], Any]
+"""Makes a model from its `Auto` class, its source, its config and a type."""
 
 
-def load_config(model: Model, warn: Callable[[str], None]) -> Any:
-    source = _locate(model.path)
-    if Path(source).is_dir() and not Path(source, "config.json").is_file():
-        raise InputError(
-            f"{model.path} holds no config.json",
-            "give a Hugging Face model's folder; a LoRA adapter goes in `model.lora.adapter`",
-        )
-    with _fetching("the model", model.path):
-        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=model.trust_remote_code)
-    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not getattr(config, "auto_map", None):
-        raise VerlcError(
-            f"{model.path} is a `{config.model_type}` model, not a causal language model",
-            "choose a text model with --model",
-        )
-    if not model.config_overrides:
-        return config
-    with explained(f"`model.config_overrides` do not fit {model.path}", "compare them with its config.json"):
-        stored, _ = config.get_config_dict(source)
-        known = {key: value for key, value in model.config_overrides.items() if key in stored or hasattr(config, key)}
-        for key in sorted(model.config_overrides.keys() - known.keys()):
-            warn(f"`model.config_overrides.{key}` has no effect: {model.path} has no such setting")
-        return type(config).from_dict(_merge(stored, known))
-
-
-def _merge(base: Any, changes: Any) -> Any:
-    if not isinstance(base, Mapping) or not isinstance(changes, Mapping):
-        return changes
-    return {**base, **{key: _merge(base.get(key), value) for key, value in changes.items()}}
-
-
-def load_tokenizer(model: Model, chat_template: str | None) -> Any:
-    name = model.tokenizer or model.path
-    with _fetching("the tokenizer of", name):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(_locate(name), trust_remote_code=model.trust_remote_code)
-    # Without its files, transformers builds a tokenizer that knows only its special tokens.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-        raise InputError(f"{name} holds no tokenizer", "set `model.tokenizer` to where it is")
-    tokenizer.chat_template = chat_template or tokenizer.chat_template
-    if not tokenizer.chat_template:
-        raise VerlcError(f"{name} has no chat template", "use an instruction-tuned model, or set `data.chat_template`")
-    return tokenizer
-
-
-def load_policy(recipe: Recipe, config: Any) -> Policy:
-    """`recipe.placement` must be resolved."""
-    spec, precision = recipe.model, PRECISIONS[recipe.placement.precision]
-    with _fetching("the weights of", spec.path):
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            _locate(spec.path),
-            config=config,
-            dtype=precision if spec.lora else torch.float32,
-            trust_remote_code=spec.trust_remote_code,
-            output_loading_info=True,
-        )
-    model, report = loaded
-    if missing := sorted(report["missing_keys"]):
+def read_weights(kind: Any, spec: Model, config: Any, dtype: torch.dtype) -> Any:
+    with fetching("the weights of", spec.path):
+        options = {"config": config, "dtype": dtype, "trust_remote_code": spec.trust_remote_code}
+        model, report = kind.from_pretrained(locate(spec.path), **options, output_loading_info=True)
+    if missing := sorted(name for name in report["missing_keys"] if name.partition(".")[0] not in HEAD_NAMES):
         raise VerlcError(
             f"{spec.path} lacks {len(missing)} of the model's weights, such as `{missing[0]}`",
             "use a whole causal language model, and check `model.config_overrides`",
         )
+    return model
+
+
+def read_shapes(kind: Any, spec: Model, config: Any, dtype: torch.dtype) -> Any:
+    """A model that takes no memory, for a rank that gets its shard from another."""
+    with torch.device("meta"):
+        return kind.from_config(deepcopy(config), dtype=dtype, trust_remote_code=spec.trust_remote_code)
+
+
+def load_policy(recipe: Recipe, read: Reader = read_weights) -> Policy:
+    """On the host. `recipe.placement` must be resolved."""
+    spec, precision = recipe.model, PRECISIONS[recipe.placement.precision]
+    config = load_config(spec)
+    model = read(language_model_class(config), spec, config, precision if spec.lora else torch.float32)
     _make_savable(model)
     if spec.lora:
-        model = _add_adapter(model, spec.lora, recipe.sampling.seed)
-    return Policy(model.to(recipe.placement.device), precision, recipe.sampling.temperature)
+        with _seeded(recipe, "lora"):
+            model = _add_adapter(model, spec.lora, "CAUSAL_LM")
+    policy = Policy(model, precision, recipe.sampling.temperature)
+    if spec.freeze_vision_tower and sees_images(config):
+        policy.stock.get_encoder(modality="image").requires_grad_(False)
+    return policy
+
+
+def load_critic(recipe: Recipe, critic: Critic, read: Reader = read_weights) -> ValueModel:
+    """A token classifier with one label, as upstream's. A model that has no such form gets a head beside its own."""
+    precision = PRECISIONS[recipe.placement.precision]
+    spec = recipe.model
+    if critic.path not in (None, spec.path):
+        spec = Model(path=critic.path, trust_remote_code=spec.trust_remote_code)
+    config, dtype = load_config(spec), precision if critic.lora else torch.float32
+    config.num_labels = 1
+    with _seeded(recipe, "critic"):
+        if type(config) in transformers.MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING and not sees_images(config):
+            model = read(transformers.AutoModelForTokenClassification, spec, config, dtype)
+        else:
+            model = read(language_model_class(config), spec, config, dtype)
+            _make_savable(model)
+            model.score = torch.nn.Linear(config.get_text_config().hidden_size, 1, device=model.device)
+        if critic.lora:
+            for name in HEAD_NAMES:
+                getattr(model, name, torch.nn.Identity()).float()
+            model = _add_adapter(model, critic.lora, "TOKEN_CLS")
+    return ValueModel(model, precision)
+
+
+def language_model_class(config: Any) -> Any:
+    return transformers.AutoModelForImageTextToText if sees_images(config) else transformers.AutoModelForCausalLM
+
+
+@contextmanager
+def _seeded(recipe: Recipe, purpose: str) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(recipe.sampling.seed, purpose))
+        yield
 
 
 def _make_savable(model: Any) -> None:
@@ -96,19 +99,22 @@ def _make_savable(model: Any) -> None:
         model.generation_config = transformers.GenerationConfig.from_dict(kept)
 
 
-def _add_adapter(model: Any, lora: Lora, seed: int) -> Any:
-    if lora.adapter:
+def _add_adapter(model: Any, lora: Lora, task: str) -> Any:
+    if lora.adapter and model.device.type != "meta":
         return _load_adapter(model, lora.adapter)
-    config = peft.LoraConfig(
-        task_type="CAUSAL_LM",
-        r=lora.rank,
-        lora_alpha=int(lora.alpha) if lora.alpha % 1 == 0 else lora.alpha,  # type: ignore[arg-type]
-        target_modules=lora.target_modules,
-        exclude_modules=lora.exclude_modules,
-    )
-    remedy = "check `model.lora.target_modules` and `exclude_modules` against the model's module names"
-    with explained("cannot add LoRA to the model", remedy), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed(seed, "lora"))
+    remedy = "check `lora.target_modules` and `exclude_modules` against the model's module names"
+    with explained("cannot add LoRA to the model", remedy):
+        if lora.adapter:
+            return peft.get_peft_model(
+                model, peft.PeftConfig.from_pretrained(locate(lora.adapter), inference_mode=False)
+            )
+        config = peft.LoraConfig(
+            task_type=task,
+            r=lora.rank,
+            lora_alpha=int(lora.alpha) if lora.alpha % 1 == 0 else lora.alpha,  # type: ignore[arg-type]
+            target_modules=lora.target_modules,
+            exclude_modules=lora.exclude_modules,
+        )
         return peft.get_peft_model(model, config)
 
 
@@ -117,52 +123,7 @@ def _load_adapter(model: Any, adapter: str) -> Any:
     with explained(f"cannot load the adapter {adapter}", remedy), warnings.catch_warnings():
         # PEFT only warns, and trains on from fresh weights.
         warnings.filterwarnings("error", message=".*missing adapter keys")
-        adapted = peft.PeftModel.from_pretrained(model, _locate(adapter), is_trainable=True)
+        adapted = peft.PeftModel.from_pretrained(model, locate(adapter), is_trainable=True)
     if adapted.active_peft_config.peft_type != peft.PeftType.LORA:
         raise VerlcError(f"{adapter} is not a LoRA adapter", remedy)
     return adapted
-
-
-def stop_tokens(policy: Policy, tokenizer: Any) -> set[int]:
-    declared = policy.model.generation_config.eos_token_id
-    tokens = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
-    return {token for token in tokens if token is not None}
-
-
-def describe_model(spec: Model, policy: Policy) -> dict[str, Any]:
-    parameters = list(policy.model.parameters())
-    adapter = spec.lora.adapter if spec.lora else None
-    return {
-        **_identify(spec.path, "config.json"),
-        "type": policy.model.config.model_type,
-        "parameters": sum(parameter.numel() for parameter in parameters),
-        "trained_parameters": sum(parameter.numel() for parameter in parameters if parameter.requires_grad),
-        "tokenizer": _identify(spec.tokenizer, "tokenizer_config.json") if spec.tokenizer else None,
-        "adapter": _identify(adapter, "adapter_config.json") if adapter else None,
-    }
-
-
-def _identify(name: str, marker: str) -> dict[str, Any]:
-    """A hub repository by its commit, which names its folder in the cache. A local folder by its files' digests."""
-    folder = Path(_locate(name))
-    if folder.is_dir():
-        files = sorted(file for file in folder.iterdir() if file.suffix in (".json", ".jinja", ".safetensors", ".bin"))
-        return {"path": str(folder), "sha256": {file.name: file_digest(file) for file in files if file.is_file()}}
-    cached = try_to_load_from_cache(name, marker)
-    return {"path": name, "revision": Path(cached).parent.name if isinstance(cached, str) else None}
-
-
-def _locate(name: str) -> str:
-    """A folder's absolute path, which stays valid inside a saved adapter; or else a hub id."""
-    path = Path(name).expanduser()
-    if path.is_dir():
-        return str(path.resolve())
-    if path.exists() or name.startswith(("/", ".", "~")) or name.count("/") > 1:
-        raise InputError(f"{name} is neither a folder nor a hub id", "give a Hugging Face folder, or OWNER/NAME")
-    return name
-
-
-def _fetching(what: str, name: str) -> AbstractContextManager[None]:
-    is_local = Path(name).expanduser().is_dir()
-    remedy = "check that the folder is a whole Hugging Face model" if is_local else CHECK_THE_NAME
-    return explained(f"cannot load {what} {name}", f"{remedy}; one with its own code needs `model.trust_remote_code`")

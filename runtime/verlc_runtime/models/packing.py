@@ -1,8 +1,8 @@
-"""Packed rows: a prompt once, followed by all its responses, none of which can see another.
+"""Packed rows: each prompt once, followed by its responses, none of which can see another. Nothing is padded.
 
 tokens     p0 p1 p2 a0 a1 b0        The responses are a0 a1 a2 and b0 b1. Their last tokens are
 positions   0  1  2  3  4  3        only predicted, never read, so they take no room. The state
-segments    0  0  0  1  1  2        at p2 predicts both a0 and b0.
+                                    at p2 predicts both a0 and b0.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,96 +10,91 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 Tokens = tuple[int, ...]
-PROMPT_SEGMENT = 0
-PADDING_SEGMENT = -1
 
 
-@dataclass(frozen=True)
-class MicroBatch:
-    members: list[int]
-    """Which of the packed sequences it holds, in the order of `targets` and `response_mask`."""
-    tokens: Tensor
-    positions: Tensor
-    segments: Tensor
-    sources: Tensor
-    """For each response token, the place in the flattened rows whose state predicts it."""
-    targets: Tensor
-    response_mask: Tensor
-    """Of the shape (members, longest response)."""
+@dataclass(frozen=True, eq=False)
+class Context:
+    """A prompt as a model reads it. Responses share it by holding the same object."""
 
-    def attention_bias(self, dtype: torch.dtype) -> Tensor:
-        """Additive, of the shape (rows, 1, width, width): a token sees the prompt and its own past."""
-        queries, keys = self.segments[:, :, None], self.segments[:, None, :]
-        visible = ((keys == PROMPT_SEGMENT) | (keys == queries)).tril()
-        return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(dtype).min)[:, None]
+    tokens: Tokens
+    vision: dict[str, Tensor] = field(default_factory=dict)
+    """What the processor made of its images."""
 
-    def by_sequence(self, values: Tensor) -> Tensor:
-        """One value per target, laid out like `response_mask`."""
-        return values.new_zeros(self.response_mask.shape).masked_scatter(self.response_mask, values)
+
+Exchange = tuple[Context, Tokens]
 
 
 @dataclass
-class _Row:
-    prompt: Tokens
-    width: int
+class Group:
+    context: Context
     responses: dict[int, Tokens] = field(default_factory=dict)
 
+    @property
+    def read_lengths(self) -> list[int]:
+        return [len(response) - 1 for response in self.responses.values()]
 
-def pack(sequences: Sequence[tuple[Tokens, Tokens]], budget: int, device: torch.device) -> Iterator[MicroBatch]:
-    """Pack (prompt, response) pairs into micro-batches of at most `budget` tokens, padding included.
+    @property
+    def width(self) -> int:
+        return len(self.context.tokens) + sum(self.read_lengths)
 
-    Rows are stacked rather than joined end to end, because masked attention costs the square of a row's width.
+
+class MicroBatch:
+    def __init__(self, groups: Sequence[Group], device: torch.device) -> None:
+        self.groups = groups
+        self.members = [index for group in groups for index in group.responses]
+        """Which of the packed exchanges it holds, in the order of `targets` and `response_mask`."""
+        tokens: list[int] = []
+        sources: list[int] = []
+        for group in groups:
+            tokens += group.context.tokens
+            prompt_end = len(tokens) - 1
+            for response in group.responses.values():
+                sources += [prompt_end, *range(len(tokens), len(tokens) + len(response) - 1)]
+                tokens += response[:-1]
+        responses = [response for group in groups for response in group.responses.values()]
+        self.tokens = torch.tensor([tokens], device=device)
+        self.sources = torch.tensor(sources, device=device)
+        """For each response token, the place in the row whose state predicts it."""
+        self.targets = torch.tensor([token for response in responses for token in response], device=device)
+        self.lengths = [len(response) for response in responses]
+        places, lengths = torch.arange(max(self.lengths), device=device), torch.tensor(self.lengths, device=device)
+        self.response_mask = places < lengths[:, None]
+        self._cells = torch.tensor(
+            [row * len(places) + place for row, length in enumerate(self.lengths) for place in range(length)],
+            device=device,
+        )
+
+    def by_sequence(self, values: Tensor) -> Tensor:
+        """One value per target, laid out like `response_mask`."""
+        laid_out = values.new_zeros(self.response_mask.numel()).index_copy(0, self._cells, values)
+        return laid_out.view(self.response_mask.shape)
+
+
+def pack(exchanges: Sequence[Exchange], budget: int) -> list[list[Group]]:
+    """The groups of each micro-batch of at most `budget` tokens. With a budget of 0, each exchange is alone.
+
+    Processors disagree on how the images of several prompts are joined, so a prompt with images shares with none.
     """
-    rows = sorted(_fill_rows(sequences, budget), key=lambda row: -row.width)
-    start = 0
-    while start < len(rows):
-        count = max(1, budget // rows[start].width)
-        yield _collate(rows[start : start + count], device)
-        start += count
+    bins: list[list[Group]] = []
+    room: list[int] = []
+    for group in sorted(_groups(exchanges, budget), key=lambda group: -group.width):
+        need = max(budget, group.width) if group.context.vision else group.width
+        place = next((place for place, free in enumerate(room) if need <= free), len(bins))
+        if place == len(bins):
+            bins.append([])
+            room.append(budget)
+        bins[place].append(group)
+        room[place] -= need
+    return bins
 
 
-def _fill_rows(sequences: Sequence[tuple[Tokens, Tokens]], budget: int) -> list[_Row]:
+def _groups(exchanges: Sequence[Exchange], budget: int) -> Iterator[Group]:
     """A prompt is repeated only when its responses overflow the budget."""
-    rows: list[_Row] = []
-    open_rows: dict[Tokens, _Row] = {}
-    for index, (prompt, response) in enumerate(sequences):
-        row = open_rows.get(prompt)
-        if row is None or row.width + len(response) - 1 > budget:
-            row = open_rows[prompt] = _Row(prompt, len(prompt))
-            rows.append(row)
-        row.responses[index] = response
-        row.width += len(response) - 1
-    return rows
-
-
-def _lay_out(row: _Row) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The row's tokens, positions, segments and sources."""
-    start = len(row.prompt)
-    tokens, positions, segments = list(row.prompt), list(range(start)), [PROMPT_SEGMENT] * start
-    sources: list[int] = []
-    for segment, response in enumerate(row.responses.values(), start=1):
-        read = response[:-1]
-        sources += [start - 1, *range(len(tokens), len(tokens) + len(read))]
-        tokens += read
-        positions += range(start, start + len(read))
-        segments += [segment] * len(read)
-    return torch.tensor(tokens), torch.tensor(positions), torch.tensor(segments), torch.tensor(sources)
-
-
-def _collate(rows: Sequence[_Row], device: torch.device) -> MicroBatch:
-    tokens, positions, segments, sources = map(list, zip(*map(_lay_out, rows), strict=True))
-    width = max(row.width for row in rows)
-    responses = {index: response for row in rows for index, response in row.responses.items()}
-    lengths = torch.tensor([len(response) for response in responses.values()])
-    return MicroBatch(
-        members=list(responses),
-        tokens=pad_sequence(tokens, batch_first=True).to(device),
-        positions=pad_sequence(positions, batch_first=True).to(device),
-        segments=pad_sequence(segments, batch_first=True, padding_value=PADDING_SEGMENT).to(device),
-        sources=torch.cat([places + number * width for number, places in enumerate(sources)]).to(device),
-        targets=torch.tensor([token for response in responses.values() for token in response], device=device),
-        response_mask=(torch.arange(int(lengths.max())) < lengths[:, None]).to(device),
-    )
+    filling: dict[Context, Group] = {}
+    for index, (context, response) in enumerate(exchanges):
+        if context in filling and filling[context].width + len(response) - 1 > budget:
+            yield filling.pop(context)
+        filling.setdefault(context, Group(context)).responses[index] = response
+    yield from filling.values()

@@ -1,104 +1,76 @@
-"""A causal language model as a policy: its decoder and its output head, run apart so that logits stay few."""
+"""The policy: a trunk, and an output head that runs in chunks, so that all the logits never exist at once."""
 
-from __future__ import annotations
-
-import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager
-from copy import deepcopy
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from peft import PeftModel
-from torch import Tensor
-from torch.utils.checkpoint import checkpoint
-from transformers import Cache
-from transformers.modeling_layers import GradientCheckpointingLayer
+from torch import Tensor, nn
 
-from verlc.errors import VerlcError
 from verlc_runtime.models.packing import MicroBatch
+from verlc_runtime.models.trunk import Trunk, recomputed
 
 LOGITS_AT_ONCE = 2**24
 
 
-class Policy:
+class Evaluation(NamedTuple):
+    logprobs: Tensor
+    entropy: Tensor
+    squared_probabilities: Tensor
+    """Summed over the vocabulary."""
+
+
+class Policy(Trunk):
     def __init__(self, model: Any, precision: torch.dtype, temperature: float) -> None:
-        # It learns in eval mode too: that is the one switch that turns off every kind of dropout.
-        self.model = model.eval()
-        self.precision = precision
+        super().__init__(model, precision)
         self.temperature = temperature
-        self.device: torch.device = model.device
-        self.has_adapter = isinstance(model, PeftModel)
-        self.stock = model.get_base_model() if self.has_adapter else model
-        self._config = self.stock.config.get_text_config()
-        self._decoder = self.stock.base_model
-        self._head = self.stock.get_output_embeddings()
-        # transformers renamed this argument within version 5.
-        renamed = "cache" in inspect.signature(self._decoder.forward).parameters
-        self._cache_keyword = "cache" if renamed else "past_key_values"
+        # What Cohere, Granite and Gemma do after their heads. `support.choose_path` catches any other such step.
+        scale, divisor = (getattr(self.text_config, name, None) or 1 for name in ("logit_scale", "logits_scaling"))
+        self._logit_scale = scale / divisor
+        self._logit_cap = getattr(self.text_config, "final_logit_softcapping", None)
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16)
+    def logits(self, states: Tensor, temperature: float) -> Tensor:
+        logits: Tensor = self.stock.get_output_embeddings()(states).float()
+        if self._logit_cap:
+            logits = self._logit_cap * (logits / self._logit_cap).tanh()
+        return logits if self._logit_scale == temperature else logits * (self._logit_scale / temperature)
 
-    def states(self, tokens: Tensor, mask: Tensor, positions: Tensor, cache: Cache | None = None) -> Tensor:
-        caching = {"use_cache": False} if cache is None else {"use_cache": True, self._cache_keyword: cache}
-        output = self._decoder(input_ids=tokens, attention_mask=mask, position_ids=positions, **caching)
-        states: Tensor = output.last_hidden_state
-        return states
+    def evaluate(self, batch: MicroBatch, *, entropy_gradient: bool = False) -> Evaluation:
+        """Figures for each response token, at the sampling temperature and laid out like `batch.response_mask`."""
 
-    def next_token_logprobs(self, states: Tensor) -> Tensor:
-        """Over the whole vocabulary, in float32, at the sampling temperature."""
-        logits: Tensor = self._head(states).float()
-        # What Cohere, Granite and Gemma do after their heads. `check_packing` catches any other such step.
-        scale = (getattr(self._config, "logit_scale", None) or 1) / (getattr(self._config, "logits_scaling", None) or 1)
-        if cap := getattr(self._config, "final_logit_softcapping", None):
-            logits = cap * (logits / cap).tanh()
-        if scale != self.temperature:
-            logits = logits * (scale / self.temperature)
-        return logits.log_softmax(dim=-1)
+        def work() -> list[Tensor]:
+            size = max(1, LOGITS_AT_ONCE // self.text_config.vocab_size)
+            chunks = zip(torch.split(self.response_states(batch), size), torch.split(batch.targets, size), strict=True)
+            if entropy_gradient or not self._head_is_frozen():
+                parts = [recomputed(self._through_head, *chunk, entropy_gradient) for chunk in chunks]
+            else:
+                parts = [self._past_frozen_head(*chunk) for chunk in chunks]
+            return [batch.by_sequence(torch.cat(column)) for column in zip(*parts, strict=True)]
 
-    def evaluate(self, batch: MicroBatch, *, entropy_gradient: bool = False) -> tuple[Tensor, Tensor]:
-        """The log-probability of each response token and the entropy there, laid out like `batch.response_mask`."""
-        with self.autocast():
-            states = self.states(batch.tokens, batch.attention_bias(self.precision), batch.positions)
-            states = states.flatten(0, 1).index_select(0, batch.sources)
-            size = max(1, LOGITS_AT_ONCE // self._config.vocab_size)
-            chunks = [
-                _recomputed(self._evaluate_chunk, *chunk, entropy_gradient)
-                for chunk in zip(torch.split(states, size), torch.split(batch.targets, size), strict=True)
-            ]
-        logprobs, entropy = (batch.by_sequence(torch.cat(parts)) for parts in zip(*chunks, strict=True))
-        return logprobs, entropy
+        return Evaluation(*self(work))
 
-    def _evaluate_chunk(self, states: Tensor, targets: Tensor, entropy_gradient: bool) -> tuple[Tensor, Tensor]:
-        logprobs = self.next_token_logprobs(states)
-        chosen = logprobs.gather(1, targets[:, None])[:, 0]
+    def _head_is_frozen(self) -> bool:
+        head = self.stock.get_output_embeddings()
+        trains = torch.is_grad_enabled() and any(weight.requires_grad for weight in head.parameters())
+        return type(head) is nn.Linear and not trains and not self._logit_cap
+
+    def _through_head(self, states: Tensor, targets: Tensor, entropy_gradient: bool) -> Evaluation:
+        logprobs = self.logits(states, self.temperature).log_softmax(dim=1)
         spread = logprobs if entropy_gradient else logprobs.detach()
-        return chosen, -(spread.exp() * spread).sum(dim=1)
+        probabilities = spread.exp()
+        squares = torch.linalg.vector_norm(probabilities.detach(), dim=1).square()
+        return Evaluation(logprobs.gather(1, targets[:, None])[:, 0], -(probabilities * spread).sum(dim=1), squares)
 
-    @contextmanager
-    def without_adapter(self) -> Iterator[Policy]:
-        with self.model.disable_adapter():
-            yield self
-
-    def frozen_copy(self) -> Policy:
-        return Policy(deepcopy(self.model).requires_grad_(False), self.precision, self.temperature)
-
-    def checkpoint_layers(self) -> None:
-        """transformers' own switch acts only in training mode, which would bring dropout back."""
-        layers = [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
-        if not layers:
-            raise VerlcError(
-                f"{type(self._decoder).__name__} does not mark its layers for gradient checkpointing",
-                "set `placement.gradient_checkpointing: false`",
+    def _past_frozen_head(self, states: Tensor, targets: Tensor) -> Evaluation:
+        """Each log-probability's gradient by its state is found on the way, so no logits are computed again."""
+        with torch.no_grad():
+            logprobs = self.logits(states, self.temperature).log_softmax(dim=1)
+            chosen, probabilities = logprobs.gather(1, targets[:, None]), logprobs.exp()
+            entropy = -logprobs.mul_(probabilities).sum(dim=1)
+            found = Evaluation(chosen[:, 0], entropy, torch.linalg.vector_norm(probabilities, dim=1).square())
+            if not states.requires_grad:
+                return found
+            errors = probabilities.scatter_add_(1, targets[:, None], torch.full_like(chosen, -1))
+            slopes = (
+                (errors @ self.stock.get_output_embeddings().weight).float() * -self._logit_scale / self.temperature
             )
-        for layer in layers:
-            layer.forward = partial(_recomputed, layer.forward)
-
-
-def _recomputed(function: Any, /, *positional: Any, **keywords: Any) -> Any:
-    """Call `function`, keeping only its inputs for the backward pass."""
-    if not torch.is_grad_enabled():
-        return function(*positional, **keywords)
-    return checkpoint(partial(function, **keywords), *positional, use_reentrant=False)
+        carrier = (states.float() * slopes).sum(dim=1)
+        return found._replace(logprobs=found.logprobs + (carrier - carrier.detach()))

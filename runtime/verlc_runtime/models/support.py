@@ -1,70 +1,104 @@
-"""Refusing models that packed rows would get wrong: by their config first, then by trying."""
+"""Which models can share prompts on packed rows: by their config first, then by trying."""
 
-import inspect
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from verlc.errors import VerlcError
-from verlc_runtime.failures import explained
-from verlc_runtime.models.packing import pack
+from verlc_runtime.failures import cause, explained, is_out_of_memory
+from verlc_runtime.models.packing import Context, Exchange, MicroBatch
 from verlc_runtime.models.policy import Policy
+from verlc_runtime.models.trunk import Trunk
+from verlc_runtime.models.value import ValueModel
 
 ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention", "global"}
-USE_PLAIN_ATTENTION = "use a text model with ordinary attention in every layer, such as Llama or Qwen3"
+# A trial has no image, so these are the ones whose images are known to attend causally.
+IMAGE_MODELS = {"idefics3", "smolvlm", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe"}
 # Of the mean gap in log-probability. Rounding alone stays several times below these.
 TOLERANCES = {torch.float32: 1e-3, torch.bfloat16: 0.2}
 
 
-def check_architecture(name: str, config: Any, longest_prompt: int, max_response_tokens: int) -> None:
+def check_context(name: str, config: Any, longest_prompt: int, max_response_tokens: int) -> None:
     config = config.get_text_config()
-    kinds = set(getattr(config, "layer_types", None) or getattr(config, "attention_layers", None) or ())
-    if others := sorted(kinds - ATTENTION_LAYERS):
-        raise VerlcError(f"{name} has `{others[0]}` layers, which verlc cannot train", USE_PLAIN_ATTENTION)
-    for feature, limit in _length_limits(config, kinds).items():
-        if limit and longest_prompt + max_response_tokens > limit:
-            raise VerlcError(
-                f"the longest prompt ({longest_prompt} tokens) and `sampling.max_response_tokens` "
-                f"({max_response_tokens}) exceed the {feature} of {name} ({limit} tokens)",
-                "lower `sampling.max_response_tokens` or `data.max_prompt_tokens`: verlc cannot train past it",
-            )
-
-
-def _length_limits(config: Any, kinds: set[str]) -> dict[str, int | None]:
-    """A window that a sequence never fills changes nothing, so such models train exactly up to its size."""
     rope = getattr(config, "rope_parameters", None) or {}
     stretch = rope.get("factor") or 1 if rope.get("rope_type") in ("yarn", "linear") else 1
-    slides = not kinds or "sliding_attention" in kinds
-    return {
-        "context": int(stretch * (getattr(config, "max_position_embeddings", None) or 0)),
-        "sliding window": getattr(config, "sliding_window", None) if slides else None,
+    limit = int(stretch * (getattr(config, "max_position_embeddings", None) or 0))
+    if limit and longest_prompt + max_response_tokens > limit:
+        raise VerlcError(
+            f"the longest prompt ({longest_prompt} tokens) and `sampling.max_response_tokens` "
+            f"({max_response_tokens}) exceed the context of {name} ({limit} tokens)",
+            "lower `sampling.max_response_tokens` or `data.max_prompt_tokens`: verlc cannot train past it",
+        )
+
+
+@torch.no_grad()
+def choose_path(name: str, trunk: Policy | ValueModel, longest: int, has_images: bool) -> str | None:
+    """Turn on shared prompts if that is exact for exchanges of up to `longest` tokens. If not, say why."""
+    vocabulary = trunk.text_config.vocab_size
+    words = tuple((7 * place + 3) % min(vocabulary, 100) for place in range(12))
+    prompt = Context(words[:4])
+    exchanges = [(prompt, words[4:8]), (prompt, words[8:]), (Context(words[2:5]), words[:3])]
+    with explained(f"{name} does not run", "check the model and `model.config_overrides`"):
+        plain = _figures(trunk, exchanges)
+        if isinstance(trunk, Policy) and not _agree(trunk, plain, _stock_logprobs(trunk, exchanges)):
+            raise VerlcError(f"{name} does something to its logits that verlc does not know", "choose another model")
+    if obstacle := _obstacle(trunk, longest, has_images):
+        return obstacle
+    try:
+        trunk.share_prompts()
+        if _agree(trunk, plain, _figures(trunk, exchanges)):
+            return None
+        obstacle = "its results differ on packed rows"
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        obstacle = f"it fails on packed rows ({cause(error)})"
+    trunk.shares_prompts = False
+    return obstacle
+
+
+def _obstacle(trunk: Trunk, longest: int, has_images: bool) -> str | None:
+    config = trunk.text_config
+    kinds = set(getattr(config, "layer_types", None) or getattr(config, "attention_layers", None) or ())
+    if others := sorted(kinds - ATTENTION_LAYERS):
+        return f"it has `{others[0]}` layers"
+    if config._attn_implementation != "sdpa" or not trunk.stock.is_backend_compatible():
+        return "it has an attention of its own"
+    if has_images and trunk.stock.config.model_type not in IMAGE_MODELS:
+        return "its images may not attend causally"
+    rope = getattr(config, "rope_parameters", None) or {}
+    # A window that a sequence never fills changes nothing.
+    limits = {
+        "sliding window": getattr(config, "sliding_window", None)
+        if "sliding_attention" in kinds or not kinds
+        else None,
         "attention chunk": getattr(config, "attention_chunk_size", None),
         # Past this length, every position's encoding depends on the longest sequence in the batch.
         "short context": rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None,
     }
+    exceeded = (f"its {what} is {limit} tokens" for what, limit in limits.items() if limit and longest > limit)
+    return next(exceeded, None)
 
 
-@torch.no_grad()
-def check_packing(name: str, policy: Policy, prompt: tuple[int, ...]) -> None:
-    """Compare a packed row with the stock model on each sequence, which exposes state that a mask cannot stop."""
-    if "position_ids" not in inspect.signature(policy.stock.forward).parameters:
-        raise VerlcError(f"{name} takes no position ids, which packed rows need", USE_PLAIN_ATTENTION)
-    third = max(1, min(len(prompt), 24) // 3)
-    start, responses = prompt[:third], [prompt[-third:], prompt[third : 3 * third] or prompt]
-    with explained(f"{name} cannot run on packed rows", USE_PLAIN_ATTENTION):
-        (batch,) = pack([(start, response) for response in responses], budget=64, device=policy.device)
-        packed = policy.evaluate(batch)[0][batch.response_mask]
-        plain = torch.cat([_plain_logprobs(policy, start, response) for response in responses])
-    gap = float((packed - plain).abs().mean()) * min(policy.temperature, 1)
-    if not gap <= TOLERANCES[policy.precision]:
-        raise VerlcError(
-            f"{name} gives other log-probabilities on packed rows than on plain ones (by {gap:.2g})",
-            USE_PLAIN_ATTENTION,
-        )
+def _figures(trunk: Policy | ValueModel, exchanges: list[Exchange]) -> Tensor:
+    rows: dict[int, Tensor] = {}
+    for groups in trunk.pack(exchanges, budget=64):
+        batch = MicroBatch(groups, trunk.device)
+        found = trunk.evaluate(batch).logprobs if isinstance(trunk, Policy) else trunk.evaluate(batch)
+        rows.update(zip(batch.members, torch.split(found[batch.response_mask], batch.lengths), strict=True))
+    return torch.cat([rows[index] for index in sorted(rows)])
 
 
-def _plain_logprobs(policy: Policy, prompt: tuple[int, ...], response: tuple[int, ...]) -> torch.Tensor:
-    tokens = torch.tensor([prompt + response], device=policy.device)
-    with policy.autocast():
-        logits: torch.Tensor = policy.model(input_ids=tokens, use_cache=False).logits[0, len(prompt) - 1 : -1]
-    return (logits.float() / policy.temperature).log_softmax(dim=1).gather(1, tokens[0, len(prompt) :, None])[:, 0]
+def _stock_logprobs(policy: Policy, exchanges: list[Exchange]) -> Tensor:
+    def one(context: Context, response: tuple[int, ...]) -> Tensor:
+        tokens, start = torch.tensor([context.tokens + response], device=policy.device), len(context.tokens)
+        logits: Tensor = policy.stock(input_ids=tokens, use_cache=False).logits[0, start - 1 : -1]
+        return (logits.float() / policy.temperature).log_softmax(dim=1).gather(1, tokens[0, start:, None])[:, 0]
+
+    return torch.cat(policy(lambda: [one(*exchange) for exchange in exchanges]))
+
+
+def _agree(trunk: Trunk, first: Tensor, second: Tensor) -> bool:
+    sharpness = min(trunk.temperature, 1) if isinstance(trunk, Policy) else 1
+    return float((first - second).abs().mean()) * sharpness <= TOLERANCES[trunk.precision]

@@ -34,6 +34,8 @@ class RewardFunction:
         return f"{place}: `{self.name}`"
 
     def blame(self, error: BaseException, subject: str) -> VerlcError:
+        if isinstance(error, VerlcError):
+            return VerlcError(f"{subject}: {error.message}", error.remedy)
         place = _failing_line(error, self.file)
         culprit = f"{place}: `{self.name}`" if place else self
         return VerlcError(f"{culprit} failed on {subject}: {cause(error)}", "make it give a score for any response")

@@ -14,11 +14,19 @@ from verlc.recipe.model import Reward
 from verlc_runtime.data.examples import Example
 from verlc_runtime.identity import file_digest
 from verlc_runtime.interrupts import raise_if_interrupted
+from verlc_runtime.rewards.deadline import Deadline, Overdue
 from verlc_runtime.rewards.loading import load_function, user_code
 
 VERL_KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
 # What verl adds to `extra_info` after one question and one answer.
 SINGLE_TURN_INFO = {"num_turns": 2, "rollout_reward_scores": {}}
+BUILT_IN = {
+    "by-data-source": "pkg://verlc_runtime.rewards.by_data_source:compute_score",
+    "gsm8k": "pkg://verlc_runtime.rewards.gsm8k:compute_score",
+    "math": "pkg://verlc_runtime.rewards.maths:compute_score",
+    "addition": "pkg://verlc_runtime.rewards.addition:compute_score",
+    "target-length": "pkg://verlc_runtime.rewards.target_length:compute_score",
+}
 
 
 @dataclass(frozen=True)
@@ -37,12 +45,36 @@ class Score:
     value: float
     details: dict[str, float | str]
     """The other finite numbers and strings that the function returned."""
+    penalty: float = 0.0
+    """For its length: zero or negative."""
+
+    @property
+    def total(self) -> float:
+        return self.value + self.penalty
+
+    def figure(self, name: str, setting: str) -> float:
+        """A number by the name that upstream's filters use. A bare score also counts as `acc`."""
+        bare = {} if self.details else {"acc": self.value}
+        figures = {"score": self.value, "overall": self.value, "reward": self.total, **bare, **self.numbers}
+        if name not in figures:
+            raise VerlcError(
+                f"`{setting}` names `{name}`, but the reward gives only {', '.join(f'`{key}`' for key in figures)}",
+                "return it from the reward function for every response",
+            )
+        return figures[name]
+
+    @property
+    def numbers(self) -> dict[str, float]:
+        return {name: value for name, value in self.details.items() if not isinstance(value, str)}
 
 
 class Scorer:
     def __init__(self, reward: Reward) -> None:
+        if reward.function in BUILT_IN:
+            reward = reward.model_copy(update={"signature": "verl"})
         self._reward = reward
-        self._function = load_function(reward.function)
+        self._function = load_function(BUILT_IN.get(reward.function, reward.function))
+        self._deadline = Deadline(reward.timeout_seconds)
         self._batched = reward.signature == "easyr1" and self._reward_type() == "batch"
         self._check_signature()
         file = self._function.file
@@ -62,8 +94,14 @@ class Scorer:
         self.score([Response(example, f"The answer is {number}.", length=6) for number in range(samples)])
 
     def score(self, responses: Sequence[Response]) -> list[Score]:
-        with user_code(self._function.file):
-            results = self._call_on_batch(responses) if self._batched else self._call_on_each(responses)
+        try:
+            with user_code(self._function.file), self._deadline.watching():
+                results = self._call_on_batch(responses) if self._batched else self._call_on_each(responses)
+        except Overdue as overdue:
+            raise VerlcError(
+                f"{self._function} took over {self._reward.timeout_seconds:g} seconds on {overdue.subject}",
+                "bound its work, or raise `reward.timeout_seconds`",
+            ) from None
         return [self._read(result, response) for result, response in zip(results, responses, strict=True)]
 
     def _reward_type(self) -> str:
@@ -104,24 +142,33 @@ class Scorer:
         return self._settle(results, responses)
 
     def _call(self, subject: object, /, *positional: Any, **keywords: Any) -> Any:
+        self._deadline.begin(subject)
         try:
             return self._function.call(*positional, **{**keywords, **self._reward.kwargs})
         except (Exception, SystemExit) as error:
             raise self._function.blame(error, str(subject)) from error
         finally:
             raise_if_interrupted()
+            self._deadline.end()
 
     def _settle(self, results: list[Any], subjects: Sequence[object]) -> list[Any]:
         """Wait for the results of an async function, all at once."""
 
-        async def settle(result: Any, subject: object) -> Any:
+        unsettled = dict(enumerate(subjects))
+
+        async def settle(index: int, result: Any) -> Any:
             try:
-                return await result if inspect.isawaitable(result) else result
+                settled = await result if inspect.isawaitable(result) else result
             except (Exception, SystemExit) as error:
-                raise self._function.blame(error, str(subject)) from error
+                raise self._function.blame(error, str(subjects[index])) from error
+            # Calls may queue behind a rate limit, so the time runs from the last one that ended.
+            del unsettled[index]
+            self._deadline.begin(next(iter(unsettled.values()), subjects[index]))
+            return settled
 
         async def settle_all() -> list[Any]:
-            return await asyncio.gather(*map(settle, results, subjects))
+            self._deadline.begin(subjects[0])
+            return await asyncio.gather(*map(settle, range(len(results)), results))
 
         return self._loop.run_until_complete(settle_all()) if any(map(inspect.isawaitable, results)) else results
 

@@ -1,33 +1,61 @@
-"""What the loop asks of a rollout engine. Only token ids cross this seam, so an engine never tokenises."""
+"""What the loop asks of a rollout engine. Prompts and responses cross this seam as token ids."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
-from torch import Tensor
+from verlc_runtime.models.packing import Context, Tokens
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """A prompt for an engine that has an image processor of its own."""
+
+    tokens: Tokens
+    """With one placeholder for each image."""
+    images: list[Any]
 
 
 @dataclass(frozen=True)
 class Request:
-    prompt: tuple[int, ...]
+    context: Context
     samples: int
     seed: int
     """Sample i draws from a random stream of its own, seeded with `seed + i`."""
+    pictures: Pictures | None = None
+
+    def cost(self, decoding: "Decoding") -> int:
+        """In tokens, at most."""
+        return len(self.context.tokens) + self.samples * decoding.max_tokens
+
+
+@dataclass(frozen=True)
+class Decoding:
+    max_tokens: int
+    temperature: float = 1.0
+    """0 is greedy."""
+    top_p: float = 1.0
+    top_k: int | None = None
+    stop_tokens: frozenset[int] = field(default_factory=frozenset)
+    banned_tokens: frozenset[int] = field(default_factory=frozenset)
 
 
 @dataclass(frozen=True)
 class Completion:
-    tokens: tuple[int, ...]
+    tokens: Tokens
     """Never empty. It includes the stop token, if one was sampled."""
     logprobs: tuple[float, ...]
-    """At the sampling temperature, before top-k and top-p."""
+    """Under the distribution that was drawn from: at the sampling temperature, after top-k and top-p."""
     finish_reason: Literal["stop", "length"]
     policy_version: int
 
 
 class RolloutEngine(Protocol):
-    def sync_weights(self, weights: Iterable[tuple[str, Tensor]], version: int) -> None:
-        """Sample from these trained weights from now on. `version` counts the updates that made them."""
+    def wake(self, version: int) -> None:
+        """Get ready to sample from the learner's weights. `version` counts the updates that made them."""
 
-    def generate(self, requests: Sequence[Request]) -> list[list[Completion]]:
+    def generate(self, requests: Sequence[Request], decoding: Decoding) -> list[list[Completion]]:
         """The samples of each request, in order."""
+
+    def sleep(self) -> None:
+        """Give back the memory that the learner needs."""

@@ -8,7 +8,9 @@ from verlc_runtime.plan import Plan
 
 RUN_FORMAT = 1
 MANIFEST = "manifest.json"
-FINAL_CHECKPOINT = "checkpoints/final"
+CHECKPOINTS = "checkpoints"
+FINAL = "final"
+TAILS = "recovery-tails"
 
 Status = Literal["running", "completed", "failed", "interrupted"]
 
@@ -26,9 +28,12 @@ class Manifest(Stored):
     ended_at: str | None = None
     failure: str | None = None
     plan: Plan
+    recipe: dict[str, Any]
+    """With every default spelled out. A resume is held against it."""
     model: dict[str, Any]
     data: dict[str, Any]
     reward: dict[str, Any]
+    code: dict[str, Any]
     environment: dict[str, Any]
 
 
@@ -52,17 +57,24 @@ class TrajectoryRecord(SampleRecord):
     policy_version: int
     data_file: str
     data_row: int
+    prompt: str
     response: str
+    response_length: int
     finish_reason: Literal["stop", "length"]
-    prompt_tokens: list[int]
-    response_tokens: list[int]
-    logprobs: list[float]
+    prompt_tokens: list[int] | None
+    """This and the other lists are null for the groups that `logging.token_records` leaves out."""
+    response_tokens: list[int] | None
+    response_mask: list[int] | None
+    """0 where the rollout correction rejected the token."""
+    logprobs: list[float] | None
 
 
 class RewardRecord(SampleRecord):
     file = "rewards.jsonl"
 
     score: float
+    """With the length penalty."""
+    length_penalty: float
     details: dict[str, float | str]
 
 
@@ -72,6 +84,11 @@ class AdvantageRecord(SampleRecord):
     reward: float
     """The score less any KL penalty."""
     advantage: float
+    """The mean over its tokens."""
+    advantages: list[float] | None
+    """Null if every token has the same."""
+    values: list[float] | None
+    returns: list[float] | None
 
 
 class MetricsRecord(Record):
@@ -89,4 +106,50 @@ class EventRecord(Record):
     details: dict[str, Any]
 
 
-LOGS = (TrajectoryRecord, RewardRecord, AdvantageRecord, MetricsRecord, EventRecord)
+class ValidationSample(BaseModel):
+    prompt: str
+    response: str
+    score: float
+
+
+class ValidationRecord(Record):
+    file = "validations.jsonl"
+
+    iteration: int
+    """How many were done."""
+    policy_version: int
+    metrics: dict[str, float | None]
+    samples: list[ValidationSample]
+
+
+LOGS = (TrajectoryRecord, RewardRecord, AdvantageRecord, MetricsRecord, ValidationRecord, EventRecord)
+
+
+class Mark(BaseModel):
+    """The start of a file, or all of it."""
+
+    size: int
+    sha256: str
+
+
+class Position(Stored):
+    """All of a run's state but its tensors. Schedules and random streams are functions of these counts."""
+
+    model_config = ConfigDict(frozen=False)
+
+    iteration: int = 0
+    prompts_drawn: int = 0
+    actor_updates: int = 0
+    """With those that were skipped."""
+    policy_version: int = 0
+    kl_coef: float
+    validated: int | None = None
+    sampled_ahead: list[list[dict[str, Any]]] | None = None
+    """With `sampling.overlap`, the next samples, whose weights no longer exist."""
+    logs: dict[str, Mark]
+
+
+class Contents(Stored):
+    """A checkpoint's list of its other files."""
+
+    files: dict[str, Mark]

@@ -1,24 +1,30 @@
 """Writing a run folder."""
 
+import fcntl
+import hashlib
 import json
 import math
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
 from verlc.errors import InputError, VerlcError
-from verlc.files import write_text
+from verlc.files import replacing, write_text
 from verlc_runtime.failures import cause, explained
-from verlc_runtime.runs.records import LOGS, MANIFEST, EventRecord, Manifest, Record, Status
+from verlc_runtime.identity import hash_start
+from verlc_runtime.runs.checkpoints import CHECK_THE_DISK, Checkpoint, checkpoints_after, sync_path
+from verlc_runtime.runs.reading import read_manifest
+from verlc_runtime.runs.records import LOGS, MANIFEST, TAILS, EventRecord, Manifest, Mark, Record, Status
 
+LOCK = ".lock"
 RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
-CHECK_THE_DISK = "check the free space and the permissions, or choose another --runs-dir"
 
 
 def now() -> str:
@@ -42,30 +48,63 @@ def choose_folder(runs_dir: Path, run_id: str | None) -> Path:
         )
     folder = runs_dir / run_id
     if os.path.lexists(folder):
-        raise VerlcError(f"{folder} already exists", "choose another --run-id")
+        raise VerlcError(
+            f"{folder} already exists", f"choose another --run-id, or go on with `verlc train --resume {folder}`"
+        )
     parent = next(path for path in folder.absolute().parents if os.path.lexists(path))
     if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
         raise InputError(f"cannot create {folder}: {parent} is not a writable folder", "choose another --runs-dir")
     return folder
 
 
-class RunStore:
-    def __init__(self, folder: Path, manifest: Manifest, configs: Mapping[str, str]) -> None:
-        """Create the folder, with `configs` as config.NAME.yaml."""
-        self.folder = folder
-        self._manifest = manifest
+def create_run(folder: Path, manifest: Manifest, configs: Mapping[str, str]) -> None:
+    """The folder appears whole or not at all, with `configs` as config.NAME.yaml."""
+    partial = folder.with_name(f".{folder.name}.{os.getpid()}.partial")
+    try:
         with explained(f"cannot create {folder}", CHECK_THE_DISK):
-            folder.mkdir(parents=True)
-            try:
-                for name, text in configs.items():
-                    write_text(folder / f"config.{name}.yaml", text)
-                for log in LOGS:
-                    (folder / log.file).touch()
-                self.event("run_started")
-                self._write_manifest()
-            except BaseException:
-                shutil.rmtree(folder, ignore_errors=True)
-                raise
+            partial.mkdir(parents=True)
+            for name, text in configs.items():
+                write_text(partial / f"config.{name}.yaml", text)
+            for log in LOGS:
+                (partial / log.file).touch()
+            _write_manifest(partial, manifest)
+            partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def has_writer(folder: Path) -> bool | None:
+    """Whether a process holds the run. None if the file system cannot say."""
+    try:
+        with (folder / LOCK).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        return None
+    return False
+
+
+class RunStore:
+    """The one writer of a run folder. The lock dies with its process."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = read_manifest(folder)
+        self._digests = {log.file: hashlib.sha256() for log in LOGS}
+        self._sizes = dict.fromkeys(self._digests, 0)
+        with explained(f"cannot lock {folder}", CHECK_THE_DISK):
+            self._lock = (folder / LOCK).open("ab")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise VerlcError(f"another process is training {folder}", "wait for it, or stop it first") from None
+        except OSError:
+            pass  # Some cluster file systems have no locks, which must not keep a job from running.
+
+    def close(self) -> None:
+        self._lock.close()
 
     def __enter__(self) -> "RunStore":
         return self
@@ -82,39 +121,68 @@ class RunStore:
             else:
                 self._finish("failed", error.message if isinstance(error, VerlcError) else cause(error))
 
-    def append(self, records: Sequence[Record]) -> None:
-        """Add records of one kind to their log."""
-        path = self.folder / records[0].file
-        text = "".join(json.dumps(record.model_dump(), separators=(",", ":")) + "\n" for record in records)
-        with explained(f"cannot write {path}", CHECK_THE_DISK), path.open("ab") as log:
-            log.write(text.encode())
+    def append(self, records: Iterable[Record]) -> None:
+        lines = defaultdict(list)
+        for record in records:
+            lines[record.file].append(json.dumps(record.model_dump(), separators=(",", ":")) + "\n")
+        for name, texts in lines.items():
+            data = "".join(texts).encode()
+            with (
+                explained(f"cannot write {self.folder / name}", CHECK_THE_DISK),
+                (self.folder / name).open("ab") as log,
+            ):
+                # After a write that a full disk cut short, this one must not land on half a line.
+                log.truncate(self._sizes[name])
+                log.write(data)
+            self._digests[name].update(data)
+            self._sizes[name] += len(data)
 
     def event(self, name: str, **details: Any) -> None:
         self.append([EventRecord(time=now(), event=name, details=details)])
 
-    @contextmanager
-    def checkpoint(self, name: str) -> Iterator[Path]:
-        """Yield a folder to fill. It takes its name only once everything in it is on disk."""
-        target = self.folder / name
-        partial = target.with_name(f".{target.name}.partial")
-        try:
-            with explained(f"cannot write {target}", CHECK_THE_DISK):
-                partial.mkdir(parents=True)
-                yield partial
-                for file in filter(Path.is_file, partial.rglob("*")):
-                    with file.open("ab") as written:
-                        os.fsync(written.fileno())
-                partial.rename(target)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-        self.event("checkpoint_saved", path=name)
+    def marks(self) -> dict[str, Mark]:
+        return {name: Mark(size=size, sha256=self._digests[name].hexdigest()) for name, size in self._sizes.items()}
+
+    def sync(self) -> None:
+        with explained(f"cannot write the logs of {self.folder}", CHECK_THE_DISK):
+            for name in self._sizes:
+                sync_path(self.folder / name)
+
+    def rewind(self, checkpoint: Checkpoint | None, **details: Any) -> None:
+        """Go back to `checkpoint`, or to the start. All that came after it moves into a new folder of tails."""
+        self.update_manifest(status="running", ended_at=None, failure=None)
+        sizes = {name: checkpoint.position.logs[name].size if checkpoint else 0 for name in self._sizes}
+        earlier = (int(path.name) for path in (self.folder / TAILS).glob("[0-9]" * 3 + "*") if path.name.isdigit())
+        tail = self.folder / TAILS / f"{max(earlier, default=0) + 1:03}"
+        with explained(f"cannot move what the replay displaces to {tail}", CHECK_THE_DISK):
+            tail.mkdir(parents=True)
+            # Checkpoints go first, the newest first: none may outlive the records that it binds.
+            for later in checkpoints_after(self.folder, checkpoint):
+                later.rename(tail / later.name)
+            for name, size in sizes.items():
+                with (self.folder / name).open("a+b") as log:
+                    if log.tell() > size:
+                        log.seek(size)
+                        with (tail / name).open("wb") as kept:
+                            shutil.copyfileobj(log, kept)
+                        sync_path(tail / name)
+                        log.truncate(size)
+                self._digests[name], self._sizes[name] = hash_start(self.folder / name, size), size
+        origin = {"checkpoint": checkpoint and checkpoint.folder.name, "identity": checkpoint and checkpoint.identity}
+        self.event("run_resumed", **origin, displaced=str(tail.relative_to(self.folder)), **details)
+
+    def update_manifest(self, **changes: Any) -> None:
+        self.manifest = self.manifest.model_copy(update=changes)
+        _write_manifest(self.folder, self.manifest)
 
     def _finish(self, status: Status, failure: str | None) -> None:
-        self._manifest = self._manifest.model_copy(update={"status": status, "ended_at": now(), "failure": failure})
         try:
             self.event("run_ended", status=status, failure=failure)
         finally:
-            self._write_manifest()
+            self.update_manifest(status=status, ended_at=now(), failure=failure)
 
-    def _write_manifest(self) -> None:
-        write_text(self.folder / MANIFEST, json.dumps(self._manifest.model_dump(), indent=2) + "\n")
+
+def _write_manifest(folder: Path, manifest: Manifest) -> None:
+    with replacing(folder / MANIFEST) as temporary:
+        temporary.write_text(json.dumps(manifest.model_dump(), indent=2) + "\n")
+        sync_path(temporary)

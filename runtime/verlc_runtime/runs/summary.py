@@ -1,36 +1,22 @@
 """Reading a run folder, finished or live. Every count comes from the logs, one record at a time."""
 
-import json
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
-from pydantic import ValidationError
-
-from verlc.errors import InputError, VerlcError
 from verlc_runtime.plan import Plan
+from verlc_runtime.runs.reading import DamageError, read_log, read_manifest
 from verlc_runtime.runs.records import (
-    FINAL_CHECKPOINT,
-    MANIFEST,
-    RUN_FORMAT,
+    CHECKPOINTS,
+    FINAL,
     AdvantageRecord,
     EventRecord,
-    Manifest,
     MetricsRecord,
-    Record,
     RewardRecord,
     SampleRecord,
     Status,
-    Stored,
     TrajectoryRecord,
 )
-
-RESTORE = "restore the run folder from a copy"
-
-S = TypeVar("S", bound=Stored)
-R = TypeVar("R", bound=Record)
 
 
 @dataclass(frozen=True)
@@ -78,14 +64,14 @@ def summarise_iteration(record: MetricsRecord) -> IterationSummary:
 
 
 def summarise_run(folder: Path) -> RunSummary:
-    manifest = _read_manifest(folder)
+    manifest = read_manifest(folder)
     completed = manifest.status == "completed"
-    history = [summarise_iteration(record) for record in _read_log(folder, MetricsRecord, completed)]
+    history = [summarise_iteration(record) for record in read_log(folder, MetricsRecord, completed)]
     if [entry.iteration for entry in history] != list(range(1, len(history) + 1)):
-        raise VerlcError(f"{folder / MetricsRecord.file} skips or repeats an iteration", RESTORE)
+        raise DamageError(f"{folder / MetricsRecord.file} skips or repeats an iteration")
     events: Counter[str] = Counter()
     last_event_at = None
-    for record in _read_log(folder, EventRecord, completed):
+    for record in read_log(folder, EventRecord, completed):
         events[record.event] += 1
         last_event_at = record.time
     samples = {log: _count_samples(folder, log, completed) for log in (TrajectoryRecord, RewardRecord, AdvantageRecord)}
@@ -96,7 +82,7 @@ def summarise_run(folder: Path) -> RunSummary:
         _expect(folder / EventRecord.file, "actor updates", updates, plan.actor_updates)
         for log, count in samples.items():
             _expect(folder / log.file, "records", count, plan.trajectories)
-    weights = folder / FINAL_CHECKPOINT
+    weights = folder / CHECKPOINTS / FINAL
     return RunSummary(
         run_id=manifest.run_id,
         path=str(folder),
@@ -118,56 +104,14 @@ def summarise_run(folder: Path) -> RunSummary:
 
 def _expect(path: Path, what: str, found: int, planned: int | None) -> None:
     if found != planned:
-        raise VerlcError(f"{path} holds {found} {what}, but the run completed with {planned}", RESTORE)
+        raise DamageError(f"{path} holds {found} {what}, but the run completed with {planned}")
 
 
 def _count_samples(folder: Path, log: type[SampleRecord], completed: bool) -> int:
     count, previous = 0, (0, 0, 0)
-    for count, record in enumerate(_read_log(folder, log, completed), start=1):
+    for count, record in enumerate(read_log(folder, log, completed), start=1):
         identity = (record.iteration, record.group, record.sample)
         if identity <= previous:
-            raise VerlcError(f"{folder / log.file}, line {count}: the record is repeated or out of order", RESTORE)
+            raise DamageError(f"{folder / log.file}, line {count}: the record is repeated or out of order")
         previous = identity
     return count
-
-
-def _read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
-    try:
-        text = path.read_bytes()
-    except OSError as error:
-        raise InputError(
-            f"{folder} is not a run: cannot read {path}: {error.strerror}",
-            "give a folder that `verlc train` wrote, such as runs/ID",
-        ) from None
-    return _parse(Manifest, text, str(path))
-
-
-def _read_log(folder: Path, log: type[R], completed: bool) -> Iterator[R]:
-    path = folder / log.file
-    try:
-        with path.open("rb") as lines:
-            for number, line in enumerate(lines, start=1):
-                if not completed and not line.endswith(b"\n"):
-                    return  # The writer is, or was, in the middle of it.
-                yield _parse(log, line, f"{path}, line {number}")
-    except OSError as error:
-        raise VerlcError(f"cannot read {path}: {error.strerror}", RESTORE) from None
-
-
-def _parse(kind: type[S], text: bytes, place: str) -> S:
-    try:
-        fields = json.loads(text)
-    except (ValueError, RecursionError):
-        raise VerlcError(f"{place} is corrupt: it is not valid JSON", RESTORE) from None
-    version = fields.get("run_format") if isinstance(fields, dict) else None
-    if not isinstance(version, int):
-        raise VerlcError(f"{place} is corrupt: it has no `run_format`", RESTORE)
-    if version > RUN_FORMAT:
-        raise VerlcError(f"{place} has run format {version}, but this verlc reads up to {RUN_FORMAT}", "upgrade verlc")
-    try:
-        return kind.model_validate(fields)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join(map(str, fault["loc"]))
-        raise VerlcError(f"{place} is corrupt: `{key}`: {fault['msg'].lower()}", RESTORE) from None

@@ -1,0 +1,96 @@
+"""How `train` shows a run on standard error."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import TYPE_CHECKING
+
+from verlc.cli.inspect import HEADINGS, figure
+from verlc.cli.output import printable
+
+if TYPE_CHECKING:
+    from verlc_runtime.runs.summary import IterationSummary
+
+
+@contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """Standard output is the result's alone, whether a reward prints from Python, from C, in a child or at exit."""
+    import ctypes
+
+    stdout, descriptor = sys.stdout, os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        stdout.flush()
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(descriptor, 1)
+        os.close(descriptor)
+        # Exit handlers run last to first, so this one precedes the reward's.
+        atexit.register(os.dup2, 2, 1)
+
+
+class Lines:
+    """Progress for a log file: one plain line per iteration."""
+
+    def __init__(self, shows_iterations: bool = True) -> None:
+        self._shows_iterations = shows_iterations
+        self._iterations = 0
+
+    def activity(self, text: str) -> None:
+        """Too fleeting for a log."""
+
+    def note(self, text: str) -> None:
+        print(printable(text), file=sys.stderr, flush=True)
+
+    def warn(self, text: str) -> None:
+        self.note(f"warning: {text}")
+
+    def begin(self, iterations: int, done: int) -> None:
+        self._iterations = iterations
+
+    def advance(self, summary: IterationSummary) -> None:
+        values = {heading: getattr(summary, name) for name, heading in HEADINGS.items()}
+        figures = "  ".join(f"{heading} {figure(value)}" for heading, value in values.items() if value is not None)
+        if self._shows_iterations:
+            self.note(f"iteration {summary.iteration}/{self._iterations}  {figures}")
+
+
+class Bar(Lines):
+    """Progress for a terminal: the same lines, above a live bar."""
+
+    def __init__(self, shows_iterations: bool, stack: ExitStack) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        super().__init__(shows_iterations)
+        columns = (
+            progress.SpinnerColumn(),
+            progress.BarColumn(24),
+            progress.MofNCompleteColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+        )
+        console = Console(file=sys.stderr, soft_wrap=True)
+        # Iterations can take many minutes, so the estimate must look back further than rich's half minute.
+        bar = progress.Progress(*columns, console=console, transient=True, speed_estimate_period=24 * 3600)
+        self._bar = stack.enter_context(bar)
+        self._task = bar.add_task("", total=None)
+
+    def activity(self, text: str) -> None:
+        self._bar.update(self._task, description=printable(text))
+
+    def begin(self, iterations: int, done: int) -> None:
+        super().begin(iterations, done)
+        self._bar.reset(self._task, total=iterations, completed=done)
+
+    def advance(self, summary: IterationSummary) -> None:
+        super().advance(summary)
+        self._bar.advance(self._task)

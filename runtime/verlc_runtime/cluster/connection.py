@@ -1,0 +1,64 @@
+"""Starting a private Ray or joining one, with its usage reporting off."""
+
+import logging
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from verlc.errors import InputError, VerlcError
+from verlc_runtime.environment import require
+from verlc_runtime.failures import cause, explained
+from verlc_runtime.interrupts import keeping_handlers
+
+NAMESPACE = "verlc"
+LOOPBACK_ADDRESS = "127.0.0.1"
+DEFAULT_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_worker_niceness": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+# Despite its name, this keeps Ray on loopback everywhere, and from asking a public address for its own.
+ONLY_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+ANSWER_SECONDS = 5
+
+
+@contextmanager
+def connected(address: str | None, cpus: int = 0, host: str = LOOPBACK_ADDRESS) -> Iterator[str]:
+    """Yield the address. Without one, a Ray with at least `cpus` logical CPUs lives on `host` until the block ends."""
+    require("`--backend fsdp`", "ray")
+    on_loopback = (address or host).startswith(("127.", "localhost"))
+    for name, value in {**DEFAULT_ENVIRONMENT, **(ONLY_ON_LOOPBACK if on_loopback else {})}.items():
+        os.environ.setdefault(name, value)
+    # Ray reads those variables as it is imported.
+    import ray
+
+    options: dict[str, Any] = {"address": address}
+    if address is None:
+        cpus = max(cpus, os.cpu_count() or 1)
+        options = {"address": "local", "num_cpus": cpus, "include_dashboard": False, "_node_ip_address": host}
+    elif address != "auto":
+        _knock(address)
+    what = f"cannot join the Ray cluster at {address}" if address else "cannot start Ray"
+    try:
+        with keeping_handlers(), explained(what, "check Ray's version and RAY_AUTH_MODE, which must be the cluster's"):
+            context = ray.init(**options, namespace=NAMESPACE, logging_level=logging.ERROR, log_to_driver=False)
+        yield context.address_info["gcs_address"]  # type: ignore[attr-defined]
+    finally:
+        ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray would try for minutes."""
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdigit() or int(port) > 65535:
+        raise InputError(
+            f"`{address}` is not a Ray cluster's address", "write HOST:PORT, or `auto` on one of its nodes"
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), ANSWER_SECONDS).close()
+    except OSError as error:
+        raise VerlcError(
+            f"nothing answers at {address}: {cause(error)}", "start the cluster, or correct --address"
+        ) from None

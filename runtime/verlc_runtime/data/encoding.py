@@ -1,0 +1,67 @@
+"""From an example to what the model reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from verlc.errors import InputError
+from verlc.recipe.model import Data
+from verlc_runtime.data.examples import Example, Message
+from verlc_runtime.data.images import PLACEHOLDER, open_image
+from verlc_runtime.failures import explained
+from verlc_runtime.models.packing import Context, Tokens
+from verlc_runtime.rollout.engine import Pictures
+
+USUAL_ROLES = ("system", "user", "assistant", "tool")
+
+
+@dataclass(frozen=True)
+class Encoder:
+    data: Data
+    tokenizer: Any
+    processor: Any = None
+    """A vision-language model's. Its chat template then serves for rows without images too."""
+
+    def encode_texts(self, examples: Sequence[Example]) -> list[Tokens]:
+        """An image is still one placeholder here."""
+        texts = list(map(self._render, examples))
+        return list(map(tuple, self.tokenizer(texts, add_special_tokens=False)["input_ids"]))
+
+    def encode_images(self, example: Example) -> tuple[Context, Pictures]:
+        images = [open_image(source, example.origin, self.data) for source in example.images]
+        with explained(f"{example.origin}: the model's processor fails", "check the row's images and their sizes"):
+            text = [self._render(example)]
+            inputs = dict(self.processor(text=text, images=images, add_special_tokens=False, return_tensors="pt"))
+        inputs.pop("attention_mask", None)
+        context = Context(tuple(inputs.pop("input_ids")[0].tolist()), inputs)
+        return context, Pictures(self.encode_texts([example])[0], images)
+
+    def _render(self, example: Example) -> str:
+        if example.images and not self.processor:
+            raise InputError(
+                f"{example.origin} has images, but the model reads text alone", "use a vision-language model"
+            )
+        messages = example.messages
+        if self.processor:
+            messages = [_in_parts(message, bool(example.images)) for message in messages]
+        options: dict[str, Any] = {"add_generation_prompt": True, **self.data.chat_template_kwargs, "tokenize": False}
+        remedy = "check the row's messages and `data.chat_template`"
+        with explained(f"{example.origin}: the chat template fails", remedy):
+            text = str((self.processor or self.tokenizer).apply_chat_template(messages, **options))
+        with explained(f"{example.origin}: the prompt is not valid Unicode", "remove the unpaired surrogate"):
+            text.encode()
+        # Some templates, such as Qwen's, skip a message whose role they do not know.
+        for message in example.messages:
+            if message["role"] not in USUAL_ROLES and message["content"].strip() not in text:
+                raise InputError(
+                    f"{example.origin}: the chat template leaves out the message whose role is {message['role']!r}",
+                    f"the usual roles are {', '.join(USUAL_ROLES)}",
+                )
+        return text
+
+
+def _in_parts(message: Message, has_images: bool) -> Message:
+    parts: list[dict[str, str]] = []
+    for index, text in enumerate(message["content"].split(PLACEHOLDER) if has_images else [message["content"]]):
+        parts += [{"type": "image"}] * (index > 0) + [{"type": "text", "text": text}] * bool(text)
+    return {**message, "content": parts}

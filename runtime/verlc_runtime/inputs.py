@@ -1,0 +1,68 @@
+"""All that a run reads before any weights: the data, tokenised and checked against the model."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from verlc.errors import VerlcError
+from verlc.recipe.model import Recipe
+from verlc_runtime.data.encoding import Encoder
+from verlc_runtime.data.examples import read_examples
+from verlc_runtime.data.files import find_files
+from verlc_runtime.data.prompts import PromptSet
+from verlc_runtime.identity import file_digest
+from verlc_runtime.models import sources
+from verlc_runtime.models.support import check_context
+from verlc_runtime.rollout.engine import Decoding
+
+
+class Inputs:
+    def __init__(self, recipe: Recipe, files: Sequence[Path], warn: Callable[[str], None]) -> None:
+        """`files` are those of `data.train`."""
+        self._recipe, self._warn = recipe, warn
+        model, data, sampling = recipe.model, recipe.data, recipe.sampling
+        self.config = sources.load_config(model, warn)
+        if sources.sees_images(self.config):
+            self.preprocessor = sources.load_processor(model, self.config, data.chat_template)
+            self._encoder = Encoder(data, self.preprocessor.tokenizer, self.preprocessor)
+        else:
+            self.preprocessor = sources.load_tokenizer(model, data.chat_template)
+            self._encoder = Encoder(data, self.preprocessor)
+        self._files = [*files, *([Path(data.prompt_template).expanduser()] if data.prompt_template else [])]
+        self.prompts, self.held_out = self._prompt_set(files, data.max_rows, "prompts"), None
+        if validation := recipe.validation:
+            self._files += (held_out := find_files(validation.data))
+            self.held_out = self._prompt_set(held_out, validation.max_rows, "validation prompts")
+        both = list(filter(None, (self.prompts, self.held_out)))
+        self.longest = max(prompts.longest for prompts in both) + sampling.max_response_tokens
+        self.has_images = any(prompts.has_images for prompts in both)
+        stop_tokens = sources.stop_tokens(model, self.config, self._encoder.tokenizer)
+        self.decoding = Decoding(
+            sampling.max_response_tokens,
+            sampling.temperature,
+            sampling.top_p,
+            sampling.top_k,
+            frozenset() if sampling.ignore_eos else stop_tokens,
+            sources.placeholder_tokens(self.config),
+        )
+
+    def _prompt_set(self, files: Sequence[Path], max_rows: int | None, what: str) -> PromptSet:
+        name, data = self._recipe.model.path, self._recipe.data
+        prompts = PromptSet(read_examples(data, files, max_rows), self._encoder)
+        if prompts.overlong:
+            action = "dropped" if data.overlong == "drop" else "shortened"
+            self._warn(f"{action} {prompts.overlong} of {prompts.rows} {what}: over {data.max_prompt_tokens} tokens")
+        check_context(name, self.config, prompts.longest, self._recipe.sampling.max_response_tokens)
+        if prompts.highest_token >= (vocabulary := self.config.get_text_config().vocab_size):
+            raise VerlcError(
+                f"the tokenizer gives the id {prompts.highest_token}, but {name} has only {vocabulary} tokens",
+                "set `model.tokenizer` to the model's own",
+            )
+        return prompts
+
+    def detokenise(self, tokens: Sequence[int]) -> str:
+        return str(self._encoder.tokenizer.decode(tokens, skip_special_tokens=self._recipe.reward.skip_special_tokens))
+
+    def identify_data(self) -> dict[str, Any]:
+        digests = {str(file): file_digest(file) for file in self._files}
+        return {"sha256": digests, "rows": self.prompts.rows, "overlong_rows": self.prompts.overlong}

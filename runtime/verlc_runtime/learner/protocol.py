@@ -1,0 +1,74 @@
+"""What the loop asks of a learner, whether it is this process or a group of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from torch import Tensor
+
+from verlc_runtime.algorithms.losses import Totals
+from verlc_runtime.models.packing import Exchange
+from verlc_runtime.rollout.engine import Completion, Decoding, Request
+
+Role = Literal["actor", "reference", "critic"]
+Columns = dict[str, Tensor]
+"""Named figures with one value for each response token."""
+
+
+@dataclass(frozen=True)
+class Experience:
+    exchange: Exchange
+    columns: Columns
+
+
+@dataclass(frozen=True)
+class Update:
+    metrics: dict[str, float]
+    """Each is a sum over the experiences."""
+    grad_norm: float
+    """Before clipping. If it is not finite, the weights and the optimiser are untouched."""
+    outputs: list[Tensor]
+    """The log-probabilities or values of each experience, before the update."""
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """Some of the actor's weights, under their names in a saved model. With an `adapter`, it is the whole of that."""
+
+    tensors: dict[str, Tensor]
+    adapter: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    parameters: int
+    trained_parameters: int
+    buckets: int
+    lora_rank: int | None
+    notes: list[str] = field(default_factory=list)
+    """The fast paths that it could not take."""
+
+
+class Learner(Protocol):
+    def facts(self) -> Facts: ...
+
+    def measure(self, role: Role, exchanges: Sequence[Exchange]) -> list[Columns]:
+        """The critic's `values`, or a policy's `logprobs` and `squared_probabilities`."""
+
+    def update(self, role: Role, experiences: Sequence[Experience], totals: Totals, lr: float) -> Update:
+        """One optimiser step on the gradient of all of `experiences`."""
+
+    def generate(self, requests: Sequence[Request], decoding: Decoding, version: int) -> list[list[Completion]]: ...
+
+    def bucket(self, index: int) -> Bucket | None: ...
+
+    def memory(self) -> dict[str, float]:
+        """The peaks so far, after giving back what the device caches."""
+
+    def save_state(self, folder: Path) -> None: ...
+
+    def load_state(self, folder: Path) -> None: ...
+
+    def save_weights(self, folder: Path) -> None:
+        """As Hugging Face or PEFT folders: the actor's, with the critic's inside."""

@@ -1,0 +1,118 @@
+"""A model without its head: from packed tokens to hidden states."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+from peft import PeftModel
+from torch import Tensor, nn
+from torch.nn.functional import pad
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from verlc.errors import VerlcError
+from verlc_runtime.models.attention import IMPLEMENTATION, Attention, BlockAttention
+from verlc_runtime.models.packing import Context, Exchange, Group, MicroBatch, pack
+
+T = TypeVar("T")
+
+
+class Trunk(nn.Module):
+    """Work on the weights goes through a call of this module, which is where FSDP gathers them."""
+
+    def __init__(self, model: Any, precision: torch.dtype) -> None:
+        super().__init__()
+        # It learns in eval mode too: that is the one switch that turns off every kind of dropout.
+        self.model = model.eval()
+        self.precision = precision
+        self.device: torch.device = model.device
+        self.has_adapter = isinstance(model, PeftModel)
+        self.text_config = self.stock.config.get_text_config()
+        self.shares_prompts = False
+        """If not, each exchange goes through the stock model alone."""
+        self.packed_attention: Callable[[Sequence[Group], torch.device, torch.dtype], Attention] = BlockAttention
+
+    @property
+    def stock(self) -> Any:
+        return self.model.get_base_model() if self.has_adapter else self.model
+
+    @property
+    def layers(self) -> list[nn.Module]:
+        """Those of the language model, without any vision tower's."""
+        decoder = self.stock.get_decoder()
+        return [module for module in decoder.modules() if isinstance(module, GradientCheckpointingLayer)]
+
+    def share_prompts(self) -> None:
+        self.stock.set_attn_implementation(IMPLEMENTATION)
+        self.shares_prompts = True
+
+    def forward(self, work: Callable[[], T]) -> T:
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
+            return work()
+
+    def pack(self, exchanges: Sequence[Exchange], budget: int) -> list[list[Group]]:
+        return pack(exchanges, budget if self.shares_prompts else 0)
+
+    def response_states(self, batch: MicroBatch, attention: Attention | None = None) -> Tensor:
+        """For each of `batch.targets`, the state that predicts it."""
+        vision = self.vision_inputs(batch.groups[0].context, batch.tokens.shape[1])
+        if self.shares_prompts:
+            attention = attention or self.packed_attention(batch.groups, self.device, self.precision)
+            states = self.states(batch.tokens, self._positions(batch.groups), attention, **vision)
+        else:
+            states = self.stock.base_model(input_ids=batch.tokens, use_cache=False, **vision)[0]
+        return states[0].index_select(0, batch.sources)
+
+    def states(self, tokens: Tensor, positions: Tensor, attention: Attention, **vision: Tensor) -> Tensor:
+        # Given a mask of four dimensions, the model builds none of its own.
+        unread = torch.ones(1, 1, 1, 1, dtype=torch.bool, device=self.device)
+        inputs = {"input_ids": tokens, "position_ids": positions, "attention_mask": unread}
+        states: Tensor = self.stock.base_model(**inputs, **vision, attention=attention, use_cache=False)[0]
+        return states
+
+    def vision_inputs(self, context: Context, width: int) -> dict[str, Tensor]:
+        """Those with a value for each token are extended over the responses, which are text."""
+        return {
+            name: (pad(value, (0, width - value.shape[1])) if name.endswith("type_ids") else value).to(self.device)
+            for name, value in context.vision.items()
+        }
+
+    def prompt_positions(self, context: Context) -> Tensor:
+        """Of the shape (1, tokens), or (3, 1, tokens) where images have a time, a row and a column."""
+        index = getattr(self.stock.base_model, "get_rope_index", None)
+        if not (index and context.vision):
+            return torch.arange(len(context.tokens))[None]
+        wanted = inspect.signature(index).parameters.keys() & context.vision.keys()
+        positions: Tensor = index(torch.tensor([context.tokens]), **{name: context.vision[name] for name in wanted})[0]
+        return positions
+
+    def first_response_position(self, context: Context) -> int:
+        return int(self.prompt_positions(context).max()) + 1 if context.vision else len(context.tokens)
+
+    def _positions(self, groups: Sequence[Group]) -> Tensor:
+        parts = []
+        for group in groups:
+            prompt, start = self.prompt_positions(group.context), self.first_response_position(group.context)
+            runs = [torch.arange(start, start + length).expand(*prompt.shape[:-1], -1) for length in group.read_lengths]
+            parts += [prompt, *runs]
+        return torch.cat(parts, dim=-1).to(self.device)
+
+    def checkpoint_layers(self) -> None:
+        """transformers' own switch acts only in training mode, which would bring dropout back."""
+        layers = [module for module in self.model.modules() if isinstance(module, GradientCheckpointingLayer)]
+        if not layers:
+            raise VerlcError(
+                f"{type(self.stock).__name__} does not mark its layers for gradient checkpointing",
+                "set `placement.gradient_checkpointing: false`",
+            )
+        for layer in layers:
+            layer.forward = partial(recomputed, layer.forward)
+
+
+def recomputed(function: Any, /, *positional: Any, **keywords: Any) -> Any:
+    """Call `function`, keeping only its inputs for the backward pass."""
+    if not torch.is_grad_enabled():
+        return function(*positional, **keywords)
+    return checkpoint(partial(function, **keywords), *positional, use_reentrant=False)

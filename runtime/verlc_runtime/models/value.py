@@ -1,0 +1,16 @@
+"""The critic's model: a trunk, and a head with one output."""
+
+from torch import Tensor
+
+from verlc_runtime.models.packing import MicroBatch
+from verlc_runtime.models.trunk import Trunk
+
+HEAD_NAMES = ("score", "classifier")
+
+
+class ValueModel(Trunk):
+    def evaluate(self, batch: MicroBatch) -> Tensor:
+        """The value before each response token, laid out like `batch.response_mask`."""
+        head = next(getattr(self.stock, name) for name in HEAD_NAMES if hasattr(self.stock, name))
+        values: Tensor = self(lambda: batch.by_sequence(head(self.response_states(batch))[:, 0].float()))
+        return values

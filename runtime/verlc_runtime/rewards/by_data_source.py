@@ -1,0 +1,29 @@
+"""verl's default reward: each row's `data_source` chooses its scorer."""
+
+import re
+from importlib import import_module
+from typing import Any
+
+from verlc.errors import VerlcError
+
+SCORERS = {
+    r"openai/gsm8k": "gsm8k:compute_score",
+    r"lighteval/MATH|DigitalLearningGmbH/MATH-lighteval|HuggingFaceH4/MATH-500": "maths:compute_score",
+    r"math|math_dapo|math_dapo_reasoning|aime.*": "maths:score_answer_line",
+    r"numina_(aops_forum|synthetic_math|amc_aime|synthetic_amc|cn_k12|olympiads)": "maths:score_free_form",
+    r"hiyouga/geometry3k": "maths:score_with_thinking",
+    r"verlc/addition": "addition:compute_score",
+    r"verlc/target-length": "target_length:compute_score",
+}
+
+
+def compute_score(data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None) -> Any:
+    for pattern, scorer in SCORERS.items():
+        if re.fullmatch(pattern, str(data_source)):
+            module, name = scorer.split(":")
+            function = getattr(import_module(f"verlc_runtime.rewards.{module}"), name)
+            return function(data_source, solution_str, ground_truth, extra_info)
+    raise VerlcError(
+        f"no built-in reward scores the `data_source` {data_source!r}",
+        "set `reward.function` to FILE.py:NAME, `gsm8k` or `math`; code and search tasks need a function of their own",
+    )

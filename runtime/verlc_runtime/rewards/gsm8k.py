@@ -1,0 +1,18 @@
+"""GSM8K's reward: 1 if the last number after `#### ` is spelled as the answer is."""
+
+import re
+from typing import Any
+
+ENDING_READ = 300
+MARKED_NUMBER = re.compile(r"#### (-?[0-9.,]+)")
+
+
+def compute_score(data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None) -> float:
+    """The ground truth is the number, or a worked solution that ends with it."""
+    answer = _last_marked(str(ground_truth)) or str(ground_truth)
+    return float(_last_marked(solution_str[-ENDING_READ:]) == answer)
+
+
+def _last_marked(text: str) -> str | None:
+    numbers: list[str] = MARKED_NUMBER.findall(text)
+    return numbers[-1].replace(",", "") if numbers else None

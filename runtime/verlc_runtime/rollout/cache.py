@@ -1,0 +1,66 @@
+"""The keys and values of the sequences that are being decoded, in rows that are allocated once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from verlc_runtime.models.attention import Attention
+
+Past = dict[Any, tuple[Tensor, Tensor]]
+"""Each layer's keys and values."""
+
+
+class Recorder:
+    """An attention that keeps the keys and values that it sees."""
+
+    def __init__(self, attention: Attention) -> None:
+        self._attention = attention
+        self._seen: Past = {}
+
+    def __call__(self, layer: Any, queries: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+        self._seen[layer] = keys, values
+        return self._attention(layer, queries, keys, values, scale)
+
+    def past(self, start: int, length: int) -> Past:
+        span = slice(start, start + length)
+        return {layer: (keys[0, :, span], values[0, :, span]) for layer, (keys, values) in self._seen.items()}
+
+
+class KvCache:
+    """The sequences in use are always its first rows."""
+
+    def __init__(self, rows: int, capacity: int) -> None:
+        self.rows, self.capacity = rows, capacity
+        self._layers: Past = {}
+
+    def fill(self, rows: slice, past: Past) -> None:
+        for layer, pair in past.items():
+            if layer not in self._layers:
+                keys, values = (part.new_zeros(self.rows, len(part), self.capacity, part.shape[2]) for part in pair)
+                self._layers[layer] = keys, values
+            for stored, part in zip(self._layers[layer], pair, strict=True):
+                stored[rows, :, : part.shape[1]] = part
+
+    def move(self, sources: Sequence[int], targets: Sequence[int], width: int) -> None:
+        for pair in self._layers.values():
+            for stored in pair:
+                stored[targets, :, :width] = stored[sources, :, :width]
+
+    def attention(self, lengths: Tensor, width: int) -> Attention:
+        """For one new token in each of the first rows, which hold `lengths` tokens, all below `width`."""
+        rows = torch.arange(len(lengths), device=lengths.device)
+        visible = (torch.arange(width, device=lengths.device) <= lengths[:, None])[:, None, None]
+
+        def attend(layer: Any, queries: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+            for stored, new in zip(self._layers[layer], (keys, values), strict=True):
+                stored[rows, :, lengths] = new[:, :, 0]
+            keys, values = (stored[: len(rows), :, :width] for stored in self._layers[layer])
+            # The heads that share a key head go in as if they were several tokens, so that nothing is copied.
+            folded = queries.reshape(len(rows), keys.shape[1], -1, queries.shape[3])
+            mixed = scaled_dot_product_attention(folded, keys, values, visible, scale=scale)
+            return mixed.reshape(*queries.shape[:3], -1)
+
+        return attend

@@ -1,0 +1,68 @@
+"""Deciding where a run goes on from, and that it is still the same run."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from verlc.errors import InputError, VerlcError
+from verlc.recipe.model import Recipe
+from verlc_runtime.runs.checkpoints import Checkpoint, list_checkpoints, read_checkpoint
+from verlc_runtime.runs.reading import DamageError
+from verlc_runtime.runs.records import CHECKPOINTS, Manifest
+
+MAY_CHANGE = ("placement", "logging", "checkpoints")
+
+
+def run_of(checkpoint: Path) -> Path:
+    folder = checkpoint.resolve()
+    if folder not in list_checkpoints(folder.parent.parent):
+        raise InputError(
+            f"{checkpoint} is not one of a run's checkpoints",
+            f"give a folder such as runs/ID/{CHECKPOINTS}/step-000002",
+        )
+    return checkpoint.parent.parent if checkpoint.parent.name == CHECKPOINTS else folder.parent.parent
+
+
+def verified(folder: Path) -> Checkpoint:
+    checkpoint = read_checkpoint(folder)
+    checkpoint.check_files()
+    checkpoint.check_logs()
+    return checkpoint
+
+
+def latest_checkpoint(run: Path, warn: Callable[[str], None]) -> Checkpoint | None:
+    """The newest that is sound. None if the run never saved one."""
+    damage = []
+    for folder in reversed(list_checkpoints(run)):
+        try:
+            checkpoint = verified(folder)
+        except DamageError as error:
+            damage.append(error.message)
+            continue
+        for message in damage:
+            warn(f"passing over a checkpoint: {message}")
+        return checkpoint
+    if damage:
+        raise DamageError("\n".join([f"{run} has no sound checkpoint:", *damage]))
+    return None
+
+
+def check_same_recipe(run: Path, manifest: Manifest, recipe: Recipe) -> None:
+    given = {name: section for name, section in recipe.model_dump().items() if name not in MAY_CHANGE}
+    check_same(run, "recipe", {name: manifest.recipe[name] for name in given if name in manifest.recipe}, given)
+
+
+def check_same(run: Path, what: str, before: Any, now: Any) -> None:
+    if differences := list(_differences("", before, now)):
+        raise VerlcError(
+            "\n  ".join([f"{run} cannot resume, because its {what} has changed:", *differences]),
+            f"undo the change, or start a new run; only {', '.join(f'`{name}`' for name in MAY_CHANGE)} may differ",
+        )
+
+
+def _differences(key: str, before: Any, now: Any) -> Iterator[str]:
+    if isinstance(before, Mapping) and isinstance(now, Mapping):
+        for name in {**before, **now}:
+            yield from _differences(f"{key}.{name}" if key else name, before.get(name), now.get(name))
+    elif before != now:
+        yield f"{key}: was {before!r}, is now {now!r}"

@@ -1,0 +1,1 @@
+"""The steps of an iteration, which `loop.py` takes in order."""

@@ -1,0 +1,81 @@
+"""From scored responses to advantages."""
+
+import torch
+from torch import Tensor
+
+from verlc.errors import VerlcError
+from verlc.recipe.model import KlPenalty, Recipe
+from verlc_runtime.algorithms.advantages import Outcomes, estimate_advantages
+from verlc_runtime.algorithms.correction import correct
+from verlc_runtime.algorithms.kl import adapt_coef, kl_estimate
+from verlc_runtime.algorithms.masked import sequence_means
+from verlc_runtime.learner.protocol import Columns, Learner, Role
+from verlc_runtime.steps.batch import Batch
+from verlc_runtime.steps.meter import Meter
+
+PHASES: dict[Role, str] = {"actor": "old_log_prob", "reference": "ref", "critic": "values"}
+
+
+def measure(batch: Batch, recipe: Recipe, learner: Learner, meter: Meter, updates: int) -> None:
+    """Run each model whose view of the batch is needed before `updates` updates of the actor."""
+
+    def view(role: Role) -> Columns:
+        with meter.phase(PHASES[role]):
+            rows = learner.measure(role, batch.exchanges())
+        return {name: batch.padded([row[name] for row in rows]) for name in rows[0]}
+
+    correction, kl = recipe.correction, recipe.kl
+    weighs_gradients = recipe.advantage.estimator == "optimal_token_baseline"
+    # A single update sees the policy that sampled, so its own forward pass serves as the old policy's.
+    needs_old = updates > 1 or kl.in_reward or correction.weights or correction.reject
+    if weighs_gradients or (needs_old and correction.old_policy == "learner"):
+        old = view("actor")
+        batch.old_logprobs = old["logprobs"]
+        batch.gradient_sizes = 1 - 2 * old["logprobs"].exp() + old["squared_probabilities"]
+    if correction.old_policy == "engine":
+        batch.old_logprobs = batch.engine_logprobs
+    if kl.in_reward or (kl.in_loss and updates):
+        batch.reference_logprobs = view("reference")["logprobs"]
+    if recipe.active_critic:
+        batch.values = view("critic")["values"]
+
+
+def reward(batch: Batch, penalty: KlPenalty | None, coef: float, meter: Meter) -> float:
+    """Put each score on its last token and take off the KL penalty. Returns the penalty's next coefficient."""
+    scores = torch.tensor([[one.score.total] for one in batch.trajectories], dtype=torch.float64)
+    batch.rewards = batch.rewards.double().scatter(1, batch.lengths[:, None] - 1, scores)
+    if penalty is None:
+        return coef
+    assert batch.old_logprobs is not None
+    assert batch.reference_logprobs is not None
+    distances = kl_estimate(batch.old_logprobs, batch.reference_logprobs, penalty.estimator) * batch.sampled
+    batch.rewards -= coef * distances
+    mean = float(sequence_means(distances, batch.sampled).mean())
+    meter.note({"actor/reward_kl_penalty": mean, "actor/reward_kl_penalty_coeff": coef})
+    return adapt_coef(coef, penalty.adaptive, mean, len(scores)) if penalty.adaptive else coef
+
+
+def estimate(batch: Batch, recipe: Recipe, meter: Meter) -> None:
+    if recipe.correction.old_policy == "learner" and batch.old_logprobs is not None:
+        corrected = correct(batch.old_logprobs, batch.engine_logprobs, batch.sampled, recipe.correction)
+        batch.mask, batch.weights = corrected.mask, corrected.weights
+        meter.note(corrected.metrics)
+    sizes = batch.gradient_sizes
+    outcomes = Outcomes(
+        batch.rewards,
+        batch.mask,
+        batch.group_size,
+        values=None if batch.values is None else batch.values.double(),
+        greedy_scores=batch.greedy_scores,
+        components={name: _component(batch, name) for name in recipe.advantage.components},
+        gradient_sizes=sizes if sizes is None or batch.weights is None else sizes * batch.weights.square(),
+    )
+    advantages, returns = estimate_advantages(outcomes, recipe.advantage)
+    batch.advantages, batch.returns = advantages.float(), None if returns is None else returns.float()
+    if not batch.advantages.isfinite().all():
+        raise VerlcError(f"the advantages of iteration {batch.iteration} are not finite", "scale the rewards down")
+
+
+def _component(batch: Batch, name: str) -> Tensor:
+    figures = [one.score.figure(name, "advantage.components") for one in batch.trajectories]
+    return torch.tensor(figures, dtype=torch.float64)

@@ -1,0 +1,90 @@
+"""A batch as records, and as metrics under upstream's names."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+from verlc_runtime.algorithms.masked import sequence_means
+from verlc_runtime.runs.records import AdvantageRecord, Record, RewardRecord, TrajectoryRecord
+from verlc_runtime.steps.batch import Batch
+
+
+def batch_records(batch: Batch, token_share: float) -> Iterator[Record]:
+    """`token_share` of the groups, evenly spread over the run, keep their per-token figures."""
+    groups = len(batch.trajectories) // batch.group_size
+    rewards, advantages = batch.rewards.sum(dim=1).tolist(), sequence_means(batch.advantages, batch.mask)[:, 0].tolist()
+    for row, one in enumerate(batch.trajectories):
+        group, sample = divmod(row, batch.group_size)
+        identity, completion = {"iteration": batch.iteration, "group": group, "sample": sample}, one.completion
+        earlier = (batch.iteration - 1) * groups + group
+        detailed = int((earlier + 1) * token_share) > int(earlier * token_share)
+        length = len(completion.tokens) if detailed else None
+        yield TrajectoryRecord(
+            **identity,
+            policy_version=completion.policy_version,
+            data_file=str(one.prompt.example.origin.path),
+            data_row=one.prompt.example.origin.row,
+            prompt=one.prompt.example.text,
+            response=one.text,
+            response_length=len(completion.tokens),
+            finish_reason=completion.finish_reason,
+            prompt_tokens=list(one.prompt.context.tokens) if detailed else None,
+            response_tokens=list(completion.tokens) if detailed else None,
+            response_mask=batch.mask[row, :length].int().tolist() if detailed else None,
+            logprobs=_listed(batch.engine_logprobs, row, length),
+        )
+        yield RewardRecord(
+            **identity, score=one.score.total, length_penalty=one.score.penalty, details=one.score.details
+        )
+        varies = len(set(batch.advantages[row][batch.mask[row]].tolist())) > 1
+        yield AdvantageRecord(
+            **identity,
+            reward=rewards[row],
+            advantage=advantages[row],
+            advantages=_listed(batch.advantages, row, length if varies else None),
+            values=_listed(batch.values, row, length),
+            returns=_listed(batch.returns, row, length),
+        )
+
+
+def _listed(values: Tensor | None, row: int, length: int | None) -> list[float] | None:
+    return None if values is None or length is None else [round(value, 6) for value in values[row, :length].tolist()]
+
+
+def batch_metrics(batch: Batch) -> dict[str, float]:
+    trajectories = batch.trajectories
+    prompt_lengths = torch.tensor([len(one.prompt.context.tokens) for one in trajectories])
+    scores = torch.tensor([one.score.total for one in trajectories], dtype=torch.float64)
+    by_group = scores.view(-1, batch.group_size)
+    spreads = {
+        "critic/score": scores,
+        "critic/rewards": batch.rewards.sum(dim=1),
+        "critic/advantages": batch.advantages[batch.sampled],
+        "prompt_length": prompt_lengths,
+        "response_length": batch.lengths,
+    }
+    metrics = {
+        **means("reward", [one.score.numbers for one in trajectories]),
+        "response_length/clip_ratio": fmean(one.completion.finish_reason == "length" for one in trajectories),
+        "perf/total_num_tokens": float(prompt_lengths.sum() + batch.lengths.sum()),
+    }
+    if batch.group_size > 1:
+        metrics["critic/zero_variance_groups"] = float((by_group == by_group[:, :1]).all(dim=1).double().mean())
+    if batch.values is not None and batch.returns is not None:
+        values, returns = batch.values[batch.sampled], batch.returns[batch.sampled]
+        spreads |= {"critic/values": values, "critic/returns": returns}
+        metrics["critic/vf_explained_var"] = float(1 - (returns - values).var() / (returns.var() + 1e-5))
+    for name, figures in spreads.items():
+        metrics |= {f"{name}/{kind}": float(getattr(figures.double(), kind)()) for kind in ("mean", "max", "min")}
+    return metrics
+
+
+def means(prefix: str, rows: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    columns = defaultdict(list)
+    for row in rows:
+        for name, value in row.items():
+            columns[name].append(value)
+    return {f"{prefix}/{name}": sum(values) / len(values) for name, values in columns.items()}

@@ -1,0 +1,105 @@
+"""One update of the actor or the critic. Whatever spans the update is settled here, before it is split up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from verlc.recipe.model import Recipe, Schedule
+from verlc_runtime.algorithms.correction import correct, engine_gap
+from verlc_runtime.algorithms.losses import Totals, aggregate
+from verlc_runtime.algorithms.policy_losses import (
+    ACT_WITHOUT_ADVANTAGE,
+    PICK_BY_COVARIANCE,
+    PolicyTokens,
+    pick_by_covariance,
+)
+from verlc_runtime.identity import derive_seed
+from verlc_runtime.learner.protocol import Columns, Learner
+from verlc_runtime.plan import critic_schedule
+from verlc_runtime.steps.batch import Batch
+
+TOKEN_MEANS = ("ppo_kl", "pg_clipfrac", "pg_clipfrac_lower")
+
+
+@dataclass
+class Updater:
+    recipe: Recipe
+    learner: Learner
+    batch: Batch
+    gap: dict[str, float] | None = None
+    """Between the engine and the weights before the first update."""
+
+    def critic(self, groups: Sequence[int], lr: float, number: int) -> dict[str, float]:
+        batch, rows = self.batch, self.batch.rows_of(groups)
+        columns = _select(rows, mask=batch.mask, old_values=batch.values, returns=batch.returns)
+        experiences = [batch.experience(row, place, columns) for place, row in enumerate(rows)]
+        update = self.learner.update("critic", experiences, self._totals(rows, critic_schedule(self.recipe)), lr)
+        return {**update.metrics, "grad_norm": update.grad_norm, "lr": lr}
+
+    def actor(self, groups: Sequence[int], lr: float, number: int) -> dict[str, float]:
+        """`number` counts the run's updates, and seeds any random choice."""
+        batch, rows = self.batch, self.batch.rows_of(groups)
+        totals = self._totals(rows, self.recipe.schedule)
+        columns = _select(
+            rows,
+            mask=batch.mask,
+            advantages=batch.advantages,
+            old_logprobs=batch.old_logprobs,
+            reference_logprobs=batch.reference_logprobs if self.recipe.kl.in_loss else None,
+            weights=batch.weights,
+        )
+        metrics = self._preview(rows, columns, number)
+        learns = self._has_gradient(columns["advantages"])
+        places = learns.nonzero()[:, 0].tolist()
+        update = self.learner.update("actor", [batch.experience(rows[p], p, columns) for p in places], totals, lr)
+        metrics |= update.metrics
+        sampled, engine_logprobs = batch.sampled[rows], batch.engine_logprobs[rows]
+        if self.gap is None:
+            self.gap = engine_gap(torch.cat(update.outputs), engine_logprobs[learns][sampled[learns]])
+        # For the responses that were left out, a sampled token's surprise is an unbiased estimate of the entropy.
+        mode = self.recipe.loss.regulariser_aggregation or self.recipe.loss.aggregation
+        metrics["entropy"] += float(aggregate(-engine_logprobs[~learns], columns["mask"][~learns], mode, totals))
+        for name in metrics.keys() & TOKEN_MEANS:
+            metrics[name] *= totals.tokens / int(sampled[learns].sum())
+        return {**metrics, "grad_norm": update.grad_norm, "lr": lr}
+
+    def _totals(self, rows: Sequence[int], schedule: Schedule) -> Totals:
+        return Totals(
+            tokens=int(self.batch.lengths[rows].sum()),
+            # verl divides a last, smaller mini-batch by the full size too.
+            sequences=min(schedule.prompts_per_update, schedule.prompts_per_iteration) * self.batch.group_size,
+            scale_tokens=self.recipe.loss.scale_tokens or self.recipe.sampling.max_response_tokens,
+        )
+
+    def _has_gradient(self, advantages: Tensor) -> Tensor:
+        """Which responses need a pass. One always gets it, so that the engine is checked against the learner."""
+        loss = self.recipe.loss
+        regularised = bool(loss.entropy_coef or self.recipe.kl.in_loss) or loss.policy in ACT_WITHOUT_ADVANTAGE
+        learns = advantages.any(dim=1) | regularised
+        learns[0] |= ~learns.any()
+        return learns
+
+    def _preview(self, rows: Sequence[int], columns: Columns, number: int) -> dict[str, float]:
+        """Add the columns that depend on the present policy's view of the whole update."""
+        loss, correction, metrics = self.recipe.loss, self.recipe.correction, {}
+        corrects = correction.old_policy == "engine" and (correction.weights or correction.reject)
+        if not corrects and loss.policy not in PICK_BY_COVARIANCE:
+            return {}
+        present = self.batch.padded(
+            [row["logprobs"] for row in self.learner.measure("actor", self.batch.exchanges(rows))]
+        )
+        if corrects:
+            corrected = correct(present, columns["old_logprobs"], columns["mask"], correction)
+            columns |= _select(slice(None), policy_mask=corrected.mask, weights=corrected.weights)
+            metrics = {name.removeprefix("rollout_corr/"): value for name, value in corrected.metrics.items()}
+        if loss.policy in PICK_BY_COVARIANCE:
+            tokens = PolicyTokens(columns["mask"], present, columns.get("old_logprobs", present), columns["advantages"])
+            generator = torch.Generator().manual_seed(derive_seed(self.recipe.sampling.seed, "covariance", number))
+            columns["picked"] = pick_by_covariance(tokens, loss, generator)
+        return metrics
+
+
+def _select(rows: Sequence[int] | slice, **columns: Tensor | None) -> Columns:
+    return {name: values[rows] for name, values in columns.items() if values is not None}

@@ -1,0 +1,102 @@
+"""`verlc serve`, as one story, because starting it takes most of the time."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+from torch.testing import assert_close
+
+from cluster.island import wait_for
+from cluster.test_fsdp import WAITING
+from verlc.flags.losses import LossBackendError
+from verlc.recipe import load_recipe
+from verlc_runtime.cluster.desk import Offer, check_offer
+
+
+def status(island, *words, **environment):
+    return json.loads(island.verlc("serve", "status", "--json", *words, **environment).stdout)
+
+
+def ranks(island):
+    return {process.pid for process in island.processes() if process.name().startswith("ray::RankHost")}
+
+
+def test_a_servers_life(workspace, island):
+    assert status(island) == {"status": "stopped"}
+    start = ("serve", "start", "--base-model", workspace.model, "--backend", "fsdp", "--workers", 2)
+    assert island.verlc(*start).returncode == 0
+    found, first_ranks = status(island), ranks(island)
+    assert (found["status"], found["workers"], len(first_ranks), "gspo" in found["losses"]) == ("ready", 2, 2, True)
+    assert found["address"].startswith("127.0.0.1:")
+    assert "already running" in island.verlc(*start).stderr
+
+    # Another home has no record of the server, and no token until it is handed one.
+    elsewhere = {"HOME": str(workspace.folder), "RAY_AUTH_MODE": "token"}
+    assert "error" in status(island, "--address", found["address"], **elsewhere, RAY_AUTH_TOKEN="wrong")
+    token = island.home / ".local/state/verlc/server/token"
+    assert token.parent.stat().st_mode & 0o077 == 0
+    assert status(island, "--address", found["address"], **elsewhere, RAY_AUTH_TOKEN_PATH=str(token))["workers"] == 2
+
+    Path("wait.py").write_text(WAITING)
+    waiting = island.start("-m", "verlc", "train", "recipe.yaml", "--reward", "wait.py:f")
+    assert wait_for(lambda: Path("waiting").exists() or waiting.poll() is not None)
+    assert status(island)["status"] == "busy"
+    assert "the server is running another job" in island.verlc("train", "recipe.yaml").stderr
+    waiting.kill()
+    assert "using the server's 2 workers" in waiting.communicate()[1]
+    assert ranks(island) == first_ranks
+
+    os.kill(first_ranks.pop(), signal.SIGKILL)
+    assert_close(island.train().weights, workspace.train().weights, rtol=0, atol=1e-5)
+    assert "died; starting the workers again" in island.verlc("serve", "logs", "--lines", 2).stdout
+
+    bystander = island.start("-c", "import time; time.sleep(600)")
+    assert json.loads(island.verlc("serve", "stop", "--json").stdout)["was_running"]
+    assert bystander.poll() is None
+    bystander.kill()
+    bystander.communicate()
+    assert island.is_left_empty()
+    assert status(island) == {"status": "stopped"}
+
+
+@pytest.mark.slow
+def test_a_dead_server_is_stale_and_its_number_is_not_trusted(workspace, island):
+    start = ("serve", "start", "--base-model", workspace.model, "--no-token")
+    assert island.verlc(*start).returncode == 0
+    found = status(island)
+    assert (
+        status(island, "--address", found["address"], HOME=str(workspace.folder), RAY_AUTH_MODE="disabled")["workers"]
+        == 1
+    )
+    listening = [c.laddr.ip for p in island.processes() for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+    assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+    os.kill(found["pid"], signal.SIGKILL)
+    assert island.is_left_empty()
+    assert status(island)["status"] == "stale"
+
+    bystander = island.start("-c", "import time; time.sleep(600)")
+    record = island.home / ".local/state/verlc/server/server.json"
+    record.write_text(json.dumps({**json.loads(record.read_text()), "pid": bystander.pid}))
+    assert not json.loads(island.verlc("serve", "stop", "--json").stdout)["was_running"]
+    assert bystander.poll() is None
+    bystander.kill()
+    bystander.communicate()
+    assert "needs 2 GPUs, but Ray has 0" in island.verlc(*start, "--gpus", 2).stderr
+    assert "neither a folder nor a hub id" in island.verlc("serve", "start", "--base-model", "./nowhere").stderr
+    assert island.is_left_empty()
+
+
+def test_the_guard_goes_by_what_the_server_offers(workspace):
+    older = Offer("m", 1, "cpu", version="0.0.1", losses=("clipped",))
+    with pytest.raises(LossBackendError, match=r"has no loss `gspo`, only clipped\n.*--backend local"):
+        check_offer(older, load_recipe("recipe.yaml", ["loss.policy=gspo"]))
+
+
+def test_only_fsdp_is_served(verlc):
+    assert (
+        "the backend `megatron` has no server"
+        in verlc("serve", "start", "--base-model", "m", "--backend", "megatron").stderr
+    )
