@@ -110,6 +110,26 @@ actor_rollout_ref:
     assert rewritten(verlc, saved[0], "job.yaml", "0.7.1") == saved[1]
 
 
+def test_a_section_stays_in_place_when_its_only_key_moves_within_it(verlc):
+    Path("job.yaml").write_text("critic:\n  model:\n    fsdp_config:\n      fsdp_size: 4\ndata:\n  shuffle: true\n")
+    migrate(verlc, "0.7.1", "0.8.0", "job.yaml", "--write", "--", *VERL_WORDS)
+    assert Path("job.yaml").read_text() == "critic:\n  fsdp:\n    fsdp_size: 4\ndata:\n  shuffle: true\n"
+
+
+def test_a_sourced_script_and_a_config_of_ones_own_are_edited_too(verlc):
+    Path("mine.yaml").write_text("hydra: {searchpath: [pkg://verl.trainer.config]}\ndefaults: [ppo_trainer, _self_]\n")
+    with Path("mine.yaml").open("a") as file:
+        file.write("ray_init:\n  num_cpus: 4\n")
+    Path("common.sh").write_text("COMMON=(trainer.profile_steps=null)\n")
+    base = ['--config-path="$PWD"', "--config-name=mine", *VERL_WORDS]
+    answer = migrate(
+        verlc, "0.5.0", "0.9.0", write_script('"${COMMON[@]}"', before=". ./common.sh", base=base), "--write"
+    )
+    assert (answer.status, len(answer.document["files"])) == (0, 3)
+    assert Path("common.sh").read_text() == "COMMON=(global_profiler.steps=null)\n"
+    assert Path("mine.yaml").read_text().endswith("ray_kwargs:\n  ray_init:\n    num_cpus: 4\n")
+
+
 def test_a_dumps_classes_and_nulls_follow_the_target(verlc):
     Path("job.yaml").write_text("critic:\n  profiler:\n    ranks: null\n")
     assert migrate(verlc, "0.4.1", "0.9.0", "job.yaml", "--write", "--", *PPO).status == 0

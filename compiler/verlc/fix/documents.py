@@ -149,7 +149,11 @@ def _moved(text: str, path: Sequence[str], target: Sequence[str]) -> str:
     head = text[: heading.start() if heading else start] + text[start : entry.key.end_mark.index]
     emptied = head + ": 0" + ("" if entry.parent.flow_style else newline_of(text)) + text[end:]
     above = [line.strip() for line in heading[0].splitlines()] if heading else []
-    return _with_entry(_without(emptied, path), target, [first, *(line.removeprefix(indent) for line in rest)], above)
+    lines = [first, *(line.removeprefix(indent) for line in rest)]
+    if list(target[: len(path)]) == list(path):
+        return _with_entry(_without(emptied, path), target, lines, above)
+    # In this order a section that holds both places is never empty, and so stays where it is.
+    return _without(_with_entry(emptied, target, lines, above), path)
 
 
 def _with_entry(text: str, path: Sequence[str], value_lines: Sequence[str], comments: Sequence[str] = ()) -> str:
