@@ -21,13 +21,24 @@ class Case(NamedTuple):
     traits: str = ""
     budget: int = 4096
     prompts: int = 2
+    """For each worker in an update."""
+    workers: int = 1
 
     def __str__(self):
         lengths = "{}+{}x{}".format(*self.lengths)
-        return "-".join([self.model, f"r{self.rank}" if self.rank else "full", lengths, *self.traits.split()])
+        return "-".join(
+            [
+                self.model,
+                f"r{self.rank}" if self.rank else "full",
+                lengths,
+                *self.traits.split(),
+                *[f"fsdp{self.workers}"] * (self.workers > 1),
+            ]
+        )
 
     def recipe(self, folder):
         traits, (prompt, response, samples) = self.traits.split(), self.lengths
+        prompts = self.prompts * self.workers
         targets = ["q_proj", "v_proj"] if "qv" in traits else "all-linear"
         lora = {"rank": self.rank, "alpha": 16.0, "target_modules": targets} if self.rank else None
         return Recipe.model_validate(
@@ -40,8 +51,10 @@ class Case(NamedTuple):
                 "critic": {"lora": lora} if "critic" in traits else None,
                 "loss": {"entropy_coef": 0.01 if "entropy" in traits else 0.0},
                 "kl": {"in_loss": {"coef": 0.1, "estimator": "k3"} if "kl" in traits else None},
-                "schedule": {"prompts_per_iteration": 2 * self.prompts, "prompts_per_update": self.prompts},
+                "schedule": {"prompts_per_iteration": 2 * prompts, "prompts_per_update": prompts},
                 "placement": {
+                    "backend": "fsdp" if self.workers > 1 else "local",
+                    "workers": self.workers,
                     "device": "cpu",
                     "precision": "float32" if "float32" in traits else "bfloat16",
                     "micro_batch_tokens": self.budget,
@@ -71,6 +84,9 @@ GRID = [
     Case("olmoe-7b", 16, (512, 448, 8)),
     Case("olmoe-7b", 16, (512, 448, 8), "recompute"),
     Case("olmoe-7b", 0, (512, 448, 8), "recompute"),
+    Case("qwen2.5-0.5b", 0, (512, 448, 8), "critic", workers=2),
+    Case("qwen2.5-7b", 0, (512, 448, 8), "recompute kl", workers=8),
+    Case("qwen2.5-7b", 32, (512, 448, 8), "recompute", workers=4),
 ]
 
 

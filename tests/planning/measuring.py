@@ -6,11 +6,15 @@ from copy import deepcopy
 from unittest.mock import patch
 
 import torch
+from torch import distributed
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.distributed.tensor import DTensor
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from verlc_runtime.algorithms.losses import Totals
+from verlc_runtime.cluster.shards import Shards
 from verlc_runtime.learner import worker
 from verlc_runtime.learner.protocol import Experience
 from verlc_runtime.learner.ranks import Ranks
@@ -22,10 +26,12 @@ class Tracker(TorchDispatchMode):
 
     def __init__(self, fake):
         super().__init__()
-        self._fake, self._live = fake, set()
+        self._fake, self._sizes = fake, {}
         self.now = self.peak = 0
 
     def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        if DTensor in types:
+            return NotImplemented  # It comes back as operations on the local shard.
         if self._fake and operation is torch.ops.aten._local_scalar_dense.default:
             return 2.0 if arguments[0].is_floating_point() else 1
         if self._fake and operation is torch.ops.aten._grouped_mm.default:
@@ -34,16 +40,19 @@ class Tracker(TorchDispatchMode):
         else:
             result = operation(*arguments, **(keywords or {}))
         for tensor in tree_leaves(result):
-            if isinstance(tensor, torch.Tensor) and id(storage := tensor.untyped_storage()) not in self._live:
-                self._live.add(id(storage))
-                self.now += storage.nbytes()
-                weakref.finalize(storage, self._freed, id(storage), storage.nbytes())
-        self.peak = max(self.peak, self.now)
+            if isinstance(tensor, torch.Tensor) and not tensor.is_meta:
+                self.count(tensor.untyped_storage())
         return result
 
-    def _freed(self, identity, size):
-        self._live.discard(identity)
-        self.now -= size
+    def count(self, storage):
+        if id(storage) not in self._sizes:
+            weakref.finalize(storage, self._freed, id(storage))
+        self.now += storage.nbytes() - self._sizes.get(id(storage), 0)
+        self._sizes[id(storage)] = storage.nbytes()
+        self.peak = max(self.peak, self.now)
+
+    def _freed(self, identity):
+        self.now -= self._sizes.pop(identity)
 
     def peak_of(self, work, *arguments):
         self.peak = self.now
@@ -51,15 +60,41 @@ class Tracker(TorchDispatchMode):
         return self.peak
 
 
-class Unloaded(Ranks):
-    """Builds each model from its config, where the runtime would read its weights."""
+def _unread(kind, spec, config, dtype):
+    """Builds a model from its config, where the runtime would read its weights."""
+    return kind.from_config(deepcopy(config), dtype=dtype)
 
-    def __init__(self):
-        super().__init__(torch.device("cpu"))
-        self.read = lambda kind, spec, config, dtype: kind.from_config(deepcopy(config), dtype=dtype)
 
-    def place(self, trunk):
-        """Everything is on the CPU already."""
+def _ranks(placement, stack):
+    """Under FSDP this is the first rank, and the others are imagined: its collectives return at once."""
+    if placement.backend == "local":
+        ranks = Ranks(torch.device("cpu"))
+        ranks.read = _unread
+        return ranks
+    distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=placement.workers)
+    stack.callback(distributed.destroy_process_group)
+    ranks = Shards(torch.device("cpu"), False, _unread)
+    ranks.share = lambda value: [value] * placement.workers
+    return ranks
+
+
+def _counting_resizes(tracker):
+    """FSDP gathers and frees weights by resizing their storage, which is no operation."""
+    resize = torch.UntypedStorage.resize_
+
+    def counted(storage, size):
+        resize(storage, size)
+        tracker.count(storage)
+
+    return patch.object(torch.UntypedStorage, "resize_", counted)
+
+
+def _swap(old, new, usual=torch.utils.swap_tensors):
+    """`Module.to` swaps a fake weight for its converted form, which the fake mode's own references forbid."""
+    if isinstance(old, DTensor):
+        usual(old, new)
+    else:
+        old.data = new.data
 
 
 def _copied(module):
@@ -88,16 +123,17 @@ def _update(learner, recipe, role, exchanges):
 def measure(recipe, fake=True):
     """Bytes by the plan's name for each phase, in a step after the first, with every sequence at its longest."""
     roles = ["actor", *(["critic"] if recipe.active_critic else [])]
-    exchanges = _exchanges(recipe, recipe.schedule.prompts_per_update)
+    exchanges = _exchanges(recipe, recipe.schedule.prompts_per_update // recipe.placement.workers)
     with ExitStack() as stack:
+        ranks = _ranks(recipe.placement, stack)
         # The trial of the packed path compares values, and every shape here passes it.
         stack.enter_context(patch.object(worker, "choose_path", return_value=None))
-        # `Module.to` swaps a fake weight for its converted form, which the fake mode's own references forbid.
-        stack.enter_context(patch("torch.utils.swap_tensors", lambda old, new: setattr(old, "data", new.data)))
+        stack.enter_context(patch("torch.utils.swap_tensors", _swap))
         stack.enter_context(patch.object(worker, "deepcopy", _copied) if fake else nullcontext())
         stack.enter_context(FakeTensorMode(allow_non_fake_inputs=True) if fake else nullcontext())
         tracker = stack.enter_context(Tracker(fake))
-        learner = worker.Worker(recipe, Unloaded(), 0, False)
+        stack.enter_context(_counting_resizes(tracker))
+        learner = worker.Worker(recipe, ranks, 0, False)
         for role in roles:
             _update(learner, recipe, role, [(Context((1, 1)), (2, 2))])
         peaks = {"old log-probs": tracker.peak_of(learner.measure, "actor", exchanges)}

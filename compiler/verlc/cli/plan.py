@@ -92,7 +92,7 @@ def _count(subject: Subject, rows: int | None, recipe: Recipe) -> Counts:
 
     if rows is not None:
         return Counts(plan_run(recipe, min(rows, recipe.data.max_rows or rows)).model_dump(), False, [])
-    if subject.layout is None:
+    if subject.job is None:
         expected = forecast(recipe)
         return Counts(expected.plan.model_dump(), expected.upper_bound, expected.notes)
     # An upstream job's files are for its cluster, so their absence here is no news.

@@ -35,8 +35,16 @@ class _Model:
 
     @property
     def _stored_size(self) -> int:
-        """Of the model's own weights, and so of the states between its layers."""
         return self.size if self.lora else SINGLE
+
+    @property
+    def _is_sharded(self) -> bool:
+        return self.recipe.placement.backend == "fsdp"
+
+    @property
+    def _state_size(self) -> int:
+        """Of the weights at work, and so of the states between layers. FSDP rounds weights as it gathers them."""
+        return self.size if self._is_sharded else self._stored_size
 
     @property
     def _parameters(self) -> int:
@@ -70,16 +78,23 @@ class _Model:
         return self.shape.layer_parameters / self.shape.layers
 
     @property
+    def _root(self) -> int:
+        return self._parameters - self.shape.layer_parameters
+
+    @property
     def _gathered(self) -> Parts:
         """Under FSDP: the embeddings and the head, the layer at work, and the one that is being fetched."""
-        if self.recipe.placement.backend == "local":
-            return Parts()
-        return Parts(weights=self._stored_size * (self._parameters - self.shape.layer_parameters + 2 * self._layer))
+        return Parts(weights=self._is_sharded * self.size * (self._root + 2 * self._layer))
+
+    @property
+    def _arriving(self) -> Parts:
+        """FSDP gathers into one buffer, and copies the weights out of it."""
+        return Parts(weights=self._is_sharded * self.size * self._root)
 
     @property
     def _rounded(self) -> Parts:
         """Autocast keeps a bfloat16 copy of each trained matrix for as long as a pass lasts."""
-        if self.size == SINGLE or self.role == "reference":
+        if self.size == SINGLE or self.role == "reference" or self._is_sharded:
             return Parts()
         matrices = sum(linear.parameters for linear in self.shape.linears if not linear.is_expert) + self._head
         return Parts(weights=HALF * (self._trained if self.lora else matrices))
@@ -95,10 +110,10 @@ class _Model:
 
     def forward(self, tokens: int) -> Parts:
         shape = self.shape
-        each = inference_bytes(shape, self.size) + self._stored_size * shape.hidden
+        each = inference_bytes(shape, self.size) + self._state_size * shape.hidden
         inside = Parts(weights=2 * self._merged, activations=tokens * each)
-        at_head = Parts(activations=tokens * self._stored_size * shape.hidden) + self._logits(tokens, 2)
-        return self._gathered + self._rounded + largest(inside, at_head)
+        at_head = Parts(activations=tokens * self._state_size * shape.hidden) + self._logits(tokens, 2)
+        return self._gathered + self._rounded + largest(inside, at_head, self._arriving)
 
     def sampling(self, rows: int, length: int) -> Parts:
         """The embedded engine decodes with the whole model, and reads prompts as a micro-batch."""
@@ -109,7 +124,7 @@ class _Model:
             Parts(activations=reading * inference_bytes(self.shape, self.size)),
             Parts(logits=4 * SINGLE * rows * self.shape.vocabulary),
         )
-        whole = Parts(weights=self._whole * (recipe.placement.backend != "local"))
+        whole = Parts(weights=self._is_sharded * self.size * (self._parameters + (self._trained if self.lora else 0)))
         return whole + self._rounded + working + Parts(kv_cache=token * (rows * length + prompts))
 
     def _attention_numbers(self) -> float:
@@ -131,24 +146,24 @@ class _Model:
         shape, size = self.shape, self.size
         queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
         # A norm keeps its input in float32, and a trained one also the normalised value.
-        norms = 2 * shape.hidden * SINGLE * (1 if self.lora else 2)
+        norms = 2 * shape.hidden * (SINGLE + (0 if self.lora else self._state_size))
         norms += shape.normed_queries * (queries + keys) * (SINGLE + (0 if self.lora else size))
-        # A trained matrix keeps its input. Autocast makes a copy for each, where float32 shares one.
+        # A trained matrix keeps its input. They share one, unless autocast rounds it for each.
         trained = shape.adapted(self.lora) if self.lora else shape.linears
         readers = [linear for linear in trained if not linear.is_expert]
-        if size == SINGLE:
+        if size == SINGLE or self._is_sharded:
             readers = list({_input_of(linear.name): linear for linear in readers}.values())
         inputs = sum(linear.inputs * linear.copies for linear in readers) / shape.layers
         inner = 3 if shape.gated else 1
         # Autocast leaves the experts' kernel alone. An expert keeps its inputs too only if it is trained.
         sides = 1 + any(linear.is_expert for linear in trained)
-        experts = self._stored_size * shape.routes * ((inner + sides - 1) * shape.expert_width + sides * shape.hidden)
+        experts = self._state_size * shape.routes * ((inner + sides - 1) * shape.expert_width + sides * shape.hidden)
         return norms + size * (inputs + self._attention_numbers() + inner * shape.common_width) + experts
 
     def update(self, tokens: int, micro_batches: int) -> Parts:
         shape, layer = self.shape, self._layer_bytes()
         recomputes = self.recipe.placement.gradient_checkpointing
-        kept = self._stored_size * shape.hidden if recomputes else layer
+        kept = self._state_size * shape.hidden if recomputes else layer
         forward = Parts(activations=tokens * (kept * shape.layers + 3 * SINGLE * shape.hidden))
         in_layer = tokens * (recomputes * layer + self.size * feed_forward_numbers(shape) / 2)
         # Rounded weights are part of the graph, unless the layers are computed again.
@@ -157,13 +172,19 @@ class _Model:
         gradients = Parts(gradients=SINGLE * self._trained * self._share)
         earlier = gradients if micro_batches > 1 else Parts()
         # The gradient of a tied head waits for that of the embeddings.
-        waiting = SINGLE * head * shape.tied
+        waiting = self._state_size * head * shape.tied
         one_layer = 0 if self.lora else (SINGLE + HALF) * self._layer
+        if self._is_sharded:
+            # A unit's whole gradient is copied to float32 to be reduced.
+            last = (self.size + SINGLE) * self._root
+        else:
+            last = SINGLE * shape.embedding * (micro_batches > 1) + waiting
         return self._gathered + largest(
+            earlier + self._arriving,
             earlier + forward + self._rounded + logits,
-            earlier + graph + logits + Parts(gradients=(SINGLE + self.size) * head),
+            earlier + graph + logits + Parts(gradients=(self._state_size + self.size) * head),
             earlier + graph + Parts(2 * self._merged, waiting + one_layer * recomputes, activations=in_layer),
-            gradients + Parts(gradients=0 if self.lora else SINGLE * shape.embedding * (micro_batches > 1) + waiting),
+            gradients + Parts(gradients=0 if self.lora else last),
         )
 
 
@@ -193,6 +214,4 @@ def estimate(subject: Subject, shapes: Shapes, gpu: Gpu | None) -> Memory:
             phases[PHASES[name]] = idle + model.update(pieces.micro_tokens, pieces.micro_batches)
         else:
             phases[PHASES[name]] = idle + model.forward(pieces.micro_tokens)
-    if placement.backend != "local" or placement.engine == "vllm":
-        notes.append("the parts for FSDP and vLLM are estimates; only the local learner's have been measured")
     return Memory(phases, shortfall, notes)

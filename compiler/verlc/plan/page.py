@@ -102,8 +102,8 @@ def _memory(plan: Mapping[str, Any]) -> Iterator[Row]:
     if not memory:
         yield "memory", f"unknown: {plan['memory_notes'][-1]}"
         return
-    basis = "an estimate for upstream" if memory["basis"] == "estimate" else "of tensors"
-    yield "memory", f"GiB on one GPU with every sequence at its longest, {basis}"
+    basis = "an estimate for upstream" if memory["basis"] == "estimate" else "the runtime's tensors"
+    yield "memory", f"{basis}: GiB on one GPU, with every sequence at its longest"
     widths = {name: max(7, len(heading)) for name, heading in _COLUMNS.items()}
     yield "", "  ".join(heading.rjust(widths[name]) for name, heading in _COLUMNS.items())
     for phase in memory["phases"]:
