@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -10,9 +12,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from verlc.cli.output import json_option, print_json, printable
+from verlc_runtime.runs.figures import figure
 
 if TYPE_CHECKING:
-    from verlc_runtime.runs.summary import IterationSummary, RunSummary
+    from verlc_runtime.runs.inspection import Inspection
+    from verlc_runtime.runs.samples import Sample
+    from verlc_runtime.runs.summary import RunSummary
+
+__all__ = ["HEADINGS", "command", "figure", "print_facts", "run_document"]
 
 HEADINGS = {
     "reward": "reward",
@@ -22,42 +29,53 @@ HEADINGS = {
     "response_length": "length",
     "seconds": "seconds",
 }
-COUNTS = ("iterations", "trajectories", "actor_updates", "critic_updates")
 ROWS_SHOWN = 30
 
 
 @click.command("inspect")
 @click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+@click.option(
+    "--trajectory",
+    "wanted",
+    metavar="WHICH",
+    multiple=True,
+    help="Show responses in place of the summary: ITERATION[.GROUP[.SAMPLE]], `best` or `worst`.",
+)
+@click.option("--verify", is_flag=True, help="Also recompute the checksum of every checkpoint's weights.")
+@click.option("--strict", is_flag=True, help="Exit with 1 if anything is diagnosed.")
 @json_option
-def command(folder: Path, as_json: bool) -> None:
-    """Summarise a finished or live run from its folder."""
-    from verlc_runtime.runs.summary import summarise_run
+def command(folder: Path, wanted: tuple[str, ...], verify: bool, strict: bool, as_json: bool) -> None:
+    """Summarise, check and diagnose a finished or live run."""
+    from verlc_runtime.runs.inspection import inspect_run
+    from verlc_runtime.runs.reading import RESTORE, find_run
+    from verlc_runtime.runs.samples import find_samples
 
-    if not folder.exists() and ("runs" / folder).is_dir():
-        folder = "runs" / folder
-    run = summarise_run(folder)
+    folder = find_run(folder)
+    found = inspect_run(folder, by_digest=verify)
+    extremes, completed = {"best": found.best, "worst": found.worst}, found.run.status == "completed"
+    samples = [
+        sample
+        for name in wanted
+        for sample in (extremes[name] if name in extremes else find_samples(folder, completed, name))
+    ]
     if as_json:
-        print_json(run_document(run))
-        return
-    print_facts(_facts(run))
-    click.echo()
-    counts = [[name.replace("_", " "), str(getattr(run.planned, name)), str(getattr(run, name))] for name in COUNTS]
-    skipped = [["skipped updates", "0", str(run.skipped_updates)]] if run.skipped_updates else []
-    _print_table([["", "planned", "actual"], *counts, *skipped])
-    if run.history:
-        click.echo()
-        _print_history(run.history)
+        checked = {"checkpoints": list(map(asdict, found.checkpoints)), "diagnoses": list(map(asdict, found.symptoms))}
+        print_json({**run_document(found.run), **checked, "samples": [sample.fields() for sample in samples]})
+    elif wanted:
+        _print_samples(samples)
+    else:
+        _print_summary(found)
+    damage = [entry.damage for entry in found.checkpoints if entry.damage]
+    for message in damage:
+        click.echo(f"{click.style('error', fg='red', bold=True)}: {printable(message)}", err=True)
+    if damage:
+        click.echo(f"help: {RESTORE}, or replay from a sound checkpoint with `verlc train --resume`", err=True)
+    if damage or (strict and found.symptoms):
+        sys.exit(1)
 
 
 def run_document(run: RunSummary) -> dict[str, Any]:
     return {**asdict(run), "planned": run.planned.model_dump()}
-
-
-def figure(value: float | None) -> str:
-    """Four digits, with rounding noise shown as the zero that it is."""
-    if value is None:
-        return "-"
-    return f"{value:.0f}" if 1e4 <= abs(value) < 1e8 else f"{round(value, 7) or 0:.4g}"
 
 
 def print_facts(facts: Mapping[str, str]) -> None:
@@ -66,29 +84,44 @@ def print_facts(facts: Mapping[str, str]) -> None:
         click.echo(f"{click.style(label.ljust(width), bold=True)}  {printable(text)}")
 
 
-def _facts(run: RunSummary) -> dict[str, str]:
-    facts = {
-        "run": run.run_id,
-        "status": run.status,
-        "cause": run.failure,
-        "model": run.model,
-        "started": run.started_at,
-        "last event": run.last_event_at,
-        "weights": run.weights or ("not saved yet" if run.status == "running" else "none"),
-    }
-    return {label: text for label, text in facts.items() if text}
+def _print_summary(found: Inspection) -> None:
+    from verlc_runtime.runs import tables
+
+    run = found.run
+    print_facts(tables.facts(run))
+    for table in [*tables.details(found, ROWS_SHOWN), *([tables.history(run, ROWS_SHOWN)] if run.history else [])]:
+        click.echo()
+        _print_table(table)
+    for what, entries in (
+        ("iterations", run.history),
+        ("validations", run.validations),
+        ("checkpoints", found.checkpoints),
+    ):
+        if len(entries) > ROWS_SHOWN:
+            click.echo(f"{ROWS_SHOWN} of {len(entries)} {what} are shown; --json has them all")
+    for symptom in found.symptoms:
+        label = click.style(f"warning[{symptom.code}]", fg="yellow", bold=True)
+        click.echo(f"\n{label}: {printable(symptom.message)}\n  help: {printable(symptom.help)}")
 
 
-def _print_history(history: Sequence[IterationSummary]) -> None:
-    last = len(history) - 1
-    shown = [history[index] for index in sorted({row * last // (ROWS_SHOWN - 1) for row in range(ROWS_SHOWN)})]
-    rows = [[str(entry.iteration), *(figure(getattr(entry, name)) for name in HEADINGS)] for entry in shown]
-    _print_table([["iteration", *HEADINGS.values()], *rows])
-    if len(shown) < len(history):
-        click.echo(f"{len(shown)} of {len(history)} iterations are shown; --json has them all")
+def _print_samples(samples: Sequence[Sample]) -> None:
+    from verlc_runtime.runs.tables import caption
+
+    for number, sample in enumerate(samples):
+        trajectory = sample.trajectory
+        click.echo("\n" * bool(number) + f"{click.style(sample.name, bold=True)}  {_one_line(caption(sample))}")
+        origin = f"prompt ({trajectory.data_file}, row {trajectory.data_row})"
+        for label, text in ((origin, trajectory.prompt), ("response", trajectory.response)):
+            # The bar keeps a response from passing for the next heading.
+            click.echo(f"  {_one_line(label)}\n" + textwrap.indent(printable(text or " "), "  | ", lambda _: True))
 
 
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
+def _one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n")
+
+
+def _print_table(table: Sequence[Sequence[str]]) -> None:
+    rows = [list(map(_one_line, row)) for row in table]
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
     for number, (label, *cells) in enumerate(rows):
         line = "  ".join([label.ljust(first), *map(str.rjust, cells, others)])

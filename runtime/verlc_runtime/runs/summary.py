@@ -1,41 +1,68 @@
 """Reading a run folder, finished or live. Every count comes from the logs, one record at a time."""
 
-from collections import Counter
+import math
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from verlc_runtime.plan import Plan
+from verlc_runtime.runs.events import EventTally, Mismatch, Resume
 from verlc_runtime.runs.reading import DamageError, read_log, read_manifest
 from verlc_runtime.runs.records import (
     CHECKPOINTS,
     FINAL,
-    AdvantageRecord,
     EventRecord,
+    Manifest,
     MetricsRecord,
     RewardRecord,
-    SampleRecord,
     Status,
-    TrajectoryRecord,
+    ValidationRecord,
 )
+from verlc_runtime.runs.samples import SampleTally, Spread
+from verlc_runtime.runs.store import has_writer
+
+TIMER = "timing_s/"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class IterationSummary:
     iteration: int
     reward: float | None
+    reward_min: float | None
+    reward_max: float | None
+    advantage: float | None
+    returns: float | None
     loss: float | None
+    value_loss: float | None
+    explained_variance: float | None
     kl: float | None
     """From the reference policy, if the recipe has a KL term."""
+    update_kl: float | None
+    """From the policy that sampled the batch."""
     entropy: float | None
+    clipped: float | None
+    grad_norm: float | None
+    zero_variance_groups: float | None
+    truncated: float | None
     response_length: float | None
+    host_memory_gb: float | None
+    gpu_memory_gb: float | None
     seconds: float | None
+
+
+@dataclass(frozen=True)
+class ValidationSummary:
+    iteration: int
+    scores: dict[str, float | None]
 
 
 @dataclass(frozen=True)
 class RunSummary:
     run_id: str
     path: str
-    status: Status
+    status: Status | Literal["killed"]
+    """`killed` is a run that never recorded its end, and that no process holds."""
     failure: str | None
     model: str | None
     started_at: str
@@ -46,7 +73,15 @@ class RunSummary:
     actor_updates: int
     critic_updates: int
     skipped_updates: int
+    skipped_critic_updates: int
     weights: str | None
+    spreads: dict[str, Spread | None]
+    host_memory_gb: float | None
+    gpu_memory_gb: float | None
+    phase_seconds: dict[str, float]
+    validations: list[ValidationSummary]
+    resumes: list[Resume]
+    engine_mismatches: list[Mismatch]
     history: list[IterationSummary]
 
 
@@ -55,63 +90,120 @@ def summarise_iteration(record: MetricsRecord) -> IterationSummary:
     return IterationSummary(
         iteration=record.iteration,
         reward=metric("critic/score/mean"),
+        reward_min=metric("critic/score/min"),
+        reward_max=metric("critic/score/max"),
+        advantage=metric("critic/advantages/mean"),
+        returns=metric("critic/returns/mean"),
         loss=metric("actor/loss"),
+        value_loss=metric("critic/vf_loss"),
+        explained_variance=metric("critic/vf_explained_var"),
         kl=metric("actor/kl_loss", metric("actor/reward_kl_penalty")),
+        update_kl=metric("actor/ppo_kl"),
         entropy=metric("actor/entropy"),
+        clipped=metric("actor/pg_clipfrac"),
+        grad_norm=metric("actor/grad_norm"),
+        zero_variance_groups=metric("critic/zero_variance_groups"),
+        truncated=metric("response_length/clip_ratio"),
         response_length=metric("response_length/mean"),
+        host_memory_gb=metric("perf/cpu_memory_used_gb"),
+        gpu_memory_gb=metric("perf/max_memory_allocated_gb"),
         seconds=metric("timing_s/step"),
     )
 
 
 def summarise_run(folder: Path) -> RunSummary:
-    manifest = read_manifest(folder)
-    completed = manifest.status == "completed"
-    history = [summarise_iteration(record) for record in read_log(folder, MetricsRecord, completed)]
-    if [entry.iteration for entry in history] != list(range(1, len(history) + 1)):
-        raise DamageError(f"{folder / MetricsRecord.file} skips or repeats an iteration")
-    events: Counter[str] = Counter()
-    last_event_at = None
-    for record in read_log(folder, EventRecord, completed):
-        events[record.event] += 1
-        last_event_at = record.time
-    samples = {log: _count_samples(folder, log, completed) for log in (TrajectoryRecord, RewardRecord, AdvantageRecord)}
+    return read_run(folder)[0]
+
+
+def read_run(folder: Path) -> tuple[RunSummary, Manifest, SampleTally]:
+    # The lock is tried on both sides of the manifest, as the run may start or end in between.
+    held_before, manifest = has_writer(folder), read_manifest(folder)
+    is_killed = manifest.status == "running" and held_before is False and has_writer(folder) is False
+    completed, phases = manifest.status == "completed", defaultdict[str, float](float)
+    # An iteration's metrics are written last, so in a live run the other logs then hold at least as much.
+    history = _read_history(folder, completed, phases)
+    validations = _read_validations(folder, completed, phases)
+    events, samples = EventTally(folder, completed), SampleTally(folder, completed)
     if completed:
-        plan = manifest.plan
-        _expect(folder / MetricsRecord.file, "iterations", len(history), plan.iterations)
-        updates = events["actor_update"] + events["actor_update_skipped"]
-        _expect(folder / EventRecord.file, "actor updates", updates, plan.actor_updates)
-        for log, count in samples.items():
-            _expect(folder / log.file, "records", count, plan.trajectories)
+        _check_against_plan(folder, manifest.plan, len(history), events, samples)
+    _check_scores(folder, manifest.plan, history, samples)
     weights = folder / CHECKPOINTS / FINAL
-    return RunSummary(
+    summary = RunSummary(
         run_id=manifest.run_id,
         path=str(folder),
-        status=manifest.status,
+        status="killed" if is_killed else manifest.status,
         failure=manifest.failure,
         model=manifest.model.get("path"),
         started_at=manifest.started_at,
-        last_event_at=last_event_at,
+        last_event_at=events.last_at,
         planned=manifest.plan,
         iterations=len(history),
-        trajectories=samples[TrajectoryRecord],
-        actor_updates=events["actor_update"],
-        critic_updates=events["critic_update"],
-        skipped_updates=events["actor_update_skipped"],
+        trajectories=next(iter(samples.counts.values())),
+        actor_updates=events.counts["actor_update"],
+        critic_updates=events.counts["critic_update"],
+        skipped_updates=events.counts["actor_update_skipped"],
+        skipped_critic_updates=events.counts["critic_update_skipped"],
         weights=str(weights) if any(weights.glob("*.safetensors")) else None,
+        spreads={name: spread if spread.count else None for name, spread in samples.spreads.items()},
+        host_memory_gb=max(filter(None, (entry.host_memory_gb for entry in history)), default=None),
+        gpu_memory_gb=max(filter(None, (entry.gpu_memory_gb for entry in history)), default=None),
+        phase_seconds=dict(phases),
+        validations=validations,
+        resumes=events.resumes,
+        engine_mismatches=events.mismatches,
         history=history,
     )
+    return summary, manifest, samples
 
 
-def _expect(path: Path, what: str, found: int, planned: int | None) -> None:
-    if found != planned:
-        raise DamageError(f"{path} holds {found} {what}, but the run completed with {planned}")
+def _read_history(folder: Path, completed: bool, phases: dict[str, float]) -> list[IterationSummary]:
+    history = []
+    for line, record in enumerate(read_log(folder, MetricsRecord, completed), start=1):
+        if record.iteration != line:
+            raise DamageError(f"{folder / MetricsRecord.file}, line {line}: it skips or repeats an iteration")
+        history.append(summarise_iteration(record))
+        timers = {
+            name.removeprefix(TIMER): took or 0.0 for name, took in record.metrics.items() if name.startswith(TIMER)
+        }
+        whole = timers.pop("step", 0.0)
+        for name, took in {**timers, "other": max(0.0, whole - sum(timers.values()))}.items():
+            phases[name] += took
+    return history
 
 
-def _count_samples(folder: Path, log: type[SampleRecord], completed: bool) -> int:
-    count, previous = 0, (0, 0, 0)
-    for count, record in enumerate(read_log(folder, log, completed), start=1):
-        identity = (record.iteration, record.group, record.sample)
-        if identity <= previous:
-            raise DamageError(f"{folder / log.file}, line {count}: the record is repeated or out of order")
-        previous = identity
-    return count
+def _read_validations(folder: Path, completed: bool, phases: dict[str, float]) -> list[ValidationSummary]:
+    found: list[ValidationSummary] = []
+    for line, record in enumerate(read_log(folder, ValidationRecord, completed), start=1):
+        if found and record.iteration <= found[-1].iteration:
+            raise DamageError(f"{folder / ValidationRecord.file}, line {line}: the record is repeated or out of order")
+        core = {name: value for name, value in record.metrics.items() if name.startswith("val-core/")}
+        found.append(ValidationSummary(record.iteration, {name.partition("/")[2]: core[name] for name in core}))
+        phases["testing"] += record.metrics.get(f"{TIMER}testing") or 0.0
+    return found
+
+
+def _check_against_plan(folder: Path, plan: Plan, iterations: int, events: EventTally, samples: SampleTally) -> None:
+    for file, what, found, planned in (
+        (MetricsRecord.file, "iterations", iterations, plan.iterations),
+        (EventRecord.file, "actor updates", events.attempts("actor"), plan.actor_updates),
+        (EventRecord.file, "critic updates", events.attempts("critic"), plan.critic_updates),
+        *((file, "records", count, plan.trajectories) for file, count in samples.counts.items()),
+    ):
+        if found != planned:
+            raise DamageError(f"{folder / file} holds {found} {what}, but the run completed with {planned}")
+
+
+def _check_scores(folder: Path, plan: Plan, history: list[IterationSummary], samples: SampleTally) -> None:
+    """This reaches what no checkpoint binds yet."""
+    size, metrics = (plan.trajectories or 0) // (plan.iterations or 1), folder / MetricsRecord.file
+    for entry in history:
+        count, total = samples.scores.get(entry.iteration, (0, 0.0))
+        if count != size:
+            shortest = folder / min(samples.counts, key=samples.counts.__getitem__)
+            raise DamageError(f"{shortest} holds {count} of the {size} responses of iteration {entry.iteration}")
+        rounding = 1e-9 * max(1, abs(entry.reward_min or 0), abs(entry.reward_max or 0))
+        if count and entry.reward is not None and not math.isclose(total / count, entry.reward, abs_tol=rounding):
+            raise DamageError(
+                f"in iteration {entry.iteration} the scores in {folder / RewardRecord.file} average "
+                f"{total / count:.10g}, but {metrics} has {entry.reward:.10g}"
+            )

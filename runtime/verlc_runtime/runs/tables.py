@@ -1,0 +1,149 @@
+"""A run as tables of text, which the terminal and both reports share. A table's first row is its heading."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from verlc_runtime.runs.figures import figure, share
+from verlc_runtime.runs.inspection import Inspection
+from verlc_runtime.runs.samples import Sample
+from verlc_runtime.runs.summary import RunSummary
+
+Table = list[list[str]]
+T = TypeVar("T")
+
+PHASES = {
+    "gen": "sampling",
+    "reward": "scoring",
+    "old_log_prob": "old policy",
+    "ref": "reference",
+    "values": "values",
+    "update_critic": "critic updates",
+    "update_actor": "actor updates",
+    "testing": "validation",
+    "other": "other",
+}
+_SPREADS = {"return": "return (by token)", "value": "value (by token)", "response_length": "response length"}
+_HISTORY = {
+    "reward": "reward",
+    "returns": "return",
+    "loss": "loss",
+    "value_loss": "value loss",
+    "kl": "kl",
+    "entropy": "entropy",
+    "clipped": "clipped",
+    "zero_variance_groups": "zero var",
+    "truncated": "cut off",
+    "response_length": "length",
+    "seconds": "seconds",
+}
+SHARES = ("clipped", "zero_variance_groups", "truncated")
+IDENTITY_DIGITS = 12
+
+
+def thinned(entries: Sequence[T], most: int) -> list[T]:
+    """Evenly spaced, with the first and the last."""
+    places = {row * (len(entries) - 1) // (most - 1) for row in range(most)} if entries else set()
+    return [entries[place] for place in sorted(places)]
+
+
+def facts(run: RunSummary) -> dict[str, str]:
+    peaks = {"host": run.host_memory_gb, "GPU": run.gpu_memory_gb}
+    found = {
+        "run": run.run_id,
+        "status": run.status,
+        "cause": run.failure,
+        "model": run.model,
+        "started": run.started_at,
+        "last event": run.last_event_at,
+        "memory": ", ".join(f"{peak:.3g} GiB on the {place}" for place, peak in peaks.items() if peak),
+        "weights": run.weights or ("not saved yet" if run.status == "running" else "none"),
+    }
+    return {label: text for label, text in found.items() if text}
+
+
+def counts(run: RunSummary) -> Table:
+    names = ("iterations", "trajectories", "actor_updates", "critic_updates")
+    skipped = {"skipped actor updates": run.skipped_updates, "skipped critic updates": run.skipped_critic_updates}
+    return [
+        ["count", "planned", "actual"],
+        *([name.replace("_", " "), str(getattr(run.planned, name)), str(getattr(run, name))] for name in names),
+        *([label, "0", str(count)] for label, count in skipped.items() if count),
+    ]
+
+
+def spreads(run: RunSummary) -> Table:
+    rows = [
+        [_SPREADS.get(name, name), *map(figure, (spread.mean, spread.std, spread.min, spread.max))]
+        for name, spread in run.spreads.items()
+        if spread
+    ]
+    return [["whole run", "mean", "std", "min", "max"], *rows]
+
+
+def history(run: RunSummary, most: int) -> Table:
+    names = [name for name in _HISTORY if any(getattr(entry, name) is not None for entry in run.history)]
+    rows = [
+        [str(entry.iteration), *((share if name in SHARES else figure)(getattr(entry, name)) for name in names)]
+        for entry in thinned(run.history, most)
+    ]
+    return [["iteration", *(_HISTORY[name] for name in names)], *rows]
+
+
+def validations(run: RunSummary, most: int) -> Table:
+    names = list(dict.fromkeys(name for entry in run.validations for name in entry.scores))
+    shown = thinned(run.validations, most)
+    rows = [[str(entry.iteration), *(figure(entry.scores.get(name)) for name in names)] for entry in shown]
+    return [["validation after", *names], *rows]
+
+
+def phases(run: RunSummary) -> Table:
+    total = sum(run.phase_seconds.values())
+    by_time = sorted(run.phase_seconds.items(), key=lambda phase: -phase[1])
+    rows = [[PHASES.get(name, name), figure(took), share(took / total)] for name, took in by_time if took]
+    return [["phase", "seconds", "share"], *rows]
+
+
+def checkpoints(found: Inspection, most: int) -> Table:
+    rows = [
+        [entry.name, figure(entry.iteration), _size(entry.bytes), "damaged" if entry.damage else _short(entry.identity)]
+        for entry in thinned(found.checkpoints, most)
+    ]
+    return [["checkpoint", "iteration", "size", "identity"], *rows]
+
+
+def resumes(run: RunSummary) -> Table:
+    rows = [
+        [each.checkpoint or "the start", _short(each.identity), each.time, each.displaced, each.cause or "requested"]
+        for each in run.resumes
+    ]
+    return [["resumed from", "identity", "at", "displaced to", "cause"], *rows]
+
+
+def details(found: Inspection, most: int) -> list[Table]:
+    """Those that have rows, in reading order."""
+    run = found.run
+    tables = [counts(run), spreads(run), phases(run), checkpoints(found, most), resumes(run), validations(run, most)]
+    return [table for table in tables if len(table) > 1]
+
+
+def caption(sample: Sample) -> str:
+    trajectory, reward, advantage = sample
+    parts = [
+        f"score {figure(reward.score)}",
+        *([f"length penalty {figure(reward.length_penalty)}"] if reward.length_penalty else []),
+        f"advantage {figure(advantage.advantage)}",
+        f"length {trajectory.response_length}" + " (cut off)" * (trajectory.finish_reason == "length"),
+        f"policy version {trajectory.policy_version}",
+        *(f"{name} {value if isinstance(value, str) else figure(value)}" for name, value in reward.details.items()),
+    ]
+    return ", ".join(dict.fromkeys(parts))
+
+
+def _short(identity: str | None) -> str:
+    return identity[:IDENTITY_DIGITS] if identity else "-"
+
+
+def _size(size: int | None) -> str:
+    if size is None:
+        return "-"
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.1f} MiB"
