@@ -19,7 +19,8 @@ VERBS_BY_TASK = {
     "Check an upstream job": {"lint": "lint", "resolve": "resolve", "command": "command", "diagnose": "diagnose"},
     "Write or move a job": {"init": "init", "migrate": "migrate", "translate": "translate", "diff": "diff"},
     "Turn it into a recipe": {"import": "importing", "validate": "validate"},
-    "Train": {"plan": "plan", "train": "train", "serve": "serve", "inspect": "inspect", "data": "data", "doctor": "doctor"},
+    "Train": {"plan": "plan", "train": "train", "serve": "serve", "data": "data", "doctor": "doctor"},
+    "Use a run": {"inspect": "inspect", "report": "report"},
     "Look things up": {"explain": "explain", "rules": "rules", "profiles": "profiles", "corpus": "corpus"},
 }
 MODULES = {verb: module for verbs in VERBS_BY_TASK.values() for verb, module in verbs.items()}

@@ -1,0 +1,53 @@
+"""The report as Markdown. Whatever a user or a model wrote is escaped or fenced."""
+
+import re
+from collections.abc import Iterator
+
+from verlc_runtime.report import content
+from verlc_runtime.report.content import Report
+from verlc_runtime.runs import tables
+from verlc_runtime.runs.figures import visible
+from verlc_runtime.runs.inspection import Inspection
+from verlc_runtime.runs.tables import Table
+
+SAMPLES_SHOWN = 3
+# An underscore inside a word is no emphasis. The last three would become links.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@")
+
+
+def markdown_text(report: Report) -> str:
+    blocks = [f"# {_text(report.title)}", _table(report.overview)]
+    if len(differences := report.differences) > 1:
+        blocks += ["## Settings that differ", _table(differences)]
+    for label, found in zip(report.labels, report.runs, strict=True):
+        blocks += [f"## Run {_text(label)}", *_run(found)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _run(found: Inspection) -> Iterator[str]:
+    yield "\n".join(f"- **{label}:** {_text(text)}" for label, text in tables.facts(found.run).items())
+    for code, message, remedy in content.warnings(found):
+        yield f"> **{code}:** {_text(message)}. Help: {_text(remedy)}."
+    yield from map(_table, content.details(found))
+    if found.run.history:
+        yield _table(tables.history(found.run, content.ROWS_SHOWN))
+    for heading, samples in (("Best", found.best), ("Worst", found.worst)):
+        yield from [f"### {heading} samples"] if samples else []
+        for sample in samples[:SAMPLES_SHOWN]:
+            yield f"**{sample.name}**: {_text(content.shortened(tables.caption(sample)))}"
+            yield f"Prompt:\n\n{_fenced(sample.trajectory.prompt)}\n\nResponse:\n\n{_fenced(sample.trajectory.response)}"
+
+
+def _text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", visible(text).replace("\n", "\\n"))
+
+
+def _fenced(text: str) -> str:
+    text = visible(content.shortened(text))
+    fence = "`" * (max(map(len, re.findall("`{2,}", text)), default=2) + 1)
+    return f"{fence}text\n{text}\n{fence}"
+
+
+def _table(table: Table) -> str:
+    heading, *rows = (list(map(_text, row)) for row in table)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---", *["--:"] * (len(heading) - 1)], *rows))
