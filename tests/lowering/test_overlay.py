@@ -225,3 +225,14 @@ def test_each_claim_cites_a_file_that_its_release_has(release, verl_release):
     cited, package = set(re.findall(r'^source = "(.*)"', text, re.MULTILINE)), verl_release(release[5:]) / "verl"
     assert cited
     assert {source for source in cited if not (package / source).is_file()} == set()
+
+
+def test_lint_and_lowering_move_the_old_reward_keys_to_the_same_places():
+    profile = load_profile("verl-0.8.0")
+    linted = {
+        move["old"]: move["new"]
+        for check in profile.overlay("checks")["checks"]
+        for move in check.get("migrations", [])
+    }
+    assert linted
+    assert linted.items() <= overlay_of(profile).moves.items()

@@ -167,6 +167,15 @@ def test_without_out_it_says_which_files_the_script_needs(verlc):
     assert "needs" not in verlc("translate", "job.sh", "--to", "easyr1-0.3.2").stderr
 
 
+def test_a_job_that_would_not_resume_still_does_not(verlc):
+    write_script(EASYR1, "trainer.save_checkpoint_path=/ckpt trainer.find_last_checkpoint=false")
+    assert {"trainer.default_local_dir=/ckpt", "trainer.resume_mode=disable"} < {
+        *report_of(verlc, "--to", VERL)["argv"]
+    }
+    write_script(VERL, "trainer.resume_mode=disable")
+    assert "trainer.find_last_checkpoint=false" in report_of(verlc, "--to", EASYR1)["argv"]
+
+
 def test_gpus_and_nodes_replace_the_source_s(verlc):
     write_script(EASYR1)
     argv = report_of(verlc, "--to", "verl", "--gpus", "4", "--nodes", "2")["argv"]

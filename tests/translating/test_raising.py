@@ -3,6 +3,8 @@
 import shlex
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from translating.recipes import EASYR1S, FEATURES, VERLS, recipe_with
 from verlc.diff import compare, side_of_job, side_of_recipe
@@ -127,6 +129,34 @@ def test_gpus_and_micro_batches_shrink_until_the_batches_divide():
     ]
     assert [translation.values[key] for key in keys] == [2, 1, 2]
     assert "the batches do not divide over 3 x 8 GPUs, so the job takes 2 x 8" in translation.notes
+
+
+SIZES = st.sampled_from([1, 2, 3, 4, 6, 8])
+
+
+@settings(max_examples=40)
+@given(
+    profile=st.sampled_from([*VERLS, *EASYR1S]),
+    sizes=st.tuples(SIZES, SIZES, SIZES),
+    length=st.sampled_from([8, 30000]),
+    estimator=st.sampled_from(["grpo", "gae", "remax"]),
+    cluster=st.builds(
+        Cluster,
+        **dict.fromkeys(["nodes", "gpus_per_node", "tensor_parallel", "sequence_parallel"], SIZES),
+        **dict.fromkeys(["update_sequences", "scoring_sequences", "update_tokens"], st.none() | SIZES),
+    ),
+)
+def test_any_placement_is_fitted_until_it_lints_clean(profile, sizes, length, estimator, cluster):
+    per_update, updates, samples = sizes
+    changes = {
+        "schedule.prompts_per_update": per_update,
+        "schedule.prompts_per_iteration": per_update * updates,
+        "sampling.samples_per_prompt": samples + 1,
+        "sampling.max_response_tokens": length,
+        "advantage.estimator": estimator if profile in VERLS else "grpo",
+        "kl.in_loss": {"coef": 0.1, "estimator": "k3"},
+    }
+    assert translate_recipe(recipe_with(changes), profile, cluster).diagnostics == []
 
 
 def test_a_secret_in_a_recipe_becomes_a_variable():

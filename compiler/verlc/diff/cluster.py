@@ -40,6 +40,8 @@ class Cluster:
     eager: bool | str | None = None
     images_per_prompt: Size = None
     checkpoint_folder: str | None = None
+    starts_afresh: bool = False
+    """Whether checkpoints already in that folder are passed over."""
 
 
 def cluster_keys(profile: Profile) -> dict[str, list[str]]:
@@ -56,6 +58,7 @@ def cluster_of_config(config: Config, length: int | None) -> Cluster:
         read = given.get if name in facts["only_if_set"] else config.get
         values[name] = next((value for key in keys if (value := read(key.lstrip("+"))) is not None), None)
     packs = values.pop("packs")
+    values["starts_afresh"] = values["starts_afresh"] == facts["afresh"]
     for work in ("update", "scoring"):
         sequences, tokens = f"{work}_sequences", f"{work}_tokens"
         if packs and facts["budget_is_in_sequences"] and length and isinstance(values[sequences], int):
@@ -64,7 +67,9 @@ def cluster_of_config(config: Config, length: int | None) -> Cluster:
         values[sequences if packs else tokens] = None
     if str(values["weights_dtype"]) in _FULL_PRECISION:
         values["weights_dtype"] = None
-    return Cluster(**values | {name: values[name] or None for name in ("eager", "images_per_prompt")})
+    for name in ("eager", "images_per_prompt"):
+        values[name] = values[name] or None
+    return Cluster(**values)
 
 
 def cluster_of_placement(placement: Placement) -> Cluster:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from verlc.diff.meaning import Meaning
+from verlc.recipe.fields import recipe_fields
 from verlc.unknown import PLACEHOLDER, placeholder
 
 REPORT_NAME = "translate-report.json"
@@ -52,6 +53,7 @@ def stand_in_beside(input: str, meaning: Meaning) -> tuple[StandIn, Mapping[str,
             for key, value in stand_in.made.items()
         )
         unknowns = {found[0]: report["unknowns"][found[0]] for found in PLACEHOLDER.finditer(str(stand_in.original))}
+        is_whole = stand_in.original.keys() == stand_in.made.keys() <= recipe_fields().keys()
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
-    return (stand_in, unknowns) if is_intact and is_used and stand_in.made else None
+    return (stand_in, unknowns) if is_whole and is_intact and is_used and stand_in.made else None

@@ -16,6 +16,9 @@ _NORMED = "seq-mean-token-sum-norm"
 def put_cluster(job: Raising, wanted: Cluster) -> None:
     cluster = _with_gpus(job, wanted)
     values = asdict(cluster) | _micro_batches(job, cluster)
+    values["starts_afresh"] = job.facts["afresh"] if cluster.starts_afresh else None
+    if isinstance(cluster.sequence_parallel, int) and cluster.sequence_parallel > 1:
+        values["padding_free"] = True
     for name, keys in cluster_keys(job.profile).items():
         for key in keys if values.get(name) is not None else ():
             is_used = "critic" not in key.split(".") or job.uses("critic")
@@ -25,6 +28,17 @@ def put_cluster(job: Raising, wanted: Cluster) -> None:
     for key, default in job.facts["holds_a_sequence"].items():
         if length and length > default and ("critic" not in key.split(".") or job.uses("critic")):
             job.set(key, length)
+    _put_sampling_workers(job)
+
+
+def _put_sampling_workers(job: Raising) -> None:
+    """The older trainer gives each of them an equal share of the requests. ReMax also makes one for each prompt."""
+    key, batches = job.facts.get("sampling_workers", ""), _batches(job)
+    if job.has(key) and batches and not job.values.get("trainer.use_v1", job.stock.get("trainer.use_v1")):
+        is_remax = str(job.get("advantage.estimator")).startswith("remax")
+        job.set(
+            key, math.gcd(job.stock.get(key), job.get("schedule.prompts_per_iteration") if is_remax else batches[0])
+        )
 
 
 def _batches(job: Raising) -> list[int] | None:
@@ -99,7 +113,9 @@ def _size_in_the_maths(job: Raising) -> int | None:
 
 def _dividing_the_share(job: Raising, cluster: Cluster, work: str, sequences: Any) -> Any:
     """The largest size up to `sequences` that divides a replica's share of each batch that this work runs on."""
-    batches, sizes = _batches(job), (cluster.nodes, cluster.gpus_per_node, cluster.sequence_parallel or 1)
+    # The critic takes the same size, and splits no sequence over GPUs.
+    sizes = (cluster.nodes, cluster.gpus_per_node, 1 if job.uses("critic") else cluster.sequence_parallel or 1)
+    batches = _batches(job)
     nodes, gpus, sharers = (size if isinstance(size, int) else 0 for size in sizes)
     if not (isinstance(sequences, int) and batches and nodes and gpus and sharers):
         return sequences

@@ -70,6 +70,8 @@ def _settings(job: Raising, function: str, signature: str) -> dict[str, Any]:
                 "that can be a few tokens off the number that was sampled"
             )
             job.approximate(reason, "reward.function")
+        if text is None or reward_type_in(text) == "batch":
+            job.notes.append("verl scores one response at a time, so the adapter calls the reward with batches of one")
         settings |= {
             "tokenizer": job.get("model.tokenizer") or job.get("model.path"),
             "trust_remote_code": job.get("model.trust_remote_code") is True,

@@ -16,7 +16,7 @@ from verlc.read.overrides import format_value
 from verlc.translate.state import stock_config
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
-_PLAIN_YAML = re.compile(r"[A-Za-z_/][\w./@+,:-]*(?<!:)", re.ASCII)
+_PLAIN_YAML = re.compile(r"(?:[A-Za-z_/]|\./)[\w./@+,:-]*(?<!:)", re.ASCII)
 _YAML_WORDS = frozenset({"null", "true", "false", "yes", "no", "on", "off", "y", "n"})
 
 
