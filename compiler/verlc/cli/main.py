@@ -21,6 +21,7 @@ VERBS_BY_TASK = {
     "Turn it into a recipe": {"import": "importing", "validate": "validate"},
     "Train": {"plan": "plan", "train": "train", "serve": "serve", "data": "data", "doctor": "doctor"},
     "Use a run": {"inspect": "inspect", "report": "report"},
+    "Hand it on": {"export-adapter": "export_adapter", "export-verl": "export_verl", "bridge": "bridge"},
     "Look things up": {"explain": "explain", "rules": "rules", "profiles": "profiles", "corpus": "corpus"},
 }
 MODULES = {verb: module for verbs in VERBS_BY_TASK.values() for verb, module in verbs.items()}

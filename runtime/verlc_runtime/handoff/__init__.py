@@ -1,0 +1,1 @@
+"""Taking the weights and the data out of a finished run. Only `merging` loads torch."""

@@ -1,0 +1,47 @@
+"""A run's data as one Parquet file for each set, with its template applied and its images inside."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from verlc.errors import InputError, VerlcError
+from verlc.recipe.model import Data
+from verlc_runtime.data.convert import Conversion, convert_files
+from verlc_runtime.data.files import MissingDataError, find_files
+from verlc_runtime.handoff.source import FinishedRun
+from verlc_runtime.identity import file_digest
+
+NAME_OTHER_DATA = "put the original back, or choose the data with --set data.train=FILE and --set validation.data=FILE"
+
+
+def export_data(
+    run: FinishedRun,
+    data: Data,
+    entries: Sequence[str],
+    out: Path,
+    *,
+    target: str,
+    pack: bool,
+    join: bool,
+    is_own: bool,
+) -> int:
+    """Gives the number of rows. If the entries are the run's own, their files must be those that it read."""
+    try:
+        files = find_files(list(map(run.located, entries)) if is_own else entries)
+    except MissingDataError as error:
+        raise InputError(error.message, NAME_OTHER_DATA) from None
+    template, images = (Path(run.located(name)) if name else None for name in (data.prompt_template, data.image_dir))
+    is_the_runs = template and template.is_file() and data.prompt_template == run.recipe.data.prompt_template
+    for file in [*files, *([template] if template and is_the_runs else [])] if is_own else []:
+        if file_digest(file) not in run.manifest.data["sha256"].values():
+            raise VerlcError(f"{file} has changed since the run read it", NAME_OTHER_DATA)
+    conversion = Conversion(
+        target,
+        data_source=files[0].stem,
+        source=data.layout,
+        template=template,
+        image_dir=images or run.home,
+        pack=pack,
+        join_messages=join,
+        **data.model_dump(include={"prompt_key", "answer_key", "image_key", "min_pixels", "max_pixels"}),
+    )
+    return convert_files(list(map(str, files)), out, conversion).rows

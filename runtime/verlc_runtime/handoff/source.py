@@ -1,0 +1,115 @@
+"""A finished run with its weights verified, and the files that it was trained from."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from verlc.errors import InputError, VerlcError
+from verlc.recipe import dump_recipe, load_recipe
+from verlc.recipe.local import is_hub_id
+from verlc.recipe.model import Recipe
+from verlc_runtime.environment import require
+from verlc_runtime.failures import explained
+from verlc_runtime.identity import file_digest
+from verlc_runtime.runs.inspection import recipe_of
+from verlc_runtime.runs.reading import find_run, read_manifest
+from verlc_runtime.runs.records import CHECKPOINTS, FINAL, MANIFEST
+from verlc_runtime.runs.resuming import verified
+
+MODEL_SUFFIXES = (".json", ".jinja", ".safetensors", ".txt", ".model", ".tiktoken", ".py")
+
+
+class FinishedRun:
+    def __init__(self, folder: Path, base: Path | None = None) -> None:
+        """`base` is where the model that it started from is now."""
+        self.folder, self._base = find_run(folder), base
+        self.manifest = read_manifest(self.folder)
+        self.recipe = recipe_of(self.folder, self.manifest)
+        final = self.folder / CHECKPOINTS / FINAL
+        if not final.is_dir():
+            raise VerlcError(
+                f"{self.folder} has no {CHECKPOINTS}/{FINAL} to export; its status is {self.manifest.status}",
+                f"let it finish, or go on with `verlc train --resume {self.folder}`",
+            )
+        self.checkpoint = verified(final)
+        started_in = Path(self.manifest.environment.get("working_directory", "."))
+        # A project may have moved since, with its runs/ folder inside.
+        self._homes = [started_in, Path(os.path.abspath(self.folder)).parent.parent, Path.cwd()]
+        self.home = next(filter(os.path.isdir, self._homes))
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        at = self.checkpoint.position
+        counts = {"iterations": at.iteration, "actor_updates": at.actor_updates}
+        return {"run_id": self.manifest.run_id, "identity": self.checkpoint.identity, **counts}
+
+    def check_outside(self, out: Path) -> None:
+        if Path(os.path.realpath(out)).is_relative_to((self.folder / CHECKPOINTS).resolve()):
+            raise InputError(f"{out} is among the run's checkpoints", "choose another --out")
+
+    def recipe_with(self, settings: Sequence[str]) -> Recipe:
+        if not settings:
+            return self.recipe
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(scratch, "recipe.yaml")
+            file.write_text(dump_recipe(self.recipe), encoding="utf-8")
+            try:
+                changed = load_recipe(file, settings)
+            except VerlcError as error:
+                raise InputError(error.message.replace(str(file), str(self.folder / MANIFEST)), error.remedy) from None
+        if _about_weights(changed) != _about_weights(self.recipe):
+            raise InputError(
+                "--set cannot change `model`, the chat template or the critic's model: they come from the run",
+                "if the base model has moved, name it with --base",
+            )
+        return changed
+
+    def located(self, name: str) -> str:
+        """A path of the recipe's as it reads from here. A hub id stays as it is."""
+        place = os.path.expanduser(name)
+        for home in self._homes:
+            if os.path.exists(home / place) or ("@" in place and os.path.exists(home / place.rpartition("@")[0])):
+                return str(home / place)
+        return name
+
+    def base_folder(self) -> Path:
+        """The very model that the run started from."""
+        if self._base and not self._base.is_dir():
+            raise InputError(f"{self._base} is not a folder", "--base names a Hugging Face model's folder")
+        identity = self.manifest.model
+        folder = self._base or self.model_folder(self.recipe.model.path, identity)
+        for name, digest in identity.get("sha256", {}).items():
+            if not (folder / name).is_file() or file_digest(folder / name) != digest:
+                message = f"{folder / name} is not the file that the run was trained on"
+                raise VerlcError(message, "name a copy of the original model with --base")
+        return folder.absolute()
+
+    def model_folder(self, name: str, identity: Mapping[str, Any]) -> Path:
+        """A hub model is taken at the commit in `identity`."""
+        for place in (identity.get("path", name), self.located(name)):
+            if "revision" not in identity and os.path.isdir(place):
+                return Path(place)
+        if "sha256" in identity or not is_hub_id(name):
+            remedy = "put it back; if it is the policy's base, name its new place with --base"
+            raise InputError(f"the model {identity.get('path', name)} is no longer there", remedy)
+        require(f"fetching {name}", "transformers")
+        from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+        revision = identity.get("revision")
+        cached = try_to_load_from_cache(name, "config.json", revision=revision)
+        if isinstance(cached, str) and weight_files(Path(cached).parent):
+            return Path(cached).parent
+        with explained(f"cannot fetch {name}", "check the network and your Hugging Face login, or use --base"):
+            patterns = [f"*{suffix}" for suffix in MODEL_SUFFIXES]
+            return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"))
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+
+
+def _about_weights(recipe: Recipe) -> tuple[Any, ...]:
+    critic = recipe.active_critic
+    return recipe.model, recipe.data.chat_template, critic and (critic.path, critic.lora)

@@ -1,0 +1,96 @@
+"""A run's weights as the folders that PEFT and transformers read."""
+
+import json
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from verlc_runtime.environment import require
+from verlc_runtime.handoff.source import MODEL_SUFFIXES, FinishedRun, weight_files
+from verlc_runtime.runs.checkpoints import POSITION, STATE
+
+CRITIC = "critic"
+ADAPTER_CONFIG = "adapter_config.json"
+# How the names of a model's own files start. The rest of a folder is its tokenizer or processor.
+_OF_THE_MODEL = ("adapter_", "config.json", "generation_config.json", "model", "pytorch_model", "README.md")
+
+
+def adapter_config(run: FinishedRun) -> dict[str, Any]:
+    config: dict[str, Any] = json.loads((run.checkpoint.folder / ADAPTER_CONFIG).read_bytes())
+    return config
+
+
+def export_policy(run: FinishedRun, out: Path, *, merge: bool) -> None:
+    if merge and run.recipe.model.lora:
+        _merge(run, "actor", out)
+        _copy(_preprocessor(run), out)
+    else:
+        _copy(_saved(run, ""), out)
+
+
+def export_critic(run: FinishedRun, out: Path, *, merge: bool) -> None:
+    critic = run.recipe.active_critic
+    if merge and critic and critic.lora:
+        _merge(run, CRITIC, out)
+    else:
+        _copy(_saved(run, CRITIC), out)
+    _copy(_preprocessor(run), out)
+
+
+def export_base(run: FinishedRun, out: Path) -> None:
+    """With the tokenizer and the chat template that the run really used."""
+    replaces = run.recipe.model.tokenizer or run.recipe.data.chat_template
+    files = _model_files(run.base_folder())
+    _copy((file for file in files if not replaces or _is_the_models(file) or file.suffix == ".py"), out)
+    _copy(_preprocessor(run) if replaces else [], out)
+
+
+def export_reward_model(run: FinishedRun, name: str, out: Path) -> None:
+    is_the_runs = run.recipe.reward.model and run.recipe.reward.model.path == name
+    _copy(_model_files(run.model_folder(name, run.manifest.reward if is_the_runs else {})), out)
+
+
+def point_at_base(adapter: Path, base: str) -> None:
+    file = adapter / ADAPTER_CONFIG
+    file.write_text(json.dumps({**json.loads(file.read_bytes()), "base_model_name_or_path": base}, indent=2) + "\n")
+
+
+def has_standard_head(critic: Path) -> bool:
+    architectures = json.loads((critic / "config.json").read_bytes()).get("architectures") or []
+    return any(name.endswith("ForTokenClassification") for name in architectures)
+
+
+def _merge(run: FinishedRun, role: str, out: Path) -> None:
+    require("merging an adapter", "torch", "transformers", "peft", "safetensors")
+    from verlc_runtime.handoff.merging import save_merged
+
+    save_merged(run, role, out)
+
+
+def _saved(run: FinishedRun, part: str) -> list[Path]:
+    """Only files that the checkpoint lists, and so has verified. PEFT's blank model card is left out."""
+    names = (Path(name) for name in run.checkpoint.contents.files if name != POSITION)
+    owners = {name: name.parts[0] if name.parts[0] in (STATE, CRITIC) else "" for name in names}
+    return [run.checkpoint.folder / name for name in owners if owners[name] == part and name.name != "README.md"]
+
+
+def _preprocessor(run: FinishedRun) -> list[Path]:
+    return [file for file in _saved(run, "") if not _is_the_models(file)]
+
+
+def _is_the_models(file: Path) -> bool:
+    return file.name.startswith(_OF_THE_MODEL)
+
+
+def _model_files(folder: Path) -> list[Path]:
+    found = (file for file in folder.iterdir() if file.suffix in MODEL_SUFFIXES and not file.name.startswith("."))
+    return sorted({*filter(Path.is_file, found), *weight_files(folder)})
+
+
+def _copy(files: Iterable[Path], out: Path) -> None:
+    for file in files:
+        # transformers keeps all chat templates but the default one in a folder of their own.
+        target = out / file.parent.name if file.parent.name == "additional_chat_templates" else out
+        target.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, target / file.name)
