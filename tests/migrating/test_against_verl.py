@@ -77,6 +77,7 @@ def test_each_rule_is_well_formed(name):
             "until",
             "trainer_only",
             "set",
+            "move",
             "remove",
             "about",
         } | {"class", "says"}

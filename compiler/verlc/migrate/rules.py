@@ -50,13 +50,16 @@ def holds(condition: str | None, config: Config, route: Route, step: int) -> boo
 
 def _carry_out(passage: Passage, step: int, entry: Entry, values: Mapping[str, Any]) -> None:
     kind, says, subject = entry["class"], entry["says"], _subject(entry)
-    wanted = {passage.route.key(full_key(name), after=step) for name in values}
+    for old, new in entry.get("move", {}).items():
+        key = passage.route.key(full_key(new), after=step)
+        for field in [field for field in passage.carried() if field.key == full_key(old) and field.target != key]:
+            passage.rename(field, key, kind, says)
     for field in [field for field in passage.fields.values() if matches(field.key, entry.get("remove", []))]:
         # The rule knows better than the account of a key that the target merely lacks.
         passage.fields[field.key] = field._replace(kind="exact")
         if field.target is None:
             passage.note(field.key, kind, says)
-        elif field.key in passage.settings and field.target not in wanted:
+        elif field.key in passage.settings:
             passage.remove(field, kind, says)
     for name, value in values.items():
         key = passage.route.key(full_key(name), after=step)
@@ -70,7 +73,7 @@ def _carry_out(passage: Passage, step: int, entry: Entry, values: Mapping[str, A
 
 
 def _subject(entry: Entry) -> str:
-    return full_key(entry.get("about") or next(iter(entry.get("set") or entry["remove"])))
+    return full_key(entry.get("about") or next(iter(entry.get("set") or entry.get("move") or entry["remove"])))
 
 
 def _value(written: Any, passage: Passage, step: int) -> Any:
