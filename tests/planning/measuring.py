@@ -19,6 +19,7 @@ from verlc_runtime.learner import worker
 from verlc_runtime.learner.protocol import Experience
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.models.packing import Context
+from verlc_runtime.rollout.engine import Decoding, Request
 
 
 class Tracker(TorchDispatchMode):
@@ -139,4 +140,12 @@ def measure(recipe, fake=True):
         peaks = {"old log-probs": tracker.peak_of(learner.measure, "actor", exchanges)}
         for role in roles:
             peaks[f"{role} update"] = tracker.peak_of(_update, learner, recipe, role, exchanges)
+        if not fake:
+            # What is sampled decides what is computed next, so this needs real values.
+            contexts = dict.fromkeys(
+                context for context, _ in _exchanges(recipe, recipe.schedule.prompts_per_iteration)
+            )
+            requests = [Request(context, recipe.sampling.samples_per_prompt, 0) for context in contexts]
+            decoding = Decoding(recipe.sampling.max_response_tokens)
+            peaks["sampling"] = tracker.peak_of(learner.generate, requests, decoding, 0)
     return peaks

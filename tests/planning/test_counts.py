@@ -1,6 +1,7 @@
 """Batches, counts and the objective."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -145,6 +146,7 @@ def test_a_byte_order_mark_and_crlf_change_nothing(plan):
     ("words", "status", "message"),
     [
         (["gone.sh"], 2, "gone.sh does not exist"),
+        (["empty.yaml"], 2, "empty.yaml is empty"),
         (["run.sh", "--fit"], 2, "--gpu h100-80g"),
         (["run.sh", "--gpu", "h10-80g"], 2, "did you mean `h100-80g`?"),
         (["run.sh", "--gpu", "a100"], 2, "a100-40g or a100-80g"),
@@ -159,9 +161,23 @@ def test_a_byte_order_mark_and_crlf_change_nothing(plan):
     ],
 )
 def test_bad_input(plan, words, status, message):
+    Path("empty.yaml").write_text("\n")
     Path("other.json").write_text("{}")
     Path("zero.json").write_text('{"hidden_size": 0}')
     assert message in " ".join(plan(*words, status=status)["error"].values())
+
+
+def test_an_input_can_be_a_pipe(plan):
+    reader, writer = os.pipe()
+    os.write(writer, Path("recipe.yaml").read_bytes())
+    os.close(writer)
+    assert plan(f"/dev/fd/{reader}") == plan("recipe.yaml")
+    os.close(reader)
+
+
+def test_a_size_beyond_any_gpu_is_no_crash(plan):
+    found = plan("run.sh", "--gpu", "l4", "--", f"data.max_response_length={10**400}")
+    assert "too large" in found["memory_notes"][-1]
 
 
 def test_no_secret_is_shown(plan, verlc):

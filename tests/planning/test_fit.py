@@ -123,7 +123,7 @@ def test_a_recipe_is_fitted_by_its_placement(plan):
     ("words", "obstacle"),
     [
         (["--gpu", "l4-24g", "--gpus", 1], "more or larger GPUs"),
-        (["--gpu", "h100-80g", "--", "actor_rollout_ref.rollout.name=vlm"], "however it is placed"),
+        (["--gpu", "h100-80g", "--", "actor_rollout_ref.rollout.name=vlm"], "would still stop"),
         (["--gpu", "h100-80g", "--", "actor_rollout_ref.model.path=org/name"], "--model-config"),
         (["--gpu", "h100-80g", "--", "model_engine=megatron"], "megatron"),
     ],

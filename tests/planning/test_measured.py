@@ -2,7 +2,7 @@
 
 import pytest
 
-from planning.grid import GRID, TINY, compare
+from planning.grid import GRID, TINY, Case, compare
 from planning.measuring import measure
 from verlc.plan import own_memory
 from verlc_runtime.models import attention, policy
@@ -18,7 +18,16 @@ def test_the_prediction_is_within_15_percent(case, tmp_path):
 
 def test_fake_tensors_take_what_real_ones_do(tmp_path):
     recipe = TINY.recipe(tmp_path)
-    assert measure(recipe, fake=True) == pytest.approx(measure(recipe, fake=False), rel=0.02)
+    fake, real = measure(recipe, fake=True), measure(recipe, fake=False)
+    assert fake == pytest.approx({phase: real[phase] for phase in fake}, rel=0.02)
+
+
+@pytest.mark.parametrize("prompts", [4, 8])
+def test_sampling_is_predicted_too(prompts, tmp_path):
+    predicted, measured = compare(Case("tiny", 4, (96, 16, 8), "float32", prompts=prompts), tmp_path, fake=False)[
+        "sampling"
+    ]
+    assert predicted == pytest.approx(measured, rel=0.15)
 
 
 def test_the_constants_are_the_runtimes():

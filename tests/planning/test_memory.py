@@ -171,6 +171,18 @@ def test_the_verdict(plan):
     assert gpu_named("48GB").bytes == 48 * GIB
 
 
+def test_a_mean_length_shrinks_only_micro_batches_that_go_by_unpadded_sequences(plan):
+    def tokens(*words):
+        return plan("run.sh", "--mean-tokens", 512, *words)["step"]["actor"]["micro_batch_tokens"]
+
+    assert tokens() == tokens("--gpus", 4) == 8 * 512
+    assert tokens("--", f"{MODEL}.use_remove_padding=False") == 8 * 2048
+    assert tokens("--", f"{ACTOR}.ppo_micro_batch_size_per_gpu=1") == 2048
+    assert tokens("--", f"{ACTOR}.use_dynamic_bsz=True", f"{ACTOR}.ppo_max_token_len_per_gpu=9000") == 9000
+    assert plan("run.sh", "--mean-tokens", 512)["memory"]["peak"] < plan("run.sh")["memory"]["peak"]
+    assert "for upstream jobs" in plan("recipe.yaml", "--mean-tokens", 512, status=2)["error"]["message"]
+
+
 def test_a_hub_models_config_comes_from_the_cache(plan):
     words = ["run.sh", "--gpu", "h100-80g", "--", f"{MODEL}.path=org/name"]
     missing = plan(*words)

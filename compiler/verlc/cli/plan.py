@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ import click
 from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import json_option, print_json, printable
 from verlc.cli.render import assumption_json, print_assumptions
-from verlc.cli.train_flags import is_upstream_job
+from verlc.cli.train_flags import is_upstream_job, read_once
 from verlc.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,6 +37,12 @@ if TYPE_CHECKING:
     help="The model's config.json, if the model is neither here nor in the Hugging Face cache.",
 )
 @click.option("--rows", metavar="N", type=click.IntRange(min=1), help="The dataset's size, if it is not at hand.")
+@click.option(
+    "--mean-tokens",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="For an upstream job, the mean length of a prompt with its response.  [default: the longest]",
+)
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a value of a recipe.")
 @json_option
 def command(
@@ -45,6 +52,7 @@ def command(
     fit: bool,
     model_config: Path | None,
     rows: int | None,
+    mean_tokens: int | None,
     settings: tuple[str, ...],
     as_json: bool,
     options: JobOptions,
@@ -62,15 +70,20 @@ def command(
     if fit and gpu is None:
         raise InputError("--fit needs to know the GPU", "name it, as in --gpu h100-80g")
     question = Question(None if gpu is None else gpu_named(gpu), gpus, model_config, fit)
-    if input is None or is_upstream_job(input, options):
-        if settings:
-            raise InputError("--set is for recipes", "put upstream's overrides after `--`")
-        job = options.load(input)
-        assumptions = job.reading.assumptions
-        plan = plan_of(subject_of(job), question, rows)
-    else:
-        submission, assumptions = submit(input, Flags(), settings), []
-        plan = submission.secrets.mask_value(plan_of(Subject(submission.recipe), question, rows))
+    with read_once(input):
+        if input is None or is_upstream_job(input, options):
+            if settings:
+                raise InputError("--set is for recipes", "put upstream's overrides after `--`")
+            job = options.load(input)
+            assumptions = job.reading.assumptions
+            plan = plan_of(replace(subject_of(job), mean_tokens=mean_tokens), question, rows)
+        elif mean_tokens:
+            raise InputError(
+                "--mean-tokens is for upstream jobs", "leave it out: a recipe's micro-batches go by tokens"
+            )
+        else:
+            submission, assumptions = submit(input, Flags(), settings), []
+            plan = submission.secrets.mask_value(plan_of(Subject(submission.recipe), question, rows))
     if as_json:
         print_json({**plan, "assumptions": list(map(assumption_json, assumptions))})
     else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,8 @@ from verlc.cli.options import JobCommand, JobOptions
 from verlc.errors import InputError
 from verlc.flags.losses import LOSSES
 from verlc.flags.request import DEFAULTS, FULL_TRAINING_LR, Flags
-from verlc.source import Source
+from verlc.memo import per_run
+from verlc.source import Source, unsaved
 
 if TYPE_CHECKING:
     from verlc.flags.submission import Submission
@@ -51,9 +53,24 @@ class TrainRequest:
         """The recipe and the submitted text, whatever was passed. `more_settings` are `KEY=VALUE`, as for `--set`."""
         from verlc.flags.submission import submit
 
-        is_upstream = is_upstream_job(self.input, self.options, has_flags=self.flags.model is not None)
-        load_job = partial(self.options.load, self.input) if is_upstream else None
-        return submit(self.input, self.flags, [*self.settings, *more_settings], load_job, dry_run=dry_run)
+        with read_once(self.input):
+            is_upstream = is_upstream_job(self.input, self.options, has_flags=self.flags.model is not None)
+            load_job = partial(self.options.load, self.input) if is_upstream else None
+            return submit(self.input, self.flags, [*self.settings, *more_settings], load_job, dry_run=dry_run)
+
+
+@per_run
+def _text_of(path: str) -> str:
+    return Source.read(path).text
+
+
+def read_once(input: str | None) -> AbstractContextManager[None]:
+    """Within the block the input can be read again, though it be a pipe."""
+    if input is None or not os.path.exists(input):
+        return nullcontext()
+    if not (text := _text_of(input)).strip("\ufeff \t\r\n"):
+        raise InputError(f"{input} is empty", "give a recipe, or a verl or EasyR1 script or YAML")
+    return unsaved({os.path.realpath(input): text})
 
 
 def is_upstream_job(input: str | None, options: JobOptions, has_flags: bool = False) -> bool:

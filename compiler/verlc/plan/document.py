@@ -96,6 +96,7 @@ def _step(subject: Subject) -> dict[str, Any]:
         "sequences": prompts and samples and prompts * samples,
         "max_prompt_tokens": _known(subject, "data.max_prompt_tokens"),
         "max_response_tokens": _known(subject, "sampling.max_response_tokens"),
+        "mean_tokens": subject.mean_tokens,
         "actor": updates_of(subject, "actor")._asdict(),
         "critic": updates_of(subject, "critic")._asdict() if subject.recipe.active_critic else None,
     }

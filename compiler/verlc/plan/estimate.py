@@ -53,6 +53,8 @@ def memory_of(subject: Subject, shapes: Shapes, gpu: Gpu | None) -> Memory | str
     """The memory, or why it is not known."""
     if unknown := [key for key in _SIZES if not subject.knows(key)]:
         return f"`{unknown[0]}` is unknown"
+    if huge := [key for key in _SIZES if type(size := subject.values.get(key)) is int and size >= 1 << 40]:
+        return f"`{huge[0]}` is too large to plan for"
     if subject.layout:
         return upstream_memory.estimate(subject, subject.layout, shapes, gpu)
     return own_memory.estimate(subject, shapes, gpu)

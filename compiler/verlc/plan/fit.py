@@ -56,7 +56,7 @@ class _Search:
         self.reasons: dict[str, str] = {}
         layout = subject.layout
         # A size that the job leaves unset is no part of what it learns yet.
-        sized = [name for name in passes_of(subject) if _pieces(subject, name)]
+        sized = [name for name in passes_of(subject) if subject.upstream_pieces(name)]
         self.fixed = {name: why for name in sized if layout and (why := layout.why_fixed(name, subject.values))}
         self.start = self._measured(subject, {})
 
@@ -76,7 +76,8 @@ class _Search:
 
     def _learns_the_same(self, other: Subject) -> bool:
         one, two = (each.recipe.model_dump(exclude={"placement"}) for each in (self._subject, other))
-        return one == two and all(_pieces(self._subject, name) == _pieces(other, name) for name in self.fixed)
+        cuts = ((self._subject.upstream_pieces(name), other.upstream_pieces(name)) for name in self.fixed)
+        return one == two and all(before == after for before, after in cuts)
 
     def _moves(self, trial: _Trial) -> list[Move]:
         return moves_of(trial.subject, self._shapes.actor, frozenset(self.fixed))
@@ -109,10 +110,6 @@ class _Search:
         return now
 
 
-def _pieces(subject: Subject, name: str) -> object:
-    return subject.layout and subject.layout.pieces(name, subject.sequences_in(name), subject.length)
-
-
 def _mends(now: _Trial, trial: _Trial, option: Changes) -> bool:
     """One error can hide others, so a new one counts against a change only if it names the changed keys."""
     new = (trial.faults[fault] for fault in trial.faults.keys() - now.faults.keys())
@@ -138,6 +135,6 @@ def fit(subject: Subject, shapes: Shapes, gpu: Gpu) -> Fit:
     elif now.excess:
         obstacle = "no placement that was tried fits; use more or larger GPUs"
     elif now.errors:
-        obstacle = f"upstream would stop on this job, however it is placed: {now.errors[0].message}"
+        obstacle = f"upstream would still stop on this job: {now.errors[0].message}"
     left_alone = [f"the micro-batches of the {PHASES[name]}, since {why}" for name, why in search.fixed.items()]
     return Fit(now.subject, now.changes, {key: search.reasons[key] for key in now.changes}, obstacle, left_alone)

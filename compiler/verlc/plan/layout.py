@@ -40,7 +40,7 @@ class Table:
 
 
 class Pieces(NamedTuple):
-    """How one pass is cut up, with every sequence at its longest."""
+    """How one pass is cut up."""
 
     ways: int
     """The GPUs that share each sequence."""
@@ -79,22 +79,26 @@ class Layout:
             return "an engine on GPUs of its own"
         return None
 
-    def pieces(self, name: str, sequences: int, length: int) -> Pieces | None:
-        """For a pass over `sequences` of `length` tokens. None if a size is unset or unknown."""
+    def pieces(self, name: str, sequences: int, longest: int, mean: int | None) -> Pieces | None:
+        """None if a size is unset or unknown. Without a `mean`, or with padding, every sequence is the longest."""
         table = self.passes[name]
         if not self.gpus or table.open_keys(["ways", "dynamic"]):
             return None
         ways = min(table.count("ways", 1), self.gpus)
         groups, dynamic = self.gpus // ways, bool(table.get("dynamic"))
         own = -(-sequences // groups)
+        usual = min(mean or longest, longest) if self.workers["actor"].get("unpadded") else longest
+        size = None
         if dynamic and table.key("budget"):
             budget = 0 if table.open_keys(["budget"]) else table.count("budget", table.count("default_budget")) * ways
         else:
-            budget = (-(-table.count("global_size") // groups) or table.count("size")) * length
+            size = min(own, -(-table.count("global_size") // groups) or table.count("size"))
+            budget = size * (longest if dynamic else usual)
         if not budget:
             return None
-        tokens = min(max(budget, length), own * length)
-        return Pieces(ways, own, None if dynamic else tokens // length, -(-tokens // ways), -(-own * length // tokens))
+        count = -(-own // size) if size and not dynamic else min(own, -(-own * usual // budget))
+        tokens = max(min(budget, own * usual), longest)
+        return Pieces(ways, own, None if dynamic else size, -(-tokens // ways), count)
 
     def why_fixed(self, name: str, recipe: Mapping[str, Any]) -> str | None:
         """Why a pass's micro-batches are part of what is learned, if they are. `recipe` is by dotted key."""

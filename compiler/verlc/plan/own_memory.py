@@ -115,17 +115,21 @@ class _Model:
         at_head = Parts(activations=tokens * self._state_size * shape.hidden) + self._logits(tokens, 2)
         return self._gathered + self._rounded + largest(inside, at_head, self._arriving)
 
-    def sampling(self, rows: int, length: int) -> Parts:
+    def sampling(self, rows: int, length: int, refills: bool) -> Parts:
         """The embedded engine decodes with the whole model, and reads prompts as a micro-batch."""
         recipe, token = self.recipe, self.size * self.shape.cache_per_token()
         prompts = -(-rows // recipe.sampling.samples_per_prompt) * recipe.data.max_prompt_tokens
         reading = min(prompts, max(recipe.placement.micro_batch_tokens, recipe.data.max_prompt_tokens))
+        cache = token * rows * length
         working = largest(
-            Parts(activations=reading * inference_bytes(self.shape, self.size)),
-            Parts(logits=4 * SINGLE * rows * self.shape.vocabulary),
+            # The first prompts are read before the cache exists.
+            Parts(
+                activations=reading * inference_bytes(self.shape, self.size), kv_cache=token * prompts + refills * cache
+            ),
+            Parts(logits=4 * SINGLE * rows * self.shape.vocabulary, kv_cache=token * prompts + cache),
         )
         whole = Parts(weights=self._is_sharded * self.size * (self._parameters + (self._trained if self.lora else 0)))
-        return whole + self._rounded + working + Parts(kv_cache=token * (rows * length + prompts))
+        return whole + self._rounded + working
 
     def _attention_numbers(self) -> float:
         """For each token. Every block of responses has its own copy of its prompt's keys and values."""
@@ -198,7 +202,8 @@ def estimate(subject: Subject, shapes: Shapes, gpu: Gpu | None) -> Memory:
     loras = {"actor": recipe.model.lora, "critic": recipe.active_critic and recipe.active_critic.lora}
     models = {role: _Model(role, shapes[role == "critic"], loras.get(role), recipe) for role in passes.values()}
     idle = sum((model.idle for model in models.values()), Parts())
-    rows = min(placement.generation_batch, -(-subject.sequences_in("step") // placement.workers))
+    sequences = -(-subject.sequences_in("step") // placement.workers)
+    rows = min(placement.generation_batch, sequences)
     shortfall, notes = 0, []
     if placement.engine == "vllm":
         settings, length = placement.vllm, subject.length
@@ -207,7 +212,7 @@ def estimate(subject: Subject, shapes: Shapes, gpu: Gpu | None) -> Memory:
         phases = {"vLLM's own GPU": awake} if settings.own_replicas else {"sampling": idle + awake}
         notes.append(engine.note(shapes.actor, gpu))
     else:
-        phases = {"sampling": idle + models["actor"].sampling(rows, subject.length)}
+        phases = {"sampling": idle + models["actor"].sampling(rows, subject.length, sequences > rows)}
     for name, role in passes.items():
         pieces, model = packed(subject, subject.sequences_in(name)), models[role]
         if name in ("actor", "critic"):

@@ -68,16 +68,18 @@ def _step(plan: Mapping[str, Any]) -> Iterator[Row]:
             size = _number(part["sequences_per_mini_batch"], "sequence")
             yield f"  {name}", f"{batches} of {size} x {passes} = {_number(part['updates'], 'update')}"
             if part["sequences_per_gpu"]:
-                yield "", _micro_batches(part)
+                yield "", _micro_batches(part, step["mean_tokens"])
 
 
-def _micro_batches(part: Mapping[str, Any]) -> str:
+def _micro_batches(part: Mapping[str, Any], mean: int | None) -> str:
     holder = "GPU" if part["sequence_parallel"] == 1 else f"group of {part['sequence_parallel']} GPUs"
     batches = _number(part["micro_batches_per_gpu"], "micro-batch", "micro-batches")
     if part["micro_batch_sequences"]:
         pieces = f"{batches} of {part['micro_batch_sequences']}"
     else:
-        pieces = f"{batches} at full length, of up to {part['micro_batch_tokens']:,} tokens a GPU"
+        pieces = (
+            f"{batches} at {'mean' if mean else 'full'} length, of up to {part['micro_batch_tokens']:,} tokens a GPU"
+        )
     return f"in each update, a {holder} takes {_number(part['sequences_per_gpu'], 'sequence')} in {pieces}"
 
 
@@ -103,7 +105,9 @@ def _memory(plan: Mapping[str, Any]) -> Iterator[Row]:
         yield "memory", f"unknown: {plan['memory_notes'][-1]}"
         return
     basis = "an estimate for upstream" if memory["basis"] == "estimate" else "the runtime's tensors"
-    yield "memory", f"{basis}: GiB on one GPU, with every sequence at its longest"
+    mean = plan["step"]["mean_tokens"]
+    lengths = f"sequences of {mean} tokens on average" if mean else "every sequence at its longest"
+    yield "memory", f"{basis}: GiB on one GPU, with {lengths}"
     widths = {name: max(7, len(heading)) for name, heading in _COLUMNS.items()}
     yield "", "  ".join(heading.rjust(widths[name]) for name, heading in _COLUMNS.items())
     for phase in memory["phases"]:
@@ -113,7 +117,11 @@ def _memory(plan: Mapping[str, Any]) -> Iterator[Row]:
         verdict = "yes" if plan["fits"] else "no"
         room = f"{_gib(gpu['usable_bytes'])} GiB usable on each {gpu['name']}"
         is_engine = not plan["fits"] and memory["peak"] <= gpu["usable_bytes"]
-        advice = "" if plan["fits"] or plan["fit"] else "; try --fit"
+        advice = (
+            ""
+            if plan["fits"] or plan["fit"]
+            else "; try --fit" + ", or --mean-tokens" * bool(plan["profile"] and not mean)
+        )
         yield (
             "fits",
             f"{verdict}: a peak of {_gib(memory['peak'])} of {room}{', but see the note on vLLM' * is_engine}{advice}",

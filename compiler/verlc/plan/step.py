@@ -38,7 +38,7 @@ def updates_of(subject: Subject, name: str) -> Updates:
     whole = Updates(count, sequences, known_passes, count and known_passes and count * known_passes)
     if sequences is None or not subject.knows(*_LENGTHS):
         return whole
-    cut = subject.layout.pieces(name, sequences, subject.length) if subject.layout else packed(subject, sequences)
+    cut = subject.upstream_pieces(name) if subject.layout else packed(subject, sequences)
     if cut is None:
         return whole
     return Updates(*whole[:4], cut.ways, cut.sequences, cut.micro_batches, cut.micro_sequences, cut.micro_tokens)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from verlc.config import MISSING, flatten
 from verlc.errors import VerlcError
-from verlc.plan.layout import Layout
+from verlc.plan.layout import Layout, Pieces
 from verlc.recipe.fields import owning_key, recipe_fields
 from verlc.recipe.model import RECIPE_FORMAT, Recipe
 from verlc.recipe.problems import validate_tree
@@ -40,6 +40,8 @@ class Subject:
     job: Job | None = None
     layout: Layout | None = None
     notes: list[str] = field(default_factory=list)
+    mean_tokens: int | None = None
+    """Of a prompt with its response, if the user knows it."""
 
     def knows(self, *keys: str) -> bool:
         """Whether these keys or sections are the job's own throughout."""
@@ -71,6 +73,10 @@ class Subject:
         sizes = {"actor": schedule.prompts_per_update, "critic": critic and critic.prompts_per_update}
         prompts = (sizes[name] or schedule.prompts_per_update) if name in sizes else schedule.prompts_per_iteration
         return min(prompts, schedule.prompts_per_iteration) * self.recipe.sampling.samples_per_prompt
+
+    def upstream_pieces(self, name: str) -> Pieces | None:
+        layout = self.layout
+        return layout.pieces(name, self.sequences_in(name), self.length, self.mean_tokens) if layout else None
 
 
 def subject_of(job: Job) -> Subject:

@@ -145,7 +145,7 @@ def estimate(subject: Subject, layout: Layout, shapes: Shapes, gpu: Gpu | None) 
         return f"`{unknown[0]}` is unknown; give its variable with --env"
     tokens = {}
     for name in passes:
-        if not (pieces := layout.pieces(name, subject.sequences_in(name), subject.length)):
+        if not (pieces := subject.upstream_pieces(name)):
             table = layout.passes[name]
             key = table.key("budget" if table.get("dynamic") and table.key("budget") else "size")
             return f"the micro-batches of the {PHASES[name]} phase have no known size; set `{key}`"

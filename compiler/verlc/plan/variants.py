@@ -35,7 +35,8 @@ def changed(subject: Subject, changes: Changes) -> Subject:
     if not changes:
         return subject
     if subject.job:
-        return subject_of(_with_words(subject.job, words_for(subject, changes)))
+        other = subject_of(_with_words(subject.job, words_for(subject, changes)))
+        return replace(other, mean_tokens=subject.mean_tokens)
     tree = subject.recipe.model_dump()
     for key, value in changes.items():
         *sections, name = key.split(".")
