@@ -14,6 +14,16 @@ from training.workspace import Run
 from verlc_runtime.runs.inspection import inspect_run
 from verlc_runtime.runs.store import RunStore
 
+WATCHING_REWARD = """
+from pathlib import Path
+from verlc_runtime.runs.inspection import inspect_run
+
+def score(solution_str, **_):
+    for found in map(inspect_run, Path("runs").glob("2*")):
+        with open("seen", "a") as seen:
+            print(found.run.status, found.run.trajectories, found.run.actor_updates, len(found.checkpoints), file=seen)
+    return len(solution_str)
+"""
 LOGS = ["trajectories", "rewards", "advantages", "metrics", "events"]
 
 
@@ -137,6 +147,12 @@ def test_a_critic_validations_and_a_replay(verlc, workspace):
     )
     rewrite_lines(run, "events", lambda lines: [line for line in lines if '"critic_update"' not in line])
     assert "holds 0 critic updates" in verlc("inspect", run.folder).stderr
+
+
+def test_a_run_is_inspected_while_it_trains(workspace):
+    Path("watching.py").write_text(WATCHING_REWARD)
+    workspace.train("reward.function=watching.py:score", "checkpoints.every=1")
+    assert set(Path("seen").read_text().splitlines()) == {"running 0 0 0", "running 9 2 1"}
 
 
 def test_trajectories_are_shown_as_text(verlc, run):

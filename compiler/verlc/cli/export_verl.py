@@ -63,11 +63,12 @@ def command(
     check_target(out, BUNDLE, overwrite)
     run = FinishedRun(folder, base)
     run.check_outside(out)
-    keeps_adapter = run.recipe.model.lora and not merge and loads_adapters(profile)
+    recipe, lora = run.recipe_with(settings), run.recipe.model.lora
+    keeps_adapter = lora and lora == recipe.model.lora and not merge and loads_adapters(profile)
     layout = Layout(profile, adapter_config(run) if keeps_adapter else None)
     with replacing_folder(out) as partial:
         keys = [setting.partition("=")[0] for setting in settings]
-        _Packing(run, run.recipe_with(settings), keys, layout, partial).write(nodes, gpus, join_messages)
+        _Packing(run, recipe, keys, layout, partial).write(nodes, gpus, join_messages)
     verdict = examine(out)
     if as_json:
         print_json(verdict_document(out, verdict))
@@ -112,7 +113,7 @@ class _Packing:
         rows = self._write_data(join_messages)
         self._write_weights()
         losses = [
-            *not_carried(self.recipe, self.layout, translation, run.checkpoint.position.kl_coef),
+            *not_carried(run.recipe, self.recipe, self.layout, translation, run.checkpoint.position.kl_coef),
             *self._changes(),
         ]
         texts = {**launch_texts(translation, job), "README.md": readme_text(profile.id, losses)}

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from verlc.diagnostics import Diagnostic, errors_in
 from verlc.diff.comparison import differing, is_learned
 from verlc.diff.meaning import is_under
@@ -21,13 +23,17 @@ from verlc.handoff.listing import BUNDLE, EXPORT_AGAIN, files_in, mark_of, read_
 from verlc.handoff.reward import SOURCE
 from verlc.job import Job, load_job
 from verlc.profiles import Profile, load_profile, profile_ids
-from verlc.recipe import load_recipe
+from verlc.read.yaml import YamlError, read_yaml
+from verlc.recipe.model import Recipe
 from verlc.recipe.problems import shown
+from verlc.source import Source
 from verlc.translate.outputs import SCRIPT
 from verlc.unknown import is_unknown
 
 # A stray file in these could be loaded in place of the run's own.
 _LOADED = ("model/", "critic/", "data/", "reward/")
+# A quote ends Hydra's value, `datasets` expands variables and patterns, and EasyR1 takes `@` for a split.
+_AWKWARD = {"verl": re.compile(r"['$*?\[]"), "easyr1": re.compile(r"['$*?\[@]")}
 _LOCAL_LOGGERS = ("console", "file")
 
 
@@ -52,6 +58,9 @@ def examine(folder: Path, words: Sequence[str] = ()) -> Verdict:
     verdict = Verdict(profile.id, len(marks), _texts(listing, "not_carried"), list(_damage(folder, marks)))
     if not (folder / SCRIPT).is_file():
         verdict.problems = verdict.problems or [f"{folder / SCRIPT} is missing"]
+        return verdict
+    if awkward := _AWKWARD[profile.system].search(os.path.abspath(folder)):
+        verdict.problems.append(f"upstream misreads a path with `{awkward[0]}`, so move {folder} to one without")
         return verdict
     job = load_job(str(folder / SCRIPT), profile=profile.id)
     launched = load_job(str(folder / SCRIPT), words, profile=profile.id) if words else job
@@ -92,7 +101,7 @@ def _departures(folder: Path, profile: Profile, job: Job) -> list[str]:
     """The recipe is translated anew, and the script must learn as that does."""
     whole, found = Path(os.path.abspath(folder)), side_of_job(job)
     sizes = [size if isinstance(size, int) else None for size in (found.cluster.nodes, found.cluster.gpus_per_node)]
-    translation = translate_bundle(load_recipe(folder / RECIPE), whole, profile, RECIPE, *sizes)
+    translation = translate_bundle(_recipe_of(folder), whole, profile, RECIPE, *sizes)
     wanted, given = (
         side_of_job(load_job(None, translation.words(str(whole)), profile=profile.id)).meaning,
         found.meaning,
@@ -104,12 +113,20 @@ def _departures(folder: Path, profile: Profile, job: Job) -> list[str]:
     ]
 
 
+def _recipe_of(folder: Path) -> Recipe:
+    """`load_recipe` would refuse the placeholder of a secret."""
+    try:
+        return Recipe.model_validate(read_yaml(Source.read(folder / RECIPE)).data)
+    except (YamlError, ValidationError):
+        raise VerlcError(f"{folder / RECIPE} is not a recipe; `verlc validate` says why") from None
+
+
 def _remaining(folder: Path, profile: Profile, side: Side, packages: Sequence[str]) -> Iterator[str]:
     nodes, gpus = side.cluster.nodes, side.cluster.gpus_per_node
     yield f"Install {profile.id} with vLLM and flash-attn. transformers 5 wrote the model's config and tokenizer."
-    yield f"Provide the GPUs: {gpus} a node, on {nodes} {'node' if nodes == 1 else 'nodes'}. `verlc plan {SCRIPT}` estimates their memory."
+    yield f"Provide the GPUs, {gpus} on each node; `verlc plan {SCRIPT}` estimates their memory."
     if nodes != 1:
-        yield f"Put the bundle at one path on every node, start Ray across them, and run {SCRIPT} on the head."
+        yield f"Put the bundle at one path on all {nodes} nodes, start Ray across them, and run {SCRIPT} on the head."
     if modules := sorted({*packages, *outside_imports(folder / SOURCE)}):
         yield f"Install what the reward imports: {', '.join(modules)}."
     if variables := sorted({name for text in side.unknowns.values() for name in re.findall(r"\$\{(\w+)", text)}):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from verlc.handoff.launch import FOLDER_VARIABLE
 from verlc.handoff.layout import OUTPUTS, Layout
 from verlc.handoff.reward import location_of, signature_of
-from verlc.recipe.model import Recipe
+from verlc.recipe.model import Lora, Recipe
 from verlc.translate import Translation
 
 README = f"""# A warm start for {{profile}}
@@ -25,8 +25,10 @@ The folder can be moved. Checkpoints go to `{OUTPUTS}/`. `recipe/config.yaml` is
 """
 
 
-def not_carried(recipe: Recipe, layout: Layout, translation: Translation, kl_coef: float) -> Iterator[str]:
-    """`recipe` is the run's, and `kl_coef` the one that it ended with."""
+def not_carried(
+    trained: Recipe, recipe: Recipe, layout: Layout, translation: Translation, kl_coef: float
+) -> Iterator[str]:
+    """`trained` is the run's recipe and `kl_coef` its last coefficient. `recipe` has the user's changes."""
     target, critic, penalty = layout.profile.id, recipe.active_critic, recipe.kl.in_reward
     yield "Adam's moments start from zero, and the learning-rate schedule and its warm-up start again."
     yield "The data position and the random streams start again, and the job runs its whole schedule from step 1."
@@ -36,15 +38,21 @@ def not_carried(recipe: Recipe, layout: Layout, translation: Translation, kl_coe
         yield f"The adaptive KL coefficient starts at {penalty.coef:.6g}; the run ended at {kl_coef:.6g}."
     if (penalty or recipe.kl.in_loss) and not layout.adapter:
         yield f"The KL anchor moves: {target} takes the trained weights as its reference, and the run had the original."
-    if recipe.model.lora and not layout.adapter:
-        yield "The policy's adapter is merged into its weights, and the job trains a new one on top."
-    if critic and critic.lora:
-        yield "The critic's adapter and head are merged into its weights, and the job trains a new adapter on top."
+    if trained.model.lora and not layout.adapter:
+        yield f"The policy's adapter is merged into its weights, and the job trains {_trained_part(recipe.model.lora)}."
+    if trained.active_critic and not critic:
+        yield "The critic is left behind."
+    elif critic and trained.critic and trained.critic.lora:
+        yield f"The critic's adapter is merged into its weights, and the job trains {_trained_part(critic.lora)}."
     if not recipe.reward.model:
         yield from _reward(recipe, layout.profile.system)
     reasons = {entry.reason: entry.key for entry in translation.entries if entry.kind == "approximate"}
     yield from (f"`{key}` is approximate: {reason}." for reason, key in reasons.items())
     yield from (f"{note[0].upper()}{note[1:]}." for note in translation.notes)
+
+
+def _trained_part(lora: Lora | None) -> str:
+    return "a new one on top" if lora else "them all"
 
 
 def _reward(recipe: Recipe, system: str) -> Iterator[str]:

@@ -59,9 +59,9 @@ class FinishedRun:
                 changed = load_recipe(file, settings)
             except VerlcError as error:
                 raise InputError(error.message.replace(str(file), str(self.folder / MANIFEST)), error.remedy) from None
-        if _about_weights(changed) != _about_weights(self.recipe):
+        if not _has_the_weights_of(changed, self.recipe):
             raise InputError(
-                "--set cannot change `model`, the chat template or the critic's model: they come from the run",
+                "--set cannot change the model or its chat template, or add a critic: they come from the run",
                 "if the base model has moved, name it with --base",
             )
         return changed
@@ -110,6 +110,9 @@ def weight_files(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
 
 
-def _about_weights(recipe: Recipe) -> tuple[Any, ...]:
-    critic = recipe.active_critic
-    return recipe.model, recipe.data.chat_template, critic and (critic.path, critic.lora)
+def _has_the_weights_of(recipe: Recipe, trained: Recipe) -> bool:
+    """LoRA may change, as the run's adapter can be merged first, and the critic may be left behind."""
+    model, before = (each.model.model_dump(exclude={"lora", "freeze_vision_tower"}) for each in (recipe, trained))
+    critic, had = recipe.active_critic, trained.active_critic
+    has_critic = critic is None or (had is not None and critic.path == had.path)
+    return model == before and recipe.data.chat_template == trained.data.chat_template and has_critic

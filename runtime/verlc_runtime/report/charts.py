@@ -7,11 +7,11 @@ from statistics import fmean
 from typing import NamedTuple
 
 from verlc_runtime.runs.figures import figure, share
-from verlc_runtime.runs.summary import RunSummary
+from verlc_runtime.runs.summary import IterationSummary, RunSummary
 from verlc_runtime.runs.tables import SHARES, thinned
 
-WIDTH, HEIGHT = 360, 190
-LEFT, RIGHT, TOP, BOTTOM = 50, 346, 10, 166
+WIDTH, HEIGHT = 360, 210
+LEFT, RIGHT, TOP, BOTTOM = 54, 344, 10, 186
 MOST_POINTS, MOST_DOTS, MOST_HINTS = 300, 20, 60
 CURVES = {
     "reward": "Reward",
@@ -26,7 +26,7 @@ CURVES = {
     "truncated": "Responses cut off",
     "returns": "Return",
     "value_loss": "Value loss",
-    "explained_variance": "Explained variance",
+    "explained_variance": "Explained variance, floored at -1",
     "seconds": "Seconds an iteration",
     "gpu_memory_gb": "Peak GPU memory, GiB",
     "host_memory_gb": "Peak host memory, GiB",
@@ -61,7 +61,7 @@ class Chart:
 def charts_of(runs: Sequence[RunSummary], labels: Sequence[str]) -> list[Chart]:
     """One for each figure that some run has, with validation after the reward."""
     curves = [
-        (title, [[(entry.iteration, getattr(entry, name)) for entry in run.history] for run in runs], name in SHARES)
+        (title, [[(entry.iteration, _plotted(entry, name)) for entry in run.history] for run in runs], name in SHARES)
         for name, title in CURVES.items()
     ]
     scores = dict.fromkeys(name for run in runs for entry in run.validations for name in entry.scores)
@@ -75,6 +75,12 @@ def charts_of(runs: Sequence[RunSummary], labels: Sequence[str]) -> list[Chart]:
         if any(known):
             charts.append(_chart(title, known, labels, is_share))
     return charts
+
+
+def _plotted(entry: IterationSummary, name: str) -> float | None:
+    """While returns hardly vary, the explained variance is in the negative thousands, and would flatten the rest."""
+    value: float | None = getattr(entry, name)
+    return max(value, -1) if value is not None and name == "explained_variance" else value
 
 
 def _averaged(points: list[Point]) -> list[Point]:

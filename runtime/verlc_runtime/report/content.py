@@ -43,9 +43,10 @@ class Report:
 
     @property
     def differences(self) -> Table:
-        """The settings in which the runs differ. A section that a run lacks shows as `-`."""
+        """Of the settings that some run takes off their default. A section that a run lacks shows as `-`."""
         recipes = [_settings(found.recipe) for found in self.runs]
-        keys = dict.fromkeys(key for recipe in recipes for key in recipe)
+        chosen = (found.recipe.model_dump(exclude_defaults=True) for found in self.runs)
+        keys = dict.fromkeys(key for tree in chosen for key, _ in _leaves(tree, ""))
         rows = [[key, *(recipe.get(key, "-") for recipe in recipes)] for key in keys]
         return [["setting", *self.labels], *(row for row in rows if len(set(row[1:])) > 1)]
 
@@ -85,5 +86,5 @@ def _leaves(tree: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
         if isinstance(value, dict):
             yield from _leaves(value, f"{prefix}{name}.")
-        elif value is not None:
+        else:
             yield prefix + name, value

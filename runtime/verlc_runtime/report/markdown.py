@@ -35,7 +35,7 @@ def _run(found: Inspection) -> Iterator[str]:
         yield from [f"### {heading} samples"] if samples else []
         for sample in samples[:SAMPLES_SHOWN]:
             yield f"**{sample.name}**: {_text(content.shortened(tables.caption(sample)))}"
-            yield f"Prompt:\n\n{_fenced(sample.trajectory.prompt)}\n\nResponse:\n\n{_fenced(sample.trajectory.response)}"
+            yield from ("Prompt:", _fenced(sample.trajectory.prompt), "Response:", _fenced(sample.trajectory.response))
 
 
 def _text(text: str) -> str:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from verlc.recipe.model import Recipe
 from verlc_runtime.runs.checkpoints import POSITION, Checkpoint, list_checkpoints, read_checkpoint
-from verlc_runtime.runs.reading import DamageError
+from verlc_runtime.runs.reading import RESTORE, DamageError
 from verlc_runtime.runs.records import CHECKPOINTS, FINAL, LOGS, MANIFEST, Manifest
 from verlc_runtime.runs.samples import Sample
 from verlc_runtime.runs.summary import RunSummary, read_run
@@ -40,6 +40,14 @@ class Inspection:
 
 def inspect_run(folder: Path, *, by_digest: bool = False) -> Inspection:
     """Logs are always checked by digest, and checkpoints' large files by size unless `by_digest`."""
+    try:
+        return _inspect(folder, by_digest)
+    except DamageError as error:
+        error.remedy = f"{RESTORE}; if the damage is after a checkpoint, `verlc train --resume` replays from there"
+        raise
+
+
+def _inspect(folder: Path, by_digest: bool) -> Inspection:
     run, manifest, samples = read_run(folder)
     checkpoints, readable = [], []
     for path in list_checkpoints(folder):

@@ -146,4 +146,5 @@ def _short(identity: str | None) -> str:
 def _size(size: int | None) -> str:
     if size is None:
         return "-"
-    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.1f} MiB"
+    power = 3 if size >= 2**30 else 2 if size >= 2**20 else 1
+    return f"{size / 1024**power:.1f} {'KMG'[power - 1]}iB"
