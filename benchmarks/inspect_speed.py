@@ -31,8 +31,8 @@ def measure(folder: Path) -> tuple[float, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--iterations", type=int, default=50, help="of the smaller run")
-    parser.add_argument("--repeats", type=int, default=3, help="the fastest counts")
+    parser.add_argument("--iterations", type=int, default=30, help="of the smaller run")
+    parser.add_argument("--repeats", type=int, default=2, help="the fastest counts")
     options, results = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as scratch:
         for iterations in (options.iterations, 10 * options.iterations):
