@@ -41,12 +41,14 @@ def raise_if_interrupted() -> None:
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """A first signal waits for the end of the block. A second one does not."""
+    earlier = len(_received)
     _deferring.append(None)
     try:
         yield
     finally:
         _deferring.pop()
-    raise_if_interrupted()
+    if len(_received) > earlier:
+        raise_if_interrupted()
 
 
 @contextmanager

@@ -59,7 +59,7 @@ class Wandb:
         import wandb
 
         self._table: Any = wandb.Table
-        name, config = recipe.name or run.name, recipe.model_dump()
+        name, config = recipe.name or run.name, _settings(recipe)
         self._run = wandb.init(project=recipe.logging.project, name=name, group=run.name, dir=run, config=config)
 
     def log(self, step: int, metrics: Mapping[str, float], samples: Samples) -> None:
@@ -102,7 +102,7 @@ class Swanlab:
 
         self._swanlab: Any = swanlab
         names = {"project": recipe.logging.project, "experiment_name": recipe.name or run.name}
-        self._swanlab.init(**names, config=recipe.model_dump(), logdir=str(run / "swanlab"))
+        self._swanlab.init(**names, config=_settings(recipe), logdir=str(run / "swanlab"))
 
     def log(self, step: int, metrics: Mapping[str, float], samples: Samples) -> None:
         text = {"val/generations": self._swanlab.Text(_as_text(samples))} if samples else {}
@@ -119,6 +119,11 @@ LOGGERS: dict[str, Callable[[Recipe, Path], Logger]] = {
     "tensorboard": TensorBoard,
     "wandb": Wandb,
 }
+
+
+def _settings(recipe: Recipe) -> dict[str, Any]:
+    """A reward's arguments stay here, because they are where a judge's key would be."""
+    return recipe.model_dump(exclude={"reward": {"kwargs"}})
 
 
 def _as_text(samples: Samples) -> str:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from verlc.errors import VerlcError
 from verlc.recipe.model import Optimizer, Recipe, Schedule
 from verlc_runtime.algorithms.schedules import learning_rate, mini_batches
 from verlc_runtime.data.prompts import PromptSet
@@ -36,8 +38,10 @@ class Loop:
                 self._validate()
                 self.journal.save_if_due()
             self.journal.save_final()
-        except Interrupt:
-            self.journal.save_if_whole()
+        except (Interrupt, VerlcError):
+            # What stopped the run may also stop the save, and is the error to show.
+            with suppress(VerlcError):
+                self.journal.save_if_whole()
             raise
 
     def _iterate(self, at: Position) -> None:

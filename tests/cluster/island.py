@@ -35,6 +35,13 @@ QUIET = {
     "GLOO_SOCKET_IFNAME": "lo",
     "CUDA_VISIBLE_DEVICES": "",
 }
+IN_TURN = """
+import json, sys
+from verlc.cli.main import main
+for words in json.loads(sys.argv[1]):
+    if main(words, standalone_mode=False):
+        sys.exit(f"{words} failed")
+"""
 
 
 class Island:
@@ -73,6 +80,16 @@ class Island:
         assert done.returncode == 0, done.stderr
         return Run(Path(json.loads(done.stdout)["path"]).absolute())
 
+    def train_each(self, jobs, options=()):
+        """In one process, which saves importing torch for each."""
+        commands = [
+            ["train", "recipe.yaml", f"--run-id={n}", *map(str, options), *as_options(job)]
+            for n, job in enumerate(jobs)
+        ]
+        done = self.python("-c", IN_TURN, json.dumps(commands))
+        assert done.returncode == 0, done.stderr
+        return [Run(Path("runs", str(number)).absolute()) for number in range(len(jobs))]
+
     def processes(self):
         """Those that were started here. Ray overwrites a worker's environment with its title, but not its folder."""
         found = []
@@ -102,5 +119,5 @@ def as_options(settings):
 def wait_for(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (result := condition()) and time.monotonic() < deadline:
-        time.sleep(0.1)
+        time.sleep(0.5)
     return result

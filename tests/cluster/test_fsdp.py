@@ -19,6 +19,7 @@ from verlc_runtime.models.packing import Context
 
 LORA = "model.lora={rank: 3, alpha: 4}"
 KL = "kl.in_loss={coef: 0.1, estimator: k3}"
+OFFLOAD, BFLOAT16 = "placement.offload=true", "placement.precision=bfloat16"
 TWO = ("--backend", "fsdp", "--workers", 2)
 # Three groups over two ranks, then one, in unequal numbers of micro-batches.
 UNEVEN = ("placement.micro_batch_tokens=14", "schedule.prompts_per_iteration=4", "schedule.prompts_per_update=3")
@@ -65,11 +66,11 @@ def test_two_ranks_give_one_processs_weights(workspace, island):
     Path("adapter").symlink_to(workspace.train(LORA).final)
     started = island.verlc("serve", "start", "--base-model", workspace.model, "--workers", 2)
     assert started.returncode == 0, started.stderr
-    for name, job in JOBS.items():
-        print(name)
-        assert_same_run(island.train(*job, options=TWO), workspace.train(*job))
-    assert_same_run(island.train(*JOBS["full"], "placement.offload=true", options=TWO), workspace.train(*JOBS["full"]))
-    rounded = island.train(LORA, KL, "placement.precision=bfloat16", options=TWO)
+    exact = [*JOBS.values(), JOBS["full"]]
+    *runs, rounded = island.train_each([*JOBS.values(), (*JOBS["full"], OFFLOAD), (LORA, KL, BFLOAT16)], TWO)
+    for run, job in zip(runs, exact, strict=True):
+        print(job)
+        assert_same_run(run, workspace.train(*job))
     assert rounded.metric("actor/grad_norm")[0] == pytest.approx(
         workspace.train(LORA, KL).metric("actor/grad_norm")[0], rel=0.2
     )

@@ -102,12 +102,14 @@ def try_faults(mode, times, settings):
             yield fault, verdict(fresh, expected, damage(rng) if fault == "damage" else None)
         return
     # Every `times`th boundary of a run, and then of a replay.
-    for words in (fresh, ["--resume-from", f"{RUN.folder}/checkpoints/step-000002"]):
+    for words in (fresh, ["--resume-from", f"{RUN.folder}/checkpoints/step-000004"]):
         for number in count(1, times):
             if words is fresh:
                 shutil.rmtree("runs")
-            if in_a_child(words, at_write(number, "kill"))[0] == 0:
+            status, output = in_a_child(words, at_write(number, "kill"))
+            if status == 0:
                 break
+            assert status == -signal.SIGKILL, output
             yield "kill", verdict(fresh, expected)
 
 

@@ -69,8 +69,8 @@ TRIALS = [
     ("reward.kwargs={weight: -1}",),
     ("reward.skip_special_tokens=false",),
     ("advantage.divide_by_std=false",),
-    ("loss.clip_low=0.01",),
-    ("loss.clip_high=0.01",),
+    ("optimizer.lr=0.002", "loss.clip_low=0.01"),
+    ("optimizer.lr=0.002", "loss.clip_high=0.01"),
     ("loss.dual_clip=1.01",),
     ("loss.dual_clip=1.01", "loss.dual_clip=null"),
     ("loss.aggregation=seq-mean-token-mean",),
@@ -132,7 +132,7 @@ TRIALS = [
     (*FILTERED, "filter.low=0.0", "filter.metric=acc"),
     (*FILTERED, "filter.low=0.0"),
     (*FILTERED, "filter.high=0.5"),
-    (*FILTERED, "filter.refill=two-per-drop"),
+    (*FILTERED, "schedule.epochs=3", "filter.refill=two-per-drop"),
     (*FILTERED, "filter.prompts_per_draw=5"),
     (PENALTY, "reward.length_penalty.buffer_tokens=1"),
     (PENALTY, "reward.length_penalty.max_tokens=8"),
@@ -165,6 +165,7 @@ PLACEMENTS = [
 # Each of these has a test of its own, in the file that is named.
 TESTED_IN = {
     "test_fields.py": ["placement.device", "data.layout", "reward.signature"],
+    "test_algorithms.py": [f"correction.reject.{name}" for name in ("measure", "lower", "upper")],
     "test_train_command.py": ["model.trust_remote_code"],
     "test_rewards.py": ["reward.timeout_seconds", "reward.model.trust_remote_code", "filter.max_draws"],
     "test_images.py": [
@@ -173,6 +174,7 @@ TESTED_IN = {
     ],
     "test_validation.py": [f"validation.{name}" for name in Validation.model_fields],
     "test_loggers.py": ["logging.to", "logging.project", "logging.token_records"],
+    "test_gpu_paths.py": ["placement.gpu_kernels"],
     "test_resume.py": ["checkpoints.every", "checkpoints.keep"],
     "../cluster/test_fsdp.py": ["placement.backend", "placement.workers", "placement.offload", "placement.restarts"],
     "../cluster/test_vllm.py": [
@@ -213,7 +215,7 @@ def leaf_keys(model, prefix=""):
 
 def test_no_field_is_left_untried():
     tried = {setting.partition("=")[0] for setting in [*(trial[-1] for trial in TRIALS), *PLACEMENTS]}
-    assert set(leaf_keys(Recipe)) == tried.union(*TESTED_IN.values(), NOT_A_CHOICE)
+    assert {*leaf_keys(Recipe), "correction.reject"} == tried.union(*TESTED_IN.values(), NOT_A_CHOICE)
     for file, keys in TESTED_IN.items():
         text = (Path(__file__).parent / file).read_text()
         assert [key for key in keys if key.rpartition(".")[2] not in text] == []

@@ -50,16 +50,28 @@ def test_a_real_model_takes_a_step(workspace, verlc):
     assert (after - before).sum(dim=1) @ torch.tensor(run.column("advantages", "advantage")) > 0.1
 
 
+ALGORITHMS = {
+    "grpo": [],
+    "gspo": [
+        "loss={policy: gspo, dual_clip: null, aggregation: seq-mean-token-mean}",
+        "schedule.prompts_per_update=2",
+        "optimizer.lr=0.0005",
+    ],
+    "ppo": ["advantage.estimator=gae", "critic={lora: {rank: 8, alpha: 16}, optimizer: {lr: 0.001}}"],
+}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [0, 1, 2])
-def test_reward_rises_on_a_real_model(workspace, verlc, seed):
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_reward_rises_on_a_real_model(workspace, verlc, algorithm):
     run = workspace.train(
         *smol_job(verlc, "addition"),
-        f"sampling={{samples_per_prompt: 8, max_response_tokens: 8, seed: {seed}}}",
+        "sampling={samples_per_prompt: 8, max_response_tokens: 8}",
         "schedule={prompts_per_iteration: 4, prompts_per_update: 4, max_iterations: 20}",
+        *ALGORITHMS[algorithm],
     )
     for name in ("critic/score/mean", "reward/acc"):
         values = run.metric(name)
-        print(f"seed {seed}, {name}: first {values[0]:.2f}, mean of the last five {fmean(values[-5:]):.2f}")
+        print(f"{algorithm}, {name}: first {values[0]:.2f}, mean of the last five {fmean(values[-5:]):.2f}")
     rewards = run.metric("critic/score/mean")
     assert fmean(rewards[-5:]) > rewards[0] + 0.25

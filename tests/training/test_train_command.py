@@ -266,6 +266,7 @@ def test_a_run_that_ends_early_keeps_its_records(workspace, verlc, action, exit_
     assert message in result.stderr
     summary = json.loads(verlc("inspect", "runs/r", "--json").stdout)
     assert [summary[name] for name in ("status", "iterations", "actor_updates", "weights")] == [status, 1, 2, None]
+    assert Path("runs/r/checkpoints/step-000002").is_dir()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -308,7 +309,7 @@ def test_a_failed_save_leaves_no_partial_checkpoint(workspace, monkeypatch):
 
     monkeypatch.setattr(Worker, "save_weights", fill_the_disk)
     assert "No space left" in workspace.invoke(options=["--run-id", "r"]).stderr
-    assert list(Path("runs/r/checkpoints").iterdir()) == []
+    assert [path.name for path in Path("runs/r/checkpoints").iterdir()] == ["step-000004"]
     assert Run(Path("runs/r")).manifest["status"] == "failed"
 
 

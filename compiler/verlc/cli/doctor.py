@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import json
 import platform
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from verlc import __version__
 from verlc.cli.inspect import print_facts
-from verlc.cli.output import json_option, print_json
+from verlc.cli.output import json_option, jsonable, print_json, printable
+from verlc.files import refuse_existing, write_text
 
 if TYPE_CHECKING:
     from verlc_runtime.environment import Package
+    from verlc_runtime.gpu.paths import Verdict
 
 LABELS = {
     "check": "lint, resolve, command, import, validate, inspect, train --dry-run",
     "parquet": "read and write Parquet",
     "train": "train on the CPU",
     "train_cuda": "train on a GPU",
+    "datasets": "read hub data sets and images, and score maths",
+    "fsdp": "shard over workers: --backend fsdp, serve",
+    "vllm": "sample with vLLM: --engine vllm",
 }
+USE_VLLM = "on a GPU, sample with `--engine vllm`, and check the GPU's paths first with `verlc doctor --qualify`"
 
 
 @dataclass(frozen=True)
@@ -31,13 +39,26 @@ class Capability:
 
 
 @click.command("doctor")
+@click.option("--qualify", is_flag=True, help="Check the GPU's fast paths against float32, and time them.")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Where --qualify writes its record.  [default: qualification.json]",
+)
+@click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
 @json_option
-def command(as_json: bool) -> None:
+def command(qualify: bool, out: Path | None, overwrite: bool, as_json: bool) -> None:
     """Show what is installed, what that allows, and what to install."""
-    from verlc_runtime.environment import TRAIN_EXTRA, find_package
+    from verlc_runtime.environment import OPTIONAL, TRAIN_EXTRA, find_package
 
-    packages = {name: find_package(name) for name in TRAIN_EXTRA}
-    train = _needing([package for name, package in packages.items() if name != "pyarrow"])
+    if qualify:
+        _qualify(out or Path("qualification.json"), overwrite, as_json)
+        return
+    if out or overwrite:
+        raise click.UsageError("--out and --overwrite go with --qualify")
+    packages = {name: find_package(name) for name in [*TRAIN_EXTRA, *OPTIONAL]}
+    train = _needing([packages[name] for name in ("torch", "transformers", "peft", "safetensors", "rich")])
     gpus: list[str] = []
     train_cuda = train
     if train.available:
@@ -47,17 +68,45 @@ def command(as_json: bool) -> None:
         "parquet": _needing([packages["pyarrow"]]),
         "train": train,
         "train_cuda": train_cuda,
+        "datasets": _needing([packages[name] for name in ("datasets", "pillow", "math-verify")]),
+        "fsdp": _needing([packages["torch"], packages["ray"]]),
+        "vllm": _needing([packages["torch"], packages["vllm"]]),
     }
+    advice = [USE_VLLM] if gpus else []
     versions = {"verlc": __version__, "python": platform.python_version()}
     installed = {name: package.version for name, package in packages.items()}
     if as_json:
         verdicts = {name: asdict(capability) for name, capability in capabilities.items()}
-        print_json({**versions, "packages": installed, "gpus": gpus, "capabilities": verdicts})
+        print_json({**versions, "packages": installed, "gpus": gpus, "capabilities": verdicts, "advice": advice})
         return
     found = {name: version or "not installed" for name, version in installed.items()}
     print_facts({**versions, **found, **{f"gpu {index}": gpu for index, gpu in enumerate(gpus)}})
     click.echo()
-    _print_capabilities(capabilities)
+    _print_capabilities(capabilities, advice)
+
+
+def _qualify(out: Path, overwrite: bool, as_json: bool) -> None:
+    from verlc_runtime.environment import require
+
+    if not overwrite:
+        refuse_existing([out])
+    require("`doctor --qualify`", "torch", "transformers", "peft")
+    from verlc_runtime.gpu.qualify import qualify
+
+    def announce(verdict: Verdict) -> None:
+        seconds = {"sampling": verdict.sampling_seconds, "learning": verdict.learning_seconds}
+        figures = ", ".join(f"{name} {value:.2f} s" for name, value in seconds.items() if value is not None)
+        line = f"{'fails ' if verdict.problem else 'passes'}  {verdict.path:17}{verdict.problem or figures}"
+        click.echo(printable(line).rstrip(), err=as_json)
+
+    record = jsonable(qualify(announce))
+    write_text(out, json.dumps(record, indent=2) + "\n")
+    if as_json:
+        print_json(record)
+    else:
+        click.echo(f"wrote {printable(str(out))}")
+    if not record["passed"]:
+        raise click.exceptions.Exit(1)
 
 
 def _needing(packages: list[Package]) -> Capability:
@@ -86,9 +135,9 @@ def _try_torch() -> tuple[Capability, Capability, list[str]]:
     return Capability(True), no_gpu, []
 
 
-def _print_capabilities(capabilities: dict[str, Capability]) -> None:
+def _print_capabilities(capabilities: dict[str, Capability], advice: list[str]) -> None:
     for name, capability in capabilities.items():
         verdict = click.style("yes", fg="green") if capability.available else click.style("no ", fg="yellow")
         click.echo(f"{verdict}  {LABELS[name]}" + (f": {capability.reason}" if capability.reason else ""))
-    for remedy in dict.fromkeys(capability.help for capability in capabilities.values() if capability.help):
+    for remedy in [*dict.fromkeys(each.help for each in capabilities.values() if each.help), *advice]:
         click.echo(f"{click.style('help', fg='cyan', bold=True)}: {remedy}")

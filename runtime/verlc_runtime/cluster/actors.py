@@ -38,6 +38,8 @@ class Actors:
         return self.apart(method, [stored] * len(self))
 
     def apart(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        if not self.is_sound:
+            raise WorkerLostError(f"a {self._what} has failed")
         calls = [handle.call.remote(method, *own) for handle, own in zip(self.handles, arguments, strict=True)]
         results, pending = {}, calls
         while pending:

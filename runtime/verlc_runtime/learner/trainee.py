@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from verlc.recipe.model import Optimizer
+from verlc_runtime.gpu.paths import fused_optimiser_problem
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.models.trunk import Trunk
 
@@ -28,7 +29,7 @@ class Trainee:
             betas=(settings.betas[0], settings.betas[1]),
             eps=settings.eps,
             weight_decay=settings.weight_decay,
-            fused=True,
+            fused=fused_optimiser_problem(ranks.device) is None,
         )
 
     @torch.no_grad()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from transformers.core_model_loading import revert_weight_conversion
 from verlc.recipe.model import Recipe
 from verlc_runtime.algorithms.losses import LossInputs, LossParts, Totals, actor_loss, value_loss
 from verlc_runtime.devices import memory_peaks
+from verlc_runtime.gpu.paths import GRAPHS, PATHS, try_paths
 from verlc_runtime.learner.protocol import Bucket, Columns, Experience, Facts, Role, Update
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.learner.trainee import Trainee
@@ -30,6 +32,7 @@ from verlc_runtime.rollout.engine import Completion, Decoding, Request
 
 BUCKET_ELEMENTS = 2**27
 FILLER = -1
+KERNEL_DEVICES = ("cuda",)
 
 M = TypeVar("M", Policy, ValueModel)
 
@@ -40,10 +43,11 @@ class Worker:
         self._recipe, self._ranks = recipe, ranks
         self._notes: list[str] = []
         self._actor = self._on_best_path(recipe.model.path, load_policy(recipe, ranks.read), longest, has_images)
+        self._fast_paths = self._passing_paths()
         self._reference = self._actor
         if (recipe.kl.in_loss or recipe.kl.in_reward) and not self._actor.has_adapter:
             self._reference = deepcopy(self._actor).requires_grad_(False)
-            ranks.place(self._reference)
+            self._placed(self._reference)
         self._trainees = {"actor": Trainee(self._placed(self._actor), recipe.optimizer, ranks)}
         if critic := recipe.active_critic:
             name = critic.path or recipe.model.path
@@ -59,7 +63,23 @@ class Worker:
             self._notes.append(f"{name} runs one sequence at a time, which is slower, because {obstacle}")
         return trunk
 
+    def _passing_paths(self) -> list[str]:
+        """The GPU's fast paths that give the plain result on every rank."""
+        placement = self._recipe.placement
+        if not (placement.gpu_kernels and self._ranks.device.type in KERNEL_DEVICES and self._actor.shares_prompts):
+            return []
+        # FSDP's hooks cannot be recorded.
+        names = [
+            name for name in PATHS if name != GRAPHS or (placement.backend, placement.engine) == ("local", "embedded")
+        ]
+        verdicts = chain(*self._ranks.share(list(try_paths(self._actor, self._ranks.device, names))))
+        problems = {verdict.path: verdict.problem for verdict in verdicts if verdict.problem}
+        self._notes += [f"not using {name}: {problem}" for name, problem in problems.items()]
+        return [name for name in names if name not in problems]
+
     def _placed(self, trunk: Trunk) -> Trunk:
+        for name in self._fast_paths if trunk.shares_prompts else ():
+            PATHS[name](trunk)
         if self._recipe.placement.gradient_checkpointing:
             trunk.checkpoint_layers()
         self._ranks.place(trunk)
@@ -86,7 +106,7 @@ class Worker:
                     trunk.evaluate(batch)._asdict() if isinstance(trunk, Policy) else {"values": trunk.evaluate(batch)}
                 )
                 for name, values in columns.items():
-                    for member, row in _rows(batch, values):
+                    for member, row in batch.rows(values):
                         found.setdefault(member, {})[name] = row
         return [found[index] for index in range(len(exchanges))]
 
@@ -106,7 +126,7 @@ class Worker:
             }
             (loss, parts), output = loss_of(batch, columns, totals)
             torch.autograd.backward(loss)
-            outputs.update(_rows(batch, output))
+            outputs.update(batch.rows(output))
             for name, value in parts.items():
                 sums[name] += float(value)
         return Update(dict(sums), self._trainees[role].step(lr), [outputs[index] for index in range(len(experiences))])
@@ -168,8 +188,3 @@ class Worker:
     def save_weights(self, folder: Path) -> None:
         for role, trainee in self._trainees.items():
             trainee.save_weights(folder if role == "actor" else folder / role)
-
-
-def _rows(batch: MicroBatch, values: Tensor) -> Iterator[tuple[int, Tensor]]:
-    rows = zip(batch.members, values.detach().cpu(), batch.lengths, strict=True)
-    return ((member, row[:length].clone()) for member, row, length in rows)

@@ -22,6 +22,7 @@ class Attention(Protocol):
         """All tensors have the shape (rows, heads, tokens, features). `layer` is the module that asks."""
 
 
+@torch.compiler.disable
 def _dispatch(
     layer: Any,
     queries: Tensor,

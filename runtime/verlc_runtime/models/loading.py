@@ -75,7 +75,10 @@ def load_critic(recipe: Recipe, critic: Critic, read: Reader = read_weights) -> 
         if critic.lora:
             for name in HEAD_NAMES:
                 getattr(model, name, torch.nn.Identity()).float()
-            model = _add_adapter(model, critic.lora, "TOKEN_CLS")
+            # The head trains whole, so no adapter may go on it.
+            others = critic.lora.exclude_modules or []
+            excluded = "|".join([others, *HEAD_NAMES]) if isinstance(others, str) else [*others, *HEAD_NAMES]
+            model = _add_adapter(model, critic.lora.model_copy(update={"exclude_modules": excluded}), "TOKEN_CLS")
     return ValueModel(model, precision)
 
 
@@ -105,9 +108,9 @@ def _add_adapter(model: Any, lora: Lora, task: str) -> Any:
     remedy = "check `lora.target_modules` and `exclude_modules` against the model's module names"
     with explained("cannot add LoRA to the model", remedy):
         if lora.adapter:
-            return peft.get_peft_model(
-                model, peft.PeftConfig.from_pretrained(locate(lora.adapter), inference_mode=False)
-            )
+            stored = peft.PeftConfig.from_pretrained(locate(lora.adapter))
+            stored.inference_mode = False
+            return peft.get_peft_model(model, stored)
         config = peft.LoraConfig(
             task_type=task,
             r=lora.rank,

@@ -71,6 +71,11 @@ class MicroBatch:
         laid_out = values.new_zeros(self.response_mask.numel()).index_copy(0, self._cells, values)
         return laid_out.view(self.response_mask.shape)
 
+    def rows(self, values: Tensor) -> Iterator[tuple[int, Tensor]]:
+        """Each member with its own values, on the host, from values that are laid out like `response_mask`."""
+        rows = zip(self.members, values.detach().cpu(), self.lengths, strict=True)
+        return ((member, row[:length].clone()) for member, row, length in rows)
+
 
 def pack(exchanges: Sequence[Exchange], budget: int) -> list[list[Group]]:
     """The groups of each micro-batch of at most `budget` tokens. With a budget of 0, each exchange is alone.

@@ -39,11 +39,19 @@ def choose_path(name: str, trunk: Policy | ValueModel, longest: int, has_images:
     words = tuple((7 * place + 3) % min(vocabulary, 100) for place in range(12))
     prompt = Context(words[:4])
     exchanges = [(prompt, words[4:8]), (prompt, words[8:]), (Context(words[2:5]), words[:3])]
-    with explained(f"{name} does not run", "check the model and `model.config_overrides`"):
+    obstacle = _obstacle(trunk, longest, has_images)
+    try:
         plain = _figures(trunk, exchanges)
-        if isinstance(trunk, Policy) and not _agree(trunk, plain, _stock_logprobs(trunk, exchanges)):
-            raise VerlcError(f"{name} does something to its logits that verlc does not know", "choose another model")
-    if obstacle := _obstacle(trunk, longest, has_images):
+        has_known_head = not isinstance(trunk, Policy) or _agree(trunk, plain, _stock_logprobs(trunk, exchanges))
+    except Exception:
+        # The trial is on the host, and unusual layers may have kernels for GPUs alone.
+        if obstacle:
+            return obstacle
+        with explained(f"{name} does not run", "check the model and `model.config_overrides`"):
+            raise
+    if not has_known_head:
+        raise VerlcError(f"{name} does something to its logits that verlc does not know", "choose another model")
+    if obstacle:
         return obstacle
     try:
         trunk.share_prompts()
@@ -86,7 +94,7 @@ def _figures(trunk: Policy | ValueModel, exchanges: list[Exchange]) -> Tensor:
     for groups in trunk.pack(exchanges, budget=64):
         batch = MicroBatch(groups, trunk.device)
         found = trunk.evaluate(batch).logprobs if isinstance(trunk, Policy) else trunk.evaluate(batch)
-        rows.update(zip(batch.members, torch.split(found[batch.response_mask], batch.lengths), strict=True))
+        rows.update(batch.rows(found))
     return torch.cat([rows[index] for index in sorted(rows)])
 
 

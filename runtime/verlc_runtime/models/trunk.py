@@ -33,6 +33,8 @@ class Trunk(nn.Module):
         self.shares_prompts = False
         """If not, each exchange goes through the stock model alone."""
         self.packed_attention: Callable[[Sequence[Group], torch.device, torch.dtype], Attention] = BlockAttention
+        self.step_recorder: Callable[[], Any] | None = None
+        """Makes what records the decoder's steps for replay."""
 
     @property
     def stock(self) -> Any:

@@ -1,7 +1,7 @@
 """The built-in decoder. A prompt is read once for all its samples, and a waiting sample takes a finished one's row."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, groupby
@@ -9,17 +9,16 @@ from itertools import accumulate, groupby
 import torch
 from torch import Tensor
 
+from verlc_runtime.gpu.graphs import RecordedSteps, Step
 from verlc_runtime.models.packing import MicroBatch
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.rollout.cache import KvCache, Past, Recorder
 from verlc_runtime.rollout.engine import Decoding, Request
 from verlc_runtime.rollout.sampling import Draft, extend
 
-Step = Callable[[Tensor, int], Tensor]
-"""From each row's token, position and length, of the shape (3, rows), and the widest row, to the next states."""
 
-
-def eager_step(policy: Policy, cache: KvCache, inputs: Tensor, width: int) -> Tensor:
+def _step(policy: Policy, cache: KvCache, inputs: Tensor, width: int) -> Tensor:
+    """From each row's token, position and length, of the shape (3, rows), to the next states."""
     tokens, positions, lengths = inputs.to(policy.device)
     return policy.states(tokens[:, None], positions[:, None], cache.attention(lengths, width))[:, 0]
 
@@ -38,14 +37,15 @@ class Decoder:
         decoding: Decoding,
         rows: int,
         prompt_budget: int,
-        make_step: Callable[[Policy, KvCache], Step] = lambda policy, cache: partial(eager_step, policy, cache),
     ) -> None:
         self._policy, self._decoding, self._prompt_budget = policy, decoding, prompt_budget
         self._contexts = [request.context for request in requests]
         self._starts = [policy.first_response_position(context) for context in self._contexts]
         capacity = max(len(context.tokens) for context in self._contexts) + decoding.max_tokens
         self._cache = KvCache(min(rows, sum(request.samples for request in requests)), capacity)
-        self._step = make_step(policy, self._cache)
+        self._step: Step = partial(_step, policy, self._cache)
+        if policy.step_recorder:
+            self._step = RecordedSteps(self._step, self._cache, policy.device, policy.step_recorder())
         self._prompts: dict[int, _Prompt] = {}
         self._active: list[Draft] = []
 

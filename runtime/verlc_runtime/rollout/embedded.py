@@ -47,5 +47,7 @@ def sample(
             for start in range(0, len(group), rows):
                 write_with_stock_model(policy, request.context, group[start : start + rows], decoding)
 
-    policy(work)
+    # Decoding has shapes of its own, which are not worth compiling.
+    with torch.compiler.set_stance("force_eager"):
+        policy(work)
     return [[draft.complete(decoding, version) for draft in group] for group in groups]

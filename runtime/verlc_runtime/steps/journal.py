@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from verlc.recipe.model import Recipe
 from verlc_runtime.failures import explained
+from verlc_runtime.interrupts import uninterrupted
 from verlc_runtime.learner.protocol import Learner
 from verlc_runtime.loggers import Loggers
 from verlc_runtime.progress import Progress
@@ -108,24 +108,23 @@ class Journal:
 
     def save_if_whole(self) -> None:
         if self._is_whole and self.position.iteration > self._saved:
-            with self._saving(step_name(self.position)):
-                self._saved = self.position.iteration
+            self._save(step_name(self.position))
             drop_old_checkpoints(self.store.folder, self.recipe.checkpoints.keep)
 
     def save_final(self) -> None:
         if self.position.iteration:
-            with self._saving(FINAL) as folder:
-                self.learner.save_weights(folder)
-                self.preprocessor.save_pretrained(folder)
+            self._save(FINAL)
 
-    @contextmanager
-    def _saving(self, name: str) -> Iterator[Path]:
+    def _save(self, name: str) -> None:
         self.progress.activity("saving a checkpoint")
-        ahead = self._ahead and [list(map(asdict, group)) for group in self._ahead.result()]
-        self.store.sync()
-        with writing_checkpoint(
-            self.store.folder, name, self.position.model_copy(update={"sampled_ahead": ahead})
-        ) as folder:
-            self.learner.save_state(folder.absolute() / STATE)
-            yield folder.absolute()
-        self.store.event("checkpoint_saved", checkpoint=name, iteration=self.position.iteration)
+        with uninterrupted():
+            ahead = self._ahead and [list(map(asdict, group)) for group in self._ahead.result()]
+            position = self.position.model_copy(update={"sampled_ahead": ahead})
+            self.store.sync()
+            with writing_checkpoint(self.store.folder, name, position) as folder:
+                self.learner.save_state(folder / STATE)
+                if name == FINAL:
+                    self.learner.save_weights(folder)
+                    self.preprocessor.save_pretrained(folder)
+            self._saved = position.iteration
+            self.store.event("checkpoint_saved", checkpoint=name, iteration=position.iteration)

@@ -34,6 +34,8 @@ class Placement(Section):
     generation_batch: Count = 64
     """Sequences that one engine decodes together."""
     gradient_checkpointing: bool = False
+    gpu_kernels: bool = True
+    """On CUDA: flex attention, compiled blocks and CUDA graphs, each if it passes a trial at the start."""
     offload: bool = False
     """For `fsdp`: shards, gradients and the optimiser stay in the host's memory."""
     restarts: Annotated[int, Field(ge=0)] = 2
