@@ -56,9 +56,11 @@ def command(
     from verlc.handoff.doctor import examine
     from verlc.handoff.layout import Layout, loads_adapters
     from verlc.handoff.listing import BUNDLE, check_target, replacing_folder
+    from verlc_runtime.environment import require
     from verlc_runtime.handoff.source import FinishedRun
     from verlc_runtime.handoff.weights import adapter_config
 
+    require("exporting a bundle", "pyarrow")
     profile = _profile(version, target, join_messages)
     check_target(out, BUNDLE, overwrite)
     run = FinishedRun(folder, base)
