@@ -1,8 +1,10 @@
 import hashlib
 import subprocess
 import sys
+import tempfile
 import zipfile
 from functools import cache
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -51,7 +53,11 @@ def verl_release(request, tmp_path_factory):
     def unpacked(version):
         if not any(wheels.glob(f"verl-{version}-*.whl")):
             download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary", ":all:"]
-            subprocess.run([*download, "--ignore-requires-python", "--dest", wheels, f"verl=={version}"], check=True)
+            # Another test process may want the same wheel, and must never see half of it.
+            with tempfile.TemporaryDirectory(dir=wheels) as own:
+                subprocess.run([*download, "--ignore-requires-python", "--dest", own, f"verl=={version}"], check=True)
+                (fetched,) = Path(own).iterdir()
+                fetched.replace(wheels / fetched.name)
         (wheel,) = wheels.glob(f"verl-{version}-*.whl")
         assert hashlib.sha256(wheel.read_bytes()).hexdigest() == VERL_WHEELS[version], f"delete {wheel} and try again"
         folder = tmp_path_factory.mktemp(f"verl-{version}-")

@@ -19,7 +19,7 @@ from verlc.profiles import Profile
 from verlc.read.yaml import YamlError, read_yaml
 from verlc.recipe import Recipe, dump_recipe, load_recipe
 from verlc.recipe.dump import comment
-from verlc.recipe.load import _apply as apply_setting
+from verlc.recipe.load import apply_setting
 from verlc.recipe.model import RECIPE_FORMAT
 from verlc.recipe.problems import validate_tree
 from verlc.secrets import Secrets

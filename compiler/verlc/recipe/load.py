@@ -58,7 +58,7 @@ def check_recipe(path: str | Path, settings: Sequence[str] = ()) -> CheckedRecip
         return CheckedRecipe(None, [refusal], sources)
     tree, positions = document.data, dict(document.positions)
     for line, setting in enumerate(settings, 1):
-        key = _apply(tree, setting)
+        key = apply_setting(tree, setting)
         positions = {other: place for other, place in positions.items() if not other.startswith(f"{key}.")}
         positions[key] = Position(COMMAND_LINE, line, 1, len(setting))
     recipe, problems = validate_tree(tree)
@@ -102,7 +102,7 @@ def _refusal(source: Source, data: Any, positions: Mapping[str, Position]) -> Di
     return BAD_FORMAT.at(positions.get("recipe_format"), message, keys=["recipe_format"], help=remedy)
 
 
-def _apply(tree: dict[str, Any], setting: str) -> str:
+def apply_setting(tree: dict[str, Any], setting: str) -> str:
     key, equals, text = setting.partition("=")
     *sections, name = key.split(".")
     if not equals or not all([*sections, name]):
