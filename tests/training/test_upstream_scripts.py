@@ -74,6 +74,8 @@ def test_verls_script_trains_every_weight(verlc, tmp_path, rewards):
         "actor_rollout_ref.actor.ppo_mini_batch_size=1",
         "actor_rollout_ref.rollout.n=3",
         "trainer.total_epochs=1",
+        "data.val_files=null",
+        "trainer.logger=console",
     ]
     recipe, run = import_and_train(verlc, tmp_path, script, overrides)
     assert (recipe.model.lora, recipe.kl.in_loss.coef, recipe.kl.in_loss.estimator) == (None, 0.001, "k3")
@@ -93,6 +95,8 @@ def test_easyr1s_script_trains_an_adapter(verlc, tmp_path, rewards, monkeypatch)
         "worker.actor.global_batch_size=1",
         "worker.rollout.n=3",
         "trainer.max_steps=2",
+        "data.val_files=''",
+        "trainer.logger=[console]",
     ]
     recipe, run = import_and_train(verlc, tmp_path, "examples/qwen2_5_7b_math_grpo.sh", overrides)
     assert (recipe.model.lora.alpha, recipe.loss.clip_high, recipe.kl.in_loss.coef) == (64, 0.3, 0.01)
