@@ -55,7 +55,7 @@ def test_a_round_trip_keeps_the_config(verlc, source, target):
     back = migrate(verlc, target, source, "--", *migrate(verlc, source, target, "--", *words).argv)
     before, after = config(words), config(back.argv)
     # These have no counterpart on the way, and come back as what the other release does.
-    expected = {"data.seed", "trainer.use_v1", "trainer.use_legacy_worker_impl"}
+    expected = {"data.seed", f"{ROLLOUT}.seed", "trainer.use_v1", "trainer.use_legacy_worker_impl"}
     expected |= {f"{ROLLOUT}.enforce_eager"} if "0.4.1" in (source, target) else set()
     assert {key for key in before if before[key] != after[key]} <= expected
 

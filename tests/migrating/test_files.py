@@ -9,7 +9,12 @@ from commands.jobs import VERL_WORDS, write_script
 from migrating.jobs import ACTOR, DYNAMIC, MODEL, PPO, ROLLOUT, START, migrate
 
 OLD, NEW = "reward_model.reward_manager=dapo", "reward.reward_manager.name=dapo"
-PINS = ["trainer.use_v1=false", f"{ROLLOUT}.max_num_seqs=1024", f"{ROLLOUT}.calculate_log_probs=false"]
+PINS = [
+    "trainer.use_v1=false",
+    f"{ROLLOUT}.seed=0",
+    f"{ROLLOUT}.max_num_seqs=1024",
+    f"{ROLLOUT}.calculate_log_probs=false",
+]
 SECRET = "hf_" + "aB3dE6gH9j" * 4
 
 
@@ -105,7 +110,8 @@ actor_rollout_ref:
         n: 4
 """
     after = before.replace("        grad_clip", "        optim:\n            clip_grad")
-    after += "        max_num_seqs: 1024\n        calculate_log_probs: false\ntrainer:\n    use_v1: false\n"
+    after += "        seed: 0\n        max_num_seqs: 1024\n        calculate_log_probs: false\n"
+    after += "trainer:\n    use_v1: false\n"
     saved = [mark + text.replace("\n", newline) for text in (before, after)]
     assert rewritten(verlc, saved[0], "job.yaml", "0.7.1") == saved[1]
 

@@ -88,6 +88,21 @@ def test_a_pin_does_not_replace_the_users_value(verlc):
     assert [word for word in argv if "max_num_seqs" in word] == [f"{ROLLOUT}.max_num_seqs=64"]
 
 
+def test_the_engines_seed_is_pinned_and_its_loss_reported(verlc):
+    seed = f"{ROLLOUT}.seed"
+    assert f"{seed}=0" in migrate_words(verlc, "0.8.0", "0.9.0").argv
+    own = migrate_words(verlc, "0.5.0", "0.9.0", f"+{seed}=7").argv
+    assert [word for word in own if seed in word] == [f"{seed}=7"]
+    assert migrate_words(verlc, "0.9.0", "0.8.0", f"{seed}=0").fate(seed) == ("exact", "removed")
+    assert migrate_words(verlc, "0.9.0", "0.8.0").fate(seed) == ("approximate", "noted")
+
+
+def test_the_new_fate_of_an_overlong_prompt_is_stated(verlc):
+    key = "data.filter_overlong_prompts"
+    assert "keeps its end" in migrate_words(verlc, "0.6.1", "0.9.0").fields[key]["reason"]
+    assert migrate_words(verlc, "0.6.1", "0.9.0", f"{key}=true").fate(key) == ("exact", "kept")
+
+
 def test_a_pin_holds_only_as_far_as_the_release_that_has_it(verlc):
     assert not [word for word in migrate_words(verlc, "0.9.0", "0.6.1").argv if "legacy" in word]
 
