@@ -59,6 +59,31 @@ def test_a_change_of_meaning_shows_even_where_a_recipe_cannot_hold_it(verlc, a, 
     assert changes_in(diff(verlc, write("a.sh", VERL, a), write("b.sh", VERL, b))) == expected
 
 
+@pytest.mark.parametrize(
+    ("profile", "expected"), [("verl-0.7.1", {"actor micro-batch": ("4 sequences", "2 sequences")}), (VERL, {})]
+)
+def test_micro_batches_are_learned_where_the_loss_depends_on_them(verlc, profile, expected):
+    fixed = "A.use_dynamic_bsz=False R.log_prob_micro_batch_size_per_gpu=4 A.ppo_micro_batch_size_per_gpu"
+    report = diff(verlc, write("a.sh", profile, f"{fixed}=4"), write("b.sh", profile, f"{fixed}=2"))
+    assert changes_in(report) == expected
+
+
+def test_a_script_of_another_checkout_is_said_to_read_this_ones_config(verlc, monkeypatch):
+    for name, rate in (("one", "1.0e-6"), ("two", "5.0e-6")):
+        Path(name).mkdir()
+        Path(name, "job.yaml").write_text(f"worker: {{actor: {{optim: {{lr: {rate}}}}}}}\n")
+        write(f"{name}/run.sh", EASYR1, "config=job.yaml")
+    assert "optimizer.lr" in changes_in(diff(verlc, "one/run.sh", "two/run.sh"))
+    monkeypatch.chdir("one")
+    [note] = [note for note in diff(verlc, "run.sh", "../two/run.sh")["notes"] if "working directory" in note]
+    assert note.startswith("../two/run.sh: it reads job.yaml from the working directory, and not ../two/job.yaml")
+
+
+def test_notes_on_one_file_name_its_side(verlc):
+    script = write("a.sh", VERL, "O.lr=$LR")
+    assert [note[:2] for note in diff(verlc, script, script)["notes"]] == ["A:", "B:"]
+
+
 def test_what_is_learned_stands_apart_from_the_rest(verlc):
     changes = "O.lr=1e-5 trainer.nnodes=4 R.max_num_seqs=8 trainer.save_freq=5"
     report = diff(verlc, write("a.sh", VERL), write("b.sh", VERL, changes))

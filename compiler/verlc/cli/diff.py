@@ -36,11 +36,13 @@ def command(
     A and B are launch scripts, upstream YAMLs or recipes. Words after `--` apply to B alone.
     """
     from verlc.diff import compare
+    from verlc.plan.cuts import cuts_in_the_maths
 
-    sides = (
-        read_side(a, replace(options, profile=profile_a or options.profile, words=()))[0],
-        read_side(b, replace(options, profile=profile_b or options.profile))[0],
+    read = (
+        read_side(a, replace(options, profile=profile_a or options.profile, words=())),
+        read_side(b, replace(options, profile=profile_b or options.profile)),
     )
+    sides = [replace(side, cuts=cuts_in_the_maths(job)) if job else side for side, job in read]
     result = compare(*sides)
     groups: dict[str, list[Difference]] = {name: getattr(result, name) for name in _HEADINGS}
     if as_json:

@@ -76,7 +76,13 @@ def compare(a: Side, b: Side) -> Comparison:
     if a.config or b.config:
         placement += [each for each in _placement(a, b) if each.key not in shown]
     surroundings = [each for each in found if is_under(each.key, *SURROUNDINGS)]
-    return Comparison([*learned, *beyond], surroundings, placement, list(_notes(a, b)))
+    # Where only one side's loss depends on its micro-batches, the notes say so.
+    cuts = [
+        Difference(f"{name} micro-batch", size, b.cuts[name])
+        for name, size in a.cuts.items()
+        if b.cuts.get(name, size) != size
+    ]
+    return Comparison([*learned, *beyond, *cuts], surroundings, placement, list(_notes(a, b)))
 
 
 def _restored(value: Any, side: Side) -> Any:
@@ -128,13 +134,14 @@ def _notes(a: Side, b: Side) -> Iterator[str]:
         {entry.verdict.reason: entry.key for entry in side.fields if entry.verdict.kind == "approximate"}
         for side in (a, b)
     ]
-    for side, own, other in zip((a, b), reasons, reversed(reasons), strict=True):
-        yield from (f"{side.name}: {note}" for note in side.notes)
+    names = (a.name, b.name) if a.name != b.name else "AB"
+    for name, side, own, other in zip(names, (a, b), reasons, reversed(reasons), strict=True):
+        yield from (f"{name}: {note}" for note in side.notes)
         for reason, key in own.items():
             if reason not in other:
-                yield f"{side.name}: `{key}` is compared as the runtime would run it: {reason}"
+                yield f"{name}: `{key}` is compared as the runtime would run it: {reason}"
         unbound = [
             entry.key for entry in side.fields if entry.verdict.kind == "needs-input" and not entry.verdict.target
         ]
         if unknown := [*(key for key, value in side.meaning.items() if is_open(value) and is_learned(key)), *unbound]:
-            yield f"{side.name}: verlc cannot know {', '.join(f'`{key}`' for key in unknown)} (see --env)"
+            yield f"{name}: verlc cannot know {', '.join(f'`{key}`' for key in unknown)} (see --env)"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from verlc.config import Config, flatten
@@ -16,6 +18,7 @@ from verlc.lower import import_job
 from verlc.lower.classify import Field
 from verlc.lower.job import errors_that_cloud
 from verlc.lower.state import NO_MEANING
+from verlc.project import shown
 from verlc.recipe.fields import owning_key
 from verlc.recipe.model import Recipe
 from verlc.secrets import Secrets
@@ -43,6 +46,8 @@ class Side:
     notes: list[str] = field(default_factory=list)
     given: frozenset[str] = frozenset()
     """For a recipe, the keys that it spells out."""
+    cuts: Mapping[str, str] = field(default_factory=dict)
+    """The size of a micro-batch of the `actor` and the `critic`, where it is part of upstream's maths."""
 
     @property
     def system(self) -> str:
@@ -89,5 +94,15 @@ def side_of_job(job: Job) -> Side:
     if job.input and (found := stand_in_beside(job.input, meaning)):
         meaning, unknowns = found[0].seen_through(meaning), {**found[1], **unknowns}
         notes.append(f"its converted data and reward adapter count as their originals, which {REPORT_NAME} names")
+    notes += _passed_over_copies(job.input, config) if job.input else ()
     cluster = cluster_of_config(config, longest_sequence(meaning))
     return Side(name, meaning, cluster, unknowns, config, result.fields, notes)
+
+
+def _passed_over_copies(input: str, config: Config) -> Iterator[str]:
+    """A script of another checkout reads this one's files, as bash would have it, and so seems to equal its twin."""
+    folders = Path(os.path.abspath(input)).parents
+    for file in dict.fromkeys(setting.position.file for setting in config.settings if setting.position):
+        own = next((folder / file for folder in folders if os.path.isfile(folder / file)), None)
+        if file != input and own and os.path.isfile(file) and not own.samefile(file):
+            yield f"it reads {file} from the working directory, and not {shown(own)}; start from a folder above both"
