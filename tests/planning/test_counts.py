@@ -156,6 +156,7 @@ def test_a_byte_order_mark_and_crlf_change_nothing(plan):
         (["run.sh", "--model-config", "other.json"], 2, "other.json has no `hidden_size`"),
         (["run.sh", "--model-config", "zero.json"], 2, "not a whole number above 0"),
         (["run.sh", "--rows", 5], 1, "only 5 can be drawn"),
+        (["run.sh", "--rows", 5, "--", "data.train_files=${oc.env:ROWS}"], 1, "drawn from the dataset"),
         (["run.sh", "--", "data.train_batch_sise=1"], 1, "train_batch_sise"),
         (["run.sh", "--", "algorithm.adv_estimator=grop"], 1, "did you mean `grpo`?"),
     ],

@@ -104,6 +104,9 @@ def _count(subject: Subject, rows: int | None, recipe: Recipe) -> Counts:
     from verlc_runtime.plan import forecast, plan_run
 
     if rows is not None:
+        if not subject.knows("data.train"):
+            # An error names the files, and must not name their stand-in.
+            recipe = recipe.model_copy(update={"data": recipe.data.model_copy(update={"train": ["the dataset"]})})
         return Counts(plan_run(recipe, min(rows, recipe.data.max_rows or rows)).model_dump(), False, [])
     if subject.job is None:
         expected = forecast(recipe)
