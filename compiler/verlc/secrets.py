@@ -5,6 +5,7 @@ A secret is replaced by the placeholder of an unknown, which a generated command
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -89,3 +90,12 @@ class Secrets:
                 pieces += [text[done:start], substitute(text[start:end])]
             done = max(done, end)
         return "".join([*pieces, text[done:]])
+
+
+def without_secrets(tree: dict[str, Any]) -> dict[str, Any]:
+    """Each becomes the placeholder of a variable."""
+    secrets = Secrets()
+    secrets.scan_variables(tree)
+    secrets.scan(json.dumps(tree))
+    masked: dict[str, Any] = secrets.mask_value(tree)
+    return masked

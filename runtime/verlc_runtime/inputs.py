@@ -52,12 +52,18 @@ class Inputs:
         if prompts.overlong:
             action = "dropped" if data.overlong == "drop" else "shortened"
             self._warn(f"{action} {prompts.overlong} of {prompts.rows} {what}: over {data.max_prompt_tokens} tokens")
-        check_context(name, self.config, prompts.longest, self._recipe.sampling.max_response_tokens)
-        if prompts.highest_token >= (vocabulary := self.config.get_text_config().vocab_size):
-            raise VerlcError(
-                f"the tokenizer gives the id {prompts.highest_token}, but {name} has only {vocabulary} tokens",
-                "set `model.tokenizer` to the model's own",
-            )
+        models = {name: self.config}
+        if (critic := self._recipe.active_critic) and critic.path:
+            models[critic.path] = sources.load_config(sources.critic_source(self._recipe.model, critic))
+        for path, config in models.items():
+            check_context(path, config, prompts.longest, self._recipe.sampling.max_response_tokens)
+            # The critic reads the actor's responses too, which may hold any of the tokenizer's ids.
+            highest = prompts.highest_token if path == name else len(self._encoder.tokenizer) - 1
+            if highest >= (vocabulary := config.get_text_config().vocab_size):
+                raise VerlcError(
+                    f"the tokenizer gives the id {highest}, but {path} has only {vocabulary} tokens",
+                    "the model, any critic and `model.tokenizer` must share a vocabulary",
+                )
         return prompts
 
     def detokenise(self, tokens: Sequence[int]) -> str:

@@ -22,8 +22,8 @@ def stopping_on_signals() -> Iterator[None]:
     previous = {number: signal.signal(number, _stop) for number in STOP_SIGNALS}
     try:
         yield
-    except Exception:
-        # A library that is interrupted while it loads may raise something else.
+    except (Exception, KeyboardInterrupt):
+        # An interrupted library may raise something else, as Ray does and as some do while they load.
         raise_if_interrupted()
         raise
     finally:

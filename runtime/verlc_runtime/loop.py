@@ -9,7 +9,7 @@ from verlc.errors import VerlcError
 from verlc.recipe.model import Optimizer, Recipe, Schedule
 from verlc_runtime.algorithms.schedules import learning_rate, mini_batches
 from verlc_runtime.data.prompts import PromptSet
-from verlc_runtime.interrupts import Interrupt, uninterrupted
+from verlc_runtime.interrupts import uninterrupted
 from verlc_runtime.learner.protocol import Learner
 from verlc_runtime.plan import critic_schedule
 from verlc_runtime.runs.records import Position
@@ -38,7 +38,7 @@ class Loop:
                 self._validate()
                 self.journal.save_if_due()
             self.journal.save_final()
-        except (Interrupt, VerlcError):
+        except (KeyboardInterrupt, VerlcError):
             # What stopped the run may also stop the save, and is the error to show.
             with suppress(VerlcError):
                 self.journal.save_if_whole()

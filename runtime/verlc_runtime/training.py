@@ -8,14 +8,17 @@ from typing import Any
 import torch
 
 from verlc import __version__
+from verlc.files import write_text
 from verlc.recipe import dump_recipe
 from verlc.recipe.model import Recipe
+from verlc.secrets import without_secrets
 from verlc_runtime.data.examples import read_examples
 from verlc_runtime.data.files import find_files
 from verlc_runtime.environment import describe_environment
 from verlc_runtime.failures import WorkerLostError
 from verlc_runtime.identity import code_digest
 from verlc_runtime.inputs import Inputs
+from verlc_runtime.interrupts import raise_if_interrupted
 from verlc_runtime.learner.protocol import Learner
 from verlc_runtime.loggers import Loggers
 from verlc_runtime.loop import Loop
@@ -42,7 +45,7 @@ def train(recipe: Recipe, submitted: str, folder: Path, progress: Progress, addr
     with ExitStack() as stack:
         job = _Job(recipe, address, progress, stack)
         job.start_workers()
-        configs = {"validated": dump_recipe(recipe, full=False), "resolved": dump_recipe(job.recipe, full=True)}
+        configs = {"validated": job.as_given, "resolved": dump_recipe(_storable(job.recipe), full=True)}
         create_run(folder, job.manifest(folder.name), {"submitted": submitted, **configs})
         with closing(RunStore(folder)) as store, store:
             store.event("run_started")
@@ -52,7 +55,7 @@ def train(recipe: Recipe, submitted: str, folder: Path, progress: Progress, addr
 def resume(recipe: Recipe, folder: Path, chosen: Path | None, progress: Progress, address: str | None = None) -> None:
     """Go on from the `chosen` checkpoint of the run in `folder`, or else from its newest sound one."""
     with closing(RunStore(folder)) as store, ExitStack() as stack:
-        check_same_recipe(folder, store.manifest, recipe)
+        check_same_recipe(folder, store.manifest, _storable(recipe))
         progress.activity("checking the checkpoint")
         start = (
             verified(folder / CHECKPOINTS / chosen.resolve().name)
@@ -69,7 +72,8 @@ def resume(recipe: Recipe, folder: Path, chosen: Path | None, progress: Progress
         job.check_same_inputs(store)
         job.start_workers()
         with store:
-            placement = job.recipe.placement.model_dump()
+            write_text(folder / "config.resumed.yaml", job.as_given)
+            placement = _storable(job.recipe).placement.model_dump()
             store.rewind(start, placement=placement, reward=job.identities["reward"], code=_identify_code())
             progress.note(f"resuming from {start.folder}" if start else "there is no checkpoint, so starting over")
             job.run(store, start)
@@ -89,6 +93,9 @@ class _Job:
             scorer: Scorer | Classifier = function
         self._machines = open_machines(recipe, address, progress, stack)
         self.recipe = recipe.model_copy(update={"placement": self._machines.placement})
+        given = recipe.placement.model_copy(update={"workers": self.recipe.placement.workers})
+        self.as_given = dump_recipe(_storable(recipe.model_copy(update={"placement": given})))
+        """What a resume starts from. A server may have decided the number of workers."""
 
         progress.activity("tokenising the prompts")
         self._inputs = Inputs(self.recipe, files, progress.warn)
@@ -128,7 +135,7 @@ class _Job:
             status="running",
             started_at=now(),
             plan=self._plan,
-            recipe=self.recipe.model_dump(),
+            recipe=_storable(self.recipe).model_dump(),
             model={**self.identities["model"], "type": self._inputs.config.model_type, **sizes},
             data=self.identities["data"],
             reward=self.identities["reward"],
@@ -151,6 +158,7 @@ class _Job:
                 self._loop(store, start).run()
                 return
             except WorkerLostError as error:
+                raise_if_interrupted()
                 if attempt == placement.restarts:
                     raise
                 start = latest_checkpoint(store.folder, progress.warn)
@@ -169,6 +177,10 @@ class _Job:
             journal.restore(start)
         self._progress.begin(iterations, journal.position.iteration)
         return Loop(self.recipe, iterations, collector, self._learner, inputs.held_out, journal)
+
+
+def _storable(recipe: Recipe) -> Recipe:
+    return Recipe.model_validate(without_secrets(recipe.model_dump()))
 
 
 def _identify_code() -> dict[str, str]:

@@ -47,6 +47,19 @@ def f(solution_str, **rest):
         workers[-1].kill()
     return sum(map(ord, solution_str)) % 17
 """
+SAMPLING_FOR_LONG = """
+import pathlib, ray, time
+from verlc_runtime.cluster.learner import ShardedLearner
+generate = ShardedLearner.generate
+def waiting(self, requests, decoding, version):
+    if version:
+        asleep = ray.remote(num_cpus=0)(lambda: pathlib.Path("waiting").touch() or time.sleep(500)).remote()
+        ray.wait([asleep])
+    return generate(self, requests, decoding, version)
+ShardedLearner.generate = waiting
+def f(solution_str, **rest):
+    return len(solution_str)
+"""
 WAITING = "import pathlib, time\ncalls = []\ndef f(**given):\n    calls.append(1)\n    if len(calls) > 12:\n"
 WAITING += "        pathlib.Path('waiting').touch()\n        time.sleep(500)\n    return len(calls) % 3"
 
@@ -114,8 +127,9 @@ def test_restarts_are_bounded(island):
 
 
 def test_ctrl_c_saves_and_leaves_no_process(island):
-    Path("wait.py").write_text(WAITING)
-    job = island.start("-m", "verlc", "train", "recipe.yaml", "--run-id", "r", *TWO, "--reward", "wait.py:f")
+    """The signal comes while the driver waits for the ranks, where Ray turns it into an exception of its own."""
+    Path("slow.py").write_text(SAMPLING_FOR_LONG)
+    job = island.start("-m", "verlc", "train", "recipe.yaml", "--run-id", "r", *TWO, "--reward", "slow.py:f")
     assert wait_for(lambda: Path("waiting").exists() or job.poll() is not None)
     assert len(island.processes()) > 4
     os.killpg(job.pid, signal.SIGINT)

@@ -90,6 +90,15 @@ def test_a_frozen_vision_tower_keeps_its_weights(pictures):
     assert moved(pictures.train(*JOB, "model.freeze_vision_tower=true")) == {False}
 
 
+def test_an_adapter_with_a_frozen_tower_loads_again_and_suits_vllm(pictures):
+    lora = "model.lora={rank: 2, alpha: 4}"
+    assert "vLLM would sample without the adapter `model.visual." in pictures.refusal(
+        *JOB, lora, "placement.engine=vllm"
+    )
+    first = pictures.train(*JOB, lora, "model.freeze_vision_tower=true")
+    assert pictures.train(*JOB, lora, f"model.lora.adapter={first.final}").manifest["status"] == "completed"
+
+
 def test_where_images_are_and_how_large(pictures):
     def image_tokens(*settings):
         run = pictures.train(*JOB, "data.shuffle=false", ONE_UPDATE, *settings)
@@ -130,7 +139,7 @@ def smol_vlm_job(size):
         "def f(solution_str, ground_truth, **rest):\n"
         "    return (ground_truth in solution_str.lower()) - len(solution_str) / 40"
     )
-    lora = "{rank: 8, alpha: 16, exclude_modules: '.*vision_model.*'}"
+    lora = "{rank: 8, alpha: 16, exclude_modules: '.*(vision|connector).*'}"
     model = f"model={{path: {SMOL_VLM}, tokenizer: ./processor, lora: {lora}}}"
     return [model, "data.train=colours.jsonl", "reward.function=colour.py:f", "optimizer={lr: 0.001}"]
 

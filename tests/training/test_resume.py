@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from training.workspace import verl_row, write_jsonl
+from verlc.recipe import dump_recipe, load_recipe
 from verlc_runtime.learner.worker import Worker
 from verlc_runtime.runs.store import RunStore
 
@@ -158,6 +159,29 @@ def test_the_placement_and_the_reward_file_may_change(verlc, run):
     Path("reward.py").write_text(Path("reward.py").read_text() + "# mended\n")
     words = ("--resume-from", "runs/r/checkpoints/step-000002", "--set", "placement.micro_batch_tokens=9")
     assert "the reward has changed since the run began" in resume(verlc, *words).stderr
+    resume(verlc, *words[:2])
+    (resumed,) = [event for event in run.log("events") if event["event"] == "run_resumed"]
+    assert resumed["details"]["placement"]["micro_batch_tokens"] == 9
+
+
+def test_a_secret_is_never_stored_and_is_given_again_to_resume(workspace, verlc):
+    Path("judge.py").write_text("def f(solution_str, api_key, **rest):\n    return len(solution_str) + len(api_key)")
+    key, rotated = (f"reward.kwargs.api_key={letter * 3}9Zk41Lm0Qx7Tb2Vn8Rc" for letter in "pq")
+    run = workspace.train(*SAVING, "reward.function=judge.py:f", key)
+    replay = ("--resume-from", run.final.parent / "step-000002")
+    refused = verlc("train", *replay)
+    assert (refused.exit_code, "reward.kwargs" in refused.stderr) == (1, True)
+    resume(verlc, *replay, "--set", rotated)
+    assert not [file for file in run.folder.rglob("*.*") if b"9Zk41Lm0" in file.read_bytes()]
+
+
+def test_the_flags_replace_what_would_undo_them(workspace, verlc):
+    settings = ("reward.model.path=judge", "advantage.estimator=gae", f"critic.path={workspace.model}")
+    Path("own.yaml").write_text(dump_recipe(load_recipe("recipe.yaml", settings)))
+    recipe = json.loads(verlc("train", "own.yaml", "--model=o/m", "--reward=math", "--dry-run", "--json").stdout)[
+        "recipe"
+    ]
+    assert (recipe["reward"]["model"], recipe["critic"]["path"]) == (None, None)
 
 
 def test_a_second_writer_is_kept_out(verlc, run):

@@ -194,6 +194,7 @@ def test_models_that_cannot_be_had(workspace):
     weights = load_file("holed/model.safetensors")
     save_file({name: weight for name, weight in weights.items() if "lm_head" not in name}, "holed/model.safetensors")
     tiny_config("qwen3").save_pretrained("only-config")
+    tiny_config(vocab_size=9).save_pretrained("few-words")
     tiny_config("vit").save_pretrained("vit")
     tiny_tokenizer(chat_template=None).save_pretrained("no-template")
     tiny_tokenizer([*WORDS[:2], *"klmnopqrstuvwxyz", *WORDS[2:]]).save_pretrained("too-large")
@@ -207,6 +208,7 @@ def test_models_that_cannot_be_had(workspace):
         ("model.path=only-config",): "only-config holds no tokenizer",
         ("model.tokenizer=no-template",): "has no chat template",
         ("model.tokenizer=too-large",): "has only 16 tokens",
+        ("advantage.estimator=gae", "critic.path=few-words"): "few-words has only 9 tokens",
         ("model.config_overrides={hidden_size: 8}",): "cannot load the weights",
         (LORA, "model.lora.target_modules=[c_attn]"): "cannot add LoRA",
         (LORA, "model.lora.adapter=./gone"): "neither a folder nor a hub id",

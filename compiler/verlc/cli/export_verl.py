@@ -104,9 +104,10 @@ class _Packing:
 
     def write(self, nodes: int | None, gpus: int | None, join_messages: bool) -> None:
         """What can be refused comes before what is large."""
-        from verlc.handoff.launch import launch_texts, translate_bundle, without_secrets
+        from verlc.handoff.launch import launch_texts, translate_bundle
         from verlc.handoff.listing import BUNDLE, write_listing
         from verlc.handoff.losses import not_carried, readme_text
+        from verlc.secrets import without_secrets
         from verlc.translate.outputs import write_texts
 
         run, profile, job = self.run, self.layout.profile, self.layout.recipe(self.recipe)

@@ -83,7 +83,8 @@ def command(
 
     resumed = _resumed_run(resume, resume_from, run_id, runs_dir)
     if resumed and request.input is None and request.flags.model is None:
-        request = replace(request, input=str(resumed / "config.validated.yaml"))
+        latest = resumed / "config.resumed.yaml"
+        request = replace(request, input=str(latest if latest.exists() else resumed / "config.validated.yaml"))
     submission, address = _placed(request, {"workers": workers, "engine": engine}, address, dry_run)
     recipe, folder = submission.recipe, resumed or choose_folder(runs_dir, run_id)
     for warning in submission.warnings:

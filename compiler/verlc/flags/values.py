@@ -49,6 +49,9 @@ class Compilation:
             "optimizer.lr": flags.lr,
         }
         self.values.update({key: value for key, value in plain.items() if value is not None})
+        for key in ("critic.path", "model.tokenizer"):
+            if flags.model and key in self._base and self._base[key] == self._base.get("model.path"):
+                self.values[key] = None
         self._put_loss(flags)
         self._put_lora(flags.lora_rank)
         self._put_schedule(flags)
@@ -140,6 +143,8 @@ class Compilation:
         return "gsm8k" if columns and columns.has_worked_answers else "math"
 
     def _put_reward(self, reward: str) -> None:
+        if self._base.get("reward.model.path"):
+            self.values["reward.model"] = None
         if reward in BUILT_IN_REWARDS:
             self.values.update({"reward.function": reward, "reward.signature": "verl"})
             return

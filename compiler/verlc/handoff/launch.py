@@ -12,10 +12,10 @@ from verlc.handoff.layout import OUTPUTS, RECIPE, rooted
 from verlc.profiles import Profile
 from verlc.recipe.dump import dump_tree
 from verlc.recipe.model import Recipe
-from verlc.secrets import Secrets
+from verlc.secrets import without_secrets
 from verlc.translate import Translation, translate
 from verlc.translate.outputs import CONFIG, SCRIPT, report_of, script_text, yaml_text
-from verlc.unknown import Unknowns, placeholder
+from verlc.unknown import placeholder
 
 FOLDER_VARIABLE = "VERLC_BUNDLE"
 _REPORTED = ("report_format", "profile", "module", "fields", "notes")
@@ -49,15 +49,6 @@ def launch_texts(translation: Translation, recipe: Recipe) -> dict[str, str]:
         RECIPE: dump_tree(without_secrets(recipe.model_dump())),
         "recipe/fields.json": json.dumps({key: report[key] for key in _REPORTED}, indent=2) + "\n",
     }
-
-
-def without_secrets(tree: dict[str, Any]) -> dict[str, Any]:
-    """Each becomes the placeholder of a variable, as in the script."""
-    secrets = Secrets(Unknowns())
-    secrets.scan_variables(tree)
-    secrets.scan(json.dumps(tree))
-    masked: dict[str, Any] = secrets.mask_value(tree)
-    return masked
 
 
 def _swapped(value: Any, old: str, new: str) -> Any:

@@ -16,6 +16,7 @@ from verlc_runtime.failures import WorkerLostError, cause, is_out_of_memory
 
 RESERVE_SECONDS = 15
 CLOSING_SECONDS = 10
+FEWER = "lower --workers or `placement.vllm.own_replicas`, or add or free devices"
 # After a peer's death, its neighbours' collectives fail a little before Ray reports it.
 DEATH_NOTICE_SECONDS = 3
 
@@ -56,7 +57,8 @@ class Actors:
         if raised and (isinstance(raised, VerlcError) or is_out_of_memory(raised)):
             return raised
         if raised and (dead := self.first_dead(DEATH_NOTICE_SECONDS)) is None:
-            return VerlcError(f"{self._what} {member} failed: {cause(raised)}", "Ray's logs hold its traceback")
+            places = [line.strip() for line in str(error).splitlines() if line.lstrip().startswith("File ")]
+            return VerlcError("\n  ".join([f"{self._what} {member} failed: {cause(raised)}", *places[-3:]]))
         return WorkerLostError(
             f"{self._what} {dead if raised else member} died",
             "look for a kill or a lack of memory in its node's logs, then `verlc train --resume` the run",
@@ -91,23 +93,29 @@ def bundle(device: str, gpus: int = 1) -> Bundle:
 
 @contextmanager
 def reserved(bundles: Sequence[Bundle]) -> Iterator[PlacementGroup]:
-    remedy = "lower --workers or `placement.vllm.own_replicas`, or add or free devices"
-    needs = {kind: sum(each.get(kind, 0) for each in bundles) for kind in ("GPU", "CPU")}
-    for kind, need in needs.items():
-        if need > (there := ray.cluster_resources().get(kind, 0)):
-            raise VerlcError(f"the placement needs {need:g} {kind}s, but Ray has {there:g}", remedy)
+    for kind in ("GPU", "CPU"):
+        need, there = sum(each.get(kind, 0) for each in bundles), ray.cluster_resources().get(kind, 0)
+        if need > there:
+            raise VerlcError(f"the placement needs {need:g} {kind}s, but Ray has {there:g}", FEWER)
     group = placement_group(list(bundles), strategy="PACK")
     try:
-        if not group.wait(RESERVE_SECONDS):
-            wanted = " and ".join(f"{need:g} {kind}s" for kind, need in needs.items() if need)
-            raise VerlcError(f"Ray has no room for {wanted}: they are in use, or spread over too many nodes", remedy)
+        _await_room(group)
         yield group
     finally:
         remove_placement_group(group)
 
 
+def _await_room(group: PlacementGroup) -> None:
+    """A group that has lost a node waits for another, for ever if none comes."""
+    if not group.wait(RESERVE_SECONDS):
+        needs = ((kind, sum(each.get(kind, 0) for each in group.bundle_specs)) for kind in ("GPU", "CPU"))
+        wanted = " and ".join(f"{need:g} {kind}s" for kind, need in needs if need)
+        raise VerlcError(f"Ray has no room for {wanted}: they are in use, lost, or spread over too many nodes", FEWER)
+
+
 def start_in(group: PlacementGroup, host: type, what: str) -> Actors:
     """One actor in each bundle."""
+    _await_room(group)
     handles: list[Any] = [
         ray.remote(host)
         .options(

@@ -88,8 +88,10 @@ class RankHost(Host):
     def keep_warm(self, spec: Model) -> None:
         self._warm_path = locate(spec.path)
         if not distributed.get_rank():
+            # The type in which a LoRA job asks for it.
+            dtype = torch.bfloat16 if self._device.type == "cuda" and find_hardware().has_bfloat16 else torch.float32
             config = load_config(spec)
-            self._read(language_model_class(config), spec, config, torch.float32)
+            self._read(language_model_class(config), spec, config, dtype)
 
     def start(self, recipe: Recipe, longest: int, has_images: bool) -> None:
         self.close()

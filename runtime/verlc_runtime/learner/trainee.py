@@ -99,7 +99,9 @@ class Trainee:
         model = self._trunk.model
         if self._trunk.has_adapter:
             # Left to guess, PEFT asks the hub whether the vocabulary grew. It never does here.
-            tensors, options = self.gather(self.weights), {"save_embedding_layers": False}
+            # The adapters of a frozen vision tower do not train, but PEFT expects them.
+            adapters = {name: weight for name, weight in model.named_parameters() if "lora_" in name}
+            tensors, options = self.gather(adapters | self.weights), {"save_embedding_layers": False}
         else:
             # A tied weight is among the parameters only once.
             distinct = dict(model.named_parameters()).keys() | dict(model.named_buffers()).keys()

@@ -1,5 +1,6 @@
 """One process's learner: the whole of a local one, or one rank of a sharded one."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers.core_model_loading import revert_weight_conversion
 
+from verlc.errors import VerlcError
 from verlc.recipe.model import Recipe
 from verlc_runtime.algorithms.losses import LossInputs, LossParts, Totals, actor_loss, value_loss
 from verlc_runtime.devices import memory_peaks
@@ -24,6 +26,7 @@ from verlc_runtime.learner.trainee import Trainee
 from verlc_runtime.models.loading import load_critic, load_policy
 from verlc_runtime.models.packing import Context, Exchange, Group, MicroBatch
 from verlc_runtime.models.policy import Policy
+from verlc_runtime.models.sources import sees_images
 from verlc_runtime.models.support import choose_path
 from verlc_runtime.models.trunk import Trunk
 from verlc_runtime.models.value import ValueModel
@@ -43,6 +46,8 @@ class Worker:
         self._recipe, self._ranks = recipe, ranks
         self._notes: list[str] = []
         self._actor = self._on_best_path(recipe.model.path, load_policy(recipe, ranks.read), longest, has_images)
+        if recipe.placement.engine == "vllm":
+            _refuse_adapters_on_vision(self._actor)
         self._fast_paths = self._passing_paths()
         self._reference = self._actor
         if (recipe.kl.in_loss or recipe.kl.in_reward) and not self._actor.has_adapter:
@@ -53,6 +58,10 @@ class Worker:
             name = critic.path or recipe.model.path
             self._critic = self._on_best_path(name, load_critic(recipe, critic, ranks.read), longest, has_images)
             self._trainees["critic"] = Trainee(self._placed(self._critic), critic.optimizer, ranks)
+        # vLLM starts next, and counts the memory that is free.
+        if recipe.placement.engine == "vllm":
+            gc.collect()
+            self.memory()
 
     def _on_best_path(self, name: str, trunk: M, longest: int, has_images: bool) -> M:
         """Only the first rank has the weights yet, so its trial decides."""
@@ -188,3 +197,15 @@ class Worker:
     def save_weights(self, folder: Path) -> None:
         for role, trainee in self._trainees.items():
             trainee.save_weights(folder if role == "actor" else folder / role)
+
+
+def _refuse_adapters_on_vision(policy: Policy) -> None:
+    if not (policy.has_adapter and sees_images(policy.stock.config)):
+        return
+    language = set(policy.stock.get_decoder().parameters())
+    for name, weight in policy.stock.named_parameters():
+        if weight.requires_grad and weight not in language:
+            raise VerlcError(
+                f"vLLM would sample without the adapter `{name}`, which is outside the language model",
+                "set `model.lora.exclude_modules` to '.*(visual|vision|connector).*', or use `--engine embedded`",
+            )

@@ -15,7 +15,7 @@ from verlc.recipe.model import Critic, Lora, Model, Recipe
 from verlc_runtime.failures import explained
 from verlc_runtime.identity import derive_seed
 from verlc_runtime.models.policy import Policy
-from verlc_runtime.models.sources import fetching, load_config, locate, sees_images
+from verlc_runtime.models.sources import critic_source, fetching, load_config, locate, sees_images
 from verlc_runtime.models.value import HEAD_NAMES, ValueModel
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
@@ -60,9 +60,7 @@ def load_policy(recipe: Recipe, read: Reader = read_weights) -> Policy:
 def load_critic(recipe: Recipe, critic: Critic, read: Reader = read_weights) -> ValueModel:
     """A token classifier with one label, as upstream's. A model that has no such form gets a head beside its own."""
     precision = PRECISIONS[recipe.placement.precision]
-    spec = recipe.model
-    if critic.path not in (None, spec.path):
-        spec = Model(path=critic.path, trust_remote_code=spec.trust_remote_code)
+    spec = critic_source(recipe.model, critic)
     config, dtype = load_config(spec), precision if critic.lora else torch.float32
     config.num_labels = 1
     with _seeded(recipe, "critic"):

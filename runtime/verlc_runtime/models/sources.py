@@ -10,7 +10,7 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 
 from verlc.errors import InputError, VerlcError
-from verlc.recipe.model import Model
+from verlc.recipe.model import Critic, Model
 from verlc_runtime.failures import explained
 from verlc_runtime.identity import file_digest
 
@@ -40,6 +40,12 @@ def load_config(model: Model, warn: Callable[[str], None] = lambda text: None) -
         for key in sorted(model.config_overrides.keys() - known.keys()):
             warn(f"`model.config_overrides.{key}` has no effect: {model.path} has no such setting")
         return type(config).from_dict(_merge(stored, known))
+
+
+def critic_source(model: Model, critic: Critic) -> Model:
+    if critic.path is None or critic.path == model.path:
+        return model
+    return Model(path=critic.path, trust_remote_code=model.trust_remote_code)
 
 
 def sees_images(config: Any) -> bool:

@@ -38,6 +38,7 @@ class Classifier:
             return [Score(self._output(response), {}) for response in responses]
         finally:
             self._model.to("cpu")
+            torch.cuda.empty_cache()
 
     def _output(self, response: Response) -> float:
         conversation = [*response.example.messages, {"role": "assistant", "content": response.text}]

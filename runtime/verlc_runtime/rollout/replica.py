@@ -130,7 +130,6 @@ def engine_arguments(recipe: Recipe, longest: int, lora_rank: int | None) -> dic
         "hf_overrides": model.config_overrides,
         "dtype": placement.precision,
         "max_model_len": longest,
-        "max_num_seqs": placement.generation_batch,
         "tensor_parallel_size": placement.vllm.tensor_parallel,
         "distributed_executor_backend": "mp" if placement.vllm.tensor_parallel > 1 else "uni",
         "gpu_memory_utilization": placement.vllm.memory_share,

@@ -95,6 +95,8 @@ class RunStore:
         self._sizes = dict.fromkeys(self._digests, 0)
         with explained(f"cannot lock {folder}", CHECK_THE_DISK):
             self._lock = (folder / LOCK).open("ab")
+        # A reward's forked worker could outlive this process, and would keep the lock.
+        os.register_at_fork(after_in_child=self._lock.close)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

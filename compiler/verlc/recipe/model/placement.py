@@ -32,7 +32,7 @@ class Placement(Section):
     micro_batch_tokens: Count = 4096
     """Tokens in one forward and backward pass. A longer sequence still runs, alone."""
     generation_batch: Count = 64
-    """Sequences that one engine decodes together."""
+    """Sequences that the embedded engine decodes together."""
     gradient_checkpointing: bool = False
     gpu_kernels: bool = True
     """On CUDA: flex attention, compiled blocks and CUDA graphs, each if it passes a trial at the start."""
