@@ -5,7 +5,6 @@ import os
 import signal
 from pathlib import Path
 
-import psutil
 import pytest
 from torch.testing import assert_close
 
@@ -14,6 +13,12 @@ from cluster.test_fsdp import WAITING
 from verlc.flags.losses import LossBackendError
 from verlc.recipe import load_recipe
 from verlc_runtime.cluster.desk import Offer, check_offer
+
+# Only a process in the same network namespace sees their sockets.
+LISTENING = """
+import psutil, sys
+print(*(c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and str(c.pid) in sys.argv))
+"""
 
 
 def status(island, *words, **environment):
@@ -71,7 +76,7 @@ def test_a_dead_server_is_stale_and_its_number_is_not_trusted(workspace, island)
         status(island, "--address", found["address"], HOME=str(workspace.folder), RAY_AUTH_MODE="disabled")["workers"]
         == 1
     )
-    listening = [c.laddr.ip for p in island.processes() for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+    listening = island.python("-c", LISTENING, *(process.pid for process in island.processes())).stdout.split()
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
     os.kill(found["pid"], signal.SIGKILL)
     assert island.is_left_empty()

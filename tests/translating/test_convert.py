@@ -112,6 +112,7 @@ PLAIN = {"prompt": "Why?", "answer": "So."}
         ([CHAT], ["--template", "wrap.jinja"], "this is a chat"),
         ([PLAIN], ["--template", "reward.py"], "leaves out the prompt"),
         ([PLAIN], ["--template", "gone.jinja"], "gone.jinja"),
+        ([{**CHAT, "extra_info": "{}"}], [], "it would be lost"),
         ([PLAIN], ["--pack"], "--to easyr1"),
         ([PLAIN], ["--min-pixels", "9", "--max-pixels", "4"], "is above"),
         ([{**PLAIN, "images": ["a.png"]}], [], "1 images for 0"),

@@ -88,11 +88,8 @@ def _source_of(job: Job) -> Choice:
         raise VerlcError(f"{name} has launches for {releases}", "name the release with --profile, or pick a --launch")
     if not job.targets or len(job.configs) < len(job.targets):
         cause = next((found for found in job.diagnostics if found.severity != "info"), None)
-        message = (
-            f"{name} cannot be migrated, as verlc cannot tell what it runs"
-            + f": {cause and cause.message}" * bool(cause)
-        )
-        raise VerlcError(message, cause and cause.help)
+        message = f"{name} cannot be migrated, as verlc cannot tell what it runs"
+        raise VerlcError(f"{message}: {cause.message}", cause.help) if cause else VerlcError(message)
     return job.choices[0]
 
 

@@ -42,7 +42,8 @@ def choose_engine(passage: Passage) -> list[str]:
 
 def mend(passage: Passage) -> None:
     """Give each word the prefix that Hydra now needs, and take out what the target has no place for."""
-    route, absent = passage.route, {}
+    route = passage.route
+    absent: dict[str, Field] = {}
     is_stock_now = f"{route.target.id} has it among its defaults, so the `+` goes"
     for found in passage.arrival.diagnostics:
         key = found.keys[0] if found.keys else ""

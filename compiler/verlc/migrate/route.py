@@ -67,7 +67,7 @@ class Route:
 
     def _goes_past(self, release: str | None) -> bool:
         left = (step - 1 if self.is_upward else step for step in self.steps)
-        return release in map(self.release, left)
+        return any(release == self.release(step) for step in left)
 
     def _moved(self, key: str, step: int) -> str:
         has = self._index.has

@@ -199,7 +199,7 @@ def _input_of(name: str) -> str:
 
 def estimate(subject: Subject, shapes: Shapes, gpu: Gpu | None) -> Memory:
     recipe, placement, passes = subject.recipe, subject.recipe.placement, passes_of(subject)
-    loras = {"actor": recipe.model.lora, "critic": recipe.active_critic and recipe.active_critic.lora}
+    loras = {"actor": recipe.model.lora, "critic": recipe.active_critic.lora if recipe.active_critic else None}
     models = {role: _Model(role, shapes[role == "critic"], loras.get(role), recipe) for role in passes.values()}
     idle = sum((model.idle for model in models.values()), Parts())
     sequences = -(-subject.sequences_in("step") // placement.workers)

@@ -151,7 +151,7 @@ def estimate(subject: Subject, layout: Layout, shapes: Shapes, gpu: Gpu | None) 
             return f"the micro-batches of the {PHASES[name]} phase have no known size; set `{key}`"
         tokens[name] = pieces.micro_tokens
 
-    loras = {"actor": recipe.model.lora, "critic": recipe.active_critic and recipe.active_critic.lora}
+    loras = {"actor": recipe.model.lora, "critic": recipe.active_critic.lora if recipe.active_critic else None}
     workers = {
         role: _Worker(role, layout.workers[role], shapes[role == "critic"], loras.get(role), gpus)
         for role in dict.fromkeys(passes.values())

@@ -114,7 +114,7 @@ def _parameters(overlay: Mapping[str, Any], wishes: Wishes) -> dict[str, Any]:
     file, colon, function = str(values.get("reward")).rpartition(":")
     if not (colon and function.isidentifier()):
         file, function = str(values.get("reward")), "compute_score"
-    model = re.sub(r"[^\w.]+", "-", values["model"].rstrip("/").rpartition("/")[2]).lower()
+    model = re.sub(r"[^\w.]+", "-", str(values["model"]).rstrip("/").rpartition("/")[2]).lower()
     derived = {
         "mini_batch": mini_batch,
         "batch": _UPDATES_A_STEP * mini_batch,

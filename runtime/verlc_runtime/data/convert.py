@@ -89,8 +89,9 @@ def _record(row: Row, index: int, conversion: Conversion, wrap: Callable[[Row, s
     else:
         raise row.fault(conversion.prompt_key, "the prompt is not text", "for chat messages, pass --from verl")
     images = _images(row, conversion, sum(message["content"].count(IMAGE_MARK) for message in messages))
-    extra = row.columns.get("extra_info")
-    extra, source = extra if isinstance(extra, dict) else {}, row.columns.get("data_source") or conversion.data_source
+    extra, source = row.columns.get("extra_info") or {}, row.columns.get("data_source") or conversion.data_source
+    if not isinstance(extra, dict) and (conversion.pack or conversion.target == "verl"):
+        raise row.fault("extra_info", "it is not an object, so it would be lost", "parse it, or remove the column")
     record: Record
     if conversion.target == "verl":
         reward = {"style": "rule", "ground_truth": truth}

@@ -22,7 +22,7 @@ class Attention(Protocol):
         """All tensors have the shape (rows, heads, tokens, features). `layer` is the module that asks."""
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _dispatch(
     layer: Any,
     queries: Tensor,
