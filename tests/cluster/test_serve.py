@@ -79,12 +79,14 @@ def test_a_dead_server_is_stale_and_its_number_is_not_trusted(workspace, island)
     listening = island.python("-c", LISTENING, *(process.pid for process in island.processes())).stdout.split()
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
     os.kill(found["pid"], signal.SIGKILL)
-    assert island.is_left_empty()
     assert status(island)["status"] == "stale"
+    record = island.home / ".local/state/verlc/server/server.json"
+    stale = json.loads(record.read_text())
+    assert island.verlc("serve", "stop").returncode == 0
+    assert island.is_left_empty()
 
     bystander = island.start("-c", "import time; time.sleep(600)")
-    record = island.home / ".local/state/verlc/server/server.json"
-    record.write_text(json.dumps({**json.loads(record.read_text()), "pid": bystander.pid}))
+    record.write_text(json.dumps({**stale, "pid": bystander.pid}))
     assert not json.loads(island.verlc("serve", "stop", "--json").stdout)["was_running"]
     assert bystander.poll() is None
     bystander.kill()

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import time
@@ -91,9 +92,9 @@ class StateFolder:
     def start(self, state: ServerState) -> ServerState:
         if self.is_alive():
             raise VerlcError("a server is already running", "see `verlc serve status`, or `verlc serve stop` it")
+        self.stop()
         self.path.mkdir(parents=True, exist_ok=True)
         self.path.chmod(0o700)
-        self._record.unlink(missing_ok=True)
         command = [sys.executable, "-m", "verlc_runtime.cluster.server", str(self.path), state.model_dump_json()]
         with self.log.open("wb") as log:
             environment = {**os.environ, **self.credentials(state)}
@@ -114,22 +115,39 @@ class StateFolder:
         return started
 
     def stop(self) -> bool:
-        """End the server and its descendants, and nothing else. Whether there was one."""
+        """End the server and its descendants, or what a dead one left, and nothing else. Whether it was running."""
         import psutil
 
-        state = self.read() if self.is_alive() else None
-        if state:
-            with suppress(psutil.NoSuchProcess):
-                server = psutil.Process(state.pid)
-                family = [server, *server.children(recursive=True)]
-                server.terminate()
+        state, is_alive = self.read(), self.is_alive()
+        # Its descendants are in the session that it leads, and while any of them lives, no process gets its number.
+        if state and (is_alive or not _is_running(state.pid)):
+            family = [process for process in psutil.process_iter() if _session_of(process.pid) == state.pid]
+            if is_alive:
+                with suppress(psutil.NoSuchProcess, ProcessLookupError):
+                    family += psutil.Process(state.pid).children(recursive=True)
+                    os.kill(state.pid, signal.SIGTERM)
                 deadline = time.monotonic() + STOP_SECONDS
                 while self.is_alive() and time.monotonic() < deadline:
                     time.sleep(POLL_SECONDS)
-                for process in family:
-                    # psutil checks that the id still belongs to the process that it saw.
-                    with suppress(psutil.NoSuchProcess):
+            for process in family:
+                # psutil checks that the id still belongs to the process that it saw.
+                with suppress(psutil.NoSuchProcess):
+                    if is_alive or process.name().startswith("ray::"):
                         process.kill()
         for file in (self._record, self._token):
             file.unlink(missing_ok=True)
-        return state is not None
+        return is_alive
+
+
+def _is_running(pid: int) -> bool:
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
+def _session_of(pid: int) -> int | None:
+    with suppress(OSError):
+        return os.getsid(pid)
+    return None
