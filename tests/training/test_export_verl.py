@@ -213,7 +213,7 @@ def test_no_secret_is_stored(export, workspace, tmp_path):
         "def f(solution_str, api_key, **_):\n    return len(dict(api_key=api_key)) + len(solution_str)\n"
     )
     run = workspace.train(f"reward={{function: 'paid.py:f', kwargs: {{api_key: {secret}}}}}")
-    verdict = export(run)
+    verdict = export(run, "--set", "optimizer.lr=0.5")
     assert "Export API_KEY, which the bundle does not store." in verdict["remaining"]
     assert not [file for file in Path("out").rglob("*") if file.is_file() and secret.encode() in file.read_bytes()]
     assert any(word.endswith("api_key=given") for word in launched_words(Path("out"), tmp_path, API_KEY="given"))

@@ -228,7 +228,8 @@ def test_a_reward_model_must_be_a_classifier_and_its_code_trusted(workspace, mon
     monkeypatch.setattr(sys, "path", list(sys.path))
     save_classifier(Path("own"), auto_map={"AutoModelForSequenceClassification": "code.Model"})
     Path("own/code.py").write_text(
-        "open('ran', 'w').close()\nfrom transformers import LlamaForSequenceClassification as Model"
+        "open('ran', 'w').close()\n"
+        "from transformers import LlamaForSequenceClassification as Base\nclass Model(Base): pass"
     )
     for trusted in (False, True):
         workspace.train(f"reward.model={{path: own, trust_remote_code: {str(trusted).lower()}}}")

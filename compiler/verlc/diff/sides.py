@@ -22,7 +22,7 @@ from verlc.project import shown
 from verlc.recipe.fields import owning_key
 from verlc.recipe.model import Recipe
 from verlc.secrets import Secrets
-from verlc.unknown import Unknowns
+from verlc.unknown import PLACEHOLDER, Unknowns
 
 if TYPE_CHECKING:
     from verlc.job import Job
@@ -65,6 +65,9 @@ def longest_sequence(meaning: Meaning) -> int | None:
 
 def side_of_recipe(recipe: Recipe, name: str = "the recipe") -> Side:
     unknowns, values = Unknowns(), values_of(recipe)
+    # A run keeps each of its secrets as the placeholder of a variable.
+    for variable in PLACEHOLDER.findall(repr(values)):
+        unknowns.add(variable, f"${{{variable}}}")
     secrets = Secrets(unknowns)
     secrets.scan_variables(values)
     meaning = meaning_of(secrets.mask_value(values))

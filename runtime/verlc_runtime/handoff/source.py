@@ -1,15 +1,17 @@
 """A finished run with its weights verified, and the files that it was trained from."""
 
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from verlc.errors import InputError, VerlcError
-from verlc.recipe import dump_recipe, load_recipe
+from verlc.recipe.load import apply_setting
 from verlc.recipe.local import is_hub_id
 from verlc.recipe.model import Recipe
+from verlc.recipe.problems import validate_tree
 from verlc_runtime.environment import require
 from verlc_runtime.failures import explained
 from verlc_runtime.identity import file_digest
@@ -52,13 +54,15 @@ class FinishedRun:
     def recipe_with(self, settings: Sequence[str]) -> Recipe:
         if not settings:
             return self.recipe
-        with tempfile.TemporaryDirectory() as scratch:
-            file = Path(scratch, "recipe.yaml")
-            file.write_text(dump_recipe(self.recipe), encoding="utf-8")
-            try:
-                changed = load_recipe(file, settings)
-            except VerlcError as error:
-                raise InputError(error.message.replace(str(file), str(self.folder / MANIFEST)), error.remedy) from None
+        tree = self.recipe.model_dump()
+        for setting in settings:
+            apply_setting(tree, setting)
+        try:
+            # Unlike `load_recipe`, this lets the placeholder of a secret through.
+            changed = Recipe.model_validate(tree)
+        except ValidationError:
+            problems = [f"{one.message}: {one.help}" if one.help else one.message for one in validate_tree(tree)[1]]
+            raise InputError("\n  ".join([f"--set does not fit {self.folder / MANIFEST}:", *problems])) from None
         if not _has_the_weights_of(changed, self.recipe):
             raise InputError(
                 "--set cannot change the model or its chat template, or add a critic: they come from the run",
