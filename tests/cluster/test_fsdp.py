@@ -173,6 +173,7 @@ def f(solution_str, **rest):
 """
 
 
+@pytest.mark.slow
 def test_a_run_spans_two_nodes(workspace, island):
     Path("count.py").write_text(COUNTING)
     single = workspace.train("reward.function=count.py:f")

@@ -29,6 +29,7 @@ def ranks(island):
     return {process.pid for process in island.processes() if process.name().startswith("ray::RankHost")}
 
 
+@pytest.mark.slow
 def test_a_servers_life(workspace, island):
     assert status(island) == {"status": "stopped"}
     start = ("serve", "start", "--base-model", workspace.model, "--backend", "fsdp", "--workers", 2)
