@@ -35,7 +35,9 @@ def calls_of(script, *arguments, **variables):
     Path("calls").write_text("")
     environment = {"PATH": f"{stubs}:/usr/bin:/bin", "HOME": "/home/me", **variables}
     subprocess.run(["bash", script, *arguments], env=environment, check=True, capture_output=True)
-    return [json.loads(line) for line in Path("calls").read_text().splitlines()]
+    calls = [json.loads(line) for line in Path("calls").read_text().splitlines()]
+    # Slurm's steps run in the background, so a node that the job does not wait for may start after it.
+    return sorted(calls, key=lambda call: call["name"] != "srun")
 
 
 def shellcheck(*scripts):
