@@ -23,6 +23,7 @@ VERBS_BY_TASK = {
     "Use a run": {"inspect": "inspect", "report": "report"},
     "Hand it on": {"export-adapter": "export_adapter", "export-verl": "export_verl", "bridge": "bridge"},
     "Look things up": {"explain": "explain", "rules": "rules", "profiles": "profiles", "corpus": "corpus"},
+    "Set up your tools": {"lsp": "lsp", "schema": "schema", "skill": "skill", "completion": "completion"},
 }
 MODULES = {verb: module for verbs in VERBS_BY_TASK.values() for verb, module in verbs.items()}
 ALIASES = {"import-verl": "import"}

@@ -1,0 +1,6 @@
+import click
+
+
+@click.command("completion")
+def command() -> None:
+    """To be written."""

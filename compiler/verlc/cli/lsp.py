@@ -1,0 +1,6 @@
+import click
+
+
+@click.command("lsp")
+def command() -> None:
+    """To be written."""

@@ -1,0 +1,6 @@
+import click
+
+
+@click.command("skill")
+def command() -> None:
+    """To be written."""
