@@ -50,7 +50,7 @@ def test_a_script_gives_a_recipe_a_report_and_a_copy(verlc, profile, copy):
         "import", script, "--profile", profile, "--out", "out/job.yaml", "--json", "--", "trainer.total_epochs=3"
     )
     report = report_of(result)
-    assert (result.exit_code, report["status"], report["profile"]["id"]) == (0, "ready", profile)
+    assert (result.exit_code, report["status"], report["profile"]) == (0, "ready", profile)
     assert report == json.loads(Path("out/job.import-report.json").read_text())
     assert report["input"]["sha256"] == hashlib.sha256(script.read_bytes()).hexdigest()
     assert report["overrides"] == ["trainer.total_epochs=3"]

@@ -182,7 +182,7 @@ def test_a_read_only_file_is_left_alone(verlc):
 
 
 def test_words_after_the_dashes_are_migrated_too(verlc):
-    assert migrate(verlc, "0.8.0", "0.9.0", write_script(), "--", OLD).document["words"] == [NEW]
+    assert migrate(verlc, "0.8.0", "0.9.0", write_script(), "--", OLD).document["overrides"] == [NEW]
     alone = verlc("migrate", "--profile", "verl-0.8.0", "--to", "verl-0.9.0", "--", *VERL_WORDS, OLD)
     assert alone.stdout.split() == [*VERL_WORDS, NEW, *PINS]
 

@@ -84,7 +84,7 @@ def test_an_extract_stands_for_its_checkout(verlc, answer, verl_release, tmp_pat
     direct = answer("extract", "fork")
     assert direct["base"] == "verl-0.4.1"
     assert answer("extract", "fork/verl") == direct
-    assert answer("extract", "fork", "--out", "saved") == {**direct, "out": "saved"}
+    assert answer("extract", "fork", "--out", "saved") == {**direct, "path": "saved"}
     assert answer("diff", "verl-0.4.1", "saved")["added"] == [{"key": "trainer.mine", "default": 1}]
     resolved = verlc("resolve", "--profile", "saved", "--json", "--", "trainer.mine=5")
     assert json.loads(resolved.stdout)["launches"][0]["config"]["trainer.mine"] == 5

@@ -13,7 +13,7 @@ from verlc.cli.init import ALGORITHMS
 from verlc.profiles import profile_ids
 
 OPTIONS = [
-    ([], ["--lora", "16"]),
+    ([], ["--lora-rank", "16"]),
     ([], ["--vision"]),
     ([], ["--logger", "wandb", "--logger", "tensorboard"]),
     ([], ["--resume", "never"], ["--resume", "/cluster/checkpoints/global_step_20"]),
@@ -21,12 +21,16 @@ OPTIONS = [
 # These bear on none of the others, so they take turns.
 SETUPS = [
     [],
-    ["--gpus", "1"],
+    ["--gpus-per-node", "1"],
     ["--reward", "/cluster/r.py"],
-    ["--gpus", "6", "--nodes", "3", "--reward", "/cluster/r.py:f"],
+    ["--gpus-per-node", "6", "--nodes", "3", "--reward", "/cluster/r.py:f"],
 ]
 EVERY_COMBINATION = [list(chain(*options, setup)) for options, setup in zip(product(*OPTIONS), cycle(SETUPS))]
-LEAST_AND_MOST = [EVERY_COMBINATION[0], EVERY_COMBINATION[-1], ["--lora", "8", "--gpus", "1", "--resume", "never"]]
+LEAST_AND_MOST = [
+    EVERY_COMBINATION[0],
+    EVERY_COMBINATION[-1],
+    ["--lora-rank", "8", "--gpus-per-node", "1", "--resume", "never"],
+]
 REFUSED = {
     "verl-0.8.0": {"dapo"},
     "verl-0.7.1": {"dapo"},
@@ -48,7 +52,7 @@ ODD_TEXTS = [
 
 
 def is_refused(profile, algorithm, options):
-    has_lora = "--lora" in options
+    has_lora = "--lora-rank" in options
     no_adapters = profile == "easyr1-0.3.2" or (profile == "verl-0.4.1" and "--vision" in options)
     return algorithm in REFUSED.get(profile, ()) or (has_lora and no_adapters)
 
@@ -99,21 +103,21 @@ def test_verl_accepts_each_algorithm(verlc, verl_release, release):
         ("--algorithm reinforce++", "algorithm.adv_estimator", "reinforce_plus_plus"),
         ("--algorithm dapo", "algorithm.filter_groups.enable", True),
         ("--algorithm cispo", "actor_rollout_ref.actor.policy_loss.loss_mode", "cispo"),
-        ("--gpus 6", "trainer.n_gpus_per_node", 6),
-        ("--gpus 6 --nodes 3", "actor_rollout_ref.actor.ppo_mini_batch_size", 72),
+        ("--gpus-per-node 6", "trainer.n_gpus_per_node", 6),
+        ("--gpus-per-node 6 --nodes 3", "actor_rollout_ref.actor.ppo_mini_batch_size", 72),
         ("--nodes 2", "trainer.nnodes", 2),
-        ("--lora 16", "actor_rollout_ref.model.lora_rank", 16),
-        ("--vision --lora 4", "actor_rollout_ref.model.exclude_modules", ".*visual.*"),
+        ("--lora-rank 16", "actor_rollout_ref.model.lora_rank", 16),
+        ("--vision --lora-rank 4", "actor_rollout_ref.model.exclude_modules", ".*visual.*"),
         ("--vision", "actor_rollout_ref.model.path", "Qwen/Qwen2.5-VL-3B-Instruct"),
         ("--logger wandb --logger console", "trainer.logger", ["console", "wandb"]),
         ("--resume never", "trainer.resume_mode", "disable"),
         ("--resume /c/global_step_2", "trainer.resume_from_path", "/c/global_step_2"),
-        ("--train /c/a.parquet", "data.train_files", "/c/a.parquet"),
-        ("--validation /c/b.parquet", "data.val_files", "/c/b.parquet"),
+        ("--dataset /c/a.parquet", "data.train_files", "/c/a.parquet"),
+        ("--eval-dataset /c/b.parquet", "data.val_files", "/c/b.parquet"),
         ("--reward /c/r.py:score", "reward.custom_reward_function.name", "score"),
         ("--reward /c/r.py --profile verl-0.5.0", "custom_reward_function.path", "/c/r.py"),
         ("--name first", "trainer.experiment_name", "first"),
-        ("--profile easyr1 --lora 16", "worker.actor.model.lora.rank", 16),
+        ("--profile easyr1 --lora-rank 16", "worker.actor.model.lora.rank", 16),
         ("--profile easyr1 --algorithm gspo", "worker.actor.loss_type", "gspo_token"),
         ("--profile easyr1 --resume never", "trainer.find_last_checkpoint", False),
     ],
@@ -149,7 +153,7 @@ def test_out_is_executable_and_replaced_only_when_asked(verlc):
         (["--profile", "verl-0.5.0", "--algorithm", "gspo"], 1, "verl-0.6.1"),
         (["--name", "two\nlines"], 2, "--name"),
         (["--model", ""], 2, "--model"),
-        (["--gpus", "0"], 2, "--gpus"),
+        (["--gpus-per-node", "0"], 2, "--gpus-per-node"),
         (["--profile", "verl-7"], 2, "choose from"),
     ],
 )

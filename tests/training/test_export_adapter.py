@@ -68,14 +68,16 @@ def test_a_tied_head_overrides_and_a_base_that_moved(export, workspace):
     lora = "model.lora={rank: 2, alpha: 4, target_modules: [lm_head]}"
     run = workspace.train(*SETTLED, "model.path=./tied", lora, "model.config_overrides={rms_norm_eps: 0.1}")
     Path("tied").rename("moved")
-    assert "name its new place with --base" in export(run, "--merge").stderr
-    assert "is not the file that the run was trained on" in export(run, "--merge", "--base", workspace.model).stderr
+    assert "name its new place with --base-model" in export(run, "--merge").stderr
+    assert (
+        "is not the file that the run was trained on" in export(run, "--merge", "--base-model", workspace.model).stderr
+    )
     assert not any(Path().glob("*out*"))
-    assert "does not hold `model.config_overrides`" in export(run, "--base", "moved").stderr
+    assert "does not hold `model.config_overrides`" in export(run, "--base-model", "moved").stderr
     assert json.loads(Path("out/adapter_config.json").read_text())["base_model_name_or_path"] == str(
         Path.cwd() / "moved"
     )
-    assert export(run, "--merge", "--base", "moved", "--overwrite").exit_code == 0
+    assert export(run, "--merge", "--base-model", "moved", "--overwrite").exit_code == 0
     assert gap_to_the_run(AutoModelForCausalLM.from_pretrained("out"), run) < CLOSE
 
 

@@ -129,7 +129,7 @@ def test_the_yaml_is_the_same_job(export, verlc, ppo):
 
 
 def test_merging_and_the_clusters_shape(export, ppo):
-    verdict = export(ppo, "--merge", "--nodes=3", "--gpus=3", "--set=schedule.max_iterations=50")
+    verdict = export(ppo, "--merge", "--nodes=3", "--gpus-per-node=3", "--set=schedule.max_iterations=50")
     assert gap_to_the_run(AutoModelForCausalLM.from_pretrained("out/model"), ppo) < 1e-4
     assert any("KL anchor moves" in loss for loss in verdict["not_carried"])
     assert any("all 3 nodes" in item for item in verdict["remaining"])
@@ -240,7 +240,7 @@ def test_a_project_that_has_moved(export, workspace, tmp_path_factory):
         (["--set=optimizer.lr=fast"], 2, "optimizer.lr"),
         (["--set=data.train=none.jsonl"], 2, "none.jsonl does not exist"),
         (["--set=reward.function=none.py:f"], 2, "none.py, does not exist"),
-        (["--base=none"], 2, "none is not a folder"),
+        (["--base-model=none"], 2, "none is not a folder"),
     ],
 )
 def test_a_refusal_writes_nothing(export, ppo, options, exit_code, message):

@@ -178,7 +178,7 @@ def test_a_job_that_would_not_resume_still_does_not(verlc):
 
 def test_gpus_and_nodes_replace_the_source_s(verlc):
     write_script(EASYR1)
-    argv = report_of(verlc, "--to", "verl", "--gpus", "4", "--nodes", "2")["argv"]
+    argv = report_of(verlc, "--to", "verl", "--gpus-per-node", "4", "--nodes", "2")["argv"]
     assert {"trainer.n_gpus_per_node=4", "trainer.nnodes=2"} < {*argv}
 
 
@@ -215,7 +215,7 @@ def test_a_script_saved_on_windows_gives_the_same_words(verlc):
         (["gone.sh", "--to", "verl"], 2, "does not exist"),
         (["job.sh", "--to", "verl-9"], 2, "there is no profile"),
         (["job.sh", "--to", "verl", "--out", "job.sh"], 2, "is a file"),
-        (["job.sh", "--to", "recipe", "--gpus", "2"], 2, "does not hold upstream's GPUs"),
+        (["job.sh", "--to", "recipe", "--gpus-per-node", "2"], 2, "does not hold upstream's GPUs"),
         (["job.sh", "--to", "verl", "--", "data.seeed=1"], 1, "data.seeed"),
         (["job.sh", "--to", "verl", "--", "worker.reward.reward_function=null"], 1, "names no reward function"),
     ],

@@ -46,7 +46,7 @@ def command(
     if out:
         write_text(out, report)
     if as_json:
-        print_json({"checkouts": list(map(_survey_json, surveys)), "report": out and str(out)})
+        print_json({"checkouts": list(map(_survey_json, surveys)), "path": out})
     elif not out:
         click.echo(report, nl=False)
     for each in surveys:

@@ -15,7 +15,7 @@ MOST_ROWS = 1_000_000
 
 @click.group("data", commands=[convert])
 def command() -> None:
-    """Write a small data set to try training on."""
+    """Write sample data, convert a data set, or check it against a reward."""
 
 
 command.add_command(data_check.command)
@@ -30,7 +30,9 @@ command.add_command(data_check.command)
     show_default=True,
     help="The task, which decides the reward function.",
 )
-@click.option("--rows", type=click.IntRange(1, MOST_ROWS), default=64, show_default=True, help="How many prompts.")
+@click.option(
+    "--rows", type=click.IntRange(1, MOST_ROWS), default=64, show_default=True, metavar="N", help="How many prompts."
+)
 @click.option(
     "--out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="A .parquet or .jsonl file."
 )

@@ -16,7 +16,9 @@ WIDTH_SHOWN = 300
 
 
 @click.command("check", cls=TrainCommand)
-@click.option("--rows", type=click.IntRange(min=1), default=3, show_default=True, help="How many of each data set.")
+@click.option(
+    "--rows", type=click.IntRange(min=1), default=3, show_default=True, metavar="N", help="How many of each data set."
+)
 @click.option("--response", "responses", multiple=True, metavar="TEXT", help="Score this, in place of made-up ones.")
 @json_option
 def command(request: TrainRequest, rows: int, responses: tuple[str, ...], as_json: bool) -> None:

@@ -46,7 +46,7 @@ def command(
     result = compare(*sides)
     groups: dict[str, list[Difference]] = {name: getattr(result, name) for name in _HEADINGS}
     if as_json:
-        named = {name: {"input": side.name, "profile": side.profile_id} for name, side in zip("ab", sides, strict=True)}
+        named = {name: {"file": side.name, "profile": side.profile_id} for name, side in zip("ab", sides, strict=True)}
         listed = {name: list(map(_difference_json, found)) for name, found in groups.items()}
         print_json({**named, "learns_alike": not result.learned, **listed, "notes": result.notes})
     else:

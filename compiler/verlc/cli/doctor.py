@@ -77,7 +77,8 @@ def command(qualify: bool, out: Path | None, overwrite: bool, as_json: bool) -> 
     installed = {name: package.version for name, package in packages.items()}
     if as_json:
         verdicts = {name: asdict(capability) for name, capability in capabilities.items()}
-        print_json({**versions, "packages": installed, "gpus": gpus, "capabilities": verdicts, "advice": advice})
+        named = {f"{name}_version": version for name, version in versions.items()}
+        print_json({**named, "packages": installed, "gpus": gpus, "capabilities": verdicts, "advice": advice})
         return
     found = {name: version or "not installed" for name, version in installed.items()}
     print_facts({**versions, **found, **{f"gpu {index}": gpu for index, gpu in enumerate(gpus)}})

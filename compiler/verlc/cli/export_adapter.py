@@ -14,7 +14,9 @@ def export_options(function: Callable[..., Any]) -> Callable[..., Any]:
     folder = click.Path(path_type=Path)
     for option in (
         click.option("--overwrite", is_flag=True, help="Replace an earlier export."),
-        click.option("--base", type=folder, metavar="DIR", help="Where the run's base model is, if it has moved."),
+        click.option(
+            "--base-model", "base", type=folder, metavar="DIR", help="Where the run's base model is, if it has moved."
+        ),
         click.option("--merge", is_flag=True, help="Fold LoRA into the base model's weights."),
         click.option("--out", type=folder, required=True, metavar="DIR", help="The folder to write."),
         click.option("--run", "folder", type=folder, required=True, metavar="RUN", help="A finished run."),

@@ -30,8 +30,14 @@ if TYPE_CHECKING:
 @export_options
 @click.option("--target-verl", "version", metavar="VERSION", help="A release of verl, such as v0.9.0.")
 @click.option("--to", "target", metavar="ID", help="Any profile, EasyR1's included.  [default: the newest verl]")
-@click.option("--nodes", type=click.IntRange(1, 4096), help="The cluster's nodes.  [default: 1]")
-@click.option("--gpus", type=click.IntRange(1, 64), help="The GPUs on each node.  [default: the run's workers]")
+@click.option("--nodes", type=click.IntRange(1, 4096), metavar="N", help="The cluster's nodes.  [default: 1]")
+@click.option(
+    "--gpus-per-node",
+    "gpus",
+    type=click.IntRange(1, 64),
+    metavar="N",
+    help="The GPUs on each node.  [default: the run's workers]",
+)
 @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change the recipe for the cluster.")
 @click.option("--join-messages", is_flag=True, help="For EasyR1: join a system prompt or several turns into one.")
 @json_option

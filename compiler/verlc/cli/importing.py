@@ -39,7 +39,7 @@ _KEYS_SHOWN = 3
 @click.argument("input", required=False)
 @click.option("--config", metavar="FILE", help="An upstream YAML or script, in place of INPUT.")
 @click.option("--example", type=click.Choice(["grpo", "ppo"]), help="A bundled example, in place of INPUT.")
-@click.option("--out", metavar="X.yaml", default="recipe.yaml", show_default=True, help="Where the recipe goes.")
+@click.option("--out", metavar="FILE", default="recipe.yaml", show_default=True, help="Where the recipe goes.")
 @click.option("--overwrite", is_flag=True, help="Replace the files of an earlier import.")
 @json_option
 def command(
@@ -96,7 +96,8 @@ def _report_text(job: Job, options: JobOptions, result: Import, outputs: Outputs
         "verlc_version": __version__,
         "status": result.status,
         "recipe": None if result.recipe is None else str(outputs.recipe),
-        "profile": result.profile and result.profile.identity,
+        "profile": result.profile and result.profile.id,
+        "profile_identity": result.profile and result.profile.identity,
         "input": source and {"file": source.name, "sha256": hashlib.sha256(content).hexdigest()},
         "overrides": list(map(job.secrets.mask, options.words)),
         "caveats": result.caveats,
@@ -109,8 +110,9 @@ def _report_text(job: Job, options: JobOptions, result: Import, outputs: Outputs
 
 
 def field_json(field: Field) -> dict[str, Any]:
-    named = {"key": field.key, "value": field.value, "is_default": field.is_default}
-    return {**named, **field.verdict._asdict(), **position_json(field.position)}
+    verdict = {"class": field.verdict.kind, "target": field.verdict.target, "reason": field.verdict.reason}
+    named = {"key": field.key, "value": field.value, **verdict, "is_default": field.is_default}
+    return {**named, **position_json(field.position)}
 
 
 def _summary(result: Import, outputs: Outputs) -> Iterator[str]:

@@ -17,22 +17,33 @@ _COUNT = click.IntRange(1, 4096)
 @click.option(
     "--profile", default="verl", show_default=True, metavar="ID", help="The release, or a path to its source."
 )
-@click.option("--algorithm", type=click.Choice(ALGORITHMS, case_sensitive=False), default="grpo", show_default=True)
-@click.option("--model", metavar="PATH", help="A folder or a Hub id. A small Qwen if left out.")
-@click.option("--gpus", type=_COUNT, default=8, show_default=True, metavar="N", help="GPUs on each node.")
-@click.option("--nodes", type=_COUNT, default=1, show_default=True, metavar="N", help="Nodes.")
-@click.option("--lora", type=_COUNT, metavar="RANK", help="Train adapters of this rank.")
+@click.option(
+    "--algorithm",
+    type=click.Choice(ALGORITHMS, case_sensitive=False),
+    default="grpo",
+    show_default=True,
+    help="What trains.",
+)
+@click.option("--model", metavar="MODEL", help="A Hugging Face folder or hub id. A small Qwen if left out.")
+@click.option(
+    "--gpus-per-node", "gpus", type=_COUNT, default=8, show_default=True, metavar="N", help="The GPUs on each node."
+)
+@click.option("--nodes", type=_COUNT, default=1, show_default=True, metavar="N", help="The cluster's nodes.")
+@click.option("--lora-rank", "lora", type=_COUNT, metavar="N", help="Train adapters of this rank.")
 @click.option("--vision", is_flag=True, help="The prompts have images.")
 @click.option("--logger", "loggers", multiple=True, metavar="NAME", help="Log here too, such as wandb. Repeatable.")
 @click.option("--resume", default="auto", show_default=True, metavar="auto|never|FOLDER", help="Where to start from.")
-@click.option("--train", metavar="PATH", help="The training data.")
-@click.option("--validation", metavar="PATH", help="The validation data.")
-@click.option("--reward", metavar="FILE[:NAME]", help="Your reward function, `compute_score` unless named.")
+@click.option("--dataset", "train", metavar="DATA", help="The training data.")
+@click.option("--eval-dataset", "validation", metavar="DATA", help="The validation data.")
+@click.option("--reward", metavar="FILE[:FUNCTION]", help="Your reward function, `compute_score` unless named.")
 @click.option("--name", metavar="NAME", help="The experiment's name.")
 @click.option(
-    "--out", type=click.Path(dir_okay=False, path_type=Path), help="Write the script here, not to the output."
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Write the script here, and not to standard output.",
 )
-@click.option("--overwrite", is_flag=True, help="Replace an existing --out.")
+@click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
 @json_option
 def command(
     profile: str, loggers: tuple[str, ...], out: Path | None, overwrite: bool, as_json: bool, **wishes: Any
@@ -55,10 +66,10 @@ def command(
         write_text(out, result.script)
         mode = out.stat().st_mode
         out.chmod(mode | (mode & 0o444) >> 2)
-        say(f"Wrote {out}.", err=True)
+        say(f"wrote {out}", err=True)
     if as_json:
         diagnostics = [diagnostic_json(found) for found in result.warnings]
         named = {"script": result.script, "module": result.module, "argv": result.argv, "unknowns": {HOME: "${HOME}"}}
-        print_json({"profile": release.id, **named, "out": out, "diagnostics": diagnostics})
+        print_json({"profile": release.id, **named, "path": out, "diagnostics": diagnostics})
     elif not out:
         click.echo(result.script, nl=False)

@@ -69,7 +69,9 @@ def command(
 def _document(result: Migration, diff: str, is_written: bool) -> dict[str, Any]:
     reading = result.job.reading
     return {
-        "from": {"profile": result.source.profile.id, "reason": result.source.reason, "guessed": result.source.guessed},
+        "from": result.source.profile.id,
+        "from_reason": result.source.reason,
+        "from_guessed": result.source.guessed,
         "to": result.target,
         "complete": result.is_complete,
         "written": is_written,
@@ -80,7 +82,7 @@ def _document(result: Migration, diff: str, is_written: bool) -> dict[str, Any]:
             {"module": target.launch.module, "argv": argv}
             for target, argv in zip(result.job.targets, result.argvs, strict=True)
         ],
-        "words": result.words,
+        "overrides": result.words,
         "fields": list(map(_field_json, result.fields)),
         "diagnostics": [diagnostic_json(found, reading.sources) for found in result.errors],
         "assumptions": list(map(assumption_json, reading.assumptions)),

@@ -42,7 +42,7 @@ class JobCommand(click.Command):
         super().__init__(*args, **kwargs)
         self.params += [
             click.Option(
-                ["--profile"], metavar="ID", help="The upstream release, or a path to its source. Detected if left out."
+                ["--profile"], metavar="ID", help="The release, or a path to its source. Detected if left out."
             ),
             click.Option(
                 ["--env", "variables"],

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     type=click.IntRange(min=1),
     help="For an upstream job, the mean length of a prompt with its response.  [default: the longest]",
 )
-@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a value of a recipe.")
+@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a recipe's value.")
 @json_option
 def command(
     input: str | None,

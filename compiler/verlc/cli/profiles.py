@@ -116,7 +116,7 @@ def extract(path: Path, out: Path | None, overwrite: bool, as_json: bool, **orig
         write_extraction(read_extraction(path), out, given)
     profile = _noting_gaps(profile_of_path(out or path))
     if as_json:
-        print_json({**_summary(profile), "out": out})
+        print_json({**_summary(profile), "path": out})
         return
     verdict = f"is a fork, nearest to {profile.base.id}" if profile.base else f"has the facts of {profile.id}"
     click.echo(printable(f"{path} {verdict}"))

@@ -88,7 +88,9 @@ def status(address: str | None, as_json: bool) -> None:
 
 
 @command.command("logs")
-@click.option("--lines", type=click.IntRange(min=1), default=100, show_default=True, help="How many, from the end.")
+@click.option(
+    "--lines", type=click.IntRange(min=1), default=100, show_default=True, metavar="N", help="How many, from the end."
+)
 @json_option
 def logs(lines: int, as_json: bool) -> None:
     """Show the end of the server's log."""

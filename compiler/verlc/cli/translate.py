@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from verlc import __version__
 from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import json_option, jsonable, print_json
 from verlc.cli.sides import read_side
@@ -31,8 +32,14 @@ RECIPE = "recipe"
 @click.option("--to", "target", metavar="ID", required=True, help="A profile, `verl`, `easyr1` or `recipe`.")
 @click.option("--out", metavar="DIR", type=click.Path(path_type=Path), help="Write the script and all that it needs.")
 @click.option("--overwrite", is_flag=True, help="Replace the files of an earlier translation.")
-@click.option("--nodes", type=click.IntRange(1, 4096), help="In place of the source's number of nodes.")
-@click.option("--gpus", type=click.IntRange(1, 64), help="In place of the source's GPUs on each node.")
+@click.option("--nodes", type=click.IntRange(1, 4096), metavar="N", help="In place of the source's number of nodes.")
+@click.option(
+    "--gpus-per-node",
+    "gpus",
+    type=click.IntRange(1, 64),
+    metavar="N",
+    help="In place of the source's GPUs on each node.",
+)
 @json_option
 def command(
     input: str | None,
@@ -60,7 +67,7 @@ def command(
         print_assumptions(job.reading.assumptions, err=True)
     if profile is None:
         if nodes or gpus:
-            raise InputError("a recipe does not hold upstream's GPUs", "leave out --nodes and --gpus")
+            raise InputError("a recipe does not hold upstream's GPUs", "leave out --nodes and --gpus-per-node")
         _to_recipe(job, side.name, out, overwrite, as_json, inputs)
         return
     cluster = replace(side.cluster, nodes=nodes or side.cluster.nodes, gpus_per_node=gpus or side.cluster.gpus_per_node)
@@ -114,9 +121,17 @@ def _to_recipe(job: Job | None, name: str, out: Path | None, overwrite: bool, as
         lines = [f"{name} cannot be translated to a recipe", *(f"{key}: {why}" for why, key in causes.items())]
         raise VerlcError("\n  ".join(lines), "change those settings after `--`")
     text = dump_tree(result.recipe, comments=result.comments)
-    fields = [{"class": entry.verdict.kind, **field_json(entry)} for entry in result.fields]
     report = jsonable(
-        {"status": result.status, "profile": RECIPE, "argv": None, "recipe": result.recipe, "fields": fields}
+        {
+            "report_format": 1,
+            "verlc_version": __version__,
+            "status": result.status,
+            "from": result.profile and result.profile.id,
+            "to": RECIPE,
+            "argv": None,
+            "recipe": result.recipe,
+            "fields": list(map(field_json, result.fields)),
+        }
     )
     if out:
         write_texts({"recipe.yaml": text, REPORT_NAME: json.dumps(report, indent=2) + "\n"}, out, overwrite, inputs)

@@ -13,7 +13,7 @@ from verlc.diagnostics import errors_in
 
 @click.command("validate")
 @click.argument("recipe")
-@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a value first, as `train` would.")
+@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a recipe's value first.")
 @json_option
 def command(recipe: str, settings: tuple[str, ...], as_json: bool) -> None:
     """Check a recipe, and report every problem in it."""

@@ -54,7 +54,7 @@ def _finding(finding: Finding, evidence: Evidence | None, secrets: Secrets) -> d
         **_sighted(signature, finding.sighting, secrets),
         "role": finding.role,
         "cause": signature.cause,
-        "remedy": signature.remedy,
+        "help": signature.remedy,
         "overrides": [_override(each, secrets) for each in overrides],
         "tunable": signature.mend is not None,
         "lint": _lint(evidence, secrets) if is_lintable else None,
@@ -131,7 +131,7 @@ def _finding_lines(finding: dict[str, Any], name: str) -> Iterator[tuple[str, st
     yield "", f"  --> {_where(finding, name)}"
     yield from _quoted(finding)
     yield _label("  why", "cyan"), f": {finding['cause']}"
-    yield _label("  help", "cyan"), f": {finding['remedy']}"
+    yield _label("  help", "cyan"), f": {finding['help']}"
     if finding["overrides"]:
         yield _label("  try", "green"), ", from the top:"
     for each in finding["overrides"]:

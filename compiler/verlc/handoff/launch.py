@@ -18,7 +18,7 @@ from verlc.translate.outputs import CONFIG, SCRIPT, report_of, script_text, yaml
 from verlc.unknown import placeholder
 
 FOLDER_VARIABLE = "VERLC_BUNDLE"
-_REPORTED = ("report_format", "profile", "module", "fields", "notes")
+_REPORTED = ("report_format", "to", "module", "fields", "notes")
 
 
 def translate_bundle(

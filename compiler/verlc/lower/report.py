@@ -71,8 +71,10 @@ class ImportReport(_Record):
     status: Status
     recipe: str | None
     """The recipe's file; null if none was written."""
-    profile: dict[str, str] | None
-    """The profile's identity; null if the input reaches no trainer."""
+    profile: str | None
+    """Null if the input reaches no trainer."""
+    profile_identity: dict[str, str] | None
+    """Where the profile's facts come from, and their digest."""
     input: InputReport | None
     overrides: list[str]
     """The words after `--`."""

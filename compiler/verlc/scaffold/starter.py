@@ -82,8 +82,9 @@ def starter(profile: Profile, wishes: Wishes) -> Starter:
 
 
 def _check_texts(wishes: Wishes) -> None:
-    for option, text in wishes._asdict().items():
+    for name, text in wishes._asdict().items():
         if isinstance(text, str) and not (text.strip() and text.isprintable()):
+            option = {"train": "dataset", "validation": "eval-dataset"}.get(name, name)
             raise InputError(f"--{option} is empty, or holds a control character", "give it one line of plain text")
 
 

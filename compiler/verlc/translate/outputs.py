@@ -145,8 +145,8 @@ def report_of(translation: Translation, folder: Path | None) -> dict[str, Any]:
             "report_format": 1,
             "verlc_version": __version__,
             "status": "unsupported" if is_refused else "ready",
-            "source": translation.source.profile_id,
-            "profile": translation.profile.id,
+            "from": translation.source.profile_id,
+            "to": translation.profile.id,
             "module": translation.profile.module,
             "argv": None if is_refused else translation.words(place),
             "command": None if is_refused else translation.command(place),
@@ -161,6 +161,7 @@ def report_of(translation: Translation, folder: Path | None) -> dict[str, Any]:
                     "is_default": entry.is_default,
                     "file": entry.position and entry.position.file,
                     "line": entry.position and entry.position.line,
+                    "column": entry.position and entry.position.column,
                 }
                 for entry in translation.entries
             ],

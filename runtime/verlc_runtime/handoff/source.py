@@ -66,7 +66,7 @@ class FinishedRun:
         if not _has_the_weights_of(changed, self.recipe):
             raise InputError(
                 "--set cannot change the model or its chat template, or add a critic: they come from the run",
-                "if the base model has moved, name it with --base",
+                "if the base model has moved, name it with --base-model",
             )
         return changed
 
@@ -81,13 +81,13 @@ class FinishedRun:
     def base_folder(self) -> Path:
         """The very model that the run started from."""
         if self._base and not self._base.is_dir():
-            raise InputError(f"{self._base} is not a folder", "--base names a Hugging Face model's folder")
+            raise InputError(f"{self._base} is not a folder", "--base-model names a Hugging Face model's folder")
         identity = self.manifest.model
         folder = self._base or self.model_folder(self.recipe.model.path, identity)
         for name, digest in identity.get("sha256", {}).items():
             if not (folder / name).is_file() or file_digest(folder / name) != digest:
                 message = f"{folder / name} is not the file that the run was trained on"
-                raise VerlcError(message, "name a copy of the original model with --base")
+                raise VerlcError(message, "name a copy of the original model with --base-model")
         return folder.absolute()
 
     def model_folder(self, name: str, identity: Mapping[str, Any]) -> Path:
@@ -96,7 +96,7 @@ class FinishedRun:
             if "revision" not in identity and os.path.isdir(place):
                 return Path(place)
         if "sha256" in identity or not is_hub_id(name):
-            remedy = "put it back; if it is the policy's base, name its new place with --base"
+            remedy = "put it back; if it is the policy's base, name its new place with --base-model"
             raise InputError(f"the model {identity.get('path', name)} is no longer there", remedy)
         require(f"fetching {name}", "transformers")
         from huggingface_hub import snapshot_download, try_to_load_from_cache
@@ -105,7 +105,7 @@ class FinishedRun:
         cached = try_to_load_from_cache(name, "config.json", revision=revision)
         if isinstance(cached, str) and weight_files(Path(cached).parent):
             return Path(cached).parent
-        with explained(f"cannot fetch {name}", "check the network and your Hugging Face login, or use --base"):
+        with explained(f"cannot fetch {name}", "check the network and your Hugging Face login, or use --base-model"):
             patterns = [f"*{suffix}" for suffix in MODEL_SUFFIXES]
             return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"))
 
