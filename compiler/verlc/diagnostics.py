@@ -1,9 +1,9 @@
 """What verlc reports, and the rules that report it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from verlc.records import Value
 from verlc.source import Position
 
 Severity = Literal["error", "warning", "info"]
@@ -21,8 +21,7 @@ class Fix(NamedTuple):
     """Whether it is certain to be what the user meant. Others need `--unsafe-fixes`."""
 
 
-@dataclass(frozen=True)
-class Diagnostic:
+class Diagnostic(Value):
     """One finding. `keys` are the dotted keys or shell variables that take part."""
 
     code: str

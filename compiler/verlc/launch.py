@@ -1,10 +1,10 @@
 """What reading an input yields: the trainer commands that it would start."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from verlc.diagnostics import Diagnostic
+from verlc.records import Value
 from verlc.source import Position, Source
 from verlc.unknown import Unknowns
 
@@ -19,11 +19,10 @@ class Word(NamedTuple):
     """For `key=$X`, the assignment that gave X its value."""
 
 
-@dataclass(frozen=True, repr=False)
-class Environment:
+class Environment(Value):
     """Variables that are known. The others are unset if `complete`, and unknown if not."""
 
-    variables: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str] = {}
     complete: bool = False
 
 
@@ -36,8 +35,7 @@ class Assumption(NamedTuple):
     """The variable, if all that is assumed is that the caller has not set it."""
 
 
-@dataclass(frozen=True, repr=False)
-class Launch:
+class Launch(Value):
     """`python -m MODULE WORD...`, with the environment and working directory that it would have."""
 
     module: str
@@ -46,7 +44,7 @@ class Launch:
     directory: str
     """Absolute, unless it holds an unknown."""
     position: Position | None = None
-    exports: Mapping[str, str] = field(default_factory=dict)
+    exports: Mapping[str, str] = {}
     """The part of the environment that the script itself set."""
     document: Source | None = None
     """An upstream YAML that was given in place of a script. The words apply on top of it."""
@@ -56,17 +54,29 @@ class Launch:
     """The folders in which Python would look for the module, the likeliest first."""
 
 
-@dataclass(eq=False, repr=False)
 class Reading:
     """Everything learned from one input. Later stages add to its sources, assumptions and unknowns."""
 
-    launches: list[Launch] = field(default_factory=list)
-    alternatives: list[Launch] = field(default_factory=list)
-    """The launches on the other sides of branches that hang on an unknown."""
-    called: set[str] = field(default_factory=set)
-    """The scripts that this one sources or runs."""
-    diagnostics: list[Diagnostic] = field(default_factory=list)
-    assumptions: list[Assumption] = field(default_factory=list)
-    unknowns: Unknowns = field(default_factory=Unknowns)
-    sources: dict[str, Source] = field(default_factory=dict)
-    """Every text that a position refers to, by name."""
+    def __init__(
+        self,
+        launches: Iterable[Launch] = (),
+        *,
+        diagnostics: Iterable[Diagnostic] = (),
+        unknowns: Unknowns | None = None,
+        sources: dict[str, Source] | None = None,
+    ) -> None:
+        self.launches = list(launches)
+        self.alternatives: list[Launch] = []
+        """The launches on the other sides of branches that hang on an unknown."""
+        self.called: set[str] = set()
+        """The scripts that this one sources or runs."""
+        self.diagnostics = list(diagnostics)
+        self.assumptions: list[Assumption] = []
+        self.unknowns = Unknowns() if unknowns is None else unknowns
+        self.sources = {} if sources is None else sources
+        """Every text that a position refers to, by name."""
+
+    def with_diagnostics(self, diagnostics: Iterable[Diagnostic]) -> "Reading":
+        other = Reading()
+        vars(other).update(vars(self), diagnostics=list(diagnostics))
+        return other

@@ -6,7 +6,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from verlc.config import MISSING
@@ -15,6 +14,7 @@ from verlc.errors import InputError, SettingsError
 from verlc.launch import Assumption
 from verlc.memo import per_run
 from verlc.project import Project
+from verlc.records import replace
 from verlc.settings import settings_for
 from verlc.source import COMMAND_LINE, Position
 
@@ -155,7 +155,7 @@ def _as_found_config(job: Job) -> Job:
     message = f"no script loads this file and `{own[0]}` is no section of verl's, so it is taken for another program's"
     job.reading.assumptions.append(Assumption(message, target.launch.position))
     about_keys = {found for found in faults if found.code.endswith("-file-key")}
-    reading = replace(job.reading, diagnostics=[found for found in job.reading.diagnostics if found not in about_keys])
+    reading = job.reading.with_diagnostics(found for found in job.reading.diagnostics if found not in about_keys)
     target = replace(target, config=replace(config, role="other"))
     return replace(job, reading=reading, targets=(target,), faults=(tuple(f for f in faults if f not in about_keys),))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +14,7 @@ from verlc.detect.trees import UnreadableTreeError, python_path
 from verlc.diagnostics import Diagnostic, Rule, errors_in
 from verlc.launch import Launch, Reading
 from verlc.project import Project, started_from
+from verlc.records import Record, replace
 from verlc.source import Source
 
 if TYPE_CHECKING:
@@ -26,8 +26,7 @@ UNCHECKED_FORK = Rule("unchecked-fork", "warning", "Some or all of a fork's sour
 _ABOUT_A_PATH = ("config-not-found", "config-unseen", "path-dropped")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Target:
+class Target(Record):
     """A launch, the profile that it was held against, and the config that came of it."""
 
     launch: Launch
@@ -35,8 +34,7 @@ class Target:
     config: Config | None
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Surroundings:
+class Surroundings(Record):
     """What an input's launches have in common."""
 
     source: Source | None

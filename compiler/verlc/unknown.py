@@ -47,6 +47,11 @@ class Unknowns(Mapping[str, str]):
             self._placeholders[expression] = text
         return self._placeholders[expression]
 
+    def copy(self) -> "Unknowns":
+        other = Unknowns()
+        other._expressions, other._placeholders = dict(self._expressions), dict(self._placeholders)
+        return other
+
     def restore(self, text: str) -> str:
         """`text` with each placeholder's expression in its place."""
         return PLACEHOLDER.sub(lambda match: self.get(match[0], match[0]), text)

@@ -5,7 +5,6 @@ import random
 import re
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,6 +13,7 @@ from linting.jobs import CRITIC, GRPO, KL, TEACHER, TEACHERS, config_of, words_o
 from verlc.job import load_job
 from verlc.lint import check
 from verlc.profiles import Profile, load_profile
+from verlc.records import replace
 
 GLOBAL_MICRO = (
     "A.ppo_micro_batch_size=16 A.ppo_micro_batch_size_per_gpu=null "
@@ -120,8 +120,8 @@ class Release:
     def __init__(self, version, source, oracle):
         self.source, self.oracle = source, oracle
         self.profile = f"verl-{version}"
-        self.start_up = StartUpOnly(self.profile, load_profile(self.profile).folder)
-        self.workers = BeforeTraining(self.profile, self.start_up.folder)
+        self.start_up = StartUpOnly(self.profile, load_profile(self.profile).folder, {})
+        self.workers = BeforeTraining(self.profile, self.start_up.folder, {})
         self.bases = [sorted(words_of(GRPO, extra), key=MEGATRON_TREE.__ne__) for extra in EXTRAS[version]]
 
     def verdict(self, words):

@@ -3,7 +3,6 @@
 import copy
 import json
 import shutil
-from dataclasses import replace
 
 import pytest
 
@@ -11,6 +10,7 @@ from linting.jobs import CRITIC, GRPO, KL, VERL, config_of, words_of
 from verlc.config import Origin
 from verlc.lint import check
 from verlc.profiles import Profile, load_profile, profile_ids
+from verlc.records import replace
 
 MEGATRON = "--config-name=ppo_megatron_trainer"
 LONG = "data.max_response_length=8000"
@@ -131,7 +131,7 @@ def test_a_fragment_answers_only_for_what_it_sets():
 def fork_of(config, root=None, **options):
     stock = config.profile
     return replace(
-        config, profile=Profile("fork", options.pop("folder", stock.folder), base=stock, root=root, **options)
+        config, profile=Profile("fork", options.pop("folder", stock.folder), {}, base=stock, root=root, **options)
     )
 
 

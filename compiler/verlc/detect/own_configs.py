@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 from itertools import pairwise
 
 from verlc.compose import compose
@@ -12,6 +11,7 @@ from verlc.launch import Launch, Reading, Word
 from verlc.lint import check
 from verlc.memo import per_run
 from verlc.profiles import load_profile
+from verlc.records import replace
 
 _MISFITS = ("unknown-field", "foreign-file-key", "misspelt-file-key")
 # One stray key is likelier a slip, which the user should hear of, than a sign of another release.

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from verlc.lint.faults import MISSING_VALUE, BadValueError, UndecidableError, ei
 from verlc.lint.late_rules import LATE_RULES
 from verlc.lint.reader import Reader
 from verlc.lint.view import View
+from verlc.memo import per_run
 from verlc.profiles import Profile
 from verlc.suggest import closest
 
@@ -68,7 +68,7 @@ def _names(entry: plan.Entry, profile: Profile) -> list[str]:
     return [*extracted["values"], *entry.get("of", ())]
 
 
-@cache
+@per_run
 def _mentions(root: Path, name: str) -> bool:
     literals = [f"{quote}{name}{quote}".encode(errors="replace") for quote in "\"'"]
     for file in (root / "verl").rglob("*.py"):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from verlc import records
 from verlc.errors import InputError, VerlcError
 from verlc.job import Job
 from verlc.launch import Reading, Word
@@ -55,12 +56,12 @@ def _with_words(job: Job, words: list[str]) -> Job:
     target = job.only_target()
     assert target is not None
     added = (Word(text, Position(COMMAND_LINE, line, 1, len(text))) for line, text in enumerate(words, 1))
-    launch = replace(target.launch, words=(*target.launch.words, *added))
+    launch = records.replace(target.launch, words=(*target.launch.words, *added))
     reading = Reading([launch], sources=dict(job.reading.sources), unknowns=job.reading.unknowns)
-    surroundings = replace(job.surroundings, named=target.choice)
+    surroundings = records.replace(job.surroundings, named=target.choice)
     target = surroundings.target(launch, reading)
     mask_reading(reading, job.secrets)
-    target = replace(target, config=mask_config(target.config, job.secrets))
+    target = records.replace(target, config=mask_config(target.config, job.secrets))
     return Job(surroundings, job.is_script, reading, (target,), job.secrets, (tuple(reading.diagnostics),))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -12,17 +11,17 @@ from typing import Any, Literal
 from verlc.errors import InputError
 from verlc.files import bundled, read_bundled
 from verlc.profiles.inherit import extend
+from verlc.records import Record
 
 System = Literal["verl", "easyr1"]
 
 
-@dataclass(frozen=True, eq=False)
-class Profile:
+class Profile(Record):
     """A folder under `profiles/`, or a fork's facts on top of one. Parts load on first use, as `lint` needs few."""
 
     id: str
     folder: Path
-    _parts: dict[str, Any] = field(default_factory=dict, repr=False)
+    _parts: dict[str, Any]
     base: Profile | None = None
     """For a fork, the nearest bundled profile, whose overlays it uses."""
     root: Path | None = None
@@ -95,4 +94,4 @@ def load_profile(name: str) -> Profile:
 
 @cache
 def _bundled(name: str) -> Profile:
-    return Profile(name, bundled("profiles") / name)
+    return Profile(name, bundled("profiles") / name, {})

@@ -2,14 +2,13 @@
 
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Sequence
-from copy import deepcopy
-from dataclasses import replace
 from itertools import chain, combinations, islice
 from typing import NamedTuple
 
 from verlc.diagnostics import Diagnostic
 from verlc.errors import InputError
 from verlc.launch import Assumption, Launch, Reading
+from verlc.records import replace
 from verlc.shell import faults, gaps, quoting
 from verlc.shell.decisions import OLD_RAY, Answers, Decisions, Fork, Question, reversing, values_in
 from verlc.shell.inert import is_inert, only_has_defaults
@@ -69,7 +68,7 @@ class _Explorer:
         if not self.pending:
             return
         # The other sides add their unknowns to the reading only if they add a launch.
-        self.unknowns = deepcopy(self.reading.unknowns)
+        self.unknowns = self.reading.unknowns.copy()
         self.seen = set(map(_identity, self.reading.launches))
         telling = []
         for side in islice(self._untaken(), MAX_SIDES):
