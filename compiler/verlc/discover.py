@@ -13,8 +13,8 @@ from verlc.source import MAX_FILE_BYTES
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_SCRIPT_SUFFIXES = frozenset((".sh", ".bash", ".zsh", ".slurm", ".sbatch"))
-_YAML_SUFFIXES = frozenset((".yaml", ".yml"))
+SCRIPT_SUFFIXES = frozenset((".sh", ".bash", ".zsh", ".slurm", ".sbatch"))
+YAML_SUFFIXES = frozenset((".yaml", ".yml"))
 _NEVER_SCRIPTS = re.compile(
     r"(?i)\.(?:py[ciox]?|md|mdx|rst|txt|log|out|err|jsonl?|ipynb|toml|cfg|ini|lock|[ct]sv|html?|css|[jt]sx?|tex|patch"
     r"|diff|j2|jinja2?|tmpl|template|bak|orig|bat|ps1|mk|c|cc|cpp|cu|h|go|rs|java|xml|svg|png|jpe?g|gif|pdf|parquet"
@@ -44,17 +44,17 @@ def inputs_in(folder: str) -> list[str]:
     other_scripts: dict[Path, set[bytes]] = {}
     for path in files:
         try:
-            if path.suffix.lower() in _YAML_SUFFIXES:
+            if path.suffix.lower() in YAML_SUFFIXES:
                 # verl's flattened copies of its config are for reading, and nothing loads them.
-                found.update([path] * (not path.name.startswith("_generated_") and _is_task_or_config(_content(path))))
+                found.update([path] * (not path.name.startswith("_generated_") and is_task_or_config(_content(path))))
             elif text := _script_text(path):
-                if _may_launch(text):
+                if may_launch(text):
                     found.add(path)
                 else:
                     other_scripts[path] = set(_SCRIPT_NAME.findall(text))
         except OSError:
             # Reading it again reports the cause, where passing over it would give a clean bill.
-            found.update([path] * (path.suffix in _SCRIPT_SUFFIXES))
+            found.update([path] * (path.suffix in SCRIPT_SUFFIXES))
     _add_callers(found, other_scripts)
     return [str(path) for path in files if path in found]
 
@@ -65,7 +65,7 @@ def _content(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
 
 
 def _script_text(path: Path) -> bytes | None:
-    if path.suffix in _SCRIPT_SUFFIXES:
+    if path.suffix in SCRIPT_SUFFIXES:
         # Without its NULs a file saved as UTF-16 is found too, and then reported.
         return _content(path).replace(b"\0", b"")
     if _NEVER_SCRIPTS.search(path.name) or b"\0" in (head := _content(path, _HEAD_BYTES)):
@@ -76,7 +76,7 @@ def _script_text(path: Path) -> bytes | None:
     return text if _NAMES_A_TRAINER.search(text) and _STARTS_WITH_A_LAUNCH.search(text) else None
 
 
-def _may_launch(text: bytes) -> bool:
+def may_launch(text: bytes) -> bool:
     if _NAMES_A_TRAINER.search(text) or _RUNS_A_MODULE.search(text) or _RUNS_ANY_SCRIPT.search(text):
         return True
     return any(map(_SOUNDS_LIKE_TRAINING.search, _SCRIPT_NAME.findall(text)))
@@ -90,9 +90,9 @@ def _add_callers(found: set[Path], scripts_named_by: dict[Path, set[bytes]]) -> 
         found |= added
 
 
-def _is_task_or_config(text: bytes) -> bool:
+def is_task_or_config(text: bytes) -> bool:
     keys = set(_TOP_LEVEL_KEY.findall(text))
-    if b"run" in keys and _may_launch(text):
+    if b"run" in keys and may_launch(text):
         return True
     if re.search(rb"(?m)^# *@package\b", text):
         return False

@@ -56,12 +56,18 @@ class Source(Value):
 
 @contextmanager
 def unsaved(texts: Mapping[str, str]) -> Iterator[None]:
-    """Within the block, the files at these real paths read as these texts."""
+    """Within the block, the files at these real paths read as these texts. Blocks may nest."""
+    outer = dict(_unsaved)
     _unsaved.update(texts)
     try:
         yield
     finally:
         _unsaved.clear()
+        _unsaved.update(outer)
+
+
+def is_unsaved(path: str) -> bool:
+    return os.path.realpath(path) in _unsaved
 
 
 def _read_bytes(path: str | Path) -> bytes:

@@ -82,7 +82,7 @@ def sweep(inputs: Sequence[str], load: Callable[[str | None], Job], selection: S
                 UNREADABLE.at(Position(path, 1, 1) if os.path.isfile(path) else None, error.message, help=error.remedy)
             )
         else:
-            jobs += [job] if path in named or _is_a_job(job) else []
+            jobs += [job] if path in named or is_a_job(job) else []
     used = {_real_path(name) for job in jobs for name in job.reading.sources if name != job.input}
     seen: set[tuple[object, ...]] = set()
     for job in jobs:
@@ -118,7 +118,7 @@ def _inputs_in(folder: str) -> list[str]:
     return [path for path in inputs_in(folder) if not settings_for(Project.around(path).folders[0]).excludes(path)]
 
 
-def _is_a_job(job: Job) -> bool:
+def is_a_job(job: Job) -> bool:
     """Without a launch, a script counts only if something kept verlc from one that it seems to have."""
     if job.targets or job.reading.alternatives:
         return True

@@ -56,12 +56,16 @@ class StockKey(NamedTuple):
         # Where each engine has its own default, as for `strategy`, no one check knows all the names.
         if self.config.role == "other" or any(default != self.default for default in defaults):
             return []
-        for group in profile.overlay("checks")["checks"]:
+        return next((names for _, names in self.choice_checks("checks")), [])
+
+    def choice_checks(self, overlay: str) -> Iterator[tuple[Mapping[str, Any], list[Any]]]:
+        """Each of an overlay's `choices` entries for this key, with the names that it lists."""
+        profile = self.config.profile
+        for group in profile.overlay(overlay)["checks"]:
             for entry in group.get("choices", ()):
                 if self._is_subject(plan.expressions(profile).path(entry["key"]), group):
                     extracted = profile.facts("choices").get(entry.get("from"), {}).get("values", ())
-                    return sorted({*extracted, *entry.get("of", ())})
-        return []
+                    yield entry, sorted({*extracted, *entry.get("of", ())})
 
     @property
     def caveat(self) -> Caveat | None:
@@ -106,7 +110,7 @@ def _lineage(profile: Profile, target: Any) -> Iterator[str]:
 
 
 @cache
-def _stock_config(profile: Profile, module: str, words: tuple[str, ...] = ()) -> Config | None:
+def stock_config(profile: Profile, module: str, words: tuple[str, ...] = ()) -> Config | None:
     placed = tuple(Word(word, Position(COMMAND_LINE, 1, 1)) for word in words)
     return compose(Launch(module, placed, Environment(complete=True), "/"), profile, Reading())
 
@@ -117,7 +121,7 @@ def trainer_configs(profile: Profile) -> Iterator[tuple[str, Config]]:
     if profile.system == "verl":
         switches = {engine.name: engine.words_from(engines(profile)[0]) for engine in engines(profile)}
     for name, words in switches.items():
-        if config := _stock_config(profile, profile.module, tuple(words)):
+        if config := stock_config(profile, profile.module, tuple(words)):
             yield name, config
 
 
@@ -133,7 +137,7 @@ def find_key(key: str, profile: Profile) -> StockKey | None:
     elsewhere = index_of(profile.system).module_keys
     # Upstream's own entry points say more about a key than the recipes that borrow it.
     for module in sorted(entry_points(profile), key=lambda module: not module.startswith("verl.trainer.")):
-        other = _stock_config(profile, module) if key in elsewhere.get(module, ()) else None
+        other = stock_config(profile, module) if key in elsewhere.get(module, ()) else None
         if other and has_key(other, key):
             return StockKey(key, other)
     return None
@@ -144,3 +148,12 @@ def is_field(key: str, profile: Profile) -> bool:
     section, _, name = key.rpartition(".")
     targets = (config.get(f"{section}._target_") for _, config in trainer_configs(profile))
     return any(name in _described(profile, target).get("fields", ()) for target in targets if isinstance(target, str))
+
+
+def addable_keys(config: Config) -> Iterator[str]:
+    """The keys that a section's class declares and the config lacks."""
+    for key, target in config.values.items():
+        section, _, name = key.rpartition(".")
+        if name == "_target_" and isinstance(target, str):
+            fields = (f"{section}.{field}" for field in _described(config.profile, target).get("fields", ()))
+            yield from (field for field in fields if not has_key(config, field))

@@ -15,7 +15,7 @@ from verlc.fix.harm import does_harm
 from verlc.fix.lines import line_edit
 from verlc.fix.words import word_edits
 from verlc.memo import start_run
-from verlc.source import COMMAND_LINE, Source, unsaved
+from verlc.source import COMMAND_LINE, Source, is_unsaved, unsaved
 
 if TYPE_CHECKING:
     from verlc.job import Job
@@ -61,12 +61,19 @@ def fix_kind(diagnostic: Diagnostic, job: Job) -> Literal["safe", "unsafe"] | No
 
 def may_change(file: str, job: Job) -> bool:
     """Only the input and its project's files: not a pipe, an installed package or another team's folder."""
-    if file == COMMAND_LINE or not os.path.isfile(file):
+    if file == COMMAND_LINE or not (os.path.isfile(file) or is_unsaved(file)):
         return False
     if file == job.input:
         return True
-    path, folders = Path(file).resolve(), (job.surroundings.project.root, Path.cwd())
-    return "site-packages" not in path.parts and any(path.is_relative_to(folder.resolve()) for folder in folders)
+    path, project, here = Path(file).resolve(), job.surroundings.project, Path.cwd().resolve()
+    if "site-packages" in path.parts:
+        return False
+    if path.is_relative_to(project.root.resolve()):
+        return True
+    # A script of another checkout means its own `examples/config.yaml`, though from here the name finds ours.
+    return path.is_relative_to(here) and not any(
+        os.path.exists(folder / path.relative_to(here)) for folder in project.folders
+    )
 
 
 def fix_all(lint: Callable[[], Sweep], *, unsafe: bool, advice: bool) -> Fixed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ def profile_of_tree(root: Path) -> Profile:
     return _profile(remembered(root, read), root)
 
 
+@per_run
 def profile_of_path(path: Path) -> Profile:
     """The profile of a checkout, a wheel or a folder that `profiles extract` wrote."""
     if root := tree_at(path):
@@ -61,6 +63,18 @@ def _profile(placed: Mapping[str, Any], root: Path | None) -> Profile:
     base = load_profile(placed["base"])
     if not placed["facts"]:
         return base
+    last = _last_read(root)
+    if last and last[0] == placed:
+        profile: Profile = last[1]
+        return profile
     parts = {f"generated/{name}.json": content for name, content in placed["facts"].items()}
     changed = frozenset(placed["changed_files"])
-    return Profile(f"{base.id}+fork", base.folder, parts, base, root, tuple(placed["gaps"]), changed)
+    profile = Profile(f"{base.id}+fork", base.folder, parts, base, root, tuple(placed["gaps"]), changed)
+    last[:] = placed, profile
+    return profile
+
+
+@lru_cache(maxsize=8)
+def _last_read(root: Path | None) -> list[Any]:
+    """A fork's facts and profile. While they stay the same, later runs keep all that was worked out for it."""
+    return []

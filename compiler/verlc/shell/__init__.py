@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from verlc.launch import Environment, Reading, Word
 from verlc.shell import passes, scripts, sides
@@ -11,7 +12,20 @@ from verlc.shell.state import Shell
 from verlc.shell.values import Value
 from verlc.source import Source
 
-__all__ = ["read_script", "read_task"]
+__all__ = ["likely_path_only", "read_script", "read_task"]
+
+_follows_sides = True
+
+
+@contextmanager
+def likely_path_only() -> Iterator[None]:
+    """Within the block, a script is read without the other sides of its branches, each of which costs a pass."""
+    global _follows_sides
+    _follows_sides = False
+    try:
+        yield
+    finally:
+        _follows_sides = True
 
 
 def read_script(source: Source, arguments: Sequence[Word], environment: Environment, directory: str) -> Reading:
@@ -46,6 +60,7 @@ def read_task(source: Source, arguments: Sequence[Word], environment: Environmen
 
 def _read(script: passes.Script) -> Reading:
     likely = passes.likely_pass(script)
-    sides.add_other_sides(script, likely)
+    if _follows_sides:
+        sides.add_other_sides(script, likely)
     likely.reading.called.discard(script.name)
     return likely.reading
