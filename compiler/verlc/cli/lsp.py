@@ -1,6 +1,34 @@
+"""`verlc lsp`: the language server that an editor starts."""
+
+import os
+import shutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
 import click
+
+from verlc.cli.output import print_json
+from verlc.errors import InputError, MissingExtraError
 
 
 @click.command("lsp")
-def command() -> None:
-    """To be written."""
+@click.option("--stdio", is_flag=True, help="Talk over standard input and output, even if they are a terminal.")
+@click.option("--json", "as_json", is_flag=True, help="Print the command that starts this installation's server.")
+def command(stdio: bool, as_json: bool) -> None:
+    """Serve diagnostics, completion, hover and fixes to an editor.
+
+    It speaks the Language Server Protocol over standard input and output, for launch scripts, upstream YAML and
+    recipes.
+    """
+    if find_spec("pygls") is None:
+        raise MissingExtraError("the language server", "pygls", "lsp")
+    if as_json:
+        program = shutil.which("verlc", path=Path(sys.executable).parent) or os.path.abspath(sys.argv[0])
+        print_json({"argv": [program, "lsp", "--stdio"]})
+        return
+    if sys.stdin.isatty() and not stdio:
+        raise InputError("`verlc lsp` talks to an editor, not to a terminal", "set it as your editor's language server")
+    from verlc.lsp.server import serve
+
+    sys.exit(serve())

@@ -1,0 +1,1 @@
+"""The language server. It needs the `lsp` extra, and `verlc lsp` starts it."""

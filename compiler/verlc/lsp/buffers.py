@@ -1,0 +1,78 @@
+"""A file that is open in the editor."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from verlc.discover import SCRIPT_SUFFIXES, YAML_SUFFIXES
+from verlc.lsp.text import BOM, Text
+from verlc.source import MAX_FILE_BYTES, Source
+
+_SHELL_LANGUAGES = ("sh", "bash", "zsh", "shellscript")
+_RECIPE_FORMAT = r"""(?m)^\ufeff?(?:\{ *)?["']?recipe_format["']? *:"""
+
+Kind = Literal["script", "config", "recipe", "other"]
+
+
+@dataclass(eq=False, repr=False)
+class Buffer:
+    uri: str
+    path: Path
+    language: str
+    version: int
+    text: Text
+    has_hidden_mark: bool = False
+    """Whether the file starts with a byte-order mark, which editors keep out of the text and write back on saving."""
+
+    def __post_init__(self) -> None:
+        self.real_path = os.path.realpath(self.path)
+        self.look_for_mark()
+
+    def look_for_mark(self) -> None:
+        self.has_hidden_mark = False
+        try:
+            if self.path.is_file():
+                with self.path.open("rb") as file:
+                    self.has_hidden_mark = file.read(3) == BOM.encode()
+        except OSError:
+            pass  # The editor has the text, and that is enough.
+
+    @property
+    def as_saved(self) -> str:
+        content = self.text.content
+        return BOM + content if self.has_hidden_mark and not content.startswith(BOM) else content
+
+    @property
+    def name(self) -> str:
+        """What the user would type in the working directory."""
+        here = Path.cwd()
+        folder = self.path.parent if self.path.is_relative_to(here) else self.path.parent.resolve()
+        return str((folder / self.path.name).relative_to(here) if folder.is_relative_to(here) else self.path)
+
+    @property
+    def source(self) -> Source:
+        return Source(self.name, self.as_saved)
+
+    @property
+    def is_yaml(self) -> bool:
+        return self.path.suffix.lower() in YAML_SUFFIXES
+
+    @property
+    def fits(self) -> bool:
+        return len(self.text.content) <= MAX_FILE_BYTES and "\0" not in self.text.content
+
+    @property
+    def kind(self) -> Kind:
+        """The language that its keys are written in, whether or not it is a job. A SkyPilot task holds a script."""
+        if not self.fits:
+            return "other"
+        if not self.is_yaml:
+            return "script" if self.path.suffix in SCRIPT_SUFFIXES or self.language in _SHELL_LANGUAGES else "other"
+        if re.search(r"(?m)^run *: *[|>]", self.text.content):
+            return "script"
+        # The command line also takes `schedule:` for a recipe, but so many other YAML files have that.
+        return "recipe" if re.search(_RECIPE_FORMAT, self.text.content) else "config"

@@ -1,0 +1,95 @@
+"""Which launch a line belongs to, and so which profile and config speak for it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from verlc.config import Config
+from verlc.detect import Choice, detect, from_comment, system_of_keys
+from verlc.detect.trees import UnreadableTreeError
+from verlc.errors import InputError
+from verlc.job import Job
+from verlc.launch import Environment, Launch, Word
+from verlc.lsp.buffers import Buffer
+from verlc.lsp.checking import names_a_profile
+from verlc.lsp.cursor import in_yaml
+from verlc.lsp.workspace import Workspace
+from verlc.profiles import load_profile
+from verlc.project import Project
+from verlc.source import Position
+
+_FAR = 1 << 30
+
+
+class Scene(NamedTuple):
+    real_path: str
+    line: int
+    choice: Choice
+    configs: Sequence[Config] = ()
+    """Of the launches that are nearest to the line."""
+    job: Job | None = None
+    """None if the configs are those of an earlier text, whose values may be out of date."""
+    package: str = ""
+    """The section that Hydra puts this YAML file's keys under, with a final dot."""
+
+
+def scene_at(workspace: Workspace, buffer: Buffer, line: int) -> Scene | None:
+    """None for a file that has nothing to do with a trainer."""
+    owners = workspace.jobs_of(buffer)
+    jobs = {owner: job for owner in owners if owner in workspace.reports and (job := workspace.reports[owner].job)}
+    for owner, job in jobs.items():
+        if job.configs:
+            with workspace.entered(owner):
+                return _nearest(job, buffer, line)
+    for owner in jobs:
+        if configs := workspace.configs.get(owner):
+            return Scene(buffer.real_path, line, Choice(configs[0].profile, "as last detected"), configs[:1])
+    if not (jobs or names_a_profile(buffer)):
+        return None
+    with workspace.entered(buffer):
+        choice = _without_reading(buffer)
+    return choice and Scene(buffer.real_path, line, choice)
+
+
+def _nearest(job: Job, buffer: Buffer, line: int) -> Scene:
+    is_here = cache(lambda file: os.path.realpath(file) == buffer.real_path)
+
+    def distance(launch: Launch) -> int:
+        places = (launch.position, *(at for word in launch.words for at in (word.position, word.assigned_at)))
+        return min((abs(at.line - line) for at in places if at and is_here(at.file)), default=_FAR)
+
+    targets = [target for target in job.targets if target.config]
+    least = min(distance(target.launch) for target in targets)
+    targets = [target for target in targets if distance(target.launch) == least]
+    aside = next((launch for launch in job.reading.alternatives if not distance(launch)), None) if least else None
+    if aside and (target := job.judged(aside)[0]).config:
+        targets = [target]
+    configs, choice = [target.config for target in targets if target.config], targets[0].choice
+    assert choice is not None
+    package = ""
+    for setting in configs[0].settings if buffer.kind == "config" else ():
+        at = setting.position
+        if at and is_here(at.file) and at.line <= len(buffer.text.lines):
+            spot = in_yaml(buffer.text.lines, at.line - 1, at.column - 1)
+            if spot and f".{setting.key}".endswith(f".{spot.key}"):
+                package = setting.key.removesuffix(spot.key)
+                break
+    return Scene(buffer.real_path, line, choice, configs, job, package)
+
+
+def _without_reading(buffer: Buffer) -> Choice | None:
+    """For a file that has been broken ever since it was opened: detection, from what looks like its overrides."""
+    source = buffer.source
+    texts = re.findall(r"(?<![\w.$/-])\+*(?:\w+\.[\w.]+|config)=", source.text)
+    system = system_of_keys(source, texts) or ("easyr1" if re.search(r"trainer\.main\b", source.text) else "verl")
+    words = tuple(Word(text, Position(source.name, 1, 1)) for text in texts if "." in text)
+    launch = Launch(load_profile(system).module, words, Environment(), str(Path.cwd()))
+    try:
+        return from_comment(source) or detect(system, launch, source, Project.around(source.name))
+    except (InputError, UnreadableTreeError):
+        return None  # A diagnostic says why.
