@@ -43,7 +43,8 @@ class Page(NamedTuple):
 def declared_rules() -> list[Rule]:
     """Every rule, by code. This imports the whole compiler, so a check must never call it."""
     names = (module.name for module in pkgutil.walk_packages(verlc.__path__, "verlc."))
-    modules = [import_module(name) for name in names if not name.endswith("__main__")]
+    # The language server declares no rule, and needs an extra.
+    modules = [import_module(name) for name in names if not name.startswith(("verlc.__main__", "verlc.lsp."))]
     rules = {value for module in modules for value in vars(module).values() if isinstance(value, Rule)}
     return sorted(rules, key=lambda rule: (rule.code, rule.severity))
 
