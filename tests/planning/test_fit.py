@@ -132,3 +132,10 @@ def test_when_nothing_fits_it_says_why(plan, verlc, words, obstacle):
     fit = plan("run.sh", "--fit", *words, status=1)["fit"]
     assert (fit["found"], obstacle in fit["obstacle"]) == (False, True)
     assert obstacle in verlc("plan", "run.sh", "--fit", *words).stdout
+
+
+def test_a_job_that_upstream_stops_on_is_not_said_to_fit(plan, verlc):
+    sound = ["run.sh", "--gpu", "h200", "--"]
+    broken = [*sound, "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu=7"]
+    assert (plan(*sound)["fits"], plan(*broken)["fits"]) == (True, None)
+    assert "has room, but upstream would stop" in verlc("plan", *broken).stdout

@@ -119,8 +119,11 @@ def _memory(subject: Subject, shapes: Shapes, gpu: Gpu | None) -> dict[str, Any]
     if isinstance(memory, str):
         return {"memory": None, "fits": None, "memory_notes": [memory]}
     phases = [{"phase": name, **parts.rounded, "total": parts.total} for name, parts in memory.phases.items()]
+    fits = gpu and not memory.excess(gpu)
+    is_stopped = subject.job and errors_in(subject.job.diagnostics)
     return {
         "memory": {"basis": "estimate" if subject.layout else "runtime", "peak": memory.peak, "phases": phases},
-        "fits": gpu and not memory.excess(gpu),
+        # Mending the error may well change the placement, so room for this one settles nothing.
+        "fits": None if fits and is_stopped else fits,
         "memory_notes": [*memory.notes, *omissions(subject, shapes)],
     }

@@ -113,7 +113,9 @@ def _memory(plan: Mapping[str, Any]) -> Iterator[Row]:
     for phase in memory["phases"]:
         mark = "  too much" if gpu and phase["total"] > gpu["usable_bytes"] else ""
         yield f"  {phase['phase']}", "  ".join(_gib(phase[name]).rjust(widths[name]) for name in _COLUMNS) + mark
-    if gpu:
+    if gpu and plan["fits"] is None:
+        yield "fits", f"not as it is: each {gpu['name']} has room, but upstream would stop on the job (see the note)"
+    elif gpu:
         verdict = "yes" if plan["fits"] else "no"
         room = f"{_gib(gpu['usable_bytes'])} GiB usable on each {gpu['name']}"
         is_engine = not plan["fits"] and memory["peak"] <= gpu["usable_bytes"]
