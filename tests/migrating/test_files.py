@@ -136,6 +136,21 @@ def test_a_sourced_script_and_a_config_of_ones_own_are_edited_too(verlc):
     assert Path("mine.yaml").read_text().endswith("ray_kwargs:\n  ray_init:\n    num_cpus: 4\n")
 
 
+@pytest.mark.parametrize("has_its_own", [True, False])
+def test_another_checkouts_script_never_changes_our_config_of_the_same_name(verlc, monkeypatch, has_its_own):
+    config = "worker:\n  actor:\n    optim:\n      warmup_style: constant\n"
+    for folder in ("ours", "theirs"):
+        Path(folder, ".git").mkdir(parents=True)
+    for folder in ("ours", "theirs")[: 1 + has_its_own]:
+        Path(folder, "job.yaml").write_text(config)
+    Path("theirs/run.sh").write_text("python3 -m verl.trainer.main config=job.yaml worker.rollout.n=4\n")
+    monkeypatch.chdir("ours")
+    answer = migrate(verlc, "easyr1-0.3.2", "easyr1", "../theirs/run.sh", "--write", "--force")
+    assert (answer.status, Path("job.yaml").read_text() == config) == (int(has_its_own), has_its_own)
+    if has_its_own:
+        assert "by hand" in answer.fields["worker.actor.optim.warmup_style"]["reason"]
+
+
 def test_a_dumps_classes_and_nulls_follow_the_target(verlc):
     Path("job.yaml").write_text("critic:\n  profiler:\n    ranks: null\n")
     assert migrate(verlc, "0.4.1", "0.9.0", "job.yaml", "--write", "--", *PPO).status == 0
