@@ -48,6 +48,8 @@ def check_base_install(python, requirement, tmp_path):
     assert ask("import", "--example", "grpo", "--out", "grpo.yaml")["status"] == "ready"
     ask("validate", "grpo.yaml")
     ask("doctor")
+    assert ask("explain", "dead-key")["severity"] == "warning"
+    assert run(verlc, "skill", "install", "skills", cwd=work).stdout == "wrote 4 files to skills/verlc\n"
 
     run(verlc, "data", "sample", "--reward-profile", "target-length", "--rows", "8", "--out", "rows.jsonl", cwd=work)
     local_rows = ("--set", "data.train=[rows.jsonl]")

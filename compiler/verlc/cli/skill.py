@@ -1,6 +1,54 @@
+"""`verlc skill install`: the Agent Skill, copied to where a coding agent looks for it."""
+
+import os
+from pathlib import Path
+
 import click
 
+from verlc.cli.output import json_option, print_json
+from verlc.cli.text import counted, say
+from verlc.errors import InputError, VerlcError
+from verlc.files import bundled, write_text
 
-@click.command("skill")
+# The specification wants a skill's folder to bear its name.
+NAME = "verlc"
+
+
+@click.group("skill")
 def command() -> None:
-    """To be written."""
+    """Teach a coding agent to check its jobs with verlc."""
+
+
+@command.command("install")
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--overwrite", is_flag=True, help="Replace files of the skill that differ from this version's.")
+@json_option
+def install(folder: Path, overwrite: bool, as_json: bool) -> None:
+    """Copy the Agent Skill to DIR/verlc.
+
+    DIR is the folder of your agent's skills, such as .agents/skills or .claude/skills.
+    """
+    # Agents do not look for a skill one level further down, in skills/verlc/verlc.
+    target = folder if folder.parts[-2:] == ("skills", NAME) else folder / NAME
+    source = bundled("skills") / NAME
+    texts = {target / file.relative_to(source): file.read_text("utf-8") for file in sorted(source.rglob("*.md"))}
+    written = [path for path, text in texts.items() if not _holds(path, text)]
+    if not overwrite and (changed := [str(path) for path in written if os.path.lexists(path)]):
+        raise VerlcError(
+            f"nothing was installed, as edits or another version of verlc left other text in {', '.join(changed)}",
+            "pass --overwrite to replace it",
+        )
+    # SKILL.md is what makes the folder a skill, so it comes once its references are there.
+    for path in sorted(written, key=lambda path: path.name == "SKILL.md"):
+        write_text(path, texts[path])
+    if as_json:
+        print_json({"path": target, "written": written, "unchanged": [path for path in texts if path not in written]})
+    else:
+        say(f"wrote {counted(len(written), 'file')} to {target}" if written else f"{target} is up to date")
+
+
+def _holds(path: Path, text: str) -> bool:
+    """Line endings do not count, since git may have changed them."""
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder, where the skill has a file", "move it away, or choose another DIR")
+    return os.path.isfile(path) and path.read_text("utf-8", "replace") == text
