@@ -1,4 +1,7 @@
-"""Puts a JSON copy of each of the profiles' TOML files into the wheel, where it spares every run the parsing."""
+"""Puts a JSON copy of each of the profiles' TOML files into the wheel, where it spares every run the parsing.
+
+It also adds the schemas, but for the profiles', which `verlc schema` makes from the profiles themselves.
+"""
 
 import json
 import sys
@@ -20,6 +23,8 @@ class JsonCopies(BuildHookInterface):
             copy = Path(self._folder.name, str(number))
             copy.write_text(json.dumps(tomllib.loads(source.read_text(encoding="utf-8"))), encoding="utf-8")
             build_data["force_include"][str(copy)] = f"verlc/_data/{source.relative_to(self.root).as_posix()}.json"
+        for schema in sorted(Path(self.root).glob("schemas/*.json")):
+            build_data["force_include"][str(schema)] = f"verlc/_data/schemas/{schema.name}"
 
     def finalize(self, version, build_data, artifact_path):
         self._folder.cleanup()

@@ -7,10 +7,9 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
-from verlc.cli.main import main
+from schema_check.documents import run_verlc
 
 VERL_WHEELS = {
     "0.4.1": "160a9fe5509f8d1c1ec98c00a18925128387b25c97420fb8e836f6e848cf20aa",
@@ -33,14 +32,19 @@ settings.load_profile("seeded")
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VERLC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        for name in ("NO_COLOR", "FORCE_COLOR"):
+            patch.delenv(name, raising=False)
         yield
 
 
 @pytest.fixture
 def verlc(tmp_path, monkeypatch):
-    """Runs the command line in an empty folder. The result has `exit_code`, `stdout` and `stderr`."""
+    """Runs the command line in an empty folder. The result has `exit_code`, `stdout` and `stderr`.
+
+    Whatever it prints for `--json` is held against the verb's schema.
+    """
     monkeypatch.chdir(tmp_path)
-    return lambda *words: CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+    return run_verlc
 
 
 @pytest.fixture(scope="session")

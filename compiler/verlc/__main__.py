@@ -8,6 +8,8 @@ import sys
 def run() -> None:
     # Most runs last a tenth of a second and make little garbage, so the collector's usual pace only costs time.
     gc.set_threshold(200_000)
+    # Python has None for a stream that the caller closed.
+    sys.stdout, sys.stderr = (stream or open(os.devnull, "w") for stream in (sys.stdout, sys.stderr))  # noqa: PTH123, SIM115
     try:
         if sys.argv[1:2] == ["lint"]:
             _try_plain_lint(sys.argv[2:])
@@ -35,7 +37,9 @@ def _try_plain_lint(arguments: list[str]) -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:
-        os._exit(1)  # As click does when the reader has gone.
+        os._exit(141)  # As the full command does when the reader has gone.
+    except OSError:
+        gc.enable()  # The report cannot be written, which the full command explains.
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 from huggingface_hub import constants
 
+from schema_check.documents import check_output
 from training.workspace import Run
 
 ON_CPU = {
@@ -74,7 +75,9 @@ class Island:
         return subprocess.CompletedProcess(words, process.returncode, *output)
 
     def verlc(self, *words, **environment):
-        return self.python("-m", "verlc", *words, **environment)
+        done = self.python("-m", "verlc", *words, **environment)
+        check_output(words, done.stdout)
+        return done
 
     def train(self, *settings, options=(), **environment):
         done = self.verlc("train", "recipe.yaml", "--json", *options, *as_options(settings), **environment)

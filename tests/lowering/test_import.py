@@ -2,30 +2,22 @@
 
 import hashlib
 import json
-import runpy
 from pathlib import Path
 
-import jsonschema
 import pytest
 import yaml
 
 from lowering.jobs import EASYR1, VERL, checkout, script_for, words_for
+from schema_check.documents import check_document
 from verlc.files import bundled
 from verlc.job import load_job
 from verlc.recipe import load_recipe
 
 pytestmark = pytest.mark.usefixtures("inputs")
-GENERATOR = runpy.run_path(str(Path(__file__).parents[2] / "scripts/schemas.py"))
-
-
-def check_schema(name, document):
-    jsonschema.validate(document, json.loads((bundled("schemas") / f"{name}.schema.json").read_text()))
 
 
 def report_of(result):
-    report = json.loads(result.stdout)
-    check_schema("import-report", report)
-    return report
+    return json.loads(result.stdout)
 
 
 def fields_of(report):
@@ -35,12 +27,6 @@ def fields_of(report):
 def write_script(profile=VERL, changes="", before=""):
     Path("run.sh").write_text(before + script_for(profile, changes))
     return "run.sh"
-
-
-@pytest.mark.parametrize(("name", "model"), GENERATOR["MODELS"].items())
-def test_the_schemas_are_current(name, model):
-    text = (bundled("schemas") / name).read_text(encoding="utf-8")
-    assert json.loads(text) == json.loads(GENERATOR["schema_text"](model)), "run `python scripts/schemas.py`"
 
 
 @pytest.mark.parametrize(("profile", "copy"), [(VERL, "job.verl.sh"), (EASYR1, "job.easyr1.sh")])
@@ -57,7 +43,7 @@ def test_a_script_gives_a_recipe_a_report_and_a_copy(verlc, profile, copy):
     assert set(fields_of(report)) == {"trainer.total_epochs", *(word.split("=")[0] for word in words_for(profile))}
     assert Path("out", copy).read_bytes() == script.read_bytes()
     assert load_recipe("out/job.yaml").schedule.epochs == 3
-    check_schema("recipe", yaml.safe_load(Path("out/job.yaml").read_text()))
+    check_document("recipe", yaml.safe_load(Path("out/job.yaml").read_text()))
 
 
 def test_overrides_apply_even_if_the_script_does_not_pass_them_on(verlc):

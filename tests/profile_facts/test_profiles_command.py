@@ -5,6 +5,7 @@ import zipfile
 import pytest
 
 from profile_facts.trees import add_key, copy_of, tree
+from schema_check.documents import check_document
 from verlc.profiles import archive, profile_ids
 
 SMALL = {"trainer/main_ppo.py": "", "trainer/config/ppo_trainer.yaml": "trainer: {mine: 1}"}
@@ -85,6 +86,7 @@ def test_an_extract_stands_for_its_checkout(verlc, answer, verl_release, tmp_pat
     assert direct["base"] == "verl-0.4.1"
     assert answer("extract", "fork/verl") == direct
     assert answer("extract", "fork", "--out", "saved") == {**direct, "path": "saved"}
+    check_document("profile-manifest", json.loads((tmp_path / "saved/profile.json").read_text()))
     assert answer("diff", "verl-0.4.1", "saved")["added"] == [{"key": "trainer.mine", "default": 1}]
     resolved = verlc("resolve", "--profile", "saved", "--json", "--", "trainer.mine=5")
     assert json.loads(resolved.stdout)["launches"][0]["config"]["trainer.mine"] == 5

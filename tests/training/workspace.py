@@ -8,10 +8,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from click.testing import CliRunner
 from safetensors.torch import load_file
 
-from verlc.cli.main import main
+from schema_check.documents import run_verlc
 
 QUESTIONS = ["say a", "say b c", "say d e f", "say g", "say h i", "say j a b c d"]
 EXACT_LOGS = ("trajectories", "rewards", "advantages")
@@ -111,7 +110,7 @@ class Workspace:
     def invoke(self, *settings, options=()):
         words = ["train", "recipe.yaml", *map(str, options), *(f"--set={setting}" for setting in settings)]
         with self.entered():
-            return CliRunner().invoke(main, words, catch_exceptions=False)
+            return run_verlc(*words)
 
     def train(self, *settings):
         result = self.invoke(*settings, options=["--json"])

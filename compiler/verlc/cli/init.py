@@ -50,12 +50,10 @@ def command(
 ) -> None:
     """Write a commented starting script that lints clean."""
     from verlc.files import refuse_existing, write_text
-    from verlc.memo import start_run
     from verlc.profiles import load_profile
     from verlc.scaffold.render import HOME
     from verlc.scaffold.starter import Wishes, starter
 
-    start_run()
     if out and not overwrite:
         refuse_existing([out])
     release = load_profile(profile)

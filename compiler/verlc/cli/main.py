@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from io import TextIOWrapper
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 from verlc import __version__
 from verlc.cli.output import print_json, printable
+from verlc.cli.text import READER_GONE, wants_colour
 from verlc.errors import InputError, VerlcError
+from verlc.memo import start_run
 
 VERBS_BY_TASK = {
     "Check an upstream job": {"lint": "lint", "resolve": "resolve", "command": "command", "diagnose": "diagnose"},
@@ -27,9 +32,24 @@ VERBS_BY_TASK = {
 }
 MODULES = {verb: module for verbs in VERBS_BY_TASK.values() for verb, module in verbs.items()}
 ALIASES = {"import-verl": "import"}
+COMPLETION_VARIABLE = "_VERLC_COMPLETE"
 
 
 class Verbs(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        shell, _, request = os.environ.get(COMPLETION_VARIABLE, "").partition("_")
+        if request == "complete":
+            from verlc.cli.completion import print_completions
+
+            print_completions(shell)
+            sys.exit(0)
+        return super().main(*args, **kwargs)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.color = wants_colour()
+        with _exit_statuses(as_json=False):  # --help and --version print from here.
+            return super().parse_args(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(MODULES)
 
@@ -46,33 +66,55 @@ class Verbs(click.Group):
                 formatter.write_dl([(verb.ljust(width), c.get_short_help_str(80)) for verb, c in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
-        as_json = "--json" in takewhile("--".__ne__, ctx.args)
         if isinstance(sys.stdout, TextIOWrapper):
             # A terminal that cannot show a file's name is no reason to fail.
             sys.stdout.reconfigure(errors="backslashreplace")
-        try:
+        with _exit_statuses(as_json="--json" in takewhile("--".__ne__, ctx.args)):
             _require_working_directory()
+            start_run()
             return super().invoke(ctx)
-        except VerlcError as error:
-            click.echo(f"{click.style('error', fg='red', bold=True)}: {printable(error.message)}", err=True)
-            if error.remedy:
-                click.echo(f"{click.style('help', fg='cyan', bold=True)}: {printable(error.remedy)}", err=True)
-            if as_json:
-                print_json({"error": {"message": error.message, "help": error.remedy}})
-            sys.exit(error.exit_status)
-        except click.UsageError as error:
-            if as_json:
-                print_json({"error": {"message": error.format_message(), "help": None}})
-            raise
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            place = f"{error.filename}: " if error.filename else ""
-            click.echo(printable(f"error: {place}{error.strerror or error}"), err=True)
-            sys.exit(InputError.exit_status)
-        except KeyboardInterrupt:
-            # Click would exit with 1, which means that errors were found.
-            sys.exit(130)
+
+
+@contextmanager
+def _exit_statuses(as_json: bool) -> Iterator[None]:
+    """Click would exit with 1 after an interrupt or a closed pipe, which means that errors were found."""
+    try:
+        with _reported(as_json):
+            yield
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except OSError as error:
+        # The output itself has failed, and Python would complain again when it flushes it at exit.
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        sys.exit(READER_GONE if isinstance(error, BrokenPipeError) else InputError.exit_status)
+
+
+@contextmanager
+def _reported(as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except click.UsageError as error:
+        if as_json:
+            print_json({"error": {"message": error.format_message(), "help": None}})
+        raise
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        _fail(InputError(f"{place}{error.strerror or error}"), as_json)
+    except VerlcError as error:
+        _fail(error, as_json)
+
+
+def _fail(error: VerlcError, as_json: bool) -> NoReturn:
+    click.echo(f"{click.style('error', fg='red', bold=True)}: {printable(error.message)}", err=True)
+    if error.remedy:
+        click.echo(f"{click.style('help', fg='cyan', bold=True)}: {printable(error.remedy)}", err=True)
+    if as_json:
+        print_json({"error": {"message": error.message, "help": error.remedy}})
+    sys.stdout.flush()
+    sys.exit(error.exit_status)
 
 
 def _require_working_directory() -> None:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from verlc.launch import Environment
-from verlc.memo import start_run
 
 if TYPE_CHECKING:
     from verlc.job import Job
@@ -68,7 +67,8 @@ class JobCommand(click.Command):
         cut = args.index("--") if "--" in args else len(args)
         words = tuple(args[cut + 1 :])
         rest = super().parse_args(ctx, args[:cut])
-        start_run()
+        if ctx.resilient_parsing:  # A half-typed line is being completed.
+            return rest
         inherit = ctx.params.pop("inherit_env")
         variables = {**(os.environ if inherit else {}), **(ctx.params.pop("variables") or {})}
         environment = Environment(variables, complete=inherit)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from verlc.cli.inspect import HEADINGS, figure
 from verlc.cli.output import printable
+from verlc.cli.text import wants_colour
 
 if TYPE_CHECKING:
     from verlc_runtime.runs.summary import IterationSummary
@@ -78,7 +79,8 @@ class Bar(Lines):
             progress.TimeRemainingColumn(),
             progress.TextColumn("{task.description}", markup=False),
         )
-        console = Console(file=sys.stderr, soft_wrap=True)
+        # Under NO_COLOR, rich by itself would keep bold and dim text.
+        console = Console(file=sys.stderr, soft_wrap=True, color_system=None if wants_colour() is False else "auto")
         # Iterations can take many minutes, so the estimate must look back further than rich's half minute.
         bar = progress.Progress(*columns, console=console, transient=True, speed_estimate_period=24 * 3600)
         self._bar = stack.enter_context(bar)

@@ -8,7 +8,7 @@ from unicodedata import east_asian_width
 
 import click
 
-from verlc.cli.text import print_assumptions, printable
+from verlc.cli.text import print_assumptions, printable, wants_colour
 from verlc.diagnostics import Diagnostic
 from verlc.source import Position, Source
 
@@ -23,7 +23,7 @@ _EXCERPT_WIDTH = 160
 
 def print_diagnostics(diagnostics: Iterable[Diagnostic], sources: Mapping[str, Source], err: bool = False) -> None:
     for diagnostic in diagnostics:
-        click.echo(_diagnostic_text(diagnostic, sources), err=err)
+        click.echo(_diagnostic_text(diagnostic, sources), err=err, color=wants_colour())
 
 
 def diagnostic_json(diagnostic: Diagnostic, sources: Mapping[str, Source] | None = None) -> dict[str, Any]:

@@ -1,9 +1,13 @@
 """Plain text for people. Nothing here loads click unless there is a terminal to colour."""
 
+import os
 import sys
 from collections.abc import Sequence
 
 from verlc.launch import Assumption
+
+READER_GONE = 141
+"""The exit status once the reader of a pipe has closed it, as a shell reports SIGPIPE."""
 
 _VARIABLES_SHOWN = 3
 
@@ -19,12 +23,21 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number} {noun if number == 1 else plural or noun + 's'}"
 
 
+def wants_colour() -> bool | None:
+    """What the environment asks for. None leaves it to whether the stream is a terminal."""
+    if os.environ.get("NO_COLOR"):
+        return False
+    if os.environ.get("FORCE_COLOR", "") not in ("", "0"):
+        return True
+    return False if os.environ.get("TERM") == "dumb" else None
+
+
 def say(text: str, *, err: bool = False, dim: bool = False) -> None:
     stream = sys.stderr if err else sys.stdout
-    if stream.isatty():
+    if dim and (stream.isatty() or wants_colour()):
         import click
 
-        click.secho(printable(text), err=err, dim=dim or None)
+        click.secho(printable(text), err=err, dim=True, color=wants_colour())
     else:
         print(printable(text), file=stream, flush=True)
 

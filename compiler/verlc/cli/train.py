@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -42,7 +41,7 @@ class RunInterruptedError(VerlcError):
     is_flag=True,
     help="Show the recipe, the plan and the equal upstream commands. Needs no torch, and writes nothing.",
 )
-@click.option("--run-id", metavar="ID", help="The run folder's name.  [default: the date and time]")
+@click.option("--run-id", metavar="NAME", help="The run folder's name.  [default: the date and time]")
 @click.option(
     "--runs-dir",
     type=click.Path(path_type=Path),
@@ -138,14 +137,13 @@ def _resumed_run(run: Path | None, checkpoint: Path | None, run_id: str | None, 
 
 @contextmanager
 def _training(recipe: Recipe, folder: Path) -> Iterator[Progress]:
-    from verlc_runtime.environment import require
+    from verlc_runtime.environment import limit_spinning, require
     from verlc_runtime.failures import explained
     from verlc_runtime.interrupts import Interrupt, stopping_on_signals
 
     # pyarrow is asked for only once a Parquet file turns up.
     require("training", "torch", "transformers", "peft", "safetensors", "rich")
-    # torch's threads spin while they wait, which stalls them all as soon as another program takes a core.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    limit_spinning()
     try:
         with stopping_on_signals(), output_to_stderr(), ExitStack() as stack:
             on_console = "console" in recipe.logging.to

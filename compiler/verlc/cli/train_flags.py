@@ -104,6 +104,8 @@ class TrainCommand(JobCommand):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         rest = super().parse_args(ctx, args)
+        if ctx.resilient_parsing:
+            return rest
         flags = Flags(**{name: ctx.params.pop(name) for name in _FLAGS})
         input = _only_input(list(ctx.params.pop("inputs") or ()))
         ctx.params["request"] = TrainRequest(input, flags, ctx.params.pop("settings"), ctx.params.pop("options"))

@@ -53,9 +53,17 @@ def entries(system: str) -> list[Entry]:
     ]
 
 
+@cache
+def _by_last_name(system: str) -> list[tuple[list[str], Entry]]:
+    """A quick first test, since a schema looks up thousands of keys."""
+    lasts = (entry.pattern.removesuffix(".*").rpartition(".")[2].strip("{}").split(",") for entry in entries(system))
+    return list(zip(lasts, entries(system), strict=True))
+
+
 def entry_for(key: str, system: str) -> Entry | None:
     """The key's own entry, or else that of the nearest map around it."""
-    found = (entry for entry in entries(system) if entry.covers(key))
+    names = {"*", *key.split(".")}
+    found = (entry for last, entry in _by_last_name(system) if not names.isdisjoint(last) and entry.covers(key))
     return min(found, key=lambda entry: (entry.is_map, -entry.pattern.count(".")), default=None)
 
 

@@ -96,11 +96,11 @@ def _upstream_reads(key: str, upstream: Profile, written: Written) -> bool:
 
 
 def _readers(name: str, upstream: Profile) -> set[str]:
-    return {section for section, names in _reads(upstream).items() if name in names}
+    return {section for section, names in reads_of(upstream).items() if name in names}
 
 
 @cache
-def _reads(profile: Profile) -> dict[str, frozenset[str]]:
+def reads_of(profile: Profile) -> dict[str, frozenset[str]]:
     recorded = json.loads((profile.folder / "reads.json").read_text(encoding="utf-8"))
     return {owner: frozenset(names.split()) for owner, names in recorded.items()}
 
