@@ -64,6 +64,8 @@ class Loop:
             if learns:
                 lr = self._rate(recipe.optimizer, at.iteration - 1 - recipe.schedule.frozen_iterations)
                 self._learn("actor", updater.actor, updates, lr, at)
+            else:
+                updater.check_engine()
             meter.note({**(updater.gap or {}), **self.learner.memory()})
             self.journal.record_metrics(batch, meter)
 

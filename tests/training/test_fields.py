@@ -274,7 +274,7 @@ def test_bfloat16_only_rounds_and_keeps_trained_weights_in_float32(train, model)
         (("placement.micro_batch_tokens=1", "reward.kwargs={weight: 0}"), 1),
         (("placement.micro_batch_tokens=1", "reward.kwargs={weight: 0}", "loss.entropy_coef=0.1"), 9),
         (("schedule.passes=2", "correction.old_policy=engine"), 2),
-        ((KL_LOSS, "schedule.frozen_iterations=1"), 0),
+        ((KL_LOSS, "schedule.frozen_iterations=1"), 1),
     ],
 )
 def test_only_the_forward_passes_that_are_needed_run(workspace, monkeypatch, settings, passes):

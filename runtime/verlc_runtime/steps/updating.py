@@ -65,6 +65,12 @@ class Updater:
             metrics[name] *= totals.tokens / int(sampled[learns].sum())
         return {**metrics, "grad_norm": update.grad_norm, "lr": lr}
 
+    def check_engine(self) -> None:
+        """Find the gap on one group, in an iteration that has no update of the actor to show it."""
+        rows = self.batch.rows_of([0])
+        found = [row["logprobs"] for row in self.learner.measure("actor", self.batch.exchanges(rows))]
+        self.gap = engine_gap(torch.cat(found), self.batch.engine_logprobs[rows][self.batch.sampled[rows]])
+
     def _totals(self, rows: Sequence[int], schedule: Schedule) -> Totals:
         return Totals(
             tokens=int(self.batch.lengths[rows].sum()),
