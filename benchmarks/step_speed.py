@@ -20,6 +20,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from verlc_runtime.environment import limit_spinning
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLES = 8
 FLOOR_SPEED, FLOOR_MEMORY = 3.0, 0.4
@@ -190,7 +192,7 @@ def needed_operations(workload):
 def measure(trainer, name, options):
     words = [sys.executable, __file__, name, "--child", trainer, "--steps", str(options.steps)]
     words += ["--micro-batch-tokens", str(options.micro_batch_tokens)]
-    environment = {**os.environ, "OMP_NUM_THREADS": str(options.threads), "OMP_WAIT_POLICY": options.wait_policy}
+    environment = {**os.environ, "OMP_NUM_THREADS": str(options.threads)}
     with tempfile.TemporaryDirectory() as scratch:
         done = subprocess.run(words, cwd=scratch, env=environment, capture_output=True, text=True, check=False)
         if done.returncode:
@@ -199,6 +201,9 @@ def measure(trainer, name, options):
 
 
 def as_child(options):
+    if options.child == "verlc":
+        # As `verlc train` does, which here starts only after torch has loaded.
+        limit_spinning()
     import torch
 
     run = {"verlc": run_verlc, "TRL": run_trl}[options.child]
@@ -213,7 +218,6 @@ def main():
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--steps", type=int, default=2)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--wait-policy", default="ACTIVE", help="OpenMP's, for both trainers")
     parser.add_argument("--micro-batch-tokens", type=int, default=600, help="verlc's; TRL takes one group at a time")
     parser.add_argument("--without-trl", action="store_true")
     parser.add_argument("--child", help=argparse.SUPPRESS)

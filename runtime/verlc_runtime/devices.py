@@ -1,5 +1,7 @@
 """The devices that torch can use here."""
 
+import ctypes
+import platform
 import resource
 import sys
 from dataclasses import dataclass
@@ -10,6 +12,8 @@ from verlc.errors import VerlcError
 from verlc.recipe.model import Placement
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+# glibc's numbers for two of its allocator's settings.
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def built_with_cuda() -> bool:
@@ -50,6 +54,14 @@ def resolve_placement(placement: Placement, hardware: Hardware) -> Placement:
     if precision == "auto":
         precision = "bfloat16" if device == "cuda" and hardware.has_bfloat16 else "float32"
     return placement.model_copy(update={"device": device, "precision": precision})
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor's pages back to the system, and faulting them in again slows a step on a CPU."""
+    if platform.libc_ver()[0] == "glibc":
+        allocator = ctypes.CDLL(None)
+        allocator.mallopt(M_MMAP_MAX, 0)
+        allocator.mallopt(M_TRIM_THRESHOLD, -1)
 
 
 def memory_peaks(device: torch.device) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """What is installed, found without importing it."""
 
+import os
 import platform
 import re
 from dataclasses import dataclass
@@ -68,3 +69,11 @@ def require(purpose: str, *names: str) -> None:
 def describe_environment() -> dict[str, str | None]:
     versions = {name: find_package(name).version for name in [*TRAIN_EXTRA, *OPTIONAL]}
     return {"verlc": __version__, "python": platform.python_version(), "platform": platform.platform(), **versions}
+
+
+def limit_spinning() -> None:
+    """Before torch loads. Its threads spin while they wait, which stalls them all once another program takes a core."""
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+        # Long enough to bridge the gap between two operations, where going to sleep would cost more than either.
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")

@@ -119,6 +119,12 @@ def test_the_dry_run_counts_what_training_does(workspace, settings):
     assert [planned[name] for name in COUNTS] == [actual[name] for name in COUNTS]
 
 
+def test_the_engine_is_checked_while_the_actor_is_frozen(workspace):
+    frozen = ("schedule.max_iterations=2", "schedule.frozen_iterations=2")
+    assert workspace.train(*frozen).metric("rollout_corr/logprob_gap") == pytest.approx([0, 0], abs=1e-5)
+    assert min(workspace.train(*frozen, "sampling.top_k=2").metric("rollout_corr/logprob_gap")) > 0.01
+
+
 def test_the_dry_run_runs_no_code_and_writes_nothing(workspace):
     Path("reward.py").write_text("open('ran', 'w')")
     before = sorted(workspace.folder.rglob("*"))
@@ -340,11 +346,14 @@ def test_a_pipe_gets_one_plain_line_per_iteration_and_clean_json(workspace):
 
 
 def test_threads_sleep_while_they_wait_unless_told_otherwise(workspace, monkeypatch):
-    Path("reward.py").write_text("import os\nraise ValueError(os.environ['OMP_WAIT_POLICY'])")
+    Path("reward.py").write_text(
+        "import os\nraise ValueError(os.environ['OMP_WAIT_POLICY'] + os.getenv('GOMP_SPINCOUNT', '.'))"
+    )
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
     monkeypatch.setenv("OMP_WAIT_POLICY", "ACTIVE")
-    assert "ValueError: ACTIVE" in workspace.refusal()
+    assert "ValueError: ACTIVE." in workspace.refusal()
     monkeypatch.delenv("OMP_WAIT_POLICY")
-    assert "ValueError: PASSIVE" in workspace.refusal()
+    assert "ValueError: PASSIVE5000" in workspace.refusal()
 
 
 def test_a_terminal_gets_a_live_bar(workspace):

@@ -18,11 +18,12 @@ from transformers.core_model_loading import revert_weight_conversion
 from verlc.errors import VerlcError
 from verlc.recipe.model import Recipe
 from verlc_runtime.algorithms.losses import LossInputs, LossParts, Totals, actor_loss, value_loss
-from verlc_runtime.devices import memory_peaks
+from verlc_runtime.devices import keep_freed_memory, memory_peaks
 from verlc_runtime.gpu.paths import GRAPHS, PATHS, try_paths
 from verlc_runtime.learner.protocol import Bucket, Columns, Experience, Facts, Role, Update
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.learner.trainee import Trainee
+from verlc_runtime.models.linear import streamline
 from verlc_runtime.models.loading import load_critic, load_policy
 from verlc_runtime.models.packing import Context, Exchange, Group, MicroBatch
 from verlc_runtime.models.policy import Policy
@@ -58,6 +59,8 @@ class Worker:
             name = critic.path or recipe.model.path
             self._critic = self._on_best_path(name, load_critic(recipe, critic, ranks.read), longest, has_images)
             self._trainees["critic"] = Trainee(self._placed(self._critic), critic.optimizer, ranks)
+        if ranks.device.type == "cpu":
+            keep_freed_memory()
         # vLLM starts next, and counts the memory that is free.
         if recipe.placement.engine == "vllm":
             gc.collect()
@@ -89,6 +92,8 @@ class Worker:
     def _placed(self, trunk: Trunk) -> Trunk:
         for name in self._fast_paths if trunk.shares_prompts else ():
             PATHS[name](trunk)
+        if (self._ranks.device.type, trunk.precision) == ("cpu", torch.float32):
+            streamline(trunk.model)
         if self._recipe.placement.gradient_checkpointing:
             trunk.checkpoint_layers()
         self._ranks.place(trunk)
