@@ -77,7 +77,7 @@ class Actions(NamedTuple):
                 return None
             change = self._change(fix_all(partial(lint, buffer.name), unsafe=False, advice=False).texts)
             start_run()
-        return change and types.CodeAction("Make all of verlc's safe fixes", FIX_ALL, edit=change)
+        return types.CodeAction("Make all of verlc's safe fixes", FIX_ALL, edit=change) if change else None
 
     def _change(self, texts: Mapping[str, str]) -> types.WorkspaceEdit | None:
         changes = []

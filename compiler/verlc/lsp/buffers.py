@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from verlc.config import Config
 from verlc.discover import SCRIPT_SUFFIXES, YAML_SUFFIXES
+from verlc.lsp.cursor import in_yaml
 from verlc.lsp.text import BOM, Text
 from verlc.source import MAX_FILE_BYTES, Source
 
@@ -27,6 +30,8 @@ class Buffer:
     text: Text
     has_hidden_mark: bool = False
     """Whether the file starts with a byte-order mark, which editors keep out of the text and write back on saving."""
+    package: str = ""
+    """For a config group's file, the section that Hydra last put its keys under, with a final dot."""
 
     def __post_init__(self) -> None:
         self.real_path = os.path.realpath(self.path)
@@ -40,6 +45,15 @@ class Buffer:
                     self.has_hidden_mark = file.read(3) == BOM.encode()
         except OSError:
             pass  # The editor has the text, and that is enough.
+
+    def learn_package(self, config: Config, names: Container[str]) -> None:
+        """From any key of the file that reached the config. `names` are what positions call the file."""
+        for setting in config.settings:
+            if (at := setting.position) and at.file in names and at.line <= len(self.text.lines):
+                spot = in_yaml(self.text.lines, at.line - 1, at.column - 1)
+                if spot and f".{setting.key}".endswith(f".{spot.key}"):
+                    self.package = setting.key.removesuffix(spot.key)
+                    return
 
     @property
     def as_saved(self) -> str:

@@ -17,7 +17,6 @@ from verlc.job import Job
 from verlc.launch import Environment, Launch, Word
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.checking import names_a_profile
-from verlc.lsp.cursor import in_yaml
 from verlc.lsp.workspace import Workspace
 from verlc.profiles import load_profile
 from verlc.project import Project
@@ -34,8 +33,6 @@ class Scene(NamedTuple):
     """Of the launches that are nearest to the line."""
     job: Job | None = None
     """None if the configs are those of an earlier text, whose values may be out of date."""
-    package: str = ""
-    """The section that Hydra puts this YAML file's keys under, with a final dot."""
 
 
 def scene_at(workspace: Workspace, buffer: Buffer, line: int) -> Scene | None:
@@ -71,15 +68,7 @@ def _nearest(job: Job, buffer: Buffer, line: int) -> Scene:
         targets = [target]
     configs, choice = [target.config for target in targets if target.config], targets[0].choice
     assert choice is not None
-    package = ""
-    for setting in configs[0].settings if buffer.kind == "config" else ():
-        at = setting.position
-        if at and is_here(at.file) and at.line <= len(buffer.text.lines):
-            spot = in_yaml(buffer.text.lines, at.line - 1, at.column - 1)
-            if spot and f".{setting.key}".endswith(f".{spot.key}"):
-                package = setting.key.removesuffix(spot.key)
-                break
-    return Scene(buffer.real_path, line, choice, configs, job, package)
+    return Scene(buffer.real_path, line, choice, configs, job)
 
 
 def _without_reading(buffer: Buffer) -> Choice | None:

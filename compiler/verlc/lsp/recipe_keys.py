@@ -29,7 +29,7 @@ class RecipeKeys:
         if (field := recipe_fields().get(key)) is None:
             return None
         section, default = section_of(field), _default(field)
-        meaning = field.description or (section and section.__doc__)
+        meaning = field.description or (section.__doc__ if section else None)
         rows = [
             ("Default", "none; it must be set" if field.is_required() else default and code(default)),
             ("Choices", codes(map(spelt, choices_of(field)))),

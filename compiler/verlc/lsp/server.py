@@ -156,7 +156,7 @@ class Session:
 
             return buffer, row, spot, RecipeKeys()
         scene = scene_at(self._workspace, buffer, row + 1)
-        return scene and (buffer, row, spot._replace(key=scene.package + spot.key), UpstreamKeys(scene))
+        return scene and (buffer, row, spot._replace(key=buffer.package + spot.key), UpstreamKeys(scene))
 
     def _checked(self, uri: str, *, in_full: bool) -> Buffer | None:
         """A request is answered from the latest text."""

@@ -46,7 +46,7 @@ class UpstreamKeys:
         if self._profile.system == "verl" and (names := [e.name for e in engines(self._profile) if e.group == key]):
             return names
         stock = self._stock_key(key)
-        return (stock.choices or ([True, False] if isinstance(stock.default, bool) else [])) if stock else []
+        return (_choices(stock) or ([True, False] if isinstance(stock.default, bool) else [])) if stock else []
 
     def about(self, key: str) -> About | None:
         stock = self._stock_key(key) or find_key(key, self._profile)
@@ -60,7 +60,7 @@ class UpstreamKeys:
             *(("Value", value) for value in list(dict.fromkeys(self._values(key)))[:_MOST_VALUES]),
             ("Unit", entry and entry.unit),
             ("Default", _default(stock) if stock and not stock.is_section else None),
-            ("Choices", codes(map(spelt, stock.choices)) if stock else None),
+            ("Choices", codes(map(spelt, _choices(stock))) if stock else None),
             ("Caveat", caveat and caveat.text),
             ("Absent", absence and f"it was {absence.sentence}"),
             ("Profile", escaped(f"{choice.profile.id}, {choice.reason}")),
@@ -122,6 +122,11 @@ class UpstreamKeys:
 
     def _is_here(self, position: Position | None) -> bool:
         return position is not None and os.path.realpath(position.file) == self._scene.real_path
+
+
+def _choices(stock: StockKey) -> list[Any]:
+    """Those that upstream checks at its start, or else those that it stumbles over later."""
+    return stock.choices or next((names for _, names in stock.choice_checks("late")), [])
 
 
 def _default(stock: StockKey) -> str:

@@ -75,6 +75,9 @@ class Workspace:
         job, reads = report.job, set(report.real_paths.values()) - {buffer.real_path}
         if job and job.configs:
             self.configs[buffer] = job.configs
+            for used in (b for b in self.buffers.values() if b.real_path in reads and b.kind == "config"):
+                names = {name for name, path in report.real_paths.items() if path == used.real_path}
+                used.learn_package(job.configs[0], names)
         elif job:
             reads |= self._reads.get(buffer, set())
         self._reads[buffer] = reads
