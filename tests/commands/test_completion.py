@@ -86,7 +86,9 @@ def needs(shell):
     ("command", "setup"),
     [
         (["bash", "--norc", "-i"], ""),
-        pytest.param(["zsh", "-fi"], "bindkey -e; autoload -U compinit; compinit -Du; ", marks=needs("zsh")),
+        pytest.param(
+            ["zsh", "-fi"], "bindkey -e; autoload -U compinit; compinit -Du; ", marks=[needs("zsh"), pytest.mark.slow]
+        ),
     ],
     ids=["bash", "zsh"],
 )

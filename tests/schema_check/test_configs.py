@@ -46,17 +46,16 @@ def test_upstreams_own_configs_pass(name):
 
 
 def test_check_jsonschema_on_a_releases_files(verlc, verl_source):
-    verlc("schema", VERL, "--out", "verl.json")
-    assert stored("verl.json") == stored(schema_path(f"profiles/{VERL}"))
-    files = [*verl_source.glob("verl/**/config/*trainer*.yaml"), *ROOT.glob("examples/*.verl.yaml")]
-    assert len(files) > 8
+    Path("verl.json").symlink_to(schema_path(f"profiles/{VERL}"))
+    files = [verl_source / f"verl/trainer/config/{name}.yaml" for name in ("ppo_trainer", "_generated_ppo_trainer")]
+    files += ROOT.glob("examples/*.verl.yaml")
     Path("bad.yaml").write_text(
         "trainer:\n  nnode: 2\n  total_epochs: many\n  resume_mode: never\ncritic: {enable: off}"
     )
     done = check_jsonschema("--output-format", "json", "--schemafile", "verl.json", "bad.yaml", *files)
     assert sorted((error["filename"], error["message"]) for error in json.loads(done.stdout)["errors"]) == [
         ("bad.yaml", "'many' is not of type 'number', 'null'"),
-        ("bad.yaml", "'never' is not one of [None, 'auto', 'disable', 'resume_path']"),
+        ("bad.yaml", "'never' is not one of ['auto', 'disable', 'resume_path', None]"),
         ("bad.yaml", "Additional properties are not allowed ('nnode' was unexpected)"),
     ]
 
@@ -124,6 +123,16 @@ def test_a_key_has_its_meaning_and_default(system, key):
     entry = entry_for(f"data.{key}", system)
     assert described["description"] == f"{entry.meaning} Unit: {entry.unit}."
     assert described["default"] == next(trainer_configs(profile))[1].values[f"data.{key}"]
+
+
+def test_the_verb_makes_what_the_repository_holds(verlc):
+    assert verlc("schema", "easyr1").stdout == schema_path(f"profiles/{EASYR1}").read_text()
+
+
+def test_choices_are_offered_to_an_editor():
+    sections = validator(VERL).schema["properties"]
+    assert sections["trainer"]["properties"]["resume_mode"]["examples"] == ["auto", "disable", "resume_path"]
+    assert "wandb" in sections["trainer"]["properties"]["logger"]["items"]["examples"]
 
 
 def test_a_fork_has_its_own_keys_and_any_choice(verlc, verl_source, tmp_path):

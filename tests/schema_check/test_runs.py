@@ -19,12 +19,14 @@ def test_a_run_and_its_exports(verlc, tmp_path):
     for words in (
         ["inspect", run.folder, "--trajectory", "best"],
         ["report", run.folder],
-        ["export-adapter", "--run", run.folder, "--out", "weights"],
-        ["export-verl", "--run", run.folder, "--out", "bundle"],
+        ["export-adapter", "--run", run.folder, "--out", "weights", "--merge"],
+        ["export-verl", "--run", run.folder, "--out", "bundle", "--merge"],
         ["bridge", "doctor", "bundle"],
-        ["data", "check", "recipe.yaml"],
+        ["data", "check", "recipe.yaml", "--response", "a"],
     ):
-        assert verlc(*words, "--json").exit_code == 0
+        result = verlc(*words, "--json")
+        # The libraries draw their own progress bars unless they are told not to.
+        assert (result.exit_code, result.stderr) == (0, "")
     for name, path in {
         "run-manifest": run.folder / "manifest.json",
         "checkpoint-manifest": run.final / "checkpoint.json",

@@ -54,16 +54,20 @@ def entries(system: str) -> list[Entry]:
 
 
 @cache
-def _by_last_name(system: str) -> list[tuple[list[str], Entry]]:
-    """A quick first test, since a schema looks up thousands of keys."""
-    lasts = (entry.pattern.removesuffix(".*").rpartition(".")[2].strip("{}").split(",") for entry in entries(system))
-    return list(zip(lasts, entries(system), strict=True))
+def _by_last_name(system: str) -> dict[str, list[int]]:
+    """The entries' numbers, by the name that their pattern ends in. A schema looks up thousands of keys."""
+    index: dict[str, list[int]] = {}
+    for number, entry in enumerate(entries(system)):
+        for name in entry.pattern.removesuffix(".*").rpartition(".")[2].strip("{}").split(","):
+            index.setdefault(name, []).append(number)
+    return index
 
 
 def entry_for(key: str, system: str) -> Entry | None:
     """The key's own entry, or else that of the nearest map around it."""
-    names = {"*", *key.split(".")}
-    found = (entry for last, entry in _by_last_name(system) if not names.isdisjoint(last) and entry.covers(key))
+    index = _by_last_name(system)
+    near = sorted({number for name in ("*", *key.split(".")) for number in index.get(name, ())})
+    found = (entry for entry in map(entries(system).__getitem__, near) if entry.covers(key))
     return min(found, key=lambda entry: (entry.is_map, -entry.pattern.count(".")), default=None)
 
 

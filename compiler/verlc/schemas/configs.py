@@ -118,6 +118,7 @@ class _Writer:
             passes["type"] = ["string", "integer"]
         names = ["string", "number", "boolean"] if kind == "scalar" else [kind]
         self.types[name] = {"if": passes, "else": {"type": [*names, *["null"] * nullable]}}
+        self.types[name] |= {"examples": [True, False]} if kind == "boolean" else {}
         return {"$ref": f"#/$defs/{name}"}
 
     def _choices(self, key: Key) -> Json:
@@ -134,16 +135,19 @@ class _Writer:
         # A check with a complaint of its own, or on a condition that compares text, leaves room for other values.
         is_certain = any("which" not in entry and "'" not in entry.get("when", "") for entry, _ in checks)
         # Forks often test for a name of their own, and list it nowhere.
-        if self.profile.base or not (is_certain and all(by_engine)):
-            return {"examples": sorted(set(names))}
+        is_closed = is_certain and all(by_engine) and not self.profile.base
+        # Editors complete from these, and not from an `else`.
+        offered = {"examples": sorted(set(names))}
+        if not is_closed:
+            return offered
         names += [name + entry["suffix"] for entry, listed in checks if "suffix" in entry for name in listed]
         names += [name for entry, _ in checks for name in entry.get("tolerated", ())]
         names += [name for value in key.values for name in (value if isinstance(value, list) else [value])]
         names += [None] * (self.is_hydra or "NoneType" in key.types)
         one = {"if": {"type": "string", "pattern": _LATER}, "else": {"enum": sorted(set(names), key=repr)}}
         if any(entry.get("each") for entry, _ in checks):
-            return {"if": {"type": "array"}, "then": {"items": one}, "else": one}
-        return one
+            return {"if": {"type": "array"}, "items": one | offered, "else": one}
+        return one | offered
 
 
 def _read_before_listed(profile: Profile) -> dict[str, set[str]]:
