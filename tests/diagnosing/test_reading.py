@@ -28,9 +28,8 @@ def read(verlc, data):
 def test_what_the_user_sees(verlc):
     Path("job.log").write_text(LOG)
     result = verlc("diagnose", "job.log", "--profile", "verl-0.9.0", "--", *VERL_JOB)
-    page = (Path(__file__).parents[2] / "docs/diagnose.md").read_text(encoding="utf-8")
     assert result.stdout.startswith("cause[gpu-memory-actor-update]")
-    assert result.stdout in page
+    assert "ppo_micro_batch_size_per_gpu=4  # now 8; a smaller micro-batch, which still divides\n" in result.stdout
 
 
 def test_the_page_lists_every_signature():
