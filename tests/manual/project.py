@@ -36,8 +36,8 @@ RUN = _script(
 _MISTAKEN = _script(
     "verl-0.9.1",
     "verl.trainer.main_ppo",
-    f"""data.train_batch_size=100 actor_rollout_ref.rollout.n=5 actor_rollout_ref.actor.ppo_mini_batch_size=100
-    {_COMMON} custom_reward_function.path=reward.py""",
+    f"actor_rollout_ref.rollout.tensor_model_parallel_size=8 custom_reward_function.path=reward.py {_COMMON}"
+    " actor_rollout_ref.rollout.n=8",
 )
 _OLD = _script(
     "verl-0.5.0",
@@ -109,8 +109,8 @@ def furnish(folder, home, commands, fixture):
         shutil.copytree(fixture("tiny_model"), folder / TINY_MODEL)
     for name in runs:
         shutil.copytree(fixture("trained_run"), folder / "runs" / name)
-    if needs("./my-fork"):
-        (folder / "my-fork").symlink_to(fixture("verl_source"))
+    for name in filter(needs, ("./my-fork", "CHECKOUT")):
+        (folder / name).symlink_to(fixture("fork"))
 
 
 def write(folder, texts):
