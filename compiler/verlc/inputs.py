@@ -34,6 +34,9 @@ def read_input(
         if source and _is_ray_environment(source.text):
             message = f"{source.name} is a runtime environment for Ray, not a job's config"
             raise InputError(message, "name the script that hands it to `ray job submit`")
+        if source and declares_recipe(source):
+            message = f"{source.name} is already a recipe, not a job for verl or EasyR1"
+            raise InputError(message, "check it with `verlc validate`, and give it to `verlc train` or `translate`")
         module = module or load_profile(system_of_keys(source, list(words)) or "verl").module
         position = Position(source.name, 1, 1) if source else None
         reading = Reading([Launch(module, arguments, environment, str(Path.cwd()), position, document=source)])
@@ -43,6 +46,10 @@ def read_input(
         reading.sources.setdefault(source.name, source)
     reading.sources[COMMAND_LINE] = Source.of_words(words)
     return script is not None, reading
+
+
+def declares_recipe(source: Source) -> bool:
+    return re.search(r"""^\ufeff?["']?recipe_format["']? *:""", source.text, re.MULTILINE) is not None
 
 
 def _is_ray_environment(text: str) -> bool:

@@ -177,6 +177,18 @@ def test_rays_runtime_environment_is_not_taken_for_a_config(verlc):
     assert (result.exit_code, "runtime environment for Ray" in result.output) == (2, True)
 
 
+@pytest.mark.parametrize("verb", [["lint", "--fix"], ["resolve"], ["command"], ["migrate", "--to", "verl", "--write"]])
+def test_a_recipe_is_not_taken_for_a_config(verlc, verb):
+    verlc("import", "--example", "ppo")
+    result = verlc(*verb, "recipe.yaml")
+    assert (result.exit_code, "`verlc validate`" in result.stderr) == (2, True)
+
+
+def test_lint_without_an_input_says_how_to_check_the_folder(verlc):
+    assert "`verlc lint .`" in verlc("lint").stdout
+    assert "in the overrides." in verlc("lint", "--", "trainer.nnodes=2").stdout
+
+
 def test_fsdp_is_pointed_to_its_groups_name(verlc):
     result = verlc("lint", "--json", "--profile", "verl-0.9.0", write_script("model_engine=fsdp"))
     assert [found["help"] for found in answer(result)["diagnostics"]] == ["FSDP's config is called `dp`"]

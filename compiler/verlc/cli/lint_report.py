@@ -33,6 +33,8 @@ def _summary(result: Sweep) -> Iterator[str]:
     counts = Counter(found.severity for found in result.diagnostics)
     found = " and ".join(counted(counts[kind], kind) for kind in ("error", "warning") if counts[kind])
     subject = counted(len(jobs), "file") if len(jobs) > 1 else jobs[0].input or "the overrides"
+    if jobs[0].input is None and not any(launch.words for launch in jobs[0].reading.launches):
+        subject = "the profile's defaults, as no input was named; `verlc lint .` checks this folder"
     yield f"Found {found or 'no faults'} in {subject}."
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def read_side(input: str | None, options: JobOptions) -> tuple[Side, Job | None]:
     """For a recipe, which has no job, the words after `--` set its own keys."""
     from verlc.diff import side_of_job, side_of_recipe
-    from verlc.lower.job import declares_recipe
+    from verlc.inputs import declares_recipe
     from verlc.recipe import load_recipe
     from verlc.source import Source
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from verlc.config import Config
 from verlc.diagnostics import Diagnostic
-from verlc.errors import InputError, VerlcError
+from verlc.errors import VerlcError
 from verlc.lower.caveats import caveats_of, foreign_trainer, unapplied_words
 from verlc.lower.classify import Field, apply_limits, list_fields
 from verlc.lower.easyr1 import lower_easyr1
@@ -20,7 +19,6 @@ from verlc.lower.verl import lower_verl
 from verlc.profiles import Profile
 from verlc.recipe.model import RECIPE_FORMAT
 from verlc.recipe.problems import NEEDS_VALUE, validate_tree
-from verlc.source import Source
 
 if TYPE_CHECKING:
     from verlc.job import Job, Target
@@ -48,8 +46,6 @@ class Import:
 
 def import_job(job: Job, files: Files = _ALL_FILES) -> Import:
     """Lower the job's one launch."""
-    if job.source and not job.is_script and declares_recipe(job.source):
-        raise InputError(f"{job.input} is already a recipe", "check it with `verlc validate`, or run `verlc train`")
     target = job.only_target()
     if target and is_other_program(job, target):
         raise VerlcError(
@@ -80,10 +76,6 @@ def import_job(job: Job, files: Files = _ALL_FILES) -> Import:
 def errors_that_cloud(job: Job) -> list[Diagnostic]:
     """Those that leave the config in doubt. A script saved on Windows stops bash, and is read as its clean twin."""
     return [found for found in job.load_errors if found.code not in _HOW_IT_WAS_SAVED]
-
-
-def declares_recipe(source: Source) -> bool:
-    return re.search(r"""^\ufeff?["']?recipe_format["']? *:""", source.text, re.MULTILINE) is not None
 
 
 def is_other_program(job: Job, target: Target) -> bool:
