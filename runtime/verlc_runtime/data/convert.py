@@ -1,27 +1,24 @@
 """Rewriting a data set in verl's layout or EasyR1's, with its template applied and its images stored inside."""
 
-import base64
 import io
 import json
 import math
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jinja2 import TemplateSyntaxError, meta
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
 from verlc.errors import InputError
 from verlc.files import replacing
-from verlc_runtime.data.files import Row, find_files, read_rows, read_text
+from verlc_runtime.data.examples import Wrapper, chat_messages, nested_ground_truth, prompt_wrapper
+from verlc_runtime.data.files import Row, find_files, read_rows
+from verlc_runtime.data.images import image_bytes, image_sources, resized
 from verlc_runtime.environment import require
 from verlc_runtime.failures import cause
 
-IMAGE_MARK = "<image>"
 ROWS_IN_MEMORY = 256
 
 Record = dict[str, Any]
@@ -57,7 +54,7 @@ def convert_files(entries: Sequence[str], out: Path, conversion: Conversion) -> 
         raise InputError("--pack and --join-messages shape EasyR1's layout", "leave them out, or pass --to easyr1")
     if (conversion.min_pixels or 0) > (conversion.max_pixels or math.inf):
         raise InputError("--min-pixels is above --max-pixels", "lower the one, or raise the other")
-    wrap, files = _wrapper(conversion.template), find_files(entries)
+    wrap, files = prompt_wrapper(conversion.template), find_files(entries)
     if out.exists() and any(map(out.samefile, files)):
         raise InputError(f"{out} is an input, so it cannot be the output", "choose another --out")
     counts, columns = {"rows": 0, "images": 0}, dict[str, None]()
@@ -76,19 +73,19 @@ def convert_files(entries: Sequence[str], out: Path, conversion: Conversion) -> 
     return Summary(**counts, columns=list(columns))
 
 
-def _record(row: Row, index: int, conversion: Conversion, wrap: Callable[[Row, str], str]) -> Record:
+def _record(row: Row, index: int, conversion: Conversion, wrap: Wrapper) -> Record:
     for name in ("videos", "audios"):
         if row.columns.get(name):
             raise row.fault(name, "verlc converts text and images only", "remove the column, or the rows that use it")
     prompt = row.column(conversion.prompt_key, "name the prompt's column with --prompt-key")
     if (conversion.source or ("verl" if isinstance(prompt, list) else "easyr1")) == "verl":
-        messages, truth = _messages(row, conversion), _nested_truth(row)
+        messages, truth = _messages(row, conversion), nested_ground_truth(row, "pass --from easyr1")
     elif isinstance(prompt, str):
         messages = [{"role": "user", "content": wrap(row, prompt)}]
         truth = row.column(conversion.answer_key, "name the ground truth's column with --answer-key")
     else:
         raise row.fault(conversion.prompt_key, "the prompt is not text", "for chat messages, pass --from verl")
-    images = _images(row, conversion, sum(message["content"].count(IMAGE_MARK) for message in messages))
+    images = _images(row, conversion, messages)
     extra, source = row.columns.get("extra_info") or {}, row.columns.get("data_source") or conversion.data_source
     if not isinstance(extra, dict) and (conversion.pack or conversion.target == "verl"):
         raise row.fault("extra_info", "it is not an object, so it would be lost", "parse it, or remove the column")
@@ -112,28 +109,9 @@ def _messages(row: Row, conversion: Conversion) -> list[Record]:
     key, messages = conversion.prompt_key, row.columns[conversion.prompt_key]
     if conversion.template:
         raise row.fault(key, "a template wraps plain prompts, and this is a chat", "leave out --template")
-    if not (isinstance(messages, list) and messages and all(isinstance(each, dict) for each in messages)):
+    if not (isinstance(messages, list) and messages):
         raise row.fault(key, "the prompt is not a list of chat messages", "for plain prompts, pass --from easyr1")
-    return [{"role": each.get("role"), "content": _content(row, key, each)} for each in messages]
-
-
-def _content(row: Row, key: str, message: Record) -> str:
-    content = message.get("content")
-    parts = content if isinstance(content, list) else [{"text": content}]
-    texts = [
-        (IMAGE_MARK if part.get("type") == "image" else part.get("text")) if isinstance(part, dict) else None
-        for part in parts
-    ]
-    if not all(isinstance(text, str) for text in (message.get("role"), *texts)):
-        raise row.fault(key, "a message lacks its `role` or its text", "give each message a `role` and a `content`")
-    return "".join(map(str, texts))
-
-
-def _nested_truth(row: Row) -> Any:
-    reward = row.column("reward_model", "in verl's layout it holds `ground_truth`")
-    if not (isinstance(reward, dict) and "ground_truth" in reward):
-        raise row.fault("reward_model", "it has no `ground_truth`", "add it")
-    return reward["ground_truth"]
+    return [{"role": each["role"], "content": each["content"]} for each in chat_messages(row, key)]
 
 
 def _one_prompt(row: Row, conversion: Conversion, messages: list[Record]) -> str:
@@ -147,69 +125,26 @@ def _one_prompt(row: Row, conversion: Conversion, messages: list[Record]) -> str
     return "\n\n".join(message["content"] for message in messages)
 
 
-def _wrapper(template: Path | None) -> Callable[[Row, str], str]:
-    if template is None:
-        return lambda _, prompt: prompt
-    sandbox, text = ImmutableSandboxedEnvironment(), read_text(template.expanduser())
-    try:
-        is_used = "content" in meta.find_undeclared_variables(sandbox.parse(text))
-        compiled = sandbox.from_string(text.strip())
-    except TemplateSyntaxError as error:
-        raise InputError(f"{template}, line {error.lineno}: not valid Jinja: {error.message}", "mend it") from None
-    if not is_used:
-        raise InputError(f"{template} leaves out the prompt", "put `{{ content }}` where the prompt goes")
-
-    def wrap(row: Row, prompt: str) -> str:
-        try:
-            return compiled.render(content=prompt)
-        except Exception as error:
-            raise InputError(f"{row.origin}: {template} cannot be rendered: {cause(error)}", "mend it") from None
-
-    return wrap
-
-
-def _images(row: Row, conversion: Conversion, marks: int) -> list[Record]:
-    cell = row.columns.get(conversion.image_key) or []
-    given = cell if isinstance(cell, list) else [cell]
-    if given and len(given) != marks:
-        problem = f"the row has {len(given)} images for {marks} `{IMAGE_MARK}` in its prompt"
-        raise row.fault(conversion.image_key, problem, f"put one `{IMAGE_MARK}` where each image goes")
+def _images(row: Row, conversion: Conversion, messages: list[Record]) -> list[Record]:
+    given = image_sources(row, conversion.image_key, conversion.image_dir, (each["content"] for each in messages))
     if given:
         require("converting images", "pillow")
     stored = []
     for image in given:
         try:
-            stored.append({"bytes": _resized(_image_bytes(image, conversion), conversion), "path": None})
+            stored.append({"bytes": _fitted(image_bytes(image), conversion), "path": None})
         except Exception as error:  # Pillow's decoders raise all kinds.
             remedy = "store bytes or a local path; relative paths start at --image-dir"
             raise row.fault(conversion.image_key, f"an image cannot be read: {cause(error)}", remedy) from None
     return stored
 
 
-def _image_bytes(image: Any, conversion: Conversion) -> bytes:
-    if isinstance(image, dict):
-        image = next(filter(None, map(image.get, ("bytes", "image", "path"))), None)
-    if isinstance(image, bytes):
-        return image
-    if not isinstance(image, str) or image.startswith(("http://", "https://")):
-        raise ValueError("it is neither bytes nor a local file")
-    if image.startswith("data:"):
-        return base64.b64decode(image.partition(",")[2])
-    return (
-        (conversion.image_dir or Path()).expanduser() / Path(image.removeprefix("file://")).expanduser()
-    ).read_bytes()
-
-
-def _resized(content: bytes, conversion: Conversion) -> bytes:
-    """As EasyR1 resizes. An image that is in range keeps its bytes, and any other is stored without loss."""
+def _fitted(content: bytes, conversion: Conversion) -> bytes:
+    """An image that is in range keeps its bytes, and any other is stored without loss."""
     from PIL import Image
 
     original = Image.open(io.BytesIO(content))
-    result: Image.Image = original
-    for limit, sign in ((conversion.max_pixels, 1), (conversion.min_pixels, -1)):
-        if limit and sign * (result.width * result.height - limit) > 0:
-            scale = math.sqrt(limit / (result.width * result.height))
-            result = result.resize((int(result.width * scale) or 1, int(result.height * scale) or 1))
+    result = resized(original, conversion.min_pixels, conversion.max_pixels)
     if result is original:
         return content
     buffer = io.BytesIO()
