@@ -12,7 +12,7 @@ from verlc.flags.losses import LOSSES
 from verlc.flags.request import Flags
 from verlc.flags.submission import submit
 from verlc.profiles import load_profile, profile_ids
-from verlc.translate import launch_command
+from verlc.translate import translate_recipe
 
 
 def test_the_commands_have_the_flags_values(verlc, dry_run):
@@ -48,7 +48,9 @@ def test_a_chosen_release_gets_its_own_command_and_plan(dry_run, refusal):
 def test_the_table_agrees_with_the_translator(profile):
     def translates(loss):
         try:
-            return bool(launch_command(submit(None, Flags("m", loss=loss.name, lora_rank=0)).recipe, profile))
+            return bool(
+                translate_recipe(submit(None, Flags("m", loss=loss.name, lora_rank=0)).recipe, profile).command()
+            )
         except VerlcError:
             return False
 

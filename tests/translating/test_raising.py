@@ -12,7 +12,7 @@ from verlc.diff.cluster import Cluster
 from verlc.diff.meaning import is_under
 from verlc.errors import VerlcError
 from verlc.job import load_job
-from verlc.translate import launch_command, translate_recipe, write_translation
+from verlc.translate import translate_recipe, write_translation
 from verlc.translate.state import stock_config
 
 VERL, EASYR1 = "verl-0.9.0", "easyr1-b44b311"
@@ -33,7 +33,7 @@ def test_a_feature_is_refused_or_comes_back_from_the_written_files(feature, prof
     recipe = recipe_with(changes)
     if profile in unable:
         with pytest.raises(VerlcError, match=f"{profile} (cannot express|would stop:) `"):
-            launch_command(recipe, profile)
+            translate_recipe(recipe, profile)
         return
     translation = translate_recipe(recipe, profile)
     write_translation(translation, inputs / "out")
@@ -67,14 +67,14 @@ def test_a_default_that_follows_another_key_takes_a_word_only_when_it_must():
 
 def test_the_command_is_one_that_bash_splits_into_the_words():
     recipe = recipe_with({"name": "it's $(late) `now`"})
-    words = shlex.split(launch_command(recipe, "verl"))
+    words = shlex.split(translate_recipe(recipe, "verl").command())
     assert words[:3] == ["python3", "-m", "verl.trainer.main_ppo"]
     assert load_job(None, words[3:], profile="verl").only_config().get("trainer.experiment_name") == recipe.name
 
 
 def test_every_refusal_is_named_at_once():
     with pytest.raises(VerlcError) as refusal:
-        launch_command(
+        translate_recipe(
             recipe_with({"loss.entropy_coef": 0.1, "advantage.estimator": "opo", "data.max_rows": 9}), "easyr1"
         )
     for named in ("`loss.entropy_coef: 0.1`", '`advantage.estimator: "opo"`', "`data.max_rows: 9`"):
@@ -83,7 +83,7 @@ def test_every_refusal_is_named_at_once():
 
 def test_what_upstream_would_stop_on_is_refused():
     with pytest.raises(VerlcError, match="would stop"):
-        launch_command(recipe_with({"sampling.samples_per_prompt": 1}), "easyr1")
+        translate_recipe(recipe_with({"sampling.samples_per_prompt": 1}), "easyr1")
 
 
 @pytest.mark.parametrize(
@@ -161,6 +161,6 @@ def test_any_placement_is_fitted_until_it_lints_clean(profile, sizes, length, es
 
 def test_a_secret_in_a_recipe_becomes_a_variable():
     secret = "0123456789abcdef" * 2
-    command = launch_command(recipe_with({"reward.kwargs": {"api_key": secret}}), "verl")
+    command = translate_recipe(recipe_with({"reward.kwargs": {"api_key": secret}}), "verl").command()
     assert secret not in command
     assert 'api_key="${API_KEY}"' in command

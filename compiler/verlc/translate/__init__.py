@@ -1,6 +1,6 @@
 """Raising a recipe to an upstream profile, and so translating between systems."""
 
 from verlc.translate.outputs import write_translation
-from verlc.translate.translation import Translation, launch_command, translate, translate_recipe
+from verlc.translate.translation import Translation, translate, translate_recipe
 
-__all__ = ["Translation", "launch_command", "translate", "translate_recipe", "write_translation"]
+__all__ = ["Translation", "translate", "translate_recipe", "write_translation"]

@@ -109,8 +109,3 @@ def translate_recipe(recipe: Recipe, profile_id: str, cluster: Cluster | None = 
     if translation.refusal:
         raise translation.refusal
     return translation
-
-
-def launch_command(recipe: Recipe, profile_id: str) -> str:
-    """The shell-quoted command. It expects any converted data and reward adapter in the working directory."""
-    return translate_recipe(recipe, profile_id).command()
