@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from lowering.jobs import Lowered, spelled_out
+from verlc.lower.overlay import overlay_of
+from verlc.profiles import load_profile
 
 pytestmark = pytest.mark.usefixtures("inputs")
 
@@ -70,6 +72,29 @@ def test_the_recipe_keeps_the_release_s_meaning(profile, changes, expected):
     lowered = Lowered(profile, changes)
     assert lowered.status == "ready"
     assert {key: lowered.recipe[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("profile", "changes", "differs"),
+    [
+        (V091, "A.loss_scale_factor=7", False),
+        (V091, f"{NORMED} A.loss_scale_factor=7 critic.loss_agg_mode=token-mean critic.loss_scale_factor=9", False),
+        (V08, f"{NORMED} A.loss_scale_factor=7 critic.loss_agg_mode=token-mean", False),
+        (V091, f"{NORMED} A.loss_scale_factor=7 critic.loss_scale_factor=9", True),
+    ],
+)
+def test_the_critic_s_scale_factor_counts_only_where_its_aggregation_reads_it(profile, changes, differs):
+    lowered = Lowered(profile, f"algorithm.adv_estimator=gae critic.model.path=org/model {changes}")
+    assert ("critic.loss_scale_factor" in lowered.keys_classed("approximate")) == differs
+
+
+@pytest.mark.parametrize("profile", [V071, V08])
+def test_lint_and_lowering_move_an_old_key_to_the_same_place(profile):
+    release = load_profile(profile)
+    groups = release.overlay("checks")["checks"]
+    checked = {(move["old"], move["new"]) for group in groups for move in group.get("migrations", ())}
+    assert checked
+    assert checked <= set(overlay_of(release).moves.items())
 
 
 PENALTY = "+reward_model.reward_kwargs.overlong_buffer_cfg.enable=True"

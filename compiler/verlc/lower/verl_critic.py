@@ -6,7 +6,7 @@ from verlc.lower import common
 from verlc.lower.overlay import Engine
 from verlc.lower.state import Lowering, Verdict
 from verlc.lower.verl_engine import CRITIC, put_lora, put_optimizer
-from verlc.lower.verl_loss import follow_micro_batches
+from verlc.lower.verl_loss import NORMED, follow_micro_batches
 
 
 def put_critic(job: Lowering, engine: Engine) -> None:
@@ -19,10 +19,11 @@ def put_critic(job: Lowering, engine: Engine) -> None:
     mode = common.put_choice(job, "critic.aggregation", key := "critic.loss_agg_mode", "aggregation")
     if job.has_legacy_workers and job.known(key):
         follow_micro_batches(job, "critic", mode, "critic.aggregation")
-    for key, target in (
-        ("critic.shuffle", "schedule.shuffle_updates"),
-        ("critic.loss_scale_factor", "loss.scale_tokens"),
-    ):
+    shared = {"critic.shuffle": "schedule.shuffle_updates"}
+    # No other aggregation reads the factor.
+    if mode == NORMED or not job.known(key):
+        shared["critic.loss_scale_factor"] = "loss.scale_tokens"
+    for key, target in shared.items():
         if (job.get(key) or None) != (job.recipe.get(target) or None):
             job.note(
                 key, Verdict("approximate", "the runtime's critic takes this setting from the actor"), spread=False

@@ -10,7 +10,7 @@ from verlc.lower.verl_correction import LOSS_MODE, put_correction
 from verlc.lower.verl_engine import ACTOR
 
 _MODE, _SCALE = f"{ACTOR}.loss_agg_mode", f"{ACTOR}.loss_scale_factor"
-_NORMED, _BY_SEQUENCE = "seq-mean-token-sum-norm", "seq-mean-token-mean"
+NORMED, _BY_SEQUENCE = "seq-mean-token-sum-norm", "seq-mean-token-mean"
 
 
 def put_loss(job: Lowering) -> None:
@@ -55,7 +55,7 @@ def _put_aggregation(job: Lowering, policy: str) -> None:
     if forced and mode != forced and job.known(_MODE):
         why = f"`{policy}` always takes `{forced}`, so this acts on the entropy and KL terms alone"
         job.note(_MODE, Verdict("conformant", why, target))
-    if mode == _NORMED or not job.known(_MODE):
+    if mode == NORMED or not job.known(_MODE):
         job.copy(_SCALE, "loss.scale_tokens")
     if not (job.has_legacy_workers and job.known(_MODE)):
         return
@@ -74,7 +74,7 @@ def follow_micro_batches(job: Lowering, worker: str, mode: str, target: str) -> 
         job.put(target, _BY_SEQUENCE, mode_key, size_key, kind="conformant", why=why)
     elif mode == "token-mean":
         reason = "verl averages the micro-batches' token means; the runtime takes one mean over all the tokens"
-    elif mode == _NORMED and not job.overlay.dialect.sum_norm_counts_sequences:
+    elif mode == NORMED and not job.overlay.dialect.sum_norm_counts_sequences:
         limit = job.recipe["sampling.max_response_tokens"]
         if size and worker == ACTOR and isinstance(limit, int) and limit > 0:
             why = f"verl does not divide by the {size} sequences of a micro-batch, so the divisor is {limit} / {size}"
