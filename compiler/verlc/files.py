@@ -33,7 +33,10 @@ def parse_toml(text: str) -> dict[str, Any]:
     else:
         import tomli as tomllib
 
-    return tomllib.loads(text)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise ValueError("its lists or tables nest too deeply") from None
 
 
 def refuse_existing(paths: Iterable[Path]) -> None:

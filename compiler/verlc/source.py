@@ -96,4 +96,6 @@ def _decode(path: str | Path, content: bytes) -> str:
     if b"\0" in content:
         raise InputError(f"{path} holds NUL bytes, so it is not UTF-8 text", "name a script or YAML saved as UTF-8")
     # Bash does not mind a comment in another encoding, so stray bytes survive as surrogates.
-    return content.decode("utf-8", "surrogateescape")
+    text = content.decode("utf-8", "surrogateescape")
+    # To YAML a lone carriage return ends a line. To bash it does not.
+    return text.replace("\r", "\n") if "\n" not in text and str(path).lower().endswith((".yaml", ".yml")) else text

@@ -52,6 +52,7 @@ def unsuppressed(diagnostics: Sequence[Diagnostic], sources: Mapping[str, Source
 
 
 def _comments(source: Source) -> Iterator[_Suppression | Diagnostic]:
+    code_lines = [number for number, line in enumerate(source.lines, 1) if line.strip()[:1] not in ("", "#")]
     for number, line in enumerate(source.lines, 1):
         if "verlc" not in line or not (comment := re.search(_COMMENT, line)):
             continue
@@ -72,7 +73,7 @@ def _comments(source: Source) -> Iterator[_Suppression | Diagnostic]:
         elif before.strip(" \t`") or (is_in_backticks and after.strip(" \t`\\")):
             lines = range(number, number + 1)
         else:
-            lines = _statement_below(source.lines, number, one_line=is_in_backticks)
+            lines = _statement_below(source.lines, code_lines, number, one_line=is_in_backticks)
         yield _Suppression(lines, codes, [key.lstrip("+~") for key in keys], None if is_in_backticks else number)
 
 
@@ -82,27 +83,33 @@ def _are_keys(words: list[str]) -> bool:
     return not is_prose and all(re.fullmatch(r"[+~]*\w[\w.]*", word) for word in words)
 
 
-def _statement_below(lines: Sequence[str], comment: int, one_line: bool) -> range:
+def _statement_below(lines: Sequence[str], code_lines: Sequence[int], comment: int, one_line: bool) -> range:
     """The next line of code, with its continuation lines, its array's elements or its YAML block."""
-    code = [number for number in range(comment + 1, len(lines) + 1) if lines[number - 1].strip()[:1] not in ("", "#")]
-    if not code:
+    from bisect import bisect
+
+    code = (code_lines[index] for index in range(bisect(code_lines, comment), len(code_lines)))
+    if not (first := next(code, 0)):
         return range(0)
-    first = last = code[0]
     opening = lines[first - 1].partition(" #")[0].rstrip()
-    for number in () if one_line else code[1:]:
+    last, closing = first, first + _breaks_in_assignment(lines[first - 1 :])
+    for number in () if one_line else code:
         is_nested = opening.endswith(":") and _indent(lines[number - 1]) > _indent(opening)
-        if not (is_nested or lines[last - 1].rstrip().endswith("\\") or _is_open(lines[first - 1 : last])):
+        if not (is_nested or lines[last - 1].rstrip().endswith("\\") or last < closing):
             break
         last = number
     return range(first, last + 1)
 
 
-def _is_open(lines: Sequence[str]) -> bool:
-    """Whether the lines start an assignment, and end inside its array or its quotes."""
+def _breaks_in_assignment(lines: Sequence[str]) -> int:
+    """If the lines start an assignment, how many of them end inside its array or its quotes."""
     if not re.match(r"\s*(?:\w+ +(?:-\w+ +)?)?\w+\+?=", lines[0]):
-        return False
-    bare = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<!\S)#[^\n]*""", "", "\n".join(lines), flags=re.DOTALL)
-    return bare.count("(") > bare.count(")") or '"' in bare or "'" in bare
+        return 0
+    text, depth = "\n".join(lines), 0
+    for token in re.finditer(r"""(?s)\\.|'[^']*'?|"(?:\\.|[^"\\])*"?|(?<!\S)#[^\n]*|[()\n]""", text):
+        depth += (token[0] == "(") - (token[0] == ")")
+        if token[0] == "\n" and depth <= 0:
+            return text.count("\n", 0, token.start())
+    return len(lines)
 
 
 def _indent(line: str) -> int:

@@ -33,6 +33,11 @@ def test_a_byte_order_mark_and_crlf_change_nothing():
     assert read("\ufeff" + TEXT.replace("\n", "\r\n")) == read(TEXT)
 
 
+def test_a_file_with_lone_carriage_returns_has_the_lines_that_yaml_sees(tmp_path):
+    (tmp_path / "job.yaml").write_text(TEXT, newline="\r")
+    assert Source.read(tmp_path / "job.yaml").lines == TEXT.split("\n")
+
+
 def test_an_alias_is_a_copy():
     data = read("a: &a [1]\nb: *a").data
     assert data["a"] == data["b"]
@@ -72,6 +77,8 @@ def test_values_are_read_as_omegaconf_reads_them(pieces):
         ("a:\n    b: 1\n  c: hunter2", 3, "does not fit"),
         ("a: 1\nb: hunter2\udce9", 2, "not UTF-8"),
         ("a: hunter2\x07", 1, "U+0007"),
+        ("a:\n  b:\xa0hunter2\n  c: 1", 2, "no-break space"),
+        ("```yaml\na: hunter2\n```", 1, "Markdown fence"),
         ("? [hunter2]\n: 1", 1, "a key must be"),
     ],
 )

@@ -50,6 +50,15 @@ def test_a_script(verlc, fix, before, after):
     assert applied(text, edits) == (after or before).replace("GO", START)
 
 
+@pytest.mark.parametrize("lines", [1, 3])
+def test_a_run_of_missing_backslashes_is_one_edit(verlc, lines):
+    words = [f"{START} data.seed=1", *["  trainer.nnodes=2"] * lines]
+    Path("run.sh").write_text(text := "\n".join(words) + "\nx=1\n")
+    job = load_job("run.sh", profile="verl-0.9.0")
+    broken = next(found for found in job.diagnostics if found.code == "broken-continuation")
+    assert applied(text, edits_for(broken, job)) == " \\\n".join(words) + "\nx=1\n"
+
+
 def fixed_yaml(fix, text):
     return applied(text, document_edits(fix, Source("job.yaml", text)))
 

@@ -45,7 +45,10 @@ class Dotlist:
     def _add(self, word: Word) -> None:
         draft, key = self._draft, key_of(word)
         name, _, text = word.text.partition("=")
-        names = re.sub(r"\[([^\]]*)\]", r".\1", name).removeprefix("." if name.startswith("[") else "").split(".")
+        # Past the last `]` nothing can match, and trying takes quadratic time.
+        end = name.rfind("]") + 1
+        dotted = re.sub(r"\[([^\]]*)\]", r".\1", name[:end]) + name[end:]
+        names = dotted.removeprefix("." if name.startswith("[") else "").split(".")
         if len(names) > MAX_KEY_DEPTH:
             draft.report(OVERRIDE_SYNTAX, word.position, f"this key passes the limit of {MAX_KEY_DEPTH} levels")
             return

@@ -94,7 +94,7 @@ def fix_all(lint: Callable[[], Sweep], *, unsafe: bool, advice: bool) -> Fixed:
             break
         texts = _edited(fixed, [edit for _, edits in batch for edit in edits])
         result = _linted(lint, texts)
-        # Two fixes that undo each other would never settle.
+        # A fix that changes nothing, or two that undo each other, would never settle.
         state = hash(tuple(sorted(texts.items())))
         if state not in seen and not does_harm(fixed.result, result, [found.fix for found, _ in batch if found.fix]):
             fixed.result, fixed.texts, fixed.count = result, texts, fixed.count + len(batch)
@@ -133,7 +133,7 @@ def _edited(fixed: Fixed, edits: list[Edit]) -> dict[str, str]:
         original = fixed.originals.setdefault(path, Source.read(name))
         own = [edit for edit in edits if os.path.realpath(edit.file) == path]
         texts[path] = applied(texts.get(path, original.text), own)
-    return texts
+    return {path: text for path, text in texts.items() if text != fixed.originals[path].text}
 
 
 def _linted(lint: Callable[[], Sweep], texts: dict[str, str]) -> Sweep:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from verlc.source import Position, Source
@@ -29,7 +31,13 @@ def applied(text: str, edits: Iterable[Edit]) -> str:
 
 
 def offset_of(position: Position, source: Source) -> int:
-    return sum(len(line) + 1 for line in source.text.split("\n")[: position.line - 1]) + position.column - 1
+    starts = _line_starts(source.text)
+    return starts[min(position.line, len(starts)) - 1] + position.column - 1
+
+
+@lru_cache(maxsize=8)
+def _line_starts(text: str) -> list[int]:
+    return [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
 
 
 def line_around(text: str, offset: int) -> tuple[int, int]:

@@ -12,6 +12,8 @@ from verlc.source import Source
 
 _Mender = Callable[[Source, int], Edit | None]
 _QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
+_OVERRIDE_LINE = r"\n[ \t]*[+~]*\w+\.[\w.]+="
+_LOOSE_OVERRIDES = rf"(?:{_OVERRIDE_LINE}[\w.,/:=+-]*[ \t]*(?={_OVERRIDE_LINE}))+"
 
 
 def line_edit(diagnostic: Diagnostic) -> Iterator[Edit]:
@@ -23,19 +25,21 @@ def line_edit(diagnostic: Diagnostic) -> Iterator[Edit]:
 
 
 def _line_endings(source: Source, _: int) -> Edit:
-    text = source.text.replace("\r\n", "\n") if "\n" in source.text else source.text.replace("\r", "\n")
+    *lines, last = source.text.split("\n")
+    text = "".join(line.rstrip("\r") + "\n" for line in lines) + (last if lines else last.replace("\r", "\n"))
     return Edit(source.name, 0, len(source.text), text, safe=True)
 
 
 def _byte_order_mark(source: Source, _: int) -> Edit:
-    return Edit(source.name, 0, 1, "", safe=True)
+    return Edit(source.name, 0, len(source.text) - len(source.text.lstrip("\ufeff")), "", safe=True)
 
 
 def _continuation(source: Source, offset: int) -> Edit | None:
     start, end = line_around(source.text, offset)
     line = source.text[start:end]
     if not line.strip():
-        return Edit(source.name, start, source.text.find("\n", end) + 1, "", safe=True)
+        blank = len(source.text) - len(source.text[start:].lstrip())
+        return Edit(source.name, start, source.text.rfind("\n", start, blank) + 1 or blank, "", safe=True)
     if re.search(r"\\[ \t\xa0]+$", line):
         return Edit(source.name, start, end, line.rstrip(), safe=True)
     marks = re.finditer(rf"{_QUOTED}|(?<!\S)#", line)
@@ -43,7 +47,13 @@ def _continuation(source: Source, offset: int) -> Edit | None:
     if comment := next((mark for mark in marks if mark[0] == "#"), None):
         code, remark = re.sub(r"(?<=\s)\\\s*$", "", line[: comment.start()]), line[comment.start() :].rstrip(" \t\\")
         return Edit(source.name, start, end, f"{code}`{remark}` \\", safe=True) if "`" not in remark else None
-    return Edit(source.name, offset + 1, end, " \\") if offset == start + len(line.rstrip()) - 1 else None
+    if offset != start + len(line.rstrip()) - 1:
+        return None
+    # Only the first missing backslash is reported, and each further one would cost another round of linting.
+    below = re.match(_LOOSE_OVERRIDES, source.text[end:])
+    loose = below[0].split("\n")[1:] if below else []
+    mended = "".join(f"\n{each.rstrip()} \\" for each in loose)
+    return Edit(source.name, offset + 1, end + (below.end() if below else 0), f" \\{mended}")
 
 
 def _split_value(source: Source, offset: int) -> Edit | None:

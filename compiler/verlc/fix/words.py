@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from verlc.diagnostics import Fix
@@ -51,7 +52,8 @@ def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
     words = [word for word in launch.words if is_under(word, fix.key)]
     if fix.action != "rename":
         words = [word for word in words if _lies_at(word, position)] or words[-1 if fix.action == "set" else 0 :]
-    written = [written_place(word) for word in words]
+    read = cache(Source.read)
+    written = [written_place(word, read) for word in words]
     if not all(written):
         return
     places = list(dict.fromkeys(filter(None, written)))
@@ -84,10 +86,10 @@ def _holds(launch: Launch, position: Position) -> bool:
     return launch.position == position or any(_lies_at(word, position) for word in launch.words)
 
 
-def written_place(word: Word) -> Written | None:
+def written_place(word: Word, read: Callable[[str], Source] = Source.read) -> Written | None:
     if word.position.file == COMMAND_LINE:
         return None
-    source = Source.read(word.position.file)
+    source = read(word.position.file)
     start = offset_of(word.position, source)
     key_start = start + (source.text[start : start + 1] in ("'", '"'))
     is_spelt_out = source.text.startswith(word.text.partition("=")[0], key_start)

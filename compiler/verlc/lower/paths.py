@@ -79,7 +79,7 @@ def _columns(file: Path) -> set[str]:
         if file.suffix == ".jsonl" and file.is_file():
             with file.open("rb") as lines:
                 return {name for name, value in json.loads(lines.readline(1 << 26)).items() if value}
-    except (OSError, ValueError, AttributeError):
+    except (OSError, ValueError, AttributeError, RecursionError):
         pass
     return set()
 

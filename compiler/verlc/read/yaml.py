@@ -77,7 +77,7 @@ def read_yaml(source: Source) -> Document:
     except yaml.reader.ReaderError as error:
         raise YamlError(_bad_character(source.name, text, error.position)) from None
     except yaml.MarkedYAMLError as error:
-        raise YamlError(_explain(source.name, error)) from None
+        raise YamlError(_pasted(source.name, text, error) or _explain(source.name, error)) from None
 
 
 def _bad_character(file: str, text: str, index: int) -> Diagnostic:
@@ -85,6 +85,18 @@ def _bad_character(file: str, text: str, index: int) -> Diagnostic:
     if "\udc80" <= text[index] <= "\udcff":
         return YAML_SYNTAX.at(position, "this byte is not UTF-8", help="save the file as UTF-8")
     return YAML_SYNTAX.at(position, f"YAML does not allow the character U+{ord(text[index]):04X}", help="remove it")
+
+
+def _pasted(file: str, text: str, error: yaml.MarkedYAMLError) -> Diagnostic | None:
+    """What text copied from a web page or a chat brings along. The parser often stops only on the next line."""
+    last = error.problem_mark.line if error.problem_mark else 0
+    for number, line in list(enumerate(text.split("\n"), 1))[max(last - 1, 0) : last + 1]:
+        if line.startswith("```"):
+            return YAML_SYNTAX.at(Position(file, number, 1, 3), "this is a Markdown fence", help="remove the line")
+        if before := re.match(r" *(?:[\w.]+:|-)?(?=\xa0)", line):
+            position = Position(file, number, before.end() + 1)
+            return YAML_SYNTAX.at(position, "this is a no-break space (U+00A0)", help="type a plain space in its place")
+    return None
 
 
 def _explain(file: str, error: yaml.MarkedYAMLError) -> Diagnostic:
