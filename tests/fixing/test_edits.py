@@ -59,6 +59,14 @@ def test_a_run_of_missing_backslashes_is_one_edit(verlc, lines):
     assert applied(text, edits_for(broken, job)) == " \\\n".join(words) + "\nx=1\n"
 
 
+def test_a_run_of_comments_in_a_command_is_one_edit(verlc):
+    Path("run.sh").write_text(text := f"{START} \\\n  # a.b=1 \\\n  # why\n  # `x`\n  data.seed=1\n")
+    job = load_job("run.sh", profile="verl-0.9.0")
+    broken = next(found for found in job.diagnostics if found.code == "broken-continuation")
+    after = f"{START} \\\n  `# a.b=1` \\\n  `# why` \\\n  # `x`\n  data.seed=1\n"
+    assert applied(text, edits_for(broken, job)) == after
+
+
 def fixed_yaml(fix, text):
     return applied(text, document_edits(fix, Source("job.yaml", text)))
 

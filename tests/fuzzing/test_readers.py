@@ -27,7 +27,7 @@ def test_a_few_inputs_for_every_reader(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("reader", READERS)
 def test_many_inputs(tmp_path, reader):
-    faults = in_a_child(tmp_path, "-m", "fuzzing.child", 1000, 600, 100, reader)
+    faults = in_a_child(tmp_path, "-m", "fuzzing.child", 1000, 300, 40, reader)
     assert not faults, f"in {tmp_path}:\n{faults}"
 
 

@@ -12,6 +12,8 @@ from verlc.source import Source
 
 _Mender = Callable[[Source, int], Edit | None]
 _QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
+_LINE_END = " \t\\"
+_COMMENT_LINES = r"(?:\n[ \t]*#[^`\r\n]*(?=\n))+"
 _OVERRIDE_LINE = r"\n[ \t]*[+~]*\w+\.[\w.]+="
 _LOOSE_OVERRIDES = rf"(?:{_OVERRIDE_LINE}[\w.,/:=+-]*[ \t]*(?={_OVERRIDE_LINE}))+"
 
@@ -45,15 +47,28 @@ def _continuation(source: Source, offset: int) -> Edit | None:
     marks = re.finditer(rf"{_QUOTED}|(?<!\S)#", line)
     # In backticks a comment expands to nothing, and ends before the backslash.
     if comment := next((mark for mark in marks if mark[0] == "#"), None):
-        code, remark = re.sub(r"(?<=\s)\\\s*$", "", line[: comment.start()]), line[comment.start() :].rstrip(" \t\\")
-        return Edit(source.name, start, end, f"{code}`{remark}` \\", safe=True) if "`" not in remark else None
+        code, remark = re.sub(r"(?<=\s)\\\s*$", "", line[: comment.start()]), line[comment.start() :].rstrip(_LINE_END)
+        if "`" in remark:
+            return None
+        below = [] if code.strip() else _lines_below(_COMMENT_LINES, source, end)
+        remarks = (each.partition("#") for each in below)
+        mended = "".join(f"\n{indent}`#{text.rstrip(_LINE_END)}` \\" for indent, _, text in remarks)
+        return Edit(source.name, start, end + _extent(below), f"{code}`{remark}` \\{mended}", safe=True)
     if offset != start + len(line.rstrip()) - 1:
         return None
-    # Only the first missing backslash is reported, and each further one would cost another round of linting.
-    below = re.match(_LOOSE_OVERRIDES, source.text[end:])
-    loose = below[0].split("\n")[1:] if below else []
-    mended = "".join(f"\n{each.rstrip()} \\" for each in loose)
-    return Edit(source.name, offset + 1, end + (below.end() if below else 0), f" \\{mended}")
+    below = _lines_below(_LOOSE_OVERRIDES, source, end)
+    mended = "".join(f"\n{each.rstrip()} \\" for each in below)
+    return Edit(source.name, offset + 1, end + _extent(below), f" \\{mended}")
+
+
+def _lines_below(pattern: str, source: Source, end: int) -> list[str]:
+    """Only a command's first break is reported, so each further line like it would cost another round of linting."""
+    found = re.compile(pattern).match(source.text, end)
+    return found[0].split("\n")[1:] if found else []
+
+
+def _extent(lines: list[str]) -> int:
+    return sum(len(line) + 1 for line in lines)
 
 
 def _split_value(source: Source, offset: int) -> Edit | None:
