@@ -84,6 +84,7 @@ def fixed_yaml(fix, text):
         (RENAME, "\ufeffa:\r\n  old: 1\r\n  x: 2", "\ufeffa:\r\n  x: 2\r\nb:\r\n  new: 1\r\n"),
         (RENAME, "a: {old: 1, x: 2}\nb: {y: 0}\n", "a: {x: 2}\nb: {new: 1, y: 0}\n"),
         (RENAME, "a: {old: 1}\nb: {new: 2}\n", None),
+        (RENAME, "a: {old, x: 2}\n", "a: {x: 2}\nb:\n  new:\n"),
         (REMOVE, "a:\n  old: [1,\n    2]\n# next\nz: 1\n", "# next\nz: 1\n"),
         (REMOVE, "a: # one\n  old: '# no' # two\nz: 1\n", "# one\n  # two\nz: 1\n"),
         (RENAME, "a:\n  x: 1\n  # why\n  old: 1\n", "a:\n  x: 1\nb:\n  # why\n  new: 1\n"),

@@ -141,7 +141,8 @@ def _moved(text: str, path: Sequence[str], target: Sequence[str]) -> str:
             key = entries[depth].key
             return text[: key.start_mark.index] + target[depth] + text[key.end_mark.index :]
     end = entry.value.end_mark.index if entry.parent.flow_style else _lines_of(text, entry)[1]
-    first, *rest = text[entry.key.end_mark.index : end].splitlines()
+    # In braces a key may stand alone, without even its colon.
+    first, *rest = text[entry.key.end_mark.index : end].splitlines() or [":"]
     indent = " " * entry.key.start_mark.column
     # The comments inside the entry move with it, and so do those right above it.
     start = line_around(text, entry.key.start_mark.index)[0]
