@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from verlc.errors import VerlcError
 from verlc.files import write_text
+from verlc_runtime.locks import is_locked
 
 STOP_SECONDS = 30
 POLL_SECONDS = 0.1
@@ -57,12 +58,7 @@ class StateFolder:
         write_text(self._record, state.model_dump_json(indent=2) + "\n")
 
     def is_alive(self) -> bool:
-        try:
-            with self._lock.open("rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
+        return bool(is_locked(self._lock))
 
     def ready(self) -> ServerState | None:
         state = self.read() if self.is_alive() else None

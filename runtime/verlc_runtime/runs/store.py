@@ -19,6 +19,7 @@ from verlc.errors import InputError, VerlcError
 from verlc.files import replacing, write_text
 from verlc_runtime.failures import cause, explained
 from verlc_runtime.identity import hash_start
+from verlc_runtime.locks import is_locked
 from verlc_runtime.runs.checkpoints import CHECK_THE_DISK, Checkpoint, checkpoints_after, sync_path
 from verlc_runtime.runs.reading import read_manifest
 from verlc_runtime.runs.records import LOGS, MANIFEST, TAILS, EventRecord, Manifest, Mark, Record, Status
@@ -75,14 +76,7 @@ def create_run(folder: Path, manifest: Manifest, configs: Mapping[str, str]) -> 
 
 def has_writer(folder: Path) -> bool | None:
     """Whether a process holds the run. None if the file system cannot say."""
-    try:
-        with (folder / LOCK).open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except OSError:
-        return None
-    return False
+    return is_locked(folder / LOCK)
 
 
 class RunStore:
