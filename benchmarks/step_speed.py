@@ -203,7 +203,7 @@ def measure(trainer, name, options):
 def as_child(options):
     if options.child == "verlc":
         # As `verlc train` does, which here starts only after torch has loaded.
-        limit_spinning()
+        limit_spinning(starts_workers=False)
     import torch
 
     run = {"verlc": run_verlc, "TRL": run_trl}[options.child]

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from typing_extensions import dataclass_transform
 else:
 
-    def dataclass_transform(**_):
+    def dataclass_transform():
         return lambda cls: cls
 
 
@@ -35,7 +35,6 @@ class Record:
         return tuple([getattr(self, name) for name in self._fields])
 
 
-@dataclass_transform(frozen_default=True)
 class Value(Record):
     """A record that cannot be changed, and equals any other of its class with the same fields."""
 

@@ -1,11 +1,14 @@
-"""What is installed, found without importing it."""
+"""What is installed and how busy the machine is, found before torch loads."""
 
 import os
 import platform
 import re
+import sys
+import time
 from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
+from pathlib import Path
 
 from verlc import __version__
 from verlc.errors import MissingExtraError, VerlcError
@@ -25,6 +28,8 @@ TRAIN_EXTRA = {
 # Each of the others is an extra of its own.
 OPTIONAL = {"ray": ("2.61", "cluster"), "vllm": ("0.32", "vllm")}
 IMPORT_NAMES = {"pillow": "PIL", "math-verify": "math_verify"}
+CPU_TIMES = Path("/proc/stat")
+WATCHED_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -71,9 +76,22 @@ def describe_environment() -> dict[str, str | None]:
     return {"verlc": __version__, "python": platform.python_version(), "platform": platform.platform(), **versions}
 
 
-def limit_spinning() -> None:
-    """Before torch loads. Its threads spin while they wait, which stalls them all once another program takes a core."""
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
-        # Long enough to bridge the gap between two operations, where going to sleep would cost more than either.
-        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
+def limit_spinning(*, starts_workers: bool) -> None:
+    """Before torch loads. Its threads spin while they wait, which is fast until another process wants a core."""
+    if starts_workers or ("torch" not in sys.modules and not _cores_are_free()):
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+def _cores_are_free() -> bool:
+    try:
+        before = _busy_seconds()
+        time.sleep(WATCHED_SECONDS)
+        return _busy_seconds() - before < WATCHED_SECONDS / 2
+    except (OSError, ValueError):
+        return False
+
+
+def _busy_seconds() -> float:
+    """Of all the cores together, since Linux started."""
+    _, user, niced, system, *_ = CPU_TIMES.read_text().split()
+    return (int(user) + int(niced) + int(system)) / os.sysconf("SC_CLK_TCK")

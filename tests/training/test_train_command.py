@@ -19,6 +19,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from training.tiny import END, WORDS, save_tiny, tiny_config, tiny_tokenizer
 from training.workspace import Run, verl_row, write_jsonl
 from verlc.recipe import load_recipe
+from verlc_runtime import environment
 from verlc_runtime.learner.worker import Worker
 from verlc_runtime.models.policy import Policy
 
@@ -345,15 +346,25 @@ def test_a_pipe_gets_one_plain_line_per_iteration_and_clean_json(workspace):
     assert "\x1b" not in result.stderr
 
 
-def test_threads_sleep_while_they_wait_unless_told_otherwise(workspace, monkeypatch):
-    Path("reward.py").write_text(
-        "import os\nraise ValueError(os.environ['OMP_WAIT_POLICY'] + os.getenv('GOMP_SPINCOUNT', '.'))"
-    )
-    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
-    monkeypatch.setenv("OMP_WAIT_POLICY", "ACTIVE")
-    assert "ValueError: ACTIVE." in workspace.refusal()
-    monkeypatch.delenv("OMP_WAIT_POLICY")
-    assert "ValueError: PASSIVE5000" in workspace.refusal()
+@pytest.mark.parametrize(
+    ("ticks", "starts_workers", "told", "policy"),
+    [
+        (1, False, {}, None),
+        (10, False, {}, "PASSIVE"),
+        (1, True, {}, "PASSIVE"),
+        (10, True, {"OMP_WAIT_POLICY": "ACTIVE"}, "ACTIVE"),
+    ],
+)
+def test_threads_spin_only_on_free_cores(tmp_path, monkeypatch, ticks, starts_workers, told, policy):
+    times = tmp_path / "stat"
+    times.write_text("cpu 500 0 70 9000")
+    with monkeypatch.context() as patch:
+        patch.delitem(sys.modules, "torch")
+        patch.setattr(os, "environ", variables := dict(told))
+        patch.setattr(environment, "CPU_TIMES", times)
+        patch.setattr(environment.time, "sleep", lambda _: times.write_text(f"cpu {500 + ticks} 0 70 9010"))
+        environment.limit_spinning(starts_workers=starts_workers)
+    assert variables.get("OMP_WAIT_POLICY") == policy
 
 
 def test_a_terminal_gets_a_live_bar(workspace):

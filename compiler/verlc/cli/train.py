@@ -143,7 +143,7 @@ def _training(recipe: Recipe, folder: Path) -> Iterator[Progress]:
 
     # pyarrow is asked for only once a Parquet file turns up.
     require("training", "torch", "transformers", "peft", "safetensors", "rich")
-    limit_spinning()
+    limit_spinning(starts_workers=(recipe.placement.backend, recipe.placement.engine) != ("local", "embedded"))
     try:
         with stopping_on_signals(), output_to_stderr(), ExitStack() as stack:
             on_console = "console" in recipe.logging.to
