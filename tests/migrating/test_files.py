@@ -217,6 +217,15 @@ def test_a_guessed_release_is_said_to_be_one(verlc):
     assert "--profile" in verlc("migrate", write_script("ray_init.num_cpus=4"), "--to", "verl").stderr
 
 
+def test_a_guess_is_written_only_by_force(verlc):
+    words = ["migrate", write_script("ray_init.num_cpus=4"), "--to", "verl", "--write"]
+    before = Path("run.sh").read_text()
+    refused = verlc(*words)
+    assert (refused.exit_code, "--profile" in refused.stderr, Path("run.sh").read_text()) == (1, True, before)
+    verlc(*words, "--force")
+    assert Path("run.sh").read_text() != before
+
+
 @pytest.mark.parametrize("form", [[], ["--json"]])
 def test_a_secret_stays_in_the_file_and_out_of_the_output(verlc, form):
     kwargs = f"+custom_reward_function.reward_kwargs.api_key={SECRET}"

@@ -15,6 +15,7 @@ from verlc.cli.output import counted, json_option, print_json
 from verlc.cli.patches import print_patch, write_files
 from verlc.cli.render import assumption_json, diagnostic_json, position_json, print_assumptions, print_diagnostics
 from verlc.cli.text import say
+from verlc.errors import VerlcError
 
 if TYPE_CHECKING:
     from verlc.migrate import Field, Migration
@@ -26,7 +27,7 @@ _ROUTINE = ("exact", "informational", "ignored-upstream")
 @click.argument("input", required=False)
 @click.option("--to", required=True, metavar="ID", help="The release to move to, or a path to its source.")
 @click.option("--write", is_flag=True, help="Change the files, instead of printing a diff.")
-@click.option("--force", is_flag=True, help="With --write, do so even if something could not be kept.")
+@click.option("--force", is_flag=True, help="With --write, do so despite a guessed release or what cannot be kept.")
 @click.option("-v", "--verbose", is_flag=True, help="Also list the keys that stay as they are.")
 @json_option
 def command(
@@ -50,6 +51,12 @@ def command(
     )
     diff = "".join(unified_diff(result.originals[path], text, [job.secrets]) for path, text in result.texts.items())
     is_written = write and bool(result.texts) and (force or result.is_complete)
+    if is_written and result.source.guessed and not force:
+        # A key that is dead in the guess, and is removed for that, may be alive in the real release.
+        raise VerlcError(
+            f"{input} is only guessed to be for {result.source.profile.id}, so nothing was written",
+            "name the release that it runs on with --profile, or accept the guess with --force",
+        )
     if is_written:
         write_files(result.texts, result.originals, "nothing was migrated", "leave out --write to see the diff")
     words = [job.secrets.mask(word) for word in options.words]
@@ -109,7 +116,7 @@ def _print_report(result: Migration, verbose: bool) -> None:
     print_assumptions(result.job.reading.assumptions, err=True)
     say(f"from: {result.source.profile.id}, {result.source.reason}", err=True)
     if result.source.guessed:
-        say("warning: which defaults to pin depends on that release; name yours with --profile", err=True)
+        say("warning: what is pinned or removed depends on that release; name yours with --profile", err=True)
 
 
 def _change_text(field: Field) -> str:
