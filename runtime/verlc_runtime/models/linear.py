@@ -16,7 +16,7 @@ def streamline(model: nn.Module) -> None:
             module.forward = partial(_plain, module)  # type: ignore[method-assign]
         elif type(module) is lora.Linear and _is_ordinary(module):
             (name,) = module.active_adapters
-            parts = (module.base_layer, module.lora_A[name], module.lora_B[name], module.scaling[name])
+            parts: Any = (module.base_layer, module.lora_A[name], module.lora_B[name], module.scaling[name])
             module.forward = partial(_adapted, module, *parts)  # type: ignore[method-assign]
 
 
@@ -35,13 +35,13 @@ def _product(rows: Tensor, layer: nn.Linear) -> Tensor:
 
 
 def _plain(layer: nn.Linear, inputs: Tensor) -> Tensor:
-    return _product(inputs.flatten(0, -2), layer).unflatten(0, inputs.shape[:-1])
+    return _product(inputs.reshape(-1, inputs.shape[-1]), layer).view(*inputs.shape[:-1], len(layer.weight))
 
 
 def _adapted(layer: Any, base: nn.Linear, down: nn.Linear, up: nn.Linear, scale: float, inputs: Tensor) -> Tensor:
     """The adapter's product is added in place, where PEFT makes three more tensors of the output's size."""
-    rows = inputs.flatten(0, -2)
+    rows = inputs.reshape(-1, inputs.shape[-1])
     outputs = _product(rows, base)
     if not layer.disable_adapters:
         outputs.addmm_(rows.mm(down.weight.T), up.weight.T, alpha=scale)
-    return outputs.unflatten(0, inputs.shape[:-1])
+    return outputs.view(*inputs.shape[:-1], len(base.weight))
