@@ -29,8 +29,9 @@ runs:
       shell: bash
       run: |
         # In an environment of its own, which leaves the job's packages alone.
-        python3 -m venv "$RUNNER_TEMP/verlc"
-        "$RUNNER_TEMP/verlc/bin/python" -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
+        # Without -I, Python would import a venv.py or a logging.py from the repository that is to be linted.
+        python3 -I -m venv "$RUNNER_TEMP/verlc"
+        "$RUNNER_TEMP/verlc/bin/python" -I -m pip install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
 
     - name: Lint
       shell: bash

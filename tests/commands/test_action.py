@@ -86,6 +86,8 @@ def test_each_input_has_its_effect(lint, inputs, status, annotations):
 @pytest.mark.slow
 def test_it_installs_from_its_own_checkout(verlc, tmp_path_factory):
     temporary = tmp_path_factory.mktemp("runner temp")
+    for module in ("venv", "pip", "logging"):
+        Path(f"{module}.py").write_text("raise SystemExit('the repository was run')")
     installed = run_step(INSTALL, temporary)
     assert installed.returncode == 0, installed.stderr
     write_script("trainer.nnode=2")
