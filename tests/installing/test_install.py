@@ -76,3 +76,5 @@ def find_python(version):
 @pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13"])
 def test_each_supported_python(version, wheel, tmp_path):
     check_base_install(find_python(version) or pytest.skip(f"Python {version} is not installed"), wheel, tmp_path)
+    run(tmp_path / "venv/bin/python", "-m", "pip", "install", "--quiet", f"{wheel}[lsp]")
+    run(tmp_path / "venv/bin/python", "-c", "import verlc.lsp.server", cwd=tmp_path)
