@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -362,7 +363,8 @@ def test_threads_spin_only_on_free_cores(tmp_path, monkeypatch, ticks, starts_wo
         patch.delitem(sys.modules, "torch")
         patch.setattr(os, "environ", variables := dict(told))
         patch.setattr(environment, "CPU_TIMES", times)
-        patch.setattr(environment.time, "sleep", lambda _: times.write_text(f"cpu {500 + ticks} 0 70 9010"))
+        clock = SimpleNamespace(sleep=lambda _: times.write_text(f"cpu {500 + ticks} 0 70 9010"))
+        patch.setattr(environment, "time", clock)
         environment.limit_spinning(starts_workers=starts_workers)
     assert variables.get("OMP_WAIT_POLICY") == policy
 
