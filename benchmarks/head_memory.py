@@ -16,9 +16,11 @@ def peak_bytes(tokens):
     import torch
     from transformers import AutoConfig
 
+    from verlc_runtime.devices import tune_allocator
     from verlc_runtime.gpu.paths import random_policy
     from verlc_runtime.models.packing import Context, MicroBatch
 
+    tune_allocator()  # As the learner does on a CPU.
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 16}
     config = AutoConfig.for_model("qwen3", vocab_size=VOCABULARY, num_attention_heads=2, num_key_value_heads=2, **sizes)
     policy, prompt = random_policy(config, torch.device("cpu")), Context((1,) * 16)

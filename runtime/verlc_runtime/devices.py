@@ -13,7 +13,8 @@ from verlc.recipe.model import Placement
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 # glibc's numbers for two of its allocator's settings.
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+LARGEST_KEPT_BYTES = 2**23
 
 
 def built_with_cuda() -> bool:
@@ -56,11 +57,14 @@ def resolve_placement(placement: Placement, hardware: Hardware) -> Placement:
     return placement.model_copy(update={"device": device, "precision": precision})
 
 
-def keep_freed_memory() -> None:
-    """glibc hands each large tensor's pages back to the system, and faulting them in again slows a step on a CPU."""
+def tune_allocator() -> None:
+    """Keep freed activations' pages, which are slow to fault in again, and always hand back those of logits.
+
+    glibc seldom reuses a hole for an aligned block of the same size, so on its heap each chunk would take new memory.
+    """
     if platform.libc_ver()[0] == "glibc":
         allocator = ctypes.CDLL(None)
-        allocator.mallopt(M_MMAP_MAX, 0)
+        allocator.mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BYTES)
         allocator.mallopt(M_TRIM_THRESHOLD, -1)
 
 

@@ -18,7 +18,7 @@ from transformers.core_model_loading import revert_weight_conversion
 from verlc.errors import VerlcError
 from verlc.recipe.model import Recipe
 from verlc_runtime.algorithms.losses import LossInputs, LossParts, Totals, actor_loss, value_loss
-from verlc_runtime.devices import keep_freed_memory, memory_peaks
+from verlc_runtime.devices import memory_peaks, tune_allocator
 from verlc_runtime.gpu.paths import GRAPHS, PATHS, try_paths
 from verlc_runtime.learner.protocol import Bucket, Columns, Experience, Facts, Role, Update
 from verlc_runtime.learner.ranks import Ranks
@@ -60,7 +60,7 @@ class Worker:
             self._critic = self._on_best_path(name, load_critic(recipe, critic, ranks.read), longest, has_images)
             self._trainees["critic"] = Trainee(self._placed(self._critic), critic.optimizer, ranks)
         if ranks.device.type == "cpu":
-            keep_freed_memory()
+            tune_allocator()
         # vLLM starts next, and counts the memory that is free.
         if recipe.placement.engine == "vllm":
             gc.collect()
