@@ -26,6 +26,8 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLES = 8
 FLOOR_SPEED, FLOOR_MEMORY = 3.0, 0.4
 WORDS = "the old road runs past a farm and down to one small town by an open sea".split()  # noqa: SIM905
+KERNELS = dict.fromkeys(["mm", "addmm", "addmm_"], "matrix multiplication")
+KERNELS["_scaled_dot_product_flash_attention_for_cpu"] = "attention"
 
 
 class Workload(NamedTuple):
@@ -164,6 +166,29 @@ def run_trl(workload, steps, micro_batch_tokens):
     return {"sample": seconds["sample"], **rest, "step": seconds["step"]}
 
 
+def profile_verlc(workload, steps, micro_batch_tokens):
+    """The shares of the last step that kernels spend on products with weights, and on attention."""
+    from torch.autograd.profiler import profile
+
+    from verlc_runtime.loop import Loop
+
+    iterate, shares = Loop._iterate, {}
+
+    def profiled(loop, position):
+        if position.iteration < steps - 1:
+            return iterate(loop, position)
+        with profile(use_kineto=True) as recording:
+            started = time.perf_counter()
+            iterate(loop, position)
+            nanoseconds = 1e9 * (time.perf_counter() - started)
+        for event in recording.kineto_results.events():
+            if kind := KERNELS.get(event.name().removeprefix("aten::").removesuffix("_backward")):
+                shares[kind] = shares.get(kind, 0) + event.duration_ns() / nanoseconds
+
+    Loop._iterate = profiled
+    return {**run_verlc(workload, steps, micro_batch_tokens), "shares": shares}
+
+
 def multiply_ceiling():
     """The best float32 rate, in operations a second, on large square matrices."""
     import torch
@@ -206,7 +231,7 @@ def as_child(options):
         limit_spinning(starts_workers=False)
     import torch
 
-    run = {"verlc": run_verlc, "TRL": run_trl}[options.child]
+    run = {"verlc": run_verlc, "TRL": run_trl, "profile": profile_verlc}[options.child]
     result = run(WORKLOADS[options.workloads[0]], options.steps, options.micro_batch_tokens)
     on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     result["memory"] = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else on_host
@@ -220,10 +245,16 @@ def main():
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--micro-batch-tokens", type=int, default=600, help="verlc's; TRL takes one group at a time")
     parser.add_argument("--without-trl", action="store_true")
+    parser.add_argument("--shares", action="store_true", help="instead, profile verlc's last step on a CPU")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         return as_child(options)
+    if options.shares:
+        for name in options.workloads:
+            shares = measure("profile", name, options)["shares"]
+            print(name, ", ".join(f"{kind} {share:.0%}" for kind, share in shares.items()))
+        return 0
     print("         sample  reference  update    step  tokens/s  memory  of ceiling")
     missed = False
     for name in options.workloads:
@@ -234,7 +265,7 @@ def main():
             share = needed_operations(workload) / it["step"] / it["ceiling"]
             print(
                 f"{name:3} {trainer:5}{it['sample']:6.1f}{it['reference']:11.1f}{it['update']:8.1f}{it['step']:8.1f}"
-                f"{tokens / it['step']:10.0f}{it['memory'] / 1e9:5.2f} GB"
+                f"{tokens / it['step']:9.0f}{it['memory'] / 1e9:6.2f} GB"
                 f"{share:5.0%} of {it['ceiling'] / 1e9:.0f} GFLOP/s"
             )
         if "TRL" in results:

@@ -31,5 +31,5 @@ def test_sampling_is_predicted_too(prompts, tmp_path):
 
 
 def test_the_constants_are_the_runtimes():
-    assert {dtype.itemsize: count for dtype, count in policy.LOGITS_AT_ONCE.items()} == own_memory.LOGITS_AT_ONCE
+    assert own_memory.LOGITS_AT_ONCE == policy.LOGITS_AT_ONCE
     assert own_memory.NARROWEST_BLOCK == attention.NARROWEST_BLOCK

@@ -68,7 +68,7 @@ def assert_matches_a_padded_loop(model, budget, checkpointing=False, entropy_wei
 @pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize(("budget", "checkpointing"), [(4096, False), (17, True), (1, False)])
 def test_values_and_gradients_match_a_padded_loop(kind, budget, checkpointing, monkeypatch):
-    monkeypatch.setitem(policy_module.LOGITS_AT_ONCE, torch.float32, 5 * len(WORDS))
+    monkeypatch.setattr(policy_module, "LOGITS_AT_ONCE", 5 * len(WORDS))
     monkeypatch.setattr(attention, "NARROWEST_BLOCK", 7)
     assert_matches_a_padded_loop(tiny_model(kind, **MODELS[kind]), budget, checkpointing)
 
@@ -120,7 +120,7 @@ def test_a_group_holds_its_prompt_once():
 
 
 def test_logits_exist_only_for_a_few_response_tokens_at_a_time(monkeypatch):
-    monkeypatch.setitem(policy_module.LOGITS_AT_ONCE, torch.float32, 4 * len(WORDS))
+    monkeypatch.setattr(policy_module, "LOGITS_AT_ONCE", 4 * len(WORDS))
     model, rows, kept = tiny_model(hidden_size=12), [], []
     model.lm_head.register_forward_hook(lambda module, inputs, logits: rows.append(len(logits)))
     (batch,) = micro_batches(some_sequences(), 4096)

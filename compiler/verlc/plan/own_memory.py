@@ -12,7 +12,7 @@ from verlc.plan.subject import Subject
 from verlc.plan.upstream_memory import PHASES, passes_of
 from verlc.recipe.model import Lora, Recipe
 
-LOGITS_AT_ONCE = {SINGLE: 2**24, HALF: 2**26}
+LOGITS_AT_ONCE = 2**24
 NARROWEST_BLOCK = 64
 _VLLM_BATCHED_TOKENS = 8192
 
@@ -106,8 +106,7 @@ class _Model:
         return self.size * sum(linear.parameters for linear in experts) / self.shape.layers
 
     def _logits(self, tokens: int, copies: int) -> Parts:
-        at_once = min(LOGITS_AT_ONCE[self.size], tokens * self.shape.vocabulary)
-        return Parts(logits=copies * SINGLE * at_once * bool(self._head))
+        return Parts(logits=copies * SINGLE * min(LOGITS_AT_ONCE, tokens * self.shape.vocabulary) * bool(self._head))
 
     def forward(self, tokens: int) -> Parts:
         shape = self.shape

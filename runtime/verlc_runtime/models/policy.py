@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from verlc_runtime.models.packing import MicroBatch
 from verlc_runtime.models.trunk import Trunk, recomputed
 
-# bfloat16 means a GPU, which needs more rows at once to outweigh reading the head's weights.
-LOGITS_AT_ONCE = {torch.float32: 2**24, torch.bfloat16: 2**26}
+LOGITS_AT_ONCE = 2**24
 
 
 class Evaluation(NamedTuple):
@@ -38,7 +37,7 @@ class Policy(Trunk):
         """Figures for each response token, at the sampling temperature and laid out like `batch.response_mask`."""
 
         def work() -> list[Tensor]:
-            size = max(1, LOGITS_AT_ONCE[self.precision] // self.text_config.vocab_size)
+            size = max(1, LOGITS_AT_ONCE // self.text_config.vocab_size)
             chunks = zip(torch.split(self.response_states(batch), size), torch.split(batch.targets, size), strict=True)
             if entropy_gradient or not self._head_is_frozen():
                 parts = [recomputed(self._through_head, *chunk, entropy_gradient) for chunk in chunks]
