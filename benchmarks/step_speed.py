@@ -176,7 +176,8 @@ def profile_verlc(workload, steps, micro_batch_tokens):
 
     def profiled(loop, position):
         if position.iteration < steps - 1:
-            return iterate(loop, position)
+            iterate(loop, position)
+            return
         with profile(use_kineto=True) as recording:
             started = time.perf_counter()
             iterate(loop, position)
