@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import torch
 
 from verlc.errors import VerlcError
-from verlc.recipe.model import Placement
+from verlc.recipe.model import Placement, Vllm
+from verlc_runtime.environment import find_package
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 # glibc's numbers for two of its allocator's settings.
@@ -32,6 +33,8 @@ class Hardware:
 
     gpu: str | None = None
     has_bfloat16: bool = False
+    memory: int = 0
+    """The GPU's, in bytes."""
 
     def name_of(self, device: str) -> str:
         return self.gpu if self.gpu and device == "cuda" else "cpu"
@@ -40,7 +43,8 @@ class Hardware:
 def find_hardware() -> Hardware:
     if not torch.cuda.is_available():
         return Hardware()
-    return Hardware(torch.cuda.get_device_name(), torch.cuda.is_bf16_supported(including_emulation=False))
+    gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
+    return Hardware(gpu.name, torch.cuda.is_bf16_supported(including_emulation=False), gpu.total_memory)
 
 
 def resolve_placement(placement: Placement, hardware: Hardware) -> Placement:
@@ -54,7 +58,11 @@ def resolve_placement(placement: Placement, hardware: Hardware) -> Placement:
     precision = placement.precision
     if precision == "auto":
         precision = "bfloat16" if device == "cuda" and hardware.has_bfloat16 else "float32"
-    return placement.model_copy(update={"device": device, "precision": precision})
+    engine = placement.engine
+    if engine == "auto":
+        is_wanted = placement.vllm != Vllm()
+        engine = "vllm" if is_wanted or (device == "cuda" and find_package("vllm").usable) else "embedded"
+    return placement.model_copy(update={"device": device, "precision": precision, "engine": engine})
 
 
 def tune_allocator() -> None:

@@ -52,3 +52,7 @@ def loading_advice(model: str) -> AbstractContextManager[None]:
 
 class WorkerLostError(VerlcError):
     """A learner's or an engine's process died, so the run can go on from a checkpoint."""
+
+
+class EngineError(VerlcError):
+    """vLLM cannot take this job, which the built-in decoder may."""

@@ -8,7 +8,7 @@ import torch
 
 from verlc.recipe.model import Placement, Recipe
 from verlc_runtime.cluster.connection import connected
-from verlc_runtime.devices import find_hardware, resolve_placement
+from verlc_runtime.devices import Hardware, find_hardware, resolve_placement
 from verlc_runtime.environment import require
 from verlc_runtime.failures import loading_advice
 from verlc_runtime.learner.protocol import Learner
@@ -25,7 +25,8 @@ from verlc_runtime.rollout.vllm_engine import VllmEngine
 class Machines(Protocol):
     placement: Placement
     """With each `auto` decided."""
-    device_name: str
+    hardware: Hardware
+    workers_per_node: int
 
     def workers(
         self, recipe: Recipe, longest: int, has_images: bool
@@ -49,9 +50,8 @@ def open_machines(recipe: Recipe, address: str | None, progress: Progress, stack
 
 class ThisProcess:
     def __init__(self, placement: Placement) -> None:
-        hardware = find_hardware()
-        self.placement = resolve_placement(placement, hardware)
-        self.device_name = hardware.name_of(self.placement.device)
+        self.hardware, self.workers_per_node = find_hardware(), 1
+        self.placement = resolve_placement(placement, self.hardware)
 
     @contextmanager
     def workers(self, recipe: Recipe, longest: int, has_images: bool) -> Iterator[tuple[Learner, RolloutEngine]]:
@@ -59,7 +59,7 @@ class ThisProcess:
             with loading_advice(recipe.model.path):
                 learner = Worker(recipe, Ranks(torch.device(self.placement.device)), longest, has_images)
                 engine: RolloutEngine = EmbeddedEngine(learner)
-                if self.placement.engine == "vllm":
+                if recipe.placement.engine == "vllm":
                     replica = stack.enter_context(closing(Replica(recipe, longest, learner.facts().lora_rank)))
-                    engine = VllmEngine(learner, InProcess(replica))
+                    engine = VllmEngine(learner, InProcess(learner), InProcess(replica))
             yield learner, engine

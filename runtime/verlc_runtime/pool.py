@@ -1,6 +1,7 @@
 """Calling like objects together, wherever they live."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, Protocol
 
 
@@ -22,7 +23,7 @@ class InProcess:
         return 1
 
     def each(self, method: str, *arguments: Any) -> list[Any]:
-        return [getattr(self._member, method)(*arguments)]
+        return [attrgetter(method)(self._member)(*arguments)]
 
     def apart(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         return self.each(method, *arguments[0])

@@ -129,7 +129,8 @@ class _Job:
     def manifest(self, run_id: str) -> Manifest:
         facts = self._learner.facts()
         sizes = {"parameters": facts.parameters, "trained_parameters": facts.trained_parameters}
-        machine = {"device": self._machines.device_name, "threads": torch.get_num_threads()}
+        device = self._machines.hardware.name_of(self.recipe.placement.device)
+        machine = {"device": device, "threads": torch.get_num_threads()}
         return Manifest(
             run_id=run_id,
             status="running",

@@ -20,7 +20,7 @@ from verlc_runtime.rollout.replica import engine_arguments
 LONG_PROMPTS = [verl_row(f"say {'a b c d e f g ' * 30}{last}") for last in "hij"]
 JOB = ("model.path=./wide", "data.train=long.jsonl", "schedule.epochs=3", "sampling.temperature=0.8")
 GAP = "rollout_corr/logprob_gap"
-SMALL_BUCKETS = "import verlc_runtime.learner.worker as worker\nworker.BUCKET_ELEMENTS = 5000\n"
+SMALL_BUCKETS = "import verlc_runtime.learner.sender as sender\nsender.BUCKET_ELEMENTS = 5000\n"
 STALE = """
 from verlc_runtime.rollout.replica import Replica
 load = Replica.load

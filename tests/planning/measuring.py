@@ -74,7 +74,8 @@ def _ranks(placement, stack):
         return ranks
     distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=placement.workers)
     stack.callback(distributed.destroy_process_group)
-    ranks = Shards(torch.device("cpu"), False, _unread)
+    ranks = Shards(torch.device("cpu"), placement)
+    ranks.read = _unread
     ranks.share = lambda value: [value] * placement.workers
     return ranks
 

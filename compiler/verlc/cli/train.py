@@ -58,7 +58,9 @@ class RunInterruptedError(VerlcError):
     help="Replay a run from this checkpoint. What came after it moves to recovery-tails/.",
 )
 @click.option("--workers", type=click.IntRange(min=1), metavar="N", help="The processes, one a GPU, of --backend fsdp.")
-@click.option("--engine", type=click.Choice(["embedded", "vllm"]), help="What samples.  [default: embedded]")
+@click.option(
+    "--engine", type=click.Choice(["embedded", "vllm"]), help="What samples.  [default: vllm on a GPU, if installed]"
+)
 @click.option("--address", metavar="HOST:PORT", help="The Ray cluster to join, in place of a private one or `serve`'s.")
 @json_option
 def command(
@@ -143,7 +145,7 @@ def _training(recipe: Recipe, folder: Path) -> Iterator[Progress]:
 
     # pyarrow is asked for only once a Parquet file turns up.
     require("training", "torch", "transformers", "peft", "safetensors", "rich")
-    limit_spinning(starts_workers=(recipe.placement.backend, recipe.placement.engine) != ("local", "embedded"))
+    limit_spinning(starts_workers=recipe.placement.backend == "fsdp" or recipe.placement.engine == "vllm")
     try:
         with stopping_on_signals(), output_to_stderr(), ExitStack() as stack:
             on_console = "console" in recipe.logging.to

@@ -54,12 +54,12 @@ def _own(subject: Subject, shape: Shape) -> Iterator[Move]:
         return Move([{key: value} for value in values if value != subject.values[key]], reason)
 
     placement = subject.recipe.placement
-    least = min(max(subject.length, _LEAST_TOKENS), placement.micro_batch_tokens)
-    yield move("micro_batch_tokens", _halvings(placement.micro_batch_tokens, least), "fewer tokens in one pass")
+    least = min(max(subject.length, _LEAST_TOKENS), placement.tokens)
+    yield move("micro_batch_tokens", _halvings(placement.tokens, least), "fewer tokens in one pass")
     yield move("gradient_checkpointing", [True], _CHECKPOINTING)
-    yield move("generation_batch", _halvings(placement.generation_batch, 1), "decodes fewer sequences at once")
+    yield move("generation_batch", _halvings(placement.rows, 1), "decodes fewer sequences at once")
     if placement.engine == "vllm":
-        yield move("vllm.memory_share", _other_shares(placement.vllm.memory_share), "vLLM's share of each GPU")
+        yield move("vllm.memory_share", _other_shares(placement.vllm.memory_share or 0.5), "vLLM's share of each GPU")
         if not placement.vllm.own_replicas:
             widths = _other_widths(placement.vllm.tensor_parallel, placement.workers, shape)
             yield move("vllm.tensor_parallel", widths, "spreads vLLM's weights over more GPUs")

@@ -119,7 +119,7 @@ class _Model:
         """The embedded engine decodes with the whole model, and reads prompts as a micro-batch."""
         recipe, token = self.recipe, self.size * self.shape.cache_per_token()
         prompts = -(-rows // recipe.sampling.samples_per_prompt) * recipe.data.max_prompt_tokens
-        reading = min(prompts, max(recipe.placement.micro_batch_tokens, recipe.data.max_prompt_tokens))
+        reading = min(prompts, max(recipe.placement.tokens, recipe.data.max_prompt_tokens))
         cache = token * rows * length
         working = largest(
             # The first prompts are read before the cache exists.
@@ -136,7 +136,7 @@ class _Model:
         recipe, shape = self.recipe, self.shape
         queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
         prompt, response = recipe.data.max_prompt_tokens, max(1, recipe.sampling.max_response_tokens - 1)
-        room = (recipe.placement.micro_batch_tokens - prompt) // response
+        room = (recipe.placement.tokens - prompt) // response
         responses = max(1, min(recipe.sampling.samples_per_prompt, room))
         blocks = -(-responses // max(1, max(NARROWEST_BLOCK, prompt // 2) // response))
         width = prompt + responses * response
@@ -166,7 +166,7 @@ class _Model:
 
     def update(self, tokens: int, micro_batches: int) -> Parts:
         shape, layer = self.shape, self._layer_bytes()
-        recomputes = self.recipe.placement.gradient_checkpointing
+        recomputes = bool(self.recipe.placement.gradient_checkpointing)
         kept = self._state_size * shape.hidden if recomputes else layer
         forward = Parts(activations=tokens * (kept * shape.layers + 3 * SINGLE * shape.hidden))
         in_layer = tokens * (recomputes * layer + self.size * feed_forward_numbers(shape) / 2)
@@ -203,11 +203,13 @@ def estimate(subject: Subject, shapes: Shapes, gpu: Gpu | None) -> Memory:
     models = {role: _Model(role, shapes[role == "critic"], loras.get(role), recipe) for role in passes.values()}
     idle = sum((model.idle for model in models.values()), Parts())
     sequences = -(-subject.sequences_in("step") // placement.workers)
-    rows = min(placement.generation_batch, sequences)
+    rows = min(placement.rows, sequences)
     shortfall, notes = 0, []
     if placement.engine == "vllm":
         settings, length = placement.vllm, subject.length
-        engine = Vllm(settings.tensor_parallel, settings.memory_share, rows, _VLLM_BATCHED_TOKENS, length, length)
+        engine = Vllm(
+            settings.tensor_parallel, settings.memory_share or 0.5, rows, _VLLM_BATCHED_TOKENS, length, length
+        )
         awake, shortfall = engine.awake(shapes.actor, gpu)
         phases = {"vLLM's own GPU": awake} if settings.own_replicas else {"sampling": idle + awake}
         notes.append(engine.note(shapes.actor, gpu))

@@ -47,7 +47,7 @@ def updates_of(subject: Subject, name: str) -> Updates:
 def packed(subject: Subject, sequences: int) -> Pieces:
     """How our runtime packs one worker's share: each prompt once with as many of its responses as fit."""
     recipe = subject.recipe
-    samples, budget = recipe.sampling.samples_per_prompt, recipe.placement.micro_batch_tokens
+    samples, budget = recipe.sampling.samples_per_prompt, recipe.placement.tokens
     # A response's last token is predicted and never read.
     prompt, response = recipe.data.max_prompt_tokens, recipe.sampling.max_response_tokens - 1
     own = -(-sequences // recipe.placement.workers)

@@ -131,7 +131,9 @@ def start_in(group: PlacementGroup, host: type, what: str) -> Actors:
 
 def start_ranks(group: PlacementGroup, device: str) -> Actors:
     ranks = start_in(group, RankHost, "learner rank")
-    nodes = [where.node for where in ranks.each("whereabouts")]
+    found = [where.node for where in ranks.each("whereabouts")]
+    # Neighbouring ranks share weights and sequences, so they must share a node.
+    nodes, ranks.handles = sorted(found), [ranks.handles[i] for i in sorted(range(len(found)), key=found.__getitem__)]
     ((address, port),) = Actors("learner rank", ranks.handles[:1]).each("listen")
     on_node = Counter(nodes)
     ranks.apart("join", [(rank, len(nodes), on_node[node], address, port, device) for rank, node in enumerate(nodes)])

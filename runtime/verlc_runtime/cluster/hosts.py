@@ -4,23 +4,22 @@ import gc
 import os
 import socket
 import sys
-from copy import deepcopy
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
+from operator import attrgetter
 from typing import Any
 
 import ray
 import torch
 from torch import distributed
 
-from verlc.recipe.model import Model, Recipe
+from verlc.recipe.model import Model, Placement, Recipe
 from verlc_runtime.cluster.shards import Shards
 from verlc_runtime.devices import Hardware, find_hardware
 from verlc_runtime.learner.worker import Worker
-from verlc_runtime.models.loading import language_model_class, read_weights
+from verlc_runtime.models.loading import language_model_class
 from verlc_runtime.models.quiet import quiet_libraries
-from verlc_runtime.models.sources import load_config, locate
+from verlc_runtime.models.sources import load_config
 from verlc_runtime.rollout.replica import Replica
 
 # Ranks wait for each other while the first reads or writes a whole model. A dead one is noticed by Ray, not by this.
@@ -42,7 +41,7 @@ class Host:
     def call(self, method: str, *arguments: Any) -> Any:
         """A method of its own, or else of the object that it holds."""
         with quiet_libraries():
-            return getattr(self if hasattr(self, method) else self._held, method)(*arguments)
+            return attrgetter(method)(self if hasattr(self, method) else self._held)(*arguments)
 
     def whereabouts(self) -> Whereabouts:
         context = ray.get_runtime_context()
@@ -62,10 +61,6 @@ class ReplicaHost(Host):
 
 
 class RankHost(Host):
-    def __init__(self) -> None:
-        self._warm_path: str | None = None
-        self._warm: tuple[object, Any] = (None, None)
-
     def listen(self) -> tuple[str, int]:
         """Left to itself, torch's store would listen on every interface."""
         address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
@@ -86,16 +81,13 @@ class RankHost(Host):
         distributed.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=COLLECTIVE_TIMEOUT)
 
     def keep_warm(self, spec: Model) -> None:
-        self._warm_path = locate(spec.path)
-        if not distributed.get_rank():
-            # The type in which a LoRA job asks for it.
-            dtype = torch.bfloat16 if self._device.type == "cuda" and find_hardware().has_bfloat16 else torch.float32
-            config = load_config(spec)
-            self._read(language_model_class(config), spec, config, dtype)
+        """Fetch and check the model, which leaves its files in the system's cache."""
+        config = load_config(spec)
+        Shards(self._device, Placement()).read(language_model_class(config), spec, config, torch.bfloat16)
 
     def start(self, recipe: Recipe, longest: int, has_images: bool) -> None:
         self.close()
-        self._held = Worker(recipe, Shards(self._device, recipe.placement.offload, self._read), longest, has_images)
+        self._held = Worker(recipe, Shards(self._device, recipe.placement), longest, has_images)
 
     def close(self) -> None:
         self._held = None
@@ -103,16 +95,6 @@ class RankHost(Host):
         if self._device.type == "cuda":
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
-
-    def _read(self, kind: Any, spec: Model, config: Any, dtype: torch.dtype) -> Any:
-        """A job gets a copy of the warm model, and never the model itself."""
-        path = locate(spec.path)
-        if path != self._warm_path or kind is not language_model_class(config):
-            return read_weights(kind, spec, config, dtype)
-        written = [(file.name, file.stat().st_mtime_ns) for file in sorted(Path(path).glob("*"))]
-        if self._warm[0] != (key := (config.to_json_string(), dtype, written)):
-            self._warm = key, read_weights(kind, spec, config, dtype)
-        return deepcopy(self._warm[1])
 
 
 def _stay_on_loopback() -> None:

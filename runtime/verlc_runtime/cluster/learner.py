@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from verlc_runtime.algorithms.losses import Totals
-from verlc_runtime.learner.protocol import Bucket, Columns, Experience, Facts, Role, Update
+from verlc_runtime.learner.protocol import Columns, Experience, Facts, Role, Update
 from verlc_runtime.models.packing import Context, Exchange
 from verlc_runtime.pool import Pool, balance, in_order
 from verlc_runtime.rollout.engine import Completion, Decoding, Request
@@ -40,9 +40,8 @@ class ShardedLearner:
         arguments = [([requests[index] for index in share], decoding, version) for share in shares]
         return in_order(shares, self._ranks.apart("generate", arguments))
 
-    def bucket(self, index: int) -> Bucket | None:
-        bucket: Bucket = self._ranks.each("bucket", index)[0]
-        return bucket
+    def make_room(self) -> None:
+        self._ranks.each("make_room")
 
     def memory(self) -> dict[str, float]:
         peaks = self._ranks.each("memory")

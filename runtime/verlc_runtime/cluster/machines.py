@@ -1,6 +1,7 @@
 """A job's workers on Ray: its own, or those of a server."""
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -52,9 +53,10 @@ class Cluster:
                 reserved([bundle(placement.device, placement.vllm.tensor_parallel)] * count)
             )
         self._ranks = self._get_ranks()
-        hardware = self._ranks.each("whereabouts")[0].hardware
-        self.placement = resolve_placement(placement, hardware)
-        self.device_name = hardware.name_of(self.placement.device)
+        found: list[Whereabouts] = self._ranks.each("whereabouts")
+        self.hardware = min((where.hardware for where in found), key=lambda hardware: hardware.memory)
+        self.workers_per_node = math.gcd(*Counter(where.node for where in found).values())
+        self.placement = resolve_placement(placement, self.hardware)
 
     @contextmanager
     def workers(self, recipe: Recipe, longest: int, has_images: bool) -> Iterator[tuple[Learner, RolloutEngine]]:
@@ -66,12 +68,12 @@ class Cluster:
                 self._start(self._ranks, recipe, longest, has_images)
                 learner = ShardedLearner(self._ranks)
                 engine: RolloutEngine = EmbeddedEngine(learner)
-                if self.placement.engine == "vllm":
+                if recipe.placement.engine == "vllm":
                     replicas = self._replicas()
                     stack.callback(replicas.kill)
                     stack.callback(replicas.release)
                     self._start(replicas, recipe, longest, learner.facts().lora_rank)
-                    engine = VllmEngine(learner, replicas)
+                    engine = VllmEngine(learner, self._ranks, replicas)
             yield learner, engine
 
     def _start(self, actors: Actors, *arguments: object) -> None:

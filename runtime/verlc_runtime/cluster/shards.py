@@ -10,20 +10,20 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import CPUOffloadPolicy, FSDPModule, MixedPrecisionPolicy, OffloadPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 
+from verlc.recipe.model import Placement
 from verlc_runtime.learner.ranks import Ranks
-from verlc_runtime.models.loading import Reader, read_shapes
+from verlc_runtime.models.loading import read_shapes, read_weights
 from verlc_runtime.models.trunk import Trunk
 
 T = TypeVar("T")
 
 
 class Shards(Ranks):
-    def __init__(self, device: torch.device, offload: bool, read: Reader) -> None:
-        """Only the first rank reads weights, with `read`."""
+    def __init__(self, device: torch.device, placement: Placement) -> None:
         super().__init__(device)
         self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
-        self.read = read_shapes if self.rank else read
-        self._offload = offload
+        self.read = read_shapes if self.rank else read_weights
+        self._offload = placement.offload
         self._mesh = init_device_mesh(device.type, (self.count,))
 
     @torch.no_grad()

@@ -147,7 +147,7 @@ def _sample(policy: Policy, workload: Workload) -> tuple[list[Exchange], Tensor]
 def _learn(policy: Policy, exchanges: Sequence[Exchange]) -> tuple[Tensor, list[Tensor]]:
     rows: dict[int, Tensor] = {}
     policy.zero_grad()
-    for groups in policy.pack(exchanges, Placement().micro_batch_tokens):
+    for groups in policy.pack(exchanges, Placement().tokens):
         batch = MicroBatch(groups, policy.device)
         logprobs = policy.evaluate(batch).logprobs
         torch.autograd.backward(logprobs.sum())

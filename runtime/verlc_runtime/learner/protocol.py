@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from torch import Tensor
 
@@ -33,18 +33,9 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Bucket:
-    """Some of the actor's weights, under their names in a saved model. With an `adapter`, it is the whole of that."""
-
-    tensors: dict[str, Tensor]
-    adapter: dict[str, Any] | None = None
-
-
-@dataclass(frozen=True)
 class Facts:
     parameters: int
     trained_parameters: int
-    buckets: int
     lora_rank: int | None
     notes: list[str] = field(default_factory=list)
     """The fast paths that it could not take."""
@@ -61,7 +52,8 @@ class Learner(Protocol):
 
     def generate(self, requests: Sequence[Request], decoding: Decoding, version: int) -> list[list[Completion]]: ...
 
-    def bucket(self, index: int) -> Bucket | None: ...
+    def make_room(self) -> None:
+        """For an engine that is about to wake on the same device."""
 
     def memory(self) -> dict[str, float]:
         """The peaks so far, after giving back what the device caches."""

@@ -9,32 +9,28 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
-import peft
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from transformers.core_model_loading import revert_weight_conversion
 
-from verlc.errors import VerlcError
 from verlc.recipe.model import Recipe
 from verlc_runtime.algorithms.losses import LossInputs, LossParts, Totals, actor_loss, value_loss
 from verlc_runtime.devices import memory_peaks, tune_allocator
 from verlc_runtime.gpu.paths import GRAPHS, PATHS, try_paths
-from verlc_runtime.learner.protocol import Bucket, Columns, Experience, Facts, Role, Update
+from verlc_runtime.learner.protocol import Columns, Experience, Facts, Role, Update
 from verlc_runtime.learner.ranks import Ranks
+from verlc_runtime.learner.sender import Sender
 from verlc_runtime.learner.trainee import Trainee
 from verlc_runtime.models.linear import streamline
 from verlc_runtime.models.loading import load_critic, load_policy
 from verlc_runtime.models.packing import Context, Exchange, Group, MicroBatch
 from verlc_runtime.models.policy import Policy
-from verlc_runtime.models.sources import sees_images
 from verlc_runtime.models.support import choose_path
 from verlc_runtime.models.trunk import Trunk
 from verlc_runtime.models.value import ValueModel
 from verlc_runtime.rollout.embedded import sample
 from verlc_runtime.rollout.engine import Completion, Decoding, Request
 
-BUCKET_ELEMENTS = 2**27
 FILLER = -1
 KERNEL_DEVICES = ("cuda",)
 
@@ -47,8 +43,6 @@ class Worker:
         self._recipe, self._ranks = recipe, ranks
         self._notes: list[str] = []
         self._actor = self._on_best_path(recipe.model.path, load_policy(recipe, ranks.read), longest, has_images)
-        if recipe.placement.engine == "vllm":
-            _refuse_adapters_on_vision(self._actor)
         self._fast_paths = self._passing_paths()
         self._reference = self._actor
         if (recipe.kl.in_loss or recipe.kl.in_reward) and not self._actor.has_adapter:
@@ -59,6 +53,7 @@ class Worker:
             name = critic.path or recipe.model.path
             self._critic = self._on_best_path(name, load_critic(recipe, critic, ranks.read), longest, has_images)
             self._trainees["critic"] = Trainee(self._placed(self._critic), critic.optimizer, ranks)
+        self.sender = Sender(self._actor, ranks)
         if ranks.device.type == "cpu":
             tune_allocator()
         # vLLM starts next, and counts the memory that is free.
@@ -105,7 +100,6 @@ class Worker:
         return Facts(
             parameters=sum(weight.numel() for weight in model.parameters()),
             trained_parameters=sum(weight.numel() for weight in self._trainees["actor"].weights.values()),
-            buckets=len(self._buckets()),
             lora_rank=config and max([config.r, *config.rank_pattern.values()]),
             notes=list(dict.fromkeys(self._notes)),
         )
@@ -159,7 +153,7 @@ class Worker:
 
     def _micro_batches(self, trunk: Trunk, exchanges: Sequence[Exchange]) -> Iterator[MicroBatch]:
         """Ranks gather each layer together, so one with fewer micro-batches makes up the number."""
-        bins = trunk.pack(exchanges, self._recipe.placement.micro_batch_tokens)
+        bins = trunk.pack(exchanges, self._recipe.placement.tokens)
         bins += [[Group(Context((0,)), {FILLER: (0,)})]] * (max(self._ranks.share(len(bins))) - len(bins))
         return (MicroBatch(groups, trunk.device) for groups in bins)
 
@@ -167,26 +161,8 @@ class Worker:
         with self._ranks.alone(self._actor):
             return sample(self._actor, requests, decoding, self._recipe.placement, version)
 
-    def _buckets(self) -> list[dict[str, Tensor]]:
-        buckets: list[dict[str, Tensor]] = [{}]
-        size = 0
-        for name, weight in self._trainees["actor"].weights.items():
-            if size and size + weight.numel() > BUCKET_ELEMENTS and not self._actor.has_adapter:
-                buckets.append({})
-                size = 0
-            buckets[-1][name] = weight
-            size += weight.numel()
-        return buckets
-
-    def bucket(self, index: int) -> Bucket | None:
-        model, tensors = self._actor.model, self._trainees["actor"].gather(self._buckets()[index])
-        if not tensors:
-            return None
-        if self._actor.has_adapter:
-            named = peft.get_peft_model_state_dict(model, tensors, save_embedding_layers=False)
-            return Bucket(named, model.active_peft_config.to_dict())
-        rounded = {name: tensor.to(self._actor.precision) for name, tensor in tensors.items()}
-        return Bucket(revert_weight_conversion(model, rounded))
+    def make_room(self) -> None:
+        self.memory()
 
     def memory(self) -> dict[str, float]:
         return memory_peaks(self._ranks.device)
@@ -202,15 +178,3 @@ class Worker:
     def save_weights(self, folder: Path) -> None:
         for role, trainee in self._trainees.items():
             trainee.save_weights(folder if role == "actor" else folder / role)
-
-
-def _refuse_adapters_on_vision(policy: Policy) -> None:
-    if not (policy.has_adapter and sees_images(policy.stock.config)):
-        return
-    language = set(policy.stock.get_decoder().parameters())
-    for name, weight in policy.stock.named_parameters():
-        if weight.requires_grad and weight not in language:
-            raise VerlcError(
-                f"vLLM would sample without the adapter `{name}`, which is outside the language model",
-                "set `model.lora.exclude_modules` to '.*(visual|vision|connector).*', or use `--engine embedded`",
-            )

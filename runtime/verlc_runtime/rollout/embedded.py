@@ -36,11 +36,11 @@ class EmbeddedEngine:
 def sample(
     policy: Policy, requests: Sequence[Request], decoding: Decoding, placement: Placement, version: int
 ) -> list[list[Completion]]:
-    groups, rows = start_drafts(requests), placement.generation_batch
+    groups, rows = start_drafts(requests), placement.rows
 
     def work() -> None:
         if policy.shares_prompts and requests:
-            decoder = Decoder(policy, requests, decoding, rows, placement.micro_batch_tokens)
+            decoder = Decoder(policy, requests, decoding, rows, placement.tokens)
             decoder.write([draft for group in groups for draft in group])
             return
         for request, group in zip(requests, groups, strict=True):

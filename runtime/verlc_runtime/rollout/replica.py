@@ -14,7 +14,7 @@ from torch import Tensor
 from verlc.errors import VerlcError
 from verlc.recipe.model import Recipe
 from verlc_runtime.failures import explained
-from verlc_runtime.learner.protocol import Bucket
+from verlc_runtime.learner.sender import Bucket
 from verlc_runtime.models.sources import locate
 from verlc_runtime.rollout.engine import Completion, Decoding, Request
 
@@ -132,7 +132,7 @@ def engine_arguments(recipe: Recipe, longest: int, lora_rank: int | None) -> dic
         "max_model_len": longest,
         "tensor_parallel_size": placement.vllm.tensor_parallel,
         "distributed_executor_backend": "mp" if placement.vllm.tensor_parallel > 1 else "uni",
-        "gpu_memory_utilization": placement.vllm.memory_share,
+        "gpu_memory_utilization": placement.vllm.memory_share or 0.5,
         "enable_sleep_mode": placement.device == "cuda" and not placement.vllm.own_replicas,
         "enable_prefix_caching": True,
         "logprobs_mode": "processed_logprobs",

@@ -10,18 +10,18 @@ from verlc_runtime.rollout.engine import Completion, Decoding, Request
 
 
 class VllmEngine:
-    def __init__(self, learner: Learner, replicas: Pool) -> None:
-        self._learner, self._replicas = learner, replicas
-        self._buckets = learner.facts().buckets
+    def __init__(self, learner: Learner, ranks: Pool, replicas: Pool) -> None:
+        self._learner, self._ranks, self._replicas = learner, ranks, replicas
+        self._buckets = ranks.each("sender.count")[0]
         self._version: int | None = None
 
     def wake(self, version: int) -> None:
-        self._learner.memory()
+        self._learner.make_room()
         self._replicas.each("wake")
         if version != self._version:
             for index in range(self._buckets):
                 self._replicas.each(
-                    "load", self._learner.bucket(index), index == 0, index == self._buckets - 1, version
+                    "load", self._ranks.each("sender.bucket", index)[0], index == 0, index == self._buckets - 1, version
                 )
             self._version = version
 

@@ -8,14 +8,18 @@ from pydantic import Field, JsonValue, model_validator
 
 from verlc.recipe.model.base import Count, Section
 
+MemoryShare = Annotated[float, Field(gt=0, lt=1)]
+
 
 class Vllm(Section):
     tensor_parallel: Count = 1
     """The devices of one replica."""
     own_replicas: Count | None = None
     """So many replicas get devices of their own. If null, replicas fill the learner's and sleep while it works."""
-    memory_share: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    """Of each device, for weights and the KV cache."""
+    memory_share: MemoryShare | None = None
+    """Of each device, for weights and the KV cache. If null, verlc chooses."""
+    offload_learner: bool | None = None
+    """While vLLM samples on a shared GPU, the optimiser and frozen weights wait on the host. If null, verlc chooses."""
     options: dict[str, JsonValue] = {}
     """More arguments of `vllm.LLM`."""
 
@@ -24,31 +28,52 @@ class Placement(Section):
     backend: Literal["local", "fsdp"] = "local"
     """`local` is this process. `fsdp` shards the models over `workers` processes on Ray."""
     workers: Count = 1
-    engine: Literal["embedded", "vllm"] = "embedded"
-    """What samples: the learner's own model, or vLLM."""
+    engine: Literal["auto", "embedded", "vllm"] = "auto"
+    """What samples: the learner's own model, or vLLM. `auto` is vLLM if `vllm` is set, or on a GPU that has it."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the arithmetic; trained weights stay in float32. `auto` is bfloat16 on a GPU that has it."""
-    micro_batch_tokens: Count = 4096
-    """Tokens in one forward and backward pass. A longer sequence still runs, alone."""
-    generation_batch: Count = 64
-    """Sequences that the embedded engine decodes together."""
-    gradient_checkpointing: bool = False
+    """Of the arithmetic; the optimiser steps float32 weights. `auto` is bfloat16 on a GPU that has it."""
+    micro_batch_tokens: Count | None = None
+    """Tokens in one worker's forward and backward pass; a longer sequence still runs, alone. If null, verlc chooses."""
+    generation_batch: Count | None = None
+    """Sequences that the embedded engine decodes together. If null, verlc chooses."""
+    gradient_checkpointing: bool | None = None
+    """Each layer runs again in the backward pass, which saves memory. If null, verlc chooses."""
     gpu_kernels: bool = True
-    """On CUDA: flex attention, compiled blocks and CUDA graphs, each if it passes a trial at the start."""
-    offload: bool = False
-    """For `fsdp`: shards, gradients and the optimiser stay in the host's memory."""
+    """On CUDA: flash attention, the fused head, compiled layers and CUDA graphs, each if it passes a trial."""
+    offload: bool | None = None
+    """The float32 weights, their gradients and the optimiser stay in the host's memory. If null, verlc chooses."""
+    shard_size: Count | None = None
+    """So many workers hold one copy of the weights between them. If null, verlc chooses."""
+    reshard: bool | None = None
+    """Workers gather weights and reduce gradients in each micro-batch, not once an update. If null, verlc chooses."""
+    sequence_parallel: Count | None = None
+    """So many workers split each micro-batch's tokens between them. If null, verlc chooses."""
     restarts: Annotated[int, Field(ge=0)] = 2
     """How often a run goes back to its last checkpoint after losing a worker."""
     vllm: Vllm = Vllm()
 
     @model_validator(mode="after")
     def _fits_the_backend(self) -> Placement:
-        wishes = {"workers": self.workers > 1, "offload": self.offload, "vllm.own_replicas": self.vllm.own_replicas}
+        wishes = {"workers": self.workers > 1, "vllm.own_replicas": self.vllm.own_replicas}
         if self.backend == "local" and (wish := next(filter(wishes.get, wishes), None)):
             raise ValueError(f"`{wish}` needs worker processes, so set `backend: fsdp`")
-        if self.engine != "vllm" and self.vllm != Vllm():
+        # Runs of the first release stored the share of 0.5 with either engine.
+        if self.engine == "embedded" and self.vllm not in (Vllm(), Vllm(memory_share=0.5)):
             raise ValueError("`vllm` sets up that engine, so remove it or set `engine: vllm`")
         if not self.vllm.own_replicas and self.workers % self.vllm.tensor_parallel:
             raise ValueError("replicas share the workers' devices, so `vllm.tensor_parallel` must divide `workers`")
+        for name, size in {"shard_size": self.shard_size, "sequence_parallel": self.sequence_parallel}.items():
+            if self.workers % (size or 1):
+                raise ValueError(f"`{name}` must divide `workers`")
         return self
+
+    @property
+    def tokens(self) -> int:
+        """`micro_batch_tokens`, or a usual size until that is chosen."""
+        return self.micro_batch_tokens or 4096
+
+    @property
+    def rows(self) -> int:
+        """`generation_batch`, or a usual size until that is chosen."""
+        return self.generation_batch or 64
