@@ -276,6 +276,8 @@ class Planned(Part, Plan):
     model: part("Model", path=str | None, lora_rank=Count, parameters=Count, trained_parameters=Count, experts=Count)
     gpus: Count
     gpu: part("Gpu", Gpu, usable_bytes=int) | None
+    chosen: dict[str, bool | int | float]
+    """The sizes that a recipe leaves open, as a run on this GPU would choose them, by their key under `placement`."""
     memory: part("Memory", basis=Literal["estimate", "runtime"], peak=int, phases=list[Phase]) | None
     """In bytes, on one GPU."""
     fits: bool | None

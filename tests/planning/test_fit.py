@@ -110,11 +110,13 @@ def test_a_script_with_arguments_of_its_own(plan):
 
 
 def test_a_recipe_is_fitted_by_its_placement(plan):
-    lora = ["--set", "model.lora={rank: 32, alpha: 32}", "--gpu", "l4-24g"]
-    assert plan("recipe.yaml", *lora)["fits"] is False
-    overrides = plan("recipe.yaml", *lora, "--fit")["fit"]["overrides"]
-    assert all(word.startswith("placement.") and "precision" not in word for word in overrides)
-    assert plan("recipe.yaml", *lora, *(f"--set={word}" for word in overrides))["fits"] is True
+    lora = ["recipe.yaml", "--set", "model.lora={rank: 32, alpha: 32}", "--gpu", "l4-24g"]
+    assert plan(*lora, "--fit")["fit"]["overrides"] == []
+    lora += ["--set", "placement={micro_batch_tokens: 65536, offload: false, vllm: {offload_learner: false}}"]
+    assert plan(*lora)["fits"] is False
+    overrides = plan(*lora, "--fit")["fit"]["overrides"]
+    assert overrides == ["placement.micro_batch_tokens=null", "placement.vllm.offload_learner=null"]
+    assert plan(*lora, *(f"--set={word}" for word in overrides))["fits"] is True
     overrides = plan("recipe.yaml", "--gpu", "h100-80g", "--gpus", 8, "--fit")["fit"]["overrides"]
     assert overrides[:2] == ["placement.backend=fsdp", "placement.workers=8"]
 

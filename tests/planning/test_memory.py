@@ -138,12 +138,14 @@ def test_the_states_of_full_training_are_sharded(phases):
         ("recipe.yaml", "placement.backend=fsdp placement.workers=4", "actor update", "optimizer", (0.25, 0.25)),
         ("recipe.yaml", "placement.backend=fsdp placement.offload=true", "actor update", "optimizer", (0, 0)),
         ("recipe.yaml", "placement.generation_batch=32", "sampling", "kv_cache", (0.5, 0.5)),
-        ("recipe.yaml", "placement.engine=vllm", "sampling", "kv_cache", (5, 10)),
+        ("recipe.yaml", "placement.engine=vllm placement.vllm.memory_share=0.5", "sampling", "kv_cache", (5, 10)),
     ],
 )
 def test_a_setting_has_its_effect(phases, input, setting, phase, part, ratio):
     words = [f"--set={each}" for each in setting.split()] if input == "recipe.yaml" else ["--", *setting.split()]
-    before, after = (phases(input, "--gpu", "h100-80g", *more)[phase][part] for more in ([], words))
+    sizes = ["engine=embedded", "generation_batch=64", "offload=false", "reshard=true"] * (input == "recipe.yaml")
+    fixed = ["--gpu", "h100-80g", *(f"--set=placement.{size}" for size in sizes)]
+    before, after = (phases(input, *fixed, *more)[phase][part] for more in ([], words))
     assert ratio[0] <= round(after / before, 4) <= ratio[1]
 
 

@@ -164,3 +164,26 @@ def test_a_secret_in_a_recipe_becomes_a_variable():
     command = translate_recipe(recipe_with({"reward.kwargs": {"api_key": secret}}), "verl").command()
     assert secret not in command
     assert 'api_key="${API_KEY}"' in command
+
+
+@pytest.mark.parametrize("profile", QUICK)
+@pytest.mark.parametrize(("given", "back"), [(None, None), (True, None), (False, False)])
+def test_checkpointing_is_on_upstream_unless_it_is_off_and_comes_back_open(profile, given, back):
+    recipe = recipe_with({"placement.gradient_checkpointing": given})
+    job = load_job(None, translate_recipe(recipe, profile).words(), profile=profile)
+    model = "worker.actor.model" if profile == EASYR1 else "actor_rollout_ref.model"
+    assert job.only_config().get(f"{model}.enable_gradient_checkpointing") is (given is not False)
+    upstream = side_of_job(job)
+    assert upstream.meaning.get("placement.gradient_checkpointing") is back
+    for other in (None, True, False):
+        differences = compare(side_of_recipe(recipe_with({"placement.gradient_checkpointing": other})), upstream)
+        differs = any(found.key.endswith("checkpointing") for found in differences.placement)
+        assert differs is ((other is False) != (given is False))
+
+
+def test_a_recipes_sizes_go_upstream_and_its_open_ones_are_left_to_the_target():
+    sizes = {"backend": "fsdp", "workers": 2, "sequence_parallel": 2, "vllm": {"memory_share": 0.7}}
+    keys = (f"{ACTOR}.ulysses_sequence_parallel_size", "actor_rollout_ref.rollout.gpu_memory_utilization")
+    for placement, expected in ((sizes, [2, 0.7]), ({"micro_batch_tokens": None}, [None, None])):
+        values = translate_recipe(recipe_with({"placement": placement}), "verl-0.5.0").values
+        assert [values.get(key) for key in keys] == expected

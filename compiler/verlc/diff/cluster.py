@@ -73,12 +73,12 @@ def cluster_of_config(config: Config, length: int | None) -> Cluster:
 
 
 def cluster_of_placement(placement: Placement) -> Cluster:
-    has_vllm = placement.engine == "vllm"
     return Cluster(
         gpus_per_node=placement.workers,
         tensor_parallel=placement.vllm.tensor_parallel,
-        memory_share=placement.vllm.memory_share if has_vllm else None,
-        update_tokens=placement.micro_batch_tokens if "micro_batch_tokens" in placement.model_fields_set else None,
+        sequence_parallel=placement.sequence_parallel or 1,
+        memory_share=None if placement.engine == "embedded" else placement.vllm.memory_share,
+        update_tokens=placement.micro_batch_tokens,
         offload_parameters=placement.offload or None,
         offload_optimizer=placement.offload or None,
     )

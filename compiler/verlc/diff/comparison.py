@@ -51,11 +51,12 @@ def compare(a: Side, b: Side) -> Comparison:
     left, right = ({key: _restored(value, side) for key, value in side.meaning.items()} for side in (a, b))
     if a.system != b.system:
         # Only the runtime reads these, and `Cluster` has what upstream shares with it.
+        # Upstream cannot tell checkpointing that is asked for from its default, so only turning it off counts.
         left, right = (
             {
                 key: value
                 for key, value in each.items()
-                if not is_under(key, "placement") or key.endswith("checkpointing")
+                if not is_under(key, "placement") or (key.endswith("checkpointing") and value is False)
             }
             for each in (left, right)
         )

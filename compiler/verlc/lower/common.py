@@ -24,8 +24,11 @@ def put_basics(job: Lowering, layout: str, sampler: str, model: str) -> None:
     why = "steps count from 1, and the actor learns from this one on"
     job.put("schedule.frozen_iterations", max(0, job.whole(key) - 1), key, kind="conformant", why=why)
     key = f"{model}.enable_gradient_checkpointing"
-    job.recipe["placement.gradient_checkpointing"] = bool(job.get(key))
-    job.note(key, Verdict("lowered", "the same trade of speed for memory", "placement.gradient_checkpointing"))
+    # True is upstream's default, so it does not say that the job needs it.
+    if not job.get(key):
+        job.recipe["placement.gradient_checkpointing"] = False
+    why = "the runtime recomputes layers if memory is short" if job.get(key) else "the runtime recomputes no layer"
+    job.note(key, Verdict("lowered", why, "placement.gradient_checkpointing"))
 
 
 def put_choice(job: Lowering, target: str, key: str, table: str) -> str:

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from verlc.diagnostics import errors_in
-from verlc.plan.estimate import memory_of, omissions, shapes_of
+from verlc.plan.estimate import memory_of, omissions, shapes_of, tuned
 from verlc.plan.fit import fit
 from verlc.plan.gpus import Gpu
 from verlc.plan.memory import Shapes
 from verlc.plan.objective import describe_objective
 from verlc.plan.step import count_checkpoints, updates_of
 from verlc.plan.subject import Subject
+from verlc.plan.tuning import choices
 from verlc.plan.variants import Changes, changed, for_gpus, words_for
 from verlc.recipe import Recipe
 
@@ -58,6 +59,7 @@ def make_plan(subject: Subject, question: Question, count: Callable[[Recipe], Co
             subject = found.subject
         else:
             fitted["obstacle"] = memory_notes[0]
+    given, subject = subject.recipe.placement, tuned(subject, shapes, question.gpu)
     memory = _memory(subject, shapes, question.gpu) if shapes else {"memory": None, "fits": None, "memory_notes": []}
     return {
         "profile": subject.layout and subject.layout.config.profile.id,
@@ -67,6 +69,7 @@ def make_plan(subject: Subject, question: Question, count: Callable[[Recipe], Co
         "model": _model(subject, shapes),
         "gpus": subject.gpus,
         "gpu": question.gpu and {**question.gpu._asdict(), "usable_bytes": question.gpu.usable},
+        "chosen": choices(given, subject.recipe.placement),
         **memory,
         "memory_notes": [*memory_notes, *memory["memory_notes"]],
         "fit": fitted,

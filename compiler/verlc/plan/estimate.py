@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from verlc.errors import InputError
 from verlc.plan import own_memory, upstream_memory
-from verlc.plan.gpus import Gpu
+from verlc.plan.gpus import USUAL_NODE, Gpu
 from verlc.plan.memory import Memory, Shapes
 from verlc.plan.model_files import find_config, read_shape
 from verlc.plan.subject import Subject
+from verlc.plan.tuning import tune
+from verlc.recipe.model import Vllm
 
 _SIZES = (
     "data.max_prompt_tokens",
@@ -49,15 +52,36 @@ def shapes_of(subject: Subject, model_config: Path | None) -> tuple[Shapes | Non
     return Shapes(actor, actor), ["the critic's config.json is not at hand, so it is taken to have the actor's shape"]
 
 
-def memory_of(subject: Subject, shapes: Shapes, gpu: Gpu | None) -> Memory | str:
-    """The memory, or why it is not known."""
+def _why_unsized(subject: Subject) -> str | None:
     if unknown := [key for key in _SIZES if not subject.knows(key)]:
         return f"`{unknown[0]}` is unknown"
     if huge := [key for key in _SIZES if type(size := subject.values.get(key)) is int and size >= 1 << 40]:
         return f"`{huge[0]}` is too large to plan for"
+    return None
+
+
+def tuned(subject: Subject, shapes: Shapes | None, gpu: Gpu | None) -> Subject:
+    """A recipe as a run on this GPU would place it. Sizes stay open while the device or the model is unknown."""
+    if subject.layout or _why_unsized(subject):
+        return subject
+    placement = subject.recipe.placement
+    gpu = None if placement.device == "cpu" else gpu
+    if placement.engine == "auto":
+        placement = placement.model_copy(update={"engine": "vllm" if gpu or placement.vllm != Vllm() else "embedded"})
+    recipe = subject.recipe.model_copy(update={"placement": placement})
+    if placement.device == "cpu" or (gpu and shapes):
+        can_split = not (shapes and shapes.actor.vision_parameters)
+        placement = tune(recipe, shapes, gpu, min(placement.workers, USUAL_NODE), can_split)
+    return replace(subject, recipe=recipe.model_copy(update={"placement": placement}))
+
+
+def memory_of(subject: Subject, shapes: Shapes, gpu: Gpu | None) -> Memory | str:
+    """The memory, or why it is not known."""
+    if why := _why_unsized(subject):
+        return why
     if subject.layout:
         return upstream_memory.estimate(subject, subject.layout, shapes, gpu)
-    return own_memory.estimate(subject, shapes, gpu)
+    return own_memory.estimate(tuned(subject, shapes, gpu), shapes, gpu)
 
 
 def omissions(subject: Subject, shapes: Shapes) -> Iterator[str]:

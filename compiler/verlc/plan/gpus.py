@@ -9,6 +9,7 @@ from verlc.errors import InputError
 from verlc.suggest import closest
 
 GIB = 1 << 30
+USUAL_NODE = 8
 USABLE_SHARE = 0.92
 """The rest is for the CUDA context, communication buffers and the allocator's gaps."""
 

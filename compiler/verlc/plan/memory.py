@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from verlc.plan.gpus import Gpu
@@ -31,7 +31,7 @@ class Parts:
 
     @property
     def rounded(self) -> dict[str, int]:
-        return {name: round(size) for name, size in asdict(self).items()}
+        return {name: round(size) for name, size in vars(self).items()}
 
 
 def largest(*moments: Parts) -> Parts:
@@ -91,13 +91,16 @@ class Vllm(NamedTuple):
     def weights(self, shape: Shape) -> Parts:
         return Parts(weights=HALF * shape.parameters() / self.tensor_parallel)
 
-    def awake(self, shape: Shape, gpu: Gpu | None) -> tuple[Parts, int]:
-        """The engine's memory and shortfall. Its cache fills its share of a GPU; with none, it holds one sequence."""
-        working = Parts(
+    def working(self, shape: Shape) -> Parts:
+        return Parts(
             activations=self.batched_tokens * inference_bytes(shape) / self.tensor_parallel,
             logits=3 * SINGLE * self.sequences * shape.vocabulary,
         )
-        fixed, least = self.weights(shape) + working, self.context * HALF * shape.cache_per_token(self.tensor_parallel)
+
+    def awake(self, shape: Shape, gpu: Gpu | None) -> tuple[Parts, int]:
+        """The engine's memory and shortfall. Its cache fills its share of a GPU; with none, it holds one sequence."""
+        fixed = self.weights(shape) + self.working(shape)
+        least = self.context * HALF * shape.cache_per_token(self.tensor_parallel)
         room = least if gpu is None else self.share * gpu.bytes - fixed.total
         return fixed + Parts(kv_cache=max(room, least)), max(0, round(least - room))
 

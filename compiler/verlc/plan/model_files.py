@@ -10,6 +10,7 @@ from typing import Any
 
 from verlc.errors import InputError
 from verlc.lint.at_hand.model_config import Model
+from verlc.plan.memory import Shapes
 from verlc.plan.shape import Shape, ShapeError, shape_of
 from verlc.recipe.local import is_hub_id
 from verlc.source import Source
@@ -37,6 +38,14 @@ def _snapshots(repository: Path) -> list[Path]:
     except (OSError, ValueError):
         return []
     return sorted(snapshots, key=lambda snapshot: snapshot.name != main)
+
+
+def shapes_from(actor: Mapping[str, Any], critic: Mapping[str, Any] | None = None) -> Shapes | None:
+    """From configs as transformers' `to_dict` gives them. None if one lacks a size."""
+    try:
+        return Shapes(shape_of(Model(actor)), shape_of(Model(critic or actor)))
+    except ShapeError:
+        return None
 
 
 def read_shape(path: Path, overrides: Mapping[str, Any]) -> Shape:

@@ -12,9 +12,11 @@ from verlc.plan.upstream_memory import passes_of
 from verlc.plan.variants import Changes
 
 _LARGEST_MICRO_BATCH = 128
-_LEAST_TOKENS = 256
+_TUNED = (
+    *("micro_batch_tokens", "generation_batch", "vllm.memory_share", "vllm.offload_learner", "reshard"),
+    *("gradient_checkpointing", "shard_size", "sequence_parallel", "offload"),
+)
 _SHARES = [step / 20 for step in range(2, 19)]
-_CHECKPOINTING = "recomputes activations instead of keeping them"
 
 
 class Move(NamedTuple):
@@ -49,23 +51,17 @@ def _other_widths(width: int, gpus: int, shape: Shape) -> list[int]:
 
 
 def _own(subject: Subject, shape: Shape) -> Iterator[Move]:
-    def move(name: str, values: list[Any], reason: str) -> Move:
-        key = f"placement.{name}"
-        return Move([{key: value} for value in values if value != subject.values[key]], reason)
-
-    placement = subject.recipe.placement
-    least = min(max(subject.length, _LEAST_TOKENS), placement.tokens)
-    yield move("micro_batch_tokens", _halvings(placement.tokens, least), "fewer tokens in one pass")
-    yield move("gradient_checkpointing", [True], _CHECKPOINTING)
-    yield move("generation_batch", _halvings(placement.rows, 1), "decodes fewer sequences at once")
-    if placement.engine == "vllm":
-        yield move("vllm.memory_share", _other_shares(placement.vllm.memory_share or 0.5), "vLLM's share of each GPU")
-        if not placement.vllm.own_replicas:
-            widths = _other_widths(placement.vllm.tensor_parallel, placement.workers, shape)
-            yield move("vllm.tensor_parallel", widths, "spreads vLLM's weights over more GPUs")
-    if not placement.offload:
-        offload = {"placement.offload": True} | ({"placement.backend": "fsdp"} if placement.backend != "fsdp" else {})
-        yield Move([offload], "keeps weights, gradients and the optimiser in the host's memory")
+    """Tuning finds the sizes that fit, so a recipe need only leave them to it."""
+    placement, reason = subject.recipe.placement, "lets verlc choose"
+    keys = (f"placement.{name}" for name in _TUNED)
+    freed = {key: None for key in keys if subject.values[key] is not None}
+    yield from (Move([{key: None}], reason) for key in freed)
+    yield Move([freed] * (len(freed) > 1), reason)
+    if placement.engine != "embedded" and not placement.vllm.own_replicas:
+        widths = _other_widths(placement.vllm.tensor_parallel, placement.workers, shape)
+        yield Move(
+            [{"placement.vllm.tensor_parallel": width} for width in widths], "spreads vLLM's weights over more GPUs"
+        )
 
 
 def _set(table: Table, name: str, values: list[Any], reason: str) -> Move:
@@ -79,7 +75,7 @@ def _upstream(subject: Subject, layout: Layout, shape: Shape, fixed: frozenset[s
     workers = [layout.workers[role] for role in dict.fromkeys(passes.values())]
     actor = layout.workers["actor"]
     for table in workers:
-        yield _set(table, "checkpointing", [True], _CHECKPOINTING)
+        yield _set(table, "checkpointing", [True], "recomputes activations instead of keeping them")
     yield _set(engine, "sleeps", [True], "the engine gives its memory back while the others work")
     if engine.get("context_is_the_models") and not 0 < engine.count("context") <= subject.length:
         yield _set(engine, "context", [subject.length], "the longest prompt and response, not the model's limit")

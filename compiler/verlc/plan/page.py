@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from verlc.plan.gpus import GIB
+from verlc.plan.tuning import in_words
 
 Row = tuple[str, str]
 """A label, which may be empty, and its text. A row with neither is a blank line."""
@@ -26,7 +27,7 @@ _COLUMNS = {
 def page_rows(plan: Mapping[str, Any]) -> list[Row]:
     rows = [("model", _model(plan)), _GAP, *_step(plan), ("whole run", _run(plan)), _GAP]
     rows += [({"kl": "KL", "optimizer": "optimiser"}.get(k, k), v or "unknown") for k, v in plan["objective"].items()]
-    rows += [_GAP, *_memory(plan)]
+    rows += [_GAP, *[("chosen", in_words(plan["chosen"]))] * bool(plan["chosen"]), *_memory(plan)]
     if plan["fit"]:
         rows += [_GAP, *_fit(plan)]
     notes = [*plan["notes"], *(plan["memory_notes"] if plan["memory"] else [])]

@@ -47,10 +47,11 @@ def updates_of(subject: Subject, name: str) -> Updates:
 def packed(subject: Subject, sequences: int) -> Pieces:
     """How our runtime packs one worker's share: each prompt once with as many of its responses as fit."""
     recipe = subject.recipe
-    samples, budget = recipe.sampling.samples_per_prompt, recipe.placement.tokens
+    ways = recipe.placement.sequence_parallel or 1
+    samples, budget = recipe.sampling.samples_per_prompt, ways * recipe.placement.tokens
     # A response's last token is predicted and never read.
     prompt, response = recipe.data.max_prompt_tokens, recipe.sampling.max_response_tokens - 1
-    own = -(-sequences // recipe.placement.workers)
+    own = -(-sequences * ways // recipe.placement.workers)
     groups, samples = -(-own // samples), min(samples, own)
     together = max(1, min(samples, (budget - prompt) // response if response else samples * (prompt <= budget)))
     rows = [(groups * (samples // together), together), (groups * bool(samples % together), samples % together)]
@@ -58,7 +59,7 @@ def packed(subject: Subject, sequences: int) -> Pieces:
     micro_batches = sum(-(-count // max(1, budget // width)) for count, width in widths)
     # Shorter sequences can fill a micro-batch to its limit.
     tokens = min(max(budget, prompt + response), sum(count * width for count, width in widths))
-    return Pieces(1, own, None, tokens, micro_batches)
+    return Pieces(ways, own, None, -(-tokens // ways), micro_batches)
 
 
 def count_checkpoints(subject: Subject, iterations: int | None) -> int | None:

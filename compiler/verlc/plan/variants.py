@@ -12,14 +12,13 @@ from verlc.errors import InputError, VerlcError
 from verlc.job import Job
 from verlc.launch import Reading, Word
 from verlc.masking import mask_config, mask_reading
+from verlc.plan.gpus import USUAL_NODE
 from verlc.plan.subject import Subject, subject_of
 from verlc.recipe.problems import validate_tree
 from verlc.source import COMMAND_LINE, Position
 
 Changes = Mapping[str, Any]
 """By upstream's key for an upstream job, and by the recipe's for a recipe."""
-
-_USUAL_NODE = 8
 
 
 def words_for(subject: Subject, changes: Changes) -> list[str]:
@@ -69,7 +68,7 @@ def for_gpus(subject: Subject, gpus: int) -> Changes:
     """What puts the job on this many GPUs."""
     if subject.layout:
         cluster = subject.layout.cluster
-        most = min(gpus, max(cluster.count("gpus_per_node"), _USUAL_NODE))
+        most = min(gpus, max(cluster.count("gpus_per_node"), USUAL_NODE))
         sizes = [cluster.count("gpus_per_node", most)] * (gpus > most) + list(range(most, 0, -1))
         per_node = next(size for size in sizes if gpus % size == 0)
         wanted = {"gpus_per_node": per_node, "nodes": gpus // per_node}

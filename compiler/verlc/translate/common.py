@@ -18,7 +18,7 @@ def put_basics(job: Raising, sampler: str, model: str) -> None:
         job.copy("logging.project", "trainer.project_name")
     loggers = [name for name in job.get("logging.to") or [] if name not in job.facts["lacks_loggers"]]
     job.set("trainer.logger", loggers, "logging.to")
-    job.copy("placement.gradient_checkpointing", f"{model}.enable_gradient_checkpointing")
+    job.copy("placement.gradient_checkpointing", f"{model}.enable_gradient_checkpointing", True)
     job.copy("sampling.top_k", f"{sampler}.top_k", -1)
     for source, key in (("data.seed", "data.seed"), ("sampling.seed", f"{sampler}.seed")):
         job.copy(source, key)

@@ -112,7 +112,7 @@ def _put_critic(job: Raising) -> None:
     job.copy("critic.passes", "critic.ppo_epochs")
     job.choose("critic.aggregation", "critic.loss_agg_mode", "aggregation")
     job.copy("model.trust_remote_code", "critic.model.trust_remote_code")
-    job.copy("placement.gradient_checkpointing", "critic.model.enable_gradient_checkpointing")
+    job.copy("placement.gradient_checkpointing", "critic.model.enable_gradient_checkpointing", True)
     _put_learner(job, CRITIC)
 
 
