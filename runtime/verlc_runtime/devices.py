@@ -7,6 +7,7 @@ import sys
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from verlc.errors import VerlcError
 from verlc.recipe.model import Placement, Vllm
@@ -63,6 +64,16 @@ def resolve_placement(placement: Placement, hardware: Hardware) -> Placement:
         is_wanted = placement.vllm != Vllm()
         engine = "vllm" if is_wanted or (device == "cuda" and find_package("vllm").usable) else "embedded"
     return placement.model_copy(update={"device": device, "precision": precision, "engine": engine})
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """From the host. A plain copy would first wait for all the work that the GPU has been given."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+def wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
 
 
 def tune_allocator() -> None:

@@ -146,7 +146,7 @@ class _Job:
 
     def run(self, store: RunStore, start: Checkpoint | None) -> None:
         placement, progress = self.recipe.placement, self._progress
-        for note in self._learner.facts().notes:
+        for note in self._learner.warnings():
             progress.warn(note)
         progress.note(
             f"training {self.recipe.model.path} on {placement.device} in {placement.precision}, into {store.folder}"

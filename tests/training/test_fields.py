@@ -279,7 +279,7 @@ def test_bfloat16_only_rounds_and_keeps_trained_weights_in_float32(train, model)
 )
 def test_only_the_forward_passes_that_are_needed_run(workspace, monkeypatch, settings, passes):
     calls, evaluate = [], Policy.evaluate
-    monkeypatch.setattr("verlc_runtime.learner.worker.choose_path", lambda *arguments: None)
+    monkeypatch.setattr("verlc_runtime.learner.models.choose_path", lambda *arguments: None)
     monkeypatch.setattr(Policy, "evaluate", lambda *given, **named: calls.append(1) or evaluate(*given, **named))
     workspace.train("schedule.max_iterations=1", "schedule.prompts_per_update=3", *settings)
     assert len(calls) == passes

@@ -1,4 +1,4 @@
-"""The logic of the GPU's fast paths, on the CPU: masks, recorded steps, trials, fallbacks and the qualification."""
+"""The GPU's fast paths in whole runs on the CPU: trials, fallbacks and the qualification."""
 
 import json
 from pathlib import Path
@@ -7,24 +7,13 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from training.test_engine import REQUESTS, STOP_TOKENS, completions
+from training.gpu_on_cpu import pretend
 from training.test_packing import micro_batches, some_sequences
-from training.tiny import GROUPED, SIZES, tiny_config, tiny_model
-from verlc.recipe.model import Placement
-from verlc_runtime.gpu import graphs, paths, qualify
-from verlc_runtime.gpu.flex import FlexAttention
-from verlc_runtime.learner import worker
-from verlc_runtime.models.policy import Policy
-from verlc_runtime.rollout.embedded import sample
-from verlc_runtime.rollout.engine import Decoding
+from training.tiny import GROUPED, SIZES, tiny_config
+from verlc_runtime.gpu import paths, qualify
 
 CPU = torch.device("cpu")
-
-
-def rerun(work):
-    """Like a graph, it reads the tensors that it was recorded with, and runs once as it is recorded."""
-    work()
-    return work
+BFLOAT16, LORA = "placement.precision=bfloat16", "model.lora={rank: 3, alpha: 4}"
 
 
 def forget_the_prompt(trunk):
@@ -35,54 +24,59 @@ def forget_the_prompt(trunk):
 def stand_ins(monkeypatch):
     """A path that is right, one that is wrong, and one that cannot run here. Gives the trunks that took the first."""
     taken = []
-    monkeypatch.setitem(paths.PATHS, "flex attention", forget_the_prompt)
-    monkeypatch.setitem(paths.PATHS, "compiled blocks", taken.append)
+    pretend(monkeypatch)
+    monkeypatch.setitem(paths.PATHS, paths.FLASH, forget_the_prompt)
+    monkeypatch.setitem(paths.PATHS, paths.COMPILED, taken.append)
     monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: 1 / 0)
     return taken
 
 
-@pytest.mark.filterwarnings("ignore:flex_attention called without")
-def test_the_flex_mask_is_the_blocks():
-    policy = Policy(tiny_model(), torch.float32, 1.0)
-    policy.share_prompts()
-    (batch,) = micro_batches(some_sequences() * 7, 4096)
-    with torch.no_grad():
-        expected = policy.evaluate(batch)
-        policy.packed_attention = FlexAttention
-        assert_close(policy.evaluate(batch), expected)
-
-
-def test_recorded_steps_have_few_shapes_and_change_no_sample(monkeypatch):
-    monkeypatch.setattr(graphs, "NARROWEST", 4)
-    policy, recordings = Policy(tiny_model(), torch.float32, 1.0), []
-    policy.share_prompts()
-    policy.step_recorder = lambda: lambda work: recordings.append(work) or rerun(work)
-    groups = sample(policy, REQUESTS, Decoding(9, stop_tokens=STOP_TOKENS), Placement(generation_batch=7), 0)
-    expected = completions(tiny_model(), 7)
-    assert [one.tokens for group in groups for one in group] == [one.tokens for one in expected]
-    assert {len(work()) for work in recordings} <= {1, 2, 4, 7}
-    assert 1 < len(recordings) < 12
+def test_one_graph_serves_every_layer_and_every_micro_batch(monkeypatch):
+    graphs, compiled = [], torch.compile
+    torch.compiler.reset()
+    counting = {"backend": lambda graph, inputs: graphs.append(graph) or graph, "fullgraph": True}
+    monkeypatch.setattr(torch, "compile", lambda function, **options: compiled(function, **options, **counting))
+    policy = paths.random_policy(tiny_config("qwen3", num_hidden_layers=3), CPU)
+    batches = [batch for budget in (4096, 17, 30) for batch in micro_batches(some_sequences(), budget)]
+    expected = [policy.evaluate(batch) for batch in batches]
+    for path in (paths.FLASH, paths.COMPILED):
+        paths.PATHS[path](policy)
+    assert_close([policy.evaluate(batch) for batch in batches], expected)
+    assert len(graphs) == 1
 
 
 @pytest.mark.slow
-def test_compiled_blocks_give_the_plain_result(monkeypatch):
-    monkeypatch.setattr(torch._dynamo.config, "suppress_errors", False)
+@pytest.mark.parametrize(
+    "job",
+    [("advantage.estimator=gae",), (LORA, "placement.gradient_checkpointing=true")],
+    ids=["full with a critic", "lora recomputed"],
+)
+def test_a_run_on_all_the_paths_learns_what_float32_does(workspace, monkeypatch, job):
+    job = (
+        *job,
+        "kl.in_loss={coef: 0.1, estimator: k3}",
+        "schedule.max_iterations=1",
+        "placement.micro_batch_tokens=20",
+    )
+    plain = workspace.train(*job)
+    pretend(monkeypatch)
+    monkeypatch.setitem(paths.PATHS, paths.GRAPHS, lambda trunk: None)
     graphs_before = torch._dynamo.utils.counters["stats"]["unique_graphs"]
-    plain = paths.random_policy(tiny_config("qwen3"), CPU)
-    assert paths.judge("compiled", plain, torch.float32, ["compiled blocks"], paths.Workload()).problem is None
-    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > graphs_before
+    result = workspace.invoke(*job, BFLOAT16, options=["--run-id", "r"])
+    assert (result.exit_code, "warning" in result.stderr) == (0, False), result.stderr
+    assert 0 < torch._dynamo.utils.counters["stats"]["unique_graphs"] - graphs_before < 12
+    assert workspace.run("r").metric("actor/grad_norm") == pytest.approx(plain.metric("actor/grad_norm"), rel=0.1)
 
 
-def test_a_path_that_fails_its_trial_is_left_out_and_said(workspace, monkeypatch, stand_ins):
-    plain = workspace.train()
-    monkeypatch.setattr(worker, "KERNEL_DEVICES", ("cpu",))
-    assert "not using" not in workspace.invoke("placement.gpu_kernels=false").stderr
+def test_a_path_that_fails_its_trial_is_left_out_and_said(workspace, stand_ins):
+    plain = workspace.train(BFLOAT16, "placement.gpu_kernels=false", "schedule.max_iterations=1")
     assert not stand_ins
-    stderr = workspace.invoke(options=["--run-id", "r"]).stderr
-    assert "not using flex attention: its log-probabilities are off by" in stderr
+    stderr = workspace.invoke(BFLOAT16, "schedule.max_iterations=1", options=["--run-id", "r"]).stderr
+    assert "not using flash attention: its log-probabilities are off by" in stderr
     assert "not using CUDA graphs: ZeroDivisionError" in stderr
+    assert "not using fused head" not in stderr
     assert [len(trunk.layers) for trunk in stand_ins] == [1, 1, 2]
-    assert_close(workspace.run("r").weights, plain.weights, rtol=0, atol=0)
+    assert workspace.run("r").metric("actor/grad_norm") == pytest.approx(plain.metric("actor/grad_norm"), rel=0.03)
 
 
 def test_the_qualification_records_each_check(verlc, monkeypatch, stand_ins):
@@ -93,7 +87,7 @@ def test_the_qualification_records_each_check(verlc, monkeypatch, stand_ins):
     record = json.loads(Path("qualification.json").read_text())
     assert (result.exit_code, json.loads(result.stdout), record["passed"]) == (1, record, False)
     checks = {check["path"]: check for check in record["checks"]}
-    assert [name for name in checks if checks[name]["problem"]] == ["flex attention", "CUDA graphs", "all together"]
+    assert [name for name in checks if checks[name]["problem"]] == ["flash attention", "CUDA graphs", "all together"]
     assert checks["float32"]["logprob_gap"] < 1e-5 < checks["bfloat16"]["logprob_gap"]
     assert checks["bfloat16"]["learning_seconds"] > 0
     assert "already exists" in verlc("doctor", "--qualify").stderr

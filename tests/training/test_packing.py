@@ -11,9 +11,9 @@ from torch.testing import assert_close
 from training.tiny import GROUPED, SHAPES, WORDS, plain_evaluate, tiny_config, tiny_model
 from verlc.errors import VerlcError
 from verlc_runtime.models import attention
-from verlc_runtime.models import policy as policy_module
 from verlc_runtime.models.packing import Context, MicroBatch, pack
 from verlc_runtime.models.policy import Policy
+from verlc_runtime.models.softmax import Softmax
 from verlc_runtime.models.support import check_context, choose_path
 
 CPU = torch.device("cpu")
@@ -45,7 +45,7 @@ def micro_batches(sequences, budget):
     return [MicroBatch(groups, CPU) for groups in pack(exchanges, budget)]
 
 
-def assert_matches_a_padded_loop(model, budget, checkpointing=False, entropy_weight=1 / 3, shares=True):
+def assert_matches_a_padded_loop(model, budget, checkpointing=False, entropy_weight=1 / 3, shares=True, changes=()):
     sequences, trained = some_sequences(), [weight for weight in model.parameters() if weight.requires_grad]
     logprobs, entropy, mask = plain_evaluate(model, sequences, temperature=0.8)
     weights = torch.randn(mask.shape) * mask
@@ -54,6 +54,8 @@ def assert_matches_a_padded_loop(model, budget, checkpointing=False, entropy_wei
     policy = Policy(model.train(), torch.float32, temperature=0.8)
     obstacle = choose_path("m", policy, longest=16, has_images=False)
     assert policy.shares_prompts == shares, obstacle
+    for change in changes:
+        change(policy)
     if checkpointing:
         policy.checkpoint_layers()
     for batch in micro_batches(sequences, budget * shares):
@@ -68,13 +70,14 @@ def assert_matches_a_padded_loop(model, budget, checkpointing=False, entropy_wei
 @pytest.mark.parametrize("kind", MODELS)
 @pytest.mark.parametrize(("budget", "checkpointing"), [(4096, False), (17, True), (1, False)])
 def test_values_and_gradients_match_a_padded_loop(kind, budget, checkpointing, monkeypatch):
-    monkeypatch.setattr(policy_module, "LOGITS_AT_ONCE", 5 * len(WORDS))
+    monkeypatch.setattr(Softmax, "logits_at_once", 5 * len(WORDS))
     monkeypatch.setattr(attention, "NARROWEST_BLOCK", 7)
     assert_matches_a_padded_loop(tiny_model(kind, **MODELS[kind]), budget, checkpointing)
 
 
 @pytest.mark.parametrize("kind", ["llama", "granite", "gemma2"])
-def test_a_frozen_head_gives_the_same_gradient_from_one_pass(kind):
+def test_a_frozen_head_gives_the_same_gradient_from_one_pass(kind, monkeypatch):
+    monkeypatch.setattr(Softmax, "logits_at_once", 10 * len(WORDS))
     model, calls = tiny_model(kind, **MODELS[kind]), []
     model.lm_head.requires_grad_(False)
     assert_matches_a_padded_loop(model, 4096, entropy_weight=0)
@@ -82,7 +85,7 @@ def test_a_frozen_head_gives_the_same_gradient_from_one_pass(kind):
     policy.share_prompts()
     model.lm_head.register_forward_hook(lambda *given: calls.append(1))
     policy.evaluate(micro_batches(some_sequences(), 4096)[0]).logprobs.sum().backward()
-    assert len(calls) == (2 if kind == "gemma2" else 1)
+    assert len(calls) == 3
 
 
 def test_attention_costs_the_blocks_in_use_and_not_the_square_of_the_row(monkeypatch):
@@ -120,15 +123,14 @@ def test_a_group_holds_its_prompt_once():
 
 
 def test_logits_exist_only_for_a_few_response_tokens_at_a_time(monkeypatch):
-    monkeypatch.setattr(policy_module, "LOGITS_AT_ONCE", 4 * len(WORDS))
+    monkeypatch.setattr(Softmax, "logits_at_once", 4 * len(WORDS))
     model, rows, kept = tiny_model(hidden_size=12), [], []
     model.lm_head.register_forward_hook(lambda module, inputs, logits: rows.append(len(logits)))
     (batch,) = micro_batches(some_sequences(), 4096)
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor.shape) or tensor, lambda t: t):
         Policy(model, torch.float32, 1.0).evaluate(batch)
     assert (max(rows), sum(rows)) == (4, len(batch.targets))
-    assert kept
-    assert (4, len(WORDS)) not in kept
+    assert len([shape for shape in kept if shape[1:] == (len(WORDS),) and shape[0] <= 4]) == 1
 
 
 RECURRENT = {

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from verlc_runtime.algorithms.losses import Totals
 from verlc_runtime.learner.protocol import Columns, Experience, Facts, Role, Update
@@ -15,25 +16,32 @@ from verlc_runtime.rollout.engine import Completion, Decoding, Request
 class ShardedLearner:
     def __init__(self, ranks: Pool) -> None:
         self._ranks = ranks
+        self._ways = self.facts().sequence_parallel
 
     def facts(self) -> Facts:
         facts: Facts = self._ranks.each("facts")[0]
         return facts
 
+    def warnings(self) -> list[str]:
+        warnings: list[str] = self._ranks.each("warnings")[0]
+        return warnings
+
     def measure(self, role: Role, exchanges: Sequence[Exchange]) -> list[Columns]:
-        shares = split_by_tokens(exchanges, len(self._ranks))
-        return in_order(
-            shares, self._ranks.apart("measure", [(role, [exchanges[i] for i in share]) for share in shares])
-        )
+        shares = split_by_tokens(exchanges, len(self._ranks) // self._ways)
+        return in_order(shares, self._apart("measure", [(role, [exchanges[i] for i in share]) for share in shares]))
 
     def update(self, role: Role, experiences: Sequence[Experience], totals: Totals, lr: float) -> Update:
-        shares = split_by_tokens([experience.exchange for experience in experiences], len(self._ranks))
-        updates = self._ranks.apart("update", [(role, [experiences[i] for i in share], totals, lr) for share in shares])
+        shares = split_by_tokens([experience.exchange for experience in experiences], len(self._ranks) // self._ways)
+        updates = self._apart("update", [(role, [experiences[i] for i in share], totals, lr) for share in shares])
         metrics: dict[str, float] = defaultdict(float)
         for update in updates:
             for name, value in update.metrics.items():
                 metrics[name] += value
         return Update(dict(metrics), updates[0].grad_norm, in_order(shares, [update.outputs for update in updates]))
+
+    def _apart(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Ranks that split their sequences get the same ones, and give the same answer."""
+        return self._ranks.apart(method, [own for own in arguments for _ in range(self._ways)])[:: self._ways]
 
     def generate(self, requests: Sequence[Request], decoding: Decoding, version: int) -> list[list[Completion]]:
         shares = balance([request.cost(decoding) for request in requests], len(self._ranks))

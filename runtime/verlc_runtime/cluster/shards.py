@@ -1,18 +1,22 @@
 """A learner's rank among several, with each model sharded over them by FSDP2."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import CPUOffloadPolicy, FSDPModule, MixedPrecisionPolicy, OffloadPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 
 from verlc.recipe.model import Placement
+from verlc_runtime.cluster.lockstep import CheckedAllGather, CheckedReduceScatter, Lockstep
+from verlc_runtime.cluster.reading import RowReader
+from verlc_runtime.cluster.ulysses import Ulysses
 from verlc_runtime.learner.ranks import Ranks
-from verlc_runtime.models.loading import read_shapes, read_weights
+from verlc_runtime.models.loading import replace_weights
 from verlc_runtime.models.trunk import Trunk
 
 T = TypeVar("T")
@@ -22,38 +26,39 @@ class Shards(Ranks):
     def __init__(self, device: torch.device, placement: Placement) -> None:
         super().__init__(device)
         self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
-        self.read = read_shapes if self.rank else read_weights
-        self._offload = placement.offload
-        self._mesh = init_device_mesh(device.type, (self.count,))
+        self.shard_size = placement.shard_size or self.count
+        self._mesh = _neighbours(distributed.group.WORLD, self.shard_size, device.type)
+        self.read = self._reader = RowReader(DeviceMesh.from_group(self._mesh.get_group("within"), "cpu"))
+        self._lockstep, self._reshard = Lockstep(), True
+        if (ways := placement.sequence_parallel or 1) > 1:
+            mesh = _neighbours(distributed.group.WORLD, ways, device.type)
+            self.sequence_split = Ulysses(mesh.get_group("within"), self._lockstep)
 
     @torch.no_grad()
-    def place(self, trunk: Trunk) -> None:
-        loaded = {name: tensor.data for name, tensor in (*trunk.named_parameters(), *trunk.named_buffers())}
-        _empty(trunk, self.share({name: tensor.dtype for name, tensor in loaded.items()})[0])
-        self._shard(trunk)
-        trunk.to_empty(device="cpu" if self._offload else self.device).device = self.device
-        for name, tensor in (*trunk.named_parameters(), *trunk.named_buffers()):
-            if self.rank:
-                whole = torch.empty(tensor.shape, dtype=tensor.dtype, device=self.device)
-            else:
-                whole = loaded.pop(name).to(self.device).contiguous()
-            distributed.broadcast(whole, 0)
-            if isinstance(tensor, DTensor):
-                start = self.rank * -(-len(whole) // self.count)
-                self.part(tensor).copy_(whole[start : start + len(self.part(tensor))])
-            else:
-                owner, _, attribute = name.rpartition(".")
-                setattr(trunk.get_submodule(owner), attribute, whole)
+    def place(self, trunk: Trunk, offload: bool) -> dict[str, Tensor]:
+        rows = {name: self._reader.rows(name, weight) for name, weight in trunk.named_parameters()}
+        buffers = dict(trunk.named_buffers(remove_duplicate=False))
+        replace_weights(
+            trunk, lambda weight: nn.Parameter(weight.new_empty(weight.shape, device="meta"), weight.requires_grad)
+        )
+        self._shard(trunk, offload)
+        trunk.to_empty(device="cpu" if offload else self.device).device = self.device
+        for name, weight in trunk.named_parameters():
+            self.part(weight).copy_(rows.pop(name))
+        for name, buffer in buffers.items():
+            owner, _, attribute = name.rpartition(".")
+            setattr(trunk.get_submodule(owner), attribute, buffer.to(self.device))
         # FSDP notes at its first call which weights train. That must not be a call with the adapter turned off.
         trunk(lambda: None)
+        return dict(trunk.model.named_parameters())
 
-    def _shard(self, trunk: Trunk) -> None:
+    def _shard(self, trunk: Trunk, offload: bool) -> None:
         """A vision tower stays with the root, because not every rank has an image in every pass."""
         options: dict[str, Any] = {
-            "mesh": self._mesh,
+            "mesh": self._mesh["within"],
             "reshard_after_forward": True,
             "mp_policy": MixedPrecisionPolicy(trunk.precision, torch.float32, cast_forward_inputs=False),
-            "offload_policy": CPUOffloadPolicy(self.device.type == "cuda") if self._offload else OffloadPolicy(),
+            "offload_policy": CPUOffloadPolicy(self.device.type == "cuda") if offload else OffloadPolicy(),
         }
         for module in (*trunk.layers, trunk):
             sharded = fully_shard(module, **options)
@@ -61,6 +66,8 @@ class Shards(Ranks):
             sharded.set_gradient_divide_factor(1.0)
             sharded.set_force_sum_reduction_for_comms(True)
             sharded.set_reduce_scatter_unused_params(True)
+            sharded.set_custom_all_gather(CheckedAllGather(self._lockstep))
+            sharded.set_custom_reduce_scatter(CheckedReduceScatter(self._lockstep))
 
     def share(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.count
@@ -73,26 +80,61 @@ class Shards(Ranks):
     def whole(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device).full_tensor() if isinstance(tensor, DTensor) else tensor  # type: ignore[attr-defined]
 
+    def add_over_copies(self, gradients: Sequence[Tensor]) -> None:
+        for gradient in gradients if self.shard_size < self.count else ():
+            distributed.all_reduce(gradient, group=self._mesh.get_group("across"))
+
     @contextmanager
     def alone(self, trunk: Trunk) -> Iterator[None]:
-        modules = [module for module in trunk.modules() if isinstance(module, FSDPModule)]
-        for module in modules:
-            module.set_reshard_after_forward(False, recurse=False)
-            module.unshard()
         try:
+            for unit in _units(trunk):
+                _set_resharding(unit, False)
+                unit.unshard()
             yield
         finally:
-            for module in modules:
-                module.set_reshard_after_forward(True, recurse=False)
-                module.reshard()
+            for unit in _units(trunk):
+                _set_resharding(unit, True)
+                unit.reshard()
+
+    @contextmanager
+    def together(self, trunk: Trunk, reshard: bool) -> Iterator[None]:
+        self._reshard = reshard
+        try:
+            with self._lockstep.voting(), nullcontext() if reshard else self.alone(trunk):
+                yield
+        except Exception:
+            _start_afresh(trunk)
+            raise
+
+    def before_pass(self, trunk: Trunk, number: int, count: int) -> None:
+        for unit in _units(trunk):
+            unit.set_requires_gradient_sync(self._reshard or number == count - 1, recurse=False)
+        if not self._reshard and number == 0 and count > 1:
+            # FSDP cannot reduce a gradient that first appears in the last pass beside those that it has added up.
+            for weight in trunk.parameters():
+                weight.grad = torch.zeros_like(weight) if weight.requires_grad else None
 
 
-def _empty(trunk: Trunk, dtypes: dict[str, torch.dtype]) -> None:
-    """Swap each tensor for one without memory, of the first rank's type. `Module.to` would untie tied weights."""
-    swaps: dict[int, Tensor] = {}
-    for name, tensor in (*trunk.named_parameters(remove_duplicate=False), *trunk.named_buffers(remove_duplicate=False)):
-        if id(tensor) not in swaps:
-            shape = torch.empty(tensor.shape, dtype=dtypes[name], device="meta")
-            swaps[id(tensor)] = nn.Parameter(shape, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else shape
-        owner, _, attribute = name.rpartition(".")
-        setattr(trunk.get_submodule(owner), attribute, swaps[id(tensor)])
+@cache
+def _neighbours(world: distributed.ProcessGroup, size: int, device: str) -> DeviceMesh:
+    """Groups of `size` neighbouring ranks. They hold memory on the GPU, so a server's jobs share them."""
+    return init_device_mesh(device, (world.size() // size, size), mesh_dim_names=("across", "within"))
+
+
+def _units(trunk: Trunk) -> list[FSDPModule]:
+    return [module for module in (trunk, *trunk.layers) if isinstance(module, FSDPModule)]
+
+
+def _set_resharding(unit: FSDPModule, reshard: bool) -> None:
+    unit.set_reshard_after_forward(reshard, recurse=False)
+    unit.set_reshard_after_backward(reshard, recurse=False)
+
+
+def _start_afresh(trunk: Trunk) -> None:
+    units: list[Any] = _units(trunk)
+    units[0].reset_iter_state()
+    # That leaves the gradients that were not yet reduced.
+    for group in (group for unit in units for group in unit._get_fsdp_state()._fsdp_param_groups):
+        for weight in group.fsdp_params:
+            weight.unsharded_accumulated_grad = None
+            getattr(weight, "_unsharded_param", weight.sharded_param).grad = None

@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from verlc.recipe.model import Placement
+from verlc.recipe.model import Model, Placement, Recipe
+from verlc_runtime.devices import wait_for
 from verlc_runtime.failures import cause
-from verlc_runtime.gpu.flex import FlexAttention
 from verlc_runtime.gpu.graphs import CudaGraphs
-from verlc_runtime.models.loading import language_model_class
-from verlc_runtime.models.packing import Context, Exchange, MicroBatch
+from verlc_runtime.learner.ranks import Ranks
+from verlc_runtime.models.loading import PRECISIONS, language_model_class, load_policy
+from verlc_runtime.models.packing import Context, Exchange, MicroBatch, unpack
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.models.sources import placeholder_tokens
 from verlc_runtime.models.trunk import Trunk
@@ -24,16 +25,32 @@ from verlc_runtime.rollout.engine import Decoding, Request
 
 # Of the mean gap in log-probability, and of the gradient's error as a share of its norm.
 TOLERANCES = {torch.float32: (1e-3, 1e-2), torch.bfloat16: (5e-2, 1e-1)}
-GRAPHS = "CUDA graphs"
+FLASH, HEAD, COMPILED, GRAPHS = "flash attention", "fused head", "compiled layers", "CUDA graphs"
+KERNEL_DEVICES = ("cuda",)
+# A layer is compiled for each model, with and without gradients, and with its adapter on and off.
+MOST_COMPILATIONS = 64
 
 
-def _use_flex(trunk: Trunk) -> None:
-    trunk.packed_attention = FlexAttention
+def _use_flash(trunk: Trunk) -> None:
+    # An older torch lacks it, and a machine may lack Triton. Either is a failed trial.
+    from verlc_runtime.gpu.flash import FlashAttention
+
+    trunk.packed_attention = FlashAttention
 
 
-def _compile_blocks(trunk: Trunk) -> None:
-    # A shape that the trial did not meet then runs uncompiled, if it cannot be compiled.
-    torch._dynamo.config.suppress_errors = True
+def _fuse_head(trunk: Trunk) -> None:
+    from verlc_runtime.gpu.head import FusedSoftmax
+
+    if isinstance(trunk, Policy):
+        trunk.softmax_kind = FusedSoftmax
+
+
+def _compile_layers(trunk: Trunk) -> None:
+    from torch.fx.experimental import _config as shapes
+
+    # Sizes that are equal by chance in the first micro-batch must not be taken for one.
+    shapes.use_duck_shape = False
+    torch._dynamo.config.recompile_limit = max(MOST_COMPILATIONS, torch._dynamo.config.recompile_limit)
     for layer in trunk.layers:
         layer.forward = torch.compile(layer.forward, dynamic=True)
 
@@ -43,10 +60,24 @@ def _use_graphs(trunk: Trunk) -> None:
 
 
 PATHS: dict[str, Callable[[Trunk], None]] = {
-    "flex attention": _use_flex,
-    "compiled blocks": _compile_blocks,
+    FLASH: _use_flash,
+    HEAD: _fuse_head,
+    COMPILED: _compile_layers,
     GRAPHS: _use_graphs,
 }
+
+
+def wanted_paths(placement: Placement, device: torch.device, shares_prompts: bool) -> list[str]:
+    if not (placement.gpu_kernels and device.type in KERNEL_DEVICES):
+        return []
+    applies = {
+        FLASH: shares_prompts and placement.precision == "bfloat16",
+        HEAD: True,
+        COMPILED: shares_prompts,
+        # FSDP's hooks cannot be recorded.
+        GRAPHS: shares_prompts and (placement.backend, placement.engine) == ("local", "embedded"),
+    }
+    return [name for name in PATHS if applies[name]]
 
 
 @dataclass(frozen=True)
@@ -67,12 +98,16 @@ class Verdict:
     learning_seconds: float | None = None
 
 
-def random_policy(config: Any, device: torch.device) -> Policy:
-    """In float32."""
+def random_model(config: Any, device: torch.device, trust_remote_code: bool = False) -> Any:
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), device:
         torch.manual_seed(0)
-        model = language_model_class(config).from_config(config, dtype=torch.float32, trust_remote_code=False)
-    policy = Policy(model, torch.float32, 1.0)
+        kind = language_model_class(config)
+        return kind.from_config(config, dtype=torch.float32, trust_remote_code=trust_remote_code)
+
+
+def random_policy(config: Any, device: torch.device) -> Policy:
+    """In float32."""
+    policy = Policy(random_model(config, device), torch.float32, 1.0)
     policy.share_prompts()
     return policy
 
@@ -84,15 +119,16 @@ def judge(
     try:
         fast = deepcopy(plain)
         fast.precision = precision
+        masters = Ranks(plain.device).place(fast, offload=False)
         for path in paths:
             PATHS[path](fast)
         for _ in range(rounds):
             started = _clock(plain.device)
             exchanges, sampled = _sample(fast, workload)
             halfway = _clock(plain.device)
-            logprobs, gradients = _learn(fast, exchanges)
+            logprobs, gradients = _learn(fast, list(masters.values()), exchanges)
             seconds = (halfway - started, _clock(plain.device) - halfway)
-        expected, expected_gradients = _learn(plain, exchanges)
+        expected, expected_gradients = _learn(plain, list(plain.parameters()), exchanges)
     except Exception as error:
         return Verdict(name, cause(error))
     gap = float(torch.stack([(found - expected).abs().mean() for found in (sampled, logprobs)]).max())
@@ -103,22 +139,31 @@ def judge(
     return Verdict(name, None if is_close else problem, gap, off, *seconds)
 
 
-def try_paths(trunk: Trunk, device: torch.device, names: Sequence[str]) -> Iterator[Verdict]:
-    """On one random layer of the model's shape, so that a failure leaves the model itself and its shards alone."""
-    try:
-        config = deepcopy(trunk.stock.config)
+def try_paths(recipe: Recipe, device: torch.device, names: Sequence[str], shares_prompts: bool) -> Iterator[Verdict]:
+    """On one random layer of the policy's shape, so that a failure leaves the model itself and its shards alone."""
+
+    def one_layer(kind: Any, spec: Model, config: Any, dtype: torch.dtype) -> Any:
         text = config.get_text_config()
         text.num_hidden_layers = 1
         if getattr(text, "layer_types", None):
-            text.layer_types = text.layer_types[:1]
-        plain = random_policy(config, device)
+            text.layer_types = text.layer_types[-1:]
+        return random_model(config, device, spec.trust_remote_code)
+
+    try:
+        # With the job's adapter, the layer that is compiled here serves the job too.
+        plain = load_policy(recipe, one_layer)
+        plain.precision, plain.temperature = torch.float32, 1.0
+        if shares_prompts:
+            plain.share_prompts()
     except Exception as error:
         yield from (Verdict(name, f"it cannot be tried ({cause(error)})") for name in names)
         return
     passed: list[str] = []
     for name in names:
-        yield (verdict := judge(name, plain, trunk.precision, [*passed, name], Workload()))
+        yield (verdict := judge(name, plain, PRECISIONS[recipe.placement.precision], [*passed, name], Workload()))
         passed += [name] * (verdict.problem is None)
+    # From here on, a layer that cannot be compiled for some new case runs as it is, with torch's warning.
+    torch._dynamo.config.suppress_errors |= COMPILED in passed
 
 
 def fused_optimiser_problem(device: torch.device) -> str | None:
@@ -144,19 +189,18 @@ def _sample(policy: Policy, workload: Workload) -> tuple[list[Exchange], Tensor]
     return exchanges, torch.tensor([logprob for group in groups for one in group for logprob in one.logprobs])
 
 
-def _learn(policy: Policy, exchanges: Sequence[Exchange]) -> tuple[Tensor, list[Tensor]]:
-    rows: dict[int, Tensor] = {}
-    policy.zero_grad()
+def _learn(policy: Policy, weights: Sequence[Tensor], exchanges: Sequence[Exchange]) -> tuple[Tensor, list[Tensor]]:
+    trained = [weight for weight in weights if weight.requires_grad]
+    for weight in trained:
+        weight.grad = torch.zeros_like(weight)
+    found = []
     for groups in policy.pack(exchanges, Placement().tokens):
         batch = MicroBatch(groups, policy.device)
-        logprobs = policy.evaluate(batch).logprobs
+        found.append((batch, logprobs := policy.evaluate(batch).logprobs))
         torch.autograd.backward(logprobs.sum())
-        rows.update(batch.rows(logprobs))
-    gradients = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in policy.parameters()]
-    return torch.cat([rows[index] for index in sorted(rows)]), gradients
+    return torch.cat(unpack(found, len(exchanges))), [weight.grad for weight in trained if weight.grad is not None]
 
 
 def _clock(device: torch.device) -> float:
-    if device.type == "cuda":
-        torch.cuda.synchronize()
+    wait_for(device)
     return time.perf_counter()

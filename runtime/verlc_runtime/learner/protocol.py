@@ -1,7 +1,7 @@
 """What the loop asks of a learner, whether it is this process or a group of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -37,12 +37,14 @@ class Facts:
     parameters: int
     trained_parameters: int
     lora_rank: int | None
-    notes: list[str] = field(default_factory=list)
-    """The fast paths that it could not take."""
+    sequence_parallel: int
 
 
 class Learner(Protocol):
     def facts(self) -> Facts: ...
+
+    def warnings(self) -> list[str]:
+        """Those since the last call: fast paths that it could not take, and what it did when memory ran out."""
 
     def measure(self, role: Role, exchanges: Sequence[Exchange]) -> list[Columns]:
         """The critic's `values`, or a policy's `logprobs` and `squared_probabilities`."""

@@ -20,10 +20,13 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Trainee:
-    def __init__(self, trunk: Trunk, settings: Optimizer, ranks: Ranks) -> None:
-        self._trunk, self._ranks = trunk, ranks
+    def __init__(self, trunk: Trunk, masters: dict[str, Tensor], settings: Optimizer, ranks: Ranks) -> None:
+        """`masters` are from `ranks.place`."""
+        self._trunk, self._masters, self._ranks = trunk, masters, ranks
         self._max_grad_norm = settings.max_grad_norm
-        self.weights = {name: weight for name, weight in trunk.model.named_parameters() if weight.requires_grad}
+        self.weights = {name: weight for name, weight in masters.items() if weight.requires_grad}
+        at_work = dict(trunk.model.named_parameters())
+        self._copies = [(at_work[name], master) for name, master in self.weights.items() if at_work[name] is not master]
         self._optimizer = torch.optim.AdamW(
             self.weights.values(),
             betas=(settings.betas[0], settings.betas[1]),
@@ -40,18 +43,36 @@ class Trainee:
             # A weight that no exchange reached still decays, however the work was split.
             weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
             gradients.append(self._ranks.part(weight.grad))
-        norm = math.hypot(*self._ranks.share(float(torch.nn.utils.get_total_norm(gradients))))
+        self._ranks.add_over_copies(gradients)
+        norms = self._ranks.share(float(torch.nn.utils.get_total_norm(gradients)))
+        norm = math.hypot(*norms[: self._ranks.shard_size])
         if math.isfinite(norm):
             if self._max_grad_norm and (factor := self._max_grad_norm / (norm + 1e-6)) < 1:
                 torch._foreach_mul_(gradients, factor)
             for group in self._optimizer.param_groups:
                 group["lr"] = lr
             self._optimizer.step()
-        self._optimizer.zero_grad()
+            self._copy_masters()
+        self.forget_gradients()
         return norm
 
+    def _copy_masters(self) -> None:
+        for weight, master in self._copies:
+            weight.copy_(master)
+
+    def forget_gradients(self) -> None:
+        self._optimizer.zero_grad()
+        self._trunk.zero_grad()
+
+    def optimiser_tensors(self) -> list[Tensor]:
+        """Those that nothing but a step reads."""
+        moments = [self._ranks.part(state[moment]) for state in self._optimizer.state.values() for moment in MOMENTS]
+        return moments + [master for _, master in self._copies]
+
     def save_state(self, folder: Path) -> None:
-        """Each rank writes its own rows of every weight and moment."""
+        """Each rank of the first copy writes its own rows of every weight and moment."""
+        if self._ranks.rank >= self._ranks.shard_size:
+            return
         tensors: dict[str, Tensor] = {}
         for name, weight in self.weights.items():
             state = self._optimizer.state.get(weight, {})
@@ -75,12 +96,14 @@ class Trainee:
                     moments = {kind: self._fill(torch.empty_like(weight), files, f"{kind}/{name}") for kind in MOMENTS}
                     states[index] = {"step": files[0].get_tensor("steps").clone(), **moments}
         self._optimizer.load_state_dict({**self._optimizer.state_dict(), "state": states})
+        self._copy_masters()
 
     def _fill(self, tensor: Tensor, files: list[Any], key: str) -> Tensor:
         if not tensor.dim():
             return tensor.copy_(files[0].get_tensor(key))
         part = self._ranks.part(tensor)
-        wanted, start = self._ranks.rank * math.ceil(len(tensor) / self._ranks.count), 0
+        shards = self._ranks.shard_size
+        wanted, start = self._ranks.rank % shards * math.ceil(len(tensor) / shards), 0
         for stored in (file.get_slice(key) for file in files):
             first, end = max(start, wanted), min(start + stored.get_shape()[0], wanted + len(part))
             if first < end:
@@ -90,7 +113,7 @@ class Trainee:
             raise ValueError(f"`{key}` has {start} rows, but the model's has {len(tensor)}")
         return tensor
 
-    def gather(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def _gather(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The tensors whole, on the first rank's host. The other ranks take part, and get none."""
         wholes = ((name, self._ranks.whole(tensor.detach())) for name, tensor in tensors.items())
         return {name: whole.cpu() for name, whole in wholes if self._ranks.rank == 0}
@@ -100,11 +123,16 @@ class Trainee:
         if self._trunk.has_adapter:
             # Left to guess, PEFT asks the hub whether the vocabulary grew. It never does here.
             # The adapters of a frozen vision tower do not train, but PEFT expects them.
-            adapters = {name: weight for name, weight in model.named_parameters() if "lora_" in name}
-            tensors, options = self.gather(adapters | self.weights), {"save_embedding_layers": False}
+            adapters = {name: weight for name, weight in self._masters.items() if "lora_" in name}
+            tensors, options = self._gather(adapters | self.weights), {"save_embedding_layers": False}
         else:
-            # A tied weight is among the parameters only once.
-            distinct = dict(model.named_parameters()).keys() | dict(model.named_buffers()).keys()
-            tensors, options = self.gather({k: v for k, v in model.state_dict().items() if k in distinct}), {}
+            # A tied weight is among the masters only once.
+            buffers = dict(model.named_buffers())
+            stored = {name: buffers[name] for name in model.state_dict() if name in buffers}
+            tensors, options = self._gather(self._masters | stored), {}
         if self._ranks.rank == 0:
             model.save_pretrained(folder, state_dict=tensors, **options)
+            if not self._trunk.has_adapter:
+                # It has recorded the type of the weights at work, in which these would then load.
+                model.config.dtype = torch.float32
+                model.config.save_pretrained(folder)

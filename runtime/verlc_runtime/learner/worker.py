@@ -1,11 +1,9 @@
 """One process's learner: the whole of a local one, or one rank of a sharded one."""
 
 import gc
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from copy import deepcopy
-from itertools import chain
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,132 +13,111 @@ from torch.nn.utils.rnn import pad_sequence
 
 from verlc.recipe.model import Recipe
 from verlc_runtime.algorithms.losses import LossInputs, LossParts, Totals, actor_loss, value_loss
-from verlc_runtime.devices import memory_peaks, tune_allocator
-from verlc_runtime.gpu.paths import GRAPHS, PATHS, try_paths
+from verlc_runtime.devices import memory_peaks, tune_allocator, upload, wait_for
+from verlc_runtime.failures import is_out_of_memory
+from verlc_runtime.learner.models import Models
 from verlc_runtime.learner.protocol import Columns, Experience, Facts, Role, Update
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.learner.sender import Sender
-from verlc_runtime.learner.trainee import Trainee
-from verlc_runtime.models.linear import streamline
-from verlc_runtime.models.loading import load_critic, load_policy
-from verlc_runtime.models.packing import Context, Exchange, Group, MicroBatch
+from verlc_runtime.models.packing import Context, Exchange, Group, MicroBatch, unpack
 from verlc_runtime.models.policy import Policy
-from verlc_runtime.models.support import choose_path
 from verlc_runtime.models.trunk import Trunk
-from verlc_runtime.models.value import ValueModel
 from verlc_runtime.rollout.embedded import sample
 from verlc_runtime.rollout.engine import Completion, Decoding, Request
 
 FILLER = -1
-KERNEL_DEVICES = ("cuda",)
+# Of several tokens, since a compiled layer would be compiled again for a single one.
+FILLING = [Group(Context((0,) * 8), {FILLER: (0,) * 8})]
 
-M = TypeVar("M", Policy, ValueModel)
+T = TypeVar("T")
 
 
 class Worker:
     def __init__(self, recipe: Recipe, ranks: Ranks, longest: int, has_images: bool) -> None:
         """`longest` is the most tokens that a prompt and its response will have."""
         self._recipe, self._ranks = recipe, ranks
-        self._notes: list[str] = []
-        self._actor = self._on_best_path(recipe.model.path, load_policy(recipe, ranks.read), longest, has_images)
-        self._fast_paths = self._passing_paths()
-        self._reference = self._actor
-        if (recipe.kl.in_loss or recipe.kl.in_reward) and not self._actor.has_adapter:
-            self._reference = deepcopy(self._actor).requires_grad_(False)
-            self._placed(self._reference)
-        self._trainees = {"actor": Trainee(self._placed(self._actor), recipe.optimizer, ranks)}
-        if critic := recipe.active_critic:
-            name = critic.path or recipe.model.path
-            self._critic = self._on_best_path(name, load_critic(recipe, critic, ranks.read), longest, has_images)
-            self._trainees["critic"] = Trainee(self._placed(self._critic), critic.optimizer, ranks)
-        self.sender = Sender(self._actor, ranks)
+        self._models = Models(recipe, ranks, longest, has_images)
+        self.sender = Sender(self._models.actor, ranks)
+        self._tokens, self._ways = recipe.placement.tokens, recipe.placement.sequence_parallel or 1
+        self._reshard = recipe.placement.reshard is not False or ranks.count == 1
+        self._on_host: list[Tensor] = []
         if ranks.device.type == "cpu":
             tune_allocator()
         # vLLM starts next, and counts the memory that is free.
         if recipe.placement.engine == "vllm":
             gc.collect()
-            self.memory()
-
-    def _on_best_path(self, name: str, trunk: M, longest: int, has_images: bool) -> M:
-        """Only the first rank has the weights yet, so its trial decides."""
-        obstacle = self._ranks.share(None if self._ranks.rank else choose_path(name, trunk, longest, has_images))[0]
-        if obstacle is None:
-            trunk.share_prompts()
-        else:
-            self._notes.append(f"{name} runs one sequence at a time, which is slower, because {obstacle}")
-        return trunk
-
-    def _passing_paths(self) -> list[str]:
-        """The GPU's fast paths that give the plain result on every rank."""
-        placement = self._recipe.placement
-        if not (placement.gpu_kernels and self._ranks.device.type in KERNEL_DEVICES and self._actor.shares_prompts):
-            return []
-        # FSDP's hooks cannot be recorded.
-        names = [
-            name for name in PATHS if name != GRAPHS or (placement.backend, placement.engine) == ("local", "embedded")
-        ]
-        verdicts = chain(*self._ranks.share(list(try_paths(self._actor, self._ranks.device, names))))
-        problems = {verdict.path: verdict.problem for verdict in verdicts if verdict.problem}
-        self._notes += [f"not using {name}: {problem}" for name, problem in problems.items()]
-        return [name for name in names if name not in problems]
-
-    def _placed(self, trunk: Trunk) -> Trunk:
-        for name in self._fast_paths if trunk.shares_prompts else ():
-            PATHS[name](trunk)
-        if (self._ranks.device.type, trunk.precision) == ("cpu", torch.float32):
-            streamline(trunk.model)
-        if self._recipe.placement.gradient_checkpointing:
-            trunk.checkpoint_layers()
-        self._ranks.place(trunk)
-        return trunk
+            self.make_room()
 
     def facts(self) -> Facts:
-        model = self._actor.model
-        config = model.active_peft_config if self._actor.has_adapter else None
+        actor = self._models.actor
+        config = actor.model.active_peft_config if actor.has_adapter else None
         return Facts(
-            parameters=sum(weight.numel() for weight in model.parameters()),
-            trained_parameters=sum(weight.numel() for weight in self._trainees["actor"].weights.values()),
+            parameters=sum(weight.numel() for weight in actor.parameters()),
+            trained_parameters=sum(weight.numel() for weight in self._models.trainees["actor"].weights.values()),
             lora_rank=config and max([config.r, *config.rank_pattern.values()]),
-            notes=list(dict.fromkeys(self._notes)),
+            sequence_parallel=self._ways,
         )
+
+    def warnings(self) -> list[str]:
+        new, self._models.warnings = self._models.warnings, []
+        return list(dict.fromkeys(new))
 
     @torch.no_grad()
     def measure(self, role: Role, exchanges: Sequence[Exchange]) -> list[Columns]:
-        found: dict[int, Columns] = {}
-        trunk = self._critic if role == "critic" else self._actor if role == "actor" else self._reference
-        with trunk.model.disable_adapter() if role == "reference" and trunk.has_adapter else nullcontext():
-            for batch in self._micro_batches(trunk, exchanges):
-                columns = (
-                    trunk.evaluate(batch)._asdict() if isinstance(trunk, Policy) else {"values": trunk.evaluate(batch)}
+        trunk = getattr(self._models, role)
+
+        def passes(bins: list[list[Group]]) -> list[Columns]:
+            found = [
+                (
+                    batch,
+                    trunk.evaluate(batch)._asdict() if isinstance(trunk, Policy) else {"values": trunk.evaluate(batch)},
                 )
-                for name, values in columns.items():
-                    for member, row in batch.rows(values):
-                        found.setdefault(member, {})[name] = row
-        return [found[index] for index in range(len(exchanges))]
+                for batch in _micro_batches(bins, trunk)
+            ]
+            names = found[0][1] if found else {}
+            columns = [unpack([(batch, figures[name]) for batch, figures in found], len(exchanges)) for name in names]
+            return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+        with trunk.model.disable_adapter() if role == "reference" and trunk.has_adapter else nullcontext():
+            return self._within_memory(trunk, exchanges, passes)
 
     def update(self, role: Role, experiences: Sequence[Experience], totals: Totals, lr: float) -> Update:
-        sums: dict[str, float] = defaultdict(float)
-        outputs: dict[int, Tensor] = {}
-        trunk, loss_of = (self._critic, self._critic_loss) if role == "critic" else (self._actor, self._actor_loss)
-        for batch in self._micro_batches(trunk, [experience.exchange for experience in experiences]):
+        exchanges = [experience.exchange for experience in experiences]
+        passes = partial(self._find_gradient, role, experiences, totals)
+        metrics, outputs = self._within_memory(getattr(self._models, role), exchanges, passes)
+        return Update(metrics, self._models.trainees[role].step(lr), outputs)
+
+    def _find_gradient(
+        self, role: Role, experiences: Sequence[Experience], totals: Totals, bins: list[list[Group]]
+    ) -> tuple[dict[str, float], list[Tensor]]:
+        """Nothing is read from the device until the last pass is under way."""
+        trunk = getattr(self._models, role)
+        outputs: list[tuple[MicroBatch, Tensor]] = []
+        metrics: list[dict[str, Tensor]] = []
+        for number, batch in enumerate(_micro_batches(bins, trunk)):
+            self._ranks.before_pass(trunk, number, len(bins))
             if batch.members == [FILLER]:
                 found = trunk.evaluate(batch)
                 torch.autograd.backward(0 * (found if isinstance(found, Tensor) else found.logprobs).sum())
                 continue
             members = [experiences[index].columns for index in batch.members]
             columns = {
-                name: pad_sequence([member[name] for member in members], batch_first=True).to(trunk.device)
+                name: upload(pad_sequence([member[name] for member in members], batch_first=True), trunk.device)
                 for name in members[0]
             }
-            (loss, parts), output = loss_of(batch, columns, totals)
+            (loss, parts), output = (self._critic_loss if role == "critic" else self._actor_loss)(
+                batch, columns, totals
+            )
             torch.autograd.backward(loss)
-            outputs.update(batch.rows(output))
-            for name, value in parts.items():
-                sums[name] += float(value)
-        return Update(dict(sums), self._trainees[role].step(lr), [outputs[index] for index in range(len(experiences))])
+            outputs.append((batch, output.detach()))
+            metrics.append(parts)
+        if not metrics:
+            return {}, []
+        sums = torch.stack([torch.stack(list(parts.values())) for parts in metrics]).double().sum(dim=0).cpu()
+        return dict(zip(metrics[0], map(float, sums), strict=True)), unpack(outputs, len(experiences))
 
     def _actor_loss(self, batch: MicroBatch, columns: Columns, totals: Totals) -> tuple[LossParts, Tensor]:
-        found = self._actor.evaluate(batch, entropy_gradient=self._recipe.loss.entropy_coef != 0)
+        found = self._models.actor.evaluate(batch, entropy_gradient=self._recipe.loss.entropy_coef != 0)
         # Without old log-probabilities, the weights have not changed since the sampling.
         given = {"old_logprobs": found.logprobs.detach(), **columns}
         inputs = LossInputs(logprobs=found.logprobs, entropy=found.entropy, **given)
@@ -148,33 +125,89 @@ class Worker:
 
     def _critic_loss(self, batch: MicroBatch, columns: Columns, totals: Totals) -> tuple[LossParts, Tensor]:
         assert self._recipe.active_critic
-        values = self._critic.evaluate(batch)
+        values = self._models.critic.evaluate(batch)
         return value_loss(values, **columns, critic=self._recipe.active_critic, totals=totals), values
 
-    def _micro_batches(self, trunk: Trunk, exchanges: Sequence[Exchange]) -> Iterator[MicroBatch]:
-        """Ranks gather each layer together, so one with fewer micro-batches makes up the number."""
-        bins = trunk.pack(exchanges, self._recipe.placement.tokens)
-        bins += [[Group(Context((0,)), {FILLER: (0,)})]] * (max(self._ranks.share(len(bins))) - len(bins))
-        return (MicroBatch(groups, trunk.device) for groups in bins)
+    def _within_memory(
+        self, trunk: Trunk, exchanges: Sequence[Exchange], passes: Callable[[list[list[Group]]], T]
+    ) -> T:
+        """Run `passes` over the micro-batches. If memory runs out, start them again in a way that needs less."""
+        self._take_room_back()
+        while True:
+            bins = trunk.pack(exchanges, self._tokens * self._ways)
+            divisible = [groups for groups in bins if sum(len(group.responses) for group in groups) > 1]
+            widest = max((sum(group.width for group in groups) for groups in divisible), default=0)
+            count, widest = map(max, zip(*self._ranks.share((len(bins), widest)), strict=True))
+            try:
+                with self._ranks.together(trunk, self._reshard):
+                    # Ranks gather each layer together, so one with fewer micro-batches makes up the number.
+                    return passes(bins + [FILLING] * (count - len(bins)))
+            except Exception as error:
+                if not (is_out_of_memory(error) and (change := self._use_less(trunk, -(-widest // self._ways)))):
+                    raise
+            self._models.warnings.append(f"memory ran out, so the run goes on with {change}")
+            for trainee in self._models.trainees.values():
+                trainee.forget_gradients()
+            gc.collect()
+
+    def _use_less(self, trunk: Trunk, widest: int) -> str | None:
+        """Make the cheapest change that is left, and name it. None changes the maths."""
+        if widest > 1:
+            self._tokens = widest // 2
+            return f"`placement.micro_batch_tokens: {self._tokens}`"
+        if not self._reshard:
+            self._reshard = True
+            return "`placement.reshard: true`"
+        if torch.is_grad_enabled() and trunk.layers and not trunk.is_checkpointed:
+            trunk.checkpoint_layers()
+            return "`placement.gradient_checkpointing: true`"
+        return None
 
     def generate(self, requests: Sequence[Request], decoding: Decoding, version: int) -> list[list[Completion]]:
-        with self._ranks.alone(self._actor):
-            return sample(self._actor, requests, decoding, self._recipe.placement, version)
+        with self._ranks.alone(self._models.actor):
+            return sample(self._models.actor, requests, decoding, self._recipe.placement, version)
 
+    @torch.no_grad()
     def make_room(self) -> None:
+        vllm, device = self._recipe.placement.vllm, self._ranks.device
+        if vllm.offload_learner and not vllm.own_replicas and not self._on_host:
+            self._on_host = [tensor for tensor in self._idle_tensors() if tensor.device.type == device.type]
+            for tensor in self._on_host:
+                tensor.data = tensor.to("cpu", non_blocking=True, copy=True)
+            wait_for(device)
         self.memory()
+
+    def _idle_tensors(self) -> Iterator[Tensor]:
+        """Those that a weight transfer does not read. FSDP's shards are small, and stay."""
+        for trainee in self._models.trainees.values():
+            yield from trainee.optimiser_tensors()
+        for trunk in self._models.trunks:
+            if trunk is not self._models.actor or trunk.has_adapter:
+                frozen = (weight for weight in trunk.parameters() if not weight.requires_grad)
+                yield from (weight for weight in frozen if self._ranks.part(weight) is weight)
+
+    @torch.no_grad()
+    def _take_room_back(self) -> None:
+        while self._on_host:
+            tensor = self._on_host.pop()
+            tensor.data = tensor.to(self._ranks.device, non_blocking=True, copy=True)
 
     def memory(self) -> dict[str, float]:
         return memory_peaks(self._ranks.device)
 
     def save_state(self, folder: Path) -> None:
-        for role, trainee in self._trainees.items():
+        for role, trainee in self._models.trainees.items():
             trainee.save_state(folder / role)
 
     def load_state(self, folder: Path) -> None:
-        for role, trainee in self._trainees.items():
+        self._take_room_back()
+        for role, trainee in self._models.trainees.items():
             trainee.load_state(folder / role)
 
     def save_weights(self, folder: Path) -> None:
-        for role, trainee in self._trainees.items():
+        for role, trainee in self._models.trainees.items():
             trainee.save_weights(folder if role == "actor" else folder / role)
+
+
+def _micro_batches(bins: Sequence[list[Group]], trunk: Trunk) -> Iterator[MicroBatch]:
+    return (MicroBatch(groups, trunk.device) for groups in bins)

@@ -11,6 +11,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from verlc_runtime.devices import upload
 from verlc_runtime.models.packing import Group
 
 IMPLEMENTATION = "verlc"
@@ -22,7 +23,6 @@ class Attention(Protocol):
         """All tensors have the shape (rows, heads, tokens, features). `layer` is the module that asks."""
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _dispatch(
     layer: Any,
     queries: Tensor,
@@ -63,6 +63,7 @@ class BlockAttention:
         ]
         self._widths = [width for prompt, blocks in self._groups for width in (prompt, *(b.width for b in blocks))]
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __call__(self, layer: Any, queries: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
         pieces = zip(*(torch.split(tensor, self._widths, dim=2) for tensor in (queries, keys, values)), strict=True)
         mixed = []
@@ -92,7 +93,7 @@ def _blocks(prompt: int, lengths: Sequence[int], device: torch.device, dtype: to
         if len(run) == 1 and width >= prompt:
             yield _Block(width, None)
             continue
-        owners = torch.tensor([owner for owner, length in enumerate(run) for _ in range(length)], device=device)
+        owners = upload(torch.tensor([owner for owner, length in enumerate(run) for _ in range(length)]), device)
         bias = torch.zeros(width, prompt + width, device=device, dtype=dtype)
         bias[:, prompt:].masked_fill_(~(owners[:, None] == owners).tril(), -torch.inf)
         yield _Block(width, bias)

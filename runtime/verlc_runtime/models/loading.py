@@ -9,6 +9,7 @@ from typing import Any
 import peft
 import torch
 import transformers
+from torch import nn
 
 from verlc.errors import VerlcError
 from verlc.recipe.model import Critic, Lora, Model, Recipe
@@ -37,7 +38,7 @@ def read_weights(kind: Any, spec: Model, config: Any, dtype: torch.dtype) -> Any
 
 
 def read_shapes(kind: Any, spec: Model, config: Any, dtype: torch.dtype) -> Any:
-    """A model that takes no memory, for a rank that gets its shard from another."""
+    """A model that takes no memory."""
     with torch.device("meta"):
         return kind.from_config(deepcopy(config), dtype=dtype, trust_remote_code=spec.trust_remote_code)
 
@@ -57,6 +58,12 @@ def load_policy(recipe: Recipe, read: Reader = read_weights) -> Policy:
     return policy
 
 
+def load_reference(recipe: Recipe, read: Reader) -> Policy:
+    """The policy as it starts, in the precision of the arithmetic."""
+    precision = PRECISIONS[recipe.placement.precision]
+    return load_policy(recipe, lambda kind, spec, config, _: read(kind, spec, config, precision)).requires_grad_(False)
+
+
 def load_critic(recipe: Recipe, critic: Critic, read: Reader = read_weights) -> ValueModel:
     """A token classifier with one label, as upstream's. A model that has no such form gets a head beside its own."""
     precision = PRECISIONS[recipe.placement.precision]
@@ -69,15 +76,23 @@ def load_critic(recipe: Recipe, critic: Critic, read: Reader = read_weights) -> 
         else:
             model = read(language_model_class(config), spec, config, dtype)
             _make_savable(model)
-            model.score = torch.nn.Linear(config.get_text_config().hidden_size, 1, device=model.device)
+            model.score = nn.Linear(config.get_text_config().hidden_size, 1, device=model.device)
         if critic.lora:
             for name in HEAD_NAMES:
-                getattr(model, name, torch.nn.Identity()).float()
+                getattr(model, name, nn.Identity()).float()
             # The head trains whole, so no adapter may go on it.
             others = critic.lora.exclude_modules or []
             excluded = "|".join([others, *HEAD_NAMES]) if isinstance(others, str) else [*others, *HEAD_NAMES]
             model = _add_adapter(model, critic.lora.model_copy(update={"exclude_modules": excluded}), "TOKEN_CLS")
     return ValueModel(model, precision)
+
+
+def replace_weights(model: nn.Module, change: Callable[[nn.Parameter], nn.Parameter]) -> None:
+    """Tied weights stay tied."""
+    changed = {weight: change(weight) for weight in model.parameters()}
+    for name, weight in list(model.named_parameters(remove_duplicate=False)):
+        owner, _, attribute = name.rpartition(".")
+        setattr(model.get_submodule(owner), attribute, changed[weight])
 
 
 def language_model_class(config: Any) -> Any:

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from verlc_runtime.devices import upload
+
 Tokens = tuple[int, ...]
 
 
@@ -54,27 +56,31 @@ class MicroBatch:
                 sources += [prompt_end, *range(len(tokens), len(tokens) + len(response) - 1)]
                 tokens += response[:-1]
         responses = [response for group in groups for response in group.responses.values()]
-        self.tokens = torch.tensor([tokens], device=device)
-        self.sources = torch.tensor(sources, device=device)
-        """For each response token, the place in the row whose state predicts it."""
-        self.targets = torch.tensor([token for response in responses for token in response], device=device)
         self.lengths = [len(response) for response in responses]
-        places, lengths = torch.arange(max(self.lengths), device=device), torch.tensor(self.lengths, device=device)
-        self.response_mask = places < lengths[:, None]
-        self._cells = torch.tensor(
-            [row * len(places) + place for row, length in enumerate(self.lengths) for place in range(length)],
-            device=device,
+        mask = torch.arange(longest := max(self.lengths)) < torch.tensor(self.lengths)[:, None]
+        cells = [row * longest + place for row, length in enumerate(self.lengths) for place in range(length)]
+        targets = [token for response in responses for token in response]
+        self.source_list = sources
+        """For each response token, the place in the row whose state predicts it."""
+        self.tokens, self.sources, self.targets, self._cells = (
+            upload(torch.tensor(values), device) for values in ([tokens], sources, targets, cells)
         )
+        self.response_mask = upload(mask, device)
 
     def by_sequence(self, values: Tensor) -> Tensor:
         """One value per target, laid out like `response_mask`."""
         laid_out = values.new_zeros(self.response_mask.numel()).index_copy(0, self._cells, values)
         return laid_out.view(self.response_mask.shape)
 
-    def rows(self, values: Tensor) -> Iterator[tuple[int, Tensor]]:
-        """Each member with its own values, on the host, from values that are laid out like `response_mask`."""
-        rows = zip(self.members, values.detach().cpu(), self.lengths, strict=True)
-        return ((member, row[:length].clone()) for member, row, length in rows)
+
+def unpack(found: Sequence[tuple[MicroBatch, Tensor]], count: int) -> list[Tensor]:
+    """The values of the first `count` exchanges, from ones laid out like `response_mask`, in one copy to the host."""
+    flat = torch.cat([values.detach().flatten() for _, values in found]).cpu()
+    rows: dict[int, Tensor] = {}
+    for (batch, values), part in zip(found, torch.split(flat, [values.numel() for _, values in found]), strict=True):
+        own = zip(batch.members, part.view(values.shape), batch.lengths, strict=True)
+        rows |= {member: row[:length].clone() for member, row, length in own}
+    return [rows[index] for index in range(count)]
 
 
 def pack(exchanges: Sequence[Exchange], budget: int) -> list[list[Group]]:

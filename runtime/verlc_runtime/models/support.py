@@ -1,5 +1,7 @@
 """Which models can share prompts on packed rows: by their config first, then by trying."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -7,7 +9,7 @@ from torch import Tensor
 
 from verlc.errors import VerlcError
 from verlc_runtime.failures import cause, explained, is_out_of_memory
-from verlc_runtime.models.packing import Context, Exchange, MicroBatch
+from verlc_runtime.models.packing import Context, Exchange, MicroBatch, unpack
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.models.trunk import Trunk
 from verlc_runtime.models.value import ValueModel
@@ -33,30 +35,34 @@ def check_context(name: str, config: Any, longest_prompt: int, max_response_toke
 
 
 @torch.no_grad()
-def choose_path(name: str, trunk: Policy | ValueModel, longest: int, has_images: bool) -> str | None:
-    """Turn on shared prompts if that is exact for exchanges of up to `longest` tokens. If not, say why."""
+def choose_path(
+    name: str,
+    trunk: Policy | ValueModel,
+    longest: int,
+    has_images: bool,
+    trial: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> str | None:
+    """Turn on shared prompts if that is exact for exchanges of up to `longest` tokens. If not, say why.
+
+    Passes run inside `trial()`, which clears up after one that fails.
+    """
     vocabulary = trunk.text_config.vocab_size
     words = tuple((7 * place + 3) % min(vocabulary, 100) for place in range(12))
     prompt = Context(words[:4])
     exchanges = [(prompt, words[4:8]), (prompt, words[8:]), (Context(words[2:5]), words[:3])]
     obstacle = _obstacle(trunk, longest, has_images)
-    try:
+    with explained(f"{name} does not run", "check the model and `model.config_overrides`"), trial():
         plain = _figures(trunk, exchanges)
         has_known_head = not isinstance(trunk, Policy) or _agree(trunk, plain, _stock_logprobs(trunk, exchanges))
-    except Exception:
-        # The trial is on the host, and unusual layers may have kernels for GPUs alone.
-        if obstacle:
-            return obstacle
-        with explained(f"{name} does not run", "check the model and `model.config_overrides`"):
-            raise
     if not has_known_head:
         raise VerlcError(f"{name} does something to its logits that verlc does not know", "choose another model")
     if obstacle:
         return obstacle
     try:
         trunk.share_prompts()
-        if _agree(trunk, plain, _figures(trunk, exchanges)):
-            return None
+        with trial():
+            if _agree(trunk, plain, _figures(trunk, exchanges)):
+                return None
         obstacle = "its results differ on packed rows"
     except Exception as error:
         if is_out_of_memory(error):
@@ -90,12 +96,11 @@ def _obstacle(trunk: Trunk, longest: int, has_images: bool) -> str | None:
 
 
 def _figures(trunk: Policy | ValueModel, exchanges: list[Exchange]) -> Tensor:
-    rows: dict[int, Tensor] = {}
-    for groups in trunk.pack(exchanges, budget=64):
-        batch = MicroBatch(groups, trunk.device)
-        found = trunk.evaluate(batch).logprobs if isinstance(trunk, Policy) else trunk.evaluate(batch)
-        rows.update(batch.rows(found))
-    return torch.cat([rows[index] for index in sorted(rows)])
+    batches = [MicroBatch(groups, trunk.device) for groups in trunk.pack(exchanges, budget=64)]
+    found = [
+        trunk.evaluate(batch).logprobs if isinstance(trunk, Policy) else trunk.evaluate(batch) for batch in batches
+    ]
+    return torch.cat(unpack(list(zip(batches, found, strict=True)), len(exchanges)))
 
 
 def _stock_logprobs(policy: Policy, exchanges: list[Exchange]) -> Tensor:
@@ -104,7 +109,7 @@ def _stock_logprobs(policy: Policy, exchanges: list[Exchange]) -> Tensor:
         logits: Tensor = policy.stock(input_ids=tokens, use_cache=False).logits[0, start - 1 : -1]
         return (logits.float() / policy.temperature).log_softmax(dim=1).gather(1, tokens[0, start:, None])[:, 0]
 
-    return torch.cat(policy(lambda: [one(*exchange) for exchange in exchanges]))
+    return torch.cat(policy(lambda: [one(*exchange) for exchange in exchanges])).cpu()
 
 
 def _agree(trunk: Trunk, first: Tensor, second: Tensor) -> bool:

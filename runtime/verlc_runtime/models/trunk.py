@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import torch
 from peft import PeftModel
@@ -13,10 +13,21 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from verlc.errors import VerlcError
+from verlc_runtime.devices import upload
 from verlc_runtime.models.attention import IMPLEMENTATION, Attention, BlockAttention
 from verlc_runtime.models.packing import Context, Exchange, Group, MicroBatch, pack
 
 T = TypeVar("T")
+Head = Callable[[Tensor, Tensor], Tensor]
+"""From states and the tokens that they predict to figures, of the shape (figures, tokens)."""
+
+
+class SequenceSplit(Protocol):
+    """Runs a row on `size` ranks, each of which holds some of its tokens."""
+
+    size: int
+
+    def __call__(self, trunk: "Trunk", head: Head, batch: MicroBatch) -> Tensor: ...
 
 
 class Trunk(nn.Module):
@@ -35,6 +46,8 @@ class Trunk(nn.Module):
         self.packed_attention: Callable[[Sequence[Group], torch.device, torch.dtype], Attention] = BlockAttention
         self.step_recorder: Callable[[], Any] | None = None
         """Makes what records the decoder's steps for replay."""
+        self.sequence_split: SequenceSplit | None = None
+        self.is_checkpointed = False
 
     @property
     def stock(self) -> Any:
@@ -57,12 +70,23 @@ class Trunk(nn.Module):
     def pack(self, exchanges: Sequence[Exchange], budget: int) -> list[list[Group]]:
         return pack(exchanges, budget if self.shares_prompts else 0)
 
+    def through(self, head: Head, batch: MicroBatch) -> list[Tensor]:
+        """Each of the head's figures for the response tokens, laid out like `batch.response_mask`."""
+
+        def work() -> list[Tensor]:
+            split = self.sequence_split
+            figures = split(self, head, batch) if split else head(self.response_states(batch), batch.targets)
+            return list(map(batch.by_sequence, figures))
+
+        laid_out: list[Tensor] = self(work)
+        return laid_out
+
     def response_states(self, batch: MicroBatch, attention: Attention | None = None) -> Tensor:
         """For each of `batch.targets`, the state that predicts it."""
         vision = self.vision_inputs(batch.groups[0].context, batch.tokens.shape[1])
         if self.shares_prompts:
             attention = attention or self.packed_attention(batch.groups, self.device, self.precision)
-            states = self.states(batch.tokens, self._positions(batch.groups), attention, **vision)
+            states = self.states(batch.tokens, self.positions(batch.groups), attention, **vision)
         else:
             states = self.stock.base_model(input_ids=batch.tokens, use_cache=False, **vision)[0]
         return states[0].index_select(0, batch.sources)
@@ -93,13 +117,13 @@ class Trunk(nn.Module):
     def first_response_position(self, context: Context) -> int:
         return int(self.prompt_positions(context).max()) + 1 if context.vision else len(context.tokens)
 
-    def _positions(self, groups: Sequence[Group]) -> Tensor:
+    def positions(self, groups: Sequence[Group]) -> Tensor:
         parts = []
         for group in groups:
             prompt, start = self.prompt_positions(group.context), self.first_response_position(group.context)
             runs = [torch.arange(start, start + length).expand(*prompt.shape[:-1], -1) for length in group.read_lengths]
             parts += [prompt, *runs]
-        return torch.cat(parts, dim=-1).to(self.device)
+        return upload(torch.cat(parts, dim=-1), self.device)
 
     def checkpoint_layers(self) -> None:
         """transformers' own switch acts only in training mode, which would bring dropout back."""
@@ -111,6 +135,7 @@ class Trunk(nn.Module):
             )
         for layer in layers:
             layer.forward = partial(recomputed, layer.forward)
+        self.is_checkpointed = True
 
 
 def recomputed(function: Any, /, *positional: Any, **keywords: Any) -> Any:

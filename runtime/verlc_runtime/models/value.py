@@ -12,5 +12,4 @@ class ValueModel(Trunk):
     def evaluate(self, batch: MicroBatch) -> Tensor:
         """The value before each response token, laid out like `batch.response_mask`."""
         head = next(getattr(self.stock, name) for name in HEAD_NAMES if hasattr(self.stock, name))
-        values: Tensor = self(lambda: batch.by_sequence(head(self.response_states(batch))[:, 0].float()))
-        return values
+        return self.through(lambda states, targets: head(states).T.float(), batch)[0]

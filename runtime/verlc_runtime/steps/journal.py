@@ -70,6 +70,8 @@ class Journal:
     ) -> None:
         where = {"iteration": at.iteration, "groups": list(groups), "policy_version": at.policy_version}
         self.store.event(f"{role}_update" if applied else f"{role}_update_skipped", **where, **finite(metrics))
+        for warning in self.learner.warnings():
+            self.progress.warn(warning)
         if not applied:
             self.progress.warn(
                 f"skipped an update of the {role} in iteration {at.iteration}: its gradient is not finite"

@@ -1,0 +1,75 @@
+"""Sequence parallelism, as in DeepSpeed-Ulysses: a rank has some of a row's tokens, but in attention some heads."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+from torch.nn.functional import pad
+
+from verlc_runtime.cluster.lockstep import Lockstep
+from verlc_runtime.devices import upload
+from verlc_runtime.models.attention import Attention
+from verlc_runtime.models.packing import MicroBatch
+from verlc_runtime.models.trunk import Head, Trunk
+
+
+class Ulysses:
+    def __init__(self, group: distributed.ProcessGroup, lockstep: Lockstep) -> None:
+        self._group, self._lockstep = group, lockstep
+        self.size, self._rank = group.size(), group.rank()
+
+    def __call__(self, trunk: Trunk, head: Head, batch: MicroBatch) -> Tensor:
+        """Every rank of the group gets all the figures, and differentiates those of its own tokens."""
+        width = batch.tokens.shape[1]
+        share = math.ceil(width / self.size)
+        own = range(self._rank * share, (self._rank + 1) * share)
+        rows = batch.tokens, trunk.positions(batch.groups)
+        tokens, positions = (pad(row, (0, share * self.size - width))[..., own.start : own.stop] for row in rows)
+        attention = partial(self._attend, trunk.packed_attention(batch.groups, trunk.device, trunk.precision), width)
+        states = trunk.states(tokens, positions, attention)[0]
+
+        indices = [index for index, source in enumerate(batch.source_list) if source in own]
+        mine = upload(torch.tensor(indices, dtype=torch.long), trunk.device)
+        found = head(states.index_select(0, batch.sources[mine] - own.start), batch.targets[mine])
+        placed = found.new_zeros(len(found), len(batch.targets)).index_copy(1, mine, found)
+        total = placed.detach().clone()
+        self._lockstep.check()
+        distributed.all_reduce(total, group=self._group)
+        return total + (placed - placed.detach())
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _attend(
+        self, attention: Attention, width: int, layer: Any, q: Tensor, k: Tensor, v: Tensor, scale: float | None
+    ) -> Tensor:
+        mixed = attention(layer, self._by_heads(q, width), self._by_heads(k, width), self._by_heads(v, width), scale)
+        whole = pad(mixed[0].transpose(0, 1), (0, 0, 0, 0, 0, -width % self.size))
+        own: Tensor = _Swap.apply(whole.unflatten(0, (self.size, -1)), self)  # type: ignore[no-untyped-call]
+        return own.transpose(0, 1).flatten(1, 2).transpose(0, 1)[None]
+
+    def _by_heads(self, heads: Tensor, width: int) -> Tensor:
+        """From all the heads of this rank's tokens to this rank's heads of all the tokens."""
+        if (copies := self.size // math.gcd(heads.shape[1], self.size)) > 1:
+            heads = heads.repeat_interleave(copies, dim=1)
+        own: Tensor = _Swap.apply(heads[0].unflatten(0, (self.size, -1)).transpose(1, 2), self)  # type: ignore[no-untyped-call]
+        return own.flatten(0, 1)[:width].transpose(0, 1)[None]
+
+    def swap(self, parts: Tensor) -> Tensor:
+        """Part i goes to rank i, and comes from it."""
+        sent = parts.contiguous()
+        received = torch.empty_like(sent)
+        self._lockstep.check()
+        distributed.all_to_all_single(received, sent, group=self._group)
+        return received
+
+
+class _Swap(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, parts: Tensor, ulysses: Ulysses) -> Tensor:
+        ctx.ulysses = ulysses
+        return ulysses.swap(parts)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.ulysses.swap(gradient), None

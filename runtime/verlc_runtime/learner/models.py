@@ -1,0 +1,76 @@
+"""A job's models, each loaded, placed and put on the fastest path that is right for it."""
+
+from functools import cached_property
+from itertools import chain
+from typing import TypeVar
+
+import torch
+
+from verlc.errors import VerlcError
+from verlc.recipe.model import Optimizer, Recipe
+from verlc_runtime.gpu.paths import PATHS, try_paths, wanted_paths
+from verlc_runtime.learner.ranks import Ranks
+from verlc_runtime.learner.trainee import Trainee
+from verlc_runtime.models.linear import streamline
+from verlc_runtime.models.loading import load_critic, load_policy, load_reference
+from verlc_runtime.models.policy import Policy
+from verlc_runtime.models.support import choose_path
+from verlc_runtime.models.trunk import Trunk
+from verlc_runtime.models.value import ValueModel
+
+M = TypeVar("M", Policy, ValueModel)
+
+
+class Models:
+    def __init__(self, recipe: Recipe, ranks: Ranks, longest: int, has_images: bool) -> None:
+        """`longest` is the most tokens that a prompt and its response will have."""
+        self._recipe, self._ranks, self._longest, self._has_images = recipe, ranks, longest, has_images
+        self.warnings: list[str] = []
+        self.trainees: dict[str, Trainee] = {}
+        self.trunks: list[Trunk] = []
+        self.actor = self.reference = load_policy(recipe, ranks.read)
+        self._prepare("actor", recipe.model.path, self.actor, recipe.optimizer)
+        if (recipe.kl.in_loss or recipe.kl.in_reward) and not self.actor.has_adapter:
+            self.reference = load_reference(recipe, ranks.read)
+            self._prepare("reference", recipe.model.path, self.reference, None)
+        if critic := recipe.active_critic:
+            self.critic = load_critic(recipe, critic, ranks.read)
+            self._prepare("critic", critic.path or recipe.model.path, self.critic, critic.optimizer)
+
+    def _prepare(self, role: str, name: str, trunk: M, optimizer: Optimizer | None) -> None:
+        placement, ranks = self._recipe.placement, self._ranks
+        if (ranks.device.type, trunk.precision) == ("cpu", torch.float32):
+            streamline(trunk.model)
+        masters = ranks.place(trunk, bool(placement.offload))
+        if optimizer:
+            self.trainees[role] = Trainee(trunk, masters, optimizer, ranks)
+        obstacle = choose_path(name, trunk, self._longest, self._has_images, lambda: ranks.together(trunk, True))
+        if obstacle:
+            self.warnings.append(f"{name} runs one sequence at a time, which is slower, because {obstacle}")
+        else:
+            trunk.share_prompts()
+        for path in self._fast_paths:
+            PATHS[path](trunk)
+        if placement.gradient_checkpointing:
+            trunk.checkpoint_layers()
+        if split := ranks.sequence_split:
+            if trunk.text_config.num_attention_heads % split.size:
+                obstacle = f"its {trunk.text_config.num_attention_heads} attention heads do not divide among them"
+            if obstacle := "the prompts have images" if self._has_images else obstacle:
+                raise VerlcError(
+                    f"{name} cannot split a sequence over {split.size} workers, because {obstacle}",
+                    "set `placement.sequence_parallel: 1`",
+                )
+            trunk.sequence_split = split
+        self.trunks.append(trunk)
+
+    @cached_property
+    def _fast_paths(self) -> list[str]:
+        """The GPU's paths that give the plain result on every rank."""
+        names = wanted_paths(self._recipe.placement, self._ranks.device, self.actor.shares_prompts)
+        if not names:
+            return []
+        own = list(try_paths(self._recipe, self._ranks.device, names, self.actor.shares_prompts))
+        problems = {verdict.path: verdict.problem for verdict in chain(*self._ranks.share(own)) if verdict.problem}
+        self.warnings += [f"not using {name}: {problem}" for name, problem in problems.items()]
+        return [name for name in names if name not in problems]
