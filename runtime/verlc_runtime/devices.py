@@ -36,6 +36,7 @@ class Hardware:
     has_bfloat16: bool = False
     memory: int = 0
     """The GPU's, in bytes."""
+    free_memory: int = 0
 
     def name_of(self, device: str) -> str:
         return self.gpu if self.gpu and device == "cuda" else "cpu"
@@ -44,8 +45,8 @@ class Hardware:
 def find_hardware() -> Hardware:
     if not torch.cuda.is_available():
         return Hardware()
-    gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
-    return Hardware(gpu.name, torch.cuda.is_bf16_supported(including_emulation=False), gpu.total_memory)
+    free, total = torch.cuda.mem_get_info()
+    return Hardware(torch.cuda.get_device_name(), torch.cuda.is_bf16_supported(including_emulation=False), total, free)
 
 
 def resolve_placement(placement: Placement, hardware: Hardware) -> Placement:

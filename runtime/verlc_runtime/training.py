@@ -1,5 +1,6 @@
 """Training a recipe, from its start or a checkpoint. What is cheap to check comes first, and the run folder last."""
 
+import gc
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -9,13 +10,14 @@ import torch
 
 from verlc import __version__
 from verlc.files import write_text
+from verlc.plan.tuning import describe
 from verlc.recipe import dump_recipe
-from verlc.recipe.model import Recipe
+from verlc.recipe.model import Placement, Recipe, Vllm
 from verlc.secrets import without_secrets
 from verlc_runtime.data.examples import read_examples
 from verlc_runtime.data.files import find_files
 from verlc_runtime.environment import describe_environment
-from verlc_runtime.failures import WorkerLostError
+from verlc_runtime.failures import EngineError, WorkerLostError
 from verlc_runtime.identity import code_digest
 from verlc_runtime.inputs import Inputs
 from verlc_runtime.interrupts import raise_if_interrupted
@@ -35,6 +37,7 @@ from verlc_runtime.runs.checkpoints import Checkpoint
 from verlc_runtime.runs.records import CHECKPOINTS, FINAL, Manifest
 from verlc_runtime.runs.resuming import check_same, check_same_recipe, latest_checkpoint, verified
 from verlc_runtime.runs.store import RunStore, create_run, now
+from verlc_runtime.sizing import choose_sizes
 from verlc_runtime.steps.collecting import Collector
 from verlc_runtime.steps.journal import Journal
 from verlc_runtime.steps.meter import Meter
@@ -100,13 +103,22 @@ class _Job:
         progress.activity("tokenising the prompts")
         self._inputs = Inputs(self.recipe, files, progress.warn)
         self._plan = plan_run(recipe, len(self._inputs.prompts))
+        self._taken = 0
         if recipe.reward.model:
             device = self.recipe.placement.device if torch.cuda.is_available() else "cpu"
             scorer = Classifier(recipe.reward.model, device, PRECISIONS[self.recipe.placement.precision])
+            self._taken = torch.cuda.memory_reserved() if device == "cuda" else 0
+        self._may_drop_vllm = (recipe.placement.engine, recipe.placement.vllm) == ("auto", Vllm())
+        self._size(self._machines.placement)
         self._score: Callable[[Sequence[Response]], list[Score]] = scorer.score
         model, data = identify_model(recipe.model), self._inputs.identify_data()
         self.identities: dict[str, dict[str, Any]] = {"model": model, "data": data, "reward": scorer.identity}
         self._workers = stack.enter_context(ExitStack())
+
+    def _size(self, placement: Placement) -> None:
+        recipe = self.recipe.model_copy(update={"placement": placement})
+        chosen = choose_sizes(recipe, self._inputs, self._machines, self._taken)
+        self.recipe, self._choices = recipe.model_copy(update={"placement": chosen}), describe(placement, chosen)
 
     def check_same_inputs(self, store: RunStore) -> None:
         """A mended reward is the usual reason to resume, so that alone may differ."""
@@ -120,6 +132,18 @@ class _Job:
             self._progress.warn("the reward has changed since the run began")
 
     def start_workers(self) -> None:
+        try:
+            self._start_workers()
+            return
+        except EngineError as error:
+            if not self._may_drop_vllm:
+                raise
+            self._progress.warn(f"sampling with the built-in decoder, which is slower: {error.message}")
+        gc.collect()
+        self._size(self._machines.placement.model_copy(update={"engine": "embedded"}))
+        self._start_workers()
+
+    def _start_workers(self) -> None:
         self._workers.close()
         self._progress.activity(f"loading {self.recipe.model.path}")
         started = self._machines.workers(self.recipe, self._inputs.longest, self._inputs.has_images)
@@ -151,6 +175,10 @@ class _Job:
         progress.note(
             f"training {self.recipe.model.path} on {placement.device} in {placement.precision}, into {store.folder}"
         )
+        if placement.device == "cuda":
+            progress.note(f"sampling with {'vLLM' if placement.engine == 'vllm' else 'the built-in decoder'}")
+        if self._choices:
+            progress.note(self._choices)
         self._loggers.start(store.folder)
         for attempt in range(placement.restarts + 1):
             try:

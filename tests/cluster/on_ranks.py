@@ -191,7 +191,14 @@ def test_without_resharding_an_update_gathers_and_reduces_once(ranks):
     assert counts == {False: [units, units], True: [2 * units * passes, units * passes]}
 
 
-@pytest.mark.parametrize("placement", [(), (ONCE,), (ONCE, "placement.sequence_parallel=2", "placement.shard_size=2")])
+@pytest.mark.parametrize(
+    "placement",
+    [
+        (),
+        pytest.param((ONCE,), marks=pytest.mark.slow),
+        pytest.param((ONCE, "placement.sequence_parallel=2", "placement.shard_size=2"), marks=pytest.mark.slow),
+    ],
+)
 def test_one_rank_may_run_out_of_memory_anywhere_in_an_update(ranks, placement):
     job = ("model.path=./dense", "placement.micro_batch_tokens=12", *placement)
     sharded = ranks.learner(*job)

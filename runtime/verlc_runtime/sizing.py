@@ -1,0 +1,26 @@
+"""Asking `plan` for the sizes that a placement leaves open, for the prompts and the GPU that are there."""
+
+from verlc.plan.gpus import Gpu
+from verlc.plan.model_files import shapes_from
+from verlc.plan.tuning import tune
+from verlc.recipe.model import Placement, Recipe
+from verlc_runtime.inputs import Inputs
+from verlc_runtime.machines import Machines
+from verlc_runtime.models.sources import critic_source, load_config
+
+
+def choose_sizes(recipe: Recipe, inputs: Inputs, machines: Machines, taken: int) -> Placement:
+    """`taken` bytes of a GPU went to a reward model after the machines had looked at theirs."""
+    data = recipe.data.model_copy(update={"max_prompt_tokens": inputs.longest - recipe.sampling.max_response_tokens})
+    recipe, hardware = recipe.model_copy(update={"data": data}), machines.hardware
+    if recipe.placement.device == "cpu":
+        return tune(recipe, None, None, machines.workers_per_node)
+    critic = recipe.active_critic and load_config(critic_source(recipe.model, recipe.active_critic)).to_dict()
+    gpu = Gpu(hardware.name_of("cuda"), max(1, hardware.free_memory - taken))
+    shapes = shapes_from(inputs.config.to_dict(), critic)
+    chosen = tune(recipe, shapes, gpu, machines.workers_per_node, can_split=not inputs.has_images)
+    if recipe.placement.vllm.memory_share or not (share := chosen.vllm.memory_share):
+        return chosen
+    # That is a share of what is free, and vLLM's is of the whole.
+    of_whole = max(0.01, round(share * gpu.bytes / hardware.memory, 3))
+    return chosen.model_copy(update={"vllm": chosen.vllm.model_copy(update={"memory_share": of_whole})})
