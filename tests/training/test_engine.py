@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
@@ -11,10 +12,10 @@ from verlc.errors import VerlcError
 from verlc.recipe.model import Placement
 from verlc_runtime.models.packing import Context
 from verlc_runtime.models.policy import Policy
-from verlc_runtime.rollout import sampling
+from verlc_runtime.rollout import decoder, sampling
 from verlc_runtime.rollout.embedded import sample
 from verlc_runtime.rollout.engine import Decoding, Request
-from verlc_runtime.rollout.sampling import draw_tokens, truncate
+from verlc_runtime.rollout.sampling import draw_tokens, truncate, uniform
 
 PROMPTS = [(2, 5, 6, 7, 8, 9, 3), (3,), (2, 5, 9, 3)]
 REQUESTS = [Request(Context(prompt), 5, seed=10 * number) for number, prompt in enumerate(PROMPTS)]
@@ -39,6 +40,11 @@ def stock_logprobs(model, sampled, temperature):
 
 def flat_logprobs(sampled):
     return torch.tensor([logprob for one in sampled for logprob in one.logprobs])
+
+
+def assert_same(sampled, expected):
+    assert [(one.tokens, one.finish_reason) for one in sampled] == [(one.tokens, one.finish_reason) for one in expected]
+    assert_close(flat_logprobs(sampled), flat_logprobs(expected))
 
 
 @pytest.mark.parametrize("kind", SHAPES)
@@ -104,18 +110,103 @@ def test_truncation_keeps_what_transformers_keeps(top_k, top_p):
     assert_close(truncate(logprobs, top_k, top_p), expected)
 
 
-@pytest.mark.parametrize("block", [2, 256])
-def test_tokens_are_drawn_in_proportion(monkeypatch, block):
+def chi_squared_excess(counts, expected):
+    """In standard deviations."""
+    freedom = counts.numel() - 1
+    return abs(float(((counts - expected) ** 2 / expected).sum()) - freedom) / (2 * freedom) ** 0.5
+
+
+def splitmix64(state):
+    """The next output, as in Vigna's splitmix64.c."""
+    z = (state + 0x9E3779B97F4A7C15) % 2**64
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+    return z ^ z >> 31
+
+
+def test_the_noise_is_splitmix64():
+    assert splitmix64(0) == 0xE220A8397B1DCDAF
+    gamma, rows = 0x9E3779B97F4A7C15, [(0, 0), (1, 0), (2**56 + 3, 31_999)]
+    outputs = [
+        [splitmix64(splitmix64(seed - gamma) + (step * 2**32 + place) * gamma) for place in range(50)]
+        for seed, step in rows
+    ]
+    expected = [[((output >> 41) + 0.5) / 2**23 for output in row] for row in outputs]
+    assert uniform(*torch.tensor(rows).T, 50).tolist() == expected
+
+
+@pytest.mark.parametrize("block", [2, 128])
+@pytest.mark.parametrize("varying", ["seed", "step"])
+def test_tokens_are_drawn_in_proportion(monkeypatch, block, varying):
     monkeypatch.setattr(sampling, "BLOCK", block)
-    probabilities = torch.tensor([0.6, 0.0, 0.3, 0.08, 0.02])
-    generators = [torch.Generator().manual_seed(seed) for seed in range(10_000)]
-    shares = draw_tokens(probabilities.log().repeat(10_000, 1), generators).bincount() / 10_000
-    assert_close(shares, probabilities, rtol=0, atol=0.015)
-    assert shares[1] == 0
+    probabilities, counter = torch.tensor([0.6, 0.0, 0.3, 0.08, 0.02]), torch.arange(10_000)
+    seeds, steps = (counter, counter * 0) if varying == "seed" else (counter * 0, counter)
+    counts = draw_tokens(probabilities.log().repeat(10_000, 1), seeds, steps).bincount()
+    assert counts[1] == 0
+    assert chi_squared_excess(counts[probabilities > 0], 10_000 * probabilities[probabilities > 0]) < 4
 
 
-def test_a_diverged_model_is_reported():
+@pytest.mark.parametrize(("seed", "step"), [(1, 0), (0, 1), (1, -1), (2**32, 0)])
+def test_neighbouring_seeds_and_steps_draw_independently(monkeypatch, seed, step):
+    monkeypatch.setattr(sampling, "BLOCK", 4)
+    seeds, steps = torch.cartesian_prod(torch.arange(0, 400, 2), torch.arange(1, 400, 2)).T
+    even = torch.zeros(len(seeds), 16)
+    pairs = 16 * draw_tokens(even, seeds, steps) + draw_tokens(even, seeds + seed, steps + step)
+    assert chi_squared_excess(pairs.bincount(minlength=256), len(seeds) / 256) < 4
+
+
+@pytest.mark.parametrize("interval", [2, 5, 16])
+@pytest.mark.parametrize("batch_size", [1, 4, 64])
+def test_looking_less_often_changes_no_sample(monkeypatch, interval, batch_size):
+    # It has no position past the last that a response can reach.
+    model = tiny_model("gpt2", n_positions=max(map(len, PROMPTS)) + 8)
+    expected = completions(model)
+    monkeypatch.setitem(decoder.STEPS_BETWEEN_LOOKS, "cpu", interval)
+    assert_same(completions(model, batch_size), expected)
+
+
+def test_what_a_finished_row_computes_harms_nothing(monkeypatch):
     model = tiny_model()
-    model.lm_head.weight.data.fill_(torch.nan)
+    expected = completions(model, batch_size=4)
+    model.model.embed_tokens.weight.data[sorted(STOP_TOKENS)] = torch.nan
+    monkeypatch.setitem(decoder.STEPS_BETWEEN_LOOKS, "cpu", 3)
+    assert_same(completions(model, batch_size=4), expected)
+
+
+class Transfers(TorchFunctionMode):
+    """Counts the calls at which the host would wait for a GPU, to read from it or to copy to it."""
+
+    NAMES = frozenset({"tolist", "item", "cpu", "numpy", "nonzero", "tensor", "as_tensor", "new_tensor"})
+    CONVERSIONS = frozenset({"__bool__", "__int__", "__float__", "__index__"})
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name = function.__name__
+        if name in ("__getitem__", "__setitem__"):
+            indices = args[1] if isinstance(args[1], tuple) else [args[1]]
+            self.count += any(isinstance(one, list) or getattr(one, "dtype", None) == torch.bool for one in indices)
+        self.count += name in self.NAMES | self.CONVERSIONS
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(("interval", "more_waits"), [(1, 32), (16, 2)])
+def test_the_host_waits_once_for_each_look_and_never_for_a_token(monkeypatch, interval, more_waits):
+    monkeypatch.setitem(decoder.STEPS_BETWEEN_LOOKS, "cpu", interval)
+    policy, counts = Policy(tiny_model(), torch.float32, 1.0), []
+    policy.share_prompts()
+    for tokens in (17, 49):
+        decoding = Decoding(tokens, top_k=9, top_p=0.9, stop_tokens=STOP_TOKENS, banned_tokens=STOP_TOKENS)
+        with Transfers() as transfers:
+            sample(policy, REQUESTS, decoding, Placement(), version=0)
+        counts.append(transfers.count)
+    assert counts[1] - counts[0] == more_waits
+
+
+@pytest.mark.parametrize("shares", [True, False])
+@pytest.mark.parametrize("broken", ["the head", "a sampled token"])
+def test_a_diverged_model_is_reported(monkeypatch, shares, broken):
+    monkeypatch.setitem(decoder.STEPS_BETWEEN_LOOKS, "cpu", 4)
+    model = tiny_model()
+    (model.lm_head.weight.data if broken == "the head" else model.model.embed_tokens.weight.data[10:]).fill_(torch.nan)
     with pytest.raises(VerlcError, match="logits are not finite"):
-        completions(model)
+        completions(model, shares=shares)

@@ -1,60 +1,55 @@
 """Replaying a recorded decoding step, which saves launching each of its kernels from Python."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import torch
-from torch import Tensor
 
-from verlc_runtime.rollout.cache import KvCache
-
-NARROWEST = 256
-
-Step = Callable[[Tensor, int], Tensor]
-Record = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
+Work = Callable[[], None]
+Record = Callable[[Work], Work]
+"""Does the work once, and gives what does it again, on the same tensors."""
 
 
 class CudaGraphs:
-    """Records work whose tensors stay where they are. Its graphs share their memory."""
+    """Its graphs share their memory. They can replay in any order, because work leaves its results in older tensors."""
 
     def __init__(self) -> None:
         self._pool = torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
 
-    def __call__(self, work: Callable[[], Tensor]) -> Callable[[], Tensor]:
-        # Libraries set themselves up on the first call, which a recording must not hold.
-        aside = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-        aside.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(aside):
+    def __call__(self, work: Work) -> Work:
+        # Libraries set themselves up on a stream's first call, which a recording must not hold.
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
             work()
-        torch.cuda.current_stream().wait_stream(aside)
+        torch.cuda.current_stream().wait_stream(self._stream)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self._pool):
-            output = work()
-
-        def replay() -> Tensor:
-            graph.replay()
-            return output
-
-        return replay
+        # Recording runs no kernel.
+        with torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
+            work()
+        return graph.replay
 
 
 class RecordedSteps:
-    """A recording has fixed shapes, so rows and widths are rounded up to a few. The spare rows hold no sequence."""
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._replays: dict[Hashable, Work] = {}
 
-    def __init__(self, step: Step, cache: KvCache, device: torch.device, record: Record) -> None:
-        self._step, self._cache, self._device, self._record = step, cache, device, record
-        self._recorded: dict[tuple[int, int], tuple[Tensor, Callable[[], Tensor]]] = {}
-
-    def __call__(self, inputs: Tensor, width: int) -> Tensor:
-        used = inputs.shape[1]
-        rows, width = min(_rounded(used), self._cache.rows), min(max(_rounded(width), NARROWEST), self._cache.capacity)
-        padded = torch.nn.functional.pad(inputs, (0, rows - used))
-        if (rows, width) not in self._recorded:
-            fixed = padded.to(self._device, copy=True)
-            self._recorded[rows, width] = fixed, self._record(lambda: self._step(fixed, width))
-        fixed, replay = self._recorded[rows, width]
-        fixed.copy_(padded)
-        return replay()[:used].clone()
+    def run(self, key: Hashable, work: Work) -> None:
+        """`key` must hold all that the work depends on, other than what is in its tensors."""
+        if key in self._replays:
+            self._replays[key]()
+            return
+        # Autocast's copies of the weights are freed after this call, and would miss the next update.
+        cached = torch.is_autocast_cache_enabled()
+        torch.set_autocast_cache_enabled(False)
+        try:
+            self._replays[key] = self._record(work)
+        finally:
+            torch.set_autocast_cache_enabled(cached)
 
 
-def _rounded(number: int) -> int:
-    return 1 << (number - 1).bit_length()
+def bucket(size: int, least: int) -> int:
+    """The next of 2, 3, 4, 6, 8, 12 and so on, from `least`. A recording has fixed shapes, so there must be few."""
+    size = max(size, least)
+    unit = 1 << max(size.bit_length() - 2, 0)
+    return -(-size // unit) * unit

@@ -1,6 +1,5 @@
 """The keys and values of the sequences that are being decoded, in rows that are allocated once."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -30,7 +29,10 @@ class Recorder:
 
 
 class KvCache:
-    """The sequences in use are always its first rows."""
+    """The sequences in use are always its first rows.
+
+    Each holds a copy of its prompt: torch's fused attention cannot read one sequence from two places.
+    """
 
     def __init__(self, rows: int, capacity: int) -> None:
         self.rows, self.capacity = rows, capacity
@@ -44,7 +46,7 @@ class KvCache:
             for stored, part in zip(self._layers[layer], pair, strict=True):
                 stored[rows, :, : part.shape[1]] = part
 
-    def move(self, sources: Sequence[int], targets: Sequence[int], width: int) -> None:
+    def move(self, sources: Tensor, targets: Tensor, width: int) -> None:
         for pair in self._layers.values():
             for stored in pair:
                 stored[targets, :, :width] = stored[sources, :, :width]
@@ -52,7 +54,10 @@ class KvCache:
     def attention(self, lengths: Tensor, width: int) -> Attention:
         """For one new token in each of the first rows, which hold `lengths` tokens, all below `width`."""
         rows = torch.arange(len(lengths), device=lengths.device)
-        visible = (torch.arange(width, device=lengths.device) <= lengths[:, None])[:, None, None]
+        hidden = (torch.arange(width, device=lengths.device) > lengths[:, None])[:, None, None]
+        # A boolean mask would be converted to this in every layer.
+        some_keys, _ = next(iter(self._layers.values()))
+        bias = some_keys.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
 
         def attend(layer: Any, queries: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
             for stored, new in zip(self._layers[layer], (keys, values), strict=True):
@@ -60,7 +65,7 @@ class KvCache:
             keys, values = (stored[: len(rows), :, :width] for stored in self._layers[layer])
             # The heads that share a key head go in as if they were several tokens, so that nothing is copied.
             folded = queries.reshape(len(rows), keys.shape[1], -1, queries.shape[3])
-            mixed = scaled_dot_product_attention(folded, keys, values, visible, scale=scale)
+            mixed = scaled_dot_product_attention(folded, keys, values, bias, scale=scale)
             return mixed.reshape(*queries.shape[:3], -1)
 
         return attend

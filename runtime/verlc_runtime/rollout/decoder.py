@@ -1,104 +1,198 @@
-"""The built-in decoder. A prompt is read once for all its samples, and a waiting sample takes a finished one's row."""
+"""The built-in decoder. A prompt is read once for all its samples, and a waiting sample takes a finished one's row.
+
+A step reads and writes only tensors on the device. The host looks every few tokens, to retire rows and admit others.
+"""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, groupby
+from itertools import accumulate, chain
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
-from verlc_runtime.gpu.graphs import RecordedSteps, Step
+from verlc.recipe.model import Placement
+from verlc_runtime.gpu.graphs import RecordedSteps, bucket
 from verlc_runtime.models.packing import MicroBatch
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.rollout.cache import KvCache, Past, Recorder
-from verlc_runtime.rollout.engine import Decoding, Request
-from verlc_runtime.rollout.sampling import Draft, extend
+from verlc_runtime.rollout.engine import Completion, Decoding, Request
+from verlc_runtime.rollout.sampling import Responses, Sampler
+
+STEPS_BETWEEN_LOOKS = {"cuda": 16}
+"""Elsewhere it is 1: on a CPU, looking is free and a finished row's step is not."""
+FEWEST_RECORDED_ROWS = 16
+RECORDED_WIDTH_UNIT = 128
 
 
-def _step(policy: Policy, cache: KvCache, inputs: Tensor, width: int) -> Tensor:
-    """From each row's token, position and length, of the shape (3, rows), to the next states."""
-    tokens, positions, lengths = inputs.to(policy.device)
-    return policy.states(tokens[:, None], positions[:, None], cache.attention(lengths, width))[:, 0]
+class Batch:
+    """All that a step reads and writes, apart from the weights. Rows that are not in use count as finished."""
+
+    def __init__(self, policy: Policy, rows: int, capacity: int) -> None:
+        self.cache = KvCache(rows, capacity)
+        self.responses = Responses.empty(rows, capacity, policy.device)
+        self.starts = torch.zeros(rows, 2, dtype=torch.int64, device=policy.device)
+        """Each response's first place in the cache, and its first position. Images make the two differ."""
+        self.samplers: dict[Decoding, Sampler] = {}
+        self._recorded = RecordedSteps(policy.step_recorder()) if policy.step_recorder else None
+
+    def step(self, policy: Policy, sampler: Sampler, rows: int, width: int) -> None:
+        """Add a token to each of the first rows, none of which then has more than `width` in the cache."""
+        if not self._recorded:
+            self._step(policy, sampler, rows, width)
+            return
+        rows = min(bucket(rows, FEWEST_RECORDED_ROWS), self.cache.rows)
+        width = min(bucket(width, 2 * RECORDED_WIDTH_UNIT), self.cache.capacity)
+        self._recorded.run((sampler, rows, width), partial(self._step, policy, sampler, rows, width))
+
+    def _step(self, policy: Policy, sampler: Sampler, rows: int, width: int) -> None:
+        responses = self.responses.select(slice(rows))
+        # A finished row writes to place 0, which its next prompt overwrites: a NaN elsewhere would pass any mask.
+        places, positions = (self.starts[:rows].T + responses.lengths - 1) * ~responses.finished
+        states = policy.states(responses.last_tokens(), positions[:, None], self.cache.attention(places, width))
+        sampler.extend(responses, policy.logits(states[:, 0], sampler.temperature))
+
+    def move(self, sources: Sequence[int], targets: Sequence[int], width: int) -> None:
+        old, new = torch.tensor([sources, targets], device=self.starts.device)
+        self.cache.move(old, new, width)
+        for part in (self.starts, *self.responses):
+            part[new] = part[old]
+        self.responses.finished.index_fill_(0, old, True)
+
+
+_kept: WeakKeyDictionary[Policy, Batch] = WeakKeyDictionary()
+"""A graph holds addresses, and torch cannot promise freed memory back at the same ones. So its batch stays."""
+
+
+def decode(
+    policy: Policy, requests: Sequence[Request], decoding: Decoding, placement: Placement, version: int
+) -> list[list[Completion]]:
+    rows = min(placement.rows, sum(request.samples for request in requests))
+    capacity = max(len(request.context.tokens) for request in requests) + decoding.max_tokens
+    batch = (
+        _take_kept(policy, rows, capacity, placement.rows) if policy.step_recorder else Batch(policy, rows, capacity)
+    )
+    groups = Scheduler(policy, batch, requests, decoding, placement.tokens).run(version)
+    # After an error, its rows are in no state to be used again.
+    if policy.step_recorder:
+        _kept[policy] = batch
+    return groups
+
+
+def release(policy: Policy) -> None:
+    """Free the cache that is kept for CUDA graphs. The next call records them again."""
+    _kept.pop(policy, None)
+
+
+def _take_kept(policy: Policy, rows: int, capacity: int, most_rows: int) -> Batch:
+    """It only grows, so that calls of several sizes soon share one."""
+    capacity += -capacity % RECORDED_WIDTH_UNIT
+    if kept := _kept.pop(policy, None):
+        rows, capacity = min(max(rows, kept.cache.rows), most_rows), max(capacity, kept.cache.capacity)
+        if (rows, capacity) == (kept.cache.rows, kept.cache.capacity):
+            return kept
+    return Batch(policy, rows, capacity)
 
 
 @dataclass
-class _Prompt:
+class _Sample:
+    request: int
+    number: int
+    length: int = 0
+    """As of the last look."""
+
+
+class _Prompt(NamedTuple):
     past: Past
-    state: Tensor
+    logits: Tensor
 
 
-class Decoder:
+class Scheduler:
     def __init__(
-        self,
-        policy: Policy,
-        requests: Sequence[Request],
-        decoding: Decoding,
-        rows: int,
-        prompt_budget: int,
+        self, policy: Policy, batch: Batch, requests: Sequence[Request], decoding: Decoding, prompt_budget: int
     ) -> None:
-        self._policy, self._decoding, self._prompt_budget = policy, decoding, prompt_budget
-        self._contexts = [request.context for request in requests]
-        self._starts = [policy.first_response_position(context) for context in self._contexts]
-        capacity = max(len(context.tokens) for context in self._contexts) + decoding.max_tokens
-        self._cache = KvCache(min(rows, sum(request.samples for request in requests)), capacity)
-        self._step: Step = partial(_step, policy, self._cache)
-        if policy.step_recorder:
-            self._step = RecordedSteps(self._step, self._cache, policy.device, policy.step_recorder())
-        self._prompts: dict[int, _Prompt] = {}
-        self._active: list[Draft] = []
+        self._policy, self._batch, self._requests, self._prompt_budget = policy, batch, requests, prompt_budget
+        self._decoding = decoding
+        self._sampler = batch.samplers.setdefault(decoding, Sampler(decoding, policy.device))
+        self._waiting = deque(_Sample(index, n) for index, one in enumerate(requests) for n in range(one.samples))
+        self._running: list[_Sample] = []
+        self._partly_admitted: dict[int, _Prompt] = {}
 
-    def write(self, drafts: Sequence[Draft]) -> None:
-        """Finish every draft. Those of one request must be neighbours."""
-        waiting = deque(drafts)
-        while waiting or self._active:
-            states = [self._advance()] if self._active else []
-            joining = [waiting.popleft() for _ in range(min(len(waiting), self._cache.rows - len(self._active)))]
-            states += self._admit(joining)
-            logits = self._policy.logits(torch.cat(states), self._decoding.temperature or 1.0)
-            extend(self._active, logits, self._decoding)
-            self._retire()
+    def run(self, version: int) -> list[list[Completion]]:
+        found: dict[tuple[int, int], Completion] = {}
+        while self._waiting or self._running:
+            if self._waiting and len(self._running) < self._batch.cache.rows:
+                self._admit()
+            else:
+                self._advance()
+            if finished := self._look():
+                responses = self._batch.responses.select(torch.tensor(finished, device=self._policy.device))
+                for row, completion in zip(finished, responses.completions(self._decoding, version), strict=True):
+                    found[self._running[row].request, self._running[row].number] = completion
+                self._retire(finished)
+        return [[found[index, n] for n in range(request.samples)] for index, request in enumerate(self._requests)]
 
-    def _length(self, draft: Draft) -> int:
-        """How many of its tokens are in the cache."""
-        return len(self._contexts[draft.request].tokens) + len(draft.tokens) - 1
+    def _width(self, samples: Sequence[_Sample], steps: int) -> int:
+        """The most tokens that any of them can have in the cache after so many steps. The last one is never read."""
+        prompts = (len(self._requests[one.request].context.tokens) for one in samples)
+        lengths = (min(one.length + steps, self._decoding.max_tokens) for one in samples)
+        return max(map(sum, zip(prompts, lengths, strict=True))) - 1
 
-    def _advance(self) -> Tensor:
-        rows = [(d.tokens[-1], self._starts[d.request] + len(d.tokens) - 1, self._length(d)) for d in self._active]
-        return self._step(torch.tensor(rows).T, max(map(self._length, self._active)) + 1)
+    def _advance(self) -> None:
+        most = self._decoding.max_tokens - min(one.length for one in self._running)
+        steps = min(STEPS_BETWEEN_LOOKS.get(self._policy.device.type, 1), most)
+        width = self._width(self._running, steps)
+        for _ in range(steps):
+            self._batch.step(self._policy, self._sampler, len(self._running), width)
 
-    def _admit(self, joining: Sequence[Draft]) -> list[Tensor]:
-        if not joining:
-            return []
-        self._read_prompts(sorted({draft.request for draft in joining} - self._prompts.keys()))
-        states = []
-        for request, drafts in groupby(joining, lambda draft: draft.request):
-            start = len(self._active)
-            self._active += drafts
-            self._cache.fill(slice(start, len(self._active)), self._prompts[request].past)
-            states.append(self._prompts[request].state.expand(len(self._active) - start, -1))
-        # Only the last request can have samples that still wait.
-        self._prompts = {request: self._prompts[request]}
-        return states
+    def _look(self) -> list[int]:
+        """Wait for the device, and give the rows that have finished."""
+        responses = self._batch.responses.select(slice(len(self._running)))
+        lengths, finished = torch.stack([responses.lengths, responses.finished.long()]).tolist()
+        for one, length in zip(self._running, lengths, strict=True):
+            one.length = length
+        return [row for row, is_finished in enumerate(finished) if is_finished]
 
-    def _read_prompts(self, requests: Sequence[int]) -> None:
+    def _retire(self, finished: Sequence[int]) -> None:
+        """The last rows move into the holes that finished ones leave."""
+        running, left = self._running, len(self._running) - len(finished)
+        if holes := [row for row in finished if row < left]:
+            movers = sorted(set(range(left, len(running))) - set(finished))
+            self._batch.move(movers, holes, self._width([running[row] for row in movers], steps=0))
+            for hole, mover in zip(holes, movers, strict=True):
+                running[hole] = running[mover]
+        del running[left:]
+
+    def _admit(self) -> None:
+        """Fill the free rows, and draw their first tokens."""
+        joining: dict[int, slice] = {}
+        while self._waiting and (row := len(self._running)) < self._batch.cache.rows:
+            self._running.append(one := self._waiting.popleft())
+            joining[one.request] = slice(joining[one.request].start if one.request in joining else row, row + 1)
+        known, self._partly_admitted = self._partly_admitted, {}
+        for index, prompt in chain(known.items(), self._prefill([index for index in joining if index not in known])):
+            self._start(joining[index], self._requests[index], prompt)
+            if self._waiting and self._waiting[0].request == index:
+                self._partly_admitted[index] = prompt
+
+    def _start(self, rows: slice, request: Request, prompt: _Prompt) -> None:
+        batch, seeds = self._batch, [request.seed + one.number for one in self._running[rows]]
+        batch.cache.fill(rows, prompt.past)
+        batch.starts[rows, 0] = len(request.context.tokens)
+        batch.starts[rows, 1] = self._policy.first_response_position(request.context)
+        responses = batch.responses.select(rows)
+        responses.start(seeds)
+        self._sampler.extend(responses, prompt.logits.repeat(len(seeds), 1))
+
+    def _prefill(self, indices: Sequence[int]) -> Iterator[tuple[int, _Prompt]]:
         policy = self._policy
-        for groups in policy.pack([(self._contexts[request], (0,)) for request in requests], self._prompt_budget):
-            batch = MicroBatch(groups, policy.device)
+        for groups in policy.pack([(self._requests[index].context, (0,)) for index in indices], self._prompt_budget):
             recorder = Recorder(policy.packed_attention(groups, policy.device, policy.precision))
-            states = iter(policy.response_states(batch, recorder))
+            states = policy.response_states(MicroBatch(groups, policy.device), recorder)
+            logits = iter(policy.logits(states, self._sampler.temperature))
             for group, start in zip(groups, accumulate((group.width for group in groups), initial=0), strict=False):
                 for member in group.responses:
-                    self._prompts[requests[member]] = _Prompt(recorder.past(start, group.width), next(states))
-
-    def _retire(self) -> None:
-        """The last rows move into the holes that finished ones leave."""
-        going_on = [row for row, draft in enumerate(self._active) if not draft.is_finished(self._decoding)]
-        holes = sorted(set(range(len(going_on))) - set(going_on))
-        if holes:
-            movers = going_on[-len(holes) :]
-            self._cache.move(movers, holes, max(self._length(self._active[row]) for row in movers))
-            for hole, mover in zip(holes, movers, strict=True):
-                self._active[hole] = self._active[mover]
-        del self._active[len(going_on) :]
+                    yield indices[member], _Prompt(recorder.past(start, group.width), next(logits))

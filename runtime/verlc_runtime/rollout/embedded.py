@@ -7,10 +7,9 @@ import torch
 
 from verlc.recipe.model import Placement
 from verlc_runtime.models.policy import Policy
-from verlc_runtime.rollout.decoder import Decoder
+from verlc_runtime.rollout.decoder import decode
 from verlc_runtime.rollout.engine import Completion, Decoding, Request
-from verlc_runtime.rollout.sampling import start_drafts
-from verlc_runtime.rollout.stock import write_with_stock_model
+from verlc_runtime.rollout.stock import sample_with_stock_model
 
 
 class Generator(Protocol):
@@ -29,25 +28,26 @@ class EmbeddedEngine:
         return self._learner.generate(requests, decoding, self._version)
 
     def sleep(self) -> None:
-        """Its cache lasts only for one call."""
+        """Its cache lasts only for one call, unless CUDA graphs hold its addresses."""
 
 
 @torch.no_grad()
 def sample(
     policy: Policy, requests: Sequence[Request], decoding: Decoding, placement: Placement, version: int
 ) -> list[list[Completion]]:
-    groups, rows = start_drafts(requests), placement.rows
+    def with_stock_model(request: Request) -> list[Completion]:
+        seeds, rows = range(request.seed, request.seed + request.samples), placement.rows
+        batches = (seeds[start : start + rows] for start in range(0, len(seeds), rows))
+        return [
+            one for some in batches for one in sample_with_stock_model(policy, request.context, some, decoding, version)
+        ]
 
-    def work() -> None:
+    def work() -> list[list[Completion]]:
         if policy.shares_prompts and requests:
-            decoder = Decoder(policy, requests, decoding, rows, placement.tokens)
-            decoder.write([draft for group in groups for draft in group])
-            return
-        for request, group in zip(requests, groups, strict=True):
-            for start in range(0, len(group), rows):
-                write_with_stock_model(policy, request.context, group[start : start + rows], decoding)
+            return decode(policy, requests, decoding, placement, version)
+        return [with_stock_model(request) for request in requests]
 
     # Decoding has shapes of its own, which are not worth compiling.
     with torch.compiler.set_stance("force_eager"):
-        policy(work)
-    return [[draft.complete(decoding, version) for draft in group] for group in groups]
+        groups: list[list[Completion]] = policy(work)
+    return groups

@@ -1,59 +1,93 @@
-"""Drawing the next token of many sequences, each from its own random stream."""
+"""Drawing the next token of many responses. It all happens on the device, and the host waits for none of it."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from verlc.errors import VerlcError
-from verlc_runtime.rollout.engine import Completion, Decoding, Request
+from verlc_runtime.rollout.engine import Completion, Decoding
 
-BLOCK = 256
-
-
-@dataclass
-class Draft:
-    """A response that is being written."""
-
-    request: int
-    generator: torch.Generator
-    tokens: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-
-    def is_finished(self, decoding: Decoding) -> bool:
-        return len(self.tokens) == decoding.max_tokens or not decoding.stop_tokens.isdisjoint(self.tokens[-1:])
-
-    def complete(self, decoding: Decoding, version: int) -> Completion:
-        stopped = self.tokens[-1] in decoding.stop_tokens
-        return Completion(tuple(self.tokens), tuple(self.logprobs), "stop" if stopped else "length", version)
+BLOCK = 128
+"""It divides most vocabularies, which then need no padding."""
+# SplitMix64's constants, as signed integers: torch's unsigned ones lack the operations.
+GAMMA, FIRST_MULTIPLIER, SECOND_MULTIPLIER = (
+    constant - 2**64 for constant in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
 
 
-def start_drafts(requests: Sequence[Request]) -> list[list[Draft]]:
-    return [
-        [Draft(index, torch.Generator().manual_seed(request.seed + sample)) for sample in range(request.samples)]
-        for index, request in enumerate(requests)
-    ]
+class Responses(NamedTuple):
+    """One in each row. A finished row goes on writing just past its end, so there must be a column to spare."""
 
+    seeds: Tensor
+    lengths: Tensor
+    finished: Tensor
+    tokens: Tensor
+    logprobs: Tensor
 
-def extend(drafts: Sequence[Draft], logits: Tensor, decoding: Decoding) -> None:
-    """Add a token to each draft. `logits` are already divided by the temperature, and are overwritten."""
-    if decoding.banned_tokens:
-        logits[:, sorted(decoding.banned_tokens)] = -torch.inf
-    logprobs = truncate(logits, decoding.top_k, decoding.top_p).log_softmax(dim=1)
-    tokens = (
-        draw_tokens(logprobs, [draft.generator for draft in drafts]) if decoding.temperature else logprobs.argmax(1)
-    )
-    chosen = logprobs.gather(1, tokens[:, None])[:, 0].cpu()
-    if not chosen.isfinite().all():
-        raise VerlcError(
-            "the model's logits are not finite",
-            "lower `optimizer.lr`, and check the weights and `sampling.temperature`",
+    @classmethod
+    def empty(cls, rows: int, columns: int, device: torch.device) -> "Responses":
+        return cls(
+            seeds=torch.zeros(rows, dtype=torch.int64, device=device),
+            lengths=torch.zeros(rows, dtype=torch.int64, device=device),
+            finished=torch.ones(rows, dtype=torch.bool, device=device),
+            tokens=torch.zeros(rows, columns, dtype=torch.int64, device=device),
+            logprobs=torch.zeros(rows, columns, dtype=torch.float32, device=device),
         )
-    for draft, token, logprob in zip(drafts, tokens.tolist(), chosen.tolist(), strict=True):
-        draft.tokens.append(token)
-        draft.logprobs.append(logprob)
+
+    def select(self, rows: slice | Tensor) -> "Responses":
+        return Responses(*(part[rows] for part in self))
+
+    def start(self, seeds: Sequence[int]) -> None:
+        self.seeds.copy_(torch.tensor(seeds))
+        self.lengths.zero_()
+        self.finished.zero_()
+
+    def last_tokens(self) -> Tensor:
+        return self.tokens.gather(1, (self.lengths[:, None] - 1).clamp_(min=0))
+
+    def completions(self, decoding: Decoding, version: int) -> list[Completion]:
+        lengths = self.lengths.tolist()
+        rows = (part[:, : max(lengths)].tolist() for part in (self.tokens, self.logprobs))
+        found = []
+        for length, tokens, logprobs in zip(lengths, *rows, strict=True):
+            if not math.isfinite(logprobs[length - 1]):
+                raise VerlcError(
+                    "the model's logits are not finite",
+                    "lower `optimizer.lr`, and check the weights and `sampling.temperature`",
+                )
+            stopped = tokens[length - 1] in decoding.stop_tokens
+            found.append(
+                Completion(tuple(tokens[:length]), tuple(logprobs[:length]), "stop" if stopped else "length", version)
+            )
+        return found
+
+
+class Sampler:
+    def __init__(self, decoding: Decoding, device: torch.device) -> None:
+        self.decoding = decoding
+        self.temperature = decoding.temperature or 1.0
+        self._stop_tokens, self._banned_tokens = (
+            torch.tensor(sorted(tokens), dtype=torch.int64, device=device)
+            for tokens in (decoding.stop_tokens, decoding.banned_tokens)
+        )
+
+    def extend(self, responses: Responses, logits: Tensor) -> None:
+        """Add a token to each unfinished response. `logits` are already divided by `temperature`, and are changed."""
+        decoding, (seeds, lengths, finished, all_tokens, all_logprobs) = self.decoding, responses
+        if decoding.banned_tokens:
+            logits.index_fill_(1, self._banned_tokens, -torch.inf)
+        logprobs = truncate(logits, decoding.top_k, decoding.top_p).log_softmax(dim=1)
+        tokens = (draw_tokens(logprobs, seeds, lengths) if decoding.temperature else logprobs.argmax(dim=1))[:, None]
+        chosen = logprobs.gather(1, tokens)
+        all_tokens.scatter_(1, lengths[:, None], tokens)
+        all_logprobs.scatter_(1, lengths[:, None], chosen)
+        lengths += ~finished
+        # A log-probability that is not finite ends the response, which is where `completions` looks for it.
+        finished |= (lengths == decoding.max_tokens) | (tokens == self._stop_tokens).any(1) | ~chosen[:, 0].isfinite()
 
 
 def truncate(logits: Tensor, top_k: int | None, top_p: float) -> Tensor:
@@ -67,7 +101,7 @@ def truncate(logits: Tensor, top_k: int | None, top_p: float) -> Tensor:
     return torch.full_like(logits, -torch.inf).scatter_(1, tokens, kept)
 
 
-def draw_tokens(logprobs: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
+def draw_tokens(logprobs: Tensor, seeds: Tensor, steps: Tensor) -> Tensor:
     """A Gumbel-max draw of a block of the vocabulary, then of a token in it, which needs few random numbers.
 
     Unlike a search of the cumulative sum, rounding in the logits almost never changes it.
@@ -75,8 +109,29 @@ def draw_tokens(logprobs: Tensor, generators: Sequence[torch.Generator]) -> Tens
     if spare := -logprobs.shape[1] % BLOCK:
         logprobs = pad(logprobs, (0, spare), value=-torch.inf)
     blocks = logprobs.view(len(logprobs), -1, BLOCK)
-    uniform = torch.stack([torch.rand(blocks.shape[1] + BLOCK, generator=generator) for generator in generators])
-    noise = uniform.clamp_(min=torch.finfo(uniform.dtype).tiny).log_().neg_().log_().to(logprobs.device)
+    noise = uniform(seeds, steps, BLOCK + blocks.shape[1]).log_().neg_().log_()
     block = (blocks.exp().sum(dim=2).log() - noise[:, BLOCK:]).argmax(dim=1)
     rows = torch.arange(len(blocks), device=block.device)
     return block * BLOCK + (blocks[rows, block] - noise[:, :BLOCK]).argmax(dim=1)
+
+
+def uniform(seeds: Tensor, steps: Tensor, places: int) -> Tensor:
+    """Numbers strictly between 0 and 1, each a function of its row's seed and step and of its place alone.
+
+    They are SplitMix64's outputs number `step * 2**32 + place`, with the hash of the seed as its state.
+    """
+    counters = (steps[:, None] << 32) + torch.arange(1, places + 1, device=steps.device)
+    bits = _mix(_mix(seeds)[:, None] + counters * GAMMA)
+    # With 23 bits, float32 holds the middle of each interval exactly.
+    return (_shifted(bits, 64 - 23).float() + 0.5) / 2**23
+
+
+def _mix(bits: Tensor) -> Tensor:
+    bits = (bits ^ _shifted(bits, 30)) * FIRST_MULTIPLIER
+    bits = (bits ^ _shifted(bits, 27)) * SECOND_MULTIPLIER
+    return bits ^ _shifted(bits, 31)
+
+
+def _shifted(bits: Tensor, count: int) -> Tensor:
+    """To the right, without the copies of the sign that `>>` brings in."""
+    return (bits >> count) & ((1 << 64 - count) - 1)

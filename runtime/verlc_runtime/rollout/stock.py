@@ -8,25 +8,27 @@ from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteria
 
 from verlc_runtime.models.packing import Context
 from verlc_runtime.models.policy import Policy
-from verlc_runtime.rollout.engine import Decoding
-from verlc_runtime.rollout.sampling import Draft, extend
+from verlc_runtime.rollout.engine import Completion, Decoding
+from verlc_runtime.rollout.sampling import Responses, Sampler
 
 
-def write_with_stock_model(policy: Policy, context: Context, drafts: Sequence[Draft], decoding: Decoding) -> None:
-    """Finish the drafts of one prompt. transformers decodes greedily, from scores that admit only our own draw."""
+def sample_with_stock_model(
+    policy: Policy, context: Context, seeds: Sequence[int], decoding: Decoding, version: int
+) -> list[Completion]:
+    """A sample for each seed. transformers decodes greedily, from scores that admit only our own draw."""
+    sampler = Sampler(decoding, policy.device)
+    responses = Responses.empty(len(seeds), decoding.max_tokens + 1, policy.device)
+    responses.start(seeds)
 
     def impose(tokens: Tensor, scores: Tensor) -> Tensor:
-        rows = [row for row, draft in enumerate(drafts) if not draft.is_finished(decoding)]
-        if rows:
-            extend([drafts[row] for row in rows], scores[rows].float() / (decoding.temperature or 1.0), decoding)
-        last = torch.tensor([draft.tokens[-1:] for draft in drafts], device=scores.device)
-        return torch.full_like(scores, -torch.inf).scatter_(1, last, 0.0)
+        sampler.extend(responses, scores.float() / sampler.temperature)
+        return torch.full_like(scores, -torch.inf).scatter_(1, responses.last_tokens(), 0.0)
 
     def all_finished(tokens: Tensor, scores: Tensor, **unused: object) -> Tensor:
-        return torch.full((len(drafts),), all(draft.is_finished(decoding) for draft in drafts), device=tokens.device)
+        return responses.finished.all().expand(len(seeds))
 
-    tokens = torch.tensor([context.tokens] * len(drafts), device=policy.device)
-    vision = {name: torch.cat([part] * len(drafts)).to(policy.device) for name, part in context.vision.items()}
+    tokens = torch.tensor([context.tokens] * len(seeds), device=policy.device)
+    vision = {name: torch.cat([part] * len(seeds)).to(policy.device) for name, part in context.vision.items()}
     # The model's own settings, such as a repetition penalty, would change the scores.
     declared = policy.stock.generation_config
     policy.stock.generation_config = GenerationConfig.from_dict({"max_new_tokens": decoding.max_tokens})
@@ -40,3 +42,4 @@ def write_with_stock_model(policy: Policy, context: Context, drafts: Sequence[Dr
         )
     finally:
         policy.stock.generation_config = declared
+    return responses.completions(decoding, version)
