@@ -18,8 +18,9 @@ from verlc_runtime.pool import InProcess
 from verlc_runtime.progress import Progress
 from verlc_runtime.rollout.embedded import EmbeddedEngine
 from verlc_runtime.rollout.engine import RolloutEngine
+from verlc_runtime.rollout.importing import keeping_torch_settings
 from verlc_runtime.rollout.replica import Replica
-from verlc_runtime.rollout.vllm_engine import VllmEngine
+from verlc_runtime.rollout.vllm_engine import VllmEngine, prepare, refusing
 
 
 class Machines(Protocol):
@@ -36,11 +37,20 @@ class Machines(Protocol):
 
 def open_machines(recipe: Recipe, address: str | None, progress: Progress, stack: ExitStack) -> Machines:
     """`address` is that of a Ray cluster. All that is started ends with `stack`."""
-    placement = recipe.placement
+    _require_engine(recipe.placement)
+    is_local = recipe.placement.backend == "local"
+    machines = ThisProcess(recipe.placement) if is_local else _open_cluster(recipe, address, progress, stack)
+    _require_engine(machines.placement)
+    return machines
+
+
+def _require_engine(placement: Placement) -> None:
     if placement.engine == "vllm":
-        require("`--engine vllm`", "vllm")
-    if placement.backend == "local":
-        return ThisProcess(placement)
+        require("sampling with vLLM", "vllm")
+
+
+def _open_cluster(recipe: Recipe, address: str | None, progress: Progress, stack: ExitStack) -> Machines:
+    placement = recipe.placement
     progress.activity("starting the workers")
     stack.enter_context(connected(address, cpus=placement.workers + (placement.vllm.own_replicas or 0)))
     from verlc_runtime.cluster.machines import Cluster
@@ -55,11 +65,15 @@ class ThisProcess:
 
     @contextmanager
     def workers(self, recipe: Recipe, longest: int, has_images: bool) -> Iterator[tuple[Learner, RolloutEngine]]:
-        with ExitStack() as stack:
-            with loading_advice(recipe.model.path):
-                learner = Worker(recipe, Ranks(torch.device(self.placement.device)), longest, has_images)
-                engine: RolloutEngine = EmbeddedEngine(learner)
-                if recipe.placement.engine == "vllm":
-                    replica = stack.enter_context(closing(Replica(recipe, longest, learner.facts().lora_rank)))
-                    engine = VllmEngine(learner, InProcess(learner), InProcess(replica))
-            yield learner, engine
+        is_gpu = self.placement.device == "cuda"
+        device = torch.device("cuda", torch.cuda.current_device()) if is_gpu else torch.device("cpu")
+        with loading_advice(recipe.model.path):
+            learner = Worker(recipe, Ranks(device), longest, has_images)
+        if recipe.placement.engine != "vllm":
+            yield learner, EmbeddedEngine(learner)
+            return
+        arguments = prepare(recipe, longest, learner, InProcess(learner))
+        with refusing(f"vLLM cannot start with {recipe.model.path}"), keeping_torch_settings():
+            replica = Replica({"device_ids": [device.index], **arguments} if device.index else arguments)
+        with closing(replica):
+            yield learner, VllmEngine(recipe.placement, learner, InProcess(learner), InProcess(replica), False)

@@ -1,8 +1,14 @@
 """Calling like objects together, wherever they live."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from operator import attrgetter
 from typing import Any, Protocol
+
+from verlc_runtime.failures import WorkerLostError
+
+# After a peer's death, its neighbours' collectives fail a little before Ray reports it.
+DEATH_NOTICE_SECONDS = 3
 
 
 class Pool(Protocol):
@@ -27,6 +33,17 @@ class InProcess:
 
     def apart(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         return self.each(method, *arguments[0])
+
+
+def together(*calls: Callable[[], object]) -> None:
+    """Calls on different pools that wait for each other. It ends at the first failure, which the rest may never see."""
+    threads = ThreadPoolExecutor(len(calls))
+    futures = [threads.submit(call) for call in calls]
+    threads.shutdown(wait=False)
+    wait(futures, return_when=FIRST_EXCEPTION)
+    errors = [error for future in wait(futures, DEATH_NOTICE_SECONDS).done if (error := future.exception())]
+    if errors:
+        raise max(errors, key=lambda error: isinstance(error, WorkerLostError))
 
 
 def balance(costs: Sequence[int], members: int) -> list[list[int]]:

@@ -35,7 +35,8 @@ QUIET = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "DO_NOT_TRACK": "1",
     "GLOO_SOCKET_IFNAME": "lo",
-    "CUDA_VISIBLE_DEVICES": "",
+    # With an empty list, vLLM expects a GPU later and keeps Triton on.
+    "CUDA_VISIBLE_DEVICES": "-1",
 }
 IN_TURN = """
 import json, sys

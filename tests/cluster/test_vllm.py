@@ -14,7 +14,7 @@ from training.test_learning import SMOL, smol_job
 from training.tiny import save_tiny
 from training.workspace import verl_row, write_jsonl
 from verlc.recipe import load_recipe
-from verlc_runtime.rollout.replica import engine_arguments
+from verlc_runtime.rollout.vllm_arguments import engine_arguments
 
 # On the CPU a cache block is 128 tokens, and the same prompts come back after each update.
 LONG_PROMPTS = [verl_row(f"say {'a b c d e f g ' * 30}{last}") for last in "hij"]
@@ -22,9 +22,9 @@ JOB = ("model.path=./wide", "data.train=long.jsonl", "schedule.epochs=3", "sampl
 GAP = "rollout_corr/logprob_gap"
 SMALL_BUCKETS = "import verlc_runtime.learner.sender as sender\nsender.BUCKET_ELEMENTS = 5000\n"
 STALE = """
-from verlc_runtime.rollout.replica import Replica
-load = Replica.load
-Replica.load = lambda self, *given: given[-1] or load(self, *given)
+from verlc_runtime.learner.sender import Sender
+bucket, first = Sender.bucket, {}
+Sender.bucket = lambda self, n: first.setdefault(n, {name: one.clone() for name, one in bucket(self, n).items()})
 """
 
 
@@ -95,7 +95,7 @@ def test_tensor_parallel_replicas_follow_each_update(island):
 def test_the_settings_reach_vllm_under_names_that_it_has(island):
     settings = ["placement={backend: fsdp, workers: 2, engine: vllm, device: cuda, precision: bfloat16}"]
     settings += ["placement.vllm={tensor_parallel: 2, memory_share: 0.3, options: {block_size: 32}}"]
-    given = engine_arguments(load_recipe("recipe.yaml", settings), longest=99, lora_rank=12)
+    given = engine_arguments(load_recipe("recipe.yaml", settings), longest=99, adapter={"r": 12, "rank_pattern": {}})
     expected = {"tensor_parallel_size": 2, "gpu_memory_utilization": 0.3, "block_size": 32, "max_lora_rank": 16}
     assert given.items() >= {**expected, "enable_sleep_mode": True}.items()
     done = island.python("-c", "import vllm; print(*vllm.EngineArgs.__dataclass_fields__)")

@@ -11,14 +11,13 @@ from ray.util.placement_group import PlacementGroup, placement_group, remove_pla
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from verlc.errors import VerlcError
-from verlc_runtime.cluster.hosts import RankHost
+from verlc_runtime.cluster.hosts import LOST_WORKER_REMEDY, RankHost
 from verlc_runtime.failures import WorkerLostError, cause, is_out_of_memory
+from verlc_runtime.pool import DEATH_NOTICE_SECONDS
 
 RESERVE_SECONDS = 15
 CLOSING_SECONDS = 10
 FEWER = "lower --workers or `placement.vllm.own_replicas`, or add or free devices"
-# After a peer's death, its neighbours' collectives fail a little before Ray reports it.
-DEATH_NOTICE_SECONDS = 3
 
 Bundle = dict[str, float]
 
@@ -37,6 +36,14 @@ class Actors:
         # Stored once, however many members read them.
         stored = tuple(map(ray.put, arguments)) if len(self) > 1 else arguments
         return self.apart(method, [stored] * len(self))
+
+    def first(self, method: str, *arguments: Any) -> Any:
+        """Only the first member is called."""
+        one = Actors(self._what, self.handles[:1])
+        try:
+            return one.each(method, *arguments)[0]
+        finally:
+            self.is_sound &= one.is_sound
 
     def apart(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         if not self.is_sound:
@@ -59,10 +66,7 @@ class Actors:
         if raised and (dead := self.first_dead(DEATH_NOTICE_SECONDS)) is None:
             places = [line.strip() for line in str(error).splitlines() if line.lstrip().startswith("File ")]
             return VerlcError("\n  ".join([f"{self._what} {member} failed: {cause(raised)}", *places[-3:]]))
-        return WorkerLostError(
-            f"{self._what} {dead if raised else member} died",
-            "look for a kill or a lack of memory in its node's logs, then `verlc train --resume` the run",
-        )
+        return WorkerLostError(f"{self._what} {dead if raised else member} died", LOST_WORKER_REMEDY)
 
     def first_dead(self, seconds: float) -> int | None:
         pings = [handle.__ray_ready__.remote() for handle in self.handles]
@@ -113,7 +117,7 @@ def _await_room(group: PlacementGroup) -> None:
         raise VerlcError(f"Ray has no room for {wanted}: they are in use, lost, or spread over too many nodes", FEWER)
 
 
-def start_in(group: PlacementGroup, host: type, what: str) -> Actors:
+def start_in(group: PlacementGroup, host: type, what: str, variables: dict[str, str] | None = None) -> Actors:
     """One actor in each bundle."""
     _await_room(group)
     handles: list[Any] = [
@@ -122,6 +126,7 @@ def start_in(group: PlacementGroup, host: type, what: str) -> Actors:
             num_cpus=each["CPU"],
             num_gpus=each.get("GPU", 0),
             scheduling_strategy=PlacementGroupSchedulingStrategy(group, index),
+            runtime_env={"env_vars": variables} if variables else {},
         )
         .remote()
         for index, each in enumerate(group.bundle_specs)
@@ -134,7 +139,7 @@ def start_ranks(group: PlacementGroup, device: str) -> Actors:
     found = [where.node for where in ranks.each("whereabouts")]
     # Neighbouring ranks share weights and sequences, so they must share a node.
     nodes, ranks.handles = sorted(found), [ranks.handles[i] for i in sorted(range(len(found)), key=found.__getitem__)]
-    ((address, port),) = Actors("learner rank", ranks.handles[:1]).each("listen")
+    address, port = ranks.first("listen")
     on_node = Counter(nodes)
     ranks.apart("join", [(rank, len(nodes), on_node[node], address, port, device) for rank, node in enumerate(nodes)])
     return ranks

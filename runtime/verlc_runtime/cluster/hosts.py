@@ -14,8 +14,10 @@ import torch
 from torch import distributed
 
 from verlc.recipe.model import Model, Placement, Recipe
+from verlc_runtime.cluster.replicas import Keeper
 from verlc_runtime.cluster.shards import Shards
 from verlc_runtime.devices import Hardware, find_hardware
+from verlc_runtime.failures import WorkerLostError
 from verlc_runtime.learner.worker import Worker
 from verlc_runtime.models.loading import language_model_class
 from verlc_runtime.models.quiet import quiet_libraries
@@ -24,6 +26,7 @@ from verlc_runtime.rollout.replica import Replica
 
 # Ranks wait for each other while the first reads or writes a whole model. A dead one is noticed by Ray, not by this.
 COLLECTIVE_TIMEOUT = timedelta(hours=2)
+LOST_WORKER_REMEDY = "look for a kill or a lack of memory in its node's logs, then `verlc train --resume` the run"
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
@@ -41,11 +44,7 @@ class Host:
     def call(self, method: str, *arguments: Any) -> Any:
         """A method of its own, or else of the object that it holds."""
         with quiet_libraries():
-            return attrgetter(method)(self if hasattr(self, method) else self._held)(*arguments)
-
-    def whereabouts(self) -> Whereabouts:
-        context = ray.get_runtime_context()
-        return Whereabouts(context.get_node_id(), os.getpid(), context.get_accelerator_ids()["GPU"], find_hardware())
+            return attrgetter(method)(self if hasattr(self, method.partition(".")[0]) else self._held)(*arguments)
 
     def enter(self, folder: str) -> None:
         """A recipe's paths are relative to where `train` was called, which another node may not have."""
@@ -54,27 +53,46 @@ class Host:
 
 
 class ReplicaHost(Host):
-    def start(self, recipe: Recipe, longest: int, lora_rank: int | None) -> None:
-        # A replica never spans nodes.
-        _stay_on_loopback()
-        self._held = Replica(recipe, longest, lora_rank)
+    def call(self, method: str, *arguments: Any) -> Any:
+        try:
+            return super().call(method, *arguments)
+        except Exception as error:
+            if self._held and self._held.has_lost_worker():
+                raise WorkerLostError("a tensor-parallel worker of a vLLM replica died", LOST_WORKER_REMEDY) from error
+            raise
+
+    def start(self, arguments: dict[str, Any], is_beside_ranks: bool) -> None:
+        # A replica never spans nodes, but one with devices of its own may get its weights from another.
+        if is_beside_ranks or _address().startswith("127."):
+            _stay_on_loopback()
+        self._held = Replica(arguments)
 
 
 class RankHost(Host):
+    def __init__(self) -> None:
+        self.replicas = Keeper(ReplicaHost)
+        self._gpus = list(map(str, ray.get_runtime_context().get_accelerator_ids()["GPU"]))
+        if self._gpus and torch.cuda.is_available():
+            torch.cuda.set_device(gpu_index(self._gpus[0], torch.cuda.device_count()))
+
+    def whereabouts(self) -> Whereabouts:
+        return Whereabouts(ray.get_runtime_context().get_node_id(), os.getpid(), self._gpus, find_hardware())
+
     def listen(self) -> tuple[str, int]:
         """Left to itself, torch's store would listen on every interface."""
-        address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
-        self._listener = socket.create_server(
-            (address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET
-        )
-        return address, self._listener.getsockname()[1]
+        self._listener = _listener()
+        return _address(), self._listener.getsockname()[1]
+
+    def free_address(self) -> tuple[str, int]:
+        with _listener() as listener:
+            return _address(), listener.getsockname()[1]
 
     def join(self, rank: int, count: int, neighbours: int, address: str, port: int, device: str) -> None:
         """`neighbours` ranks, this one included, share the node's cores."""
         if address.startswith("127."):
             _stay_on_loopback()
         torch.set_num_threads(max(1, (os.cpu_count() or 1) // neighbours))
-        self._device = torch.device("cuda", 0) if device == "cuda" else torch.device("cpu")
+        self._device = torch.device("cuda", torch.cuda.current_device()) if device == "cuda" else torch.device("cpu")
         listener = None if rank else self._listener.detach()
         store = distributed.TCPStore(address, port, count, not rank, COLLECTIVE_TIMEOUT, master_listen_fd=listener)  # type: ignore[attr-defined]
         backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
@@ -95,6 +113,23 @@ class RankHost(Host):
         if self._device.type == "cuda":
             torch.cuda.empty_cache()
             torch.cuda.reset_peak_memory_stats()
+
+
+def gpu_index(gpu: str, visible: int) -> int:
+    """torch's number for the GPU that Ray assigned. Ray hides the others, unless it is told not to."""
+    if visible == 1:
+        return 0
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",").index(gpu) if listed else int(gpu)
+
+
+def _address() -> str:
+    address: str = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+    return address
+
+
+def _listener() -> socket.socket:
+    return socket.create_server((_address(), 0), family=socket.AF_INET6 if ":" in _address() else socket.AF_INET)
 
 
 def _stay_on_loopback() -> None:

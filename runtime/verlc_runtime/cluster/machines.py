@@ -1,14 +1,14 @@
 """A job's workers on Ray: its own, or those of a server."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from verlc.errors import VerlcError
 from verlc.recipe.model import Placement, Recipe
@@ -16,13 +16,15 @@ from verlc_runtime.cluster.actors import Actors, bundle, reserved, start_in, sta
 from verlc_runtime.cluster.desk import claimed, find_desk, served_ranks
 from verlc_runtime.cluster.hosts import ReplicaHost, Whereabouts
 from verlc_runtime.cluster.learner import ShardedLearner
+from verlc_runtime.cluster.replicas import LEAVE_GPUS_ALONE, Site
 from verlc_runtime.devices import resolve_placement
 from verlc_runtime.failures import loading_advice
 from verlc_runtime.learner.protocol import Learner
+from verlc_runtime.models.sources import identify
 from verlc_runtime.progress import Progress
 from verlc_runtime.rollout.embedded import EmbeddedEngine
 from verlc_runtime.rollout.engine import RolloutEngine
-from verlc_runtime.rollout.vllm_engine import VllmEngine
+from verlc_runtime.rollout.vllm_engine import VllmEngine, prepare, refusing
 
 
 def choose_device(wanted: str) -> str:
@@ -33,8 +35,9 @@ class Cluster:
     """Ray must be connected. All that it starts ends with `stack`."""
 
     def __init__(self, recipe: Recipe, progress: Progress, stack: ExitStack) -> None:
-        placement = recipe.placement
-        if desk := find_desk():
+        placement, desk = recipe.placement, find_desk()
+        self._progress, self._is_served = progress, bool(desk)
+        if desk:
             offer = stack.enter_context(claimed(desk, recipe))
             if placement.workers not in (1, offer.workers) or placement.device not in ("auto", offer.device):
                 raise VerlcError(
@@ -62,44 +65,71 @@ class Cluster:
     def workers(self, recipe: Recipe, longest: int, has_images: bool) -> Iterator[tuple[Learner, RolloutEngine]]:
         if not self._ranks.is_sound:
             self._ranks = self._get_ranks()
+        settings = recipe.placement
         with ExitStack() as stack:
+            stack.callback(self._ranks.release)
+            # What an earlier job left must not take the learner's memory.
+            self._ranks.first("replicas.stop", settings.engine == "vllm" and not settings.vllm.own_replicas)
             with loading_advice(recipe.model.path):
-                stack.callback(self._ranks.release)
-                self._start(self._ranks, recipe, longest, has_images)
-                learner = ShardedLearner(self._ranks)
-                engine: RolloutEngine = EmbeddedEngine(learner)
-                if recipe.placement.engine == "vllm":
-                    replicas = self._replicas()
-                    stack.callback(replicas.kill)
-                    stack.callback(replicas.release)
-                    self._start(replicas, recipe, longest, learner.facts().lora_rank)
-                    engine = VllmEngine(learner, self._ranks, replicas)
-            yield learner, engine
+                _start(self._ranks, recipe, longest, has_images)
+            learner = ShardedLearner(self._ranks)
+            if settings.engine == "vllm":
+                yield learner, self._vllm(recipe, longest, learner, stack)
+            else:
+                yield learner, EmbeddedEngine(learner)
 
-    def _start(self, actors: Actors, *arguments: object) -> None:
-        actors.each("enter", str(Path.cwd()))
-        actors.each("start", *arguments)
+    def _vllm(self, recipe: Recipe, longest: int, learner: Learner, stack: ExitStack) -> VllmEngine:
+        arguments, is_shared = prepare(recipe, longest, learner, self._ranks), not recipe.placement.vllm.own_replicas
+        stays_warm = is_shared and self._is_served
+        settings = (arguments, bool(recipe.model.lora), _revision(arguments["model"]))
+        if is_shared:
+            handles, is_warm = self._ranks.first("replicas.take", settings, self._sites())
+            replicas = Actors("vLLM replica", handles)
+        else:
+            # vLLM takes the first GPUs that it sees, so Ray must hide the others.
+            variables = {LEAVE_GPUS_ALONE: "0"} if self.placement.device == "cuda" else None
+            replicas, is_warm = start_in(self._own, ReplicaHost, "vLLM replica", variables), False
+        engine: VllmEngine | None = None
 
-    def _replicas(self) -> Actors:
-        if self.placement.vllm.own_replicas:
-            return start_in(self._own, ReplicaHost, "vLLM replica")
+        @stack.callback
+        def leave() -> None:
+            if stays_warm and engine and engine.is_asleep and replicas.is_sound and self._ranks.is_sound:
+                with suppress(VerlcError):
+                    self._ranks.first("replicas.keep", settings)
+            else:
+                replicas.release()
+                replicas.kill()
+
+        if is_warm:
+            self._progress.note("using the server's vLLM, which the last job left asleep")
+        else:
+            with refusing(f"vLLM cannot start with {recipe.model.path}"):
+                _start(replicas, arguments, is_shared)
+        engine = VllmEngine(recipe.placement, learner, self._ranks, replicas, is_warm)
+        return engine
+
+    def _sites(self) -> list[Site]:
+        """Ranks are in the order of their nodes, so each replica takes the devices of the next few."""
         size = self.placement.vllm.tensor_parallel
-        by_node: dict[str, list[Whereabouts]] = defaultdict(list)
-        for where in self._ranks.each("whereabouts"):
-            by_node[where.node].append(where)
-        if any(len(ranks) % size for ranks in by_node.values()):
+        if self.workers_per_node % size:
             raise VerlcError(
                 f"`placement.vllm.tensor_parallel` is {size}, which does not divide the workers of every node",
                 "lower it: a replica cannot span nodes",
             )
-        teams = [ranks[start : start + size] for ranks in by_node.values() for start in range(0, len(ranks), size)]
-        return Actors("vLLM replica", list(map(_replica_beside, teams)))
+        found: list[Whereabouts] = self._ranks.each("whereabouts")
+        teams = [found[start : start + size] for start in range(0, len(found), size)]
+        return [(team[0].node, [gpu for where in team for gpu in where.gpus]) for team in teams]
 
 
-def _replica_beside(ranks: list[Whereabouts]) -> object:
-    """It asks Ray for nothing, and is shown the GPUs that the ranks hold."""
-    gpus = ",".join(gpu for where in ranks for gpu in where.gpus)
-    variables = {"CUDA_VISIBLE_DEVICES": gpus, "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
-    beside = NodeAffinitySchedulingStrategy(ranks[0].node, soft=False)
-    environment = {"env_vars": variables} if gpus else {}
-    return ray.remote(ReplicaHost).options(num_cpus=0, scheduling_strategy=beside, runtime_env=environment).remote()
+def _revision(model: str) -> object:
+    """A replica reads the model's files only once, so it is stale if they change."""
+    if not Path(model).is_dir():
+        return identify(model)
+    return {
+        file.name: (file.stat().st_size, file.stat().st_mtime_ns) for file in Path(model).iterdir() if file.is_file()
+    }
+
+
+def _start(actors: Actors, *arguments: Any) -> None:
+    actors.each("enter", str(Path.cwd()))
+    actors.each("start", *arguments)

@@ -1,68 +1,112 @@
 """The learner's end of a weight transfer to vLLM."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 import peft
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 from transformers.core_model_loading import revert_weight_conversion
 
-from verlc.errors import VerlcError
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.models.sources import sees_images
+from verlc_runtime.rollout.transport import Broadcast, ByReference, CudaIpc, SharedMemory, UpdateInfo, Weights
 
 BUCKET_ELEMENTS = 2**27
 
 
-@dataclass(frozen=True)
-class Bucket:
-    """Some of the actor's weights, under their names in a saved model. With an `adapter`, it is the whole of that."""
-
-    tensors: dict[str, Tensor]
-    adapter: dict[str, Any] | None = None
-
-
 class Sender:
+    """It passes tensors by reference until `use_ipc` or `use_broadcast` is called."""
+
     def __init__(self, actor: Policy, ranks: Ranks) -> None:
         self._actor, self._ranks = actor, ranks
+        self._transport: ByReference | None = ByReference()
+        self._buckets: list[Weights] = []
 
-    def count(self) -> int:
-        _refuse_adapters_on_vision(self._actor)
-        return len(self._buckets())
+    def adapter(self) -> dict[str, Any] | None:
+        """PEFT's config, if only an adapter trains."""
+        return self._actor.model.active_peft_config.to_dict() if self._actor.has_adapter else None
 
-    def _buckets(self) -> list[dict[str, Tensor]]:
-        buckets: list[dict[str, Tensor]] = [{}]
-        size = 0
-        for name, weight in self._actor.model.named_parameters():
-            if not weight.requires_grad:
-                continue
-            if size and size + weight.numel() > BUCKET_ELEMENTS and not self._actor.has_adapter:
-                buckets.append({})
-                size = 0
-            buckets[-1][name] = weight
-            size += weight.numel()
-        return buckets
-
-    def bucket(self, index: int) -> Bucket | None:
-        model, precision = self._actor.model, self._actor.precision
-        weights = self._buckets()[index].items()
-        tensors = {name: self._ranks.whole(weight.detach().to(precision)).cpu() for name, weight in weights}
-        if self._ranks.rank:
+    def vision_adapter(self) -> str | None:
+        """The name of an adapter's weight that trains outside the language model."""
+        stock = self._actor.stock
+        if not (self._actor.has_adapter and sees_images(stock.config)):
             return None
+        language = set(stock.get_decoder().parameters())
+        return next((name for name, one in stock.named_parameters() if one.requires_grad and one not in language), None)
+
+    def use_ipc(self) -> None:
+        self._transport = CudaIpc() if self._ranks.device.type == "cuda" else SharedMemory()
+
+    def use_broadcast(self, rendezvous: dict[str, Any]) -> None:
+        """The first rank sends, and the others only help it to gather."""
+        self._transport = None if self._ranks.rank else Broadcast(rendezvous, self._ranks.device)
+
+    def begin(self) -> int:
+        """The number of buckets in this sync. An adapter is one."""
+        model = self._actor.model
         if self._actor.has_adapter:
-            named = peft.get_peft_model_state_dict(model, tensors, save_embedding_layers=False)
-            return Bucket(named, model.active_peft_config.to_dict())
-        return Bucket(revert_weight_conversion(model, tensors))
+            self._buckets = [{name: weight for name, weight in model.named_parameters() if weight.requires_grad}]
+        else:
+            # Frozen weights go too, because a sleeping vLLM drops them all.
+            self._buckets = list(_in_buckets(dict(model.named_parameters())))
+            for dtype in dict.fromkeys(buffer.dtype for buffer in _saved_buffers(model).values()):
+                self._buckets.append({name: one for name, one in _saved_buffers(model).items() if one.dtype == dtype})
+        return len(self._buckets)
+
+    def bucket(self, index: int) -> Weights:
+        """Whole tensors of one type, under their names in a saved model. Every rank must call it."""
+        model, tensors = self._actor.model, {}
+        for name, tensor in self._buckets[index].items():
+            dtype = self._actor.precision if isinstance(tensor, nn.Parameter) else tensor.dtype
+            tensors[name] = self._ranks.whole(tensor.detach().to(dtype))
+        if self._actor.has_adapter:
+            return dict(peft.get_peft_model_state_dict(model, tensors, save_embedding_layers=False))
+        return dict(revert_weight_conversion(model, tensors))
+
+    def offer(self, index: int) -> UpdateInfo | None:
+        """What vLLM needs to fetch the bucket. It holds until the next call."""
+        if not self._transport:
+            self.bucket(index)
+            return None
+        self._transport.release()
+        return self._transport.offer(self.bucket(index))
+
+    def broadcast(self) -> None:
+        if isinstance(self._transport, Broadcast):
+            self._transport.send()
+
+    def finish(self) -> None:
+        """vLLM's cache wakes next, in the memory that the buckets took."""
+        self._buckets = []
+        if self._transport:
+            self._transport.release()
+        if self._ranks.device.type == "cuda" and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            torch.cuda.empty_cache()
 
 
-def _refuse_adapters_on_vision(policy: Policy) -> None:
-    if not (policy.has_adapter and sees_images(policy.stock.config)):
-        return
-    language = set(policy.stock.get_decoder().parameters())
-    for name, weight in policy.stock.named_parameters():
-        if weight.requires_grad and weight not in language:
-            raise VerlcError(
-                f"vLLM would sample without the adapter `{name}`, which is outside the language model",
-                "set `model.lora.exclude_modules` to '.*(visual|vision|connector).*', or use `--engine embedded`",
-            )
+def _in_buckets(weights: Weights) -> Iterator[Weights]:
+    """Sibling modules stay together, since a saved model or vLLM may fuse them."""
+    bucket: Weights = {}
+    size = 0
+    for _, names in groupby(weights, lambda name: name.rsplit(".", 2)[0]):
+        siblings = {name: weights[name] for name in names}
+        more = sum(map(Tensor.numel, siblings.values()))
+        if bucket and size + more > BUCKET_ELEMENTS:
+            yield bucket
+            bucket, size = {}, 0
+        bucket |= siblings
+        size += more
+    yield bucket
+
+
+def _saved_buffers(model: nn.Module) -> Weights:
+    """Such as a router's bias, which vLLM holds as a weight."""
+    return {
+        f"{prefix}.{name}".lstrip("."): buffer
+        for prefix, module in model.named_modules()
+        for name, buffer in module.named_buffers(recurse=False)
+        if name not in module._non_persistent_buffers_set
+    }

@@ -1,0 +1,141 @@
+"""What runs in each of vLLM's workers: its own transfer engines, with a check on what they load.
+
+vLLM imports this module because the engine's arguments name `WorkerExtension`.
+"""
+
+import json
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+from vllm.distributed.weight_transfer.factory import WeightTransferEngineFactory
+from vllm.distributed.weight_transfer.ipc_engine import IPCWeightTransferEngine
+from vllm.distributed.weight_transfer.nccl_engine import NCCLWeightTransferEngine
+from vllm.lora.request import LoRARequest
+
+from verlc_runtime.rollout.transport import SHARED_MEMORY, GlooGroup, UpdateInfo, Weights
+
+EXPERT_NUMBER = re.compile(r"(?<=experts\.)\d+")
+
+
+class Inbox:
+    """It takes the model's place while vLLM's engine receives."""
+
+    def __init__(self) -> None:
+        self.weights: Weights = {}
+
+    def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
+        self.weights.update(weights)
+
+
+class Ledger:
+    """Loads weights into vLLM's model, and notes which of them it ignores and which of its own get none."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._aliases: dict[int, list[str]] = defaultdict(list)
+        for name, weight in model.named_parameters(remove_duplicate=False):
+            self._aliases[id(weight)].append(name)
+        self._tried: set[str] = set()
+        self._loaded: set[str] = set()
+        self.ignored: list[str] = []
+
+    @torch.no_grad()
+    def load(self, weights: Weights) -> None:
+        """A call says only which fused weights it touched, so each name goes alone once. Each call takes a few ms."""
+        rest = []
+        for name, tensor in weights.items():
+            if (kind := EXPERT_NUMBER.sub("", name)) in self._tried:
+                rest.append((name, tensor))
+            else:
+                self._tried.add(kind)
+                self.ignored += [] if self._load([(name, tensor)]) else [name]
+        if rest:
+            self._load(rest)
+
+    def _load(self, weights: list[tuple[str, Tensor]]) -> bool:
+        loaded = self._model.load_weights(weights)
+        if loaded is None:
+            # A few models do not say, so there is nothing to hold them to.
+            self._aliases.clear()
+        self._loaded.update(loaded or ())
+        return loaded is None or bool(loaded)
+
+    def take_missing(self) -> list[str]:
+        """The model's weights that nothing has reached since the last call."""
+        loaded, self._loaded = self._loaded, set()
+        return [names[0] for names in self._aliases.values() if loaded.isdisjoint(names)]
+
+
+class Checked:
+    """The first base of an engine. vLLM's own receives a whole bucket, which is then loaded in one call."""
+
+    model: Any
+    _inbox = Inbox()
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.ledger = Ledger(self.model)
+
+    def update_weights(self, update_info: UpdateInfo) -> None:
+        self.ledger.load(self.fetch(update_info))
+        torch.accelerator.synchronize()
+
+    def fetch(self, update_info: UpdateInfo) -> Weights:
+        model, self.model = self.model, self._inbox
+        try:
+            super().update_weights(update_info)  # type: ignore[misc]
+            return self._inbox.weights
+        finally:
+            self.model, self._inbox.weights = model, {}
+
+
+class SharedDevice(Checked, IPCWeightTransferEngine):  # type: ignore[misc]
+    def fetch(self, update_info: UpdateInfo) -> Weights:
+        if "ipc_handles" in update_info:
+            return super().fetch(update_info)
+        weights: Weights = update_info.get("weights") or torch.load(update_info["file"], mmap=True)
+        return weights
+
+
+class OwnDevice(Checked, NCCLWeightTransferEngine):  # type: ignore[misc]
+    def init_transfer_engine(self, info: Any) -> None:
+        if self.device.type == "cpu":
+            rank = info.rank_offset + self.parallel_config.rank
+            self.model_update_group = GlooGroup(info.master_address, info.master_port, info.world_size, rank)
+        else:
+            super().init_transfer_engine(info)
+
+
+class WorkerExtension:
+    """vLLM adds these methods to its worker."""
+
+    def audit_weights(self: Any) -> tuple[list[str], list[str]]:
+        """What was sent and not loaded, and what was not sent. Quantising makes weights that nobody sends."""
+        ledger = self.weight_transfer_engine.ledger
+        missing = ledger.take_missing()
+        return ledger.ignored, [] if self.model_config.quantization else missing
+
+    def load_adapter(self: Any, infos: list[UpdateInfo], config: dict[str, Any], request: dict[str, Any]) -> list[str]:
+        """In place of the last one. Returns the modules that it adapts and vLLM's model lacks."""
+        tensors = self.weight_transfer_engine.fetch(infos[self.rank])
+        self.model_runner.lora_manager.remove_all_adapters()
+        # vLLM reads adapters from folders only, and keeps what it has read.
+        with tempfile.TemporaryDirectory(prefix="verlc-", dir=SHARED_MEMORY) as folder:
+            copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+            save_file(copies, Path(folder, "adapter_model.safetensors"))
+            Path(folder, "adapter_config.json").write_text(json.dumps(config, default=sorted))
+            self.add_lora(LoRARequest(**request, lora_path=folder))
+        manager = self.model_runner.lora_manager._adapter_manager
+        adapted = {name.removesuffix(".base_layer") for name in manager.get_adapter(request["lora_int_id"]).loras}
+        return sorted(adapted - manager.modules.keys())
+
+
+WeightTransferEngineFactory.register_engine("verlc-shared", SharedDevice)
+WeightTransferEngineFactory.register_engine("verlc-own", OwnDevice)
