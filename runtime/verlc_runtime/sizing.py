@@ -15,9 +15,11 @@ def choose_sizes(recipe: Recipe, inputs: Inputs, machines: Machines, taken: int)
     recipe, hardware = recipe.model_copy(update={"data": data}), machines.hardware
     if recipe.placement.device == "cpu":
         return tune(recipe, None, None, machines.workers_per_node)
-    critic = recipe.active_critic and load_config(critic_source(recipe.model, recipe.active_critic)).to_dict()
+    critic = recipe.active_critic
     gpu = Gpu(hardware.name_of("cuda"), max(1, hardware.free_memory - taken))
-    shapes = shapes_from(inputs.config.to_dict(), critic)
+    shapes = shapes_from(
+        inputs.config.to_dict(), load_config(critic_source(recipe.model, critic)).to_dict() if critic else None
+    )
     chosen = tune(recipe, shapes, gpu, machines.workers_per_node, can_split=not inputs.has_images)
     if recipe.placement.vllm.memory_share or not (share := chosen.vllm.memory_share):
         return chosen
