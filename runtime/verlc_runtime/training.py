@@ -177,6 +177,8 @@ class _Job:
         )
         if placement.device == "cuda":
             progress.note(f"sampling with {'vLLM' if placement.engine == 'vllm' else 'the built-in decoder'}")
+            if placement.backend == "local" and (gpus := torch.cuda.device_count()) > 1:
+                progress.note(f"using one of {gpus} GPUs; `--workers {gpus}` uses them all")
         if self._choices:
             progress.note(self._choices)
         self._loggers.start(store.folder)

@@ -56,7 +56,7 @@ class Rank:
             pretend(patch)
             self.start(*settings)
         pretend(self.patch)
-        return self.worker._models._fast_paths
+        return self.worker._models.fast_paths
 
     def watch(self, failing_rank=None, failing_call=None):
         """Note each collective of FSDP and Ulysses. One rank runs out of memory just before one of them."""
@@ -72,6 +72,13 @@ class Rank:
         for name in ("all_gather_single", "reduce_scatter_single"):
             usual = getattr(distributed, name)
             self.patch.setattr(distributed, name, lambda *a, n=name, f=usual, **k: self.calls.append(n) or f(*a, **k))
+
+    @torch.no_grad()
+    def moves_its_moments(self):
+        moments = self.worker._models.trainees["actor"].optimiser_tensors
+        before = [moment.data for moment in moments()]
+        self.worker.make_room()
+        return all(old.data_ptr() != new.data_ptr() for old, new in zip(before, moments(), strict=True))
 
     def count(self, name):
         return self.calls.count(name)
@@ -168,8 +175,10 @@ def test_a_rank_reads_only_its_own_rows(ranks, model):
 
 
 def test_a_checkpoint_moves_between_layouts(ranks, tmp_path):
-    sharded, single = ranks.learner("model.path=./dense", "placement.shard_size=2"), make_worker("model.path=./dense")
+    sharded = ranks.learner("model.path=./dense", "placement.shard_size=2", "placement.vllm.offload_learner=true")
+    single = make_worker("model.path=./dense")
     update(sharded)
+    assert ranks.each("moves_its_moments") == [True] * COUNT
     sharded.save_state(tmp_path)
     assert len(list(tmp_path.glob("actor/*"))) == 2
     single.load_state(tmp_path)

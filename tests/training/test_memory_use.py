@@ -50,6 +50,14 @@ def test_the_reference_and_an_adapter_work_in_bfloat16(workspace):
         assert {weight.dtype for weight in trunk.parameters()} == {torch.bfloat16}
 
 
+def test_a_pass_of_the_reference_thaws_no_frozen_adapter(workspace):
+    worker = make_worker(LORA, KL)
+    frozen = worker._models.actor.layers[0].requires_grad_(False)
+    worker.measure("reference", [one.exchange for one in experiences_for("actor")])
+    assert not any(weight.requires_grad for weight in frozen.parameters())
+    assert any(weight.requires_grad for weight in worker._models.actor.layers[1].parameters())
+
+
 def test_offloaded_masters_are_apart_from_the_weights_and_learn_the_same(workspace):
     plain, offloaded = make_worker(), make_worker("placement.offload=true")
     assert [bool(each._models.trainees["actor"].optimiser_tensors()) for each in (plain, offloaded)] == [False, True]

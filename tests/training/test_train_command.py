@@ -302,7 +302,7 @@ def test_an_interrupt_before_training_leaves_no_folder(workspace):
 
 @pytest.mark.parametrize(
     ("owner", "method", "advice"),
-    [(Worker, "update", "placement.micro_batch_tokens"), (Policy, "states", "model.lora")],
+    [(Worker, "update", "placement.offload"), (Policy, "states", "model.lora")],
 )
 def test_running_out_of_memory_names_what_to_change(workspace, monkeypatch, owner, method, advice):
     monkeypatch.setattr(owner, method, lambda *given, **named: torch.empty(2**60, dtype=torch.uint8))

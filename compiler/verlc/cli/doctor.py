@@ -26,9 +26,10 @@ LABELS = {
     "train_cuda": "train on a GPU",
     "datasets": "read hub data sets and images, and score maths",
     "fsdp": "shard over workers: --backend fsdp, serve",
-    "vllm": "sample with vLLM: --engine vllm",
+    "vllm": "sample with vLLM, the default on a GPU",
 }
-USE_VLLM = "on a GPU, sample with `--engine vllm`, and check the GPU's paths first with `verlc doctor --qualify`"
+QUALIFY = "check the GPU's fast paths with `verlc doctor --qualify`"
+USE_VLLM = "on a GPU, vLLM samples much faster than the built-in decoder, and is used once it is installed"
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def command(qualify: bool, out: Path | None, overwrite: bool, as_json: bool) -> 
         "fsdp": _needing([packages["torch"], packages["ray"]]),
         "vllm": _needing([packages["torch"], packages["vllm"]]),
     }
-    advice = [USE_VLLM] if gpus else []
+    advice = [USE_VLLM] * (not capabilities["vllm"].available) + [QUALIFY] if gpus else []
     versions = {"verlc": __version__, "python": platform.python_version()}
     installed = {name: package.version for name, package in packages.items()}
     if as_json:

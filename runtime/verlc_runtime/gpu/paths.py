@@ -19,6 +19,7 @@ from verlc_runtime.models.loading import PRECISIONS, language_model_class, load_
 from verlc_runtime.models.packing import Context, Exchange, MicroBatch, unpack
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.models.sources import placeholder_tokens
+from verlc_runtime.models.support import choose_path
 from verlc_runtime.models.trunk import Trunk
 from verlc_runtime.rollout.embedded import sample
 from verlc_runtime.rollout.engine import Decoding, Request
@@ -51,7 +52,7 @@ def _compile_layers(trunk: Trunk) -> None:
     # Sizes that are equal by chance in the first micro-batch must not be taken for one.
     shapes.use_duck_shape = False
     torch._dynamo.config.recompile_limit = max(MOST_COMPILATIONS, torch._dynamo.config.recompile_limit)
-    for layer in trunk.layers:
+    for layer in trunk.layers if trunk.shares_prompts else ():
         layer.forward = torch.compile(layer.forward, dynamic=True)
 
 
@@ -65,19 +66,6 @@ PATHS: dict[str, Callable[[Trunk], None]] = {
     COMPILED: _compile_layers,
     GRAPHS: _use_graphs,
 }
-
-
-def wanted_paths(placement: Placement, device: torch.device, shares_prompts: bool) -> list[str]:
-    if not (placement.gpu_kernels and device.type in KERNEL_DEVICES):
-        return []
-    applies = {
-        FLASH: shares_prompts and placement.precision == "bfloat16",
-        HEAD: True,
-        COMPILED: shares_prompts,
-        # FSDP's hooks cannot be recorded.
-        GRAPHS: shares_prompts and (placement.backend, placement.engine) == ("local", "embedded"),
-    }
-    return [name for name in PATHS if applies[name]]
 
 
 @dataclass(frozen=True)
@@ -139,8 +127,11 @@ def judge(
     return Verdict(name, None if is_close else problem, gap, off, *seconds)
 
 
-def try_paths(recipe: Recipe, device: torch.device, names: Sequence[str], shares_prompts: bool) -> Iterator[Verdict]:
-    """On one random layer of the policy's shape, so that a failure leaves the model itself and its shards alone."""
+def try_paths(recipe: Recipe, device: torch.device, longest: int, has_images: bool) -> Iterator[Verdict]:
+    """Those that apply, on one random layer of the policy's shape, so that a failure leaves the model itself alone."""
+    placement = recipe.placement
+    if not (placement.gpu_kernels and device.type in KERNEL_DEVICES):
+        return
 
     def one_layer(kind: Any, spec: Model, config: Any, dtype: torch.dtype) -> Any:
         text = config.get_text_config()
@@ -153,14 +144,20 @@ def try_paths(recipe: Recipe, device: torch.device, names: Sequence[str], shares
         # With the job's adapter, the layer that is compiled here serves the job too.
         plain = load_policy(recipe, one_layer)
         plain.precision, plain.temperature = torch.float32, 1.0
-        if shares_prompts:
-            plain.share_prompts()
+        shares = choose_path(recipe.model.path, plain, longest, has_images) is None
     except Exception as error:
-        yield from (Verdict(name, f"it cannot be tried ({cause(error)})") for name in names)
+        yield from (Verdict(name, f"it cannot be tried ({cause(error)})") for name in PATHS)
         return
+    applies = {
+        FLASH: shares and placement.precision == "bfloat16",
+        HEAD: True,
+        COMPILED: shares,
+        # FSDP's hooks cannot be recorded.
+        GRAPHS: shares and (placement.backend, placement.engine) == ("local", "embedded"),
+    }
     passed: list[str] = []
-    for name in names:
-        yield (verdict := judge(name, plain, PRECISIONS[recipe.placement.precision], [*passed, name], Workload()))
+    for name in filter(applies.get, PATHS):
+        yield (verdict := judge(name, plain, PRECISIONS[placement.precision], [*passed, name], Workload()))
         passed += [name] * (verdict.problem is None)
     # From here on, a layer that cannot be compiled for some new case runs as it is, with torch's warning.
     torch._dynamo.config.suppress_errors |= COMPILED in passed

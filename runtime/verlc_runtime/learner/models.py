@@ -1,6 +1,5 @@
 """A job's models, each loaded, placed and put on the fastest path that is right for it."""
 
-from functools import cached_property
 from itertools import chain
 from typing import TypeVar
 
@@ -8,7 +7,7 @@ import torch
 
 from verlc.errors import VerlcError
 from verlc.recipe.model import Optimizer, Recipe
-from verlc_runtime.gpu.paths import PATHS, try_paths, wanted_paths
+from verlc_runtime.gpu.paths import PATHS, try_paths
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.learner.trainee import Trainee
 from verlc_runtime.models.linear import streamline
@@ -29,6 +28,8 @@ class Models:
         self.trainees: dict[str, Trainee] = {}
         self.trunks: list[Trunk] = []
         self.actor = self.reference = load_policy(recipe, ranks.read)
+        # The trials have the GPU to themselves.
+        self.fast_paths = self._passing_paths()
         self._prepare("actor", recipe.model.path, self.actor, recipe.optimizer)
         if (recipe.kl.in_loss or recipe.kl.in_reward) and not self.actor.has_adapter:
             self.reference = load_reference(recipe, ranks.read)
@@ -49,7 +50,7 @@ class Models:
             self.warnings.append(f"{name} runs one sequence at a time, which is slower, because {obstacle}")
         else:
             trunk.share_prompts()
-        for path in self._fast_paths:
+        for path in self.fast_paths:
             PATHS[path](trunk)
         if placement.gradient_checkpointing:
             trunk.checkpoint_layers()
@@ -64,13 +65,9 @@ class Models:
             trunk.sequence_split = split
         self.trunks.append(trunk)
 
-    @cached_property
-    def _fast_paths(self) -> list[str]:
+    def _passing_paths(self) -> list[str]:
         """The GPU's paths that give the plain result on every rank."""
-        names = wanted_paths(self._recipe.placement, self._ranks.device, self.actor.shares_prompts)
-        if not names:
-            return []
-        own = list(try_paths(self._recipe, self._ranks.device, names, self.actor.shares_prompts))
+        own = list(try_paths(self._recipe, self._ranks.device, self._longest, self._has_images))
         problems = {verdict.path: verdict.problem for verdict in chain(*self._ranks.share(own)) if verdict.problem}
         self.warnings += [f"not using {name}: {problem}" for name, problem in problems.items()]
-        return [name for name in names if name not in problems]
+        return [verdict.path for verdict in own if verdict.path not in problems]

@@ -34,7 +34,7 @@ class Ranks:
             masters[name] = weight
             if weight.dtype != trunk.precision or (offload and weight.requires_grad):
                 home = self.device if weight.requires_grad and not offload else weight.device
-                masters[name] = weight.detach().to(home, copy=True).requires_grad_(weight.requires_grad)
+                masters[name] = weight.detach().to(home, copy=weight.requires_grad).requires_grad_(weight.requires_grad)
                 weight.data = weight.data.to(trunk.precision)
                 if weight.requires_grad:
                     weight.register_post_accumulate_grad_hook(partial(_pass_gradient, masters[name]))

@@ -78,7 +78,7 @@ class Worker:
             columns = [unpack([(batch, figures[name]) for batch, figures in found], len(exchanges)) for name in names]
             return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
-        with trunk.model.disable_adapter() if role == "reference" and trunk.has_adapter else nullcontext():
+        with trunk.without_adapter() if role == "reference" else nullcontext():
             return self._within_memory(trunk, exchanges, passes)
 
     def update(self, role: Role, experiences: Sequence[Experience], totals: Totals, lr: float) -> Update:

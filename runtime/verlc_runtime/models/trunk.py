@@ -1,7 +1,8 @@
 """A model without its head: from packed tokens to hidden states."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -66,6 +67,17 @@ class Trunk(nn.Module):
     def forward(self, work: Callable[[], T]) -> T:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16):
             return work()
+
+    @contextmanager
+    def without_adapter(self) -> Iterator[None]:
+        frozen = [weight for weight in self.parameters() if not weight.requires_grad]
+        try:
+            with self.model.disable_adapter() if self.has_adapter else nullcontext():
+                yield
+        finally:
+            # PEFT thaws every adapter as it turns them on again, those of a frozen vision tower too.
+            for weight in frozen:
+                weight.requires_grad_(False)
 
     def pack(self, exchanges: Sequence[Exchange], budget: int) -> list[list[Group]]:
         return pack(exchanges, budget if self.shares_prompts else 0)

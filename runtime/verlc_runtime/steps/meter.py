@@ -6,8 +6,9 @@ from time import perf_counter
 
 from verlc_runtime.failures import memory_advice
 
-SMALLER_PASSES = "lower `placement.micro_batch_tokens`"
-SMALLER_UPDATES = f"{SMALLER_PASSES}, set `placement.gradient_checkpointing: true`, use LoRA, or add workers"
+# The learner has already tried smaller micro-batches and recomputing its layers.
+SMALLER_PASSES = "use shorter sequences, or more workers with `placement.sequence_parallel`"
+SMALLER_UPDATES = f"set `model.lora` or `placement.offload: true`, or {SMALLER_PASSES}"
 # Under upstream's timer names: what the phase does, and what to change if memory runs out in it.
 PHASES = {
     "gen": ("sampling", "lower `placement.generation_batch`, or for vLLM `placement.vllm.memory_share`"),
