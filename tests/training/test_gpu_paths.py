@@ -14,6 +14,7 @@ from verlc_runtime.gpu import paths, qualify
 
 CPU = torch.device("cpu")
 BFLOAT16, LORA = "placement.precision=bfloat16", "model.lora={rank: 3, alpha: 4}"
+ONE_UPDATE = "schedule={max_iterations: 1, prompts_per_iteration: 3, prompts_per_update: 3}"
 
 
 def forget_the_prompt(trunk):
@@ -55,7 +56,7 @@ def test_a_run_on_all_the_paths_learns_what_float32_does(workspace, monkeypatch,
     job = (
         *job,
         "kl.in_loss={coef: 0.1, estimator: k3}",
-        "schedule.max_iterations=1",
+        ONE_UPDATE,
         "placement.micro_batch_tokens=20",
     )
     plain = workspace.train(*job)
@@ -69,14 +70,14 @@ def test_a_run_on_all_the_paths_learns_what_float32_does(workspace, monkeypatch,
 
 
 def test_a_path_that_fails_its_trial_is_left_out_and_said(workspace, stand_ins):
-    plain = workspace.train(BFLOAT16, "placement.gpu_kernels=false", "schedule.max_iterations=1")
+    plain = workspace.train(BFLOAT16, "placement.gpu_kernels=false", ONE_UPDATE)
     assert not stand_ins
-    stderr = workspace.invoke(BFLOAT16, "schedule.max_iterations=1", options=["--run-id", "r"]).stderr
+    stderr = workspace.invoke(BFLOAT16, ONE_UPDATE, options=["--run-id", "r"]).stderr
     assert "not using flash attention: its log-probabilities are off by" in stderr
     assert "not using CUDA graphs: ZeroDivisionError" in stderr
     assert "not using fused head" not in stderr
     assert [len(trunk.layers) for trunk in stand_ins] == [1, 1, 2]
-    assert workspace.run("r").metric("actor/grad_norm") == pytest.approx(plain.metric("actor/grad_norm"), rel=0.03)
+    assert workspace.run("r").metric("actor/grad_norm") == pytest.approx(plain.metric("actor/grad_norm"), rel=0.02)
 
 
 def test_the_qualification_records_each_check(verlc, monkeypatch, stand_ins):
