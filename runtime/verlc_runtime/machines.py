@@ -20,7 +20,7 @@ from verlc_runtime.rollout.embedded import EmbeddedEngine
 from verlc_runtime.rollout.engine import RolloutEngine
 from verlc_runtime.rollout.importing import keeping_torch_settings
 from verlc_runtime.rollout.replica import Replica
-from verlc_runtime.rollout.vllm_engine import VllmEngine, prepare, refusing
+from verlc_runtime.rollout.vllm_engine import VllmEngine, refusing, replica_arguments
 
 
 class Machines(Protocol):
@@ -72,7 +72,7 @@ class ThisProcess:
         if recipe.placement.engine != "vllm":
             yield learner, EmbeddedEngine(learner)
             return
-        arguments = prepare(recipe, longest, learner, InProcess(learner))
+        arguments = replica_arguments(recipe, longest, InProcess(learner))
         with refusing(f"vLLM cannot start with {recipe.model.path}"), keeping_torch_settings():
             replica = Replica({"device_ids": [device.index], **arguments} if device.index else arguments)
         with closing(replica):

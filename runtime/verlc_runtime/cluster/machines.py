@@ -16,7 +16,7 @@ from verlc_runtime.cluster.actors import Actors, bundle, reserved, start_in, sta
 from verlc_runtime.cluster.desk import claimed, find_desk, served_ranks
 from verlc_runtime.cluster.hosts import ReplicaHost, Whereabouts
 from verlc_runtime.cluster.learner import ShardedLearner
-from verlc_runtime.cluster.replicas import LEAVE_GPUS_ALONE, Site
+from verlc_runtime.cluster.replicas import ONLY_ITS_OWN_GPUS, Site
 from verlc_runtime.devices import resolve_placement
 from verlc_runtime.failures import loading_advice
 from verlc_runtime.learner.protocol import Learner
@@ -24,7 +24,7 @@ from verlc_runtime.models.sources import identify
 from verlc_runtime.progress import Progress
 from verlc_runtime.rollout.embedded import EmbeddedEngine
 from verlc_runtime.rollout.engine import RolloutEngine
-from verlc_runtime.rollout.vllm_engine import VllmEngine, prepare, refusing
+from verlc_runtime.rollout.vllm_engine import VllmEngine, refusing, replica_arguments
 
 
 def choose_device(wanted: str) -> str:
@@ -79,15 +79,15 @@ class Cluster:
                 yield learner, EmbeddedEngine(learner)
 
     def _vllm(self, recipe: Recipe, longest: int, learner: Learner, stack: ExitStack) -> VllmEngine:
-        arguments, is_shared = prepare(recipe, longest, learner, self._ranks), not recipe.placement.vllm.own_replicas
+        arguments = replica_arguments(recipe, longest, self._ranks)
+        is_shared = not recipe.placement.vllm.own_replicas
         stays_warm = is_shared and self._is_served
         settings = (arguments, bool(recipe.model.lora), _revision(arguments["model"]))
         if is_shared:
             handles, is_warm = self._ranks.first("replicas.take", settings, self._sites())
             replicas = Actors("vLLM replica", handles)
         else:
-            # vLLM takes the first GPUs that it sees, so Ray must hide the others.
-            variables = {LEAVE_GPUS_ALONE: "0"} if self.placement.device == "cuda" else None
+            variables = ONLY_ITS_OWN_GPUS if self.placement.device == "cuda" else None
             replicas, is_warm = start_in(self._own, ReplicaHost, "vLLM replica", variables), False
         engine: VllmEngine | None = None
 

@@ -10,6 +10,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 ANSWER_SECONDS = 30
 LEAVE_GPUS_ALONE = "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"
+# vLLM takes the first GPUs that it sees, so Ray must hide the others even where the user has said not to.
+ONLY_ITS_OWN_GPUS = {LEAVE_GPUS_ALONE: "0"}
 
 Site = tuple[str, list[str]]
 """A replica's node and GPUs."""

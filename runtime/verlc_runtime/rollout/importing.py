@@ -12,6 +12,8 @@ DEFAULT_ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
     "VLLM_HOST_IP": "127.0.0.1",
     "VLLM_LOGGING_LEVEL": "ERROR",
+    # Requests with seeds never reach this sampler, and building it at the start needs nvcc.
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
 }
 COMPILER_VARIABLES = ("TORCHINDUCTOR_", "TORCH_COMPILE_", "TRITON_")
 

@@ -78,7 +78,7 @@ class Replica:
         number = self._adapter.lora_int_id + 1 if self._adapter else 1
         request = {"lora_name": f"policy-{number}", "lora_int_id": number, "is_3d_lora_weight": adapts_experts(config)}
         unused = self._llm.collective_rpc("load_adapter", args=(infos, config, request))
-        _refuse_any("vLLM ignored", "of the adapter's modules", unused[0])
+        _refuse_any("vLLM ignored", "of the adapter's modules", unused[0], "leave them out of `model.lora`")
         # The workers hold it now, so its path is never read.
         self._adapter = LoRARequest(**request, lora_path=os.devnull)
 
@@ -126,9 +126,6 @@ def _prompt(request: Request) -> dict[str, Any]:
     return {"prompt_token_ids": list(request.pictures.tokens), "multi_modal_data": {"image": request.pictures.images}}
 
 
-def _refuse_any(who: str, what: str, names: list[str]) -> None:
+def _refuse_any(who: str, what: str, names: list[str], remedy: str = "try another release of vLLM") -> None:
     if names:
-        raise EngineError(
-            f"{who} {len(names)} {what}, such as `{min(names)}`",
-            "vLLM and transformers build this model differently: use `--engine embedded`, or another release of vLLM",
-        )
+        raise EngineError(f"{who} {len(names)} {what}, such as `{min(names)}`", f"{remedy}, or use `--engine embedded`")

@@ -66,17 +66,18 @@ class Broadcast(ByReference):
     """To replicas with devices of their own. They join as this is made, and receive while `send` runs."""
 
     def __init__(self, rendezvous: dict[str, Any], device: torch.device) -> None:
+        self._held: Weights = {}
+        self._stream = torch.cuda.current_stream() if device.type == "cuda" else None
         with keeping_torch_settings():
             import_vllm()
             from vllm.distributed.weight_transfer.nccl_common import trainer_init
-        self._held: Weights = {}
-        self._stream = torch.cuda.current_stream() if device.type == "cuda" else None
-        if self._stream:
-            # vLLM moves the thread to a stream of its own, and leaving the block moves it back.
-            with torch.cuda.stream(self._stream):
-                self._group = trainer_init(rendezvous)
-        else:
-            self._group = GlooGroup(rank=0, **rendezvous)
+
+            if self._stream is None:
+                self._group: Any = GlooGroup(rank=0, **rendezvous)
+            else:
+                # vLLM moves the thread to a stream of its own, and leaving the block moves it back.
+                with torch.cuda.stream(self._stream):
+                    self._group = trainer_init(rendezvous)
         weakref.finalize(self, self._group.destroy).atexit = False
 
     def offer(self, weights: Weights) -> UpdateInfo:
@@ -86,7 +87,7 @@ class Broadcast(ByReference):
     def send(self) -> None:
         for tensor in self._held.values():
             self._group.broadcast(tensor.contiguous(), src=0, stream=self._stream)
-        if self._stream:
+        if self._stream is not None:
             self._stream.synchronize()
 
     def release(self) -> None:

@@ -98,16 +98,13 @@ class VllmEngine:
                 self._version = None
 
 
-def prepare(recipe: Recipe, longest: int, learner: Learner, ranks: Pool) -> dict[str, Any]:
-    """The arguments of the replicas, which may start once this returns."""
+def replica_arguments(recipe: Recipe, longest: int, ranks: Pool) -> dict[str, Any]:
+    """The arguments of the replicas, if vLLM can sample from this learner."""
     if name := ranks.each("sender.vision_adapter")[0]:
         raise EngineError(
             f"vLLM would sample without the adapter `{name}`, which is outside the language model",
             "set `model.lora.exclude_modules` to '.*(visual|vision|connector).*', or use `--engine embedded`",
         )
-    # vLLM starts only if its whole share is free.
-    if not recipe.placement.vllm.own_replicas:
-        learner.make_room()
     return engine_arguments(recipe, longest, ranks.each("sender.adapter")[0])
 
 
