@@ -38,6 +38,10 @@ QUIET = {
     # With an empty list, vLLM expects a GPU later and keeps Triton on.
     "CUDA_VISIBLE_DEVICES": "-1",
 }
+PLUGIN = {
+    "METADATA": "Name: verlc-tests\nVersion: 0\n",
+    "entry_points.txt": "[vllm.general_plugins]\nverlc_tests = cluster.vllm_plugin:register\n",
+}
 IN_TURN = """
 import json, sys
 from verlc.cli.main import main
@@ -54,7 +58,11 @@ class Island:
         self._mark = uuid.uuid4().hex
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "XDG_"))}
         places = {"HOME": str(self.home), "RAY_TMPDIR": str(self.home), "HF_HUB_CACHE": constants.HF_HUB_CACHE}
-        self.environment = {**inherited, **QUIET, **places, "PYTHONPATH": str(Path(__file__).parents[1])}
+        (plugin := self.home / "site" / "verlc_tests-0.dist-info").mkdir(parents=True)
+        for name, text in PLUGIN.items():
+            (plugin / name).write_text(text)
+        paths = os.pathsep.join(map(str, (Path(__file__).parents[1], plugin.parent)))
+        self.environment = {**inherited, **QUIET, **places, "PYTHONPATH": paths}
         self.environment["VERLC_TEST_ISLAND"] = self._mark
         self._holder, self._prefix = None, []
         if all(map(shutil.which, ("unshare", "nsenter", "ip"))):

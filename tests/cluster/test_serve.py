@@ -2,14 +2,16 @@
 
 import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
 from torch.testing import assert_close
 
-from cluster.island import wait_for
-from cluster.test_fsdp import WAITING
+from cluster.island import VLLM, wait_for
+from cluster.test_fsdp import LORA, WAITING
+from cluster.test_vllm import JOB, assert_follows_the_learner, save_wide
 from verlc.flags.losses import LossBackendError
 from verlc.recipe import load_recipe
 from verlc_runtime.cluster.desk import Offer, check_offer
@@ -25,8 +27,8 @@ def status(island, *words, **environment):
     return json.loads(island.verlc("serve", "status", "--json", *words, **environment).stdout)
 
 
-def ranks(island):
-    return {process.pid for process in island.processes() if process.name().startswith("ray::RankHost")}
+def actors(island, host="RankHost"):
+    return {process.pid for process in island.processes() if process.name().startswith(f"ray::{host}"[:15])}
 
 
 @pytest.mark.slow
@@ -34,7 +36,7 @@ def test_a_servers_life(workspace, island):
     assert status(island) == {"status": "stopped"}
     start = ("serve", "start", "--base-model", workspace.model, "--backend", "fsdp", "--workers", 2)
     assert island.verlc(*start).returncode == 0
-    found, first_ranks = status(island), ranks(island)
+    found, first_ranks = status(island), actors(island)
     assert (found["status"], found["workers"], len(first_ranks), "gspo" in found["losses"]) == ("ready", 2, 2, True)
     assert found["address"].startswith("127.0.0.1:")
     assert "already running" in island.verlc(*start).stderr
@@ -53,7 +55,7 @@ def test_a_servers_life(workspace, island):
     assert "the server is running another job" in island.verlc("train", "recipe.yaml").stderr
     waiting.kill()
     assert "using the server's 2 workers" in waiting.communicate()[1]
-    assert ranks(island) == first_ranks
+    assert actors(island) == first_ranks
 
     os.kill(first_ranks.pop(), signal.SIGKILL)
     assert_close(island.train().weights, workspace.train().weights, rtol=0, atol=1e-5)
@@ -66,6 +68,30 @@ def test_a_servers_life(workspace, island):
     bystander.communicate()
     assert island.is_left_empty()
     assert status(island) == {"status": "stopped"}
+
+
+@pytest.mark.slow
+def test_vllm_stays_warm_for_a_job_with_the_same_settings(island):
+    def replica_after(*settings):
+        run = island.train(*JOB, *VLLM, *settings)
+        assert_follows_the_learner(run)
+        shutil.rmtree("runs")
+        (replica,) = actors(island, "ReplicaHost")
+        return replica
+
+    save_wide()
+    assert island.verlc("serve", "start", "--base-model", "wide").returncode == 0
+    full = replica_after()
+    assert replica_after() == full
+    # The learner starts from the files each time, so following it shows that nothing is left of the last job.
+    adapted = replica_after(LORA)
+    assert replica_after(LORA) == adapted != full
+    save_wide(seed=1)
+    assert replica_after(LORA) != adapted
+    island.train(*JOB)
+    assert not actors(island, "ReplicaHost")
+    assert island.verlc("serve", "stop").returncode == 0
+    assert island.is_left_empty()
 
 
 @pytest.mark.slow

@@ -136,10 +136,6 @@ def apply_logit_bias_cpu(logits, rows, positions, allowed_counts, allowed, count
         logits[index, tokens[row, : counts[row]]] += biases[row, : counts[row]]
 
 
-def cpu_topk_topp_exact(logits, k, p):
-    logits.copy_(import_module("vllm.v1.sample.ops.topk_topp_sampler").apply_top_k_top_p_pytorch(logits, k, p))
-
-
 ops = torch.ops._C
 ops.init_cpu_memory_env = lambda nodes: None
 ops.fused_gumbel_argmax = draw
@@ -158,7 +154,6 @@ for kernel in (
     post_update_cpu,
     gumbel_sample_cpu,
     apply_logit_bias_cpu,
-    cpu_topk_topp_exact,
 ):
     setattr(ops, kernel.__name__, kernel)
 if __version_tuple__ < (0, 36):
