@@ -38,6 +38,8 @@ class Facts:
     trained_parameters: int
     lora_rank: int | None
     sequence_parallel: int
+    trained_critic: int = 0
+    """The critic's trained parameters."""
 
 
 class Learner(Protocol):

@@ -84,11 +84,11 @@ class Trainee:
         save_file(tensors, folder / f"rank-{self._ranks.rank:05}.safetensors")
 
     @torch.no_grad()
-    def load_state(self, folder: Path) -> None:
+    def load_state(self, folder: Path, *, with_moments: bool = True) -> None:
         """From any number of ranks."""
         with ExitStack() as stack:
             files = [stack.enter_context(safe_open(path, "pt")) for path in sorted(folder.glob("rank-*.safetensors"))]
-            has_moments = "steps" in files[0].keys()  # noqa: SIM118
+            has_moments = with_moments and "steps" in files[0].keys()  # noqa: SIM118
             states = {}
             for index, (name, weight) in enumerate(self.weights.items()):
                 self._fill(weight, files, f"weight/{name}")

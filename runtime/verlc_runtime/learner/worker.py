@@ -49,13 +49,14 @@ class Worker:
             self.make_room()
 
     def facts(self) -> Facts:
-        actor = self._models.actor
+        actor, critic = self._models.actor, self._models.trainees.get("critic")
         config = actor.model.active_peft_config if actor.has_adapter else None
         return Facts(
             parameters=sum(weight.numel() for weight in actor.parameters()),
             trained_parameters=sum(weight.numel() for weight in self._models.trainees["actor"].weights.values()),
             lora_rank=config and max([config.r, *config.rank_pattern.values()]),
             sequence_parallel=self._ways,
+            trained_critic=sum(weight.numel() for weight in critic.weights.values()) if critic else 0,
         )
 
     def warnings(self) -> list[str]:
