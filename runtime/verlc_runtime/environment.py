@@ -24,6 +24,8 @@ TRAIN_EXTRA = {
     "pillow": "10",
     "datasets": "4",
     "math-verify": "0.8",
+    "mathruler": "0.1",
+    "pylatexenc": "2.10",
 }
 # Each of the others is an extra of its own.
 OPTIONAL = {"ray": ("2.61", "cluster"), "vllm": ("0.32", "vllm")}

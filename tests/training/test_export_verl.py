@@ -194,7 +194,7 @@ def test_built_in_rewards_travel_without_verlc(export, finished_run, verl_source
     export(finished_run, "--set=reward.function=target-length")
     assert call_alone("compute_score", **given) == by_data_source.compute_score(**given)
     verdict = export(finished_run, "--overwrite", "--set=reward.function=by-data-source")
-    assert "Install what the reward imports: math_verify." in verdict["remaining"]
+    assert "Install what the reward imports: mathruler, pylatexenc." in verdict["remaining"]
     assert call_alone("compute_score", **given) == by_data_source.compute_score(**given)
 
 

@@ -69,7 +69,9 @@ def command(qualify: bool, out: Path | None, overwrite: bool, as_json: bool) -> 
         "parquet": _needing([packages["pyarrow"]]),
         "train": train,
         "train_cuda": train_cuda,
-        "datasets": _needing([packages[name] for name in ("datasets", "pillow", "math-verify")]),
+        "datasets": _needing(
+            [packages[name] for name in ("datasets", "pillow", "math-verify", "mathruler", "pylatexenc")]
+        ),
         "fsdp": _needing([packages["torch"], packages["ray"]]),
         "vllm": _needing([packages["torch"], packages["vllm"]]),
     }

@@ -16,7 +16,11 @@ from verlc.translate.rewards import BUILT_IN_MODULES, SETTINGS_LINE
 ENTRY, SOURCE = "reward/reward.py", "reward/source"
 FUNCTIONS = {"verl": "compute_score", "easyr1": "compute_scores"}
 _RUNTIME, _COPY = "verlc_runtime.rewards.", "verlc_rewards"
-_USE_MATH_VERIFY = ("maths", "by_data_source")
+_USE_SIGNALS = ("maths", "by_data_source")
+_ALSO_IMPORTS = {
+    "maths": ["spelling"],
+    "by_data_source": ["addition", "geometry", "gsm8k", "numina", "spelling", "target_length"],
+}
 
 
 def packs_rows(recipe: Recipe, system: str) -> bool:
@@ -50,7 +54,7 @@ def reward_files(
     if place.startswith("pkg://") and module.startswith(_RUNTIME):
         own = module.removeprefix(_RUNTIME)
         sources, place = dict(_built_in(own)), f"pkg://{_COPY}.{own}"
-        settings["needs_main_thread"] = own in _USE_MATH_VERIFY
+        settings["needs_main_thread"] = own in _USE_SIGNALS
     elif place.startswith("pkg://"):
         sources, place = _read(with_local_imports(module_files(module, [home]), [home])), f"pkg://{module}"
         packages = [] if sources else [module.partition(".")[0]]
@@ -86,7 +90,7 @@ def _built_in(module: str) -> Iterator[tuple[str, bytes]]:
     folder = Path(runtime.origin).with_name("rewards")
     yield f"{_COPY}/__init__.py", b""
     yield f"{_COPY}/errors.py", Path(errors.__file__).read_bytes()
-    for name in BUILT_IN_MODULES.values() if module == "by_data_source" else [module]:
+    for name in ["answers", module, *_ALSO_IMPORTS.get(module, ())]:
         text = (folder / f"{name}.py").read_text(encoding="utf-8")
         moved = text.replace(_RUNTIME, f"{_COPY}.").replace("from verlc.errors ", f"from {_COPY}.errors ")
         yield f"{_COPY}/{name}.py", moved.encode()

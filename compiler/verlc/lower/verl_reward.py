@@ -8,9 +8,8 @@ from verlc.lower.state import Lowering, Verdict
 from verlc.recipe.problems import is_open, shown
 
 BUILT_IN_SCORERS = (
-    "verl picks a built-in scorer by each row's `data_source`, and so does the runtime: openai/gsm8k scores alike; the "
-    "MATH, math_dapo, aime, numina and geometry3k sources keep verl's answer formats and scales, but the math-verify "
-    "library judges which answers are equal; code and search sources stop the run"
+    "verl picks a built-in scorer by each row's `data_source`, and so does the runtime: the gsm8k, MATH, math_dapo, "
+    "aime, numina and geometry3k sources score alike; code and search sources stop the run"
 )
 FILTER = "algorithm.filter_groups"
 

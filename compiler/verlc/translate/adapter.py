@@ -136,7 +136,7 @@ def _tokenizer() -> Any:
 
 @cache
 def _workers() -> ProcessPoolExecutor:
-    """math-verify limits its time with a signal, which only a process's main thread can take."""
+    """The maths rewards limit their time with a signal, which only a process's main thread can take."""
     return ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
 
 

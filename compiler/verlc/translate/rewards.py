@@ -33,7 +33,7 @@ def reward_file(job: Raising) -> str | None:
         return None
     if function in BUILT_IN_MODULES:
         function = f"pkg://verlc_runtime.rewards.{BUILT_IN_MODULES[function]}:compute_score"
-        needs = "verlc and math-verify" if job.get("reward.function") in ("math", "by-data-source") else "verlc"
+        needs = "verlc[train]" if job.get("reward.function") in ("math", "by-data-source") else "verlc"
         job.notes.append(f"{ADAPTER} calls verlc's built-in reward, so install {needs} where the job runs")
     elif ":" not in function:
         job.known("reward.function")

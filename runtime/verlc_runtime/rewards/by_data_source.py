@@ -8,10 +8,10 @@ from verlc.errors import VerlcError
 
 SCORERS = {
     r"openai/gsm8k": "gsm8k:compute_score",
-    r"lighteval/MATH|DigitalLearningGmbH/MATH-lighteval|HuggingFaceH4/MATH-500": "maths:compute_score",
-    r"math|math_dapo|math_dapo_reasoning|aime.*": "maths:score_answer_line",
-    r"numina_(aops_forum|synthetic_math|amc_aime|synthetic_amc|cn_k12|olympiads)": "maths:score_free_form",
-    r"hiyouga/geometry3k": "maths:score_with_thinking",
+    r"lighteval/MATH|DigitalLearningGmbH/MATH-lighteval|HuggingFaceH4/MATH-500": "spelling:score_math",
+    r"math|math_dapo|math_dapo_reasoning|aime.*": "spelling:score_dapo",
+    r"numina_(aops_forum|synthetic_math|amc_aime|synthetic_amc|cn_k12|olympiads)": "numina:compute_score",
+    r"hiyouga/geometry3k": "geometry:compute_score",
     r"verlc/addition": "addition:compute_score",
     r"verlc/target-length": "target_length:compute_score",
 }

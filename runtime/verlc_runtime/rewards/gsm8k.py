@@ -3,14 +3,16 @@
 import re
 from typing import Any
 
+from verlc_runtime.rewards.answers import answer_text
+
 ENDING_READ = 300
 MARKED_NUMBER = re.compile(r"#### (-?[0-9.,]+)")
 
 
 def compute_score(data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None) -> float:
     """The ground truth is the number, or a worked solution that ends with it."""
-    answer = _last_marked(str(ground_truth)) or str(ground_truth)
-    return float(_last_marked(solution_str[-ENDING_READ:]) == answer)
+    truth = answer_text(ground_truth)
+    return float(_last_marked(solution_str[-ENDING_READ:]) == (_last_marked(truth) or truth))
 
 
 def _last_marked(text: str) -> str | None:

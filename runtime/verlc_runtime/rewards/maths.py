@@ -1,55 +1,125 @@
-"""Rewards for competition maths. Each finds the answer in its own format; math-verify judges equality."""
+"""The `math` reward: 1 if the last `\\boxed{}` holds the answer, or a formula with exactly its value."""
 
 import re
 from typing import Any
 
-import math_verify
+from verlc_runtime.rewards.answers import answer_text, holds_in_time, last_boxed
+from verlc_runtime.rewards.spelling import math_spelling
 
-ENDING_READ = 300
+SPACING = re.compile(r"\\(?:left|right|displaystyle|q?quad)(?![a-z])|(?<!\\)\\[!,;: ]|\\?\$")
+FONT = re.compile(r"\\(?:text(?:bf|it|rm)?|math(?:rm|bf|it)|mbox)\s*\{([^{}]*)\}")
+UNIT = re.compile(r"(.*[\d}]|.*\\pi)\s*\\(?:text|mbox|mathrm)\s*\{([^{}\d]+)\}(\^\{?\d\}?)?")
+SCALE = re.compile(r"(?i)\b(hundred|thousand|[mb]illion|trillion|i\b)")
+GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+DECIMAL = re.compile(r"(\d*\.\d+|\d+(?=[eE][-+]?\d))(?:[eE]([-+]?\d+))?")
+# Times, ratios, dates, codes, bases and spaced digits, which a parser of formulas would multiply or subtract.
+LABEL = re.compile(r":|\d\s+(\d|(?!pi)[a-zA-Z]{2})|\d_|(?<![\d.])0\d|^\d+[-/.]\d+[-/.]\d+$|^\d+-\d+$|\\text|\\mbox")
+MATRIX = re.compile(r"\\begin\{[pb]matrix\}(.*)\\end\{[pb]matrix\}", re.DOTALL)
 
 
 def compute_score(data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None) -> float:
-    """1 if the last `\\boxed{}` holds the answer."""
-    return float(is_equal(last_boxed(solution_str), ground_truth))
+    """The ground truth is the answer, or a worked solution that boxes it."""
+    truth, answer = answer_text(ground_truth), last_boxed(solution_str)
+    if answer is None and "\\boxed " in solution_str:
+        answer = solution_str.rpartition("\\boxed ")[2].partition("$")[0]
+    return float(answer is not None and _is_equal(answer, last_boxed(truth) or truth))
 
 
-def score_answer_line(data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None) -> dict[str, Any]:
-    """DAPO's format and scale: 1 if the last `Answer:` line holds the answer, and -1 if not."""
-    answers = re.findall(r"(?i)answer\s*:\s*(.+)", solution_str[-ENDING_READ:])
-    answer = last_boxed(answers[-1]) or answers[-1].strip(" .$") if answers else None
-    correct = is_equal(answer, ground_truth)
-    return {"score": 1.0 if correct else -1.0, "acc": float(correct), "pred": answer or ""}
-
-
-def score_free_form(data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None) -> float:
-    """1 if whatever reads as the final answer is right."""
-    return float(math_verify.verify(_parsed(ground_truth), math_verify.parse(solution_str)))
-
-
-def score_with_thinking(data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None) -> float:
-    """Geometry3K's: 0.9 for the boxed answer, and 0.1 for `<think>…</think>` before a box."""
-    _, closed, rest = solution_str.partition("</think>")
-    in_format = solution_str.startswith("<think>") and bool(closed) and "}" in rest.partition("\\boxed{")[2]
-    return 0.9 * compute_score(data_source, solution_str, ground_truth) + 0.1 * in_format
-
-
-def last_boxed(text: str) -> str | None:
-    _, found, rest = text.rpartition("\\boxed{")
-    depth = 1
-    for place, character in enumerate(rest if found else ""):
-        depth += {"{": 1, "}": -1}.get(character, 0)
-        if not depth:
-            return rest[:place]
-    return None
-
-
-def is_equal(answer: str | None, ground_truth: Any) -> bool:
-    if answer is None:
+def _is_equal(answer: str, truth: str) -> bool:
+    (answer, unit), (truth, wanted_unit) = _bare(answer), _bare(truth)
+    if not answer or not truth or (unit and wanted_unit and unit != wanted_unit):
         return False
-    return answer.strip() == str(ground_truth).strip() or bool(
-        math_verify.verify(_parsed(ground_truth), _parsed(answer))
-    )
+    if answer == truth:
+        return True
+    given, wanted = MATRIX.fullmatch(answer), MATRIX.fullmatch(truth)
+    if given and wanted:
+        cells = [re.split(r"(\\\\|&)", one[1].strip().removesuffix("\\\\")) for one in (given, wanted)]
+        return cells[0][1::2] == cells[1][1::2] and all(map(_is_equal, cells[0][::2], cells[1][::2]))
+    (ends, parts), (wanted_ends, wanted_parts) = _parts(answer), _parts(truth)
+    if len(parts) == len(wanted_parts) == 1:
+        return _is_same_item(answer, truth)
+    if ends != wanted_ends or len(parts) != len(wanted_parts):
+        return False
+    if ends not in ("\\{\\}", "\\cup"):
+        return all(map(_is_equal, parts, wanted_parts))
+    matches = [[_is_equal(part, other) for other in wanted_parts] for part in parts]
+    return all(map(any, matches)) and all(map(any, zip(*matches, strict=True)))
 
 
-def _parsed(latex: Any) -> Any:
-    return math_verify.parse(f"$\\boxed{{{str(latex).strip('$ ')}}}$")
+def _bare(text: str) -> tuple[str, str]:
+    """Without spacing, fonts, degrees and a leading `x =`; and its unit."""
+    text, unit = re.sub(r"\^\s*(\\circ|\{\\circ\})|°", "", SPACING.sub("", text)).strip().removesuffix("."), ""
+    if (measure := UNIT.fullmatch(text)) and not SCALE.search(measure[2]) and not FONT.search(measure[1]):
+        text, unit = measure[1], measure[2].strip().removesuffix("s") + (measure[3] or "").strip("^{}")
+    text = re.sub(r"^[a-zA-Z]\s*(=|\\in\b)(?=[^=]*$)", "", FONT.sub(r"\1", text).replace("{,}", ",").strip()).strip()
+    text = re.sub(r"^\(([A-Z])\)$", r"\1", text)
+    return text.replace(",", "") if GROUPED.fullmatch(text) else text, unit
+
+
+def _parts(text: str) -> tuple[str, list[str]]:
+    """What holds a union, a list, a tuple, an interval or a set together, and its members."""
+    for joint in ("\\cup", ","):
+        if len(parts := _split(text, joint)) > 1:
+            return joint, parts
+    held = re.fullmatch(r"([(\[]|\\\{)(.*?)([)\]]|\\\})", text, re.DOTALL)
+    return (held[1] + held[3], _split(held[2], ",")) if held else ("", [text])
+
+
+def _split(text: str, joint: str) -> list[str]:
+    parts, depth = [""], 0
+    for piece in re.split(f"({re.escape(joint)})", text):
+        if piece == joint and not depth:
+            parts.append("")
+        else:
+            parts[-1] += piece
+            depth += sum(map(piece.count, "([{")) - sum(map(piece.count, ")]}"))
+    return parts
+
+
+def _is_same_item(answer: str, truth: str) -> bool:
+    spellings = [math_spelling(re.sub(r"(?<=\d)\s+(?=\d)", "~", one).replace("=", "==")) for one in (answer, truth)]
+    if spellings[0] and spellings[0] == spellings[1]:
+        return True
+    if re.fullmatch(r"0\d\d", truth):  # As AIME pads its answers.
+        return answer == str(int(truth))
+    if re.fullmatch(r"[^\W\d_]{2,}([ '-][^\W\d_]+)*", truth) and truth[1:].islower():
+        return answer.lower() == truth.lower()
+    if _is_formula(answer) and _is_formula(truth):
+        return holds_in_time(lambda: _has_same_value(answer, truth))
+    return False
+
+
+def _is_formula(text: str) -> bool:
+    """Letters commute in a formula, so words and strings of choices must not be taken for one."""
+    text = DECIMAL.sub("1.0", text) if text.count(".") == 1 or re.fullmatch(r"-?\d+[eE][-+]?\d+", text) else text
+    bare = re.sub(r"\\[a-zA-Z]+|sqrt|pi", " ", text)
+    if LABEL.search(text) or "," in text or re.search(r"[a-zA-Z]{4}|[A-Z].*[A-Z]|[a-zA-Z]\d|[^ -~\s]", bare):
+        return False
+    return len(re.findall("[a-zA-Z]", bare)) < 2 or bool(re.search(r"[-+*/^=<>\\]|^\d", text))
+
+
+def _has_same_value(answer: str, truth: str) -> bool:
+    import sympy
+
+    given, wanted = _parsed(answer), _parsed(truth)
+    if given.is_Relational and wanted.is_Relational and wanted.free_symbols:
+        # Both sides may be swapped, as in `2 < x` for `x > 2`.
+        return any(
+            one.rel_op == wanted.rel_op and sympy.simplify(one.lhs - one.rhs - wanted.lhs + wanted.rhs) == 0
+            for one in (given, given.reversed)
+        )
+    return bool(given == wanted or sympy.simplify((given - wanted).doit()) == 0)
+
+
+def _parsed(text: str) -> Any:
+    from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
+
+    def exact(number: re.Match[str]) -> str:
+        whole, _, decimals = number[1].partition(".")
+        return f"({int(whole + decimals)} \\cdot 10^{{{int(number[2] or 0) - len(decimals)}}})"
+
+    text = re.sub(r"\\?%", r" \\cdot \\frac{1}{100}", DECIMAL.sub(exact, text))
+    text = re.sub(r"(?<![\\a-z])pi", r"\\pi ", re.sub(r"(?<!\\)sqrt\(([^()]*)\)", r"\\sqrt{\1}", text))
+    text = re.sub(r"\\sqrt\s*(\w)", r"\\sqrt{\1}", re.sub(r"\\[dt]?frac\s*(\d)\s*(\d)", r"\\frac{\1}{\2}", text))
+    # The parser's own tidying would drop units and words.
+    return latex2sympy(text, normalization_config=None, conversion_config=ConversionConfig(lowercase_symbols=False))
