@@ -7,7 +7,7 @@ from typing import Any
 from verlc.errors import VerlcError
 from verlc.recipe.model import Recipe
 from verlc_runtime.data.encoding import Encoder
-from verlc_runtime.data.examples import read_examples
+from verlc_runtime.data.examples import needs_answers, read_examples
 from verlc_runtime.data.files import find_files
 from verlc_runtime.data.prompts import PromptSet
 from verlc_runtime.identity import file_digest
@@ -17,9 +17,11 @@ from verlc_runtime.rollout.engine import Decoding
 
 
 class Inputs:
-    def __init__(self, recipe: Recipe, files: Sequence[Path], warn: Callable[[str], None]) -> None:
-        """`files` are those of `data.train`."""
-        self._recipe, self._warn = recipe, warn
+    def __init__(
+        self, recipe: Recipe, files: Sequence[Path], warn: Callable[[str], None], by_split: bool = True
+    ) -> None:
+        """`files` are those of `data.train`, and `by_split` is as for `find_files`."""
+        self._recipe, self._warn, self._by_split = recipe, warn, by_split
         model, data, sampling = recipe.model, recipe.data, recipe.sampling
         self.config = sources.load_config(model, warn)
         if sources.sees_images(self.config):
@@ -31,7 +33,7 @@ class Inputs:
         self._files = [*files, *([Path(data.prompt_template).expanduser()] if data.prompt_template else [])]
         self.prompts, self.held_out = self._prompt_set(files, data.max_rows, "prompts"), None
         if validation := recipe.validation:
-            self._files += (held_out := find_files(validation.data))
+            self._files += (held_out := find_files(validation.data, by_split=by_split))
             self.held_out = self._prompt_set(held_out, validation.max_rows, "validation prompts")
         both = list(filter(None, (self.prompts, self.held_out)))
         self.longest = max(prompts.longest for prompts in both) + sampling.max_response_tokens
@@ -48,7 +50,8 @@ class Inputs:
 
     def _prompt_set(self, files: Sequence[Path], max_rows: int | None, what: str) -> PromptSet:
         name, data = self._recipe.model.path, self._recipe.data
-        prompts = PromptSet(read_examples(data, files, max_rows), self._encoder)
+        examples = read_examples(data, files, max_rows, needs_answers=needs_answers(self._recipe.reward))
+        prompts = PromptSet(examples, self._encoder)
         if prompts.overlong:
             action = "dropped" if data.overlong == "drop" else "shortened"
             self._warn(f"{action} {prompts.overlong} of {prompts.rows} {what}: over {data.max_prompt_tokens} tokens")
@@ -71,4 +74,5 @@ class Inputs:
 
     def identify_data(self) -> dict[str, Any]:
         digests = {str(file): file_digest(file) for file in self._files}
-        return {"sha256": digests, "rows": self.prompts.rows, "overlong_rows": self.prompts.overlong}
+        counts = {"rows": self.prompts.rows, "overlong_rows": self.prompts.overlong}
+        return {"sha256": digests, **counts, **({"by_split": True} if self._by_split else {})}

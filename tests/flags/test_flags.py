@@ -111,7 +111,7 @@ def test_unknown_columns_can_be_named(recipe_of, refusal):
 
 
 def test_what_is_not_at_hand_is_assumed_aloud(dry_run):
-    for dataset, layout in [("far/rows.parquet", "verl"), ("org/maths@train", "easyr1")]:
+    for dataset, layout in [("far/rows.parquet", "verl"), ("org/maths@train", "columns")]:
         plan = dry_run("--model", "m", "--dataset", dataset, "--reward", "far.py:score")
         assert plan["recipe"]["data"]["layout"] == layout
         assert [f"`{layout}` layout" in plan["warnings"][0], "signature" in plan["warnings"][1]] == [True, True]
@@ -182,7 +182,7 @@ def test_every_key_of_a_loss_reaches_the_recipe(recipe_of, loss):
         (["--dataset", ""], "is empty"),
         (["--dataset", "gsm9k"], "there is no dataset `gsm9k`"),
         (["--dataset", "empty.jsonl"], "empty.jsonl has no rows"),
-        (["--dataset", "cut.jsonl"], "cut.jsonl is not valid JSON at line 1"),
+        (["--dataset", "cut.jsonl"], "cut.jsonl, line 1, column 6: not valid JSON"),
         (["--reward", "gsm8"], "did you mean `gsm8k`?"),
         (["--reward", "r.py:scor"], "did you mean `score`?"),
         (["--reward", "bad.py"], "bad.py, line 1: not valid Python"),

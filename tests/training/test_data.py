@@ -80,7 +80,12 @@ def test_a_folder_gives_its_data_files_in_order():
         ("d.jsonl", b'"text"\n', "d.jsonl, row 1: a row must be an object"),
         ("d.jsonl", b"\n", "no rows in d.jsonl"),
         ("d.parquet", b"version https://git-lfs", "d.parquet is not valid Parquet"),
-        ("d.csv", b"a,b", "d.csv is not a .parquet"),
+        ("d.xlsx", b"PK", "d.xlsx is not a Parquet, JSONL"),
+        ("d.json", b'{"train": [{"a": 1}], "test": [{"a": 2}]}', "d.json holds several lists of rows: `train`, `test`"),
+        ("d.csv", b"prompt,answer\nOne, two,3", "d.csv, line 2: the row has 3 cells, the header 2"),
+        ("d.csv", b"prompt,answer\nOne\ntwo,3", "d.csv, line 2: the row has 1 cells, the header 2"),
+        ("d.csv", b'prompt,answer\na,1\n"b,2\nc,3', "d.csv, line 3: a cell's quotes do not pair up"),
+        ("d.csv", b"prompt,answer,answer\na,1,2", "d.csv has two columns named `answer`"),
         ("d.jsonl", None, "d.jsonl does not exist"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -96,13 +101,17 @@ def test_an_unreadable_file_is_named_with_its_cause(name, content, message):
     ("row", "message"),
     [
         ({"prompts": []}, "no column `prompt`, only `prompts`\ndid you mean `prompts`"),
-        (verl_row("a", prompt="a"), "column `prompt`: expected a list .* found a string\n.*data.layout: easyr1"),
-        (verl_row("a", prompt=None), "column `prompt`: .* found null"),
+        (verl_row("a", prompt=None), "column `prompt`: the prompt is empty"),
+        (verl_row("a", prompt=" "), "column `prompt`: the prompt is empty"),
+        (verl_row("a", prompt="[{'role': 'user'} {'role'"), "column `prompt`: it starts as a list of chat messages"),
+        ({"prompt": "a", "solution": "b"}, "no column `answer`, but there is `solution`"),
+        ({"prompt": "a", "answer": 1, "choices": ["x", "y"]}, "column `choices`: the answer 1 is neither"),
+        (verl_row("a", agent_name="tool_agent"), "column `agent_name`: tools and agents are unsupported"),
+        (verl_row("a", tools=[{"name": "add"}]), "column `tools`: tools and agents are unsupported"),
         (verl_row("a", prompt=["a"]), "column `prompt`: message 1 is not an object"),
         (verl_row(None), "column `prompt`: the `content` of message 1 is null"),
         (verl_row("a", reward_model={"answer": 1}), "column `reward_model`: .*`ground_truth`"),
-        (verl_row("a", extra_info="{}"), "column `extra_info`: expected an object"),
-        ({key: value for key, value in ROWS[0].items() if key != "data_source"}, "no column `data_source`"),
+        (verl_row("a", extra_info="easy"), "column `extra_info`: expected an object"),
         (verl_row("a", images=["cat.png"]), "column `images`: it holds 1 images, but the prompt has 0"),
         (verl_row("<image>", images=["https://example.org/cat.png"]), "column `images`: an image is neither"),
         (verl_row("<video>", videos=["cat.mp4"]), "column `videos`: it holds images"),
@@ -117,7 +126,9 @@ def test_a_bad_row_is_named_with_its_column(row, message):
 
 def test_text_in_parts_and_empty_media_columns_are_text():
     parts = [{"type": "text", "text": "say "}, {"type": "text", "text": "a"}]
-    assert words_of([verl_row(parts, images=[], videos=None)]) == ["user say a assistant"]
+    assert words_of([verl_row(parts, images=[], videos=None, tools="[]", agent_name="single_turn_agent")]) == [
+        "user say a assistant"
+    ]
 
 
 def test_the_easyr1_layout_wraps_prompts_and_keeps_them_as_text():
@@ -136,7 +147,7 @@ def test_the_easyr1_layout_wraps_prompts_and_keeps_them_as_text():
         ("{{ question }}", {}, "never uses `content`"),
         ("{{ content }}", {"prompt_template": "gone.jinja"}, "cannot read gone.jinja"),
         ("{{ content }}", {"answer_key": "solution"}, "row 1: there is no column `solution`"),
-        ("{{ content }}", {"prompt_key": "chat"}, "column `chat`: expected a string, found a list"),
+        ("{{ content }}", {"prompt_key": "chat"}, "column `chat`: a template wraps plain prompts"),
     ],
 )
 def test_mistakes_in_the_easyr1_layout(template, fields, message):

@@ -95,6 +95,16 @@ def test_several_inputs_are_joined_and_counted(verlc):
     assert [row.columns["extra_info"]["other"] for row in read_rows(Path("all.parquet"))] == [None, 1]
 
 
+def test_a_table_is_converted_as_it_is_trained_on(verlc):
+    rows = [{"instruction": "Add.", "input": "1 and 1", "output": answer, "level": 3} for answer in (2.0, 0.00001)]
+    words = [write_rows(*rows), "--to", "verl", "--prompt-key", "instruction", "--answer-key", "output"]
+    first, second = converted(verlc, *words)
+    assert (first["prompt"][0]["content"], first["extra_info"]["level"]) == ("Add.\n\n1 and 1", 3)
+    assert [row["reward_model"]["ground_truth"] for row in (first, second)] == ["2", "0.00001"]
+    assert converted(verlc, *words, "--keep-numbers")[1]["reward_model"]["ground_truth"] == 0.00001
+    assert converted(verlc, *words, "--no-answers")[0]["reward_model"]["ground_truth"] is None
+
+
 PLAIN = {"prompt": "Why?", "answer": "So."}
 
 
@@ -103,23 +113,21 @@ PLAIN = {"prompt": "Why?", "answer": "So."}
     [
         ([], [], "no rows"),
         ([{"problem": "?", "answer": "a"}], [], "--prompt-key"),
-        ([{"prompt": "?"}], [], "--answer-key"),
+        ([{"prompt": "?", "solution": "a"}], [], "--answer-key"),
         ([{"prompt": 3, "answer": "a"}], [], "not text"),
-        ([CHAT], ["--from", "easyr1"], "not text"),
-        ([PLAIN], ["--from", "verl"], "not a list of chat messages"),
         ([{**CHAT, "prompt": [{"role": "user"}]}], [], "message 1 is null"),
         ([{**CHAT, "prompt": [{"role": "user", "content": [{"type": "image", "image": "a.png"}]}]}], [], "not text"),
         ([{**CHAT, "reward_model": {}}], [], "an object with `ground_truth`"),
         ([CHAT], ["--template", "wrap.jinja"], "this is a chat"),
         ([PLAIN], ["--template", "reward.py"], "never uses `content`"),
         ([PLAIN], ["--template", "gone.jinja"], "gone.jinja"),
-        ([{**CHAT, "extra_info": "{}"}], [], "it would be lost"),
+        ([{**CHAT, "extra_info": "easy"}], [], "expected an object"),
         ([PLAIN], ["--pack"], "--to easyr1"),
         ([PLAIN], ["--min-pixels", "9", "--max-pixels", "4"], "is above"),
         ([{**PLAIN, "images": ["a.png"]}], [], "1 images, but the prompt has 0"),
         ([{**PLAIN, "prompt": "<image>", "images": ["gone.png"]}], [], "gone.png"),
         ([{**PLAIN, "prompt": "<image>", "images": ["reward.py"]}], [], "cannot be read"),
-        ([{**PLAIN, "videos": ["a.mp4"]}], [], "text and images only"),
+        ([{**PLAIN, "videos": ["a.mp4"]}], [], "not on videos or audio"),
         ([PLAIN, {**PLAIN, "answer": [1]}], [], "one type in all rows"),
     ],
 )

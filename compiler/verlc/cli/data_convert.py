@@ -12,18 +12,19 @@ from verlc.cli.output import json_option, print_json
 from verlc.cli.text import counted, say
 from verlc.files import refuse_existing
 
-_LAYOUTS = click.Choice(["verl", "easyr1"])
+_WRITTEN, _READ = click.Choice(["verl", "easyr1"]), click.Choice(["verl", "easyr1", "columns"])
 
 
 @click.command("convert")
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
-@click.option("--to", "target", type=_LAYOUTS, required=True, help="The layout to write.")
-@click.option("--from", "source", type=_LAYOUTS, help="The input's layout. Told from its prompts if left out.")
+@click.option("--to", "target", type=_WRITTEN, required=True, help="The layout to write.")
+@click.option("--from", "source", type=_READ, help="The input's layout. Told from its columns if left out.")
 @click.option(
     "--out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="A .parquet or .jsonl file."
 )
 @click.option("--prompt-key", default="prompt", show_default=True, metavar="COLUMN", help="The input's prompts.")
-@click.option("--answer-key", default="answer", show_default=True, metavar="COLUMN", help="EasyR1's ground truth.")
+@click.option("--answer-key", default="answer", show_default=True, metavar="COLUMN", help="The input's answers.")
+@click.option("--no-answers", is_flag=True, help="The input has no answers, whatever its columns are called.")
 @click.option("--image-key", default="images", show_default=True, metavar="COLUMN", help="The input's images.")
 @click.option("--template", type=click.Path(path_type=Path), metavar="FILE", help="Jinja that wraps each `content`.")
 @click.option("--image-dir", type=click.Path(path_type=Path), metavar="DIR", help="Where relative image paths start.")
@@ -32,19 +33,22 @@ _LAYOUTS = click.Choice(["verl", "easyr1"])
 @click.option("--data-source", metavar="NAME", help="For rows without one; the first INPUT's name if left out.")
 @click.option("--pack", is_flag=True, help="Put `data_source` and `extra_info` into the answer, for a reward adapter.")
 @click.option("--join-messages", is_flag=True, help="Join a system prompt or several turns into one prompt.")
+@click.option("--keep-numbers", is_flag=True, help="Write an answer that is a number as one, and not as text.")
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
 @json_option
 def convert(
     inputs: tuple[str, ...], out: Path, data_source: str | None, overwrite: bool, as_json: bool, **settings: Any
 ) -> None:
-    """Convert a data set between verl's layout and EasyR1's.
+    """Write a data set in verl's layout or EasyR1's.
 
-    INPUT is a Parquet, JSONL or JSON file, a folder of them, or a hub id with an optional @split.
+    INPUT is a Parquet, JSONL, JSON, CSV or TSV file, or a folder or hub id with an optional @split.
     """
     from verlc_runtime.data.convert import Conversion, convert_files
 
     if not overwrite:
         refuse_existing([out])
+    if settings.pop("no_answers"):
+        settings["answer_key"] = None
     name = Path(inputs[0]).stem if os.path.exists(inputs[0]) else inputs[0].partition("@")[0].partition(":")[0]
     summary = convert_files(inputs, out, Conversion(data_source=data_source or name, **settings))
     if as_json:

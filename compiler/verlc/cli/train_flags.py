@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _COUNT, _COUNT_OR_OFF = click.IntRange(min=1), click.IntRange(min=0)
 _FLAGS: dict[str, tuple[str, click.ParamType[Any], str]] = {
     "model": ("MODEL", click.STRING, "A Hugging Face folder or hub id."),
-    "dataset": ("DATA", click.STRING, "`gsm8k`, a file or folder in verl's or EasyR1's layout, or a hub id."),
+    "dataset": ("DATA", click.STRING, "`gsm8k`, a Parquet, JSON, CSV or TSV file, a folder of them, or a hub id."),
     "reward": ("REWARD", click.STRING, "A built-in's name, or FILE.py:FUNCTION. By default, what suits the data."),
     "loss": ("NAME", click.STRING, "One of the losses below."),
     "loss_config": ("JSON", click.STRING, """The loss's settings, such as '{"clip_low_threshold": 0.8}'."""),
@@ -36,7 +36,7 @@ _FLAGS: dict[str, tuple[str, click.ParamType[Any], str]] = {
     "lora_rank": ("N", _COUNT_OR_OFF, "0 trains every weight."),
     "save_every": ("N", _COUNT_OR_OFF, "Steps between checkpoints; 0 saves only the end."),
     "eval_every": ("N", _COUNT_OR_OFF, "Steps between validations; 0 turns validation off."),
-    "eval_dataset": ("DATA", click.STRING, "The rows to validate on."),
+    "eval_dataset": ("DATA", click.STRING, "The rows to validate on. By default, a folder's held-out split."),
     "max_steps": ("N", _COUNT, "Train this many steps, cycling the data. By default, one epoch."),
     "backend": ("NAME", click.STRING, "`local` or `fsdp`; with --dry-run, also an upstream profile."),
 }
@@ -48,6 +48,8 @@ class TrainRequest:
     flags: Flags
     settings: tuple[str, ...]
     options: JobOptions
+    finds_validation: bool = True
+    """Whether a folder's held-out split becomes the validation data."""
 
     def submit(self, more_settings: Sequence[str] = (), *, dry_run: bool = False) -> Submission:
         """The recipe and the submitted text, whatever was passed. `more_settings` are `KEY=VALUE`, as for `--set`."""
@@ -56,7 +58,10 @@ class TrainRequest:
         with read_once(self.input):
             is_upstream = is_upstream_job(self.input, self.options, has_flags=self.flags.model is not None)
             load_job = partial(self.options.load, self.input) if is_upstream else None
-            return submit(self.input, self.flags, [*self.settings, *more_settings], load_job, dry_run=dry_run)
+            settings = [*self.settings, *more_settings]
+            return submit(
+                self.input, self.flags, settings, load_job, dry_run=dry_run, finds_validation=self.finds_validation
+            )
 
 
 @per_run

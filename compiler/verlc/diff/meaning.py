@@ -147,7 +147,7 @@ def _schedule(meaning: Meaning) -> None:
 
 
 def _inputs(meaning: Meaning) -> None:
-    if meaning["data.layout"] == "verl":
+    if meaning["data.layout"] == "verl" and meaning.get("data.answer_key") == "answer":
         del meaning["data.answer_key"]
     if "model.lora.rank" in meaning:
         del meaning["model.freeze_vision_tower"]

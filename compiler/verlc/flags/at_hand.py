@@ -4,63 +4,83 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from verlc.data import columns as names
+from verlc.data.columns import decoded, find_column, is_blank, is_chat
+from verlc.data.splits import split_files
+from verlc.data.text_rows import DELIMITED_SUFFIXES, TEXT_SUFFIXES, reading, text_rows
 from verlc.errors import InputError
 from verlc.lint.at_hand import reward_syntax
 from verlc.lint.at_hand.model_config import UnreadableError
-from verlc.lint.at_hand.tables import Table, read_table
+from verlc.lint.at_hand.scene import read_head
+from verlc.lint.at_hand.tables import Table, read_table, table_of
 from verlc.lint.faults import UndecidableError
-from verlc.recipe.local import DATA_SUFFIXES
 from verlc.suggest import closest
 
-_PROMPT_COLUMNS = ("prompt", "problem", "question", "messages", "query", "instruction", "input")
-_ANSWER_COLUMNS = ("answer", "ground_truth", "solution", "target", "label", "output")
+_ROWS_LOOKED_AT = 1000
+_PROMPT_PARTS = (*names.SYSTEM_COLUMNS, *names.CONTEXT_COLUMNS, *names.CHOICE_COLUMNS, "history")
 _VERL_KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
 
 
 class Columns(NamedTuple):
     values: dict[str, Any]
     """The recipe's `data.layout` and its column names, by dotted key."""
-    has_worked_answers: bool = False
-    """Whether answers end in `#### N`, as GSM8K's do."""
+    reward: str | None
+    """The built-in reward that suits the answers. None if there are none."""
 
 
 def columns_of(place: str, prompt_key: object, answer_key: object) -> Columns | None:
     """None if the data is not at hand. The keys are the user's own choice of columns, or None."""
-    table = _table_at(Path(os.path.expanduser(place)))
-    if table is None:
+    file = _first_file(place)
+    if file is None or (table := _table_in(file)) is None:
         return None
-    if not table.example:
+    if not (row := table.example):
         raise InputError(f"{place} has no rows", "give a dataset with at least one batch of prompts")
 
-    def pick(chosen: object, usual: tuple[str, ...], kind: str) -> str:
-        found = next((name for name in (chosen, *usual) if isinstance(name, str) and name in table.example), None)
-        if found is None:
-            message = f"{place} has no {kind} column that verlc knows, only {', '.join(table.example)}"
-            raise InputError(message, f"name it with --set data.{kind}_key=COLUMN")
-        return found
+    def pick(chosen: object, usual: tuple[str, ...]) -> str | None:
+        return find_column(row, *([chosen] if isinstance(chosen, str) else []), *usual)
 
-    prompt = pick(prompt_key, _PROMPT_COLUMNS, "prompt")
-    if isinstance(table.example[prompt], list):
-        return Columns({"data.layout": "verl", "data.prompt_key": prompt})
-    answer = pick(answer_key, _ANSWER_COLUMNS, "answer")
-    seen = table.values.get(answer, ())
-    values = {"data.layout": "easyr1", "data.prompt_key": prompt, "data.answer_key": answer}
-    return Columns(values, bool(seen) and all("####" in text for text in seen))
+    if (prompt := pick(prompt_key, names.PROMPT_COLUMNS)) is None:
+        message = f"{place} has no prompt column that verlc knows, only {', '.join(row)}"
+        raise InputError(message, "name it with --set data.prompt_key=COLUMN")
+    is_text = not (isinstance(row[prompt], list) or is_chat(decoded(row[prompt])))
+    # The layouts of verl and EasyR1 are for files that those can read as they are.
+    is_upstreams = file.suffix.lower() not in DELIMITED_SUFFIXES
+    values: dict[str, Any] = {"data.layout": "columns", "data.prompt_key": prompt}
+    answer = pick(answer_key, names.ANSWER_COLUMNS)
+    if "reward_model" in row and not (answer and (is_text or answer == answer_key)):
+        if is_upstreams and not is_text:
+            values["data.layout"] = "verl"
+        return Columns(values, "by-data-source" if "data_source" in row else "math")
+    values["data.answer_key"] = answer
+    if answer is None:
+        return Columns(values, None)
+    if is_upstreams and is_text and not find_column(row, *_PROMPT_PARTS):
+        values["data.layout"] = "easyr1"
+    seen = [text for text in table.values.get(answer, ()) if not is_blank(text)]
+    return Columns(values, "gsm8k" if seen and all("####" in text for text in seen) else "math")
 
 
-def _table_at(path: Path) -> Table | None:
-    if os.path.isdir(path):
-        files = sorted(file for file in path.iterdir() if file.suffix in DATA_SUFFIXES and file.name[0] != ".")
-        path = files[0] if files else path
-    if not os.path.isfile(path) or path.suffix not in DATA_SUFFIXES:
-        return None
+def _first_file(place: str) -> Path | None:
+    source, split = os.path.expanduser(place), None
+    if not os.path.exists(source) and "@" in source:
+        source, _, split = source.rpartition("@")
+    if os.path.isdir(source):
+        return next(iter(split_files(Path(source), split)), None)
+    return Path(source) if os.path.isfile(source) else None
+
+
+def _table_in(file: Path) -> Table | None:
     try:
-        return read_table(path)
+        with reading(file):
+            if file.suffix.lower() not in TEXT_SUFFIXES or read_head(file, 64).startswith(b"version https://git-lfs"):
+                return read_table(file)
+        return table_of([row for _, row in islice(text_rows(file), _ROWS_LOOKED_AT)], None)
     except UnreadableError as error:
-        raise InputError(f"{path} {error}", "a dataset is Parquet, JSON Lines or a JSON array, in UTF-8") from None
+        raise InputError(f"{file} {error}", "fetch or write it again") from None
     except UndecidableError:
         return None
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from verlc.data.splits import with_held_out
 from verlc.diagnostics import errors_in
 from verlc.errors import InputError, VerlcError
 from verlc.flags.guard import OWN_BACKENDS, check_pair, upstream_of
@@ -56,6 +57,7 @@ def submit(
     load_job: Callable[[], Job] | None = None,
     *,
     dry_run: bool = False,
+    finds_validation: bool = True,
 ) -> Submission:
     """Flags override the input, and `settings` override both. `load_job` is given if the input is an upstream job."""
     upstream = _guard(flags, dry_run)
@@ -68,6 +70,7 @@ def submit(
         recipe, text, warnings = _from_recipe(input, flags, settings) if input else _from_flags(flags, settings)
         secrets = Secrets()
         secrets.scan(text)
+    recipe = with_held_out(recipe) if finds_validation else recipe
     secrets.scan_variables(recipe.model_dump())
     if upstream and (loss := loss_of(recipe.loss.policy, recipe.advantage.estimator)):
         warnings += check_pair(loss, upstream, recipe.active_critic is not None)

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from verlc.config import flatten
+from verlc.data.splits import held_out_of
 from verlc.errors import InputError
 from verlc.flags.at_hand import columns_of, signature_of
 from verlc.flags.loss_config import configure
 from verlc.flags.losses import NamedLoss, loss_named, loss_of
 from verlc.flags.request import DEFAULTS, FULL_TRAINING_LR, Flags
-from verlc.recipe.local import DATA_SUFFIXES
+from verlc.recipe.local import DATA_FORMATS, DATA_SUFFIXES
 from verlc.recipe.model import BUILT_IN_REWARDS, Loss
 from verlc.suggest import closest
 
@@ -113,25 +114,36 @@ class Compilation:
             columns = {"data.layout": "easyr1", "data.prompt_key": "question", "data.answer_key": "answer"}
             self.values.update({"data.train": [f"{_GSM8K}@train"], **columns})
             self.values["data.prompt_template"] = str(GSM8K_TEMPLATE)
-            reward = "gsm8k"
+            reward: str | None = "gsm8k"
         else:
             reward = self._put_own_data(dataset)
+        if needs_reward and reward is None:
+            raise InputError(
+                f"{dataset} has no answer column that verlc knows, and the built-in rewards need one",
+                "name it with --set data.answer_key=COLUMN, or score without one with --reward FILE.py",
+            )
         if needs_reward:
             self.values["reward.function"] = reward
 
-    def _put_own_data(self, dataset: str) -> str:
-        """The result is the reward that suits the data."""
-        is_here, is_file = os.path.exists(os.path.expanduser(dataset)), dataset.lower().endswith(DATA_SUFFIXES)
+    def _put_own_data(self, dataset: str) -> str | None:
+        """The result is the reward that suits the data, if any does."""
+        is_here = any(os.path.exists(os.path.expanduser(place)) for place in (dataset, dataset.rpartition("@")[0]))
+        is_file = dataset.lower().endswith(DATA_SUFFIXES)
         if not (is_here or is_file or "/" in dataset):
-            remedy = "give `gsm8k`, a Parquet or JSON Lines file, a folder of them, or OWNER/NAME[:CONFIG][@SPLIT]"
+            remedy = f"give `gsm8k`, a {DATA_FORMATS} file, a folder of them, or OWNER/NAME[:CONFIG][@SPLIT]"
             raise InputError(f"there is no dataset `{dataset}`", remedy)
         self.values["data.train"] = [dataset]
         columns = columns_of(dataset, self._get("data.prompt_key"), self._get("data.answer_key"))
         if columns:
             self.values.update(columns.values)
+            if columns.reward is None:
+                self.warnings.append(
+                    f"{dataset} has no answer column that verlc knows, so its rows are taken to have none; "
+                    "--set data.answer_key=COLUMN names one"
+                )
         elif "data.layout" not in self._base and "data.train" not in self._base:
             # verl reads no hub ids, so such data is rarely in its layout.
-            layout = "easyr1" if not (is_here or is_file) and _HUB_DATA.fullmatch(dataset) else "verl"
+            layout = "columns" if not (is_here or is_file) and _HUB_DATA.fullmatch(dataset) else "verl"
             self.values["data.layout"] = layout
             self.warnings.append(
                 f"the columns of {dataset} cannot be seen from here, so it is taken to have the `{layout}` layout; "
@@ -139,8 +151,9 @@ class Compilation:
             )
         if self._get("data.layout", "verl") == "verl":
             self.values["data.prompt_template"] = None
-            return "by-data-source"
-        return "gsm8k" if columns and columns.has_worked_answers else "math"
+        if columns:
+            return columns.reward
+        return "by-data-source" if self._get("data.layout", "verl") == "verl" else "math"
 
     def _put_reward(self, reward: str) -> None:
         if self._base.get("reward.model.path"):
@@ -178,5 +191,8 @@ class Compilation:
         if flags.eval_every is not None:
             self.values["validation.every"] = flags.eval_every or None
             if not self._get("validation.data"):
-                self.values["validation.data"] = self._get("data.train")
-                self.warnings.append("validation uses the training data; give held-out rows with --eval-dataset")
+                train = self._get("data.train")
+                own = held_out_of(map(str, train)) if isinstance(train, list) else []
+                self.values["validation.data"] = own or train
+                if not own:
+                    self.warnings.append("validation uses the training data; give held-out rows with --eval-dataset")

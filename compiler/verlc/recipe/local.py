@@ -9,7 +9,8 @@ from importlib.util import find_spec
 
 from verlc.recipe.model import Recipe
 
-DATA_SUFFIXES = (".parquet", ".jsonl", ".json")
+DATA_SUFFIXES = (".parquet", ".jsonl", ".json", ".csv", ".tsv")
+DATA_FORMATS = "Parquet, JSONL, JSON, CSV or TSV"
 
 
 def is_here(place: str) -> bool:

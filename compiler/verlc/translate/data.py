@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from verlc.data.splits import as_validation
+from verlc.data.text_rows import DELIMITED_SUFFIXES
 from verlc.diff.stand_ins import HERE, digest
 from verlc.recipe.local import DATA_SUFFIXES, is_hub_data
 from verlc.translate.state import Raising
@@ -26,12 +28,12 @@ def packs_rows(job: Raising) -> bool:
 
 
 def _reads_whole_rows(job: Raising) -> bool:
-    return bool(job.known("data.layout") == "verl" or job.get("reward.function") == "by-data-source")
+    return bool(job.known("data.layout") in ("verl", "columns") or job.get("reward.function") == "by-data-source")
 
 
 def put_verl_data(job: Raising) -> None:
     """verl reads a list of files of chat messages, and has no key for a template or an image's size."""
-    is_readable = job.known("data.layout") == "verl" and not any(map(job.uses, _BAKED))
+    is_readable = job.known("data.layout") == "verl" and not any(map(job.uses, [*_BAKED, "data.answer_key"]))
     if is_readable and not any(_needs_finding(entry) for entries in _sets(job).values() for entry in entries):
         for source, entries in _sets(job).items():
             job.set(_SETS[source][1], entries[0] if len(entries) == 1 else entries, source)
@@ -42,7 +44,7 @@ def put_verl_data(job: Raising) -> None:
 
 def put_easyr1_data(job: Raising) -> None:
     """EasyR1 reads one file, folder or hub id, without a hub's `:CONFIG`."""
-    is_readable = job.known("data.layout") == "easyr1" and not packs_rows(job)
+    is_readable = job.known("data.layout") == "easyr1" and job.uses("data.answer_key") and not packs_rows(job)
     sets = _sets(job)
     if is_readable and all(len(each) == 1 and not (is_hub_data(each[0]) and ":" in each[0]) for each in sets.values()):
         for source, entries in sets.items():
@@ -50,7 +52,7 @@ def put_easyr1_data(job: Raising) -> None:
         job.copy("data.image_dir", "data.image_dir")
     else:
         _convert(job, "easyr1", [*_COLUMNS, "data.image_dir"])
-        if job.get("data.layout") == "verl":
+        if job.get("data.layout") != "easyr1":
             job.notes.append("EasyR1's prompt is one user turn, so the data step stops at a row with other messages")
     job.copy("data.prompt_template", "data.format_prompt")
     _validate_on_something(job)
@@ -58,15 +60,22 @@ def put_easyr1_data(job: Raising) -> None:
 
 def _sets(job: Raising) -> dict[str, list[str]]:
     given = {source: job.get(source) for source in _SETS if job.uses(source)}
-    return {source: entries if isinstance(entries, list) else [entries] for source, entries in given.items()}
+    sets = {source: entries if isinstance(entries, list) else [entries] for source, entries in given.items()}
+    return {source: as_validation(each) if source == "validation.data" else each for source, each in sets.items()}
 
 
 def _needs_finding(entry: str) -> bool:
+    if entry.lower().endswith(DELIMITED_SUFFIXES):
+        return True
     return not entry.lower().endswith(DATA_SUFFIXES) and (is_hub_data(entry) or os.path.isdir(entry.partition("@")[0]))
 
 
 def _convert(job: Raising, layout: str, carried: list[str]) -> None:
     options = ["--from", job.get("data.layout"), "--to", layout, *(["--pack"] if packs_rows(job) else [])]
+    if job.get("data.layout") != "verl" and not job.uses("data.answer_key"):
+        options.append("--no-answers")
+    if ":" in str(job.get("reward.function")):
+        options.append("--keep-numbers")
     for source in filter(job.uses, carried):
         option = (_COLUMNS | _BAKED)[source]
         if job.get(source) != _USUAL_COLUMNS.get(option):

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 
 from verlc.errors import InputError
 from verlc.files import replacing
-from verlc_runtime.data.examples import Wrapper, chat_messages, nested_ground_truth, prompt_wrapper
+from verlc.recipe.model import Data
+from verlc_runtime.data.examples import Example, example_of
 from verlc_runtime.data.files import Row, find_files, read_rows
-from verlc_runtime.data.images import image_bytes, image_sources, resized
+from verlc_runtime.data.images import image_bytes, resized
+from verlc_runtime.data.messages import Template
 from verlc_runtime.environment import require
 from verlc_runtime.failures import cause
 
@@ -30,7 +32,7 @@ class Conversion:
     data_source: str
     source: str | None = None
     prompt_key: str = "prompt"
-    answer_key: str = "answer"
+    answer_key: str | None = "answer"
     image_key: str = "images"
     template: Path | None = None
     image_dir: Path | None = None
@@ -38,6 +40,7 @@ class Conversion:
     max_pixels: int | None = None
     pack: bool = False
     join_messages: bool = False
+    keep_numbers: bool = False
 
 
 class Summary(NamedTuple):
@@ -54,14 +57,21 @@ def convert_files(entries: Sequence[str], out: Path, conversion: Conversion) -> 
         raise InputError("--pack and --join-messages shape EasyR1's layout", "leave them out, or pass --to easyr1")
     if (conversion.min_pixels or 0) > (conversion.max_pixels or math.inf):
         raise InputError("--min-pixels is above --max-pixels", "lower the one, or raise the other")
-    wrap, files = prompt_wrapper(conversion.template), find_files(entries)
+    template, files = Template(conversion.template), find_files(entries)
+    keys = {name: getattr(conversion, name) for name in ("prompt_key", "answer_key", "image_key")}
+    if "" in keys.values():
+        raise InputError("a column's name is empty", "check --prompt-key, --answer-key and --image-key")
+    image_dir = str(conversion.image_dir) if conversion.image_dir else None
+    data = Data(train=list(entries), image_dir=image_dir, **keys)
+    layouts = {name: data.model_copy(update={"layout": name}) for name in ("verl", "easyr1", "columns")}
     if out.exists() and any(map(out.samefile, files)):
         raise InputError(f"{out} is an input, so it cannot be the output", "choose another --out")
     counts, columns = {"rows": 0, "images": 0}, dict[str, None]()
 
     def records() -> Iterator[Record]:
         for index, row in enumerate(row for file in files for row in read_rows(file)):
-            record = _record(row, index, conversion, wrap)
+            layout = conversion.source or ("verl" if row.columns.get("reward_model") else "columns")
+            record = _record(row, example_of(row, layouts[layout], template), index, conversion)
             counts.update(rows=index + 1, images=counts["images"] + len(record.get("images", ())))
             columns.update(dict.fromkeys(record))
             yield record
@@ -73,22 +83,13 @@ def convert_files(entries: Sequence[str], out: Path, conversion: Conversion) -> 
     return Summary(**counts, columns=list(columns))
 
 
-def _record(row: Row, index: int, conversion: Conversion, wrap: Wrapper) -> Record:
-    for name in ("videos", "audios"):
-        if row.columns.get(name):
-            raise row.fault(name, "verlc converts text and images only", "remove the column, or the rows that use it")
-    prompt = row.column(conversion.prompt_key, "name the prompt's column with --prompt-key")
-    if (conversion.source or ("verl" if isinstance(prompt, list) else "easyr1")) == "verl":
-        messages, truth = _messages(row, conversion), nested_ground_truth(row, "pass --from easyr1")
-    elif isinstance(prompt, str):
-        messages = [{"role": "user", "content": wrap(row, prompt)}]
-        truth = row.column(conversion.answer_key, "name the ground truth's column with --answer-key")
-    else:
-        raise row.fault(conversion.prompt_key, "the prompt is not text", "for chat messages, pass --from verl")
-    images = _images(row, conversion, messages)
-    extra, source = row.columns.get("extra_info") or {}, row.columns.get("data_source") or conversion.data_source
-    if not isinstance(extra, dict) and (conversion.pack or conversion.target == "verl"):
-        raise row.fault("extra_info", "it is not an object, so it would be lost", "parse it, or remove the column")
+def _record(row: Row, example: Example, index: int, conversion: Conversion) -> Record:
+    messages = [{"role": each["role"], "content": each["content"]} for each in example.messages]
+    images, truth = _images(row, example, conversion), example.ground_truth
+    extra, source = example.extra_info, example.data_source or conversion.data_source
+    # Upstream's scorers compare text, and Parquet would turn 2 into 2.0 beside a 2.5.
+    if isinstance(truth, int | float) and not (isinstance(truth, bool) or conversion.keep_numbers):
+        truth = str(truth)
     record: Record
     if conversion.target == "verl":
         reward = {"style": "rule", "ground_truth": truth}
@@ -105,15 +106,6 @@ def _record(row: Row, index: int, conversion: Conversion, wrap: Wrapper) -> Reco
     return {**record, "images": images} if images else record
 
 
-def _messages(row: Row, conversion: Conversion) -> list[Record]:
-    key, messages = conversion.prompt_key, row.columns[conversion.prompt_key]
-    if conversion.template:
-        raise row.fault(key, "a template wraps plain prompts, and this is a chat", "leave out --template")
-    if not (isinstance(messages, list) and messages):
-        raise row.fault(key, "the prompt is not a list of chat messages", "for plain prompts, pass --from easyr1")
-    return [{"role": each["role"], "content": each["content"]} for each in chat_messages(row, key)]
-
-
 def _one_prompt(row: Row, conversion: Conversion, messages: list[Record]) -> str:
     roles = [message["role"] for message in messages]
     if roles != ["user"] and not conversion.join_messages:
@@ -125,12 +117,11 @@ def _one_prompt(row: Row, conversion: Conversion, messages: list[Record]) -> str
     return "\n\n".join(message["content"] for message in messages)
 
 
-def _images(row: Row, conversion: Conversion, messages: list[Record]) -> list[Record]:
-    given = image_sources(row, conversion.image_key, conversion.image_dir, (each["content"] for each in messages))
-    if given:
+def _images(row: Row, example: Example, conversion: Conversion) -> list[Record]:
+    if example.images:
         require("converting images", "pillow")
     stored = []
-    for image in given:
+    for image in example.images:
         try:
             stored.append({"bytes": _fitted(image_bytes(image), conversion), "path": None})
         except Exception as error:  # Pillow's decoders raise all kinds.

@@ -6,8 +6,9 @@ from typing import Any
 
 from verlc.errors import InputError
 from verlc.recipe.model import Data
-from verlc_runtime.data.examples import Example, Message
+from verlc_runtime.data.examples import Example
 from verlc_runtime.data.images import PLACEHOLDER, open_image
+from verlc_runtime.data.messages import Message
 from verlc_runtime.failures import explained
 from verlc_runtime.models.packing import Context, Tokens
 from verlc_runtime.rollout.engine import Pictures

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 from verlc.recipe.model import Recipe
-from verlc_runtime.data.examples import Example, read_examples
+from verlc_runtime.data.examples import Example, needs_answers, read_examples
 from verlc_runtime.data.files import find_files
 from verlc_runtime.data.images import open_image
 from verlc_runtime.rewards.scorer import Response, Scorer
@@ -38,7 +39,8 @@ class Trial:
 
 def try_rows(recipe: Recipe, count: int, responses: Sequence[str]) -> Trial:
     sources = [recipe.data.train, *([recipe.validation.data] if recipe.validation else [])]
-    examples = [one for names in sources for one in islice(read_examples(recipe.data, find_files(names), None), count)]
+    read = partial(read_examples, recipe.data, max_rows=None, needs_answers=needs_answers(recipe.reward))
+    examples = [one for names in sources for one in islice(read(find_files(names)), count)]
     if recipe.reward.model:
         return Trial(
             [_tried(one, recipe, {}) for one in examples], ["the reward is a model, which only training loads"]
@@ -51,7 +53,7 @@ def try_rows(recipe: Recipe, count: int, responses: Sequence[str]) -> Trial:
 
 
 def _scores(scorer: Scorer, example: Example, given: Sequence[str]) -> dict[str, float]:
-    answer = str(example.ground_truth).rpartition("#### ")[2]
+    answer = "42" if example.ground_truth is None else str(example.ground_truth).rpartition("#### ")[2]
     texts = given or [*(form.format(answer) for form in RIGHT_IN_USUAL_FORMATS), WRONG]
     scores = scorer.score([Response(example, text, length=len(text.split())) for text in texts])
     return {text: score.value for text, score in zip(texts, scores, strict=True)}

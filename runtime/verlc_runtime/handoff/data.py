@@ -6,6 +6,7 @@ from pathlib import Path
 from verlc.errors import InputError, VerlcError
 from verlc.recipe.model import Data
 from verlc_runtime.data.convert import Conversion, convert_files
+from verlc_runtime.data.examples import needs_answers
 from verlc_runtime.data.files import MissingDataError, find_files
 from verlc_runtime.handoff.source import FinishedRun
 from verlc_runtime.identity import file_digest
@@ -26,7 +27,8 @@ def export_data(
 ) -> int:
     """Gives the number of rows. If the entries are the run's own, their files must be those that it read."""
     try:
-        files = find_files(list(map(run.located, entries)) if is_own else entries)
+        by_split = not is_own or "by_split" in run.manifest.data
+        files = find_files(list(map(run.located, entries)) if is_own else entries, by_split=by_split)
     except MissingDataError as error:
         raise InputError(error.message, NAME_OTHER_DATA) from None
     template, images = (Path(run.located(name)) if name else None for name in (data.prompt_template, data.image_dir))
@@ -42,6 +44,7 @@ def export_data(
         image_dir=images or run.home,
         pack=pack,
         join_messages=join,
+        keep_numbers=not needs_answers(run.recipe.reward),
         **data.model_dump(include={"prompt_key", "answer_key", "image_key", "min_pixels", "max_pixels"}),
     )
     return convert_files(list(map(str, files)), out, conversion).rows

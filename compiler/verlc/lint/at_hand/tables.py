@@ -32,13 +32,13 @@ class Table(NamedTuple):
 
 @per_run
 def read_table(path: Path) -> Table:
-    head = read_head(path, HEAD_BYTES if path.suffix != ".parquet" else 64)
+    head = read_head(path, HEAD_BYTES if path.suffix.lower() != ".parquet" else 64)
     if head.startswith(b"version https://git-lfs"):
         # The cluster's checkout probably has the file itself.
         raise UndecidableError
     if not head.strip():
         return Table({}, 0, {})
-    if path.suffix == ".parquet":
+    if path.suffix.lower() == ".parquet":
         return _read_parquet(path, head)
     if path.suffix not in (".json", ".jsonl", ".csv"):
         raise UndecidableError
@@ -49,8 +49,8 @@ def read_table(path: Path) -> Table:
         return _read_csv(text, is_whole)
     rows = _json_rows(text, is_whole)
     if is_whole:
-        return _table_of(rows, len(rows))
-    return _table_of(rows, _count_lines(path) if text.startswith("{") and "}\n{" in text.replace("\r", "") else None)
+        return table_of(rows, len(rows))
+    return table_of(rows, _count_lines(path) if text.startswith("{") and "}\n{" in text.replace("\r", "") else None)
 
 
 def _read_parquet(path: Path, head: bytes) -> Table:
@@ -108,7 +108,7 @@ def _count_lines(path: Path) -> int | None:
         return sum(line.startswith((b"{", codecs.BOM_UTF8)) for line in file)
 
 
-def _table_of(rows: list[dict[str, Any]], count: int | None) -> Table:
+def table_of(rows: list[dict[str, Any]], count: int | None) -> Table:
     example: dict[str, Any] = {}
     values: dict[str, set[str]] = {}
     for row in rows:

@@ -37,12 +37,13 @@ class Model(Section):
 
 class Data(Section):
     train: Annotated[list[Text], Field(min_length=1)]
-    """Parquet, JSONL or JSON files, folders of them, or hub data sets as `OWNER/NAME[:CONFIG][@SPLIT]`."""
-    layout: Literal["verl", "easyr1"] = "verl"
-    """`verl`: chat messages, `data_source` and `reward_model.ground_truth`. `easyr1`: a prompt and an answer string."""
+    """Parquet, JSONL, JSON, CSV or TSV files, folders of them, or hub data sets as `OWNER/NAME[:CONFIG][@SPLIT]`."""
+    layout: Literal["verl", "easyr1", "columns"] = "verl"
+    """`verl`: chat messages, `data_source` and `reward_model.ground_truth`. `easyr1`: a prompt and an answer string.
+    `columns`: any other table, whose `system`, `context` and `choices` columns are part of the prompt."""
     prompt_key: Text = "prompt"
-    answer_key: Text = "answer"
-    """The ground truth's column, in the `easyr1` layout."""
+    answer_key: Text | None = "answer"
+    """The ground truth's column, unless the layout is `verl` and the row has `reward_model`. Null if there is none."""
     image_key: Text = "images"
     """The column with one image for each `<image>` in the prompt. Rows without it are text."""
     image_dir: Text | None = None
@@ -51,7 +52,7 @@ class Data(Section):
     max_pixels: Count | None = None
     """An image is resized into this range of areas, keeping its shape, before the model's processor sees it."""
     prompt_template: Text | None = None
-    """A Jinja file that wraps each prompt, given as `content`, in the `easyr1` layout."""
+    """A Jinja file that wraps each prompt, given as `content`, and may name other columns. Not for `verl` rows."""
     chat_template: Text | None = None
     """Jinja text that replaces the tokenizer's chat template."""
     chat_template_kwargs: dict[str, JsonValue] = {}
@@ -65,7 +66,7 @@ class Data(Section):
 
     @model_validator(mode="after")
     def _template_has_plain_prompts(self) -> Data:
-        if self.prompt_template and self.layout != "easyr1":
+        if self.prompt_template and self.layout == "verl":
             raise ValueError("`prompt_template` wraps plain prompts, so remove it or set `layout: easyr1`")
         return self
 

@@ -11,7 +11,7 @@ from verlc.recipe.model.base import Count, NonNegative, Section, Share, Text
 
 class Validation(Section):
     data: Annotated[list[Text], Field(min_length=1)]
-    """As `data.train`, and read with the same settings."""
+    """As `data.train`, and read with the same settings. A folder gives its validation split, or else its test split."""
     every: Count | None = None
     """In iterations."""
     before_training: bool = True

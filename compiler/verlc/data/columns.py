@@ -1,0 +1,68 @@
+"""What a column's name and its cells say about its role."""
+
+from __future__ import annotations
+
+import ast
+import json
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+PROMPT_COLUMNS = (
+    *("prompt", "problem", "question", "messages", "query", "instruction", "input"),
+    *("conversations", "conversation"),
+)
+ANSWER_COLUMNS = (
+    *("answer", "ground_truth", "solution", "target", "label", "output"),
+    *("final_answer", "correct_answer", "expected_answer", "gold_answer", "answer_key", "reference_answer"),
+    *("gold", "reference", "expected_output", "response", "completion"),
+)
+SYSTEM_COLUMNS = ("system", "system_prompt")
+CONTEXT_COLUMNS = ("instruction", "context", "passage")
+CHOICE_COLUMNS = ("choices", "options")
+TOOL_COLUMNS = ("agent_name", "tools")
+
+
+def find_column(columns: Iterable[str], *names: str) -> str | None:
+    """The column that has the first of these names, in whatever case and spacing."""
+    columns = list(columns)
+    for name in names:
+        if name in columns:
+            return name
+        if found := [column for column in columns if _folded(column) == _folded(name)]:
+            return found[0]
+    return None
+
+
+def _folded(name: str) -> str:
+    return name.lower().replace("_", "").replace(" ", "").replace("-", "")
+
+
+def is_blank(cell: Any) -> bool:
+    return (
+        cell is None or (isinstance(cell, str) and not cell.strip()) or (isinstance(cell, float) and math.isnan(cell))
+    )
+
+
+def is_chat(cell: Any) -> bool:
+    first = cell[0] if isinstance(cell, list) and cell else None
+    return isinstance(first, dict) and ("role" in first or {"from", "value"} <= first.keys())
+
+
+def decoded(cell: Any) -> Any:
+    """The list or object that a text cell spells, in JSON or as pandas writes it. Any other cell is unchanged."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return parse(cell.strip())
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+    return cell
+
+
+def tool_column(row: Mapping[str, Any]) -> str | None:
+    """The column by which a row asks for tools or for one of verl's agents."""
+    agent, tools = (find_column(row, name) for name in TOOL_COLUMNS)
+    if agent and not is_blank(row[agent]) and row[agent] != "single_turn_agent":
+        return agent
+    return tools if tools and not is_blank(row[tools]) and decoded(row[tools]) not in ([], {}, "null") else None
