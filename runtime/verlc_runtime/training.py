@@ -71,7 +71,7 @@ def resume(recipe: Recipe, folder: Path, chosen: Path | None, progress: Progress
                 with store:
                     store.rewind(start)
             return
-        job = _Job(recipe, address, progress, stack)
+        job = _Job(recipe, address, progress, stack, by_split="by_split" in store.manifest.data)
         job.check_same_inputs(store)
         job.start_workers()
         with store:
@@ -83,12 +83,14 @@ def resume(recipe: Recipe, folder: Path, chosen: Path | None, progress: Progress
 
 
 class _Job:
-    def __init__(self, recipe: Recipe, address: str | None, progress: Progress, stack: ExitStack) -> None:
+    def __init__(
+        self, recipe: Recipe, address: str | None, progress: Progress, stack: ExitStack, by_split: bool = True
+    ) -> None:
         self._progress = progress
         self._loggers = stack.enter_context(closing(Loggers(recipe, progress.warn)))
         stack.enter_context(quiet_libraries())
         progress.activity("checking the data and the reward")
-        files = find_files(recipe.data.train)
+        files = find_files(recipe.data.train, by_split=by_split)
         first = next(read_examples(recipe.data, files, None))
         if not recipe.reward.model:
             function = stack.enter_context(closing(Scorer(recipe.reward)))
@@ -101,7 +103,7 @@ class _Job:
         """What a resume starts from. A server may have decided the number of workers."""
 
         progress.activity("tokenising the prompts")
-        self._inputs = Inputs(self.recipe, files, progress.warn)
+        self._inputs = Inputs(self.recipe, files, progress.warn, by_split)
         self._plan = plan_run(recipe, len(self._inputs.prompts))
         self._taken = 0
         if recipe.reward.model:

@@ -80,9 +80,13 @@ def command(
     INPUT is a recipe, or a verl or EasyR1 script or YAML. Flags override it, or with --model are the whole job.
     A resumed run needs no INPUT.
     """
+    from verlc_runtime.runs.reading import read_manifest
     from verlc_runtime.runs.store import choose_folder
 
     resumed = _resumed_run(resume, resume_from, run_id, runs_dir)
+    if resumed:
+        begun = read_manifest(resumed)
+        request = replace(request, finds_validation="by_split" in begun.data and bool(begun.recipe.get("validation")))
     if resumed and request.input is None and request.flags.model is None:
         latest = resumed / "config.resumed.yaml"
         request = replace(request, input=str(latest if latest.exists() else resumed / "config.validated.yaml"))
