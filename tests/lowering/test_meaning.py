@@ -6,6 +6,7 @@ import pytest
 
 from lowering.jobs import EASYR1, VERL, Lowered, spelled_out
 from verlc.recipe import Recipe
+from verlc_runtime.data.samples import write_rows
 
 pytestmark = pytest.mark.usefixtures("inputs")
 
@@ -182,6 +183,22 @@ def test_images_in_the_data_are_carried_and_videos_are_not(profile, inputs):
     assert Lowered(profile).status == "ready"
     (inputs / "train.jsonl").write_text(json.dumps({"prompt": "<video>", "videos": ["a.mp4"]}))
     assert Lowered(profile).keys_classed("unsupported") == {"data.video_key"}
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "rows.parquet"])
+@pytest.mark.parametrize(
+    ("column", "idle", "used"), [("agent_name", "single_turn_agent", "tool_agent"), ("tools", [], [{"name": "add"}])]
+)
+def test_a_row_that_asks_for_tools_is_unsupported(inputs, name, column, idle, used):
+    config = "actor_rollout_ref.rollout.multi_turn.tool_config_path"
+    for last, keys in ((idle, set()), (used, {"data.train_files", config})):
+        write_rows(inputs / name, [{"prompt": "a", column: cell} for cell in (idle, idle, last)])
+        assert Lowered(VERL, f"data.train_files={name} {config}=tools.yaml").keys_classed("unsupported") == keys
+
+
+def test_alpaca_s_input_is_not_left_out_as_upstream_does(inputs):
+    (inputs / "train.jsonl").write_text(json.dumps({"instruction": "Add.", "input": "1 and 2", "answer": "3"}))
+    assert Lowered(EASYR1, "data.prompt_key=instruction").verdict("data.prompt_key").kind == "approximate"
 
 
 def test_videos_in_parquet_count_only_if_there_can_be_any(inputs):

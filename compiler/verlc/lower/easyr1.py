@@ -6,10 +6,11 @@ import re
 from pathlib import Path
 
 from verlc.config import MISSING
+from verlc.data.splits import SPLIT_WORDS
 from verlc.errors import InputError
 from verlc.lower import common, objective, paths, running
 from verlc.lower.state import Lowering, Verdict
-from verlc.recipe.local import DATA_SUFFIXES, is_hub_data
+from verlc.recipe.local import DATA_FORMATS, DATA_SUFFIXES, is_hub_data
 from verlc.source import Source
 from verlc.unknown import is_unknown
 
@@ -63,12 +64,12 @@ def _put_data(job: Lowering, target: str, key: str) -> None:
         return
     files = _files_of_split(Path(path), split) if job.files.has(path) else [path]
     if not name:
-        reason = "the job names no data; give Parquet, JSONL or JSON files, or a hub id"
+        reason = f"the job names no data; give {DATA_FORMATS} files, or a hub id"
     elif not job.files.has(path) and is_hub_data(name):
         job.put(target, [f"{name}@{split}"], key)
         return
     elif not files:
-        reason = f"`{path}` has no Parquet, JSONL or JSON in a split `{split}`; give the files themselves"
+        reason = f"`{path}` has no {DATA_FORMATS} in a split `{split}`; give the files themselves"
     else:
         paths.put_data(job, target, key, files, ["data.video_key"])
         return
@@ -81,18 +82,13 @@ def _files_of_split(path: Path, split: str) -> list[str]:
     if not path.is_dir():
         return [str(path)] if split == "train" else []
     files = sorted(file for file in path.rglob("*") if file.suffix in DATA_SUFFIXES)
-    aliases = {
-        "train": "train|training",
-        "validation": "validation|valid|dev|val",
-        "test": "test|testing|eval|evaluation",
-    }
 
     def named(words: str) -> list[str]:
         pattern = re.compile(rf"(^|[-._ 0-9/])({words})[-._ 0-9/]")
         return [str(file) for file in files if pattern.search(file.relative_to(path).as_posix())]
 
-    if named("|".join(aliases.values())):
-        return named(aliases.get(split, re.escape(split)))
+    if named("|".join(SPLIT_WORDS.values())):
+        return named(SPLIT_WORDS.get(split, re.escape(split)))
     return list(map(str, files)) if split == "train" else []
 
 

@@ -8,10 +8,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from verlc.config import MISSING
+from verlc.data.tool_use import tool_use_in
 from verlc.lower.state import Lowering, Verdict
-from verlc.recipe.local import DATA_SUFFIXES, is_hub_id
+from verlc.recipe.local import DATA_FORMATS, DATA_SUFFIXES, is_hub_id
 from verlc.recipe.problems import is_open
 from verlc.unknown import is_unknown
+
+_TOOL_KEYS = (".tool_config_path", ".function_tool_path")
 
 
 def from_here(job: Lowering, path: str) -> str:
@@ -58,11 +61,18 @@ def put_data(job: Lowering, target: str, key: str, paths: list[str], media_keys:
         if path in job.files.promised or not require(job, target, key, path):
             continue
         if Path(path).is_file() and Path(path).suffix.lower() not in DATA_SUFFIXES:
-            job.need(target, key, f"`{path}` is not Parquet, JSONL or JSON; convert it to one of them")
+            job.need(target, key, f"`{path}` is not {DATA_FORMATS}; convert it to one of them")
         columns, prompt = _columns(Path(path)), job.get("data.prompt_key")
         if columns and isinstance(prompt, str) and not is_open(prompt) and prompt not in columns:
             reason = f"`{path}` has no column `{prompt}`; name the prompt's column"
             job.need("data.prompt_key", "data.prompt_key", reason)
+        if columns >= {"instruction", "input"} and prompt == "instruction":
+            reason = f"upstream leaves out the column `input` of `{path}`; the runtime adds it to the instruction"
+            job.note("data.prompt_key", Verdict("approximate", reason, "data.prompt_key"))
+        if use := tool_use_in(Path(path)):
+            reason = f"{use}, and the runtime samples one turn, without tools"
+            for each in (key, *(name for name in job.settings if name.endswith(_TOOL_KEYS) and job.get(name))):
+                job.note(each, Verdict("unsupported", reason, feature="tools, agents or several turns"))
         for media_key in media_keys:
             if isinstance(column := job.get(media_key), str) and column in columns:
                 reason = f"`{path}` has a column `{column}`, and the runtime trains on text and images only"
