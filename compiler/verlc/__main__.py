@@ -22,7 +22,20 @@ def run() -> None:
             sys.stdout.flush()
             sys.stderr.flush()
             os._exit(end.code)
+        if end.code and isinstance(end.code, int):
+            _exit_soon(end.code)
         raise
+
+
+def _exit_soon(status: int) -> None:
+    """Python waits for every thread as it exits, and a reward that timed out may have left some that never end."""
+    import threading
+
+    if any(not thread.daemon for thread in threading.enumerate()[1:]):
+        sys.stdout.flush()
+        timer = threading.Timer(5, os._exit, [status])
+        timer.daemon = True
+        timer.start()
 
 
 def _try_plain_lint(arguments: list[str]) -> None:

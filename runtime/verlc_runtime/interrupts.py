@@ -1,14 +1,24 @@
-"""Ctrl-C and a scheduler's SIGTERM both end a run by an exception, so that it can save and say so."""
+"""Ctrl-C, a hang-up and a scheduler's signals all end a run by an exception, so that it can save and say so."""
 
+import errno
 import os
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, suppress
+from typing import Any, NoReturn, TextIO
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+DEMANDS = (signal.SIGINT, signal.SIGTERM)
+# A closing terminal sends two hang-ups, and SIGTERM follows Slurm's warning, so none of these is a second signal.
+NOTICES = tuple(signal.Signals[name] for name in ("SIGHUP", "SIGUSR1", "SIGUSR2") if hasattr(signal, name))
+STOP_SIGNALS = (*DEMANDS, *NOTICES)
+LAST_SAVE_SECONDS = 10.0
 
 _received: list[signal.Signals] = []
 _deferring: list[None] = []
+_saves: list[Callable[[], None]] = []
+_countdown: list[threading.Timer] = []
 
 
 class Interrupt(KeyboardInterrupt):
@@ -19,9 +29,13 @@ class Interrupt(KeyboardInterrupt):
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    previous = {number: signal.signal(number, _stop) for number in STOP_SIGNALS}
+    # `nohup` asks for hang-ups to be ignored.
+    heeded = [number for number in STOP_SIGNALS if number in DEMANDS or signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, _stop) for number in heeded}
+    stderr: Any = _OutlivingItsReader(sys.stderr)
     try:
-        yield
+        with redirect_stderr(stderr):
+            yield
     except (Exception, KeyboardInterrupt):
         # An interrupted library may raise something else, as Ray does and as some do while they load.
         raise_if_interrupted()
@@ -52,6 +66,34 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextmanager
+def saving_on_stop(save: Callable[[], None]) -> Iterator[None]:
+    """`save` runs if the block fails or is abandoned. A second signal leaves it a few seconds more."""
+    _saves.append(save)
+    try:
+        yield
+    except (Exception, KeyboardInterrupt):
+        _countdown.append(threading.Timer(LAST_SAVE_SECONDS, os.kill, [os.getpid(), signal.SIGTERM]))
+        try:
+            with uninterrupted():
+                save()
+        finally:
+            _countdown.pop().cancel()
+        raise
+    finally:
+        _saves.pop()
+
+
+def abandon(message: str, status: int) -> NoReturn:
+    """Save and exit from another thread, when the main one is stuck where no exception can reach it."""
+    try:
+        for save in _saves:
+            save()
+        print(f"error: {message}", file=sys.stderr, flush=True)
+    finally:
+        os._exit(status)
+
+
+@contextmanager
 def keeping_handlers() -> Iterator[None]:
     """For libraries that install their own as they start."""
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
@@ -59,13 +101,53 @@ def keeping_handlers() -> Iterator[None]:
         yield
     finally:
         for number, handler in handlers.items():
-            signal.signal(number, handler)
+            if signal.getsignal(number) is not handler:
+                signal.signal(number, handler)
+
+
+@contextmanager
+def shielding_children() -> Iterator[None]:
+    """A hang-up goes to the whole process group. Processes started here never take it, so they live to be saved."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, NOTICES)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
 def _stop(number: int, frame: object) -> None:
     _received.append(signal.Signals(number))
-    if not _deferring or len(_received) > 1:
+    insists = number in DEMANDS and sum(one in DEMANDS for one in _received) > 1
+    if insists and _countdown and _countdown[0].ident is None:
+        _countdown[0].start()
+    elif insists or not _deferring:
         raise_if_interrupted()
+
+
+class _OutlivingItsReader:
+    """A stream whose terminal or `tee` may be gone, which must not fail the update that is being finished."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        self._try(lambda: self._stream.write(text))
+        return len(text)
+
+    def flush(self) -> None:
+        self._try(self._stream.flush)
+
+    def _try(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except OSError as error:
+            if error.errno != errno.EIO and not _received:
+                raise
+            with suppress(OSError), open(os.devnull, "w") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), self._stream.fileno())
 
 
 def _leave_children_killable() -> None:
@@ -73,6 +155,7 @@ def _leave_children_killable() -> None:
     for number in STOP_SIGNALS:
         if signal.getsignal(number) is _stop:
             signal.signal(number, signal.SIG_DFL)
+            signal.set_wakeup_fd(-1)
 
 
 if hasattr(os, "register_at_fork"):

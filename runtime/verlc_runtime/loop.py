@@ -3,17 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from verlc.errors import VerlcError
 from verlc.recipe.model import Optimizer, Recipe, Schedule
 from verlc_runtime.algorithms.schedules import learning_rate, mini_batches
 from verlc_runtime.data.prompts import PromptSet
-from verlc_runtime.interrupts import uninterrupted
+from verlc_runtime.interrupts import saving_on_stop, uninterrupted
 from verlc_runtime.learner.protocol import Learner
 from verlc_runtime.plan import critic_schedule
 from verlc_runtime.runs.records import Position
 from verlc_runtime.steps.collecting import Collector
+from verlc_runtime.steps.equal_rewards import EqualRewards
 from verlc_runtime.steps.estimating import estimate, measure, reward
 from verlc_runtime.steps.journal import Journal
 from verlc_runtime.steps.recording import means
@@ -29,20 +29,21 @@ class Loop:
     learner: Learner
     held_out: PromptSet | None
     journal: Journal
+    _equal_rewards: EqualRewards = field(default_factory=EqualRewards)
 
     def run(self) -> None:
-        try:
+        with saving_on_stop(self._save_what_is_whole):
             self._validate()
             while self.journal.position.iteration < self.iterations:
                 self._iterate(self.journal.position.model_copy())
                 self._validate()
                 self.journal.save_if_due()
             self.journal.save_final()
-        except (KeyboardInterrupt, VerlcError):
-            # What stopped the run may also stop the save, and is the error to show.
-            with suppress(VerlcError):
-                self.journal.save_if_whole()
-            raise
+
+    def _save_what_is_whole(self) -> None:
+        # What stopped the run may also stop the save, and is the error to show.
+        with suppress(Exception):
+            self.journal.save_if_whole()
 
     def _iterate(self, at: Position) -> None:
         recipe, meter = self.recipe, self.collector.meter
@@ -50,6 +51,8 @@ class Loop:
         at.iteration += 1
         is_last, learns = at.iteration == self.iterations, at.iteration > recipe.schedule.frozen_iterations
         batch, at.prompts_drawn = self.collector.collect(at.iteration, at.prompts_drawn, at.policy_version, is_last)
+        if warning := self._equal_rewards.warning(batch, recipe):
+            self.journal.progress.warn(warning)
         updates = self._mini_batches(recipe.schedule, at) if learns else []
         measure(batch, recipe, self.learner, meter, len(updates))
         at.kl_coef = reward(batch, recipe.kl.in_reward, at.kl_coef, meter)

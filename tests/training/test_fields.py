@@ -168,6 +168,7 @@ TESTED_IN = {
     "test_algorithms.py": [f"correction.reject.{name}" for name in ("measure", "lower", "upper")],
     "test_train_command.py": ["model.trust_remote_code"],
     "test_rewards.py": ["reward.timeout_seconds", "reward.model.trust_remote_code", "filter.max_draws"],
+    "test_reward_calls.py": ["reward.concurrency"],
     "test_images.py": [
         "model.freeze_vision_tower",
         *(f"data.{name}" for name in ("image_key", "image_dir", "min_pixels", "max_pixels")),

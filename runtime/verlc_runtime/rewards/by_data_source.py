@@ -18,11 +18,15 @@ SCORERS = {
 
 
 def compute_score(data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None) -> Any:
+    module, name = scorer_for(data_source).split(":")
+    function = getattr(import_module(f"verlc_runtime.rewards.{module}"), name)
+    return function(data_source, solution_str, ground_truth, extra_info)
+
+
+def scorer_for(data_source: Any) -> str:
     for pattern, scorer in SCORERS.items():
         if re.fullmatch(pattern, str(data_source)):
-            module, name = scorer.split(":")
-            function = getattr(import_module(f"verlc_runtime.rewards.{module}"), name)
-            return function(data_source, solution_str, ground_truth, extra_info)
+            return scorer
     raise VerlcError(
         f"no built-in reward scores the `data_source` {data_source!r}",
         "set `reward.function` to FILE.py:NAME, `gsm8k` or `math`; code and search tasks need a function of their own",

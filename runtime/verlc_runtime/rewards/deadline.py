@@ -1,12 +1,27 @@
-"""Stopping a reward that hangs. It runs on the main thread, where it may use SIGALRM for itself."""
+"""Stopping a reward at its timeout or on a signal, by ever stronger means.
 
+An exception comes first. Code that catches it is unwound line by line. If the main thread is in compiled code, another
+thread saves the run and exits; if that code holds the interpreter's lock, the watchdog kills the process.
+"""
+
+import math
+import os
 import signal
+import subprocess
+import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+from typing import Any
 
-LOOK_EVERY_SECONDS = 0.2
+from verlc_runtime.interrupts import STOP_SIGNALS, abandon, raise_if_interrupted
+from verlc_runtime.rewards import watchdog
+
+LOOK_EVERY_SECONDS = 0.1
+CLEAN_UP_SECONDS = 0.5
+GRACE_SECONDS = 4.0
 
 
 class Overdue(KeyboardInterrupt):
@@ -19,49 +34,138 @@ class Overdue(KeyboardInterrupt):
 
 class Deadline:
     def __init__(self, seconds: float | None) -> None:
-        self._seconds = seconds
-        self._call: tuple[object, float] | None = None
+        self._seconds = seconds or math.inf
+        self._calls: dict[int, tuple[object, float]] = {}
+        """What each thread is working on, and when that is due."""
+        self._raised_at: float | None = None
+        self._heartbeat = watchdog.ALIVE
+        self._watchdog = _Watchdog(self._seconds)
+
+    def close(self) -> None:
+        self._watchdog.close()
 
     def begin(self, subject: object) -> None:
-        self._call = (subject, time.monotonic() + self._seconds) if self._seconds else None
+        seconds = self._seconds if self._heartbeat == watchdog.ALIVE else math.inf
+        self._calls[threading.get_ident()] = (subject, time.monotonic() + seconds)
 
     def end(self) -> None:
         """A call that was late, but caught the exception and returned, is still late."""
-        self._raise_if_late()
-        self._call = None
-
-    def _is_late(self) -> bool:
-        call = self._call
-        return call is not None and time.monotonic() > call[1]
-
-    def _raise_if_late(self, *signal_and_frame: object) -> None:
-        if self._call and self._is_late():
-            raise Overdue(self._call[0])
+        subject, due = self._calls.pop(threading.get_ident(), (None, math.inf))
+        if time.monotonic() > due:
+            raise Overdue(subject)
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        if not self._seconds or not hasattr(signal, "pthread_kill"):
-            yield
-            return
-        done, main = threading.Event(), threading.get_ident()
-
-        def watch() -> None:
-            while not done.wait(LOOK_EVERY_SECONDS):
-                if self._is_late():
-                    signal.pthread_kill(main, signal.SIGUSR2)
-
+    def watching(self, explain: Callable[[object], str], *, timed: bool = True) -> Iterator[None]:
+        """On the main thread. `explain` words the timeout of a subject."""
+        self._heartbeat = watchdog.ALIVE if timed else watchdog.PATIENT
+        done, trace = threading.Event(), sys.gettrace()
+        watcher = threading.Thread(target=self._watch, args=(done, explain), daemon=True)
+        handler = signal.signal(signal.SIGVTALRM, self._interrupt)
+        wakeup = signal.set_wakeup_fd(self._watchdog.input, warn_on_full_buffer=False)
         # A regular expression that backtracks holds the interpreter's lock, and so starves the watcher.
-        # The timer of processor time needs no lock.
-        previous = {number: signal.signal(number, self._raise_if_late) for number in (signal.SIGUSR2, signal.SIGVTALRM)}
-        signal.setitimer(signal.ITIMER_VIRTUAL, 1, 1)
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
+        # The timer of processor time needs no lock. SIGALRM is left to the reward.
+        signal.setitimer(signal.ITIMER_VIRTUAL, LOOK_EVERY_SECONDS, LOOK_EVERY_SECONDS)
         try:
+            self._watchdog.tell(self._heartbeat)
+            watcher.start()
             yield
         finally:
-            self._call = None
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            self._calls, self._raised_at = {}, None
             done.set()
-            watcher.join()
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+            sys.settrace(trace)
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            if watcher.ident:
+                watcher.join()
+            self._watchdog.tell(watchdog.RESTING)
+            signal.set_wakeup_fd(wakeup)
+            signal.signal(signal.SIGVTALRM, handler)
+
+    def _late(self) -> list[object]:
+        return [subject for subject, due in self._calls.copy().values() if time.monotonic() > due]
+
+    def _watch(self, done: threading.Event, explain: Callable[[object], str]) -> None:
+        cause, looks = None, 0
+        while not done.wait(LOOK_EVERY_SECONDS):
+            self._watchdog.tell(self._heartbeat)
+            cause, late = cause or self._watchdog.signal_seen(), self._late()
+            looks = looks + 1 if cause or late else 0
+            if looks > GRACE_SECONDS / LOOK_EVERY_SECONDS:
+                self._calls = {}
+                self._heartbeat = watchdog.RESTING
+                self._watchdog.tell(self._heartbeat)
+                if cause:
+                    abandon(f"interrupted by {cause.name}", 128 + cause)
+                abandon(explain(late[0]), 1)
+            if looks:
+                signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGVTALRM)
+
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
+        # A reward that the timer can still reach is not stuck.
+        self._watchdog.tell(self._heartbeat)
+        if not self._calls:
+            return
+        try:
+            raise_if_interrupted()
+            for subject in self._late():
+                raise Overdue(subject)
+        except KeyboardInterrupt as stop:
+            if self._raised_at is None:
+                self._raised_at = time.monotonic()
+                raise
+            if time.monotonic() > self._raised_at + CLEAN_UP_SECONDS:
+                _unwind(frame, stop)
+                raise
+
+
+def _unwind(frame: FrameType | None, stop: BaseException) -> None:
+    """Make every next line of the reward raise, so that each `except` fails in its turn."""
+    while frame and not (module := str(frame.f_globals.get("__name__"))).startswith(f"{__package__}."):
+        if module.partition(".")[0] not in sys.stdlib_module_names:
+            _Tripwire(frame, stop).arm()
+        frame = frame.f_back
+
+
+class _Tripwire:
+    def __init__(self, frame: FrameType, stop: BaseException) -> None:
+        self._frame, self._stop, self._sprung = frame, stop, False
+
+    def arm(self) -> None:
+        self._frame.f_trace = self
+        sys.settrace(lambda *event: None)
+
+    def __call__(self, frame: FrameType, event: str, argument: object) -> Any:
+        if event == "line":
+            self._sprung = True
+            stop = self._stop
+            del self  # The traceback must not keep it alive.
+            raise stop.with_traceback(None)
+
+    def __del__(self) -> None:
+        """Python turns tracing off and drops a trace function that raises, but one `try` may be inside another."""
+        if self._sprung:
+            _Tripwire(self._frame, self._stop).arm()
+
+
+class _Watchdog:
+    def __init__(self, timeout: float) -> None:
+        settings = map(str, [os.getpid(), timeout, GRACE_SECONDS, *map(int, STOP_SIGNALS)])
+        command = [sys.executable, "-I", "-S", watchdog.__file__, *settings]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        self.input, self._output = (pipe.fileno() for pipe in (self._process.stdin, self._process.stdout) if pipe)
+        os.set_blocking(self.input, False)
+        os.set_blocking(self._output, False)
+
+    def tell(self, code: int) -> None:
+        with suppress(OSError):
+            os.write(self.input, bytes([code]))
+
+    def signal_seen(self) -> signal.Signals | None:
+        """Python's own handlers wait for the main thread."""
+        with suppress(OSError):
+            for code in os.read(self._output, 64):
+                return signal.Signals(code)
+        return None
+
+    def close(self) -> None:
+        with self._process:
+            self._process.kill()

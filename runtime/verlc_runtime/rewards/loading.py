@@ -15,7 +15,7 @@ from typing import Any
 from verlc.errors import InputError, VerlcError
 from verlc.suggest import closest
 from verlc_runtime.failures import cause
-from verlc_runtime.interrupts import raise_if_interrupted
+from verlc_runtime.interrupts import keeping_handlers, raise_if_interrupted
 
 # A fixed name, so that a file called math.py does not replace the standard module.
 FILE_MODULE_NAME = "_verlc_reward"
@@ -27,6 +27,10 @@ class RewardFunction:
     call: Callable[..., Any]
     module: ModuleType
     file: Path | None
+    reference: str
+    source: bytes | None
+    """A file's text as it was loaded, so that an edit during the run does not reach a worker."""
+    home: Path
 
     def __str__(self) -> str:
         code = getattr(inspect.unwrap(self.call), "__code__", None)
@@ -41,10 +45,14 @@ class RewardFunction:
         return VerlcError(f"{culprit} failed on {subject}: {cause(error)}", "make it give a score for any response")
 
 
-def load_function(reference: str) -> RewardFunction:
+def load_function(reference: str, source: bytes | None = None) -> RewardFunction:
     location, name = reference.rsplit(":", 1)
-    is_package = location.startswith("pkg://")
-    module = _import_package(location) if is_package else _import_file(Path(location).expanduser())
+    if location.startswith("pkg://"):
+        module = _import_package(location)
+    else:
+        path = Path(location).expanduser()
+        source = source or _read(path)
+        module = _import_file(path, source)
     function = getattr(module, name, None)
     if not callable(function):
         defined = [key for key, value in vars(module).items() if inspect.isfunction(value)]
@@ -52,21 +60,22 @@ def load_function(reference: str) -> RewardFunction:
         remedy = f"did you mean `{guess}`?" if guess else f"its functions are: {', '.join(defined) or 'none'}"
         raise InputError(f"{location} has no function `{name}`", remedy)
     file = getattr(module, "__file__", None)
-    return RewardFunction(name, function, module, Path(file) if file else None)
+    return RewardFunction(name, function, module, Path(file) if file else None, reference, source, Path.cwd())
 
 
 @contextmanager
 def user_code(file: Path | None) -> Iterator[None]:
     """Let reward code import from the working directory and from beside itself, after everything installed.
 
-    The run's paths are relative, so a change of directory ends with the block.
+    The run's paths are relative, so a change of directory ends with the block. So does one of signal handlers.
     """
     working_directory = Path.cwd()
     folders = [working_directory, *([file.resolve().parent] if file else [])]
     added = {str(folder) for folder in folders} - set(sys.path)
     sys.path.extend(sorted(added))
     try:
-        yield
+        with keeping_handlers():
+            yield
     finally:
         sys.path[:] = [entry for entry in sys.path if entry not in added]
         os.chdir(working_directory)
@@ -78,14 +87,17 @@ def _import_package(location: str) -> ModuleType:
         return import_module(location.removeprefix("pkg://").replace("/", "."))
 
 
-def _import_file(path: Path) -> ModuleType:
+def _read(path: Path) -> bytes:
     try:
-        source = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise InputError(
             f"cannot read the reward file {path}: {error.strerror}",
             "set `reward.function` to FILE.py:NAME; relative paths start at the working directory",
         ) from None
+
+
+def _import_file(path: Path, source: bytes) -> ModuleType:
     module = sys.modules[FILE_MODULE_NAME] = ModuleType(FILE_MODULE_NAME)
     module.__file__ = str(path)
     with _importing(str(path), path):

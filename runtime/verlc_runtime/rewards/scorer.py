@@ -1,21 +1,24 @@
-"""Calling a reward function in verl's or EasyR1's way, and checking what it returns."""
+"""Calling a reward function in verl's or EasyR1's way."""
 
 import asyncio
+import ctypes
 import inspect
-import math
+import random
 import reprlib
-from collections.abc import Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from verlc.errors import InputError, VerlcError
 from verlc.recipe.model import Reward
 from verlc_runtime.data.examples import Example
-from verlc_runtime.identity import file_digest
-from verlc_runtime.interrupts import raise_if_interrupted
-from verlc_runtime.rewards.deadline import Deadline, Overdue
+from verlc_runtime.identity import derive_seed, file_digest
+from verlc_runtime.rewards.calls import Call, read
+from verlc_runtime.rewards.deadline import CLEAN_UP_SECONDS, Deadline, Overdue
+from verlc_runtime.rewards.dispatch import Dispatcher
 from verlc_runtime.rewards.loading import load_function, user_code
+from verlc_runtime.rewards.process_state import borrowed
 
 VERL_KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
 # What verl adds to `extra_info` after one question and one answer.
@@ -73,36 +76,58 @@ class Scorer:
         if reward.function in BUILT_IN:
             reward = reward.model_copy(update={"signature": "verl"})
         self._reward = reward
-        self._function = load_function(BUILT_IN.get(reward.function, reward.function))
-        self._deadline = Deadline(reward.timeout_seconds)
-        self._batched = reward.signature == "easyr1" and self._reward_type() == "batch"
-        self._check_signature()
+        self._key = "score" if reward.signature == "verl" else "overall"
+        with ExitStack() as stack:
+            self._deadline = stack.enter_context(closing(Deadline(reward.timeout_seconds)))
+            with self._deadline.watching(str, timed=False):
+                self._deadline.begin(reward.function)
+                self._function = load_function(BUILT_IN.get(reward.function, reward.function))
+            self._batched = reward.signature == "easyr1" and self._reward_type() == "batch"
+            self._check_signature()
+            concurrency = 1 if self._batched else reward.concurrency
+            self._dispatcher = Dispatcher(self._function, self._key, concurrency, self._deadline)
+            stack.callback(self._dispatcher.close)
+            # One loop for the whole run, as async clients stay bound to the loop that they first ran on.
+            self._loop = stack.enter_context(closing(asyncio.new_event_loop()))
+            stack.callback(self._cancel_tasks)
+            self.close = stack.pop_all().close
         file = self._function.file
         self.identity = {"function": reward.function, "sha256": file_digest(file) if file and file.is_file() else None}
-        # One loop for the whole run, as async clients stay bound to the loop that they first ran on.
-        self._loop = asyncio.new_event_loop()
-
-    def close(self) -> None:
-        if pending := asyncio.all_tasks(self._loop):
-            for task in pending:
-                task.cancel()
-            self._loop.run_until_complete(asyncio.gather(*pending, return_exceptions=True))
-        self._loop.close()
 
     def try_out(self, example: Example, samples: int) -> None:
         """Score one made-up group, so that a broken function fails before a model loads."""
         self.score([Response(example, f"The answer is {number}.", length=6) for number in range(samples)])
 
     def score(self, responses: Sequence[Response]) -> list[Score]:
+        # Each call has a seed of its own, so that its draws do not depend on where or when it runs.
+        seed, subjects = random.getrandbits(56), list(map(str, responses))
+        with user_code(self._function.file), self._watching(), borrowed():
+            results = self._call_on_batch(responses, seed) if self._batched else self._call_on_each(responses, seed)
+        return [Score(*read(self._function, *pair, self._key)) for pair in zip(results, subjects, strict=True)]
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        def explain(subject: object) -> str:
+            return f"{self._function} took over {self._reward.timeout_seconds:g} seconds on {subject}"
+
         try:
-            with user_code(self._function.file), self._deadline.watching():
-                results = self._call_on_batch(responses) if self._batched else self._call_on_each(responses)
+            with self._deadline.watching(explain):
+                yield
         except Overdue as overdue:
-            raise VerlcError(
-                f"{self._function} took over {self._reward.timeout_seconds:g} seconds on {overdue.subject}",
-                "bound its work, or raise `reward.timeout_seconds`",
-            ) from None
-        return [self._read(result, response) for result, response in zip(results, responses, strict=True)]
+            raise VerlcError(explain(overdue.subject), "bound its work, or raise `reward.timeout_seconds`") from None
+
+    def _cancel_tasks(self) -> None:
+        if not (pending := asyncio.all_tasks(self._loop)):
+            return
+        for task in pending:
+            task.cancel()
+        with suppress(VerlcError, KeyboardInterrupt), self._watching():
+            self._deadline.begin("its cancellation")
+            self._loop.run_until_complete(asyncio.wait(pending, timeout=CLEAN_UP_SECONDS))
+        self._loop.set_exception_handler(lambda loop, context: None)
+        for task in asyncio.all_tasks(self._loop):
+            # Collecting it would raise in it once more, and with no loop to wait on, it would retry for ever.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(task))
 
     def _reward_type(self) -> str:
         kind = getattr(self._function.module, "REWARD_TYPE", "batch")
@@ -124,9 +149,9 @@ class Scorer:
             message = f"{self._function} does not fit the `{self._reward.signature}` signature{extras}: {error}"
             raise InputError(message, remedy) from None
 
-    def _call_on_batch(self, responses: Sequence[Response]) -> Sequence[Any]:
+    def _call_on_batch(self, responses: Sequence[Response], seed: int) -> Sequence[Any]:
         subject = f"a batch of {len(responses)} that starts with {responses[0]}"
-        (results,) = self._settle([self._call(subject, list(map(_easyr1_input, responses)))], [subject])
+        (results,) = self._results([Call(subject, (list(map(_easyr1_input, responses)),), self._reward.kwargs, seed)])
         if not isinstance(results, list | tuple) or len(results) != len(responses):
             raise VerlcError(
                 f"{self._function} returned {reprlib.repr(results)} for {subject}",
@@ -134,22 +159,17 @@ class Scorer:
             )
         return results
 
-    def _call_on_each(self, responses: Sequence[Response]) -> list[Any]:
-        if self._reward.signature == "verl":
-            results = [self._call(response, **_verl_keywords(response)) for response in responses]
-        else:
-            results = [self._call(response, _easyr1_input(response)) for response in responses]
-        return self._settle(results, responses)
+    def _call_on_each(self, responses: Sequence[Response], seed: int) -> list[Any]:
+        calls = []
+        for index, response in enumerate(responses):
+            is_verl = self._reward.signature == "verl"
+            positional, keywords = ((), _verl_keywords(response)) if is_verl else ((_easyr1_input(response),), {})
+            keywords |= self._reward.kwargs
+            calls.append(Call(str(response), positional, keywords, derive_seed(seed, "call", index)))
+        return self._results(calls)
 
-    def _call(self, subject: object, /, *positional: Any, **keywords: Any) -> Any:
-        self._deadline.begin(subject)
-        try:
-            return self._function.call(*positional, **{**keywords, **self._reward.kwargs})
-        except (Exception, SystemExit) as error:
-            raise self._function.blame(error, str(subject)) from error
-        finally:
-            raise_if_interrupted()
-            self._deadline.end()
+    def _results(self, calls: Sequence[Call]) -> list[Any]:
+        return self._settle(self._dispatcher.results(calls), [call.subject for call in calls])
 
     def _settle(self, results: list[Any], subjects: Sequence[object]) -> list[Any]:
         """Wait for the results of an async function, all at once."""
@@ -172,37 +192,13 @@ class Scorer:
 
         return self._loop.run_until_complete(settle_all()) if any(map(inspect.isawaitable, results)) else results
 
-    def _read(self, result: Any, response: Response) -> Score:
-        is_verl = self._reward.signature == "verl"
-        key = "score" if is_verl else "overall"
-        fields = result if isinstance(result, Mapping) else {key: result} if is_verl else {}
-        value = _finite_number(fields.get(key))
-        if value is None:
-            raise VerlcError(
-                f"{self._function} returned {reprlib.repr(result)} for {response}",
-                f"return {'a finite number, or ' if is_verl else ''}a dict with a finite number under `{key}`",
-            )
-        details = {str(name): item if isinstance(item, str) else _finite_number(item) for name, item in fields.items()}
-        return Score(value, {name: item for name, item in details.items() if name != key and item is not None})
-
 
 def _verl_keywords(response: Response) -> dict[str, Any]:
     example = response.example
     values = (example.data_source, response.text, example.ground_truth, {**example.extra_info, **SINGLE_TURN_INFO})
-    return dict(zip(VERL_KEYWORDS, deepcopy(values), strict=True))
+    return dict(zip(VERL_KEYWORDS, values, strict=True))
 
 
 def _easyr1_input(response: Response) -> dict[str, Any]:
-    ground_truth = deepcopy(response.example.ground_truth)
+    ground_truth = response.example.ground_truth
     return {"response": response.text, "response_length": response.length, "ground_truth": ground_truth}
-
-
-def _finite_number(value: Any) -> float | None:
-    """Python's, NumPy's and torch's scalars count. Text does not, even if it spells a number."""
-    if isinstance(value, str | bytes):
-        return None
-    try:
-        number = float(value)
-    except (TypeError, ValueError, OverflowError, RuntimeError):
-        return None
-    return number if math.isfinite(number) else None

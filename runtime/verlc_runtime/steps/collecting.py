@@ -17,6 +17,7 @@ from verlc_runtime.identity import derive_seed
 from verlc_runtime.rewards.scorer import Response, Score
 from verlc_runtime.rollout.engine import Completion, Decoding, Request, RolloutEngine
 from verlc_runtime.steps.batch import Batch, Trajectory
+from verlc_runtime.steps.equal_rewards import sample
 from verlc_runtime.steps.meter import Meter
 
 Completions = list[list[Completion]]
@@ -43,13 +44,16 @@ class Collector:
             early, self.ahead = self.ahead and self.ahead.result(), None
             self.engine.wake(version)
         kept: list[list[Trajectory]] = []
+        dropped = ""
         draws, drawn, count = 0, 0, self._first_draw
         while len(kept) < wanted:
             if rule and draws == rule.max_draws:
-                raise _too_few(rule, len(kept), wanted)
+                raise _too_few(rule, len(kept), wanted, dropped)
             prompts, requests = self._draw(position + drawn, count)
             groups = self.scored(prompts, early or self.generate(requests, self.decoding))
             kept += [group for group in groups if not rule or _is_kept(group, rule)]
+            if rule and (group := next((group for group in groups if not _is_kept(group, rule)), None)):
+                dropped = f". {sample(group[0], self.recipe.reward)}"
             early, draws, drawn = None, draws + 1, drawn + count
             if rule and rule.refill == "two-per-drop":
                 count = min(wanted, wanted + 2 * (drawn - len(kept)) - drawn)
@@ -124,8 +128,8 @@ def _is_kept(group: Sequence[Trajectory], rule: Filter) -> bool:
     return teaches([one.score.figure(rule.metric, "filter.metric") for one in group], rule)
 
 
-def _too_few(rule: Filter, kept: int, wanted: int) -> VerlcError:
+def _too_few(rule: Filter, kept: int, wanted: int, dropped: str) -> VerlcError:
     return VerlcError(
-        f"after {rule.max_draws} draws, the filter on `{rule.metric}` has kept only {kept} of {wanted} groups",
+        f"after {rule.max_draws} draws, the filter on `{rule.metric}` has kept only {kept} of {wanted} groups{dropped}",
         "the prompts are too easy or too hard for the model: check the reward, or raise `filter.max_draws`",
     )

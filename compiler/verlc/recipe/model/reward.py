@@ -39,6 +39,9 @@ class Reward(Section):
     skip_special_tokens: bool = True
     timeout_seconds: Positive | None = 600.0
     """A call that takes longer stops the run. Null waits for ever."""
+    concurrency: Count = 64
+    """The most calls of a plain function that run at once, when they prove slow. With 1, all run in order in the
+    training process."""
     model: RewardModel | None = None
     length_penalty: LengthPenalty | None = None
 

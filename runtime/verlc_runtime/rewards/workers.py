@@ -1,0 +1,109 @@
+"""Processes that each load the reward afresh. None is forked, as the trainer holds torch's threads, CUDA and Ray."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
+from functools import partial
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from verlc.errors import VerlcError
+from verlc_runtime.rewards.calls import Call, Outcome, attempt, read
+from verlc_runtime.rewards.loading import RewardFunction, load_function, user_code
+from verlc_runtime.rewards.process_state import borrowed, generator_count
+
+Lane = Callable[[Call], Outcome]
+# With `-m`, a file in the working directory could shadow a standard module.
+PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(sys.argv[1])"
+SET_PARENT_DEATH_SIGNAL = 1
+
+
+class Worker:
+    def __init__(self, function: RewardFunction, key: str, threads: int) -> None:
+        self._function = function
+        self._ends, theirs = zip(*(Pipe() for _ in range(threads)), strict=True)
+        numbers = [end.fileno() for end in theirs]
+        command = [sys.executable, "-c", PROGRAM, ",".join(map(str, numbers)), *sys.path]
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=numbers, cwd=function.home, start_new_session=True
+        )
+        for end in theirs:
+            end.close()
+        self.lanes: list[Lane] = [partial(self._call, end) for end in self._ends]
+        self.memory = 0
+        """In bytes, once it has loaded the reward."""
+        with suppress(OSError):
+            self._ends[0].send((function.reference, function.source, key))
+
+    def is_ready(self) -> bool:
+        """One that cannot load the reward never is."""
+        with suppress(EOFError, OSError):
+            if not self.memory and self._ends[0].poll():
+                self.memory = self._ends[0].recv()
+        return bool(self.memory)
+
+    def close(self) -> None:
+        """With all that the reward has started."""
+        with suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def _call(self, end: "Connection[Any, Any]", call: Call) -> Outcome:
+        try:
+            end.send(call)
+            outcome: Outcome = end.recv()
+        except (EOFError, OSError):
+            raise VerlcError(
+                f"{self._function} ended its process with status {self._process.wait()} on {call.subject}",
+                "make it give a score for any response; if memory ran out, lower `reward.concurrency`",
+            ) from None
+        return outcome
+
+
+def serve(numbers: str) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    first, *others = (Connection(int(number)) for number in numbers.split(","))
+    try:
+        for end in (first, *others):
+            os.set_inheritable(end.fileno(), False)
+        reference, source, key = first.recv()
+        function = load_function(reference, source)
+        first.send(_resident_bytes())
+        with user_code(function.file), borrowed():
+            for end in others:
+                threading.Thread(target=_answer, args=(end, function, key, False), daemon=True).start()
+            _answer(first, function, key, not others)
+    finally:
+        os._exit(0)
+
+
+def _answer(end: "Connection[Any, Any]", function: RewardFunction, key: str, alone: bool) -> None:
+    try:
+        while True:
+            call, generators = end.recv(), generator_count()
+            outcome = attempt(function, deepcopy(call), alone=alone)
+            if alone and generator_count() > generators:
+                # The call imported a library, whose generator was not seeded yet.
+                outcome = attempt(function, call, alone=alone)
+            try:
+                score, details = read(function, outcome.result, call.subject, key)
+                result: object = {key: score, **details}
+            except VerlcError as error:
+                result = VerlcError(error.message, error.remedy)
+            sys.stdout.flush()
+            end.send(Outcome(result, outcome.needs_process))
+    finally:
+        os._exit(1)
+
+
+def _resident_bytes() -> int:
+    with suppress(OSError), open("/proc/self/statm") as pages:  # noqa: PTH123
+        return int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    return 1

@@ -1,0 +1,55 @@
+"""Noticing that a run learns nothing, because its rewards tell no response from another."""
+
+from verlc.recipe.model import Recipe, Reward
+from verlc_runtime.rewards.by_data_source import scorer_for
+from verlc_runtime.steps.batch import Batch, Trajectory
+
+WARN_AFTER = (3, 10, 30)
+THEN_EVERY = 100
+ENDING_SHOWN = 300
+# These also compare a response with those to other prompts.
+ACROSS_GROUPS = ("gae", "reinforce_plus_plus", "remax", "remax_outcome")
+BOXED = "the answer in `\\boxed{}`"
+FORMATS = {
+    "gsm8k": "`#### ` and the number, in the last 300 characters",
+    "math": BOXED,
+    "addition": "the bare sum",
+    "target-length": "a text with as many characters as the answer says",
+    "spelling:score_math": BOXED,
+    "spelling:score_dapo": "a line `Answer: ...` in the last 300 characters",
+    "numina": f"{BOXED}, or after `The answer is`",
+    "geometry": f"`<think>...</think>` first, and then {BOXED}",
+}
+
+
+class EqualRewards:
+    def __init__(self) -> None:
+        self._iterations = 0
+
+    def warning(self, batch: Batch, recipe: Recipe) -> str | None:
+        scores = [one.score.value for one in batch.trajectories]
+        size = len(scores) if recipe.advantage.estimator in ACROSS_GROUPS or batch.group_size == 1 else batch.group_size
+        is_flat = size > 1 and all(len(set(scores[start : start + size])) == 1 for start in range(0, len(scores), size))
+        count = self._iterations = self._iterations + 1 if is_flat else 0
+        if not is_flat or (count not in WARN_AFTER and count % THEN_EVERY):
+            return None
+        equal = "all rewards" if len(set(scores)) == 1 else "the rewards of each prompt's responses"
+        worst = min(batch.trajectories, key=lambda one: one.score.value)
+        return f"for {count} iterations {equal} have been equal, so they teach nothing. {sample(worst, recipe.reward)}"
+
+
+def sample(one: Trajectory, reward: Reward) -> str:
+    """A response, beside what the reward looked for."""
+    example, text = one.prompt.example, one.text if len(one.text) <= ENDING_SHOWN else f"...{one.text[-ENDING_SHOWN:]}"
+    said = f"The response {text!r} to {example.origin} scored {one.score.value:g}"
+    if one.completion.finish_reason == "length":
+        said += ", and was cut off at `sampling.max_response_tokens`"
+    if reward.model:
+        return f"{said}. Check the reward model {reward.model.path}"
+    name = reward.function
+    if name == "by-data-source":
+        name = scorer_for(example.data_source).removesuffix(":compute_score").replace("_length", "-length")
+    answer = "" if example.ground_truth is None else f"; the row's answer is {str(example.ground_truth)[-80:]!r}"
+    if name in FORMATS:
+        return f"{said}. The reward expects {FORMATS[name]}{answer}"
+    return f"{said}{answer}. `verlc data check` shows which formats {name} accepts"
