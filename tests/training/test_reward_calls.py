@@ -254,3 +254,11 @@ def test_equal_rewards_are_pointed_out_with_a_response_and_the_format(workspace)
     )
     stderr = workspace.invoke("reward.function=by_row.py:f", "schedule.epochs=2").stderr
     assert "the rewards of each prompt's responses have been equal" in stderr
+
+
+def test_a_run_that_timed_out_resumes_with_more_time(workspace, verlc):
+    job = stopping_in_iteration_2(f"if pathlib.Path('up').exists(): return 1\n{RETRYING}")
+    assert "took over 1 seconds" in workspace.invoke(job, "reward.timeout_seconds=1", options=["--run-id=r"]).stderr
+    Path("up").touch()
+    result = verlc("train", "--resume", "runs/r", "--set=reward.timeout_seconds=9", "--set=reward.concurrency=2")
+    assert (result.exit_code, "step-000002" in result.stderr) == (0, True)

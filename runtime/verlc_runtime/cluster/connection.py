@@ -10,7 +10,7 @@ from typing import Any
 from verlc.errors import InputError, VerlcError
 from verlc_runtime.environment import require
 from verlc_runtime.failures import cause, explained
-from verlc_runtime.interrupts import keeping_handlers
+from verlc_runtime.interrupts import keeping_handlers, shielding_children
 
 NAMESPACE = "verlc"
 LOOPBACK_ADDRESS = "127.0.0.1"
@@ -42,7 +42,11 @@ def connected(address: str | None, cpus: int = 0, host: str = LOOPBACK_ADDRESS) 
         _knock(address)
     what = f"cannot join the Ray cluster at {address}" if address else "cannot start Ray"
     try:
-        with keeping_handlers(), explained(what, "check Ray's version and RAY_AUTH_MODE, which must be the cluster's"):
+        with (
+            keeping_handlers(),
+            shielding_children(),
+            explained(what, "check Ray's version and RAY_AUTH_MODE, which must be the cluster's"),
+        ):
             context = ray.init(**options, namespace=NAMESPACE, logging_level=logging.ERROR, log_to_driver=False)
         yield context.address_info["gcs_address"]  # type: ignore[attr-defined]
     finally:

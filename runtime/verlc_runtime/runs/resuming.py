@@ -53,7 +53,9 @@ def check_same_recipe(run: Path, manifest: Manifest, recipe: Recipe) -> None:
 
 
 def check_same(run: Path, what: str, before: Any, now: Any) -> None:
-    if differences := list(_differences("", before, now)):
+    # How the reward is called changes no score, and a longer timeout is a usual reason to resume.
+    free = ("reward.timeout_seconds:", "reward.concurrency:")
+    if differences := [one for one in _differences("", before, now) if not one.startswith(free)]:
         raise VerlcError(
             "\n  ".join([f"{run} cannot resume, because its {what} has changed:", *differences]),
             f"undo the change, or start a new run; only {', '.join(f'`{name}`' for name in MAY_CHANGE)} may differ",
