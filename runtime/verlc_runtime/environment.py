@@ -17,7 +17,7 @@ from verlc.errors import MissingExtraError, VerlcError
 TRAIN_EXTRA = {
     "torch": "2.6",
     "transformers": "5",
-    "peft": "0.18",
+    "peft": "0.22",
     "safetensors": "0.4",
     "pyarrow": "16",
     "rich": "13",

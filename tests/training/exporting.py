@@ -4,6 +4,7 @@ import torch
 from torch.testing import assert_close
 
 from training.tiny import plain_evaluate
+from verlc_runtime.models.sources import placeholder_tokens
 
 # The cosine ends at a rate of 0, so the last iteration is sampled and valued by the very weights that are saved.
 FADING = "{lr: 0.05, eps: 0.001, lr_schedule: cosine, first_step: 1}"
@@ -21,7 +22,12 @@ def last_iteration(run, log="trajectories"):
 def gap_to_the_run(model, run):
     """The largest difference from the log-probabilities with which the run's last weights sampled."""
     records = last_iteration(run)
-    logprobs, _, mask = plain_evaluate(model, [(each["prompt_tokens"], each["response_tokens"]) for each in records])
+    # A token that stands for pixels is never drawn.
+    banned = torch.tensor(sorted(placeholder_tokens(model.config)), dtype=torch.long)
+    with model.get_output_embeddings().register_forward_hook(
+        lambda head, given, found: found.index_fill(-1, banned, -1e9)
+    ):
+        logprobs, _, mask = plain_evaluate(model, [(one["prompt_tokens"], one["response_tokens"]) for one in records])
     return float((logprobs[mask] - torch.tensor([value for each in records for value in each["logprobs"]])).abs().max())
 
 

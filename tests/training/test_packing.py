@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from training.tiny import GROUPED, SHAPES, WORDS, plain_evaluate, tiny_config, tiny_model
+from training.vision import RECURRENT
 from verlc.errors import VerlcError
 from verlc_runtime.models import attention
 from verlc_runtime.models.packing import Context, MicroBatch, pack
@@ -20,7 +21,7 @@ CPU = torch.device("cpu")
 MODELS = {
     **{kind: {} for kind in SHAPES},
     "mistral": {**GROUPED, "sliding_window": 16},
-    "gemma2": {**GROUPED, "final_logit_softcapping": 0.5},
+    "gemma2": {**GROUPED, "final_logit_softcapping": 0.5, "attn_logit_softcapping": None},
     "granite": {"intermediate_size": 24, "logits_scaling": 3.0},
     "cohere": {"intermediate_size": 24, "logit_scale": 0.5},
     "opt": {"ffn_dim": 24, "word_embed_proj_dim": 16, "dropout": 0.5, "init_std": 0.2},
@@ -133,16 +134,9 @@ def test_logits_exist_only_for_a_few_response_tokens_at_a_time(monkeypatch):
     assert len([shape for shape in kept if shape[1:] == (len(WORDS),) and shape[0] <= 4]) == 1
 
 
-RECURRENT = {
-    **GROUPED,
-    "layer_types": ["linear_attention", "full_attention"],
-    "mlp_only_layers": [0, 1],
-    **{f"linear_{name}": 2 for name in ("num_key_heads", "num_value_heads")},
-    **{f"linear_{name}": 8 for name in ("key_head_dim", "value_head_dim")},
-}
 FALLING_BACK = [
     ("mistral", {**GROUPED, "sliding_window": 4}, "its sliding window is 4 tokens"),
-    ("qwen3_next", RECURRENT, "it has `linear_attention` layers"),
+    ("qwen3_next", {**GROUPED, **RECURRENT, "mlp_only_layers": [0, 1]}, "it has `linear_attention` layers"),
     ("gpt_neo", {"attention_types": [[["global", "local"], 1]], "num_layers": 2, "window_size": 4}, "`local` layers"),
     ("bloom", {}, "it has an attention of its own"),
 ]

@@ -26,6 +26,12 @@ TOWERS = {
     "qwen2_5_vl": {**LATER_TOWER, "window_size": 16, "fullatt_block_indexes": [1]},
     "qwen3_vl": {**LATER_TOWER, "deepstack_visual_indexes": [0], "num_position_embeddings": 16},
     "qwen3_vl_moe": {**LATER_TOWER, "deepstack_visual_indexes": [0], "num_position_embeddings": 16},
+    "qwen3_5": {**LATER_TOWER, "num_position_embeddings": 16},
+}
+RECURRENT = {
+    "layer_types": ["linear_attention", "full_attention"],
+    **{f"linear_{name}": 2 for name in ("num_key_heads", "num_value_heads")},
+    **{f"linear_{name}": 8 for name in ("key_head_dim", "value_head_dim")},
 }
 PROCESSORS = {"qwen2_vl": "Qwen2VLProcessor", "qwen2_5_vl": "Qwen2_5_VLProcessor"}
 
@@ -39,6 +45,7 @@ def save_vision_model(folder, kind="qwen2_5_vl"):
         "eos_token_id": END,
         "rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]},
         **({"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8} if "moe" in kind else {}),
+        **({**RECURRENT, "partial_rotary_factor": 1.0} if kind == "qwen3_5" else {}),
     }
     names = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
     marks = {name: len(WORDS) + place for place, name in enumerate(names)}

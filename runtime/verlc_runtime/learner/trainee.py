@@ -11,9 +11,10 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from verlc.recipe.model import Optimizer
+from verlc.recipe.model import Lora, Optimizer, Recipe
 from verlc_runtime.gpu.paths import fused_optimiser_problem
 from verlc_runtime.learner.ranks import Ranks
+from verlc_runtime.models.adapters import ALL_LINEAR, ROUTERS, save_adapter, target_names
 from verlc_runtime.models.trunk import Trunk
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -89,6 +90,9 @@ class Trainee:
         with ExitStack() as stack:
             files = [stack.enter_context(safe_open(path, "pt")) for path in sorted(folder.glob("rank-*.safetensors"))]
             has_moments = with_moments and "steps" in files[0].keys()  # noqa: SIM118
+            stored = {key.removeprefix("weight/") for key in files[0].keys() if key.startswith("weight/")}  # noqa: SIM118
+            if unknown := stored - self.weights.keys():
+                raise ValueError(f"it holds `{min(unknown)}`, which this model does not train")
             states = {}
             for index, (name, weight) in enumerate(self.weights.items()):
                 self._fill(weight, files, f"weight/{name}")
@@ -121,18 +125,28 @@ class Trainee:
     def save_weights(self, folder: Path) -> None:
         model = self._trunk.model
         if self._trunk.has_adapter:
-            # Left to guess, PEFT asks the hub whether the vocabulary grew. It never does here.
             # The adapters of a frozen vision tower do not train, but PEFT expects them.
-            adapters = {name: weight for name, weight in self._masters.items() if "lora_" in name}
-            tensors, options = self._gather(adapters | self.weights), {"save_embedding_layers": False}
-        else:
-            # A tied weight is among the masters only once.
-            buffers = dict(model.named_buffers())
-            stored = {name: buffers[name] for name in model.state_dict() if name in buffers}
-            tensors, options = self._gather(self._masters | stored), {}
+            tensors = self._gather({name: one for name, one in self._masters.items() if "lora_" in name} | self.weights)
+            if self._ranks.rank == 0:
+                save_adapter(model, tensors, folder)
+            return
+        # A tied weight is among the masters only once.
+        buffers = dict(model.named_buffers())
+        tensors = self._gather(self._masters | {name: buffers[name] for name in model.state_dict() if name in buffers})
         if self._ranks.rank == 0:
-            model.save_pretrained(folder, state_dict=tensors, **options)
-            if not self._trunk.has_adapter:
-                # It has recorded the type of the weights at work, in which these would then load.
-                model.config.dtype = torch.float32
-                model.config.save_pretrained(folder)
+            model.save_pretrained(folder, state_dict=tensors)
+            # It has recorded the type of the weights at work, in which these would then load.
+            model.config.dtype = torch.float32
+            model.config.save_pretrained(folder)
+
+
+def as_checkpointed(recipe: Recipe, state: Path) -> Recipe:
+    """The recipe that builds the models of a checkpoint's `state`. In the first release, `all-linear` took routers."""
+    tree = recipe.model_dump()
+    critic = recipe.active_critic
+    for role, section, lora in (("actor", "model", recipe.model.lora), ("critic", "critic", critic and critic.lora)):
+        if isinstance(lora, Lora) and ALL_LINEAR in (names := target_names(lora)):
+            with safe_open(min((state / role).glob("rank-*.safetensors")), "pt") as file:
+                if routers := ROUTERS & {part for key in file.keys() for part in key.split(".")}:  # noqa: SIM118
+                    tree[section]["lora"]["target_modules"] = sorted({*names, *routers})
+    return Recipe.model_validate(tree)

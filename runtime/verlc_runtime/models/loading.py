@@ -1,22 +1,20 @@
 """Loading the weights of the policy and the critic, and putting adapters on them."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
-import peft
 import torch
 import transformers
 from torch import nn
 
 from verlc.errors import VerlcError
-from verlc.recipe.model import Critic, Lora, Model, Recipe
-from verlc_runtime.failures import explained
+from verlc.recipe.model import Critic, Model, Recipe
 from verlc_runtime.identity import derive_seed
+from verlc_runtime.models.adapters import add_adapter
 from verlc_runtime.models.policy import Policy
-from verlc_runtime.models.sources import critic_source, fetching, load_config, locate, sees_images
+from verlc_runtime.models.sources import critic_source, fetched_as, fetching, load_config, sees_images
 from verlc_runtime.models.value import HEAD_NAMES, ValueModel
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
@@ -27,8 +25,9 @@ Reader = Callable[[Any, Model, Any, torch.dtype], Any]
 
 def read_weights(kind: Any, spec: Model, config: Any, dtype: torch.dtype) -> Any:
     with fetching("the weights of", spec.path):
-        options = {"config": config, "dtype": dtype, "trust_remote_code": spec.trust_remote_code}
-        model, report = kind.from_pretrained(locate(spec.path), **options, output_loading_info=True)
+        source, options = fetched_as(spec.path)
+        options |= {"config": config, "dtype": dtype, "trust_remote_code": spec.trust_remote_code}
+        model, report = kind.from_pretrained(source, **options, output_loading_info=True)
     if missing := sorted(name for name in report["missing_keys"] if name.partition(".")[0] not in HEAD_NAMES):
         raise VerlcError(
             f"{spec.path} lacks {len(missing)} of the model's weights, such as `{missing[0]}`",
@@ -51,7 +50,7 @@ def load_policy(recipe: Recipe, read: Reader = read_weights) -> Policy:
     _make_savable(model)
     if spec.lora:
         with _seeded(recipe, "lora"):
-            model = _add_adapter(model, spec.lora, "CAUSAL_LM")
+            model = add_adapter(model, spec.lora, "CAUSAL_LM")
     policy = Policy(model, precision, recipe.sampling.temperature)
     if spec.freeze_vision_tower and sees_images(config):
         policy.stock.get_encoder(modality="image").requires_grad_(False)
@@ -83,7 +82,7 @@ def load_critic(recipe: Recipe, critic: Critic, read: Reader = read_weights) -> 
             # The head trains whole, so no adapter may go on it.
             others = critic.lora.exclude_modules or []
             excluded = "|".join([others, *HEAD_NAMES]) if isinstance(others, str) else [*others, *HEAD_NAMES]
-            model = _add_adapter(model, critic.lora.model_copy(update={"exclude_modules": excluded}), "TOKEN_CLS")
+            model = add_adapter(model, critic.lora.model_copy(update={"exclude_modules": excluded}), "TOKEN_CLS")
     return ValueModel(model, precision)
 
 
@@ -113,33 +112,3 @@ def _make_savable(model: Any) -> None:
     except ValueError:
         kept = {key: getattr(model.generation_config, key) for key in ("bos_token_id", "eos_token_id")}
         model.generation_config = transformers.GenerationConfig.from_dict(kept)
-
-
-def _add_adapter(model: Any, lora: Lora, task: str) -> Any:
-    if lora.adapter and model.device.type != "meta":
-        return _load_adapter(model, lora.adapter)
-    remedy = "check `lora.target_modules` and `exclude_modules` against the model's module names"
-    with explained("cannot add LoRA to the model", remedy):
-        if lora.adapter:
-            stored = peft.PeftConfig.from_pretrained(locate(lora.adapter))
-            stored.inference_mode = False
-            return peft.get_peft_model(model, stored)
-        config = peft.LoraConfig(
-            task_type=task,
-            r=lora.rank,
-            lora_alpha=int(lora.alpha) if lora.alpha % 1 == 0 else lora.alpha,  # type: ignore[arg-type]
-            target_modules=lora.target_modules,
-            exclude_modules=lora.exclude_modules,
-        )
-        return peft.get_peft_model(model, config)
-
-
-def _load_adapter(model: Any, adapter: str) -> Any:
-    remedy = "`model.lora.adapter` must be a PEFT LoRA folder that was made for this model"
-    with explained(f"cannot load the adapter {adapter}", remedy), warnings.catch_warnings():
-        # PEFT only warns, and trains on from fresh weights.
-        warnings.filterwarnings("error", message=".*missing adapter keys")
-        adapted = peft.PeftModel.from_pretrained(model, locate(adapter), is_trainable=True)
-    if adapted.active_peft_config.peft_type != peft.PeftType.LORA:
-        raise VerlcError(f"{adapter} is not a LoRA adapter", remedy)
-    return adapted

@@ -15,17 +15,19 @@ from verlc_runtime.failures import explained
 from verlc_runtime.identity import file_digest
 
 CHECK_THE_NAME = "check the name, the network and your Hugging Face login, or give a local folder with --model"
+PINNED: dict[str, str] = {}
+"""In a worker, the commit of each hub model in the driver's cache."""
 
 
 def load_config(model: Model, warn: Callable[[str], None] = lambda text: None) -> Any:
-    source = locate(model.path)
+    source, options = fetched_as(model.path)
     if Path(source).is_dir() and not Path(source, "config.json").is_file():
         raise InputError(
             f"{model.path} holds no config.json",
             "give a Hugging Face model's folder; a LoRA adapter goes in `model.lora.adapter`",
         )
     with fetching("the model", model.path):
-        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=model.trust_remote_code)
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=model.trust_remote_code, **options)
     is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or getattr(config, "auto_map", None)
     if not is_causal and not sees_images(config):
         raise VerlcError(
@@ -33,13 +35,39 @@ def load_config(model: Model, warn: Callable[[str], None] = lambda text: None) -
             "choose a language or vision-language model with --model",
         )
     if not model.config_overrides:
-        return config
+        return with_exact_attention(config)
     with explained(f"`model.config_overrides` do not fit {model.path}", "compare them with its config.json"):
-        stored, _ = config.get_config_dict(source)
+        stored, _ = config.get_config_dict(source, **options)
         known = {key: value for key, value in model.config_overrides.items() if key in stored or hasattr(config, key)}
         for key in sorted(model.config_overrides.keys() - known.keys()):
             warn(f"`model.config_overrides.{key}` has no effect: {model.path} has no such setting")
-        return type(config).from_dict(_merge(stored, known))
+        return with_exact_attention(type(config).from_dict(_merge(stored, known)))
+
+
+def with_exact_attention(config: Any) -> Any:
+    """transformers' default attention leaves out the cap on its scores that Gemma 2 has."""
+    if getattr(config.get_text_config(), "attn_logit_softcapping", None):
+        config._attn_implementation = "eager"
+    return config
+
+
+def overrides_for_vllm(model: Model, longest: int) -> dict[str, Any]:
+    """What gives vLLM the learner's config. It replaces a table that the learner merges into, so tables go whole."""
+    wanted = load_config(model)
+    text = wanted.get_text_config()
+    if (getattr(text, "rope_parameters", None) or {}).get("rope_type") == "yarn":
+        # vLLM takes this for the length that YaRN has already stretched.
+        text.max_position_embeddings = max(text.max_position_embeddings, longest)
+    return _changes(load_config(model.model_copy(update={"config_overrides": {}})), wanted)
+
+
+def _changes(old: Any, new: Any) -> dict[str, Any]:
+    before, after = old.to_dict(), new.to_dict()
+    return {
+        key: _changes(getattr(old, key), getattr(new, key)) if key in new.sub_configs and before.get(key) else value
+        for key, value in after.items()
+        if value != before.get(key) and not key.startswith("_")
+    }
 
 
 def critic_source(model: Model, critic: Critic) -> Model:
@@ -133,6 +161,11 @@ def locate(name: str) -> str:
     if path.exists() or name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"{name} is neither a folder nor a hub id", "give a Hugging Face folder, or OWNER/NAME")
     return name
+
+
+def fetched_as(name: str) -> tuple[str, dict[str, Any]]:
+    """What `from_pretrained` takes to read the model that the driver saw."""
+    return locate(name), {"revision": PINNED[name]} if name in PINNED else {}
 
 
 def fetching(what: str, name: str) -> AbstractContextManager[None]:

@@ -77,6 +77,8 @@ def _obstacle(trunk: Trunk, longest: int, has_images: bool) -> str | None:
     kinds = set(getattr(config, "layer_types", None) or getattr(config, "attention_layers", None) or ())
     if others := sorted(kinds - ATTENTION_LAYERS):
         return f"it has `{others[0]}` layers"
+    if getattr(config, "attn_logit_softcapping", None):
+        return "it caps its attention scores"
     if config._attn_implementation != "sdpa" or not trunk.stock.is_backend_compatible():
         return "it has an attention of its own"
     if has_images and trunk.stock.config.model_type not in IMAGE_MODELS:

@@ -16,7 +16,7 @@ class Lora(Section):
     alpha: Positive
     """The update is scaled by alpha / rank."""
     target_modules: Text | list[Text] = "all-linear"
-    """Module names, one regular expression, or `all-linear`, as PEFT reads them."""
+    """Module names, one regular expression, or `all-linear`, which leaves a mixture's routers alone."""
     exclude_modules: Text | list[Text] | None = None
     adapter: Text | None = None
     """A PEFT folder to start from. Its own rank, alpha and targets then apply."""
