@@ -60,7 +60,8 @@ def _open_cluster(recipe: Recipe, address: str | None, progress: Progress, stack
 
 class ThisProcess:
     def __init__(self, placement: Placement) -> None:
-        self.hardware, self.workers_per_node = find_hardware(), 1
+        # Asking a GPU for its free memory takes some of it.
+        self.hardware, self.workers_per_node = Hardware() if placement.device == "cpu" else find_hardware(), 1
         self.placement = resolve_placement(placement, self.hardware)
 
     @contextmanager

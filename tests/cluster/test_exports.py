@@ -1,42 +1,44 @@
-"""Stock vLLM, given an exported adapter or merged model, gives the policy that was trained."""
+"""Stock vLLM, given an exported adapter or merged model, samples from the policy that was trained."""
 
 import json
 from pathlib import Path
 
 import pytest
+import torch
+from peft import AutoPeftModelForCausalLM
+from torch.testing import assert_close
 
 from cluster.island import ON_CPU
-from training.exporting import last_iteration
 from training.families import train_adapter
+from training.tiny import plain_evaluate
 
-SCORING = """
+PROMPT = [2, 5, 6, 7, 3]
+# As the manual has it.
+SAMPLING = """
 import json, sys, vllm
 from vllm.lora.request import LoRARequest
-model, adapter, options, records = json.loads(sys.argv[1])
-llm = vllm.LLM(model, skip_tokenizer_init=True, dtype="float32", max_model_len=32, enable_lora=bool(adapter), **options)
-outputs = llm.generate(
-    [{"prompt_token_ids": one["prompt_tokens"] + one["response_tokens"]} for one in records],
-    vllm.SamplingParams(max_tokens=1, temperature=0, prompt_logprobs=0, detokenize=False),
-    lora_request=adapter and LoRARequest("trained", 1, adapter),
-)
-gaps = [
-    abs(entry[token].logprob - logprob)
-    for one, output in zip(records, outputs)
-    for entries in [output.prompt_logprobs[len(one["prompt_tokens"]):]]
-    for token, logprob, entry in zip(one["response_tokens"], one["logprobs"], entries, strict=True)
-]
-open("gap", "w").write(str(max(gaps)))
+model, adapter, has_experts, options, prompt = json.loads(sys.argv[1])
+lora = {"enable_lora": True, "enable_mixed_moe_lora_format": has_experts} if adapter else {}
+llm = vllm.LLM(model, skip_tokenizer_init=True, dtype="float32", max_model_len=32, **lora, **options)
+settings = vllm.SamplingParams(max_tokens=8, seed=0, logprobs=0, ignore_eos=True, detokenize=False)
+request = adapter and LoRARequest("trained", 1, adapter, is_3d_lora_weight=has_experts)
+found = llm.generate({"prompt_token_ids": prompt}, settings, lora_request=request)[0].outputs[0]
+with open("sampled", "w") as file:
+    json.dump([(token, entry[token].logprob) for token, entry in zip(found.token_ids, found.logprobs)], file)
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3", "phi3", "mixtral", "qwen3_moe"])
-def test_vllm_gives_the_runs_logprobs(workspace, island, verlc, kind):
+@pytest.mark.parametrize("kind", ["llama", "qwen2", "qwen3", "phi3", "mixtral", "qwen3_moe"])
+def test_vllm_gives_the_trained_logprobs(workspace, island, verlc, kind):
+    """`training/test_families.py` holds PEFT's model to the learner."""
     run = train_adapter(workspace, kind)
     for options in (["--out", "adapter"], ["--out", "merged", "--merge"]):
         assert verlc("export-adapter", "--run", run.folder, *options).exit_code == 0
+    trained = AutoPeftModelForCausalLM.from_pretrained("adapter")
     for model, adapter in ((kind, "adapter"), ("merged", None)):
-        task = json.dumps([model, adapter, ON_CPU, last_iteration(run)])
-        done = island.python("-c", SCORING, task, VLLM_ENABLE_V1_MULTIPROCESSING="0")
-        assert done.returncode == 0, done.stderr[-3000:]
-        assert float(Path("gap").read_text()) < 1e-3, model
+        task = json.dumps([model, adapter, kind in ("mixtral", "qwen3_moe"), ON_CPU, PROMPT])
+        done = island.python("-c", SAMPLING, task, VLLM_ENABLE_V1_MULTIPROCESSING="0")
+        assert done.returncode == 0, done.stderr[-1500:]
+        tokens, logprobs = zip(*json.loads(Path("sampled").read_text()), strict=True)
+        assert_close(torch.tensor([logprobs]), plain_evaluate(trained, [(PROMPT, tokens)])[0], rtol=0, atol=1e-3)

@@ -7,7 +7,10 @@ import torch
 from torch.testing import assert_close
 
 from training.learners import experiences_for, make_worker, trained_weights, update
+from verlc_runtime.models.packing import Context
 from verlc_runtime.models.trunk import Trunk
+from verlc_runtime.rollout import decoder
+from verlc_runtime.rollout.engine import Decoding, Request
 
 BFLOAT16, LORA = "placement.precision=bfloat16", "model.lora={rank: 3, alpha: 4}"
 KL = "kl.in_loss={coef: 0.1, estimator: k3}"
@@ -104,6 +107,17 @@ def test_then_layers_are_recomputed_and_then_it_is_an_error(workspace, monkeypat
     limit_memory(monkeypatch, lambda trunk, width: True)
     with pytest.raises(RuntimeError, match="allocate"):
         worker.measure("actor", [one.exchange for one in experiences_for("actor")])
+
+
+def test_the_decoders_kept_cache_goes_before_layers_are_recomputed(workspace, monkeypatch):
+    worker = make_worker("placement.micro_batch_tokens=1")
+    worker._models.actor.step_recorder = lambda: lambda work: work() or work
+    worker.generate([Request(Context((2, 3)), 2, 0)], Decoding(3), 0)
+    limit_memory(monkeypatch, lambda trunk, width: trunk in decoder._kept)
+    update(worker)
+    assert worker.warnings() == [
+        "memory ran out, so the run goes on with no CUDA graphs, which kept the decoder's cache"
+    ]
 
 
 def test_a_run_says_what_it_did_about_memory(workspace, monkeypatch):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from verlc.errors import InputError, VerlcError
+from verlc.secrets import without_secrets
 from verlc_runtime.environment import require
 from verlc_runtime.failures import cause, explained
 from verlc_runtime.interrupts import keeping_handlers, shielding_children
@@ -22,6 +23,7 @@ DEFAULT_ENVIRONMENT = {
 # Despite its name, this keeps Ray on loopback everywhere, and from asking a public address for its own.
 ONLY_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 ANSWER_SECONDS = 5
+FORWARDED = ("HF_", "HUGGINGFACE_HUB_CACHE", "NCCL_", "TORCH_NCCL_", "GLOO_")
 
 
 @contextmanager
@@ -34,7 +36,7 @@ def connected(address: str | None, cpus: int = 0, host: str = LOOPBACK_ADDRESS) 
     # Ray reads those variables as it is imported.
     import ray
 
-    options: dict[str, Any] = {"address": address}
+    options: dict[str, Any] = {"address": address, "runtime_env": {"env_vars": _for_workers()}}
     if address is None:
         cpus = max(cpus, os.cpu_count() or 1)
         options = {"address": "local", "num_cpus": cpus, "include_dashboard": False, "_node_ip_address": host}
@@ -51,6 +53,15 @@ def connected(address: str | None, cpus: int = 0, host: str = LOOPBACK_ADDRESS) 
         yield context.address_info["gcs_address"]  # type: ignore[attr-defined]
     finally:
         ray.shutdown()
+
+
+def _for_workers() -> dict[str, str]:
+    """The workers of a cluster that is already up have its environment, not the caller's. These hold no secret."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(FORWARDED) and without_secrets({name: value}) == {name: value}
+    }
 
 
 def _knock(address: str) -> None:

@@ -21,13 +21,14 @@ from verlc_runtime.failures import WorkerLostError
 from verlc_runtime.learner.worker import Worker
 from verlc_runtime.models.loading import language_model_class
 from verlc_runtime.models.quiet import quiet_libraries
-from verlc_runtime.models.sources import load_config
+from verlc_runtime.models.sources import PINNED, load_config
 from verlc_runtime.rollout.replica import Replica
 
 # Ranks wait for each other while the first reads or writes a whole model. A dead one is noticed by Ray, not by this.
 COLLECTIVE_TIMEOUT = timedelta(hours=2)
 LOST_WORKER_REMEDY = "look for a kill or a lack of memory in its node's logs, then `verlc train --resume` the run"
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_OWN_TOKEN = os.environ.get("HF_TOKEN", "")
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,17 @@ class Host:
         with quiet_libraries():
             return attrgetter(method)(self if hasattr(self, method.partition(".")[0]) else self._held)(*arguments)
 
-    def enter(self, folder: str) -> None:
-        """A recipe's paths are relative to where `train` was called, which another node may not have."""
+    def enter(self, folder: str, token: str | None, commits: dict[str, str]) -> None:
+        """Take on the driver's view: its folder if this node has it, its hub login, and the models that it saw.
+
+        The token comes in a call because Ray writes a runtime environment to its logs.
+        """
         if os.path.isdir(folder):
             os.chdir(folder)
+        # On a server, a job must not get the last one's.
+        os.environ["HF_TOKEN"] = token or _OWN_TOKEN
+        PINNED.clear()
+        PINNED.update(commits)
 
 
 class ReplicaHost(Host):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
+from huggingface_hub import get_token
 
 from verlc.errors import VerlcError
 from verlc.recipe.model import Placement, Recipe
@@ -20,7 +21,7 @@ from verlc_runtime.cluster.replicas import ONLY_ITS_OWN_GPUS, Site
 from verlc_runtime.devices import resolve_placement
 from verlc_runtime.failures import loading_advice
 from verlc_runtime.learner.protocol import Learner
-from verlc_runtime.models.sources import identify
+from verlc_runtime.models.sources import commits_of, identify
 from verlc_runtime.progress import Progress
 from verlc_runtime.rollout.embedded import EmbeddedEngine
 from verlc_runtime.rollout.engine import RolloutEngine
@@ -57,7 +58,7 @@ class Cluster:
             )
         self._ranks = self._get_ranks()
         found: list[Whereabouts] = self._ranks.each("whereabouts")
-        self.hardware = min((where.hardware for where in found), key=lambda hardware: hardware.memory)
+        self.hardware = min((where.hardware for where in found), key=lambda hardware: hardware.free_memory)
         self.workers_per_node = math.gcd(*Counter(where.node for where in found).values())
         self.placement = resolve_placement(placement, self.hardware)
 
@@ -71,7 +72,7 @@ class Cluster:
             # What an earlier job left must not take the learner's memory.
             self._ranks.first("replicas.stop", settings.engine == "vllm" and not settings.vllm.own_replicas)
             with loading_advice(recipe.model.path):
-                _start(self._ranks, recipe, longest, has_images)
+                _start(self._ranks, recipe, recipe, longest, has_images)
             learner = ShardedLearner(self._ranks)
             if settings.engine == "vllm":
                 yield learner, self._vllm(recipe, longest, learner, stack)
@@ -104,7 +105,7 @@ class Cluster:
             self._progress.note("using the server's vLLM, which the last job left asleep")
         else:
             with refusing(f"vLLM cannot start with {recipe.model.path}"):
-                _start(replicas, arguments, is_shared)
+                _start(replicas, recipe, arguments, is_shared)
         engine = VllmEngine(recipe.placement, learner, self._ranks, replicas, is_warm)
         return engine
 
@@ -130,6 +131,6 @@ def _revision(model: str) -> object:
     }
 
 
-def _start(actors: Actors, *arguments: Any) -> None:
-    actors.each("enter", str(Path.cwd()))
+def _start(actors: Actors, recipe: Recipe, *arguments: Any) -> None:
+    actors.each("enter", str(Path.cwd()), get_token(), commits_of(recipe))
     actors.each("start", *arguments)

@@ -22,6 +22,7 @@ from verlc_runtime.learner.sender import Sender
 from verlc_runtime.models.packing import Context, Exchange, Group, MicroBatch, unpack
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.models.trunk import Trunk
+from verlc_runtime.rollout.decoder import release
 from verlc_runtime.rollout.embedded import sample
 from verlc_runtime.rollout.engine import Completion, Decoding, Request
 
@@ -156,6 +157,10 @@ class Worker:
         if widest > 1:
             self._tokens = widest // 2
             return f"`placement.micro_batch_tokens: {self._tokens}`"
+        if self._models.actor.step_recorder:
+            self._models.actor.step_recorder = None
+            release(self._models.actor)
+            return "no CUDA graphs, which kept the decoder's cache"
         if not self._reshard:
             self._reshard = True
             return "`placement.reshard: true`"

@@ -10,7 +10,7 @@ import transformers
 from huggingface_hub import try_to_load_from_cache
 
 from verlc.errors import InputError, VerlcError
-from verlc.recipe.model import Critic, Model
+from verlc.recipe.model import Critic, Model, Recipe
 from verlc_runtime.failures import explained
 from verlc_runtime.identity import file_digest
 
@@ -149,8 +149,23 @@ def identify(name: str, marker: str = "config.json") -> dict[str, Any]:
     if folder.is_dir():
         files = sorted(file for file in folder.iterdir() if file.suffix in (".json", ".jinja", ".safetensors", ".bin"))
         return {"path": str(folder), "sha256": {file.name: file_digest(file) for file in files if file.is_file()}}
-    cached = try_to_load_from_cache(name, marker)
-    return {"path": name, "revision": Path(cached).parent.name if isinstance(cached, str) else None}
+    return {"path": name, "revision": cached_commit(name, marker)}
+
+
+def cached_commit(name: str, marker: str = "config.json") -> str | None:
+    """The commit of a hub repository from which this machine last read `marker`."""
+    cached = None if Path(locate(name)).is_dir() else try_to_load_from_cache(name, marker)
+    return Path(cached).parent.name if isinstance(cached, str) else None
+
+
+def commits_of(recipe: Recipe) -> dict[str, str]:
+    """For `PINNED`."""
+    critic = recipe.active_critic or Critic()
+    markers = dict.fromkeys(filter(None, (recipe.model.path, critic.path)), "config.json")
+    markers |= {
+        lora.adapter: "adapter_config.json" for lora in (recipe.model.lora, critic.lora) if lora and lora.adapter
+    }
+    return {name: commit for name, marker in markers.items() if (commit := cached_commit(name, marker))}
 
 
 def locate(name: str) -> str:

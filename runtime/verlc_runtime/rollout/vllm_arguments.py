@@ -3,7 +3,7 @@
 from typing import Any
 
 from verlc.recipe.model import Recipe
-from verlc_runtime.models.sources import locate
+from verlc_runtime.models.sources import cached_commit, locate, overrides_for_vllm
 
 LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 # vLLM's own limit is the first or the last of these, by the card and not by the batch.
@@ -19,7 +19,8 @@ def engine_arguments(recipe: Recipe, longest: int, adapter: dict[str, Any] | Non
         "model": locate(model.path),
         "tokenizer": locate(model.tokenizer or model.path),
         "trust_remote_code": model.trust_remote_code,
-        "hf_overrides": model.config_overrides,
+        "hf_overrides": overrides_for_vllm(model, longest),
+        "revision": cached_commit(model.path),
         "dtype": placement.precision,
         "max_model_len": longest,
         "tensor_parallel_size": settings.tensor_parallel,
