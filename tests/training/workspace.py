@@ -84,7 +84,7 @@ class Workspace:
         self.model = model
         rows = [
             verl_row(question, problem=question, other=[{"role": "user", "content": "j"}], answer="a", long="a" * n)
-            for n, question in enumerate(QUESTIONS)
+            for n, question in enumerate(QUESTIONS, start=1)
         ]
         write_jsonl(folder / "rows.jsonl", rows)
         (folder / "reward.py").write_text(REWARD)
