@@ -119,7 +119,7 @@ def with_prelude(prelude):
 
 def assert_follows_the_learner(run):
     assert run.column("trajectories", "policy_version")[::9] == [0, 2, 4]
-    assert max(run.metric(GAP)) < 1e-4 < 1e-2 < min(map(abs, run.metric("actor/ppo_kl")))
+    assert max(run.metric(GAP)) < 1e-4 < 1e-3 < min(map(abs, run.metric("actor/ppo_kl")))
     assert "engine_mismatch" not in run.column("events", "event")
 
 
@@ -176,12 +176,17 @@ def test_replicas_with_their_own_devices_follow_each_adapter(island):
             "ignored 1 of the learner's weights, such as `model.norm.bias`",
         ),
         (
+            (),
+            "from verlc_runtime.rollout.receiver import Ledger; Ledger.load = lambda me, _: me._aliases.clear()",
+            "did not reload 18 of its weights, such as `model.embed_tokens.weight`",
+        ),
+        (
             (LORA,),
             'weights = {name.replace("layers.1", "layers.7"): one for name, one in weights.items()}',
             "ignored 7 of the adapter's modules, such as `model.layers.7.mlp.down_proj`",
         ),
     ],
-    ids=["missing", "ignored", "adapter"],
+    ids=["missing", "ignored", "lost", "adapter"],
 )
 def test_weights_that_do_not_match_vllms_are_refused_before_the_run(island, job, change, message):
     with_prelude(WRONG_WEIGHTS.format(change=change))

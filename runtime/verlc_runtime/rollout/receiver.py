@@ -8,6 +8,7 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -116,6 +117,16 @@ class OwnDevice(Checked, NCCLWeightTransferEngine):  # type: ignore[misc]
 class WorkerExtension:
     """vLLM adds these methods to its worker."""
 
+    def mark_weights(self: Any) -> None:
+        """A model's loader can report a weight that it wrote only to the reload's placeholder. The mark shows that."""
+        for corner in _corners(self).values():
+            corner.fill_(torch.nan)
+
+    def marked_weights(self: Any) -> list[str]:
+        corners = _corners(self)
+        marks = torch.stack([corner.isnan() for corner in corners.values()]).tolist() if corners else []
+        return list(compress(corners, marks))
+
     def audit_weights(self: Any) -> tuple[list[str], list[str]]:
         """What was sent and not loaded, and what was not sent. Quantising makes weights that nobody sends."""
         ledger = self.weight_transfer_engine.ledger
@@ -135,6 +146,16 @@ class WorkerExtension:
         manager = self.model_runner.lora_manager._adapter_manager
         adapted = {name.removesuffix(".base_layer") for name in manager.get_adapter(request["lora_int_id"]).loras}
         return sorted(adapted - manager.modules.keys())
+
+
+def _corners(worker: Any) -> Weights:
+    """The first element of each weight, which is never padding."""
+    weights = () if worker.model_config.quantization else worker.get_model().named_parameters()
+    return {
+        name: weight.data[(0,) * weight.dim()]
+        for name, weight in weights
+        if weight.is_floating_point() and weight.numel() and weight.device.type == worker.device.type
+    }
 
 
 WeightTransferEngineFactory.register_engine("verlc-shared", SharedDevice)

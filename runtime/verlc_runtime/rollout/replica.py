@@ -57,6 +57,7 @@ class Replica:
         self._llm.init_weight_transfer_engine({"init_info": {**init_info, "packed": False}})
 
     def start_update(self) -> None:
+        self._llm.collective_rpc("mark_weights")
         self._llm.start_weight_update()
 
     def load(self, infos: list[UpdateInfo]) -> None:
@@ -70,6 +71,9 @@ class Replica:
         _refuse_any("vLLM ignored", "of the learner's weights", [name for name in unused if not VISION.search(name)])
         _refuse_any("the learner did not send", "of vLLM's weights", list(set().union(*missing)))
         self._llm.finish_weight_update()
+        _refuse_any(
+            "vLLM did not reload", "of its weights", list(set().union(*self._llm.collective_rpc("marked_weights")))
+        )
 
     def load_adapter(self, infos: list[UpdateInfo], config: dict[str, Any]) -> None:
         from vllm.lora.request import LoRARequest
