@@ -88,7 +88,7 @@ class Evaluation:
         self.unset_reads: dict[str, dict[Position, Read]] = {}
         self.set_late: dict[str, tuple[Variable, int]] = {}
         """The first value of each variable that was read before it had one, and the number of launches by then."""
-        self.misspaced: dict[str, Misspaced] = {}
+        self.misspaced: dict[tuple[str, Position], Misspaced] = {}
         self.scopes: list[tuple[Launch, dict[str, Variable]]] = []
         """The launches that may depend on one of those variables, each with the variables at the time."""
         self.commands = 0

@@ -49,7 +49,7 @@ def check(evaluation: Evaluation, traced: Evaluation, *, trains: bool) -> Iterat
     uses: dict[str, _Use] = {}
     for use in _uses(traced):
         uses.setdefault(use.name, use)
-    for name, slip in evaluation.misspaced.items():
+    for (name, _), slip in evaluation.misspaced.items():
         if name in uses or slip.stops or (slip.certain and trains):
             yield _misspaced(name, slip, uses.pop(name, None))
     if not (uses := {name: use for name, use in uses.items() if name in evaluation.unset_reads}):

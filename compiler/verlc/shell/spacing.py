@@ -31,7 +31,8 @@ def note(shell: Shell, command: syntax.Simple, expanded: Sequence[Value | Bindin
                 return _failed(shell, name, position, cause)
             # `X= command` is also how one clears X for a command. That is told by what X is used for later.
             if isinstance(value, Value) and not _is_known_command(shell, value.text):
-                shell.evaluation.misspaced.setdefault(name, Misspaced(position, cause, certain=False, stops=False))
+                slip = Misspaced(position, cause, certain=False, stops=False)
+                shell.evaluation.misspaced.setdefault((name, position), slip)
         case [], [Word(plain=declaration), first, Word() as second, *_] if declaration in DECLARATIONS:
             return _in_declaration(shell, first, second, f"with a space beside `=`, `{declaration}` refuses the value")
     return False
@@ -56,7 +57,7 @@ def _in_declaration(shell: Shell, first: Word | Assignment, second: Word, cause:
 def _failed(shell: Shell, name: str, position: Position, cause: str) -> bool:
     """The variable becomes an unknown, which shows where it is used and causes no further fault."""
     stops = "errexit" in shell.options and not shell.testing
-    shell.evaluation.misspaced.setdefault(name, Misspaced(position, cause, certain=True, stops=stops))
+    shell.evaluation.misspaced.setdefault((name, position), Misspaced(position, cause, certain=True, stops=stops))
     if "r" not in (shell.variables.get(name) or UNSET).flags:
         shell.store(name, Value(shell.unknown(name, f"${{{name}}}")), position)
     return True
