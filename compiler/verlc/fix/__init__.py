@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from verlc.diagnostics import Diagnostic
-from verlc.fix.edits import Edit, applied
+from verlc.diagnostics import Diagnostic, Fix
+from verlc.fix.edits import Edit, Taken, applied
 from verlc.fix.harm import does_harm
+from verlc.fix.launches import launches_of
 from verlc.fix.lines import line_edit
 from verlc.fix.words import word_edits
-from verlc.memo import start_run
-from verlc.source import COMMAND_LINE, Source, is_unsaved, unsaved
+from verlc.memo import per_run, start_run
+from verlc.source import COMMAND_LINE, Position, Source, is_unsaved, unsaved
 
 if TYPE_CHECKING:
     from verlc.job import Job
@@ -41,13 +44,30 @@ def edits_for(diagnostic: Diagnostic, job: Job) -> list[Edit]:
         return []
     if fix is None:
         return list(line_edit(diagnostic))
-    if position.file.lower().endswith((".yaml", ".yml")) and not (job.is_script and position.file == job.input):
+    if fix.action == "rename" and not _is_document(position.file, job):
+        # It renames every word for the key, so the findings on all of them share one answer.
+        position = _first_asked(job, fix, launches_of(job).at(position)).setdefault(position.file, position)
+    return _edits_of(fix, position, job)
+
+
+@per_run
+def _first_asked(job: Job, fix: Fix, launches: tuple[int, ...]) -> dict[str, Position]:
+    return {}
+
+
+def _is_document(file: str, job: Job) -> bool:
+    return file.lower().endswith((".yaml", ".yml")) and not (job.is_script and file == job.input)
+
+
+@per_run
+def _edits_of(fix: Fix, position: Position, job: Job) -> list[Edit]:
+    if _is_document(position.file, job):
         from verlc.fix.documents import document_edits
 
         edits = list(document_edits(fix, Source.read(position.file)))
     else:
         edits = list(word_edits(fix, position, job))
-    if not all(may_change(edit.file, job) for edit in edits):
+    if not all(may_change(file, job) for file in {edit.file for edit in edits}):
         return []
     # What is right for one release can break another, and so can a change to a file that other jobs may load.
     is_sure = fix.safe and not any(target.choice and target.choice.guessed for target in job.targets)
@@ -116,22 +136,27 @@ def _batch(
     fixed: Fixed, unsafe: bool, is_wanted: Callable[[Diagnostic], bool]
 ) -> Iterator[tuple[Diagnostic, list[Edit]]]:
     """Fixes that do not touch each other. The others wait for the next round."""
-    taken: list[Edit] = []
+    taken = Taken()
     for job, diagnostics in fixed.result.checked:
         for diagnostic in filter(is_wanted, diagnostics):
+            file = diagnostic.position.file if diagnostic.position else ""
+            # An edit to a YAML file rewrites all of it.
+            if _is_document(file, job) and taken.has(file):
+                continue
             with unsaved(fixed.texts):
                 edits = edits_for(diagnostic, job)
-            is_allowed = bool(edits) and (unsafe or all(edit.safe for edit in edits))
-            if is_allowed and not any(edit.touches(other) for edit in edits for other in taken):
-                taken += edits
+            if edits and not any(map(taken.touches, edits)) and (unsafe or all(edit.safe for edit in edits)):
+                taken.add(edits)
                 yield diagnostic, edits
 
 
 def _edited(fixed: Fixed, edits: list[Edit]) -> dict[str, str]:
     texts = dict(fixed.texts)
-    for path, name in {os.path.realpath(edit.file): edit.file for edit in edits}.items():
-        original = fixed.originals.setdefault(path, Source.read(name))
-        own = [edit for edit in edits if os.path.realpath(edit.file) == path]
+    real_path, by_file = cache(os.path.realpath), defaultdict(list)
+    for edit in edits:
+        by_file[real_path(edit.file)].append(edit)
+    for path, own in by_file.items():
+        original = fixed.originals.setdefault(path, Source.read(own[0].file))
         texts[path] = applied(texts.get(path, original.text), own)
     return {path: text for path, text in texts.items() if text != fixed.originals[path].text}
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+from bisect import bisect_right, insort
+from collections import defaultdict
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -19,9 +21,25 @@ class Edit(NamedTuple):
     text: str
     safe: bool = False
 
-    def touches(self, other: Edit) -> bool:
-        meets = self.start <= other.end and other.start <= self.end
-        return meets and os.path.realpath(self.file) == os.path.realpath(other.file)
+
+class Taken:
+    """The stretches that one round's edits change, in order within each file."""
+
+    def __init__(self) -> None:
+        self._real_path = cache(os.path.realpath)
+        self._spans: dict[str, list[tuple[int, int]]] = defaultdict(list)
+
+    def has(self, file: str) -> bool:
+        return bool(self._spans[self._real_path(file)])
+
+    def touches(self, edit: Edit) -> bool:
+        spans = self._spans[self._real_path(edit.file)]
+        after = bisect_right(spans, edit.end, key=lambda span: span[0])
+        return after > 0 and spans[after - 1][1] >= edit.start
+
+    def add(self, edits: Iterable[Edit]) -> None:
+        for edit in edits:
+            insort(self._spans[self._real_path(edit.file)], (edit.start, edit.end))
 
 
 def applied(text: str, edits: Iterable[Edit]) -> str:

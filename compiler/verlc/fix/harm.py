@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from verlc.diagnostics import Fix
-from verlc.fix.words import is_under
+from verlc.fix.launches import key_of
 from verlc.launch import Launch
+from verlc.lint.ignored.written import outwards
 
 if TYPE_CHECKING:
     from verlc.job import Job
@@ -33,7 +34,7 @@ def _is_harmed(old: Job, new: Job, fixes: Sequence[Fix]) -> bool:
     if not fixes:
         return False
     # A word may serve several launches, or hold a place in a list, and be wrong for only one of them.
-    keys = [key for fix in fixes for key in (fix.key, fix.to.lstrip("+") if fix.action == "rename" else fix.key)]
+    keys = {key for fix in fixes for key in (fix.key, fix.to.lstrip("+") if fix.action == "rename" else fix.key)}
     return bool(_misfits(new) - _misfits(old)) or _other_words(new, keys) != _other_words(old, keys)
 
 
@@ -46,9 +47,9 @@ def _misfits(job: Job) -> set[tuple[str, ...]]:
     return {(found.code, *found.keys[:1]) for found in job.diagnostics_on_any_path if found.code in _MISFITS}
 
 
-def _other_words(job: Job, keys: Sequence[str]) -> Counter[tuple[str, ...]]:
+def _other_words(job: Job, keys: set[str]) -> Counter[tuple[str, ...]]:
     def others(launch: Launch) -> tuple[str, ...]:
-        return tuple(word.text for word in launch.words if not any(is_under(word, key) for key in keys))
+        return tuple(word.text for word in launch.words if keys.isdisjoint(outwards(key_of(word))))
 
     likely = Counter(others(target.launch) for target in job.targets)
     return likely | Counter(set(map(others, job.reading.alternatives)))

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
 
 from verlc.diagnostics import Diagnostic
 from verlc.fix.edits import Edit, line_around, offset_of
-from verlc.source import Source
+from verlc.source import Position, Source
 
 _Mender = Callable[[Source, int], Edit | None]
 _QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
@@ -19,8 +18,9 @@ _LOOSE_OVERRIDES = rf"(?:{_OVERRIDE_LINE}[\w.,/:=+-]*[ \t]*(?={_OVERRIDE_LINE}))
 
 
 def line_edit(diagnostic: Diagnostic) -> Iterator[Edit]:
-    mend = partial(_variable, diagnostic) if diagnostic.code == "mistyped-variable" else _MENDERS.get(diagnostic.code)
-    if diagnostic.position and mend:
+    if diagnostic.position and diagnostic.code == "mistyped-variable":
+        yield from _variable(diagnostic, diagnostic.position)
+    elif diagnostic.position and (mend := _MENDERS.get(diagnostic.code)):
         source = Source.read(diagnostic.position.file)
         if edit := mend(source, offset_of(diagnostic.position, source)):
             yield edit
@@ -93,11 +93,13 @@ def _spaced_assignment(source: Source, offset: int) -> Edit | None:
     return Edit(source.name, offset, offset + found.end(), f"{found[1]}=", safe=True) if found else None
 
 
-def _variable(diagnostic: Diagnostic, source: Source, offset: int) -> Edit | None:
-    meant = re.fullmatch(r"did you mean `(\w+)`\?", diagnostic.help or "")
-    end = offset + (diagnostic.position.length if diagnostic.position else 0)
-    typed = re.compile(rf"\b{re.escape(diagnostic.keys[0])}\b").search(source.text, offset, end)
-    return Edit(source.name, *typed.span(), meant[1]) if meant and typed else None
+def _variable(diagnostic: Diagnostic, position: Position) -> Iterator[Edit]:
+    """Only one use of the name is reported, so the later ones are changed with it."""
+    source, name = Source.read(position.file), re.escape(diagnostic.keys[0])
+    meant, start = re.fullmatch(r"did you mean `(\w+)`\?", diagnostic.help or ""), offset_of(position, source)
+    if meant and (typed := re.compile(rf"\b{name}\b").search(source.text, start, start + position.length)):
+        later = re.compile(rf"(?<=\$){name}\b|(?<=\$\{{){name}(?=\}})").finditer(source.text, typed.end())
+        yield from (Edit(source.name, *use.span(), meant[1]) for use in (typed, *later))
 
 
 _MENDERS: dict[str, _Mender] = {

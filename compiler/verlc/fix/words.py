@@ -10,11 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from verlc.diagnostics import Fix
 from verlc.fix.edits import Edit, line_around, newline_of, offset_of
-from verlc.launch import Launch, Word
+from verlc.fix.launches import key_of, launches_of, lies_in
+from verlc.launch import Word
 from verlc.source import COMMAND_LINE, Position, Source
 
 if TYPE_CHECKING:
     from verlc.job import Job
+
+_BLANKS = re.compile(r"(?:\s|\\\r?\n)+")
 
 
 class Written(NamedTuple):
@@ -35,6 +38,10 @@ class Written(NamedTuple):
         )
 
     @property
+    def is_literal(self) -> bool:
+        return not re.search("[$`]", self.source.text[self.start : self.end])
+
+    @property
     def is_whole(self) -> bool:
         """False for a word that goes on over another line, or is put together from several places."""
         try:
@@ -44,14 +51,14 @@ class Written(NamedTuple):
 
 
 def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
-    launches = [*(target.launch for target in job.targets), *job.reading.alternatives]
-    sharing = [launch for launch in launches if _holds(launch, position)]
-    if not sharing:
+    launches = launches_of(job)
+    if not (sharing := launches.at(position)):
         return
-    launch = sharing[0]
-    words = [word for word in launch.words if is_under(word, fix.key)]
+    words = named = launches.under(sharing[0], fix.key)
     if fix.action != "rename":
-        words = [word for word in words if _lies_at(word, position)] or words[-1 if fix.action == "set" else 0 :]
+        words = [word for word in named if lies_in(position, word.position)] or named[
+            -1 if fix.action == "set" else 0 :
+        ]
     read = cache(Source.read)
     written = [written_place(word, read) for word in words]
     if not all(written):
@@ -62,10 +69,16 @@ def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
     elif not all(place.is_whole for place in places):
         return
     elif fix.action == "remove":
-        yield from map(removal, places) if all(place.is_in_a_list for place in places) else ()
+        # A value that the removed one overrode would only be reported next.
+        keys = set(map(key_of, words))
+        repeats = (word for word in named if key_of(word) in keys and word.position.file == position.file)
+        own = (written_place(word, read) for word in repeats if launches.at(word.position) == sharing)
+        plain = [place for place in own if place and place.is_literal and place.is_whole and place.is_in_a_list]
+        yield from map(removal, _joined({*places, *plain})) if all(place.is_in_a_list for place in places) else ()
     elif places:
         yield from _with_value(places[0], fix.to)
-    elif beside := next((w for w in launch.words if _lies_at(w, position)), next(iter(launch.words), None)):
+    elif others := launches.all[sharing[0]].words:
+        beside = next((word for word in others if lies_in(position, word.position)), others[0])
         yield from _inserted(written_place(beside), f"{fix.key}={shlex.quote(fix.to)}")
 
 
@@ -73,17 +86,16 @@ def is_under(word: Word, key: str) -> bool:
     return f"{key_of(word)}.".startswith(f"{key}.")
 
 
-def key_of(word: Word) -> str:
-    return word.text.partition("=")[0].lstrip("+~-")
-
-
-def _lies_at(word: Word, position: Position) -> bool:
-    place = word.position
-    return place[:2] == position[:2] and place.column <= position.column < place.column + place.length
-
-
-def _holds(launch: Launch, position: Position) -> bool:
-    return launch.position == position or any(_lies_at(word, position) for word in launch.words)
+def _joined(places: set[Written]) -> list[Written]:
+    """Neighbours go as one, since removing a command's last line also changes the line above."""
+    runs: list[Written] = []
+    for place in sorted(places, key=lambda place: (place.source.name, place.start)):
+        last = runs[-1] if runs and runs[-1].source.name == place.source.name else None
+        if last and _BLANKS.fullmatch(place.source.text, last.end, place.start):
+            runs[-1] = last._replace(end=place.end)
+        else:
+            runs.append(place)
+    return runs
 
 
 def written_place(word: Word, read: Callable[[str], Source] = Source.read) -> Written | None:
@@ -96,12 +108,12 @@ def written_place(word: Word, read: Callable[[str], Source] = Source.read) -> Wr
     return Written(source, start, start + word.position.length, key_start) if is_spelt_out else None
 
 
-def _renamed(fix: Fix, words: dict[Written, Word], launches: list[Launch], job: Job) -> Iterator[Edit]:
+def _renamed(fix: Fix, words: dict[Written, Word], sharing: tuple[int, ...], job: Job) -> Iterator[Edit]:
     name = fix.to.lstrip("+")
     new_keys = {place: name + key_of(word).removeprefix(fix.key) for place, word in words.items()}
     # If the new key is set as well, only the user knows which value is meant.
-    others = (key_of(word) for launch in launches for word in launch.words if not is_under(word, fix.key))
-    if not set(new_keys.values()).isdisjoint(others):
+    others = {key for key in new_keys.values() if not f"{key}.".startswith(f"{fix.key}.")}
+    if any(launches_of(job).sets(number, key) for number in sharing for key in others):
         return
     for (source, _, _, start), new_key in new_keys.items():
         # `++` stands for a section with both known and added keys, and only the latter need a prefix.
@@ -114,7 +126,7 @@ def _renamed(fix: Fix, words: dict[Written, Word], launches: list[Launch], job: 
 def _with_value(place: Written, value: str) -> Iterator[Edit]:
     """A value that comes from a variable is left alone, since other settings may share it."""
     text = place.source.text[place.start : place.end]
-    if "=" in text and not re.search("[$`]", text):
+    if "=" in text and place.is_literal:
         key = text.partition("=")[0].strip("'\"")
         is_inside_quotes = place.source.text[place.start - 1 : place.start] in ("'", '"')
         word = f"{key}={value if is_inside_quotes else quoted(value)}"
@@ -128,14 +140,14 @@ def quoted(value: str) -> str:
 def removal(place: Written) -> Edit:
     name, text = place.source.name, place.source.text
     # Whoever launches the script may give a variable a value that matters.
-    safe = not re.search("[$`]", text[place.start : place.end])
-    start, end = line_around(text, place.start)
+    safe = place.is_literal
+    start, end = line_around(text, place.start)[0], line_around(text, place.end)[1]
     before, after = text[start : place.start], text[place.end : end]
     if before.strip() or after.strip() not in ("", "\\"):
         gap = len(after) - len(after.lstrip())
         start = place.start if gap else place.start - (len(before) - len(before.rstrip()))
         return Edit(name, start, place.end + gap, "", safe)
-    continued = re.search(r"[ \t]*\\\r?\n\Z", text[:start])
+    continued = re.compile(r"[ \t]*\\\r?\n\Z").search(text, line_around(text, max(start - 1, 0))[0], start)
     if continued and not after.strip():
         # It was the command's last line, so the one above must stop continuing.
         return Edit(name, continued.start(), end, "", safe)

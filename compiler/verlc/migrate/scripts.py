@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from verlc.fix.edits import Edit, applied, line_around, newline_of, offset_of
-from verlc.fix.words import Written, key_of, quoted, removal, written_place
+from verlc.fix.launches import key_of
+from verlc.fix.words import Written, quoted, removal, written_place
 from verlc.launch import Launch, Word
 from verlc.migrate.passage import Change
 from verlc.read.overrides import format_value
