@@ -45,6 +45,11 @@ def findings(changes, profile):
 
 # The releases, the finding, sound words to start from, and the word that breaks them.
 CASES = [
+    (span(), "error unset-input", "", "M.path="),
+    (span(), "error unset-input", "", "data.train_files=[]"),
+    (span(), "error unset-input", "", "data.train_files=[a.parquet,'']"),
+    (span(), "error unset-input", "", "data.val_files=null"),
+    (span(), "error unset-input", CRITIC, "critic.model.path="),
     (span(), "error wrong-type", "", "R.n=4.0"),
     (span(), "error wrong-type", "", "A.optim.lr='1e-6'"),
     (span(), "error wrong-type", "", "trainer.total_training_steps=None"),

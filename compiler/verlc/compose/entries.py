@@ -58,7 +58,7 @@ def system_of(launch: Launch) -> System | None:
             return _trainer_of(program.delegate) or by_keys or "verl"
         if program.system and (program.uses_verl or by_keys):
             return program.system
-    name = _upstream_name(launch.module) or ""
+    name = upstream_name(launch.module) or ""
     configured = not launch.words or any(re.match(rf"{CONFIG_WORD}|__UNKNOWN_\w+$", w.text) for w in launch.words[:1])
     is_upstreams = name.startswith("verl.trainer.") or (name and configured and not program)
     return by_keys or _trainer_of(name) or ("verl" if is_upstreams else None)
@@ -94,7 +94,7 @@ def own_program(launch: Launch, module: str, profile: Profile | None = None) -> 
 
 
 def _entry_of(launch: Launch, profile: Profile, module: str, *, follow: bool = True) -> Entry | None:
-    name = _upstream_name(module) if module.endswith(".py") else module
+    name = upstream_name(module) if module.endswith(".py") else module
     # The profile speaks for the `verl` package, while a recipe on disk may have been edited.
     if module.startswith("verl.") and (stock := _stock_entry(profile, module)):
         return stock
@@ -138,7 +138,7 @@ def _trainer_of(module: str) -> System | None:
     return next((system for system in _SYSTEMS if load_profile(system).module == module), None)
 
 
-def _upstream_name(module: str) -> str | None:
+def upstream_name(module: str) -> str | None:
     """The dotted name of a module or file in upstream's packages."""
     if not module.endswith(".py"):
         return module if module.startswith(("verl.", "recipe.")) else None

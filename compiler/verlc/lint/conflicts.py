@@ -5,14 +5,14 @@ import re
 from verlc.config import Config
 from verlc.diagnostics import Fix, Rule
 from verlc.lint import plan
-from verlc.lint.faults import MISSING_VALUE, shown
+from verlc.lint.faults import MISSING_VALUE, UNSET_INPUT, shown
 from verlc.lint.late_rules import GROUP_OF_ONE, LATE_RULES
 from verlc.lint.reader import Reader
 from verlc.lint.view import View
 
 CONFLICTING_SETTINGS = Rule("conflicting-settings", "error", "These settings do not work together.")
 
-_RULES = {**LATE_RULES, MISSING_VALUE.code: MISSING_VALUE}
+_RULES = {**LATE_RULES, MISSING_VALUE.code: MISSING_VALUE, UNSET_INPUT.code: UNSET_INPUT}
 _SAMPLE_COUNT = r"(?!.*\.val_kwargs\.).*\b(n|n(um)?_(agent|sample|rollout|generation|traj)\w*|group_(size|n))"
 
 

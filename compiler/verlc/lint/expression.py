@@ -2,8 +2,9 @@
 
 There are `and`, `or`, `not`, `x if c else y`, one comparison at a time, `+ * // %`, constants, lists and these
 functions: `get(key, fallback)`, `has(key)`, `count(key)`, `written(key)` for a key that the user set,
-`matches(key, pattern)` for a whole text, `variable(name)` for one that is set in the environment, and `name()` for the
-last name of the node under check.
+`matches(key, pattern)` for a whole text, `blank(key)` for a path or list of paths that names nothing, `variable(name)`
+for one that is set in the environment, `name()` for the last name of the node under check, and `module()` for the
+launched module if it is upstream's.
 """
 
 import ast
@@ -12,6 +13,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from verlc.compose.entries import upstream_name
 from verlc.lint.faults import OUT_OF_RANGE, BadValueError, UndecidableError, mistyped
 from verlc.lint.reader import REQUIRED, Reader
 
@@ -96,6 +98,8 @@ class Expressions:
     def _call(self, function: str, arguments: list[ast.expr]) -> Term:
         if function == "name":
             return Term(lambda reader: reader.node and reader.node.key.rpartition(".")[2])
+        if function == "module":
+            return Term(lambda reader: upstream_name(reader.view.config.launch.module))
         if function == "variable":
             variable = ast.literal_eval(arguments[0])
             return Term(lambda reader: _is_exported(reader, variable))
@@ -105,6 +109,8 @@ class Expressions:
         if function == "matches":
             pattern = ast.literal_eval(arguments[1])
             return Term(lambda reader: re.fullmatch(pattern, str(reader.read(path))) is not None, path=path)
+        if function == "blank":
+            return Term(lambda reader: is_blank(reader.read(path)), path=path)
         if function == "get":
             return _read(path, ast.literal_eval(arguments[1]))
         if function == "has":
@@ -134,6 +140,12 @@ def _is_written(reader: Reader, path: str) -> bool:
     if origin := config.origins.get(key):
         return origin.kind in ("override", "file")
     return config.get(key) is not None and reader.view.written_at(key) is not None
+
+
+def is_blank(value: Any) -> bool:
+    if isinstance(value, list):
+        return not value or any(map(is_blank, value))
+    return value is None or (isinstance(value, str) and not value.strip())
 
 
 def _is_exported(reader: Reader, name: str) -> bool:

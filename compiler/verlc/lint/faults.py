@@ -9,6 +9,7 @@ from verlc.compose.structured import WRONG_TYPE
 from verlc.diagnostics import Fix, Rule
 
 MISSING_VALUE = Rule("missing-value", "error", "A value that upstream needs is deleted, null or still `???`.")
+UNSET_INPUT = Rule("unset-input", "error", "The job names no model, dataset or reward function, and needs one.")
 OUT_OF_RANGE = Rule("out-of-range", "error", "A number lies outside the range that upstream accepts.")
 
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from verlc.diagnostics import Fix, Rule
 from verlc.lint.at_hand.scene import Scene, quoted, read_head
+from verlc.lint.expression import is_blank
+from verlc.lint.faults import UNSET_INPUT
 from verlc.suggest import closest
 from verlc.unknown import is_unknown
 
-UNSET_INPUT = Rule("unset-input", "error", "The job names no model, dataset or reward function, and needs one.")
 TRAILING_SLASH = Rule("trailing-slash", "error", "A path ends in `/`, which verl refuses.")
 DATASET_FORMAT = Rule("dataset-format", "error", "The release cannot load a dataset in this form.")
 MISSING_PATH = Rule("missing-path", "warning", "A dataset or model is absent from a folder that holds others like it.")
@@ -50,7 +51,7 @@ def check(scene: Scene) -> None:
 
 
 def _check_set(scene: Scene, key: str, example: str) -> None:
-    if scene.value(key, "absent") in (None, ""):
+    if is_blank(scene.value(key, "absent")):
         message = f"`{key}` is not set, so the job fails once Ray has started"
         scene.report(UNSET_INPUT, message, [key], f"set it, as in `{key}={example}`")
 

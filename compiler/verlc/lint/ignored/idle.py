@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
+from verlc.compose.entries import upstream_name
 from verlc.config import Config, Setting
 from verlc.diagnostics import Diagnostic, Fix, Rule, Severity
 from verlc.lint.expression import Expressions
@@ -68,6 +69,21 @@ def claim_on(setting: Setting, written: Written) -> tuple[Claim, bool] | None:
     return None
 
 
+def is_revived(key: str, config: Config) -> bool:
+    """Whether a key that the stock trainer passes over is read by this launch's entry point or fork."""
+    if config.is_stock:
+        return False
+    from verlc.lint.ignored.own_code import OwnCode
+
+    claims, code = claims_of(config.profile), OwnCode(config)
+    return any(
+        upstream_name(config.launch.module) in claim.entry.get("unless_run", ())
+        or any(map(code.uses, [claim.key.rpartition(".")[2], *claim.entry.get("revived_by", ())]))
+        for outer in outwards(key)
+        for claim in claims.get(outer, ())
+    )
+
+
 @cache
 def claims_of(profile: Profile) -> dict[str, list[Claim]]:
     path, claims = expressions(profile).path, defaultdict(list)
@@ -95,7 +111,9 @@ def _holds(condition: str, written: Written) -> bool | None:
 
 def _applies(claim: Claim, setting: Setting, written: Written) -> bool:
     entry, config = claim.entry, written.config
-    if setting.key.rpartition(".")[2] in entry.get("except", ()) or config.launch.module in entry.get("unless_run", ()):
+    if setting.key.rpartition(".")[2] in entry.get("except", ()):
+        return False
+    if upstream_name(config.launch.module) in entry.get("unless_run", ()):
         return False
     if claim.rule is INACTIVE_KEY and setting.action == "add" and setting.key != claim.key:
         return False  # It may well be a typo, which would outlast turning the section on.
