@@ -41,6 +41,7 @@ class Sweep:
     def __init__(self) -> None:
         self.checked: list[tuple[Job, list[Diagnostic]]] = []
         self.unreadable: list[Diagnostic] = []
+        self.unreadable_paths: list[str] = []
         self.fails = False
 
     def add(self, job: Job, diagnostics: list[Diagnostic], selection: Selection) -> None:
@@ -78,6 +79,7 @@ def sweep(inputs: Sequence[str], load: Callable[[str | None], Job], selection: S
         except SettingsError:
             raise
         except InputError as error:
+            result.unreadable_paths.append(path)
             result.unreadable.append(
                 UNREADABLE.at(Position(path, 1, 1) if os.path.isfile(path) else None, error.message, help=error.remedy)
             )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from commands.jobs import answer, codes, write_script
+from commands.jobs import VERL_WORDS, answer, codes, write_script
 
 FAULTS = ("trainer.nnode=2", "+trainer.total_epochs=3", "data.sed=1")
 PINNED = ("--json", "--profile", "verl-0.9.0")
@@ -119,6 +119,22 @@ def test_sarif_places_each_result(verlc):
         "artifactLocation": {"uri": "my%20jobs/run.sh"},
         "region": {"startLine": 7, "startColumn": 3, "endColumn": 16},
     }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "place"),
+    [
+        (["run.sh", "--", "trainer.nnode=1"], ("run.sh", 2)),
+        (["gone.sh"], ("gone.sh", 1)),
+        (["--", *VERL_WORDS, "trainer.nnode=1"], ("%3Ccommand%20line%3E", 5)),
+        (["--profile", "verl"], ("%3Ccommand%20line%3E", 1)),
+    ],
+)
+def test_sarif_places_what_is_in_no_file(verlc, arguments, place):
+    write_script()
+    results = answer(verlc("lint", "--format", "sarif", *arguments))["runs"][0]["results"]
+    places = [result["locations"][0]["physicalLocation"] for result in results]
+    assert {(each["artifactLocation"]["uri"], each["region"]["startLine"]) for each in places} == {place}
 
 
 def test_a_github_annotation_is_one_line_whatever_the_names(verlc):

@@ -38,14 +38,14 @@ def _with_fix(found: Diagnostic, job: Job) -> dict[str, Any]:
     return diagnostic_json(found, job.reading.sources) | {"fix": fix_kind(found, job)}
 
 
-def as_sarif(diagnostics: list[Diagnostic]) -> dict[str, Any]:
-    rules = [
-        {"id": code, "help": {"text": f"Run `verlc explain {code}`."}} for code in sorted({d.code for d in diagnostics})
-    ]
+def as_sarif(result: Sweep, verbose: bool) -> dict[str, Any]:
+    results = [_sarif_result(*pair) for pair in _placed(result) if verbose or pair[0].severity != "info"]
+    codes = sorted({each["ruleId"] for each in results})
+    rules = [{"id": code, "help": {"text": f"Run `verlc explain {code}`."}} for code in codes]
     run = {
         "tool": {"driver": {"name": "verlc", "version": __version__, "rules": rules}},
         "columnKind": "unicodeCodePoints",
-        "results": list(map(_sarif_result, diagnostics)),
+        "results": results,
     }
     return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
 
@@ -60,17 +60,29 @@ def as_github(diagnostics: list[Diagnostic]) -> Iterator[str]:
         yield f"::{'notice' if found.severity == 'info' else found.severity} {listed}::{_escaped(_text(found), '%')}"
 
 
-def _sarif_result(found: Diagnostic) -> dict[str, Any]:
+def _placed(result: Sweep) -> Iterator[tuple[Diagnostic, Position]]:
+    """Code scanning refuses a whole report for one result with no location, so the input stands in."""
+    for found, path in zip(result.unreadable, result.unreadable_paths, strict=True):
+        yield found, Position(path or COMMAND_LINE, 1, 1)
+    for job, diagnostics in result.checked:
+        launch = job.targets[0].launch.position if len(job.targets) == 1 else None
+        start = launch if launch and launch.file != COMMAND_LINE else job.input and Position(job.input, 1, 1)
+        for found in diagnostics:
+            yield found, _place_in_a_file(found) or start or found.position or Position(COMMAND_LINE, 1, 1)
+
+
+def _sarif_result(found: Diagnostic, place: Position) -> dict[str, Any]:
     from urllib.parse import quote
 
-    level = "note" if found.severity == "info" else found.severity
-    result: dict[str, Any] = {"ruleId": found.code, "level": level, "message": {"text": _text(found)}}
-    if place := _place_in_a_file(found):
-        path = _relative(place.file)
-        uri = Path(path).as_uri() if Path(path).is_absolute() else quote(os.fsencode(path))
-        region = {"startLine": place.line, "startColumn": place.column, "endColumn": place.column + place.length}
-        result["locations"] = [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}]
-    return result
+    path = _relative(place.file)
+    uri = Path(path).as_uri() if Path(path).is_absolute() else quote(os.fsencode(path))
+    region = {"startLine": place.line, "startColumn": place.column, "endColumn": place.column + place.length}
+    return {
+        "ruleId": found.code,
+        "level": "note" if found.severity == "info" else found.severity,
+        "message": {"text": _text(found)},
+        "locations": [{"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}],
+    }
 
 
 def _place_in_a_file(found: Diagnostic) -> Position | None:

@@ -117,9 +117,9 @@ def _print_diff(fixed: Fixed, as_json: bool) -> None:
 def _print_for_machines(result: Sweep, form: str, verbose: bool) -> None:
     from verlc.cli import formats
 
-    shown = [found for found in result.diagnostics if verbose or found.severity != "info"]
     if form == "github":
+        shown = [found for found in result.diagnostics if verbose or found.severity != "info"]
         for line in formats.as_github(shown):
             click.echo(line)
     else:
-        print_json(formats.as_json(result) if form == "json" else formats.as_sarif(shown))
+        print_json(formats.as_json(result) if form == "json" else formats.as_sarif(result, verbose))

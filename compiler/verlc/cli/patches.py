@@ -9,7 +9,7 @@ import click
 
 from verlc.cli.text import printable
 from verlc.errors import InputError
-from verlc.files import write_text
+from verlc.files import edit_file
 from verlc.source import Source
 
 
@@ -28,5 +28,15 @@ def write_files(texts: Mapping[str, str], originals: Mapping[str, Source], conse
             raise InputError(
                 f"{originals[path].name} is read-only, so {consequence}", f"make it writable, or {other_way}"
             )
+    before: dict[str, bytes] = {}
     for path, text in texts.items():
-        write_text(Path(path), text)
+        try:
+            content = Path(path).read_bytes()
+            edit_file(Path(path), text.encode("utf-8", "surrogateescape"))
+            before[path] = content
+        except OSError as error:
+            # The files of one job fit together only if all of them change.
+            for done, content in before.items():
+                edit_file(Path(done), content)
+            message = f"cannot write {originals[path].name}: {error.strerror or error}, so {consequence}"
+            raise InputError(message, f"check its permissions and the free space, or {other_way}") from None
