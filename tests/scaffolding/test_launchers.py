@@ -38,7 +38,8 @@ def test_slurm_starts_ray_on_every_node_and_then_the_job(verlc):
     words = ["trainer.nnodes=3", "trainer.n_gpus_per_node=4", "data.train_batch_size=768"]
     words += ["actor_rollout_ref.actor.ppo_mini_batch_size=96", "trainer.experiment_name=first"]
     script = launched(verlc, "slurm", *words, before="export NCCL_DEBUG=WARN")
-    assert {"#SBATCH --nodes=3", "#SBATCH --gpus-per-node=4", "#SBATCH --job-name=first"} <= set(script.splitlines())
+    for option in ("--nodes=3", "--gpus-per-node=4", "--job-name=first", "--mem=0"):
+        assert f"#SBATCH {option}" in script.splitlines()
     head, *workers, job = calls_of("launch.sh", **SLURM)
     assert {"--nodelist=one", "--head", "--num-gpus=4"} <= set(head["words"])
     assert sorted(
@@ -50,6 +51,16 @@ def test_slurm_starts_ray_on_every_node_and_then_the_job(verlc):
     ]
     assert job["words"] == [*TRAINER, *words]
     assert (job["variables"]["RAY_ADDRESS"], head["variables"]["NCCL_DEBUG"]) == ("one:6379", "WARN")
+
+
+def test_each_slurm_job_has_one_token_of_its_own_unless_it_is_given_one(verlc):
+    def tokens(**given):
+        return {call["variables"].get("RAY_AUTH_TOKEN") for call in calls_of("launch.sh", **SLURM, **given)}
+
+    launched(verlc, "slurm", "trainer.nnodes=2")
+    (first,), (second,) = tokens(), tokens()
+    assert (len(first), first == second) == (64, False)
+    assert (tokens(RAY_AUTH_TOKEN="mine"), tokens(RAY_AUTH_TOKEN_PATH="/mine")) == ({"mine"}, {None})
 
 
 def test_slurm_gives_up_on_a_node_that_never_joins(verlc):
