@@ -7,13 +7,13 @@ from functools import cached_property
 
 from verlc.compose.entries import system_of
 from verlc.config import Config
-from verlc.detect import Choice, from_comment
+from verlc.detect import Choice, from_comment, named_choice
 from verlc.diagnostics import Diagnostic, Rule, errors_in
 from verlc.errors import InputError, VerlcError
 from verlc.inputs import read_input
 from verlc.launch import Environment, Launch, Reading
 from verlc.masking import mask_config, mask_launches, mask_reading, scan_config
-from verlc.profiles import Profile, load_profile
+from verlc.profiles import Profile
 from verlc.project import Project
 from verlc.records import Record, replace
 from verlc.secrets import Secrets
@@ -153,7 +153,7 @@ def load_job(
     `module` is what is launched where the input does not say.
     """
     source = Source.read(input) if input is not None else None
-    named = Choice(load_profile(profile), "chosen with --profile") if profile else from_comment(source)
+    named = named_choice(profile, "chosen with --profile") if profile else from_comment(source)
     surroundings = Surroundings(source, Project.around(input), named)
     is_script, reading = read_input(source, words, environment, module or (named and named.profile.module))
     reading.launches = _for_either_system(reading.launches, surroundings)

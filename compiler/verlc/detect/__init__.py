@@ -10,13 +10,13 @@ from pathlib import Path
 from verlc.detect.choice import Choice
 from verlc.errors import InputError, SettingsError
 from verlc.launch import Launch
-from verlc.profiles import Profile, load_profile, profile_ids
+from verlc.profiles import load_profile, profile_ids
 from verlc.profiles.profile import System
 from verlc.project import Project, shown
 from verlc.settings import settings_for
 from verlc.source import Source
 
-__all__ = ["Choice", "detect", "from_comment", "system_of_keys"]
+__all__ = ["Choice", "detect", "from_comment", "named_choice", "system_of_keys"]
 
 PROFILE_COMMENT = r"(?m)^\ufeff?[ \t]*#[ \t]*verlc[ \t]*:[ \t]*profile[ \t]*[=: ][ \t]*[\"']?([^\s\"']+)"
 # Names that only one system has at the top of its config.
@@ -26,13 +26,23 @@ _MARKS: dict[System, str] = {
 }
 
 
+def named_choice(name: str, reason: str) -> Choice:
+    """A profile's id or path. A checkout may have code of its own even where its profile is a bundled one."""
+    profile = load_profile(name)
+    if name in (*profile_ids(), *_MARKS):
+        return Choice(profile, reason)
+    from verlc.profiles.forks import tree_at
+
+    return Choice(profile, reason, checkout=tree_at(Path(name)))
+
+
 def from_comment(source: Source | None) -> Choice | None:
     """`# verlc: profile=ID` on a line of its own."""
     found = re.search(PROFILE_COMMENT, source.text) if source and "verlc" in source.text else None
     if source is None or found is None:
         return None
     place = f"{source.name}:{source.text.count(chr(10), 0, found.start()) + 1}"
-    return Choice(_named(found[1], Path(source.name).parent, place), f"named in the comment at {place}")
+    return _named(found[1], Path(source.name).parent, place, f"named in the comment at {place}")
 
 
 def detect(system: System, launch: Launch, source: Source | None, project: Project) -> Choice:
@@ -68,17 +78,17 @@ def _from_settings(system: System, project: Project) -> Choice | None:
     if settings.profile is None:
         return None
     try:
-        profile = _named(settings.profile, settings.file.parent, shown(settings.file))
+        choice = _named(settings.profile, settings.file.parent, shown(settings.file), f"set in {shown(settings.file)}")
     except InputError as error:
         raise SettingsError(error.message, error.remedy) from None
     # A project may hold jobs for both systems, and the setting speaks for one.
-    return Choice(profile, f"set in {shown(settings.file)}") if profile.system == system else None
+    return choice if choice.profile.system == system else None
 
 
-def _named(name: str, folder: Path, place: str) -> Profile:
+def _named(name: str, folder: Path, place: str, reason: str) -> Choice:
     """A profile's id, or a path from the folder of the file that names it."""
     is_path = name not in (*profile_ids(), *_MARKS) and os.path.exists(folder / name)
     try:
-        return load_profile(str((folder / name).absolute()) if is_path else name)
+        return named_choice(str((folder / name).absolute()) if is_path else name, reason)
     except InputError as error:
         raise InputError(f"{place}: {error.message}", error.remedy) from None

@@ -39,11 +39,11 @@ def soften(
         return not any(key in found.keys for fault in faults for key in fault.keys)
 
     def accepting(found: Diagnostic) -> Iterator[str]:
-        if found.code in _ABOUT_A_KEY:
+        if found.code in _ABOUT_A_KEY and not choice.tree:
             having = releases_with(found.keys[0], choice.profile.system)
             yield from (name for name in having if name != choice.profile.id)
         # Trying each release is slow, and none would have a key that the trainer lacks in all of them.
-        if found.code != "unknown-key":
+        if found.code != "unknown-key" or choice.tree:
             yield from (name for name in choice.rivals if accepts(name, found))
 
     def softened(found: Diagnostic) -> Diagnostic:

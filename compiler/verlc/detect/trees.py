@@ -5,28 +5,71 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from verlc.detect.choice import Choice
 from verlc.errors import InputError
 from verlc.launch import Launch
 from verlc.memo import per_run
-from verlc.profiles.profile import System
+from verlc.profiles.profile import Profile, System
 from verlc.project import Project, shown, text_of
 from verlc.unknown import is_unknown
 
 _SEARCH_DEPTH = 4
+_COPIES_NAMED = 3
 _MOST_FOLDERS = 3000
 _NEVER_SOURCE = {"node_modules", "site-packages", "__pycache__", "build", "wandb", "checkpoints", "outputs"}
 
 
 def vendored(system: System, launch: Launch, project: Project) -> Choice | None:
-    """The package that Python would import, or else the one nearest to the input."""
+    """The package that Python would import, or else the one nearest to the input. Among equals it is a guess."""
     # The script's own folder outranks the working directory, unless the script itself goes elsewhere.
     moved = [Path(launch.directory)] if launch.directory != str(Path.cwd()) else []
     direct = [*moved, *map(Path, python_path(launch)), *project.folders]
-    return _choice(system, direct, "vendored") or _choice(system, _nearest_first(project), "vendored")
+    if in_reach := _copies(system, direct):
+        return _choice(system, in_reach, "vendored", others=in_reach[1:])
+    copies = _copies(system, _nearest_first(project))
+    if len(copies) < 2:
+        return _choice(system, copies, "vendored")
+    editable = {os.path.realpath(root) for root in _installed_roots(site_folders(project))}
+    nearest = [root for root in copies if _distance(root, project) == _distance(copies[0], project)]
+    likely = [root for root in copies if os.path.realpath(root) in editable] or nearest
+    likely.sort(key=lambda root: _misfit(root, launch))
+    choice = _choice(system, likely, "vendored", others=[root for root in copies if root != likely[0]])
+    assert choice is not None
+    rivals = [
+        shown(root) for root in likely[1:] if (other := _readable(root)) and other.identity != choice.profile.identity
+    ]
+    return choice._replace(reason=f"a guess: {choice.reason}", guessed=True, rivals=tuple(rivals)) if rivals else choice
+
+
+def _copies(system: System, roots: Iterable[Path]) -> list[Path]:
+    """A link to a package is no second copy of it."""
+    copies: dict[str, Path] = {}
+    for root in (root for root in roots if system_in(root) == system):
+        copies.setdefault(os.path.realpath(root / "verl"), root)
+    return list(copies.values())
+
+
+def _readable(root: Path) -> Profile | None:
+    from verlc.profiles.forks import profile_of_tree
+
+    try:
+        return profile_of_tree(root)
+    except InputError:
+        return None
+
+
+def _misfit(root: Path, launch: Launch) -> float:
+    """How many of the launch's keys a copy lacks."""
+    from verlc.compose.interpolate import ABSENT
+    from verlc.lint.ignored.written import stock_value
+
+    if (profile := _readable(root)) is None:
+        return float("inf")
+    keys = (word.text.partition("=")[0] for word in launch.words if word.text[:1].isalpha())
+    return sum(stock_value(profile, key.split(".")) is ABSENT for key in keys)
 
 
 def installed(system: System, project: Project) -> Choice | None:
@@ -58,7 +101,7 @@ def system_in(root: Path) -> System | None:
     return "easyr1" if os.path.isfile(trainer / "config.py") else None
 
 
-def _choice(system: System, roots: Iterable[Path], how: str) -> Choice | None:
+def _choice(system: System, roots: Iterable[Path], how: str, others: Sequence[Path] = ()) -> Choice | None:
     root = next((root for root in roots if system_in(root) == system), None)
     if root is None:
         return None
@@ -68,7 +111,11 @@ def _choice(system: System, roots: Iterable[Path], how: str) -> Choice | None:
         profile = profile_of_tree(root)
     except InputError as error:
         raise UnreadableTreeError(root, error) from None
-    return Choice(profile, f"read from the package {how} at {shown(root / 'verl')}", tree=str(root))
+    reason = f"read from the package {how} at {shown(root / 'verl')}"
+    if others:
+        more = f" or {len(others) - _COPIES_NAMED} more" * (len(others) > _COPIES_NAMED)
+        reason += f", and not from {' or '.join(shown(other / 'verl') for other in others[:_COPIES_NAMED])}{more}"
+    return Choice(profile, reason, tree=str(root))
 
 
 class UnreadableTreeError(Exception):
@@ -79,10 +126,12 @@ class UnreadableTreeError(Exception):
 
 
 def _nearest_first(project: Project) -> list[Path]:
-    def distance(root: Path) -> tuple[int, int]:
-        return next(up for up, folder in enumerate(project.folders) if root.is_relative_to(folder)), len(root.parts)
+    return sorted(_trees_below(project.root), key=lambda root: (_distance(root, project), len(root.parts)))
 
-    return sorted(_trees_below(project.root), key=distance)
+
+def _distance(root: Path, project: Project) -> int:
+    """How far above the input the folder is that holds both."""
+    return next(up for up, folder in enumerate(project.folders) if root.is_relative_to(folder))
 
 
 @per_run
