@@ -232,7 +232,7 @@ class ToRecipe(Translated):
 
 
 Side = part("Side", file=str, profile=str)
-Differences = list[part("Difference", key=str, a=Any, b=Any, a_keys=list[str], b_keys=list[str])]
+Differences = list[part("Difference", key=str, a=Any, b=Any, a_keys=list[str], b_keys=list[str], reason=str | None)]
 
 
 class Comparison(Part):

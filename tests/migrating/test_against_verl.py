@@ -80,6 +80,7 @@ def test_each_rule_is_well_formed(name):
             "move",
             "remove",
             "about",
+            "beyond_recipe",
         } | {"class", "says"}
         assert {file[:-3].replace("/", ".") for file in re.findall(r"\S+\.py", entry["source"])} <= modules
 

@@ -70,7 +70,7 @@ def test_neighbouring_last_lines_are_removed_together(verlc):
     gone = "  reward_model.micro_batch_size_per_gpu=4 \\\n  reward_model.use_dynamic_bsz=true\n"
     Path("run.sh").write_text(f"{START} {DYNAMIC} \\\n{gone}echo after\n")
     migrate(verlc, "0.7.0", "0.7.1", "run.sh", "--write")
-    assert Path("run.sh").read_text() == f"{START} {DYNAMIC}\necho after\n"
+    assert Path("run.sh").read_text() == f"# verlc: profile=verl-0.7.1\n{START} {DYNAMIC}\necho after\n"
 
 
 def test_every_launch_and_every_side_of_a_branch_is_migrated(verlc):
@@ -109,7 +109,9 @@ actor_rollout_ref:
         name: vllm
         n: 4
 """
-    after = before.replace("        grad_clip", "        optim:\n            clip_grad")
+    after = "# verlc: profile=verl-0.9.0\n" + before.replace(
+        "        grad_clip", "        optim:\n            clip_grad"
+    )
     after += "        seed: 0\n        max_num_seqs: 1024\n        calculate_log_probs: false\n"
     after += "trainer:\n    use_v1: false\n"
     saved = [mark + text.replace("\n", newline) for text in (before, after)]
@@ -119,7 +121,7 @@ actor_rollout_ref:
 def test_a_section_stays_in_place_when_its_only_key_moves_within_it(verlc):
     Path("job.yaml").write_text("critic:\n  model:\n    fsdp_config:\n      fsdp_size: 4\ndata:\n  shuffle: true\n")
     migrate(verlc, "0.7.1", "0.8.0", "job.yaml", "--write", "--", *VERL_WORDS)
-    assert Path("job.yaml").read_text() == "critic:\n  fsdp:\n    fsdp_size: 4\ndata:\n  shuffle: true\n"
+    assert Path("job.yaml").read_text().endswith("\ncritic:\n  fsdp:\n    fsdp_size: 4\ndata:\n  shuffle: true\n")
 
 
 def test_a_sourced_script_and_a_config_of_ones_own_are_edited_too(verlc):

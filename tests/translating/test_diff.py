@@ -79,6 +79,34 @@ def test_a_script_of_another_checkout_is_said_to_read_this_ones_config(verlc, mo
     assert note.startswith("../two/run.sh: it reads job.yaml from the working directory, and not ../two/job.yaml")
 
 
+def test_an_approximate_import_differs_from_its_script(verlc):
+    verlc("import", write("a.sh", VERL, "A.fsdp_config.model_dtype=bf16"), "--out", "b.yaml")
+    reasons = [found["reason"] for found in diff(verlc, "a.sh", "b.yaml")["learned"]]
+    assert any(reason.startswith("only in A: verl then keeps the trained weights in half") for reason in reasons)
+
+
+def test_a_word_that_could_set_any_key_is_a_difference(verlc):
+    report = diff(verlc, write("a.sh", VERL), write("b.sh", VERL))
+    Path("c.sh").write_text(Path("b.sh").read_text().rstrip() + " $EXTRA\n")
+    assert (report["learned"], changes_in(diff(verlc, "a.sh", "c.sh"))) == ([], {"unknown words": (None, ["${EXTRA}"])})
+
+
+def test_an_entry_point_of_ones_own_equals_only_itself(verlc):
+    Path("mine.py").write_text("from verl.trainer.main_ppo import main\n\nif __name__ == '__main__':\n    main()\n")
+    Path("b.sh").write_text(Path(write("a.sh", VERL)).read_text().replace("verl.trainer.main_ppo", "mine"))
+    assert changes_in(diff(verlc, "a.sh", "b.sh"))["entry point"] == (None, "mine")
+    assert diff(verlc, "b.sh", "b.sh")["learns_alike"]
+
+
+def test_the_fully_asynchronous_trainers_step_count_is_learned(verlc):
+    script = Path(write("a.sh", VERL, "O.total_training_steps=400 O.lr_scheduler_type=cosine"))
+    key = spelled_out(VERL, "O.total_training_steps")
+    assert diff(verlc, script, script, "--", f"{key}=9")["learns_alike"]
+    module = "verl.experimental.fully_async_policy.fully_async_main"
+    script.write_text(script.read_text().replace("verl.trainer.main_ppo", module))
+    assert changes_in(diff(verlc, script, script, "--", f"{key}=9")) == {key: (400, 9)}
+
+
 def test_notes_on_one_file_name_its_side(verlc):
     script = write("a.sh", VERL, "O.lr=$LR")
     assert [note[:2] for note in diff(verlc, script, script)["notes"]] == ["A:", "B:"]

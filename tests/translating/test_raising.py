@@ -42,7 +42,9 @@ def test_a_feature_is_refused_or_comes_back_from_the_written_files(feature, prof
         assert {found.code for found in job.diagnostics if found.severity != "info"} <= EXPECTED_WARNINGS
         differences = compare(side_of_recipe(recipe), side_of_job(job)).learned
         allowed = ["sampling.seed", "data.seed", *MAY_DIFFER.get(feature, [])]
-        assert [found for found in differences if not is_under(found.key, *allowed)] == []
+        told = " ".join(entry.reason for entry in translation.entries if entry.kind == "approximate")
+        untold = [found for found in differences if not (found.reason and found.reason.partition(": ")[2][:30] in told)]
+        assert [found for found in untold if not is_under(found.key, *allowed)] == []
     if profile in VERLS:
         assert verl_verdict(profile, translation.words()) == {"stage": "ok", "error": None}
 

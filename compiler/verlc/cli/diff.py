@@ -15,7 +15,8 @@ from verlc.cli.sides import read_side
 from verlc.cli.text import counted, printable, say
 
 if TYPE_CHECKING:
-    from verlc.diff import Difference
+    from verlc.diff import Difference, Side
+    from verlc.job import Job
 
 _HEADINGS = {"learned": "What is learned", "surroundings": "Validation, logs and checkpoints", "placement": "Placement"}
 _LONGEST_VALUE = 100
@@ -36,14 +37,14 @@ def command(
     A and B are launch scripts, upstream YAMLs or recipes. Words after `--` apply to B alone.
     """
     from verlc.diff import compare
-    from verlc.plan.cuts import cuts_in_the_maths
+    from verlc.migrate.rules import changes_of_meaning
 
     read = (
         read_side(a, replace(options, profile=profile_a or options.profile, words=())),
         read_side(b, replace(options, profile=profile_b or options.profile)),
     )
-    sides = [replace(side, cuts=cuts_in_the_maths(job)) if job else side for side, job in read]
-    result = compare(*sides)
+    left, right = sides = [_completed(side, job) if job else side for side, job in read]
+    result = compare(left, right, changes_of_meaning(left.config, right.config) if left.config and right.config else {})
     groups: dict[str, list[Difference]] = {name: getattr(result, name) for name in _HEADINGS}
     if as_json:
         named = {name: {"file": side.name, "profile": side.profile_id} for name, side in zip("ab", sides, strict=True)}
@@ -61,8 +62,17 @@ def command(
     sys.exit(int(strict and bool(result.learned)))
 
 
+def _completed(side: Side, job: Job) -> Side:
+    from verlc.detect.fork_code import fork_code
+    from verlc.plan.cuts import cuts_in_the_maths
+
+    target = job.only_target()
+    return replace(side, cuts=cuts_in_the_maths(job), code=fork_code(target.choice) if target and target.choice else {})
+
+
 def _difference_json(found: Difference) -> dict[str, Any]:
-    return {"key": found.key, "a": found.a, "b": found.b, "a_keys": found.upstream[0], "b_keys": found.upstream[1]}
+    keys = {"a_keys": found.upstream[0], "b_keys": found.upstream[1]}
+    return {"key": found.key, "a": found.a, "b": found.b, **keys, "reason": found.reason}
 
 
 def _print_group(heading: str, differences: list[Difference]) -> None:
@@ -74,6 +84,8 @@ def _print_group(heading: str, differences: list[Difference]) -> None:
         keys = ", ".join(dict.fromkeys(key for each in found.upstream for key in each[:1] if key != found.key))
         change = printable(f"  {found.key:<{width}}  {_text(found.a)} -> {_text(found.b)}")
         click.echo(change + click.style(printable(f"  ({keys})"), dim=True) * bool(keys))
+        if found.reason:
+            say(f"    {found.reason}")
 
 
 def _text(value: Any) -> str:

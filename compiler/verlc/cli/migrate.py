@@ -47,7 +47,11 @@ def command(
     load_profile(to)
     job = options.load(input)
     result = migrate(
-        job, lambda words, name: replace(options, words=tuple(words), profile=name).load(input), options.words, to
+        job,
+        lambda words, name: replace(options, words=tuple(words), profile=name).load(input),
+        options.words,
+        to,
+        is_whole=options.launch_number is None,
     )
     diff = "".join(unified_diff(result.originals[path], text, [job.secrets]) for path, text in result.texts.items())
     is_written = write and bool(result.texts) and (force or result.is_complete)
@@ -135,8 +139,10 @@ def _verdict(result: Migration, is_written: bool, write: bool, has_new_words: bo
         advice = "" if not result.texts else "; --write --force makes the other changes"
         done = f", but --force changed {files}" if is_written else ", so nothing was written" * write + advice
         return f"The job cannot be kept whole on {result.target}{done}."
-    old_errors = f" It still has {counted(len(result.errors), 'error')} from before." if result.errors else ""
+    caveats = f" It still has {counted(len(result.errors), 'error')} from before." if result.errors else ""
+    if any(field.kind == "approximate" for field in result.fields):
+        caveats += " It will not train quite the same; see `approximate` above."
     if is_written or not result.texts:
         done = f"Changed {files}" if is_written else "Changed the words" if has_new_words else "Nothing needs to change"
-        return f"{done} for {result.target}.{old_errors}"
-    return f"Would change {files} for {result.target}; --write does it.{old_errors}"
+        return f"{done} for {result.target}.{caveats}"
+    return f"Would change {files} for {result.target}; --write does it.{caveats}"

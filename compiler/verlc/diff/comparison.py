@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+from verlc.compose.entries import upstream_name
+from verlc.detect.fork_code import named
 from verlc.diff.cluster import cluster_keys
 from verlc.diff.meaning import is_under
 from verlc.diff.sides import LABELS, Side
+from verlc.lint.ignored.idle import is_revived
+from verlc.lower.classify import Field
 from verlc.recipe.fields import recipe_fields
 from verlc.recipe.problems import is_open
-from verlc.unknown import PLACEHOLDER
+from verlc.unknown import PLACEHOLDER, is_unknown
 
 SURROUNDINGS = ("name", "validation", "logging", "checkpoints")
 _BEYOND_THE_RECIPE = ("approximate", "unsupported")
@@ -26,6 +31,8 @@ class Difference(NamedTuple):
     """None where the job has no such setting, or it has no effect there."""
     upstream: tuple[list[str], list[str]] = ([], [])
     """The keys that each job sets for it."""
+    reason: str | None = None
+    """What differs, where the values do not show it."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,8 @@ def is_learned(key: str) -> bool:
     return not is_under(key, *SURROUNDINGS, "placement")
 
 
-def compare(a: Side, b: Side) -> Comparison:
+def compare(a: Side, b: Side, changes: Mapping[str, str] | None = None) -> Comparison:
+    """`changes` are what the two releases do differently beyond a recipe, by upstream key."""
     left, right = ({key: _restored(value, side) for key, value in side.meaning.items()} for side in (a, b))
     if a.system != b.system:
         # Only the runtime reads these, and `Cluster` has what upstream shares with it.
@@ -69,7 +77,7 @@ def compare(a: Side, b: Side) -> Comparison:
     ]
     learned = [each for each in found if is_learned(each.key)]
     shown = {key for each in found for keys in each.upstream for key in keys}
-    # Across systems an approximation has no twin to be held against, and goes into the notes.
+    # Across systems an approximated key has no twin to be held against.
     kinds = _BEYOND_THE_RECIPE if a.system == b.system else ("unsupported",)
     beyond = [each for each in _upstream_differences(a, b, kinds) if each.key not in shown]
     placement = [each for each in found if is_under(each.key, "placement")]
@@ -77,13 +85,62 @@ def compare(a: Side, b: Side) -> Comparison:
     if a.config or b.config:
         placement += [each for each in _placement(a, b) if each.key not in shown]
     surroundings = [each for each in found if is_under(each.key, *SURROUNDINGS)]
-    # Where only one side's loss depends on its micro-batches, the notes say so.
     cuts = [
         Difference(f"{name} micro-batch", size, b.cuts[name])
         for name, size in a.cuts.items()
         if b.cuts.get(name, size) != size
     ]
-    return Comparison([*learned, *beyond, *cuts], surroundings, placement, list(_notes(a, b)))
+    learned += [*beyond, *cuts, *_code(a, b), *_unknown_words(a, b)]
+    listed = {each.key for each in beyond}
+    for key, reason, target in (*_approximations(a, b), *((key, why, None) for key, why in (changes or {}).items())):
+        if key not in listed:
+            listed.add(key)
+            values = (_restored(side.config.get(key), side) if side.config else None for side in (a, b))
+            is_around = ".val_" in key or (target and not is_learned(target))
+            (surroundings if is_around else learned).append(Difference(key, *values, reason=reason))
+    return Comparison(learned, surroundings, placement, list(_notes(a, b)))
+
+
+def _approximations(a: Side, b: Side) -> Iterator[tuple[str, str, str | None]]:
+    """What only one job does otherwise than the recipe that it is compared as: its key, how, and the recipe's key."""
+    quirks = [
+        # Both systems may have the same quirk, each told in its own name.
+        {re.sub(r"verl|EasyR1", "", e.verdict.reason): e for e in side.fields if e.verdict.kind == "approximate"}
+        for side in (a, b)
+    ]
+    for name, own, other in zip("AB", quirks, reversed(quirks), strict=True):
+        for quirk, entry in own.items():
+            if quirk not in other and (entry.value is not None or entry.is_default):
+                yield entry.key, f"only in {name}: {entry.verdict.reason}", entry.verdict.target
+
+
+def _code(a: Side, b: Side) -> Iterator[Difference]:
+    """A fork or an entry point of one's own may do anything, so it equals only itself."""
+    if a.code != b.code:
+        parts = [{name: mark for name, mark in x.code.items() if y.code.get(name) != mark} for x, y in ((a, b), (b, a))]
+        yield Difference("fork", *(named(own) or None for own in parts), reason="the jobs run different code")
+    if _own_module(a) != _own_module(b):
+        yield Difference("entry point", _own_module(a), _own_module(b), reason="the jobs run different code")
+
+
+def _own_module(side: Side) -> str | None:
+    if side.config is None or side.config.role == "trainer":
+        return None
+    module, release = side.config.launch.module, side.config.profile.base or side.config.profile
+    is_shipped = release.system == "verl" and upstream_name(module) in release.facts("entries")
+    return None if is_shipped else module.removesuffix(".py").replace("/", ".")
+
+
+def _unknown_words(a: Side, b: Side) -> Iterator[Difference]:
+    """Such as `$EXTRA`, which could set any key."""
+    left, right = (
+        [_restored(word.text, side) for word in side.config.launch.words if is_unknown(word.text.partition("=")[0])]
+        if side.config and side.config.partial
+        else []
+        for side in (a, b)
+    )
+    if left != right:
+        yield Difference("unknown words", left or None, right or None, reason="give their values with --env")
 
 
 def _restored(value: Any, side: Side) -> Any:
@@ -103,23 +160,27 @@ def _keys_for(side: Side, key: str) -> list[str]:
 
 
 def _classed(side: Side, kinds: Iterable[str]) -> dict[str, Any]:
-    return {entry.key: _restored(entry.value, side) for entry in side.fields if entry.verdict.kind in kinds}
+    def kind_of(entry: Field) -> str:
+        is_read = entry.verdict.kind == "ignored-upstream" and side.config and is_revived(entry.key, side.config)
+        return "unsupported" if is_read else entry.verdict.kind
+
+    return {entry.key: _restored(entry.value, side) for entry in side.fields if kind_of(entry) in kinds}
 
 
 def _upstream_differences(a: Side, b: Side, kinds: Iterable[str]) -> Iterator[Difference]:
     """Among the keys of these classes. Within one system, the other job has its own value for each."""
     left, right = _classed(a, kinds), _classed(b, kinds)
+    idle = [_classed(side, ("ignored-upstream",)) for side in (a, b)]
+
+    def value(key: str, side: Side, own: Mapping[str, Any], passed_over: Mapping[str, Any]) -> Any:
+        if key in own or key in passed_over or not side.config or a.system != b.system:
+            return own.get(key)
+        return _restored(side.config.get(key), side)
+
     for key in left | right:
-        values = [
-            own[key]
-            if key in own
-            else _restored(side.config.get(key), side)
-            if side.config and a.system == b.system
-            else None
-            for side, own in ((a, left), (b, right))
-        ]
+        values = value(key, a, left, idle[0]), value(key, b, right, idle[1])
         if values[0] != values[1]:
-            yield Difference(key, values[0], values[1])
+            yield Difference(key, *values)
 
 
 def _placement(a: Side, b: Side) -> Iterator[Difference]:
@@ -131,16 +192,9 @@ def _placement(a: Side, b: Side) -> Iterator[Difference]:
 
 
 def _notes(a: Side, b: Side) -> Iterator[str]:
-    reasons = [
-        {entry.verdict.reason: entry.key for entry in side.fields if entry.verdict.kind == "approximate"}
-        for side in (a, b)
-    ]
     names = (a.name, b.name) if a.name != b.name else "AB"
-    for name, side, own, other in zip(names, (a, b), reasons, reversed(reasons), strict=True):
+    for name, side in zip(names, (a, b), strict=True):
         yield from (f"{name}: {note}" for note in side.notes)
-        for reason, key in own.items():
-            if reason not in other:
-                yield f"{name}: `{key}` is compared as the runtime would run it: {reason}"
         unbound = [
             entry.key for entry in side.fields if entry.verdict.kind == "needs-input" and not entry.verdict.target
         ]

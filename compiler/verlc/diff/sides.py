@@ -48,6 +48,8 @@ class Side:
     """For a recipe, the keys that it spells out."""
     cuts: Mapping[str, str] = field(default_factory=dict)
     """The size of a micro-batch of the `actor` and the `critic`, where it is part of upstream's maths."""
+    code: Mapping[str, str] = field(default_factory=dict)
+    """A digest of each part of its fork that is not the release's."""
 
     @property
     def system(self) -> str:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from verlc.detect import PROFILE_COMMENT, Choice
+from verlc.detect import PROFILE_COMMENT, Choice, named_choice
 from verlc.diagnostics import Diagnostic, errors_in
 from verlc.emit.words import launch_words
 from verlc.errors import VerlcError
+from verlc.fix.edits import newline_of
 from verlc.job import Job, Target
-from verlc.migrate import audit, keys, pins, rules
+from verlc.migrate import audit, forks, keys, pins, rules
 from verlc.migrate.passage import BLOCKING, Arrival, Field, Passage
 from verlc.migrate.route import Route
 from verlc.migrate.workspace import LaunchName, Loader, Workspace
@@ -19,6 +20,8 @@ from verlc.source import Source
 __all__ = ["Field", "Migration", "migrate"]
 
 _MOST_ROUNDS = 6
+# What must stay first in a file: a byte-order mark, the `#!` line and Hydra's `# @package`.
+_HEADING = r"\ufeff?(?:#!.*\n)?(?:\s*#\s*@.*\n)*"
 
 
 class Migration(NamedTuple):
@@ -43,18 +46,18 @@ class Migration(NamedTuple):
         return not self.new_errors and not any(field.kind in BLOCKING for field in self.fields)
 
 
-def migrate(job: Job, load: Loader, words: Sequence[str], to: str) -> Migration:
-    """`job` is the input as its own release reads it. Nothing is written."""
+def migrate(job: Job, load: Loader, words: Sequence[str], to: str, *, is_whole: bool = True) -> Migration:
+    """`job` is the input as its own release reads it: the whole, or one of its launches. Nothing is written."""
     choice = _source_of(job)
     route = Route(choice.profile, load_profile(to))
-    space = Workspace(load, words, str(choice.profile.root) if choice.profile.root else choice.profile.id)
+    # A guess softens errors, so the release is named for a second reading. A fork has no id to name.
+    space = Workspace(job if choice.profile.base else load(words, choice.profile.id), load, words, to)
     known = {(found.code, *map(route.key, found.keys[:1])) for found in errors_in(space.job.diagnostics_on_any_path)}
     passages = {}
     for name, launch in space.launches().items():
         target, faults = space.job.judged(launch)
         if target.config:
             passages[name] = Passage(route, target.config, faults)
-    space.profile = to
     _rename(space, passages, route)
     for step in (
         keys.mend,
@@ -68,11 +71,13 @@ def migrate(job: Job, load: Loader, words: Sequence[str], to: str) -> Migration:
         for _ in range(_MOST_ROUNDS if step in (keys.mend, pins.pin) else 1):
             if not _take(step, space, passages):
                 break
-    _restate_profile(space, to)
+    _restate_profile(space, to, may_add=is_whole)
+    _arrive(space, passages)
     with space.edits_in_force():
         errors = errors_in(space.job.diagnostics_on_any_path)
         new_errors = [found for found in errors if (found.code, *found.keys[:1]) not in known]
         fields = _account(space, passages, route, new_errors)
+        fields += forks.left_behind(choice, named_choice(to, "chosen with --to"))
         argvs = [_argv(space.job, target) for target in space.job.targets]
     texts = {path: text for path, text in space.texts.items() if text != space.originals[path].text}
     shown = [space.job.secrets.mask(word) for word in space.words]
@@ -150,14 +155,22 @@ def _arrive(space: Workspace, passages: dict[LaunchName, Passage]) -> None:
             passages[name].arrival = passages[name].arrival._replace(config=None, diagnostics=[])
 
 
-def _restate_profile(space: Workspace, to: str) -> None:
-    if space.job.input and load_profile(to).root is None:
+def _restate_profile(space: Workspace, to: str, *, may_add: bool) -> None:
+    """A file that was edited for a release says so, or the next `lint` would take it for the old one or guess."""
+    input, target = space.job.input, load_profile(to)
+    if not input or target.base:
+        return
 
-        def restated(found: re.Match[str]) -> str:
-            return found[0].removesuffix(found[1]) + load_profile(to).id
+    def restated(source: Source) -> str:
+        text, count = re.subn(PROFILE_COMMENT, lambda found: found[0].removesuffix(found[1]) + target.id, source.text)
+        if count or not (may_add and space.texts) or input.lower().endswith(".json"):
+            return text
+        heading = re.match(_HEADING, text)
+        at = heading.end() if heading else 0
+        return f"{text[:at]}# verlc: profile={target.id}{newline_of(text)}{text[at:]}"
 
-        space.rewrite(space.job.input, lambda source: re.sub(PROFILE_COMMENT, restated, source.text))
-        space.reload()
+    space.rewrite(input, restated)
+    space.reload()
 
 
 def _account(
@@ -171,6 +184,8 @@ def _account(
         elif passage.arrival.config:
             audit.check(passage)
             audit.name_refusals(passage, errors)
+            audit.name_unread(passage)
+            forks.check_defaults(passage)
             if not route.module(module).startswith("verl."):
                 passage.note(module, "approximate", "its code is not changed, and may use what the target has moved")
         elif name[0] is None or passage.arrival.diagnostics:

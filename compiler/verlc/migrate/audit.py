@@ -7,6 +7,7 @@ from verlc.compose.interpolate import ABSENT
 from verlc.diagnostics import Diagnostic
 from verlc.fix.words import is_under
 from verlc.lint.ignored.written import stock_value
+from verlc.migrate import forks
 from verlc.migrate.passage import BLOCKING, Field, Passage
 from verlc.migrate.route import Route
 from verlc.migrate.scripts import value_text
@@ -29,6 +30,22 @@ def name_refusals(passage: Passage, errors: Iterable[Diagnostic]) -> None:
             passage.note(
                 field.key if field else found.keys[0], "unsupported", f"the target refuses it: {found.message}"
             )
+
+
+def name_unread(passage: Passage) -> None:
+    """Hydra takes any key after a `+`, so one that only the source's code reads arrives without an error."""
+    before, after = (
+        {key for found in findings if found.code == "unread-key" for key in found.keys}
+        for findings in (passage.faults, passage.arrival.diagnostics)
+    )
+    route = passage.route
+    for field in [field for field in passage.carried() if field.target in after]:
+        if field.key in before:
+            passage.note(field.key, "ignored-upstream", "nothing reads it in either release")
+        elif route.source.base:
+            passage.note(field.key, *forks.loss_of(field.key, passage))
+        else:
+            passage.note(field.key, "approximate", f"{route.source.id} may read it, and {route.target.id} does not")
 
 
 def _left_undone(passage: Passage, field: Field) -> str | None:

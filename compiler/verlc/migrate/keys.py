@@ -5,8 +5,9 @@ from verlc.compose.interpolate import ABSENT
 from verlc.config import MISSING, Setting
 from verlc.diagnostics import errors_in
 from verlc.lint.faults import shown
-from verlc.lint.ignored.idle import DEAD_KEY, OVERWRITTEN_KEY, claim_on
+from verlc.lint.ignored.idle import DEAD_KEY, OVERWRITTEN_KEY, claim_on, is_revived
 from verlc.lint.ignored.written import Written, stock_value
+from verlc.migrate import forks
 from verlc.migrate.passage import Change, Field, Passage
 from verlc.migrate.route import matches
 from verlc.migrate.rules import holds
@@ -83,6 +84,8 @@ def _loss_of(passage: Passage, field: Field) -> tuple[str, str]:
     """What it means to go without a key."""
     route, setting = passage.route, passage.settings[field.key]
     lacks = f"{route.target.id} has no such key"
+    if setting.action != "delete" and (forks.is_own(field.key, route) or is_revived(field.key, passage.source)):
+        return forks.loss_of(field.key, passage) if route.source.base else ("unsupported", lacks)
     if setting.action == "delete" or field.key.endswith("._target_"):
         return "informational", lacks
     is_unread = any(found.code == "unread-key" and field.key in found.keys for found in passage.faults)
@@ -90,7 +93,7 @@ def _loss_of(passage: Passage, field: Field) -> tuple[str, str]:
     if is_unread or is_stale or claim_on(setting, passage.written):
         return "ignored-upstream", f"{lacks}, and in {route.source.id} it has no effect on this job"
     if _restates_default(passage, field):
-        return "informational", f"{lacks}; the value is only {route.source.id}'s default"
+        return "informational", f"{lacks}; the value is only {(route.source.base or route.source).id}'s default"
     for step, entry in route.entries("absent"):
         if matches(field.key, entry["keys"]) and holds(entry.get("when"), passage.source, route, step) is not False:
             return entry["class"], f"{lacks}; {entry['says']}"
@@ -98,7 +101,9 @@ def _loss_of(passage: Passage, field: Field) -> tuple[str, str]:
 
 
 def _restates_default(passage: Passage, field: Field) -> bool:
-    default = stock_value(passage.route.source, field.key.split("."))
+    """The release's own, since a default that a fork has changed is a choice like any other."""
+    source = passage.route.source
+    default = stock_value(source.base or source, field.key.split("."))
     return default is not ABSENT and default in (field.value, passage.settings[field.key].value)
 
 
@@ -139,7 +144,7 @@ def move_unread(passage: Passage) -> None:
             continue
         claim, is_harmless = after
         twin = claim.twin_of(field.target)
-        if claim_on(passage.settings[field.key], passage.written):
+        if claim_on(passage.settings[field.key], passage.written) and not is_revived(field.key, passage.source):
             passage.note(field.key, "ignored-upstream", "it has no effect on this job in either release")
         elif twin and "rename" in claim.entry and not is_harmless:
             is_exact = claim.entry["rename"] == "safe"

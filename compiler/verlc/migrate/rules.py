@@ -1,6 +1,6 @@
 """The changes of meaning that no comparison of defaults shows, from the `up` and `down` tables of `migration.toml`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -15,20 +15,9 @@ from verlc.profiles import Profile
 
 
 def apply(passage: Passage) -> None:
-    route = passage.route
-    if passage.source.role == "other":
-        return
-    for step, entry in route.entries("up" if route.is_upward else "down"):
-        if entry.get("trainer_only") and passage.source.role != "trainer":
-            continue
-        answers = (
-            holds(entry.get("when"), passage.source, route, step),
-            holds(entry.get("arrives"), passage.target, route, step),
-        )
-        if False in answers:
-            continue
+    for step, entry, is_sure in _applying(passage.route, passage.source, passage.target):
         try:
-            if None in answers:
+            if not is_sure:
                 raise UndecidableError
             values = {key: _value(value, passage, step) for key, value in entry.get("set", {}).items()}
         except (UndecidableError, BadValueError):
@@ -36,6 +25,27 @@ def apply(passage: Passage) -> None:
             passage.note(_subject(entry), "approximate", reason)
         else:
             _carry_out(passage, step, entry, values)
+
+
+def changes_of_meaning(a: Config, b: Config) -> dict[str, str]:
+    """For `diff`: what the releases of two jobs do differently that no recipe shows, by key."""
+    if a.profile.system != b.profile.system:
+        return {}
+    return {
+        _subject(entry): f"from {source.profile.id} to {target.profile.id}: {entry['says']}"
+        for source, target in ((b, a), (a, b))
+        for _, entry, is_sure in _applying(Route(source.profile, target.profile), source, target)
+        if is_sure and entry.get("beyond_recipe")
+    }
+
+
+def _applying(route: Route, source: Config, target: Config) -> Iterator[tuple[int, Entry, bool]]:
+    """The entries that apply or may, each with its step and whether that is sure."""
+    for step, entry in route.entries("up" if route.is_upward else "down") if source.role != "other" else ():
+        if source.role == "trainer" or not entry.get("trainer_only"):
+            answers = holds(entry.get("when"), source, route, step), holds(entry.get("arrives"), target, route, step)
+            if False not in answers:
+                yield step, entry, None not in answers
 
 
 def holds(condition: str | None, config: Config, route: Route, step: int) -> bool | None:

@@ -24,12 +24,12 @@ LaunchName = tuple[str | None, int]
 
 
 class Workspace:
-    def __init__(self, load: Loader, words: Sequence[str], profile: str) -> None:
+    def __init__(self, job: Job, load: Loader, words: Sequence[str], profile: str) -> None:
         self._load, self.words, self.profile = load, list(words), profile
         self.originals: dict[str, Source] = {}
         self.texts: dict[str, str] = {}
         """Both by each file's real path."""
-        self.job = load(words, profile)
+        self.job = job
 
     @contextmanager
     def edits_in_force(self) -> Iterator[None]:
