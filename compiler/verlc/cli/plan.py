@@ -112,7 +112,7 @@ def _count(subject: Subject, rows: int | None, recipe: Recipe) -> Counts:
         expected = forecast(recipe)
         return Counts(expected.plan.model_dump(), expected.upper_bound, expected.notes)
     # An upstream job's files are for its cluster, so their absence here is no news.
-    notes = ["the dataset's size is not known here; give it with --rows N"]
+    notes = ["the dataset's size is not known here; `verlc plan --rows N` takes it"]
     try:
         if subject.knows("data.train") and (expected := forecast(recipe)).plan.prompts is not None:
             bound = [f"prompts over {recipe.data.max_prompt_tokens} tokens will be dropped"] * expected.upper_bound

@@ -30,7 +30,7 @@ _SIZES = (
 def shapes_of(subject: Subject, model_config: Path | None) -> tuple[Shapes | None, list[str]]:
     """The shapes, or None, with notes. Only a file that the user names is an error if it cannot be read."""
     model, critic = subject.recipe.model, subject.recipe.active_critic
-    remedy = "give its config.json with --model-config FILE"
+    remedy = "`verlc plan --model-config FILE` takes its config.json"
     if model_config:
         actor = read_shape(model_config, model.config_overrides)
     elif not subject.knows("model.path"):

@@ -51,7 +51,7 @@ def shapes_from(actor: Mapping[str, Any], critic: Mapping[str, Any] | None = Non
 def read_shape(path: Path, overrides: Mapping[str, Any]) -> Shape:
     """`path` is a `config.json` or its folder, and `overrides` replace its values."""
     path = path / "config.json" if os.path.isdir(path) else path
-    remedy = "give the config.json of a Hugging Face language model with --model-config"
+    remedy = "`verlc plan --model-config FILE` takes the config.json of a Hugging Face language model"
     try:
         config = json.loads(Source.read(path).text.removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:

@@ -140,7 +140,7 @@ def estimate(subject: Subject, layout: Layout, shapes: Shapes, gpu: Gpu | None) 
     if layout.foreign:
         return f"memory is estimated for FSDP with a colocated engine, and this job uses {layout.foreign}"
     if gpus is None:
-        return "the number of GPUs is unknown; give it with --gpus"
+        return "the number of GPUs is unknown; `verlc plan --gpus N` takes it"
     if unknown := layout.engine.open_keys(["tensor_parallel", "share"]):
         return f"`{unknown[0]}` is unknown; give its variable with --env"
     tokens = {}
