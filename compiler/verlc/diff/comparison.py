@@ -14,6 +14,7 @@ from verlc.diff.meaning import is_under
 from verlc.diff.sides import LABELS, Side
 from verlc.lint.ignored.idle import is_revived
 from verlc.lower.classify import Field
+from verlc.lower.verl_reward import BUILT_IN_SCORERS
 from verlc.recipe.fields import recipe_fields
 from verlc.recipe.problems import is_open
 from verlc.unknown import PLACEHOLDER, is_unknown
@@ -110,7 +111,9 @@ def _approximations(a: Side, b: Side) -> Iterator[tuple[str, str, str | None]]:
     ]
     for name, own, other in zip("AB", quirks, reversed(quirks), strict=True):
         for quirk, entry in own.items():
-            if quirk not in other and (entry.value is not None or entry.is_default):
+            # The built-in scorers score alike, and a key that is set to null asks for nothing.
+            is_felt = entry.verdict.reason != BUILT_IN_SCORERS and (entry.value is not None or entry.is_default)
+            if is_felt and quirk not in other:
                 yield entry.key, f"only in {name}: {entry.verdict.reason}", entry.verdict.target
 
 
