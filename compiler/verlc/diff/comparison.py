@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from verlc.compose.entries import upstream_name
-from verlc.detect.fork_code import named
+from verlc.detect.fork_code import lacking, named
 from verlc.diff.cluster import cluster_keys
 from verlc.diff.meaning import is_under
 from verlc.diff.sides import LABELS, Side
@@ -96,9 +96,9 @@ def compare(a: Side, b: Side, changes: Mapping[str, str] | None = None) -> Compa
     for key, reason, target in (*_approximations(a, b), *((key, why, None) for key, why in (changes or {}).items())):
         if key not in listed:
             listed.add(key)
-            values = (_restored(side.config.get(key), side) if side.config else None for side in (a, b))
+            old, new = (_restored(side.config.get(key), side) if side.config else None for side in (a, b))
             is_around = ".val_" in key or (target and not is_learned(target))
-            (surroundings if is_around else learned).append(Difference(key, *values, reason=reason))
+            (surroundings if is_around else learned).append(Difference(key, old, new, reason=reason))
     return Comparison(learned, surroundings, placement, list(_notes(a, b)))
 
 
@@ -120,8 +120,8 @@ def _approximations(a: Side, b: Side) -> Iterator[tuple[str, str, str | None]]:
 def _code(a: Side, b: Side) -> Iterator[Difference]:
     """A fork or an entry point of one's own may do anything, so it equals only itself."""
     if a.code != b.code:
-        parts = [{name: mark for name, mark in x.code.items() if y.code.get(name) != mark} for x, y in ((a, b), (b, a))]
-        yield Difference("fork", *(named(own) or None for own in parts), reason="the jobs run different code")
+        left, right = (named(lacking(one.code, other.code)) or None for one, other in ((a, b), (b, a)))
+        yield Difference("fork", left, right, reason="the jobs run different code")
     if _own_module(a) != _own_module(b):
         yield Difference("entry point", _own_module(a), _own_module(b), reason="the jobs run different code")
 

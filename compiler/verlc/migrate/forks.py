@@ -2,7 +2,7 @@
 
 from verlc.compose.interpolate import ABSENT
 from verlc.detect import Choice
-from verlc.detect.fork_code import fork_code, named
+from verlc.detect.fork_code import fork_code, lacking, named
 from verlc.lint.ignored.written import outwards, stock_value
 from verlc.lower.forks import added_keys, defaults_of
 from verlc.migrate.passage import Field, Passage
@@ -40,8 +40,7 @@ def check_defaults(passage: Passage) -> None:
 
 
 def left_behind(source: Choice, target: Choice) -> list[Field]:
-    kept = fork_code(target)
-    if not (lost := {name: digest for name, digest in fork_code(source).items() if kept.get(name) != digest}):
+    if not (code := fork_code(source)) or not (lost := lacking(code, fork_code(target))):
         return []
     reason = f"the job runs a fork, and {target.profile.id} does not have its changes to {named(lost)}"
     return [Field("fork", None, "approximate", "noted", None, None, reason, None)]
