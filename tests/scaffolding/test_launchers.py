@@ -70,6 +70,14 @@ def test_slurm_gives_up_on_a_node_that_never_joins(verlc):
     assert b"did not start on 2" in failure.value.stderr
 
 
+def test_slurm_stops_waiting_when_ray_fails(verlc):
+    script = launched(verlc, "slurm", "trainer.nnodes=2")
+    Path("launch.sh").write_text(script.replace("set -eo", "srun() { return 1; }; sleep() { echo waited; }; set -eo"))
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        calls_of("launch.sh", **SLURM)
+    assert (b"did not start on 1" in failure.value.stderr, failure.value.stdout.count(b"waited") < 10) == (True, True)
+
+
 def test_a_reward_models_own_pool_gets_nodes(verlc):
     words = ["enable=true", "enable_resource_pool=true", "nnodes=2", "model_path=org/judge", "rollout.name=vllm"]
     assert "#SBATCH --nodes=3\n" in launched(verlc, "slurm", *(f"reward.reward_model.{word}" for word in words))

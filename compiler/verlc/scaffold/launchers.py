@@ -1,6 +1,5 @@
 """A checked command as a script that starts it on a Ray cluster, or that first makes one of Slurm's nodes."""
 
-import posixpath
 import re
 import shlex
 from pathlib import Path
@@ -27,8 +26,8 @@ def launch_script(launcher: str, job: Job, target: Target, program: list[str], w
         launcher,
         command=command,
         python=shlex.quote(program[0]),
-        # Ray's nodes must run the trainer's Python, which need not be the one on the PATH.
-        ray=shlex.quote(posixpath.join(posixpath.dirname(program[0]), "ray")),
+        # Ray's nodes must run the trainer's Python, which the `ray` on the PATH has only by default.
+        ray="ray" if program[0] == "python3" else f"{shlex.quote(program[0])} -m ray.scripts.scripts",
         directory=directory,
         exports=exports,
         secrets=[name for name in job.secrets.variables if f"${{{name}}}" in used or name in exports],
