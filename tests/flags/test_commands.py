@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from planning.shapes import write_model
+from counting.shapes import write_model
 from verlc.errors import VerlcError
 from verlc.flags.guard import support
 from verlc.flags.losses import LOSSES

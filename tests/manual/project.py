@@ -4,8 +4,8 @@ import json
 import re
 import shutil
 
+from counting.shapes import MODELS
 from diagnosing.logs import DIED, FAILURES, TIMEOUT, from_actor, step
-from planning.shapes import MODELS
 from verlc.files import bundled
 
 TINY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

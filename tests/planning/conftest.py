@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from planning.shapes import write_model
+from counting.shapes import write_model
 
 VERL = """#!/bin/bash
 python3 -m verl.trainer.main_ppo algorithm.adv_estimator=grpo data.train_files=rows.jsonl data.val_files=rows.jsonl \\

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from planning.grid import Case
+from planning.grid import case
 from verlc.plan.step import packed
 from verlc.plan.subject import Subject
 from verlc.profiles import profile_ids
@@ -66,7 +66,9 @@ def test_micro_batches(plan, overrides, expected):
 
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 6), st.integers(1, 200), st.integers(1, 5))
 def test_our_micro_batches_are_the_runtimes(tmp_path_factory, prompt, response, samples, budget, prompts):
-    recipe = Case("tiny", 0, (prompt, response, samples), budget=budget).recipe(tmp_path_factory.getbasetemp() / "m")
+    recipe = case("tiny", 0, (prompt, response, samples), micro_batch_tokens=budget).recipe(
+        tmp_path_factory.getbasetemp() / "m"
+    )
     contexts = [Context((1,) * prompt) for _ in range(prompts)]
     bins = pack([(context, (1,) * response) for context in contexts for _ in range(samples)], budget)
     pieces = packed(Subject(recipe), prompts * samples)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from planning.shapes import write_model
+from counting.shapes import write_model
 from verlc.profiles import profile_ids
 
 ACTOR = "actor_rollout_ref.actor"

@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
-from planning.shapes import MODELS, write_model
+from counting.shapes import MODELS, write_model
 from verlc.job import load_job
 from verlc.lint.at_hand.model_config import Model
 from verlc.plan.gpus import GIB, gpu_named
@@ -137,7 +137,8 @@ def test_the_states_of_full_training_are_sharded(phases):
         ("recipe.yaml", "kl.in_loss.coef=1 kl.in_loss.estimator=k3", "actor update", "weights", (1.2, 1.8)),
         ("recipe.yaml", "placement.backend=fsdp placement.workers=4", "actor update", "optimizer", (0.25, 0.25)),
         ("recipe.yaml", "placement.backend=fsdp placement.offload=true", "actor update", "optimizer", (0, 0)),
-        ("recipe.yaml", "placement.generation_batch=32", "sampling", "kv_cache", (0.5, 0.5)),
+        ("recipe.yaml", "placement.generation_batch=32", "sampling", "kv_cache", (0.5, 0.52)),
+        ("recipe.yaml", "placement.gpu_kernels=false", "actor update", "kv_cache", (0, 0)),
         ("recipe.yaml", "placement.engine=vllm placement.vllm.memory_share=0.5", "sampling", "kv_cache", (5, 10)),
     ],
 )

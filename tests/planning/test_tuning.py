@@ -2,7 +2,7 @@
 
 import pytest
 
-from planning.shapes import MODELS
+from counting.shapes import MODELS
 from verlc.plan.estimate import memory_of
 from verlc.plan.gpus import gpu_named
 from verlc.plan.model_files import shapes_from

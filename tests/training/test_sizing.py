@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from transformers import AutoConfig
 
-from planning.shapes import MODELS
+from counting.shapes import MODELS
 from verlc.recipe import load_recipe
 from verlc.recipe.model import Placement
 from verlc_runtime import devices, machines

@@ -25,7 +25,7 @@ _EFFICIENT_TOKENS = 2048
 """With fewer, passes over the weights and their gradients cost more than computing each layer again would."""
 _MOST_ROWS, _USEFUL_ROWS = 1024, 256
 _HEADROOM = 1.25
-"""On all but the weights and the optimiser, which are known exactly: the model's error, and fragmentation."""
+"""On all but the learner's state: the model's error, and fragmentation."""
 _VLLM_OVERHEAD = 1.25 * GIB
 """Its CUDA context and graphs, which stay while it sleeps."""
 _WORTH_OFFLOADING = 1.25
@@ -99,29 +99,32 @@ class _Search:
     can_split: bool
 
     def best(self) -> Placement:
-        placement = self._for_learning()
-        return self._for_vllm(placement) if placement.engine == "vllm" else self._for_decoder(placement)
+        placement = self._for_learning(self.recipe.placement)
+        if placement.engine == "vllm":
+            return self._for_vllm(placement)
+        # A cache that outlasts the sampling leaves the learner less.
+        return self._for_learning(_filled(self.recipe.placement, {"generation_batch": self._rows(placement)}))
 
-    def _for_learning(self) -> Placement:
+    def _for_learning(self, given: Placement) -> Placement:
         tried: list[Placement] = []
-        for layouts in self._layouts():
+        for layouts in self._layouts(given):
             fitting = []
             for layout in layouts:
                 sizes = self._token_sizes(layout)
                 tried.append(_filled(layout, {"micro_batch_tokens": sizes[0]}))
                 if tokens := self._most_tokens(layout, sizes):
                     fitting.append(_filled(layout, {"micro_batch_tokens": tokens}))
-                    if tokens >= min(self._efficient_tokens, sizes[-1]):
+                    if tokens >= min(self._efficient_tokens(layout), sizes[-1]):
                         return fitting[-1]
             if fitting:
                 return max(fitting, key=lambda placement: placement.tokens)
         # Nothing leaves the headroom, but the job may yet run. A slower layout must save something worth having.
-        least = min(map(self._need, tried))
-        return next(placement for placement in tried if self._need(placement) <= 1.03 * least)
+        bearable = min(map(self._excess, tried)) + 0.03 * self._room
+        return next(placement for placement in tried if self._excess(placement) <= bearable)
 
-    def _layouts(self) -> Iterator[list[Placement]]:
+    def _layouts(self, given: Placement) -> Iterator[list[Placement]]:
         """The fastest first. A later group is for jobs of which not even one sequence fits an earlier one."""
-        given, node = self.recipe.placement, self.workers_per_node
+        node = self.workers_per_node
         shared = math.gcd(given.workers, node, *(shape.heads for shape in self.shapes)) if self.can_split else 1
         splits = [size for size in range(1, shared + 1) if shared % size == 0]
         shards = [size for size in range(node, given.workers, node) if given.workers % size == 0] + [given.workers]
@@ -142,13 +145,13 @@ class _Search:
         return [steps * _TOKEN_STEP for steps in range(least, most + 1)]
 
     def _most_tokens(self, layout: Placement, sizes: Sequence[int]) -> int:
-        return _largest(sizes, lambda size: self._need(_filled(layout, {"micro_batch_tokens": size})) <= self._room)
+        return _largest(sizes, lambda size: not self._excess(_filled(layout, {"micro_batch_tokens": size})))
 
-    @property
-    def _efficient_tokens(self) -> float:
-        """An expert sees only some of a micro-batch's tokens."""
+    def _efficient_tokens(self, layout: Placement) -> float:
+        """An expert sees only some of the tokens, so checkpointing pays sooner. Sharding across nodes does not."""
         shape = self.shapes.actor
-        return _EFFICIENT_TOKENS * (math.sqrt(shape.experts / shape.active_experts) if shape.routes else 1)
+        is_sparse = shape.routes and not layout.gradient_checkpointing
+        return _EFFICIENT_TOKENS * (math.sqrt(shape.experts / shape.active_experts) if is_sparse else 1)
 
     @property
     def _shares_with_vllm(self) -> bool:
@@ -161,25 +164,31 @@ class _Search:
     def _subject(self, placement: Placement) -> Subject:
         return Subject(self.recipe.model_copy(update={"placement": placement}))
 
-    def _need(self, placement: Placement) -> float:
-        """The most bytes of any phase, with sampling at its smallest."""
+    def _excess(self, placement: Placement) -> float:
+        """The bytes by which the phases overrun the room, added up, with sampling at its smallest."""
         placement = _filled(placement, {"generation_batch": 1, "offload_learner": True})
-        learner = Learner(self._subject(placement), self.shapes)
+        learner = Learner(subject := self._subject(placement), self.shapes)
         needs = [_with_headroom(learner, phase) for phase in learner.passes().values()]
         if placement.engine != "vllm":
-            needs.append(_with_headroom(learner, learner.sampling()))
+            needs.append(_with_headroom(learner, learner.decoding()))
         elif self._shares_with_vllm:
-            share = placement.vllm.memory_share
-            needs.append(learner.syncing.total + (share * self.gpu.bytes if share else self._vllm_bytes(placement, 1)))
-        return max(needs)
+            share, weights = placement.vllm.memory_share, vllm_of(subject, self.gpu).weights(self.shapes.actor)
+            needs.append((learner.beside_vllm + weights + learner.actor.bucket).total)
+            needs.append(
+                learner.beside_vllm.total + (share * self.gpu.bytes if share else self._vllm_bytes(placement, 1))
+            )
+        return sum(max(0, need - self._room) for need in needs)
 
-    def _for_decoder(self, placement: Placement) -> Placement:
+    def _rows(self, placement: Placement) -> int:
+        """For the embedded engine. A cache that stays may take half of what the state leaves."""
+
         def fits(rows: int) -> bool:
             learner = Learner(self._subject(_filled(placement, {"generation_batch": rows})), self.shapes)
-            return _with_headroom(learner, learner.sampling()) <= self._room
+            is_fair = not learner.actor.keeps_cache or (learner.state + learner.actor.cache(rows)).total <= self._room
+            return is_fair and _with_headroom(learner, learner.decoding()) <= self._room
 
-        most = min(_MOST_ROWS, -(-self._subject(placement).sequences_in("step") // placement.workers))
-        return _filled(placement, {"generation_batch": _largest(range(1, most + 1), fits) or 1})
+        most = min(_MOST_ROWS, Learner(self._subject(placement), self.shapes).sequences)
+        return _largest(range(1, most + 1), fits) or 1
 
     def _vllm_bytes(self, placement: Placement, sequences: float) -> float:
         """The share in which vLLM caches so many sequences."""
@@ -191,7 +200,7 @@ class _Search:
     def _for_vllm(self, placement: Placement) -> Placement:
         def left(is_offloaded: bool) -> float:
             learner = Learner(self._subject(_filled(placement, {"offload_learner": is_offloaded})), self.shapes)
-            return self._room - self._shares_with_vllm * learner.syncing.total
+            return self._room - self._shares_with_vllm * learner.beside_vllm.total
 
         sequences = replica_sequences(self._subject(placement))
         empty, least, useful, most = (
