@@ -13,15 +13,22 @@ from verlc.unknown import is_unknown
 _TELLING_NAME = (
     r"(?i:(?:(?:api|access|secret|private|wandb|swanlab|openai)[_-]?key|secret|passw(?:or)?d"
     r"|(?:hf|hub|api|auth|access|github|bearer|session)[_-]token)s?(?:_id|_?\d+)?)$"
-    r"|^(?:--token|[A-Z\d_]+_(?:PASS|PWD))$"
+    r"|^(?:--token|[A-Z\d_]+_(?:PASS|PWD|[AS]K))$|(?i:(?:^|[_-])(?:authorization|cookie|passphrase))$"
 )
-_ENDING = r"(?:key|token|secret|pass(?:wd|word)?|pwd|auth|credential)s?(?:_id|_?\d+)?"
+_ENDING = (
+    r"(?:key|token|secret|pass(?:wd|word|phrase)?|pwd|auth(?:orization)?|credential|cookie|signature"
+    r"|(?<![a-z])(?:[as]k|sig|pat|pw|jwt))s?(?:_id|_?\d+)?"
+)
 _POSSIBLE_NAME = re.compile(f"{_ENDING}$")
 _NAME_ENDING = re.compile(rf"""{_ENDING}(?=\\?["']?\]?[ \t]*[=:]|[ \t]+[\w"'])""")
 _JOINT = r"""\\?["']?\]?[ \t]*(?P<sign>:[-=]|[=:]|)[ \t]*(?:["']?\$\{(?:\w+:?[-=]|oc\.env:\w+, *))?(?P<list>[\[(])?"""
-_VALUE = r"""\$?'([^'$\n][^'\n]*)'|"([^"$`\n]+)"|\\?["']?([^\s"'`$;&|<>(){}\[\],\\]+)\\?["']?"""
+_BARE = r"""(?:[^\s"'`$;&|<>(){}\[\],\\]|\\[^\w\n\r"'])"""
+# A bare value is judged by its start, or a line of `token=token=...` would be read once for each name in it.
+_VALUE = rf"""\$?'([^'$\n][^'\n]*)'|"((?:[^"$`\n\\]|\\.)+)"|\\?["']?({_BARE}{{1,128}})\\?["']?"""
+_SCHEME = r"""(?i)\\?["']?(?:basic|bearer|token|digest|negotiate|api-?key|key|bot) +(?=[\w+/=.~-]{6})"""
 _STAND_IN = (
-    r"(?i)null|none|true|false|empty|dummy|\?\?\?|~|[|>][-+]?|#|!!\w+|[x*._-]+|<.*>|(?:\w\w[_-])?x{3,}"
+    r"(?i)(?:basic|bearer|token)(?: +(?:%s|\{\w*\})?)?"
+    r"|null|none|true|false|empty|dummy|\?\?\?|~|[|>][-+]?|#|!!\w+|[x*._-]+|<.*>|(?:\w\w[_-])?x{3,}"
     r"|.*\b(?:your|todo|changeme)(?:\b|_).*|.*_here"
 )
 # Name: text that must be there for the search to be worth it, and the pattern, whose last group is the secret.
@@ -36,8 +43,20 @@ _SHAPES = {
         r"""(?:wandb|swanlab)[ .]login\b(?:[^\n;|&]|\\\n){0,200}?[ "'=]([\w-]{0,16}[A-Za-z0-9]{20}[\w-]*)""",
     ),
     "BEARER_TOKEN": ("Bearer", r"Bearer +([\w.~+/=-]{12,})"),
-    "URL_PASSWORD": ("://", r"://(?:[^\s/:@]{0,200}:([^\s/@$]{1,200})|(\w{20,200}))@"),
-    "PASSWORD": ("curl", r"""curl\b[^\n]{0,200}? (?:-u|--user) +["']?[^\s:]+:([^\s"'$]+)"""),
+    # A password may hold `@` and `/`, so it runs to the last `@`.
+    "URL_PASSWORD": (
+        "@",
+        r"""://(?:[^\s/:]{0,200}:(?!\d+[/,])((?:(?!://)[^\s"'$\\]|\\[^\s\w"']){1,200})"""
+        r"|[^\s/:@]{0,200}:([^\s/@$]{1,200})|(\w{20,200}))@",
+    ),
+    "PASSWORD": ("curl", r"""curl\b[^\n]{0,200}? (?:-u|--user) +["']?[^\s:]{1,200}:((?:[^\s"'$\\]|\\\S)+)"""),
+    "LOGIN_PASSWORD": (
+        "login",
+        r"""\b(?:echo(?: -n)?|printf(?: ["']?%s["']?)?) +["']?"""
+        r"""((?:[^\s"'$|\\]|\\\S){1,4096})["']? *\|[^\n|]{0,100}login""",
+    ),
+    "COMMAND_PASSWORD": (" -p", r"""\b(?:login\b[^\n;|&]{0,200}?|sshpass) -p *["']?((?:[^\s"'$\\]|\\\S)+)"""),
+    "JWT": ("eyJ", r"(?<![\w-])(eyJ[\w-]{8,}\.eyJ[\w-]+\.[\w-]+)"),
     "WEBHOOK_TOKEN": ("hook", r"(?:hooks\.slack\.com/services|/webhooks|/bot/v2/hook)/([\w/-]{20,})"),
 }
 
@@ -52,12 +71,21 @@ def credentials_in(text: str) -> Iterator[Credential]:
     """Where a script, a YAML file or a message spells out a credential."""
     # Only ASCII is folded, so that offsets hold.
     folded = text.lower() if text.isascii() else "".join(c.lower() if c.isascii() else c for c in text)
+    done = 0
     for ending in _NAME_ENDING.finditer(folded):
-        yield from _assigned(text, *ending.span())
+        for credential in _assigned(text, *ending.span()) if ending.start() >= done else ():
+            done = credential.end
+            yield credential
     for name, (hint, pattern) in _SHAPES.items():
         for found in re.finditer(pattern, text) if hint in text else ():
             if _could_be_real(found[found.lastindex or 0]):
                 yield Credential(name, *found.span(found.lastindex or 0))
+
+
+def without_scheme(value: str) -> str:
+    """The secret in a header such as `Basic …`."""
+    scheme = re.match(_SCHEME, value)
+    return value[scheme.end() :] if scheme else value
 
 
 def is_credential(name: str, value: str, *, in_prose: bool = False) -> bool:
@@ -97,10 +125,13 @@ def _assigned(text: str, start: int, end: int) -> Iterator[Credential]:
     else:
         in_prose = not joint["sign"] and not name.startswith("--")
     at = joint.end()
+    if name.lower().endswith("authorization") and (scheme := re.compile(_SCHEME).match(text, at)):
+        at, in_prose = scheme.end(), False
     while value := re.compile(_VALUE).match(text, at):
         group = value.lastindex or 0
         if is_credential(name, value[group], in_prose=in_prose) and not value[0].startswith("--"):
-            yield Credential(name, *value.span(group))
+            rest = re.compile(f"{_BARE}*").match(text, value.end(group)) if group == 3 else None
+            yield Credential(name, value.start(group), rest.end() if rest else value.end(group))
         gap = re.compile(r"[, ]+").match(text, value.end()) if joint["list"] else None
         if gap is None:
             return

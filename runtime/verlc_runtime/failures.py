@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from verlc.errors import VerlcError
+from verlc.redaction import redact
 
 # The CPU allocator raises a plain RuntimeError, so the text is all there is to go by.
 OUT_OF_MEMORY_TEXTS = ("out of memory", "can't allocate memory", "cannot allocate memory", "not enough memory")
@@ -12,7 +13,8 @@ LONGEST_CAUSE = 400
 
 def cause(error: BaseException) -> str:
     """The exception on one line."""
-    text = " ".join(str(error).split())
+    # Masked before it is cut, which could leave half a secret.
+    text = " ".join(redact(str(error)).split())
     if len(text) > LONGEST_CAUSE:
         text = text[:LONGEST_CAUSE] + "..."
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

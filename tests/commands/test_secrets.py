@@ -3,6 +3,9 @@ from pathlib import Path
 import pytest
 
 from commands.jobs import VERL_WORDS, answer, write_script
+from verlc import credentials
+from verlc.copies import storable_copy
+from verlc.job import load_job
 from verlc.secrets import Secrets
 
 SECRET = "0f3c" * 10
@@ -45,6 +48,18 @@ def masked(text):
         "machine api.wandb.ai login user password {}",
         "git clone https://{}@github.com/a/b",
         "curl -u me:{} localhost",
+        "headers={{Authorization:'Basic {}=='}}",
+        'curl -H "Proxy-Authorization: Token {}"',
+        "url='https://x.invalid/d?sv=2021&sig={}%3D'",
+        "url='https://x.invalid/d?X-Amz-Signature={}&b=1'",
+        "export OSS_SK={}",
+        "echo {} | docker login -u me --password-stdin",
+        "docker login -u me -p {}",
+        "https_proxy=http://me:pa@ss@{}@proxy:3128",
+        "https_proxy=http://me@example.invalid:a/{}@proxy:3128",
+        "https_proxy=http://me:pa\\${}@proxy:3128",
+        "DB_PASSWORD=ab\\${}",
+        'DB_PASSWORD="ab\\$c\\"{}"',
     ],
 )
 def test_a_secret_is_masked(line):
@@ -55,6 +70,9 @@ def test_a_secret_is_masked(line):
     "line",
     [
         "MAX_TOKEN=32768",
+        'headers = {"Authorization": "Bearer " + key, "Accept": "text/plain"}',
+        'curl -H "Authorization: Bearer $TOKEN"',
+        "reward.signature=verl task=math mask=prompt",
         "+model.pad_token=endoftext",
         "IMAGE_TOKEN='<image>'",
         "data.prompt_key=question_text",
@@ -88,6 +106,56 @@ def test_each_secret_has_a_variable_of_its_own():
     assert (
         masked("a.api_key=first1 b.api_key=second2") == "a.api_key=__UNKNOWN_API_KEY__ b.api_key=__UNKNOWN_API_KEY_2__"
     )
+
+
+@pytest.mark.parametrize("unit", ["token=", "token=a1b2c3d4e5f6g{} ", "://a:", "curl -u ", "Authorization: Basic "])
+def test_the_work_of_masking_grows_with_the_text(unit, monkeypatch):
+    judge, judged = credentials.is_credential, []
+    monkeypatch.setattr(
+        credentials, "is_credential", lambda *given, **more: judged.append(given[1]) or judge(*given, **more)
+    )
+    text = "".join(map(unit.format, range(3000)))
+    assert "a1b2c3" not in masked(text)
+    assert sum(map(len, judged)) < 100 * len(text)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "export STORAGE=hunter2",
+        "mine=hunter2; theirs=$mine; ossutil config -k $theirs",
+        "export LOGIN='pa$$'\"hunter2\"\\$hunter2",
+        "printf '%s' hunter2 | vault-cli auth",
+        "echo me:hunter2 > ~/.cred",
+        "mysql -u me -phunter2",
+        "aws configure set default.x hunter2",
+        "tool unlock <<< hunter2",
+        "cat > ~/.s3cfg <<END\nsomething = hunter2\nEND",
+        "if true; then t=$(fetch --with hunter2); fi",
+        "# was 9Zk41hunter2Lm0Qx7",
+        "echo 'never ends\nhunter2",
+    ],
+)
+def test_a_stored_script_withholds_what_its_launch_does_not_need(verlc, line):
+    kept = "set -x\nexport VLLM_ATTENTION_BACKEND=XFORMERS\nmode=fast; mkdir -p logs\n[ $mode = fast ] && name=quick\n"
+    script = Path(write_script("trainer.experiment_name=$name", before=kept))
+    script.write_text((whole := script.read_text()) + f"\n{line}\n")
+    copy = storable_copy(load_job(str(script)))
+    assert copy.startswith(whole)
+    assert "hunter2" not in copy
+
+
+def test_an_import_stores_no_header_or_unnamed_key(verlc):
+    kwargs = "+reward.custom_reward_function.reward_kwargs"
+    words = [
+        f"\"{kwargs}.headers={{Authorization:'Basic dTpwdw==',X-Judge:x{SECRET}}}\"",
+        f"{RAY_VARIABLES}.OSS=y{SECRET}",
+    ]
+    script = write_script(*words, "reward.custom_reward_function.path=rw.py", before="tool unlock hunter2")
+    verlc("import", script, "--out", "out/r.yaml")
+    stored = "".join(path.read_text() for path in Path("out").iterdir())
+    assert "Basic __UNKNOWN_AUTHORIZATION__" in Path("out/r.yaml").read_text()
+    assert not [secret for secret in ("dTpwdw", SECRET, "hunter2") if secret in stored]
 
 
 def yaml_with_a_folded_secret():
@@ -139,6 +207,12 @@ def test_no_verb_prints_or_stores_a_secret(verlc, make, verb, form):
     assert result.stdout
     assert SECRET not in result.stdout + result.stderr
     assert not [path for path in Path().glob("out/*") if SECRET in path.read_text()]
+
+
+def test_a_faulty_recipe_is_quoted_without_its_secret(verlc):
+    Path("r.yaml").write_text(f"recipe_format: 1\nreward: {{bogus: 1, kwargs: {{api_key: {SECRET}}}}}\n")
+    for form in ([], ["--json"]):
+        assert "api_key: ****" in verlc("validate", "r.yaml", *form).stdout
 
 
 def test_a_command_takes_the_secret_from_the_environment(verlc):

@@ -108,6 +108,9 @@ def _reported(as_json: bool) -> Iterator[None]:
 
 
 def _fail(error: VerlcError, as_json: bool) -> NoReturn:
+    from verlc.redaction import redact
+
+    error.message, error.remedy = redact(error.message), error.remedy and redact(error.remedy)
     click.echo(f"{click.style('error', fg='red', bold=True)}: {printable(error.message)}", err=True)
     if error.remedy:
         click.echo(f"{click.style('help', fg='cyan', bold=True)}: {printable(error.remedy)}", err=True)

@@ -20,6 +20,14 @@ if TYPE_CHECKING:
 @contextmanager
 def output_to_stderr() -> Iterator[None]:
     """Standard output is the result's alone, whether a reward prints from Python, from C, in a child or at exit."""
+    from verlc.cli.masked_output import masked_stderr
+
+    with masked_stderr(), _stdout_to_stderr():
+        yield
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
     import ctypes
 
     stdout, descriptor = sys.stdout, os.dup(1)

@@ -151,7 +151,7 @@ def _training(recipe: Recipe, folder: Path) -> Iterator[Progress]:
     require("training", "torch", "transformers", "peft", "safetensors", "rich")
     limit_spinning(starts_workers=recipe.placement.backend == "fsdp" or recipe.placement.engine == "vllm")
     try:
-        with stopping_on_signals(), output_to_stderr(), ExitStack() as stack:
+        with output_to_stderr(), stopping_on_signals(), ExitStack() as stack:
             on_console = "console" in recipe.logging.to
             progress = Bar(on_console, stack) if sys.stderr.isatty() else Lines(on_console)
             progress.activity("loading torch")

@@ -17,14 +17,21 @@ from verlc.diagnostics import errors_in
 @json_option
 def command(recipe: str, settings: tuple[str, ...], as_json: bool) -> None:
     """Check a recipe, and report every problem in it."""
+    from verlc.launch import Reading
+    from verlc.masking import mask_reading
     from verlc.recipe.load import check_recipe
+    from verlc.secrets import Secrets
 
     checked = check_recipe(recipe, settings)
+    shown, secrets = Reading(diagnostics=checked.diagnostics, sources=checked.sources), Secrets()
+    for source in shown.sources.values():
+        secrets.scan(source.text)
+    mask_reading(shown, secrets)
     if as_json:
-        diagnostics = [diagnostic_json(found, checked.sources) for found in checked.diagnostics]
+        diagnostics = [diagnostic_json(found, shown.sources) for found in shown.diagnostics]
         print_json({"valid": checked.recipe is not None, "diagnostics": diagnostics})
     else:
-        print_diagnostics(checked.diagnostics, checked.sources)
+        print_diagnostics(shown.diagnostics, shown.sources)
         verdict = "is valid" if checked.recipe else f"has {counted(len(errors_in(checked.diagnostics)), 'error')}"
         click.echo(printable(f"{recipe} {verdict}"))
     sys.exit(0 if checked.recipe else 1)

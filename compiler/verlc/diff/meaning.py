@@ -23,7 +23,13 @@ BEYOND_ANY_RATIO = 1e9
 BEYOND_ANY_RUN = 1_000_000
 """An interval, in iterations, that only the end of a run triggers."""
 
-_RUNTIME_ONLY = ("recipe_format", "reward.timeout_seconds", "reward.concurrency", "logging.token_records")
+_RUNTIME_ONLY = (
+    "recipe_format",
+    "reward.timeout_seconds",
+    "reward.concurrency",
+    "logging.token_records",
+    "checkpoints.minutes",
+)
 _RATIO_CLIPS = ("clipped", "cispo", "clip_cov", "gspo", "gspo_sequence")
 _PATHS = (
     *("model.path", "model.tokenizer", "model.lora.adapter", "critic.path", "critic.lora.adapter"),

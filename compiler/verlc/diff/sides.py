@@ -71,7 +71,7 @@ def side_of_recipe(recipe: Recipe, name: str = "the recipe") -> Side:
     for variable in PLACEHOLDER.findall(repr(values)):
         unknowns.add(variable, f"${{{variable}}}")
     secrets = Secrets(unknowns)
-    secrets.scan_variables(values)
+    secrets.scan_tree(values)
     meaning = meaning_of(secrets.mask_value(values))
     given = frozenset(map(owning_key, flatten(recipe.model_dump(exclude_unset=True)))) & values.keys()
     return Side(name, meaning, cluster_of_placement(recipe.placement), unknowns, given=frozenset(given))

@@ -23,7 +23,8 @@ from verlc.recipe.dump import comment
 from verlc.recipe.load import apply_setting
 from verlc.recipe.model import RECIPE_FORMAT
 from verlc.recipe.problems import validate_tree
-from verlc.secrets import Secrets
+from verlc.redaction import remember
+from verlc.secrets import Secrets, without_strays
 from verlc.source import COMMAND_LINE, Source
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 _RECIPE_KEY = re.compile(r"""(?m)(?:^\ufeff?(?:sampling|schedule)|(?:^\ufeff?|[{,])\s*["']?recipe_format["']?) *:""")
 _PROBLEMS_SHOWN = 6
+_CHECKPOINTS_KEPT = 2
 
 
 @dataclass(frozen=True)
@@ -64,14 +66,20 @@ def submit(
     backend = [f"placement.backend={flags.backend}"] if flags.backend in OWN_BACKENDS else []
     # As the way to try a job on a smaller model, --model wins even over --set.
     settings = [*backend, *(each for each in settings if not (flags.model and each.startswith("model.path=")))]
+    # At once, since a message about a faulty setting quotes it.
+    given = Secrets()
+    given.scan("\n".join(settings))
+    remember(given.values)
     if load_job:
         recipe, text, warnings, secrets = _from_job(load_job(), flags, settings)
     else:
         recipe, text, warnings = _from_recipe(input, flags, settings) if input else _from_flags(flags, settings)
         secrets = Secrets()
         secrets.scan(text)
+        text = without_strays(text, str(recipe.model_dump()))
     recipe = with_held_out(recipe) if finds_validation else recipe
-    secrets.scan_variables(recipe.model_dump())
+    secrets.scan_tree(recipe.model_dump())
+    remember(secrets.values)
     if upstream and (loss := loss_of(recipe.loss.policy, recipe.advantage.estimator)):
         warnings += check_pair(loss, upstream, recipe.active_critic is not None)
     return Submission(recipe, secrets.mask(text), list(map(secrets.mask, warnings)), upstream, secrets)
@@ -90,7 +98,8 @@ def _guard(flags: Flags, dry_run: bool) -> Profile | None:
 
 
 def _from_flags(flags: Flags, settings: Sequence[str]) -> tuple[Recipe, str, list[str]]:
-    recipe, warnings = _complete({"recipe_format": RECIPE_FORMAT}, with_defaults(flags), settings, "the flags")
+    tree = {"recipe_format": RECIPE_FORMAT, "checkpoints": {"keep": _CHECKPOINTS_KEPT}}
+    recipe, warnings = _complete(tree, with_defaults(flags), settings, "the flags")
     command = shlex.join(["verlc", "train", *flags.words, *(f"--set={setting}" for setting in settings)])
     return recipe, f"{comment(command)}\n{dump_recipe(recipe)}", warnings
 
@@ -106,6 +115,7 @@ def _from_recipe(path: str, flags: Flags, settings: Sequence[str]) -> tuple[Reci
 
 
 def _from_job(job: Job, flags: Flags, settings: Sequence[str]) -> tuple[Recipe, str, list[str], Secrets]:
+    from verlc.copies import storable_copy
     from verlc.lower import import_job
 
     result, name = import_job(job), job.input or "the job"
@@ -120,7 +130,7 @@ def _from_job(job: Job, flags: Flags, settings: Sequence[str]) -> tuple[Recipe, 
     if errors := errors_in(result.diagnostics):
         warnings.append(f"upstream would stop on this job, which runs here: {errors[0].message} (see `verlc lint`)")
     overrides = job.reading.sources[COMMAND_LINE].text.splitlines()
-    text = job.source.text if job.source else ""
+    text = storable_copy(job)
     if overrides:
         text += "\n" * (text[-1:] not in ("", "\n")) + comment(f"overrides: {shlex.join(overrides)}") + "\n"
     return recipe, text, warnings, job.secrets

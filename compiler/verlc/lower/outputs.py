@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from verlc.copies import storable_copy
 from verlc.errors import InputError
 from verlc.files import refuse_existing, replacing, write_text
 from verlc.lower.job import Import
@@ -35,7 +36,7 @@ def plan_outputs(out: Path, job: Job, result: Import, overwrite: bool, is_exampl
     copy = None
     if job.source and result.profile and result.recipe is not None:
         copy = out.with_name(f"{stem}.{result.profile.system}.{'sh' if job.is_script else 'yaml'}")
-        if _is_same(copy, Path(job.source.name)) or _holds(copy, _masked_input(job)):
+        if _is_same(copy, Path(job.source.name)) or _holds(copy, storable_copy(job)):
             copy = None
     report = out.with_name(f"{stem}.import-report.json")
     provenance = out.with_name(f"{stem}.example-provenance.json") if is_example and result.recipe else None
@@ -51,7 +52,7 @@ def plan_outputs(out: Path, job: Job, result: Import, overwrite: bool, is_exampl
 def write_outputs(outputs: Outputs, job: Job, result: Import, report: str) -> None:
     if result.recipe is not None:
         if outputs.copy:
-            write_text(outputs.copy, _masked_input(job))
+            write_text(outputs.copy, storable_copy(job))
         write_text(outputs.recipe, _header(outputs, job, result) + dump_tree(result.recipe, comments=result.comments))
     elif outputs.recipe.exists():
         with replacing(outputs.stale) as temporary:
@@ -73,10 +74,6 @@ def _header(outputs: Outputs, job: Job, result: Import) -> str:
         if entry.verdict.kind == "needs-input" and not entry.verdict.target
     ]
     return "".join(f"{comment(line)}\n" for line in lines)
-
-
-def _masked_input(job: Job) -> str:
-    return job.secrets.mask(job.source.text) if job.source else ""
 
 
 def _is_same(path: Path, other: Path) -> bool:

@@ -72,8 +72,7 @@ def shortened(text: str) -> str:
 
 def _settings(recipe: Recipe) -> dict[str, str]:
     values, secrets = dict(_leaves(recipe.model_dump(), "")), Secrets()
-    secrets.scan_variables(values)
-    secrets.scan(json.dumps(values))
+    secrets.scan_tree(values)
     masked = secrets.mask_value(values)
     return {key: "(secret)" if masked[key] != value else _spelt(value) for key, value in values.items()}
 
