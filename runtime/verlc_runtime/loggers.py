@@ -1,21 +1,30 @@
 """Sending metrics to experiment trackers. One that cannot work is reported and left out, and the run goes on."""
 
+import heapq
 import json
 import netrc
 import os
+import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from verlc.recipe.model import Recipe
+from verlc.redaction import known_secrets, redact_samples
+from verlc.secrets import without_secrets
 from verlc_runtime.failures import cause
-from verlc_runtime.runs.records import ValidationSample
+from verlc_runtime.runs.reading import read_log, read_manifest
+from verlc_runtime.runs.records import MetricsRecord, ValidationRecord, ValidationSample
 
 Samples = Sequence[ValidationSample]
+_STEP = "training/global_step"
+_LONGEST_MLFLOW_NAME = 250
 
 
 class Logger(Protocol):
@@ -28,7 +37,7 @@ class File:
     """One line a step, in the form that upstream's file logger writes."""
 
     def __init__(self, recipe: Recipe, run: Path) -> None:
-        self._file = (run / "log.jsonl").open("a", buffering=1, encoding="utf-8")
+        self._file = (run / "log.jsonl").open("w", buffering=1, encoding="utf-8")
 
     def log(self, step: int, metrics: Mapping[str, float], samples: Samples) -> None:
         self._file.write(json.dumps({"step": step, "data": metrics}) + "\n")
@@ -41,7 +50,12 @@ class TensorBoard:
     def __init__(self, recipe: Recipe, run: Path) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        self._writer: Any = SummaryWriter(os.environ.get("TENSORBOARD_DIR") or run / "tensorboard")
+        folder = Path(os.environ.get("TENSORBOARD_DIR") or run / "tensorboard")
+        # Only this run's own files go: others may share TENSORBOARD_DIR.
+        suffix = f".{run.name}-{zlib.crc32(read_manifest(run).started_at.encode()):08x}"
+        for earlier in folder.glob(f"events.out.tfevents.*{suffix if folder != run / 'tensorboard' else ''}"):
+            earlier.unlink()
+        self._writer: Any = SummaryWriter(folder, filename_suffix=suffix)
 
     def log(self, step: int, metrics: Mapping[str, float], samples: Samples) -> None:
         for name, value in metrics.items():
@@ -60,12 +74,19 @@ class Wandb:
 
         self._table: Any = wandb.Table
         name, config = recipe.name or run.name, _settings(recipe)
-        self._run = wandb.init(project=recipe.logging.project, name=name, group=run.name, dir=run, config=config)
+        # It would keep the command line and all that is printed, ahead of the mask.
+        settings = wandb.Settings(console="off", x_disable_meta=True)
+        self._run = wandb.init(
+            project=recipe.logging.project, name=name, group=run.name, dir=run, config=config, settings=settings
+        )
+        # Under WANDB_RUN_ID it joins an earlier run, whose own step cannot go back.
+        self._start = self._run.step if self._run.resumed else 0
+        self._run.define_metric("*", step_metric=_STEP)
 
     def log(self, step: int, metrics: Mapping[str, float], samples: Samples) -> None:
         rows = [[sample.prompt, sample.response, sample.score] for sample in samples]
         table = {"val/generations": self._table(["input", "output", "score"], rows)} if rows else {}
-        self._run.log({**metrics, **table}, step=step)
+        self._run.log({**metrics, **table, _STEP: step}, step=self._start + step)
 
     def close(self) -> None:
         self._run.finish()
@@ -86,8 +107,7 @@ class Mlflow:
         from mlflow.entities import Metric
 
         now = int(time.time() * 1000)
-        # MLflow refuses `@` in a name.
-        entries = [Metric(name.replace("@", "_at_"), value, now, step) for name, value in metrics.items()]
+        entries = [Metric(_mlflow_name(name), value, now, step) for name, value in metrics.items()]
         self._client.log_batch(self._id, entries)
         if samples:
             self._client.log_text(self._id, _as_text(samples), f"generations/step-{step}.txt")
@@ -96,13 +116,23 @@ class Mlflow:
         self._client.set_terminated(self._id)
 
 
+def _mlflow_name(name: str) -> str:
+    """Data sources and a reward's keys get into names. The digest keeps two that are changed alike apart."""
+    name = name.replace("@", "_at_")
+    parts = (re.sub(r"[^\w.\- :]|^\.\.|^\.?$", "_", part) for part in name.split("/"))
+    fit = "/".join(parts)[:_LONGEST_MLFLOW_NAME]
+    return name if fit == name else f"{fit[: _LONGEST_MLFLOW_NAME - 9]}-{zlib.crc32(ascii(name).encode()):08x}"
+
+
 class Swanlab:
     def __init__(self, recipe: Recipe, run: Path) -> None:
         import swanlab
 
         self._swanlab: Any = swanlab
         names = {"project": recipe.logging.project, "experiment_name": recipe.name or run.name}
-        self._swanlab.init(**names, config=_settings(recipe), logdir=str(run / "swanlab"))
+        # It would keep the command line and all that is printed, ahead of the mask.
+        settings = self._swanlab.Settings(probe={"runtime": False}, terminal={"proxy_type": "none"})
+        self._swanlab.init(**names, config=_settings(recipe), logdir=str(run / "swanlab"), settings=settings)
 
     def log(self, step: int, metrics: Mapping[str, float], samples: Samples) -> None:
         text = {"val/generations": self._swanlab.Text(_as_text(samples))} if samples else {}
@@ -123,7 +153,7 @@ LOGGERS: dict[str, Callable[[Recipe, Path], Logger]] = {
 
 def _settings(recipe: Recipe) -> dict[str, Any]:
     """A reward's arguments stay here, because they are where a judge's key would be."""
-    return recipe.model_dump(exclude={"reward": {"kwargs"}})
+    return without_secrets(recipe.model_dump(exclude={"reward": {"kwargs"}}), known_secrets())
 
 
 def _as_text(samples: Samples) -> str:
@@ -163,14 +193,23 @@ class Loggers:
                 self._usable.append(name)
 
     def start(self, run: Path) -> None:
+        """Call it after each rewind. Trackers drop a step that they have seen, so each begins anew, with the past."""
+        self.close()
+        self._open = {}
         for name in self._usable:
             try:
                 self._open[name] = LOGGERS[name](self._recipe, run)
             except Exception as error:
                 self._warn(f"not logging to {name}: {cause(error)}")
+        if self._open:
+            logs = (read_log(run, MetricsRecord, completed=False), read_log(run, ValidationRecord, completed=False))
+            past: Iterable[Any] = heapq.merge(*logs, key=attrgetter("iteration"))
+            for record in past:
+                self.log(record.iteration, record.metrics, getattr(record, "samples", ()))
 
     def log(self, step: int, metrics: Mapping[str, float | None], samples: Samples = ()) -> None:
         known = {name: value for name, value in metrics.items() if value is not None}
+        samples = [ValidationSample(**fields) for fields in redact_samples(one.model_dump() for one in samples)]
         for name, logger in self._open.items():
             try:
                 logger.log(step, known, samples)
