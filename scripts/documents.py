@@ -356,7 +356,15 @@ class Qualification(Part):
 _SAMPLE_LOGS = (records.TrajectoryRecord, records.RewardRecord, records.AdvantageRecord)
 _SAMPLE = {name: field.annotation for log in _SAMPLE_LOGS for name, field in log.model_fields.items()}
 Sample = part("Sample", name=str, **{name: kind for name, kind in _SAMPLE.items() if name != "run_format"})
-RunOrigin = part("RunOrigin", run_id=str, identity=str, iterations=int, actor_updates=int)
+
+
+class RunOrigin(Part):
+    run_id: str
+    checkpoint: str = SOMETIMES
+    """Its name. An earlier export, which lacks it, is of `final`."""
+    identity: str
+    iterations: int
+    actor_updates: int
 
 
 class Listing(Part):

@@ -1,11 +1,13 @@
 """Training a recipe, from its start or a checkpoint. What is cheap to check comes first, and the run folder last."""
 
 import gc
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+import peft
 import torch
 
 from verlc import __version__
@@ -13,27 +15,31 @@ from verlc.files import write_text
 from verlc.plan.tuning import describe
 from verlc.recipe import dump_recipe
 from verlc.recipe.model import Placement, Recipe, Vllm
+from verlc.redaction import known_secrets
 from verlc.secrets import without_secrets
 from verlc_runtime.data.examples import read_examples
 from verlc_runtime.data.files import find_files
 from verlc_runtime.environment import describe_environment
-from verlc_runtime.failures import EngineError, WorkerLostError
+from verlc_runtime.failures import EngineError, WorkerLostError, explained
 from verlc_runtime.identity import code_digest
 from verlc_runtime.inputs import Inputs
 from verlc_runtime.interrupts import raise_if_interrupted
 from verlc_runtime.learner.protocol import Learner
+from verlc_runtime.learner.trainee import as_checkpointed
 from verlc_runtime.loggers import Loggers
 from verlc_runtime.loop import Loop
 from verlc_runtime.machines import open_machines
 from verlc_runtime.models.loading import PRECISIONS
 from verlc_runtime.models.quiet import quiet_libraries
-from verlc_runtime.models.sources import identify_model
+from verlc_runtime.models.sources import identify_model, locate
 from verlc_runtime.plan import plan_run
 from verlc_runtime.progress import Progress
 from verlc_runtime.rewards.classifier import Classifier
 from verlc_runtime.rewards.scorer import Response, Score, Scorer
 from verlc_runtime.rollout.engine import RolloutEngine
-from verlc_runtime.runs.checkpoints import Checkpoint
+from verlc_runtime.runs.adapters import with_adapter_settings
+from verlc_runtime.runs.checkpoints import STATE, Checkpoint, drop_old_checkpoints
+from verlc_runtime.runs.disk import disk_need, size_of, spelt_size, writing
 from verlc_runtime.runs.records import CHECKPOINTS, FINAL, Manifest
 from verlc_runtime.runs.resuming import check_same, check_same_recipe, latest_checkpoint, verified
 from verlc_runtime.runs.store import RunStore, create_run, now
@@ -49,7 +55,7 @@ def train(recipe: Recipe, submitted: str, folder: Path, progress: Progress, addr
         job = _Job(recipe, address, progress, stack)
         job.start_workers()
         configs = {"validated": job.as_given, "resolved": dump_recipe(_storable(job.recipe), full=True)}
-        create_run(folder, job.manifest(folder.name), {"submitted": submitted, **configs})
+        create_run(folder, job.manifest(folder.name), {"submitted": known_secrets().mask(submitted), **configs})
         with closing(RunStore(folder)) as store, store:
             store.event("run_started")
             job.run(store, None)
@@ -73,9 +79,15 @@ def resume(recipe: Recipe, folder: Path, chosen: Path | None, progress: Progress
             return
         job = _Job(recipe, address, progress, stack, by_split="by_split" in store.manifest.data)
         job.check_same_inputs(store)
+        if start:
+            job.recipe = as_checkpointed(job.recipe, start.folder / STATE)
         job.start_workers()
         with store:
-            write_text(folder / "config.resumed.yaml", job.as_given)
+            if start:
+                # Before any write, since the disk may be full.
+                drop_old_checkpoints(folder, recipe.checkpoints.keep, upto=start)
+            with writing(folder, f"cannot resume {folder}"):
+                write_text(folder / "config.resumed.yaml", job.as_given)
             placement = _storable(job.recipe).placement.model_dump()
             store.rewind(start, placement=placement, reward=job.identities["reward"], code=_identify_code())
             progress.note(f"resuming from {start.folder}" if start else "there is no checkpoint, so starting over")
@@ -96,6 +108,7 @@ class _Job:
             function = stack.enter_context(closing(Scorer(recipe.reward)))
             function.try_out(first, recipe.sampling.samples_per_prompt)
             scorer: Scorer | Classifier = function
+        recipe = with_adapter_settings(recipe, _adapter_config)
         self._machines = open_machines(recipe, address, progress, stack)
         self.recipe = recipe.model_copy(update={"placement": self._machines.placement})
         given = recipe.placement.model_copy(update={"workers": self.recipe.placement.workers})
@@ -155,6 +168,8 @@ class _Job:
     def manifest(self, run_id: str) -> Manifest:
         facts = self._learner.facts()
         sizes = {"parameters": facts.parameters, "trained_parameters": facts.trained_parameters}
+        config = self._inputs.config
+        kind = {"type": config.model_type, "dtype": str(config.dtype or torch.float32).removeprefix("torch.")}
         device = self._machines.hardware.name_of(self.recipe.placement.device)
         machine = {"device": device, "threads": torch.get_num_threads()}
         return Manifest(
@@ -163,7 +178,7 @@ class _Job:
             started_at=now(),
             plan=self._plan,
             recipe=_storable(self.recipe).model_dump(),
-            model={**self.identities["model"], "type": self._inputs.config.model_type, **sizes},
+            model={**self.identities["model"], **kind, **sizes},
             data=self.identities["data"],
             reward=self.identities["reward"],
             code=_identify_code(),
@@ -183,11 +198,12 @@ class _Job:
                 progress.note(f"using one of {gpus} GPUs; `--workers {gpus}` uses them all")
         if self._choices:
             progress.note(self._choices)
-        self._loggers.start(store.folder)
+        self._state_disk(store.folder)
         for attempt in range(placement.restarts + 1):
             try:
                 if attempt:
                     self.start_workers()
+                self._loggers.start(store.folder)
                 self._loop(store, start).run()
                 return
             except WorkerLostError as error:
@@ -197,6 +213,16 @@ class _Job:
                 start = latest_checkpoint(store.folder, progress.warn)
                 store.rewind(start, cause=error.message)
                 progress.warn(f"{error.message}; restarting from {start.folder if start else 'the beginning'}")
+
+    def _state_disk(self, folder: Path) -> None:
+        facts = self._learner.facts()
+        need = disk_need(self.recipe, self._plan, facts.trained_parameters + facts.trained_critic, self._inputs.longest)
+        free = shutil.disk_usage(folder).free
+        statement = f"the run needs {need}; its disk has {spelt_size(free)} free"
+        if need.saved + need.logs > free + size_of(folder):
+            self._progress.warn(f"{statement}: lower `checkpoints.keep` or `logging.token_records`, or make room")
+        else:
+            self._progress.note(statement)
 
     def _loop(self, store: RunStore, start: Checkpoint | None) -> Loop:
         inputs, iterations, meter = self._inputs, self._plan.iterations or 0, Meter(self._progress.activity)
@@ -212,8 +238,15 @@ class _Job:
         return Loop(self.recipe, iterations, collector, self._learner, inputs.held_out, journal)
 
 
+def _adapter_config(section: str, name: str) -> dict[str, Any]:
+    remedy = f"`{section}.lora.adapter` must be a PEFT LoRA folder that was made for this model"
+    with explained(f"cannot load the adapter {name}", remedy):
+        config: dict[str, Any] = peft.PeftConfig.from_pretrained(locate(name)).to_dict()
+    return config
+
+
 def _storable(recipe: Recipe) -> Recipe:
-    return Recipe.model_validate(without_secrets(recipe.model_dump()))
+    return Recipe.model_validate(without_secrets(recipe.model_dump(), known_secrets()))
 
 
 def _identify_code() -> dict[str, str]:

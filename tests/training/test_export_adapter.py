@@ -5,7 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from peft import AutoPeftModelForCausalLM, PeftModel
+from safetensors.torch import load_file
 from transformers import (
     AutoModelForCausalLM,
     AutoModelForImageTextToText,
@@ -15,7 +17,7 @@ from transformers import (
 
 from training.exporting import LORA, PPO, SETTLED, assert_values_of_the_run, gap_to_the_run
 from training.test_images import assert_sampled_from, stock_logprobs
-from training.tiny import save_tiny
+from training.tiny import save_tiny, tiny_model
 from training.vision import IMAGE_TOKEN, save_vision_model, write_picture_rows
 from training.workspace import Run, Workspace
 
@@ -98,7 +100,7 @@ def test_a_vision_language_model(export, verlc, workspace):
         assert_sampled_from(stock_logprobs(model, run), run, [IMAGE_TOKEN, IMAGE_TOKEN + 1], CLOSE)
 
 
-def test_only_a_sound_final_checkpoint_is_exported(export, ppo):
+def test_only_a_sound_checkpoint_is_exported(export, ppo):
     run = Run(Path(shutil.copytree(ppo.folder, "r")))
     weights = run.final / "critic/adapter_model.safetensors"
     weights.write_bytes(weights.read_bytes()[::-1])
@@ -122,3 +124,67 @@ def test_nothing_but_an_earlier_export_is_replaced(export, verlc, ppo):
     ):
         assert message in verlc("export-adapter", "--run", ppo.folder, "--out", out, "--overwrite").stderr
     assert Path("out/notes.txt").read_text() == "mine"
+
+
+def contents(folder):
+    files = (file for file in Path(folder).rglob("*") if file.is_file() and file.name != "verlc-export.json")
+    return {
+        str(file.relative_to(folder)): file.read_bytes() if file.suffix == ".safetensors" else None for file in files
+    }
+
+
+@pytest.mark.parametrize(
+    ("job", "options"), [(PPO, []), (PPO, ["--merge"]), ((*SETTLED, "advantage.estimator=gae"), [])]
+)
+def test_a_stopped_run_exports_what_a_finished_one_does(export, verlc, workspace, job, options):
+    run = workspace.train(*job, "checkpoints.every=1")
+    export(run, *options)
+    expected = contents(Path("out").rename("finished"))
+    shutil.rmtree(run.final)
+    assert json.loads(export(run, "--json", *options).stdout)["run"]["checkpoint"] == "step-000002"
+    assert contents("out") == expected
+    assert not list(Path().glob(".out*"))
+    assert json.loads(verlc("export-verl", "--run", run.folder, "--out", "bundle", "--json").stdout)["launchable"]
+
+
+def test_any_sound_checkpoint_can_be_chosen(export, verlc, workspace):
+    run = workspace.train(*SETTLED, LORA, "checkpoints.every=1")
+    first = run.final.parent / "step-000001"
+    assert "after iteration 1 of 2" in export(Run(first)).stderr
+    assert gap_to_the_run(AutoPeftModelForCausalLM.from_pretrained("out"), run) < CLOSE
+
+    def chosen(run, *options):
+        return json.loads(export(run, "--overwrite", "--json", *options).stdout)["run"]["checkpoint"]
+
+    assert chosen(run, "--checkpoint", "step-000001") == "step-000001"
+    assert "choose from step-000001, step-000002, final" in export(run, "--overwrite", "--checkpoint", "x").stderr
+    (run.final / "adapter_model.safetensors").unlink()
+    assert chosen(run) == "step-000002"
+    verlc("train", "--resume-from", first)
+    assert chosen(Run(run.folder / "recovery-tails/001/step-000002")) == "step-000002"
+
+
+@pytest.mark.parametrize("job", [[LORA], []], ids=["merged", "full"])
+def test_a_whole_model_has_its_bases_type_unless_asked(export, workspace, job):
+    model = tiny_model().bfloat16()
+    model.model.norm.float()
+    model.save_pretrained(save_tiny(Path("narrow")))
+    run = workspace.train(*SETTLED, "model.path=./narrow", *job)
+    export(run, "--merge", "--dtype", "float32")
+    assert gap_to_the_run(AutoModelForCausalLM.from_pretrained("out"), run) < CLOSE
+    exact = load_file(Path("out").rename("wide") / "model.safetensors")
+    export(run, "--merge")
+    assert AutoModelForCausalLM.from_pretrained("out").dtype == torch.bfloat16
+    types = {name: weight.dtype for name, weight in load_file("narrow/model.safetensors").items()}
+    rounded = {name: weight.to(types[name]) for name, weight in exact.items()}
+    torch.testing.assert_close(load_file("out/model.safetensors"), rounded, rtol=0, atol=0)
+
+
+def test_a_run_from_an_adapter_records_the_adapters_settings(verlc, workspace):
+    start = workspace.train("model.lora={rank: 3, alpha: 5, target_modules: [v_proj, q_proj]}").final
+    run = workspace.train(f"model.lora={{rank: 32, alpha: 64, adapter: {start}}}", "checkpoints.every=1")
+    own = {"rank": 3, "alpha": 5, "target_modules": ["q_proj", "v_proj"]}
+    assert own.items() <= run.manifest["recipe"]["model"]["lora"].items()
+    assert verlc("train", "--resume-from", run.final.parent / "step-000002").exit_code == 0
+    verlc("export-verl", "--run", run.final.parent / "step-000002", "--out", "bundle", "--merge")
+    assert "lora_rank=3 " in Path("bundle/run.sh").read_text().replace("\n", " ")

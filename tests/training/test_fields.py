@@ -177,6 +177,7 @@ TESTED_IN = {
     "test_loggers.py": ["logging.to", "logging.project", "logging.token_records"],
     "test_gpu_paths.py": ["placement.gpu_kernels"],
     "test_resume.py": ["checkpoints.every", "checkpoints.keep"],
+    "test_saving.py": ["checkpoints.minutes"],
     "../cluster/test_fsdp.py": ["placement.backend", "placement.workers", "placement.offload", "placement.restarts"],
     "../cluster/on_ranks.py": [f"placement.{name}" for name in ("shard_size", "reshard", "sequence_parallel")],
     "../cluster/test_vllm.py": [

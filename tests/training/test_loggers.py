@@ -8,7 +8,10 @@ import sys
 
 import pytest
 
+from training.workspace import QUESTIONS, verl_row, write_jsonl
 from verlc_runtime import loggers
+from verlc_runtime.failures import WorkerLostError
+from verlc_runtime.steps.journal import Journal
 
 VALIDATED = "validation={data: [rows.jsonl], logged_samples: 1}"
 SCORE = "critic/score/mean"
@@ -31,6 +34,9 @@ def _no_account(tmp_path, monkeypatch):
 
 def test_every_logger_gets_the_metrics(workspace):
     settings = [VALIDATED, "logging={to: [file, tensorboard, wandb, mlflow, swanlab], project: sums}"]
+    reward = "def f(solution_str, api_key, **rest):\n    print(api_key)\n    return len(solution_str)"
+    (workspace.folder / "judge.py").write_text(reward)
+    settings += ["reward.function=judge.py:f", "reward.kwargs.api_key=FAKE9Zk41Lm0Qx7"]
     words = ["train", "recipe.yaml", "--run-id", "r", *(f"--set={setting}" for setting in settings)]
     environment = {**os.environ, **STAY_HERE}
     done = subprocess.run([sys.executable, "-m", "verlc", *words], env=environment, capture_output=True, text=True)
@@ -38,6 +44,7 @@ def test_every_logger_gets_the_metrics(workspace):
         done.stderr
     )
     run = workspace.run("r")
+    assert not [file for file in run.folder.rglob("*") if file.is_file() and b"FAKE9Z" in file.read_bytes()]
     scores = list(enumerate(run.metric(SCORE), start=1))
 
     assert [(line["step"], line["data"][SCORE]) for line in run.log("log") if SCORE in line["data"]] == scores
@@ -57,6 +64,40 @@ def test_every_logger_gets_the_metrics(workspace):
     for pattern in ("wandb/offline-run-*/*.wandb", "swanlab/run-*/*.swanlab"):
         (stored,) = run.folder.glob(pattern)
         assert all(text in stored.read_bytes() for text in (SCORE.encode(), b"sums", b"val/generations")), pattern
+
+
+@pytest.mark.parametrize("how", ["resume", "restart"])
+def test_a_tracker_ends_with_each_step_once_as_it_was_replayed(workspace, verlc, monkeypatch, how):
+    from mlflow import MlflowClient
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    sources = ["a+b (hard)", "a,b (hard)", "/abs//x/..", "x" * 300, "tiny", "tiny"]
+    write_jsonl("held.jsonl", [verl_row(text, data_source=name) for text, name in zip(QUESTIONS, sources, strict=True)])
+    job = ["logging.to=[file, tensorboard, mlflow]", "validation.data=[held.jsonl]", "checkpoints.every=1"]
+    if how == "restart":
+        save, losses = Journal.save_if_due, [WorkerLostError("a worker died")]
+
+        def lose_the_second_iteration(self):
+            if self.position.iteration == 2 and losses:
+                self._is_whole = False
+                raise losses.pop()
+            save(self)
+
+        monkeypatch.setattr(Journal, "save_if_due", lose_the_second_iteration)
+    run = workspace.train(*job)
+    if how == "resume":
+        assert "missed step" not in verlc("train", "--resume-from", run.final.parent / "step-000002").stderr
+    assert "run_resumed" in run.column("events", "event")
+    # No two attempts take the same time.
+    took = list(enumerate(run.metric(name := "timing_s/step"), start=1))
+
+    assert [(line["step"], line["data"][name]) for line in run.log("log") if name in line["data"]] == took
+    board = EventAccumulator(str(run.folder / "tensorboard")).Reload()
+    assert [(event.step, pytest.approx(event.value)) for event in board.Scalars(name)] == took
+    client = MlflowClient(f"sqlite:///{run.folder}/mlflow.db")
+    newest, _ = client.search_runs([client.get_experiment_by_name("verlc").experiment_id])
+    assert [(entry.step, entry.value) for entry in client.get_metric_history(newest.info.run_id, name)] == took
+    assert sum(key.startswith("val-core/") for key in newest.data.metrics) == 5
 
 
 @pytest.mark.parametrize("name", ["wandb", "swanlab"])

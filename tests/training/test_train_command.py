@@ -343,7 +343,7 @@ def test_a_pipe_gets_one_plain_line_per_iteration_and_clean_json(workspace):
     )
     assert json.loads(result.stdout)["status"] == "completed"
     starts = [line.split()[0] for line in result.stderr.splitlines()]
-    assert starts == ["python", "child", "training", "iteration", "iteration", "c", "exit"]
+    assert starts == ["python", "child", "training", "chose", "the", "iteration", "iteration", "c", "exit"]
     assert "\x1b" not in result.stderr
 
 

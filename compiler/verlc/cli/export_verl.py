@@ -7,13 +7,14 @@ import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from verlc.cli.bridge import print_verdict, verdict_document
-from verlc.cli.export_adapter import export_options
+from verlc.cli.export_adapter import export_options, open_run
 from verlc.cli.output import json_option, print_json
 from verlc.cli.text import say
 from verlc.errors import InputError
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from verlc.handoff.layout import Layout
     from verlc.profiles import Profile
     from verlc.recipe import Recipe
-    from verlc_runtime.handoff.source import FinishedRun
+    from verlc_runtime.handoff.source import SavedRun
 
 
 @click.command("export-verl")
@@ -43,8 +44,10 @@ if TYPE_CHECKING:
 @json_option
 def command(
     folder: Path,
+    checkpoint: str | None,
     out: Path,
     merge: bool,
+    dtype: str | None,
     base: Path | None,
     overwrite: bool,
     version: str | None,
@@ -63,20 +66,18 @@ def command(
     from verlc.handoff.layout import Layout, loads_adapters
     from verlc.handoff.listing import BUNDLE, check_target, replacing_folder
     from verlc_runtime.environment import require
-    from verlc_runtime.handoff.source import FinishedRun
-    from verlc_runtime.handoff.weights import adapter_config
+    from verlc_runtime.handoff.weights import adapter_config, unpacked
 
     require("exporting a bundle", "pyarrow")
     profile = _profile(version, target, join_messages)
     check_target(out, BUNDLE, overwrite)
-    run = FinishedRun(folder, base)
-    run.check_outside(out)
+    run = open_run(folder, checkpoint, base, out)
     recipe, lora = run.recipe_with(settings), run.recipe.model.lora
     keeps_adapter = lora and lora == recipe.model.lora and not merge and loads_adapters(profile)
-    layout = Layout(profile, adapter_config(run) if keeps_adapter else None)
-    with replacing_folder(out) as partial:
+    with replacing_folder(out) as partial, unpacked(run, partial, recipe.active_critic is not None):
+        layout = Layout(profile, adapter_config(run) if keeps_adapter else None)
         keys = [setting.partition("=")[0] for setting in settings]
-        _Packing(run, recipe, keys, layout, partial).write(nodes, gpus, join_messages)
+        _Packing(run, recipe, keys, layout, partial, dtype).write(nodes, gpus, join_messages)
     verdict = examine(out)
     if as_json:
         print_json(verdict_document(out, verdict))
@@ -102,11 +103,12 @@ def _profile(version: str | None, target: str | None, join_messages: bool) -> Pr
 class _Packing:
     """It joins the runtime, which knows the run, to the compiler, which knows the target."""
 
-    run: FinishedRun
+    run: SavedRun
     recipe: Recipe
     changed_keys: list[str]
     layout: Layout
     folder: Path
+    dtype: str | None
 
     def write(self, nodes: int | None, gpus: int | None, join_messages: bool) -> None:
         """What can be refused comes before what is large."""
@@ -129,8 +131,10 @@ class _Packing:
         write_texts(texts, self.folder, overwrite=False, inputs=())
         manifest = json.dumps(without_secrets(run.manifest.model_dump()), indent=2) + "\n"
         write_text(self.folder / "provenance/manifest.json", manifest)
-        for file in (run.folder / "metrics.jsonl", run.checkpoint.folder / "checkpoint.json"):
-            shutil.copyfile(file, self.folder / "provenance" / file.name)
+        shutil.copyfile(run.checkpoint.folder / "checkpoint.json", self.folder / "provenance/checkpoint.json")
+        with (run.folder / "metrics.jsonl").open(encoding="utf-8") as metrics:
+            lines = islice(metrics, run.checkpoint.position.iteration)
+            write_text(self.folder / "provenance/metrics.jsonl", "".join(lines))
         facts = {"profile": profile.id, "run": run.origin, "changed_keys": self.changed_keys, "rows": rows}
         write_listing(self.folder, BUNDLE, {**facts, "packages": packages, "not_carried": losses})
 
@@ -177,9 +181,9 @@ class _Packing:
             weights.export_policy(run, self.folder / ADAPTER, merge=False)
             weights.point_at_base(self.folder / ADAPTER, self.layout.model)
         else:
-            weights.export_policy(run, model, merge=True)
+            weights.export_policy(run, model, merge=True, dtype=self.dtype)
         if self.recipe.active_critic:
-            weights.export_critic(run, self.folder / CRITIC, merge=True)
+            weights.export_critic(run, self.folder / CRITIC, merge=True, dtype=self.dtype)
         if self.recipe.reward.model:
             weights.export_reward_model(run, self.recipe.reward.model.path, self.folder / REWARD_MODEL)
 

@@ -34,7 +34,7 @@ _FLAGS: dict[str, tuple[str, click.ParamType[Any], str]] = {
     "lr": ("RATE", click.FloatRange(min=0), f"The learning rate; {FULL_TRAINING_LR:g} by default without LoRA."),
     "max_tokens": ("N", _COUNT, "The longest response."),
     "lora_rank": ("N", _COUNT_OR_OFF, "0 trains every weight."),
-    "save_every": ("N", _COUNT_OR_OFF, "Steps between checkpoints; 0 saves only the end."),
+    "save_every": ("N", _COUNT_OR_OFF, "Steps between checkpoints; with 0, the clock and the end save."),
     "eval_every": ("N", _COUNT_OR_OFF, "Steps between validations; 0 turns validation off."),
     "eval_dataset": ("DATA", click.STRING, "The rows to validate on. By default, a folder's held-out split."),
     "max_steps": ("N", _COUNT, "Train this many steps, cycling the data. By default, one epoch."),

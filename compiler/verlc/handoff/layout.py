@@ -34,7 +34,8 @@ class Layout:
         model |= {"path": self.model, "tokenizer": None}
         if self.adapter:
             # vLLM sizes its slots from the job's rank, whatever the adapter says.
-            model["lora"] |= {"adapter": ADAPTER, "rank": self.adapter["r"], "alpha": self.adapter["lora_alpha"]}
+            rank = max([self.adapter["r"], *(self.adapter.get("rank_pattern") or {}).values()])
+            model["lora"] |= {"adapter": ADAPTER, "rank": rank, "alpha": self.adapter["lora_alpha"]}
         else:
             model |= {"config_overrides": {}, "lora": model["lora"] and {**model["lora"], "adapter": None}}
         if critic := tree["critic"]:

@@ -1,1 +1,1 @@
-"""Taking the weights and the data out of a finished run. Only `merging` loads torch."""
+"""Taking the weights and the data out of a run. A plain copy of final weights loads no torch."""

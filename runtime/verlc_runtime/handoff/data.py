@@ -8,14 +8,14 @@ from verlc.recipe.model import Data
 from verlc_runtime.data.convert import Conversion, convert_files
 from verlc_runtime.data.examples import needs_answers
 from verlc_runtime.data.files import MissingDataError, find_files
-from verlc_runtime.handoff.source import FinishedRun
+from verlc_runtime.handoff.source import SavedRun
 from verlc_runtime.identity import file_digest
 
 NAME_OTHER_DATA = "put the original back, or choose the data with --set data.train=FILE and --set validation.data=FILE"
 
 
 def export_data(
-    run: FinishedRun,
+    run: SavedRun,
     data: Data,
     entries: Sequence[str],
     out: Path,

@@ -1,4 +1,4 @@
-"""Folding an adapter into its base, in float32: a narrower type would round small updates away."""
+"""The weights that a checkpoint does not hold ready: those of a stopped run, and merged ones."""
 
 from pathlib import Path
 from typing import Any
@@ -7,37 +7,80 @@ import torch
 
 from verlc.recipe.model import Recipe
 from verlc_runtime.failures import explained, memory_advice
-from verlc_runtime.handoff.source import FinishedRun
+from verlc_runtime.handoff.source import SavedRun
+from verlc_runtime.learner.ranks import Ranks
+from verlc_runtime.learner.trainee import Trainee, as_checkpointed
+from verlc_runtime.models import sources
 from verlc_runtime.models.loading import load_critic, load_policy
 from verlc_runtime.models.quiet import quiet_libraries
+from verlc_runtime.models.trunk import Trunk
+from verlc_runtime.runs.adapters import starting_adapters
+from verlc_runtime.runs.checkpoints import STATE
+
+CHECK_THE_SPACE = "check the free space at --out"
 
 
-def save_merged(run: FinishedRun, role: str, out: Path) -> None:
+def save_from_state(run: SavedRun, out: Path, with_critic: bool) -> None:
+    """Fill `out` as the run would have filled `final`, had it ended at this checkpoint."""
+    tree = _on_the_host(run, run.recipe.placement.precision)
+    for _, lora in starting_adapters(tree):
+        lora["adapter"] = run.located(lora["adapter"])
+    if tokenizer := tree["model"]["tokenizer"]:
+        tree["model"]["tokenizer"] = run.located(tokenizer)
+    recipe = _with_critic_base(run, tree) if with_critic else Recipe.model_validate(tree)
+    recipe = as_checkpointed(recipe, run.checkpoint.folder / STATE)
+    with quiet_libraries(), memory_advice(f"reading {run.checkpoint.folder}", "export on a host with more memory"):
+        _save_role(run, "actor", load_policy(recipe), out)
+        if with_critic and (critic := recipe.active_critic):
+            _save_role(run, "critic", load_critic(recipe, critic), out / "critic")
+        config, template = sources.load_config(recipe.model), recipe.data.chat_template
+        if sources.sees_images(config):
+            sources.load_processor(recipe.model, config, template).save_pretrained(out)
+        else:
+            sources.load_tokenizer(recipe.model, template).save_pretrained(out)
+
+
+def _save_role(run: SavedRun, role: str, trunk: Trunk, out: Path) -> None:
+    trainee = Trainee(trunk, dict(trunk.model.named_parameters()), run.recipe.optimizer, Ranks(torch.device("cpu")))
+    with explained(f"cannot load {run.checkpoint.folder}", "choose another with --checkpoint"):
+        trainee.load_state(run.checkpoint.folder / STATE / role, with_moments=False)
+    with explained(f"cannot save the {role}", CHECK_THE_SPACE):
+        trainee.save_weights(out)
+
+
+def save_merged(run: SavedRun, role: str, out: Path) -> None:
+    """In float32, so that the sum is rounded only once."""
     with quiet_libraries(), memory_advice(f"merging the {role}'s adapter", "it takes 4 bytes a parameter on the host"):
         adapted = _load(run, role)
         _untie(adapted.get_base_model())
-        with explained(f"cannot save the merged {role}", "check the free space at --out"):
+        with explained(f"cannot save the merged {role}", CHECK_THE_SPACE):
             adapted.merge_and_unload(safe_merge=True).save_pretrained(out)
 
 
-def _load(run: FinishedRun, role: str) -> Any:
+def _load(run: SavedRun, role: str) -> Any:
     """As training loads a model that starts from an adapter."""
-    tree, final = run.recipe.model_dump(), run.checkpoint.folder.absolute()
-    tree["placement"] = {"device": "cpu", "precision": "float32"}
-    tree["sampling"]["overlap"] = False
+    tree, trained = _on_the_host(run, "float32"), run.weights.absolute()
     if role == "actor":
-        tree["model"]["lora"]["adapter"] = str(final)
-        tree["model"]["path"] = str(run.base_folder())
+        tree["model"]["lora"]["adapter"] = str(trained)
         return load_policy(Recipe.model_validate(tree)).model
-    critic = tree["critic"]
-    critic["lora"]["adapter"] = str(final / role)
-    if critic["path"] in (None, tree["model"]["path"]):
-        critic["path"], tree["model"]["path"] = None, str(run.base_folder())
-    else:
-        critic["path"] = str(run.model_folder(critic["path"], {}))
-    recipe = Recipe.model_validate(tree)
+    tree["critic"]["lora"]["adapter"] = str(trained / role)
+    recipe = _with_critic_base(run, tree)
     assert recipe.critic is not None
     return load_critic(recipe, recipe.critic).model
+
+
+def _on_the_host(run: SavedRun, precision: str) -> dict[str, Any]:
+    tree = run.recipe.model_dump()
+    tree["placement"] = {"device": "cpu", "precision": precision}
+    tree["sampling"]["overlap"] = False
+    tree["model"]["path"] = str(run.base_folder)
+    return tree
+
+
+def _with_critic_base(run: SavedRun, tree: dict[str, Any]) -> Recipe:
+    if path := (tree["critic"] or {}).get("path"):
+        tree["critic"]["path"] = None if path == run.recipe.model.path else str(run.model_folder(path, {}))
+    return Recipe.model_validate(tree)
 
 
 def _untie(model: Any) -> None:

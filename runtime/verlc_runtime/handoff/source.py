@@ -1,7 +1,10 @@
-"""A finished run with its weights verified, and the files that it was trained from."""
+"""A run with one checkpoint verified, and the files that it was trained from."""
 
+import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,37 +18,48 @@ from verlc.recipe.problems import validate_tree
 from verlc_runtime.environment import require
 from verlc_runtime.failures import explained
 from verlc_runtime.identity import file_digest
+from verlc_runtime.runs.adapters import ADAPTER_CONFIG, with_adapter_settings
+from verlc_runtime.runs.checkpoints import POSITION, list_checkpoints
 from verlc_runtime.runs.inspection import recipe_of
 from verlc_runtime.runs.reading import find_run, read_manifest
-from verlc_runtime.runs.records import CHECKPOINTS, FINAL, MANIFEST
-from verlc_runtime.runs.resuming import verified
+from verlc_runtime.runs.records import CHECKPOINTS, MANIFEST, TAILS
+from verlc_runtime.runs.resuming import latest_checkpoint, verified
 
 MODEL_SUFFIXES = (".json", ".jinja", ".safetensors", ".txt", ".model", ".tiktoken", ".py")
 
 
-class FinishedRun:
-    def __init__(self, folder: Path, base: Path | None = None) -> None:
-        """`base` is where the model that it started from is now."""
-        self.folder, self._base = find_run(folder), base
-        self.manifest = read_manifest(self.folder)
-        self.recipe = recipe_of(self.folder, self.manifest)
-        final = self.folder / CHECKPOINTS / FINAL
-        if not final.is_dir():
+class SavedRun:
+    def __init__(self, folder: Path, name: str | None, base: Path | None, warn: Callable[[str], None]) -> None:
+        """`folder` is a run or one of its checkpoints. `base` is where the model that it started from is now."""
+        self.folder, chosen = _run_and_checkpoint(find_run(folder), name)
+        self.manifest, self._base = read_manifest(self.folder), base
+        if not (checkpoint := verified(chosen) if chosen else latest_checkpoint(self.folder, warn)):
             raise VerlcError(
-                f"{self.folder} has no {CHECKPOINTS}/{FINAL} to export; its status is {self.manifest.status}",
-                f"let it finish, or go on with `verlc train --resume {self.folder}`",
+                f"{self.folder} has no checkpoint to export; its status is {self.manifest.status}",
+                f"wait for its first save, or go on with `verlc train --resume {self.folder}`",
             )
-        self.checkpoint = verified(final)
+        self.checkpoint = checkpoint
+        self.weights = checkpoint.folder
+        """A folder in the form of `final`. For any other checkpoint, `weights.unpacked` makes one."""
         started_in = Path(self.manifest.environment.get("working_directory", "."))
         # A project may have moved since, with its runs/ folder inside.
         self._homes = [started_in, Path(os.path.abspath(self.folder)).parent.parent, Path.cwd()]
         self.home = next(filter(os.path.isdir, self._homes))
+        self.recipe = with_adapter_settings(recipe_of(self.folder, self.manifest), self._adapter_config)
+
+    def _adapter_config(self, section: str, name: str) -> Any:
+        """Earlier versions recorded the recipe's settings in place of the adapter's."""
+        folders = (self.weights / section if section == "critic" else self.weights, Path(self.located(name)))
+        files = filter(Path.is_file, (folder / ADAPTER_CONFIG for folder in folders))
+        with explained(f"cannot read the config of the adapter {name}", "put the original back"):
+            return next((json.loads(file.read_bytes()) for file in files), {})
 
     @property
     def origin(self) -> dict[str, Any]:
         at = self.checkpoint.position
         counts = {"iterations": at.iteration, "actor_updates": at.actor_updates}
-        return {"run_id": self.manifest.run_id, "identity": self.checkpoint.identity, **counts}
+        saved = {"checkpoint": self.checkpoint.folder.name, "identity": self.checkpoint.identity}
+        return {"run_id": self.manifest.run_id, **saved, **counts}
 
     def check_outside(self, out: Path) -> None:
         if Path(os.path.realpath(out)).is_relative_to((self.folder / CHECKPOINTS).resolve()):
@@ -78,6 +92,7 @@ class FinishedRun:
                 return str(home / place)
         return name
 
+    @cached_property
     def base_folder(self) -> Path:
         """The very model that the run started from."""
         if self._base and not self._base.is_dir():
@@ -90,7 +105,13 @@ class FinishedRun:
                 raise VerlcError(message, "name a copy of the original model with --base-model")
         return folder.absolute()
 
-    def model_folder(self, name: str, identity: Mapping[str, Any]) -> Path:
+    def local_base(self) -> Path | None:
+        """Unverified, and without a download: it is only asked for its type."""
+        with suppress(VerlcError):
+            return self._base or self.model_folder(self.recipe.model.path, self.manifest.model, fetch=False)
+        return None
+
+    def model_folder(self, name: str, identity: Mapping[str, Any], *, fetch: bool = True) -> Path:
         """A hub model is taken at the commit in `identity`."""
         for place in (identity.get("path", name), self.located(name)):
             if "revision" not in identity and os.path.isdir(place):
@@ -107,7 +128,29 @@ class FinishedRun:
             return Path(cached).parent
         with explained(f"cannot fetch {name}", "check the network and your Hugging Face login, or use --base-model"):
             patterns = [f"*{suffix}" for suffix in MODEL_SUFFIXES]
-            return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns="*/*"))
+            options: dict[str, Any] = {"allow_patterns": patterns, "ignore_patterns": "*/*"}
+            return Path(snapshot_download(name, revision=revision, local_files_only=not fetch, **options))
+
+
+def _run_and_checkpoint(given: Path, name: str | None) -> tuple[Path, Path | None]:
+    if (given / POSITION).exists() or given.parent.name == CHECKPOINTS:
+        if name:
+            raise InputError(f"{given} is a checkpoint, and --checkpoint names one too", "give --run the run's folder")
+        return _run_around(given.resolve()), given.resolve()
+    if name is None:
+        return given, None
+    read_manifest(given)
+    found = list_checkpoints(given)
+    for folder in found:
+        if name == folder.name or Path(name).resolve() == folder.resolve():
+            return given, folder
+    remedy = f"choose from {', '.join(folder.name for folder in found)}" if found else "wait for its first save"
+    raise InputError(f"{given} has no checkpoint `{name}`", remedy)
+
+
+def _run_around(checkpoint: Path) -> Path:
+    above = checkpoint.parent.parent
+    return above.parent if above.name == TAILS else above
 
 
 def weight_files(folder: Path) -> list[Path]:

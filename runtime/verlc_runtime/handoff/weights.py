@@ -2,51 +2,82 @@
 
 import json
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from verlc_runtime.environment import require
-from verlc_runtime.handoff.source import MODEL_SUFFIXES, FinishedRun, weight_files
+from verlc_runtime.handoff.dtypes import narrow, stored_type
+from verlc_runtime.handoff.source import MODEL_SUFFIXES, SavedRun, weight_files
+from verlc_runtime.runs.adapters import ADAPTER_CONFIG
 from verlc_runtime.runs.checkpoints import POSITION, STATE
+from verlc_runtime.runs.records import FINAL
 
 CRITIC = "critic"
-ADAPTER_CONFIG = "adapter_config.json"
 # How the names of a model's own files start. The rest of a folder is its tokenizer or processor.
 _OF_THE_MODEL = ("adapter_", "config.json", "generation_config.json", "model", "pytorch_model", "README.md")
 
 
-def adapter_config(run: FinishedRun) -> dict[str, Any]:
-    config: dict[str, Any] = json.loads((run.checkpoint.folder / ADAPTER_CONFIG).read_bytes())
+@contextmanager
+def unpacked(run: SavedRun, beside: Path, with_critic: bool) -> Iterator[None]:
+    """Inside, `run.weights` holds weights. Only `final` comes with them; the others have the state that trains."""
+    if run.checkpoint.folder.name == FINAL:
+        yield
+        return
+    require("exporting a run that has not finished", "torch", "transformers", "peft", "safetensors")
+    from verlc_runtime.handoff.merging import save_from_state
+
+    with TemporaryDirectory(prefix=f"{beside.name}.", dir=beside.parent) as scratch:
+        run.weights = Path(scratch)
+        save_from_state(run, run.weights, with_critic)
+        if run.recipe.model.lora:
+            point_at_base(run.weights, run.manifest.model["path"])
+        yield
+
+
+def adapter_config(run: SavedRun) -> dict[str, Any]:
+    config: dict[str, Any] = json.loads((run.weights / ADAPTER_CONFIG).read_bytes())
     return config
 
 
-def export_policy(run: FinishedRun, out: Path, *, merge: bool) -> None:
+def export_policy(run: SavedRun, out: Path, *, merge: bool, dtype: str | None = None) -> None:
     if merge and run.recipe.model.lora:
         _merge(run, "actor", out)
         _copy(_preprocessor(run), out)
     else:
         _copy(_saved(run, ""), out)
+    _retype(run, out, dtype)
 
 
-def export_critic(run: FinishedRun, out: Path, *, merge: bool) -> None:
+def export_critic(run: SavedRun, out: Path, *, merge: bool, dtype: str | None) -> None:
     critic = run.recipe.active_critic
     if merge and critic and critic.lora:
         _merge(run, CRITIC, out)
     else:
         _copy(_saved(run, CRITIC), out)
     _copy(_preprocessor(run), out)
+    _retype(run, out, dtype)
 
 
-def export_base(run: FinishedRun, out: Path) -> None:
+def _retype(run: SavedRun, model: Path, dtype: str | None) -> None:
+    """A whole model gets its base's type unless asked. An adapter is small, and stays as it was trained."""
+    if not (model / ADAPTER_CONFIG).exists():
+        base = run.local_base()
+        own, wide = stored_type(base) if base else (run.manifest.model.get("dtype") or "float32", set())
+        narrow(model, dtype or own, () if own == "float32" else wide)
+
+
+def export_base(run: SavedRun, out: Path) -> None:
     """With the tokenizer and the chat template that the run really used."""
     replaces = run.recipe.model.tokenizer or run.recipe.data.chat_template
-    files = _model_files(run.base_folder())
+    files = _model_files(run.base_folder)
     _copy((file for file in files if not replaces or _is_the_models(file) or file.suffix == ".py"), out)
     _copy(_preprocessor(run) if replaces else [], out)
 
 
-def export_reward_model(run: FinishedRun, name: str, out: Path) -> None:
+def export_reward_model(run: SavedRun, name: str, out: Path) -> None:
     is_the_runs = run.recipe.reward.model and run.recipe.reward.model.path == name
     _copy(_model_files(run.model_folder(name, run.manifest.reward if is_the_runs else {})), out)
 
@@ -61,21 +92,24 @@ def has_standard_head(critic: Path) -> bool:
     return any(name.endswith("ForTokenClassification") for name in architectures)
 
 
-def _merge(run: FinishedRun, role: str, out: Path) -> None:
+def _merge(run: SavedRun, role: str, out: Path) -> None:
     require("merging an adapter", "torch", "transformers", "peft", "safetensors")
     from verlc_runtime.handoff.merging import save_merged
 
     save_merged(run, role, out)
 
 
-def _saved(run: FinishedRun, part: str) -> list[Path]:
-    """Only files that the checkpoint lists, and so has verified. PEFT's blank model card is left out."""
-    names = (Path(name) for name in run.checkpoint.contents.files if name != POSITION)
+def _saved(run: SavedRun, part: str) -> list[Path]:
+    """Of a checkpoint, only files that it lists, and so has verified. PEFT's blank model card is left out."""
+    if run.weights == run.checkpoint.folder:
+        names = [Path(name) for name in run.checkpoint.contents.files if name != POSITION]
+    else:
+        names = [file.relative_to(run.weights) for file in sorted(run.weights.rglob("*")) if file.is_file()]
     owners = {name: name.parts[0] if name.parts[0] in (STATE, CRITIC) else "" for name in names}
-    return [run.checkpoint.folder / name for name in owners if owners[name] == part and name.name != "README.md"]
+    return [run.weights / name for name in owners if owners[name] == part and name.name != "README.md"]
 
 
-def _preprocessor(run: FinishedRun) -> list[Path]:
+def _preprocessor(run: SavedRun) -> list[Path]:
     return [file for file in _saved(run, "") if not _is_the_models(file)]
 
 

@@ -5,21 +5,20 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from verlc_runtime.failures import explained
 from verlc_runtime.identity import file_digest, hash_start
+from verlc_runtime.runs.disk import writing
 from verlc_runtime.runs.reading import DamageError, parse
 from verlc_runtime.runs.records import CHECKPOINTS, FINAL, LOGS, Contents, Mark, Position
 
 CONTENTS = "checkpoint.json"
 POSITION = "position.json"
 STATE = "state"
-CHECK_THE_DISK = (
-    "check the free space and the permissions, then `verlc train --resume` the run, or choose another --runs-dir"
-)
+_PARTIAL, _DISCARDED = ".partial", ".discarded"
 
 
 @dataclass(frozen=True)
@@ -86,17 +85,17 @@ def _check_file(path: Path, mark: Mark, by_digest: bool) -> None:
 def writing_checkpoint(run: Path, name: str, position: Position) -> Iterator[Path]:
     """Yield a folder to fill. It takes its name only once everything in it is on disk."""
     target = run / CHECKPOINTS / name
-    partial = target.with_name(".partial")
+    partial = target.with_name(_PARTIAL)
     try:
-        with explained(f"cannot write {target}", CHECK_THE_DISK):
+        with writing(run, f"cannot write {target}"):
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
             yield partial
             (partial / POSITION).write_text(position.model_dump_json(indent=2) + "\n")
             files = sorted(filter(Path.is_file, partial.rglob("*")))
-            marks = {
-                f.relative_to(partial).as_posix(): Mark(size=f.stat().st_size, sha256=file_digest(f)) for f in files
-            }
+            with ThreadPoolExecutor() as threads:
+                names = (file.relative_to(partial).as_posix() for file in files)
+                marks = dict(zip(names, threads.map(_mark, files), strict=True))
             (partial / CONTENTS).write_text(Contents(files=marks).model_dump_json(indent=2) + "\n")
             for path in (*partial.rglob("*"), partial):
                 sync_path(path)
@@ -108,16 +107,39 @@ def writing_checkpoint(run: Path, name: str, position: Position) -> Iterator[Pat
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def drop_old_checkpoints(run: Path, keep: int | None) -> None:
-    for folder in list_checkpoints(run)[: -keep if keep else 0]:
-        with explained(f"cannot remove {folder}", CHECK_THE_DISK), _discarding(folder):
-            pass
+def _mark(file: Path) -> Mark:
+    return Mark(size=file.stat().st_size, sha256=file_digest(file))
+
+
+def drop_old_checkpoints(run: Path, keep: int | None, *, upto: Checkpoint | None = None) -> None:
+    """The newest, or `upto` and all after it, always stay.
+
+    A temporary one stays only as the spare of the newest, and never at the cost of one that was asked for.
+    """
+    for name in (_PARTIAL, _DISCARDED):
+        shutil.rmtree(run / CHECKPOINTS / name, ignore_errors=True)
+    found = list_checkpoints(run)
+    older = found[: found.index(upto.folder) if upto else -1]
+    asked = [folder for folder in older if not _is_temporary(folder)]
+    spare = [folder for folder in older[-1:] if folder not in asked]
+    staying = [*reversed(asked), *spare][: keep and keep - 1]
+    for folder in older:
+        if folder not in staying:
+            with writing(run, f"cannot remove {folder}"), _discarding(folder):
+                pass
+
+
+def _is_temporary(folder: Path) -> bool:
+    try:
+        return read_checkpoint(folder).position.temporary
+    except DamageError:
+        return False
 
 
 @contextmanager
 def _discarding(folder: Path) -> Iterator[None]:
     """The name is free inside the block, and no half-removed folder ever has it."""
-    hidden = folder.with_name(".discarded")
+    hidden = folder.with_name(_DISCARDED)
     shutil.rmtree(hidden, ignore_errors=True)
     if folder.exists():
         folder.rename(hidden)

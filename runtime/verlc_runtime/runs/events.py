@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from verlc.redaction import redact_tree
 from verlc_runtime.runs.reading import DamageError, read_log
 from verlc_runtime.runs.records import EventRecord
 
@@ -39,7 +40,7 @@ class EventTally:
             self.last_at = record.time
             try:
                 if record.event == "run_resumed":
-                    self.resumes.append(resume.validate_python({**record.details, "time": record.time}))
+                    self.resumes.append(resume.validate_python({**redact_tree(record.details), "time": record.time}))
                 elif record.event == "engine_mismatch":
                     self.mismatches.append(mismatch.validate_python(record.details))
             except ValidationError as error:

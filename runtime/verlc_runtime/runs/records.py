@@ -146,6 +146,8 @@ class Position(Stored):
     validated: int | None = None
     sampled_ahead: list[list[dict[str, Any]]] | None = None
     """With `sampling.overlap`, the next samples, whose weights no longer exist."""
+    temporary: bool = False
+    """Saved by the clock or at a stop, so later checkpoints replace it."""
     logs: dict[str, Mark]
 
 

@@ -1,11 +1,14 @@
 """Deciding where a run goes on from, and that it is still the same run."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from verlc.errors import InputError, VerlcError
 from verlc.recipe.model import Recipe
+from verlc.unknown import PLACEHOLDER, is_unknown
+from verlc_runtime.runs.adapters import SET_BY_THE_ADAPTER, starting_adapters
 from verlc_runtime.runs.checkpoints import Checkpoint, list_checkpoints, read_checkpoint
 from verlc_runtime.runs.reading import DamageError
 from verlc_runtime.runs.records import CHECKPOINTS, Manifest
@@ -26,7 +29,9 @@ def run_of(checkpoint: Path) -> Path:
 def verified(folder: Path) -> Checkpoint:
     checkpoint = read_checkpoint(folder)
     checkpoint.check_files()
-    checkpoint.check_logs()
+    # One that a resume displaced has lost its place in the logs, but not its weights.
+    if folder.parent.name == CHECKPOINTS:
+        checkpoint.check_logs()
     return checkpoint
 
 
@@ -49,7 +54,11 @@ def latest_checkpoint(run: Path, warn: Callable[[str], None]) -> Checkpoint | No
 
 def check_same_recipe(run: Path, manifest: Manifest, recipe: Recipe) -> None:
     given = {name: section for name, section in recipe.model_dump().items() if name not in MAY_CHANGE}
-    check_same(run, "recipe", {name: manifest.recipe[name] for name in given if name in manifest.recipe}, given)
+    before = {name: manifest.recipe[name] for name in given if name in manifest.recipe}
+    for section, lora in starting_adapters(before):
+        if now := (given[section] or {}).get("lora"):
+            now |= {key: lora[key] for key in SET_BY_THE_ADAPTER}
+    check_same(run, "recipe", before, given)
 
 
 def check_same(run: Path, what: str, before: Any, now: Any) -> None:
@@ -62,9 +71,19 @@ def check_same(run: Path, what: str, before: Any, now: Any) -> None:
         )
 
 
+def _stands_for(masked: Any, value: Any) -> bool:
+    """A secret may change, and so may what is known to be one."""
+    if not isinstance(masked, str) or not is_unknown(masked):
+        return False
+    return re.fullmatch(".+".join(map(re.escape, PLACEHOLDER.split(masked)[::2])), str(value), re.DOTALL) is not None
+
+
 def _differences(key: str, before: Any, now: Any) -> Iterator[str]:
     if isinstance(before, Mapping) and isinstance(now, Mapping):
         for name in {**before, **now}:
             yield from _differences(f"{key}.{name}" if key else name, before.get(name), now.get(name))
-    elif before != now:
+    elif isinstance(before, list) and isinstance(now, list) and len(before) == len(now) and is_unknown([before, now]):
+        for index, pair in enumerate(zip(before, now, strict=True)):
+            yield from _differences(f"{key}.{index}", *pair)
+    elif before != now and not (_stands_for(before, now) or _stands_for(now, before)):
         yield f"{key}: was {before!r}, is now {now!r}"

@@ -17,10 +17,12 @@ from typing import Any
 
 from verlc.errors import InputError, VerlcError
 from verlc.files import replacing, write_text
+from verlc.redaction import redact, redact_samples, redact_tree
 from verlc_runtime.failures import cause, explained
 from verlc_runtime.identity import hash_start
 from verlc_runtime.locks import is_locked
-from verlc_runtime.runs.checkpoints import CHECK_THE_DISK, Checkpoint, checkpoints_after, sync_path
+from verlc_runtime.runs.checkpoints import Checkpoint, checkpoints_after, sync_path
+from verlc_runtime.runs.disk import writing
 from verlc_runtime.runs.reading import read_manifest
 from verlc_runtime.runs.records import LOGS, MANIFEST, TAILS, EventRecord, Manifest, Mark, Record, Status
 
@@ -48,21 +50,27 @@ def choose_folder(runs_dir: Path, run_id: str | None) -> Path:
             "--runs-dir chooses the folder",
         )
     folder = runs_dir / run_id
-    if os.path.lexists(folder):
-        raise VerlcError(
-            f"{folder} already exists", f"choose another --run-id, or go on with `verlc train --resume {folder}`"
-        )
+    _refuse_taken(folder)
     parent = next(path for path in folder.absolute().parents if os.path.lexists(path))
     if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
         raise InputError(f"cannot create {folder}: {parent} is not a writable folder", "choose another --runs-dir")
     return folder
 
 
+def _refuse_taken(folder: Path) -> None:
+    if os.path.lexists(folder):
+        raise VerlcError(
+            f"{folder} already exists: the id `{folder.name}` is taken",
+            f"choose another --run-id, or go on with `verlc train --resume {folder}`",
+        )
+
+
 def create_run(folder: Path, manifest: Manifest, configs: Mapping[str, str]) -> None:
     """The folder appears whole or not at all, with `configs` as config.NAME.yaml."""
-    partial = folder.with_name(f".{folder.name}.{os.getpid()}.partial")
+    # Not by process id, which two containers can share.
+    partial = folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.partial")
     try:
-        with explained(f"cannot create {folder}", CHECK_THE_DISK):
+        with explained(f"cannot create {folder}", "check the free space and permissions, or choose another --runs-dir"):
             partial.mkdir(parents=True)
             for name, text in configs.items():
                 write_text(partial / f"config.{name}.yaml", text)
@@ -70,6 +78,9 @@ def create_run(folder: Path, manifest: Manifest, configs: Mapping[str, str]) -> 
                 (partial / log.file).touch()
             _write_manifest(partial, manifest)
             partial.rename(folder)
+    except VerlcError:
+        _refuse_taken(folder)  # Another run may have started while this one loaded its model.
+        raise
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
@@ -87,23 +98,36 @@ class RunStore:
         self.manifest = read_manifest(folder)
         self._digests = {log.file: hashlib.sha256() for log in LOGS}
         self._sizes = dict.fromkeys(self._digests, 0)
-        with explained(f"cannot lock {folder}", CHECK_THE_DISK):
+        with writing(folder, f"cannot lock {folder}"):
             self._lock = (folder / LOCK).open("ab")
         # A reward's forked worker could outlive this process, and would keep the lock.
         os.register_at_fork(after_in_child=self._lock.close)
+        self._is_locked = True
+        self._claim: bytes | None = None
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self._lock.close()
             raise VerlcError(f"another process is training {folder}", "wait for it, or stop it first") from None
         except OSError:
-            pass  # Some cluster file systems have no locks, which must not keep a job from running.
+            self._is_locked = False  # Some cluster file systems have no locks, which must not keep a job from running.
 
     def close(self) -> None:
         self._lock.close()
 
     def __enter__(self) -> "RunStore":
+        if not self._is_locked:
+            # A dead writer cannot be told from a live one, so the newest takes over, and any other stops.
+            claim = secrets.token_hex(8).encode()
+            with suppress(OSError):  # On a full disk, the resume must get as far as making room.
+                (self.folder / LOCK).write_bytes(claim)
+                self._claim = claim
         return self
+
+    def _check_claim(self) -> None:
+        with suppress(OSError):
+            if self._claim and (self.folder / LOCK).read_bytes() != self._claim:
+                raise VerlcError(f"another process has resumed {self.folder}", "let that one go on")
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """Record how the run ended."""
@@ -115,16 +139,21 @@ class RunStore:
             if isinstance(error, KeyboardInterrupt):
                 self._finish("interrupted", None)
             else:
-                self._finish("failed", error.message if isinstance(error, VerlcError) else cause(error))
+                self._finish("failed", redact(error.message) if isinstance(error, VerlcError) else cause(error))
 
     def append(self, records: Iterable[Record]) -> None:
+        self._check_claim()
         lines = defaultdict(list)
-        for record in records:
-            lines[record.file].append(json.dumps(record.model_dump(), separators=(",", ":")) + "\n")
+        records = list(records)
+        for record, fields in zip(records, redact_samples(record.model_dump() for record in records), strict=True):
+            for name, mask in (("details", redact_tree), ("samples", redact_samples)):
+                if name in fields:
+                    fields[name] = mask(fields[name])
+            lines[record.file].append(json.dumps(fields, separators=(",", ":")) + "\n")
         for name, texts in lines.items():
             data = "".join(texts).encode()
             with (
-                explained(f"cannot write {self.folder / name}", CHECK_THE_DISK),
+                writing(self.folder, f"cannot write {self.folder / name}"),
                 (self.folder / name).open("ab") as log,
             ):
                 # After a write that a full disk cut short, this one must not land on half a line.
@@ -140,7 +169,8 @@ class RunStore:
         return {name: Mark(size=size, sha256=self._digests[name].hexdigest()) for name, size in self._sizes.items()}
 
     def sync(self) -> None:
-        with explained(f"cannot write the logs of {self.folder}", CHECK_THE_DISK):
+        self._check_claim()
+        with writing(self.folder, f"cannot write the logs of {self.folder}"):
             for name in self._sizes:
                 sync_path(self.folder / name)
 
@@ -150,7 +180,7 @@ class RunStore:
         sizes = {name: checkpoint.position.logs[name].size if checkpoint else 0 for name in self._sizes}
         earlier = (int(path.name) for path in (self.folder / TAILS).glob("[0-9]" * 3 + "*") if path.name.isdigit())
         tail = self.folder / TAILS / f"{max(earlier, default=0) + 1:03}"
-        with explained(f"cannot move what the replay displaces to {tail}", CHECK_THE_DISK):
+        with writing(self.folder, f"cannot move what the replay displaces to {tail}"):
             tail.mkdir(parents=True)
             # Checkpoints go first, the newest first: none may outlive the records that it binds.
             for later in checkpoints_after(self.folder, checkpoint):
@@ -160,7 +190,8 @@ class RunStore:
                     if log.tell() > size:
                         log.seek(size)
                         with (tail / name).open("wb") as kept:
-                            shutil.copyfileobj(log, kept)
+                            # An earlier version may have recorded a secret with a failure.
+                            kept.writelines(map(_redacted, log) if name == EventRecord.file else log)
                         sync_path(tail / name)
                         log.truncate(size)
                 self._digests[name], self._sizes[name] = hash_start(self.folder / name, size), size
@@ -168,14 +199,20 @@ class RunStore:
         self.event("run_resumed", **origin, displaced=str(tail.relative_to(self.folder)), **details)
 
     def update_manifest(self, **changes: Any) -> None:
+        self._check_claim()
         self.manifest = self.manifest.model_copy(update=changes)
-        _write_manifest(self.folder, self.manifest)
+        with writing(self.folder, f"cannot write {self.folder / MANIFEST}"):
+            _write_manifest(self.folder, self.manifest)
 
     def _finish(self, status: Status, failure: str | None) -> None:
         try:
             self.event("run_ended", status=status, failure=failure)
         finally:
             self.update_manifest(status=status, ended_at=now(), failure=failure)
+
+
+def _redacted(line: bytes) -> bytes:
+    return redact(line.decode("utf-8", "surrogateescape")).encode("utf-8", "surrogateescape")
 
 
 def _write_manifest(folder: Path, manifest: Manifest) -> None:

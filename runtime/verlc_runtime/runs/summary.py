@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from verlc.redaction import redact
 from verlc_runtime.plan import Plan
 from verlc_runtime.runs.events import EventTally, Mismatch, Resume
 from verlc_runtime.runs.reading import DamageError, read_log, read_manifest
@@ -132,7 +133,7 @@ def read_run(folder: Path) -> tuple[RunSummary, Manifest, SampleTally]:
         run_id=manifest.run_id,
         path=str(folder),
         status="killed" if is_killed else manifest.status,
-        failure=manifest.failure,
+        failure=manifest.failure and redact(manifest.failure),
         model=manifest.model.get("path"),
         started_at=manifest.started_at,
         last_event_at=events.last_at,

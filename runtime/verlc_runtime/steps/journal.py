@@ -15,6 +15,7 @@ from verlc_runtime.learner.protocol import Learner
 from verlc_runtime.loggers import Loggers
 from verlc_runtime.progress import Progress
 from verlc_runtime.runs.checkpoints import STATE, Checkpoint, drop_old_checkpoints, step_name, writing_checkpoint
+from verlc_runtime.runs.clock import SaveClock
 from verlc_runtime.runs.records import FINAL, MetricsRecord, Position, ValidationRecord
 from verlc_runtime.runs.store import RunStore, finite
 from verlc_runtime.runs.summary import summarise_iteration
@@ -44,6 +45,7 @@ class Journal:
         """It moves only between iterations."""
         self._is_whole = True
         self._saved = 0
+        self._clock = SaveClock(self.recipe.checkpoints.minutes)
         self._ahead: Future[Completions] | None = None
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -104,24 +106,32 @@ class Journal:
         self.progress.note(f"validation after iteration {record.iteration}  {figures}")
 
     def save_if_due(self) -> None:
-        every = self.recipe.checkpoints.every
-        if every and self.position.iteration % every == 0:
+        if self._clock.is_due() or self._is_asked_for():
             self.save_if_whole()
+
+    def _is_asked_for(self) -> bool:
+        every = self.recipe.checkpoints.every
+        return bool(every and self.position.iteration % every == 0)
 
     def save_if_whole(self) -> None:
         if self._is_whole and self.position.iteration > self._saved:
+            self._clock.save_begins()
             self._save(step_name(self.position))
             drop_old_checkpoints(self.store.folder, self.recipe.checkpoints.keep)
+            self._clock.save_ends()
 
     def save_final(self) -> None:
         if self.position.iteration:
             self._save(FINAL)
+            # It does not count towards `keep`, but it does replace temporary ones.
+            drop_old_checkpoints(self.store.folder, None)
 
     def _save(self, name: str) -> None:
         self.progress.activity("saving a checkpoint")
         with uninterrupted():
             ahead = self._ahead and [list(map(asdict, group)) for group in self._ahead.result()]
-            position = self.position.model_copy(update={"sampled_ahead": ahead})
+            temporary = name != FINAL and not self._is_asked_for()
+            position = self.position.model_copy(update={"sampled_ahead": ahead, "temporary": temporary})
             self.store.sync()
             with writing_checkpoint(self.store.folder, name, position) as folder:
                 self.learner.save_state(folder / STATE)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from verlc.recipe.model.base import Count, NonNegative, Section, Share, Text
+from verlc.recipe.model.base import Count, NonNegative, Positive, Section, Share, Text
 
 
 class Validation(Section):
@@ -42,5 +42,7 @@ class Checkpoints(Section):
 
     every: Count | None = None
     """In iterations."""
+    minutes: Positive | Literal["auto"] | None = "auto"
+    """The most work that may be unsaved. `auto` is 15, or more where saving would take over 2% of the time."""
     keep: Count | None = None
-    """Only so many of the newest stay. Null keeps all."""
+    """Only so many of the newest stay. Null keeps all that `every` asks for."""
