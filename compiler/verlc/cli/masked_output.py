@@ -45,13 +45,13 @@ class _Masked:
 
 @contextmanager
 def masked_stderr() -> Iterator[None]:
-    stream: Any = sys.stderr
+    stream, encoding = sys.stderr, sys.stderr.encoding
     if stream is not sys.__stderr__:
         with redirect_stderr(cast(TextIO, _Masked(stream))):
             yield
         return
     # For the rest of the process, since a traceback and a reward's exit handlers come after the run.
-    real = os.fdopen(os.dup(2), "w", buffering=1, encoding=stream.encoding, errors="backslashreplace")
+    real = os.fdopen(os.dup(2), "w", buffering=1, encoding=encoding, errors="backslashreplace")
     # A process, so that the last words of a crash still come through; in its own session, so that it outlives Ctrl-C.
     command = [sys.executable, "-c", f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import relay; relay()"]
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=real, start_new_session=True)
