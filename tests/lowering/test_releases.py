@@ -55,6 +55,8 @@ MEANINGS = [
     ([V04, V070, V071, V08], OLD_REWARD, {"reward.function": "other.py:f"}),
     ([V071, V08], f"{OLD_REWARD} +custom_reward_function.reward_kwargs.a=1", {"reward.kwargs.a": 1}),
     ([V071, V08], "custom_reward_function.path=other.py", {"reward.function": "other.py:compute_score"}),
+    ([V091], "reward.custom_reward_function.path=null", {"reward.kwargs.dapo_reads_box": True}),
+    ([V04], "custom_reward_function.path=null", {"reward.kwargs.gsm8k_reads_all": True}),
     ([V091], OLD_REWARD, {"reward.function": "reward.py:compute_score"}),
     ([V04, V06, V071], f"{MICRO}=1", {"loss.aggregation": "seq-mean-token-mean"}),
     ([V08], f"{MICRO}=1", {"loss.aggregation": "token-mean"}),

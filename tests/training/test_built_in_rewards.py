@@ -1,6 +1,7 @@
 """The scores of the rewards that ship with verlc."""
 
 import sys
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 
@@ -17,14 +18,15 @@ FORMATS = {
     "numina_olympiads": "\\boxed{@}",
     "hiyouga/geometry3k": "<think></think>\\boxed{@}",
 }
+OPTIONS = {"0.9.1": {"dapo_reads_box": True}, "0.4.1": {"gsm8k_reads_all": True}}
 
 
 @pytest.fixture
-def verls_score(verl_source, monkeypatch):
+def verls_score(verl_release, release, monkeypatch):
     """verl's own function. The packages around it need Ray, and its time limit starts a process for each answer."""
     stand_ins = {
         "verl": {},
-        "verl.utils": {"__path__": [str(verl_source / "verl/utils")]},
+        "verl.utils": {"__path__": [str(verl_release(release) / "verl/utils")]},
         "verl.utils.import_utils": {"deprecated": lambda name: lambda function: function},
         "verl.utils.py_functional": {"timeout_limit": lambda seconds: lambda function: function},
     }
@@ -38,10 +40,14 @@ def verls_score(verl_source, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("count", [1000, pytest.param(20_000, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("source", FORMATS)
-def test_by_data_source_scores_as_verl_does(verls_score, source, count):
+@pytest.mark.parametrize(
+    ("release", "source"),
+    [*(("0.9.0", source) for source in FORMATS), ("0.9.1", "math_dapo"), ("0.4.1", "openai/gsm8k")],
+)
+def test_by_data_source_scores_as_verl_does(verls_score, release, source, count):
+    ours = partial(by_data_source.compute_score, source, **OPTIONS.get(release, {}))
     expected = {pair: verls_score(source, *pair) for pair in generate(count, count, FORMATS[source])}
-    differing = {pair: one for pair, one in expected.items() if by_data_source.compute_score(source, *pair) != one}
+    differing = {pair: one for pair, one in expected.items() if ours(*pair) != one}
     assert differing == {}
     scores = [one["score"] if isinstance(one, dict) else one for one in expected.values()]
     assert count / 100 < scores.count(1) < count / 2

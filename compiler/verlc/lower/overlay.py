@@ -155,6 +155,8 @@ class Dialect(_Table):
     """`by-default`: unless `trainer.use_legacy_worker_impl` is `disable`."""
     overlong: Literal["keep-end", "fail", "truncation"] = "keep-end"
     """What becomes of an overlong prompt that is not filtered out. `truncation`: what `data.truncation` says."""
+    scorer_options: dict[str, bool] = {}
+    """The `reward.kwargs` with which `by-data-source` scores as this release does."""
     sum_norm_counts_sequences: bool = True
     uneven_batch: str
     """What upstream does when the mini-batch does not divide the batch."""

@@ -53,6 +53,8 @@ def _put_function(job: Lowering) -> None:
         job.need("reward.function", path_key, reason)
     else:
         job.put("reward.function", "by-data-source", path_key, kind="approximate", why=BUILT_IN_SCORERS)
+        if options := job.overlay.dialect.scorer_options:
+            job.put("reward.kwargs", dict(options), path_key, kind="approximate", why=BUILT_IN_SCORERS)
 
 
 def _put_length_penalty(job: Lowering) -> None:

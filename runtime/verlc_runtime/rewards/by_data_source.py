@@ -17,10 +17,20 @@ SCORERS = {
 }
 
 
-def compute_score(data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None) -> Any:
+def compute_score(
+    data_source: Any,
+    solution_str: str,
+    ground_truth: Any,
+    extra_info: Any = None,
+    *,
+    gsm8k_reads_all: bool = False,
+    dapo_reads_box: bool = False,
+) -> Any:
+    """The switches are for what verl's releases do differently."""
     module, name = scorer_for(data_source).split(":")
+    options = {"gsm8k": {"reads_all": gsm8k_reads_all}, "score_dapo": {"reads_box": dapo_reads_box}}
     function = getattr(import_module(f"verlc_runtime.rewards.{module}"), name)
-    return function(data_source, solution_str, ground_truth, extra_info)
+    return function(data_source, solution_str, ground_truth, extra_info, **options.get(module, options.get(name, {})))
 
 
 def scorer_for(data_source: Any) -> str:

@@ -9,10 +9,14 @@ ENDING_READ = 300
 MARKED_NUMBER = re.compile(r"#### (-?[0-9.,]+)")
 
 
-def compute_score(data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None) -> float:
+def compute_score(
+    data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None, *, reads_all: bool = False
+) -> float:
     """The ground truth is the number, or a worked solution that ends with it."""
     truth = answer_text(ground_truth)
-    return float(_last_marked(solution_str[-ENDING_READ:]) == (_last_marked(truth) or truth))
+    return float(
+        _last_marked(solution_str if reads_all else solution_str[-ENDING_READ:]) == (_last_marked(truth) or truth)
+    )
 
 
 def _last_marked(text: str) -> str | None:

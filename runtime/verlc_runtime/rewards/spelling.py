@@ -7,6 +7,7 @@ from typing import Any
 from verlc_runtime.rewards.answers import answer_text, last_boxed
 
 ENDING_READ = 300
+BOX_ENDING_READ = 100
 NO_ANSWER = "[INVALID]"
 UNIT = "\\text{ "
 MATH_REWRITES = {
@@ -53,11 +54,15 @@ def score_math(data_source: Any, solution_str: str, ground_truth: Any, extra_inf
     return float(answer == truth if given is None or wanted is None else given == wanted)
 
 
-def score_dapo(data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None) -> dict[str, Any]:
+def score_dapo(
+    data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None, *, reads_box: bool = False
+) -> dict[str, Any]:
     truth = answer_text(ground_truth)
     lines = re.findall(r"(?i)answer\s*:\s*(.+)", solution_str[-ENDING_READ:])
     answer = _dapo_spelling(lines[-1]) if lines else NO_ANSWER
     correct = answer == _dapo_spelling(truth)
+    if reads_box and answer == NO_ANSWER and (boxed := last_boxed(solution_str[-BOX_ENDING_READ:])) is not None:
+        answer, correct = boxed, boxed == truth
     return {"score": 1.0 if correct else -1.0, "acc": float(correct), "pred": answer}
 
 
