@@ -189,3 +189,9 @@ def test_a_recipes_sizes_go_upstream_and_its_open_ones_are_left_to_the_target():
     for placement, expected in ((sizes, [2, 0.7]), ({"micro_batch_tokens": None}, [None, None])):
         values = translate_recipe(recipe_with({"placement": placement}), "verl-0.5.0").values
         assert [values.get(key) for key in keys] == expected
+
+
+@pytest.mark.parametrize(("profile", "differs"), [("verl-0.9.0", False), ("verl-0.9.1", True)])
+def test_a_release_whose_own_scorers_differ_is_approximate(profile, differs):
+    entries = translate_recipe(recipe_with({"reward.function": "by-data-source"}), profile).entries
+    assert any(entry.kind == "approximate" and "GSM8K or DAPO" in entry.reason for entry in entries) == differs

@@ -30,6 +30,9 @@ def reward_file(job: Raising) -> str | None:
     """`FILE:NAME` for the target; None if it has the scorer itself."""
     function, signature, system = job.get("reward.function"), job.known("reward.signature"), job.profile.system
     if function == "by-data-source" and system == "verl":
+        if (job.get("reward.kwargs") or {}) != job.overlay.dialect.scorer_options:
+            reason = f"{job.profile.id} looks for a GSM8K or DAPO answer in other parts of a response"
+            job.approximate(reason, "reward.kwargs")
         return None
     if function in BUILT_IN_MODULES:
         function = f"pkg://verlc_runtime.rewards.{BUILT_IN_MODULES[function]}:compute_score"
