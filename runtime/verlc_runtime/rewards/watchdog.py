@@ -29,9 +29,11 @@ def watch(parent: int, timeout: float, grace: float, stops: list[int]) -> None:
                     os.write(1, bytes([code]))
                 elif code in (ALIVE, PATIENT, RESTING):
                     heard, limit = None if code == RESTING else time.monotonic(), timeout if code == ALIVE else math.inf
-        elif _is_suspended(parent):
+        if heard is None:
+            continue
+        if _is_suspended(parent):
             heard = time.monotonic()
-        elif heard is not None and time.monotonic() - heard > grace + (0 if signals > 1 else limit):
+        elif time.monotonic() - heard > grace + (0 if signals > 1 else limit):
             try:
                 os.write(2, b"error: the reward is stuck in compiled code, so the run is killed without a save\n")
             finally:
