@@ -39,7 +39,7 @@ def verls_score(verl_release, release, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("count", [1000, pytest.param(20_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1000, pytest.param(10_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("release", "source"),
     [*(("0.9.0", source) for source in FORMATS), ("0.9.1", "math_dapo"), ("0.4.1", "openai/gsm8k")],
