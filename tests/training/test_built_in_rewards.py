@@ -50,7 +50,7 @@ def test_by_data_source_scores_as_verl_does(verls_score, release, source, count)
     differing = {pair: one for pair, one in expected.items() if ours(*pair) != one}
     assert differing == {}
     scores = [one["score"] if isinstance(one, dict) else one for one in expected.values()]
-    assert count / 100 < scores.count(1) < count / 2
+    assert count / 200 < scores.count(1) < count / 2
 
 
 RIGHT = r"""

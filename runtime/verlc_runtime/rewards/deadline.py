@@ -119,8 +119,12 @@ class Deadline:
 
 def _unwind(frame: FrameType | None, stop: BaseException) -> None:
     """Make every next line of the reward raise, so that each `except` fails in its turn."""
-    while frame and not (module := str(frame.f_globals.get("__name__"))).startswith(f"{__package__}."):
-        if module.partition(".")[0] not in sys.stdlib_module_names:
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        # This module's own frames are on top when a signal interrupts the handler of the one before.
+        if module.startswith(f"{__package__}.") and module != __name__:
+            return
+        if module.partition(".")[0] not in {*sys.stdlib_module_names, "verlc_runtime"}:
             _Tripwire(frame, stop).arm()
         frame = frame.f_back
 
