@@ -1,6 +1,6 @@
 """On a GPU: check each fast path, train through each placement, and time a step beside TRL with colocated vLLM.
 
-    pip install '.[cluster,vllm]' -r benchmarks/requirements.txt
+    pip install '.[cluster,vllm]' 'vllm<0.36' -r benchmarks/requirements.txt
     python benchmarks/gpu_step.py
 
 Models are random, so nothing is downloaded. The record is written again after each result, and what the time does not
@@ -49,8 +49,8 @@ PLACEMENTS = {
     ),
     "replicated, LoRA": (2, LORA, {**FSDP, "workers": 2, "shard_size": 1}, {}),
 }
-# These runs share a GPU, where vLLM could not tell what is free.
-SIDE_BY_SIDE = {"enforce_eager": True, "kv_cache_memory_bytes": 2**28}
+# So that it starts quickly.
+EAGER = {"enforce_eager": True}
 CHAT_TEMPLATE = "{% for message in messages %}{{ message.content }} {% endfor %}"
 
 
@@ -109,29 +109,35 @@ class Benchmark:
         self._out.write_text(json.dumps({**self.record, "seconds": time.monotonic() - self._started}, indent=2) + "\n")
 
     def check(self, gpus):
-        """All at once, since most of the time goes to importing and compiling."""
+        """All import at once, but each vLLM runs alone: it fails if another process allocates beside it."""
         file = self._folder / "qualification.json"
         qualifying = subprocess.Popen([sys.executable, "-m", "verlc", "doctor", "--qualify", "--out", file])
         runs = {}
         for name, (need, workload, placement, vllm) in PLACEMENTS.items():
             engine = {"engine": "embedded"}
             if vllm is not None:
-                engine = {"engine": "vllm", "vllm": {**vllm, "memory_share": 0.05, "options": SIDE_BY_SIDE}}
+                engine = {"engine": "vllm", "vllm": {**vllm, "options": EAGER}}
             # Steps this large set off the run's alarm if the engine's weights are stale.
             settings = [f"placement={json.dumps(placement | engine)}", "optimizer.lr=0.003"]
             if need <= gpus:
-                runs[name] = self._start(name, "verlc", workload, settings)
-        for name in PLACEMENTS:
+                runs[name] = self._start(name, "verlc", workload, settings, held=vllm is not None)
+        try:
+            is_failed = qualifying.wait(self._left)
+        except subprocess.TimeoutExpired:
+            qualifying.terminate()
+            is_failed = qualifying.wait()
+        self.record["paths"] = json.loads(file.read_text()) if file.exists() else None
+        self._note("paths", "see above", is_failed)
+        for name in sorted(PLACEMENTS, key=lambda name: PLACEMENTS[name][3] is not None):
             result = runs[name].result(self._left) if name in runs else {"skipped": "too few GPUs"}
             self.record["placements"][name] = result
             fault = result.get("problem") or "; ".join(result.get("warnings", ()))
             self._note(name, fault or result.get("skipped") or f"gap {result['logprob_gap']:.2g}", fault)
-        is_failed = qualifying.wait()
-        self.record["paths"] = json.loads(file.read_text()) if file.exists() else None
-        self._note("paths", "see above", is_failed)
 
     def time(self, names):
         """One trainer has the GPU at a time. The others have imported their libraries, and wait."""
+        # TRL refuses a process that sees several GPUs.
+        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
         runs = {}
         for name in names:
             workload = TIMED[name][0]
@@ -143,7 +149,6 @@ class Benchmark:
         for name in names:
             step = self.record["steps"][name] = {"workload": TIMED[name][0]._asdict()}
             for trainer in ("verlc", "TRL"):
-                runs[name, trainer].release()
                 step[trainer] = runs[name, trainer].result(self._left)
             self._judge(name, step)
 

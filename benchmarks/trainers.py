@@ -32,7 +32,7 @@ class Workload(NamedTuple):
 
 
 class Run:
-    """A trainer that has been started. With `held`, it imports its libraries and then waits for `release`."""
+    """A trainer's process. With `held`, it imports its libraries and goes on only when its result is asked for."""
 
     def __init__(self, trainer, workload, settings, folder, held=False):
         self._folder = Path(folder)
@@ -41,13 +41,11 @@ class Run:
             words = [sys.executable, __file__, json.dumps([trainer, workload, settings])]
             self._process = subprocess.Popen(words, cwd=folder, stdin=subprocess.PIPE, stdout=log, stderr=log)
         if not held:
-            self.release()
-
-    def release(self):
-        self._process.stdin.close()
+            self._process.stdin.close()
 
     def result(self, seconds=None):
         """Its figures, or under `problem` why there are none."""
+        self._process.stdin.close()
         try:
             self._process.wait(seconds)
         except subprocess.TimeoutExpired:

@@ -7,9 +7,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from training.families import EXPERTS
 from training.gpu_on_cpu import pretend
 from training.test_packing import micro_batches, some_sequences
-from training.tiny import GROUPED, SIZES, tiny_config
+from training.tiny import GROUPED, SIZES, save_tiny, tiny_config
+from verlc.recipe import load_recipe
 from verlc_runtime.gpu import paths, qualify
 
 CPU = torch.device("cpu")
@@ -78,6 +80,15 @@ def test_a_path_that_fails_its_trial_is_left_out_and_said(workspace, stand_ins):
     assert "not using fused head" not in stderr
     assert [len(trunk.layers) for trunk in stand_ins] == [1, 1, 2]
     assert workspace.run("r").metric("actor/grad_norm") == pytest.approx(plain.metric("actor/grad_norm"), rel=0.02)
+
+
+def test_a_mixture_with_adapters_passes_its_trials_and_is_not_compiled(workspace, monkeypatch):
+    pretend(monkeypatch)
+    monkeypatch.setattr(paths, "TOLERANCES", {torch.bfloat16: (0, 0)})
+    save_tiny(Path("mixture"), "qwen3_moe", **GROUPED, **EXPERTS)
+    recipe = load_recipe("recipe.yaml", ["model.path=./mixture", LORA, BFLOAT16, "placement.engine=vllm"])
+    verdicts = paths.try_paths(recipe, CPU, 16, False)
+    assert [(verdict.path, verdict.problem) for verdict in verdicts] == [(paths.FLASH, None), (paths.HEAD, None)]
 
 
 def test_the_qualification_records_each_check(verlc, monkeypatch, stand_ins):

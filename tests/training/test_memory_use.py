@@ -100,17 +100,18 @@ def test_running_out_of_memory_halves_the_micro_batch_and_redoes_the_update(work
 
 
 def test_then_layers_are_recomputed_and_then_it_is_an_error(workspace, monkeypatch):
-    worker = make_worker()
-    limit_memory(monkeypatch, lambda trunk, width: not trunk.is_checkpointed)
+    worker, widths = make_worker(), []
+    limit_memory(monkeypatch, lambda trunk, width: widths.append(width) or not trunk.is_checkpointed)
     update(worker)
+    assert widths[0] == widths[-1] > widths[-2]
     assert worker.warnings()[-1].endswith("`placement.gradient_checkpointing: true`")
     limit_memory(monkeypatch, lambda trunk, width: True)
     with pytest.raises(RuntimeError, match="allocate"):
         worker.measure("actor", [one.exchange for one in experiences_for("actor")])
 
 
-def test_the_decoders_kept_cache_goes_before_layers_are_recomputed(workspace, monkeypatch):
-    worker = make_worker("placement.micro_batch_tokens=1")
+def test_the_decoders_kept_cache_goes_first(workspace, monkeypatch):
+    worker = make_worker()
     worker._models.actor.step_recorder = lambda: lambda work: work() or work
     worker.generate([Request(Context((2, 3)), 2, 0)], Decoding(3), 0)
     limit_memory(monkeypatch, lambda trunk, width: trunk in decoder._kept)

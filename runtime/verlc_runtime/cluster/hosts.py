@@ -82,9 +82,11 @@ class RankHost(Host):
         self._gpus = list(map(str, ray.get_runtime_context().get_accelerator_ids()["GPU"]))
         if self._gpus and torch.cuda.is_available():
             torch.cuda.set_device(gpu_index(self._gpus[0], torch.cuda.device_count()))
+        # Once, so that a server's jobs choose the same sizes whether or not a vLLM is asleep on this GPU.
+        self._hardware = find_hardware()
 
     def whereabouts(self) -> Whereabouts:
-        return Whereabouts(ray.get_runtime_context().get_node_id(), os.getpid(), self._gpus, find_hardware())
+        return Whereabouts(ray.get_runtime_context().get_node_id(), os.getpid(), self._gpus, self._hardware)
 
     def listen(self) -> tuple[str, int]:
         """Left to itself, torch's store would listen on every interface."""

@@ -23,8 +23,11 @@ class CudaGraphs:
             work()
         torch.cuda.current_stream().wait_stream(self._stream)
         graph = torch.cuda.CUDAGraph()
-        # Recording runs no kernel.
-        with torch.cuda.graph(graph, pool=self._pool, stream=self._stream):
+        # Recording runs no kernel. If it fails, torch stays on its stream, so the outer block moves back.
+        with (
+            torch.cuda.stream(torch.cuda.current_stream()),
+            torch.cuda.graph(graph, pool=self._pool, stream=self._stream),
+        ):
             work()
         return graph.replay
 

@@ -30,6 +30,8 @@ FLASH, HEAD, COMPILED, GRAPHS = "flash attention", "fused head", "compiled layer
 KERNEL_DEVICES = ("cuda",)
 # A layer is compiled for each model, with and without gradients, and with its adapter on and off.
 MOST_COMPILATIONS = 64
+# With all of it, a trial's float32 embeddings would not fit a small card.
+TRIAL_VOCABULARY = 20_000
 
 
 def _use_flash(trunk: Trunk) -> None:
@@ -52,8 +54,13 @@ def _compile_layers(trunk: Trunk) -> None:
     # Sizes that are equal by chance in the first micro-batch must not be taken for one.
     shapes.use_duck_shape = False
     torch._dynamo.config.recompile_limit = max(MOST_COMPILATIONS, torch._dynamo.config.recompile_limit)
-    for layer in trunk.layers if trunk.shares_prompts else ():
+    for layer in trunk.layers if _is_compilable(trunk) else ():
         layer.forward = torch.compile(layer.forward, dynamic=True)
+
+
+def _is_compilable(trunk: Trunk) -> bool:
+    """PEFT adapts stacked experts by giving them a new class in every call, which would be compiled every time."""
+    return trunk.shares_prompts and not (trunk.has_adapter and trunk.model.active_peft_config.target_parameters)
 
 
 def _use_graphs(trunk: Trunk) -> None:
@@ -101,9 +108,18 @@ def random_policy(config: Any, device: torch.device) -> Policy:
 
 
 def judge(
-    name: str, plain: Policy, precision: torch.dtype, paths: Sequence[str], workload: Workload, rounds: int = 1
+    name: str,
+    plain: Policy,
+    precision: torch.dtype,
+    paths: Sequence[str],
+    workload: Workload,
+    rounds: int = 1,
+    rounding: Verdict | None = None,
 ) -> Verdict:
-    """Sample and learn with a copy of `plain` that takes `paths`. The last of the rounds is timed."""
+    """Sample and learn with a copy of `plain` that takes `paths`. The last of the rounds is timed.
+
+    `rounding` is the verdict on the precision alone, which in a mixture sends some tokens to other experts.
+    """
     try:
         fast = deepcopy(plain)
         fast.precision = precision
@@ -117,12 +133,14 @@ def judge(
             logprobs, gradients = _learn(fast, list(masters.values()), exchanges)
             seconds = (halfway - started, _clock(plain.device) - halfway)
         expected, expected_gradients = _learn(plain, list(plain.parameters()), exchanges)
+        norm = torch.nn.utils.get_total_norm
+        off = float(norm(map(Tensor.sub_, gradients, expected_gradients)) / norm(expected_gradients))
     except Exception as error:
         return Verdict(name, cause(error))
     gap = float(torch.stack([(found - expected).abs().mean() for found in (sampled, logprobs)]).max())
-    norm = torch.nn.utils.get_total_norm
-    off = float(norm(map(torch.sub, gradients, expected_gradients)) / norm(expected_gradients))
-    is_close = gap <= TOLERANCES[precision][0] and off <= TOLERANCES[precision][1]
+    usual = (rounding.logprob_gap, rounding.gradient_error) if rounding else (0, 0)
+    limits = (max(limit, 2 * (error or 0)) for limit, error in zip(TOLERANCES[precision], usual, strict=True))
+    is_close = all(error <= limit for error, limit in zip((gap, off), limits, strict=True))
     problem = f"its log-probabilities are off by {gap:.2g}, and its gradient by {off:.2g} of its norm"
     return Verdict(name, None if is_close else problem, gap, off, *seconds)
 
@@ -138,11 +156,14 @@ def try_paths(recipe: Recipe, device: torch.device, longest: int, has_images: bo
         text.num_hidden_layers = 1
         if getattr(text, "layer_types", None):
             text.layer_types = text.layer_types[-1:]
+        if not (spec.lora and spec.lora.adapter):
+            text.vocab_size, text.pad_token_id = min(text.vocab_size, TRIAL_VOCABULARY), None
         return random_model(config, device, spec.trust_remote_code)
 
+    model = recipe.model.model_copy(update={"freeze_vision_tower": True})
     try:
         # With the job's adapter, the layer that is compiled here serves the job too.
-        plain = load_policy(recipe, one_layer)
+        plain = load_policy(recipe.model_copy(update={"model": model}), one_layer)
         plain.precision, plain.temperature = torch.float32, 1.0
         shares = choose_path(recipe.model.path, plain, longest, has_images) is None
     except Exception as error:
@@ -151,13 +172,15 @@ def try_paths(recipe: Recipe, device: torch.device, longest: int, has_images: bo
     applies = {
         FLASH: shares and placement.precision == "bfloat16",
         HEAD: True,
-        COMPILED: shares,
+        COMPILED: _is_compilable(plain),
         # FSDP's hooks cannot be recorded.
         GRAPHS: shares and (placement.backend, placement.engine) == ("local", "embedded"),
     }
     passed: list[str] = []
+    precision = PRECISIONS[placement.precision]
+    rounding = judge(placement.precision, plain, precision, [], Workload())
     for name in filter(applies.get, PATHS):
-        yield (verdict := judge(name, plain, PRECISIONS[placement.precision], [*passed, name], Workload()))
+        yield (verdict := judge(name, plain, precision, [*passed, name], Workload(), rounding=rounding))
         passed += [name] * (verdict.problem is None)
     # From here on, a layer that cannot be compiled for some new case runs as it is, with torch's warning.
     torch._dynamo.config.suppress_errors |= COMPILED in passed
@@ -180,7 +203,8 @@ def _sample(policy: Policy, workload: Workload) -> tuple[list[Exchange], Tensor]
     rng, words = Random(0), range(min(policy.text_config.vocab_size, 1000))
     contexts = [Context(tuple(rng.choices(words, k=workload.prompt_tokens - n))) for n in range(workload.prompts)]
     requests = [Request(context, workload.samples, seed=1000 * n) for n, context in enumerate(contexts)]
-    decoding = Decoding(workload.response_tokens, banned_tokens=placeholder_tokens(policy.stock.config))
+    banned = (token for token in placeholder_tokens(policy.stock.config) if token < policy.text_config.vocab_size)
+    decoding = Decoding(workload.response_tokens, banned_tokens=frozenset(banned))
     groups = sample(policy, requests, decoding, Placement(), version=0)
     exchanges = [(context, one.tokens) for context, group in zip(contexts, groups, strict=True) for one in group]
     return exchanges, torch.tensor([logprob for group in groups for one in group for logprob in one.logprobs])

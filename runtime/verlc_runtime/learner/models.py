@@ -1,5 +1,6 @@
 """A job's models, each loaded, placed and put on the fastest path that is right for it."""
 
+import gc
 from itertools import chain
 from typing import TypeVar
 
@@ -68,6 +69,9 @@ class Models:
     def _passing_paths(self) -> list[str]:
         """The GPU's paths that give the plain result on every rank."""
         own = list(try_paths(self._recipe, self._ranks.device, self._longest, self._has_images))
+        if own:
+            # A compiled layer is in a cycle, and holds the trial's weights.
+            gc.collect()
         problems = {verdict.path: verdict.problem for verdict in chain(*self._ranks.share(own)) if verdict.problem}
         self.warnings += [f"not using {name}: {problem}" for name, problem in problems.items()]
         return [verdict.path for verdict in own if verdict.path not in problems]

@@ -36,7 +36,6 @@ class Update:
 class Facts:
     parameters: int
     trained_parameters: int
-    lora_rank: int | None
     sequence_parallel: int
     trained_critic: int = 0
     """The critic's trained parameters."""

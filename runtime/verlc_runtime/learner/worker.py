@@ -51,11 +51,9 @@ class Worker:
 
     def facts(self) -> Facts:
         actor, critic = self._models.actor, self._models.trainees.get("critic")
-        config = actor.model.active_peft_config if actor.has_adapter else None
         return Facts(
             parameters=sum(weight.numel() for weight in actor.parameters()),
             trained_parameters=sum(weight.numel() for weight in self._models.trainees["actor"].weights.values()),
-            lora_rank=config and max([config.r, *config.rank_pattern.values()]),
             sequence_parallel=self._ways,
             trained_critic=sum(weight.numel() for weight in critic.weights.values()) if critic else 0,
         )
@@ -86,7 +84,9 @@ class Worker:
     def update(self, role: Role, experiences: Sequence[Experience], totals: Totals, lr: float) -> Update:
         exchanges = [experience.exchange for experience in experiences]
         passes = partial(self._find_gradient, role, experiences, totals)
-        metrics, outputs = self._within_memory(getattr(self._models, role), exchanges, passes)
+        # A layer that is computed again in autograd's own thread would not have the compiler's settings.
+        with torch.autograd.set_multithreading_enabled(False):
+            metrics, outputs = self._within_memory(getattr(self._models, role), exchanges, passes)
         return Update(metrics, self._models.trainees[role].step(lr), outputs)
 
     def _find_gradient(
@@ -137,15 +137,19 @@ class Worker:
         self._take_room_back()
         while True:
             bins = trunk.pack(exchanges, self._tokens * self._ways)
-            divisible = [groups for groups in bins if sum(len(group.responses) for group in groups) > 1]
-            widest = max((sum(group.width for group in groups) for groups in divisible), default=0)
-            count, widest = map(max, zip(*self._ranks.share((len(bins), widest)), strict=True))
+            # Of two that are as wide, one with a single sequence decides.
+            shapes = [
+                (sum(group.width for group in groups), sum(len(group.responses) for group in groups) == 1)
+                for groups in bins
+            ]
+            found = self._ranks.share((len(bins), max(shapes, default=(0, True))))
+            count, (widest, is_alone) = max(own[0] for own in found), max(own[1] for own in found)
             try:
                 with self._ranks.together(trunk, self._reshard):
                     # Ranks gather each layer together, so one with fewer micro-batches makes up the number.
                     return passes(bins + [FILLING] * (count - len(bins)))
             except Exception as error:
-                if not (is_out_of_memory(error) and (change := self._use_less(trunk, -(-widest // self._ways)))):
+                if not (is_out_of_memory(error) and (change := self._use_less(trunk, 0 if is_alone else widest))):
                     raise
             self._models.warnings.append(f"memory ran out, so the run goes on with {change}")
             for trainee in self._models.trainees.values():
@@ -153,14 +157,17 @@ class Worker:
             gc.collect()
 
     def _use_less(self, trunk: Trunk, widest: int) -> str | None:
-        """Make the cheapest change that is left, and name it. None changes the maths."""
-        if widest > 1:
-            self._tokens = widest // 2
-            return f"`placement.micro_batch_tokens: {self._tokens}`"
+        """Make the cheapest change that is left, and name it. `widest` is 0 if that micro-batch cannot be divided."""
         if self._models.actor.step_recorder:
             self._models.actor.step_recorder = None
             release(self._models.actor)
             return "no CUDA graphs, which kept the decoder's cache"
+        if widest:
+            self._tokens = max(1, widest // 2 // self._ways)
+            if self._tokens * self._ways < widest:
+                return f"`placement.micro_batch_tokens: {self._tokens}`"
+        # What comes now may leave room for the micro-batches that were chosen.
+        self._tokens = self._recipe.placement.tokens
         if not self._reshard:
             self._reshard = True
             return "`placement.reshard: true`"
