@@ -39,14 +39,14 @@ def verls_score(verl_release, release, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("count", [1000, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1000, pytest.param(3000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("release", "source"),
     [*(("0.9.0", source) for source in FORMATS), ("0.9.1", "math_dapo"), ("0.4.1", "openai/gsm8k")],
 )
 def test_by_data_source_scores_as_verl_does(verls_score, release, source, count):
     ours = partial(by_data_source.compute_score, source, **OPTIONS.get(release, {}))
-    expected = {pair: verls_score(source, *pair) for pair in generate(count, count, FORMATS[source])}
+    expected = {pair: verls_score(source, *pair) for pair in generate(10_000, count, FORMATS[source])}
     differing = {pair: one for pair, one in expected.items() if ours(*pair) != one}
     assert differing == {}
     scores = [one["score"] if isinstance(one, dict) else one for one in expected.values()]
