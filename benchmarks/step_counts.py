@@ -20,6 +20,7 @@ from verlc.plan.memory import HALF
 from verlc.plan.own_memory import estimate, vllm_of
 from verlc.plan.subject import Subject
 from verlc.plan.tuning import describe, tune
+from verlc_runtime.models.packing import pack
 
 LEAST_UTILISATION, MOST_SYNC = 0.5, 1.05
 H100, SMALL = "h100-80g", "l4-24g"
@@ -73,9 +74,19 @@ def count(job, card):
                 result.phases |= {f"{number} {name}": counts for name, counts in phases.items()}
     result.synced = max(synced.vllm_bytes, synced.rank_bytes) / weights
     last, least = phases["update"], useful_operations(recipe, job.shapes.actor) / PRODUCTS
-    result.predicted = estimate(Subject(recipe), job.shapes, card).phases["actor update"].total / last.peak
+    result.predicted = _predicted(recipe, job, card) / last.peak
     result.utilisation, result.with_traffic = least / last.seconds, least / (last.seconds + last.rank_seconds)
     return result
+
+
+def _predicted(recipe, job, card):
+    """The model allows for a full micro-batch, which sequences of one length may not make."""
+    placement, ways = recipe.placement, recipe.placement.sequence_parallel or 1
+    bins = pack(exchanges_of(recipe, job.prompts), ways * placement.tokens)
+    widest = max(sum(group.width for group in groups) for groups in bins)
+    placement = placement.model_copy(update={"micro_batch_tokens": -(-widest // ways)})
+    subject = Subject(recipe.model_copy(update={"placement": placement}))
+    return estimate(subject, job.shapes, card).phases["actor update"].total
 
 
 def misses(result, card):

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 import torch
+from torch._guards import active_fake_mode
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils import _foreach_utils
 from torch.utils._python_dispatch import _disable_current_modes
@@ -27,10 +28,13 @@ class FakeGpu(Tracker):
         self._offloaded = weakref.WeakSet()
 
     def holds(self, tensor):
-        is_fake = isinstance(tensor, FakeTensor) and not tensor.is_meta
+        is_fake = isinstance(tensor, FakeTensor) and tensor.fake_mode is self._mode and not tensor.is_meta
         return is_fake and tensor.untyped_storage() not in self._offloaded
 
     def run(self, operation, arguments, keywords):
+        # DTensor works out a result's layout on fake tensors of its own.
+        if active_fake_mode():
+            return operation(*arguments, **keywords)
         inputs = tensors_in(arguments, keywords)
         real = [tensor for tensor in inputs if not isinstance(tensor, FakeTensor)]
         # The runtime lays out its rows on the host, from lists and ranges.

@@ -64,7 +64,9 @@ class Counts:
         received = passes * whole * (len(ranks) - 1) // len(ranks)
         self.launches += 1
         self.rank_bytes += received
-        self.rank_seconds += received / (IN_A_NODE if max(ranks) < USUAL_NODE else BETWEEN_NODES)
+        # Rings leave a node through the network cards of all its ranks that take part.
+        near = sum(rank < USUAL_NODE for rank in ranks)
+        self.rank_seconds += received / (IN_A_NODE if near == len(ranks) else min(IN_A_NODE, near * BETWEEN_NODES))
 
 
 def size_of(tensor):

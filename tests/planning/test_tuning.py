@@ -76,6 +76,11 @@ def test_shards_stay_in_a_node_if_they_fit_one():
     assert [chosen(model, "h100-80g", **cluster).shard_size for model in ("qwen2.5-7b", "qwen2.5-32b")] == [8, 16]
 
 
+def test_experts_are_sharded_further_for_larger_micro_batches():
+    placement = chosen("qwen3-30b-a3b", "h100-80g", prompts=256, workers=16, vllm={"tensor_parallel": 4})
+    assert (placement.shard_size, placement.tokens) == (16, 32768)
+
+
 def test_a_sequence_is_split_only_if_it_must_be_and_can_be():
     job = {"workers": 8, "prompts": 8, "lengths": (256, 32000), "vllm": {"tensor_parallel": 4}}
     assert chosen("qwen2.5-7b", "h100-80g", **job).sequence_parallel == 1

@@ -196,7 +196,7 @@ class OwnModel:
         graph = Parts(weights=(not recomputes) * self._merged * shape.layers, activations=tokens * kept)
         in_layer = Parts(
             weights=2 * self._merged,
-            gradients=(not self.lora) * (size + 2 * SINGLE * self._is_sharded) * self._layer,
+            gradients=(not self.lora) * (size + SINGLE * self._is_sharded) * self._layer,
             activations=tokens * (recomputes * layer + size * feed_forward_numbers(shape) / 2),
         )
         head = 0 if self.lora or self.role == "critic" else size * shape.embedding

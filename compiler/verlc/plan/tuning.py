@@ -114,7 +114,7 @@ class _Search:
                 tried.append(_filled(layout, {"micro_batch_tokens": sizes[0]}))
                 if tokens := self._most_tokens(layout, sizes):
                     fitting.append(_filled(layout, {"micro_batch_tokens": tokens}))
-                    if tokens >= min(self._efficient_tokens(layout), sizes[-1]):
+                    if tokens >= min(self._efficient_tokens, sizes[-1]):
                         return fitting[-1]
             if fitting:
                 return max(fitting, key=lambda placement: placement.tokens)
@@ -147,11 +147,11 @@ class _Search:
     def _most_tokens(self, layout: Placement, sizes: Sequence[int]) -> int:
         return _largest(sizes, lambda size: not self._excess(_filled(layout, {"micro_batch_tokens": size})))
 
-    def _efficient_tokens(self, layout: Placement) -> float:
-        """An expert sees only some of the tokens, so checkpointing pays sooner. Sharding across nodes does not."""
+    @property
+    def _efficient_tokens(self) -> float:
+        """Every expert's weights are gathered and read for a micro-batch, though each sees few of its tokens."""
         shape = self.shapes.actor
-        is_sparse = shape.routes and not layout.gradient_checkpointing
-        return _EFFICIENT_TOKENS * (math.sqrt(shape.experts / shape.active_experts) if is_sparse else 1)
+        return min(_MOST_TOKENS / 2, _EFFICIENT_TOKENS * (shape.experts / shape.active_experts if shape.routes else 1))
 
     @property
     def _shares_with_vllm(self) -> bool:
