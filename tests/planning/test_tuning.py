@@ -41,6 +41,14 @@ def test_a_cpu_takes_a_prompt_with_a_few_responses(prompt, tokens):
     )
 
 
+def test_a_large_model_spreads_vllm_before_it_offloads():
+    spread = chosen("qwen3-30b-a3b", "h100-80g", workers=8)
+    assert (spread.vllm.tensor_parallel, spread.offload) == (2, False)
+    assert "vllm.tensor_parallel=2" in describe(recipe_of(workers=8).placement, spread)
+    assert chosen("qwen3-30b-a3b", "h100-80g", workers=8, vllm={"tensor_parallel": 1}).vllm.tensor_parallel == 1
+    assert chosen("qwen3-4b", "h100-80g", workers=8).vllm.tensor_parallel == 1
+
+
 def test_an_unknown_model_gets_frugal_sizes():
     assert shapes_from({"model_type": "custom"}) is None
     placement = tune(recipe_of(workers=16), None, gpu_named("h200"), 8)
@@ -78,7 +86,7 @@ def test_shards_stay_in_a_node_if_they_fit_one():
 
 def test_experts_are_sharded_further_for_larger_micro_batches():
     placement = chosen("qwen3-30b-a3b", "h100-80g", prompts=256, workers=16, vllm={"tensor_parallel": 4})
-    assert (placement.shard_size, placement.tokens) == (16, 32768)
+    assert (placement.shard_size, placement.tokens) == (16, 36864)
 
 
 def test_a_sequence_is_split_only_if_it_must_be_and_can_be():

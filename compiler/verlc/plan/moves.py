@@ -41,12 +41,8 @@ def _other_shares(share: Any) -> list[float]:
 
 
 def _other_widths(width: int, gpus: int, shape: Shape) -> list[int]:
-    """Those that divide the GPUs and the heads: the wider ones first, as the narrower only mend a fault."""
-    widths = [
-        other
-        for other in range(1, min(gpus, shape.heads) + 1)
-        if gpus % other == shape.heads % other == 0 and 0 in (shape.kv_heads % other, other % shape.kv_heads)
-    ]
+    """The wider ones first, as the narrower only mend a fault."""
+    widths = shape.tensor_parallel_sizes(gpus)
     return [other for other in widths if other > width] + [other for other in reversed(widths) if other < width]
 
 

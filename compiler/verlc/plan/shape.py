@@ -109,6 +109,11 @@ class Shape:
 
         return lora.rank * sum(sides(linear) * linear.copies for linear in self.adapted(lora))
 
+    def tensor_parallel_sizes(self, gpus: int) -> list[int]:
+        """Those that divide the GPUs and the heads, in ascending order."""
+        sizes = (size for size in range(1, min(gpus, self.heads) + 1) if gpus % size == self.heads % size == 0)
+        return [size for size in sizes if 0 in (self.kv_heads % size, size % self.kv_heads)]
+
     def cache_per_token(self, tensor_parallel: int = 1) -> int:
         """The numbers in one GPU's KV cache. A latent, or a head that is not divided, is on every GPU."""
         heads = -(-self.kv_heads // tensor_parallel)

@@ -13,6 +13,7 @@ from typing import Any
 from verlc.plan.gpus import GIB, Gpu
 from verlc.plan.memory import HALF, Parts, Shapes
 from verlc.plan.own_memory import Learner, replica_sequences, vllm_of
+from verlc.plan.shape import Shape
 from verlc.plan.step import packed
 from verlc.plan.subject import Subject
 from verlc.recipe.model import Placement, Recipe, Vllm
@@ -28,6 +29,8 @@ _HEADROOM = 1.25
 """On all but the learner's state: the model's error, and fragmentation."""
 _VLLM_OVERHEAD = 1.25 * GIB
 """Its CUDA context and graphs, which stay while it sleeps."""
+_MOST_VLLM_WEIGHTS = 0.45
+"""Of one GPU."""
 _WORTH_OFFLOADING = 1.25
 """How much larger the cache must get to repay two copies through the host in each step."""
 
@@ -41,13 +44,25 @@ def tune(
     """The placement with a value for each null that applies to it. Its device, precision and engine are not `auto`."""
     given, prompt = recipe.placement, recipe.data.max_prompt_tokens
     if shapes and gpu:
-        return _Search(recipe, shapes, gpu, workers_per_node, can_split).best()
+        spread = recipe.model_copy(update={"placement": _with_vllm_spread(given, shapes.actor, gpu, workers_per_node)})
+        return _Search(spread, shapes, gpu, workers_per_node, can_split).best()
     is_wary = gpu is not None
     sizes = _PLAIN | {"shard_size": given.workers, "gradient_checkpointing": is_wary, "offload_learner": is_wary}
     if gpu is None:
         # A CPU is no faster for a larger micro-batch, once that holds a prompt with a few responses.
         sizes["micro_batch_tokens"] = min(4096, prompt + max(512, 4 * prompt))
     return _filled(given, sizes)
+
+
+def _with_vllm_spread(given: Placement, shape: Shape, gpu: Gpu, workers_per_node: int) -> Placement:
+    """A replica takes more of the workers' GPUs where its weights would crowd out its cache and the learner."""
+    if given.engine != "vllm" or given.vllm.own_replicas or "tensor_parallel" in given.vllm.model_fields_set:
+        return given
+    widths = shape.tensor_parallel_sizes(math.gcd(given.workers, workers_per_node))
+    roomy = (width for width in widths if HALF * shape.parameters() / width <= _MOST_VLLM_WEIGHTS * gpu.bytes)
+    if (width := next(roomy, widths[-1])) == 1:
+        return given
+    return given.model_copy(update={"vllm": given.vllm.model_copy(update={"tensor_parallel": width})})
 
 
 def choices(given: Placement, chosen: Placement) -> Sizes:
@@ -57,7 +72,7 @@ def choices(given: Placement, chosen: Placement) -> Sizes:
         prefix + name: value
         for prefix, before, after in sections
         for name, value in after
-        if value is not None and getattr(before, name) is None
+        if value != getattr(before, name) and isinstance(value, int | float)
     }
 
 
@@ -138,8 +153,10 @@ class _Search:
         """From one longest sequence to all of a worker's share of an update."""
         if layout.micro_batch_tokens:
             return [layout.micro_batch_tokens]
-        subject = self._subject(_filled(layout, {"micro_batch_tokens": _MOST_TOKENS}))
-        work = min(_MOST_TOKENS, packed(subject, subject.sequences_in("actor")).micro_tokens)
+        # With resharding, each further micro-batch gathers every weight twice and reduces its gradient.
+        limit = _MOST_TOKENS * (2 if layout.reshard and layout.workers > 1 else 1)
+        subject = self._subject(_filled(layout, {"micro_batch_tokens": limit}))
+        work = min(limit, packed(subject, subject.sequences_in("actor")).micro_tokens)
         sequence = subject.length / (layout.sequence_parallel or 1)
         least, most = (math.ceil(tokens / _TOKEN_STEP) for tokens in (sequence, max(sequence, work)))
         return [steps * _TOKEN_STEP for steps in range(least, most + 1)]

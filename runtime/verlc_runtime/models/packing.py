@@ -69,8 +69,7 @@ class MicroBatch:
 
     def by_sequence(self, values: Tensor) -> Tensor:
         """One value per target, laid out like `response_mask`."""
-        laid_out = values.new_zeros(self.response_mask.numel()).index_copy(0, self._cells, values)
-        return laid_out.view(self.response_mask.shape)
+        return values.new_zeros(self.response_mask.shape).put(self._cells, values)
 
 
 def unpack(found: Sequence[tuple[MicroBatch, Tensor]], count: int) -> list[Tensor]:

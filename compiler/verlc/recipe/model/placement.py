@@ -13,7 +13,7 @@ MemoryShare = Annotated[float, Field(gt=0, lt=1)]
 
 class Vllm(Section):
     tensor_parallel: Count = 1
-    """The devices of one replica."""
+    """The devices of one replica. If it is left out, a large model may take more of the workers'."""
     own_replicas: Count | None = None
     """So many replicas get devices of their own. If null, replicas fill the learner's and sleep while it works."""
     memory_share: MemoryShare | None = None
