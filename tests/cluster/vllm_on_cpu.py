@@ -1,6 +1,12 @@
 """Plain torch in place of the CPU kernels that vLLM's own wheel lacks. The rest of vLLM runs as it is.
 
 vLLM imports this module because the tests name its `Worker`. It patches private names of vLLM 0.32 and 0.36.
+To test 0.36, after `scripts/setup`, in an environment of 7 GB:
+
+    python3 -m venv ../vllm-0.36
+    .venv/bin/uv pip install --python ../vllm-0.36/bin/python --excludes requirements-gpu-only.txt \\
+        --compile-bytecode vllm==0.36.0 -e '.[cluster]' pytest hypothesis jsonschema
+    ../vllm-0.36/bin/python -m pytest -m '' tests/cluster/test_vllm.py tests/cluster/test_serve.py
 """
 
 from importlib import import_module

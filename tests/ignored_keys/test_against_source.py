@@ -52,4 +52,5 @@ def test_each_entry_compiles_and_cites_files_of_its_release(name):
     for entry in entries.values():
         assert all(expressions(profile)[entry[field]] for field in ("when", "harmless") if field in entry)
     cited = {file for entry in entries.values() for file in entry["source"].split(", ")}
-    assert cited - set(profile.facts("syntax")) == set()
+    # A profile is made from the package, and the recipes are beside it.
+    assert {file for file in cited if not file.startswith("recipe/")} - set(profile.facts("syntax")) == set()

@@ -33,12 +33,26 @@ NORMED = f"{ACTOR}.loss_agg_mode=seq-mean-token-sum-norm"
     ],
 )
 def test_they_agree_in_both_directions(verlc, source, target, words, differs):
-    shutil.copy(write_script(base=words, name="old.sh"), "new.sh")
+    # The built-in scorers of 0.9.1 differ on some data, of which the next test says more.
+    Path("own.py").write_text("def compute_score(*given, **named):\n    return 0\n")
+    own = [f"{'reward.' * (source == '0.8.0')}custom_reward_function.path=own.py"] * (target == "0.9.1" and not differs)
+    shutil.copy(write_script(base=[*words, *own], name="old.sh"), "new.sh")
     answer = migrate(verlc, source, target, "new.sh", "--write")
     assert (answer.status, any(field["class"] == "approximate" for field in answer.fields.values())) == (0, differs)
     sides = [("old.sh", f"verl-{source}"), ("new.sh", f"verl-{target}")]
     for (a, first), (b, second) in (sides, sides[::-1]):
         assert verlc("diff", "--strict", a, b, "--profile-a", first, "--profile-b", second).exit_code == differs
+
+
+@pytest.mark.parametrize(("source", "target"), [("0.9.0", "0.9.1"), ("0.9.1", "0.9.0")])
+def test_both_say_that_a_built_in_scorer_changed(verlc, source, target):
+    shutil.copy(write_script(base=PLAIN, name="old.sh"), "new.sh")
+    assert (
+        "DAPO"
+        in migrate(verlc, source, target, "new.sh", "--write").fields["reward.custom_reward_function.path"]["reason"]
+    )
+    profiles = ("--profile-a", f"verl-{source}", "--profile-b", f"verl-{target}")
+    assert "dapo_reads_box" in verlc("diff", "old.sh", "new.sh", *profiles).stdout
 
 
 @pytest.mark.parametrize(("first", "line"), [("#!/bin/bash", 1), ("set -e", 0)])

@@ -175,6 +175,7 @@ TESTED_IN = {
     ],
     "test_validation.py": [f"validation.{name}" for name in Validation.model_fields],
     "test_loggers.py": ["logging.to", "logging.project", "logging.token_records"],
+    "test_memory_use.py": ["placement.vllm.offload_learner"],
     "test_gpu_paths.py": ["placement.gpu_kernels"],
     "test_resume.py": ["checkpoints.every", "checkpoints.keep"],
     "test_saving.py": ["checkpoints.minutes"],
@@ -183,7 +184,7 @@ TESTED_IN = {
     "../cluster/test_vllm.py": [
         "placement.engine",
         "sampling.overlap",
-        *(f"placement.vllm.{name}" for name in Vllm.model_fields),
+        *(f"placement.vllm.{name}" for name in Vllm.model_fields if name != "offload_learner"),
     ],
 }
 NOT_A_CHOICE = {"recipe_format", "name"}
