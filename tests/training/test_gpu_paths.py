@@ -10,9 +10,12 @@ from torch.testing import assert_close
 from training.families import EXPERTS
 from training.gpu_on_cpu import pretend
 from training.test_packing import micro_batches, some_sequences
-from training.tiny import GROUPED, SIZES, save_tiny, tiny_config
+from training.tiny import GROUPED, SIZES, save_tiny, tiny_model
 from verlc.recipe import load_recipe
+from verlc.recipe.model import Lora
 from verlc_runtime.gpu import paths, qualify
+from verlc_runtime.models.adapters import add_adapter
+from verlc_runtime.models.policy import Policy
 
 CPU = torch.device("cpu")
 BFLOAT16, LORA = "placement.precision=bfloat16", "model.lora={rank: 3, alpha: 4}"
@@ -34,18 +37,24 @@ def stand_ins(monkeypatch):
     return taken
 
 
-def test_one_graph_serves_every_layer_and_every_micro_batch(monkeypatch):
+@pytest.mark.parametrize("has_adapter", [False, True])
+def test_one_graph_serves_every_layer_and_every_micro_batch(monkeypatch, has_adapter):
     graphs, compiled = [], torch.compile
     torch.compiler.reset()
     counting = {"backend": lambda graph, inputs: graphs.append(graph) or graph, "fullgraph": True}
     monkeypatch.setattr(torch, "compile", lambda function, **options: compiled(function, **options, **counting))
-    policy = paths.random_policy(tiny_config("qwen3", num_hidden_layers=3), CPU)
+    model = tiny_model("qwen3", num_hidden_layers=4)
+    if has_adapter:
+        model = add_adapter(model, Lora(rank=2, alpha=3.0), "CAUSAL_LM")
+    policy = Policy(model, torch.float32, 1.0)
+    policy.share_prompts()
     batches = [batch for budget in (4096, 17, 30) for batch in micro_batches(some_sequences(), budget)]
     expected = [policy.evaluate(batch) for batch in batches]
     for path in (paths.FLASH, paths.COMPILED):
         paths.PATHS[path](policy)
     assert_close([policy.evaluate(batch) for batch in batches], expected)
-    assert len(graphs) == 1
+    # Under an adapter, the first layer's input needs no gradient.
+    assert len(graphs) == 1 + has_adapter
 
 
 @pytest.mark.slow

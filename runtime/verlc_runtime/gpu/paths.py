@@ -15,6 +15,7 @@ from verlc_runtime.devices import wait_for
 from verlc_runtime.failures import cause
 from verlc_runtime.gpu.graphs import CudaGraphs
 from verlc_runtime.learner.ranks import Ranks
+from verlc_runtime.models.linear import fold_adapters
 from verlc_runtime.models.loading import PRECISIONS, language_model_class, load_policy
 from verlc_runtime.models.packing import Context, Exchange, MicroBatch, unpack
 from verlc_runtime.models.policy import Policy
@@ -55,6 +56,7 @@ def _compile_layers(trunk: Trunk) -> None:
     shapes.use_duck_shape = False
     torch._dynamo.config.recompile_limit = max(MOST_COMPILATIONS, torch._dynamo.config.recompile_limit)
     for layer in trunk.layers if _is_compilable(trunk) else ():
+        fold_adapters(layer)
         layer.forward = torch.compile(layer.forward, dynamic=True)
 
 
