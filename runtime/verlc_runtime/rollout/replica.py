@@ -71,9 +71,9 @@ class Replica:
         _refuse_any("vLLM ignored", "of the learner's weights", [name for name in unused if not VISION.search(name)])
         _refuse_any("the learner did not send", "of vLLM's weights", list(set().union(*missing)))
         self._llm.finish_weight_update()
-        _refuse_any(
-            "vLLM did not reload", "of its weights", list(set().union(*self._llm.collective_rpc("marked_weights")))
-        )
+        # A worker's part of an embedding may be all padding, which nothing rewrites.
+        stale = set.intersection(*map(set, self._llm.collective_rpc("marked_weights")))
+        _refuse_any("vLLM did not reload", "of its weights", list(stale))
 
     def load_adapter(self, infos: list[UpdateInfo], config: dict[str, Any]) -> None:
         from vllm.lora.request import LoRARequest
