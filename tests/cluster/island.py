@@ -72,6 +72,10 @@ class Island:
             if self._holder.stdout.readline():
                 self._prefix = ["nsenter", "--net", "--target", str(self._holder.pid)]
 
+    @property
+    def has_loopback_alone(self):
+        return bool(self._prefix)
+
     def start(self, *words, **environment):
         """`python WORDS`, in a session of its own."""
         command = [*self._prefix, sys.executable, *map(str, words)]

@@ -46,6 +46,10 @@ def test_the_script_starts_two_nodes_and_the_job_reaches_both(verlc):
     slurm = {"SLURM_JOB_NODELIST": "two", "SLURM_CPUS_ON_NODE": "2", "ROCR_VISIBLE_DEVICES": "0,1"}
     island = Island()
     try:
+        if not island.has_loopback_alone:
+            pytest.skip("needs a network namespace")
+        # Ray joins no second node while this keeps it on loopback, so the namespace alone does that.
+        slurm["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"
         done = island.python("-c", RUN, PATH=f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}", **slurm)
     finally:
         island.close()
