@@ -1,17 +1,20 @@
 """For each family, the manual's loaders give the policy that was trained."""
 
 import pytest
+import torch
 from peft import AutoPeftModelForCausalLM, PeftModel
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoModelForSequenceClassification
 
 from training.exporting import LORA, gap_to_the_run
 from training.families import EXPERTS, FAMILIES, train_adapter
 from training.learners import make_worker, trained_weights, update
-from training.tiny import GROUPED, save_tiny
+from training.tiny import GROUPED, save_classifier, save_tiny
 from training.vision import TOWERS
 from verlc.recipe import load_recipe
+from verlc.recipe.model import RewardModel
 from verlc_runtime.learner.trainee import as_checkpointed
+from verlc_runtime.rewards.classifier import Classifier
 
 QUICK = ("gemma2", "qwen2_moe", "qwen3_5")
 # transformers' default attention leaves out Gemma 2's cap.
@@ -48,3 +51,15 @@ def test_a_checkpoint_with_adapters_on_its_routers_goes_on_with_them(workspace, 
     assert as_checkpointed(load_recipe("recipe.yaml", job), tmp_path / "state").model.lora.target_modules == targets
     with pytest.raises(ValueError, match=r"mlp\.gate\..*which this model does not train"):
         make_worker(*job).load_state(tmp_path / "state")
+
+
+@torch.no_grad()
+def test_a_gemma_2_reward_model_keeps_its_cap(tmp_path):
+    folder = save_classifier(tmp_path, kind="gemma2", **GROUPED, attn_logit_softcapping=0.001)
+    tokens = torch.tensor([[2, 5, 6, 7, 3]])
+    exact, uncapped = (
+        AutoModelForSequenceClassification.from_pretrained(folder, **options)(tokens).logits.item()
+        for options in (EXACT, {})
+    )
+    found = Classifier(RewardModel(path=str(folder)), "cpu", torch.float32)._model(tokens).logits.item()
+    assert found == pytest.approx(exact, abs=1e-6) != uncapped

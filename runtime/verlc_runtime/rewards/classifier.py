@@ -10,7 +10,7 @@ import transformers
 from verlc.errors import VerlcError
 from verlc.recipe.model import Model, RewardModel
 from verlc_runtime.failures import explained
-from verlc_runtime.models.sources import fetching, identify, load_tokenizer, locate
+from verlc_runtime.models.sources import fetching, identify, load_tokenizer, locate, with_exact_attention
 from verlc_runtime.rewards.scorer import Response, Score
 
 
@@ -21,8 +21,10 @@ class Classifier:
         self._name, self._device = spec.path, device
         self._tokenizer = load_tokenizer(Model(path=spec.path, trust_remote_code=spec.trust_remote_code), None)
         with fetching("the reward model", spec.path):
+            source, options = locate(spec.path), {"trust_remote_code": spec.trust_remote_code}
+            config = with_exact_attention(transformers.AutoConfig.from_pretrained(source, **options))
             loaded: Any = transformers.AutoModelForSequenceClassification.from_pretrained(
-                locate(spec.path), dtype=dtype, trust_remote_code=spec.trust_remote_code, output_loading_info=True
+                source, config=config, dtype=dtype, output_loading_info=True, **options
             )
         self._model, report = loaded
         if missing := sorted(report["missing_keys"]):
