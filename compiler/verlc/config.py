@@ -1,9 +1,9 @@
 """A composed config: every key's final value, and where it came from."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from verlc.records import Record
 from verlc.source import Position
 
 if TYPE_CHECKING:
@@ -38,7 +38,8 @@ class Setting(NamedTuple):
     """`add` means that the key is not among the profile's defaults."""
 
 
-class Config(Record):
+@dataclass(eq=False, repr=False)
+class Config:
     """One launch's config, as upstream would see it."""
 
     profile: "Profile"

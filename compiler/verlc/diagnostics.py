@@ -1,9 +1,9 @@
 """What verlc reports, and the rules that report it."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from verlc.records import Value
 from verlc.source import Position
 
 Severity = Literal["error", "warning", "info"]
@@ -21,7 +21,8 @@ class Fix(NamedTuple):
     """Whether it is certain to be what the user meant. Others need `--unsafe-fixes`."""
 
 
-class Diagnostic(Value):
+@dataclass(frozen=True)
+class Diagnostic:
     """One finding. `keys` are the dotted keys or shell variables that take part."""
 
     code: str

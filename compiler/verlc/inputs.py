@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from verlc.detect import system_of_keys
@@ -11,7 +12,6 @@ from verlc.errors import InputError
 from verlc.launch import Environment, Launch, Reading, Word
 from verlc.profiles import load_profile
 from verlc.project import Project, started_from
-from verlc.records import replace
 from verlc.source import COMMAND_LINE, Position, Source
 
 NOT_PASSED_ON = Rule(

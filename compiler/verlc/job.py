@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from verlc.compose.entries import system_of
@@ -15,7 +16,6 @@ from verlc.launch import Environment, Launch, Reading
 from verlc.masking import mask_config, mask_launches, mask_reading, scan_config
 from verlc.profiles import Profile
 from verlc.project import Project
-from verlc.records import Record, replace
 from verlc.secrets import Secrets
 from verlc.source import COMMAND_LINE, Position, Source
 from verlc.targets import Surroundings, Target
@@ -25,7 +25,8 @@ __all__ = ["Job", "Target", "load_job"]
 NO_LAUNCH = Rule("no-launch", "error", "The script ends without starting a trainer.")
 
 
-class Job(Record):
+@dataclass(eq=False, repr=False)
+class Job:
     """One input's launches, each with its config."""
 
     surroundings: Surroundings

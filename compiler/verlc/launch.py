@@ -1,10 +1,10 @@
 """What reading an input yields: the trainer commands that it would start."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from verlc.diagnostics import Diagnostic
-from verlc.records import Value
 from verlc.source import Position, Source
 from verlc.unknown import Unknowns
 
@@ -19,10 +19,11 @@ class Word(NamedTuple):
     """For `key=$X`, the assignment that gave X its value."""
 
 
-class Environment(Value):
+@dataclass(frozen=True)
+class Environment:
     """Variables that are known. The others are unset if `complete`, and unknown if not."""
 
-    variables: Mapping[str, str] = {}
+    variables: Mapping[str, str] = field(default_factory=dict)
     complete: bool = False
 
 
@@ -35,7 +36,8 @@ class Assumption(NamedTuple):
     """The variable, if all that is assumed is that the caller has not set it."""
 
 
-class Launch(Value):
+@dataclass(frozen=True)
+class Launch:
     """`python -m MODULE WORD...`, with the environment and working directory that it would have."""
 
     module: str
@@ -44,7 +46,7 @@ class Launch(Value):
     directory: str
     """Absolute, unless it holds an unknown."""
     position: Position | None = None
-    exports: Mapping[str, str] = {}
+    exports: Mapping[str, str] = field(default_factory=dict)
     """The part of the environment that the script itself set."""
     document: Source | None = None
     """An upstream YAML that was given in place of a script. The words apply on top of it."""

@@ -1,8 +1,9 @@
 """Taking secrets out of everything that a job holds, once, so that no verb has to remember to."""
 
+from dataclasses import replace
+
 from verlc.config import Config
 from verlc.launch import Launch, Reading
-from verlc.records import replace
 from verlc.secrets import Secrets
 
 

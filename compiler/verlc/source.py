@@ -7,12 +7,12 @@ import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from verlc.errors import InputError
-from verlc.records import Value
 
 MAX_FILE_BYTES = 1 << 20
 COMMAND_LINE = "<command line>"
@@ -32,7 +32,8 @@ class Position(NamedTuple):
         return f"{self.file}:{self.line}:{self.column}"
 
 
-class Source(Value):
+@dataclass(frozen=True)
+class Source:
     """A file's text as saved: line endings and a leading byte-order mark are kept, since bash sees them."""
 
     name: str

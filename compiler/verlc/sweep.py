@@ -6,6 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from verlc.config import MISSING
@@ -14,7 +15,6 @@ from verlc.errors import InputError, SettingsError
 from verlc.launch import Assumption
 from verlc.memo import per_run
 from verlc.project import Project
-from verlc.records import replace
 from verlc.settings import settings_for
 from verlc.source import COMMAND_LINE, Position
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,7 +15,6 @@ from verlc.detect.trees import UnreadableTreeError, python_path
 from verlc.diagnostics import Diagnostic, Rule, errors_in
 from verlc.launch import Launch, Reading
 from verlc.project import Project, started_from
-from verlc.records import Record, replace
 from verlc.source import Source
 
 if TYPE_CHECKING:
@@ -26,7 +26,8 @@ UNCHECKED_FORK = Rule("unchecked-fork", "warning", "Some or all of a fork's sour
 _ABOUT_A_PATH = ("config-not-found", "config-unseen", "path-dropped")
 
 
-class Target(Record):
+@dataclass(eq=False, repr=False)
+class Target:
     """A launch, the profile that it was held against, and the config that came of it."""
 
     launch: Launch
@@ -34,7 +35,8 @@ class Target(Record):
     config: Config | None
 
 
-class Surroundings(Record):
+@dataclass(eq=False, repr=False)
+class Surroundings:
     """What an input's launches have in common."""
 
     source: Source | None

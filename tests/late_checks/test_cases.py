@@ -2,6 +2,7 @@
 
 import random
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,6 @@ from linting.jobs import CRITIC, EASYR1_GRPO, GRPO, KL, config_of, spelt_out, wo
 from verlc.lint import check, plan
 from verlc.lint.late_rules import LATE_RULES
 from verlc.profiles import load_profile, profile_ids
-from verlc.records import replace
 
 VERL = ["0.4.1", "0.5.0", "0.6.1", "0.7.0", "0.7.1", "0.8.0", "0.9.0", "0.9.1"]
 EASYR1 = ["easyr1-0.3.2", "easyr1-b44b311"]

@@ -5,6 +5,7 @@ import random
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,6 @@ from linting.jobs import CRITIC, GRPO, KL, TEACHER, TEACHERS, config_of, words_o
 from verlc.job import load_job
 from verlc.lint import check
 from verlc.profiles import Profile, load_profile
-from verlc.records import replace
 
 GLOBAL_MICRO = (
     "A.ppo_micro_batch_size=16 A.ppo_micro_batch_size_per_gpu=null "

@@ -1,6 +1,7 @@
 """What each rule says, on a config that fails and on its mended twin."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -20,7 +21,6 @@ from linting.jobs import (
 from verlc.job import load_job
 from verlc.launch import Environment
 from verlc.lint import check
-from verlc.records import replace
 
 MEGATRON = "model_engine=megatron"
 TOP_K = f"{TEACHER} distillation.distillation_loss.loss_mode=forward_kl_topk"

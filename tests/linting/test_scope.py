@@ -3,6 +3,7 @@
 import copy
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -10,7 +11,6 @@ from linting.jobs import CRITIC, GRPO, KL, VERL, config_of, words_of
 from verlc.config import Origin
 from verlc.lint import check
 from verlc.profiles import Profile, load_profile, profile_ids
-from verlc.records import replace
 
 MEGATRON = "--config-name=ppo_megatron_trainer"
 LONG = "data.max_response_length=8000"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from verlc.compose.draft import Draft
@@ -17,7 +18,6 @@ from verlc.errors import VerlcError
 from verlc.launch import Launch, Reading, Word
 from verlc.profiles import Profile
 from verlc.read.overrides import format_value
-from verlc.records import replace
 from verlc.source import COMMAND_LINE, Position
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_$][\w$-]*|0|[1-9][0-9]*", re.ASCII)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from verlc.config import Config
@@ -15,7 +16,6 @@ from verlc.job import Job, load_job
 from verlc.launch import Environment
 from verlc.lower import Files, Import, import_job
 from verlc.lower.job import is_other_program
-from verlc.records import replace
 
 HOME = "/nonexistent/home"
 _ENVIRONMENT = Environment({"HOME": HOME, "PATH": "/usr/bin:/bin"}, complete=True)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 
 from verlc.detect.choice import Choice
 from verlc.diagnostics import Diagnostic, errors_in
 from verlc.profiles import Profile, load_profile
-from verlc.records import replace
 
 _ABOUT_A_KEY = ("unknown-key", "unknown-field")
 _IDLE_IN_A_RELEASE = ("dead-key", "overwritten-key")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 from verlc.compose import compose
@@ -11,7 +12,6 @@ from verlc.launch import Launch, Reading, Word
 from verlc.lint import check
 from verlc.memo import per_run
 from verlc.profiles import load_profile
-from verlc.records import replace
 
 _MISFITS = ("unknown-field", "foreign-file-key", "misspelt-file-key")
 # One stray key is likelier a slip, which the user should hear of, than a sign of another release.

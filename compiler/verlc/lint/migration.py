@@ -1,6 +1,7 @@
 """Old keys that the trainer copies onto their successors before it checks anything."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from verlc.config import MISSING, Origin
@@ -9,7 +10,6 @@ from verlc.lint.faults import BadValueError, unset
 from verlc.lint.reader import Reader
 from verlc.lint.sections import UNKNOWN_FIELD
 from verlc.lint.view import View
-from verlc.records import replace
 
 
 def apply(view: View) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +11,6 @@ from verlc.config import Config
 from verlc.diagnostics import Diagnostic, Fix, Rule, Severity
 from verlc.lint.faults import AbsentError, BadValueError
 from verlc.profiles import Profile
-from verlc.records import replace
 from verlc.source import COMMAND_LINE, Position
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from verlc.config import Config, Origin, Setting
-from verlc.records import replace
 
 
 class Moved(NamedTuple):

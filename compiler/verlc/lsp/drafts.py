@@ -6,12 +6,12 @@ Each side is another pass over the script, and upstream's own examples have doze
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from os.path import commonprefix
 
 from verlc.diagnostics import Diagnostic
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.checking import Report, check
-from verlc.records import replace
 from verlc.shell import likely_path_only
 
 

@@ -1,6 +1,7 @@
 """One launch on its way to another release: what is to change, and the account of every key."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +10,6 @@ from verlc.diagnostics import Diagnostic
 from verlc.launch import Launch
 from verlc.lint.ignored.written import Written
 from verlc.migrate.route import Route, is_within
-from verlc.records import replace
 from verlc.source import Position
 
 Action = Literal["kept", "renamed", "changed", "removed", "pinned", "noted"]

@@ -1,6 +1,7 @@
 """Keeping the values that the user left to a default which the target has changed."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from verlc.config import MISSING, Config, Setting
@@ -10,7 +11,6 @@ from verlc.lint.ignored.written import Written
 from verlc.migrate.passage import Passage
 from verlc.migrate.route import matches
 from verlc.migrate.rules import holds
-from verlc.records import replace
 from verlc.unknown import is_unknown
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -11,12 +12,12 @@ from typing import Any, Literal
 from verlc.errors import InputError
 from verlc.files import bundled, read_bundled
 from verlc.profiles.inherit import extend
-from verlc.records import Record
 
 System = Literal["verl", "easyr1"]
 
 
-class Profile(Record):
+@dataclass(eq=False, repr=False)
+class Profile:
     """A folder under `profiles/`, or a fork's facts on top of one. Parts load on first use, as `lint` needs few."""
 
     id: str

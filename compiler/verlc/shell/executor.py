@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
-from verlc.records import replace
 from verlc.shell import commands, conditions, expansion, faults, redirections, syntax
 from verlc.shell.evaluation import Stream
 from verlc.shell.state import ExpansionError, Jump, Shell, Stop

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from verlc.diagnostics import Rule
-from verlc.records import replace
 from verlc.shell import quoting
 from verlc.shell.evaluation import Evaluation
 from verlc.shell.state import Shell, Stop

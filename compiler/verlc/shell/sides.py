@@ -2,13 +2,13 @@
 
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, combinations, islice
 from typing import NamedTuple
 
 from verlc.diagnostics import Diagnostic
 from verlc.errors import InputError
 from verlc.launch import Assumption, Launch, Reading
-from verlc.records import replace
 from verlc.shell import faults, gaps, quoting
 from verlc.shell.decisions import OLD_RAY, Answers, Decisions, Fork, Question, reversing, values_in
 from verlc.shell.inert import is_inert, only_has_defaults
