@@ -7,9 +7,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from training.logbook import write_run
+from tests.runtime.logbook import write_run
 
 GROUPS, TOKENS = 64, 128
 MEMORY_SLACK = 1.1

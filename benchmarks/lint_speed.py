@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import verlc
-from verlc.profiles.cache import SETTLING_NANOSECONDS
+from verlc.upstream.profiles.cache import SETTLING_NANOSECONDS
 
 EXAMPLE = "examples/grpo_trainer/run_qwen3_8b_fsdp.sh"
 VERLC = str(Path(sys.executable).with_name("verlc"))

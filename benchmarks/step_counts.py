@@ -15,11 +15,11 @@ from counting.device import FakeGpu
 from counting.jobs import Job, useful_operations
 from counting.kernels import PRODUCTS, Counts
 from counting.worker import exchanges_of, sync, update, worker_on
-from verlc.plan.gpus import GIB, USUAL_NODE, gpu_named
-from verlc.plan.memory import HALF
-from verlc.plan.own_memory import estimate, vllm_of
-from verlc.plan.subject import Subject
-from verlc.plan.tuning import describe, tune
+from verlc.tools.plan.gpus import GIB, USUAL_NODE, gpu_named
+from verlc.tools.plan.memory import HALF
+from verlc.tools.plan.own_memory import estimate, vllm_of
+from verlc.tools.plan.subject import Subject
+from verlc.tools.plan.tuning import describe, tune
 from verlc_runtime.models.packing import pack
 
 LEAST_UTILISATION, MOST_SYNC = 0.5, 1.05

@@ -2,11 +2,11 @@
 
 import json
 
-from verlc.catalog import defaults, defaults_by_engine, entry_points
-from verlc.config import MISSING
-from verlc.files import bundled, write_text
-from verlc.profiles import load_profile, profile_ids
-from verlc.profiles.index import ABSENT, FILLED, OPEN, PRESENT
+from verlc.core.files import bundled, write_text
+from verlc.core.trees import MISSING
+from verlc.upstream.catalog import defaults, defaults_by_engine, entry_points
+from verlc.upstream.profiles import load_profile, profile_ids
+from verlc.upstream.profiles.index import ABSENT, FILLED, OPEN, PRESENT
 
 
 def oldest_first(system):

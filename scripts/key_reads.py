@@ -16,10 +16,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from verlc.files import write_text
-from verlc.lint.ignored.unread import ANYWHERE, IN_WORKERS, UNSURE
-from verlc.profiles import load_profile
-from verlc.profiles.extract.package import Package
+from verlc.core.files import write_text
+from verlc.lint.rules.ignored.unread import ANYWHERE, IN_WORKERS, UNSURE
+from verlc.upstream.extract.package import Package
+from verlc.upstream.profiles import load_profile
 
 _CONFIG = re.compile(r"(?:^|_)(?:config|cfg|conf)s?$")
 _OTHER_PROGRAMS = re.compile(r"sft|main_eval|main_generation|model_merger|third_party|\.vla\b")

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from verlc.explain.rules import declared_rules
+from verlc.tools.explain.rules import declared_rules
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/rules.md"
 HEADER = """\

@@ -2,17 +2,19 @@
 
 import sys
 from collections.abc import Iterator
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from documents import FILES, SOMETIMES, TITLES, VERBS
+from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
-from verlc.files import bundled, write_text
-from verlc.profiles import load_profile, profile_ids
+from verlc.core.files import bundled, write_text
+from verlc.core.results import json_name
 from verlc.recipe import Recipe
-from verlc.schemas import DIALECT, SUFFIX, schema_text
-from verlc.schemas.configs import config_schema
+from verlc.tools.schemas import DIALECT, SUFFIX, schema_text
+from verlc.tools.schemas.configs import config_schema
+from verlc.upstream.profiles import load_profile, profile_ids
 
 
 class Plain(GenerateJsonSchema):
@@ -41,7 +43,16 @@ class Written(Plain):
     """For what verlc writes: a default is always written out, and a later version may add fields."""
 
     def field_is_required(self, field: Any, total: bool) -> bool:
-        return field["schema"].get("default") is not SOMETIMES
+        if field["type"] == "dataclass-field":
+            return field["schema"].get("default", ...) is not None
+        return field.get("required", True)
+
+    def dataclass_args_schema(self, schema: Any) -> Any:
+        """A field that is left out while it is None is never null."""
+        for field in schema["fields"]:
+            if not self.field_is_required(field, True) and field["schema"]["schema"]["type"] == "nullable":
+                field["schema"]["schema"] = field["schema"]["schema"]["schema"]
+        return super().dataclass_args_schema(schema)
 
     def default_schema(self, schema: Any) -> Any:
         return self.generate_inner(schema["schema"])
@@ -52,10 +63,26 @@ class Written(Plain):
         return generated
 
 
-def document_schema(name: str, described: Any) -> dict[str, Any]:
-    forms = described if isinstance(described, list) else [described]
-    schemas = [form.model_json_schema(schema_generator=Written) for form in forms]
-    title = TITLES.get(name) or ", or ".join(form.__doc__ for form in forms)
+def _form_schema(form: type) -> dict[str, Any]:
+    # Only a container passes these settings on to the dataclasses inside it.
+    settings = ConfigDict(use_attribute_docstrings=True, alias_generator=json_name)
+    shared = TypeAdapter(list[form], config=settings).json_schema(schema_generator=Written)
+    own = shared["$defs"].pop(shared["items"]["$ref"].rpartition("/")[2])
+    return own | ({"$defs": shared["$defs"]} if shared["$defs"] else {})
+
+
+def declared() -> Iterator[tuple[str, tuple[Any, ...]]]:
+    for package in ("compiler", "runtime"):
+        root = Path(__file__).parents[1] / package
+        for file in sorted(root.rglob("*.py")):
+            if "\nSCHEMAS" in file.read_text(encoding="utf-8"):
+                name = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+                yield from import_module(name).SCHEMAS.items()
+
+
+def document_schema(title: str, *forms: type) -> dict[str, Any]:
+    """`forms` are the results that a verb's options choose between."""
+    schemas = list(map(_form_schema, forms))
     if len(forms) == 1:
         return _headed(title, schemas[0])
     shared = {label: part for schema in schemas for label, part in schema.pop("$defs", {}).items()}
@@ -73,14 +100,12 @@ def all_schemas() -> Iterator[tuple[str, dict[str, Any]]]:
         "recipe",
         _headed("A recipe, the job that `verlc train` runs", Recipe.model_json_schema(schema_generator=Plain)),
     )
-    yield from ((name, document_schema(name, described)) for name, described in (VERBS | FILES).items())
+    yield from ((name, document_schema(*described)) for name, described in declared())
     yield from ((f"profiles/{name}", config_schema(load_profile(name))) for name in profile_ids())
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else bundled("schemas")
     texts = {folder / f"{name}{SUFFIX}": schema_text(schema) for name, schema in all_schemas()}
-    for stale in set(folder.rglob(f"*{SUFFIX}")) - texts.keys():
-        stale.unlink()
     for path, text in texts.items():
         write_text(path, text)

@@ -1,4 +1,5 @@
 import hashlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from schema_check.documents import run_verlc
+from tests.compiler.tools.schemas.documents import run_verlc
 
 VERL_WHEELS = {
     "0.4.1": "160a9fe5509f8d1c1ec98c00a18925128387b25c97420fb8e836f6e848cf20aa",
@@ -26,6 +27,14 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("NO_SKIPS") and not report.longrepr[2].endswith("needs a GPU"):
+        report.outcome, report.longrepr = "failed", f"NO_SKIPS is set. {report.longrepr[2]}"
+    return report
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -7,7 +7,7 @@ import torch
 from torch import distributed
 
 from counting.memory import tensors_in
-from verlc.plan.gpus import USUAL_NODE
+from verlc.tools.plan.gpus import USUAL_NODE
 
 # An H100's, in operations or bytes a second: its products, its memory, and each way over NVLink and InfiniBand.
 PRODUCTS, MEMORY, IN_A_NODE, BETWEEN_NODES = 800e12, 3.35e12, 450e9, 50e9

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from verlc.diagnostics import Diagnostic
-from verlc.errors import VerlcError
+from verlc.core.diagnostics import Diagnostic
+from verlc.core.errors import VerlcError
 
 __version__ = "0.1.0"
 __all__ = ["Diagnostic", "VerlcError", "__version__", "check_arguments"]
@@ -21,10 +21,10 @@ def check_arguments(
     choose between verl's and EasyR1's trainer, and without `profile` the release is detected from the working
     directory. A fault in the arguments is returned, with its `line` counting them from 1; wrong use raises VerlcError.
     """
-    from verlc.errors import InputError
-    from verlc.job import load_job
-    from verlc.launch import Environment
-    from verlc.memo import start_run
+    from verlc.core.caching import start_run
+    from verlc.core.errors import InputError
+    from verlc.frontend.launch import Environment
+    from verlc.lint.job import load_job
 
     if isinstance(arguments, str | bytes):
         raise InputError("the arguments are one string", "pass a list of words, such as `shlex.split(command)`")

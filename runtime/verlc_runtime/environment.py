@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from verlc import __version__
-from verlc.errors import MissingExtraError, VerlcError
+from verlc.core.errors import MissingExtraError, VerlcError
 
 # The `train` extra, with the oldest version of each package that works.
 TRAIN_EXTRA = {

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from verlc.errors import VerlcError
-from verlc.redaction import redact
+from verlc.core.errors import VerlcError
+from verlc.core.redaction import redact
 
 # The CPU allocator raises a plain RuntimeError, so the text is all there is to go by.
 OUT_OF_MEMORY_TEXTS = ("out of memory", "can't allocate memory", "cannot allocate memory", "not enough memory")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc.recipe.model import Recipe
 from verlc_runtime.data.encoding import Encoder
 from verlc_runtime.data.examples import needs_answers, read_examples

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
+from verlc.core.redaction import known_secrets, redact_samples
+from verlc.core.secrets import without_secrets
 from verlc.recipe.model import Recipe
-from verlc.redaction import known_secrets, redact_samples
-from verlc.secrets import without_secrets
 from verlc_runtime.failures import cause
 from verlc_runtime.runs.reading import read_log, read_manifest
 from verlc_runtime.runs.records import MetricsRecord, ValidationRecord, ValidationSample

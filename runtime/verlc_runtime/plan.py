@@ -5,7 +5,7 @@ from math import ceil
 
 from pydantic import BaseModel, ConfigDict
 
-from verlc.errors import MissingExtraError, VerlcError
+from verlc.core.errors import MissingExtraError, VerlcError
 from verlc.recipe.local import absent_files
 from verlc.recipe.model import Recipe, Schedule
 from verlc_runtime.data.files import MissingDataError, count_rows, find_files

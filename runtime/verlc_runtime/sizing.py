@@ -1,9 +1,9 @@
 """Asking `plan` for the sizes that a placement leaves open, for the prompts and the GPU that are there."""
 
-from verlc.plan.gpus import Gpu
-from verlc.plan.model_files import shapes_from
-from verlc.plan.tuning import tune
+from verlc.assets.model_files import shapes_from
 from verlc.recipe.model import Placement, Recipe
+from verlc.tools.plan.gpus import Gpu
+from verlc.tools.plan.tuning import tune
 from verlc_runtime.inputs import Inputs
 from verlc_runtime.machines import Machines
 from verlc_runtime.models.sources import critic_source, load_config

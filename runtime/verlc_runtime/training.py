@@ -11,12 +11,12 @@ import peft
 import torch
 
 from verlc import __version__
-from verlc.files import write_text
-from verlc.plan.tuning import describe
+from verlc.core.files import write_text
+from verlc.core.redaction import known_secrets
+from verlc.core.secrets import without_secrets
 from verlc.recipe import dump_recipe
 from verlc.recipe.model import Placement, Recipe, Vllm
-from verlc.redaction import known_secrets
-from verlc.secrets import without_secrets
+from verlc.tools.plan.tuning import describe
 from verlc_runtime.data.examples import read_examples
 from verlc_runtime.data.files import find_files
 from verlc_runtime.environment import describe_environment

@@ -5,9 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from commands.jobs import write_script
-
-ROOT = Path(__file__).resolve().parents[2]
+from tests import ROOT
+from tests.compiler.cli.jobs import write_script
 
 
 def test_the_hook_stops_a_fault_and_fixes_it_when_asked(tmp_path, monkeypatch):

@@ -1,8 +1,8 @@
 import pytest
 
-from manual.project import TINY_MODEL, furnish, write
-from manual.reader import Reader
-from profile_facts.trees import add_key
+from tests.compiler.upstream.profiles.trees import add_key
+from tests.manual.project import TINY_MODEL, furnish, write
+from tests.manual.reader import Reader
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def reader(tmp_path, request):
 
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
-    from training.tiny import save_tiny
+    from tests.runtime.tiny import save_tiny
 
     return save_tiny(tmp_path_factory.mktemp(TINY_MODEL.partition("/")[2]))
 

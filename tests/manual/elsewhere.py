@@ -8,15 +8,15 @@ from typing import NamedTuple
 import click
 from click.testing import CliRunner
 
-from diagnosing.logs import FAILURES
-from manual.pages import ROOT
-from manual.project import HUB
-from manual.shell import BASH, Call
+from tests.compiler.tools.diagnose.logs import FAILURES
+from tests.manual.pages import ROOT
+from tests.manual.project import HUB
+from tests.manual.shell import BASH, Call
 from verlc import check_arguments
 from verlc.cli.main import main
-from verlc.diagnostics import errors_in
-from verlc.files import parse_toml
-from verlc.profiles import load_profile
+from verlc.core.diagnostics import errors_in
+from verlc.core.files import parse_toml
+from verlc.upstream.profiles import load_profile
 
 PROJECT = parse_toml((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 PROGRAMS = ["verlc", "pip", "python", "pytest", "hf", "git", "ray", "sbatch"]
@@ -59,7 +59,7 @@ def _script(call):
     """The file is there, and its source names each option."""
     name, *words = call.words
     if name == "-m":
-        name = f"tests/{words.pop(0).replace('.', '/')}.py"
+        name = f"{words.pop(0).replace('.', '/')}.py"
     source = (ROOT / name).read_text(encoding="utf-8")
     assert [word for word in words if word.startswith("--") and f'"{word}"' not in source] == []
 
@@ -72,7 +72,7 @@ def _tests(call):
     source = "".join(file.read_text(encoding="utf-8") for file in files)
     chosen = dict(zip(call.words, call.words[1:], strict=False))
     wanted = [chosen.get("-k", ""), "mark.slow" * (chosen.get("-m") == "slow")]
-    wanted += [name.rpartition("_")[2] for name in call.variables if name.endswith(("_CHECKOUT", "_SNAPSHOTS"))]
+    wanted += [name.rpartition("_")[2] for name in call.variables if name.endswith("_SNAPSHOTS")]
     assert [word for word in wanted if word not in source] == []
 
 

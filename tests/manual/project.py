@@ -5,8 +5,8 @@ import re
 import shutil
 
 from counting.shapes import MODELS
-from diagnosing.logs import DIED, FAILURES, TIMEOUT, from_actor, step
-from verlc.files import bundled
+from tests.compiler.tools.diagnose.logs import DIED, FAILURES, TIMEOUT, from_actor, step
+from verlc.core.files import bundled
 
 TINY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 """A folder of this name holds the tiny model, so the commands run as written and download nothing."""

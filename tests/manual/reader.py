@@ -10,11 +10,11 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from manual.elsewhere import PROGRAMS, excuse_for
-from manual.project import furnish, write
-from manual.shell import Answer, Shell
+from tests.manual.elsewhere import PROGRAMS, excuse_for
+from tests.manual.project import furnish, write
+from tests.manual.shell import Answer, Shell
 from verlc.cli.main import main
-from verlc.files import parse_toml
+from verlc.core.files import parse_toml
 
 _PARSERS = {"json": json.loads, "toml": parse_toml, "yaml": yaml.safe_load}
 _ONLY_SHOWN = ("text", "lua", "js")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from manual.pages import PAGES, Page
+from tests.manual.pages import PAGES, Page
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if page.blocks], ids=str)
@@ -23,7 +23,7 @@ def test_the_page_can_be_followed(reader, page):
         ("sh", "verlc train recipe.yaml --workers 2 --set no.key=1", "has no key"),
         ("sh", "pip install '.[no_such_extra]'", "no_such_extra"),
         ("sh", "python benchmarks/lint_speed.py --no-such-option", "no-such-option"),
-        ("sh", "pytest tests/planning -k no_such_test", "no_such_test"),
+        ("sh", "pytest tests/compiler/tools/plan -k no_such_test", "no_such_test"),
         ("sh", "python3 -m verl.trainer.main_ppo trainer.nnode=2", "unknown-key"),
         ("console", "$ verlc --version\nverlc 0.0.0", "prints"),
         ("console", "$ verlc rules\n...\nno such line\n...", "prints"),

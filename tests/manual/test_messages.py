@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from manual.pages import ROOT
-from manual.test_names import COMMANDS, OPTIONS, options_in, options_of
+from tests.manual.pages import ROOT
+from tests.manual.test_names import COMMANDS, OPTIONS, options_in, options_of
 
 _DATA = ("compiler/**/*.toml", "compiler/**/*.j2", "profiles/*/overlay/*.toml", "glossary/*.toml", "rules/*.md")
 # `verlc` and a word is a command after a backtick or a prompt, or where an option follows.

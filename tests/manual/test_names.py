@@ -5,7 +5,7 @@ import re
 import click
 import pytest
 
-from manual.pages import DOCS, PAGES, README, ROOT, Page
+from tests.manual.pages import DOCS, PAGES, README, ROOT, Page
 from verlc.cli.main import main
 
 # Of Hydra, Ray, Slurm and the benchmarks.

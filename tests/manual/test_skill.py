@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from manual.pages import ROOT, SKILL, Page
-from manual.project import ALWAYS, write
-from verlc.explain.rules import declared_rules
-from verlc.explain.stock import find_key
-from verlc.migrate.passage import CLASSES
-from verlc.profiles import load_profile, profile_ids
+from tests.manual.pages import ROOT, SKILL, Page
+from tests.manual.project import ALWAYS, write
+from verlc.tools.explain.rules import declared_rules
+from verlc.tools.explain.stock import find_key
+from verlc.tools.migrate.passage import CLASSES
+from verlc.upstream.profiles import load_profile, profile_ids
 
 FOLDER = ROOT / "skills/verlc"
 MAIN = Page(FOLDER / "SKILL.md")

@@ -15,7 +15,7 @@ from verlc.cli.output import json_option, print_json
 from verlc.cli.text import counted, say
 
 if TYPE_CHECKING:
-    from verlc.handoff.doctor import Verdict
+    from verlc.tools.handoff.doctor import Verdict
 
 
 @click.group("bridge")
@@ -32,7 +32,7 @@ def doctor(folder: Path, words: tuple[str, ...], as_json: bool) -> None:
 
     WORD... are overrides that you mean to give run.sh.
     """
-    from verlc.handoff.doctor import examine
+    from verlc.tools.handoff.doctor import examine
 
     verdict = examine(folder, words)
     if as_json:
@@ -51,8 +51,8 @@ def verdict_document(folder: Path, verdict: Verdict) -> dict[str, Any]:
 
 
 def print_verdict(folder: Path, verdict: Verdict) -> None:
-    from verlc.handoff.listing import EXPORT_AGAIN
-    from verlc.translate.outputs import SCRIPT
+    from verlc.tools.handoff.listing import EXPORT_AGAIN
+    from verlc.tools.translate.outputs import SCRIPT
 
     for heading, items in (("Does not carry over", verdict.not_carried), ("Left for the cluster", verdict.remaining)):
         if items:

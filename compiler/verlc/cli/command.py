@@ -11,11 +11,11 @@ import click
 from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import counted, json_option, print_json, printable
 from verlc.cli.render import assumption_json, diagnostic_json, print_assumptions, print_diagnostics
-from verlc.diagnostics import errors_in
+from verlc.core.diagnostics import errors_in
 
 if TYPE_CHECKING:
-    from verlc.job import Job
-    from verlc.launch import Launch
+    from verlc.frontend.launch import Launch
+    from verlc.lint.job import Job
 
 
 @job_command("command")
@@ -44,8 +44,8 @@ def command(
 
     INPUT is a launch script or an upstream YAML. Without one, the words after -- are the whole job.
     """
-    from verlc.emit.quoting import join_command
-    from verlc.emit.words import launch_words, split_unknowns
+    from verlc.frontend.quoting import join_command
+    from verlc.tools.command import launch_words, split_unknowns
 
     job = options.load(input).as_fragment(False)
     reading, target, errors = job.reading, job.only_target(), errors_in(job.diagnostics)
@@ -57,7 +57,7 @@ def command(
         text = join_command(program, words, reading.unknowns, multiline=multiline, split=split_unknowns(job, target))
         print_assumptions(reading.assumptions, err=True)
         if launcher:
-            from verlc.scaffold.launchers import launch_script
+            from verlc.tools.scaffold.launchers import launch_script
 
             script = launch_script(launcher, job, target, program, words)
         for note in _left_to_the_caller(job, None if launcher else target.launch, text):

@@ -87,23 +87,23 @@ def _values(
 
 
 def _names(path: tuple[str, ...], parameter: click.Parameter, kinds: set[str]) -> Iterable[str]:
-    from verlc.profiles import profile_ids
+    from verlc.upstream.profiles import profile_ids
 
     profiles = [*profile_ids(), "verl", "easyr1"]
     if kinds & {"CODE", "CODES"}:
-        from verlc.codes import known_codes
+        from verlc.lint.codes import known_codes
 
         return known_codes()
     if path == ("schema",) and "NAME" in kinds:
-        from verlc.schemas import schema_names
+        from verlc.tools.schemas import schema_names
 
         return [*schema_names(), *profiles]
     if parameter.name == "gpu":
-        from verlc.plan.gpus import GPUS
+        from verlc.tools.plan.gpus import GPUS
 
         return GPUS
     if parameter.name == "loss":
-        from verlc.flags.losses import LOSSES
+        from verlc.tools.flags.losses import LOSSES
 
         return [loss.name for loss in LOSSES]
     if parameter.name == "backend":

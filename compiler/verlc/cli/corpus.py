@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from verlc.cli.output import counted, json_option, print_json, printable
-from verlc.errors import InputError, VerlcError
-from verlc.files import refuse_existing, write_text
+from verlc.core.errors import InputError, VerlcError
+from verlc.core.files import refuse_existing, write_text
 
 if TYPE_CHECKING:
-    from verlc.corpus.survey import Survey
+    from verlc.tools.corpus.survey import Survey
 
 
 @click.command("corpus")
@@ -31,9 +31,9 @@ def command(
     CHECKOUT is the root of a verl or EasyR1 release. The report, in Markdown, says which examples are broken, which
     import, and what the others need.
     """
-    from verlc.corpus.report import markdown
-    from verlc.corpus.survey import survey
-    from verlc.profiles import profile_ids
+    from verlc.tools.corpus.report import markdown
+    from verlc.tools.corpus.survey import survey
+    from verlc.upstream.profiles import profile_ids
 
     if profile and len(checkouts) > 1:
         raise InputError("--profile names one release, and there are several checkouts", "give one at a time")
@@ -55,7 +55,7 @@ def command(
 
 
 def _record(surveys: list[Survey]) -> None:
-    from verlc.corpus.manifest import manifest_path, write_manifest
+    from verlc.tools.corpus.manifest import manifest_path, write_manifest
 
     for each in surveys:
         if other := next((found for found in each.differences if found.kind != "verdict"), None):

@@ -7,7 +7,7 @@ import click
 from verlc.cli import data_check
 from verlc.cli.data_convert import convert
 from verlc.cli.output import counted, json_option, print_json, printable
-from verlc.files import refuse_existing
+from verlc.core.files import refuse_existing
 from verlc_runtime.data.samples import REWARD_PROFILES, sample_rows, write_rows
 
 MOST_ROWS = 1_000_000

@@ -10,7 +10,7 @@ import click
 
 from verlc.cli.output import json_option, print_json
 from verlc.cli.text import counted, say
-from verlc.files import refuse_existing
+from verlc.core.files import refuse_existing
 
 _WRITTEN, _READ = click.Choice(["verl", "easyr1"]), click.Choice(["verl", "easyr1", "columns"])
 

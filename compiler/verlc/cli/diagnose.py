@@ -8,7 +8,7 @@ import click
 
 from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import json_option, print_json, printable
-from verlc.errors import InputError, VerlcError
+from verlc.core.errors import InputError, VerlcError
 
 
 @job_command("diagnose")
@@ -20,8 +20,8 @@ def command(log: str, input: str | None, options: JobOptions, as_json: bool) -> 
 
     LOG is the job's output, plain or gzipped; `-` reads standard input.
     """
-    from verlc.diagnose import report, scan, settings, stream
-    from verlc.profiles import load_profile
+    from verlc.tools.diagnose import report, scan, settings, stream
+    from verlc.upstream.profiles import load_profile
 
     # A mistake in the options should not wait for a gigabyte of log.
     job = options.load(input) if input or options.words else None

@@ -15,8 +15,8 @@ from verlc.cli.sides import read_side
 from verlc.cli.text import counted, printable, say
 
 if TYPE_CHECKING:
-    from verlc.diff import Difference, Side
-    from verlc.job import Job
+    from verlc.lint.job import Job
+    from verlc.tools.diff import Difference, Side
 
 _HEADINGS = {"learned": "What is learned", "surroundings": "Validation, logs and checkpoints", "placement": "Placement"}
 _LONGEST_VALUE = 100
@@ -36,8 +36,8 @@ def command(
 
     A and B are launch scripts, upstream YAMLs or recipes. Words after `--` apply to B alone.
     """
-    from verlc.diff import compare
-    from verlc.migrate.rules import changes_of_meaning
+    from verlc.tools.diff import compare
+    from verlc.tools.migrate.rules import changes_of_meaning
 
     read = (
         read_side(a, replace(options, profile=profile_a or options.profile, words=())),
@@ -63,8 +63,8 @@ def command(
 
 
 def _completed(side: Side, job: Job) -> Side:
-    from verlc.detect.fork_code import fork_code
-    from verlc.plan.cuts import cuts_in_the_maths
+    from verlc.tools.plan.cuts import cuts_in_the_maths
+    from verlc.upstream.detect.fork_code import fork_code
 
     target = job.only_target()
     return replace(side, cuts=cuts_in_the_maths(job), code=fork_code(target.choice) if target and target.choice else {})

@@ -13,7 +13,7 @@ import click
 from verlc import __version__
 from verlc.cli.inspect import print_facts
 from verlc.cli.output import json_option, jsonable, print_json, printable
-from verlc.files import refuse_existing, write_text
+from verlc.core.files import refuse_existing, write_text
 
 if TYPE_CHECKING:
     from verlc_runtime.environment import Package

@@ -10,20 +10,20 @@ import click
 
 from verlc.cli.output import print_json, printable
 from verlc.cli.plan import plan_of, print_plan
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 
 if TYPE_CHECKING:
-    from verlc.flags.submission import Submission
-    from verlc.plan.subject import Subject
-    from verlc.profiles import Profile
     from verlc.recipe import Recipe
+    from verlc.tools.flags.submission import Submission
+    from verlc.tools.plan.subject import Subject
+    from verlc.upstream.profiles import Profile
 
 
 def show_dry_run(submission: Submission, as_json: bool) -> None:
-    from verlc.plan.document import Question
-    from verlc.plan.subject import Subject
-    from verlc.profiles import load_profile
     from verlc.recipe.dump import dump_tree
+    from verlc.tools.plan.document import Question
+    from verlc.tools.plan.subject import Subject
+    from verlc.upstream.profiles import load_profile
 
     recipe, upstream = submission.recipe, submission.upstream
     profiles = [upstream] if upstream else [load_profile("verl"), load_profile("easyr1")]
@@ -44,9 +44,9 @@ def show_dry_run(submission: Submission, as_json: bool) -> None:
 
 def _equal_command(recipe: Recipe, profile: Profile, is_chosen: bool) -> dict[str, Any]:
     """A release that cannot express the job is an error only if `--backend` chose it."""
-    from verlc.flags.guard import check_pair
-    from verlc.flags.losses import loss_of
-    from verlc.translate import translate_recipe
+    from verlc.tools.flags.guard import check_pair
+    from verlc.tools.flags.losses import loss_of
+    from verlc.tools.translate import translate_recipe
 
     loss = loss_of(recipe.loss.policy, recipe.advantage.estimator)
     has_critic, bugs = recipe.active_critic is not None, []
@@ -75,8 +75,8 @@ def _equal_command(recipe: Recipe, profile: Profile, is_chosen: bool) -> dict[st
 
 def _placed_by(profile: Profile, recipe: Recipe, argv: list[str]) -> Subject:
     """The recipe, with the micro-batches and the GPUs of its upstream command."""
-    from verlc.job import load_job
-    from verlc.plan.subject import Subject, subject_of
+    from verlc.lint.job import load_job
+    from verlc.tools.plan.subject import Subject, subject_of
 
     return Subject(recipe, layout=subject_of(load_job(None, argv, profile=profile.id)).layout)
 

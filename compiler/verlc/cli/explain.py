@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from verlc.cli.output import json_option, print_json, printable
-from verlc.errors import InputError
+from verlc.core.errors import InputError
 
 if TYPE_CHECKING:
-    from verlc.explain.rules import Example
+    from verlc.tools.explain.rules import Example
 
 _SAVED_WITH = {"crlf": "CRLF line endings", "bom": "a byte-order mark"}
 _LABEL_WIDTH = 10
@@ -28,11 +28,11 @@ def command(subject: str, profile: str | None, as_json: bool) -> None:
 
     KEY is a dotted key, the end of one, or a whole override.
     """
-    from verlc.codes import known_codes
-    from verlc.explain.keys import explain_key
-    from verlc.explain.lookup import bare_key, match_key
-    from verlc.profiles import load_profile
-    from verlc.suggest import closest
+    from verlc.core.suggest import closest
+    from verlc.lint.codes import known_codes
+    from verlc.tools.explain.keys import explain_key
+    from verlc.tools.explain.lookup import bare_key, match_key
+    from verlc.upstream.profiles import load_profile
 
     profiles = [load_profile(name) for name in ([profile] if profile else ["verl", "easyr1"])]
     typed = bare_key(subject)
@@ -49,7 +49,7 @@ def command(subject: str, profile: str | None, as_json: bool) -> None:
 
 
 def _explain_rule(code: str, as_json: bool) -> None:
-    from verlc.explain.rules import declared_rules, page_of
+    from verlc.tools.explain.rules import declared_rules, page_of
 
     rule, page = next(rule for rule in declared_rules() if rule.code == code), page_of(code)
     examples = {"failing": page.failing, "passing": page.passing}
@@ -58,10 +58,19 @@ def _explain_rule(code: str, as_json: bool) -> None:
             name: {"command": example.command, "files": [file._asdict() for file in example.files]}
             for name, example in examples.items()
         }
-        print_json({"kind": "rule", **rule._asdict(), "description": page.description, **shown})
+        print_json(
+            {
+                "kind": "rule",
+                "code": code,
+                "severity": rule.severity,
+                "summary": rule.summary,
+                "description": rule.description,
+                **shown,
+            }
+        )
         return
     click.echo(f"{click.style(code, bold=True)} ({rule.severity})")
-    for paragraph in [rule.summary, *page.description.split("\n\n")]:
+    for paragraph in [rule.summary, *rule.description.split("\n\n")]:
         is_prose = not paragraph.startswith(("|", "- ", "```"))
         click.echo("\n" + (_wrapped(paragraph) if is_prose else paragraph))
     for name, example in examples.items():
@@ -89,7 +98,7 @@ def _print_key(about: Mapping[str, Any]) -> None:
 
 
 def _key_rows(about: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    from verlc.explain.history import listed
+    from verlc.tools.explain.history import listed
 
     absent = "; ".join(filter(None, [f"not among the defaults of {about['profile']}", about["absence"]]))
     caveat = about["caveat"]
@@ -114,7 +123,7 @@ def _key_rows(about: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _default(about: Mapping[str, Any]) -> str:
-    from verlc.explain.history import listed, shown_default
+    from verlc.tools.explain.history import listed, shown_default
 
     return shown_default(about["default"]) + (f", following {listed(about['follows'])}" if about["follows"] else "")
 

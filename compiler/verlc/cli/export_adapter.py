@@ -64,7 +64,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Export a run's weights as a PEFT adapter or a Hugging Face model."""
-    from verlc.handoff.listing import WEIGHTS, check_target, replacing_folder, write_listing
+    from verlc.tools.handoff.listing import WEIGHTS, check_target, replacing_folder, write_listing
     from verlc_runtime.handoff import weights
 
     check_target(out, WEIGHTS, overwrite)

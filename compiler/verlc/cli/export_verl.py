@@ -17,13 +17,13 @@ from verlc.cli.bridge import print_verdict, verdict_document
 from verlc.cli.export_adapter import export_options, open_run
 from verlc.cli.output import json_option, print_json
 from verlc.cli.text import say
-from verlc.errors import InputError
-from verlc.files import write_text
+from verlc.core.errors import InputError
+from verlc.core.files import write_text
 
 if TYPE_CHECKING:
-    from verlc.handoff.layout import Layout
-    from verlc.profiles import Profile
     from verlc.recipe import Recipe
+    from verlc.tools.handoff.layout import Layout
+    from verlc.upstream.profiles import Profile
     from verlc_runtime.handoff.source import SavedRun
 
 
@@ -62,9 +62,9 @@ def command(
 
     The bundle holds the weights, the data, the reward and a launch script, and can be moved.
     """
-    from verlc.handoff.doctor import examine
-    from verlc.handoff.layout import Layout, loads_adapters
-    from verlc.handoff.listing import BUNDLE, check_target, replacing_folder
+    from verlc.tools.handoff.doctor import examine
+    from verlc.tools.handoff.layout import Layout, loads_adapters
+    from verlc.tools.handoff.listing import BUNDLE, check_target, replacing_folder
     from verlc_runtime.environment import require
     from verlc_runtime.handoff.weights import adapter_config, unpacked
 
@@ -89,7 +89,7 @@ def command(
 
 
 def _profile(version: str | None, target: str | None, join_messages: bool) -> Profile:
-    from verlc.profiles import load_profile
+    from verlc.upstream.profiles import load_profile
 
     if version and target:
         raise InputError("--target-verl and --to both name the target", "give one of them")
@@ -112,11 +112,11 @@ class _Packing:
 
     def write(self, nodes: int | None, gpus: int | None, join_messages: bool) -> None:
         """What can be refused comes before what is large."""
-        from verlc.handoff.launch import launch_texts, translate_bundle
-        from verlc.handoff.listing import BUNDLE, write_listing
-        from verlc.handoff.losses import not_carried, readme_text
-        from verlc.secrets import without_secrets
-        from verlc.translate.outputs import write_texts
+        from verlc.core.secrets import without_secrets
+        from verlc.tools.handoff.launch import launch_texts, translate_bundle
+        from verlc.tools.handoff.listing import BUNDLE, write_listing
+        from verlc.tools.handoff.losses import not_carried, readme_text
+        from verlc.tools.translate.outputs import write_texts
 
         run, profile, job = self.run, self.layout.profile, self.layout.recipe(self.recipe)
         packages = [] if self.recipe.reward.model else self._write_reward()
@@ -142,13 +142,13 @@ class _Packing:
         return any(f"{key}.".startswith(f"{changed}.") for changed in self.changed_keys)
 
     def _reward_place(self) -> str:
-        from verlc.handoff.reward import location_of
+        from verlc.tools.handoff.reward import location_of
 
         place = location_of(self.recipe)[0]
         return place if place.startswith("pkg://") or self._is_set("reward.function") else self.run.located(place)
 
     def _write_reward(self) -> list[str]:
-        from verlc.handoff.reward import reward_files
+        from verlc.tools.handoff.reward import reward_files
 
         system, model = self.layout.profile.system, self.layout.model
         files, packages = reward_files(self.recipe, self._reward_place(), system, model, self.run.home)
@@ -157,8 +157,8 @@ class _Packing:
         return packages
 
     def _write_data(self, join: bool) -> dict[str, int]:
-        from verlc.handoff.layout import TRAIN, VALIDATION
-        from verlc.handoff.reward import packs_rows
+        from verlc.tools.handoff.layout import TRAIN, VALIDATION
+        from verlc.tools.handoff.reward import packs_rows
         from verlc_runtime.handoff.data import export_data
 
         recipe, system = self.recipe, self.layout.profile.system
@@ -172,7 +172,7 @@ class _Packing:
         }
 
     def _write_weights(self) -> None:
-        from verlc.handoff.layout import ADAPTER, CRITIC, REWARD_MODEL
+        from verlc.tools.handoff.layout import ADAPTER, CRITIC, REWARD_MODEL
         from verlc_runtime.handoff import weights
 
         run, model = self.run, self.folder / self.layout.model
@@ -189,7 +189,7 @@ class _Packing:
 
     def _changes(self) -> Iterator[str]:
         """What only the files show."""
-        from verlc.handoff.layout import CRITIC
+        from verlc.tools.handoff.layout import CRITIC
         from verlc_runtime.handoff.weights import has_standard_head
         from verlc_runtime.identity import file_digest
 

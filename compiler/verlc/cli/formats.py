@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from verlc import __version__
 from verlc.cli.output import printable
 from verlc.cli.render import assumption_json, diagnostic_json
-from verlc.diagnostics import Diagnostic
-from verlc.source import COMMAND_LINE, Position
+from verlc.core.diagnostics import Diagnostic
+from verlc.core.source import COMMAND_LINE, Position
 
 if TYPE_CHECKING:
-    from verlc.job import Job
-    from verlc.sweep import Sweep
+    from verlc.lint.job import Job
+    from verlc.lint.runner import Sweep
 
 
 def as_json(result: Sweep) -> dict[str, Any]:
@@ -33,7 +33,7 @@ def as_json(result: Sweep) -> dict[str, Any]:
 
 
 def _with_fix(found: Diagnostic, job: Job) -> dict[str, Any]:
-    from verlc.fix import fix_kind
+    from verlc.lint.fix import fix_kind
 
     return diagnostic_json(found, job.reading.sources) | {"fix": fix_kind(found, job)}
 

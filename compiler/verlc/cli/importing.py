@@ -18,16 +18,16 @@ from verlc import __version__
 from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import counted, json_option, jsonable, printable
 from verlc.cli.render import assumption_json, diagnostic_json, position_json, print_diagnostics
-from verlc.diagnostics import errors_in
-from verlc.errors import InputError
-from verlc.files import write_text
-from verlc.source import COMMAND_LINE
+from verlc.core.diagnostics import errors_in
+from verlc.core.errors import InputError
+from verlc.core.files import write_text
+from verlc.core.source import COMMAND_LINE
 
 if TYPE_CHECKING:
-    from verlc.job import Job
-    from verlc.lower import Import
-    from verlc.lower.classify import Field
-    from verlc.lower.outputs import Outputs
+    from verlc.lint.job import Job
+    from verlc.tools.importing import Import
+    from verlc.tools.importing.outputs import Outputs
+    from verlc.upstream.lower.classify import Field
 
 EXAMPLE_DATA = "data/rl-prompts.parquet"
 _COLOURS = {"ready": "green", "needs-input": "yellow", "unsupported": "red", "invalid": "red"}
@@ -55,9 +55,9 @@ def command(
 
     INPUT is a launch script or an upstream YAML. Beside the recipe go a report on every key and a copy of the input.
     """
-    from verlc.lower import Files, import_job
-    from verlc.lower.examples import example_path, provenance
-    from verlc.lower.outputs import plan_outputs, write_outputs
+    from verlc.tools.importing import Files, import_job
+    from verlc.tools.importing.examples import example_path, provenance
+    from verlc.tools.importing.outputs import plan_outputs, write_outputs
 
     inputs = [name for name in (input, config, example and str(example_path(example))) if name]
     if len(inputs) > 1:
@@ -87,7 +87,7 @@ def command(
 
 
 def _report_text(job: Job, options: JobOptions, result: Import, outputs: Outputs) -> str:
-    from verlc.lower.report import ImportReport
+    from verlc.upstream.lower.report import ImportReport
 
     source = job.source
     content = source.text.encode("utf-8", "surrogateescape") if source else b""

@@ -49,10 +49,10 @@ def command(
     profile: str, loggers: tuple[str, ...], out: Path | None, overwrite: bool, as_json: bool, **wishes: Any
 ) -> None:
     """Write a commented starting script that lints clean."""
-    from verlc.files import refuse_existing, write_text
-    from verlc.profiles import load_profile
-    from verlc.scaffold.render import HOME
-    from verlc.scaffold.starter import Wishes, starter
+    from verlc.core.files import refuse_existing, write_text
+    from verlc.tools.scaffold.render import HOME
+    from verlc.tools.scaffold.starter import Wishes, starter
+    from verlc.upstream.profiles import load_profile
 
     if out and not overwrite:
         refuse_existing([out])

@@ -12,17 +12,17 @@ from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import counted, json_option, print_json
 from verlc.cli.patches import print_patch, write_files
 from verlc.cli.render import print_diagnostics
-from verlc.errors import InputError
-from verlc.sweep import Selection, Sweep, sweep
+from verlc.core.errors import InputError
+from verlc.lint.runner import Selection, Sweep, sweep
 
 if TYPE_CHECKING:
-    from verlc.fix import Fixed
+    from verlc.lint.fix import Fixed
 
 
 def _codes(ctx: click.Context, parameter: click.Parameter, lists: tuple[str, ...]) -> tuple[str, ...] | None:
     if not lists:
         return None
-    from verlc.codes import first_unknown
+    from verlc.lint.codes import first_unknown
 
     patterns = tuple(",".join(lists).replace(",", " ").split()) or ("",)
     if unknown := first_unknown(patterns):
@@ -69,7 +69,7 @@ def command(
     INPUT is a launch script, an upstream YAML, a SkyPilot task or a folder to search for them. Without one, the words
     after -- are checked against the profile's defaults.
     """
-    from verlc.profiles import load_profile
+    from verlc.upstream.profiles import load_profile
 
     if options.profile:
         # A wrong id is one mistake, and no file's fault.
@@ -77,7 +77,7 @@ def command(
     form = "json" if as_json else form
     selection = Selection(select, ignore or (), strict, only_jobs)
     if fix or diff:
-        from verlc.fix import fix_all
+        from verlc.lint.fix import fix_all
 
         fixed = fix_all(lambda: sweep(inputs, options.load, selection), unsafe=unsafe_fixes, advice=verbose)
         if diff:
@@ -102,7 +102,7 @@ def _write(fixed: Fixed) -> None:
 
 
 def _print_diff(fixed: Fixed, as_json: bool) -> None:
-    from verlc.fix.diff import unified_diff
+    from verlc.lint.fix.diff import unified_diff
 
     secrets = [job.secrets for job, _ in fixed.result.checked if job.secrets]
     diff = "".join(unified_diff(fixed.originals[path], text, secrets) for path, text in fixed.texts.items())

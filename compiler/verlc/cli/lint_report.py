@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from verlc.cli.text import counted, print_assumptions, say
-from verlc.sweep import Sweep
+from verlc.lint.runner import Sweep
 
 
 def print_report(result: Sweep, verbose: bool, unsafe: bool) -> None:
@@ -12,7 +12,7 @@ def print_report(result: Sweep, verbose: bool, unsafe: bool) -> None:
     for job, diagnostics in result.checked:
         if shown := [found for found in diagnostics if verbose or found.severity != "info"]:
             from verlc.cli.render import print_diagnostics
-            from verlc.fix import fix_kind
+            from verlc.lint.fix import fix_kind
 
             print_diagnostics(shown, job.reading.sources)
             fixable.update(fix_kind(found, job) for found in shown)

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from verlc.cli.output import print_json
-from verlc.errors import InputError, MissingExtraError
+from verlc.core.errors import InputError, MissingExtraError
 
 
 @click.command("lsp")

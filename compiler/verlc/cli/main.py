@@ -17,8 +17,8 @@ import click
 from verlc import __version__
 from verlc.cli.output import print_json, printable
 from verlc.cli.text import READER_GONE, wants_colour
-from verlc.errors import InputError, VerlcError
-from verlc.memo import start_run
+from verlc.core.caching import start_run
+from verlc.core.errors import InputError, VerlcError
 
 VERBS_BY_TASK = {
     "Check an upstream job": {"lint": "lint", "resolve": "resolve", "command": "command", "diagnose": "diagnose"},
@@ -108,7 +108,7 @@ def _reported(as_json: bool) -> Iterator[None]:
 
 
 def _fail(error: VerlcError, as_json: bool) -> NoReturn:
-    from verlc.redaction import redact
+    from verlc.core.redaction import redact
 
     error.message, error.remedy = redact(error.message), error.remedy and redact(error.remedy)
     click.echo(f"{click.style('error', fg='red', bold=True)}: {printable(error.message)}", err=True)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
 from typing import Any, TextIO, cast
 
-from verlc.redaction import known_secrets, redact, remember
+from verlc.core.redaction import known_secrets, redact, remember
 
 _DRAIN_SECONDS = 0.3
 

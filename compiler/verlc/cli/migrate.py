@@ -15,10 +15,10 @@ from verlc.cli.output import counted, json_option, print_json
 from verlc.cli.patches import print_patch, write_files
 from verlc.cli.render import assumption_json, diagnostic_json, position_json, print_assumptions, print_diagnostics
 from verlc.cli.text import say
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 
 if TYPE_CHECKING:
-    from verlc.migrate import Field, Migration
+    from verlc.tools.migrate import Field, Migration
 
 _ROUTINE = ("exact", "informational", "ignored-upstream")
 
@@ -38,9 +38,9 @@ def command(
     INPUT is a launch script or an upstream YAML, and --profile is the release that it runs on now. Without INPUT, the
     words after -- are the whole job.
     """
-    from verlc.fix.diff import unified_diff
-    from verlc.migrate import migrate
-    from verlc.profiles import load_profile
+    from verlc.lint.fix.diff import unified_diff
+    from verlc.tools.migrate import migrate
+    from verlc.upstream.profiles import load_profile
 
     if force and not write:
         raise click.UsageError("--force has no effect without --write")
@@ -108,7 +108,7 @@ def _field_json(field: Field) -> dict[str, Any]:
 
 def _print_report(result: Migration, verbose: bool) -> None:
     """Keys with one reason share an entry, and what most needs reading comes last."""
-    from verlc.migrate.passage import CLASSES
+    from verlc.tools.migrate.passage import CLASSES
 
     groups = defaultdict(list)
     for field in sorted(result.fields, key=lambda field: CLASSES.index(field.kind)):
@@ -124,7 +124,7 @@ def _print_report(result: Migration, verbose: bool) -> None:
 
 
 def _change_text(field: Field) -> str:
-    from verlc.migrate.scripts import value_text
+    from verlc.tools.migrate.scripts import value_text
 
     if field.action in ("pinned", "changed"):
         return f"{field.action} {field.target}={value_text(field.target_value)}"

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from verlc.launch import Environment
+from verlc.frontend.launch import Environment
 
 if TYPE_CHECKING:
-    from verlc.job import Job
+    from verlc.lint.job import Job
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class JobOptions:
     launch_number: int | None
 
     def load(self, input: str | None) -> Job:
-        from verlc.errors import InputError
-        from verlc.job import load_job
+        from verlc.core.errors import InputError
+        from verlc.lint.job import load_job
 
         if input and re.match(r"[+~]*[\w.]+=", input) and not os.path.lexists(input):
             raise InputError(f"`{input.partition('=')[0]}=…` is an override, not a file", "put overrides after `--`")

@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from verlc.cli.text import printable
-from verlc.errors import InputError
-from verlc.files import edit_file
-from verlc.source import Source
+from verlc.core.errors import InputError
+from verlc.core.files import edit_file
+from verlc.core.source import Source
 
 
 def print_patch(diff: str) -> None:

@@ -10,11 +10,11 @@ from functools import partial
 from io import TextIOWrapper
 
 from verlc.cli.lint_report import print_report
-from verlc.errors import VerlcError
-from verlc.job import load_job
-from verlc.launch import Environment
-from verlc.profiles import profile_ids
-from verlc.sweep import Selection, sweep
+from verlc.core.errors import VerlcError
+from verlc.frontend.launch import Environment
+from verlc.lint.job import load_job
+from verlc.lint.runner import Selection, sweep
+from verlc.upstream.profiles import profile_ids
 
 
 def run(arguments: Sequence[str]) -> int | None:

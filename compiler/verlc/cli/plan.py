@@ -15,12 +15,12 @@ from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import json_option, print_json, printable
 from verlc.cli.render import assumption_json, print_assumptions
 from verlc.cli.train_flags import is_upstream_job, read_once
-from verlc.errors import InputError
+from verlc.core.errors import InputError
 
 if TYPE_CHECKING:
-    from verlc.plan.document import Counts, Question
-    from verlc.plan.subject import Subject
     from verlc.recipe import Recipe
+    from verlc.tools.plan.document import Counts, Question
+    from verlc.tools.plan.subject import Subject
 
 
 @job_command("plan")
@@ -61,11 +61,11 @@ def command(
 
     INPUT is a verl or EasyR1 script or YAML, or a recipe. Nothing is run or downloaded.
     """
-    from verlc.flags.request import Flags
-    from verlc.flags.submission import submit
-    from verlc.plan.document import Question
-    from verlc.plan.gpus import gpu_named
-    from verlc.plan.subject import Subject, subject_of
+    from verlc.tools.flags.request import Flags
+    from verlc.tools.flags.submission import submit
+    from verlc.tools.plan.document import Question
+    from verlc.tools.plan.gpus import gpu_named
+    from verlc.tools.plan.subject import Subject, subject_of
 
     if fit and gpu is None:
         raise InputError("--fit needs to know the GPU", "name it, as in --gpu h100-80g")
@@ -93,14 +93,14 @@ def command(
 
 
 def plan_of(subject: Subject, question: Question, rows: int | None = None) -> dict[str, Any]:
-    from verlc.plan.document import make_plan
+    from verlc.tools.plan.document import make_plan
 
     return make_plan(subject, question, partial(_count, subject, rows))
 
 
 def _count(subject: Subject, rows: int | None, recipe: Recipe) -> Counts:
     """The counts are the runtime's own, so that a plan and a run cannot disagree."""
-    from verlc.plan.document import Counts
+    from verlc.tools.plan.document import Counts
     from verlc_runtime.plan import forecast, plan_run
 
     if rows is not None:
@@ -124,7 +124,7 @@ def _count(subject: Subject, rows: int | None, recipe: Recipe) -> Counts:
 
 
 def print_plan(plan: Mapping[str, Any]) -> None:
-    from verlc.plan.page import page_rows
+    from verlc.tools.plan.page import page_rows
 
     rows = page_rows(plan)
     width = max(len(label) for label, _ in rows)

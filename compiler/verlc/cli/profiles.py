@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from verlc.cli.output import counted, json_option, jsonable, print_json, printable
-from verlc.errors import InputError
+from verlc.core.errors import InputError
 
 if TYPE_CHECKING:
-    from verlc.profiles import Profile
+    from verlc.upstream.profiles import Profile
 
 
 @click.group("profiles")
@@ -25,7 +25,7 @@ def command() -> None:
 @json_option
 def list_profiles(as_json: bool) -> None:
     """List the bundled profiles, newest first."""
-    from verlc.profiles import load_profile, profile_ids
+    from verlc.upstream.profiles import load_profile, profile_ids
 
     profiles = [load_profile(name) for name in profile_ids()]
     if as_json:
@@ -44,7 +44,7 @@ def show(name: str, prefix: str, as_json: bool) -> None:
 
     ID may be the path of a checkout or wheel.
     """
-    from verlc.catalog import all_defaults, defaults_by_engine, entry_points
+    from verlc.upstream.catalog import all_defaults, defaults_by_engine, entry_points
 
     profile = _load(name)
     trees = defaults_by_engine(profile)
@@ -79,7 +79,7 @@ def diff(first: str, second: str, as_json: bool) -> None:
 
     Each is a profile's id, or the path of a checkout or wheel.
     """
-    from verlc.catalog import compare
+    from verlc.upstream.catalog import compare
 
     old, new = _load(first), _load(second)
     if old.system != new.system:
@@ -104,9 +104,9 @@ def diff(first: str, second: str, as_json: bool) -> None:
 @json_option
 def extract(path: Path, out: Path | None, overwrite: bool, as_json: bool, **origin: str | None) -> None:
     """Read the keys of a checkout or wheel without running it, and say which release it is nearest."""
-    from verlc.files import refuse_existing
-    from verlc.profiles.archive import files_of, read_extraction, write_extraction
-    from verlc.profiles.forks import profile_of_path
+    from verlc.core.files import refuse_existing
+    from verlc.upstream.profiles.archive import files_of, read_extraction, write_extraction
+    from verlc.upstream.profiles.forks import profile_of_path
 
     given = {name: text for name, text in origin.items() if text}
     if out is None and (given or overwrite):
@@ -127,7 +127,7 @@ def extract(path: Path, out: Path | None, overwrite: bool, as_json: bool, **orig
 
 
 def _load(name: str) -> Profile:
-    from verlc.profiles import load_profile
+    from verlc.upstream.profiles import load_profile
 
     return _noting_gaps(load_profile(name))
 
@@ -139,8 +139,8 @@ def _noting_gaps(profile: Profile) -> Profile:
 
 
 def _no_such_key(profile: Profile, prefix: str, keys: list[str]) -> InputError:
-    from verlc.profiles.history import explain_absence
-    from verlc.suggest import closest_key
+    from verlc.core.suggest import closest_key
+    from verlc.upstream.profiles.history import explain_absence
 
     key = prefix.removesuffix(".")
     if absence := explain_absence(key, profile):

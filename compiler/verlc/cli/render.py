@@ -9,11 +9,11 @@ from unicodedata import east_asian_width
 import click
 
 from verlc.cli.text import print_assumptions, printable, wants_colour
-from verlc.diagnostics import Diagnostic
-from verlc.source import Position, Source
+from verlc.core.diagnostics import Diagnostic
+from verlc.core.source import Position, Source
 
 if TYPE_CHECKING:
-    from verlc.launch import Assumption
+    from verlc.frontend.launch import Assumption
 
 __all__ = ["assumption_json", "diagnostic_json", "position_json", "print_assumptions", "print_diagnostics"]
 

@@ -6,8 +6,8 @@ import click
 
 from verlc.cli.output import json_option, print_json
 from verlc.cli.text import say
-from verlc.errors import InputError
-from verlc.files import refuse_existing, write_text
+from verlc.core.errors import InputError
+from verlc.core.files import refuse_existing, write_text
 
 PAGE, SUMMARY = "report.html", "summary.md"
 

@@ -13,8 +13,8 @@ from verlc.cli.output import json_option, jsonable, print_json, printable
 from verlc.cli.render import assumption_json, diagnostic_json, position_json, print_assumptions, print_diagnostics
 
 if TYPE_CHECKING:
-    from verlc.config import Config, Origin
-    from verlc.job import Job, Target
+    from verlc.lint.job import Job, Target
+    from verlc.upstream.config import Config, Origin
 
 _ORIGIN_COLUMN = 72
 
@@ -58,7 +58,7 @@ def _shown_keys(config: Config, changed: bool) -> list[str]:
 
 
 def _launch_json(job: Job, target: Target, changed: bool) -> dict[str, Any]:
-    from verlc.emit.words import launch_words
+    from verlc.tools.command import launch_words
 
     config, choice = target.config, target.choice
     keys = _shown_keys(config, changed) if config else []

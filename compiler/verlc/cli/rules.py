@@ -9,11 +9,13 @@ from verlc.cli.output import json_option, print_json
 @json_option
 def command(as_json: bool) -> None:
     """List the rules, with each one's code and severity."""
-    from verlc.explain.rules import declared_rules
+    from verlc.tools.explain.rules import declared_rules
 
     rules = declared_rules()
     if as_json:
-        print_json({"rules": [rule._asdict() for rule in rules]})
+        print_json(
+            {"rules": [{"code": rule.code, "severity": rule.severity, "summary": rule.summary} for rule in rules]}
+        )
         return
     width = max(len(rule.code) for rule in rules)
     for rule in rules:

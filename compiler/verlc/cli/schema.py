@@ -8,9 +8,9 @@ import click
 
 from verlc.cli.output import json_option, print_json
 from verlc.cli.text import say
-from verlc.errors import InputError
-from verlc.files import refuse_existing, write_text
-from verlc.schemas import schema_names, schema_path, schema_text
+from verlc.core.errors import InputError
+from verlc.core.files import refuse_existing, write_text
+from verlc.tools.schemas import schema_names, schema_path, schema_text
 
 
 @click.command("schema")
@@ -47,7 +47,7 @@ def command(name: str | None, out: Path | None, overwrite: bool, as_json: bool) 
 
 
 def _list(as_json: bool) -> None:
-    from verlc.profiles import profile_ids
+    from verlc.upstream.profiles import profile_ids
 
     titles = {name: json.loads(schema_path(name).read_bytes())["title"] for name in schema_names()}
     titles |= {name: f"A YAML config for {name}" for name in profile_ids()}
@@ -60,8 +60,8 @@ def _list(as_json: bool) -> None:
 
 
 def _text_of(name: str) -> str:
-    from verlc.profiles import load_profile, profile_ids
-    from verlc.suggest import closest
+    from verlc.core.suggest import closest
+    from verlc.upstream.profiles import load_profile, profile_ids
 
     if name in schema_names():
         return schema_path(name).read_text(encoding="utf-8")
@@ -70,7 +70,7 @@ def _text_of(name: str) -> str:
         guess = closest(name, [*schema_names(), *releases])
         remedy = f"did you mean `{guess}`?" if guess else "`verlc schema` lists them; for a fork, give its path"
         raise InputError(f"there is no schema `{name}`", remedy)
-    from verlc.schemas.configs import config_schema
+    from verlc.tools.schemas.configs import config_schema
 
     profile = load_profile(name)
     for gap in profile.gaps:

@@ -10,7 +10,7 @@ import click
 
 from verlc.cli.inspect import print_facts
 from verlc.cli.output import json_option, print_json, printable
-from verlc.errors import InputError, VerlcError
+from verlc.core.errors import InputError, VerlcError
 
 if TYPE_CHECKING:
     from verlc.recipe import Recipe

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 from verlc.cli.options import JobOptions
 
 if TYPE_CHECKING:
-    from verlc.diff import Side
-    from verlc.job import Job
+    from verlc.lint.job import Job
+    from verlc.tools.diff import Side
 
 
 def read_side(input: str | None, options: JobOptions) -> tuple[Side, Job | None]:
     """For a recipe, which has no job, the words after `--` set its own keys."""
-    from verlc.diff import side_of_job, side_of_recipe
-    from verlc.inputs import declares_recipe
+    from verlc.core.source import Source
     from verlc.recipe import load_recipe
-    from verlc.source import Source
+    from verlc.tools.diff import side_of_job, side_of_recipe
+    from verlc.upstream.inputs import declares_recipe
 
     is_yaml = input is not None and input.lower().endswith((".yaml", ".yml"))
     if input and is_yaml and declares_recipe(Source.read(input)):

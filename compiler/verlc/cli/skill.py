@@ -7,8 +7,8 @@ import click
 
 from verlc.cli.output import json_option, print_json
 from verlc.cli.text import counted, say
-from verlc.errors import InputError, VerlcError
-from verlc.files import bundled, write_text
+from verlc.core.errors import InputError, VerlcError
+from verlc.core.files import bundled, write_text
 
 # The specification wants a skill's folder to bear its name.
 NAME = "verlc"

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from verlc.launch import Assumption
+from verlc.frontend.launch import Assumption
 
 READER_GONE = 141
 """The exit status once the reader of a pipe has closed it, as a shell reports SIGPIPE."""

@@ -18,11 +18,11 @@ from verlc.cli.output import counted, json_option, print_json
 from verlc.cli.progress import Bar, Lines, output_to_stderr
 from verlc.cli.serve import check_server, reach_server, serves
 from verlc.cli.train_flags import TrainCommand, TrainRequest
-from verlc.errors import InputError, VerlcError
+from verlc.core.errors import InputError, VerlcError
 
 if TYPE_CHECKING:
-    from verlc.flags.submission import Submission
     from verlc.recipe import Recipe
+    from verlc.tools.flags.submission import Submission
     from verlc_runtime.progress import Progress
 
 

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from verlc.cli.options import JobCommand, JobOptions
-from verlc.errors import InputError
-from verlc.flags.losses import LOSSES
-from verlc.flags.request import DEFAULTS, FULL_TRAINING_LR, Flags
-from verlc.memo import per_run
-from verlc.source import Source, unsaved
+from verlc.core.caching import per_run
+from verlc.core.errors import InputError
+from verlc.core.source import Source, unsaved
+from verlc.tools.flags.losses import LOSSES
+from verlc.tools.flags.request import DEFAULTS, FULL_TRAINING_LR, Flags
 
 if TYPE_CHECKING:
-    from verlc.flags.submission import Submission
+    from verlc.tools.flags.submission import Submission
 
 _COUNT, _COUNT_OR_OFF = click.IntRange(min=1), click.IntRange(min=0)
 _FLAGS: dict[str, tuple[str, click.ParamType[Any], str]] = {
@@ -53,7 +53,7 @@ class TrainRequest:
 
     def submit(self, more_settings: Sequence[str] = (), *, dry_run: bool = False) -> Submission:
         """The recipe and the submitted text, whatever was passed. `more_settings` are `KEY=VALUE`, as for `--set`."""
-        from verlc.flags.submission import submit
+        from verlc.tools.flags.submission import submit
 
         with read_once(self.input):
             is_upstream = is_upstream_job(self.input, self.options, has_flags=self.flags.model is not None)
@@ -80,7 +80,7 @@ def read_once(input: str | None) -> AbstractContextManager[None]:
 
 def is_upstream_job(input: str | None, options: JobOptions, has_flags: bool = False) -> bool:
     """Whether the input is an upstream job, as opposed to a recipe or flags."""
-    from verlc.flags.submission import is_recipe
+    from verlc.tools.flags.submission import is_recipe
 
     if input is not None and not os.path.lexists(input) and "=" in input:
         return True  # Loading it says where overrides go.
@@ -117,7 +117,7 @@ class TrainCommand(JobCommand):
         return rest
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from verlc.flags.guard import backends_of
+        from verlc.tools.flags.guard import backends_of
 
         with formatter.section("Losses, and the backends that run them"):
             formatter.write_dl([(loss.name, backends_of(loss)) for loss in LOSSES])

@@ -18,11 +18,11 @@ from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import json_option, jsonable, print_json
 from verlc.cli.sides import read_side
 from verlc.cli.text import counted, print_assumptions, say
-from verlc.errors import InputError, VerlcError
+from verlc.core.errors import InputError, VerlcError
 
 if TYPE_CHECKING:
-    from verlc.job import Job
-    from verlc.translate import Translation
+    from verlc.lint.job import Job
+    from verlc.tools.translate import Translation
 
 RECIPE = "recipe"
 
@@ -56,9 +56,9 @@ def command(
     INPUT is a launch script, an upstream YAML or a recipe. The script goes to standard output. --out also writes the
     YAML, the reward adapter, the data step and a report on every key.
     """
-    from verlc.profiles import load_profile
-    from verlc.translate import translate, write_translation
-    from verlc.translate.outputs import SCRIPT, report_of, script_text
+    from verlc.tools.translate import translate, write_translation
+    from verlc.tools.translate.outputs import SCRIPT, report_of, script_text
+    from verlc.upstream.profiles import load_profile
 
     profile = None if target == RECIPE else load_profile(target)
     side, job = read_side(input, options)
@@ -108,10 +108,10 @@ def _summary(translation: Translation) -> Iterator[str]:
 def _to_recipe(job: Job | None, name: str, out: Path | None, overwrite: bool, as_json: bool, inputs: list[str]) -> None:
     """What `import` makes, on standard output."""
     from verlc.cli.importing import field_json
-    from verlc.diff.stand_ins import REPORT_NAME
-    from verlc.lower import import_job
     from verlc.recipe.dump import dump_tree
-    from verlc.translate.outputs import write_texts
+    from verlc.tools.diff.stand_ins import REPORT_NAME
+    from verlc.tools.importing import import_job
+    from verlc.tools.translate.outputs import write_texts
 
     if job is None:
         raise InputError(f"{name} is already a recipe", "give --to a profile, such as `verl` or `easyr1`")

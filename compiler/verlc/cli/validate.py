@@ -8,7 +8,7 @@ import click
 
 from verlc.cli.output import counted, json_option, print_json, printable
 from verlc.cli.render import diagnostic_json, print_diagnostics
-from verlc.diagnostics import errors_in
+from verlc.core.diagnostics import errors_in
 
 
 @click.command("validate")
@@ -17,10 +17,10 @@ from verlc.diagnostics import errors_in
 @json_option
 def command(recipe: str, settings: tuple[str, ...], as_json: bool) -> None:
     """Check a recipe, and report every problem in it."""
-    from verlc.launch import Reading
-    from verlc.masking import mask_reading
+    from verlc.core.secrets import Secrets
+    from verlc.frontend.launch import Reading
     from verlc.recipe.load import check_recipe
-    from verlc.secrets import Secrets
+    from verlc.upstream.masking import mask_reading
 
     checked = check_recipe(recipe, settings)
     shown, secrets = Reading(diagnostics=checked.diagnostics, sources=checked.sources), Secrets()

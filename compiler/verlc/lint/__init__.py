@@ -1,9 +1,9 @@
 """Will upstream run this config as written? What the rules apply to is in `checks.toml` and `late.toml`."""
 
-from verlc.config import Config
-from verlc.diagnostics import Diagnostic
-from verlc.lint import arithmetic, choices, conflicts, migration, sections, teachers, value_types, written_types
+from verlc.core.diagnostics import Diagnostic
+from verlc.lint.rules import arithmetic, choices, conflicts, migration, sections, teachers, value_types, written_types
 from verlc.lint.view import View
+from verlc.upstream.config import Config
 
 __all__ = ["check"]
 

@@ -13,9 +13,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from verlc.compose.entries import upstream_name
 from verlc.lint.faults import OUT_OF_RANGE, BadValueError, UndecidableError, mistyped
 from verlc.lint.reader import REQUIRED, Reader
+from verlc.upstream.compose.entries import upstream_name
 
 _Binary = Callable[[Any, Any], Any]
 _NUMERIC: dict[type, tuple[str, _Binary]] = {

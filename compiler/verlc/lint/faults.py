@@ -5,12 +5,38 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from verlc.compose.structured import WRONG_TYPE
-from verlc.diagnostics import Fix, Rule
+from verlc.core.diagnostics import Fix, Rule
+from verlc.frontend.omegaconf.structured import WRONG_TYPE
 
-MISSING_VALUE = Rule("missing-value", "error", "A value that upstream needs is deleted, null or still `???`.")
-UNSET_INPUT = Rule("unset-input", "error", "The job names no model, dataset or reward function, and needs one.")
-OUT_OF_RANGE = Rule("out-of-range", "error", "A number lies outside the range that upstream accepts.")
+MISSING_VALUE = Rule(
+    "missing-value",
+    "error",
+    """A value that upstream needs is deleted, null or still `???`.
+
+    Upstream needs a value that the job does not give: the key is still `???`, is null, or was deleted. In verl 0.6.1
+    and later the rollout engine has no default (`verl/trainer/config/rollout/rollout.yaml`), and without dynamic
+    batching neither have the micro-batch sizes.""",
+)
+UNSET_INPUT = Rule(
+    "unset-input",
+    "error",
+    """The job names no model, dataset or reward function, and needs one.
+
+    EasyR1 has no default model, datasets or reward function, and does not notice that one is absent until Ray has
+    started (`verl/trainer/main.py`, `verl/workers/reward/function.py`). Its example config sets them, so they go
+    missing when `config=` is dropped.
+
+    verl takes an empty path, as in `actor_rollout_ref.model.path=`, until it comes to load the model or the data.
+    That is most often a variable that was set to nothing.""",
+)
+OUT_OF_RANGE = Rule(
+    "out-of-range",
+    "error",
+    """A number lies outside the range that upstream accepts.
+
+    The value is a number, but upstream refuses it or fails on it: a size of zero that it divides by, for example, or
+    a share above one. The message gives the range.""",
+)
 
 
 class UndecidableError(Exception):

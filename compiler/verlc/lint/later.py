@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
-from verlc.config import Config
-from verlc.diagnostics import Diagnostic
-from verlc.lint import at_hand, environment, ignored
+from verlc.core.diagnostics import Diagnostic
+from verlc.lint.rules import environment, ignored
+from verlc.lint.rules import local_files as at_hand
+from verlc.upstream.config import Config
 
 _LATER: tuple[Callable[[Config], list[Diagnostic]], ...] = (
     ignored.check,

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from verlc.config import Config
 from verlc.lint.expression import Expressions
 from verlc.lint.faults import OUT_OF_RANGE, AbsentError, BadValueError, UndecidableError
 from verlc.lint.reader import Reader
 from verlc.lint.view import Claim, Node, View
-from verlc.profiles import Profile
+from verlc.upstream.config import Config
+from verlc.upstream.profiles import Profile
 
 Entry = Mapping[str, Any]
 _OF_ONE_KEY = ("types", "choices", "ranges")

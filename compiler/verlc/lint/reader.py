@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from verlc.config import MISSING
+from verlc.core.trees import MISSING
+from verlc.core.unknown import is_unknown
 from verlc.lint.faults import UndecidableError, absent, mistyped, unset
 from verlc.lint.view import Node, View
-from verlc.unknown import is_unknown
 
 SELF = "self."
 REQUIRED: Any = object()

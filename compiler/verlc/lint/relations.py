@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from verlc.diagnostics import Fix, Rule
+from verlc.core.diagnostics import Fix, Rule
 from verlc.lint import plan
 from verlc.lint.expression import Term
 from verlc.lint.faults import BadValueError, UndecidableError, either

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from verlc.compose.structured import WRONG_TYPE
-from verlc.config import Config
-from verlc.diagnostics import Diagnostic, Fix, Rule, Severity
+from verlc.core.diagnostics import Diagnostic, Fix, Rule, Severity
+from verlc.core.source import COMMAND_LINE, Position
+from verlc.frontend.omegaconf.structured import WRONG_TYPE
 from verlc.lint.faults import AbsentError, BadValueError
-from verlc.profiles import Profile
-from verlc.source import COMMAND_LINE, Position
+from verlc.upstream.config import Config
+from verlc.upstream.profiles import Profile
 
 
 class Node(NamedTuple):

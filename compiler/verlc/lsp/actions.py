@@ -10,17 +10,17 @@ from typing import NamedTuple
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
-from verlc.diagnostics import Diagnostic
-from verlc.fix import edits_for, fix_all, fix_kind
-from verlc.fix.edits import applied
-from verlc.fix.harm import does_harm
+from verlc.core.caching import start_run
+from verlc.core.diagnostics import Diagnostic
+from verlc.core.source import Source, unsaved
+from verlc.lint.fix import edits_for, fix_all, fix_kind
+from verlc.lint.fix.edits import applied
+from verlc.lint.fix.harm import does_harm
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.checking import lint
 from verlc.lsp.problems import Problem, uri_of
 from verlc.lsp.text import BOM, Text
 from verlc.lsp.workspace import Workspace
-from verlc.memo import start_run
-from verlc.source import Source, unsaved
 
 FIX_ALL = "source.fixAll.verlc"
 

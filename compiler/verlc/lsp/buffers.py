@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from verlc.config import Config
-from verlc.discover import SCRIPT_SUFFIXES, YAML_SUFFIXES
+from verlc.core.source import MAX_FILE_BYTES, Source
+from verlc.frontend.discover import SCRIPT_SUFFIXES, YAML_SUFFIXES
 from verlc.lsp.cursor import in_yaml
 from verlc.lsp.text import BOM, Text
-from verlc.source import MAX_FILE_BYTES, Source
+from verlc.upstream.config import Config
 
 _SHELL_LANGUAGES = ("sh", "bash", "zsh", "shellscript")
 _RECIPE_FORMAT = r"""(?m)^\ufeff?(?:\{ *)?["']?recipe_format["']? *:"""

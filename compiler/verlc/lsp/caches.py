@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from weakref import WeakSet
 
-from verlc.profiles import Profile
+from verlc.upstream.profiles import Profile
 
 _MOST_FORKS = 8
 _MOST_CHECKS = 20_000

@@ -7,17 +7,17 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from verlc.detect import PROFILE_COMMENT
-from verlc.diagnostics import Diagnostic
-from verlc.discover import is_task_or_config, may_launch
-from verlc.errors import InputError
-from verlc.job import Job, load_job
+from verlc.core.diagnostics import Diagnostic
+from verlc.core.errors import InputError
+from verlc.core.source import COMMAND_LINE, Position, Source
+from verlc.frontend.discover import is_task_or_config, may_launch
+from verlc.frontend.project import Project
+from verlc.frontend.settings import settings_for
+from verlc.lint.job import Job, load_job
+from verlc.lint.runner import UNREADABLE, Selection, Sweep, is_a_job, sweep
 from verlc.lsp.buffers import Buffer
-from verlc.profiles.forks import is_tree
-from verlc.project import Project
-from verlc.settings import settings_for
-from verlc.source import COMMAND_LINE, Position, Source
-from verlc.sweep import UNREADABLE, Selection, Sweep, is_a_job, sweep
+from verlc.upstream.detect import PROFILE_COMMENT
+from verlc.upstream.profiles.forks import is_tree
 
 
 @dataclass(eq=False, repr=False)

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from os.path import commonprefix
 
-from verlc.diagnostics import Diagnostic
+from verlc.core.diagnostics import Diagnostic
+from verlc.frontend.shell import likely_path_only
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.checking import Report, check
-from verlc.shell import likely_path_only
 
 
 def full_check(buffer: Buffer) -> Report:

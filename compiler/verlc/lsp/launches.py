@@ -9,18 +9,18 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from verlc.config import Config
-from verlc.detect import Choice, detect, from_comment, system_of_keys
-from verlc.detect.trees import UnreadableTreeError
-from verlc.errors import InputError
-from verlc.job import Job
-from verlc.launch import Environment, Launch, Word
+from verlc.core.errors import InputError
+from verlc.core.source import Position
+from verlc.frontend.launch import Environment, Launch, Word
+from verlc.frontend.project import Project
+from verlc.lint.job import Job
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.checking import names_a_profile
 from verlc.lsp.workspace import Workspace
-from verlc.profiles import load_profile
-from verlc.project import Project
-from verlc.source import Position
+from verlc.upstream.config import Config
+from verlc.upstream.detect import Choice, detect, from_comment, system_of_keys
+from verlc.upstream.detect.trees import UnreadableTreeError
+from verlc.upstream.profiles import load_profile
 
 _FAR = 1 << 30
 

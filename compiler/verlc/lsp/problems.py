@@ -9,11 +9,11 @@ from typing import NamedTuple
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
-from verlc.diagnostics import Diagnostic
+from verlc.core.diagnostics import Diagnostic
+from verlc.core.source import Position
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.text import BOM, Text
 from verlc.lsp.workspace import Workspace
-from verlc.source import Position
 
 _SEVERITIES = {
     "error": types.DiagnosticSeverity.Error,

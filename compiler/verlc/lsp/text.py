@@ -11,8 +11,8 @@ from os.path import commonprefix
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
-from verlc.fix.edits import newline_of
-from verlc.source import Position
+from verlc.core.source import Position
+from verlc.lint.fix.edits import newline_of
 
 BOM = "\ufeff"
 

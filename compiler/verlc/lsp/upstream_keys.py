@@ -7,19 +7,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
-from verlc.compose.engines import engines
-from verlc.config import Config, Origin
-from verlc.explain.glossary import Entry, entry_for
-from verlc.explain.history import lifetime_of, names_in
-from verlc.explain.stock import StockKey, addable_keys, find_key, has_key, trainer_configs
-from verlc.lint.ignored.idle import DEAD_KEY
-from verlc.lint.ignored.written import outwards
+from verlc.core.source import Position
+from verlc.core.unknown import is_unknown
+from verlc.lint.rules.ignored.idle import DEAD_KEY
+from verlc.lint.rules.ignored.written import outwards
 from verlc.lsp.launches import Scene
 from verlc.lsp.markdown import code, codes, escaped
 from verlc.lsp.vocabulary import About, Key, spelt
-from verlc.profiles.history import explain_absence
-from verlc.source import Position
-from verlc.unknown import is_unknown
+from verlc.tools.explain.glossary import Entry, entry_for
+from verlc.tools.explain.history import lifetime_of, names_in
+from verlc.tools.explain.stock import StockKey, addable_keys, find_key, has_key, trainer_configs
+from verlc.upstream.config import Config, Origin
+from verlc.upstream.profiles.history import explain_absence
+from verlc.upstream.verl.compose.engines import engines
 
 _MOST_VALUES = 5
 

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from verlc.config import Config
+from verlc.core.caching import start_run
+from verlc.core.source import unsaved
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.caches import Caches
 from verlc.lsp.checking import Report
 from verlc.lsp.drafts import draft_check, full_check
-from verlc.memo import start_run
-from verlc.source import unsaved
+from verlc.upstream.config import Config
 
 
 class Workspace:

@@ -7,18 +7,39 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from verlc.diagnostics import Diagnostic, Rule
-from verlc.errors import InputError, VerlcError
-from verlc.read.yaml import YamlError, read_yaml
+from verlc.core.diagnostics import Diagnostic, Rule
+from verlc.core.errors import InputError, VerlcError
+from verlc.core.source import COMMAND_LINE, Position, Source
+from verlc.frontend.yaml import YamlError, read_yaml
 from verlc.recipe.fields import kinds_of, recipe_fields
 from verlc.recipe.local import absent_files
 from verlc.recipe.model import RECIPE_FORMAT, Recipe
 from verlc.recipe.problems import UPSTREAM_SECTIONS, Problem, shown, validate_tree
-from verlc.source import COMMAND_LINE, Position, Source
 
-NOT_A_RECIPE = Rule("not-a-recipe", "error", "The file is an upstream script or config, or is empty.")
-BAD_FORMAT = Rule("recipe-format", "error", "A recipe's `recipe_format` is missing, or is one that verlc cannot read.")
-ABSENT_FILE = Rule("recipe-absent-file", "warning", "A recipe names a file that is not on this machine.")
+NOT_A_RECIPE = Rule(
+    "not-a-recipe",
+    "error",
+    """The file is an upstream script or config, or is empty.
+
+    `validate` and `train` take a recipe, and this file is an upstream script or config, or is empty. `verlc import`
+    turns an upstream job into a recipe, and `verlc lint` checks it as it is.""",
+)
+BAD_FORMAT = Rule(
+    "recipe-format",
+    "error",
+    """A recipe's `recipe_format` is missing, or is one that verlc cannot read.
+
+    `recipe_format` says which version of the format a recipe uses. verlc refuses one that it does not know instead
+    of guessing at its meaning; a higher number needs a newer verlc.""",
+)
+ABSENT_FILE = Rule(
+    "recipe-absent-file",
+    "warning",
+    """A recipe names a file that is not on this machine.
+
+    The recipe is valid, but names a file that is not on this machine, so `train` would fail here. A relative path
+    starts at the folder where `train` runs.""",
+)
 
 _ONLY_IN_RECIPES = ("recipe_format", "sampling", "schedule")
 

@@ -8,19 +8,40 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import ValidationError
 
-from verlc.config import MISSING, flatten
-from verlc.diagnostics import Rule
+from verlc.core.diagnostics import Rule
+from verlc.core.suggest import closest, closest_key
+from verlc.core.trees import MISSING, flatten
+from verlc.core.unknown import is_unknown
 from verlc.recipe.fields import choices_of, owning_key, recipe_fields, section_of
 from verlc.recipe.model import RECIPE_FORMAT, Recipe
-from verlc.suggest import closest, closest_key
-from verlc.unknown import is_unknown
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
 
-UNKNOWN_KEY = Rule("recipe-unknown-key", "error", "A recipe has a key that the format does not define.")
-NEEDS_VALUE = Rule("recipe-needs-value", "error", "A recipe's value is left out, `???` or an unknown's placeholder.")
-BAD_VALUE = Rule("recipe-bad-value", "error", "A recipe's value has the wrong type or is out of range.")
+UNKNOWN_KEY = Rule(
+    "recipe-unknown-key",
+    "error",
+    """A recipe has a key that the format does not define.
+
+    A recipe may hold only the keys that its format defines, so that a slip cannot leave a setting at its default
+    unnoticed.""",
+)
+NEEDS_VALUE = Rule(
+    "recipe-needs-value",
+    "error",
+    """A recipe's value is left out, `???` or an unknown's placeholder.
+
+    A required value is left out, is `???`, or holds an `__UNKNOWN_…__` placeholder. `import` leaves these where the
+    upstream job gave no value that it could use. Write it in the recipe, or pass `--set KEY=VALUE`.""",
+)
+BAD_VALUE = Rule(
+    "recipe-bad-value",
+    "error",
+    """A recipe's value has the wrong type or is out of range.
+
+    A recipe's value has the wrong type, is out of range, or does not fit another value. `schemas/recipe.schema.json`
+    gives each key's type and range.""",
+)
 
 UPSTREAM_SECTIONS = ("actor_rollout_ref", "worker", "trainer", "algorithm", "defaults")
 

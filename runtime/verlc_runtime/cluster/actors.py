@@ -10,7 +10,7 @@ from ray.exceptions import RayActorError, RayError, RayTaskError
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc_runtime.cluster.hosts import LOST_WORKER_REMEDY, RankHost
 from verlc_runtime.failures import WorkerLostError, cause, is_out_of_memory
 from verlc_runtime.pool import DEATH_NOTICE_SECONDS

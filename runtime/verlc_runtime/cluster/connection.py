@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from verlc.errors import InputError, VerlcError
-from verlc.secrets import without_secrets
+from verlc.core.errors import InputError, VerlcError
+from verlc.core.secrets import without_secrets
 from verlc_runtime.environment import require
 from verlc_runtime.failures import cause, explained
 from verlc_runtime.interrupts import keeping_handlers, shielding_children

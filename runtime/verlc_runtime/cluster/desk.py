@@ -10,9 +10,9 @@ import ray
 from ray.exceptions import RayError
 
 from verlc import __version__
-from verlc.errors import VerlcError
-from verlc.flags.losses import LossBackendError
+from verlc.core.errors import VerlcError
 from verlc.recipe.model import Advantage, Loss, Recipe
+from verlc.tools.flags.losses import LossBackendError
 
 DESK, CLAIM = "verlc-desk", "verlc-job"
 # A job that has just ended holds its claim until Ray notices.

@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from huggingface_hub import get_token
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc.recipe.model import Placement, Recipe
 from verlc_runtime.cluster.actors import Actors, bundle, reserved, start_in, start_ranks
 from verlc_runtime.cluster.desk import claimed, find_desk, served_ranks

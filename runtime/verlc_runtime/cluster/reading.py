@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import Concatenate, MergeModulelist, Transpose
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc.recipe.model import Model
 from verlc_runtime.models.loading import read_shapes, read_weights, replace_weights
 

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc.recipe.model import Model
 from verlc_runtime.cluster.connection import connected
 from verlc_runtime.cluster.state import ServerState, StateFolder

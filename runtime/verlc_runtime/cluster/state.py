@@ -13,8 +13,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from verlc.errors import VerlcError
-from verlc.files import write_text
+from verlc.core.errors import VerlcError
+from verlc.core.files import write_text
 from verlc_runtime.locks import is_locked
 
 STOP_SECONDS = 30

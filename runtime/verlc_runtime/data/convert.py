@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from verlc.errors import InputError
-from verlc.files import replacing
+from verlc.core.errors import InputError
+from verlc.core.files import replacing
 from verlc.recipe.model import Data
 from verlc_runtime.data.examples import Example, example_of
 from verlc_runtime.data.files import Row, find_files, read_rows

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from verlc.errors import InputError
+from verlc.core.errors import InputError
 from verlc.recipe.model import Data
 from verlc_runtime.data.examples import Example
 from verlc_runtime.data.images import PLACEHOLDER, open_image

@@ -7,11 +7,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from verlc.data.columns import ANSWER_COLUMNS, decoded, find_column, is_blank, tool_column
-from verlc.data.numbers import plain
-from verlc.errors import InputError
+from verlc.assets.data.columns import ANSWER_COLUMNS, decoded, find_column, is_blank, tool_column
+from verlc.assets.data.numbers import plain
+from verlc.core.errors import InputError
+from verlc.core.suggest import closest
 from verlc.recipe.model import BUILT_IN_REWARDS, Data, Reward
-from verlc.suggest import closest
 from verlc_runtime.data.files import Origin, Row, count_rows, read_rows
 from verlc_runtime.data.images import ImageSource, image_sources
 from verlc_runtime.data.messages import (

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from verlc.data.columns import find_column
-from verlc.data.splits import split_files
-from verlc.data.text_rows import TEXT_SUFFIXES, reading, text_rows
-from verlc.errors import InputError
+from verlc.assets.data.columns import find_column
+from verlc.assets.data.splits import split_files
+from verlc.assets.data.text_rows import TEXT_SUFFIXES, reading, text_rows
+from verlc.core.errors import InputError
+from verlc.core.suggest import closest
 from verlc.recipe.local import DATA_FORMATS, DATA_SUFFIXES
-from verlc.suggest import closest
 from verlc_runtime.data.hub import fetch_split
 from verlc_runtime.environment import require
 from verlc_runtime.failures import cause

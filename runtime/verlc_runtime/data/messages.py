@@ -9,9 +9,9 @@ from typing import Any
 from jinja2 import TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from verlc.data.columns import CHOICE_COLUMNS, CONTEXT_COLUMNS, SYSTEM_COLUMNS, decoded, find_column, is_blank
-from verlc.data.numbers import plain
-from verlc.errors import InputError
+from verlc.assets.data.columns import CHOICE_COLUMNS, CONTEXT_COLUMNS, SYSTEM_COLUMNS, decoded, find_column, is_blank
+from verlc.assets.data.numbers import plain
+from verlc.core.errors import InputError
 from verlc_runtime.data.files import Row, read_text
 from verlc_runtime.data.images import PLACEHOLDER
 from verlc_runtime.failures import cause

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from verlc.errors import InputError
+from verlc.core.errors import InputError
 from verlc_runtime.data.encoding import Encoder
 from verlc_runtime.data.examples import Example
 from verlc_runtime.failures import explained

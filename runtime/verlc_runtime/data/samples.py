@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from verlc.errors import InputError
-from verlc.files import replacing, write_text
+from verlc.core.errors import InputError
+from verlc.core.files import replacing, write_text
 from verlc_runtime.environment import require
 
 TOPICS = (

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc_runtime.devices import find_hardware, memory_peaks
 from verlc_runtime.environment import describe_environment
 from verlc_runtime.gpu.paths import PATHS, Verdict, Workload, fused_optimiser_problem, judge, random_policy

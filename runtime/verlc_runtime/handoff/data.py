@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from verlc.errors import InputError, VerlcError
+from verlc.core.errors import InputError, VerlcError
 from verlc.recipe.model import Data
 from verlc_runtime.data.convert import Conversion, convert_files
 from verlc_runtime.data.examples import needs_answers

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from verlc.errors import InputError, VerlcError
+from verlc.core.errors import InputError, VerlcError
 from verlc.recipe.load import apply_setting
 from verlc.recipe.local import is_hub_id
 from verlc.recipe.model import Recipe

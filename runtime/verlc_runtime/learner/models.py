@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import torch
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc.recipe.model import Optimizer, Recipe
 from verlc_runtime.gpu.paths import PATHS, try_paths
 from verlc_runtime.learner.ranks import Ranks

@@ -10,7 +10,7 @@ from peft.utils.transformers_weight_conversion import convert_peft_config_for_tr
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc.recipe.model import Lora
 from verlc_runtime.failures import explained
 from verlc_runtime.models.sources import fetched_as, sees_images

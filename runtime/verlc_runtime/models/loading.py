@@ -9,7 +9,7 @@ import torch
 import transformers
 from torch import nn
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc.recipe.model import Critic, Model, Recipe
 from verlc_runtime.identity import derive_seed
 from verlc_runtime.models.adapters import add_adapter

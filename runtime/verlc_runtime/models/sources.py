@@ -9,7 +9,7 @@ from typing import Any
 import transformers
 from huggingface_hub import try_to_load_from_cache
 
-from verlc.errors import InputError, VerlcError
+from verlc.core.errors import InputError, VerlcError
 from verlc.recipe.model import Critic, Model, Recipe
 from verlc_runtime.failures import explained
 from verlc_runtime.identity import file_digest

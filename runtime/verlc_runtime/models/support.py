@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc_runtime.failures import cause, explained, is_out_of_memory
 from verlc_runtime.models.packing import Context, Exchange, MicroBatch, unpack
 from verlc_runtime.models.policy import Policy

@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc_runtime.devices import upload
 from verlc_runtime.models.attention import IMPLEMENTATION, Attention, BlockAttention
 from verlc_runtime.models.packing import Context, Exchange, Group, MicroBatch, pack

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from verlc.core.secrets import Secrets
 from verlc.recipe.model import Recipe
-from verlc.secrets import Secrets
 from verlc_runtime.runs import tables
 from verlc_runtime.runs.figures import figure
 from verlc_runtime.runs.inspection import Inspection

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 
 # What verl allows for one comparison of Numina's.
 ALGEBRA_SECONDS = 10.0

@@ -4,7 +4,7 @@ import re
 from importlib import import_module
 from typing import Any
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 
 SCORERS = {
     r"openai/gsm8k": "gsm8k:compute_score",

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc_runtime.rewards.loading import RewardFunction
 from verlc_runtime.rewards.process_state import fingerprint, seed_generators
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc.recipe.model import Model, RewardModel
 from verlc_runtime.failures import explained
 from verlc_runtime.models.sources import fetching, identify, load_tokenizer, locate, with_exact_attention

@@ -11,7 +11,7 @@ from dataclasses import replace
 from queue import SimpleQueue
 from typing import Any
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc_runtime.interrupts import raise_if_interrupted
 from verlc_runtime.rewards.calls import Call, Outcome, attempt
 from verlc_runtime.rewards.deadline import Deadline

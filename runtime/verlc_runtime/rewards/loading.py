@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from verlc.errors import InputError, VerlcError
-from verlc.suggest import closest
+from verlc.core.errors import InputError, VerlcError
+from verlc.core.suggest import closest
 from verlc_runtime.failures import cause
 from verlc_runtime.interrupts import keeping_handlers, raise_if_interrupted
 

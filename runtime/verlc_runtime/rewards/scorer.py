@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from verlc.errors import InputError, VerlcError
+from verlc.core.errors import InputError, VerlcError
 from verlc.recipe.model import Reward
 from verlc_runtime.data.examples import Example
 from verlc_runtime.identity import derive_seed, file_digest

@@ -13,7 +13,7 @@ from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc_runtime.rewards.calls import Call, Outcome, attempt, read
 from verlc_runtime.rewards.loading import RewardFunction, load_function, user_code
 from verlc_runtime.rewards.process_state import borrowed, generator_count

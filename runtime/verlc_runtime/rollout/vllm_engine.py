@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc.recipe.model import Placement, Recipe
 from verlc_runtime.failures import EngineError, WorkerLostError, cause
 from verlc_runtime.learner.protocol import Learner

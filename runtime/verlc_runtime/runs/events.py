@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from verlc.redaction import redact_tree
+from verlc.core.redaction import redact_tree
 from verlc_runtime.runs.reading import DamageError, read_log
 from verlc_runtime.runs.records import EventRecord
 

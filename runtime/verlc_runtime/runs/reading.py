@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from verlc.errors import InputError, VerlcError
+from verlc.core.errors import InputError, VerlcError
 from verlc_runtime.runs.records import MANIFEST, RUN_FORMAT, Manifest, Record, Stored
 
 RESTORE = "restore the run folder from a copy"

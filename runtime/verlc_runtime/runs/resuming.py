@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from verlc.errors import InputError, VerlcError
+from verlc.core.errors import InputError, VerlcError
+from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.recipe.model import Recipe
-from verlc.unknown import PLACEHOLDER, is_unknown
 from verlc_runtime.runs.adapters import SET_BY_THE_ADAPTER, starting_adapters
 from verlc_runtime.runs.checkpoints import Checkpoint, list_checkpoints, read_checkpoint
 from verlc_runtime.runs.reading import DamageError

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from verlc.errors import InputError
+from verlc.core.errors import InputError
 from verlc_runtime.runs.reading import DamageError, read_log
 from verlc_runtime.runs.records import AdvantageRecord, RewardRecord, SampleRecord, TrajectoryRecord
 

@@ -15,9 +15,9 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from verlc.errors import InputError, VerlcError
-from verlc.files import replacing, write_text
-from verlc.redaction import redact, redact_samples, redact_tree
+from verlc.core.errors import InputError, VerlcError
+from verlc.core.files import replacing, write_text
+from verlc.core.redaction import redact, redact_samples, redact_tree
 from verlc_runtime.failures import cause, explained
 from verlc_runtime.identity import hash_start
 from verlc_runtime.locks import is_locked

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from verlc.redaction import redact
+from verlc.core.redaction import redact
 from verlc_runtime.plan import Plan
 from verlc_runtime.runs.events import EventTally, Mismatch, Resume
 from verlc_runtime.runs.reading import DamageError, read_log, read_manifest

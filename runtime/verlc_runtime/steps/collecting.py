@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy
 import torch
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc.recipe.model import Filter, Recipe
 from verlc_runtime.algorithms.shaping import length_penalty, teaches
 from verlc_runtime.data.prompts import Prompt, PromptSet

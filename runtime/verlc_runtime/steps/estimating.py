@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from verlc.errors import VerlcError
+from verlc.core.errors import VerlcError
 from verlc.recipe.model import KlPenalty, Recipe
 from verlc_runtime.algorithms.advantages import Outcomes, estimate_advantages
 from verlc_runtime.algorithms.correction import correct

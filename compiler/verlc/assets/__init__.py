@@ -1,0 +1,1 @@
+"""The files that a job names: model folders, data files and the hub's cache."""

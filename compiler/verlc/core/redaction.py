@@ -1,0 +1,46 @@
+"""The one mask over what a process prints or writes about a run. It knows the job's secrets and the environment's."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from verlc.core.secrets import Secrets
+
+_known = Secrets()
+_environment: dict[str, str] = {}
+
+
+def remember(secrets: Mapping[str, str]) -> None:
+    """`secrets` gives the variable that stands for each."""
+    _known.include(secrets)
+
+
+def known_secrets() -> Secrets:
+    # A reward may load its own keys into the environment at any time.
+    if changed := dict(os.environ.items() - _environment.items()):
+        _environment.update(changed)
+        _known.scan_environment(changed)
+    return _known
+
+
+def redact(text: str) -> str:
+    """For messages: without the known secrets, or anything else that has the shape of one."""
+    found = Secrets()
+    found.scan(text := known_secrets().mask(text), certain=True)
+    return found.mask(text)
+
+
+def redact_tree(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: redact_tree(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(redact_tree, value))
+    return redact(value) if isinstance(value, str) else value
+
+
+def redact_samples(samples: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Prompts and responses lose only the known secrets: a made-up key in one is part of what was trained on."""
+    known = known_secrets()
+    return [
+        {key: known.mask(item) if isinstance(item, str) else item for key, item in sample.items()} for sample in samples
+    ]

@@ -1,1 +1,0 @@
-"""Writing jobs back out for upstream."""

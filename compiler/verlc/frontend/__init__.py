@@ -1,0 +1,1 @@
+"""Reading what users write, whatever the release: bash, YAML, Hydra's command line, and project folders."""

@@ -1,0 +1,185 @@
+"""Finding the launch scripts, SkyPilot tasks and trainer configs in a folder."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from verlc.core.source import MAX_FILE_BYTES
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+SCRIPT_SUFFIXES = frozenset((".sh", ".bash", ".zsh", ".slurm", ".sbatch"))
+YAML_SUFFIXES = frozenset((".yaml", ".yml"))
+_NEVER_SCRIPTS = re.compile(
+    r"(?i)\.(?:py[ciox]?|md|mdx|rst|txt|log|out|err|jsonl?|ipynb|toml|cfg|ini|lock|[ct]sv|html?|css|[jt]sx?|tex|patch"
+    r"|diff|j2|jinja2?|tmpl|template|bak|orig|bat|ps1|mk|c|cc|cpp|cu|h|go|rs|java|xml|svg|png|jpe?g|gif|pdf|parquet"
+    r"|arrow|pth?|bin|pkl|np[yz]|safetensors|so|whl|zip|gz|tar)$|~$|^(?:readme|makefile|justfile)|dockerfile"
+)
+_SKIPPED_FOLDERS = frozenset(("node_modules", "site-packages", "__pycache__", "venv", "wandb"))
+_HEAD_BYTES = 512
+
+_SHELL_SHEBANG = re.compile(rb"#![^\n]*\b(?:ba|da|z)?sh\b")
+_NAMES_A_TRAINER = re.compile(
+    rb"verl[./](?:trainer|experimental)[./]|\brecipe\.\w+\.\w|main_ppo|--config-(?:name|path)"
+    rb"|\b(?:actor_rollout_ref|algorithm|critic|data|trainer|worker)\.[\w.]+=|\bconfig=\S+\.ya?ml"
+)
+_RUNS_A_MODULE = re.compile(rb"-m[ \t]+[\w.]*(?:main|train)|(?:main|train)\w*\.py\b")
+_STARTS_WITH_A_LAUNCH = re.compile(rb"(?m)^[ \t]*(?:\w+=\S* +){0,9}(?:python[\d.]*|torchrun|ray job|srun|uv run)\b")
+_SCRIPT_NAME = re.compile(rb"(?<![\w.${}-])[\w.${}-]{1,200}\.(?:sh|bash|slurm|sbatch)\b")
+_RUNS_ANY_SCRIPT = re.compile(rb"""(?m)^[^#\n]{0,200}\b(?:sbatch\b|(?:bash|sh) +["']?\$\{?\w+\}?["']?(?:[\s;]|$))""")
+_SOUNDS_LIKE_TRAINING = re.compile(rb"(?i)train|ppo|grpo|dapo|sft|\$")
+_TOP_LEVEL_KEY = re.compile(rb"""(?m)^["']?(\w+)["']?[ \t]*:""")
+_INHERITS_A_TRAINER = re.compile(rb"(?m)^(?:[ \t]*-|defaults:)[^#\n]*\bppo_(?:megatron_)?trainer\b")
+
+
+def inputs_in(folder: str) -> list[str]:
+    """The files that may start or configure a trainer. A script may yet turn out to launch nothing."""
+    files = list(_walk(Path(folder), _rules_above(Path(folder))))
+    found: set[Path] = set()
+    other_scripts: dict[Path, set[bytes]] = {}
+    for path in files:
+        try:
+            if path.suffix.lower() in YAML_SUFFIXES:
+                # verl's flattened copies of its config are for reading, and nothing loads them.
+                found.update([path] * (not path.name.startswith("_generated_") and is_task_or_config(_content(path))))
+            elif text := _script_text(path):
+                if may_launch(text):
+                    found.add(path)
+                else:
+                    other_scripts[path] = set(_SCRIPT_NAME.findall(text))
+        except OSError:
+            # Reading it again reports the cause, where passing over it would give a clean bill.
+            found.update([path] * (path.suffix in SCRIPT_SUFFIXES))
+    _add_callers(found, other_scripts)
+    return [str(path) for path in files if path in found]
+
+
+def _content(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
+    with path.open("rb") as file:
+        return file.read(most).removeprefix(b"\xef\xbb\xbf")
+
+
+def _script_text(path: Path) -> bytes | None:
+    if path.suffix in SCRIPT_SUFFIXES:
+        # Without its NULs a file saved as UTF-16 is found too, and then reported.
+        return _content(path).replace(b"\0", b"")
+    if _NEVER_SCRIPTS.search(path.name) or b"\0" in (head := _content(path, _HEAD_BYTES)):
+        return None
+    if head.startswith(b"#!"):
+        return _content(path) if _SHELL_SHEBANG.match(head) else None
+    text = _content(path)
+    return text if _NAMES_A_TRAINER.search(text) and _STARTS_WITH_A_LAUNCH.search(text) else None
+
+
+def may_launch(text: bytes) -> bool:
+    if _NAMES_A_TRAINER.search(text) or _RUNS_A_MODULE.search(text) or _RUNS_ANY_SCRIPT.search(text):
+        return True
+    return any(map(_SOUNDS_LIKE_TRAINING.search, _SCRIPT_NAME.findall(text)))
+
+
+def _add_callers(found: set[Path], scripts_named_by: dict[Path, set[bytes]]) -> None:
+    added = found
+    while added:
+        names = {os.fsencode(path.name) for path in added}
+        added = {path for path, named in scripts_named_by.items() if path not in found and named & names}
+        found |= added
+
+
+def is_task_or_config(text: bytes) -> bool:
+    keys = set(_TOP_LEVEL_KEY.findall(text))
+    if b"run" in keys and may_launch(text):
+        return True
+    if re.search(rb"(?m)^# *@package\b", text):
+        return False
+    if b"actor_rollout_ref" in keys or (b"defaults" in keys and _INHERITS_A_TRAINER.search(text)):
+        return True
+    is_easyr1 = b"worker" in keys and re.search(rb"(?m)^ +(?:actor|rollout):", text) is not None
+    return is_easyr1 or ({b"algorithm", b"trainer"} <= keys and b"adv_estimator" in text)
+
+
+def _walk(top: Path, rules: tuple[_IgnoreFile, ...]) -> Iterator[Path]:
+    """Regular files in a fixed order. As in git, a link to a folder is not followed."""
+    pending = [(top, top.resolve(), rules)]
+    while pending:
+        folder, real, rules = pending.pop()
+        try:
+            with os.scandir(folder) as listing:
+                entries = {entry.name: entry for entry in listing}
+        except OSError:
+            continue
+        if _is_verl_package(real, entries) or (folder != top and {"pyvenv.cfg", "conda-meta"} & entries.keys()):
+            continue
+        if ".git" in entries:
+            rules = _read_rules(real, ".git/info/exclude")
+        if ".gitignore" in entries:
+            rules += _read_rules(real, ".gitignore")
+        subfolders = []
+        for name, entry in sorted(entries.items()):
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if name.startswith(".") or name in _SKIPPED_FOLDERS or _is_ignored(rules, real / name, is_folder):
+                continue
+            if is_folder:
+                subfolders.append((folder / name, real / name, rules))
+            elif os.path.isfile(entry):  # Path.is_file raises on a link that may not be followed.
+                yield folder / name
+        pending += reversed(subfolders)
+
+
+def _is_verl_package(folder: Path, entries: dict[str, os.DirEntry[str]]) -> bool:
+    return folder.name == "verl" and "trainer" in entries and bool({"__init__.py", "protocol.py"} & entries.keys())
+
+
+class _IgnoreFile(NamedTuple):
+    prefix: str
+    for_files: GitIgnoreSpec
+    for_folders: GitIgnoreSpec
+
+
+# Git holds each pattern against one path, where pathspec also matches everything below it. Ending both patterns and
+# paths with a character that no name can hold gives git's behaviour.
+_END = "\0"
+
+
+def _is_ignored(rules: tuple[_IgnoreFile, ...], path: Path, is_folder: bool) -> bool:
+    for prefix, for_files, for_folders in reversed(rules):
+        spec = for_folders if is_folder else for_files
+        if (ignored := spec.check_file(str(path).removeprefix(prefix) + _END).include) is not None:
+            return ignored
+    return False
+
+
+def _rules_above(folder: Path) -> tuple[_IgnoreFile, ...]:
+    """The rules of the repository that holds `folder`, outermost first."""
+    rules: tuple[_IgnoreFile, ...] = ()
+    for parent in folder.resolve().parents:
+        rules = _read_rules(parent, ".gitignore") + rules
+        if os.path.exists(parent / ".git"):
+            return _read_rules(parent, ".git/info/exclude") + rules
+    return ()
+
+
+def _read_rules(folder: Path, name: str) -> tuple[_IgnoreFile, ...]:
+    try:
+        text = os.fsdecode(_content(folder / name)) if (folder / name).is_file() else ""
+    except OSError:
+        return ()
+    lines = [re.sub(r"(?<!\\) +$", "", line) for line in re.split(r"\r?\n", text)]
+    if not (lines := [line for line in lines if line.strip("!/") and line[0] != "#" and line[-1] != "\\"]):
+        return ()
+    from pathspec import GitIgnoreSpec
+
+    for_files: list[Any] = []
+    for_folders: list[Any] = []
+    for line in lines:
+        try:
+            spec = GitIgnoreSpec.from_lines([re.sub(r"/\*\*$", "/**/*", line.removesuffix("/")) + _END])
+        except (ValueError, re.error):
+            continue  # Git lets a malformed pattern match nothing.
+        for_folders += spec.patterns
+        for_files += [] if line.endswith("/") else spec.patterns
+    return (_IgnoreFile(str(folder).rstrip(os.sep) + os.sep, GitIgnoreSpec(for_files), GitIgnoreSpec(for_folders)),)

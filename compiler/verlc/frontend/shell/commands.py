@@ -1,0 +1,126 @@
+"""Runs a simple command: an assignment, a function, a builtin or a program."""
+
+from __future__ import annotations
+
+from verlc.frontend.shell import assignments, builtins, expansion, faults, programs, redirections, syntax
+from verlc.frontend.shell.assignments import Binding
+from verlc.frontend.shell.simple_parser import DECLARATIONS
+from verlc.frontend.shell.state import Call, Jump, Shell, Stop
+from verlc.frontend.shell.values import Value
+from verlc.frontend.shell.variables import UNSET, Variable, indexed
+
+_KEEPS_TERMINAL = frozenset(("echo", "printf", "cat", "exit", "return", "shift", "local"))
+
+
+def run_simple(shell: Shell, command: syntax.Simple) -> int:
+    shell.substituted = False
+    words: list[Value | Binding] = []
+    for word in command.words:
+        words += (
+            expansion.fields_of(shell, [word]) if isinstance(word, syntax.Word) else [assignments.expand(shell, word)]
+        )
+    shell.budget.hold_items(len(words))
+    shell.budget.spend(1 + len(words) // 4)
+    if not words or (isinstance(words[0], Value) and words[0].text.startswith("__")):
+        if faults.report_cut_off(shell, command):
+            return 0
+    elif _may_be_misspaced(command):
+        from verlc.frontend.shell import spacing
+
+        if spacing.note(shell, command, words):
+            shell.doubt = None
+            return int(shell.testing)
+    if not words:
+        for assignment in command.assignments:
+            assignments.assign(shell, assignments.expand(shell, assignment))
+        redirections.applied(shell, command.redirects)
+        shell.doubt, shell.pipe_statuses = shell.doubt if shell.substituted else None, []
+        return shell.status if shell.substituted else 0
+    streams = shell.streams
+    hidden: dict[str, Variable | None] = {}
+    try:
+        for assignment in command.assignments:
+            binding = assignments.expand(shell, assignment)
+            hidden.setdefault(binding.name, shell.variables.table.get(binding.name))
+            assignments.declare(shell, "export", [binding])
+        if command.redirects:
+            shell.streams = redirections.applied(shell, command.redirects)
+        values = [word for word in words if isinstance(word, Value)]
+        shell.pipe_statuses = []
+        if values[0].text in DECLARATIONS:
+            shell.doubt = None
+            return assignments.declare(shell, values[0].text, words[1:])
+        if len(words) == 1 and values[0].text == "exec":
+            streams = shell.streams
+            return 0
+        return _dispatch(shell, Call(values, command.position, tuple(hidden)))
+    finally:
+        shell.streams = streams
+        shell.variables.restore(hidden)
+
+
+def _may_be_misspaced(command: syntax.Simple) -> bool:
+    for word in (*command.assignments, *command.words[1:3]):
+        if isinstance(word, syntax.Assignment):
+            if isinstance(word.value, syntax.Word) and not word.value.parts:
+                return True
+        elif word.parts and isinstance(word.parts[0], syntax.Literal) and word.parts[0].text.startswith("="):
+            return True
+    return False
+
+
+def _dispatch(shell: Shell, call: Call, *, functions: bool = True) -> int:
+    name = call.name
+    if name not in ("exit", "return"):
+        shell.doubt = None
+    if functions and name in shell.functions:
+        return _call_function(shell, shell.functions[name], call)
+    if name not in _KEEPS_TERMINAL:
+        # What is printed just before an exit explains it; earlier output does not.
+        shell.evaluation.terminal.clear()
+    if name in ("command", "builtin", "exec"):
+        return _prefixed(shell, call)
+    if name in DECLARATIONS:
+        return assignments.declare(shell, name, call.words[1:])
+    if builtin := builtins.BUILTINS.get(name):
+        return builtin(shell, call)
+    if faults.is_stray(name):
+        faults.broken_continuation(shell.evaluation, [word.text for word in call.words], call.position)
+        return 0
+    return programs.run_program(shell, call)
+
+
+def _prefixed(shell: Shell, call: Call) -> int:
+    options, words = call.split_options(valued="a")
+    if "v" in options or "V" in options:
+        if not words or (words[0].text not in shell.functions and words[0].text not in builtins.BUILTINS):
+            return programs.run_unknown(shell, call)
+        shell.write(f"{words[0].text}\n")
+        return 0
+    if not words:
+        return 0
+    with shell.budget:
+        status = _dispatch(shell, call._replace(words=words), functions=False)
+    if call.name == "exec":
+        stop = faults.early_exit(shell, status, call.position)
+        raise Stop(status, stop.diagnostic if status else None, replaced=True)
+    return status
+
+
+def _call_function(shell: Shell, function: syntax.Function, call: Call) -> int:
+    variables = shell.variables
+    saved = shell.arguments, shell.shifted, shell.loops
+    shell.arguments, shell.shifted, shell.loops = list(call.words[1:]), None, 0
+    shell.budget.spend(4 + len(variables.frames))
+    variables.push()
+    for name, innermost in (("FUNCNAME", function.name), ("BASH_SOURCE", function.position.file)):
+        outer = [value.text for value in (variables.get(name) or UNSET).elements().values()]
+        variables.make_local(name, indexed(innermost, *outer or ["main"]))
+    try:
+        with shell.budget:
+            return shell.run(shell, function.body)
+    except Jump as jump:
+        return jump.number
+    finally:
+        variables.pop()
+        shell.arguments, shell.shifted, shell.loops = saved

@@ -1,0 +1,155 @@
+"""The one place where a branch that hangs on an unknown is decided.
+
+Each such branch asks a question, which has a likely answer. To see another side, the script is evaluated again with
+that answer reversed.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
+
+from verlc.core.source import Position
+from verlc.frontend.shell.syntax import Command
+
+MAX_ATTEMPTS = 64
+ARGUMENT_COUNT = "$#"
+_Outcome = TypeVar("_Outcome")
+
+
+class Question(NamedTuple):
+    """`subject` is a shell expression such as `${MODE}`, which means the same in every evaluation."""
+
+    kind: Literal["empty", "equals", "above", "below", "matches", "exists", "succeeds", "holds", "imports", "old ray"]
+    subject: str
+    operand: str = ""
+
+
+Answers: TypeAlias = Mapping[Question, bool]
+NO_ARGUMENTS = Question("empty", ARGUMENT_COUNT)
+OLD_RAY = Question("old ray", "ray")
+
+
+class Fork(NamedTuple):
+    """A question as it was asked at one place."""
+
+    question: Question
+    position: Position
+    outcomes: tuple[str, str]
+    """What no and yes mean, as phrases."""
+    branches: tuple[Command, ...]
+    """The commands whose course the answer decides. Empty if it may decide anything."""
+
+
+class Decisions:
+    """The answers of one evaluation. The same question always gets the same answer, and no two contradict."""
+
+    def __init__(self, fixed: Answers, values: Mapping[str, str] | None = None) -> None:
+        self.fixed = fixed
+        self.values = values or {}
+        """The unknowns that this evaluation knows from its start, by expression."""
+        self.learned = dict(self.values)
+        """The same, and those that a test has since been taken to find."""
+        self.answers = dict(fixed)
+        self.forks: dict[tuple[Question, Position], Fork] = {}
+        """Where another evaluation may answer the other way, in the order last asked."""
+        self.guards: dict[Question, None] = {}
+        """The questions that came last before an exit."""
+
+    def answer(self, question: Question, likely: bool, fork: Fork | None = None) -> bool:
+        if fork:
+            self.forks.pop((question, fork.position), None)
+            self.forks[question, fork.position] = fork
+        answer = self.answers.setdefault(question, likely)
+        if answer and question.kind == "equals":
+            self.learned[question.subject] = question.operand
+        return answer
+
+    def implied(self, question: Question) -> bool | None:
+        """The answer, if those about the same subject leave only one."""
+        subject = question.subject
+        known = {q: yes for q, yes in self.answers.items() if q.subject == subject and q != question}
+        if not known and question.kind == "empty":
+            return None
+        if not _possible({**known, question: True}):
+            return False if _possible(known) else None
+        return None if _possible({**known, question: False}) else True
+
+    def has_arguments(self) -> bool:
+        """Whether an answer about `$1` or its like needs the script to be given any."""
+        return any(
+            re.fullmatch(r"\$\{\d+\}", question.subject) and yes != (question.kind == "empty")
+            for question, yes in self.answers.items()
+        )
+
+    def note_exit(self) -> None:
+        if self.forks:
+            self.guards[next(reversed(self.forks))[0]] = None
+
+    def open_questions(self) -> list[Question]:
+        latest_first = dict.fromkeys(question for question, _ in reversed(self.forks) if question not in self.fixed)
+        return list(latest_first)[::-1]
+
+
+def values_in(answers: Answers) -> dict[str, str]:
+    return {
+        question.subject: question.operand for question, yes in answers.items() if yes and question.kind == "equals"
+    }
+
+
+def reversing(fixed: Answers, question: Question, answer: bool) -> Answers:
+    """`fixed` with one more answer, and without those that contradict it."""
+    related = {question: answer}
+    for other, yes in fixed.items():
+        if other.subject == question.subject and other != question and _possible({**related, other: yes}):
+            related[other] = yes
+    return {other: yes for other, yes in fixed.items() if other.subject != question.subject} | related
+
+
+def _possible(answers: Answers) -> bool:
+    """Whether one value could give all these answers."""
+    granted = [question for question, yes in answers.items() if yes]
+    if len(granted) > 1 and any(question.kind == "empty" for question in granted):
+        return False
+    values = [question.operand for question in granted if question.kind == "equals"]
+    patterns = [question.operand for question in granted if question.kind == "matches"]
+    return len(values) < 2 and _share_a_start(values + patterns) and _share_a_number(answers)
+
+
+def _share_a_start(patterns: list[str]) -> bool:
+    starts = [re.split(r"[^\w/-]|__UNKNOWN_", pattern)[0] for pattern in patterns]
+    return all(max(starts, key=len).startswith(start) for start in starts)
+
+
+def _share_a_number(answers: Answers) -> bool:
+    low, high, excluded = -(1 << 63), 1 << 63, set()
+    for (kind, subject, operand), yes in answers.items():
+        if subject == ARGUMENT_COUNT:
+            low = max(low, int(kind == "empty" and not yes))
+        if not re.fullmatch(r"-?[0-9]{1,19}", operand):
+            continue
+        number = int(operand)
+        if kind == "above":
+            low, high = (max(low, number + 1), high) if yes else (low, min(high, number))
+        elif kind == "below":
+            low, high = (low, min(high, number - 1)) if yes else (max(low, number), high)
+        elif kind == "equals" and yes:
+            low, high = max(low, number), min(high, number)
+        elif kind == "equals":
+            excluded.add(number)
+    return sum(low <= number <= high for number in excluded) <= high - low
+
+
+def attempts(evaluate: Callable[[Decisions], _Outcome]) -> Iterator[_Outcome]:
+    """Outcomes under different answers, the likeliest first."""
+    pending: list[Answers] = [{}]
+    seen: set[Question] = set()
+    while pending:
+        decisions = Decisions(pending.pop())
+        yield evaluate(decisions)
+        # Each question is reversed once, which keeps the search linear. The last one is what a guard would have asked,
+        # so it is always worth another try.
+        questions = decisions.open_questions()
+        for question in questions:
+            if question not in seen or question == questions[-1]:
+                pending.append(reversing(decisions.fixed, question, not decisions.answers[question]))
+        seen.update(questions)

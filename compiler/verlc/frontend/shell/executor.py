@@ -1,0 +1,290 @@
+"""Control flow: lists, pipelines, branches and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from verlc.core.source import Position
+from verlc.frontend.shell import commands, conditions, expansion, faults, redirections, syntax
+from verlc.frontend.shell.evaluation import Stream
+from verlc.frontend.shell.state import ExpansionError, Jump, Shell, Stop
+from verlc.frontend.shell.syntax import Block, Command, Parameter, Simple, Word
+from verlc.frontend.shell.values import Value
+
+MAX_WAITING_ROUNDS = 100
+
+
+def run(shell: Shell, command: Command) -> int:
+    shell.budget.spend()
+    shell.evaluation.commands += 1
+    status = shell.status = _RUNNERS[type(command)](shell, command)
+    return status
+
+
+def _checked(shell: Shell, status: int, position: Position) -> int:
+    """Apply `set -e`."""
+    if status and not shell.testing and "errexit" in shell.options:
+        raise faults.early_exit(shell, status, position, errexit=True)
+    return status
+
+
+def _tested(shell: Shell, command: Command, branch: Command | None = None) -> int:
+    """Run a command whose status decides `branch`, where `set -e` does not apply."""
+    with _deciding(shell, branch):
+        testing, shell.testing = shell.testing, True
+        try:
+            run(shell, command)
+        finally:
+            shell.testing = testing
+        return shell.tested_status()
+
+
+@contextmanager
+def _deciding(shell: Shell, branch: Command | None) -> Iterator[None]:
+    outer = shell.evaluation.branches
+    shell.evaluation.branches = outer if branch is None else (*outer, branch)
+    try:
+        yield
+    finally:
+        shell.evaluation.branches = outer
+
+
+def _simple(shell: Shell, command: Simple) -> int:
+    return _checked(shell, commands.run_simple(shell, command), command.position)
+
+
+def _block(shell: Shell, block: Block) -> int:
+    status = 0
+    with shell.budget:
+        for index, command in enumerate(block.commands):
+            try:
+                status = run(shell, command)
+            except Stop as stop:
+                if stop.replaced:
+                    faults.report_lost_overrides(shell, block.commands[index + 1 : index + 2])
+                raise
+    return status
+
+
+def _and_or(shell: Shell, chain: syntax.AndOr) -> int:
+    status = _tested(shell, chain.first, chain)
+    for index, (operator, command) in enumerate(chain.rest, 1):
+        if (status == 0) == (operator == "&&"):
+            status = run(shell, command) if index == len(chain.rest) else _tested(shell, command, chain)
+    return status
+
+
+def _pipeline(shell: Shell, pipeline: syntax.Pipeline) -> int:
+    if pipeline.negated:
+        return int(not _tested(shell, pipeline._replace(negated=False)))
+    if len(pipeline.commands) == 1:
+        return run(shell, pipeline.commands[0])
+    statuses = []
+    piped: Stream | None = None
+    for index, command in enumerate(pipeline.commands, 1):
+        child = shell.fork()
+        if piped is not None:
+            child.streams[0] = piped
+        if index < len(pipeline.commands):
+            piped = child.streams[1] = []
+            child.captured = piped if shell.captured is shell.streams.get(1) else None
+        statuses.append(_isolated(child, command))
+        shell.doubt = child.doubt
+    shell.pipe_statuses = statuses
+    failures = [status for status in statuses if status] if "pipefail" in shell.options else []
+    return _checked(shell, (failures or statuses)[-1], pipeline.position)
+
+
+def _isolated(child: Shell, command: Command) -> int:
+    """Run a command in a forked shell, which it may end."""
+    try:
+        return run(child, command)
+    except Stop as stop:
+        child.doubt = None
+        return child.ended_by(stop)
+    except Jump as jump:
+        return jump.number if jump.kind == "return" else 0
+    except ExpansionError as error:
+        child.evaluation.report(faults.EXPANSION_ERROR.at(error.position, error.message, help=error.help))
+        return 1
+
+
+def _subshell(shell: Shell, subshell: syntax.Subshell) -> int:
+    if subshell.kind == "substitution":
+        return _isolated(shell, subshell.body)
+    child = shell.fork()
+    status = _isolated(child, subshell.body)
+    if subshell.kind == "background":
+        return 0
+    shell.doubt = child.doubt
+    return _checked(shell, status, subshell.position)
+
+
+def _redirected(shell: Shell, command: syntax.Redirected) -> int:
+    streams, shell.streams = shell.streams, redirections.applied(shell, command.redirects)
+    try:
+        return run(shell, command.command)
+    finally:
+        shell.streams = streams
+
+
+def _if(shell: Shell, command: syntax.If) -> int:
+    for condition, body in command.branches:
+        if _tested(shell, condition, command) == 0:
+            return run(shell, body)
+    return run(shell, command.otherwise) if command.otherwise else 0
+
+
+def _case(shell: Shell, command: syntax.Case) -> int:
+    subject = expansion.text_of(shell, command.subject)
+    # If anything else is refused, an unknown subject most likely fits the first arm.
+    likely = any(
+        any(word.plain == "*" for word in words) and any(map(_is_exit, body.commands))
+        for words, body, _ in command.arms
+    )
+    status, falls_through = 0, False
+    for words, body, terminator in command.arms:
+        shell.budget.spend(len(words))
+        globs = ((expansion.pattern_of(shell, word), word.position) for word in words)
+        with _deciding(shell, command):
+            fits = falls_through or any(conditions.glob_matches(shell, subject, *glob, likely=likely) for glob in globs)
+        if fits:
+            status, falls_through = run(shell, body), terminator == ";&"
+            if terminator == ";;":
+                break
+    return status
+
+
+def _is_exit(command: Command) -> bool:
+    return isinstance(command, Simple) and any(
+        type(word) is Word and word.plain == "exit" for word in command.words[:1]
+    )
+
+
+def _while(shell: Shell, loop: syntax.While) -> int:
+    def rounds() -> Iterator[bool]:
+        evaluation, guessed = shell.evaluation, False
+        at_start = evaluation.guesses, evaluation.outside_contacts
+        while True:
+            guesses, changes = evaluation.guesses, evaluation.changes
+            if (_tested(shell, loop.condition, loop) == 0) == loop.until:
+                return
+            if guessed and evaluation.guesses > guesses:
+                evaluation.assume(f"the loop on line {loop.position.line} is taken to run once", loop.position)
+                return
+            guessed = evaluation.guesses > guesses
+            yield False
+            if loop.step:
+                _tested(shell, loop.step)
+            if evaluation.changes == changes and (evaluation.guesses, evaluation.outside_contacts) != at_start:
+                yield True
+
+    return _loop(shell, rounds(), loop.body, loop.position, bounded=bool(loop.step))
+
+
+def _for(shell: Shell, loop: syntax.For) -> int:
+    words = (
+        loop.words
+        if loop.words is not None
+        else [Word([Parameter("@", True, 0, 0)], None, loop.position, Value("", loop.position))]
+    )
+    values = expansion.fields_of(shell, words, globs=True)
+
+    def rounds() -> Iterator[bool]:
+        for value in values:
+            if value.spread:
+                shell.evaluation.assume(f"`{loop.name}` is taken to run over one unknown value", loop.position)
+            shell.store(loop.name, value, value.position)
+            yield False
+
+    return _loop(shell, rounds(), loop.body, loop.position, bounded=True)
+
+
+def _loop(shell: Shell, rounds: Iterator[bool], body: Command, position: Position, *, bounded: bool) -> int:
+    """Run the body once a round. A round is True if the last one only waited for the outside world.
+
+    A loop that waits or retries ends quietly, with the launches of its first round. A `bounded` one that launches is a
+    sweep, and runs in full.
+    """
+    evaluation, launches = shell.evaluation, shell.evaluation.reading.launches
+    status = waited = 0
+    first_round = None
+    shell.loops += 1
+    try:
+        for stuck in rounds:
+            if stuck or waited > MAX_WAITING_ROUNDS:
+                evaluation.assume(f"the loop on line {position.line} is taken to end", position)
+                del launches[len(launches) if bounded else first_round :]
+                return 0
+            contacts, launched = evaluation.guesses + evaluation.outside_contacts, len(launches)
+            try:
+                status = run(shell, body)
+            except Jump as jump:
+                if jump.kind == "return":
+                    raise
+                if jump.number > 1:
+                    raise Jump(jump.kind, jump.number - 1) from None
+                status = 0
+                if jump.kind == "break":
+                    break
+            first_round = len(launches) if first_round is None else first_round
+            sweeping = bounded and len(launches) > launched
+            waited = 0 if sweeping else waited + (evaluation.guesses + evaluation.outside_contacts > contacts)
+    finally:
+        shell.loops -= 1
+    return status
+
+
+def _function(shell: Shell, function: syntax.Function) -> int:
+    shell.functions[function.name] = function
+    return 0
+
+
+def _calculation(shell: Shell, command: syntax.Calculation) -> int:
+    position = command.expression.position
+
+    def status() -> int:
+        number = expansion.number_of(shell, command.expression)
+        return (
+            0
+            if isinstance(number, str) and not shell.testing
+            else int(not conditions.is_nonzero(shell, number, position))
+        )
+
+    return _forgiving(shell, status, position)
+
+
+def _test(shell: Shell, test: syntax.Test) -> int:
+    return _forgiving(shell, lambda: conditions.run_test(shell, test), test.position)
+
+
+def _forgiving(shell: Shell, evaluate: Callable[[], int], position: Position) -> int:
+    """In `((...))` and `[[...]]`, bad arithmetic only makes the command fail."""
+    try:
+        status = evaluate()
+    except ExpansionError as error:
+        diagnostic = faults.EXPANSION_ERROR.at(error.position, error.message, help=error.help)
+        shell.evaluation.report(replace(diagnostic, severity="warning"))
+        status = 1
+    shell.doubt = None
+    return _checked(shell, status, position)
+
+
+_RUNNERS: dict[type, Callable[[Shell, Any], int]] = {
+    Simple: _simple,
+    Block: _block,
+    syntax.AndOr: _and_or,
+    syntax.Pipeline: _pipeline,
+    syntax.Subshell: _subshell,
+    syntax.Redirected: _redirected,
+    syntax.If: _if,
+    syntax.Case: _case,
+    syntax.While: _while,
+    syntax.For: _for,
+    syntax.Function: _function,
+    syntax.Calculation: _calculation,
+    syntax.Test: _test,
+}

@@ -1,0 +1,117 @@
+"""What could not be read, and whether it may hide a launch or overrides."""
+
+from __future__ import annotations
+
+import re
+
+from verlc.core.diagnostics import Diagnostic, Rule
+from verlc.core.source import Position
+from verlc.core.unknown import PLACEHOLDER, is_unknown
+from verlc.frontend.shell import quoting
+from verlc.frontend.shell.decisions import Question
+from verlc.frontend.shell.evaluation import Evaluation, Gap
+from verlc.frontend.shell.state import Call, Shell
+from verlc.frontend.shell.values import Value
+
+UNCHECKED = Rule(
+    "unchecked-script",
+    "warning",
+    """A part of the script cannot be read, and may hide a launch or overrides.
+
+    A part of the script is out of sight: a file that is not on this machine, `eval` of unknown text, or a command
+    behind `ssh`. It may start a trainer or set overrides that verlc does not see.""",
+)
+
+_SETS_UP_TOOLS = (
+    r"activate|conda|mamba|bashrc|zshrc|profile\b|set_?env|setvars|setup[-_]env|\.env\b|/env$|^/etc/|/Ascend/"
+    r"|/\.\w+/|module|lmod|spack|\bhook\b|\binit\b|ssh-agent|getopt|prox(?:y|ies)|network_turbo|secret"
+)
+_TRAINER_WORD = (
+    r"[+~]*(?:actor_rollout_ref|algorithm|critic|data|reward_model|trainer|worker)\.[\w.]+="
+    r"|(?s:.*)(?:^|\s)-m\s+(?:verl\.trainer\.|recipe\.[\w.]*main)|verl\.trainer\.[\w.]+$"
+)
+_ONLY_MENTIONS = frozenset(
+    ("awk", "egrep", "grep", "logger", "mkdir", "pgrep", "pkill", "ps", "rg", "sed", "tee", "touch")
+)
+_FIND_IT = "check the path; if it is right on the cluster, lint there or give the variables that it needs with `--env`"
+_SPELL_IT = "write the launch command in the script, or pass its overrides to `verlc lint --`"
+
+
+def sets_up_tools(shell: Shell, text: str) -> bool:
+    """Whether a file or command is by its name the kind that sets paths and credentials, not a job's options."""
+    return re.search(_SETS_UP_TOOLS, shell.unknowns.restore(text[-300:])[-300:]) is not None
+
+
+def unread_script(shell: Shell, name: Value, position: Position) -> None:
+    message = f"{_unread(shell, name)}, so what it launches went unchecked"
+    _add(shell, position, message, _FIND_IT, certain=True)
+
+
+def unread_source(shell: Shell, name: Value, position: Position) -> None:
+    shell.evaluation.lose_track(f"`{shell.describe(name.text)}` cannot be read", position)
+    # A file that is sourced only if it exists holds one machine's own settings.
+    optional = (
+        shell.evaluation.aside
+        and Question("exists", shell.expression(shell.path(name.text))) in shell.evaluation.decisions.fixed
+    )
+    if not optional and not sets_up_tools(shell, name.text):
+        _add(
+            shell,
+            position,
+            f"{_unread(shell, name)}, so what it sets or launches went unchecked",
+            _FIND_IT,
+            certain=True,
+        )
+
+
+def unknown_code(shell: Shell, code: str, position: Position) -> None:
+    if not sets_up_tools(shell, code):
+        message = f"the code in `{shell.describe(code)}` is unknown, so what it sets or launches went unchecked"
+        _add(shell, position, message, _SPELL_IT, certain=True)
+
+
+def unknown_program(shell: Shell, call: Call, name: str) -> None:
+    """`name` is the program's, in a form that is safe to show."""
+    dotted = (word.text[:2000] for word in call.words if "." in word.text)
+    if name not in _ONLY_MENTIONS and any(re.match(_TRAINER_WORD, text) for text in dotted):
+        shell.evaluation.trains_unseen = True
+        subject = shell.describe(call.name) if is_unknown(call.name) and " " not in call.name else name
+        message = (
+            f"`{subject}` is given a trainer's arguments in a way that verlc cannot follow, so they went unchecked"
+        )
+        _add(shell, call.position, message, _SPELL_IT, certain=True)
+    elif call.name in shell.unknowns or (call.name.startswith(("./", "../")) and not call.name.endswith(".py")):
+        message = f"what `{shell.describe(call.name)}` runs is unknown, so any launch in it went unchecked"
+        _add(shell, call.position, message, _SPELL_IT, certain=False)
+
+
+def inline_python(shell: Shell, position: Position) -> None:
+    message = "this Python code uses verl's trainer, and what it passes went unchecked"
+    _add(shell, position, message, _SPELL_IT, certain=False)
+
+
+def unknown_overrides(shell: Shell, word: Value, position: Position) -> None:
+    """A word of a launch that is nothing but an unknown. One that the caller gives is the caller's to check."""
+    if not PLACEHOLDER.fullmatch(word.text) or any(gap.certain for gap in shell.evaluation.gaps):
+        return
+    expression = shell.unknowns.get(word.text, "")
+    if re.match(r"\$\([^(]", expression) or (shell.evaluation.unread_source and expression.endswith("[@]}")):
+        shown = quoting.variable_of(expression.replace("[@]", "")) or shell.describe(word.text)
+        _add(shell, position, f"`{shown}` is unknown, so the overrides in it went unchecked", _SPELL_IT, certain=True)
+
+
+def warnings(evaluation: Evaluation, *, trains: bool) -> list[Diagnostic]:
+    """One for each place or cause. In a script that trains, a command that is merely unknown is taken for a tool."""
+    gaps = (gap.diagnostic for gap in reversed(evaluation.gaps) if gap.certain or not (trains or evaluation.aside))
+    by_place = {diagnostic.position: diagnostic for diagnostic in gaps}
+    return list({diagnostic.message: diagnostic for diagnostic in by_place.values()}.values())[::-1]
+
+
+def _unread(shell: Shell, name: Value) -> str:
+    return (
+        f"`{shell.describe(name.text)}` {'depends on an unknown' if is_unknown(name.text) else 'cannot be read here'}"
+    )
+
+
+def _add(shell: Shell, position: Position, message: str, remedy: str, *, certain: bool) -> None:
+    shell.evaluation.gaps.append(Gap(UNCHECKED.at(position, message, help=remedy), certain))

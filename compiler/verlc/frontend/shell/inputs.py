@@ -1,0 +1,113 @@
+"""`read` and `mapfile`."""
+
+from __future__ import annotations
+
+import re
+
+from verlc.core.unknown import is_unknown
+from verlc.frontend.shell import assignments, expansion
+from verlc.frontend.shell.evaluation import Opaque, Stream
+from verlc.frontend.shell.state import Call, Shell
+from verlc.frontend.shell.values import Value
+
+
+def producer(shell: Shell, stream: Stream) -> str:
+    """A command that prints what `stream` holds."""
+    if len(stream) == 1 and isinstance(stream[0], Opaque):
+        return stream[0].command
+    text = shell.text_of(stream)
+    return f"printf '%s\\n' {shell.quote(text[:-1])}" if text.endswith("\n") else f"printf %s {shell.quote(text)}"
+
+
+def _input(shell: Shell, options: dict[str, str], call: Call) -> Stream:
+    descriptor = int(options["u"][:9]) if options.get("u", "").isdecimal() else 0
+    return shell.streams.get(descriptor, [Opaque("input", "cat", call.position)])
+
+
+def _take_line(shell: Shell, stream: Stream, options: dict[str, str]) -> tuple[str, bool]:
+    """The next line, and whether a delimiter ended it."""
+    text = shell.text_of(stream)
+    delimiter = options.get("d", "\n")[:1] or "\0"
+    unit = f"[^{re.escape(delimiter)}]" if "r" in options else rf"\\.|[^{re.escape(delimiter)}]"
+    count = options.get("n") or options.get("N") or ""
+    repeat = f"{{0,{count[:6]}}}" if count.isdecimal() and not is_unknown(text) else "*"
+    found = re.match(f"(?s)(?:{unit}){repeat}", text)
+    line = found[0] if found else ""
+    shell.budget.spend(4 + len(line) // 32)
+    ended = text.startswith(delimiter, len(line))
+    stream[:] = [text[len(line) + ended :]]
+    shell.evaluation.changes += bool(text)
+    return line, ended or str(len(line)) == count
+
+
+def _split_line(shell: Shell, line: str, count: int | None, *, raw: bool) -> list[str]:
+    """At most `count` fields, of which the last holds the rest of the line."""
+    separators = shell.variables.text("IFS", " \t\n")
+    blanks = "".join(set(separators) & set(" \t\n"))
+    # Delimiters are sought in a copy in which escaped characters are blanked out.
+    masked = (line if raw else re.sub(r"(?s)\\.", "\0\0", line)).rstrip(blanks)
+    start = len(masked) - len(masked.lstrip(blanks))
+    spans = []
+    for found in expansion.delimiter_of(separators).finditer(masked, start):
+        shell.budget.spend()
+        if not found["unknown"]:
+            spans.append((start, found.start()))
+            start = found.end()
+    if start < len(masked):
+        spans.append((start, len(masked)))
+    if count is not None and len(spans) > count:
+        spans[count - 1 :] = [(spans[count - 1][0], len(masked))]
+    return [line[begin:end] if raw else _unescaped(line[begin:end]) for begin, end in spans]
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"(?s)\\(?:\n|(.)|\Z)", r"\1", text)
+
+
+def read(shell: Shell, call: Call) -> int:
+    options, words = call.split_options(valued="adinNptu")
+    stream = _input(shell, options, call)
+    names = [word.text for word in words]
+    source = producer(shell, stream) if any(isinstance(chunk, Opaque) for chunk in stream) else None
+    line, ended = _take_line(shell, stream, options)
+    separators = shell.variables.text("IFS", " \t\n")
+    splits = bool(separators) and ("a" in options or len(names) > 1)
+    reading = f"IFS={shell.quote(separators)} read -r" if separators != " \t\n" else "read -r"
+    feed = f"< <({source})" if source else f"<<< {shell.quote(line)}"
+    if "a" in options:
+        fields = [Value(text, call.position) for text in _split_line(shell, line, None, raw="r" in options)]
+        if is_unknown(line):
+            fields = [Value(line, call.position, spread=f"{reading} -a v {feed}")]
+        assignments.set_variable(shell, options["a"], list(fields), call.position)
+        return int(not ended)
+    if is_unknown(line) and splits:
+        targets = " ".join(f"v{index}" for index in range(len(names)))
+        commands = [f'$({reading} {targets} {feed}; printf %s "$v{index}")' for index in range(len(names))]
+        texts = [shell.unknown(name, command) for name, command in zip(names, commands, strict=True)]
+    elif names:
+        texts = _split_line(shell, line, len(names), raw="r" in options)
+    else:
+        texts = [line if "r" in options else _unescaped(line)]
+    for index, name in enumerate(names or ["REPLY"]):
+        assignments.set_variable(shell, name, Value("".join(texts[index : index + 1]), call.position), call.position)
+    shell.evaluation.guesses += source is not None or 0 not in shell.streams
+    return int(not ended)
+
+
+def mapfile(shell: Shell, call: Call) -> int:
+    options, words = call.split_options(valued="dnOsuCc")
+    stream = _input(shell, options, call)
+    text = shell.text_of(stream)
+    if is_unknown(text):
+        lines = [Value(text.rstrip("\n"), call.position, spread=f"mapfile -t v < <({producer(shell, stream)})")]
+    else:
+        delimiter = options.get("d", "\n")[:1] or "\0"
+        *ended, last = text.split(delimiter)
+        shell.budget.spend(len(ended))
+        kept = "" if "t" in options or delimiter == "\0" else delimiter
+        skip, count = (int(options[key][:9]) if options.get(key, "").isdecimal() else 0 for key in "sn")
+        texts = [line + kept for line in ended] + [last] * bool(last)
+        lines = [Value(line, call.position) for line in texts[skip:][: count or None]]
+    stream.clear()
+    assignments.set_variable(shell, words[0].text if words else "MAPFILE", list(lines), call.position)
+    return 0

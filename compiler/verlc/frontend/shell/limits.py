@@ -1,0 +1,57 @@
+"""Bounds on the work that one script may ask for."""
+
+from __future__ import annotations
+
+from verlc.core.errors import InputError
+
+MAX_STEPS = 150_000
+MAX_DEPTH = 60
+MAX_TEXT = 1 << 20
+MAX_ITEMS = 20_000
+_CHARACTERS_PER_STEP = 256
+
+
+class Budget:
+    """Counts steps of a few microseconds each. As a context manager it counts one level of nesting."""
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.steps = 0
+        self._depth = 0
+
+    def spend(self, steps: int = 1) -> None:
+        self.steps += steps
+        if self.steps > MAX_STEPS:
+            raise InputError(
+                f"{self.file} takes more than the limit of {MAX_STEPS:,} evaluation steps",
+                "look for a loop that never ends, or split the script",
+            )
+
+    def hold_text(self, length: int) -> None:
+        if length > MAX_TEXT:
+            raise InputError(
+                f"{self.file} builds a string longer than the limit of {MAX_TEXT:,} characters",
+                "look for a value that grows in a loop",
+            )
+        self.spend(length // _CHARACTERS_PER_STEP)
+
+    def hold_items(self, count: int) -> None:
+        if count > MAX_ITEMS:
+            raise InputError(
+                f"{self.file} builds a list longer than the limit of {MAX_ITEMS:,} words",
+                "look for an array that grows in a loop, or a very wide range",
+            )
+
+    def too_deep(self) -> InputError:
+        return InputError(
+            f"{self.file} nests deeper than the limit of {MAX_DEPTH} levels",
+            "look for a function, variable or file that refers to itself",
+        )
+
+    def __enter__(self) -> None:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise self.too_deep()
+
+    def __exit__(self, *_: object) -> None:
+        self._depth -= 1

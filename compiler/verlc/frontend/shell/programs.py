@@ -1,0 +1,166 @@
+"""Commands that are not part of the shell: launches, their wrappers, and everything that stays unknown."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from itertools import dropwhile
+
+from verlc.core.unknown import is_unknown
+from verlc.frontend.shell import gaps, inputs, launches, lookup, scripts, wrappers
+from verlc.frontend.shell.decisions import Question
+from verlc.frontend.shell.evaluation import Opaque
+from verlc.frontend.shell.state import Call, Shell
+from verlc.frontend.shell.utilities import UTILITIES
+from verlc.frontend.shell.values import Value
+
+_RUNS_ELSEWHERE = frozenset(("ssh", "pdsh", "xargs", "parallel", "tmux", "screen"))
+_USES_A_TRAINER = r"@hydra\.main|\bverl[./]trainer[./](?:main|\w+_trainer)"
+_ACTIVATORS = frozenset(("conda activate", "mamba activate", "micromamba activate", "module load", "spack load"))
+
+
+def run_program(shell: Shell, call: Call) -> int:
+    status = _evaluated(shell, call)
+    if status is None:
+        gaps.unknown_program(shell, call, _name(call))
+        return run_unknown(shell, call)
+    return status
+
+
+def _program(text: str) -> str:
+    return text.rpartition("/")[2]
+
+
+def _evaluated(shell: Shell, call: Call) -> int | None:
+    """The status, or None if the command stays unknown."""
+    name, words = _program(call.name), call.words[1:]
+    if name in UTILITIES:
+        if (output := UTILITIES[name](shell, call)) is None:
+            return None
+        for chunk in output:
+            shell.budget.spend()
+            shell.write(chunk)
+        return int(name == "expr" and output == ["0\n"])
+    if name == "env":
+        return wrappers.run_env(shell, call, _evaluated)
+    if name == "sbatch":
+        wrappers.run_sbatch(shell, call)
+        return run_unknown(shell, call)
+    if name in scripts.SHELLS:
+        return scripts.run_new_shell(shell, call)
+    if (name == "ray" or is_unknown(name)) and call.arguments[:2] == ["job", "submit"]:
+        return wrappers.run_ray_job(shell, call, _evaluated)
+    if launches.PYTHON.fullmatch(name):
+        return _python(shell, call)
+    if name.endswith(scripts.SUFFIXES):
+        return scripts.run_file(shell, call)
+    if _may_be_a_script(call.name) and (status := scripts.run_file(shell, call)) is not None:
+        return status
+    if _may_wrap(call, name):
+        wrapper = wrappers.WRAPPERS.get(name, wrappers.Wrapper())
+        if (status := wrappers.run_wrapped(shell, call, wrapper, _evaluated)) is not None:
+            return status
+    if is_unknown(name) and (status := _python(shell, call)) is not None:
+        return status
+    found = launches.in_runner(words) if name in launches.RUNNERS or is_unknown(name) else None
+    return _launch(shell, call, *found) if found else None
+
+
+def _may_be_a_script(path: str) -> bool:
+    """Whether a command is a file of the user's, as against an installed program."""
+    return "/" in path and not is_unknown(_program(path)) and not re.match(r"(?:/.*|.*env)?/s?bin/", path)
+
+
+def _may_wrap(call: Call, name: str) -> bool:
+    """A program that is given `python -m` starts it too, whatever its name."""
+    if name in wrappers.WRAPPERS or is_unknown(name) or "--no-python" in call.arguments:
+        return True
+    pairs = zip(call.words[1:], call.words[2:], strict=False)
+    return name not in _RUNS_ELSEWHERE and any(b.text == "-m" and launches.PYTHON.fullmatch(a.text) for a, b in pairs)
+
+
+def _python(shell: Shell, call: Call) -> int | None:
+    words = call.words[1:]
+    if found := launches.in_python(words):
+        return _launch(shell, call, *found)
+    operands = list(dropwhile(lambda word: word.text == "-u", words))
+    if operands and operands[0].text.endswith(".py"):
+        script = lookup.load(shell, operands[0], call.position)
+        trains = script and re.search(_USES_A_TRAINER, script.text)
+        return _launch(shell, call, operands[0].text, operands[1:]) if trains else None
+    code = [*call.arguments, *(chunk for chunk in shell.streams.get(0, ()) if isinstance(chunk, str))]
+    if any("trainer" in text and re.search(_USES_A_TRAINER, text) for text in code):
+        gaps.inline_python(shell, call.position)
+    return _probe(shell, call)
+
+
+def _launch(shell: Shell, call: Call, module: str, words: Sequence[Value]) -> int:
+    launches.record(shell, call, module, words)
+    shell.write(Opaque(_name(call), _command_line(shell, call._replace(words=call.words[:3])), call.position))
+    return 0
+
+
+def _probe(shell: Shell, call: Call) -> int | None:
+    """`python -c 'import ...'` fails, unless it is there to print something or nothing else leads to training."""
+    texts = call.arguments
+    code = texts[texts.index("-c") + 1] if "-c" in texts[:-1] else ""
+    found = re.match(r"\s*(?:import|from)\s+([\w.]+)", code)
+    if found and "print" in code and shell.captured is not None and shell.streams.get(1) is shell.captured:
+        # What `|| echo 0` gives is for a machine that cannot train, so there is no other side to check.
+        shell.evaluation.outside_contacts += 1
+        shell.write(Opaque(_name(call), _command_line(shell, call), call.position))
+        return 0
+    if not found or ("print" in code and not shell.testing):
+        return None
+    probe = f"the probe that imports `{shell.describe(found[1])}`"
+    outcomes, assumed = (
+        (f"{probe} fails", f"{probe} succeeds"),
+        (f"{probe} is taken to fail", f"{probe} is taken to succeed"),
+    )
+    succeeds = shell.guess(Question("imports", code), False, call.position, outcomes, assumed)
+    if succeeds and "print" in code:
+        shell.write(Opaque(_name(call), _command_line(shell, call), call.position))
+    return int(not succeeds)
+
+
+def _name(call: Call) -> str:
+    name = _program(call.name)
+    return name[:40] if re.fullmatch(r"[\w.+-]+", name) and not is_unknown(name) else "command"
+
+
+def _command_line(shell: Shell, call: Call) -> str:
+    """The command as a shell in the first directory, without the script's variables, would have to be given it."""
+    shell.budget.spend(2 + len(call.words))
+    shell.budget.hold_text(sum(len(word.text) for word in call.words))
+    prefix = [f"{name}={shell.quote(shell.variables.text(name))}" for name in call.exports]
+    line = " ".join([*prefix, *(_argument(shell, word) for word in call.words)])
+    if shell.streams.get(2) is shell.streams.get(1):
+        line += " 2>&1" * (shell.streams.get(1) is not shell.evaluation.terminal)
+    elif shell.streams.get(2) is not shell.evaluation.terminal:
+        line += " 2>/dev/null"
+    if shell.directory != shell.evaluation.directory and call.name != "date":
+        line = f"{{ cd {shell.quote(shell.directory)} && {line}; }}"
+    return f"{inputs.producer(shell, shell.streams[0])} | {line}" if shell.streams.get(0) else line
+
+
+def _argument(shell: Shell, word: Value) -> str:
+    if word.text.startswith("/dev/fd/") and word.text in shell.evaluation.files:
+        return f"<({inputs.producer(shell, shell.evaluation.files[word.text])})"
+    if not re.fullmatch(r"[\w./*?-]*/[\w.*?-]*[*?][\w./*?-]*", word.text[:200]):
+        return shell.quote(word.text)
+    # A path with a wildcard is left for the shell to match.
+    return "".join(text if text in ("*", "?") else shell.quote(text) for text in re.split(r"([*?])", word.text) if text)
+
+
+def run_unknown(shell: Shell, call: Call) -> int:
+    evaluation = shell.evaluation
+    evaluation.outside_contacts += 1
+    if (activation := " ".join(word.text for word in call.words[:2])) in _ACTIVATORS:
+        evaluation.lose_track(f"`{activation}` is not evaluated", call.position)
+    shell.doubt = Opaque(_name(call), _command_line(shell, call), call.position)
+    shell.write(shell.doubt)
+    if evaluation.files and call.name != "chmod":
+        # The command may change a file that the script wrote.
+        for word in call.words[1:]:
+            evaluation.files.pop(shell.path(word.text), None)
+    return 0

@@ -1,0 +1,180 @@
+"""Reads simple commands: assignments, arguments, redirections and here-documents."""
+
+from __future__ import annotations
+
+import re
+
+from verlc.frontend.shell.braces import expand_braces
+from verlc.frontend.shell.limits import Budget
+from verlc.frontend.shell.scanner import NAME, Scanner
+from verlc.frontend.shell.syntax import Assignment, Literal, Part, Redirect, ShellSyntaxError, Simple, Word
+from verlc.frontend.shell.values import Locator, Shifted, Value
+
+DECLARATIONS = frozenset(("declare", "export", "local", "readonly", "typeset"))
+_BLANKS = re.compile(r"(?:[ \t]+|\\\n|\\\Z)*(?:#[^\n]*)?")
+_EMPTY_LINES = re.compile(r"(?:[ \t\n]+|\\\n|\\\Z|#[^\n]*)*")
+_ASSIGNMENT = re.compile(rf"({NAME})(?:\+?=|(?=\[[^\n]{{0,999}}?\]\+?=))")
+_REDIRECT = re.compile(rf"([0-9]{{1,9}}|\{{{NAME}\}})?(<<<|<<-?|<&|<>|>>|>&|>\||&>>?|[<>](?!\())")
+
+
+class SimpleParser(Scanner):
+    def __init__(self, text: str, locator: Locator, budget: Budget) -> None:
+        super().__init__(text, locator, budget)
+        self._documents: list[Redirect] = []
+
+    def skip_blanks(self) -> None:
+        """Pass over blanks, continuations and a comment, up to the end of the line."""
+        if found := _BLANKS.match(self.text, self.at):
+            self.at = found.end()
+
+    def skip_lines(self) -> None:
+        if self._documents:
+            self.skip_blanks()
+            if self.take("\n") or not self.peek():
+                documents, self._documents = self._documents, []
+                for redirect in documents:
+                    redirect.target = self._document(redirect)
+        if found := _EMPTY_LINES.match(self.text, self.at):
+            self.at = found.end()
+
+    def unexpected(self, wanted: str | None = None) -> ShellSyntaxError:
+        found = re.compile(r";;|&&|\|\||[^\s|&;()<>]{1,40}|\S").match(self.text, self.at)
+        token = found[0] if found else ""
+        what = f"`{token}`" if token else "end of line" if self.peek() else "end of file"
+        advice = "put the value in quotes if the parentheses are part of it" if token in ("(", ")") else None
+        return ShellSyntaxError(
+            f"unexpected {what}" + (f" where bash needs {wanted}" if wanted else ""),
+            self.locator.locate(self.at, self.at + len(token)),
+            advice,
+        )
+
+    def needed_word(self, wanted: str, *, regex: bool = False) -> Word:
+        self.skip_blanks()
+        if word := self.word(regex=regex):
+            return self.with_tildes(word)
+        raise self.unexpected(wanted)
+
+    def arguments(self) -> list[Word]:
+        """The word that starts here, after brace expansion. Empty if none does."""
+        start = self.at
+        word = self.word()
+        if word is None:
+            return []
+        written = self.text[start : self.at]
+        if "{" in written and ("," in written or ".." in written):
+            texts = expand_braces(self._brace_tokens(word, start), self.budget)
+            if texts != [written]:
+                origin = Value("", word.position)
+                words = [type(self)(text, origin, self.budget).word() for text in texts]
+                return [self.with_tildes(word) for word in words if word] or [word._replace(parts=[], plain=None)]
+        return [self.with_tildes(word) if "~" in written else word]
+
+    def _brace_tokens(self, word: Word, start: int) -> list[str]:
+        tokens = []
+        for part in word.parts:
+            if type(part) is Literal and not part.quoted:
+                tokens += [self.text[start : part.start], *re.split("([{,}])", part.text)]
+                start = part.end
+        return [token for token in (*tokens, self.text[start : self.at]) if token]
+
+    def simple(self) -> Simple:
+        start = end = self.at
+        assignments: list[Assignment] = []
+        words: list[Word | Assignment] = []
+        redirects: list[Redirect] = []
+        name = None
+        while True:
+            if redirect := self.redirect():
+                redirects.append(redirect)
+            elif (not words or name in DECLARATIONS) and (assignment := self._assignment()):
+                (words if words else assignments).append(assignment)
+            elif found := self.arguments():
+                name = name if words else found[0].plain
+                words += found
+                if name in ("eval", "let") and self.text.startswith("=(", self.at - 1):
+                    words[-1] = self._with_parentheses(found[-1])
+            elif end == start:
+                raise self.unexpected("a command")
+            else:
+                return Simple(assignments, words, redirects, self.locator.locate(start, end))
+            end = self.at
+            self.skip_blanks()
+
+    def _with_parentheses(self, word: Word) -> Word:
+        start = self.at
+        self.at += 1
+        inner = self.until(")", quoted=False, opened_at=start)
+        self.at += 1
+        parts: list[Part] = [*word.parts, Literal("(", True, start, start), *inner.parts]
+        return word._replace(parts=[*parts, Literal(")", True, self.at, self.at)], plain=None)
+
+    def _assignment(self) -> Assignment | None:
+        found = _ASSIGNMENT.match(self.text, self.at)
+        return self._assigned(found[1]) if found else None
+
+    def _assigned(self, name: str) -> Assignment | None:
+        start = self.at
+        self.at += len(name)
+        subscript = None
+        if self.take("["):
+            subscript = self.until("]", quoted=False, opened_at=start)
+            self.at += 1
+        appends = self.take("+")
+        if not self.take("="):
+            self.at = start
+            return None
+        value: Word | list[Word | Assignment]
+        if name and self.take("("):
+            value = self._elements(self.at - 1)
+        else:
+            value = self.word() or self.word_of([], self.at)
+            value = self.with_tildes(value, assigned=True) if self.text.find("~", start, self.at) > 0 else value
+        return Assignment(name, subscript, appends, value, self.locator.locate(start, self.at))
+
+    def _elements(self, opened_at: int) -> list[Word | Assignment]:
+        elements: list[Word | Assignment] = []
+        while True:
+            self.skip_lines()
+            character = self.peek()
+            if character == ")":
+                self.at += 1
+                return elements
+            if not character:
+                raise self.unclosed("(", ")", opened_at)
+            keyed = character == "[" and re.compile(r"[^\n]{0,999}?\]\+?=").match(self.text, self.at)
+            if keyed and (element := self._assigned("")):
+                elements.append(element)
+            elif words := self.arguments():
+                elements += words
+            else:
+                raise self.unexpected("an array element or `)`")
+
+    def redirect(self) -> Redirect | None:
+        found = _REDIRECT.match(self.text, self.at)
+        if not found or (found[1] and found[2][0] == "&"):
+            return None
+        self.at = found.end()
+        number, operator = found[1] or ("0" if found[2][0] == "<" else "1"), found[2]
+        self.skip_blanks()
+        start = self.at
+        redirect = Redirect(int(number) if number.isdigit() else 10, operator, self.needed_word("a file name"))
+        if operator in ("<<", "<<-"):
+            redirect.target = redirect.target._replace(plain=self.text[start : self.at])
+            self._documents.append(redirect)
+        return redirect
+
+    def _document(self, redirect: Redirect) -> Word:
+        written = redirect.target.plain or ""
+        delimiter = re.sub(r"""\\(.)|['"]""", r"\1", written)
+        tabs = "\t*" if redirect.operator == "<<-" else ""
+        self.budget.spend(20 + len(delimiter))
+        found = re.compile(rf"(?m)^{tabs}{re.escape(delimiter)}(?:$\n?|(?=\)))").search(self.text, self.at)
+        start = self.at
+        end, self.at = found.span() if found else (len(self.text), len(self.text))
+        body = re.sub(r"(?m)^\t+", "", self.text[start:end]) if tabs else self.text[start:end]
+        if delimiter == written:
+            try:
+                return type(self)(body, Shifted(self.locator, start), self.budget).document()
+            except ShellSyntaxError:
+                pass  # Bash finds this only when it runs the command, and carries on.
+        return Word([Literal(body, True, start, end)], None, self.locator.locate(start, end), self.locator)

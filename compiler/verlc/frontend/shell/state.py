@@ -1,0 +1,306 @@
+"""The state of a shell, and the ways in which a command can end."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from verlc.core.diagnostics import Diagnostic
+from verlc.core.source import Position
+from verlc.core.unknown import PLACEHOLDER, is_unknown
+from verlc.frontend.shell import quoting
+from verlc.frontend.shell.decisions import Fork, Question
+from verlc.frontend.shell.evaluation import Document, Evaluation, Opaque, Read, Stream
+from verlc.frontend.shell.syntax import Command, Function
+from verlc.frontend.shell.values import Value
+from verlc.frontend.shell.variables import UNSET, Key, Variable, Variables, indexed
+
+SET_BY_BASH = frozenset((
+    "_", "BASH", "BASHOPTS", "BASHPID", "BASH_LINENO", "BASH_SUBSHELL", "BASH_VERSINFO", "BASH_VERSION",
+    "EPOCHREALTIME", "EPOCHSECONDS", "EUID", "GROUPS", "HOSTNAME", "HOSTTYPE", "MACHTYPE", "OSTYPE", "PATH", "PPID",
+    "PS4", "RANDOM", "SECONDS", "SHELL", "SHELLOPTS", "SHLVL", "SRANDOM", "TERM", "UID",
+))  # fmt: skip
+SLURM = "SLURM_"
+_ALWAYS_SET = SET_BY_BASH | {"HOME", "USER"}
+
+
+class Stop(Exception):  # noqa: N818
+    """The shell ends. `diagnostic` is what to report if that comes before any training."""
+
+    def __init__(self, status: int, diagnostic: Diagnostic | None = None, *, replaced: bool = False) -> None:
+        self.status = status
+        self.diagnostic = diagnostic
+        self.replaced = replaced
+
+
+class Jump(Exception):  # noqa: N818
+    """`return` with a status, or `break` or `continue` with a count of loops."""
+
+    def __init__(self, kind: str, number: int) -> None:
+        self.kind = kind
+        self.number = number
+
+
+class ExpansionError(Exception):
+    """A failure after which bash drops the rest of the line."""
+
+    def __init__(self, message: str, position: Position, help: str | None = None) -> None:
+        self.message = message
+        self.position = position
+        self.help = help
+
+
+class Call(NamedTuple):
+    """A command with its words expanded. `exports` names the variables that were assigned in front of it."""
+
+    words: Sequence[Value]
+    position: Position
+    exports: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.words[0].text
+
+    @property
+    def arguments(self) -> list[str]:
+        return [word.text for word in self.words[1:]]
+
+    def split_options(self, valued: str = "") -> tuple[dict[str, str], Sequence[Value]]:
+        """The leading options by letter, and the words after them. The letters in `valued` take a value."""
+        options, index, texts = {}, 0, self.arguments
+        while index < len(texts) and re.match(r"-[-A-Za-z]", text := texts[index]):
+            index += 1
+            if text == "--":
+                break
+            for offset, letter in enumerate(text[1:64], 2):
+                options[letter] = text[offset:] if letter in valued else ""
+                if letter in valued:
+                    if offset == len(text):
+                        options[letter], index = "".join(texts[index : index + 1]), index + 1
+                    break
+        return options, self.words[index + 1 :]
+
+
+class Shell:
+    def __init__(
+        self,
+        evaluation: Evaluation,
+        variables: Variables,
+        name: str,
+        directory: str,
+        run: Callable[[Shell, Command], int],
+    ) -> None:
+        self.evaluation = evaluation
+        self.budget = evaluation.budget
+        self.unknowns = evaluation.reading.unknowns
+        self.variables = variables
+        self.name = name
+        self.directory = directory
+        self.run = run
+        self.arguments: list[Value] = []
+        self.shifted: int | None = None
+        """If the arguments are unknown, how many of them `shift` has dropped."""
+        self.functions: dict[str, Function] = {}
+        self.options: frozenset[str] = frozenset()
+        self.streams: dict[int, Stream] = {1: evaluation.terminal, 2: evaluation.terminal}
+        self.directories: tuple[str, ...] = ()
+        self.provided: tuple[str, ...] = ()
+        """How the variables start that a scheduler has set for this shell."""
+        self.status = 0
+        self.pipe_statuses: list[int] = []
+        self.doubt: Opaque | None = None
+        """The command behind `status`, if its success is only assumed."""
+        self.substituted = False
+        self.captured: Stream | None = None
+        """The stream that leads to the value of a `$(...)`."""
+        self.testing = False
+        self.loops = 0
+        self.sourcing = 0
+        self.option_offset = 0
+        variables.table |= {
+            "PWD": Variable(Value(directory), variables.table.get("PWD", UNSET).flags),
+            "IFS": Variable(Value(" \t\n")),
+            "OPTIND": Variable(Value("1")),
+            "BASH_SOURCE": indexed(name),
+            "BASH_REMATCH": UNSET,
+            "FUNCNAME": UNSET,
+        }
+
+    def fork(self) -> Shell:
+        self.budget.spend(3 + (len(self.variables.table) + len(self.functions)) // 100)
+        child = Shell.__new__(Shell)
+        child.__dict__.update(self.__dict__)
+        child.variables = self.variables.copy()
+        child.functions = self.functions.copy()
+        child.streams = self.streams.copy()
+        return child
+
+    def ended_by(self, stop: Stop) -> int:
+        """The status of a subshell that has stopped."""
+        if stop.status:
+            self.evaluation.inner_exit = stop.diagnostic
+        return stop.status
+
+    def tested_status(self) -> int:
+        """The last status, for a command that branches on it."""
+        if doubt := self.doubt:
+            self.doubt = None
+            name, question = f"`{doubt.name}`", Question("succeeds", doubt.command)
+            outcomes = f"{name} fails", f"{name} succeeds"
+            assumed = f"{name} is taken to fail", f"{name} is taken to succeed"
+            succeeds = self.guess(question, True, doubt.position, outcomes, assumed)
+            self.status = int(not succeeds)
+        return self.status
+
+    def decide(self, question: Question, likely: bool, position: Position, outcomes: tuple[str, str]) -> bool:
+        """Answer what cannot be known. `outcomes` say what no and yes mean."""
+        evaluation = self.evaluation
+        evaluation.guesses += 1
+        if question not in evaluation.decisions.answers:
+            self.budget.spend(len(evaluation.decisions.answers) // 16)
+            if (implied := evaluation.decisions.implied(question)) is not None:
+                return implied
+        # Output that is captured can end up anywhere.
+        branches = evaluation.branches if self.streams.get(1) is evaluation.terminal else ()
+        return evaluation.decisions.answer(question, likely, Fork(question, position, outcomes, branches))
+
+    def guess(
+        self, question: Question, likely: bool, position: Position, outcomes: tuple[str, str], assumed: tuple[str, str]
+    ) -> bool:
+        """Decide, and list one of `assumed` as an assumption."""
+        answer = self.decide(question, likely, position, outcomes)
+        self.evaluation.assume(assumed[answer], position)
+        return answer
+
+    def store(self, name: str, value: Value, position: Position, key: Key | None = None) -> None:
+        """Set a variable, or one element of it."""
+        name = self.variables.resolve(name)
+        old = self.variables.table.get(name, UNSET)
+        self.budget.spend()
+        if key is None and not isinstance(old.content, dict) and "A" not in old.flags:
+            flags = old.flags + "x" if "allexport" in self.options and "x" not in old.flags else old.flags
+            changed = old.content is None or old.content.text != value.text
+            self.replace(name, Variable(value, flags, position), position, changed=changed)
+        else:
+            key = self.element_key(name, key, position)
+            self.replace(name, Variable({**old.elements(), key: value}, old.flags, position), position)
+
+    def element_key(self, name: str, key: Key | None, position: Position) -> Key:
+        """Where an assignment with this subscript goes."""
+        variable = self.variables.get(name) or UNSET
+        if "A" in variable.flags:
+            return str(0 if key is None else key)
+        if isinstance(key, str):
+            self.evaluation.assume(f"an element of `{name}` with an unknown index is taken to come last", position)
+            return int(max(variable.elements(), default=-1)) + 1
+        return key or 0
+
+    def replace(self, name: str, variable: Variable, position: Position, *, changed: bool = True) -> None:
+        if "r" in self.variables.table.get(name, UNSET).flags:
+            raise ExpansionError(f"`{name}` is read-only and cannot be assigned", position)
+        if isinstance(variable.content, dict):
+            self.budget.hold_items(len(variable.content))
+            self.budget.spend(len(variable.content) // 128)
+        self.evaluation.changes += changed
+        self.variables.table[name] = variable
+        if name in self.evaluation.unset_reads and variable.content is not None:
+            self.evaluation.set_late.setdefault(name, (variable, len(self.evaluation.reading.launches)))
+
+    def note_unset(self, name: str, position: Position) -> None:
+        """The script uses a variable that it has not set, and gives no default."""
+        if name not in _ALWAYS_SET and not name[0].isdigit():
+            read = Read(position, bool(self.loops or self.variables.frames))
+            self.evaluation.unset_reads.setdefault(name, {}).setdefault(position, read)
+
+    def unknown(self, name: str, expression: str) -> str:
+        self.budget.hold_text(len(expression))
+        self.budget.spend(2)
+        known = self.evaluation.decisions.values.get(expression)
+        return self.unknowns.add(name, expression) if known is None else known
+
+    def expression(self, text: str) -> str:
+        """`text` with its unknowns written out."""
+        self.afford(text)
+        return self.unknowns.restore(text)
+
+    def is_callers(self, name: str) -> bool:
+        """Whether only the caller, or bash itself, knows this variable."""
+        if self.variables.get(name) is not None:
+            return False
+        return self.evaluation.may_be_set or name in SET_BY_BASH or name.startswith((SLURM, *self.provided))
+
+    def takes_unset(self, name: str, position: Position, *, reversible: bool) -> bool:
+        """Whether a variable of the caller's is taken to be unset, so that its default applies."""
+        if name in SET_BY_BASH or name.startswith(self.provided):
+            return False
+        decisions, question = self.evaluation.decisions, Question("empty", f"${{{name}}}")
+        subject = f"argument `${name}`" if name.isdigit() else f"`{name}`"
+        if question.subject in decisions.values:
+            return False
+        if reversible:
+            outcomes = f"{subject} is set", f"{subject} is unset"
+            unset = self.decide(question, name not in _ALWAYS_SET, position, outcomes)
+        else:
+            unset = decisions.answer(
+                question, question in decisions.answers or decisions.implied(question) is not False
+            )
+        outcome = "unset, so any default for it applies" if unset else "set"
+        self.evaluation.assume(
+            f"{subject} is taken to be {outcome}", position, name if unset and not name.isdigit() else None
+        )
+        return unset
+
+    def is_empty(self, text: str, position: Position, *, reversible: bool = True) -> bool:
+        if text not in self.unknowns:
+            return not text
+        if name := quoting.variable_of(self.unknowns[text]):
+            return self.takes_unset(name, position, reversible=reversible)
+        shown = f"`{self.describe(text)}`"
+        outcomes = f"{shown} is not empty", f"{shown} is empty"
+        assumed = f"{shown} is taken to be non-empty", f"{shown} is taken to be empty"
+        return self.guess(Question("empty", self.unknowns[text]), False, position, outcomes, assumed)
+
+    def name_for(self, text: str) -> str:
+        """A name for an unknown that derives from `text`."""
+        found = PLACEHOLDER.search(text)
+        return found[1][:40] if found else "value"
+
+    def quote(self, text: str) -> str:
+        self.afford(text)
+        return quoting.quote(text, self.unknowns)
+
+    def afford(self, text: str) -> None:
+        """Refuse text whose unknowns would be too long once written out."""
+        if is_unknown(text):
+            self.budget.hold_text(sum(len(self.unknowns.get(found[0], "")) for found in PLACEHOLDER.finditer(text)))
+
+    def describe(self, text: str) -> str:
+        return quoting.describe(text[:300], self.unknowns)
+
+    def path(self, text: str) -> str:
+        """`text` as an absolute path. One that starts with an unknown is taken to be absolute already."""
+        path = text if PLACEHOLDER.match(text) else posixpath.join(self.directory, text)
+        return path if is_unknown(path) and ".." in path else posixpath.normpath(path)
+
+    def write(self, chunk: str | Opaque) -> None:
+        self.budget.hold_text(len(chunk if isinstance(chunk, str) else chunk.command))
+        self.streams.get(1, []).append(chunk)
+
+    def value_of(self, stream: Stream, position: Position) -> Value:
+        """The text of a stream as code, in which each here-document keeps its place."""
+        chunks = [c.value if isinstance(c, Document) else Value(self.text_of([c]), position) for c in stream]
+        self.budget.hold_text(sum(len(chunk.text) for chunk in chunks))
+        return Value.joined(chunks, position, "")
+
+    def text_of(self, stream: Stream) -> str:
+        """Unknown output counts as one line."""
+        texts = []
+        for chunk in stream:
+            if isinstance(chunk, Opaque):
+                self.evaluation.assume(f"the output of `{chunk.name}` is unknown", chunk.position)
+                chunk = self.unknown(chunk.name, f"$({chunk.command})") + "\n"
+            texts.append(chunk)
+        self.budget.hold_text(sum(map(len, texts)))
+        return "".join(texts)

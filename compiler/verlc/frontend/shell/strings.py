@@ -1,0 +1,155 @@
+"""The operators of `${...}` that rewrite a string."""
+
+from __future__ import annotations
+
+import re
+
+from verlc.core.source import Position
+from verlc.core.unknown import PLACEHOLDER, is_unknown
+from verlc.frontend.shell import arithmetic, escapes, expansion, patterns, quoting
+from verlc.frontend.shell.state import ExpansionError, Shell
+from verlc.frontend.shell.syntax import Parameter
+from verlc.frontend.shell.values import Value
+
+_CASE_SYNONYMS = {"@U": "^^", "@u": "^", "@L": ",,"}
+
+
+def deferred(shell: Shell, text: str, prefix: str, operation: str) -> str:
+    """An unknown for `${PREFIX text OPERATION}`, where the text or the operation holds an unknown."""
+    if name := quoting.variable_of(shell.unknowns.get(text, "")):
+        return shell.unknown(f"from_{name}", f"${{{prefix}{name}{operation}}}")
+    expression = f'$(v={shell.quote(text)}; printf %s "${{{prefix}v{operation}}}")'
+    return shell.unknown(f"from_{shell.name_for(text)}", expression)
+
+
+def bounds(shell: Shell, part: Parameter) -> tuple[arithmetic.Number, arithmetic.Number | None]:
+    """The offset and length of `${X:OFFSET:LENGTH}`."""
+    start = expansion.number_of(shell, part.operand) if part.operand else 0
+    return start, expansion.number_of(shell, part.second) if part.second else None
+
+
+class Operation:
+    """One operator with its operands expanded, to apply to a string or to each element of an array."""
+
+    def __init__(self, shell: Shell, part: Parameter, position: Position) -> None:
+        self.shell = shell
+        self.position = position
+        self.operator = _CASE_SYNONYMS.get(part.operator, part.operator)
+        self.pattern = self.replacement = ""
+        self.start, self.count = bounds(shell, part) if part.operator == ":" else (0, None)
+        if part.operator != ":":
+            with shell.budget:
+                self.pattern = expansion.pattern_of(shell, part.operand) if part.operand else ""
+                self.replacement = expansion.pattern_of(shell, part.second) if part.second else ""
+
+    def apply(self, value: Value) -> Value:
+        self.shell.budget.spend(2)
+        text = self._rewritten(value.text)
+        if text is None:
+            text = deferred(self.shell, value.text, "", self._written())
+        self.shell.budget.hold_text(len(text))
+        return value if text == value.text else Value(text, value.position, value.assigned_at)
+
+    def _written(self) -> str:
+        if self.operator == ":":
+            return f": {self.start}" + ("" if self.count is None else f":{self.count}")
+        self.shell.afford(self.pattern + self.replacement)
+        written = self.operator + quoting.as_operand(self.pattern, self.shell.unknowns)
+        return f"{written}/{quoting.as_operand(self.replacement, self.shell.unknowns)}" if self.replacement else written
+
+    def _rewritten(self, text: str) -> str | None:
+        """None if the result depends on an unknown."""
+        kind = self.operator[0]
+        if is_unknown(self.pattern):
+            return None
+        if is_unknown(text):
+            return self._trim_known_end(text) if kind in "#%" else None
+        if kind == ":":
+            return self._substring(text)
+        if kind in "#%":
+            return self._trim(text) if self._trim_length(text) is not None else text
+        if kind == "/":
+            return self._replace(text)
+        if kind in "^,":
+            return self._change_case(text)
+        if self.operator == "@Q":
+            return quoting.single_quoted(text)
+        return escapes.decode_quoted(text).partition("\0")[0] if self.operator == "@E" else None
+
+    def _substring(self, text: str) -> str | None:
+        if isinstance(self.start, str) or isinstance(self.count, str):
+            return None
+        start = self.start + len(text) if self.start < 0 else self.start
+        if not 0 <= start <= len(text):
+            return ""
+        end = len(text) if self.count is None else self.count + (start if self.count >= 0 else len(text))
+        if end < start:
+            raise ExpansionError(f"the substring's length of {self.count} ends it before it starts", self.position)
+        return text[start:end]
+
+    def _trim_length(self, text: str) -> int | None:
+        backwards = self.operator[0] == "%"
+        ends = patterns.Glob(self.pattern, self.shell.budget, backwards=backwards).ends(
+            text[::-1] if backwards else text
+        )
+        return ends[-1 if len(self.operator) == 2 else 0] if ends else None
+
+    def _trim(self, text: str) -> str:
+        length = self._trim_length(text) or 0
+        return text[length:] if self.operator[0] == "#" else text[: len(text) - length]
+
+    def _trim_known_end(self, text: str) -> str | None:
+        """`${X##*/}` and the like need only one end of a text, which may be known."""
+        stretches = PLACEHOLDER.split(text)
+        head, tail = stretches[0], stretches[-1]
+        known = head if self.operator in ("#", "%%") else tail
+        if self._trim_length(known) is None:
+            return None
+        if self.operator == "#":
+            return self._trim(head) + text[len(head) :]
+        if self.operator == "%":
+            return text[: len(text) - len(tail)] + self._trim(tail)
+        swallows = self.pattern[:1] == "*" if self.operator == "##" else re.search(r"(?<!\\)\*$", self.pattern)
+        return self._trim(known) if swallows and "(" not in self.pattern else None
+
+    def _replace(self, text: str) -> str:
+        budget, anchor = self.shell.budget, self.operator[1:]
+        if anchor in ("#", "%"):
+            ends = patterns.Glob(self.pattern, budget, backwards=anchor == "%").ends(
+                text[:: -1 if anchor == "%" else 1]
+            )
+            if not ends:
+                return text
+            cut = ends[-1] if anchor == "#" else len(text) - ends[-1]
+            return self._filled(text[:cut]) + text[cut:] if anchor == "#" else text[:cut] + self._filled(text[cut:])
+        if not self.pattern:
+            return text
+        if (literal := patterns.literal_of(self.pattern)) is not None:
+            filled = self._filled(literal)
+            budget.hold_text(len(filled) * (text.count(literal) if anchor else 1))
+            return text.replace(literal, filled, -1 if anchor else 1)
+        return self._replace_matches(text, every=bool(anchor))
+
+    def _replace_matches(self, text: str, *, every: bool) -> str:
+        glob = patterns.Glob(self.pattern, self.shell.budget)
+        result, done = "", 0
+        for start in range(len(text) or 1):
+            if start >= done and (ends := glob.ends(text, start)):
+                result, done = result + text[done:start] + self._filled(text[start : ends[-1]]), ends[-1]
+                self.shell.budget.hold_text(len(result))
+                if not every:
+                    break
+        return result + text[done:]
+
+    def _filled(self, matched: str) -> str:
+        """The replacement, in which an unquoted `&` stands for the match."""
+        self.shell.budget.hold_text(len(self.replacement) + self.replacement.count("&") * len(matched))
+        return re.sub(r"(?s)\\(.)|&", lambda found: found[1] or matched, self.replacement)
+
+    def _change_case(self, text: str) -> str:
+        convert = str.upper if self.operator[0] == "^" else str.lower
+        reach = len(text) if len(self.operator) == 2 else 1
+        if not self.pattern:
+            return convert(text[:reach]) + text[reach:]
+        glob = patterns.Glob(self.pattern, self.shell.budget)
+        return "".join(convert(letter) if 1 in glob.ends(letter) else letter for letter in text[:reach]) + text[reach:]

@@ -1,0 +1,184 @@
+"""The syntax tree of a script. `start` and `end` are offsets that the word's locator understands."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from verlc.core.source import Position
+from verlc.frontend.shell.values import Locator
+
+
+class ShellSyntaxError(Exception):
+    def __init__(self, message: str, position: Position, help: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.position = position
+        self.help = help
+
+
+class Literal(NamedTuple):
+    text: str
+    quoted: bool
+    start: int
+    end: int
+
+
+class Parameter(NamedTuple):
+    """`${PREFIX NAME [SUBSCRIPT] OPERATOR OPERAND / SECOND}`. The operator `!` marks a form that bash rejects."""
+
+    name: str
+    quoted: bool
+    start: int
+    end: int
+    operator: str = ""
+    prefix: str = ""
+    subscript: "Word | None" = None
+    operand: "Word | None" = None
+    second: "Word | None" = None
+
+
+class Substitution(NamedTuple):
+    """`$(...)` or backticks if `kind` is `$`; `<(...)` or `>(...)` otherwise."""
+
+    body: "Block"
+    kind: str
+    quoted: bool
+    start: int
+    end: int
+
+
+class Arithmetic(NamedTuple):
+    expression: "Word"
+    quoted: bool
+    start: int
+    end: int
+
+
+Part: TypeAlias = Literal | Parameter | Substitution | Arithmetic
+
+
+class Word(NamedTuple):
+    parts: Sequence[Part]
+    plain: str | None
+    """The text, if the word is nothing but unquoted characters."""
+    position: Position
+    locator: Locator
+
+
+class Assignment(NamedTuple):
+    """`NAME[SUBSCRIPT]=VALUE`. In `NAME=(...)` an element `[KEY]=VALUE` is an assignment without a name."""
+
+    name: str
+    subscript: Word | None
+    appends: bool
+    value: "Word | list[Word | Assignment]"
+    position: Position
+
+
+class Redirect:
+    __slots__ = ("descriptor", "operator", "target")
+
+    def __init__(self, descriptor: int, operator: str, target: Word) -> None:
+        self.descriptor = descriptor
+        self.operator = operator
+        self.target = target
+        """For a here-document this becomes the body, once the parser reaches it."""
+
+
+class Simple(NamedTuple):
+    assignments: list[Assignment]
+    words: list[Word | Assignment]
+    redirects: list[Redirect]
+    position: Position
+
+
+class Block(NamedTuple):
+    commands: "list[Command]"
+
+
+class Pipeline(NamedTuple):
+    commands: "list[Command]"
+    negated: bool
+    position: Position
+
+
+class AndOr(NamedTuple):
+    first: "Command"
+    rest: "list[tuple[str, Command]]"
+
+
+class Subshell(NamedTuple):
+    body: "Command"
+    kind: str
+    """`parentheses`, `background`, or `substitution`, for which the shell is forked already."""
+    position: Position
+
+
+class Redirected(NamedTuple):
+    command: "Command"
+    redirects: list[Redirect]
+
+
+class If(NamedTuple):
+    branches: list[tuple[Block, Block]]
+    otherwise: Block | None
+
+
+class While(NamedTuple):
+    """Also `until`, and `for ((...))`, whose third expression is `step`."""
+
+    condition: "Command"
+    until: bool
+    body: "Command"
+    step: "Command | None"
+    position: Position
+
+
+class For(NamedTuple):
+    name: str
+    words: list[Word] | None
+    body: "Command"
+    position: Position
+
+
+class Case(NamedTuple):
+    subject: Word
+    arms: list[tuple[list[Word], Block, str]]
+    """Patterns, body and the terminator: `;;`, `;&` or `;;&`."""
+
+
+class Function(NamedTuple):
+    name: str
+    body: "Command"
+    position: Position
+
+
+class Calculation(NamedTuple):
+    """`((...))`."""
+
+    expression: Word
+
+
+class Test(NamedTuple):
+    """`[[ ... ]]`, or a part of it: `!`, `&&` and `||` have `tests`, the other operators `words`."""
+
+    operator: str
+    words: list[Word]
+    tests: "list[Test]"
+    position: Position
+
+
+Command: TypeAlias = (
+    Simple | Block | Pipeline | AndOr | Subshell | Redirected | If | While | For | Case | Function | Calculation | Test
+)
+
+
+class Program(NamedTuple):
+    """Bash runs a file line by line, so the lines before a syntax error still count."""
+
+    lines: list[Block]
+    error: ShellSyntaxError | None
+
+
+UNARY_TESTS = frozenset(f"-{letter}" for letter in "abcdefghknoprstuvwxzGLNORS")
+NUMERIC_TESTS = frozenset(("-eq", "-ne", "-lt", "-le", "-gt", "-ge"))
+BINARY_TESTS = NUMERIC_TESTS | {"=", "==", "!=", "<", ">", "-nt", "-ot", "-ef"}

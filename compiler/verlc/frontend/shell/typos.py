@@ -1,0 +1,162 @@
+"""Faults in how a launch's words are typed. Each is reported, and the rest is checked as if it were mended."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from verlc.core.diagnostics import Rule
+from verlc.core.source import Position
+from verlc.frontend.launch import Word
+from verlc.frontend.shell import faults
+from verlc.frontend.shell.evaluation import Evaluation
+
+GLUED_OVERRIDES = Rule(
+    "glued-overrides",
+    "error",
+    r"""With no space before a `\`, two overrides become one word.
+
+    Bash removes a backslash and the line break after it. With no space before the backslash and none at the start of
+    the next line, two overrides become one word, and the second is lost in the value of the first. `--fix` adds the
+    space.""",
+)
+LOOKALIKE_CHARACTER = Rule(
+    "lookalike-character",
+    "error",
+    """An override holds a typographic space, quote or dash in place of the plain one.
+
+    Text that is pasted from a paper, a chat or a web page can hold no-break spaces, curly quotes and long dashes.
+    They look like the plain ones, but bash neither splits words at them nor takes them for quotes, and Hydra refuses
+    them. EasyR1 keeps curly quotes as part of a value, which is a warning.
+
+    Inside a value that has plain quotes for the trainer, such as a prompt, they are left alone. In the failing
+    example, the learning rate has an en dash.""",
+)
+
+_SPACES = "\u00a0\u2002\u2003\u2007\u2009\u200a\u202f\u3000"
+_INVISIBLE = "\u200b\u2060\ufeff"
+_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2212"
+_QUOTES = "\u2018\u2019\u201c\u201d"
+_WRITTEN_WORD = r"""(?:"[^"]*"|'[^']*'|\$\(\(.*?\)\)|[^\s"'])*"""
+
+
+def mended(evaluation: Evaluation, words: Sequence[Word]) -> list[Word]:
+    words = [piece for word in words for piece in _unglued(evaluation, word)]
+    if all(word.text.isascii() for word in words):
+        return words
+    return _Lookalikes(evaluation, words).mended()
+
+
+def _lines(evaluation: Evaluation, position: Position) -> list[str]:
+    source = evaluation.reading.sources.get(position.file)
+    return source.lines if source else []
+
+
+def _unglued(evaluation: Evaluation, word: Word) -> Iterator[Word]:
+    while word.text.count("=") > 1:
+        file, number, column, _ = word.position
+        if len(pair := _lines(evaluation, word.position)[number - 1 : number + 1]) < 2:
+            break
+        written, below = pair[0][column - 1 :], pair[1].lstrip("\"'")
+        if not (written.endswith("\\") and re.fullmatch(_WRITTEN_WORD, written[:2000]) and faults.override_key(below)):
+            break
+        cut = word.text.find(below[: below.find("=") + 1], word.text.index("=") + 1)
+        if "=" not in below or cut < 0:
+            break
+        keys = [word.text.partition("=")[0].lstrip("+~"), faults.override_key(below) or ""]
+        evaluation.report(
+            GLUED_OVERRIDES.at(
+                Position(file, number, len(pair[0])),
+                f"no space stands before this backslash, so `{keys[1]}` becomes part of the value of `{keys[0]}`",
+                keys=keys,
+                help="put a space before the backslash",
+            )
+        )
+        yield word._replace(text=word.text[:cut])
+        word = Word(word.text[cut:], Position(file, number + 1, 1, len(pair[1].split()[0])))
+    yield word
+
+
+class _Lookalikes:
+    """One diagnostic for each kind of character, since one paste brings many."""
+
+    def __init__(self, evaluation: Evaluation, words: Sequence[Word]) -> None:
+        self.evaluation = evaluation
+        self.words = words
+        self.found: dict[str, list[tuple[str, Word, str | None]]] = {}
+
+    def mended(self) -> list[Word]:
+        result, waiting = [], list(reversed(self.words))
+        while waiting:
+            word = waiting.pop()
+            if word.text.isascii() or self._ends_a_line(word):
+                result.append(word)
+                continue
+            # Bash splits at the spaces between typographic quotes.
+            if sum(map(word.text.count, _QUOTES)) % 2 and re.search(f"(?:^|[=[,])[{_QUOTES}]", word.text):
+                while waiting and waiting[-1].position[:2] == word.position[:2] and "=" not in waiting[-1].text:
+                    word = word._replace(text=f"{word.text} {waiting.pop().text}")
+            result += self._mend(word)
+        for kind, found in self.found.items():
+            self._report(kind, found)
+        return result
+
+    def _ends_a_line(self, word: Word) -> bool:
+        """A blank after a backslash is a broken continuation."""
+        return not word.text.strip() and self._written(word).startswith("\\")
+
+    def _written(self, word: Word) -> str:
+        _, line, column, _ = word.position
+        return "".join(_lines(self.evaluation, word.position)[line - 1 : line])[column - 1 :]
+
+    def _mend(self, word: Word) -> Iterator[Word]:
+        """Only where no text could be meant: a prompt may well hold any of these."""
+        if re.match(r"""[^=]*=[\[{]?["']""", word.text):
+            name, _, value = word.text.partition("=")
+            pieces = [f"{name.lstrip(_SPACES + _INVISIBLE)}={value.rstrip(_SPACES + _INVISIBLE)}"]
+        else:
+            gap = f"[{_SPACES}{_INVISIBLE}]+"
+            pieces = re.split(rf"^{gap}|{gap}(?=$|[+~]*\w+(?:\.\w+)+=)", word.text[:5000])
+        plain = [_plain(piece) for piece in pieces if piece]
+        if not all(faults.override_key(text) or text.startswith("--") for text in plain) or len(word.text) > 5000:
+            yield word
+            return
+        kept = "".join(plain)
+        for kind, characters in (("space", _SPACES + _INVISIBLE), ("quote", _QUOTES), ("dash", _DASHES)):
+            if lost := next((c for c in word.text if c in characters and word.text.count(c) > kept.count(c)), None):
+                self.found.setdefault(kind, []).append((lost, word, faults.override_key(plain[0]) if plain else None))
+        yield from (word._replace(text=text) for text in plain)
+
+    def _report(self, kind: str, found: list[tuple[str, Word, str | None]]) -> None:
+        character, word, _ = found[0]
+        position = word.position
+        if (offset := self._written(word).find(character)) >= 0:
+            position = position._replace(column=position.column + offset, length=1)
+        more = f", here and in {len(found) - 1} more word{'s' * (len(found) > 2)}" if found[1:] else ""
+        name = f"U+{ord(character):04X} ({unicodedata.name(character).lower()})"
+        plain = {"space": "an ordinary space", "quote": "`'` or `\"`", "dash": "`-`"}[kind]
+        # EasyR1 reads a value as YAML, which takes the quotes for a part of the text.
+        runs = kind == "quote" and character != word.text[0] and any(w.text.startswith("config=") for w in self.words)
+        self.evaluation.report(
+            LOOKALIKE_CHARACTER.at(
+                position,
+                f"{name} is no {kind} to bash or to the trainer{more}",
+                keys=[key for _, _, key in found if key],
+                help="delete it" if character in _INVISIBLE else f"type {plain} in its place",
+                severity="warning" if runs else None,
+            )
+        )
+
+
+def _plain(text: str) -> str:
+    if text[0] in _QUOTES:
+        text = text.strip(_QUOTES)
+    name, equals, value = text.partition("=")
+    name = re.sub(f"^[{_DASHES}][-{_DASHES}]?(?=[a-z])|^-[{_DASHES}]", "--", name)
+    name = re.sub(f"[{_SPACES}{_INVISIBLE}]", "", re.sub(f"[{_DASHES}]", "-", name))
+    if re.fullmatch(f"[\\d.eE{_DASHES}]+", value):
+        value = re.sub(f"(?:^|(?<=[eE]))[{_DASHES}]", "-", value)
+    if re.match(f"[\\[{{]?[{_QUOTES}]", value):
+        value = re.sub(f"[{_QUOTES}]", "", value)
+    return name + equals + value

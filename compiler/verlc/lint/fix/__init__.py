@@ -1,0 +1,167 @@
+"""Making the fixes that diagnostics carry, in the user's own files, keeping their comments and layout."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from verlc.core.caching import per_run, start_run
+from verlc.core.diagnostics import Diagnostic, Fix
+from verlc.core.source import COMMAND_LINE, Position, Source, is_unsaved, unsaved
+from verlc.lint.fix.edits import Edit, Taken, applied
+from verlc.lint.fix.harm import does_harm
+from verlc.lint.fix.launches import launches_of
+from verlc.lint.fix.lines import line_edit
+from verlc.lint.fix.words import word_edits
+
+if TYPE_CHECKING:
+    from verlc.lint.job import Job
+    from verlc.lint.runner import Sweep
+
+_MOST_ROUNDS = 1000
+
+
+@dataclass
+class Fixed:
+    """`originals` and `texts` hold each changed file before and after, by its real path."""
+
+    result: Sweep
+    count: int = 0
+    originals: dict[str, Source] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
+
+
+def edits_for(diagnostic: Diagnostic, job: Job) -> list[Edit]:
+    """The changes that mend a diagnostic; none if it has no fix, or if what it is about is not spelt out in a file."""
+    position, fix = diagnostic.position, diagnostic.fix
+    if position is None or position.file not in job.reading.sources or not may_change(position.file, job):
+        return []
+    if fix is None:
+        return list(line_edit(diagnostic))
+    if fix.action == "rename" and not _is_document(position.file, job):
+        # It renames every word for the key, so the findings on all of them share one answer.
+        position = _first_asked(job, fix, launches_of(job).at(position)).setdefault(position.file, position)
+    return _edits_of(fix, position, job)
+
+
+@per_run
+def _first_asked(job: Job, fix: Fix, launches: tuple[int, ...]) -> dict[str, Position]:
+    return {}
+
+
+def _is_document(file: str, job: Job) -> bool:
+    return file.lower().endswith((".yaml", ".yml")) and not (job.is_script and file == job.input)
+
+
+@per_run
+def _edits_of(fix: Fix, position: Position, job: Job) -> list[Edit]:
+    if _is_document(position.file, job):
+        from verlc.lint.fix.documents import document_edits
+
+        edits = list(document_edits(fix, Source.read(position.file)))
+    else:
+        edits = list(word_edits(fix, position, job))
+    if not all(may_change(file, job) for file in {edit.file for edit in edits}):
+        return []
+    # What is right for one release can break another, and so can a change to a file that other jobs may load.
+    is_sure = fix.safe and not any(target.choice and target.choice.guessed for target in job.targets)
+    return [edit._replace(safe=is_sure and edit.safe and edit.file == job.input) for edit in edits]
+
+
+def fix_kind(diagnostic: Diagnostic, job: Job) -> Literal["safe", "unsafe"] | None:
+    edits = edits_for(diagnostic, job)
+    return None if not edits else "safe" if all(edit.safe for edit in edits) else "unsafe"
+
+
+def may_change(file: str, job: Job) -> bool:
+    """Only the input and its project's files: not a pipe, an installed package or another team's folder."""
+    if file == COMMAND_LINE or not (os.path.isfile(file) or is_unsaved(file)):
+        return False
+    if file == job.input:
+        return True
+    path, project, here = Path(file).resolve(), job.surroundings.project, Path.cwd().resolve()
+    if "site-packages" in path.parts:
+        return False
+    if path.is_relative_to(project.root.resolve()):
+        return True
+    # A script of another checkout means its own `examples/config.yaml`, though from here the name finds ours.
+    return path.is_relative_to(here) and not any(
+        os.path.exists(folder / path.relative_to(here)) for folder in project.folders
+    )
+
+
+def fix_all(lint: Callable[[], Sweep], *, unsafe: bool, advice: bool) -> Fixed:
+    """Fix and lint again until nothing is left to fix. Nothing is written; the outcome holds the new texts."""
+    fixed = Fixed(lint())
+    seen = {hash(())}
+    refused: set[Hashable] = set()
+
+    def is_wanted(found: Diagnostic) -> bool:
+        return (advice or found.severity != "info") and _identity(found) not in refused
+
+    most = sys.maxsize
+    for _ in range(_MOST_ROUNDS):
+        batch = list(_batch(fixed, unsafe, is_wanted))
+        # The words of a command are known for sure only once bash reads it as it was meant.
+        batch = ([pair for pair in batch if pair[0].fix is None] or batch)[:most]
+        if not batch:
+            break
+        texts = _edited(fixed, [edit for _, edits in batch for edit in edits])
+        result = _linted(lint, texts)
+        # A fix that changes nothing, or two that undo each other, would never settle.
+        state = hash(tuple(sorted(texts.items())))
+        if state not in seen and not does_harm(fixed.result, result, [found.fix for found, _ in batch if found.fix]):
+            fixed.result, fixed.texts, fixed.count = result, texts, fixed.count + len(batch)
+            seen.add(state)
+        elif len(batch) == 1:
+            refused.add(_identity(batch[0][0]))
+            most = sys.maxsize
+        else:
+            most = len(batch) // 2
+    return fixed
+
+
+def _identity(found: Diagnostic) -> Hashable:
+    """Without the line, which other fixes shift."""
+    return found.code, found.message, found.position and found.position.file
+
+
+def _batch(
+    fixed: Fixed, unsafe: bool, is_wanted: Callable[[Diagnostic], bool]
+) -> Iterator[tuple[Diagnostic, list[Edit]]]:
+    """Fixes that do not touch each other. The others wait for the next round."""
+    taken = Taken()
+    for job, diagnostics in fixed.result.checked:
+        for diagnostic in filter(is_wanted, diagnostics):
+            file = diagnostic.position.file if diagnostic.position else ""
+            # An edit to a YAML file rewrites all of it.
+            if _is_document(file, job) and taken.has(file):
+                continue
+            with unsaved(fixed.texts):
+                edits = edits_for(diagnostic, job)
+            if edits and not any(map(taken.touches, edits)) and (unsafe or all(edit.safe for edit in edits)):
+                taken.add(edits)
+                yield diagnostic, edits
+
+
+def _edited(fixed: Fixed, edits: list[Edit]) -> dict[str, str]:
+    texts = dict(fixed.texts)
+    real_path, by_file = cache(os.path.realpath), defaultdict(list)
+    for edit in edits:
+        by_file[real_path(edit.file)].append(edit)
+    for path, own in by_file.items():
+        original = fixed.originals.setdefault(path, Source.read(own[0].file))
+        texts[path] = applied(texts.get(path, original.text), own)
+    return {path: text for path, text in texts.items() if text != fixed.originals[path].text}
+
+
+def _linted(lint: Callable[[], Sweep], texts: dict[str, str]) -> Sweep:
+    start_run()
+    with unsaved(texts):
+        return lint()

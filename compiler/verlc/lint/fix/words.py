@@ -1,0 +1,167 @@
+"""Fixes to the overrides in a script, made where each is written."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from verlc.core.diagnostics import Fix
+from verlc.core.source import COMMAND_LINE, Position, Source
+from verlc.frontend.launch import Word
+from verlc.lint.fix.edits import Edit, line_around, newline_of, offset_of
+from verlc.lint.fix.launches import key_of, launches_of, lies_in
+
+if TYPE_CHECKING:
+    from verlc.lint.job import Job
+
+_BLANKS = re.compile(r"(?:\s|\\\r?\n)+")
+
+
+class Written(NamedTuple):
+    """An override whose key stands in the file as it is."""
+
+    source: Source
+    start: int
+    end: int
+    key_start: int
+    """At the prefix, after any opening quote."""
+
+    @property
+    def is_in_a_list(self) -> bool:
+        """False for the whole value of a variable, which would leave an empty word behind."""
+        text = self.source.text
+        return text[self.start - 1] in " \t\n(" or (
+            text[self.start - 1] in "'\"" and text[self.end : self.end + 1] == " "
+        )
+
+    @property
+    def is_literal(self) -> bool:
+        return not re.search("[$`]", self.source.text[self.start : self.end])
+
+    @property
+    def is_whole(self) -> bool:
+        """False for a word that goes on over another line, or is put together from several places."""
+        try:
+            return len(shlex.split(self.source.text[self.start : self.end].replace("$(", "'").replace(")", "'"))) == 1
+        except ValueError:
+            return bool(re.fullmatch(r"[^\s'\"]*\$\(\([^'\"]*\)\)", self.source.text[self.start : self.end]))
+
+
+def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
+    launches = launches_of(job)
+    if not (sharing := launches.at(position)):
+        return
+    words = named = launches.under(sharing[0], fix.key)
+    if fix.action != "rename":
+        words = [word for word in named if lies_in(position, word.position)] or named[
+            -1 if fix.action == "set" else 0 :
+        ]
+    read = cache(Source.read)
+    written = [written_place(word, read) for word in words]
+    if not all(written):
+        return
+    places = list(dict.fromkeys(filter(None, written)))
+    if fix.action == "rename":
+        yield from _renamed(fix, dict(zip(filter(None, written), words, strict=True)), sharing, job)
+    elif not all(place.is_whole for place in places):
+        return
+    elif fix.action == "remove":
+        # A value that the removed one overrode would only be reported next.
+        keys = set(map(key_of, words))
+        repeats = (word for word in named if key_of(word) in keys and word.position.file == position.file)
+        own = (written_place(word, read) for word in repeats if launches.at(word.position) == sharing)
+        plain = [place for place in own if place and place.is_literal and place.is_whole and place.is_in_a_list]
+        yield from map(removal, _joined({*places, *plain})) if all(place.is_in_a_list for place in places) else ()
+    elif places:
+        yield from _with_value(places[0], fix.to)
+    elif others := launches.all[sharing[0]].words:
+        beside = next((word for word in others if lies_in(position, word.position)), others[0])
+        yield from _inserted(written_place(beside), f"{fix.key}={shlex.quote(fix.to)}")
+
+
+def is_under(word: Word, key: str) -> bool:
+    return f"{key_of(word)}.".startswith(f"{key}.")
+
+
+def _joined(places: set[Written]) -> list[Written]:
+    """Neighbours go as one, since removing a command's last line also changes the line above."""
+    runs: list[Written] = []
+    for place in sorted(places, key=lambda place: (place.source.name, place.start)):
+        last = runs[-1] if runs and runs[-1].source.name == place.source.name else None
+        if last and _BLANKS.fullmatch(place.source.text, last.end, place.start):
+            runs[-1] = last._replace(end=place.end)
+        else:
+            runs.append(place)
+    return runs
+
+
+def written_place(word: Word, read: Callable[[str], Source] = Source.read) -> Written | None:
+    if word.position.file == COMMAND_LINE:
+        return None
+    source = read(word.position.file)
+    start = offset_of(word.position, source)
+    key_start = start + (source.text[start : start + 1] in ("'", '"'))
+    is_spelt_out = source.text.startswith(word.text.partition("=")[0], key_start)
+    return Written(source, start, start + word.position.length, key_start) if is_spelt_out else None
+
+
+def _renamed(fix: Fix, words: dict[Written, Word], sharing: tuple[int, ...], job: Job) -> Iterator[Edit]:
+    name = fix.to.lstrip("+")
+    new_keys = {place: name + key_of(word).removeprefix(fix.key) for place, word in words.items()}
+    # If the new key is set as well, only the user knows which value is meant.
+    others = {key for key in new_keys.values() if not f"{key}.".startswith(f"{fix.key}.")}
+    if any(launches_of(job).sets(number, key) for number in sharing for key in others):
+        return
+    for (source, _, _, start), new_key in new_keys.items():
+        # `++` stands for a section with both known and added keys, and only the latter need a prefix.
+        is_known = fix.to.startswith("++") and job.configs and all(new_key in each.values for each in job.configs)
+        old = re.compile(rf"[+-]*{re.escape(fix.key)}").match(source.text, start)
+        if old:
+            yield Edit(source.name, start, old.end(), name if is_known else fix.to, safe=True)
+
+
+def _with_value(place: Written, value: str) -> Iterator[Edit]:
+    """A value that comes from a variable is left alone, since other settings may share it."""
+    text = place.source.text[place.start : place.end]
+    if "=" in text and place.is_literal:
+        key = text.partition("=")[0].strip("'\"")
+        is_inside_quotes = place.source.text[place.start - 1 : place.start] in ("'", '"')
+        word = f"{key}={value if is_inside_quotes else quoted(value)}"
+        yield Edit(place.source.name, place.start, place.end, word, safe=True)
+
+
+def quoted(value: str) -> str:
+    return value if re.fullmatch(r"[\w.,/:+\[\]-]+", value) else shlex.quote(value)
+
+
+def removal(place: Written) -> Edit:
+    name, text = place.source.name, place.source.text
+    # Whoever launches the script may give a variable a value that matters.
+    safe = place.is_literal
+    start, end = line_around(text, place.start)[0], line_around(text, place.end)[1]
+    before, after = text[start : place.start], text[place.end : end]
+    if before.strip() or after.strip() not in ("", "\\"):
+        gap = len(after) - len(after.lstrip())
+        start = place.start if gap else place.start - (len(before) - len(before.rstrip()))
+        return Edit(name, start, place.end + gap, "", safe)
+    continued = re.compile(r"[ \t]*\\\r?\n\Z").search(text, line_around(text, max(start - 1, 0))[0], start)
+    if continued and not after.strip():
+        # It was the command's last line, so the one above must stop continuing.
+        return Edit(name, continued.start(), end, "", safe)
+    return Edit(name, start, text.find("\n", end) + 1 or len(text), "", safe)
+
+
+def _inserted(beside: Written | None, word: str) -> Iterator[Edit]:
+    if beside is None:
+        return
+    name, text = beside.source.name, beside.source.text
+    start, _ = line_around(text, beside.start)
+    indent = text[start : beside.start]
+    if indent.strip() or not indent:
+        yield Edit(name, beside.start, beside.start, f"{word} ", safe=True)
+    else:
+        ending = " \\" if text[:start].rstrip("\r\n").endswith("\\") else ""
+        yield Edit(name, start, start, f"{indent}{word}{ending}{newline_of(text)}", safe=True)

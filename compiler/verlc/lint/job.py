@@ -1,0 +1,233 @@
+"""One input taken through reading, composing and checking. Every verb that takes INPUT starts here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from verlc.core.diagnostics import Diagnostic, Rule, errors_in
+from verlc.core.errors import InputError, VerlcError
+from verlc.core.secrets import Secrets
+from verlc.core.source import COMMAND_LINE, Position, Source
+from verlc.frontend.launch import Environment, Launch, Reading
+from verlc.frontend.project import Project
+from verlc.upstream.compose.entries import system_of
+from verlc.upstream.config import Config
+from verlc.upstream.detect import Choice, from_comment, named_choice
+from verlc.upstream.inputs import read_input
+from verlc.upstream.masking import mask_config, mask_launches, mask_reading, scan_config
+from verlc.upstream.profiles import Profile
+from verlc.upstream.targets import Surroundings, Target
+
+__all__ = ["Job", "Target", "load_job"]
+
+NO_LAUNCH = Rule(
+    "no-launch",
+    "error",
+    """The script ends without starting a trainer.
+
+    No path through this script starts a verl or EasyR1 trainer, so there is nothing to check. Name the script that
+    does. A config file is known by the suffix `.yaml` or `.yml`.""",
+)
+
+
+@dataclass(eq=False, repr=False)
+class Job:
+    """One input's launches, each with its config."""
+
+    surroundings: Surroundings
+    is_script: bool
+    reading: Reading
+    targets: tuple[Target, ...]
+    """The launches on the likely path."""
+    secrets: Secrets
+    faults: tuple[tuple[Diagnostic, ...], ...] = ()
+    """What composing found for each target. `reading` holds these too."""
+
+    @property
+    def source(self) -> Source | None:
+        """The input as saved, secrets included. Pass its text through `secrets.mask` before it goes anywhere."""
+        return self.surroundings.source
+
+    @property
+    def input(self) -> str | None:
+        return self.source.name if self.source else None
+
+    @property
+    def configs(self) -> list[Config]:
+        return [target.config for target in self.targets if target.config]
+
+    @property
+    def choices(self) -> list[Choice]:
+        return list(dict.fromkeys(target.choice for target in self.targets if target.choice))
+
+    @property
+    def load_errors(self) -> list[Diagnostic]:
+        """The errors that leave the config itself in doubt, as opposed to upstream's verdict on it."""
+        return errors_in(self._in_order(self.reading.diagnostics))
+
+    @cached_property
+    def diagnostics(self) -> list[Diagnostic]:
+        """Everything about the likely path."""
+        composing = {found for faults in self.faults for found in faults}
+        reading = (found for found in self.reading.diagnostics if found not in composing)
+        judged = (found for pair in zip(self.targets, self.faults, strict=True) for found in self._judged(*pair))
+        return self._in_order(self._unsuppressed([*reading, *judged]))
+
+    @cached_property
+    def diagnostics_on_any_path(self) -> list[Diagnostic]:
+        """The same, with what goes wrong only on another side of a branch that hangs on an unknown."""
+        found = {(each.code, each.position, each.message): each for each in self.diagnostics}
+        for launch in self.reading.alternatives:
+            for each in self.judged(launch)[1]:
+                message = f"{each.message}, {self.secrets.mask(launch.condition)}" if launch.condition else each.message
+                found.setdefault((each.code, each.position, each.message), replace(each, message=message))
+        return self._in_order(self._unsuppressed(list(found.values())))
+
+    def as_fragment(self, fragment: bool) -> Job:
+        """The job with what its config leaves out taken as no fault, or as one."""
+        targets = (replace(t, config=t.config and replace(t.config, fragment=fragment)) for t in self.targets)
+        return replace(self, targets=tuple(targets))
+
+    def only_target(self) -> Target | None:
+        """The launch that a verb such as `command` works on, or None if the input has none."""
+        trainers = [target for target in self.targets if target.config and target.config.role != "other"]
+        targets = trainers or [target for target in self.targets if target.config] or self.targets
+        if len(targets) > 1:
+            raise VerlcError(
+                f"{self.input} has {len(self.targets)} launches",
+                f"choose one with --launch 1 to {len(self.targets)}; `verlc resolve --changed` shows them",
+            )
+        return targets[0] if targets else None
+
+    def only_config(self) -> Config | None:
+        target = self.only_target()
+        return target.config if target else None
+
+    def judged(self, launch: Launch) -> tuple[Target, list[Diagnostic]]:
+        """Any one of the input's launches, on the likely path or not, with what is wrong in its config."""
+        target, faults = self._tried(launch, self.surroundings)
+        return target, self._judged(target, faults)
+
+    def _judged(self, target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
+        findings = _findings(target, faults)
+        choice = target.choice
+        if not (choice and (choice.guessed or choice.profile.gaps) and findings):
+            return findings
+        from verlc.upstream.detect.doubts import soften
+
+        def findings_under(profile: Profile) -> list[Diagnostic] | None:
+            rival, faults = self._tried(target.launch, replace(self.surroundings, named=Choice(profile, "")))
+            return _findings(rival, faults) if rival.config else None
+
+        return soften(findings, choice, findings_under)
+
+    def _tried(self, launch: Launch, surroundings: Surroundings) -> tuple[Target, list[Diagnostic]]:
+        """Compose a launch without adding to the job's own findings."""
+        breaks = [found for found in self.reading.diagnostics if found.code == "broken-continuation"]
+        scratch = Reading(diagnostics=list(breaks), unknowns=self.reading.unknowns)
+        target, faults = _target(launch, surroundings, scratch, self.secrets)
+        self.reading.sources = scratch.sources | self.reading.sources
+        return target, faults
+
+    def _unsuppressed(self, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
+        if not any("verlc" in source.text for source in self.reading.sources.values()):
+            return diagnostics
+        from verlc.lint.suppress import unsuppressed
+
+        return unsuppressed(diagnostics, self.reading.sources)
+
+    def _in_order(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+        def place(diagnostic: Diagnostic) -> tuple[bool, bool, str, int, int]:
+            file, line, column, _ = diagnostic.position or Position(COMMAND_LINE, 1 << 30, 0)
+            return file != self.input, file == COMMAND_LINE, file, line, column
+
+        # A loop can launch the same fault many times over.
+        return sorted(dict.fromkeys(diagnostics), key=place)
+
+
+def load_job(
+    input: str | None,
+    words: Sequence[str] = (),
+    *,
+    profile: str | None = None,
+    environment: Environment = Environment(),  # noqa: B008 (frozen)
+    launch_number: int | None = None,
+    module: str | None = None,
+) -> Job:
+    """Read a script, an upstream YAML or nothing, with `words` as overrides, and compose each launch.
+
+    `module` is what is launched where the input does not say.
+    """
+    source = Source.read(input) if input is not None else None
+    named = named_choice(profile, "chosen with --profile") if profile else from_comment(source)
+    surroundings = Surroundings(source, Project.around(input), named)
+    is_script, reading = read_input(source, words, environment, module or (named and named.profile.module))
+    reading.launches = _for_either_system(reading.launches, surroundings)
+    reading.alternatives = _for_either_system(reading.alternatives, surroundings)
+    if not reading.launches and not any(found.severity != "info" for found in reading.diagnostics):
+        reading.diagnostics.append(_no_launch(input, module))
+    if launch_number is not None:
+        if launch_number > len(reading.launches) > 0:
+            raise InputError(f"there is no launch {launch_number}", f"choose from 1 to {len(reading.launches)}")
+        reading.launches, reading.alternatives = reading.launches[launch_number - 1 : launch_number], []
+
+    secrets = Secrets(reading.unknowns)
+    secrets.scan_variables(environment.variables)
+    mask_launches(reading, secrets)
+    _report_committed(reading, reading.sources, secrets)
+    composed = [_target(launch, surroundings, reading, secrets) for launch in reading.launches]
+    mask_reading(reading, secrets)
+    targets, faults = tuple(target for target, _ in composed), tuple(tuple(found) for _, found in composed)
+    return Job(surroundings, is_script, reading, targets, secrets, faults)
+
+
+def _report_committed(reading: Reading, names: Iterable[str], secrets: Secrets) -> None:
+    if secrets:
+        from verlc.lint.rules import committed
+
+        reading.diagnostics += committed.check(reading.sources[name] for name in names)
+
+
+def _for_either_system(launches: list[Launch], surroundings: Surroundings) -> list[Launch]:
+    """A script also starts programs that prepare data or merge weights, which are none of verlc's business."""
+    return [launch for launch in map(surroundings.with_roots, launches) if system_of(launch)]
+
+
+def _no_launch(input: str | None, module: str | None) -> Diagnostic:
+    if input is None:
+        return NO_LAUNCH.at(None, f"neither `{module}` nor its arguments are verl's or EasyR1's")
+    return NO_LAUNCH.at(
+        Position(input, 1, 1),
+        "this script launches nothing: no path through it starts a verl or EasyR1 trainer",
+        help="name the script that starts the trainer; a config file needs the suffix `.yaml`",
+    )
+
+
+def _target(
+    launch: Launch, surroundings: Surroundings, reading: Reading, secrets: Secrets
+) -> tuple[Target, list[Diagnostic]]:
+    """The target and the faults that composing it added to `reading`, without their secrets."""
+    known, scanned = len(reading.diagnostics), set(reading.sources)
+    target = surroundings.target(launch, reading)
+    opened = sorted(reading.sources.keys() - scanned)
+    for name in opened:
+        secrets.scan(reading.sources[name].text)
+    if target.config:
+        scan_config(target.config, secrets)
+    _report_committed(reading, opened, secrets)
+    mask_reading(reading, secrets)
+    return replace(target, config=mask_config(target.config, secrets)), reading.diagnostics[known:]
+
+
+def _findings(target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
+    from verlc.lint import check
+    from verlc.lint.later import check_later
+
+    if target.config is None:
+        return list(faults)
+    at_start_up = check(target.config)
+    # A key that already stops upstream needs no second diagnostic.
+    doubtful = target.config.doubtful.union(*(found.keys[:1] for found in errors_in(at_start_up)))
+    return [*faults, *at_start_up, *check_later(replace(target.config, doubtful=doubtful))]

@@ -1,0 +1,1 @@
+"""The checks, with each rule beside the code that finds it."""

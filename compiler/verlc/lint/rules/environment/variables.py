@@ -1,0 +1,235 @@
+"""The rules about environment variables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from verlc.core.caching import per_run
+from verlc.core.diagnostics import Diagnostic, Fix, Rule, Severity
+from verlc.core.source import MAX_FILE_BYTES, Position
+from verlc.core.unknown import is_unknown
+from verlc.lint.faults import UndecidableError
+from verlc.lint.rules.local_files.scene import Scene, quoted, read_head
+from verlc.upstream.config import Config
+from verlc.upstream.profiles import Profile
+
+VISIBLE_DEVICES = Rule(
+    "visible-devices",
+    "error",
+    """The script hides GPUs that the job asks for.
+
+    The Ray instance that the trainer starts sees only the devices in `CUDA_VISIBLE_DEVICES`. With fewer than
+    `trainer.n_gpus_per_node`, the job stops when it reserves them (verl's `verl/single_controller/ray/base.py`,
+    EasyR1's `verl/trainer/ray_trainer.py`).
+
+    Jobs for several nodes, or for a cluster that `RAY_ADDRESS` or `ray job submit` names, are not judged.""",
+)
+DEVICE_VARIABLES = Rule(
+    "device-variables",
+    "error",
+    """The variables that choose devices contradict each other.
+
+    Each of verl's workers refuses `ROCR_VISIBLE_DEVICES` beside `CUDA_VISIBLE_DEVICES` or `HIP_VISIBLE_DEVICES`, and
+    needs those two to be equal (`verl/single_controller/base/worker.py`).""",
+)
+EXPANDABLE_SEGMENTS = Rule(
+    "expandable-segments",
+    "error",
+    """vLLM's sleep mode refuses expandable segments.
+
+    `expandable_segments:True` is the usual advice after running out of memory, but vLLM's sleep mode, which verl
+    uses to share GPUs with training, asserts that it is off (`verl/workers/rollout/vllm_rollout/`). From 0.6.1, verl
+    turns the option on by itself for the training phase.
+
+    vLLM lifted the assertion in April 2026. So this is advice for verl 0.9.0, which also allows later versions, and
+    is not reported for 0.9.1.""",
+)
+VLLM_VARIABLE = Rule(
+    "vllm-variable",
+    "error",
+    """A variable rules out the vLLM engine that the job needs.
+
+    Async rollout uses vLLM's V1 engine (`verl/workers/rollout/vllm_rollout/vllm_async_server.py`), which refuses to
+    start under `VLLM_USE_V1=0`. For releases of verl that also allow a vLLM without this variable, that is a
+    warning.
+
+    In vLLM 0.8, which verl 0.4.1 and 0.5.0 use, the V1 engine also cannot run with
+    `VLLM_ATTENTION_BACKEND=XFORMERS`, a line that many older scripts carry.""",
+)
+VARIABLE_VALUE = Rule(
+    "variable-value",
+    "error",
+    """A variable has a value that Ray or the trainer refuses.
+
+    Ray takes only text as the value of a variable, and verl hands it `runtime_env.env_vars` as Hydra has read them
+    (`verl/trainer/main_ppo.py`). The shell removes one pair of quotes, so `"1"` still arrives as a number.
+
+    `VERL_LOGGING_LEVEL` goes to Python's logging as it is, and must be a level's name in capitals.""",
+)
+OVERRIDDEN_VARIABLE = Rule(
+    "overridden-variable",
+    "warning",
+    """The trainer gives its workers its own value instead.
+
+    EasyR1 and verl 0.4.1 give Ray fixed values for a few variables, and those win over the script's in every worker
+    (EasyR1's `verl/trainer/main.py`, verl's `verl/trainer/main_ppo.py`). `NCCL_DEBUG=INFO` then prints nothing more,
+    and in EasyR1 an allocator option does not take effect.""",
+)
+
+_RAY = "ray_kwargs.ray_init"
+_RAY_VARIABLES = f"{_RAY}.runtime_env.env_vars"
+_CUDA, _HIP, _ROCR = (f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "HIP", "ROCR"))
+_ROLLOUT = "actor_rollout_ref.rollout"
+_LOG_LEVELS = ("NOTSET", "DEBUG", "INFO", "WARN", "WARNING", "ERROR", "FATAL", "CRITICAL")
+
+
+def check(config: Config) -> list[Diagnostic]:
+    scene = Scene(config, "environment")
+    parts = (_check_visible, _check_agreement, _check_allocator, _check_engine, _check_log_level, _check_ray_values)
+    for part in parts:
+        scene.attempt(part)
+    for name, value in scene.facts.get("forced", {}).get("variables", {}).items():
+        scene.attempt(_check_forced, name, value)
+    return scene.diagnostics
+
+
+def _in_driver(scene: Scene, name: str) -> str | None:
+    if is_unknown(value := scene.variable(name)):
+        raise UndecidableError
+    return value
+
+
+def _in_workers(scene: Scene, name: str) -> str | None:
+    key = f"{_RAY_VARIABLES}.{name}"
+    return str(scene.value(key)) if key in scene.config.values else _in_driver(scene, name)
+
+
+def _keys(scene: Scene, name: str) -> list[str]:
+    key = f"{_RAY_VARIABLES}.{name}"
+    return [name, key] if key in scene.config.values else [name]
+
+
+def _place(scene: Scene, name: str) -> Position | None:
+    """The override that sets a variable, or the script's only assignment to it."""
+    if position := scene.written_at(f"{_RAY_VARIABLES}.{name}") if len(_keys(scene, name)) > 1 else None:
+        return position
+    places = [
+        Position(scene.script.name, number, found.start() + 1, len(found[0]))
+        for number, line in enumerate(scene.script.lines, 1)
+        if (found := re.search(rf"\b{name}=\S*", line.partition("#")[0]))
+    ]
+    return places[0] if len(places) == 1 else scene.config.launch.position
+
+
+def _runs(scene: Scene, command: str) -> bool:
+    return any(re.search(command, line.partition("#")[0]) for line in scene.script.lines)
+
+
+def _check_visible(scene: Scene) -> None:
+    is_npu = scene.config.get("trainer.device") == "npu"
+    names = ["ASCEND_RT_VISIBLE_DEVICES"] if is_npu else [_CUDA, _HIP, _ROCR]
+    name = next((name for name in names if scene.variable(name) is not None), None)
+    if name is None or (devices := _in_driver(scene, name)) is None:
+        return
+    key = "trainer.n_gpus_per_node"
+    visible, wanted = len([each for each in devices.split(",") if each.strip() not in ("", "-1")]), scene.size(key)
+    if visible >= wanted or devices == "all" or scene.size("trainer.nnodes") > 1:
+        return
+    # A cluster that is already running has counted its own GPUs.
+    if scene.variable("RAY_ADDRESS") or scene.config.get(f"{_RAY}.address") or _runs(scene, r"\bjob\s+submit\b"):
+        return
+    message = f"`{key}` is {wanted}, but {quoted(f'{name}={devices}')} leaves Ray only {visible}"
+    remedy = f"list {wanted} devices, with commas between them" + (f", or set `{key}={visible}`" if visible else "")
+    fix = Fix("set", key, str(visible)) if visible else None
+    severity: Severity | None = "warning" if _runs(scene, r"\bray\s+start\b") else None
+    position = scene.written_at(key) or _place(scene, name)
+    scene.report(VISIBLE_DEVICES, message, [key, name], remedy, fix=fix, severity=severity, position=position)
+
+
+def _check_agreement(scene: Scene) -> None:
+    if "devices" not in scene.facts:
+        return
+    cuda, hip, rocr = (_in_workers(scene, name) for name in (_CUDA, _HIP, _ROCR))
+    if rocr and (cuda or hip):
+        names = [_ROCR, _CUDA if cuda else _HIP]
+        message = f"`{names[0]}` and `{names[1]}` are both set, which each worker refuses"
+    elif cuda and hip and cuda != hip:
+        names = [_HIP, _CUDA]
+        message = f"`{_HIP}` is {quoted(hip)} but `{_CUDA}` is {quoted(cuda)}, and each worker needs them to agree"
+    else:
+        return
+    scene.report(DEVICE_VARIABLES, message, names, f"unset `{names[0]}`", position=_place(scene, names[0]))
+
+
+def _check_allocator(scene: Scene) -> None:
+    name, facts = "PYTORCH_CUDA_ALLOC_CONF", scene.facts.get("sleep_mode")
+    if not facts or "expandable_segments:True" not in (_in_workers(scene, name) or ""):
+        return
+    if scene.value(f"{_ROLLOUT}.name") != "vllm" or scene.config.get("trainer.device") == "npu":
+        return
+    switch = facts["switches"].get(str(scene.value(f"{_ROLLOUT}.mode")))
+    if (switch and not scene.value(f"{_ROLLOUT}.{switch}", True)) or not _has_sleep_mode(scene.config.profile):
+        return
+    message = f"`{name}` turns on `expandable_segments`, which the sleep mode of {facts['vllm']} refuses at start"
+    remedy = "remove `expandable_segments:True`"
+    severity, position = facts["severity"], _place(scene, name)
+    scene.report(EXPANDABLE_SEGMENTS, message, _keys(scene, name), remedy, severity=severity, position=position)
+
+
+@per_run
+def _has_sleep_mode(profile: Profile) -> bool:
+    """Forks from before vLLM 0.7 free the engine's memory in another way."""
+    if not (profile.base and profile.root):
+        return True
+    files = (profile.root / "verl/workers/rollout").rglob("*.py")
+    return any(b"enable_sleep_mode" in read_head(file, MAX_FILE_BYTES) for file in files)
+
+
+def _check_engine(scene: Scene) -> None:
+    name, facts = "VLLM_USE_V1", scene.facts.get("engine")
+    if not facts or scene.value(f"{_ROLLOUT}.name") != "vllm":
+        return
+    switch, is_async = _in_workers(scene, name), scene.value(f"{_ROLLOUT}.mode") == "async"
+    if switch == "0" and is_async:
+        message = f"`{name}=0` turns off the V1 engine of {facts['vllm']}, the only one that async rollout can use"
+        keys, remedy = [*_keys(scene, name), f"{_ROLLOUT}.mode"], f"set `{name}=1`"
+    elif (switch == "1" or is_async) and (backend := _in_workers(scene, name := "VLLM_ATTENTION_BACKEND")) in facts.get(
+        "backends_without_v1", ()
+    ):
+        reason = "`VLLM_USE_V1=1` asks for" if switch == "1" else "async rollout needs"
+        message = f"`{name}={backend}` does not work with the V1 engine of {facts['vllm']}, which {reason}"
+        keys, remedy = [*_keys(scene, name), "VLLM_USE_V1"], f"unset `{name}`"
+    else:
+        return
+    scene.report(VLLM_VARIABLE, message, keys, remedy, severity=facts["severity"], position=_place(scene, name))
+
+
+def _check_log_level(scene: Scene) -> None:
+    name = scene.facts.get("logging", {}).get("variable")
+    if name and (level := _in_workers(scene, name)) is not None and level not in _LOG_LEVELS:
+        message = f"`{name}` is {quoted(level)}, which Python's logging refuses as verl is imported"
+        remedy = f"use `{level.upper()}`" if level.upper() in _LOG_LEVELS else "use `DEBUG`, `INFO`, `WARN` or `ERROR`"
+        scene.report(VARIABLE_VALUE, message, _keys(scene, name), remedy, position=_place(scene, name))
+
+
+def _check_ray_values(scene: Scene) -> None:
+    variables = scene.config.get(_RAY_VARIABLES)
+    if "ray_variables" not in scene.facts or not isinstance(variables, Mapping):
+        return
+    for name in (name for name in variables if name not in scene.facts["ray_variables"]["overwritten"]):
+        key = f"{_RAY_VARIABLES}.{name}"
+        if isinstance(value := scene.written(key), int | float):
+            text = str(value).lower()
+            message = f"`{key}` is read as a {'boolean' if isinstance(value, bool) else 'number'}, "
+            message += "but Ray takes only text for a variable"
+            remedy = f"give it quotes that reach Hydra: `\"'{text}'\"` in a script"
+            scene.report(VARIABLE_VALUE, message, [key], remedy, fix=Fix("set", key, f"'{text}'", type(value) is int))
+
+
+def _check_forced(scene: Scene, name: str, forced: str) -> None:
+    value = _in_driver(scene, name) if name in scene.config.launch.exports else None
+    if scene.is_stock and value is not None and value.lower() != forced.lower():
+        message = f"`{name}` is {quoted(value)}, but {scene.config.profile.id} sets it to `{forced}` in every worker"
+        remedy = f"remove it, or change it in `{scene.facts['forced']['source']}`"
+        scene.report(OVERRIDDEN_VARIABLE, message, [name], remedy, position=_place(scene, name))

@@ -1,0 +1,176 @@
+"""The code that a job runs beside upstream's: a fork's edits, an own entry point, and the plug-ins that it names."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from verlc.core.caching import per_run
+from verlc.core.errors import InputError
+from verlc.core.source import Source
+from verlc.upstream.compose.entries import find_entry
+from verlc.upstream.compose.roots import file_under, module_file, roots_of
+from verlc.upstream.config import Config
+from verlc.upstream.profiles import Profile
+
+MAX_FILES = 3_000
+
+_IMPORT = re.compile(r"^\s*(?:from\s+([\w.]+)\s+import\s+\(?\s*(\w*)|import\s+([\w.]+))", re.MULTILINE)
+_CLASS_PATH = re.compile(r"""_target_["']?\s*:\s*["']?([\w.]+)|class_name["']?\s*:\s*["']?([\w.]+)""")
+
+
+class OwnCode:
+    """`plugins_for` is a key: the plug-ins that are handed its section count too."""
+
+    def __init__(self, config: Config, plugins_for: str | None = None, *, whole_project: bool = False) -> None:
+        self._config, self._key, self._whole_project = config, plugins_for, whole_project
+        self._roots = roots_of(config.launch, config.profile)
+
+    @property
+    def is_in_sight(self) -> bool:
+        profile = self._config.profile
+        return self._files is not None and not (profile.base and profile.root is None)
+
+    def uses(self, name: str) -> bool:
+        """Whether the name occurs as an attribute, a string or a call."""
+        if _using(self._files or frozenset(), name):
+            return True
+        profile = self._config.profile
+        if not (profile.base and profile.root):
+            return False
+        files = _files_under(profile.root / "verl")
+        return files is None or any(_is_edited(file, profile.root, profile.base) for file in _using(files, name))
+
+    @cached_property
+    def _files(self) -> frozenset[Path] | None:
+        """None if some of it is not on this machine, or there is too much to search."""
+        starts = [*self._entry_files(), *self._plugin_files()]
+        files = {file for file in starts if file}
+        if None in starts:
+            return None
+        reached = _with_imports(frozenset(files), self._roots)
+        beside = list(self._beside_document())
+        if reached is None or None in beside:
+            return None
+        # `_using` finds the same set in its cache at once, where a copy would be hashed again.
+        return reached.union(*filter(None, beside)) if beside else reached
+
+    def _entry_files(self) -> Iterator[Path | None]:
+        launch = self._config.launch
+        if self._config.role == "trainer":
+            return
+        entry = find_entry(launch, self._config.profile)
+        if entry and entry.files:
+            yield from entry.files
+        elif not launch.module.startswith("verl."):
+            yield None
+
+    def _beside_document(self) -> Iterator[frozenset[Path] | None]:
+        """Nothing says which module will load a standalone file."""
+        launch = self._config.launch
+        if launch.document is None:
+            return
+        file = Path(launch.document.name).absolute()
+        yield from map(_files_in, file.parents[:2])
+        if self._whole_project:
+            yield from (_files_under(Path(root)) for root in launch.roots if file.is_relative_to(root))
+
+    def _plugin_files(self) -> Iterator[Path | None]:
+        if self._key is None:
+            return
+        config = self._config
+        plugins = config.profile.overlay("ignored").get("plugins", {})
+        names = [config.launch.environment.variables.get(variable) for variable in plugins.get("variables", ())]
+        names += [config.get(key) for key, sees in plugins.get("keys", {}).items() if self._key.startswith(sees)]
+        for name in filter(None, names):
+            for each in name if isinstance(name, list) else str(name).split(","):
+                yield from self._located(str(each).strip())
+
+    def _located(self, name: str) -> Iterator[Path | None]:
+        """The code behind a file's path, a module's or class's dotted name, or a YAML file that lists classes."""
+        name = name.removeprefix("file://")
+        if name.endswith(".py"):
+            yield file_under(self._roots, name)
+        elif name.endswith((".yaml", ".yml")):
+            listing = file_under(self._roots, name)
+            classes = _CLASS_PATH.findall(_text(listing)) if listing else []
+            yield from (file for found in classes for file in self._located("".join(found))) if listing else [None]
+        elif not (dotted := name.removeprefix("pkg://").replace("/", ".")).startswith("verl."):
+            yield module_file(self._roots, dotted) or module_file(self._roots, dotted.rpartition(".")[0])
+
+
+@per_run
+def _using(files: frozenset[Path], name: str) -> list[Path]:
+    use = re.compile(rf"""[."']{re.escape(name)}\b|\b{re.escape(name)}\(""")
+    return [file for file in files if name in _text(file) and use.search(_text(file))]
+
+
+@per_run
+def _with_imports(starts: frozenset[Path], roots: tuple[str, ...]) -> frozenset[Path] | None:
+    """The files, the rest of each one's package, and whatever those import from the project."""
+    found, pending = set(starts), list(starts)
+    for start in starts:
+        is_loose = str(start.parent) in roots or not any(start.is_relative_to(root) for root in roots)
+        package = _files_in(start.parent) if is_loose else _files_under(start.parent)
+        if package is None:
+            return None
+        pending += package - found
+        found |= package
+    while pending:
+        if len(found) > MAX_FILES:
+            return None
+        imported = set(_imports_of(pending.pop(), roots)) - found
+        pending += imported
+        found |= imported
+    return frozenset(found)
+
+
+def _imports_of(file: Path, roots: tuple[str, ...]) -> Iterator[Path]:
+    for package, member, module in _IMPORT.findall(_text(file)):
+        name = (package or module).lstrip(".")
+        levels = len(package or module) - len(name)
+        if levels > len(file.parents) or (not levels and name.partition(".")[0] == "verl"):
+            continue
+        places = (str(file.parents[levels - 1]),) if levels else (*roots, str(file.parent))
+        yield from filter(None, (module_file(places, each) for each in (name, f"{name}.{member}".lstrip("."))))
+
+
+@per_run
+def _files_in(folder: Path) -> frozenset[Path]:
+    return frozenset(islice(folder.glob("*.py"), MAX_FILES))
+
+
+@per_run
+def _files_under(top: Path) -> frozenset[Path] | None:
+    """Without a copy of upstream's package further down. None if there are too many."""
+    found: list[Path] = []
+    for count, (folder, folders, files) in enumerate(os.walk(top)):
+        folders[:] = [name for name in folders if name.isidentifier() and name not in ("verl", "venv", "node_modules")]
+        found += [Path(folder, name) for name in files if name.endswith(".py")]
+        if max(count, len(found)) > MAX_FILES:
+            return None
+    return frozenset(found)
+
+
+@per_run
+def _is_edited(file: Path, root: Path, base: Profile) -> bool:
+    from verlc.upstream.extract.package import parse
+    from verlc.upstream.extract.syntax import syntax_digest
+
+    stock = base.facts("syntax").get(file.relative_to(root).as_posix())
+    try:
+        return stock is None or stock != syntax_digest(parse(_text(file).encode()))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return True
+
+
+@per_run
+def _text(file: Path) -> str:
+    try:
+        return Source.read(file).text if file.is_file() else ""
+    except (InputError, OSError):
+        return ""

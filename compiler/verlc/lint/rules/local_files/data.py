@@ -1,0 +1,250 @@
+"""Does a local dataset have the columns, the layout and the rows that the job needs?"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from verlc.core.diagnostics import Fix, Rule
+from verlc.core.suggest import closest
+from verlc.lint.faults import UndecidableError
+from verlc.lint.rules.local_files import paths
+from verlc.lint.rules.local_files.model_config import UnreadableError
+from verlc.lint.rules.local_files.paths import TRAIN, VALIDATION, DataFile
+from verlc.lint.rules.local_files.scene import Scene, quoted, read_head
+from verlc.lint.rules.local_files.tables import Table, read_table
+
+DATASET_FILE = Rule(
+    "dataset-file",
+    "error",
+    """A dataset file is empty or damaged.
+
+    A local dataset has no rows, is not valid JSON, or is not a whole Parquet file, as an interrupted copy leaves it.
+    The trainer finds this when it builds its data loaders (verl's `verl/utils/dataset/rl_dataset.py`, EasyR1's
+    `verl/trainer/data_loader.py`).""",
+)
+DATASET_COLUMN = Rule(
+    "dataset-column",
+    "error",
+    """A dataset lacks a column that the job reads.
+
+    EasyR1 reads the columns that `data.prompt_key` and `data.answer_key` name (`verl/utils/dataset.py`). verl reads
+    `data.prompt_key`, and to score a sample also `data_source` and `reward_model`, even with a reward function of
+    your own (`verl/experimental/reward_loop/reward_manager/naive.py`). It misses the last two only after the first
+    rollout.""",
+)
+DATASET_LAYOUT = Rule(
+    "dataset-layout",
+    "error",
+    """A column of a dataset has another shape than the trainer expects.
+
+    verl wants each prompt as a list of chat messages, and `reward_model` as a map with a `ground_truth`
+    (`verl/utils/dataset/rl_dataset.py` and the reward managers). EasyR1 wants the prompt as plain text
+    (`verl/utils/dataset.py`).
+
+    A prompt of the wrong shape is a warning: some chat templates raise on it, and others render an empty or garbled
+    prompt.""",
+)
+DATASET_SIZE = Rule(
+    "dataset-size",
+    "error",
+    """The training set has fewer rows than one batch.
+
+    Both trainers drop the last, incomplete batch of an epoch, so a training set smaller than one batch gives no step
+    at all (verl's `verl/trainer/ppo/ray_trainer.py`, EasyR1's `verl/trainer/data_loader.py`).
+    `data.train_max_samples` counts. Filtering long prompts can only lower the number further.""",
+)
+STEPS_BEYOND_EPOCHS = Rule(
+    "steps-beyond-epochs",
+    "warning",
+    """The epochs end before the last training step.
+
+    `trainer.total_training_steps` can shorten a run of verl but not lengthen it: the loop also ends after
+    `trainer.total_epochs` (`verl/trainer/ppo/ray_trainer.py`). The learning-rate schedule is then left unfinished,
+    and the checkpoint and validation of the last step never happen.""",
+)
+NO_SCORER = Rule(
+    "no-scorer",
+    "error",
+    """No reward function is set, and a data source has no built-in scorer.
+
+    Without a reward function, verl chooses a scorer by each row's `data_source`, and raises for a name that is not
+    in its table (`verl/utils/reward_score/__init__.py`). That happens when the first samples are scored, after every
+    model has loaded.
+
+    Names that you have added to that file in your own checkout count.""",
+)
+
+_USUAL_NAMES = {
+    "data.prompt_key": ("prompt", "problem", "question", "messages", "query", "instruction", "input"),
+    "data.answer_key": ("answer", "solution", "ground_truth", "label", "target", "output"),
+}
+
+
+def check(scene: Scene) -> None:
+    """A fault of the training set is most likely the validation set's too, so each check stops at its first."""
+    tables: dict[DataFile, Table] = {}
+    for key in paths.DATA:
+        for file in paths.data_files(scene, key):
+            if file.path and not paths.format_fault(scene, file) and file.path not in (seen.path for seen in tables):
+                scene.attempt(_read, file, tables)
+    filled = {file: table for file, table in tables.items() if table.rows != 0}
+    for part in (_check_prompts, _check_reward_columns if "scoring" in scene.facts else _check_answers):
+        scene.attempt(part, filled)
+    scene.attempt(_check_size)
+
+
+def _read(scene: Scene, file: DataFile, tables: dict[DataFile, Table]) -> None:
+    assert file.path is not None
+    try:
+        tables[file] = read_table(file.path)
+        complaint = "has no rows" if tables[file].rows == 0 else None
+    except UnreadableError as error:
+        tables[file], complaint = Table({}, 0, {}), str(error)
+    if complaint and not paths.script_may_create(scene, file.name):
+        message = f"{quoted(file.name)} in `{file.key}` {complaint}"
+        scene.report(DATASET_FILE, message, [file.key], "write or copy the file again")
+
+
+def _has_column(scene: Scene, file: DataFile, table: Table, key: str) -> bool:
+    column = scene.value(key)
+    if not isinstance(column, str):
+        raise UndecidableError
+    if column in table.example:
+        return True
+    usual = (name for name in _USUAL_NAMES.get(key, ()) if name in table.example)
+    meant = closest(column, table.example) or next(usual, None)
+    remedy = f"did you mean {quoted(f'{key}={meant}')}?" if meant else f"set `{key}` to one of them"
+    fix = Fix("set", key, meant) if meant and meant.isidentifier() else None
+    message = f"`{key}` is {quoted(column)}, but the columns of {quoted(file.name)} are {quoted(*table.example)}"
+    scene.report(DATASET_COLUMN, message, [key, file.key], remedy, fix=fix)
+    return False
+
+
+def _check_prompts(scene: Scene, tables: Mapping[DataFile, Table]) -> None:
+    key, wants_messages = "data.prompt_key", scene.facts["data"]["prompt"] == "messages"
+    for file, table in tables.items():
+        if not _has_column(scene, file, table, key):
+            return
+        prompt = table.example[scene.value(key)]
+        if wants_messages and isinstance(prompt, str):
+            found, remedy = "plain text", 'write each prompt as `[{"role": "user", "content": ...}]`'
+        elif wants_messages and isinstance(prompt, list) and not all(map(_is_message, prompt)):
+            found, remedy = "lists of something else", "give each message a `role` and a `content`"
+        elif not wants_messages and isinstance(prompt, list):
+            found, remedy = "lists", "keep only the user's text in it"
+        else:
+            continue
+        wanted = "chat messages" if wants_messages else "plain text"
+        message = f"the column {quoted(scene.value(key))} of {quoted(file.name)} should hold {wanted}, but has {found}"
+        # Some chat templates raise on this, and others render it as an empty or garbled prompt.
+        scene.report(DATASET_LAYOUT, message, [file.key, key], remedy, severity="warning")
+        return
+
+
+def _is_message(item: object) -> bool:
+    return isinstance(item, dict) and "role" in item and "content" in item
+
+
+def _check_answers(scene: Scene, tables: Mapping[DataFile, Table]) -> None:
+    for file, table in tables.items():
+        if not _has_column(scene, file, table, "data.answer_key"):
+            return
+
+
+def _check_reward_columns(scene: Scene, tables: Mapping[DataFile, Table]) -> None:
+    facts = scene.facts["scoring"]
+    if paths.reward_manager(scene) is None or any(map(scene.value, facts["replaced_by"])):
+        return
+    validates = scene.value("trainer.val_before_train", True) or scene.number("trainer.test_freq")
+    source_key = facts.get("source_key", "")
+    column = scene.value(source_key, "data_source")
+    for file, table in tables.items():
+        # An agent loop may score its own episodes.
+        if (file.key == VALIDATION and not validates) or "agent_name" in table.example:
+            continue
+        if absent := [name for name in (str(column), "reward_model") if name not in table.example]:
+            message = f"{quoted(file.name)} lacks {quoted(*absent)}, which verl reads to score each sample"
+            remedy = f"give each row a text in {quoted(column)} and a `reward_model` with a `ground_truth`"
+            scene.report(DATASET_COLUMN, message, filter(None, [file.key, source_key]), remedy)
+            return
+        truth = table.example["reward_model"]
+        if truth is not None and not (isinstance(truth, dict) and "ground_truth" in truth):
+            message = f"the column `reward_model` of {quoted(file.name)} has no field `ground_truth`"
+            scene.report(DATASET_LAYOUT, message, [file.key], 'write it as `{"style": "rule", "ground_truth": ...}`')
+            return
+        if unscored := sorted(_without_scorer(scene, table.values.get(column, set()))):
+            _report_unscored(scene, file, unscored)
+            return
+
+
+def _without_scorer(scene: Scene, sources: set[str]) -> Iterator[str]:
+    # Even where the release ignores the key that names a function, that is the one mistake.
+    if any("reward_function" in setting.key and setting.value for setting in scene.config.settings):
+        return
+    if scene.value(paths.reward_keys(scene).path):
+        return
+    facts = scene.facts["scoring"]
+    added = _texts_in_local_scorer(scene)
+    for source in sources:
+        is_built_in = source in facts["scorers"] or source.startswith(tuple(facts["scorer_prefixes"]))
+        if not is_built_in and not any(text in source for text in added):
+            yield source
+
+
+def _texts_in_local_scorer(scene: Scene) -> set[str]:
+    """People add their source to the table in their own checkout, which leaves its profile as it was."""
+    facts = scene.facts["scoring"]
+    files = (Path(root, facts["scorer_source"]) for root in scene.config.launch.roots)
+    code = next((read_head(file, 1 << 20).decode(errors="replace") for file in files if file.is_file()), "")
+    return set(re.findall(r"""["']([\w./ -]+)["']""", code)) - set(facts["scorers"])
+
+
+def _report_unscored(scene: Scene, file: DataFile, sources: list[str]) -> None:
+    key = paths.reward_keys(scene).path
+    message = (
+        f"{quoted(file.name)} has the data source {quoted(*sources, limit=3)}, for which "
+        f"{scene.config.profile.id} has no scorer, and no reward function is set"
+    )
+    meant = closest(sources[0], scene.facts["scoring"]["scorers"])
+    remedy = f"set `{key}`" + (f", or name the source `{meant}`" if meant else "")
+    scene.report(NO_SCORER, message, [file.key, key], remedy)
+
+
+def _check_size(scene: Scene) -> None:
+    rows = sum(map(_rows_of, paths.data_files(scene, TRAIN)))
+    if not rows:
+        return
+    rows = min(rows, scene.number("data.train_max_samples") or rows)
+    drawn_key, batch_key = scene.facts["data"]["batch_keys"]
+    key = drawn_key if scene.number(drawn_key) else batch_key
+    batch = scene.size(key)
+    if rows < batch:
+        message = f"`{key}` is {batch}, but training has only {rows} row{'s' * (rows > 1)}, so not one batch is filled"
+        scene.report(DATASET_SIZE, message, [key, TRAIN], f"use a batch of {rows} or less, or more data")
+    elif key == batch_key and scene.facts["data"]["epochs_end_training"]:
+        _check_steps(scene, rows, batch)
+
+
+def _rows_of(file: DataFile) -> int:
+    try:
+        rows = read_table(file.path).rows if file.path and file.split == "train" else None
+    except UnreadableError:
+        rows = None
+    if not rows:
+        raise UndecidableError
+    return rows
+
+
+def _check_steps(scene: Scene, rows: int, batch: int) -> None:
+    steps_key, epochs_key = "trainer.total_training_steps", "trainer.total_epochs"
+    steps, epochs, each = scene.size(steps_key), scene.size(epochs_key), rows // batch
+    if steps > epochs * each:
+        needed = -(-steps // each)
+        message = (
+            f"`{steps_key}` is {steps}, but training ends after `{epochs_key}` x (rows // batch) = "
+            f"{epochs} x ({rows} // {batch}) = {epochs * each} steps, without the last step's checkpoint and validation"
+        )
+        remedy, fix = f"set `{epochs_key}={needed}`", Fix("set", epochs_key, str(needed))
+        scene.report(STEPS_BEYOND_EPOCHS, message, [steps_key, epochs_key], remedy, fix=fix)

@@ -1,0 +1,127 @@
+"""LoRA adapters that vLLM would not sample from as they are trained."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from verlc.core.diagnostics import Fix, Rule, Severity
+from verlc.core.unknown import is_unknown
+from verlc.frontend.omegaconf.structured import WRONG_TYPE
+from verlc.lint.rules.local_files.model_config import Model, UnreadableError, actor_model, read_object
+from verlc.lint.rules.local_files.scene import Scene
+
+LORA_VISION_TOWER = Rule(
+    "lora-vision-tower",
+    "warning",
+    """LoRA trains a vision tower, whose adapters vLLM leaves out.
+
+    `all-linear` puts adapters on a vision-language model's image encoder too. vLLM applies only those of the
+    language model, so samples come from one policy while another is trained, and the two drift apart (verl's
+    `verl/workers/engine/fsdp/transformer_impl.py`, EasyR1's `verl/workers/fsdp_workers.py`).
+
+    The model's `config.json` decides whether it has a tower; without one, a name such as `Qwen2.5-VL` does. A text
+    in `exclude_modules` is a regular expression for a layer's whole path, so `visual` alone excludes nothing.""",
+)
+ADAPTER_RANK = Rule(
+    "adapter-rank",
+    "error",
+    """A saved LoRA adapter has another rank than the job says.
+
+    With `lora_adapter_path`, training takes the rank from the adapter, but verl sizes vLLM by `lora_rank`
+    (`verl/workers/rollout/vllm_rollout/vllm_async_server.py`). An adapter of a higher rank is refused at the first
+    weight update. Any other difference is a warning: the job does not train at the rank that it states.""",
+)
+
+_VISION_NAME = r"(?i)qwen[\d._]*-vl\b|internvl|kimi-vl\b|\bllava\b"
+_MLP_NAMES = frozenset(("gate_proj", "up_proj", "down_proj"))
+
+
+def check(scene: Scene) -> None:
+    facts = scene.facts["lora"]
+    if scene.value(f"{scene.facts['models']['actor']['trainer']}.strategy") not in ("fsdp", "fsdp2"):
+        return
+    rollout = scene.facts["rollout"]["section"]
+    is_served = scene.value(f"{rollout}.name") == "vllm" and not scene.value(facts.get("merge", ""))
+    if adapter := scene.value(facts.get("adapter", "")):
+        sizes_itself = facts.get("sync_reads_adapter_rank") and scene.value(f"{rollout}.mode") == "sync"
+        _check_adapter(scene, facts, adapter, is_served and not sizes_itself)
+    elif facts.get("text_is_pattern") and (names := _names_as_text(scene.value(facts["targets"]))):
+        _report_names_as_text(scene, facts["targets"], names)
+    elif is_served and not scene.value(facts.get("freeze", "")):
+        _check_tower(scene, facts)
+
+
+def _names_as_text(targets: object) -> list[str]:
+    """The layers' names, if they are given as one text. Of those, only the head's is a whole path."""
+    is_plain = isinstance(targets, str) and targets != "lm_head" and re.fullmatch(r"\[?[\w ,'\"]+\]?", targets)
+    return re.findall(r"\w+", str(targets)) if is_plain else []
+
+
+def _report_names_as_text(scene: Scene, key: str, names: list[str]) -> None:
+    message = f"`{key}` is one text, which PEFT takes for a pattern of a layer's whole path, so it finds no layer"
+    if scene.facts["lora"].get("refuses_lists"):
+        mended = f"'.*[.]({'|'.join(names)})'"
+        remedy = f'this release takes no list, so write a pattern: `"{mended}"` in a script'
+    else:
+        mended = f"[{','.join(names)}]"
+        remedy = f"write a list: `{mended}`"
+    severity: Severity = "error" if scene.is_stock else "warning"
+    scene.report(WRONG_TYPE, message, [key], remedy, fix=Fix("set", key, mended), severity=severity)
+
+
+def _check_adapter(scene: Scene, facts: Mapping[str, Any], adapter: str, is_capped: bool) -> None:
+    if not (folder := scene.find(adapter)):
+        return
+    try:
+        saved = Model(read_object(folder / "adapter_config.json")).count("r")
+    except UnreadableError:
+        return
+    key, rank = facts["rank"], scene.number(facts["rank"]) or 0
+    if rank == saved:
+        return
+    cap = next((each for each in facts["vllm_ranks"] if each >= rank), rank)
+    is_fatal = is_capped and rank > 0 and saved > cap
+    if is_fatal:
+        outcome = f"vLLM is started for ranks up to {cap} and refuses it"
+    else:
+        outcome = f"training goes on at rank {saved}" if rank else "the job does not run as a LoRA job throughout"
+    message = f"`{key}` is {rank}, but the adapter in `{facts['adapter']}` has rank {saved}, so {outcome}"
+    keys, fix = [key, facts["adapter"]], Fix("set", key, str(saved))
+    scene.report(ADAPTER_RANK, message, keys, f"set `{key}={saved}`", fix=fix, severity=None if is_fatal else "warning")
+
+
+def _check_tower(scene: Scene, facts: Mapping[str, Any]) -> None:
+    path_key, exclude_key = scene.facts["models"]["actor"]["path"], facts.get("exclude", "")
+    name = str(scene.written(path_key)).rstrip("/").rpartition("/")[2]
+    model = None if is_unknown(scene.written(path_key)) else actor_model(scene)
+    if not (model.vision is not None if model else re.search(_VISION_NAME, name)):
+        return
+    targets, excluded = scene.value(facts["targets"]), scene.value(exclude_key)
+    if not _reaches_tower(targets, model) or _may_exclude_tower(excluded):
+        return
+    message = (
+        f"`{facts['targets']}` also puts adapters on the vision tower, which vLLM leaves out, "
+        "so samples come from another policy than the one that is trained"
+    )
+    is_qwen = "qwen" in str(model.config.get("model_type") if model else name).lower()
+    pattern = "'.*visual.*'" if is_qwen else "'.*vision.*'"
+    remedy = f"set `{exclude_key}={pattern}`" if exclude_key else "name only layers of the language model"
+    fix = Fix("set", exclude_key, pattern) if exclude_key and is_qwen else None
+    keys = filter(None, [facts["targets"], exclude_key, facts["rank"]])
+    scene.report(LORA_VISION_TOWER, message, keys, remedy, fix=fix)
+
+
+def _reaches_tower(targets: object, model: Model | None) -> bool:
+    if targets == "all-linear":
+        return True
+    # This tower names its feed-forward layers as the language model does.
+    shares_names = model is not None and model.config.get("model_type") == "qwen2_5_vl"
+    names = targets if isinstance(targets, list) else str(targets).split(",")
+    return shares_names and any(str(name).strip() in _MLP_NAMES for name in names)
+
+
+def _may_exclude_tower(excluded: object) -> bool:
+    """PEFT matches a text against a layer's whole path, so a bare word such as `visual` excludes nothing."""
+    return bool(excluded) and not (isinstance(excluded, str) and re.fullmatch(r"\w+", excluded))

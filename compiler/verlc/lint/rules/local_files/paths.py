@@ -1,0 +1,227 @@
+"""The paths of a job: what their spelling alone shows, and where their files are on this machine."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from verlc.core.diagnostics import Fix, Rule
+from verlc.core.suggest import closest
+from verlc.core.unknown import is_unknown
+from verlc.lint.expression import is_blank
+from verlc.lint.faults import UNSET_INPUT
+from verlc.lint.rules.local_files.scene import Scene, quoted, read_head
+
+TRAILING_SLASH = Rule(
+    "trailing-slash",
+    "error",
+    """A path ends in `/`, which verl refuses.
+
+    verl passes the paths of models and datasets through a function that asserts that they do not end in `/`
+    (`verl/utils/fs.py`). Tab completion adds one to a folder, and the job fails only after Ray has started.""",
+)
+DATASET_FORMAT = Rule(
+    "dataset-format",
+    "error",
+    """The release cannot load a dataset in this form.
+
+    verl loads only Parquet up to 0.6.1. Release 0.7.0 adds files named `.json`, and 0.7.1 `.jsonl`; none reads CSV
+    or a folder (`verl/utils/dataset/rl_dataset.py`).
+
+    In EasyR1, `@NAME` chooses a split. A single file has only `train`, even when it serves for validation
+    (`verl/utils/dataset.py`).""",
+)
+MISSING_PATH = Rule(
+    "missing-path",
+    "warning",
+    """A dataset or model is absent from a folder that holds others like it.
+
+    A dataset or model is not in its folder, although that folder is here and holds others like it. This is most
+    often a slip in the name.
+
+    Paths whose folder is absent are taken to belong to the cluster. Nothing is reported if the script may create or
+    fetch the file first.""",
+)
+
+TRAIN, VALIDATION = DATA = ("data.train_files", "data.val_files")
+_TEXT_FORMATS = (".json", ".jsonl", ".csv", ".tsv", ".txt")
+
+
+class DataFile(NamedTuple):
+    key: str
+    name: str
+    """As written, less any split."""
+    split: str
+    path: Path | None
+
+
+class RewardKeys(NamedTuple):
+    path: str
+    name: str
+    kwargs: str
+
+
+def check(scene: Scene) -> None:
+    facts = scene.facts["paths"]
+    required = facts.get("required", {})
+    # A few overrides that name no input at all are a sketch, not a job.
+    if scene.is_stock and any(map(scene.written_at, required)):
+        for key, example in required.items():
+            scene.attempt(_check_set, key, example)
+    for key in facts.get("no_trailing_slash", ()):
+        scene.attempt(_check_slash, key)
+    for key in DATA:
+        scene.attempt(_check_data, key)
+    scene.attempt(_check_model_is_there)
+
+
+def _check_set(scene: Scene, key: str, example: str) -> None:
+    if is_blank(scene.value(key, "absent")):
+        message = f"`{key}` is not set, so the job fails once Ray has started"
+        scene.report(UNSET_INPUT, message, [key], f"set it, as in `{key}={example}`")
+
+
+def _check_slash(scene: Scene, key: str) -> None:
+    value = scene.written(key)
+    for path in value if isinstance(value, list) else [value]:
+        if not (isinstance(path, str) and path.endswith("/")) or (key in DATA and not has_stock_loader(scene)):
+            continue
+        source = scene.source_of(key)
+        is_plain = path is value and re.fullmatch(r"[\w./-]*\w/+", path) and not is_unknown(path)
+        fix = Fix("set", source, path.rstrip("/"), safe=True) if is_plain else None
+        message = f"`{source}` has a path that ends in `/`, which verl refuses when it comes to load it"
+        scene.report(TRAILING_SLASH, message, [key], "remove the last `/`", fix=fix)
+
+
+def _check_data(scene: Scene, key: str) -> None:
+    if not has_stock_loader(scene):
+        return
+    for file in data_files(scene, key):
+        if complaint := format_fault(scene, file):
+            scene.report(DATASET_FORMAT, f"`{key}` {complaint[0]}", [key], complaint[1])
+            return
+        if file.path is None:
+            _check_absent(scene, key, file.name)
+
+
+def format_fault(scene: Scene, file: DataFile) -> tuple[str, str] | None:
+    """Why the release cannot load a file by this name, and the remedy."""
+    suffixes = scene.facts["data"].get("suffixes")
+    suffix = posixpath.splitext(file.name)[1]
+    if suffixes and suffix in _TEXT_FORMATS and suffix not in suffixes:
+        complaint = f"names a `{suffix}` file, but {scene.config.profile.id} loads only {quoted(*suffixes)}"
+        renaming = suffix == ".jsonl" and ".json" in suffixes
+        return complaint, "rename it to `.json`; its lines can stay as they are" if renaming else "save it as Parquet"
+    if not file.path or file.name.endswith("/"):
+        return None
+    if suffixes and os.path.isdir(file.path) and suffix not in suffixes:
+        return f"names the folder {quoted(file.name)}, where verl takes files", "list the files in it"
+    if not re.match(r"(train|all)\b", file.split) and os.path.isfile(file.path):
+        complaint = f"asks for the split {quoted(file.split)} of a single file, whose only split is `train`"
+        return complaint, f"remove {quoted('@' + file.split)}"
+    return None
+
+
+def _check_model_is_there(scene: Scene) -> None:
+    key = scene.facts["models"]["actor"]["path"]
+    path = scene.value(key)
+    # Anything else may be a name on the hub.
+    if isinstance(path, str) and path.startswith(("/", ".")) and not scene.find(path):
+        _check_absent(scene, key, path)
+
+
+def _check_absent(scene: Scene, key: str, path: str) -> None:
+    """Data and weights are often left off a laptop, so a path counts as missing only beside others of its kind."""
+    folder = folder_here(scene, path)
+    if not folder or re.search(r"[*?\[]", path) or not scene.written_at(key):
+        return
+    wanted = Path(path)
+    names = sorted(entry.name for entry in folder.iterdir())
+    # Names that differ in their digits are other sizes, steps or shards.
+    peers = [name for name in names if re.findall(r"\d+", name) == re.findall(r"\d+", wanted.name)]
+    alike = [name for name in peers if key in DATA and wanted.suffix and name.endswith(wanted.suffix)]
+    if key not in DATA:
+        peers = [name for name in peers if (folder / name / "config.json").exists()]
+    elif not wanted.suffix:
+        return
+    meant = closest(wanted.name, (name for name in peers if Path(name).stem[:2] == wanted.stem[:2]))
+    if (meant or alike) and not script_may_create(scene, path):
+        remedy = f"did you mean {quoted(meant)}?" if meant else f"its folder has {quoted(*alike)}"
+        scene.report(MISSING_PATH, f"`{key}` names {quoted(path)}, which does not exist", [key], remedy)
+
+
+def folder_here(scene: Scene, path: str) -> Path | None:
+    """The folder that would hold a path. Every machine has a root, so that says nothing."""
+    folders = (place.parent for place in scene.places(path))
+    return next((folder for folder in folders if folder != folder.parent and os.path.isdir(folder)), None)
+
+
+def script_may_create(scene: Scene, path: str) -> bool:
+    """Whether the script writes this file or fetches things before it launches."""
+    name = re.escape(posixpath.basename(path.rstrip("/")))
+    fetching = r"\b(cp|mv|ln|tee|tar|unzip|wget|curl|rsync|scp|download|clone|hdfs|gsutil|aws)\s"
+    making = rf">\s*\S*{name}|\bpython\S*\s+\S+\.py\b|{fetching}(?!.*\.(log|txt|out)\b)"
+    position = scene.config.launch.position
+    before = scene.script.lines[: position.line - 1] if position else []
+    return any(re.search(making, line.partition("#")[0][:500]) for line in before)
+
+
+def has_stock_loader(scene: Scene) -> bool:
+    return scene.is_stock and not any(map(scene.value, scene.facts["data"].get("replaced_by", ())))
+
+
+def data_files(scene: Scene, key: str) -> list[DataFile]:
+    value = scene.written(key)
+    files = []
+    for text in value if isinstance(value, list) else [value]:
+        if isinstance(text, str):
+            name, _, split = text.partition("@") if scene.facts["data"].get("splits") else (text, "", "")
+            files.append(DataFile(key, name, split or "train", None if is_unknown(text) else scene.find(name)))
+    return files
+
+
+def reward_keys(scene: Scene) -> RewardKeys:
+    """Where the release moves an old section onto its successor, the old one wins once anything in it is set."""
+    facts = scene.facts["reward"]
+    old = facts.get("migrated_from")
+    is_migrated = old and isinstance(section := scene.config.get(old), Mapping) and any(section.values())
+    return RewardKeys(*(f"{old if is_migrated else facts['section']}.{name}" for name in facts["keys"]))
+
+
+def model_folder(scene: Scene, keys: Mapping[str, str]) -> Path | None:
+    """The folder with a model's config: the path itself, or its snapshot in the Hugging Face cache."""
+    name = scene.value(keys.get("config_path", "")) or scene.value(keys["path"])
+    if not isinstance(name, str) or name.startswith("~"):
+        return None
+    if folder := scene.find(name):
+        return folder
+    if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
+        for cache in _hub_caches(scene):
+            repository = Path(cache, f"models--{name.replace('/', '--')}")
+            if os.path.isfile(repository / "refs/main"):
+                revision = read_head(repository / "refs/main", 100).strip()
+                snapshot = repository / "snapshots" / revision.decode() if revision.isalnum() else None
+                if snapshot and (snapshot / "config.json").is_file():
+                    return snapshot
+    return None
+
+
+def _hub_caches(scene: Scene) -> Iterator[str]:
+    """The script's own cache first, then that of whoever runs verlc."""
+    below = {"HF_HUB_CACHE": "", "HUGGINGFACE_HUB_CACHE": "", "HF_HOME": "hub", "XDG_CACHE_HOME": "huggingface/hub"}
+    for variable in (scene.variable, os.environ.get):
+        folders = (posixpath.join(folder, rest) for name, rest in below.items() if (folder := variable(name)))
+        folder = posixpath.expanduser(next(folders, "~/.cache/huggingface/hub").replace("\0", ""))
+        yield posixpath.join(scene.config.launch.directory, folder)
+
+
+def reward_manager(scene: Scene) -> str | None:
+    """How the reward manager in force calls the function, or None for one that is not upstream's."""
+    facts = scene.facts["scoring"]
+    if any(scene.value(key) not in (None, "register") for key in facts.get("manager_sources", ())):
+        return None
+    name = next(filter(None, map(scene.value, facts["manager_keys"])), "naive")
+    call: str | None = facts["managers"].get(str(name))
+    return call

@@ -1,0 +1,179 @@
+"""What a reward file's syntax tree says for certain. The file is never imported."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Literal
+
+from verlc.core.caching import per_run
+from verlc.core.source import MAX_FILE_BYTES
+from verlc.lint.faults import UndecidableError
+from verlc.lint.rules.local_files.scene import quoted, read_head
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Shape = Literal["batch", "sequential"]
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_MAKES_NAMES = ("globals", "vars", "locals", "exec", "setattr", "modules")
+
+
+class Module:
+    def __init__(self, tree: ast.Module) -> None:
+        self._tree = tree
+        self.bindings: dict[str, list[ast.AST]] = {}
+        """Whatever binds each name at the top level."""
+        for node in _in_scope(tree):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                name = node.name
+            elif isinstance(node, ast.alias):
+                name = node.asname or node.name.partition(".")[0]
+            elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+                name = node.id
+            else:
+                continue
+            self.bindings.setdefault(name, []).append(node)
+
+    @property
+    def functions(self) -> list[str]:
+        return [name for name, nodes in self.bindings.items() if isinstance(nodes[-1], Function)]
+
+    def lacks(self, name: str) -> bool:
+        if self.bindings.keys() & {name, "*", "__getattr__"}:
+            return False
+        return not any(
+            (isinstance(node, ast.Global) and name in node.names)
+            or getattr(node, "id", getattr(node, "attr", None)) in _MAKES_NAMES
+            for node in ast.walk(self._tree)
+        )
+
+    def function(self, name: str) -> Function:
+        """The plain function that the name is certain to mean."""
+        nodes = self.bindings.get(name, [])
+        node = nodes[0] if len(nodes) == 1 else None
+        is_replaceable = node and any(_line(star) > _line(node) for star in self.bindings.get("*", ()))
+        if not isinstance(node, Function) or node.decorator_list or is_replaceable:
+            raise UndecidableError
+        return node
+
+    def constant(self, name: str, default: object) -> object:
+        if self.lacks(name):
+            return default
+        targets = self.bindings.get(name)
+        for statement in self._tree.body:
+            match statement:
+                case (
+                    ast.Assign(targets=[bound], value=ast.Constant(value=value))
+                    | ast.AnnAssign(target=bound, value=ast.Constant(value=value))
+                ) if targets == [bound]:
+                    return value
+        raise UndecidableError
+
+
+@per_run
+def read_module(path: Path) -> Module:
+    """Raises SyntaxError as Python would."""
+    content = read_head(path, MAX_FILE_BYTES)
+    if len(content) == MAX_FILE_BYTES:
+        raise UndecidableError
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return Module(ast.parse(content))
+    except (ValueError, RecursionError, MemoryError):
+        raise UndecidableError from None
+
+
+def _line(node: ast.AST) -> int:
+    return getattr(node, "lineno", 0)
+
+
+def _in_scope(scope: ast.AST) -> Iterator[ast.AST]:
+    """The nodes of one scope, without the insides of those nested in it."""
+    pending = list(ast.iter_child_nodes(scope))[::-1]
+    while pending:
+        yield (node := pending.pop())
+        if not isinstance(node, _SCOPES):
+            pending += list(ast.iter_child_nodes(node))[::-1]
+
+
+def parameters(function: Function) -> list[str]:
+    return [argument.arg for argument in (*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs)]
+
+
+def call_fault(function: Function, positions: int, keywords: Collection[str]) -> tuple[str, list[str]] | None:
+    """Why Python would refuse the call, and the names at fault."""
+    arguments = function.args
+    ordered = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)]
+    by_name = {argument.arg for argument in (*arguments.args, *arguments.kwonlyargs)}
+    if len(ordered) < positions and not arguments.vararg:
+        return f"takes only {len(ordered)} by position", []
+    if twice := [name for name in ordered[:positions] if name in keywords and name in by_name]:
+        return f"would get {quoted(*twice)} twice", twice
+    if not arguments.kwarg and (refused := [name for name in keywords if name not in by_name]):
+        return f"does not take {quoted(*refused)}", refused
+    required = ordered[positions : len(ordered) - len(arguments.defaults)]
+    required += [each.arg for each, given in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True) if not given]
+    if absent := [name for name in required if name not in keywords or name not in by_name]:
+        return f"also needs {quoted(*absent)}", absent
+    return None
+
+
+def returned(function: Function) -> list[ast.expr]:
+    return [node.value for node in _in_scope(function) if isinstance(node, ast.Return) and node.value]
+
+
+def shape_of(function: Function) -> Shape | None:
+    """Whether it is written for a list of samples or for one, if all the signs agree."""
+    sample = next(iter(parameters(function)), None)
+    signs: set[Shape | None] = set()
+    for node in _in_scope(function):
+        match node:
+            case ast.Return(value=ast.List() | ast.ListComp()):
+                signs.add("batch")
+            case ast.Return(value=ast.Dict()):
+                signs.add("sequential")
+            case ast.For(iter=ast.Name(id=name)) | ast.comprehension(iter=ast.Name(id=name)) if name == sample:
+                signs.add("batch")
+            case (
+                ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=str()))
+                | ast.Attribute(value=ast.Name(id=name), attr="get")
+            ) if name == sample:
+                signs.add("sequential")
+            case ast.Name(id=name, ctx=ast.Store()) if name == sample:
+                signs.add(None)
+    return signs.pop() if len(signs) == 1 else None
+
+
+def results(function: Function) -> Iterator[ast.expr]:
+    """The expressions for one sample's result: returned alone, in a list, or appended to a list that is returned."""
+    lists = set()
+    for value in returned(function):
+        if isinstance(value, ast.Name):
+            lists.add(value.id)
+        else:
+            yield value.elt if isinstance(value, ast.ListComp) else value
+    nodes = list(_in_scope(function))
+    # Items may be completed after they are appended.
+    if not any(isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store) for node in nodes):
+        for node in nodes:
+            match node:
+                case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="append"), args=[item]) if name in lists:
+                    yield item
+
+
+def literal_keys(result: ast.expr) -> list[object] | None:
+    if isinstance(result, ast.Dict) and all(isinstance(key, ast.Constant) for key in result.keys):
+        return [key.value for key in result.keys if isinstance(key, ast.Constant)]
+    return None
+
+
+def is_number(result: ast.expr) -> bool:
+    match result:
+        case ast.Constant(value=int() | float()) | ast.Call(func=ast.Name(id="float" | "int")):
+            return True
+        case ast.IfExp(body=one, orelse=other):
+            return is_number(one) and is_number(other)
+    return False

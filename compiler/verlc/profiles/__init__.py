@@ -1,5 +1,0 @@
-"""What one upstream release accepts: generated facts, and a reviewed overlay beside them."""
-
-from verlc.profiles.profile import Profile, load_profile, profile_ids
-
-__all__ = ["Profile", "load_profile", "profile_ids"]

@@ -1,5 +1,0 @@
-"""Facts about an upstream release, read from its YAML and syntax trees. Nothing in the tree is imported or run."""
-
-from verlc.profiles.extract.facts import Extraction, digest, extract, write_facts
-
-__all__ = ["Extraction", "digest", "extract", "write_facts"]

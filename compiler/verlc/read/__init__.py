@@ -1,1 +1,0 @@
-"""Reading upstream YAML, and the words that Hydra takes."""

@@ -1,0 +1,179 @@
+"""One pass over a log, which keeps a bounded record of what matters in it.
+
+Searching bytes for a few short strings runs at memory speed, so only the lines that hold one are ever decoded.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, lru_cache, partial
+
+from verlc.tools.diagnose.lines import LONGEST, Line, bounds, traceback_above
+from verlc.tools.diagnose.signatures import Signature, candidates, signatures
+from verlc.tools.diagnose.stream import CONTEXT, Window
+
+_LANDMARKS = ("Error", "Exception", "step:", "Step ", " -m ", "{'actor_rollout_ref'", '"data": {', "dataset len: ")
+_EXPORT, _FINISH = "+ export ", "Final validation metrics"
+_STEP = re.compile(r"step:(\d{1,9}) - |Step (\d{1,9})$")
+_LAUNCH = re.compile(r"\++ .* -m (?:verl\.trainer\.main(?:_ppo\w*)?|[\w.]*(?:recipe|experimental)[\w.]*main\w*) ")
+_ROWS = re.compile(r"(filter )?dataset len: (\d{1,12})$")
+_REPEATED = re.compile(r"\[repeated (\d{1,9})x across cluster\]")
+_OVERRIDES = "Error executing job with overrides: "
+# Reading a traceback is the slow part, and a flood of errors repeats the same few.
+_TRACEBACKS_PER_WINDOW = 200
+_MESSAGE_LINES = 3
+
+
+@dataclass
+class Sighting:
+    """The first line of one kind, and how many there were."""
+
+    line: int
+    text: str
+    column: int = 0
+    frames: list[str] = field(default_factory=list)
+    count: int = 0
+    last_line: int = 0
+    signature: Signature | None = None
+
+
+@dataclass
+class Scan:
+    sightings: dict[Signature | None, Sighting] = field(default_factory=dict)
+    """What the job did not outlive. None stands for the exceptions that fit no signature."""
+    outlived: dict[Signature, Sighting] = field(default_factory=dict)
+    last_exception: Sighting | None = None
+    last_step: Sighting | None = None
+    step: int | None = None
+    finished: bool = False
+    lines: int = 0
+    exports: deque[str] = field(default_factory=lambda: deque(maxlen=200))
+    """The variables that `set -x` echoed, whose secrets an error may repeat."""
+    command: str = ""
+    """The launch as `set -x` echoed it."""
+    overrides: str = ""
+    """The list that Hydra prints when a job fails."""
+    printed_config: bytes = b""
+    """The log from where the trainer starts to print its config."""
+    rows: list[int] = field(default_factory=list)
+    """The training set's size, and then its size after filtering."""
+
+
+def scan(windows: Iterable[Window]) -> Scan:
+    scanner = _Scanner()
+    for window in windows:
+        scanner.read(window)
+    return scanner.found
+
+
+class _Scanner:
+    def __init__(self) -> None:
+        self.found = Scan()
+        self._newlines = 0
+        self._overhang = 0
+        """How far into the next window the last line that was read reaches."""
+        self._tracebacks_left = 0
+        self._verdicts: dict[tuple[Signature, ...], Signature | None] = {}
+        self._datasets = 0
+
+    def read(self, window: Window) -> None:
+        data, counted, done = window.data, window.start, window.start + self._overhang
+        self._tracebacks_left = _TRACEBACKS_PER_WINDOW
+        for at in sorted(_places(window)):
+            if at >= done:
+                start, end = bounds(data, at)
+                self._newlines += data.count(b"\n", counted, at)
+                # Where a huge line is cut, the next piece overlaps, so that no fragment is lost in the cut.
+                counted, done = at, end if end - at < LONGEST else end - 200
+                self._take(data, start, Line.parse(data[start:end]), self._newlines + 1)
+        self._newlines += data.count(b"\n", counted, window.end)
+        self._overhang = max(0, done - window.end)
+        self.found.lines = self._newlines + (data[-1:] not in b"\n")
+
+    def _take(self, data: bytes, start: int, line: Line, number: int) -> None:
+        found, text = self.found, line.text
+        if step := _STEP.match(text):
+            self._step(int(step[1] or step[2]), number)
+        elif _LAUNCH.match(text):
+            self._outlive(number)
+            self.found = Scan(outlived=found.outlived, exports=found.exports, command=text)
+            self._datasets = 0
+        elif text.lstrip("+").startswith(_EXPORT[1:]):
+            found.exports.append(text[:2000])
+        elif text.lstrip("(\"'").startswith(_FINISH):
+            found.finished = True
+        elif text.startswith(_OVERRIDES):
+            found.overrides = text.removeprefix(_OVERRIDES)
+        elif text.startswith("{'actor_rollout_ref':") or text == '  "data": {':
+            found.printed_config = data[start : start + CONTEXT]
+        elif rows := _ROWS.match(text):
+            self._datasets += not rows[1]
+            if self._datasets == 1:
+                found.rows = [*found.rows[:1], int(rows[2])]
+        elif not line.is_quoted:
+            self._failure(line, number, partial(traceback_above, data, start, line.speaker))
+
+    def _step(self, step: int, number: int) -> None:
+        # Ray forwards output late, so one more step after an error does not show that the job went on. Two do.
+        if self.found.last_step and step != self.found.step:
+            self._outlive(self.found.last_step.line)
+        self.found.step, self.found.last_step = step, Sighting(number, "")
+
+    def _outlive(self, number: int) -> None:
+        found = self.found
+        for signature in [each for each, sighting in found.sightings.items() if sighting.last_line < number]:
+            sighting = found.sightings.pop(signature)
+            if signature and (first := found.outlived.setdefault(signature, sighting)) is not sighting:
+                first.count += sighting.count
+        if found.last_exception and found.last_exception.line < number:
+            found.last_exception = None
+
+    def _failure(self, line: Line, number: int, read_traceback: Callable[[], list[str]]) -> None:
+        is_warning = line.is_warning
+        is_exception = line.is_exception and not is_warning
+        fitting = {each: column for each, column in _candidates(line.text) if each.warning or not is_warning}
+        if not fitting and not is_exception:
+            return
+        kinds, frames = tuple(fitting), []
+        if self._tracebacks_left > 0 or kinds not in self._verdicts:
+            self._tracebacks_left -= 1
+            frames = read_traceback() or ([] if is_exception else self._frames_just_above(number))
+            trace = "\n".join([*frames, line.text])
+            self._verdicts[kinds] = next((each for each in kinds if re.search(each.frames, trace)), None)
+        signature = self._verdicts[kinds]
+        sighting = Sighting(number, line.text, fitting[signature] if signature else 0, frames, signature=signature)
+        if is_exception:
+            self.found.last_exception = sighting
+        if signature or (is_exception and frames):
+            first = self.found.sightings.setdefault(signature, sighting)
+            repeated = _REPEATED.search(line.text)
+            first.count += int(repeated[1]) if repeated else 1
+            first.last_line = number
+
+    def _frames_just_above(self, number: int) -> list[str]:
+        """NCCL names the cause in the last line of its exception's message."""
+        above = self.found.last_exception
+        return above.frames if above and number - above.line <= _MESSAGE_LINES else []
+
+
+_candidates = lru_cache(maxsize=64)(candidates)
+
+
+def _places(window: Window) -> Iterator[int]:
+    data, start, end = window
+    for needle in _needles():
+        at, limit = start, end + len(needle) - 1
+        while (at := data.find(needle, at, limit)) >= 0:
+            yield at
+            # The rest of the line is read with this match.
+            line_end = data.find(b"\n", at, at + 200)
+            at = line_end if line_end >= 0 and data.find(b"\r", at, line_end) < 0 else at + len(needle)
+
+
+@cache
+def _needles() -> list[bytes]:
+    bare = (fragment for signature in signatures() for fragment in signature.bare)
+    return [text.encode() for text in dict.fromkeys([*_LANDMARKS, _EXPORT, _FINISH, *bare])]

@@ -1,0 +1,154 @@
+"""The failed job's settings: from the user's input, or else from what the log echoes."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from verlc.core.errors import VerlcError
+from verlc.core.trees import flatten
+from verlc.lint.job import Job, load_job
+from verlc.tools.diagnose.lines import Line
+from verlc.tools.diagnose.scan import Scan
+from verlc.upstream.config import Config
+from verlc.upstream.profiles import Profile, load_profile, profile_ids
+from verlc.upstream.profiles.index import index_of
+
+_UNPARSABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+_CONFIG_LINE = re.compile(r"""\s+["'\[\]{}\d-]|\s+(?:None|True|False|null|true|false)\b|}$""")
+
+
+@dataclass(frozen=True)
+class Settings:
+    profile: Profile
+    values: Mapping[str, Any]
+    """By dotted key. A key is left out if its value is not known."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    origin: str
+    """`input`, `printed-config`, `command` or `overrides`."""
+    readings: Sequence[Settings]
+    """One for each release that the job may have run on, the likeliest first."""
+    job: Job | None = None
+
+
+def from_job(job: Job, origin: str, found: Scan, load: Callable[[str], Job], *, whole: bool = True) -> Evidence | None:
+    """`load(profile_id)` gives the same job under another release."""
+    target = job.only_target()
+    if target is None or target.config is None or target.choice is None:
+        return None
+    names = _having_frames([target.choice.profile.id, *target.choice.rivals], found)
+    jobs = [job if name == target.choice.profile.id else load(name) for name in names]
+    readings = [_known(config, whole and not each.load_errors) for each in jobs if (config := each.only_config())]
+    return Evidence(origin, readings, jobs[0]) if readings else None
+
+
+def from_log(found: Scan, profile: str | None) -> Evidence | None:
+    if values := _printed_values(found.printed_config):
+        system = "easyr1" if "worker.actor.strategy" in values else "verl"
+        release = load_profile(profile or _having_keys(system, values))
+        return Evidence("printed-config", [Settings(release, values)]) if release.system == system else None
+    for origin, module, words in _echoed_words(found):
+        if evidence := _from_words(origin, module, words, found, profile):
+            return evidence
+    return None
+
+
+def _from_words(origin: str, module: str | None, words: list[str], found: Scan, profile: str | None) -> Evidence | None:
+    # The job's own YAML is on the cluster, and a file of that name here may be another.
+    words, files = _without_files(words)
+
+    def load(name: str | None) -> Job:
+        return load_job(None, words, profile=name, module=module)
+
+    try:
+        return from_job(load(profile), origin, found, load, whole=not files)
+    except VerlcError:
+        return None
+
+
+def _without_files(words: list[str]) -> tuple[list[str], bool]:
+    kept, has_files = [], False
+    rest = iter(words)
+    for word in rest:
+        if re.match(r"config=|--config-(?:path|dir)\b|-c[pd]\b|hydra\.searchpath", word):
+            has_files = True
+            if "=" not in word:
+                next(rest, None)
+        else:
+            kept.append(word)
+    return kept, has_files
+
+
+def _known(config: Config, whole: bool) -> Settings:
+    """Unless the whole job was seen, a default may not have been in force."""
+    own = {setting.key for setting in config.settings}
+    trusted = whole and not config.partial
+    keys = (key for key in config.values if (trusted or key in own) and key not in config.doubtful)
+    return Settings(config.profile, {key: config.values[key] for key in keys})
+
+
+def _echoed_words(found: Scan) -> Iterator[tuple[str, str | None, list[str]]]:
+    try:
+        module, *words = shlex.split(found.command.partition(" -m ")[2])
+        yield "command", module, words
+    except ValueError:
+        pass
+    listed = _literal(found.overrides)
+    if isinstance(listed, list) and listed and all(isinstance(word, str) for word in listed):
+        yield "overrides", None, listed
+
+
+def _printed_values(log: bytes) -> dict[str, Any]:
+    """verl prints its config with `pprint`, and EasyR1 as JSON whose second line starts `log`."""
+    lines = map(Line.parse, log.splitlines())
+    first = next(lines, None)
+    if first is None:
+        return {}
+    is_json, texts = first.text.startswith(" "), [first.text]
+    for line in lines:
+        if texts[-1] == "}" if is_json else texts[-1].endswith("}"):
+            break
+        if line.speaker == first.speaker and _CONFIG_LINE.match(line.text):
+            texts.append(line.text)
+    try:
+        tree = json.loads("{" + "\n".join(texts)) if is_json else _literal("\n".join(texts))
+        values = flatten(tree) if isinstance(tree, dict) else {}
+    except _UNPARSABLE:
+        return {}
+    return values if "data.max_prompt_length" in values else {}
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(re.sub(r"(?<=[ \[])-?(?:inf|nan)(?=[,\]}])", "None", text))
+    except _UNPARSABLE:
+        return None
+
+
+def _having_keys(system: str, values: Mapping[str, Any]) -> str:
+    """The release that lacks the fewest of the printed keys and, among equals, has the fewest more."""
+    index = index_of(system)
+
+    def misfit(name: str) -> tuple[int, int]:
+        release = index.releases.index(name)
+        return sum(not index.has(key, release) for key in values), sum(index.has(key, release) for key in index.keys)
+
+    return min(profile_ids(system), key=misfit)
+
+
+def _having_frames(names: list[str], found: Scan) -> list[str]:
+    """Of these releases, those that have the most of the upstream files in the log's tracebacks."""
+    if len(names) == 1:
+        return names
+    frames = (frame for sighting in found.sightings.values() for frame in sighting.frames)
+    modules = {path[1].replace("/", ".") for frame in frames if (path := re.match(r"(?:.*/)?(verl/.+)\.py:", frame))}
+    shared = {name: len(modules.intersection(load_profile(name).facts("modules"))) for name in names}
+    return [name for name in names if shared[name] == max(shared.values())]

@@ -1,0 +1,84 @@
+"""Upstream's placement of a job, which a recipe does not hold. The keys are in each profile's `translation.toml`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from verlc.recipe.model import Placement
+from verlc.upstream.config import Config
+from verlc.upstream.profiles import Profile
+
+_FULL_PRECISION = ("fp32", "float32", "32")
+
+Size = int | str | None
+"""Text is an unknown's placeholder."""
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """None leaves a choice to the system that runs the job."""
+
+    nodes: Size = 1
+    gpus_per_node: Size = 1
+    tensor_parallel: Size = 1
+    sequence_parallel: Size = 1
+    memory_share: float | str | None = None
+    update_sequences: Size = None
+    scoring_sequences: Size = None
+    """In one GPU's micro-batch, where that is fixed."""
+    update_tokens: Size = None
+    scoring_tokens: Size = None
+    """In one GPU's micro-batch, where sequences are packed up to a budget."""
+    padding_free: bool | str | None = None
+    offload_parameters: bool | str | None = None
+    offload_optimizer: bool | str | None = None
+    offload_reference: bool | str | None = None
+    weights_dtype: str | None = None
+    """Of the trained weights; None is float32."""
+    eager: bool | str | None = None
+    images_per_prompt: Size = None
+    checkpoint_folder: str | None = None
+    starts_afresh: bool = False
+    """Whether checkpoints already in that folder are passed over."""
+
+
+def cluster_keys(profile: Profile) -> dict[str, list[str]]:
+    """The keys of each of `Cluster`'s fields and of the switch `packs`. A `+` marks one that the defaults lack."""
+    keys: dict[str, list[str]] = profile.overlay("translation")["cluster"]
+    return keys
+
+
+def cluster_of_config(config: Config, length: int | None) -> Cluster:
+    """`length` is that of the longest sequence, if it is known."""
+    facts, given = config.profile.overlay("translation"), {setting.key: setting.value for setting in config.settings}
+    values: dict[str, Any] = {}
+    for name, keys in cluster_keys(config.profile).items():
+        read = given.get if name in facts["only_if_set"] else config.get
+        values[name] = next((value for key in keys if (value := read(key.lstrip("+"))) is not None), None)
+    packs = values.pop("packs")
+    values["starts_afresh"] = values["starts_afresh"] == facts["afresh"]
+    for work in ("update", "scoring"):
+        sequences, tokens = f"{work}_sequences", f"{work}_tokens"
+        if packs and facts["budget_is_in_sequences"] and length and isinstance(values[sequences], int):
+            sharers = values["sequence_parallel"]
+            values[tokens] = math.ceil(values[sequences] * length / max(sharers if isinstance(sharers, int) else 1, 1))
+        values[sequences if packs else tokens] = None
+    if str(values["weights_dtype"]) in _FULL_PRECISION:
+        values["weights_dtype"] = None
+    for name in ("eager", "images_per_prompt"):
+        values[name] = values[name] or None
+    return Cluster(**values)
+
+
+def cluster_of_placement(placement: Placement) -> Cluster:
+    return Cluster(
+        gpus_per_node=placement.workers,
+        tensor_parallel=placement.vllm.tensor_parallel,
+        sequence_parallel=placement.sequence_parallel or 1,
+        memory_share=None if placement.engine == "embedded" else placement.vllm.memory_share,
+        update_tokens=placement.micro_batch_tokens,
+        offload_parameters=placement.offload or None,
+        offload_optimizer=placement.offload or None,
+    )

@@ -1,0 +1,91 @@
+"""The written part of a key's explanation, from `glossary/`: its meaning, its changes of meaning and its twins."""
+
+import sys
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, NamedTuple
+
+from verlc.core.files import bundled
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+class Entry(NamedTuple):
+    pattern: str
+    """A dotted key, in which `{a,b}` is either name, `*` is any name, and a final `.*` is a map and all inside it."""
+    meaning: str
+    unit: str | None = None
+
+    @property
+    def is_map(self) -> bool:
+        return self.pattern.endswith(".*")
+
+    def covers(self, key: str) -> bool:
+        names, parts = self.pattern.removesuffix(".*").split("."), key.split(".")
+        if len(parts) < len(names) or (len(parts) > len(names) and not self.is_map):
+            return False
+        return all(name == "*" or part in name.strip("{}").split(",") for name, part in zip(names, parts, strict=False))
+
+
+class Pair(NamedTuple):
+    """The other system's keys for one setting; none if it has no such setting."""
+
+    keys: list[str]
+    trap: str | None
+
+
+@cache
+def _read(name: str) -> dict[str, Any]:
+    return tomllib.loads((bundled("glossary") / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+@cache
+def entries(system: str) -> list[Entry]:
+    return [
+        Entry(f"{place}.{name}".lstrip("."), *([said] if isinstance(said, str) else said))
+        for section in _read(system)["sections"]
+        for place in section["under"]
+        for names, said in section["keys"].items()
+        for name in names.split()
+    ]
+
+
+@cache
+def _by_last_name(system: str) -> dict[str, list[int]]:
+    """The entries' numbers, by the name that their pattern ends in. A schema looks up thousands of keys."""
+    index: dict[str, list[int]] = {}
+    for number, entry in enumerate(entries(system)):
+        for name in entry.pattern.removesuffix(".*").rpartition(".")[2].strip("{}").split(","):
+            index.setdefault(name, []).append(number)
+    return index
+
+
+def entry_for(key: str, system: str) -> Entry | None:
+    """The key's own entry, or else that of the nearest map around it."""
+    index = _by_last_name(system)
+    near = sorted({number for name in ("*", *key.split(".")) for number in index.get(name, ())})
+    found = (entry for entry in map(entries(system).__getitem__, near) if entry.covers(key))
+    return min(found, key=lambda entry: (entry.is_map, -entry.pattern.count(".")), default=None)
+
+
+def notes_on(keys: set[str], release: str) -> list[str]:
+    """How the meaning changed in a release. `keys` are one setting's names over the releases."""
+    return [note["text"] for note in _read("across")["notes"] if note["release"] == release and keys & {*note["keys"]}]
+
+
+def twin_rows() -> Iterator[tuple[str, Pair]]:
+    """Each of EasyR1's keys with verl's."""
+    for group in _read("across")["twins"]:
+        for key, twins in group["keys"].items():
+            yield key, Pair([twins] if isinstance(twins, str) else twins, group.get("trap"))
+
+
+def pair_for(keys: set[str], system: str) -> Pair | None:
+    """`keys` are one setting's names over the releases."""
+    if system == "easyr1":
+        return next((pair for key, pair in twin_rows() if key in keys), None)
+    rows = [(key, pair.trap) for key, pair in twin_rows() if keys & {*pair.keys}]
+    return Pair([key for key, _ in rows], rows[0][1]) if rows else None

@@ -1,0 +1,98 @@
+"""From what a user typed to the key that they mean."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from verlc.core.errors import InputError
+from verlc.core.suggest import closest, closest_key
+from verlc.tools.explain.glossary import entry_for
+from verlc.tools.explain.stock import find_key, is_field, trainer_configs
+from verlc.upstream.profiles import Profile
+from verlc.upstream.profiles.index import index_of
+
+_WORKERS = {"verl": "actor_rollout_ref", "easyr1": "worker"}
+"""The section that people leave out when they say `rollout.n`."""
+
+
+class Match(NamedTuple):
+    key: str
+    profile: Profile
+    others: list[str]
+    """The trainer's other keys that end as the user's text does."""
+
+
+def bare_key(word: str) -> str:
+    """An override without its prefix and its value."""
+    return re.split("[=:]", word, maxsplit=1)[0].strip().lstrip("+~")
+
+
+def match_key(typed: str, profiles: Sequence[Profile]) -> Match:
+    """A whole key wins over the end of one. Of two profiles that have it, the first wins."""
+    current = _owners((key, p) for p in profiles for _, config in trainer_configs(p) for key in config.values)
+    ends = _ending(typed, current)
+    for profile in profiles:
+        if _is_whole_key(typed, profile):
+            return Match(typed, profile, list(ends))
+    for profile in profiles:
+        if (key := f"{_WORKERS[profile.system]}.{typed}") in ends:
+            return Match(key, ends[key], [other for other in ends if other != key])
+    for profile in profiles if "." in typed or not ends else ():
+        if len(ends) != 1 and _may_be_key(typed, profile):
+            return Match(typed, profile, list(ends))
+    if not ends:
+        ends = _ending(typed, _owners((key, p) for p in profiles for key in index_of(p.system).keys))
+        ends = ends or _ending(typed, _owners((key, p) for p in profiles for key in _keys_of_any_release(p)))
+    if not ends:
+        raise _no_such_key(typed, profiles, list(current))
+    # Of a key and those that copy it, the user means the one that is worth setting.
+    leaders = [key for key, profile in ends.items() if not _follows_any(key, profile, ends)] or list(ends)
+    if len(leaders) > 1:
+        listing = "".join(f"\n  {key}  ({profile.system})" for key, profile in ends.items())
+        raise InputError(f"{len(ends)} keys end in `{typed}`", f"name one of them:{listing}")
+    return Match(leaders[0], ends[leaders[0]], [key for key in ends if key != leaders[0]])
+
+
+def _owners(pairs: Iterable[tuple[str, Profile]]) -> dict[str, Profile]:
+    """Each key with the first profile that has it."""
+    owners: dict[str, Profile] = {}
+    for key, profile in pairs:
+        owners.setdefault(key, profile)
+    return owners
+
+
+def _ending(typed: str, keys: dict[str, Profile]) -> dict[str, Profile]:
+    return {key: profile for key, profile in sorted(keys.items()) if key.endswith(f".{typed}")}
+
+
+def _keys_of_any_release(profile: Profile) -> set[str]:
+    index = index_of(profile.system)
+    return set(index.keys).union(*index.module_keys.values())
+
+
+def _is_whole_key(key: str, profile: Profile) -> bool:
+    """Other entry points have many short keys that only repeat the trainer's, so theirs count only if described."""
+    stock = find_key(key, profile)
+    if stock is None:
+        return key in index_of(profile.system).keys
+    return stock.config.role == "trainer" or bool(entry_for(key, profile.system))
+
+
+def _may_be_key(key: str, profile: Profile) -> bool:
+    return key in _keys_of_any_release(profile) or bool(entry_for(key, profile.system)) or is_field(key, profile)
+
+
+def _follows_any(key: str, profile: Profile, keys: Iterable[str]) -> bool:
+    stock = find_key(key, profile)
+    return stock is not None and not set(stock.follows).isdisjoint(keys)
+
+
+def _no_such_key(typed: str, profiles: Sequence[Profile], keys: list[str]) -> InputError:
+    dots = typed.count(".")
+    endings = {".".join(key.split(".")[-dots - 1 :]) for key in keys}
+    guess = closest_key(typed, keys) or closest(typed, sorted(endings))
+    remedy = f"did you mean `{guess}`?" if guess else f"`verlc profiles show {profiles[0].id} PREFIX` lists the keys"
+    systems = " or ".join(profile.system for profile in profiles)
+    return InputError(f"`{typed}` is neither a rule nor a key of {systems}", remedy)

@@ -1,0 +1,69 @@
+"""The losses that `--loss` names, and the keys that each takes. It imports little, since `--help` reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from verlc.core.errors import VerlcError
+from verlc.core.suggest import closest
+
+
+class LossBackendError(VerlcError):
+    """A loss and a backend that do not go together. The text says where the loss does run."""
+
+    def __init__(self, message: str, remedy: str) -> None:
+        super().__init__(f"LossBackendError: {message}", remedy)
+
+
+class NamedLoss(NamedTuple):
+    name: str
+    policy: str
+    """The recipe's `loss.policy`."""
+    keys: tuple[str, ...] = ()
+    """What `--loss-config` takes, beside the keys that every loss takes."""
+    aliases: tuple[str, ...] = ()
+    preset: Mapping[str, Any] = {}
+    """Where the loss's usual form differs from a recipe's defaults."""
+    has_critic: bool = False
+
+
+_CLIP = ("clip_low_threshold", "clip_high_threshold")
+_DUAL = (*_CLIP, "dual_clip")
+_DELTAS = ("delta_low", "delta_high", "dual_clip")
+_BY_SEQUENCE = {"loss.aggregation": "seq-mean-token-mean"}
+_GSPO = {**_BY_SEQUENCE, "loss.dual_clip": None}
+
+LOSSES = (
+    NamedLoss("ppo", "clipped", _DUAL, ("grpo", "vanilla", "clipped")),
+    NamedLoss("ppo_critic", "clipped", (*_DUAL, "value_clip", "gamma", "lam"), has_critic=True),
+    NamedLoss("importance_sampling", "importance_sampling"),
+    NamedLoss("gspo", "gspo", _DUAL, ("gspo_token",), _GSPO),
+    NamedLoss("gspo_sequence", "gspo_sequence", _DUAL, preset=_GSPO),
+    NamedLoss("cispo", "cispo", _CLIP),
+    NamedLoss("sapo", "sapo", ("tau_positive", "tau_negative"), preset=_BY_SEQUENCE),
+    NamedLoss("dppo", "dppo_tv", _DELTAS, ("dppo_tv",)),
+    NamedLoss("dppo_kl", "dppo_kl", _DELTAS),
+    NamedLoss("gpg", "gpg"),
+    NamedLoss("dro", "dro", ("beta",), preset={"loss.dro_beta": 0.05}),
+    NamedLoss("clip_cov", "clip_cov", (*_CLIP, "covariance_share", "covariance_low", "covariance_high")),
+    NamedLoss("kl_cov", "kl_cov", ("covariance_share", "covariance_kl_coef")),
+    NamedLoss("geo_mean", "geo_mean", _CLIP),
+)
+_BY_NAME = {name: loss for loss in LOSSES for name in (loss.name, *loss.aliases)}
+
+
+def loss_named(name: str) -> NamedLoss:
+    if name in _BY_NAME:
+        return _BY_NAME[name]
+    choices = f"choose from {', '.join(loss.name for loss in LOSSES)}"
+    if name == "cross_entropy":
+        raise LossBackendError("`cross_entropy` is for supervised training, which no backend here runs", choices)
+    meant = closest(name, _BY_NAME)
+    raise LossBackendError(f"no backend has a loss `{name}`", f"did you mean `{meant}`?" if meant else choices)
+
+
+def loss_of(policy: object, estimator: object) -> NamedLoss | None:
+    """The row for a recipe's `loss.policy` and `advantage.estimator`."""
+    rows = [loss for loss in LOSSES if loss.policy == policy]
+    return next((loss for loss in rows if loss.has_critic == (estimator == "gae")), rows[0] if rows else None)

@@ -1,0 +1,173 @@
+"""Whatever the user passed to `train` (a recipe, an upstream job or flags) as one recipe."""
+
+from __future__ import annotations
+
+import copy
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from verlc.assets.data.splits import with_held_out
+from verlc.core.diagnostics import errors_in
+from verlc.core.errors import InputError, VerlcError
+from verlc.core.redaction import remember
+from verlc.core.secrets import Secrets, without_strays
+from verlc.core.source import COMMAND_LINE, Source
+from verlc.frontend.yaml import YamlError, read_yaml
+from verlc.recipe import Recipe, dump_recipe, load_recipe
+from verlc.recipe.dump import comment
+from verlc.recipe.load import apply_setting
+from verlc.recipe.model import RECIPE_FORMAT
+from verlc.recipe.problems import validate_tree
+from verlc.tools.flags.guard import OWN_BACKENDS, check_pair, upstream_of
+from verlc.tools.flags.losses import LossBackendError, loss_named, loss_of
+from verlc.tools.flags.request import Flags
+from verlc.tools.flags.values import Compilation, with_defaults
+from verlc.upstream.profiles import Profile
+
+if TYPE_CHECKING:
+    from verlc.lint.job import Job
+    from verlc.tools.importing import Import
+
+_RECIPE_KEY = re.compile(r"""(?m)(?:^\ufeff?(?:sampling|schedule)|(?:^\ufeff?|[{,])\s*["']?recipe_format["']?) *:""")
+_PROBLEMS_SHOWN = 6
+_CHECKPOINTS_KEPT = 2
+
+
+@dataclass(frozen=True)
+class Submission:
+    recipe: Recipe
+    submitted: str
+    """What the user wrote, without its secrets, for the run's folder."""
+    warnings: list[str] = field(default_factory=list)
+    upstream: Profile | None = None
+    """The release that `--backend` names, if it is not one of ours."""
+    secrets: Secrets = field(default_factory=Secrets)
+
+
+def is_recipe(source: Source) -> bool:
+    is_script = source.name.endswith((".sh", ".bash", ".slurm", ".sbatch")) or source.lines[0].startswith("#!")
+    return not is_script and _RECIPE_KEY.search(source.text) is not None
+
+
+def submit(
+    input: str | None,
+    flags: Flags,
+    settings: Sequence[str] = (),
+    load_job: Callable[[], Job] | None = None,
+    *,
+    dry_run: bool = False,
+    finds_validation: bool = True,
+) -> Submission:
+    """Flags override the input, and `settings` override both. `load_job` is given if the input is an upstream job."""
+    upstream = _guard(flags, dry_run)
+    backend = [f"placement.backend={flags.backend}"] if flags.backend in OWN_BACKENDS else []
+    # As the way to try a job on a smaller model, --model wins even over --set.
+    settings = [*backend, *(each for each in settings if not (flags.model and each.startswith("model.path=")))]
+    # At once, since a message about a faulty setting quotes it.
+    given = Secrets()
+    given.scan("\n".join(settings))
+    remember(given.values)
+    if load_job:
+        recipe, text, warnings, secrets = _from_job(load_job(), flags, settings)
+    else:
+        recipe, text, warnings = _from_recipe(input, flags, settings) if input else _from_flags(flags, settings)
+        secrets = Secrets()
+        secrets.scan(text)
+        text = without_strays(text, str(recipe.model_dump()))
+    recipe = with_held_out(recipe) if finds_validation else recipe
+    secrets.scan_tree(recipe.model_dump())
+    remember(secrets.values)
+    if upstream and (loss := loss_of(recipe.loss.policy, recipe.advantage.estimator)):
+        warnings += check_pair(loss, upstream, recipe.active_critic is not None)
+    return Submission(recipe, secrets.mask(text), list(map(secrets.mask, warnings)), upstream, secrets)
+
+
+def _guard(flags: Flags, dry_run: bool) -> Profile | None:
+    """What the flags alone decide is refused before any file is read."""
+    loss = None if flags.loss is None else loss_named(flags.loss)
+    upstream = None if flags.backend is None else upstream_of(flags.backend)
+    if upstream and loss:
+        check_pair(loss, upstream)
+    if upstream and not dry_run:
+        remedy = f"add --dry-run to print its command, or train with --backend {' or '.join(OWN_BACKENDS)}"
+        raise LossBackendError(f"verlc does not launch {upstream.id} itself", remedy)
+    return upstream
+
+
+def _from_flags(flags: Flags, settings: Sequence[str]) -> tuple[Recipe, str, list[str]]:
+    tree = {"recipe_format": RECIPE_FORMAT, "checkpoints": {"keep": _CHECKPOINTS_KEPT}}
+    recipe, warnings = _complete(tree, with_defaults(flags), settings, "the flags")
+    command = shlex.join(["verlc", "train", *flags.words, *(f"--set={setting}" for setting in settings)])
+    return recipe, f"{comment(command)}\n{dump_recipe(recipe)}", warnings
+
+
+def _from_recipe(path: str, flags: Flags, settings: Sequence[str]) -> tuple[Recipe, str, list[str]]:
+    source = Source.read(path)
+    try:
+        tree = read_yaml(source).data
+    except YamlError:
+        tree = None  # Loading reports it, with its place.
+    compiled = _compile(tree if isinstance(tree, dict) else {}, flags, settings)
+    return load_recipe(path, [*compiled.settings, *settings]), source.text, compiled.warnings
+
+
+def _from_job(job: Job, flags: Flags, settings: Sequence[str]) -> tuple[Recipe, str, list[str], Secrets]:
+    from verlc.tools.importing import import_job
+    from verlc.tools.importing.copies import storable_copy
+
+    result, name = import_job(job), job.input or "the job"
+    if result.recipe is None:
+        raise _refusal(result, name)
+    verdicts = [(entry.key, entry.verdict) for entry in result.fields]
+    if unknown := [f"{key}: {it.reason}" for key, it in verdicts if it.kind == "needs-input" and not it.target]:
+        raise VerlcError(_listed(f"{name} is not fully known", unknown), "give its variables with --env NAME=VALUE")
+    recipe, warnings = _complete(result.recipe, flags, settings, name)
+    warnings += result.caveats
+    warnings += [f"`{key}`: {it.reason}" for key, it in verdicts if it.kind in ("approximate", "ignored-upstream")]
+    if errors := errors_in(result.diagnostics):
+        warnings.append(f"upstream would stop on this job, which runs here: {errors[0].message} (see `verlc lint`)")
+    overrides = job.reading.sources[COMMAND_LINE].text.splitlines()
+    text = storable_copy(job)
+    if overrides:
+        text += "\n" * (text[-1:] not in ("", "\n")) + comment(f"overrides: {shlex.join(overrides)}") + "\n"
+    return recipe, text, warnings, job.secrets
+
+
+def _refusal(result: Import, name: str) -> VerlcError:
+    if result.status == "unsupported":
+        keys = [
+            f"{entry.key}: {entry.verdict.reason}" for entry in result.fields if entry.verdict.kind == "unsupported"
+        ]
+        remedy = "override those keys after `--`; `verlc import` reports on every key"
+        return VerlcError(_listed(f"{name} needs what the runtime does not have", keys), remedy)
+    found = errors_in(result.diagnostics) or [each for each in result.diagnostics if each.severity == "warning"]
+    faults = [f"{each.position or name}: {each.message}" for each in found]
+    return VerlcError(_listed(f"{name} describes no training job", faults), "`verlc lint` shows each fault in place")
+
+
+def _compile(tree: dict[str, Any], flags: Flags, settings: Sequence[str]) -> Compilation:
+    return Compilation(flags, _with_settings(tree, settings), _with_settings({}, settings))
+
+
+def _complete(tree: dict[str, Any], flags: Flags, settings: Sequence[str], name: str) -> tuple[Recipe, list[str]]:
+    compiled = _compile(tree, flags, settings)
+    recipe, problems = validate_tree(_with_settings(tree, [*compiled.settings, *settings]))
+    if recipe is None:
+        lines = [problem.message + (f": {problem.help}" if problem.help else "") for problem in problems]
+        raise InputError(_listed(f"no recipe comes of {name}", lines))
+    return recipe, compiled.warnings
+
+
+def _with_settings(tree: dict[str, Any], settings: Sequence[str]) -> dict[str, Any]:
+    tree = copy.deepcopy(tree)
+    for setting in settings:
+        apply_setting(tree, setting)
+    return tree
+
+
+def _listed(heading: str, lines: Sequence[str]) -> str:
+    more = [f"and {len(lines) - _PROBLEMS_SHOWN} more"] if len(lines) > _PROBLEMS_SHOWN else []
+    return "\n  ".join([heading, *lines[:_PROBLEMS_SHOWN], *more])

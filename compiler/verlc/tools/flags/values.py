@@ -1,0 +1,199 @@
+"""Flags as recipe values."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from verlc.assets.data.splits import held_out_of
+from verlc.core.errors import InputError
+from verlc.core.suggest import closest
+from verlc.core.trees import flatten
+from verlc.recipe.local import DATA_FORMATS, DATA_SUFFIXES
+from verlc.recipe.model import BUILT_IN_REWARDS, Loss
+from verlc.tools.flags.local_files import columns_of, signature_of
+from verlc.tools.flags.loss_config import configure
+from verlc.tools.flags.losses import NamedLoss, loss_named, loss_of
+from verlc.tools.flags.request import DEFAULTS, FULL_TRAINING_LR, Flags
+
+# Stored recipes and runs name this file by its path, so it cannot move.
+GSM8K_TEMPLATE = Path(__file__).resolve().parents[2] / "flags/gsm8k.jinja"
+_GSM8K = "openai/gsm8k:main"
+# One alpha for every rank keeps the best learning rate about the same whatever the rank.
+_LORA_ALPHA = 32
+_HUB_DATA = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?(@.+)?")
+
+
+def with_defaults(flags: Flags) -> Flags:
+    """For a job that has no file behind it."""
+    if flags.model is None:
+        raise InputError("there is nothing to train", "give a recipe or an upstream script, or --model MODEL")
+    defaults = DEFAULTS._replace(lr=FULL_TRAINING_LR) if flags.lora_rank == 0 else DEFAULTS
+    return defaults._replace(**flags.given)
+
+
+class Compilation:
+    """The values that flags give, on top of `base`: what a recipe, a script and `--set` say."""
+
+    def __init__(self, flags: Flags, base: Mapping[str, Any], chosen: Mapping[str, Any]) -> None:
+        """`chosen` is the part of `base` that comes from `--set`."""
+        self._base, self._chosen = flatten(base), flatten(chosen)
+        self.values: dict[str, Any] = {}
+        self.warnings: list[str] = []
+        plain = {
+            "model.path": flags.model,
+            "sampling.samples_per_prompt": flags.group_size,
+            "sampling.max_response_tokens": flags.max_tokens,
+            "optimizer.lr": flags.lr,
+        }
+        self.values.update({key: value for key, value in plain.items() if value is not None})
+        for key in ("critic.path", "model.tokenizer"):
+            if flags.model and key in self._base and self._base[key] == self._base.get("model.path"):
+                self.values[key] = None
+        self._put_loss(flags)
+        self._put_lora(flags.lora_rank)
+        self._put_schedule(flags)
+        if flags.dataset is not None:
+            self._put_data(flags.dataset, flags.reward is None and "reward.function" not in self._base)
+        if flags.reward is not None:
+            self._put_reward(flags.reward)
+        self._put_validation(flags)
+
+    @property
+    def settings(self) -> Iterator[str]:
+        """The values as `--set` would take them."""
+        for key, value in self.values.items():
+            yield f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+
+    def _get(self, key: str, default: Any = None) -> Any:
+        return self._chosen.get(key, self.values.get(key, self._base.get(key, default)))
+
+    def _put_loss(self, flags: Flags) -> None:
+        loss = loss_of(self._get("loss.policy", "clipped"), self._get("advantage.estimator"))
+        if flags.loss is not None:
+            old, loss = loss, loss_named(flags.loss)
+            self._switch_loss(old, loss)
+        if flags.loss_config is not None and loss:
+            self.values.update(configure(loss, flags.loss_config))
+
+    def _switch_loss(self, old: NamedLoss | None, loss: NamedLoss) -> None:
+        if old and old.policy != loss.policy:
+            usual = {key: Loss.model_fields[key.removeprefix("loss.")].default for key in old.preset}
+            self.values.update({**usual, **loss.preset})
+        self.values["loss.policy"] = loss.policy
+        if loss.has_critic:
+            self.values["advantage.estimator"] = "gae"
+        elif loss.name == "ppo" and self._base.get("advantage.estimator") == "gae":
+            self.values.update({"advantage.estimator": "grpo", "critic": None})
+
+    def _put_lora(self, rank: int | None) -> None:
+        if rank == 0:
+            self.values["model.lora"] = None
+        elif rank:
+            self.values.update(
+                {"model.lora.rank": rank, "model.lora.alpha": self._get("model.lora.alpha", _LORA_ALPHA)}
+            )
+
+    def _put_schedule(self, flags: Flags) -> None:
+        if flags.batch_size is not None:
+            batch, update = (self._base.get(f"schedule.prompts_per_{unit}") for unit in ("iteration", "update"))
+            is_split = type(batch) is int and type(update) is int and update < min(batch, flags.batch_size)
+            self.values["schedule.prompts_per_iteration"] = flags.batch_size
+            whole = self._get("schedule.prompts_per_iteration")
+            self.values["schedule.prompts_per_update"] = update if is_split else whole
+        if flags.max_steps is not None:
+            self.values.update({"schedule.max_iterations": flags.max_steps, "schedule.epochs": None})
+        if flags.save_every is not None:
+            self.values["checkpoints.every"] = flags.save_every or None
+
+    def _put_data(self, dataset: str, needs_reward: bool) -> None:
+        if dataset == "gsm8k":
+            columns = {"data.layout": "easyr1", "data.prompt_key": "question", "data.answer_key": "answer"}
+            self.values.update({"data.train": [f"{_GSM8K}@train"], **columns})
+            self.values["data.prompt_template"] = str(GSM8K_TEMPLATE)
+            reward: str | None = "gsm8k"
+        else:
+            reward = self._put_own_data(dataset)
+        if needs_reward and reward is None:
+            raise InputError(
+                f"{dataset} has no answer column that verlc knows, and the built-in rewards need one",
+                "name it with --set data.answer_key=COLUMN, or score without one with --reward FILE.py",
+            )
+        if needs_reward:
+            self.values["reward.function"] = reward
+
+    def _put_own_data(self, dataset: str) -> str | None:
+        """The result is the reward that suits the data, if any does."""
+        is_here = any(os.path.exists(os.path.expanduser(place)) for place in (dataset, dataset.rpartition("@")[0]))
+        is_file = dataset.lower().endswith(DATA_SUFFIXES)
+        if not (is_here or is_file or "/" in dataset):
+            remedy = f"give `gsm8k`, a {DATA_FORMATS} file, a folder of them, or OWNER/NAME[:CONFIG][@SPLIT]"
+            raise InputError(f"there is no dataset `{dataset}`", remedy)
+        self.values["data.train"] = [dataset]
+        columns = columns_of(dataset, self._get("data.prompt_key"), self._get("data.answer_key"))
+        if columns:
+            self.values.update(columns.values)
+            if columns.reward is None:
+                self.warnings.append(
+                    f"{dataset} has no answer column that verlc knows, so its rows are taken to have none; "
+                    "--set data.answer_key=COLUMN names one"
+                )
+        elif "data.layout" not in self._base and "data.train" not in self._base:
+            # verl reads no hub ids, so such data is rarely in its layout.
+            layout = "columns" if not (is_here or is_file) and _HUB_DATA.fullmatch(dataset) else "verl"
+            self.values["data.layout"] = layout
+            self.warnings.append(
+                f"the columns of {dataset} cannot be seen from here, so it is taken to have the `{layout}` layout; "
+                "--set data.layout, data.prompt_key and data.answer_key say otherwise"
+            )
+        if self._get("data.layout", "verl") == "verl":
+            self.values["data.prompt_template"] = None
+        if columns:
+            return columns.reward
+        return "by-data-source" if self._get("data.layout", "verl") == "verl" else "math"
+
+    def _put_reward(self, reward: str) -> None:
+        if self._base.get("reward.model.path"):
+            self.values["reward.model"] = None
+        if reward in BUILT_IN_REWARDS:
+            self.values.update({"reward.function": reward, "reward.signature": "verl"})
+            return
+        function = f"{reward}:compute_score" if reward.endswith(".py") else reward
+        if not re.fullmatch(r".+:[^\W\d]\w*", function):
+            meant = closest(reward, BUILT_IN_REWARDS)
+            choices = f"give FILE.py:FUNCTION, pkg://MODULE:FUNCTION, or one of {', '.join(BUILT_IN_REWARDS)}"
+            raise InputError(f"there is no reward `{reward}`", f"did you mean `{meant}`?" if meant else choices)
+        self.values["reward.function"] = function
+        if "reward.signature" in self._chosen:
+            return
+        file, _, name = function.rpartition(":")
+        extras = {key.split(".")[2] for key in self._base if key.startswith("reward.kwargs.")}
+        if signature := signature_of(file, name, extras):
+            self.values["reward.signature"] = signature
+        else:
+            self.warnings.append(
+                f"the signature of {function} cannot be seen from here, so it is taken to be "
+                f"`{self._get('reward.signature', 'verl')}`; --set reward.signature says otherwise"
+            )
+
+    def _put_validation(self, flags: Flags) -> None:
+        if flags.eval_every == 0 and flags.eval_dataset is None:
+            self.values["validation"] = None
+            return
+        held_out = flags.eval_dataset
+        if held_out is None and flags.dataset == "gsm8k" and (flags.eval_every or self._get("validation.data")):
+            held_out = "gsm8k"
+        if held_out is not None:
+            self.values["validation.data"] = [f"{_GSM8K}@test" if held_out == "gsm8k" else held_out]
+        if flags.eval_every is not None:
+            self.values["validation.every"] = flags.eval_every or None
+            if not self._get("validation.data"):
+                train = self._get("data.train")
+                own = held_out_of(map(str, train)) if isinstance(train, list) else []
+                self.values["validation.data"] = own or train
+                if not own:
+                    self.warnings.append("validation uses the training data; give held-out rows with --eval-dataset")

@@ -1,0 +1,137 @@
+"""The user's files and words as they stand part of the way through a migration. Nothing here writes to disk."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from verlc.core.caching import start_run
+from verlc.core.source import COMMAND_LINE, Source, unsaved
+from verlc.frontend.launch import Launch, Word
+from verlc.lint.fix import may_change
+from verlc.lint.fix.edits import applied
+from verlc.lint.fix.words import is_under
+from verlc.lint.job import Job
+from verlc.tools.migrate import documents, scripts
+from verlc.tools.migrate.passage import Change, Passage
+from verlc.tools.migrate.route import is_within
+
+Loader = Callable[[Sequence[str], str], Job]
+"""Reads the input with these words after `--`, against this profile."""
+
+LaunchName = tuple[str | None, int]
+
+
+class Workspace:
+    def __init__(self, job: Job, load: Loader, words: Sequence[str], profile: str) -> None:
+        self._load, self.words, self.profile = load, list(words), profile
+        self.originals: dict[str, Source] = {}
+        self.texts: dict[str, str] = {}
+        """Both by each file's real path."""
+        self.job = job
+
+    @contextmanager
+    def edits_in_force(self) -> Iterator[None]:
+        with unsaved(self.texts):
+            yield
+
+    def reload(self) -> None:
+        start_run()
+        with self.edits_in_force():
+            self.job = self._load(self.words, self.profile)
+
+    def launches(self) -> dict[LaunchName, Launch]:
+        """By names that survive an edit: the branch that leads to each, and its number among those there."""
+        named: dict[LaunchName, Launch] = {}
+        for launch in (*self.job.reading.launches, *self.job.reading.alternatives):
+            named[launch.condition, sum(condition == launch.condition for condition, _ in named)] = launch
+        return named
+
+    def rewrite(self, file: str, change: Callable[[Source], str]) -> None:
+        if not may_change(file, self.job):
+            return
+        with self.edits_in_force():
+            source = Source.read(file)
+            text = change(source)
+        if text != source.text:
+            self.originals.setdefault(os.path.realpath(file), source)
+            self.texts[os.path.realpath(file)] = text
+
+    def substitute(self, file: str, pattern: str, replacement: str) -> None:
+        self.rewrite(file, lambda source: re.sub(pattern, lambda _: replacement, source.text))
+
+    def carry_out(self, passages: dict[LaunchName, Passage]) -> None:
+        """Make the pending changes. Where launches share a word, the first has its way."""
+        words: dict[str, dict[Word, Change]] = defaultdict(dict)
+        files: dict[str, list[Change]] = defaultdict(list)
+        additions: dict[LaunchName, dict[str, str]] = defaultdict(dict)
+        for name, passage in reversed(passages.items()):
+            launch = passage.arrival.launch
+            for change in passage.pending:
+                own = [word for word in launch.words if not word.text.startswith("-") and is_under(word, change.key)]
+                holders = _files_with(passage, change.key, launch)
+                for word in own:
+                    words[word.position.file][word] = change
+                if change.action == "set" and not (own or holders) and not launch.document:
+                    sign = "+" * (change.key not in passage.target.values)
+                    additions[name][change.key] = f"{sign}{change.key}={scripts.value_text(change.to)}"
+                elif change.action == "set" and not (own or holders) and launch.document:
+                    holders = {launch.document.name}
+                for file in holders:
+                    files[file].append(change)
+            passage.pending = []
+        given = {word.position.line - 1: (word, change) for word, change in words.pop(COMMAND_LINE, {}).items()}
+        for at, (word, change) in sorted(given.items(), reverse=True):
+            if self.words[at].partition("=")[0] == word.text.partition("=")[0]:
+                new = scripts.changed_word(word._replace(text=self.words[at]), change)
+                self.words[at : at + 1] = [new] if new else []
+        for file, by_word in words.items():
+            self.rewrite(file, lambda source, changes=by_word: scripts.edited(source, changes))  # type: ignore[misc]
+        for file, changes in files.items():
+            self.rewrite(file, lambda source, changes=changes: documents.edited(source, changes))  # type: ignore[misc]
+        self.reload()
+        served = set()
+        for name, place in [(name, launch.position) for name, launch in self.launches().items()]:
+            # Words in a command reach every launch that it makes, so the likeliest decides.
+            if place not in served and name in additions:
+                self.add(name, list(additions[name].values()))
+            served.add(place)
+
+    def add(self, name: LaunchName, words: Sequence[str], *, first: bool = False) -> None:
+        """Put new words into one launch, in the first place from which they reach the trainer and break nothing."""
+        launch = self.launches()[name]
+        if self.job.source is None or launch.document:
+            is_override = ("=" in word and not word.startswith("-") for word in self.words)
+            at = max((index + 1 for index, yes in enumerate(is_override) if yes), default=len(self.words))
+            self.words[0 if first else at : 0 if first else at] = words
+            self.reload()
+            return
+        with self.edits_in_force():
+            edits = list(scripts.insertions(launch, words, first=first))
+        texts, faults = dict(self.texts), self._syntax_errors()
+        for edit in edits:
+            self.rewrite(edit.file, lambda source, edit=edit: applied(source.text, [edit]))  # type: ignore[misc]
+            self.reload()
+            now = [word.text for word in self.launches()[name].words] if name in self.launches() else []
+            is_rest_same = [text for text in now if text not in words] == [word.text for word in launch.words]
+            if is_rest_same and set(words) <= set(now) and self._syntax_errors() <= faults:
+                return
+            self.texts = dict(texts)
+        self.reload()
+
+    def _syntax_errors(self) -> set[str]:
+        """Not those about keys, as a new flag makes the target know others."""
+        return {found.code for found in self.job.load_errors} - {"unknown-key", "key-exists"}
+
+
+def _files_with(passage: Passage, key: str, launch: Launch) -> set[str]:
+    """The user's YAML files that set a key. One that rejects it, as EasyR1 does, has a diagnostic there instead."""
+    config = passage.arrival.config
+    places = [setting.position for setting in (config.settings if config else ()) if is_within(setting.key, key)]
+    rejected = (found for found in passage.arrival.diagnostics if found.code == "unknown-key" and found.keys)
+    places += [found.position for found in rejected if is_within(key, found.keys[0])]
+    scripts_with_words = {word.position.file for word in launch.words}
+    return {place.file for place in places if place and place.file.lower().endswith((".yaml", ".yml"))} - (
+        scripts_with_words
+    )

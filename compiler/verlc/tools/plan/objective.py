@@ -1,0 +1,114 @@
+"""Which advantage, loss, KL and reward are in force, each in a line."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+
+from verlc.recipe.model import Recipe
+from verlc.tools.plan.subject import Subject
+
+_CLIPPED = ("clipped", "cispo", "clip_cov", "gspo", "gspo_sequence")
+_CAPPED = ("clipped", "dppo_kl", "dppo_tv", "gspo", "gspo_sequence")
+
+
+def _advantage(recipe: Recipe) -> Iterator[str]:
+    advantage = recipe.advantage
+    yield advantage.estimator
+    if advantage.estimator in ("grpo", "grpo_passk"):
+        yield f"{'divided' if advantage.divide_by_std else 'not divided'} by the group's standard deviation"
+    elif advantage.estimator == "gae":
+        yield f"with a critic, gamma {advantage.gamma:g}, lambda {advantage.lam:g}"
+    if recipe.filter:
+        rule, metric = recipe.filter, recipe.filter.metric
+        between = f"mean {metric} is between {rule.low:g} and {rule.high:g}"
+        yield f"on groups whose {f'{metric} varies' if rule.keep == 'varied' else between}"
+
+
+def _loss(recipe: Recipe) -> Iterator[str]:
+    loss, correction = recipe.loss, recipe.correction
+    yield loss.policy
+    yield "the mean of sequences" if loss.policy == "geo_mean" else loss.aggregation
+    if loss.entropy_coef:
+        yield f"entropy bonus {loss.entropy_coef:g}"
+    if correction.old_policy == "engine":
+        yield "ratios from the engine's log-probabilities"
+    if correction.weights:
+        yield f"importance weights by {correction.weights.level} up to {correction.weights.upper:g}"
+    if correction.reject:
+        yield f"rejection by {' and '.join(rule.measure for rule in correction.reject)}"
+
+
+def _clip(recipe: Recipe) -> Iterator[str]:
+    loss, schedule = recipe.loss, recipe.schedule
+    if loss.policy in _CLIPPED:
+        yield f"ratio in [{max(0, 1 - loss.clip_low):g}, {1 + loss.clip_high:g}]"
+    elif loss.policy == "geo_mean":
+        yield f"ratio in [{math.exp(-loss.clip_low):g}, {math.exp(min(loss.clip_high, 700)):g}]"
+    elif loss.policy.startswith("dppo"):
+        measure = "change of probability" if loss.policy == "dppo_tv" else "binary KL"
+        yield f"{measure} up to {loss.clip_low:g} down and {loss.clip_high:g} up"
+    elif loss.policy == "sapo":
+        yield f"a soft gate, tau {loss.tau_positive:g} and {loss.tau_negative:g}"
+    else:
+        yield "none"
+        return
+    if loss.policy in _CAPPED and loss.dual_clip:
+        yield f"capped at {loss.dual_clip:g}"
+    is_one_update = schedule.passes == 1 and schedule.prompts_per_update >= schedule.prompts_per_iteration
+    if is_one_update and recipe.correction.old_policy == "learner":
+        yield "idle: with one update a step the ratio is 1"
+
+
+def _kl(recipe: Recipe) -> Iterator[str]:
+    in_loss, in_reward = recipe.kl.in_loss, recipe.kl.in_reward
+    if in_loss:
+        yield f"{in_loss.coef:g} x {in_loss.estimator} in the loss"
+    if in_reward:
+        adaptive = f", adapting to a KL of {in_reward.adaptive.target:g}" if in_reward.adaptive else ""
+        yield f"{in_reward.coef:g} x {in_reward.estimator} in the reward{adaptive}"
+    if not (in_loss or in_reward):
+        yield "none"
+    else:
+        yield "against the base without its adapter" if recipe.model.lora else "against a copy of the model"
+
+
+def _reward(recipe: Recipe) -> Iterator[str]:
+    reward = recipe.reward
+    if reward.model:
+        yield f"the model {reward.model.path}"
+    else:
+        yield "a built-in scorer for each data_source" if reward.function == "by-data-source" else reward.function
+    if penalty := reward.length_penalty:
+        end = penalty.max_tokens or recipe.sampling.max_response_tokens
+        yield f"less up to {penalty.factor:g} between {end - penalty.buffer_tokens} and {end} tokens"
+
+
+def _optimizer(recipe: Recipe) -> Iterator[str]:
+    optimizer = recipe.optimizer
+    yield f"AdamW at {optimizer.lr:g}"
+    yield optimizer.lr_schedule
+    if optimizer.warmup_iterations:
+        yield f"warm-up over {optimizer.warmup_iterations} steps"
+    elif optimizer.warmup_iterations is None and optimizer.warmup_ratio:
+        yield f"warm-up over {optimizer.warmup_ratio:.1%} of the steps"
+    if critic := recipe.active_critic:
+        yield f"the critic at {critic.optimizer.lr:g}"
+
+
+_LINES: dict[str, tuple[Callable[[Recipe], Iterator[str]], tuple[str, ...]]] = {
+    "advantage": (_advantage, ("advantage", "filter")),
+    "loss": (_loss, ("loss", "correction")),
+    "clip": (_clip, ("loss", "schedule.passes", "schedule.prompts_per_update", "schedule.prompts_per_iteration")),
+    "kl": (_kl, ("kl",)),
+    "reward": (_reward, ("reward.function", "reward.model", "reward.length_penalty")),
+    "optimizer": (_optimizer, ("optimizer", "critic.optimizer")),
+}
+
+
+def describe_objective(subject: Subject) -> dict[str, str | None]:
+    """None where the job leaves a part unknown."""
+    return {
+        name: ", ".join(phrases(subject.recipe)) if subject.knows(*keys) else None
+        for name, (phrases, keys) in _LINES.items()
+    }

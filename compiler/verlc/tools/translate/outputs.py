@@ -1,0 +1,179 @@
+"""The files of a translation: the script, the YAML, the reward adapter, the data step and the report."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from verlc import __version__
+from verlc.core.errors import InputError
+from verlc.core.files import refuse_existing, write_text
+from verlc.core.trees import MISSING
+from verlc.core.unknown import PLACEHOLDER, placeholder
+from verlc.frontend.quoting import join_command, quote_word
+from verlc.recipe.dump import comment
+from verlc.tools.diff.stand_ins import HERE, REPORT_NAME, digest, in_folder
+from verlc.tools.translate.data import DATA_STEP
+from verlc.tools.translate.translation import Translation
+from verlc.tools.translate.words import literal
+from verlc.upstream.lower.moves import nest
+
+SCRIPT, CONFIG = "run.sh", "config.yaml"
+_FIND_HERE = 'here=$(cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd)'
+
+
+def write_translation(
+    translation: Translation, folder: Path, *, overwrite: bool = False, inputs: Collection[str] = ()
+) -> list[Path]:
+    """Nothing is written if a file is in the way, and none of `inputs` is ever replaced."""
+    if translation.refusal:
+        raise translation.refusal
+    texts = {SCRIPT: script_text(translation), CONFIG: yaml_text(translation, folder), **translation.files}
+    if translation.conversions:
+        texts[DATA_STEP] = data_step_text(translation)
+    texts[REPORT_NAME] = json.dumps(report_of(translation, folder), indent=2) + "\n"
+    return write_texts(texts, folder, overwrite, inputs)
+
+
+def write_texts(texts: Mapping[str, str], folder: Path, overwrite: bool, inputs: Collection[str]) -> list[Path]:
+    if os.path.exists(folder) and not os.path.isdir(folder):
+        raise InputError(f"{folder} is a file", "--out names a folder for the translation's files")
+    paths = [folder / name for name in texts]
+    for path in paths:
+        if os.path.exists(path) and any(os.path.exists(other) and path.samefile(other) for other in inputs):
+            raise InputError(f"{path} is an input of this job, so it cannot be an output", "choose another --out")
+    if not overwrite:
+        refuse_existing(paths)
+    for path, text in zip(paths, texts.values(), strict=True):
+        write_text(path, text)
+        if path.suffix == ".sh":
+            mode = path.stat().st_mode
+            path.chmod(mode | (mode & 0o444) >> 2)
+    return paths
+
+
+def script_text(translation: Translation) -> str:
+    unknowns, words = dict(translation.source.unknowns), translation.words(HERE)
+    for number, word in enumerate(words):
+        if HERE in word:
+            key, _, path = word.partition("=")
+            unknowns[mark := placeholder(f"own file {number}")] = path.replace(HERE, "$here")
+            words[number] = f"{key}={mark}"
+    program = ["python3", "-m", translation.profile.module]
+    lines = [f"export {quote_word(f'{name}={value}', unknowns)}" for name, value in translation.variables.items()]
+    lines += [f'bash "$here/{DATA_STEP}"', ""] if translation.conversions else []
+    lines.append(join_command(program, words, unknowns, multiline=True) + ' \\\n    "$@"')
+    return _script(
+        [*_header(translation), f"# verlc: profile={translation.profile.id}"],
+        lines,
+        [*words, *translation.variables.values()],
+    )
+
+
+def data_step_text(translation: Translation) -> str:
+    unknowns, lines = {**translation.source.unknowns, HERE: "$here"}, []
+    for file, words in translation.conversions.items():
+        command = " ".join(quote_word(word, unknowns) for word in words)
+        lines += [f'if [ ! -e "$here/{file}" ]; then', f'    verlc data convert --out "$here/{file}" {command}', "fi"]
+    return _script(
+        [f"# Converts the job's data for {translation.profile.id}, once. {SCRIPT} calls it."],
+        lines,
+        chain(*translation.conversions.values()),
+    )
+
+
+def _script(header: list[str], lines: list[str], words: Iterable[str]) -> str:
+    body = "\n".join(lines)
+    # A value's own `$` is meant to stay in its quotes, and the caller's variables may have any name.
+    quiet = ["SC2016"] * any(set(word) & set("$`") for word in words) + ["SC2154"] * bool(
+        re.search(r"\$\{[a-z_]", body)
+    )
+    directive = [f"# shellcheck disable={','.join(quiet)}"] if quiet else []
+    start = ["set -euo pipefail", *([_FIND_HERE] if "$here" in body else [])]
+    return "\n".join(["#!/usr/bin/env bash", *header, *directive, *start, "", body, ""])
+
+
+def _header(translation: Translation) -> Iterator[str]:
+    source = translation.source
+    yield comment(f"Translated by verlc from {Path(source.name).name} ({source.profile_id}).")
+    approximate = {entry.reason: entry.key for entry in reversed(translation.entries) if entry.kind == "approximate"}
+    yield from (comment(f"Approximate: {key}: {reason}.") for reason, key in reversed(approximate.items()))
+
+
+def yaml_text(translation: Translation, folder: Path) -> str:
+    """The script's settings as a file for `config=`, or for Hydra's `--config-path` and `--config-name`."""
+    profile, place = translation.profile, os.path.abspath(folder)
+    values = {
+        key: _from_the_environment(literal(in_folder(value, place)), translation.source.unknowns)
+        for key, value in translation.values.items()
+    }
+    facts = profile.overlay("translation")
+    usage = facts["yaml_usage"].format(module=profile.module, name=Path(CONFIG).stem, file=CONFIG)
+    tree = {**facts.get("yaml_head", {}), **nest(values)}
+    head = [*_header(translation), f"# {usage}", f"# verlc: profile={profile.id}"]
+    return "\n".join([*head, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, width=1 << 20)])
+
+
+def _from_the_environment(value: Any, unknowns: Mapping[str, str]) -> Any:
+    """YAML can read a variable, and cannot run a command."""
+    if isinstance(value, list):
+        return [_from_the_environment(item, unknowns) for item in value]
+    if not isinstance(value, str):
+        return value
+    expressions = {found[0]: unknowns[found[0]] for found in PLACEHOLDER.finditer(value) if found[0] in unknowns}
+    if not all(re.fullmatch(r"\$\{\w+\}", text) for text in expressions.values()):
+        return MISSING
+    for mark, expression in expressions.items():
+        value = value.replace(mark, f"${{oc.env:{expression[2:]}")
+    return value
+
+
+def report_of(translation: Translation, folder: Path | None) -> dict[str, Any]:
+    """`folder` is None if the files are not written."""
+    place, is_refused = "." if folder is None else os.path.abspath(folder), translation.refusal is not None
+    stand_in = translation.stand_in
+    hashes = {DATA_STEP: digest(data_step_text(translation))} if translation.conversions else {}
+    return _strict(
+        {
+            "report_format": 1,
+            "verlc_version": __version__,
+            "status": "unsupported" if is_refused else "ready",
+            "from": translation.source.profile_id,
+            "to": translation.profile.id,
+            "module": translation.profile.module,
+            "argv": None if is_refused else translation.words(place),
+            "command": None if is_refused else translation.command(place),
+            "needs": [*translation.files, *hashes],
+            "fields": [
+                {
+                    "key": entry.key,
+                    "value": entry.value,
+                    "class": entry.kind,
+                    "target": entry.target,
+                    "reason": entry.reason,
+                    "is_default": entry.is_default,
+                    "file": entry.position and entry.position.file,
+                    "line": entry.position and entry.position.line,
+                    "column": entry.position and entry.position.column,
+                }
+                for entry in translation.entries
+            ],
+            "notes": translation.notes,
+            "warnings": [str(found) for found in translation.diagnostics],
+            "stand_in": stand_in._replace(sha256=stand_in.sha256 | hashes)._asdict(),
+            "unknowns": dict(translation.source.unknowns),
+        }
+    )
+
+
+def _strict(document: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no infinity, so it is written as text."""
+    strict: dict[str, Any] = json.loads(json.dumps(document, default=str), parse_constant=lambda name: str(float(name)))
+    return strict

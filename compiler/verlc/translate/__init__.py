@@ -1,6 +1,0 @@
-"""Raising a recipe to an upstream profile, and so translating between systems."""
-
-from verlc.translate.outputs import write_translation
-from verlc.translate.translation import Translation, translate, translate_recipe
-
-__all__ = ["Translation", "translate", "translate_recipe", "write_translation"]

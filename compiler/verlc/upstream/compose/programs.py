@@ -1,0 +1,279 @@
+"""Following a user's entry module, from its syntax tree alone, to the call that builds its config."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from verlc.core.caching import per_run
+from verlc.upstream.compose.entries import Entry
+from verlc.upstream.compose.roots import Roots, folder_under, module_file
+from verlc.upstream.compose.syntax import Binding, Module, UnreadableCodeError
+from verlc.upstream.config import Role
+from verlc.upstream.profiles import Profile
+from verlc.upstream.profiles.profile import System
+
+MAX_MODULES = 16
+
+_IMPORTS_VERL = re.compile(r"^\s*(?:from|import)\s+(?:verl|recipe)\b|pkg://verl\b|ppo_(?:megatron_)?trainer", re.M)
+_IMPORTS_HYDRA = re.compile(r"^\s*(?:from|import)\s[^#\n]*\bhydra\b", re.M)
+_TRAINS = re.compile(r"run_ppo|main_ppo|Runner\b|Trainer\b|\.fit\(")
+_STOCK_POOL = re.compile(r"\.init_resource_pool_mgr\(|\[\w+\.trainer\.n_gpus_per_node\] *\* *\w+\.trainer\.nnodes")
+_PLAIN_RUN = re.compile(r"\brun_ppo\(\w+(?:, *(?:task_runner_class=)?TaskRunnerV1)?\)")
+_OWN_POOL = re.compile(
+    r"rollout_pool|rollout\.(?:nnodes|n_gpus_per_node)|def (?:init_resource_pool_mgr|add_actor_rollout_worker)"
+    r"|^\s*(?:class \w*Worker\b|from (?!verl\.)[\w.]+ import (?:\([^)]*|.*)Worker\b)",
+    re.M,
+)
+_EDITS_WORDS = re.compile(
+    r"^[^#\n]*\b(?:argv(?:\[[^\]\n]*\])? *\+?=[^=]|argv\.(?:append|extend|insert|pop|remove)|del +sys\.argv)", re.M
+)
+_FOLDER_ARGUMENTS = {
+    "hydra.initialize": "config_path",
+    "hydra.initialize_config_dir": "config_dir",
+    "hydra.initialize_config_module": "config_module",
+}
+
+
+class Schema(NamedTuple):
+    """The argument of `OmegaConf.structured`."""
+
+    module: Module
+    expression: ast.expr
+
+
+_Start = Entry | Schema | str
+"""A Hydra app, a structured config, or the name of upstream's entry module."""
+
+
+class Program(NamedTuple):
+    files: tuple[Path, ...]
+    system: System | None
+    """Whose way of reading a config the module has. Other projects use the same libraries."""
+    uses_verl: bool
+    stores_configs: bool
+    trains: bool
+    one_pool: bool
+    start: _Start | None
+    obstacle: str | None
+    """Why there is no `start`, as the rest of a sentence that begins with the module's name."""
+
+    @property
+    def delegate(self) -> str | None:
+        """Upstream's entry module, if that is what builds the config."""
+        return self.start if isinstance(self.start, str) else None
+
+    def entry(self, profile: Profile) -> Entry | None:
+        entry = self.start
+        if isinstance(entry, Schema):
+            from verlc.upstream.compose.own_classes import classes_of
+
+            classes = classes_of(entry.module, entry.expression, profile)
+            entry = Entry("derived", classes=classes) if classes else None
+        if not isinstance(entry, Entry):
+            return None
+        role: Role = "derived" if self.trains else "other"
+        return entry._replace(role=role, files=self.files, stores_configs=self.stores_configs, one_pool=self.one_pool)
+
+
+def read_program(file: Path, name: str, roots: Roots) -> Program:
+    return _read(file, name, roots, file.stat().st_mtime_ns)
+
+
+@per_run
+def _read(file: Path, name: str, roots: Roots, _version: int) -> Program:
+    walk, start, obstacle = _Walk(roots), None, None
+    try:
+        start = walk.only_start(file, name)
+    except UnreadableCodeError as error:
+        obstacle = str(error)
+    except RecursionError:
+        obstacle = "nests too deeply to be read"
+    text = "\n".join(module.text for module in walk.modules.values())
+    system: System | None = "verl" if _IMPORTS_HYDRA.search(text) else "easyr1" if ".from_cli(" in text else None
+    if start is not None:
+        system = "easyr1" if isinstance(start, Schema) else "verl"
+    uses_verl = bool(_IMPORTS_VERL.search(text)) or (isinstance(start, Entry) and _builds_on_verl(start, roots))
+    files = tuple(dict.fromkeys([file, *walk.modules]))
+    trains = bool(_TRAINS.search(text))
+    return Program(files, system, uses_verl, "ConfigStore" in text, trains, _has_one_pool(text), start, obstacle)
+
+
+def _has_one_pool(text: str) -> bool:
+    """A call of `run_ppo` tells something only if the function is upstream's."""
+    is_stock_run = "verl.trainer.main_ppo" in text and "def run_ppo" not in text and _PLAIN_RUN.search(text)
+    return bool(is_stock_run or _STOCK_POOL.search(text)) and not _OWN_POOL.search(text)
+
+
+def _builds_on_verl(entry: Entry, roots: Roots) -> bool:
+    path = entry.config_path or "."
+    is_package = path.startswith("pkg://")
+    folder = folder_under(roots, path[6:].replace(".", "/")) if is_package else folder_under([entry.folder], path)
+    primary = Path(folder or "/", f"{(entry.config_name or '').removesuffix('.yaml')}.yaml")
+    with suppress(OSError, ValueError):
+        if primary.is_file() and re.search(rb"actor_rollout_ref|verl[./]trainer", primary.read_bytes()):
+            return True
+    return "verl/trainer" in path
+
+
+class _Walk:
+    """Goes through the calls that running a module makes, into the functions of its project."""
+
+    def __init__(self, roots: Roots) -> None:
+        self.modules: dict[Path, Module] = {}
+        self._roots = roots
+        self._seen: set[tuple[Path, Binding]] = set()
+
+    def only_start(self, file: Path, name: str) -> _Start:
+        module = self.modules[file] = Module(file, name, self._roots)
+        starts: list[_Start] = []
+        for start in self._in_body(module, module.tree.body):
+            starts += [] if start in starts else [start]
+        if not starts:
+            raise UnreadableCodeError("takes its arguments in a way that verlc cannot follow")
+        if len(starts) > 1:
+            raise UnreadableCodeError("chooses between several configs as it runs")
+        if any(_EDITS_WORDS.search(module.text) for module in self.modules.values()):
+            raise UnreadableCodeError("changes `sys.argv` before its config is built")
+        return starts[0]
+
+    def _in_body(self, module: Module, body: list[ast.stmt]) -> Iterator[_Start]:
+        calls = list(_calls_in(body))
+        named = {module.imported_name(call.func): call for call in calls}
+        if "hydra.compose" in named:
+            yield _composing_entry(module, named)
+        if "omegaconf.OmegaConf.from_cli" in named:
+            yield _structured(module, calls)
+        if (run := named.get("runpy.run_module")) and run.args:
+            yield from self._run_as_program(module.text_of(run.args[0]) or "")
+        for call in calls:
+            # Given a config, a Hydra app does not look at the command line.
+            if not call.args and not call.keywords:
+                for meaning in module.meanings(call.func) or [call.func]:
+                    yield from self._called(module, meaning)
+
+    def _called(self, module: Module, target: Binding) -> Iterator[_Start]:
+        if (module.file, target) in self._seen:
+            return
+        self._seen.add((module.file, target))
+        if isinstance(target, str):
+            yield from self._imported(target)
+        elif isinstance(target, ast.FunctionDef):
+            decorators = filter(None, (_hydra_main(module, node) for node in target.decorator_list))
+            if decorator := next(decorators, None):
+                yield _app_entry(module, decorator, str(module.file.parent))
+            else:
+                yield from self._in_body(module, target.body)
+        elif isinstance(target, ast.Call) and target.args and (decorator := _hydra_main(module, target.func)):
+            yield _app_entry(module, decorator, self._folder_of(module, target.args[0]))
+        else:
+            for meaning in module.meanings(target):
+                yield from self._called(module, meaning)
+
+    def _imported(self, path: str) -> Iterator[_Start]:
+        origin, _, name = path.rpartition(".")
+        file = None if origin.partition(".")[0] == "verl" else module_file(self._roots, origin)
+        if file is None:
+            yield from [origin] if name == "main" and origin.startswith(("verl.", "recipe.")) else []
+        elif other := self._open(file, origin):
+            for meaning in other.meanings(ast.Name(name)):
+                yield from self._called(other, meaning)
+
+    def _run_as_program(self, name: str) -> Iterator[_Start]:
+        file = None if name.startswith("verl.") else module_file(self._roots, name, as_program=True)
+        if file is None:
+            yield from [name] if name.startswith(("verl.", "recipe.")) else []
+        elif file not in self.modules and (other := self._open(file, name)):
+            yield from self._in_body(other, other.tree.body)
+
+    def _open(self, file: Path, name: str) -> Module | None:
+        if file not in self.modules and len(self.modules) < MAX_MODULES:
+            self.modules[file] = Module(file, name, self._roots)
+        return self.modules.get(file)
+
+    def _folder_of(self, module: Module, function: ast.expr) -> str:
+        """Hydra starts a relative path from the module that defines the function, wherever it is decorated."""
+        path = module.imported_name(module.assigned(function)).removesuffix(".__wrapped__")
+        if not (origin := path.rpartition(".")[0]):
+            return str(module.file.parent)
+        if origin.startswith("verl."):
+            return "/".join(origin.split(".")[:-1])
+        if file := module_file(self._roots, origin):
+            self._open(file, origin)
+            return str(file.parent)
+        raise UnreadableCodeError(f"takes its main function from `{origin}`, which is not in sight")
+
+
+def _calls_in(body: list[ast.stmt]) -> Iterator[ast.Call]:
+    for statement in body:
+        if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield from (node for node in ast.walk(statement) if isinstance(node, ast.Call))
+
+
+def _hydra_main(module: Module, expression: ast.expr) -> ast.Call | None:
+    call = module.assigned(expression)
+    is_main = isinstance(call, ast.Call) and module.imported_name(call.func) in ("hydra.main", "hydra.main.main")
+    return call if isinstance(call, ast.Call) and is_main else None
+
+
+def _arguments(call: ast.Call, *names: str) -> dict[str, ast.expr]:
+    if any(isinstance(node, ast.Starred) for node in call.args) or not all(keyword.arg for keyword in call.keywords):
+        raise UnreadableCodeError("works out the arguments for Hydra as it runs")
+    return dict(zip(names, call.args, strict=False)) | {str(keyword.arg): keyword.value for keyword in call.keywords}
+
+
+def _config_path(module: Module, given: dict[str, ast.expr], name: str) -> str | None:
+    if name in given:
+        return module.text_of(given[name])
+    is_legacy = "version_base" not in given or module.text_of(given["version_base"]) == "1.1"
+    return "." if is_legacy else None
+
+
+def _config_name(module: Module, given: dict[str, ast.expr]) -> str | None:
+    return module.text_of(given["config_name"]) if "config_name" in given else None
+
+
+def _app_entry(module: Module, decorator: ast.Call, folder: str) -> Entry:
+    given = _arguments(decorator, "config_path", "config_name", "version_base")
+    return Entry("derived", folder, _config_path(module, given, "config_path"), _config_name(module, given))
+
+
+def _composing_entry(module: Module, calls: dict[str, ast.Call]) -> Entry:
+    given = _arguments(calls["hydra.compose"], "config_name", "overrides")
+    starters = [name for name in _FOLDER_ARGUMENTS if name in calls]
+    if len(starters) != 1 or not _is_argv(module, given.get("overrides")):
+        raise UnreadableCodeError("gives `hydra.compose` other words than its own arguments")
+    argument = _FOLDER_ARGUMENTS[starters[0]]
+    path = _config_path(module, _arguments(calls[starters[0]], argument), argument)
+    path = f"pkg://{path}" if argument == "config_module" else path
+    return Entry("derived", str(module.file.parent), path, _config_name(module, given), takes_flags=False)
+
+
+def _is_argv(module: Module, expression: ast.expr | None) -> bool:
+    match expression and module.assigned(expression):
+        case ast.Subscript(owner, ast.Slice(ast.Constant(1), None, None)):
+            return module.imported_name(owner) == "sys.argv"
+        case ast.Call(ast.Name("list"), [ast.Subscript() as inner]):
+            return _is_argv(module, inner)
+    return False
+
+
+def _structured(module: Module, calls: list[ast.Call]) -> Schema:
+    def calls_of(method: str) -> list[ast.Call]:
+        return [call for call in calls if module.imported_name(call.func) == f"omegaconf.OmegaConf.{method}"]
+
+    schemas = [call.args[0] for call in calls_of("structured") if call.args]
+    takes_argv = all(not call.keywords and all(_is_argv(module, a) for a in call.args) for call in calls_of("from_cli"))
+    # EasyR1 loads one file, the one that `config=` names.
+    loads = calls_of("load")
+    takes_file = len(loads) == 1 and re.search(r"""["']config["']|\.config\b""", module.text)
+    if len(schemas) != 1 or not takes_argv or (loads and not takes_file):
+        raise UnreadableCodeError("merges its config in a way that verlc cannot follow")
+    schema = module.assigned(schemas[0])
+    if isinstance(schema, ast.Call) and (schema.args or schema.keywords):
+        raise UnreadableCodeError("works out its defaults as it runs")
+    return Schema(module, schema.func if isinstance(schema, ast.Call) else schemas[0])

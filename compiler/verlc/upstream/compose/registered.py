@@ -1,0 +1,99 @@
+"""What a project's code adds to OmegaConf and Hydra. A search of it is slow, so that waits until one is needed."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from verlc.core.caching import per_run
+from verlc.core.source import MAX_FILE_BYTES
+from verlc.frontend.launch import Launch
+from verlc.upstream.compose.entries import Entry
+from verlc.upstream.compose.roots import folder_under, module_file, roots_of
+from verlc.upstream.profiles import Profile
+
+MAX_FILES = 5_000
+
+_RESOLVER = re.compile(r"""register_(?:new_)?resolver\(\s*(?:name\s*=\s*)?(?:["']([\w.-]+)["']\s*,)?""")
+_ASSIGNMENT = re.compile(r"^[ \t]*(?:self\.)?\w*(?:config|cfg)\.([\w.]+) *[-+*/]{0,2}=(?!=)", re.MULTILINE)
+_IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
+
+
+def registers_resolver(launch: Launch, profile: Profile, entry: Entry, name: str) -> bool:
+    """A registration under a computed name could be of any."""
+    names = {found for place in _places(launch, profile, entry) for found in _registrations(place)[0]}
+    return name in names or "" in names
+
+
+def stores_configs(launch: Launch, profile: Profile, entry: Entry) -> bool:
+    has_plugins = folder_under(roots_of(launch, profile), "hydra_plugins") is not None
+    return has_plugins or any(_registrations(place)[1] for place in _places(launch, profile, entry))
+
+
+def assigned_keys(entry: Entry) -> set[str]:
+    """The keys that the user's entry module sets itself, so that their values in the config are not the last word."""
+    return {key for file in entry.files for key in _assignments(file)}
+
+
+def is_named_nearby(file: Path, name: str) -> bool:
+    """Whether Python code beside a config file, or one folder up, uses a key's name."""
+    return any(name in _names_in(folder) for folder in file.absolute().parents[:2])
+
+
+def _places(launch: Launch, profile: Profile, entry: Entry) -> set[Path]:
+    """The entry's modules, the packages that they are in or import, and a fork's package."""
+    roots = roots_of(launch, profile)
+    places = {
+        *entry.files,
+        *([profile.root / "verl"] if profile.base and profile.root else []),
+    }
+    if launch.document:
+        # Nothing says which module will load the file, so any of its project's may.
+        file = Path(launch.document.name).absolute()
+        places.update(Path(root) for root in launch.roots if file.is_relative_to(root))
+    for file in entry.files:
+        packages = [file.relative_to(root).parts[0] for root in roots if file.is_relative_to(root)][:1]
+        for name in {*packages, *_IMPORT.findall(_text(file))} - {"verl"}:
+            near = (*roots, str(file.parent))
+            places.update(filter(None, [folder_under(near, name) or module_file(near, name)]))
+    return places
+
+
+@per_run
+def _registrations(place: Path) -> tuple[frozenset[str], bool]:
+    """The resolvers' names, and whether the ConfigStore is used."""
+    names, stores = set[str](), False
+    for text in map(_text, islice(_python_files(place), MAX_FILES)):
+        names.update(_RESOLVER.findall(text) if "_resolver(" in text else ())
+        stores |= "ConfigStore" in text
+    return frozenset(names), stores
+
+
+@per_run
+def _assignments(file: Path) -> list[str]:
+    return _ASSIGNMENT.findall(_text(file))
+
+
+@per_run
+def _names_in(folder: Path) -> frozenset[str]:
+    files = islice(folder.glob("*.py"), 100)
+    return frozenset(name for file in files for name in re.findall(r"""(?<=[."'])\w+""", _text(file)))
+
+
+def _python_files(place: Path) -> Iterator[Path]:
+    if place.suffix == ".py":
+        yield place
+    for folder, folders, files in islice(os.walk(place), MAX_FILES):
+        folders[:] = sorted(name for name in folders if name.isidentifier() and name not in ("venv", "node_modules"))
+        yield from (Path(folder, name) for name in files if name.endswith(".py"))
+
+
+def _text(file: Path) -> str:
+    try:
+        is_source = file.is_file() and file.stat().st_size <= MAX_FILE_BYTES
+        return file.read_text(encoding="utf-8", errors="replace") if is_source else ""
+    except OSError:
+        return ""

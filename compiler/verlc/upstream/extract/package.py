@@ -1,0 +1,166 @@
+"""A Python package as syntax trees, with names followed through its imports."""
+
+import ast
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from verlc.upstream.profiles.tree import source_files
+
+
+class Symbol(NamedTuple):
+    """A class, function or assignment at the top level of a module."""
+
+    module: str
+    name: str
+    node: ast.stmt
+
+    @property
+    def path(self) -> str:
+        return f"{self.module}.{self.name}"
+
+
+class Package:
+    """The `verl` package in a folder, with the recipes beside it. Modules are parsed on first use."""
+
+    def __init__(self, source: Path) -> None:
+        self.source = source
+        files = source_files(source)
+        self.files = [file for file in files if files[file]]
+        # What is wrong with each file or folder that was needed and could not be read.
+        self.gaps = {folder: "cannot be listed" for folder in files if not files[folder]}
+        # Sorted so that a package hides a module of the same name.
+        code = sorted((file for file in self.files if file.endswith(".py")), key=lambda file: "/__init__." in file)
+        self.modules = dict(sorted({_module_name(file): file for file in code}.items()))
+        self._trees: dict[str, ast.Module] = {}
+        self._top_levels: dict[str, list[ast.stmt]] = {}
+
+    def file(self, module: str) -> str:
+        return self.modules[module]
+
+    def importable(self) -> list[str]:
+        """Every module and package, with the folders that are packages without an `__init__.py`."""
+        paths = [module.split(".") for module in self.modules]
+        return sorted({".".join(parts[: end + 1]) for parts in paths for end in range(len(parts))})
+
+    def content(self, module: str) -> bytes:
+        try:
+            return (self.source / self.modules[module]).read_bytes()
+        except OSError as error:
+            self.gaps[self.file(module)] = f"cannot be read: {error.strerror}"
+            return b""
+
+    def tree(self, module: str) -> ast.Module:
+        """A module's syntax. One that does not parse is noted in `gaps`, and taken as empty."""
+        if module not in self._trees:
+            try:
+                self._trees[module] = parse(self.content(module))
+            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+                line = getattr(error, "lineno", None)
+                self.gaps[self.file(module)] = "is not valid Python" + (f" at line {line}" if line else "")
+                self._trees[module] = ast.Module([], [])
+        return self._trees[module]
+
+    def classes(self, module: str) -> list[Symbol]:
+        return [Symbol(module, node.name, node) for node in self._top_level(module) if isinstance(node, ast.ClassDef)]
+
+    def locate(self, path: str) -> Symbol | None:
+        """What a dotted import path names."""
+        module, _, name = path.rpartition(".")
+        return self.lookup(module, name)
+
+    def resolve(self, module: str, expression: ast.expr) -> Symbol | None:
+        """What a name, or `submodule.name`, means inside a module."""
+        if isinstance(expression, ast.Name):
+            return self.lookup(module, expression.id)
+        if isinstance(expression, ast.Attribute):
+            owner = ast.unparse(expression.value)
+            return self.lookup(self._imported_module(module, owner) or owner, expression.attr)
+        return None
+
+    def lookup(self, module: str, name: str, visited: frozenset[tuple[str, str]] = frozenset()) -> Symbol | None:
+        """The definition that `name` is last bound to in a module, or None if it lies outside the package."""
+        if module not in self.modules or (module, name) in visited:
+            return None
+        visited |= {(module, name)}
+        for node in reversed(self._top_level(module)):
+            if name == defined_name(node):
+                return Symbol(module, name, node)
+            if isinstance(node, ast.ImportFrom):
+                origin = self._origin(module, node)
+                for alias in node.names:
+                    if (alias.asname or alias.name) == name:
+                        return self.lookup(origin, alias.name, visited)
+                    starred = alias.name == "*" and self._exports(origin, name)
+                    if starred and (found := self.lookup(origin, name, visited)):
+                        return found
+        return None
+
+    def _imported_module(self, module: str, name: str) -> str | None:
+        for node in self._top_level(module):
+            if isinstance(node, ast.ImportFrom):
+                for alias in node.names:
+                    if (alias.asname or alias.name) == name:
+                        return f"{self._origin(module, node)}.{alias.name}"
+            elif isinstance(node, ast.Import):
+                for alias in node.names:
+                    if alias.asname == name:
+                        return alias.name
+        return None
+
+    def _exports(self, module: str, name: str) -> bool:
+        """Whether `import *` may bring in a name. An `__all__` that is computed is taken to allow it."""
+        for node in self._top_level(module) if module in self.modules else ():
+            if defined_name(node) == "__all__" and isinstance(value := assigned_value(node), ast.List | ast.Tuple):
+                return any(isinstance(item, ast.Constant) and item.value == name for item in value.elts)
+        return not name.startswith("_")
+
+    def _origin(self, module: str, node: ast.ImportFrom) -> str:
+        if not node.level:
+            return node.module or ""
+        parts = module.split(".")
+        up = node.level - self.modules[module].endswith("/__init__.py")
+        return ".".join([*parts[: len(parts) - up], *filter(None, [node.module])])
+
+    def _top_level(self, module: str) -> list[ast.stmt]:
+        if module not in self._top_levels:
+            self._top_levels[module] = list(_unconditional(self.tree(module).body))
+        return self._top_levels[module]
+
+
+def defined_name(node: ast.stmt) -> str | None:
+    if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+        return node.name
+    target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
+    return target.id if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(target, ast.Name) else None
+
+
+def assigned_value(node: ast.stmt) -> ast.expr | None:
+    return node.value if isinstance(node, ast.Assign | ast.AnnAssign) else None
+
+
+def last_name(expression: ast.expr) -> str:
+    """`field` for `field`, `dataclasses.field` and `field(...)`."""
+    if isinstance(expression, ast.Call):
+        return last_name(expression.func)
+    return expression.attr if isinstance(expression, ast.Attribute) else getattr(expression, "id", "")
+
+
+def _unconditional(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+    """Statements with `if` and `try` opened up, since imports are often guarded."""
+    for node in body:
+        if isinstance(node, ast.If | ast.Try):
+            yield from _unconditional([*node.orelse, *node.body])
+        else:
+            yield node
+
+
+def _module_name(file: str) -> str:
+    return file.removesuffix(".py").replace("/", ".").removesuffix(".__init__")
+
+
+def parse(content: bytes) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Invalid escapes in upstream's strings are not the user's concern.
+        return ast.parse(content)

@@ -1,0 +1,131 @@
+"""Applying the overlay's limits and rules, and listing the report's fields."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from verlc.core.source import Position
+from verlc.core.trees import flatten
+from verlc.recipe.problems import is_open
+from verlc.upstream.lower.overlay import Claim, Limit
+from verlc.upstream.lower.state import Lowering, Verdict
+
+UNCLASSIFIED = Verdict(
+    "unsupported",
+    "verlc does not know what this key does; if it changes nothing, remove it",
+    feature="keys that verlc does not know",
+)
+_FORKS_OWN = Verdict(
+    "unsupported",
+    "only the fork has this key, and verlc does not know what it does; if it changes nothing, remove it",
+    feature="a fork's own keys",
+)
+_WORTH_REPORTING_UNSET = ("approximate", "needs-input", "unsupported")
+
+
+class Field(NamedTuple):
+    key: str
+    value: Any
+    verdict: Verdict
+    position: Position | None
+    is_default: bool
+
+
+def apply_limits(job: Lowering) -> None:
+    """Mark what upstream passes over and what the runtime lacks. The dialect then leaves those keys be."""
+    for dead in job.overlay.dead:
+        if _applies(job, dead):
+            # A fork that adds a key has surely added its reader.
+            for key in (key for key in dead.acts_as if key not in job.fork_keys):
+                job.note(key, Verdict("ignored-upstream", dead.reason), spread=False)
+                job.dead[key] = dead.acts_as[key]
+    for limit in job.overlay.limits:
+        if not _applies(job, limit, unknown_passes=bool(limit.unless)):
+            continue
+        thrown = [key for key, harmless in limit.unless.items() if not job.lacks(key) and job.get(key) not in harmless]
+        switches = thrown if limit.unless else [next(iter(limit.when))]
+        doubts = [key for key in (*switches, *limit.when) if is_open(job.get(key))]
+        if switches and doubts and limit.kind == "unsupported":
+            for key in doubts:
+                reason = f"{job.why_open(job.get(key))}, and the recipe assumes a value that the runtime supports"
+                job.note(key, Verdict("needs-input", reason))
+        elif switches:
+            feature = limit.feature.format(job.get(switches[0])) if limit.feature else limit.name
+            for key in (*switches, *filter(limit.matches, job.settings)):
+                # A critic's path may follow the actor's, which is not at fault.
+                job.note(key, Verdict(limit.kind, limit.reason, feature=feature), spread=key in switches)
+
+
+def list_fields(job: Lowering) -> Iterator[Field]:
+    """Every key that the user set, then each default that the runtime cannot honour."""
+    for key, setting in job.settings.items():
+        value = job.written(key) if key in job.config.values or setting.action == "delete" else setting.value
+        yield Field(job.written_as.get(key, key), value, verdict_for(job, key), setting.position, is_default=False)
+    for setting, winner in job.overwritten:
+        verdict = Verdict("ignored-upstream", f"`{winner}` is set too, and verl puts that in its place")
+        yield Field(setting.key, setting.value, verdict, setting.position, is_default=False)
+    for key, verdict in job.verdicts.items():
+        origin = job.config.origins.get(key)
+        is_covered = bool(origin and origin.follows) or any(key.startswith(f"{other}.") for other in job.settings)
+        if verdict.kind in _WORTH_REPORTING_UNSET and key not in job.settings and not is_covered:
+            yield Field(job.written_as.get(key, key), job.get(key), verdict, None, is_default=True)
+
+
+def verdict_for(job: Lowering, key: str) -> Verdict:
+    if key in job.verdicts:
+        return job.verdicts[key]
+    # A section that was deleted or given whole stands for the keys in it.
+    inner = [verdict for other, verdict in job.verdicts.items() if other.startswith(f"{key}.")]
+    if isinstance(section := job.get(key), dict):
+        inner += [verdict_for(job, leaf) for leaf in flatten(section, f"{key}.")]
+    if inner:
+        return max(inner, key=lambda verdict: verdict.weight)
+    if key in job.fork_keys and key in job.config.values:
+        named = (rule for rule in job.overlay.rules if rule.names(key) and rule.kind != "ignored-upstream")
+        return next((Verdict(rule.kind, rule.reason, rule.target) for rule in named), _FORKS_OWN)
+    return _dormant(job, key) or _by_rule(job, key) or _structural(job, key) or UNCLASSIFIED
+
+
+def _dormant(job: Lowering, key: str) -> Verdict | None:
+    for limit in job.overlay.limits:
+        if limit.name and _covers(job, limit, key):
+            return Verdict("informational", f"the job does not use {limit.name}")
+    return None
+
+
+def _covers(job: Lowering, limit: Limit, key: str) -> bool:
+    return (key in limit.unless or limit.matches(key)) and (limit.engines is None or job.engine in limit.engines)
+
+
+def _by_rule(job: Lowering, key: str) -> Verdict | None:
+    for rule in job.overlay.rules:
+        if rule.matches(key) and _applies(job, rule) and (key in job.settings or not rule.only_if_set):
+            return Verdict(rule.kind, rule.reason, rule.target)
+    return None
+
+
+def _structural(job: Lowering, key: str) -> Verdict | None:
+    """Keys that only shape the config, whose effect shows in other keys."""
+    action = job.settings[key].action if key in job.settings else None
+    if action == "group":
+        return Verdict("informational", "it picks a group of defaults, and the recipe is made from the result")
+    if action and job.get(key) is None and key not in job.config.values:
+        return Verdict("informational", "it is not in the final config")
+    for other, origin in job.config.origins.items():
+        if any(f"{key}.".startswith(f"{followed}.") for followed in origin.follows):
+            return Verdict("informational", f"it acts through `{other}`")
+    outer = next((verdict for other, verdict in job.verdicts.items() if key.startswith(f"{other}.")), None)
+    return outer if isinstance(job.get(key.rpartition(".")[0]), list) else None
+
+
+def _applies(job: Lowering, claim: Claim, unknown_passes: bool = False) -> bool:
+    def meets(conditions: Mapping[str, list[Any]], unknown_passes: bool) -> bool:
+        values = ((job.get(key), wanted) for key, wanted in conditions.items())
+        return all(value in wanted or (unknown_passes and is_open(value)) for value, wanted in values)
+
+    if claim.engines is not None and job.engine not in claim.engines:
+        return False
+    if claim.legacy_workers not in (None, job.has_legacy_workers) or claim.stock not in (None, job.is_stock):
+        return False
+    return meets(claim.when, unknown_passes) and not (claim.exception and meets(claim.exception, False))

@@ -1,0 +1,255 @@
+"""One lowering under way: typed reads of the config, and the recipe and verdicts that come of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from verlc.core.diagnostics import Diagnostic, Rule
+from verlc.core.source import Position
+from verlc.core.suggest import closest
+from verlc.core.trees import MISSING, flatten
+from verlc.core.unknown import PLACEHOLDER
+from verlc.recipe.fields import kinds_of, recipe_fields
+from verlc.recipe.local import is_here
+from verlc.recipe.problems import is_open, shown
+from verlc.upstream.config import Config
+from verlc.upstream.lower import forks
+from verlc.upstream.lower.moves import move_keys
+from verlc.upstream.lower.overlay import Entry, Overlay, overlay_of
+from verlc.upstream.lower.report import FieldClass
+
+NO_MEANING = Rule(
+    "no-meaning",
+    "error",
+    """A value describes no training job, so there is nothing to import.
+
+    `import` found a value that Hydra accepts but that describes no training job, such as a list where a column's
+    name belongs. No recipe is written. The code appears only where no other rule has reported the key.""",
+)
+WORKERS_KEY = "trainer.use_legacy_worker_impl"
+
+
+class Verdict(NamedTuple):
+    kind: FieldClass
+    reason: str
+    target: str | None = None
+    feature: str | None = None
+    """For `unsupported`, what the job needs, in a few words that are the same for every job that needs it."""
+
+    @property
+    def weight(self) -> int:
+        return get_args(FieldClass).index(self.kind)
+
+
+class Files(NamedTuple):
+    """Which of the files that a job names count as being on this machine."""
+
+    promised: Collection[str] = ()
+    """Data files that count although they are absent."""
+    within: Path | None = None
+    """If given, nothing outside this folder counts."""
+
+    def has(self, place: str) -> bool:
+        if self.within is None:
+            return is_here(place)
+        path = place.removeprefix("pkg://").partition(".")[0] if place.startswith("pkg://") else place
+        return is_here(path) and Path(path).resolve().is_relative_to(self.within)
+
+
+class Lowering:
+    """A read of an unknown or meaningless value gives a stand-in, so that a dialect needs no special cases.
+
+    `put` then writes `???` in place of whatever was worked out from it.
+    """
+
+    def __init__(self, config: Config, unknowns: Mapping[str, str], files: Files) -> None:
+        self.files = files
+        self.overlay = overlay_of(config.profile)
+        self.entry = _entry_of(config, self.overlay)
+        moves_keys = any(entry.moves_keys for entry in ([self.entry] if self.entry else self.overlay.entries[:1]))
+        self.config, self.written_as, self.overwritten = move_keys(config, self.overlay.moves if moves_keys else {})
+        self.settings = {setting.key: setting for setting in self.config.settings}
+        self.is_stock = config.is_stock
+        self.fork_keys = forks.added_keys(config.profile)
+        self.dead: dict[str, Any] = {}
+        """The keys that upstream does not read in this job, with the value that it behaves as if each had."""
+        workers = self.overlay.dialect.legacy_workers
+        self.has_legacy_workers = workers == "always" or (workers != "never" and config.get(WORKERS_KEY) != "disable")
+        self.has_v1_trainer = bool(config.get("trainer.use_v1")) and not (self.entry and self.entry.streams)
+        self.engine = next(
+            (name for name, engine in self.overlay.engines.items() if any(map(config.get, engine.sections))), None
+        )
+        self.recipe: dict[str, Any] = {}
+        self.keys_of: dict[str, tuple[str, ...]] = {}
+        self.comments: dict[str, str] = {}
+        self.verdicts: dict[str, Verdict] = {}
+        self.meaningless: dict[str, Diagnostic] = {}
+        self._unknowns = unknowns
+        self._open: dict[str, str] = {}
+        base = config.profile.base
+        self._borrowed = {**forks.defaults_of(base), **self.overlay.before} if base else {}
+        """What a fork's job has for the keys that it lacks."""
+
+    def get(self, key: str) -> Any:
+        """The value that acts."""
+        if key in self.dead:
+            return self.dead[key]
+        return self.overlay.implied.get(key, self._borrowed.get(key)) if self.lacks(key) else self.written(key)
+
+    def lacks(self, key: str) -> bool:
+        """Whether the job's config never had the key, as opposed to the user deleting it."""
+        if self.config.get(key) is not None or key in self.config.values:
+            return False
+        return not any(f"{key}.".startswith(f"{s.key}.") for s in self.settings.values() if s.action == "delete")
+
+    def written(self, key: str) -> Any:
+        value = self.config.get(key)
+        if key in self.overlay.paths_as_written and key in self.settings:
+            written = self.settings[key].value
+            if isinstance(written, str) and ("${" not in written or value is None):
+                return written
+        return value
+
+    def position(self, key: str) -> Position | None:
+        """Where the user set a key, or else a key that it follows."""
+        known = [key, *self._followed(key)]
+        return next((self.settings[other].position for other in known if other in self.settings), None)
+
+    def known(self, *keys: str) -> bool:
+        """Whether each of these keys was read as it is, without a stand-in."""
+        return not any(key in self._open or key in self.meaningless for key in keys)
+
+    def flag(self, key: str) -> bool:
+        """Upstream tests truth, so the text `no` is on."""
+        return not self._usable(key, "true or false", object) or bool(self.get(key))
+
+    def number(self, key: str) -> float:
+        return float(self.get(key)) if self._usable(key, "a number", int | float) else 1.0
+
+    def whole(self, key: str) -> int:
+        value = self.get(key)
+        if isinstance(value, float) and value.is_integer():
+            return int(value)
+        return int(value) if self._usable(key, "a whole number", int) else 1
+
+    def text(self, key: str) -> str:
+        return str(self.get(key)) if self._usable(key, "text", str | int | float) else MISSING
+
+    def choice(self, key: str, table: str) -> str:
+        """The recipe's name for the key's value, by one of the overlay's `choices`."""
+        names, name = self.overlay.choices[table], self.text(key)
+        verdict = self.verdicts.get(key)
+        if name not in names and self.known(key) and not (verdict and verdict.kind == "unsupported"):
+            others = [value for limit in self.overlay.limits for value in limit.when.get(key, [])]
+            meant = closest(name, [*names, *others])
+            remedy = f"did you mean `{meant}`?" if meant else f"choose from {', '.join(f'`{n}`' for n in names)}"
+            self.reject(key, f"`{key}` is `{name}`, a name that upstream does not know", remedy)
+        return names.get(name, next(iter(names.values())))
+
+    def copy(self, key: str, target: str) -> None:
+        """Carry a value over unchanged, as the type that the recipe has there."""
+        kinds, value = kinds_of(recipe_fields()[target]), self.get(key)
+        if value is None and (type(None) in kinds or dict in kinds):
+            self.put(target, {} if dict in kinds else None, key)
+        elif dict in kinds and isinstance(value, dict):
+            self.put_entries(target, value, key)
+        elif kinds & {list, dict}:
+            self._usable(key, "a list or map", object if value is not None else list)
+            self.put(target, value, key)
+        elif bool in kinds and value is None and key not in self.config.values:
+            self._usable(key, "true or false", bool)
+            self.put(target, MISSING, key)
+        else:
+            readers = {bool: self.flag, int: self.whole, float: self.number, str: self.text}
+            self.put(target, next(read(key) for kind, read in readers.items() if kind in kinds), key)
+
+    def put_entries(self, target: str, entries: dict[str, Any], key: str) -> None:
+        """Carry a map over, with a verdict for each entry."""
+        self.recipe[target], self.keys_of[target] = entries, (key,)
+        for name, value in flatten(entries).items():
+            if is_open(value):
+                self.need(f"{target}.{name}", f"{key}.{name}", self.why_open(value))
+            self.note(f"{key}.{name}", Verdict("exact", "the same value", f"{target}.{name}"))
+        if not entries:
+            self.note(key, Verdict("exact", "the same value", target))
+
+    def put(self, target: str, value: Any, *keys: str, kind: FieldClass = "exact", why: str = "the same value") -> None:
+        """Write a recipe value that comes from these upstream keys."""
+        self.recipe[target], self.keys_of[target] = value, keys
+        for key in keys:
+            self.note(key, self._unsure(key, target) or Verdict(kind, why, target))
+            if key in self._open:
+                self.need(target, key, self._open[key])
+            if not self.known(key):
+                as_given = self.get(key)
+                self.recipe[target] = as_given if len(keys) == 1 and is_open(as_given) else MISSING
+
+    def need(self, target: str, key: str, reason: str) -> None:
+        """Record that the user must supply a recipe value."""
+        self.note(key, Verdict("needs-input", reason, target))
+        self.comments.setdefault(target, f"{key}: {reason}")
+
+    def reject(self, key: str, message: str, remedy: str | None = None) -> None:
+        self.meaningless.setdefault(key, NO_MEANING.at(self.position(key), message, keys=[key], help=remedy))
+        self.note(key, Verdict("unsupported", message))
+
+    def note(self, key: str, verdict: Verdict, spread: bool = True) -> None:
+        """Give a key, and with `spread` the keys that it follows, this verdict unless they have a weightier one."""
+        if key in self.dead:
+            return
+        for each in (key, *(self._followed(key) if spread else ())):
+            earlier = self.verdicts.get(each)
+            if earlier is None or verdict.weight > earlier.weight:
+                self.verdicts[each] = verdict._replace(target=verdict.target or (earlier and earlier.target))
+            elif earlier.target is None and earlier.kind == "approximate":
+                self.verdicts[each] = earlier._replace(target=verdict.target)
+
+    def why_open(self, value: Any) -> str:
+        expressions = dict.fromkeys(
+            self._unknowns.get(found[0], found[0]) for found in PLACEHOLDER.finditer(str(value))
+        )
+        if not expressions:
+            return "it has no value yet"
+        named = " and ".join(f"`{text}`" for text in expressions)
+        are_variables = all(re.fullmatch(r"\$\{\w+\}", text) for text in expressions)
+        return f"it depends on {named}, which verlc cannot know" + (" (see --env)" if are_variables else "")
+
+    def _unsure(self, key: str, target: str) -> Verdict | None:
+        base = self.config.profile.base
+        if not (base and key in self._borrowed and self.lacks(key)):
+            return None
+        return Verdict("approximate", f"the fork lacks this key of {base.id}, so verlc assumes the value shown", target)
+
+    def _followed(self, key: str) -> list[str]:
+        found = [key]
+        for each in found:
+            origin = self.config.origins.get(each)
+            found += [other for other in (origin.follows if origin else ()) if other not in found]
+        return found[1:]
+
+    def _usable(self, key: str, expected: str, kind: Any) -> bool:
+        value = self.get(key)
+        if is_open(value):
+            self._open[key] = self.why_open(value)
+        elif isinstance(value, kind):
+            return True
+        elif key not in self.config.values and value is None:
+            cause = "the config lacks it" if self.lacks(key) else "the job deletes it"
+            self._open[key] = f"{cause}, and verlc does not guess what upstream would use instead"
+        else:
+            self.reject(key, f"`{key}` must be {expected}, not `{shown(value)}`")
+        return False
+
+
+def _entry_of(config: Config, overlay: Overlay) -> Entry | None:
+    """What the overlay says of the job's entry point; None for one that is not upstream's."""
+    release, module = config.profile.base or config.profile, config.launch.module
+    if config.role == "trainer":
+        return overlay.entries[0]
+    module = module.removesuffix(".py").replace("/", ".")
+    listed = release.facts("entries") if release.system == "verl" else ()
+    name = next((name for name in listed if f".{module}".endswith(f".{name}")), None)
+    return next(entry for entry in overlay.entries if entry.matches(name)) if name else None

@@ -1,0 +1,90 @@
+"""What became of a key from one release to the next."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from verlc.upstream.profiles.index import Index, index_of
+from verlc.upstream.profiles.profile import Profile, load_profile, profile_ids
+
+
+class Absence(NamedTuple):
+    sentence: str
+    """Such as "renamed to `x` in verl-0.7.1" or "removed in verl-0.8.0"."""
+    twin: str | None
+    """The same setting's key in the profile that was asked about."""
+
+
+class _Rename(NamedTuple):
+    old: str
+    new: str
+    release: str
+
+
+def releases_with(key: str, system: str) -> list[str]:
+    """The profiles whose trainer has this key or section under some engine, newest first."""
+    index = index_of(system)
+    return [name for name in profile_ids(system) if index.has(key, index.releases.index(name))]
+
+
+def explain_absence(key: str, profile: Profile) -> Absence | None:
+    """Why the profile lacks a key, if another release has it. A fork is answered for as its base."""
+    index = index_of(profile.system)
+    here = index.releases.index((profile.base or profile).id)
+    if index.has(key, here) or index.in_open_map(key, here):
+        return None
+    answers = [found for found in (_since(index, key, here), _until(index, key, here)) if found]
+    return max(answers, key=lambda found: found.twin is not None, default=None)
+
+
+def _since(index: Index, key: str, here: int) -> Absence | None:
+    """Follow a key forward, from the last release that had it."""
+    last = max((release for release in range(here) if index.has(key, release)), default=-1)
+    if last < 0:
+        for change in _changes(index, 0):
+            if any(_moved(key, gone, gone) for gone in change.get("removed", ())):
+                return Absence(f"removed in {change['release']}", None)
+        if not any(_moved(key, rename.old, rename.new) for rename in _renames(index, 0)):
+            return None
+    renamed_in = None
+    for release in range(last + 1, here + 1):
+        if index.has(key, release):
+            continue
+        # Upstream may keep the old name for some releases beside the new one.
+        renames = (rename for earlier in range(release, -1, -1) for rename in _renames(index, earlier))
+        moves = ((_moved(key, rename.old, rename.new), rename.release) for rename in renames)
+        move = next(((new, name) for new, name in moves if new and index.has(new, release)), None)
+        if move is None:
+            return Absence(f"removed in {index.releases[release]}", None) if last >= 0 or renamed_in else None
+        key, renamed_in = move
+    return Absence(f"renamed to `{key}` in {renamed_in}", key)
+
+
+def _until(index: Index, key: str, here: int) -> Absence | None:
+    """Follow a key back, from the first later release that has it."""
+    first = next((release for release in range(here + 1, len(index.releases)) if index.has(key, release)), None)
+    if first is None:
+        return None
+    added = f"added in {index.releases[first]}"
+    for release in range(first, here, -1):
+        if not index.has(key, release - 1):
+            olds = (_moved(key, rename.new, rename.old) for rename in _renames(index, release))
+            old = next((old for old in olds if old and index.has(old, release - 1)), None)
+            if old is None:
+                return Absence(added, None)
+            key = old
+    return Absence(f"{added}; here it is `{key}`", key)
+
+
+def _changes(index: Index, release: int) -> list[Mapping[str, Any]]:
+    return list(load_profile(index.releases[release]).overlay("renames").get("changes", ()))
+
+
+def _renames(index: Index, release: int) -> Iterator[_Rename]:
+    for change in _changes(index, release):
+        for old, new in change.get("renamed", {}).items():
+            yield _Rename(old, new, change.get("release", index.releases[release]))
+
+
+def _moved(key: str, old: str, new: str) -> str | None:
+    """The key's name once `old`, which is the key or a section above it, is called `new`."""
+    return new + key[len(old) :] if key == old or key.startswith(f"{old}.") else None

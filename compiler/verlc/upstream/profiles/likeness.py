@@ -1,0 +1,150 @@
+"""Placing a tree among the bundled releases, by its facts and never by the version that it claims."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from verlc.core.trees import flatten
+from verlc.upstream.extract import Extraction, digest
+from verlc.upstream.extract.facts import STOCK_FOLDER
+from verlc.upstream.profiles.profile import Profile, load_profile, profile_ids
+
+_MAX_GAPS = 20
+
+
+def place(extraction: Extraction) -> dict[str, Any]:
+    """The nearest profile's id as `base`, and what a fork's profile holds. A stock tree has no `facts`."""
+    facts = extraction.facts
+    system = "verl" if "configs" in facts else "easyr1"
+    base = _nearest(facts, system, has_gaps=bool(extraction.gaps))
+    unread = _misshapen(facts, base) | extraction.gaps
+    known = base.facts("syntax")
+    cited = known.keys() & set(_cited(base.overlay("checks")))
+    changed = sorted(file for file in cited if extraction.syntax_of(file) != known[file])
+    if not changed and not unread and _is_stock(facts, base):
+        return {"base": base.id, "facts": None}
+    gaps = [f"`{file}` {why}" for file, why in sorted(unread.items())]
+    if len(gaps) > _MAX_GAPS:
+        gaps[_MAX_GAPS:] = [f"{len(gaps) - _MAX_GAPS} more parts could not be read"]
+    layered = {**_on_top_of(base, facts, unread), "identity": {"digest": digest(facts)}}
+    return {"base": base.id, "facts": layered, "gaps": gaps, "changed_files": changed}
+
+
+def _nearest(facts: Mapping[str, Any], system: str, *, has_gaps: bool) -> Profile:
+    own = set(_features(facts.__getitem__, system))
+    seen = {feature[:2] for feature in own}
+
+    def likeness(profile: Profile) -> float:
+        # A file or class that may only have gone unread does not count against a release that has it.
+        theirs = {feature for feature in _features(profile.facts, system) if not has_gaps or feature[:2] in seen}
+        return len(own & theirs) / len(own | theirs)
+
+    return max(map(load_profile, profile_ids(system)), key=likeness)
+
+
+def _misshapen(facts: Mapping[str, Any], base: Profile) -> dict[str, str]:
+    """The files that are maps in the base and something else in the fork."""
+    if base.system != "verl":
+        return {}
+    own, stock = (part("entry_configs") | {STOCK_FOLDER: part("configs")} for part in (facts.__getitem__, base.facts))
+    return {
+        f"{folder}/{name}.yaml": "holds no map of keys"
+        for folder in own
+        for name in own[folder].keys() & _maps(stock.get(folder, {})).keys() - _maps(own[folder]).keys()
+    }
+
+
+def _maps(documents: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: config for name, config in documents.items() if isinstance(config["document"], dict)}
+
+
+def _features(facts: Callable[[str], Any], system: str) -> Iterator[tuple[str, ...]]:
+    """Keys count once by name and once with their value, so that a changed default is half a difference."""
+    for name, config in facts("configs").items() if system == "verl" else ():
+        for key, value in flatten({name: config["document"]}).items():
+            yield from (("config", name, key), ("config", name, key, repr(value)))
+    for path, described in facts("dataclasses")["classes"].items():
+        yield from (("field", path, field) for field in described["fields"])
+    yield from (("module", "verl", module) for module in facts("modules") if module.startswith("verl."))
+
+
+def _cited(node: Any) -> Iterator[str]:
+    if isinstance(node, Mapping) and isinstance(node.get("source"), str):
+        yield from node["source"].split(", ")
+    for child in node.values() if isinstance(node, Mapping) else node if isinstance(node, list) else ():
+        yield from _cited(child)
+
+
+def _is_stock(facts: Mapping[str, Any], base: Profile) -> bool:
+    """Whether the tree adds and changes nothing. It may lack things, as wheels leave out recipes and some folders."""
+    leftovers = tuple(base.overlay("release").get("wheel_leftovers", ()))
+
+    def within(own: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
+        kept = (name for name in own if not name.startswith(leftovers))
+        return all(name in theirs and json.dumps(own[name]) == json.dumps(theirs[name]) for name in kept)
+
+    return (
+        (base.system != "verl" or json.dumps(facts["configs"]) == json.dumps(base.facts("configs")))
+        and within(facts["dataclasses"]["classes"], base.facts("dataclasses")["classes"])
+        and within(dict.fromkeys(facts["modules"]), dict.fromkeys(base.facts("modules")))
+        and all(within(facts[part], base.facts(part)) for part in ("choices", "entries", "entry_configs"))
+    )
+
+
+def _on_top_of(base: Profile, facts: Mapping[str, Any], gaps: Mapping[str, str]) -> dict[str, Any]:
+    """The fork's facts, with the base's standing in for what could not be read and for what its overlays name."""
+    own, theirs = facts["dataclasses"], base.facts("dataclasses")
+    lost_code = any(not file.endswith(".yaml") for file in gaps)
+    classes = theirs["classes"] | own["classes"]
+    if any(described["file"] in gaps for described in [*theirs["classes"].values(), *own["classes"].values()]):
+        # Fields may have been inherited from the unread file.
+        for path in own["classes"].keys() & theirs["classes"].keys():
+            classes[path] = _completed(own["classes"][path], theirs["classes"][path])
+    layered = {
+        **facts,
+        "dataclasses": {**theirs, **own, "classes": classes, "aliases": theirs["aliases"] | own["aliases"]},
+        "choices": _choices(facts["choices"], base.facts("choices"), lost_code),
+        "entries": {name: e for name, e in base.facts("entries").items() if _file_of(name) in gaps} | facts["entries"],
+    }
+    if base.system == "verl":
+        layered["configs"] = _documents(facts["configs"], base.facts("configs"), STOCK_FOLDER, gaps)
+        stock = base.facts("entry_configs")
+        layered["entry_configs"] = {
+            folder: _documents((stock | facts["entry_configs"]).get(folder, {}), stock.get(folder, {}), folder, gaps)
+            for folder in sorted({entry["config_folder"] for entry in layered["entries"].values()} - {STOCK_FOLDER})
+        }
+    return layered
+
+
+def _choices(own: Mapping[str, Any], stock: Mapping[str, Any], lost_code: bool) -> dict[str, Any]:
+    """A set that the fork lacks may be elsewhere under another name, so it takes in each new set that overlaps it."""
+    new_sets = [set(own[name]["values"]) for name in own.keys() - stock.keys()]
+    choices = dict(own)
+    for name, entry in stock.items():
+        values = set(entry["values"])
+        if name not in own:
+            choices[name] = {**entry, "values": sorted(values.union(*(new for new in new_sets if new & values)))}
+        elif lost_code:
+            choices[name] = {**own[name], "values": sorted(values.union(own[name]["values"]))}
+    return choices
+
+
+def _completed(own: Mapping[str, Any], stock: Mapping[str, Any]) -> dict[str, Any]:
+    fields = stock["fields"] | own["fields"]
+    unresolved = {
+        name: field for name, field in stock["fields"].items() if "class" in field and "class" not in fields[name]
+    }
+    return {**own, "bases": own["bases"] or stock["bases"], "fields": fields | unresolved}
+
+
+def _documents(
+    own: Mapping[str, Any], stock: Mapping[str, Any], folder: str, gaps: Mapping[str, str]
+) -> dict[str, Any]:
+    unread = [name for name in stock if any(f"{folder}/{name}.yaml/".startswith(f"{gap}/") for gap in gaps)]
+    return {**_maps(own), **{name: stock[name] for name in unread}}
+
+
+def _file_of(module: str) -> str:
+    return module.replace(".", "/") + ".py"

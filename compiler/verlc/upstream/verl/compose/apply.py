@@ -1,0 +1,116 @@
+"""Applying `key=value`, `+key=value`, `++key=value` and `~key` to a composed tree, as Hydra does in struct mode."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from verlc.core.diagnostics import Fix, Rule
+from verlc.core.trees import MISSING
+from verlc.core.unknown import is_unknown
+from verlc.frontend.omegaconf.interpolate import ABSENT, Interpolator, KeyPath, ResolutionError, Section, dotted
+from verlc.frontend.omegaconf.tree import Editor, ShapeError, leaves, raw_at
+from verlc.upstream.compose.draft import UNKNOWN_KEY, Draft, report_shape
+from verlc.upstream.compose.words import Parsed, check_value
+from verlc.upstream.config import Origin, Setting
+from verlc.upstream.verl.compose.stock import Stock
+
+KEY_EXISTS = Rule(
+    "key-exists",
+    "error",
+    """`+key` adds a key that already has a value.
+
+    Hydra's `+key=value` adds a key, and fails if the key already has a value other than null. Scripts meet this
+    after an upgrade, when a key that they used to add has become a stock key. `++key=value` works either way.""",
+)
+CANNOT_DELETE = Rule(
+    "cannot-delete",
+    "error",
+    """`~key` names a key that is absent or null, or gives another value.
+
+    Hydra's `~key` removes a key. It fails if the key is absent, if its value is null, or if `~key=value` gives a
+    value other than the present one. A null key is already off, so the word can usually go.""",
+)
+
+
+def apply_override(draft: Draft, parsed: Parsed, stock: Stock) -> None:
+    word, (action, key, _, value, _) = parsed
+    try:
+        if "{" in word.text:
+            check_value(value)
+        if action == "delete":
+            _delete(draft, parsed)
+        elif action != "add" or _may_add(draft, parsed):
+            _set(draft, parsed, stock)
+    except ShapeError as error:
+        report_shape(draft, error, word.position, key)
+    except ResolutionError as error:
+        draft.report(error.rule, word.position, f"`{key}` {error.message}", [key], error.remedy)
+
+
+def _set(draft: Draft, parsed: Parsed, stock: Stock) -> None:
+    word, (action, key, _, value, _) = parsed
+    names = tuple(key.split("."))
+    if isinstance(value, str) and is_unknown(value) and isinstance(old := raw_at(draft.tree, names), dict) and old:
+        draft.doubtful.add(key)  # Most likely a map, which would be merged into the section.
+        return
+    refused: list[KeyPath] = []
+    Editor(draft.tree, draft.functions, refused if action == "set" else None).update(names, value)
+    for path in refused:
+        _refuse(draft, parsed, path)
+    origin = Origin("override", word.position, (), word.assigned_at)
+    for path, leaf in leaves(value, names) if isinstance(value, dict) else [(names, value)]:
+        if (now := raw_at(draft.tree, path)) is leaf or now == leaf:
+            draft.record(path, origin, added=not stock.has(path))
+
+
+def _refuse(draft: Draft, parsed: Parsed, path: KeyPath) -> None:
+    from verlc.upstream.compose.advice import engines_with, report_unknown_key
+
+    engine_in_doubt = draft.partial or draft.profile.overlay("compose")["engine_group"] in draft.doubtful
+    if is_unknown(path) or (engine_in_doubt and engines_with(draft, path)):
+        draft.doubtful.add(dotted(path))
+    else:
+        report_unknown_key(draft, path, draft.at_key(parsed.word))
+
+
+def _current(draft: Draft, key: str) -> tuple[Interpolator, Any]:
+    """The value at `key` as the tree stands now; None also if it is absent or `???`."""
+    scope = Interpolator(draft.tree, draft.functions)
+    found = scope.select(key)
+    return scope, None if found is ABSENT or found == MISSING else found
+
+
+def _may_add(draft: Draft, parsed: Parsed) -> bool:
+    word, (_, key, _, value, _) = parsed
+    _, found = _current(draft, key)
+    could_be_container = is_unknown(value) and isinstance(found, Section)
+    if found is None or isinstance(value, dict | list) or is_unknown(found) or could_be_container:
+        return True
+    remedy = f"drop the `+`, or write `++{key}` to set it whether or not it exists"
+    message = f"`{key}` already exists, so `+` cannot add it"
+    draft.report(KEY_EXISTS, draft.at_key(word), message, [key], remedy, Fix("rename", key, key, safe=True))
+    return False
+
+
+def _delete(draft: Draft, parsed: Parsed) -> None:
+    word, (_, key, _, value, _) = parsed
+    scope, found = _current(draft, key)
+    section, _, name = key.rpartition(".")
+    parent = scope.select(section) if section else Section((), draft.tree)
+    if not isinstance(parent, Section) or (isinstance(parent.node, dict) and name not in parent.node):
+        if not (draft.partial or is_unknown(parent)):
+            guess = draft.closest_key(key)
+            remedy = f"did you mean `{guess}`?" if guess else "remove this word"
+            draft.report(UNKNOWN_KEY, draft.at_key(word), f"there is no key `{key}` to delete", [key], remedy)
+        return
+    if isinstance(parent.node, list):
+        fault = "is an item of a list", "set the whole list instead"
+    elif found is None:
+        fault = "has no value, which Hydra takes for an absent key", "remove this word"
+    elif value is not None and not is_unknown([value, found]) and value != scope.plain(found):
+        fault = "does not have the value that this word gives", f"write `~{key}` alone"
+    else:
+        del parent.node[name]
+        draft.settings.append(Setting(key, None, word.position, "delete"))
+        return
+    draft.report(CANNOT_DELETE, word.position, f"`{key}` cannot be deleted: it {fault[0]}", [key], fault[1])

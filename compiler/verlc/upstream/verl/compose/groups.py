@@ -1,0 +1,99 @@
+"""The words that choose config groups, and going on past the ones that Hydra refuses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from verlc.core.unknown import is_unknown
+from verlc.frontend.overrides import Override
+from verlc.upstream.compose.draft import CONFIG_NOT_FOUND, Draft
+from verlc.upstream.compose.words import Parsed
+from verlc.upstream.config import Origin, Setting
+from verlc.upstream.verl.compose.defaults import CONFIG_GROUP, DefaultsError, Layer, expand_defaults, group_key
+from verlc.upstream.verl.compose.primary import report_unseen
+from verlc.upstream.verl.compose.search import ConfigFile, SearchPath
+from verlc.upstream.verl.compose.stock import stock_layers
+
+
+def split_off_groups(draft: Draft, search: SearchPath, words: Sequence[Parsed]) -> tuple[list[Parsed], list[Parsed]]:
+    """The words that choose a group's config, and the words that set a value."""
+    groups, values = [], []
+    for parsed in words:
+        _, key, package, value, _ = parsed.override
+        if search.is_group(key) and not isinstance(value, dict):
+            if is_unknown(value):
+                draft.doubtful.add(key)
+                draft.partial = True
+            elif fault := _misuse(search, parsed.override):
+                draft.report(CONFIG_GROUP, parsed.word.position, fault[0], [key], fault[1])
+            else:
+                groups.append(parsed)
+        elif search.unseen and "." not in key and (package is not None or isinstance(value, str)):
+            if not draft.partial:
+                report_unseen(draft, search, f"the group `{key}` that may be there went unchecked")
+            draft.partial = True
+        elif package is not None:
+            message = f"`@` places a config group, and there is no group `{key}`"
+            draft.report(CONFIG_GROUP, draft.at_key(parsed.word), message, [key], "to set a value, leave out the `@`")
+        else:
+            values.append(parsed)
+    return groups, values
+
+
+def _misuse(search: SearchPath, override: Override) -> tuple[str, str] | None:
+    action, key, _, value, _ = override
+    if action == "force":
+        return f"`{key}` is a config group, which `++` cannot set", "drop the `++`"
+    if isinstance(value, str) or (value is None if action == "delete" else isinstance(value, list)):
+        return None
+    options = ", ".join(f"`{option}`" for option in search.options(key)[:12])
+    return f"`{key}` is a config group, so its value must be the name of a config", f"choose from {options}"
+
+
+def choose_layers(
+    draft: Draft, search: SearchPath, primary: ConfigFile, groups: Sequence[Parsed], implied: Sequence[Override]
+) -> list[Layer] | None:
+    """Expand the defaults lists, leaving out each word that makes them fail. Words win over `implied` choices."""
+    groups = list(groups)
+    while True:
+        try:
+            layers = _expand(draft, search, primary, (*implied, *(parsed.override for parsed in groups)))
+            break
+        except DefaultsError as error:
+            if error.rule is CONFIG_NOT_FOUND and search.may_hold_more():
+                report_unseen(draft, search, "only the syntax of the overrides was checked")
+                return None
+            culprit = _culprit(error, groups)
+            keys = [culprit.override.key, group_key(culprit.override)] if culprit else filter(None, [error.key])
+            remedy = error.remedy
+            if error.rule is CONFIG_NOT_FOUND and not search.has_stock:
+                package = draft.profile.overlay("compose")["config_folder"].replace("/", ".")
+                remedy = f"to use verl's own configs, put `pkg://{package}` in `hydra.searchpath`"
+            draft.report(error.rule, culprit.word.position if culprit else error.position, error.message, keys, remedy)
+            if culprit is None:
+                return None
+            groups.remove(culprit)
+    for word, override in groups:
+        key = group_key(override)
+        draft.settings.append(
+            Setting(key, None if override.action == "delete" else override.value, word.position, "group")
+        )
+        draft.origins[key] = Origin("override", word.position, (), word.assigned_at)
+    return layers
+
+
+def _expand(draft: Draft, search: SearchPath, primary: ConfigFile, overrides: tuple[Override, ...]) -> list[Layer]:
+    is_stock = search.starts_with_stock and primary.bundled_in == draft.profile.overlay("compose")["config_folder"]
+    if is_stock and not any(isinstance(override.value, list) for override in overrides):
+        with suppress(DefaultsError):  # A choice may yet be found in the user's folders.
+            return list(stock_layers(draft.profile, primary.name, overrides))
+    return expand_defaults(search, primary, overrides)
+
+
+def _culprit(error: DefaultsError, groups: Sequence[Parsed]) -> Parsed | None:
+    """The last word for the group at fault. A fault of stock configs alone can only come from some word."""
+    latest_first = list(reversed(groups))
+    exact = [parsed for parsed in latest_first if group_key(parsed.override) == error.key]
+    related = [parsed for parsed in latest_first if parsed.override.key == error.key.partition("@")[0]]
+    return next(iter(exact or ([] if error.position else related or latest_first)), None)

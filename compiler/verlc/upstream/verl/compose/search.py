@@ -1,0 +1,177 @@
+"""Hydra's search path: the profile's stock configs, and the user's folders."""
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from verlc.core.source import Position, Source
+from verlc.upstream.compose.draft import Draft
+from verlc.upstream.compose.roots import folder_under, roots_of
+from verlc.upstream.profiles import Profile
+
+STORED = "structured://"
+UNREAD = "fork://"
+
+
+class ConfigFile(NamedTuple):
+    name: str
+    package: str | None
+    """From a `# @package` header."""
+    data: Mapping[Any, Any]
+    """With its defaults list."""
+    positions: Mapping[str, Position] | None = None
+    """None for a stock config."""
+    bundled_in: str = ""
+    """For a stock config, its folder in upstream's tree."""
+
+
+class UnreadableError(Exception):
+    """A user's config file cannot be loaded, which has been reported."""
+
+
+def bundled_configs(profile: Profile, folder: str) -> Mapping[str, Any]:
+    """The configs in one folder of upstream's tree, by name."""
+    is_trainers = folder == profile.overlay("compose")["config_folder"]
+    configs: Mapping[str, Any] = profile.facts("configs") if is_trainers else profile.facts("entry_configs")[folder]
+    return configs
+
+
+@cache
+def _bundled_groups(profile: Profile, bundled: str) -> frozenset[str]:
+    folders = [name.split("/")[:-1] for name in bundled_configs(profile, bundled)]
+    return frozenset("/".join(folder[:end]) for folder in folders for end in range(1, len(folder) + 1))
+
+
+def user_config(draft: Draft, name: str, source: Source | None) -> ConfigFile:
+    from verlc.upstream.compose.files import read_config
+
+    document = read_config(draft, source) if source else None
+    if source is None or document is None:
+        raise UnreadableError
+    header = re.match(r"(?:\s*#\s*@.*)*", source.text.removeprefix("\ufeff")[:512])
+    packages = re.findall(r"@package +(\S+)", header[0] if header else "")
+    return ConfigFile(name, packages[-1] if packages else None, document.data, document.positions)
+
+
+class SearchPath:
+    """Places are searched in the order in which they were added."""
+
+    def __init__(self, draft: Draft) -> None:
+        self.unseen: list[tuple[str, Position | None]] = []
+        """The places that are not on this machine, and where each was named."""
+        self.skipped: Path | None = None
+        """A file that is never found, since it is already in use under another name."""
+        self._draft = draft
+        self._stock_folder: str = draft.profile.overlay("compose")["config_folder"]
+        self._places: list[Path | str] = []
+        """A folder on this machine, or the name of one whose configs the profile holds."""
+        self._loaded: dict[str, ConfigFile] = {}
+
+    def add_stock(self) -> None:
+        self._places.append(self._stock_folder)
+
+    def add(self, place: str, named_at: Position | None) -> None:
+        """Add a `pkg://` package, or a folder that may be relative to the launch's directory or to a root."""
+        launch, roots = self._draft.launch, roots_of(self._draft.launch, self._draft.profile)
+        if place.startswith("pkg://"):
+            path = place.removeprefix("pkg://").replace(".", "/").strip("/")
+            folder = folder_under(roots, path)
+            bundled = path if self._bundled_at(path) == path else None
+        else:
+            path = place.removeprefix("file://")
+            folder = folder_under((launch.directory, *roots), path.removeprefix(f"{launch.directory}/"))
+            bundled = self._bundled_at(posixpath.normpath(posixpath.join(launch.directory, path)))
+        if bundled and not (folder and self._is_users_copy(bundled, folder)):
+            self._places.append(bundled)
+        # People also put their own files beside the stock ones.
+        if folder:
+            self._places.append(folder)
+        elif not bundled:
+            self.unseen.append((place, named_at))
+
+    def may_hold_more(self) -> bool:
+        """Whether a config that was not found may be where verlc cannot look."""
+        from verlc.upstream.compose.registered import stores_configs
+
+        draft = self._draft
+        if not self.unseen and stores_configs(draft.launch, draft.profile, draft.entry):
+            self.unseen.append((STORED, None))
+        if not self.unseen and draft.profile.gaps:
+            self.unseen.append((UNREAD, None))
+        return bool(self.unseen)
+
+    @property
+    def has_stock(self) -> bool:
+        return self._stock_folder in self._places
+
+    @property
+    def starts_with_stock(self) -> bool:
+        return self._places[:1] == [self._stock_folder]
+
+    def load(self, name: str) -> ConfigFile | None:
+        name = posixpath.normpath(name.removesuffix(".yaml"))
+        if name not in self._loaded:
+            found = next(filter(None, (self._load_from(place, name) for place in self._places)), None)
+            if found is None:
+                return None
+            self._loaded[name] = found
+        return self._loaded[name]
+
+    def is_group(self, name: str) -> bool:
+        if "." in name:
+            return False
+        return any(
+            name in _bundled_groups(self._draft.profile, place)
+            if isinstance(place, str)
+            else os.path.isdir(place / name)
+            for place in self._places
+        )
+
+    def options(self, group: str) -> list[str]:
+        group, names = posixpath.normpath(group), set[str]()
+        for place in self._places:
+            if isinstance(place, str):
+                paths = map(posixpath.split, bundled_configs(self._draft.profile, place))
+                names.update(name for folder, name in paths if (folder or ".") == group)
+            elif os.path.isdir(place / group):
+                names.update(file.stem for file in (place / group).glob("*.yaml"))
+        return sorted(names)
+
+    def _bundled_at(self, path: str) -> str | None:
+        """The folder of upstream's tree that a path ends in."""
+        if f"/{path}".endswith(f"/{self._stock_folder}"):
+            return self._stock_folder
+        may_be = "verl/" in path or "recipe/" in path
+        folders = self._draft.profile.facts("entry_configs") if may_be else ()
+        return next((folder for folder in folders if f"/{path}".endswith(f"/{folder}")), None)
+
+    def _is_users_copy(self, bundled: str, folder: Path) -> bool:
+        """The profile speaks for the `verl` package, but not for a recipe on disk or a copy with its own entry."""
+        package = folder.parents[bundled.count("/") - 1] if folder.as_posix().endswith(f"/{bundled}") else folder
+        return not bundled.startswith("verl/") or any(package in file.parents for file in self._draft.entry.files)
+
+    def _load_from(self, place: Path | str, name: str) -> ConfigFile | None:
+        if isinstance(place, str):
+            facts = bundled_configs(self._draft.profile, place).get(name)
+            return ConfigFile(name, facts["package"], facts["document"] or {}, None, place) if facts else None
+        path = place / f"{name}.yaml"
+        if os.path.lexists(path) and not os.path.exists(path):
+            return self._behind_broken_link(path, name)
+        if not os.path.isfile(path) or path == self.skipped:
+            return None
+        from verlc.upstream.compose.files import open_source
+
+        return user_config(self._draft, name, open_source(self._draft, path, None))
+
+    def _behind_broken_link(self, link: Path, name: str) -> ConfigFile | None:
+        """Projects link to verl's own configs, in a submodule that may not have been fetched."""
+        target = Path(os.path.realpath(link))
+        bundled = self._bundled_at(str(target.parent))
+        if bundled and (stock := self._load_from(bundled, target.stem)):
+            return stock._replace(name=name, bundled_in="")
+        self.unseen.append((str(target), None))
+        return None

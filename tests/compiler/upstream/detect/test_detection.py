@@ -1,0 +1,198 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.compiler.cli.jobs import VERL_WORDS, answer, codes, write_script
+
+OLD_KEY = "actor_rollout_ref.rollout.use_fire_sampling=False"
+NEW_KEY = "trainer.use_v1=True"
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+
+
+def chosen(verlc, *words):
+    (profile,) = answer(verlc("lint", "--json", *words))["inputs"][0]["profiles"]
+    return profile
+
+
+@pytest.fixture
+def fork(verl_release):
+    """Vendors verl 0.5.0 at a path, with one key added."""
+
+    def vendor(root, key="my_bonus"):
+        package = Path(root, "verl")
+        shutil.copytree(verl_release("0.5.0") / "verl", package)
+        with (package / "trainer/config/ppo_trainer.yaml").open("a") as file:
+            file.write(f"\nmine:\n  {key}: 0\n")
+        (package / "trainer/mine.py").write_text(f"def bonus(config):\n    return config.mine.{key}\n")
+
+    return vendor
+
+
+def test_firmer_evidence_wins(verlc, fork, monkeypatch):
+    script = write_script(name="jobs/run.sh")
+    assert chosen(verlc, script)["guessed"]
+    steps = [
+        (lambda: write("env/lib/python3.11/site-packages/verl-0.4.1.dist-info/METADATA", ""), "0.4.1", "installed"),
+        (lambda: write("requirements.txt", "verl==0.6.1\n"), "0.6.1", "requirements.txt:1"),
+        (lambda: fork("third_party/rl"), "0.5.0", "third_party/rl/verl"),
+        (lambda: write("pyproject.toml", '[tool.verlc]\nprofile = "verl-0.7.0"\n'), "0.7.0", "pyproject.toml"),
+        (lambda: write("verlc.toml", 'profile = "verl-0.7.1"\n'), "0.7.1", "verlc.toml"),
+        (lambda: write_script(name=script, before="# verlc: profile=verl-0.8.0"), "0.8.0", "jobs/run.sh:1"),
+    ]
+    monkeypatch.setenv("VIRTUAL_ENV", str(Path("env").absolute()))
+    for add_evidence, version, place in steps:
+        add_evidence()
+        profile = chosen(verlc, script)
+        assert (profile["id"].partition("+")[0], profile["guessed"]) == (f"verl-{version}", False)
+        assert place in profile["reason"]
+    assert chosen(verlc, script, "--profile", "verl-0.9.0")["id"] == "verl-0.9.0"
+
+
+GIT = "https://github.com/volcengine/verl.git"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "version", "guessed"),
+    [
+        ("requirements.txt", "torch\r\nverl[vllm] == 0.5.0 # ours\r\n", "0.5.0", False),
+        ("requirements.txt", "# verl==0.4.1\nmy-verl==0.4.1\nverl==0.6.1\n", "0.6.1", False),
+        ("requirements.txt", "verl==0.5.0\n".encode("utf-16"), "0.5.0", False),
+        ("requirements/train.txt", f"verl @ git+{GIT}@v0.7.0\n", "0.7.0", False),
+        ("requirements.txt", f"git+{GIT}@483b8a009ba3\n", "0.9.0", False),
+        ("requirements.txt", "verl>=0.5,<0.7\n", "0.6.1", True),
+        ("requirements.txt", "verl==0.6.0\n", "0.6.1", True),
+        ("requirements.txt", "verl==0.3.0.post1\n", "0.4.1", True),
+        ("pyproject.toml", '[project]\ndependencies = ["verl~=0.5.0"]\n', "0.5.0", False),
+        ("pyproject.toml", '[tool.poetry.dependencies]\nverl = "^0.5.0"\n', "0.5.0", False),
+        ("pyproject.toml", f'[tool.uv.sources]\nverl = {{ git = "{GIT}", tag = "v0.6.1" }}\n', "0.6.1", False),
+        ("uv.lock", '[[package]]\nname = "verl"\nversion = "0.7.1"\n', "0.7.1", False),
+        ("Pipfile.lock", json.dumps({"verl": {"hashes": [], "version": "==0.7.1"}}, indent=1), "0.7.1", False),
+        ("environment.yml", "dependencies:\n- pip:\n  - verl==0.8.0\n", "0.8.0", False),
+        ("Dockerfile", "RUN pip install --no-deps verl==0.4.1\n", "0.4.1", False),
+        ("docker/Dockerfile.gpu", f"RUN git clone -b v0.5.0 {GIT}\n", "0.5.0", False),
+        ("Dockerfile", f"RUN git clone {GIT} --branch v0.5.0\n", "0.5.0", False),
+        ("Dockerfile", f"RUN git clone {GIT} && cd verl && \\\n git checkout v0.6.1\n", "0.6.1", False),
+        ("Dockerfile", "FROM verlai/verl:app-verl0.5-vllm0.10.0\n", "0.5.0", True),
+    ],
+)
+def test_a_pin_names_the_release(verlc, name, text, version, guessed):
+    write(name, text)
+    profile = chosen(verlc, write_script(name="jobs/run.sh"))
+    assert (profile["id"], profile["guessed"]) == (f"verl-{version}", guessed)
+    assert name in profile["reason"]
+
+
+def test_a_scripts_own_install_is_a_pin(verlc):
+    assert chosen(verlc, write_script(before="pip install verl==0.5.0"))["id"] == "verl-0.5.0"
+
+
+def test_each_system_has_its_own_evidence(verlc):
+    write("verlc.toml", 'profile = "verl-0.5.0"\n')
+    write("requirements.txt", "verl==0.5.0\ngit+https://github.com/hiyouga/EasyR1.git@v0.3.2\n")
+    assert chosen(verlc, write_script(module="verl.trainer.main", base=["worker.rollout.n=4"]))["id"] == "easyr1-0.3.2"
+
+
+def test_a_forks_own_key_passes_and_its_typo_does_not(verlc, fork):
+    fork("lib")
+    assert codes(verlc("lint", "--json", write_script("mine.my_bonus=1"))) == []
+    (typo,) = answer(verlc("lint", "--json", write_script("mine.my_bonsu=1")))["diagnostics"]
+    assert (typo["severity"], "mine.my_bonus" in typo["help"]) == ("error", True)
+
+
+def test_each_script_goes_with_the_fork_that_it_would_import(verlc, fork):
+    fork("a/lib", "of_a")
+    fork("b/lib", "of_b")
+    write_script("mine.of_a=1", name="a/jobs/run.sh")
+    write_script("mine.of_b=1", name="b/run.sh")
+    write_script("mine.of_b=1", name="a/jobs/borrow.sh", before="export PYTHONPATH=$PWD/b/lib:$PYTHONPATH")
+    report = answer(verlc("lint", "--json", "."))
+    assert (len(report["inputs"]), report["diagnostics"]) == (3, [])
+
+
+@pytest.mark.parametrize("editable", [False, True])
+def test_an_installed_fork_is_read(verlc, fork, tmp_path_factory, editable):
+    site = Path(".venv/lib/python3.12/site-packages")
+    root = tmp_path_factory.mktemp("my fork") if editable else site
+    fork(root)
+    write(site / "verl-0.9.0.dist-info/direct_url.json", json.dumps({"url": root.absolute().as_uri()}))
+    report = answer(verlc("lint", "--json", write_script("mine.my_bonus=1")))
+    assert (report["diagnostics"], "installed" in report["inputs"][0]["profiles"][0]["reason"]) == ([], True)
+
+
+def test_a_fork_that_cannot_be_read_gives_no_clean_bill(verlc, fork):
+    fork(".")
+    write("verl/trainer/config/ppo_trainer.yaml", "data: [\n")
+    result = verlc("lint", "--json", write_script())
+    assert (result.exit_code, codes(result)) == (0, ["unchecked-fork"])
+
+
+def test_the_keys_choose_the_release(verlc):
+    assert chosen(verlc, write_script(OLD_KEY))["id"] == "verl-0.4.1"
+    assert codes(verlc("lint", "--json", "run.sh")) == []
+
+
+def test_under_a_guess_another_releases_key_is_no_error(verlc):
+    script = write_script(OLD_KEY, NEW_KEY, "trainer.nnode=2")
+    severities = [found["severity"] for found in answer(verlc("lint", "--json", script))["diagnostics"]]
+    assert severities == ["warning", "error"]
+    named = answer(verlc("lint", "--json", "--profile", "verl", script))["diagnostics"]
+    assert [found["severity"] for found in named] == ["error", "error"]
+
+
+def test_under_a_guess_a_check_that_an_equal_fit_lacks_is_no_error(verlc):
+    without_a_rollout = [word for word in VERL_WORDS if "rollout.name" not in word]
+    (found,) = answer(verlc("lint", "--json", "--", *without_a_rollout))["diagnostics"]
+    assert (found["severity"], "verl-0.5.0 accepts this" in found["message"]) == ("warning", True)
+    assert verlc("lint", "--", *without_a_rollout, NEW_KEY).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("verlc.toml", "profile = verl\n", "not valid TOML"),
+        ("verlc.toml", 'profil = "verl"\n', "`profil`"),
+        ("pyproject.toml", "[tool.verlc]\nprofile = 1\n", "wrong form"),
+        ("pyproject.toml", '[tool.verlc]\nprofile = "verl-9"\n', "no profile 'verl-9'"),
+    ],
+)
+def test_bad_settings_are_named(verlc, name, text, cause):
+    write(name, text)
+    result = verlc("lint", write_script(), write_script(name="other.sh"))
+    assert result.exit_code == 2
+    assert name in result.stderr
+    assert result.stderr.count(cause) == 1
+
+
+def test_settings_saved_on_windows_are_read(verlc):
+    write("verlc.toml", b'\xef\xbb\xbfprofile = "verl-0.5.0"\r\n')
+    assert chosen(verlc, write_script())["id"] == "verl-0.5.0"
+
+
+def test_a_subprojects_script_finds_its_files(verlc):
+    write("rl/examples/config.yaml", "worker:\n  rollout:\n    n: 4\n")
+    script = write_script(name="rl/examples/run.sh", module="verl.trainer.main", base=["config=examples/config.yaml"])
+    report = answer(verlc("resolve", "--json", script))
+    assert report["launches"][0]["config"]["worker.rollout.n"] == 4
+    assert "started from rl" in report["assumptions"][0]["message"]
+
+
+def test_under_a_guess_a_dead_key_names_a_release_that_reads_it(verlc):
+    write_script("actor_rollout_ref.actor.grad_clip=0.3")
+    (found,) = answer(verlc("lint", "--json", "--select", "dead-key", "."))["diagnostics"]
+    assert found["message"].endswith("but verl-0.7.1 acts on it, and verl-0.9.1 is only a guess")
+
+
+def test_a_fork_without_sleep_mode_may_use_expandable_segments(verlc, fork):
+    fork(".")
+    script = write_script(before="export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True")
+    words = ("lint", "--json", "--select", "expandable-segments", script)
+    assert len(answer(verlc(*words))["diagnostics"]) == 1
+    for file in Path("verl/workers/rollout").rglob("*.py"):
+        file.write_text(file.read_text().replace("enable_sleep_mode", "keep_weights"))
+    assert answer(verlc(*words))["diagnostics"] == []

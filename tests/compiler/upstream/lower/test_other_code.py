@@ -1,0 +1,131 @@
+"""Jobs that do not run a known release's main trainer: forks, other entry points and guessed releases."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.compiler.upstream.lower.jobs import VERL, script_for, spelled_out
+from verlc.core.trees import flatten
+from verlc.recipe import load_recipe
+from verlc.recipe.model import Filter, LengthPenalty
+
+pytestmark = pytest.mark.usefixtures("inputs")
+
+OLD = "verl-0.4.1"
+DAPO, ASYNC = "recipe.dapo.main_dapo", "verl.experimental.fully_async_policy.fully_async_main"
+ON_POLICY = """async_training.staleness_threshold=0 async_training.trigger_parameter_sync_step=1
+    async_training.require_batches=2 data.train_batch_size=0"""
+
+
+@pytest.fixture
+def imported(verlc, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def run(profile, changes="", module=None, named=True):
+        Path("run.sh").write_text(script_for(profile, changes, module))
+        result = verlc("import", "run.sh", "--json", "--overwrite", *(["--profile", profile] if named else []))
+        report = json.loads(result.stdout)
+        return {**report, "classes": {field["key"]: field["class"] for field in report["fields"]}}
+
+    return run
+
+
+@pytest.fixture
+def fork(verl_release):
+    """Edits the trainer's YAML in a vendored copy of an old release."""
+    shutil.copytree(verl_release(OLD[5:]) / "verl", "verl")
+
+    def edit(old, new):
+        text = (file := Path("verl/trainer/config/ppo_trainer.yaml")).read_text()
+        assert old in text
+        file.write_text(text.replace(old, new, 1))
+
+    return edit
+
+
+def test_a_fork_has_its_base_s_maths_and_says_so(imported, fork, verlc):
+    fork("    fsdp_config:\n", "    fsdp_config:\n      noise: 0\n")
+    report = imported(OLD, named=False)
+    [caveat] = report["caveats"]
+    assert report["status"] == "ready"
+    assert caveat.endswith(f"fork, whose code may do anything; the recipe has the maths of {OLD}")
+    assert caveat in Path("recipe.yaml").read_text()
+    assert f"caution: {caveat}" in verlc("import", "run.sh", "--overwrite").stdout
+    report = imported(OLD, "A.fsdp_config.noise=1", named=False)
+    assert (report["status"], report["classes"][spelled_out(OLD, "A.fsdp_config.noise")]) == ("unsupported",) * 2
+
+
+def test_a_fork_from_before_some_keys_imports_with_what_it_did_then(imported, fork):
+    for line in ("clip_ratio_c: 3.0", "clip_ratio_high: 0.2", "entropy_coeff: 0", "use_kl_in_reward: False"):
+        fork(f" {line}", "")
+    report = imported(OLD, "A.clip_ratio=0.3", named=False)
+    recipe = load_recipe("recipe.yaml")
+    assert (recipe.loss.dual_clip, recipe.loss.clip_high, recipe.loss.entropy_coef) == (None, 0.3, 0)
+    assert recipe.kl.in_reward.coef == 0.001
+    assert report["classes"][spelled_out(OLD, "A.clip_ratio_c")] == "approximate"
+
+
+def test_an_entry_point_of_one_s_own_is_imported_with_a_caveat(imported):
+    Path("mine.py").write_text("from verl.trainer.main_ppo import main\n\nif __name__ == '__main__':\n    main()\n")
+    report = imported(VERL, module="mine")
+    assert (report["status"], len(report["caveats"])) == ("ready", 1)
+    assert report["caveats"][0].startswith("`mine` is an entry point of its own")
+
+
+def test_a_guessed_release_is_a_caveat_and_a_named_one_is_none(imported):
+    assert imported(OLD)["caveats"] == []
+    [caveat] = imported(OLD, "ray_init.num_cpus=4", named=False)["caveats"]
+    assert "is only a guess" in caveat
+
+
+@pytest.mark.parametrize("profile", [OLD, "verl-0.6.1", "verl-0.7.0"])
+def test_dapo_s_filter_and_penalty_follow_their_switches(imported, profile):
+    words = """reward_model.overlong_buffer.len=9 algorithm.filter_groups.metric=acc data.gen_batch_size=128
+        algorithm.filter_groups.max_num_gen_batches=7 reward_model.overlong_buffer.penalty_factor=0.5"""
+    report = imported(profile, words, DAPO)
+    recipe = load_recipe("recipe.yaml")
+    assert (report["status"], report["caveats"]) == ("ready", [])
+    assert (recipe.filter, recipe.reward.length_penalty, recipe.schedule.prompts_per_iteration) == (None, None, 128)
+    imported(profile, f"{words} algorithm.filter_groups.enable=True reward_model.overlong_buffer.enable=True", DAPO)
+    recipe = load_recipe("recipe.yaml")
+    assert recipe.filter == Filter(keep="varied", metric="acc", prompts_per_draw=128, max_draws=7)
+    assert recipe.reward.length_penalty == LengthPenalty(buffer_tokens=9, max_tokens=512, factor=0.5)
+    assert recipe.schedule.prompts_per_iteration == 64
+
+
+@pytest.mark.parametrize(
+    ("profile", "module", "switch"),
+    [
+        (VERL, ASYNC, "algorithm.rollout_correction.bypass_mode"),
+        ("verl-0.6.1", "recipe.fully_async_policy.fully_async_main", "async_training.use_rollout_log_probs"),
+    ],
+)
+def test_the_fully_asynchronous_trainer_imports_only_on_policy(imported, profile, module, switch):
+    classes = imported(profile, "", module)["classes"]
+    assert classes["async_training.staleness_threshold"] == "unsupported"
+    assert imported(profile, f"{ON_POLICY} {switch}=False", module)["status"] == "ready"
+    recipe = flatten(load_recipe("recipe.yaml").model_dump())
+    assert [recipe[f"schedule.{key}"] for key in ("prompts_per_iteration", "max_iterations")] == [32, 3]
+
+
+@pytest.mark.parametrize(
+    ("profile", "module"), [(VERL, "verl.experimental.one_step_off_policy.main_ppo"), (OLD, "recipe.sppo.main_sppo")]
+)
+def test_another_training_loop_is_unsupported(imported, profile, module):
+    report = imported(profile, "", module)
+    assert (report["status"], report["classes"]["module"]) == ("unsupported", "unsupported")
+
+
+def test_an_unknown_engine_needs_input(imported):
+    report = imported(VERL, "model_engine=$ENGINE A.megatron.tensor_model_parallel_size=2")
+    assert (report["status"], report["classes"]["model_engine"]) == ("needs-input", "needs-input")
+    assert spelled_out(VERL, "A.megatron.tensor_model_parallel_size") in report["classes"]
+
+
+def test_a_config_out_of_sight_is_named_with_a_remedy(verlc):
+    result = verlc("import", "--profile", "easyr1", "--", "config=/no/x/y.yaml")
+    assert result.exit_code == 1
+    assert "config-unseen" in result.output
+    assert "bring the file in the warning above to this machine" in result.stdout

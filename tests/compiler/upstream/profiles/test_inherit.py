@@ -1,0 +1,25 @@
+import pytest
+
+from verlc.upstream.profiles.inherit import extend
+
+BASE = {
+    "names": {"a": "1", "b": "2"},
+    "order": ["x", "y"],
+    "checks": [{"id": "one", "must": "a", "when": "b"}, {"id": "two", "must": "b"}, {"must": "c"}],
+}
+
+
+def test_tables_merge_and_plain_lists_are_replaced():
+    merged = extend(BASE, {"names": {"c": "3", "drop": ["a"]}, "order": ["z"]})
+    assert merged == {**BASE, "names": {"b": "2", "c": "3"}, "order": ["z"]}
+
+
+def test_entries_change_by_id_and_new_ones_go_first():
+    changes = {"drop": ["checks.two"], "checks": [{"id": "one", "must": "z", "drop": ["when"]}, {"must": "new"}]}
+    assert extend(BASE, changes)["checks"] == [{"must": "new"}, {"id": "one", "must": "z"}, {"must": "c"}]
+    assert BASE["checks"][0] == {"id": "one", "must": "a", "when": "b"}
+
+
+def test_dropping_what_is_not_there_is_a_mistake():
+    with pytest.raises(ValueError, match=r"checks\.three"):
+        extend(BASE, {"drop": ["checks.three"]})

@@ -1,0 +1,235 @@
+"""Four real FSDP ranks against one process. `test_shards.py` runs this on an island; forked ranks need no Ray."""
+
+import math
+import multiprocessing
+import pickle
+import traceback
+from pathlib import Path
+
+import pytest
+import torch
+from torch import distributed
+from torch.testing import assert_close
+from transformers import modeling_utils
+
+from tests.runtime.gpu_on_cpu import pretend
+from tests.runtime.learners import CPU, experiences_for, make_worker, trained_weights, update
+from tests.runtime.tiny import save_tiny
+from verlc.core.errors import VerlcError
+from verlc_runtime.cluster import lockstep
+from verlc_runtime.cluster.learner import ShardedLearner
+from verlc_runtime.cluster.shards import Shards
+from verlc_runtime.gpu import paths
+
+COUNT = 4
+LORA, KL = "model.lora={rank: 3, alpha: 4}", "kl.in_loss={coef: 0.1, estimator: k3}"
+CRITIC = ("advantage.estimator=gae", "critic.optimizer={lr: 0.01, eps: 0.001}")
+SMALL, ONCE = "placement.micro_batch_tokens=9", "placement.reshard=false"
+SHAPE = {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 20}
+EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8, "head_dim": 8}
+
+
+class Rank:
+    """What a test may ask of a rank, beside its worker's methods."""
+
+    def start(self, *settings):
+        self.patch.undo()
+        placement = ("placement.backend=fsdp", f"placement.workers={COUNT}")
+        self.worker = make_worker(*placement, *settings, ranks=lambda placement: Shards(CPU, placement))
+
+    def start_counting(self, *settings):
+        """The numbers that it reads from the checkpoint."""
+        load, sizes = modeling_utils.convert_and_load_state_dict_in_model, []
+
+        def counted(model, **named):
+            result = load(model=model, **named)
+            sizes.extend(getattr(weight, "_local_tensor", weight).numel() for weight in model.parameters())
+            return result
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(modeling_utils, "convert_and_load_state_dict_in_model", counted)
+            self.start(*settings)
+        return sum(sizes)
+
+    def start_as_on_a_gpu(self, *settings):
+        with pytest.MonkeyPatch.context() as patch:
+            pretend(patch)
+            self.start(*settings)
+        pretend(self.patch)
+        return self.worker._models.fast_paths
+
+    def watch(self, failing_rank=None, failing_call=None):
+        """Note each collective of FSDP and Ulysses. One rank runs out of memory just before one of them."""
+        self.calls, check = [], lockstep.Lockstep.check
+
+        def failing(step):
+            self.calls.append("check")
+            if (distributed.get_rank(), self.calls.count("check")) == (failing_rank, failing_call):
+                torch.empty(2**60, dtype=torch.uint8)
+            check(step)
+
+        self.patch.setattr(lockstep.Lockstep, "check", failing)
+        for name in ("all_gather_single", "reduce_scatter_single"):
+            usual = getattr(distributed, name)
+            self.patch.setattr(distributed, name, lambda *a, n=name, f=usual, **k: self.calls.append(n) or f(*a, **k))
+
+    @torch.no_grad()
+    def moves_its_moments(self):
+        moments = self.worker._models.trainees["actor"].optimiser_tensors
+        before = [moment.data for moment in moments()]
+        self.worker.make_room()
+        return all(old.data_ptr() != new.data_ptr() for old, new in zip(before, moments(), strict=True))
+
+    def count(self, name):
+        return self.calls.count(name)
+
+    def serve(self, rank, store, pipe):
+        self.patch = pytest.MonkeyPatch()
+        distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=COUNT)
+        while True:
+            method, arguments = pipe.recv()
+            try:
+                answer = getattr(self if hasattr(self, method) else self.worker, method)(*arguments)
+            except Exception as error:
+                answer = error if isinstance(error, VerlcError) else RuntimeError(traceback.format_exc())
+            send(pipe, answer)
+
+
+def send(pipe, value):
+    """A pipe's own pickler would move tensors to shared memory."""
+    pipe.send_bytes(pickle.dumps(value))
+
+
+class Forks:
+    """A pool of ranks."""
+
+    def __init__(self, store):
+        self._pipes, fork = [], multiprocessing.get_context("fork")
+        for rank in range(COUNT):
+            ours, theirs = fork.Pipe()
+            fork.Process(target=Rank().serve, args=(rank, store, theirs), daemon=True).start()
+            self._pipes.append(ours)
+
+    def __len__(self):
+        return COUNT
+
+    def each(self, method, *arguments):
+        return self.apart(method, [arguments] * COUNT)
+
+    def apart(self, method, arguments):
+        for pipe, own in zip(self._pipes, arguments, strict=True):
+            send(pipe, (method, own))
+        answers = [pipe.recv() for pipe in self._pipes if pipe.poll(240)]
+        for answer in answers:
+            if isinstance(answer, Exception):
+                raise answer
+        assert len(answers) == COUNT, "a rank hangs"
+        return answers
+
+    def learner(self, *settings):
+        self.each("start", *settings)
+        return ShardedLearner(self)
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    save_tiny(Path("dense"), "qwen3", **SHAPE, tie_word_embeddings=True)
+    save_tiny(Path("experts"), "qwen3_moe", **SHAPE, **EXPERTS)
+    return Forks(tmp_path_factory.mktemp("store") / "file")
+
+
+def assert_learns_alike(sharded, single, roles=("actor",), tolerance=2e-5):
+    for role in roles * 2:
+        found, expected = update(sharded, role), update(single, role)
+        assert found.grad_norm == pytest.approx(expected.grad_norm, rel=10 * tolerance)
+        assert found.metrics == pytest.approx(expected.metrics, rel=10 * tolerance, abs=10 * tolerance)
+        assert_close(found.outputs, expected.outputs, rtol=0, atol=10 * tolerance)
+    exchanges = [one.exchange for one in experiences_for("actor")]
+    assert_close(*(one.measure("reference", exchanges) for one in (sharded, single)), rtol=0, atol=10 * tolerance)
+    assert_close(trained_weights(sharded), trained_weights(single), rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("job", "placement"),
+    [
+        (("model.path=./dense", KL, *CRITIC), ("shard_size=2", "reshard=false")),
+        (("model.path=./dense", "loss.policy=gspo", "loss.entropy_coef=0.1", *CRITIC), ("sequence_parallel=4",)),
+        (("model.path=./dense", LORA, KL), ("sequence_parallel=2", "shard_size=1", "gradient_checkpointing=true")),
+        (("model.path=./experts",), ("sequence_parallel=2", "reshard=false", "offload=true")),
+        (("model.path=./experts", LORA), ("shard_size=2",)),
+    ],
+    ids=lambda settings: " ".join(settings),
+)
+def test_any_layout_learns_what_one_process_does(ranks, job, placement):
+    sharded = ranks.learner(*job, SMALL, *(f"placement.{setting}" for setting in placement))
+    assert_learns_alike(sharded, make_worker(*job), ("actor", "critic") if CRITIC[0] in job else ("actor",))
+    assert not sharded.warnings()
+
+
+@pytest.mark.parametrize("model", ["dense", "experts"])
+def test_a_rank_reads_only_its_own_rows(ranks, model):
+    whole = make_worker(f"model.path=./{model}").facts().parameters
+    for size in (2, 4):
+        read = ranks.each("start_counting", f"model.path=./{model}", f"placement.shard_size={size}")
+        assert read == pytest.approx([whole / size] * COUNT, rel=0.15)
+
+
+def test_a_checkpoint_moves_between_layouts(ranks, tmp_path):
+    sharded = ranks.learner("model.path=./dense", "placement.shard_size=2", "placement.vllm.offload_learner=true")
+    single = make_worker("model.path=./dense")
+    update(sharded)
+    assert ranks.each("moves_its_moments") == [True] * COUNT
+    sharded.save_state(tmp_path)
+    assert len(list(tmp_path.glob("actor/*"))) == 2
+    single.load_state(tmp_path)
+    for size in (4, 2):
+        sharded = ranks.learner("model.path=./dense", f"placement.shard_size={size}")
+        for learner in (sharded, single):
+            learner.load_state(tmp_path)
+        assert_learns_alike(sharded, single)
+
+
+def test_without_resharding_an_update_gathers_and_reduces_once(ranks):
+    counts = {}
+    for reshard in (True, False):
+        sharded = ranks.learner("model.path=./dense", SMALL, f"placement.reshard={reshard}")
+        ranks.each("watch")
+        update(sharded)
+        counts[reshard] = [ranks.each("count", name)[0] for name in ("all_gather_single", "reduce_scatter_single")]
+    units, passes = 3, 2
+    assert counts == {False: [units, units], True: [2 * units * passes, units * passes]}
+
+
+@pytest.mark.parametrize(
+    "placement",
+    [
+        (),
+        pytest.param((ONCE,), marks=pytest.mark.slow),
+        pytest.param((ONCE, "placement.sequence_parallel=2", "placement.shard_size=2"), marks=pytest.mark.slow),
+    ],
+)
+def test_one_rank_may_run_out_of_memory_anywhere_in_an_update(ranks, placement):
+    job = ("model.path=./dense", "placement.micro_batch_tokens=12", *placement)
+    sharded = ranks.learner(*job)
+    ranks.each("watch")
+    update(sharded)
+    checks = ranks.each("count", "check")[0]
+    for number, call in enumerate([*range(1, checks, math.ceil(checks / 4)), checks - 1, checks]):
+        sharded = ranks.learner(*job)
+        ranks.each("watch", number % COUNT, call)
+        assert_learns_alike(sharded, make_worker("model.path=./dense"))
+        assert len(sharded.warnings()) == 1
+
+
+def test_heads_that_do_not_divide_are_refused(ranks):
+    with pytest.raises(VerlcError, match="its 2 attention heads do not divide"):
+        ranks.learner("placement.sequence_parallel=4")
+
+
+@pytest.mark.slow
+def test_the_gpus_paths_work_on_ranks(ranks):
+    job = ("model.path=./dense", KL, "placement.precision=bfloat16", "placement.sequence_parallel=2", SMALL, ONCE)
+    assert ranks.each("start_as_on_a_gpu", *job)[0] == [paths.FLASH, paths.HEAD, paths.COMPILED]
+    found, expected = update(ShardedLearner(ranks)), update(make_worker("model.path=./dense", KL))
+    assert found.grad_norm == pytest.approx(expected.grad_norm, rel=0.05)
+    assert_close(found.outputs, expected.outputs, rtol=0, atol=0.1)

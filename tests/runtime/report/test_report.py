@@ -1,0 +1,118 @@
+"""`verlc report`, as a real browser and a real Markdown parser see it."""
+
+import json
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.runtime.logbook import write_run
+from tests.runtime.report.browser import chromium
+from tests.runtime.workspace import Run
+
+MARKUP = (
+    '\n</pre></title><script>document.title = "ran"</script><img src="none.png">\n```\n# h [a](b) *c* | {{ 1 }} &lt;'
+)
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("profile")) as started:
+        yield started
+
+
+def heights(browser, run):
+    """Of the reward's points in that run's line, from the bottom."""
+    return browser.each(f"figure:first-child .run{run} polyline", "[...node.points].map(point => -point.y)")[0]
+
+
+def test_a_real_run(verlc, finished_run, browser):
+    written = json.loads(verlc("report", finished_run.folder, "--out", "out", "--json").stdout)
+    browser.open(Path(written["report"]))
+    titles = browser.each("figcaption")
+    assert {"Reward", "Entropy", "KL from the reference", "Clipped tokens"} <= set(titles)
+    assert "Value loss" not in titles
+    rewards, scores = finished_run.metric("critic/score/mean"), finished_run.column("rewards", "score")
+    assert [hint.split()[-1] for hint in browser.each("figure:first-child title")] == [f"{r:.4g}" for r in rewards]
+    assert f"score {max(scores):.4g}," in browser.each(".best summary")[0]
+    assert f"score {min(scores):.4g}," in browser.each(".worst summary")[0]
+    assert browser.evaluate("performance.getEntriesByType('resource').length") == 0
+    assert browser.complaints() == []
+
+
+def test_runs_are_overlaid_and_can_be_hidden(verlc, browser):
+    write_run(Path("runs/up"), 4, score=lambda iteration, sample: iteration + sample)
+    write_run(Path("runs/down"), 3, score=lambda iteration, sample: -iteration, recipe={"optimizer": {"lr": 0.5}})
+    assert "warning[equal-rewards]" not in verlc("report", "up", "down").stdout
+    browser.open(Path("report/report.html"))
+    up, down = heights(browser, 0), heights(browser, 1)
+    assert (len(up), len(down)) == (4, 3)
+    assert down[::-1] + up == sorted({*down, *up})
+    assert len(set(browser.each("figure:first-child polyline", "getComputedStyle(node).stroke"))) == 2
+    assert browser.each("#differences td") == ["optimizer.lr", "1e-06", "0.5"]
+    sampling, updating = browser.each("#phases .bar span", "node.getBoundingClientRect().width")[:2]
+    assert sampling / updating == pytest.approx(3, rel=0.01)
+    assert "equal-rewards in down" in browser.each(".warning")[0]
+    browser.click("#show1")
+    assert browser.each("figure:first-child g", "getComputedStyle(node).display != 'none'") == [True, False]
+
+
+def test_a_models_text_stays_text(verlc, browser):
+    run = Run(write_run(Path("r"), 2, text=MARKUP))
+    (run.folder / "manifest.json").write_text(json.dumps({**run.manifest, "failure": MARKUP, "run_id": MARKUP}))
+    assert verlc("report", "r").exit_code == 0
+    browser.open(run.folder / "report.html")
+    assert set(browser.each("pre")) == {MARKUP}
+    assert browser.each("script, img, a") == []
+    assert browser.evaluate("document.title") != "ran"
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse((run.folder / "summary.md").read_text())
+    assert {token.content for token in tokens if token.type == "fence"} == {MARKUP + "\n"}
+    inline = [child for token in tokens for child in token.children or []]
+    assert {child.type for child in inline} == {"text", "strong_open", "strong_close"}
+    assert any(child.content == MARKUP.replace("\n", "\\n") for child in inline)
+    assert "html_block" not in {token.type for token in tokens}
+
+
+def test_a_long_run_with_long_text_stays_small_and_fits_a_phone(verlc, browser):
+    write_run(Path("r"), 700, groups=1, text="a")
+    write_run(Path("wordy"), 1, text="start" + "x" * 5000 + "\ud800\x1b end")
+    assert verlc("report", "r", "wordy").exit_code == 0
+    assert Path("report/report.html").stat().st_size < 500_000
+    browser.open(Path("report/report.html"), width=375)
+    assert len(heights(browser, 0)) <= 300
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 375
+    assert browser.each("pre")[-1].endswith("x\\ud800\\x1b end")
+
+
+def test_secrets_stay_out(verlc):
+    for name in "ab":
+        write_run(Path(name), 1, recipe={"reward": {"kwargs": {"api_key": f"hunter2{name}", "weight": name}}})
+    write_run(Path("c"), 1)
+    verlc("report", "a", "b", "c")
+    for file in Path("report").iterdir():
+        assert "reward.kwargs.api_key" in file.read_text()
+        assert "hunter2" not in file.read_text()
+
+
+def test_a_run_without_iterations_and_runs_with_one_id(verlc):
+    for parent in "ab":
+        run = Run(write_run(Path(parent, "r"), 1))
+        (run.folder / "manifest.json").write_text(json.dumps({**run.manifest, "status": "failed"}))
+        run.final.rename(run.folder / "elsewhere")
+        for log in run.folder.glob("*.jsonl"):
+            log.write_text("")
+    assert verlc("report", "a/r", "b/r").exit_code == 0
+    assert "| b/r | failed | 0 of 1 | 0 | - | - |" in Path("report/summary.md").read_text()
+
+
+def test_it_overwrites_only_when_asked_and_never_reports_on_damage(verlc):
+    write_run(Path("r"), 1)
+    Path("r/summary.md").write_text("mine")
+    assert "r/summary.md already exists" in verlc("report", "r").stderr
+    assert not Path("r/report.html").exists()
+    assert verlc("report", "r", "--overwrite").exit_code == 0
+    assert Path("r/summary.md").read_text().startswith("# r\n")
+    assert "is a file" in verlc("report", "r", "--out", "r/summary.md").stderr
+    Path("r/rewards.jsonl").write_text("{\n")
+    assert "rewards.jsonl, line 1 is corrupt" in verlc("report", "r", "--out", "new").stderr
+    assert not Path("new").exists()
