@@ -1,0 +1,63 @@
+"""Finding the files that a job names, on this machine and without a download."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from verlc.assets.names import is_hub_id
+from verlc.assets.reading import CannotTellError, read_head
+from verlc.core.unknown import is_unknown
+
+MODEL_CONFIG = "config.json"
+# Where the Hugging Face cache lies under each variable's folder. The first variable that is set decides.
+_CACHE_UNDER = {"HF_HUB_CACHE": "", "HUGGINGFACE_HUB_CACHE": "", "HF_HOME": "hub", "XDG_CACHE_HOME": "huggingface/hub"}
+_DEFAULT_CACHE = "~/.cache/huggingface/hub"
+
+
+class FileSearch(NamedTuple):
+    """The defaults suit a job that starts in the working directory, with verlc's own variables."""
+
+    directory: str = ""
+    """Where the job starts."""
+    other_folders: Sequence[str] = ()
+    """Where else people might start it."""
+    variables: Mapping[str, str] = {}
+    """Those that the job sets."""
+
+    def candidates(self, path: object) -> list[Path]:
+        """Where a path could be. A leading `~` is left alone, since the job may run as another user."""
+        if not isinstance(path, str) or not path or is_unknown(path) or "://" in path or path.startswith("~"):
+            return []
+        if path.startswith("/"):
+            return [Path(path)]
+        if is_unknown(self.directory) or not os.path.isdir(self.directory or os.curdir):
+            return []
+        return [Path(folder, path) for folder in dict.fromkeys([self.directory, *self.other_folders])]
+
+    def find(self, path: object) -> Path | None:
+        return next(filter(os.path.exists, self.candidates(path)), None)
+
+    def find_model(self, name: object, marker: str = MODEL_CONFIG, *, any_revision: bool = False) -> Path | None:
+        """A model's or adapter's folder: the path itself, or a snapshot in the hub's cache that holds `marker`."""
+        if (folder := self.find(name)) or not (isinstance(name, str) and is_hub_id(name)):
+            return folder
+        repositories = (cache / f"models--{name.replace('/', '--')}" for cache in self._hub_caches())
+        snapshots = (snapshot for repository in repositories for snapshot in _snapshots(repository, any_revision))
+        return next((snapshot for snapshot in snapshots if os.path.isfile(snapshot / marker)), None)
+
+    def _hub_caches(self) -> Iterator[Path]:
+        """The job's own cache first, then that of whoever runs verlc."""
+        for variables in (self.variables, os.environ):
+            chosen = (f"{variables[name]}/{rest}" for name, rest in _CACHE_UNDER.items() if variables.get(name))
+            yield Path(self.directory, os.path.expanduser(next(chosen, _DEFAULT_CACHE).replace("\0", "")))
+
+
+def _snapshots(repository: Path, any_revision: bool) -> list[Path]:
+    """That of the main branch comes first."""
+    try:
+        revision = read_head(repository / "refs/main", 100).strip()
+    except (CannotTellError, OSError):
+        revision = b""
+    main = [repository / "snapshots" / revision.decode()] if revision.isalnum() else []
+    return main + (sorted(repository.glob("snapshots/*")) if any_revision and os.path.isdir(repository) else [])
