@@ -11,12 +11,12 @@ from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.lint.rules.ignored.idle import is_revived
 from verlc.recipe.fields import recipe_fields
 from verlc.recipe.problems import is_open
-from verlc.tools.diff.cluster import cluster_keys
 from verlc.tools.diff.meaning import is_under
 from verlc.tools.diff.sides import LABELS, Side
 from verlc.upstream.compose.entries import upstream_name
 from verlc.upstream.detect.fork_code import lacking, named
 from verlc.upstream.lower.classify import Field
+from verlc.upstream.placement import placement_keys
 from verlc.upstream.verl.lower.reward import BUILT_IN_SCORERS
 
 SURROUNDINGS = ("name", "validation", "logging", "checkpoints")
@@ -26,7 +26,7 @@ _PLACEMENT = ("lowered", "distributed-only")
 
 class Difference(NamedTuple):
     key: str
-    """A recipe's key, a field of `Cluster`, or an upstream key for what neither holds."""
+    """A recipe's key, a field of `UpstreamPlacement`, or an upstream key for what neither holds."""
     a: Any
     b: Any
     """None where the job has no such setting, or it has no effect there."""
@@ -59,7 +59,7 @@ def compare(a: Side, b: Side, changes: Mapping[str, str] | None = None) -> Compa
     """`changes` are what the two releases do differently beyond a recipe, by upstream key."""
     left, right = ({key: _restored(value, side) for key, value in side.meaning.items()} for side in (a, b))
     if a.system != b.system:
-        # Only the runtime reads these, and `Cluster` has what upstream shares with it.
+        # Only the runtime reads these, and `UpstreamPlacement` has what upstream shares with it.
         # Upstream cannot tell checkpointing that is asked for from its default, so only turning it off counts.
         left, right = (
             {
@@ -190,7 +190,7 @@ def _placement(a: Side, b: Side) -> Iterator[Difference]:
     left, right = (_restored(asdict(side.cluster), side) for side in (a, b))
     yield from (Difference(name, left[name], right[name]) for name in left if left[name] != right[name])
     if a.config and b.config and a.system == b.system:
-        carried = {key.lstrip("+") for keys in cluster_keys(a.config.profile).values() for key in keys}
+        carried = {key.lstrip("+") for keys in placement_keys(a.config.profile).values() for key in keys}
         yield from (each for each in _upstream_differences(a, b, _PLACEMENT) if each.key not in carried)
 
 

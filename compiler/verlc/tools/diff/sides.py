@@ -16,7 +16,6 @@ from verlc.core.unknown import PLACEHOLDER, Unknowns
 from verlc.frontend.project import shown
 from verlc.recipe.fields import owning_key
 from verlc.recipe.model import Recipe
-from verlc.tools.diff.cluster import Cluster, cluster_of_config, cluster_of_placement
 from verlc.tools.diff.meaning import Meaning, meaning_of, values_of
 from verlc.tools.diff.stand_ins import REPORT_NAME, stand_in_beside
 from verlc.tools.importing import import_job
@@ -24,6 +23,7 @@ from verlc.tools.importing.job import errors_that_cloud
 from verlc.upstream.config import Config
 from verlc.upstream.lower.classify import Field
 from verlc.upstream.lower.state import NO_MEANING
+from verlc.upstream.placement import UpstreamPlacement, placement_of_config, placement_of_recipe
 
 if TYPE_CHECKING:
     from verlc.lint.job import Job
@@ -37,7 +37,7 @@ _FAULTS_SHOWN = 3
 class Side:
     name: str
     meaning: Meaning
-    cluster: Cluster
+    cluster: UpstreamPlacement
     unknowns: Mapping[str, str]
     """The shell expression of each placeholder. Secrets are among them."""
     config: Config | None = None
@@ -75,7 +75,7 @@ def side_of_recipe(recipe: Recipe, name: str = "the recipe") -> Side:
     secrets.scan_tree(values)
     meaning = meaning_of(secrets.mask_value(values))
     given = frozenset(map(owning_key, flatten(recipe.model_dump(exclude_unset=True)))) & values.keys()
-    return Side(name, meaning, cluster_of_placement(recipe.placement), unknowns, given=frozenset(given))
+    return Side(name, meaning, placement_of_recipe(recipe.placement), unknowns, given=frozenset(given))
 
 
 def side_of_job(job: Job) -> Side:
@@ -101,7 +101,7 @@ def side_of_job(job: Job) -> Side:
         meaning, unknowns = found[0].seen_through(meaning), {**found[1], **unknowns}
         notes.append(f"its converted data and reward adapter count as their originals, which {REPORT_NAME} names")
     notes += _passed_over_copies(job.input, config) if job.input else ()
-    cluster = cluster_of_config(config, longest_sequence(meaning))
+    cluster = placement_of_config(config, longest_sequence(meaning))
     return Side(name, meaning, cluster, unknowns, config, result.fields, notes)
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from verlc.core.source import Position
-from verlc.tools.diff.cluster import cluster_keys
 from verlc.tools.diff.meaning import is_under
 from verlc.tools.diff.sides import Side
 from verlc.tools.translate.state import Raising
 from verlc.upstream.lower.classify import Field
 from verlc.upstream.lower.report import FieldClass
 from verlc.upstream.lower.state import Verdict
+from verlc.upstream.placement import placement_keys
 from verlc.upstream.verl.lower.reward import BUILT_IN_SCORERS
 
 _PLACEMENT = ("lowered", "distributed-only")
@@ -96,7 +96,7 @@ def _cluster_field(source: Side, key: str) -> str | None:
         names = {"workers": "gpus_per_node", "offload": "offload_parameters", "micro_batch_tokens": "update_tokens"}
         name = key.rpartition(".")[2]
         return names.get(name, name) if is_under(key, "placement") and name != "gradient_checkpointing" else None
-    table = cluster_keys(source.config.profile)
+    table = placement_keys(source.config.profile)
     return next((name for name, keys in table.items() if key in keys or f"+{key}" in keys), None)
 
 

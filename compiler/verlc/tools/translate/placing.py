@@ -6,20 +6,20 @@ import math
 from dataclasses import asdict, replace
 from typing import Any
 
-from verlc.tools.diff.cluster import Cluster, cluster_keys
 from verlc.tools.diff.sides import longest_sequence
 from verlc.tools.translate.state import Raising
+from verlc.upstream.placement import UpstreamPlacement, placement_keys
 
 _NORMED = "seq-mean-token-sum-norm"
 
 
-def put_cluster(job: Raising, wanted: Cluster) -> None:
+def put_cluster(job: Raising, wanted: UpstreamPlacement) -> None:
     cluster = _with_gpus(job, wanted)
     values = asdict(cluster) | _micro_batches(job, cluster)
     values["starts_afresh"] = job.facts["afresh"] if cluster.starts_afresh else None
     if isinstance(cluster.sequence_parallel, int) and cluster.sequence_parallel > 1:
         values["padding_free"] = True
-    for name, keys in cluster_keys(job.profile).items():
+    for name, keys in placement_keys(job.profile).items():
         for key in keys if values.get(name) is not None else ():
             is_used = "critic" not in key.split(".") or job.uses("critic")
             if is_used and (key.startswith("+") or job.has(key)):
@@ -51,7 +51,7 @@ def _batches(job: Raising) -> list[int] | None:
     return [*(count * samples for count in prompts), *draws]
 
 
-def _with_gpus(job: Raising, wanted: Cluster) -> Cluster:
+def _with_gpus(job: Raising, wanted: UpstreamPlacement) -> UpstreamPlacement:
     nodes, gpus, batches = wanted.nodes, wanted.gpus_per_node, _batches(job)
     if not (isinstance(nodes, int) and isinstance(gpus, int) and batches):
         return wanted
@@ -68,7 +68,7 @@ def _with_gpus(job: Raising, wanted: Cluster) -> Cluster:
     return replace(wanted, nodes=count, gpus_per_node=each, **sizes)
 
 
-def _micro_batches(job: Raising, cluster: Cluster) -> dict[str, Any]:
+def _micro_batches(job: Raising, cluster: UpstreamPlacement) -> dict[str, Any]:
     length, fixed = longest_sequence(job.meaning), _size_in_the_maths(job)
     update = fixed or cluster.update_sequences
     packs, sharers = update is None, cluster.sequence_parallel if isinstance(cluster.sequence_parallel, int) else 1
@@ -78,10 +78,10 @@ def _micro_batches(job: Raising, cluster: Cluster) -> dict[str, Any]:
         ("scoring", cluster.scoring_sequences or update, cluster.scoring_tokens or cluster.update_tokens),
     ):
         if packs and job.facts["budget_is_in_sequences"]:
-            stock = job.stock.get(cluster_keys(job.profile)[f"{work}_sequences"][0])
+            stock = job.stock.get(placement_keys(job.profile)[f"{work}_sequences"][0])
             sequences, tokens = tokens * sharers // length if isinstance(tokens, int) and length else stock, None
         elif packs:
-            budget = tokens or job.stock.get(cluster_keys(job.profile)[f"{work}_tokens"][0])
+            budget = tokens or job.stock.get(placement_keys(job.profile)[f"{work}_tokens"][0])
             sequences, tokens = (
                 None,
                 max(budget, math.ceil((length or 0) / sharers)) if isinstance(budget, int) else budget,
@@ -111,7 +111,7 @@ def _size_in_the_maths(job: Raising) -> int | None:
     return max(1, round(job.known("sampling.max_response_tokens") / job.known("loss.scale_tokens")))
 
 
-def _dividing_the_share(job: Raising, cluster: Cluster, work: str, sequences: Any) -> Any:
+def _dividing_the_share(job: Raising, cluster: UpstreamPlacement, work: str, sequences: Any) -> Any:
     """The largest size up to `sequences` that divides a replica's share of each batch that this work runs on."""
     # The critic takes the same size, and splits no sequence over GPUs.
     sizes = (cluster.nodes, cluster.gpus_per_node, 1 if job.uses("critic") else cluster.sequence_parallel or 1)

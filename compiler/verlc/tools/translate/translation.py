@@ -12,7 +12,6 @@ from verlc.core.errors import InputError, VerlcError
 from verlc.core.trees import MISSING, flatten
 from verlc.frontend.quoting import join_command
 from verlc.recipe.model import Recipe
-from verlc.tools.diff.cluster import Cluster
 from verlc.tools.diff.sides import Side, side_of_recipe
 from verlc.tools.diff.stand_ins import StandIn
 from verlc.tools.translate.checking import check
@@ -22,6 +21,7 @@ from verlc.tools.translate.placing import put_cluster
 from verlc.tools.translate.state import Raising
 from verlc.tools.translate.verl import raise_to_verl
 from verlc.tools.translate.words import needed_values, words_of
+from verlc.upstream.placement import UpstreamPlacement
 from verlc.upstream.profiles import Profile, load_profile
 
 _DIALECTS = {"verl": raise_to_verl, "easyr1": raise_to_easyr1}
@@ -71,7 +71,7 @@ class Translation:
         return join_command(program, self.words(folder), self.source.unknowns, multiline=False)
 
 
-def translate(source: Side, profile: Profile, cluster: Cluster | None = None) -> Translation:
+def translate(source: Side, profile: Profile, cluster: UpstreamPlacement | None = None) -> Translation:
     """`cluster` replaces the source's own placement. What the target cannot express ends in `refusal`."""
     if profile.base:
         raise InputError("verlc knows a fork's keys and not its maths", f"translate to {profile.base.id}, its base")
@@ -103,7 +103,7 @@ def _require_values(source: Side) -> None:
         raise VerlcError("\n  ".join([heading, *(reasons or sorted(lost))]), remedy)
 
 
-def translate_recipe(recipe: Recipe, profile_id: str, cluster: Cluster | None = None) -> Translation:
+def translate_recipe(recipe: Recipe, profile_id: str, cluster: UpstreamPlacement | None = None) -> Translation:
     """Raises VerlcError, which names what the target cannot express."""
     translation = translate(side_of_recipe(recipe), load_profile(profile_id), cluster)
     if translation.refusal:

@@ -10,10 +10,10 @@ from tests.compiler.tools.translate.recipes import EASYR1S, FEATURES, VERLS, rec
 from verlc.core.errors import VerlcError
 from verlc.lint.job import load_job
 from verlc.tools.diff import compare, side_of_job, side_of_recipe
-from verlc.tools.diff.cluster import Cluster
 from verlc.tools.diff.meaning import is_under
 from verlc.tools.translate import translate_recipe, write_translation
 from verlc.tools.translate.state import stock_config
+from verlc.upstream.placement import UpstreamPlacement
 
 VERL, EASYR1 = "verl-0.9.0", "easyr1-b44b311"
 QUICK = (VERL, "verl-0.5.0", EASYR1)
@@ -114,7 +114,7 @@ def test_a_release_that_can_cut_a_prompt_s_end_does():
 
 
 def test_micro_batches_never_change_the_loss_of_the_legacy_workers():
-    one = Cluster(update_sequences=1)
+    one = UpstreamPlacement(update_sequences=1)
     assert values_for({}, VERL, one)[f"{ACTOR}.ppo_micro_batch_size_per_gpu"] == 1
     assert values_for({}, "verl-0.7.1", one)[f"{ACTOR}.use_dynamic_bsz"] is True
     normed = {"loss.aggregation": "seq-mean-token-sum-norm", "loss.scale_tokens": 128.0}
@@ -122,7 +122,7 @@ def test_micro_batches_never_change_the_loss_of_the_legacy_workers():
 
 
 def test_gpus_and_micro_batches_shrink_until_the_batches_divide():
-    wanted = Cluster(nodes=3, gpus_per_node=8, tensor_parallel=3, update_sequences=3)
+    wanted = UpstreamPlacement(nodes=3, gpus_per_node=8, tensor_parallel=3, update_sequences=3)
     translation = translate_recipe(recipe_with({}), EASYR1, wanted)
     keys = [
         "trainer.nnodes",
@@ -143,7 +143,7 @@ SIZES = st.sampled_from([1, 2, 3, 4, 6, 8])
     length=st.sampled_from([8, 30000]),
     estimator=st.sampled_from(["grpo", "gae", "remax"]),
     cluster=st.builds(
-        Cluster,
+        UpstreamPlacement,
         **dict.fromkeys(["nodes", "gpus_per_node", "tensor_parallel", "sequence_parallel"], SIZES),
         **dict.fromkeys(["update_sequences", "scoring_sequences", "update_tokens"], st.none() | SIZES),
     ),

@@ -17,7 +17,7 @@ Size = int | str | None
 
 
 @dataclass(frozen=True)
-class Cluster:
+class UpstreamPlacement:
     """None leaves a choice to the system that runs the job."""
 
     nodes: Size = 1
@@ -44,17 +44,17 @@ class Cluster:
     """Whether checkpoints already in that folder are passed over."""
 
 
-def cluster_keys(profile: Profile) -> dict[str, list[str]]:
-    """The keys of each of `Cluster`'s fields and of the switch `packs`. A `+` marks one that the defaults lack."""
+def placement_keys(profile: Profile) -> dict[str, list[str]]:
+    """The keys of each field, and of the switch `packs`. A `+` marks one that the defaults lack."""
     keys: dict[str, list[str]] = profile.overlay("translation")["cluster"]
     return keys
 
 
-def cluster_of_config(config: Config, length: int | None) -> Cluster:
+def placement_of_config(config: Config, length: int | None) -> UpstreamPlacement:
     """`length` is that of the longest sequence, if it is known."""
     facts, given = config.profile.overlay("translation"), {setting.key: setting.value for setting in config.settings}
     values: dict[str, Any] = {}
-    for name, keys in cluster_keys(config.profile).items():
+    for name, keys in placement_keys(config.profile).items():
         read = given.get if name in facts["only_if_set"] else config.get
         values[name] = next((value for key in keys if (value := read(key.lstrip("+"))) is not None), None)
     packs = values.pop("packs")
@@ -69,11 +69,11 @@ def cluster_of_config(config: Config, length: int | None) -> Cluster:
         values["weights_dtype"] = None
     for name in ("eager", "images_per_prompt"):
         values[name] = values[name] or None
-    return Cluster(**values)
+    return UpstreamPlacement(**values)
 
 
-def cluster_of_placement(placement: Placement) -> Cluster:
-    return Cluster(
+def placement_of_recipe(placement: Placement) -> UpstreamPlacement:
+    return UpstreamPlacement(
         gpus_per_node=placement.workers,
         tensor_parallel=placement.vllm.tensor_parallel,
         sequence_parallel=placement.sequence_parallel or 1,
