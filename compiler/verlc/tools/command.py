@@ -1,11 +1,9 @@
 """The words after the module that launch a job as it was given."""
 
-import json
-import re
-
 from verlc.core.source import Position
-from verlc.lint.job import Job, Target
-from verlc.upstream.compose import document_overrides
+from verlc.lint.job import Job
+from verlc.upstream.dialect import dialect_of
+from verlc.upstream.targets import Target
 
 
 def launch_words(job: Job, target: Target) -> list[str]:
@@ -13,10 +11,7 @@ def launch_words(job: Job, target: Target) -> list[str]:
     if launch.document is None or target.config is None:
         return words
     profile = target.config.profile
-    if profile.system == "easyr1":
-        return [f"config={_yaml_text(launch.document.name)}", *words]
-    # Hydra takes a file only as its primary config, from a folder of its own; overrides work from anywhere.
-    return [*map(job.secrets.mask, document_overrides(launch, profile)), *words]
+    return [*map(job.secrets.mask, dialect_of(profile).composer.document_words(launch, profile)), *words]
 
 
 def split_unknowns(job: Job, target: Target) -> set[str]:
@@ -29,8 +24,3 @@ def split_unknowns(job: Job, target: Target) -> set[str]:
     return {
         word.text for word in target.launch.words if word.text in job.reading.unknowns and not is_quoted(word.position)
     }
-
-
-def _yaml_text(path: str) -> str:
-    """EasyR1 reads each value as YAML."""
-    return path if re.fullmatch(r"[\w./][\w./+=@-]*", path) else json.dumps(path, ensure_ascii=False)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from verlc.core.source import COMMAND_LINE, Position
+from verlc.core.trees import ABSENT, value_at
 from verlc.frontend.launch import Environment, Launch, Reading, Word
 from verlc.upstream.compose import compose
+from verlc.upstream.dialect import dialect_of
 from verlc.upstream.profiles import Profile
 from verlc.upstream.profiles.history import explain_absence
-from verlc.upstream.verl.compose.engines import engines
 
 
 def defaults(profile: Profile, module: str, words: Sequence[str] = ()) -> dict[str, Any]:
@@ -22,10 +23,24 @@ def defaults(profile: Profile, module: str, words: Sequence[str] = ()) -> dict[s
 
 def defaults_by_engine(profile: Profile) -> dict[str, dict[str, Any]]:
     """The trainer's values under each engine, the default one first."""
-    if profile.system != "verl":
-        return {"fsdp": defaults(profile, profile.module)}
-    choices = engines(profile)
-    return {engine.name: defaults(profile, profile.module, engine.words_from(choices[0])) for engine in choices}
+    engines = dialect_of(profile).composer.engine_words(profile)
+    return {name: defaults(profile, profile.module, words) for name, words in engines.items()}
+
+
+def default_tree(profile: Profile) -> dict[Any, Any]:
+    """The default engine's tree, with interpolations as written. It is shared, so never change it."""
+    return next(dialect_of(profile).composer.default_trees(profile))
+
+
+def default_values(profile: Profile, key: str) -> Iterator[Any]:
+    """The key's default as written, under each engine that has the key or section."""
+    found = (value_at(tree, key) for tree in dialect_of(profile).composer.default_trees(profile))
+    return (value for value in found if value is not ABSENT)
+
+
+def default_value(profile: Profile, key: str) -> Any:
+    """The first of `default_values`, or ABSENT."""
+    return next(default_values(profile, key), ABSENT)
 
 
 def all_defaults(trees: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

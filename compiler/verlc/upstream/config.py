@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from verlc.core.source import Position
-
-if TYPE_CHECKING:
-    from verlc.frontend.launch import Launch
-    from verlc.upstream.profiles import Profile
+from verlc.core.trees import value_at
+from verlc.frontend.launch import Launch
+from verlc.upstream.profiles import Profile
 
 Role = Literal["trainer", "derived", "other"]
 """`trainer` is the stock trainer, whose start-up checks apply. `derived` is a config of the trainer's shape behind
@@ -40,8 +39,8 @@ class Setting(NamedTuple):
 class Config:
     """One launch's config, as upstream would see it."""
 
-    profile: "Profile"
-    launch: "Launch"
+    profile: Profile
+    launch: Launch
     tree: Mapping[str, Any]
     """Nested, with interpolations resolved. Parts are shared between configs, so never change it."""
     values: Mapping[str, Any]
@@ -68,11 +67,4 @@ class Config:
 
     def get(self, key: str, default: Any = None) -> Any:
         """The leaf or the whole section at a dotted key."""
-        if key in self.values:
-            return self.values[key]
-        node: Any = self.tree
-        for name in key.split("."):
-            if not isinstance(node, Mapping) or name not in node:
-                return default
-            node = node[name]
-        return node
+        return self.values[key] if key in self.values else value_at(self.tree, key, default)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from verlc.core.diagnostics import Rule
+from verlc.core.trees import ABSENT as ABSENT  # forwarded
 from verlc.core.trees import MISSING
 from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.frontend.omegaconf.expressions import Call, ExpressionError, Joined, Lookup, Uncommon, parse_text
@@ -62,7 +63,6 @@ _SIMPLE_KEY = re.compile(r"(?!.*__UNKNOWN_)\w[\w.]*")
 _PLAIN = frozenset((int, float, bool, type(None)))
 
 KeyPath = tuple[Any, ...]
-ABSENT: Any = type("Absent", (), {})()
 
 
 def dotted(path: KeyPath) -> str:

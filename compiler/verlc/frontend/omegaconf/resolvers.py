@@ -8,12 +8,11 @@ from typing import Any
 
 from verlc.core.source import Source
 from verlc.core.suggest import closest
-from verlc.core.trees import MISSING
+from verlc.core.trees import ABSENT, MISSING
 from verlc.core.unknown import PLACEHOLDER, Unknowns, is_unknown
 from verlc.frontend.launch import Launch
 from verlc.frontend.omegaconf.expressions import parse_element
 from verlc.frontend.omegaconf.interpolate import (
-    ABSENT,
     INTERPOLATION_RESOLVER,
     Interpolator,
     KeyPath,

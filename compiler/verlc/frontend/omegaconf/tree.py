@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from verlc.core.trees import MISSING
+from verlc.core.trees import ABSENT, MISSING
 from verlc.frontend.omegaconf.interpolate import (
-    ABSENT,
     Functions,
     Interpolator,
     KeyPath,

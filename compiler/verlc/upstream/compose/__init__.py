@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from verlc.core.diagnostics import Rule
 from verlc.frontend.launch import Launch, Reading
-from verlc.upstream.compose.draft import Draft
 from verlc.upstream.compose.entries import find_entry
+from verlc.upstream.compose.state import ComposeState
+from verlc.upstream.compose.unchecked import overrides_among, report_module
 from verlc.upstream.config import Config
+from verlc.upstream.dialect import dialect_of
 from verlc.upstream.profiles import Profile
-
-__all__ = ["compose", "document_overrides"]
 
 CONFIG_LIMIT = Rule(
     "config-limit",
@@ -24,29 +24,14 @@ CONFIG_LIMIT = Rule(
 
 def compose(launch: Launch, profile: Profile, reading: Reading) -> Config | None:
     """The launch's config, or None if none can be had. What is found on the way is added to `reading`."""
-    entry = find_entry(launch, profile)
-    draft = Draft(launch, profile, reading, entry)
+    entry, composer = find_entry(launch, profile), dialect_of(profile).composer
+    state = ComposeState(launch, profile, reading, entry)
     try:
-        if entry is None:
-            from verlc.upstream.compose.unchecked import report_module
-
-            report_module(draft)
-            return None
-        if profile.system == "verl":
-            from verlc.upstream.verl.compose import compose_verl
-
-            return compose_verl(draft)
-        from verlc.upstream.easyr1.compose import compose_easyr1
-
-        return compose_easyr1(draft)
+        if entry:
+            return composer.compose(state)
+        if report_module(state):
+            composer.check_syntax(state, overrides_among(launch.words))
     except RecursionError:
         # Each file and word is limited in depth, but they can be stacked on each other.
-        draft.report(CONFIG_LIMIT, None, "the config nests hundreds of levels deep", help="flatten it")
-        return None
-
-
-def document_overrides(launch: Launch, profile: Profile) -> list[str]:
-    """The Hydra words that stand in for a verl launch's document, when put before the launch's own words."""
-    from verlc.upstream.verl.compose.as_overrides import words_for_document
-
-    return words_for_document(launch, profile)
+        state.report(CONFIG_LIMIT, None, "the config nests hundreds of levels deep", help="flatten it")
+    return None

@@ -11,7 +11,7 @@ from verlc.frontend.launch import Launch
 from verlc.upstream.compose.roots import file_under, module_file, roots_of
 from verlc.upstream.config import Role
 from verlc.upstream.profiles import Profile, load_profile
-from verlc.upstream.profiles.profile import System
+from verlc.upstream.profiles.release import System
 
 if TYPE_CHECKING:
     from verlc.upstream.compose.programs import Program
@@ -74,7 +74,7 @@ def trainer_entry(profile: Profile) -> Entry:
         return Entry("trainer")
     if profile.base and profile.module in profile.facts("entries"):
         return _listed_entry(profile, profile.module, "trainer")
-    overlay = profile.overlay("compose")
+    overlay = profile.release
     return Entry("trainer", *posixpath.split(overlay["config_folder"]), overlay["primary"])
 
 
@@ -124,13 +124,13 @@ def _stock_entry(profile: Profile, module: str) -> Entry | None:
         return trainer_entry(profile)
     if profile.system != "verl" or module not in profile.facts("entries"):
         return None
-    return _listed_entry(profile, module, "other" if module in profile.overlay("compose")["no_training"] else "derived")
+    return _listed_entry(profile, module, "other" if module in profile.release["no_training"] else "derived")
 
 
 def _listed_entry(profile: Profile, module: str, role: Role) -> Entry:
     facts, folder = profile.facts("entries")[module], "/".join(module.split(".")[:-1])
     path = posixpath.relpath(f"/{facts['config_folder']}", f"/{folder}")
-    return Entry(role, folder, path, facts["config_name"], one_pool=module in profile.overlay("compose")["one_pool"])
+    return Entry(role, folder, path, facts["config_name"], one_pool=module in profile.release["one_pool"])
 
 
 @cache

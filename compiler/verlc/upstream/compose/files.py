@@ -8,28 +8,28 @@ from pathlib import Path
 from verlc.core.errors import InputError
 from verlc.core.source import Position, Source
 from verlc.frontend.yaml import Document, YamlError, read_yaml
-from verlc.upstream.compose.draft import CONFIG_NOT_FOUND, WRONG_SHAPE, Draft
+from verlc.upstream.compose.state import CONFIG_NOT_FOUND, WRONG_SHAPE, ComposeState
 
 # The scripts of one project mostly name the same few files.
 _read_once = lru_cache(maxsize=32)(read_yaml)
 
 
-def open_source(draft: Draft, path: Path, named_at: Position | None) -> Source | None:
+def open_source(state: ComposeState, path: Path, named_at: Position | None) -> Source | None:
     here = Path.cwd()
     try:
         return Source.read(path.relative_to(here) if path.is_relative_to(here) else path)
     except InputError as error:
-        draft.report(CONFIG_NOT_FOUND, named_at, error.message, ["config"], error.remedy)
+        state.report(CONFIG_NOT_FOUND, named_at, error.message, ["config"], error.remedy)
         return None
 
 
-def read_config(draft: Draft, source: Source) -> Document | None:
+def read_config(state: ComposeState, source: Source) -> Document | None:
     """The file as a map, which must not be changed; or None after reporting why it is not one."""
-    draft.reading.sources.setdefault(source.name, source)
+    state.reading.sources.setdefault(source.name, source)
     try:
         document = _read_once(source)
     except YamlError as error:
-        draft.reading.diagnostics.append(error.diagnostic)
+        state.reading.diagnostics.append(error.diagnostic)
         return None
     if document.data is None:
         return Document({}, {})
@@ -37,5 +37,5 @@ def read_config(draft: Draft, source: Source) -> Document | None:
         return document
     found = "a list" if isinstance(document.data, list) else "a single value"
     remedy = "write `key: value` lines, with a space after each colon"
-    draft.report(WRONG_SHAPE, Position(source.name, 1, 1), f"this file holds {found}, not a map of keys", help=remedy)
+    state.report(WRONG_SHAPE, Position(source.name, 1, 1), f"this file holds {found}, not a map of keys", help=remedy)
     return None

@@ -15,7 +15,7 @@ from verlc.upstream.compose.roots import Roots, folder_under, module_file
 from verlc.upstream.compose.syntax import Binding, Module, UnreadableCodeError
 from verlc.upstream.config import Role
 from verlc.upstream.profiles import Profile
-from verlc.upstream.profiles.profile import System
+from verlc.upstream.profiles.release import System
 
 MAX_MODULES = 16
 

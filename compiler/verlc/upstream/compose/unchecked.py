@@ -1,4 +1,4 @@
-"""What is said of a module whose config cannot be had. Loaded only when there is one."""
+"""What is said of a module whose config cannot be had."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ from verlc.core.diagnostics import Rule
 from verlc.core.suggest import closest
 from verlc.core.unknown import is_unknown
 from verlc.frontend.launch import Word
-from verlc.upstream.compose.draft import Draft
 from verlc.upstream.compose.entries import CONFIG_WORD, own_program
-from verlc.upstream.compose.words import parse_words
+from verlc.upstream.compose.state import ComposeState
 from verlc.upstream.profiles import Profile, load_profile, profile_ids
 
 MISSING_MODULE = Rule(
@@ -32,38 +31,34 @@ UNCHECKED_MODULE = Rule(
 )
 
 
-def report_module(draft: Draft) -> None:
-    launch, profile, module = draft.launch, draft.profile, draft.launch.module
+def report_module(state: ComposeState) -> bool:
+    """Say why the config is unknown. False if the module is missing, so that its words do not matter."""
+    launch, profile, module = state.launch, state.profile, state.launch.module
     program = own_program(launch, module, profile)
-    remedy = _whereabouts(profile, module)
+    remedy = _other_releases(profile, module)
     if program:
-        cause = program.obstacle or f"builds its config from code that is neither in sight nor in {draft.release}"
-        remedy = program.delegate and _whereabouts(profile, program.delegate)
+        cause = program.obstacle or f"builds its config from code that is neither in sight nor in {state.release}"
+        remedy = program.delegate and _other_releases(profile, program.delegate)
     elif is_unknown(module):
         cause, remedy = "depends on a value that is not known", "give the variable with `--env NAME=VALUE`"
     elif module in profile.facts("modules"):
-        cause, remedy = f"is no entry point of {draft.release} that takes a config", None
+        cause, remedy = f"is no entry point of {state.release} that takes a config", None
     elif module.startswith("verl.") and not module.endswith(".py"):
-        message = f"{draft.release} has no module `{module}`"
-        draft.report(MISSING_MODULE, None, message, [module], remedy or _guess(profile, module))
-        return
+        message = f"{state.release} has no module `{module}`"
+        state.report(MISSING_MODULE, None, message, [module], remedy or _guess(profile, module))
+        return False
     elif module.startswith("recipe."):
-        cause = f"is not in {draft.release}, nor in a `recipe` folder in sight"
+        cause = f"is not in {state.release}, nor in a `recipe` folder in sight"
         remedy = "; ".join(filter(None, [remedy, "if your recipes are a submodule, fetch it"]))
     else:
         cause, remedy = "is not in sight", "run verlc in the project that holds it"
     message = f"`{module}` {cause}, so its keys and values went unchecked, except for the overrides' syntax"
-    draft.report(UNCHECKED_MODULE, None, message, help=remedy)
-    if profile.system == "verl":
-        parse_words(draft, _overrides(launch.words))
-    else:
-        from verlc.upstream.compose.dotlist import Dotlist  # It loads the YAML parser.
-
-        Dotlist(draft, [word for word in _overrides(launch.words) if not word.text.startswith(("+", "~"))])
+    state.report(UNCHECKED_MODULE, None, message, help=remedy)
+    return True
 
 
-def _overrides(words: tuple[Word, ...]) -> list[Word]:
-    """Without the flags and their values, since the module may have a parser of its own."""
+def overrides_among(words: tuple[Word, ...]) -> list[Word]:
+    """Without the flags and tsuccessor values, since the module may have a parser of its own."""
     kept, within, previous = [], False, ""
     for word in words:
         is_flag_value = previous.startswith("-") and "=" not in previous
@@ -75,20 +70,20 @@ def _overrides(words: tuple[Word, ...]) -> list[Word]:
     return kept
 
 
-def _whereabouts(profile: Profile, module: str) -> str | None:
+def _other_releases(profile: Profile, module: str) -> str | None:
     """What does the module's job in this release, and which releases have the module itself."""
-    families = profile.overlay("compose").get("same_job", ())
+    families = profile.release.get("same_job", ())
     others = (other for family in families if module in family for other in family)
-    heir = next((other for other in others if other in profile.facts("modules")), None)
+    successor = next((other for other in others if other in profile.facts("modules")), None)
     having = [name for name in reversed(profile_ids(profile.system)) if module in load_profile(name).facts("modules")]
-    parts = [f"its job is done by `{heir}` here, whose keys may differ"] if heir else []
+    parts = [f"its job is done by `{successor}` here, whose keys may differ"] if successor else []
     if having:
         parts.append(f"it is in {having[0]} " + ("only" if len(having) == 1 else f"to {having[-1]}"))
     return "; ".join(parts) or None
 
 
 def _guess(profile: Profile, module: str) -> str:
-    known = [profile.module, *(profile.facts("entries") if profile.system == "verl" else ())]
+    known = [profile.module, *profile.facts("entries")]
     package, _, name = module.rpartition(".")
     beside = closest(name, [other.removeprefix(f"{package}.") for other in known if other.startswith(f"{package}.")])
     guess = f"{package}.{beside}" if beside else closest(module, [other for other in known if other.endswith(name)])

@@ -10,7 +10,7 @@ from verlc.frontend.launch import Word
 from verlc.frontend.omegaconf.expressions import ExpressionError, parse_text
 from verlc.frontend.omegaconf.interpolate import ResolutionError, syntax_failure
 from verlc.frontend.overrides import Override, OverrideError, parse_override
-from verlc.upstream.compose.draft import MAX_KEY_DEPTH, Draft
+from verlc.upstream.compose.state import MAX_KEY_DEPTH, ComposeState
 
 OVERRIDE_SYNTAX = Rule(
     "override-syntax",
@@ -58,7 +58,7 @@ def count_pieces(words: Sequence[Word], start: int) -> int:
     return len(words[start : start + _MOST_PIECES])
 
 
-def report_split(draft: Draft, pieces: Sequence[Word]) -> None:
+def report_split(state: ComposeState, pieces: Sequence[Word]) -> None:
     key, text = key_of(pieces[0]), " ".join(piece.text for piece in pieces)
     name, _, value = text.partition("=")
     if name != name.rstrip() or value != value.lstrip():
@@ -68,14 +68,14 @@ def report_split(draft: Draft, pieces: Sequence[Word]) -> None:
     else:
         remedy = f'quote the whole word: `"{key}=two words"`'
     message = f"the shell splits the value of `{key}` at its spaces, so upstream gets {len(pieces)} separate words"
-    draft.report(SPLIT_VALUE, pieces[0].position, message, [key], remedy)
+    state.report(SPLIT_VALUE, pieces[0].position, message, [key], remedy)
 
 
-def report_blank(draft: Draft, word: Word) -> None:
+def report_blank(state: ComposeState, word: Word) -> None:
     # Reading a script has already reported the usual cause, a space after a backslash.
-    if not any(found.position and found.position[:3] == word.position[:3] for found in draft.reading.diagnostics):
+    if not any(found.position and found.position[:3] == word.position[:3] for found in state.reading.diagnostics):
         remedy = "look for an empty variable in quotes"
-        draft.report(OVERRIDE_SYNTAX, word.position, "this word is blank, and upstream refuses it", help=remedy)
+        state.report(OVERRIDE_SYNTAX, word.position, "this word is blank, and upstream refuses it", help=remedy)
 
 
 def check_value(value: Any) -> None:
@@ -92,34 +92,34 @@ def check_value(value: Any) -> None:
             check_value(item)
 
 
-def parse_words(draft: Draft, words: Sequence[Word]) -> list[Parsed]:
+def parse_words(state: ComposeState, words: Sequence[Word]) -> list[Parsed]:
     parsed = []
     index = 0
     while index < len(words):
         word = words[index]
         count = 1
         if is_unknown(word.text.partition("=")[0]):
-            draft.partial = True
+            state.partial = True
         elif word.text.strip() and (count := count_pieces(words, index)) > 1:
-            report_split(draft, words[index : index + count])
-        elif override := _parse(draft, word):
+            report_split(state, words[index : index + count])
+        elif override := _parse(state, word):
             parsed.append(Parsed(word, override))
         index += count
     return parsed
 
 
-def _parse(draft: Draft, word: Word) -> Override | None:
+def _parse(state: ComposeState, word: Word) -> Override | None:
     try:
         override = parse_override(word.text)
     except OverrideError as error:
         unknown = PLACEHOLDER.search(word.text)
         if unknown and error.kind != "key" and _could_parse(word.text):
             return parse_override(f"{word.text.partition('=')[0]}={unknown[0]}")
-        _report_syntax(draft, word, error)
+        _report_syntax(state, word, error)
         return None
     if override.key.count(".") < MAX_KEY_DEPTH:
         return override
-    draft.report(OVERRIDE_SYNTAX, word.position, f"this key passes the limit of {MAX_KEY_DEPTH} levels")
+    state.report(OVERRIDE_SYNTAX, word.position, f"this key passes the limit of {MAX_KEY_DEPTH} levels")
     return None
 
 
@@ -134,23 +134,23 @@ def _could_parse(text: str) -> bool:
     return False
 
 
-def _report_syntax(draft: Draft, word: Word, error: OverrideError) -> None:
+def _report_syntax(state: ComposeState, word: Word, error: OverrideError) -> None:
     key = key_of(word)
     if not word.text.strip():
-        report_blank(draft, word)
+        report_blank(state, word)
     elif error.kind == "no-value":
         remedy = f"write `{key}=VALUE`" if "." in key else "settings are written `section.key=value`"
         name = f"`{key}`" if "." in key else "this word"
-        draft.report(OVERRIDE_SYNTAX, word.position, f"{name} has no `=` and no value", [key], remedy)
+        state.report(OVERRIDE_SYNTAX, word.position, f"{name} has no `=` and no value", [key], remedy)
     elif error.kind == "key":
         message = f"Hydra cannot parse this word: {error.reason}"
         key = re.split(r"[^\w.@/-]", key)[0]
-        draft.report(
-            OVERRIDE_SYNTAX, draft.within(word, error.offset, 1), message, filter(None, [key]), _key_help(word)
+        state.report(
+            OVERRIDE_SYNTAX, state.within(word, error.offset, 1), message, filter(None, [key]), _key_help(word)
         )
     else:
         message = f"Hydra cannot parse the value of `{key}`: {error.reason}"
-        draft.report(OVERRIDE_SYNTAX, draft.within(word, error.offset, 1), message, [key], _value_help(word, error))
+        state.report(OVERRIDE_SYNTAX, state.within(word, error.offset, 1), message, [key], _value_help(word, error))
 
 
 def _key_help(word: Word) -> str:

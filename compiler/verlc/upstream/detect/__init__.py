@@ -14,7 +14,7 @@ from verlc.frontend.project import Project, shown
 from verlc.frontend.settings import settings_for
 from verlc.upstream.detect.choice import Choice
 from verlc.upstream.profiles import load_profile, profile_ids
-from verlc.upstream.profiles.profile import System
+from verlc.upstream.profiles.release import System
 
 __all__ = ["Choice", "detect", "from_comment", "named_choice", "system_of_keys"]
 

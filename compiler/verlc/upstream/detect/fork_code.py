@@ -36,7 +36,7 @@ def named(parts: list[str]) -> str:
 
 @per_run
 def _edits(root: Path, base: Profile) -> dict[str, str]:
-    stock, leftovers = base.facts("syntax"), tuple(base.overlay("release").get("wheel_leftovers", ()))
+    stock, leftovers = base.facts("syntax"), tuple(base.release.get("wheel_leftovers", ()))
     edits = {}
     for file in sorted((root / "verl").rglob("*.py")):
         name = file.relative_to(root).as_posix()

@@ -13,7 +13,7 @@ from verlc.core.source import Source
 from verlc.frontend.project import Project, shown, text_of
 from verlc.upstream.detect.trees import distributions
 from verlc.upstream.profiles import load_profile, profile_ids
-from verlc.upstream.profiles.profile import System
+from verlc.upstream.profiles.release import System
 
 # The firmest kinds of file come first.
 _FILES = (

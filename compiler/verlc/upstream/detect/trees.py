@@ -10,11 +10,14 @@ from pathlib import Path
 
 from verlc.core.caching import per_run
 from verlc.core.errors import InputError
+from verlc.core.trees import ABSENT
 from verlc.core.unknown import is_unknown
 from verlc.frontend.launch import Launch
 from verlc.frontend.project import Project, shown, text_of
+from verlc.upstream.catalog import default_value
 from verlc.upstream.detect.choice import Choice
-from verlc.upstream.profiles.profile import Profile, System
+from verlc.upstream.profiles import Profile
+from verlc.upstream.profiles.release import System
 
 _SEARCH_DEPTH = 4
 _COPIES_NAMED = 3
@@ -63,13 +66,10 @@ def _readable(root: Path) -> Profile | None:
 
 def _misfit(root: Path, launch: Launch) -> float:
     """How many of the launch's keys a copy lacks."""
-    from verlc.frontend.omegaconf.interpolate import ABSENT
-    from verlc.lint.rules.ignored.written import stock_value
-
     if (profile := _readable(root)) is None:
         return float("inf")
     keys = (word.text.partition("=")[0] for word in launch.words if word.text[:1].isalpha())
-    return sum(stock_value(profile, key.split(".")) is ABSENT for key in keys)
+    return sum(default_value(profile, key) is ABSENT for key in keys)
 
 
 def installed(system: System, project: Project) -> Choice | None:

@@ -10,7 +10,7 @@ from typing import Any
 from verlc.core.caching import per_run
 from verlc.core.errors import InputError
 from verlc.upstream.profiles.cache import remembered
-from verlc.upstream.profiles.profile import Profile, load_profile
+from verlc.upstream.profiles.profile import Profile, bundled_profile
 
 NO_TREE_REMEDY = "name the folder that contains the `verl` package, a wheel, or what `verlc profiles extract` wrote"
 
@@ -60,7 +60,7 @@ def tree_at(path: Path) -> Path | None:
 
 
 def _profile(placed: Mapping[str, Any], root: Path | None) -> Profile:
-    base = load_profile(placed["base"])
+    base = bundled_profile(placed["base"])
     if not placed["facts"]:
         return base
     last = _last_read(root)

@@ -1,10 +1,12 @@
 """What became of a key from one release to the next."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from verlc.core.suggest import closest_key
+from verlc.core.trees import is_under, moved_key
 from verlc.upstream.profiles.index import Index, index_of
-from verlc.upstream.profiles.profile import Profile, load_profile, profile_ids
+from verlc.upstream.profiles.profile import Profile, bundled_profile, newest_profiles, profile_ids
 
 
 class Absence(NamedTuple):
@@ -36,14 +38,28 @@ def explain_absence(key: str, profile: Profile) -> Absence | None:
     return max(answers, key=lambda found: found.twin is not None, default=None)
 
 
+def other_system_with(key: str, profile: Profile) -> Profile | None:
+    """The newest release of another system, if that has the key."""
+    others = (other for other in newest_profiles() if other.system != profile.system)
+    return next((other for other in others if index_of(other.system).has(key, -1)), None)
+
+
+def counterpart(key: str, other: Profile, profile: Profile, known_keys: Collection[str]) -> str | None:
+    """The profile's name for a key of `other`. Spelling misleads here, so a guess must have the same last name."""
+    names = {theirs: own for own, theirs in profile.release.get("counterparts", {}).items()}
+    same_name = (known for known in known_keys if known.rpartition(".")[2] == key.rpartition(".")[2])
+    guess = (names | other.release.get("counterparts", {})).get(key) or closest_key(key, same_name)
+    return guess if guess in known_keys else None
+
+
 def _since(index: Index, key: str, here: int) -> Absence | None:
     """Follow a key forward, from the last release that had it."""
     last = max((release for release in range(here) if index.has(key, release)), default=-1)
     if last < 0:
         for change in _changes(index, 0):
-            if any(_moved(key, gone, gone) for gone in change.get("removed", ())):
+            if is_under(key, *change.get("removed", ())):
                 return Absence(f"removed in {change['release']}", None)
-        if not any(_moved(key, rename.old, rename.new) for rename in _renames(index, 0)):
+        if not any(moved_key(key, rename.old, rename.new) for rename in _renames(index, 0)):
             return None
     renamed_in = None
     for release in range(last + 1, here + 1):
@@ -51,7 +67,7 @@ def _since(index: Index, key: str, here: int) -> Absence | None:
             continue
         # Upstream may keep the old name for some releases beside the new one.
         renames = (rename for earlier in range(release, -1, -1) for rename in _renames(index, earlier))
-        moves = ((_moved(key, rename.old, rename.new), rename.release) for rename in renames)
+        moves = ((moved_key(key, rename.old, rename.new), rename.release) for rename in renames)
         move = next(((new, name) for new, name in moves if new and index.has(new, release)), None)
         if move is None:
             return Absence(f"removed in {index.releases[release]}", None) if last >= 0 or renamed_in else None
@@ -67,7 +83,7 @@ def _until(index: Index, key: str, here: int) -> Absence | None:
     added = f"added in {index.releases[first]}"
     for release in range(first, here, -1):
         if not index.has(key, release - 1):
-            olds = (_moved(key, rename.new, rename.old) for rename in _renames(index, release))
+            olds = (moved_key(key, rename.new, rename.old) for rename in _renames(index, release))
             old = next((old for old in olds if old and index.has(old, release - 1)), None)
             if old is None:
                 return Absence(added, None)
@@ -76,15 +92,10 @@ def _until(index: Index, key: str, here: int) -> Absence | None:
 
 
 def _changes(index: Index, release: int) -> list[Mapping[str, Any]]:
-    return list(load_profile(index.releases[release]).overlay("renames").get("changes", ()))
+    return list(bundled_profile(index.releases[release]).overlay("renames").get("changes", ()))
 
 
 def _renames(index: Index, release: int) -> Iterator[_Rename]:
     for change in _changes(index, release):
         for old, new in change.get("renamed", {}).items():
             yield _Rename(old, new, change.get("release", index.releases[release]))
-
-
-def _moved(key: str, old: str, new: str) -> str | None:
-    """The key's name once `old`, which is the key or a section above it, is called `new`."""
-    return new + key[len(old) :] if key == old or key.startswith(f"{old}.") else None

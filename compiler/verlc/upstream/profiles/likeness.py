@@ -9,7 +9,7 @@ from typing import Any
 from verlc.core.trees import flatten
 from verlc.upstream.extract import Extraction, digest
 from verlc.upstream.extract.facts import STOCK_FOLDER
-from verlc.upstream.profiles.profile import Profile, load_profile, profile_ids
+from verlc.upstream.profiles.profile import Profile, bundled_profile, profile_ids
 
 _MAX_GAPS = 20
 
@@ -41,7 +41,7 @@ def _nearest(facts: Mapping[str, Any], system: str, *, has_gaps: bool) -> Profil
         theirs = {feature for feature in _features(profile.facts, system) if not has_gaps or feature[:2] in seen}
         return len(own & theirs) / len(own | theirs)
 
-    return max(map(load_profile, profile_ids(system)), key=likeness)
+    return max(map(bundled_profile, profile_ids(system)), key=likeness)
 
 
 def _misshapen(facts: Mapping[str, Any], base: Profile) -> dict[str, str]:
@@ -79,7 +79,7 @@ def _cited(node: Any) -> Iterator[str]:
 
 def _is_stock(facts: Mapping[str, Any], base: Profile) -> bool:
     """Whether the tree adds and changes nothing. It may lack things, as wheels leave out recipes and some folders."""
-    leftovers = tuple(base.overlay("release").get("wheel_leftovers", ()))
+    leftovers = tuple(base.release.get("wheel_leftovers", ()))
 
     def within(own: Mapping[str, Any], theirs: Mapping[str, Any]) -> bool:
         kept = (name for name in own if not name.startswith(leftovers))

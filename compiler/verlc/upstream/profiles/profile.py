@@ -1,19 +1,20 @@
-"""A profile, and loading one by its id or path."""
+"""A profile, and the list of those that ship with verlc."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, cast
 
-from verlc.core.errors import InputError
 from verlc.core.files import bundled, read_bundled
 from verlc.upstream.profiles.inherit import extend
+from verlc.upstream.profiles.release import Release, System
 
-System = Literal["verl", "easyr1"]
+_INHERITED = frozenset({"release"})
+"""The overlays that extend the previous release's without saying so."""
 
 
 @dataclass(eq=False, repr=False)
@@ -34,38 +35,54 @@ class Profile:
 
     def facts(self, name: str) -> Any:
         """`generated/NAME.json`, written by the extractor."""
-        return self._part(f"generated/{name}.json")
+        if (file := f"generated/{name}.json") not in self._parts:
+            self._parts[file] = read_bundled(self.folder / file)
+        return self._parts[file]
 
     def overlay(self, name: str) -> Mapping[str, Any]:
-        """`overlay/NAME.toml`, written from a reading of upstream's source. It may `extend` another profile's."""
+        """`overlay/NAME.toml` on top of the previous release's. A release without the file has changed nothing."""
+        if name == "compose":  # forwarded
+            return {**self.release, "verl_names": self.release.get("counterparts")}
         if self.base:
             return self.base.overlay(name)
         if name not in self._parts:
-            own = dict(self._part(f"overlay/{name}.toml"))
-            base = own.pop("extends", None)
-            self._parts[name] = extend(load_profile(base).overlay(name), own) if base else own
+            file = self.folder / "overlay" / f"{name}.toml"
+            own = read_bundled(file) if file.exists() else {}
+            parent = self.previous if name in _INHERITED or not own else None
+            if "extends" in own:
+                parent = bundled_profile(own.pop("extends"))
+            inherited = parent.overlay(name) if parent else {}
+            self._parts[name] = extend(inherited, own) if inherited and own else own or inherited
         part: Mapping[str, Any] = self._parts[name]
         return part
 
+    @cached_property
+    def previous(self) -> Profile | None:
+        """The bundled release before this one."""
+        pairs = (pair for names in _releases().values() for pair in pairwise(names))
+        return next((bundled_profile(older) for newer, older in pairs if newer == self.id), None)
+
+    @cached_property
+    def release(self) -> Release:
+        return cast("Release", self.overlay("release"))
+
     @property
     def system(self) -> System:
-        system: System = self.overlay("release")["system"]
-        return system
+        return self.release["system"]
 
     @property
     def module(self) -> str:
         """The trainer's entry point."""
-        return str(self.overlay("release")["module"])
+        return self.release["module"]
+
+    @property
+    def uses_hydra(self) -> bool:
+        return self.release["library"] == "hydra"
 
     @cached_property
     def identity(self) -> Mapping[str, str]:
         """`id` and the `digest` of the facts, with upstream's `repository` and its `commit` or `wheel` if known."""
         return {"id": self.id, **self.facts("identity")}
-
-    def _part(self, name: str) -> Any:
-        if name not in self._parts:
-            self._parts[name] = read_bundled(self.folder / name)
-        return self._parts[name]
 
 
 @cache
@@ -79,20 +96,19 @@ def profile_ids(system: str | None = None) -> list[str]:
     return [name for own, names in _releases().items() if system in (None, own) for name in names]
 
 
-def load_profile(name: str) -> Profile:
-    """The profile with this id, or that of a checkout, wheel or extract. A system's name means its newest release."""
-    if name in _releases():
-        return _bundled(profile_ids(name)[0])
-    if name in profile_ids():
-        return _bundled(name)
-    if name and os.path.exists(name):
-        from verlc.upstream.profiles.forks import profile_of_path
+def is_bundled(name: str) -> bool:
+    """Whether this is the id of a bundled profile, or the name of a system."""
+    return name in _releases() or name in profile_ids()
 
-        return profile_of_path(Path(name))
-    choices = ", ".join([*profile_ids(), *_releases()])
-    raise InputError(f"there is no profile {name!r}", f"choose from {choices}, or give the path of a checkout or wheel")
+
+def newest_profiles() -> list[Profile]:
+    """Each system's newest release. The first system is the default."""
+    return list(map(bundled_profile, _releases()))
 
 
 @cache
-def _bundled(name: str) -> Profile:
-    return Profile(name, bundled("profiles") / name, {})
+def bundled_profile(name: str) -> Profile:
+    """A system's name means its newest release."""
+    return (
+        bundled_profile(_releases()[name][0]) if name in _releases() else Profile(name, bundled("profiles") / name, {})
+    )

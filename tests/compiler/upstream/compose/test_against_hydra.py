@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.compiler.upstream.compose.launching import REFUSED, launch_of, real_hydra, typed, verl, write
 from verlc.core.errors import VerlcError
-from verlc.upstream.compose import document_overrides
 from verlc.upstream.profiles import load_profile
+from verlc.upstream.verl.compose import document_words
 
 PROFILE = load_profile("verl-0.9.0")
 ACTOR = "actor_rollout_ref.actor"
@@ -145,13 +145,13 @@ DOCUMENTS = {
 def test_a_documents_overrides_give_its_config_in_hydra(stock, tmp_path, name):
     file = write(tmp_path, {"job.yaml": DOCUMENTS[name]}) / "job.yaml"
     own = ["actor_rollout_ref.rollout.n=3"]
-    words = document_overrides(launch_of(PROFILE, own, document=file), PROFILE)
+    words = document_words(launch_of(PROFILE, own, document=file), PROFILE)
     assert real_hydra(stock, "ppo_trainer", [*words, *own]) == typed(verl(*own, document=file).config.tree)
 
 
 def overrides_of(tmp_path, text, *words):
     file = write(tmp_path, {"job.yaml": text}) / "job.yaml"
-    return document_overrides(launch_of(PROFILE, words, document=file), PROFILE)
+    return document_words(launch_of(PROFILE, words, document=file), PROFILE)
 
 
 def test_only_what_differs_becomes_a_word(tmp_path):

@@ -17,7 +17,7 @@ from tests.compiler.upstream.compose.launching import REFUSED, Outcome, each_wor
 from verlc.frontend.launch import Reading
 from verlc.frontend.omegaconf.tree import copied
 from verlc.frontend.overrides import format_value
-from verlc.upstream.compose.draft import Draft
+from verlc.upstream.compose.state import ComposeState
 from verlc.upstream.compose.words import parse_words
 from verlc.upstream.profiles import load_profile
 from verlc.upstream.verl.compose.apply import apply_override
@@ -94,11 +94,11 @@ def by_hydra(tree, words):
 
 
 def by_verlc(tree, words):
-    draft = Draft(launch_of(VERL, words, variables=VARIABLES), VERL, Reading())
-    draft.tree.update(copied(tree))
-    for parsed in parse_words(draft, draft.launch.words):
-        apply_override(draft, parsed, Stock(VERL, ()))
-    return Outcome(draft.finish(draft.resolve()), draft.reading).verdict
+    state = ComposeState(launch_of(VERL, words, variables=VARIABLES), VERL, Reading())
+    state.tree.update(copied(tree))
+    for parsed in parse_words(state, state.launch.words):
+        apply_override(state, parsed, Stock(VERL, ()))
+    return Outcome(state.finish(state.resolve()), state.reading).verdict
 
 
 @settings(max_examples=500)
@@ -153,11 +153,8 @@ YAML_VALUES = st.sampled_from(
     ]
 )
 DOTLIST_WORDS = st.tuples(FIELDS, YAML_VALUES).map("=".join) | FIELDS
-POST_INIT_KEYS = {
-    key
-    for step in load_profile("easyr1-b44b311").overlay("compose")["post_init"]
-    for key in (step["key"], step.get("into"))
-}
+POST_INIT = load_profile("easyr1-b44b311").release["post_init"]
+POST_INIT_KEYS = {key for keys in POST_INIT.values() for key in keys} | {"worker.reward.reward_function_name"}
 
 
 def before_post_init(verdict):

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from tests.compiler.upstream.compose.launching import REFUSED, launch_of, launched, real_hydra, write
-from verlc.upstream.compose import document_overrides
 from verlc.upstream.profiles import load_profile, profile_ids
 from verlc.upstream.profiles.forks import profile_of_tree
+from verlc.upstream.verl.compose import document_words
 
 TRAINER, EASYR1 = "verl.trainer.main_ppo", "verl.trainer.main"
 MEGATRON_KEY = "actor_rollout_ref.actor.megatron.seed"
@@ -52,7 +52,7 @@ def test_a_files_keys_pick_the_megatron_tree(release, tmp_path):
     wanted = ["--config-name=ppo_megatron_trainer", f"{MEGATRON_KEY}=7"]
     assert launched(release, TRAINER, document=file).verdict == launched(release, TRAINER, *wanted).verdict
     profile = load_profile(release)
-    assert document_overrides(launch_of(profile, [], document=file), profile) == wanted
+    assert document_words(launch_of(profile, [], document=file), profile) == wanted
 
 
 @pytest.mark.parametrize(

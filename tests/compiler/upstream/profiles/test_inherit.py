@@ -1,5 +1,6 @@
 import pytest
 
+from verlc.upstream.profiles import load_profile
 from verlc.upstream.profiles.inherit import extend
 
 BASE = {
@@ -23,3 +24,10 @@ def test_entries_change_by_id_and_new_ones_go_first():
 def test_dropping_what_is_not_there_is_a_mistake():
     with pytest.raises(ValueError, match=r"checks\.three"):
         extend(BASE, {"drop": ["checks.three"]})
+
+
+def test_an_overlay_extends_the_previous_releases_and_may_be_absent():
+    releases = {name: load_profile(f"verl-{name}") for name in ("0.4.1", "0.5.0", "0.6.1", "0.7.0")}
+    assert ["dumps" in profile.release for profile in releases.values()] == [False, True, True, True]
+    assert ["wheel_leftovers" in profile.release for profile in releases.values()] == [False, True, False, False]
+    assert not (releases["0.7.0"].folder / "overlay/release.toml").exists()

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Callable, Mapping
-from enum import Enum, auto
+from collections.abc import Iterable
 from typing import Any
 
 from verlc.core.diagnostics import Rule
+from verlc.core.trees import ABSENT, set_at, value_at
 from verlc.core.unknown import is_unknown
-from verlc.frontend.omegaconf.interpolate import ABSENT
-from verlc.frontend.omegaconf.tree import raw_at
-from verlc.upstream.compose.draft import Draft
+from verlc.upstream.compose.state import ComposeState
 from verlc.upstream.config import Origin
 
 PATH_DROPPED = Rule(
@@ -26,122 +24,78 @@ PATH_DROPPED = Rule(
 )
 
 
-class Whereabouts(Enum):
-    HERE = auto()
-    MISSING = auto()
-    ELSEWHERE = auto()
-    """On the cluster, or behind an unknown: there is no telling."""
-
-
-def locate(directory: str, path: str) -> tuple[str, Whereabouts]:
-    """A path made absolute, as far as that is possible, and whether it exists."""
+def locate(directory: str, path: str) -> tuple[str, bool | None]:
+    """A path made absolute, as far as that is possible, and whether it exists: None if only the cluster can tell."""
     if is_unknown(path) or (is_unknown(directory) and not path.startswith("/")):
-        return path, Whereabouts.ELSEWHERE
+        return path, None
     joined = posixpath.join(directory, path)
     absolute = posixpath.normpath(joined)
     if path and os.path.exists(joined):
-        return absolute, Whereabouts.HERE
+        return absolute, True
     anchor = posixpath.dirname(absolute) if path.startswith("/") else directory
     # Every machine has a root, so it says nothing about which machine a path is meant for.
     is_local = not path or (os.path.isdir(anchor) and not (anchor == "/" and path.startswith("/")))
-    return absolute, Whereabouts.MISSING if is_local else Whereabouts.ELSEWHERE
+    return absolute, False if is_local else None
 
 
-def remedy_for_missing(draft: Draft, path: str) -> str:
-    return "check the path" if path.startswith("/") else f"a relative path starts at `{draft.launch.directory}`"
+def remedy_for_missing(state: ComposeState, path: str) -> str:
+    return "check the path" if path.startswith("/") else f"a relative path starts at `{state.launch.directory}`"
 
 
-def post_init(draft: Draft, tree: dict[Any, Any]) -> None:
-    steps = _Steps(draft, tree)
-    for step in draft.profile.overlay("compose")["post_init"]:
-        steps.run(step)
+def post_init(state: ComposeState, tree: dict[Any, Any]) -> None:
+    steps, directory = state.profile.release["post_init"], state.launch.directory
+
+    def has(*keys: str) -> bool:
+        """A fork, or a user's own class, may lack a field that the release has."""
+        return all(value_at(tree, key) is not ABSENT for key in keys)
+
+    def texts(keys: Iterable[str]) -> dict[str, str]:
+        return {key: text for key in keys if isinstance(text := value_at(tree, key), str) and key not in state.doubtful}
+
+    def derive(key: str, value: Any, *sources: str) -> None:
+        set_at(tree, key, value)
+        state.origins[key] = Origin("derived", None, sources)
+
+    for key, source in (steps["copy"] | steps["copy_if_null"]).items():
+        if has(key, source) and (key in steps["copy"] or value_at(tree, key) is None):
+            derive(key, value_at(tree, source), source)
+    for key, joined in steps["join_if_null"].items():
+        if value_at(tree, key) is None and has(*joined["keys"]):
+            parts = (str(value_at(tree, source)) for source in joined["keys"])
+            derive(key, posixpath.join(joined["folder"], *parts), *joined["keys"])
+    for key, text in texts(steps["strip"]).items():
+        set_at(tree, key, text.strip())
+    for key, text in texts(steps["split_name"]).items():
+        if has(into := steps["split_name"][key]["into"]):
+            path, name = _split_name(text, steps["split_name"][key]["default"])
+            set_at(tree, key, path)
+            derive(into, name, key)
+    for key, text in texts(steps["absolute"]).items():
+        set_at(
+            tree, key, text if text.startswith("__UNKNOWN_") else posixpath.normpath(posixpath.join(directory, text))
+        )
+    for key, text in texts(steps["absolute_if_found"]).items():
+        path, exists = locate(directory, text)
+        set_at(tree, key, path if exists else text)
+    for key, text in texts(steps["absolute_or_null"]).items():
+        set_at(tree, key, _absolute_or_null(state, key, text, steps["absolute_or_null"][key]))
 
 
-_Step = Mapping[str, Any]
+def _split_name(text: str, default: str) -> tuple[str, str]:
+    path, colon, name = text.rpartition(":")
+    if colon:
+        return path, name
+    # An unknown at the end may hold the colon.
+    return text, text[text.rindex("__UNKNOWN_") :] if is_unknown(text) and text.endswith("__") else default
 
 
-class _Steps:
-    def __init__(self, draft: Draft, tree: dict[Any, Any]) -> None:
-        self._draft, self._tree = draft, tree
-        self._actions: dict[str, Callable[[str, _Step], None]] = {
-            "copy": self._copy,
-            "fill": self._fill,
-            "join": self._join,
-            "strip": self._strip,
-            "split-name": self._split_name,
-            "absolute": self._absolute,
-            "absolute-if-found": self._absolute_if_found,
-            "absolute-or-null": self._absolute_or_null,
-        }
-
-    def run(self, step: _Step) -> None:
-        # A fork, or a user's own class, may lack a field that the release has.
-        if all(
-            self._get(key) is not ABSENT for key in (step["key"], step.get("into", step["key"]), *step.get("from", ()))
-        ):
-            self._actions[step["do"]](step["key"], step)
-
-    def _get(self, key: str) -> Any:
-        return raw_at(self._tree, key.split("."))
-
-    def _text(self, key: str) -> str | None:
-        value = self._get(key)
-        return value if isinstance(value, str) and key not in self._draft.doubtful else None
-
-    def _set(self, key: str, value: Any) -> None:
-        *section, name = key.split(".")
-        raw_at(self._tree, section)[name] = value
-
-    def _derive(self, key: str, value: Any, sources: list[str]) -> None:
-        self._set(key, value)
-        self._draft.origins[key] = Origin("derived", None, tuple(sources))
-
-    def _copy(self, key: str, step: _Step) -> None:
-        self._derive(key, self._get(step["from"][0]), step["from"])
-
-    def _fill(self, key: str, step: _Step) -> None:
-        if self._get(key) is None:
-            self._copy(key, step)
-
-    def _join(self, key: str, step: _Step) -> None:
-        if self._get(key) is None:
-            parts = [str(self._get(source)) for source in step["from"]]
-            self._derive(key, posixpath.join(step["folder"], *parts), step["from"])
-
-    def _strip(self, key: str, step: _Step) -> None:
-        if text := self._text(key):
-            self._set(key, text.strip())
-
-    def _split_name(self, key: str, step: _Step) -> None:
-        if (text := self._text(key)) is None:
-            return
-        path, colon, name = text.rpartition(":")
-        if colon:
-            self._set(key, path)
-        else:
-            name = text[text.rindex("__UNKNOWN_") :] if is_unknown(text) and text.endswith("__") else step["default"]
-        self._derive(step["into"], name, [key])
-
-    def _absolute(self, key: str, step: _Step) -> None:
-        if (text := self._text(key)) is not None and not text.startswith("__UNKNOWN_"):
-            self._set(key, posixpath.normpath(posixpath.join(self._draft.launch.directory, text)))
-
-    def _absolute_if_found(self, key: str, step: _Step) -> None:
-        if text := self._text(key):
-            path, whereabouts = locate(self._draft.launch.directory, text)
-            if whereabouts is Whereabouts.HERE:
-                self._set(key, path)
-
-    def _absolute_or_null(self, key: str, step: _Step) -> None:
-        draft = self._draft
-        if (text := self._text(key)) is None:
-            return
-        path, whereabouts = locate(draft.launch.directory, text)
-        position = draft.origins.get(key, Origin("default")).position
-        self._set(key, None if whereabouts is Whereabouts.MISSING else path)
-        if whereabouts is Whereabouts.ELSEWHERE and not is_unknown(text):
-            draft.assume(f"`{key}` is taken to exist where the job runs: `{path}`", position)
-        elif whereabouts is Whereabouts.MISSING and text:
-            message = f"`{key}` names `{text}`, which does not exist; EasyR1 sets it to null and {step['then']}"
-            draft.report(PATH_DROPPED, position, message, [key], remedy_for_missing(draft, text))
-            draft.doubtful.add(key)
+def _absolute_or_null(state: ComposeState, key: str, text: str, effect: str) -> str | None:
+    path, exists = locate(state.launch.directory, text)
+    position = state.origins.get(key, Origin("default")).position
+    if exists is None and not is_unknown(text):
+        state.assume(f"`{key}` is taken to exist where the job runs: `{path}`", position)
+    elif exists is False and text:
+        message = f"`{key}` names `{text}`, which does not exist; EasyR1 sets it to null and {effect}"
+        state.report(PATH_DROPPED, position, message, [key], remedy_for_missing(state, text))
+        state.doubtful.add(key)
+    return None if exists is False else path

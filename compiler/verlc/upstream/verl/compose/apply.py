@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from verlc.core.diagnostics import Fix, Rule
-from verlc.core.trees import MISSING
+from verlc.core.trees import ABSENT, MISSING
 from verlc.core.unknown import is_unknown
-from verlc.frontend.omegaconf.interpolate import ABSENT, Interpolator, KeyPath, ResolutionError, Section, dotted
+from verlc.frontend.omegaconf.interpolate import Interpolator, KeyPath, ResolutionError, Section, dotted
 from verlc.frontend.omegaconf.tree import Editor, ShapeError, leaves, raw_at
-from verlc.upstream.compose.draft import UNKNOWN_KEY, Draft, report_shape
+from verlc.upstream.compose.state import UNKNOWN_KEY, ComposeState, report_shape
 from verlc.upstream.compose.words import Parsed, check_value
 from verlc.upstream.config import Origin, Setting
 from verlc.upstream.verl.compose.stock import Stock
+from verlc.upstream.verl.compose.unknown_keys import engines_with, report_refused_key
 
 KEY_EXISTS = Rule(
     "key-exists",
@@ -32,76 +33,74 @@ CANNOT_DELETE = Rule(
 )
 
 
-def apply_override(draft: Draft, parsed: Parsed, stock: Stock) -> None:
+def apply_override(state: ComposeState, parsed: Parsed, stock: Stock) -> None:
     word, (action, key, _, value, _) = parsed
     try:
         if "{" in word.text:
             check_value(value)
         if action == "delete":
-            _delete(draft, parsed)
-        elif action != "add" or _may_add(draft, parsed):
-            _set(draft, parsed, stock)
+            _delete(state, parsed)
+        elif action != "add" or _may_add(state, parsed):
+            _set(state, parsed, stock)
     except ShapeError as error:
-        report_shape(draft, error, word.position, key)
+        report_shape(state, error, word.position, key)
     except ResolutionError as error:
-        draft.report(error.rule, word.position, f"`{key}` {error.message}", [key], error.remedy)
+        state.report(error.rule, word.position, f"`{key}` {error.message}", [key], error.remedy)
 
 
-def _set(draft: Draft, parsed: Parsed, stock: Stock) -> None:
+def _set(state: ComposeState, parsed: Parsed, stock: Stock) -> None:
     word, (action, key, _, value, _) = parsed
     names = tuple(key.split("."))
-    if isinstance(value, str) and is_unknown(value) and isinstance(old := raw_at(draft.tree, names), dict) and old:
-        draft.doubtful.add(key)  # Most likely a map, which would be merged into the section.
+    if isinstance(value, str) and is_unknown(value) and isinstance(old := raw_at(state.tree, names), dict) and old:
+        state.doubtful.add(key)  # Most likely a map, which would be merged into the section.
         return
     refused: list[KeyPath] = []
-    Editor(draft.tree, draft.functions, refused if action == "set" else None).update(names, value)
+    Editor(state.tree, state.functions, refused if action == "set" else None).update(names, value)
     for path in refused:
-        _refuse(draft, parsed, path)
+        _refuse(state, parsed, path)
     origin = Origin("override", word.position, (), word.assigned_at)
     for path, leaf in leaves(value, names) if isinstance(value, dict) else [(names, value)]:
-        if (now := raw_at(draft.tree, path)) is leaf or now == leaf:
-            draft.record(path, origin, added=not stock.has(path))
+        if (now := raw_at(state.tree, path)) is leaf or now == leaf:
+            state.record(path, origin, added=not stock.has(path))
 
 
-def _refuse(draft: Draft, parsed: Parsed, path: KeyPath) -> None:
-    from verlc.upstream.compose.advice import engines_with, report_unknown_key
-
-    engine_in_doubt = draft.partial or draft.profile.overlay("compose")["engine_group"] in draft.doubtful
-    if is_unknown(path) or (engine_in_doubt and engines_with(draft, path)):
-        draft.doubtful.add(dotted(path))
+def _refuse(state: ComposeState, parsed: Parsed, path: KeyPath) -> None:
+    engine_in_doubt = state.partial or state.profile.release["engine_group"] in state.doubtful
+    if is_unknown(path) or (engine_in_doubt and engines_with(state, path)):
+        state.doubtful.add(dotted(path))
     else:
-        report_unknown_key(draft, path, draft.at_key(parsed.word))
+        report_refused_key(state, path, state.at_key(parsed.word))
 
 
-def _current(draft: Draft, key: str) -> tuple[Interpolator, Any]:
+def _current(state: ComposeState, key: str) -> tuple[Interpolator, Any]:
     """The value at `key` as the tree stands now; None also if it is absent or `???`."""
-    scope = Interpolator(draft.tree, draft.functions)
+    scope = Interpolator(state.tree, state.functions)
     found = scope.select(key)
     return scope, None if found is ABSENT or found == MISSING else found
 
 
-def _may_add(draft: Draft, parsed: Parsed) -> bool:
+def _may_add(state: ComposeState, parsed: Parsed) -> bool:
     word, (_, key, _, value, _) = parsed
-    _, found = _current(draft, key)
+    _, found = _current(state, key)
     could_be_container = is_unknown(value) and isinstance(found, Section)
     if found is None or isinstance(value, dict | list) or is_unknown(found) or could_be_container:
         return True
     remedy = f"drop the `+`, or write `++{key}` to set it whether or not it exists"
     message = f"`{key}` already exists, so `+` cannot add it"
-    draft.report(KEY_EXISTS, draft.at_key(word), message, [key], remedy, Fix("rename", key, key, safe=True))
+    state.report(KEY_EXISTS, state.at_key(word), message, [key], remedy, Fix("rename", key, key, safe=True))
     return False
 
 
-def _delete(draft: Draft, parsed: Parsed) -> None:
+def _delete(state: ComposeState, parsed: Parsed) -> None:
     word, (_, key, _, value, _) = parsed
-    scope, found = _current(draft, key)
+    scope, found = _current(state, key)
     section, _, name = key.rpartition(".")
-    parent = scope.select(section) if section else Section((), draft.tree)
+    parent = scope.select(section) if section else Section((), state.tree)
     if not isinstance(parent, Section) or (isinstance(parent.node, dict) and name not in parent.node):
-        if not (draft.partial or is_unknown(parent)):
-            guess = draft.closest_key(key)
+        if not (state.partial or is_unknown(parent)):
+            guess = state.closest_key(key)
             remedy = f"did you mean `{guess}`?" if guess else "remove this word"
-            draft.report(UNKNOWN_KEY, draft.at_key(word), f"there is no key `{key}` to delete", [key], remedy)
+            state.report(UNKNOWN_KEY, state.at_key(word), f"there is no key `{key}` to delete", [key], remedy)
         return
     if isinstance(parent.node, list):
         fault = "is an item of a list", "set the whole list instead"
@@ -111,6 +110,6 @@ def _delete(draft: Draft, parsed: Parsed) -> None:
         fault = "does not have the value that this word gives", f"write `~{key}` alone"
     else:
         del parent.node[name]
-        draft.settings.append(Setting(key, None, word.position, "delete"))
+        state.settings.append(Setting(key, None, word.position, "delete"))
         return
-    draft.report(CANNOT_DELETE, word.position, f"`{key}` cannot be deleted: it {fault[0]}", [key], fault[1])
+    state.report(CANNOT_DELETE, word.position, f"`{key}` cannot be deleted: it {fault[0]}", [key], fault[1])

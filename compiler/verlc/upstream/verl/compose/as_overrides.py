@@ -10,21 +10,21 @@ from typing import Any
 from verlc.core.diagnostics import errors_in
 from verlc.core.errors import VerlcError
 from verlc.core.source import COMMAND_LINE, Position
-from verlc.core.trees import MISSING
+from verlc.core.trees import ABSENT, MISSING
 from verlc.frontend.launch import Launch, Reading, Word
-from verlc.frontend.omegaconf.interpolate import ABSENT, KeyPath, dotted
+from verlc.frontend.omegaconf.interpolate import KeyPath, dotted
 from verlc.frontend.omegaconf.tree import leaves, raw_at
 from verlc.frontend.overrides import format_value
-from verlc.upstream.compose.draft import Draft
+from verlc.upstream.compose.state import ComposeState
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
-from verlc.upstream.verl.compose import compose_files, compose_verl
 from verlc.upstream.verl.compose.engines import best_engine
+from verlc.upstream.verl.compose.stages import compose, compose_files
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_$][\w$-]*|0|[1-9][0-9]*", re.ASCII)
 
 
-def words_for_document(launch: Launch, profile: Profile) -> list[str]:
+def document_words(launch: Launch, profile: Profile) -> list[str]:
     """The words are composed and compared with the file's config, so they are either exact or refused."""
     assert launch.document is not None
     name = launch.document.name
@@ -54,14 +54,14 @@ def words_for_document(launch: Launch, profile: Profile) -> list[str]:
 
 
 def _file_tree(launch: Launch, profile: Profile) -> dict[Any, Any] | None:
-    draft = Draft(launch, profile, Reading())
-    return draft.tree if compose_files(draft) else None
+    state = ComposeState(launch, profile, Reading())
+    return state.tree if compose_files(state) else None
 
 
 def _config(launch: Launch, profile: Profile) -> tuple[Config, set[str]] | None:
     """The config, and the codes of its errors."""
     reading = Reading()
-    config = compose_verl(Draft(launch, profile, reading))
+    config = compose(ComposeState(launch, profile, reading))
     return (config, {error.code for error in errors_in(reading.diagnostics)}) if config else None
 
 

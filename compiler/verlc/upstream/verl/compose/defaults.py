@@ -9,7 +9,7 @@ from verlc.core.source import Position
 from verlc.core.suggest import closest
 from verlc.core.trees import MISSING
 from verlc.frontend.overrides import Override
-from verlc.upstream.compose.draft import CONFIG_NOT_FOUND
+from verlc.upstream.compose.state import CONFIG_NOT_FOUND
 from verlc.upstream.verl.compose.search import ConfigFile, SearchPath
 
 CONFIG_GROUP = Rule(

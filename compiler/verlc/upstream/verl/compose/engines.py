@@ -31,7 +31,7 @@ class Engine(NamedTuple):
 @cache
 def engines(profile: Profile) -> list[Engine]:
     """The default comes first. The overlay only names candidates, since a fork may lack any of them."""
-    overlay, configs = profile.overlay("compose"), profile.facts("configs")
+    overlay, configs = profile.release, profile.facts("configs")
     group, primary = overlay["engine_group"], overlay["primary"]
     default = stock_for_engine(profile, Engine("", primary)).tree.get(group)
     names = [name.removeprefix(f"{group}/") for name in configs if name.startswith(f"{group}/")]
@@ -56,7 +56,7 @@ def best_engine(profile: Profile, tree: Mapping[Any, Any]) -> Engine:
     for engine in engines(profile):
         if engine.group and tree.get(engine.group) == engine.name:
             return engine
-    strategy = raw_at(tree, profile.overlay("compose")["strategy_key"].split("."))
+    strategy = raw_at(tree, profile.release["strategy_key"].split("."))
     paths = [path for path, _ in leaves(tree)]
     misses = {}
     for engine in sorted(engines(profile), key=lambda engine: engine.name != strategy):

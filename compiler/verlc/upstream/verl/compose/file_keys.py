@@ -12,10 +12,11 @@ from verlc.core.suggest import closest, closest_key
 from verlc.core.trees import flatten
 from verlc.frontend.omegaconf.interpolate import KeyPath, dotted
 from verlc.frontend.omegaconf.tree import raw_at
-from verlc.upstream.compose.advice import absence_of, engines_with
-from verlc.upstream.compose.draft import Draft
 from verlc.upstream.compose.registered import is_named_nearby
+from verlc.upstream.compose.state import ComposeState
+from verlc.upstream.profiles.history import explain_absence
 from verlc.upstream.verl.compose.stock import Stock
+from verlc.upstream.verl.compose.unknown_keys import engines_with
 
 MISSPELT_FILE_KEY = Rule(
     "misspelt-file-key",
@@ -37,26 +38,26 @@ FOREIGN_FILE_KEY = Rule(
 _MOST_KEYS = 200
 
 
-def check_added_keys(draft: Draft, stock: Stock, added: Mapping[KeyPath, Position | None]) -> None:
+def check_added_keys(state: ComposeState, stock: Stock, added: Mapping[KeyPath, Position | None]) -> None:
     """One warning for each added section at most."""
     known, reported = list(flatten(stock.resolved)), set()
     for path, position in list(added.items())[:_MOST_KEYS]:
         key, start = dotted(path), _new_part(stock.resolved, path)
         if start is None or start in reported or (position and is_named_nearby(Path(position.file), str(start[-1]))):
             continue
-        message = f"{draft.release} has no key `{key}`"
-        absence = None if engines_with(draft, path) else absence_of(draft, key)
+        message = f"{state.release} has no key `{key}`"
+        absence = None if engines_with(state, path) else explain_absence(key, state.profile)
         # Releases often read a key before their YAML lists it, so a script's config is warned of renames only.
-        if absence and (absence[1] or draft.launch.document):
-            rule, remedy, twin = FOREIGN_FILE_KEY, absence[0], absence[1]
+        if absence and (absence.twin or state.launch.document):
+            rule, remedy, twin = FOREIGN_FILE_KEY, f"it was {absence.sentence}", absence.twin
             message += ", so this line adds a new one"
         elif (twin := closest_key(key, known)) and _is_respelling(path, start, twin):
             rule, remedy = MISSPELT_FILE_KEY, f"did you mean `{twin}`?"
             message += ", so this line adds one that nothing reads"
         else:
             continue
-        draft.report(rule, position, message, [key], remedy, Fix("rename", key, twin) if twin else None)
-        draft.doubtful.update([twin] if twin else [])
+        state.report(rule, position, message, [key], remedy, Fix("rename", key, twin) if twin else None)
+        state.doubtful.update([twin] if twin else [])
         reported.add(start)
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from verlc.core.unknown import is_unknown
 from verlc.frontend.overrides import Override
-from verlc.upstream.compose.draft import CONFIG_NOT_FOUND, Draft
+from verlc.upstream.compose.state import CONFIG_NOT_FOUND, ComposeState
 from verlc.upstream.compose.words import Parsed
 from verlc.upstream.config import Origin, Setting
 from verlc.upstream.verl.compose.defaults import CONFIG_GROUP, DefaultsError, Layer, expand_defaults, group_key
@@ -16,26 +16,28 @@ from verlc.upstream.verl.compose.search import ConfigFile, SearchPath
 from verlc.upstream.verl.compose.stock import stock_layers
 
 
-def split_off_groups(draft: Draft, search: SearchPath, words: Sequence[Parsed]) -> tuple[list[Parsed], list[Parsed]]:
+def split_off_groups(
+    state: ComposeState, search: SearchPath, words: Sequence[Parsed]
+) -> tuple[list[Parsed], list[Parsed]]:
     """The words that choose a group's config, and the words that set a value."""
     groups, values = [], []
     for parsed in words:
         _, key, package, value, _ = parsed.override
         if search.is_group(key) and not isinstance(value, dict):
             if is_unknown(value):
-                draft.doubtful.add(key)
-                draft.partial = True
+                state.doubtful.add(key)
+                state.partial = True
             elif fault := _misuse(search, parsed.override):
-                draft.report(CONFIG_GROUP, parsed.word.position, fault[0], [key], fault[1])
+                state.report(CONFIG_GROUP, parsed.word.position, fault[0], [key], fault[1])
             else:
                 groups.append(parsed)
         elif search.unseen and "." not in key and (package is not None or isinstance(value, str)):
-            if not draft.partial:
-                report_unseen(draft, search, f"the group `{key}` that may be there went unchecked")
-            draft.partial = True
+            if not state.partial:
+                report_unseen(state, search, f"the group `{key}` that may be there went unchecked")
+            state.partial = True
         elif package is not None:
             message = f"`@` places a config group, and there is no group `{key}`"
-            draft.report(CONFIG_GROUP, draft.at_key(parsed.word), message, [key], "to set a value, leave out the `@`")
+            state.report(CONFIG_GROUP, state.at_key(parsed.word), message, [key], "to set a value, leave out the `@`")
         else:
             values.append(parsed)
     return groups, values
@@ -52,42 +54,44 @@ def _misuse(search: SearchPath, override: Override) -> tuple[str, str] | None:
 
 
 def choose_layers(
-    draft: Draft, search: SearchPath, primary: ConfigFile, groups: Sequence[Parsed], implied: Sequence[Override]
+    state: ComposeState, search: SearchPath, primary: ConfigFile, groups: Sequence[Parsed], implied: Sequence[Override]
 ) -> list[Layer] | None:
     """Expand the defaults lists, leaving out each word that makes them fail. Words win over `implied` choices."""
     groups = list(groups)
     while True:
         try:
-            layers = _expand(draft, search, primary, (*implied, *(parsed.override for parsed in groups)))
+            layers = _expand(state, search, primary, (*implied, *(parsed.override for parsed in groups)))
             break
         except DefaultsError as error:
             if error.rule is CONFIG_NOT_FOUND and search.may_hold_more():
-                report_unseen(draft, search, "only the syntax of the overrides was checked")
+                report_unseen(state, search, "only the syntax of the overrides was checked")
                 return None
             culprit = _culprit(error, groups)
             keys = [culprit.override.key, group_key(culprit.override)] if culprit else filter(None, [error.key])
             remedy = error.remedy
             if error.rule is CONFIG_NOT_FOUND and not search.has_stock:
-                package = draft.profile.overlay("compose")["config_folder"].replace("/", ".")
+                package = state.profile.release["config_folder"].replace("/", ".")
                 remedy = f"to use verl's own configs, put `pkg://{package}` in `hydra.searchpath`"
-            draft.report(error.rule, culprit.word.position if culprit else error.position, error.message, keys, remedy)
+            state.report(error.rule, culprit.word.position if culprit else error.position, error.message, keys, remedy)
             if culprit is None:
                 return None
             groups.remove(culprit)
     for word, override in groups:
         key = group_key(override)
-        draft.settings.append(
+        state.settings.append(
             Setting(key, None if override.action == "delete" else override.value, word.position, "group")
         )
-        draft.origins[key] = Origin("override", word.position, (), word.assigned_at)
+        state.origins[key] = Origin("override", word.position, (), word.assigned_at)
     return layers
 
 
-def _expand(draft: Draft, search: SearchPath, primary: ConfigFile, overrides: tuple[Override, ...]) -> list[Layer]:
-    is_stock = search.starts_with_stock and primary.bundled_in == draft.profile.overlay("compose")["config_folder"]
+def _expand(
+    state: ComposeState, search: SearchPath, primary: ConfigFile, overrides: tuple[Override, ...]
+) -> list[Layer]:
+    is_stock = search.starts_with_stock and primary.bundled_in == state.profile.release["config_folder"]
     if is_stock and not any(isinstance(override.value, list) for override in overrides):
         with suppress(DefaultsError):  # A choice may yet be found in the user's folders.
-            return list(stock_layers(draft.profile, primary.name, overrides))
+            return list(stock_layers(state.profile, primary.name, overrides))
     return expand_defaults(search, primary, overrides)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from verlc.core.suggest import closest
-from verlc.upstream.compose.draft import UNKNOWN_KEY, Draft
+from verlc.upstream.compose.state import UNKNOWN_KEY, ComposeState
 from verlc.upstream.compose.words import Parsed
 
 # None stands for a value, or for a section whose keys depend on Hydra's plugins and logging configs.
@@ -24,7 +24,7 @@ def is_hydra_word(parsed: Parsed) -> bool:
     return parsed.override.key.startswith(("hydra.", "hydra/")) or parsed.override.key == "hydra"
 
 
-def check_hydra_word(draft: Draft, parsed: Parsed) -> None:
+def check_hydra_word(state: ComposeState, parsed: Parsed) -> None:
     if parsed.override.action != "set":
         return
     key, section = parsed.override.key, _KEYS
@@ -33,6 +33,6 @@ def check_hydra_word(draft: Draft, parsed: Parsed) -> None:
         if name not in section:
             guess = closest(name, section)
             remedy = f"did you mean `{'.'.join([*names[:depth], guess])}`?" if guess else None
-            draft.report(UNKNOWN_KEY, draft.at_key(parsed.word), f"Hydra has no setting `{key}`", [key], remedy)
+            state.report(UNKNOWN_KEY, state.at_key(parsed.word), f"Hydra has no setting `{key}`", [key], remedy)
         if not (section := section.get(name, {})):
             return

@@ -8,26 +8,27 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from verlc.core.suggest import closest
+from verlc.core.trees import ABSENT
 from verlc.core.unknown import is_unknown
 from verlc.frontend.hydra_flags import INVALID_FLAG, Flag
-from verlc.frontend.omegaconf.interpolate import ABSENT, Interpolator, ResolutionError
+from verlc.frontend.omegaconf.interpolate import Interpolator, ResolutionError
 from verlc.frontend.omegaconf.tree import raw_at
 from verlc.frontend.project import shown
-from verlc.upstream.compose.draft import CONFIG_NOT_FOUND, CONFIG_UNSEEN, Draft
 from verlc.upstream.compose.roots import folder_under, roots_of
+from verlc.upstream.compose.state import CONFIG_NOT_FOUND, CONFIG_UNSEEN, ComposeState
 from verlc.upstream.compose.words import Parsed
 from verlc.upstream.verl.compose.defaults import DEFAULTS_LIST
 from verlc.upstream.verl.compose.engines import engines
 from verlc.upstream.verl.compose.search import STORED, UNREAD, ConfigFile, SearchPath
 
 
-def report_unseen(draft: Draft, search: SearchPath, consequence: str) -> None:
+def report_unseen(state: ComposeState, search: SearchPath, consequence: str) -> None:
     place, position = search.unseen[0]
     remedy: str | None
     if place == STORED:
         cause, remedy = "the project's code adds configs to Hydra as it runs", None
     elif place == UNREAD:
-        cause, remedy = f"part of {draft.release} could not be read", None
+        cause, remedy = f"part of {state.release} could not be read", None
     elif is_unknown(place):
         cause = f"the config path `{place}` depends on a value that is not known"
         remedy = "give the variable with `--env NAME=VALUE`"
@@ -37,41 +38,41 @@ def report_unseen(draft: Draft, search: SearchPath, consequence: str) -> None:
     else:
         cause = f"the config path `{place}` is not on this machine"
         remedy = "run verlc where the folder is, or give its YAML as the input"
-    draft.report(CONFIG_UNSEEN, position, f"{cause}, so {consequence}", help=remedy)
+    state.report(CONFIG_UNSEEN, position, f"{cause}, so {consequence}", help=remedy)
 
 
-def search_from_document(draft: Draft, search: SearchPath, flags: Mapping[str, Flag]) -> None:
+def search_from_document(state: ComposeState, search: SearchPath, flags: Mapping[str, Flag]) -> None:
     """Search the document's own folder, and then the stock configs."""
-    assert draft.launch.document is not None
+    assert state.launch.document is not None
     for name in flags.keys() & {"--config-name", "--config-path"}:
         message = f"`{name}` names another primary config than the input, which has a defaults list"
-        draft.report(INVALID_FLAG, flags[name].word.position, message, help="give one or the other")
-    search.skipped = Path(posixpath.normpath(Path(draft.launch.document.name).absolute()))
+        state.report(INVALID_FLAG, flags[name].word.position, message, help="give one or the other")
+    search.skipped = Path(posixpath.normpath(Path(state.launch.document.name).absolute()))
     search.add(str(search.skipped.parent), None)
     search.add_stock()
     _add_config_dir(search, flags)
 
 
-def primary_from_flags(draft: Draft, search: SearchPath, flags: Mapping[str, Flag]) -> ConfigFile | None:
-    if not _add_config_path(draft, search, flags.get("--config-path")):
+def primary_from_flags(state: ComposeState, search: SearchPath, flags: Mapping[str, Flag]) -> ConfigFile | None:
+    if not _add_config_path(state, search, flags.get("--config-path")):
         return None
     _add_config_dir(search, flags)
-    if draft.entry.stores_configs:
+    if state.entry.stores_configs:
         search.unseen.append((STORED, None))
     flag = flags.get("--config-name")
-    name, position = (flag.value, flag.word.position) if flag else (draft.entry.config_name, None)
+    name, position = (flag.value, flag.word.position) if flag else (state.entry.config_name, None)
     if name is None:
         return ConfigFile("", None, {}, {})
     if is_unknown(name):
         message = "the config's name is not known, so only the syntax of the overrides was checked"
-        draft.report(CONFIG_UNSEEN, position, message, help="give the variable with `--env NAME=VALUE`")
+        state.report(CONFIG_UNSEEN, position, message, help="give the variable with `--env NAME=VALUE`")
         return None
     if primary := search.load(name):
         return primary._replace(name=name.removesuffix(".yaml"))
-    if search.has_stock and (dump := _dump(draft, name.removesuffix(".yaml"))):
+    if search.has_stock and (dump := _dump(state, name.removesuffix(".yaml"))):
         return dump
     if search.may_hold_more():
-        report_unseen(draft, search, "only the syntax of the overrides was checked")
+        report_unseen(state, search, "only the syntax of the overrides was checked")
         return None
     guess = closest(name.removesuffix(".yaml"), search.options(""))
     remedy = f"did you mean `{guess}`?" if guess else "name the folder of your own config with `--config-path`"
@@ -79,14 +80,14 @@ def primary_from_flags(draft: Draft, search: SearchPath, flags: Mapping[str, Fla
         remedy = "Hydra reads only files that end in `.yaml`"
     if position is None and "--config-path" in flags:
         position = flags["--config-path"].word.position
-    draft.report(CONFIG_NOT_FOUND, position, f"there is no config `{name}`", ["config-name"], remedy)
+    state.report(CONFIG_NOT_FOUND, position, f"there is no config `{name}`", ["config-name"], remedy)
     return None
 
 
-def _dump(draft: Draft, name: str) -> ConfigFile | None:
+def _dump(state: ComposeState, name: str) -> ConfigFile | None:
     """One of upstream's flattened copies, as the defaults list that it was made from."""
-    wanted = draft.profile.overlay("compose").get("dumps", {}).get(name)
-    for engine in engines(draft.profile):
+    wanted = state.profile.release.get("dumps", {}).get(name)
+    for engine in engines(state.profile):
         if engine.name == wanted:
             choice = [{f"override {engine.group}": engine.name}] if engine.group else []
             return ConfigFile(name, None, {"defaults": [engine.primary, *choice]})
@@ -98,38 +99,38 @@ def _add_config_dir(search: SearchPath, flags: Mapping[str, Flag]) -> None:
         search.add(flag.value, flag.word.position)
 
 
-def _add_config_path(draft: Draft, search: SearchPath, flag: Flag | None) -> bool:
-    start = draft.entry.folder
-    place, position = (flag.value, flag.word.position) if flag else (draft.entry.config_path, None)
+def _add_config_path(state: ComposeState, search: SearchPath, flag: Flag | None) -> bool:
+    start = state.entry.folder
+    place, position = (flag.value, flag.word.position) if flag else (state.entry.config_path, None)
     if place is None:
         return True
     if place.endswith((".yaml", ".yml")):
         remedy = "give the folder here, and the file with `--config-name`"
-        draft.report(INVALID_FLAG, position, "`--config-path` names a file", ["config-path"], remedy)
+        state.report(INVALID_FLAG, position, "`--config-path` names a file", ["config-path"], remedy)
         return False
     is_relative = not place.startswith(("/", "pkg://", "__UNKNOWN_"))
     search.add(posixpath.join(start, place) if is_relative else place, position)
     if not search.unseen:
         return True
-    if is_relative and not is_unknown(place) and _is_surely_absent(draft, place):
+    if is_relative and not is_unknown(place) and _is_surely_absent(state, place):
         folder = shown(Path(start)) if start.startswith("/") else start
         message = f"there is no folder `{place}` in `{folder}`, where a relative config path starts"
-        draft.report(CONFIG_NOT_FOUND, position, message, ["config-path"], "give an absolute path, such as `$PWD/...`")
+        state.report(CONFIG_NOT_FOUND, position, message, ["config-path"], "give an absolute path, such as `$PWD/...`")
     else:
-        report_unseen(draft, search, "only the syntax of the overrides was checked")
+        report_unseen(state, search, "only the syntax of the overrides was checked")
     return False
 
 
-def _is_surely_absent(draft: Draft, place: str) -> bool:
+def _is_surely_absent(state: ComposeState, place: str) -> bool:
     """Not so if the entry's own folder is out of sight, or the path leads into a submodule that was not fetched."""
-    start = folder_under(roots_of(draft.launch, draft.profile), draft.entry.folder)
+    start = folder_under(roots_of(state.launch, state.profile), state.entry.folder)
     if start is None:
         return False
     nearest = next(folder for folder in Path(posixpath.normpath(start / place), "_").parents if os.path.isdir(folder))
     return any(nearest.glob("*"))
 
 
-def extend_search_path(draft: Draft, search: SearchPath, primary: ConfigFile, words: Sequence[Parsed]) -> None:
+def extend_search_path(state: ComposeState, search: SearchPath, primary: ConfigFile, words: Sequence[Parsed]) -> None:
     """Add `hydra.searchpath`: the first word that sets it, or else the primary config's."""
     word = next((p for p in words if p.override.key == "hydra.searchpath" and p.override.action == "set"), None)
     if word:
@@ -138,7 +139,7 @@ def extend_search_path(draft: Draft, search: SearchPath, primary: ConfigFile, wo
         return
     else:
         position = (primary.positions or {}).get("hydra.searchpath")  # type: ignore[assignment]
-        scope = Interpolator(dict(primary.data), draft.functions)
+        scope = Interpolator(dict(primary.data), state.functions)
         try:
             places = scope.plain(scope.select("hydra.searchpath"))
         except ResolutionError:
@@ -147,7 +148,7 @@ def extend_search_path(draft: Draft, search: SearchPath, primary: ConfigFile, wo
         places = [places]
     if not (isinstance(places, list) and all(isinstance(place, str) for place in places)):
         remedy = "write it as `[pkg://package.name]` or `[file:///folder]`"
-        draft.report(
+        state.report(
             DEFAULTS_LIST, position, "`hydra.searchpath` must be a list of places", ["hydra.searchpath"], remedy
         )
         return

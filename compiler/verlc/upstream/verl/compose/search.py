@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from verlc.core.source import Position, Source
-from verlc.upstream.compose.draft import Draft
 from verlc.upstream.compose.roots import folder_under, roots_of
+from verlc.upstream.compose.state import ComposeState
 from verlc.upstream.profiles import Profile
 
 STORED = "structured://"
@@ -35,7 +35,7 @@ class UnreadableError(Exception):
 
 def bundled_configs(profile: Profile, folder: str) -> Mapping[str, Any]:
     """The configs in one folder of upstream's tree, by name."""
-    is_trainers = folder == profile.overlay("compose")["config_folder"]
+    is_trainers = folder == profile.release["config_folder"]
     configs: Mapping[str, Any] = profile.facts("configs") if is_trainers else profile.facts("entry_configs")[folder]
     return configs
 
@@ -46,10 +46,10 @@ def _bundled_groups(profile: Profile, bundled: str) -> frozenset[str]:
     return frozenset("/".join(folder[:end]) for folder in folders for end in range(1, len(folder) + 1))
 
 
-def user_config(draft: Draft, name: str, source: Source | None) -> ConfigFile:
+def user_config(state: ComposeState, name: str, source: Source | None) -> ConfigFile:
     from verlc.upstream.compose.files import read_config
 
-    document = read_config(draft, source) if source else None
+    document = read_config(state, source) if source else None
     if source is None or document is None:
         raise UnreadableError
     header = re.match(r"(?:\s*#\s*@.*)*", source.text.removeprefix("\ufeff")[:512])
@@ -60,13 +60,13 @@ def user_config(draft: Draft, name: str, source: Source | None) -> ConfigFile:
 class SearchPath:
     """Places are searched in the order in which they were added."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, state: ComposeState) -> None:
         self.unseen: list[tuple[str, Position | None]] = []
         """The places that are not on this machine, and where each was named."""
         self.skipped: Path | None = None
         """A file that is never found, since it is already in use under another name."""
-        self._draft = draft
-        self._stock_folder: str = draft.profile.overlay("compose")["config_folder"]
+        self._state = state
+        self._stock_folder: str = state.profile.release["config_folder"]
         self._places: list[Path | str] = []
         """A folder on this machine, or the name of one whose configs the profile holds."""
         self._loaded: dict[str, ConfigFile] = {}
@@ -76,7 +76,7 @@ class SearchPath:
 
     def add(self, place: str, named_at: Position | None) -> None:
         """Add a `pkg://` package, or a folder that may be relative to the launch's directory or to a root."""
-        launch, roots = self._draft.launch, roots_of(self._draft.launch, self._draft.profile)
+        launch, roots = self._state.launch, roots_of(self._state.launch, self._state.profile)
         if place.startswith("pkg://"):
             path = place.removeprefix("pkg://").replace(".", "/").strip("/")
             folder = folder_under(roots, path)
@@ -97,10 +97,10 @@ class SearchPath:
         """Whether a config that was not found may be where verlc cannot look."""
         from verlc.upstream.compose.registered import stores_configs
 
-        draft = self._draft
-        if not self.unseen and stores_configs(draft.launch, draft.profile, draft.entry):
+        state = self._state
+        if not self.unseen and stores_configs(state.launch, state.profile, state.entry):
             self.unseen.append((STORED, None))
-        if not self.unseen and draft.profile.gaps:
+        if not self.unseen and state.profile.gaps:
             self.unseen.append((UNREAD, None))
         return bool(self.unseen)
 
@@ -125,7 +125,7 @@ class SearchPath:
         if "." in name:
             return False
         return any(
-            name in _bundled_groups(self._draft.profile, place)
+            name in _bundled_groups(self._state.profile, place)
             if isinstance(place, str)
             else os.path.isdir(place / name)
             for place in self._places
@@ -135,7 +135,7 @@ class SearchPath:
         group, names = posixpath.normpath(group), set[str]()
         for place in self._places:
             if isinstance(place, str):
-                paths = map(posixpath.split, bundled_configs(self._draft.profile, place))
+                paths = map(posixpath.split, bundled_configs(self._state.profile, place))
                 names.update(name for folder, name in paths if (folder or ".") == group)
             elif os.path.isdir(place / group):
                 names.update(file.stem for file in (place / group).glob("*.yaml"))
@@ -146,17 +146,17 @@ class SearchPath:
         if f"/{path}".endswith(f"/{self._stock_folder}"):
             return self._stock_folder
         may_be = "verl/" in path or "recipe/" in path
-        folders = self._draft.profile.facts("entry_configs") if may_be else ()
+        folders = self._state.profile.facts("entry_configs") if may_be else ()
         return next((folder for folder in folders if f"/{path}".endswith(f"/{folder}")), None)
 
     def _is_users_copy(self, bundled: str, folder: Path) -> bool:
         """The profile speaks for the `verl` package, but not for a recipe on disk or a copy with its own entry."""
         package = folder.parents[bundled.count("/") - 1] if folder.as_posix().endswith(f"/{bundled}") else folder
-        return not bundled.startswith("verl/") or any(package in file.parents for file in self._draft.entry.files)
+        return not bundled.startswith("verl/") or any(package in file.parents for file in self._state.entry.files)
 
     def _load_from(self, place: Path | str, name: str) -> ConfigFile | None:
         if isinstance(place, str):
-            facts = bundled_configs(self._draft.profile, place).get(name)
+            facts = bundled_configs(self._state.profile, place).get(name)
             return ConfigFile(name, facts["package"], facts["document"] or {}, None, place) if facts else None
         path = place / f"{name}.yaml"
         if os.path.lexists(path) and not os.path.exists(path):
@@ -165,7 +165,7 @@ class SearchPath:
             return None
         from verlc.upstream.compose.files import open_source
 
-        return user_config(self._draft, name, open_source(self._draft, path, None))
+        return user_config(self._state, name, open_source(self._state, path, None))
 
     def _behind_broken_link(self, link: Path, name: str) -> ConfigFile | None:
         """Projects link to verl's own configs, in a submodule that may not have been fetched."""

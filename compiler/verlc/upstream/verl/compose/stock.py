@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from verlc.core.trees import ABSENT
 from verlc.frontend.launch import Environment, Launch, Reading
-from verlc.frontend.omegaconf.interpolate import ABSENT, Interpolator, KeyPath
+from verlc.frontend.omegaconf.interpolate import Interpolator, KeyPath
 from verlc.frontend.omegaconf.tree import Editor, nested, raw_at
 from verlc.frontend.overrides import Override
-from verlc.upstream.compose.draft import CONFIG_NOT_FOUND, Draft
+from verlc.upstream.compose.state import CONFIG_NOT_FOUND, ComposeState
 from verlc.upstream.profiles import Profile
 from verlc.upstream.verl.compose.defaults import DefaultsError, Layer, expand_defaults
 from verlc.upstream.verl.compose.search import SearchPath, bundled_configs
@@ -23,16 +24,16 @@ def placed(data: Any, package: str) -> dict[Any, Any]:
     return tree
 
 
-def _blank_draft(profile: Profile) -> Draft:
-    return Draft(Launch(profile.module, (), Environment(), "/"), profile, Reading())
+def _blank_state(profile: Profile) -> ComposeState:
+    return ComposeState(Launch(profile.module, (), Environment(), "/"), profile, Reading())
 
 
 class Stock:
     """A tree of stock configs. It is shared, so never change it."""
 
     def __init__(self, profile: Profile, files: Iterable[tuple[str, str, str]]) -> None:
-        draft = _blank_draft(profile)
-        self.tree, self._functions = draft.tree, draft.functions
+        state = _blank_state(profile)
+        self.tree, self._functions = state.tree, state.functions
         self._resolved: dict[Any, Any] | None = None
         for folder, name, package in files:
             document = bundled_configs(profile, folder)[name]["document"]
@@ -59,7 +60,7 @@ def stock_of(profile: Profile, layers: Iterable[Layer]) -> Stock:
 @lru_cache(maxsize=32)
 def stock_layers(profile: Profile, name: str, overrides: tuple[Override, ...]) -> tuple[Layer, ...]:
     """The files of a stock primary config, when there are no others to choose from."""
-    search = SearchPath(_blank_draft(profile))
+    search = SearchPath(_blank_state(profile))
     search.add_stock()
     primary = search.load(name)
     if primary is None:

@@ -13,7 +13,7 @@ from verlc.frontend.launch import Word
 from verlc.frontend.omegaconf.interpolate import KeyPath, ResolutionError
 from verlc.frontend.omegaconf.tree import Editor, ShapeError, leaves
 from verlc.frontend.yaml import YamlError, read_yaml
-from verlc.upstream.compose.draft import MAX_KEY_DEPTH, Draft, report_shape
+from verlc.upstream.compose.state import MAX_KEY_DEPTH, ComposeState, report_shape
 from verlc.upstream.compose.words import OVERRIDE_SYNTAX, check_value, count_pieces, key_of, report_blank, report_split
 
 PREFIXED_KEY = Rule(
@@ -27,50 +27,50 @@ PREFIXED_KEY = Rule(
 
 
 class Dotlist:
-    def __init__(self, draft: Draft, words: Sequence[Word]) -> None:
+    def __init__(self, state: ComposeState, words: Sequence[Word]) -> None:
         self.tree: dict[Any, Any] = {}
         self.words: dict[KeyPath, Word] = {}
         """The last word to write at or below each path."""
-        self._draft = draft
+        self._state = state
         index = 0
         while index < len(words):
             count = 1
             if is_unknown(words[index].text.partition("=")[0]):
-                draft.partial = True
+                state.partial = True
             elif words[index].text.startswith(("+", "~", "-")):
                 self._refuse_prefix(words[index])
                 has_loose_value = "=" not in "".join(word.text for word in words[index : index + 2])
                 count += words[index].text.startswith("-") and has_loose_value
             elif not words[index].text.strip():
-                report_blank(draft, words[index])
+                report_blank(state, words[index])
             elif (count := count_pieces(words, index)) > 1:
-                report_split(draft, words[index : index + count])
+                report_split(state, words[index : index + count])
             else:
                 self._add(words[index])
             index += count
 
     def _add(self, word: Word) -> None:
-        draft, key = self._draft, key_of(word)
+        state, key = self._state, key_of(word)
         name, _, text = word.text.partition("=")
         # Past the last `]` nothing can match, and trying takes quadratic time.
         end = name.rfind("]") + 1
         dotted = re.sub(r"\[([^\]]*)\]", r".\1", name[:end]) + name[end:]
         names = dotted.removeprefix("." if name.startswith("[") else "").split(".")
         if len(names) > MAX_KEY_DEPTH:
-            draft.report(OVERRIDE_SYNTAX, word.position, f"this key passes the limit of {MAX_KEY_DEPTH} levels")
+            state.report(OVERRIDE_SYNTAX, word.position, f"this key passes the limit of {MAX_KEY_DEPTH} levels")
             return
         try:
             value = read_yaml(Source(word.position.file, text)).data
             check_value(value)
-            Editor(self.tree, draft.functions).update(names, value)
+            Editor(self.tree, state.functions).update(names, value)
         except YamlError as error:
             message = f"EasyR1 reads the value of `{key}` as YAML, where {error.diagnostic.message}"
             remedy = f"check its brackets and quotes; pass text as `\"{key}='...'\"`"
-            draft.report(OVERRIDE_SYNTAX, word.position, message, [key], remedy)
+            state.report(OVERRIDE_SYNTAX, word.position, message, [key], remedy)
         except ResolutionError as error:
-            draft.report(error.rule, word.position, f"`{key}` {error.message}", [key], error.remedy)
+            state.report(error.rule, word.position, f"`{key}` {error.message}", [key], error.remedy)
         except ShapeError as error:
-            report_shape(draft, error, word.position, key)
+            report_shape(state, error, word.position, key)
         else:
             for path, _ in leaves(value, tuple(names)):
                 self.words.update((path[:depth], word) for depth in range(1, len(path) + 1))
@@ -81,4 +81,4 @@ class Dotlist:
         remedy = f"keys cannot be deleted; write `{key}=null`" if prefix == "~" else f"write `{key}=VALUE`"
         message = f"EasyR1 has no `{prefix}` prefix, and reads `{prefix}{key}` as a key that does not exist"
         fix = Fix("rename", key, key, safe=True) if prefix != "~" and "=" in word.text else None
-        self._draft.report(PREFIXED_KEY, self._draft.at_key(word), message, [key], remedy, fix)
+        self._state.report(PREFIXED_KEY, self._state.at_key(word), message, [key], remedy, fix)

@@ -10,10 +10,9 @@ from typing import Any
 from verlc.core.diagnostics import Fix, Rule
 from verlc.core.source import Position
 from verlc.core.suggest import closest_key
-from verlc.core.trees import flatten
+from verlc.core.trees import ABSENT, flatten, value_at
 from verlc.frontend.launch import Assumption, Launch, Reading, Word
 from verlc.frontend.omegaconf.interpolate import (
-    ABSENT,
     INTERPOLATION_KEY,
     INTERPOLATION_LIMIT,
     Interpolator,
@@ -77,14 +76,18 @@ def _one_line(text: str) -> str:
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in shortened)
 
 
-class Draft:
+def _has_all(tree: Mapping[Any, Any], keys: Iterable[str]) -> bool:
+    return all(value_at(tree, key) is not ABSENT for key in keys)
+
+
+class ComposeState:
     def __init__(self, launch: Launch, profile: Profile, reading: Reading, entry: Entry | None = None) -> None:
         self.launch, self.profile, self.reading = launch, profile, reading
         self.entry = entry or trainer_entry(profile)
         self.primary: str | None = None
         """The name of the primary config, once that is found."""
         self.tree: dict[Any, Any] = {}
-        self.functions = Resolvers(launch, reading.unknowns, self._is_registered, hydra=profile.system == "verl")
+        self.functions = Resolvers(launch, reading.unknowns, self._is_registered, hydra=profile.uses_hydra)
         self.settings: list[Setting] = []
         self.origins: dict[str, Origin] = {}
         """Of the values that are not the profile's own."""
@@ -104,15 +107,11 @@ class Draft:
     def role(self) -> Role:
         if self.entry.role == "trainer" and not self.launch.document:
             return "trainer"
-        return self.entry.role if self.has_all(self.tree, "trainer_shape") else "other"
-
-    def has_all(self, tree: Mapping[Any, Any], key_list: str) -> bool:
-        """Whether a tree has each key of one of the overlay's lists."""
-        return all(raw_at(tree, key.split(".")) is not ABSENT for key in self.profile.overlay("compose")[key_list])
+        return self.entry.role if _has_all(self.tree, self.profile.release["trainer_shape"]) else "other"
 
     def note_document(self, data: Mapping[Any, Any]) -> None:
         """For an input without a defaults list. With words after it, the two together are taken for the whole job."""
-        self.fragment = not self.launch.words and not self.has_all(data, "whole_file")
+        self.fragment = not self.launch.words and not _has_all(data, self.profile.release["whole_file"])
 
     def report(
         self,
@@ -265,7 +264,7 @@ class Draft:
         return frozenset(doubtful)
 
 
-def report_shape(draft: Draft, error: ShapeError, position: Position | None, key: str) -> None:
+def report_shape(state: ComposeState, error: ShapeError, position: Position | None, key: str) -> None:
     name = dotted(error.path)
     if isinstance(error.node, dict):
         message, remedy = f"`{name}` is a map, and cannot take a list", "set the keys in it one by one"
@@ -274,4 +273,4 @@ def report_shape(draft: Draft, error: ShapeError, position: Position | None, key
         what = "cannot take a map" if name.startswith(key) else f"has no item `{key[len(name) + 1 :].split('.')[0]}`"
         message = f"`{name}` is a list of {count}, and {what}"
         remedy = f"set the whole list: `{name}=[a,b]`"
-    draft.report(WRONG_SHAPE, position, message, [key, name], remedy)
+    state.report(WRONG_SHAPE, position, message, [key, name], remedy)

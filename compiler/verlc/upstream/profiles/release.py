@@ -1,0 +1,82 @@
+"""The format of `overlay/release.toml`: how a release is started and recognised, and how it builds its config."""
+
+from typing import Literal, TypedDict
+
+System = Literal["verl", "easyr1"]
+ConfigLibrary = Literal["hydra", "omegaconf"]
+
+
+class _OptionalDetection(TypedDict, total=False):
+    file_word: str
+    """How the word starts that names the job's YAML file."""
+
+
+class Detection(_OptionalDetection):
+    package_file: str
+    """A file that tells this system's `verl` package from the other's."""
+    on_pypi: bool
+    launch_words: str
+    """A regular expression for the start of a word that only this system's trainers take."""
+    config_lines: str
+    """The same for a line of a YAML file, or an override that comes without a script."""
+
+
+class JoinedPath(TypedDict):
+    folder: str
+    keys: list[str]
+
+
+class SplitName(TypedDict):
+    into: str
+    default: str
+
+
+class PostInit(TypedDict):
+    """Changes to the merged config, by the key that each changes. They are made in the order of these fields."""
+
+    copy: dict[str, str]
+    """The key whose value overwrites it."""
+    copy_if_null: dict[str, str]
+    join_if_null: dict[str, JoinedPath]
+    strip: list[str]
+    split_name: dict[str, SplitName]
+    """`PATH:NAME` keeps the path, and the name moves to another key."""
+    absolute: list[str]
+    absolute_if_found: list[str]
+    absolute_or_null: dict[str, str]
+    """A path that does not exist becomes null. The text says what the job does then."""
+
+
+class _OptionalRelease(TypedDict, total=False):
+    wheel_leftovers: list[str]
+    """Modules that the published wheel has and the tag does not."""
+    config_folder: str
+    primary: str
+    """The name of the trainer's primary config in `config_folder`."""
+    engine_group: str
+    default_engine: str
+    strategy_key: str
+    engine_trees: dict[str, str]
+    """The primary config of each engine that is not a choice of `engine_group`."""
+    dumps: dict[str, str]
+    """The engine that each flattened copy of the primary config was made with."""
+    no_training: list[str]
+    one_pool: list[str]
+    same_job: list[list[str]]
+    post_init: PostInit
+    counterparts: dict[str, str]
+    """The other system's key for each of these."""
+
+
+class Release(_OptionalRelease):
+    system: System
+    title: str
+    """The system's name in messages, which is also that of its repository."""
+    module: str
+    """The trainer's entry point."""
+    library: ConfigLibrary
+    detect: Detection
+    trainer_shape: list[str]
+    """The sections that a config must have for the trainer's checks to apply."""
+    whole_file: list[str]
+    """A YAML file with all these keys is taken to be a whole job."""
