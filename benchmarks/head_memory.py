@@ -17,7 +17,7 @@ def peak_bytes(tokens):
     from transformers import AutoConfig
 
     from verlc_runtime.devices import tune_allocator
-    from verlc_runtime.gpu.paths import random_policy
+    from verlc_runtime.learner.fast_paths import random_policy
     from verlc_runtime.models.packing import Context, MicroBatch
 
     tune_allocator()  # As the learner does on a CPU.

@@ -190,7 +190,7 @@ def profile_verlc(workload, settings):
     """The shares of the last step that kernels spend on products with weights, and on attention."""
     from torch.autograd.profiler import profile
 
-    from verlc_runtime.loop import Loop
+    from verlc_runtime.trainer.loop import Loop
 
     iterate, shares = Loop._iterate, {}
 

@@ -14,9 +14,9 @@ from counting.device import FakeGpu, on_host
 from counting.kernels import size_of
 from counting.memory import tensors_in
 from verlc_runtime.algorithms.losses import Totals
-from verlc_runtime.cluster import reading
-from verlc_runtime.cluster.shards import Shards
-from verlc_runtime.gpu import paths
+from verlc_runtime.cluster import sharded_loading as reading
+from verlc_runtime.cluster.fsdp import Shards
+from verlc_runtime.learner import fast_paths as paths
 from verlc_runtime.learner import models, trainee
 from verlc_runtime.learner.protocol import Experience
 from verlc_runtime.learner.ranks import Ranks

@@ -27,13 +27,13 @@ from verlc_runtime.interrupts import raise_if_interrupted
 from verlc_runtime.learner.protocol import Learner
 from verlc_runtime.learner.trainee import as_checkpointed
 from verlc_runtime.loggers import Loggers
-from verlc_runtime.loop import Loop
-from verlc_runtime.machines import open_machines
+from verlc_runtime.trainer.loop import Loop
+from verlc_runtime.workers.backend import open_machines
 from verlc_runtime.models.loading import PRECISIONS
 from verlc_runtime.models.quiet import quiet_libraries
 from verlc_runtime.models.sources import identify_model, locate
 from verlc_runtime.plan import plan_run
-from verlc_runtime.progress import Progress
+from verlc_runtime.trainer.progress import Progress
 from verlc_runtime.rewards.classifier import Classifier
 from verlc_runtime.rewards.scorer import Response, Score, Scorer
 from verlc_runtime.rollout.engine import RolloutEngine
@@ -43,10 +43,10 @@ from verlc_runtime.runs.disk import disk_need, size_of, spelt_size, writing
 from verlc_runtime.runs.records import CHECKPOINTS, FINAL, Manifest
 from verlc_runtime.runs.resuming import check_same, check_same_recipe, latest_checkpoint, verified
 from verlc_runtime.runs.store import RunStore, create_run, now
-from verlc_runtime.sizing import choose_sizes
-from verlc_runtime.steps.collecting import Collector
-from verlc_runtime.steps.journal import Journal
-from verlc_runtime.steps.meter import Meter
+from verlc_runtime.trainer.sizing import choose_sizes
+from verlc_runtime.trainer.collecting import Collector
+from verlc_runtime.trainer.run_logger import Journal
+from verlc_runtime.trainer.tracker import Meter
 
 
 def train(recipe: Recipe, submitted: str, folder: Path, progress: Progress, address: str | None = None) -> None:

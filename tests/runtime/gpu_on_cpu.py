@@ -9,7 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
-from verlc_runtime.gpu import paths
+from verlc_runtime.learner import fast_paths as paths
 
 
 def _sequences(query_starts, key_starts, longest_query, longest_key, is_causal):

@@ -17,7 +17,7 @@ from verlc.core.files import refuse_existing, write_text
 
 if TYPE_CHECKING:
     from verlc_runtime.environment import Package
-    from verlc_runtime.gpu.paths import Verdict
+    from verlc_runtime.learner.fast_paths import Verdict
 
 LABELS = {
     "check": "lint, resolve, command, import, validate, inspect, train --dry-run",
@@ -95,7 +95,7 @@ def _qualify(out: Path, overwrite: bool, as_json: bool) -> None:
     if not overwrite:
         refuse_existing([out])
     require("`doctor --qualify`", "torch", "transformers", "peft")
-    from verlc_runtime.gpu.qualify import qualify
+    from verlc_runtime.learner.qualify import qualify
 
     def announce(verdict: Verdict) -> None:
         seconds = {"sampling": verdict.sampling_seconds, "learning": verdict.learning_seconds}

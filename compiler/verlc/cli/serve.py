@@ -142,7 +142,7 @@ def check_server(address: str, recipe: Recipe) -> None:
     from verlc_runtime.cluster.connection import connected
 
     with connected(address):
-        from verlc_runtime.cluster.desk import check_offer, find_desk, read_offer
+        from verlc_runtime.cluster.registry import check_offer, find_desk, read_offer
 
         if desk := find_desk():
             check_offer(read_offer(desk), recipe)
@@ -152,7 +152,7 @@ def _ask(address: str | None) -> dict[str, Any]:
     from verlc_runtime.cluster.connection import connected
 
     with connected(address):
-        from verlc_runtime.cluster.desk import find_desk, is_busy, read_offer
+        from verlc_runtime.cluster.registry import find_desk, is_busy, read_offer
 
         if not (desk := find_desk()):
             return {"status": "stopped", "address": address}

@@ -23,7 +23,7 @@ from verlc.core.errors import InputError, VerlcError
 if TYPE_CHECKING:
     from verlc.recipe import Recipe
     from verlc.tools.flags.submission import Submission
-    from verlc_runtime.progress import Progress
+    from verlc_runtime.trainer.progress import Progress
 
 
 class RunInterruptedError(VerlcError):

@@ -1,145 +1,147 @@
-"""Groups of Ray actors: reserving their devices, starting them, and noticing when one is lost."""
+"""What runs inside the Ray actors."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import gc
+import os
+import socket
+import sys
+from dataclasses import dataclass
+from datetime import timedelta
+from operator import attrgetter
 from typing import Any
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
-from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
-from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+import torch
+from torch import distributed
 
-from verlc.core.errors import VerlcError
-from verlc_runtime.cluster.hosts import LOST_WORKER_REMEDY, RankHost
-from verlc_runtime.failures import WorkerLostError, cause, is_out_of_memory
-from verlc_runtime.pool import DEATH_NOTICE_SECONDS
+from verlc.recipe.model import Model, Placement, Recipe
+from verlc_runtime.cluster.replicas import Keeper
+from verlc_runtime.cluster.fsdp import Shards
+from verlc_runtime.devices import Hardware, find_hardware
+from verlc_runtime.failures import WorkerLostError
+from verlc_runtime.learner.worker import Worker
+from verlc_runtime.models.loading import language_model_class
+from verlc_runtime.models.quiet import quiet_libraries
+from verlc_runtime.models.sources import PINNED, load_config
+from verlc_runtime.rollout.replica import Replica
 
-RESERVE_SECONDS = 15
-CLOSING_SECONDS = 10
-FEWER = "lower --workers or `placement.vllm.own_replicas`, or add or free devices"
+# Ranks wait for each other while the first reads or writes a whole model. A dead one is noticed by Ray, not by this.
+COLLECTIVE_TIMEOUT = timedelta(hours=2)
+LOST_WORKER_REMEDY = "look for a kill or a lack of memory in its node's logs, then `verlc train --resume` the run"
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_OWN_TOKEN = os.environ.get("HF_TOKEN", "")
 
-Bundle = dict[str, float]
+
+@dataclass(frozen=True)
+class Whereabouts:
+    node: str
+    pid: int
+    gpus: list[str]
+    hardware: Hardware
 
 
-class Actors:
-    """A pool whose calls end at the first failure, even while the other members wait in a collective."""
+class Host:
+    _held: Any = None
 
-    def __init__(self, what: str, handles: Sequence[Any]) -> None:
-        self._what, self.handles = what, list(handles)
-        self.is_sound = True
+    def call(self, method: str, *arguments: Any) -> Any:
+        """A method of its own, or else of the object that it holds."""
+        with quiet_libraries():
+            return attrgetter(method)(self if hasattr(self, method.partition(".")[0]) else self._held)(*arguments)
 
-    def __len__(self) -> int:
-        return len(self.handles)
+    def enter(self, folder: str, token: str | None, commits: dict[str, str]) -> None:
+        """Take on the driver's view: its folder if this node has it, its hub login, and the models that it saw.
 
-    def each(self, method: str, *arguments: Any) -> list[Any]:
-        # Stored once, however many members read them.
-        stored = tuple(map(ray.put, arguments)) if len(self) > 1 else arguments
-        return self.apart(method, [stored] * len(self))
+        The token comes in a call because Ray writes a runtime environment to its logs.
+        """
+        if os.path.isdir(folder):
+            os.chdir(folder)
+        # On a server, a job must not get the last one's.
+        os.environ["HF_TOKEN"] = token or _OWN_TOKEN
+        PINNED.clear()
+        PINNED.update(commits)
 
-    def first(self, method: str, *arguments: Any) -> Any:
-        """Only the first member is called."""
-        one = Actors(self._what, self.handles[:1])
+
+class ReplicaHost(Host):
+    def call(self, method: str, *arguments: Any) -> Any:
         try:
-            return one.each(method, *arguments)[0]
-        finally:
-            self.is_sound &= one.is_sound
+            return super().call(method, *arguments)
+        except Exception as error:
+            if self._held and self._held.has_lost_worker():
+                raise WorkerLostError("a tensor-parallel worker of a vLLM replica died", LOST_WORKER_REMEDY) from error
+            raise
 
-    def apart(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        if not self.is_sound:
-            raise WorkerLostError(f"a {self._what} has failed")
-        calls = [handle.call.remote(method, *own) for handle, own in zip(self.handles, arguments, strict=True)]
-        results, pending = {}, calls
-        while pending:
-            (done,), pending = ray.wait(pending)
-            try:
-                results[done] = ray.get(done)
-            except RayError as error:
-                self.is_sound = False
-                raise self._failure(error, calls.index(done)) from error
-        return [results[call] for call in calls]
-
-    def _failure(self, error: RayError, member: int) -> BaseException:
-        raised = error.cause if isinstance(error, RayTaskError) else None
-        if raised and (isinstance(raised, VerlcError) or is_out_of_memory(raised)):
-            return raised
-        if raised and (dead := self.first_dead(DEATH_NOTICE_SECONDS)) is None:
-            places = [line.strip() for line in str(error).splitlines() if line.lstrip().startswith("File ")]
-            return VerlcError("\n  ".join([f"{self._what} {member} failed: {cause(raised)}", *places[-3:]]))
-        return WorkerLostError(f"{self._what} {dead if raised else member} died", LOST_WORKER_REMEDY)
-
-    def first_dead(self, seconds: float) -> int | None:
-        pings = [handle.__ray_ready__.remote() for handle in self.handles]
-        for ping in ray.wait(pings, num_returns=len(pings), timeout=seconds)[0]:
-            try:
-                ray.get(ping)
-            except RayActorError:
-                return pings.index(ping)
-        return None
-
-    def release(self) -> None:
-        """Have each let go of what it holds. After a failure some may hang in a collective, so all are killed."""
-        with suppress(RayError):
-            if self.is_sound:
-                ray.get([handle.call.remote("close") for handle in self.handles], timeout=CLOSING_SECONDS)
-                return
-        self.kill()
-
-    def kill(self) -> None:
-        self.is_sound = False
-        for handle in self.handles:
-            ray.kill(handle)
+    def start(self, arguments: dict[str, Any], is_beside_ranks: bool) -> None:
+        # A replica never spans nodes, but one with devices of its own may get its weights from another.
+        if is_beside_ranks or _address().startswith("127."):
+            _stay_on_loopback()
+        self._held = Replica(arguments)
 
 
-def bundle(device: str, gpus: int = 1) -> Bundle:
-    return {"CPU": 1, "GPU": gpus} if device == "cuda" else {"CPU": 1}
+class RankHost(Host):
+    def __init__(self) -> None:
+        self.replicas = Keeper(ReplicaHost)
+        self._gpus = list(map(str, ray.get_runtime_context().get_accelerator_ids()["GPU"]))
+        if self._gpus and torch.cuda.is_available():
+            torch.cuda.set_device(gpu_index(self._gpus[0], torch.cuda.device_count()))
+        # Once, so that a server's jobs choose the same sizes whether or not a vLLM is asleep on this GPU.
+        self._hardware = find_hardware()
+
+    def whereabouts(self) -> Whereabouts:
+        return Whereabouts(ray.get_runtime_context().get_node_id(), os.getpid(), self._gpus, self._hardware)
+
+    def listen(self) -> tuple[str, int]:
+        """Left to itself, torch's store would listen on every interface."""
+        self._listener = _listener()
+        return _address(), self._listener.getsockname()[1]
+
+    def free_address(self) -> tuple[str, int]:
+        with _listener() as listener:
+            return _address(), listener.getsockname()[1]
+
+    def join(self, rank: int, count: int, neighbours: int, address: str, port: int, device: str) -> None:
+        """`neighbours` ranks, this one included, share the node's cores."""
+        if address.startswith("127."):
+            _stay_on_loopback()
+        torch.set_num_threads(max(1, (os.cpu_count() or 1) // neighbours))
+        self._device = torch.device("cuda", torch.cuda.current_device()) if device == "cuda" else torch.device("cpu")
+        listener = None if rank else self._listener.detach()
+        store = distributed.TCPStore(address, port, count, not rank, COLLECTIVE_TIMEOUT, master_listen_fd=listener)  # type: ignore[attr-defined]
+        backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
+        distributed.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=COLLECTIVE_TIMEOUT)
+
+    def keep_warm(self, spec: Model) -> None:
+        """Fetch and check the model, which leaves its files in the system's cache."""
+        config = load_config(spec)
+        Shards(self._device, Placement()).read(language_model_class(config), spec, config, torch.bfloat16)
+
+    def start(self, recipe: Recipe, longest: int, has_images: bool) -> None:
+        self.close()
+        self._held = Worker(recipe, Shards(self._device, recipe.placement), longest, has_images)
+
+    def close(self) -> None:
+        self._held = None
+        gc.collect()
+        if self._device.type == "cuda":
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
 
 
-@contextmanager
-def reserved(bundles: Sequence[Bundle]) -> Iterator[PlacementGroup]:
-    for kind in ("GPU", "CPU"):
-        need, there = sum(each.get(kind, 0) for each in bundles), ray.cluster_resources().get(kind, 0)
-        if need > there:
-            raise VerlcError(f"the placement needs {need:g} {kind}s, but Ray has {there:g}", FEWER)
-    group = placement_group(list(bundles), strategy="PACK")
-    try:
-        _await_room(group)
-        yield group
-    finally:
-        remove_placement_group(group)
+def gpu_index(gpu: str, visible: int) -> int:
+    """torch's number for the GPU that Ray assigned. Ray hides the others, unless it is told not to."""
+    if visible == 1:
+        return 0
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",").index(gpu) if listed else int(gpu)
 
 
-def _await_room(group: PlacementGroup) -> None:
-    """A group that has lost a node waits for another, for ever if none comes."""
-    if not group.wait(RESERVE_SECONDS):
-        needs = ((kind, sum(each.get(kind, 0) for each in group.bundle_specs)) for kind in ("GPU", "CPU"))
-        wanted = " and ".join(f"{need:g} {kind}s" for kind, need in needs if need)
-        raise VerlcError(f"Ray has no room for {wanted}: they are in use, lost, or spread over too many nodes", FEWER)
+def _address() -> str:
+    address: str = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+    return address
 
 
-def start_in(group: PlacementGroup, host: type, what: str, variables: dict[str, str] | None = None) -> Actors:
-    """One actor in each bundle."""
-    _await_room(group)
-    handles: list[Any] = [
-        ray.remote(host)
-        .options(
-            num_cpus=each["CPU"],
-            num_gpus=each.get("GPU", 0),
-            scheduling_strategy=PlacementGroupSchedulingStrategy(group, index),
-            runtime_env={"env_vars": variables} if variables else {},
-        )
-        .remote()
-        for index, each in enumerate(group.bundle_specs)
-    ]
-    return Actors(what, handles)
+def _listener() -> socket.socket:
+    return socket.create_server((_address(), 0), family=socket.AF_INET6 if ":" in _address() else socket.AF_INET)
 
 
-def start_ranks(group: PlacementGroup, device: str) -> Actors:
-    ranks = start_in(group, RankHost, "learner rank")
-    found = [where.node for where in ranks.each("whereabouts")]
-    # Neighbouring ranks share weights and sequences, so they must share a node.
-    nodes, ranks.handles = sorted(found), [ranks.handles[i] for i in sorted(range(len(found)), key=found.__getitem__)]
-    address, port = ranks.first("listen")
-    on_node = Counter(nodes)
-    ranks.apart("join", [(rank, len(nodes), on_node[node], address, port, device) for rank, node in enumerate(nodes)])
-    return ranks
+def _stay_on_loopback() -> None:
+    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        os.environ.setdefault(name, LOOPBACK)

@@ -25,9 +25,9 @@ def serve(folder: StateFolder, state: ServerState) -> None:
     with connected(state.cluster, state.workers + SPARE_CPUS, state.host) as address:
         import ray
 
-        from verlc_runtime.cluster.actors import bundle, reserved, start_ranks
-        from verlc_runtime.cluster.desk import DESK, Desk, Offer, find_desk
-        from verlc_runtime.cluster.machines import choose_device
+        from verlc_runtime.cluster.actor_group import bundle, reserved, start_ranks
+        from verlc_runtime.cluster.registry import DESK, Desk, Offer, find_desk
+        from verlc_runtime.cluster.ray_backend import choose_device
 
         if find_desk():
             raise VerlcError(f"the cluster at {address} already has a server", "use that one with `train --address`")

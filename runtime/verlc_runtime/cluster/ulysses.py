@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, distributed
 from torch.nn.functional import pad
 
-from verlc_runtime.cluster.lockstep import Lockstep
+from verlc_runtime.cluster.oom_sync import Lockstep
 from verlc_runtime.devices import upload
 from verlc_runtime.models.attention import Attention
 from verlc_runtime.models.packing import MicroBatch

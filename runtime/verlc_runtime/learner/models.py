@@ -8,7 +8,7 @@ import torch
 
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Optimizer, Recipe
-from verlc_runtime.gpu.paths import PATHS, try_paths
+from verlc_runtime.learner.fast_paths import PATHS, try_paths
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.learner.trainee import Trainee
 from verlc_runtime.models.linear import streamline

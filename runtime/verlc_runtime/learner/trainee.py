@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from verlc.recipe.model import Lora, Optimizer, Recipe
-from verlc_runtime.gpu.paths import fused_optimiser_problem
+from verlc_runtime.learner.fast_paths import fused_optimiser_problem
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.models.adapters import ALL_LINEAR, ROUTERS, save_adapter, target_names
 from verlc_runtime.models.trunk import Trunk

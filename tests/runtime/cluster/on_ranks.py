@@ -16,10 +16,10 @@ from tests.runtime.gpu_on_cpu import pretend
 from tests.runtime.learners import CPU, experiences_for, make_worker, trained_weights, update
 from tests.runtime.tiny import save_tiny
 from verlc.core.errors import VerlcError
-from verlc_runtime.cluster import lockstep
-from verlc_runtime.cluster.learner import ShardedLearner
-from verlc_runtime.cluster.shards import Shards
-from verlc_runtime.gpu import paths
+from verlc_runtime.cluster import oom_sync as lockstep
+from verlc_runtime.workers.sharded_learner import ShardedLearner
+from verlc_runtime.cluster.fsdp import Shards
+from verlc_runtime.learner import fast_paths as paths
 
 COUNT = 4
 LORA, KL = "model.lora={rank: 3, alpha: 4}", "kl.in_loss={coef: 0.1, estimator: k3}"

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from tests.runtime.cluster.island import as_options, wait_for
 from tests.runtime.tiny import save_tiny
 from tests.runtime.vision import save_vision_model, write_picture_rows
-from verlc_runtime.cluster.learner import split_by_tokens
+from verlc_runtime.workers.sharded_learner import split_by_tokens
 from verlc_runtime.models.packing import Context
 
 LORA = "model.lora={rank: 3, alpha: 4}"
@@ -49,7 +49,7 @@ def f(solution_str, **rest):
 """
 SAMPLING_FOR_LONG = """
 import pathlib, ray, time
-from verlc_runtime.cluster.learner import ShardedLearner
+from verlc_runtime.workers.sharded_learner import ShardedLearner
 generate = ShardedLearner.generate
 def waiting(self, requests, decoding, version):
     if version:

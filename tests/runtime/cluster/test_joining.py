@@ -25,7 +25,7 @@ finally:
 # The hub moves on once the driver has chosen its commit, and a rank then says what it has.
 LOOKING = """
 import json, pathlib
-from verlc_runtime.cluster.actors import Actors
+from verlc_runtime.cluster.actor_group import Actors
 each = Actors.each
 def looking(actors, method, *arguments):
     if method == "start":

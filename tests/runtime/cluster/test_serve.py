@@ -14,7 +14,7 @@ from tests.runtime.cluster.test_fsdp import LORA, WAITING
 from tests.runtime.cluster.test_vllm import JOB, assert_follows_the_learner, save_wide
 from verlc.recipe import load_recipe
 from verlc.tools.flags.losses import LossBackendError
-from verlc_runtime.cluster.desk import Offer, check_offer
+from verlc_runtime.cluster.registry import Offer, check_offer
 
 # Only a process in the same network namespace sees their sockets.
 LISTENING = """

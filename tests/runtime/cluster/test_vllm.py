@@ -26,7 +26,7 @@ GAP = "rollout_corr/logprob_gap"
 SMALL_BUCKETS = "import verlc_runtime.learner.sender as sender\nsender.BUCKET_ELEMENTS = 5000\n"
 NO_TENSORS = """
 import pickle
-from verlc_runtime.cluster.actors import Actors
+from verlc_runtime.cluster.actor_group import Actors
 apart = Actors.apart
 def watched(self, method, arguments):
     results = apart(self, method, arguments)
@@ -82,8 +82,8 @@ Sender.bucket = changed
 # Ray deals out GPUs without touching them.
 SEEN_GPUS = """
 import os, ray
-from verlc_runtime.cluster.actors import bundle, reserved, start_in
-from verlc_runtime.cluster.hosts import RankHost, ReplicaHost
+from verlc_runtime.cluster.actor_group import bundle, reserved, start_in
+from verlc_runtime.cluster.actors import RankHost, ReplicaHost
 from verlc_runtime.cluster.replicas import ONLY_ITS_OWN_GPUS
 ray.init(num_cpus=2, num_gpus=3, include_dashboard=False, _node_ip_address="127.0.0.1")
 with reserved([bundle("cuda")]) as shared, reserved([bundle("cuda", 2)]) as own:

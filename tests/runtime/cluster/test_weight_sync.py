@@ -16,12 +16,12 @@ from transformers import AutoModelForCausalLM
 from tests.runtime.tiny import tiny_config, tiny_model
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Placement
-from verlc_runtime import pool
-from verlc_runtime.cluster.hosts import gpu_index
+from verlc_runtime.workers import group as pool
+from verlc_runtime.cluster.actors import gpu_index
 from verlc_runtime.failures import WorkerLostError
 from verlc_runtime.learner import sender
 from verlc_runtime.learner.ranks import Ranks
-from verlc_runtime.rollout.vllm_engine import VllmEngine
+from verlc_runtime.workers.vllm_engine import VllmEngine
 
 EXPERTS = {"hidden_size": 64, "head_dim": 32, "num_key_value_heads": 2, "moe_intermediate_size": 64}
 EXPERTS |= {"num_experts": 8, "num_experts_per_tok": 2}

@@ -13,7 +13,7 @@ from tests.runtime.models.test_packing import micro_batches, some_sequences
 from tests.runtime.tiny import GROUPED, SIZES, save_tiny, tiny_model
 from verlc.recipe import load_recipe
 from verlc.recipe.model import Lora
-from verlc_runtime.gpu import paths, qualify
+from verlc_runtime.learner import fast_paths as paths, qualify
 from verlc_runtime.models.adapters import add_adapter
 from verlc_runtime.models.policy import Policy
 

@@ -10,7 +10,8 @@ from torch.testing import assert_close
 from tests.runtime.gpu_on_cpu import pretend
 from tests.runtime.models.test_packing import MODELS, assert_matches_a_padded_loop
 from tests.runtime.tiny import WORDS, tiny_model
-from verlc_runtime.gpu import head, paths
+from verlc_runtime.gpu import head
+from verlc_runtime.learner import fast_paths as paths
 from verlc_runtime.models.softmax import Differentiable, Softmax
 
 # Triton's own launcher types the arguments and compiles, for a driver that is not there.

@@ -8,10 +8,11 @@ from transformers import AutoConfig
 from counting.shapes import MODELS
 from verlc.recipe import load_recipe
 from verlc.recipe.model import Placement
-from verlc_runtime import devices, machines
+from verlc_runtime import devices
+from verlc_runtime.workers import backend as machines
 from verlc_runtime.devices import Hardware, resolve_placement
 from verlc_runtime.failures import EngineError
-from verlc_runtime.sizing import choose_sizes
+from verlc_runtime.trainer.sizing import choose_sizes
 
 GIB = 2**30
 

@@ -2,7 +2,7 @@
 
 from verlc.recipe.model import Recipe, Reward
 from verlc_runtime.rewards.by_data_source import scorer_for
-from verlc_runtime.steps.batch import Batch, Trajectory
+from verlc_runtime.trainer.batch import Batch, Trajectory
 
 WARN_AFTER = (3, 10, 30)
 THEN_EVERY = 100

@@ -9,8 +9,8 @@ from verlc_runtime.identity import derive_seed
 from verlc_runtime.rollout.engine import Request
 from verlc_runtime.runs.records import ValidationRecord, ValidationSample
 from verlc_runtime.runs.store import finite
-from verlc_runtime.steps.batch import Trajectory
-from verlc_runtime.steps.collecting import Collector, seed_user_code
+from verlc_runtime.trainer.batch import Trajectory
+from verlc_runtime.trainer.collecting import Collector, seed_user_code
 
 PROMPTS_AT_ONCE = 1024
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from verlc_runtime.algorithms.masked import sequence_means
 from verlc_runtime.runs.records import AdvantageRecord, Record, RewardRecord, TrajectoryRecord
-from verlc_runtime.steps.batch import Batch
+from verlc_runtime.trainer.batch import Batch
 
 
 def batch_records(batch: Batch, token_share: float) -> Iterator[Record]:

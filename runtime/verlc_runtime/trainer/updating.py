@@ -18,7 +18,7 @@ from verlc_runtime.algorithms.policy_losses import (
 from verlc_runtime.identity import derive_seed
 from verlc_runtime.learner.protocol import Columns, Learner
 from verlc_runtime.plan import critic_schedule
-from verlc_runtime.steps.batch import Batch
+from verlc_runtime.trainer.batch import Batch
 
 TOKEN_MEANS = ("ppo_kl", "pg_clipfrac", "pg_clipfrac_lower")
 

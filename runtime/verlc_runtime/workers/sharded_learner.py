@@ -9,7 +9,7 @@ from typing import Any
 from verlc_runtime.algorithms.losses import Totals
 from verlc_runtime.learner.protocol import Columns, Experience, Facts, Role, Update
 from verlc_runtime.models.packing import Context, Exchange
-from verlc_runtime.pool import Pool, balance, in_order
+from verlc_runtime.workers.group import Pool, balance, in_order
 from verlc_runtime.rollout.engine import Completion, Decoding, Request
 
 

@@ -13,19 +13,19 @@ from huggingface_hub import get_token
 
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Placement, Recipe
-from verlc_runtime.cluster.actors import Actors, bundle, reserved, start_in, start_ranks
-from verlc_runtime.cluster.desk import claimed, find_desk, served_ranks
-from verlc_runtime.cluster.hosts import ReplicaHost, Whereabouts
-from verlc_runtime.cluster.learner import ShardedLearner
+from verlc_runtime.cluster.actor_group import Actors, bundle, reserved, start_in, start_ranks
+from verlc_runtime.cluster.registry import claimed, find_desk, served_ranks
+from verlc_runtime.cluster.actors import ReplicaHost, Whereabouts
+from verlc_runtime.workers.sharded_learner import ShardedLearner
 from verlc_runtime.cluster.replicas import ONLY_ITS_OWN_GPUS, Site
 from verlc_runtime.devices import resolve_placement
 from verlc_runtime.failures import loading_advice
 from verlc_runtime.learner.protocol import Learner
 from verlc_runtime.models.sources import commits_of, identify
-from verlc_runtime.progress import Progress
+from verlc_runtime.trainer.progress import Progress
 from verlc_runtime.rollout.embedded import EmbeddedEngine
 from verlc_runtime.rollout.engine import RolloutEngine
-from verlc_runtime.rollout.vllm_engine import VllmEngine, refusing, replica_arguments
+from verlc_runtime.workers.vllm_engine import VllmEngine, refusing, replica_arguments
 
 
 def choose_device(wanted: str) -> str:

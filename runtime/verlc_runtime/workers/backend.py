@@ -14,13 +14,13 @@ from verlc_runtime.failures import loading_advice
 from verlc_runtime.learner.protocol import Learner
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.learner.worker import Worker
-from verlc_runtime.pool import InProcess
-from verlc_runtime.progress import Progress
+from verlc_runtime.workers.group import InProcess
+from verlc_runtime.trainer.progress import Progress
 from verlc_runtime.rollout.embedded import EmbeddedEngine
 from verlc_runtime.rollout.engine import RolloutEngine
 from verlc_runtime.rollout.importing import keeping_torch_settings
 from verlc_runtime.rollout.replica import Replica
-from verlc_runtime.rollout.vllm_engine import VllmEngine, refusing, replica_arguments
+from verlc_runtime.workers.vllm_engine import VllmEngine, refusing, replica_arguments
 
 
 class Machines(Protocol):
@@ -53,7 +53,7 @@ def _open_cluster(recipe: Recipe, address: str | None, progress: Progress, stack
     placement = recipe.placement
     progress.activity("starting the workers")
     stack.enter_context(connected(address, cpus=placement.workers + (placement.vllm.own_replicas or 0)))
-    from verlc_runtime.cluster.machines import Cluster
+    from verlc_runtime.cluster.ray_backend import Cluster
 
     return Cluster(recipe, progress, stack)
 

@@ -12,8 +12,8 @@ from torch.distributed.fsdp import CPUOffloadPolicy, FSDPModule, MixedPrecisionP
 from torch.distributed.tensor import DTensor
 
 from verlc.recipe.model import Placement
-from verlc_runtime.cluster.lockstep import CheckedAllGather, CheckedReduceScatter, Lockstep
-from verlc_runtime.cluster.reading import RowReader
+from verlc_runtime.cluster.oom_sync import CheckedAllGather, CheckedReduceScatter, Lockstep
+from verlc_runtime.cluster.sharded_loading import RowReader
 from verlc_runtime.cluster.ulysses import Ulysses
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.models.loading import replace_weights

@@ -12,13 +12,13 @@ from verlc_runtime.interrupts import saving_on_stop, uninterrupted
 from verlc_runtime.learner.protocol import Learner
 from verlc_runtime.plan import critic_schedule
 from verlc_runtime.runs.records import Position
-from verlc_runtime.steps.collecting import Collector
-from verlc_runtime.steps.equal_rewards import EqualRewards
-from verlc_runtime.steps.estimating import estimate, measure, reward
-from verlc_runtime.steps.journal import Journal
-from verlc_runtime.steps.recording import means
-from verlc_runtime.steps.updating import Updater
-from verlc_runtime.steps.validating import is_due, validate
+from verlc_runtime.trainer.collecting import Collector
+from verlc_runtime.trainer.equal_rewards import EqualRewards
+from verlc_runtime.trainer.estimating import estimate, measure, reward
+from verlc_runtime.trainer.run_logger import Journal
+from verlc_runtime.trainer.recording import means
+from verlc_runtime.trainer.updating import Updater
+from verlc_runtime.trainer.validating import is_due, validate
 
 
 @dataclass

@@ -16,9 +16,9 @@ from verlc_runtime.data.prompts import Prompt, PromptSet
 from verlc_runtime.identity import derive_seed
 from verlc_runtime.rewards.scorer import Response, Score
 from verlc_runtime.rollout.engine import Completion, Decoding, Request, RolloutEngine
-from verlc_runtime.steps.batch import Batch, Trajectory
-from verlc_runtime.steps.equal_rewards import sample
-from verlc_runtime.steps.meter import Meter
+from verlc_runtime.trainer.batch import Batch, Trajectory
+from verlc_runtime.trainer.equal_rewards import sample
+from verlc_runtime.trainer.tracker import Meter
 
 Completions = list[list[Completion]]
 

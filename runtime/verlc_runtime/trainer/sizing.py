@@ -5,7 +5,7 @@ from verlc.recipe.model import Placement, Recipe
 from verlc.tools.plan.gpus import Gpu
 from verlc.tools.plan.tuning import tune
 from verlc_runtime.inputs import Inputs
-from verlc_runtime.machines import Machines
+from verlc_runtime.workers.backend import Machines
 from verlc_runtime.models.sources import critic_source, load_config
 
 

@@ -13,16 +13,16 @@ from verlc_runtime.failures import explained
 from verlc_runtime.interrupts import uninterrupted
 from verlc_runtime.learner.protocol import Learner
 from verlc_runtime.loggers import Loggers
-from verlc_runtime.progress import Progress
+from verlc_runtime.trainer.progress import Progress
 from verlc_runtime.runs.checkpoints import STATE, Checkpoint, drop_old_checkpoints, step_name, writing_checkpoint
 from verlc_runtime.runs.clock import SaveClock
 from verlc_runtime.runs.records import FINAL, MetricsRecord, Position, ValidationRecord
 from verlc_runtime.runs.store import RunStore, finite
 from verlc_runtime.runs.summary import summarise_iteration
-from verlc_runtime.steps.batch import Batch
-from verlc_runtime.steps.collecting import Collector, Completions
-from verlc_runtime.steps.meter import Meter
-from verlc_runtime.steps.recording import batch_metrics, batch_records
+from verlc_runtime.trainer.batch import Batch
+from verlc_runtime.trainer.collecting import Collector, Completions
+from verlc_runtime.trainer.tracker import Meter
+from verlc_runtime.trainer.recording import batch_metrics, batch_records
 
 # Of the mean gap in log-probability between the engine and the learner. Rounding alone stays well below these.
 GAP_ALARMS = {"float32": 0.01, "bfloat16": 0.1}

@@ -10,8 +10,8 @@ from verlc_runtime.algorithms.correction import correct
 from verlc_runtime.algorithms.kl import adapt_coef, kl_estimate
 from verlc_runtime.algorithms.masked import sequence_means
 from verlc_runtime.learner.protocol import Columns, Learner, Role
-from verlc_runtime.steps.batch import Batch
-from verlc_runtime.steps.meter import Meter
+from verlc_runtime.trainer.batch import Batch
+from verlc_runtime.trainer.tracker import Meter
 
 PHASES: dict[Role, str] = {"actor": "old_log_prob", "reference": "ref", "critic": "values"}
 

@@ -11,7 +11,7 @@ from transformers import AutoConfig
 from verlc.core.errors import VerlcError
 from verlc_runtime.devices import find_hardware, memory_peaks
 from verlc_runtime.environment import describe_environment
-from verlc_runtime.gpu.paths import PATHS, Verdict, Workload, fused_optimiser_problem, judge, random_policy
+from verlc_runtime.learner.fast_paths import PATHS, Verdict, Workload, fused_optimiser_problem, judge, random_policy
 from verlc_runtime.models.quiet import quiet_libraries
 
 QUALIFICATION_FORMAT = 1

@@ -11,7 +11,7 @@ from verlc.recipe.model import Placement, Recipe
 from verlc_runtime.failures import EngineError, WorkerLostError, cause
 from verlc_runtime.learner.protocol import Learner
 from verlc_runtime.models.packing import Context
-from verlc_runtime.pool import Pool, balance, in_order, together
+from verlc_runtime.workers.group import Pool, balance, in_order, together
 from verlc_runtime.rollout.engine import Completion, Decoding, Request
 from verlc_runtime.rollout.vllm_arguments import engine_arguments
 
