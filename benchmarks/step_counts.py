@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from counting.device import FakeGpu
 from counting.jobs import Job, useful_operations
 from counting.kernels import PRODUCTS, Counts
-from counting.worker import exchanges_of, sync, update, worker_on
+from counting.worker import sequences_of, sync, update, worker_on
 from verlc.tools.plan.gpus import GIB, USUAL_NODE, gpu_named
 from verlc.tools.plan.memory import HALF
 from verlc.tools.plan.own_memory import estimate, vllm_of
@@ -61,16 +61,16 @@ def count(job, card):
         recipe, gpu = given.model_copy(update={"placement": placement}), FakeGpu()
         result, engine = Result(describe(given.placement, placement)), vllm_of(Subject(recipe), card)
         with worker_on(gpu, recipe) as worker:
-            weights = HALF * worker.facts().trained_parameters
+            weights = HALF * worker.info().trained_parameters
             # Every sync is the same work, on top of whatever the worker then holds.
             before, synced = gpu.now, gpu.count(sync, worker, gpu, placement.backend == "local")
             for number in (1, 2):
-                phases = {"making room": gpu.count(worker.make_room)}
+                phases = {"making room": gpu.count(worker.offload)}
                 # vLLM is not run. Its weights are awake in a sync, and all of its share while it samples.
                 held = gpu.now + engine.weights(job.shapes.actor).total
                 phases["weight sync"] = replace(synced, peak=held + synced.peak - before)
                 phases["sampling"] = Counts(peak=gpu.now + int(engine.share * card.bytes))
-                phases["update"] = gpu.count(update, worker, recipe, "actor", exchanges_of(recipe, job.prompts))
+                phases["update"] = gpu.count(update, worker, recipe, "actor", sequences_of(recipe, job.prompts))
                 result.phases |= {f"{number} {name}": counts for name, counts in phases.items()}
     result.synced = max(synced.vllm_bytes, synced.rank_bytes) / weights
     last, least = phases["update"], useful_operations(recipe, job.shapes.actor) / PRODUCTS
@@ -82,8 +82,8 @@ def count(job, card):
 def _predicted(recipe, job, card):
     """The model allows for a full micro-batch, which sequences of one length may not make."""
     placement, ways = recipe.placement, recipe.placement.sequence_parallel or 1
-    bins = pack(exchanges_of(recipe, job.prompts), ways * placement.tokens)
-    widest = max(sum(group.width for group in groups) for groups in bins)
+    packed = pack(sequences_of(recipe, job.prompts), ways * placement.tokens)
+    widest = max(sum(group.width for group in groups) for groups in packed)
     placement = placement.model_copy(update={"micro_batch_tokens": -(-widest // ways)})
     subject = Subject(recipe.model_copy(update={"placement": placement}))
     return estimate(subject, job.shapes, card).phases["actor update"].total

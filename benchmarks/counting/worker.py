@@ -14,18 +14,18 @@ from counting.device import FakeGpu, on_host
 from counting.kernels import size_of
 from counting.memory import tensors_in
 from verlc_runtime.algorithms.losses import Totals
-from verlc_runtime.cluster import sharded_loading as reading
-from verlc_runtime.cluster.fsdp import Shards
-from verlc_runtime.learner import fast_paths as paths
-from verlc_runtime.learner import models, trainee
+from verlc_runtime.cluster import sharded_loading
+from verlc_runtime.cluster.fsdp import FsdpRanks
+from verlc_runtime.learner import fast_paths, models, trainee
 from verlc_runtime.learner.protocol import Experience
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.learner.worker import Worker
 from verlc_runtime.models.packing import Context
+from verlc_runtime.qualification import PathCheck
 from verlc_runtime.rollout import transport
 
 CPU = torch.device("cpu")
-_PASSES_OVER_LOGITS = {"find_figures": 1, "find_gradient": 2}
+_PASSES_OVER_LOGITS = {"softmax_forward": 1, "softmax_backward": 2}
 
 
 @contextmanager
@@ -54,7 +54,9 @@ def _take_gpu_paths(gpu, stack):
         gpu.counts.launch(_PASSES_OVER_LOGITS[kernel.__name__] * logits + sum(others))
 
     stack.enter_context(patch.object(JITFunction, "run", launch))
-    passed = [paths.Verdict(name, None) for name in (paths.FLASH, paths.HEAD, paths.COMPILED)]
+    passed = [
+        PathCheck.without_numbers(name, None) for name in (fast_paths.FLASH, fast_paths.HEAD, fast_paths.COMPILED)
+    ]
     stack.enter_context(patch.object(models, "try_paths", return_value=passed))
     stack.enter_context(patch("torch.compile", partial(torch.compile, backend=backend)))
 
@@ -66,10 +68,10 @@ def _ranks(placement, stack):
         return ranks
     distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=placement.workers)
     stack.callback(distributed.destroy_process_group)
-    stack.enter_context(patch.object(reading, "read_weights", _unread))
-    stack.enter_context(patch.object(reading, "_keeps_rows", return_value=False))
-    ranks = Shards(CPU, placement)
-    ranks.share = lambda value: [value] * placement.workers
+    stack.enter_context(patch.object(sharded_loading, "read_weights", _unread))
+    stack.enter_context(patch.object(sharded_loading, "_keeps_rows", return_value=False))
+    ranks = FsdpRanks(CPU, placement)
+    ranks.all_gather = lambda value: [value] * placement.workers
     return ranks
 
 
@@ -85,7 +87,7 @@ def _swap(old, new, usual=torch.utils.swap_tensors):
         old.data = new.data
 
 
-def exchanges_of(recipe, prompts):
+def sequences_of(recipe, prompts):
     """The first rank's share of so many prompts, with every sequence at its longest."""
     placement = recipe.placement
     own = prompts * (placement.sequence_parallel or 1) // placement.workers
@@ -94,26 +96,26 @@ def exchanges_of(recipe, prompts):
     return [(context, response) for context in contexts for _ in range(recipe.sampling.samples_per_prompt)]
 
 
-def update(worker, recipe, role, exchanges):
+def update(worker, recipe, role, sequences):
     names = ["old_values", "returns"] if role == "critic" else ["old_logprobs", "advantages"]
     names += ["reference_logprobs"] * bool(role == "actor" and recipe.kl.in_loss)
-    length = len(exchanges[0][1])
+    length = len(sequences[0][1])
     with on_host():
         columns = {name: torch.zeros(length) for name in names} | {"mask": torch.ones(length, dtype=torch.bool)}
-    experiences = [Experience(exchange, columns) for exchange in exchanges]
-    tokens = sum(len(response) for _, response in exchanges)
-    worker.update(role, experiences, Totals(tokens, len(exchanges), recipe.sampling.max_response_tokens), 1e-6)
+    experiences = [Experience(sequence, columns) for sequence in sequences]
+    tokens = sum(len(response) for _, response in sequences)
+    worker.update(role, experiences, Totals(tokens, len(sequences), recipe.sampling.max_response_tokens), 1e-6)
 
 
 def sync(worker, gpu, is_in_process):
-    """Offer each bucket as vLLM's engine would ask for it. A tensor that it is given brings its whole storage."""
-    sender = worker.sender
+    """ServerInfo each bucket as vLLM's engine would ask for it. A tensor that it is given brings its whole storage."""
+    sender = worker.sender()
     cuda = Mock(synchronize=lambda: gpu.wait(CPU))
     with patch("torch.cuda", cuda), patch.object(transport, "reduce_tensor", lambda tensor: (None, tensor)):
         if not is_in_process:
             sender._transport = transport.CudaIpc()
         for index in range(sender.begin()):
-            storages = {tensor.untyped_storage() for tensor in tensors_in(sender.offer(index))}
+            storages = {tensor.untyped_storage() for tensor in tensors_in(sender.export(index))}
             gpu.counts.vllm_bytes += sum(storage.nbytes() for storage in storages)
             del storages
         sender.finish()

@@ -67,8 +67,12 @@ def resolve_placement(placement: Placement, hardware: Hardware) -> Placement:
     return placement.model_copy(update={"device": device, "precision": precision, "engine": engine})
 
 
+def current_device(kind: str) -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if kind == "cuda" else torch.device("cpu")
+
+
 def upload(tensor: Tensor, device: torch.device) -> Tensor:
-    """From the host. A plain copy would first wait for all the work that the GPU has been given."""
+    """Copy from the CPU without blocking. A plain copy would first wait for all the work queued on the GPU."""
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
@@ -78,9 +82,9 @@ def wait_for(device: torch.device) -> None:
 
 
 def tune_allocator() -> None:
-    """Keep freed activations' pages, which are slow to fault in again, and always hand back those of logits.
+    """Have glibc keep the pages of freed activations, which are slow to map again, but return those of large blocks.
 
-    glibc seldom reuses a hole for an aligned block of the same size, so on its heap each chunk would take new memory.
+    glibc seldom reuses a hole for an aligned block of the same size, so each chunk of logits would grow its heap.
     """
     if platform.libc_ver()[0] == "glibc":
         allocator = ctypes.CDLL(None)

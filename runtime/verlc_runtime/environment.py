@@ -27,6 +27,9 @@ TRAIN_EXTRA = {
     "mathruler": "0.1",
     "pylatexenc": "2.10",
 }
+MODEL_PACKAGES = ("torch", "transformers", "peft")
+# pyarrow is needed only once a Parquet file is read.
+TRAINING_PACKAGES = (*MODEL_PACKAGES, "safetensors", "rich")
 # Each of the others is an extra of its own.
 OPTIONAL = {"ray": ("2.61", "cluster"), "vllm": ("0.32", "vllm")}
 IMPORT_NAMES = {"pillow": "PIL", "math-verify": "math_verify"}
@@ -35,7 +38,7 @@ WATCHED_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Package:
+class InstalledPackage:
     name: str
     version: str | None
     minimum: str
@@ -54,12 +57,12 @@ def _release(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]
 
 
-def find_package(name: str) -> Package:
+def find_package(name: str) -> InstalledPackage:
     try:
         version = metadata.version(name) if find_spec(IMPORT_NAMES.get(name, name)) else None
     except ImportError:
         version = None
-    return Package(name, version, *(OPTIONAL.get(name) or (TRAIN_EXTRA[name], "train")))
+    return InstalledPackage(name, version, *(OPTIONAL.get(name) or (TRAIN_EXTRA[name], "train")))
 
 
 def require(purpose: str, *names: str) -> None:

@@ -2,7 +2,6 @@
 
 import gc
 import shutil
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,15 @@ from verlc.core.files import write_text
 from verlc.core.redaction import known_secrets
 from verlc.core.secrets import without_secrets
 from verlc.recipe import dump_recipe
+from verlc.recipe.adapters import with_adapter_settings
+from verlc.recipe.batches import count_run
+from verlc.recipe.disk import disk_need, format_size
 from verlc.recipe.model import Placement, Recipe, Vllm
 from verlc.tools.plan.tuning import describe
+from verlc_runtime.cluster.connection import connected
 from verlc_runtime.data.examples import read_examples
 from verlc_runtime.data.files import find_files
-from verlc_runtime.environment import describe_environment
+from verlc_runtime.environment import describe_environment, require
 from verlc_runtime.failures import EngineError, WorkerLostError, explained
 from verlc_runtime.identity import code_digest
 from verlc_runtime.inputs import Inputs
@@ -27,32 +30,32 @@ from verlc_runtime.interrupts import raise_if_interrupted
 from verlc_runtime.learner.protocol import Learner
 from verlc_runtime.learner.trainee import as_checkpointed
 from verlc_runtime.loggers import Loggers
-from verlc_runtime.trainer.loop import Loop
-from verlc_runtime.workers.backend import open_machines
 from verlc_runtime.models.loading import PRECISIONS
 from verlc_runtime.models.quiet import quiet_libraries
 from verlc_runtime.models.sources import identify_model, locate
-from verlc_runtime.plan import plan_run
-from verlc_runtime.trainer.progress import Progress
+from verlc_runtime.progress import Progress
 from verlc_runtime.rewards.classifier import Classifier
-from verlc_runtime.rewards.scorer import Response, Score, Scorer
+from verlc_runtime.rewards.scorer import Scorer
 from verlc_runtime.rollout.engine import RolloutEngine
-from verlc_runtime.runs.adapters import with_adapter_settings
 from verlc_runtime.runs.checkpoints import STATE, Checkpoint, drop_old_checkpoints
-from verlc_runtime.runs.disk import disk_need, size_of, spelt_size, writing
+from verlc_runtime.runs.disk import size_of, writing
 from verlc_runtime.runs.records import CHECKPOINTS, FINAL, Manifest
 from verlc_runtime.runs.resuming import check_same, check_same_recipe, latest_checkpoint, verified
 from verlc_runtime.runs.store import RunStore, create_run, now
-from verlc_runtime.trainer.sizing import choose_sizes
+from verlc_runtime.trainer.checkpointing import CheckpointManager
 from verlc_runtime.trainer.collecting import Collector
-from verlc_runtime.trainer.run_logger import Journal
-from verlc_runtime.trainer.tracker import Meter
+from verlc_runtime.trainer.environment import RewardEnvironment
+from verlc_runtime.trainer.loop import Loop
+from verlc_runtime.trainer.run_logger import RunLogger
+from verlc_runtime.trainer.sizing import choose_sizes
+from verlc_runtime.trainer.tracker import MetricsTracker
+from verlc_runtime.workers.backend import Backend, LocalBackend
 
 
 def train(recipe: Recipe, submitted: str, folder: Path, progress: Progress, address: str | None = None) -> None:
     """Train `recipe`, whose file said `submitted`, and record the run in the new `folder`."""
     with ExitStack() as stack:
-        job = _Job(recipe, address, progress, stack)
+        job = _TrainingJob(recipe, address, progress, stack)
         job.start_workers()
         configs = {"validated": job.as_given, "resolved": dump_recipe(_storable(job.recipe), full=True)}
         create_run(folder, job.manifest(folder.name), {"submitted": known_secrets().mask(submitted), **configs})
@@ -62,7 +65,7 @@ def train(recipe: Recipe, submitted: str, folder: Path, progress: Progress, addr
 
 
 def resume(recipe: Recipe, folder: Path, chosen: Path | None, progress: Progress, address: str | None = None) -> None:
-    """Go on from the `chosen` checkpoint of the run in `folder`, or else from its newest sound one."""
+    """Go on from the `chosen` checkpoint of the run in `folder`, or else from its newest valid one."""
     with closing(RunStore(folder)) as store, ExitStack() as stack:
         check_same_recipe(folder, store.manifest, _storable(recipe))
         progress.activity("checking the checkpoint")
@@ -77,7 +80,7 @@ def resume(recipe: Recipe, folder: Path, chosen: Path | None, progress: Progress
                 with store:
                     store.rewind(start)
             return
-        job = _Job(recipe, address, progress, stack, by_split="by_split" in store.manifest.data)
+        job = _TrainingJob(recipe, address, progress, stack, by_split="by_split" in store.manifest.data)
         job.check_same_inputs(store)
         if start:
             job.recipe = as_checkpointed(job.recipe, start.folder / STATE)
@@ -94,7 +97,7 @@ def resume(recipe: Recipe, folder: Path, chosen: Path | None, progress: Progress
             job.run(store, start)
 
 
-class _Job:
+class _TrainingJob:
     def __init__(
         self, recipe: Recipe, address: str | None, progress: Progress, stack: ExitStack, by_split: bool = True
     ) -> None:
@@ -109,34 +112,34 @@ class _Job:
             function.try_out(first, recipe.sampling.samples_per_prompt)
             scorer: Scorer | Classifier = function
         recipe = with_adapter_settings(recipe, _adapter_config)
-        self._machines = open_machines(recipe, address, progress, stack)
-        self.recipe = recipe.model_copy(update={"placement": self._machines.placement})
+        self._backend = _open_backend(recipe, address, progress, stack)
+        self.recipe = recipe.model_copy(update={"placement": self._backend.placement})
         given = recipe.placement.model_copy(update={"workers": self.recipe.placement.workers})
         self.as_given = dump_recipe(_storable(recipe.model_copy(update={"placement": given})))
         """What a resume starts from. A server may have decided the number of workers."""
 
         progress.activity("tokenising the prompts")
         self._inputs = Inputs(self.recipe, files, progress.warn, by_split)
-        self._plan = plan_run(recipe, len(self._inputs.prompts))
-        self._taken = 0
+        self._counts = count_run(recipe, len(self._inputs.prompts))
+        self._reward_model_bytes = 0
         if recipe.reward.model:
             device = self.recipe.placement.device if torch.cuda.is_available() else "cpu"
             scorer = Classifier(recipe.reward.model, device, PRECISIONS[self.recipe.placement.precision])
-            self._taken = torch.cuda.memory_reserved() if device == "cuda" else 0
+            self._reward_model_bytes = torch.cuda.memory_reserved() if device == "cuda" else 0
         self._may_drop_vllm = (recipe.placement.engine, recipe.placement.vllm) == ("auto", Vllm())
-        self._size(self._machines.placement)
-        self._score: Callable[[Sequence[Response]], list[Score]] = scorer.score
+        self._size(self._backend.placement)
+        self._environment = RewardEnvironment(self.recipe, self._inputs.detokenise, scorer.score)
         model, data = identify_model(recipe.model), self._inputs.identify_data()
         self.identities: dict[str, dict[str, Any]] = {"model": model, "data": data, "reward": scorer.identity}
         self._workers = stack.enter_context(ExitStack())
 
     def _size(self, placement: Placement) -> None:
         recipe = self.recipe.model_copy(update={"placement": placement})
-        chosen = choose_sizes(recipe, self._inputs, self._machines, self._taken)
+        chosen = choose_sizes(recipe, self._inputs, self._backend, self._reward_model_bytes)
         self.recipe, self._choices = recipe.model_copy(update={"placement": chosen}), describe(placement, chosen)
 
     def check_same_inputs(self, store: RunStore) -> None:
-        """A mended reward is the usual reason to resume, so that alone may differ."""
+        """Only the reward may differ, since a fixed reward is the usual reason to resume."""
         manifest = store.manifest
         data, model = self.identities["data"], self.identities["model"]
         if list(manifest.data["sha256"].values()) != list(data["sha256"].values()):
@@ -155,28 +158,28 @@ class _Job:
                 raise
             self._progress.warn(f"sampling with the built-in decoder, which is slower: {error.message}")
         gc.collect()
-        self._size(self._machines.placement.model_copy(update={"engine": "embedded"}))
+        self._size(self._backend.placement.model_copy(update={"engine": "embedded"}))
         self._start_workers()
 
     def _start_workers(self) -> None:
         self._workers.close()
         self._progress.activity(f"loading {self.recipe.model.path}")
-        started = self._machines.workers(self.recipe, self._inputs.longest, self._inputs.has_images)
+        started = self._backend.workers(self.recipe, self._inputs.longest, self._inputs.has_images)
         pair: tuple[Learner, RolloutEngine] = self._workers.enter_context(started)
         self._learner, self._engine = pair
 
     def manifest(self, run_id: str) -> Manifest:
-        facts = self._learner.facts()
-        sizes = {"parameters": facts.parameters, "trained_parameters": facts.trained_parameters}
+        info = self._learner.info()
+        sizes = {"parameters": info.parameters, "trained_parameters": info.trained_parameters}
         config = self._inputs.config
         kind = {"type": config.model_type, "dtype": str(config.dtype or torch.float32).removeprefix("torch.")}
-        device = self._machines.hardware.name_of(self.recipe.placement.device)
+        device = self._backend.hardware.name_of(self.recipe.placement.device)
         machine = {"device": device, "threads": torch.get_num_threads()}
         return Manifest(
             run_id=run_id,
             status="running",
             started_at=now(),
-            plan=self._plan,
+            plan=self._counts,
             recipe=_storable(self.recipe).model_dump(),
             model={**self.identities["model"], **kind, **sizes},
             data=self.identities["data"],
@@ -198,7 +201,7 @@ class _Job:
                 progress.note(f"using one of {gpus} GPUs; `--workers {gpus}` uses them all")
         if self._choices:
             progress.note(self._choices)
-        self._state_disk(store.folder)
+        self._report_disk_need(store.folder)
         for attempt in range(placement.restarts + 1):
             try:
                 if attempt:
@@ -214,28 +217,48 @@ class _Job:
                 store.rewind(start, cause=error.message)
                 progress.warn(f"{error.message}; restarting from {start.folder if start else 'the beginning'}")
 
-    def _state_disk(self, folder: Path) -> None:
-        facts = self._learner.facts()
-        need = disk_need(self.recipe, self._plan, facts.trained_parameters + facts.trained_critic, self._inputs.longest)
+    def _report_disk_need(self, folder: Path) -> None:
+        info = self._learner.info()
+        need = disk_need(self.recipe, self._counts, info.trained_parameters + info.trained_critic, self._inputs.longest)
         free = shutil.disk_usage(folder).free
-        statement = f"the run needs {need}; its disk has {spelt_size(free)} free"
-        if need.saved + need.logs > free + size_of(folder):
+        statement = f"the run needs {need}; its disk has {format_size(free)} free"
+        if need.checkpoint_bytes + need.log_bytes > free + size_of(folder):
             self._progress.warn(f"{statement}: lower `checkpoints.keep` or `logging.token_records`, or make room")
         else:
             self._progress.note(statement)
 
     def _loop(self, store: RunStore, start: Checkpoint | None) -> Loop:
-        inputs, iterations, meter = self._inputs, self._plan.iterations or 0, Meter(self._progress.activity)
-        collector = Collector(
-            self.recipe, inputs.prompts, self._engine, inputs.decoding, inputs.detokenise, self._score, meter
-        )
-        journal = Journal(
-            self.recipe, store, self._learner, collector, inputs.preprocessor, self._loggers, self._progress
-        )
+        recipe, inputs, progress, iterations = self.recipe, self._inputs, self._progress, self._counts.iterations or 0
+        tracker = MetricsTracker(progress.activity)
+        collector = Collector(recipe, inputs.prompts, self._engine, inputs.decoding, self._environment, tracker)
+        checkpoints = CheckpointManager(recipe, store, self._learner, collector, inputs.preprocessor, progress)
         if start:
-            journal.restore(start)
-        self._progress.begin(iterations, journal.position.iteration)
-        return Loop(self.recipe, iterations, collector, self._learner, inputs.held_out, journal)
+            checkpoints.restore(start)
+        progress.begin(iterations, checkpoints.position.iteration)
+        logger = RunLogger(recipe, store, self._loggers, progress)
+        return Loop(recipe, iterations, collector, self._learner, inputs.held_out, logger, checkpoints)
+
+
+def _open_backend(recipe: Recipe, address: str | None, progress: Progress, stack: ExitStack) -> Backend:
+    """`address` is that of a Ray cluster. All that is started ends with `stack`."""
+    placement = recipe.placement
+    _require_engine(placement)
+    if placement.backend == "local":
+        backend: Backend = LocalBackend(placement)
+    else:
+        progress.activity("starting the workers")
+        stack.enter_context(connected(address, cpus=placement.workers + (placement.vllm.own_replicas or 0)))
+        # It imports Ray, which is optional and must first have its environment variables.
+        from verlc_runtime.cluster.ray_backend import RayBackend
+
+        backend = RayBackend(recipe, progress, stack)
+    _require_engine(backend.placement)
+    return backend
+
+
+def _require_engine(placement: Placement) -> None:
+    if placement.engine == "vllm":
+        require("sampling with vLLM", "vllm")
 
 
 def _adapter_config(section: str, name: str) -> dict[str, Any]:

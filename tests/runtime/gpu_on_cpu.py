@@ -9,7 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
-from verlc_runtime.learner import fast_paths as paths
+from verlc_runtime.learner import fast_paths
 
 
 def _sequences(query_starts, key_starts, longest_query, longest_key, is_causal):
@@ -62,5 +62,5 @@ def pretend(monkeypatch):
     """The runtime then takes the GPU's paths on the CPU."""
     monkeypatch.setattr(JITFunction, "run", lambda kernel, *a, **k: InterpretedFunction(kernel.fn).run(*a, **k))
     monkeypatch.setattr(JITFunction, "__call__", lambda kernel, *a, **k: InterpretedFunction(kernel.fn)(*a, **k))
-    monkeypatch.setattr(paths, "KERNEL_DEVICES", ("cpu",))
+    monkeypatch.setattr(fast_paths, "KERNEL_DEVICES", ("cpu",))
     torch._dynamo.config.suppress_errors = False

@@ -10,8 +10,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
 from verlc.cli.inspect import HEADINGS, figure
-from verlc.cli.output import printable
-from verlc.cli.text import wants_colour
+from verlc.cli.text import printable, wants_colour
 
 if TYPE_CHECKING:
     from verlc_runtime.runs.summary import IterationSummary
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def output_to_stderr() -> Iterator[None]:
-    """Standard output is the result's alone, whether a reward prints from Python, from C, in a child or at exit."""
+    """Keep standard output for the result, even if a reward prints from C, in a child process or at exit."""
     from verlc.cli.masked_output import masked_stderr
 
     with masked_stderr(), _stdout_to_stderr():
@@ -53,7 +52,7 @@ class Lines:
         self._iterations = 0
 
     def activity(self, text: str) -> None:
-        """Too fleeting for a log."""
+        """A log does not show it."""
 
     def note(self, text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)

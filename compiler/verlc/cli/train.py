@@ -14,16 +14,16 @@ import click
 
 from verlc.cli.dry_run import show_dry_run
 from verlc.cli.inspect import print_facts, run_document
-from verlc.cli.output import counted, json_option, print_json
+from verlc.cli.output import json_option, print_json
 from verlc.cli.progress import Bar, Lines, output_to_stderr
-from verlc.cli.serve import check_server, reach_server, serves
+from verlc.cli.text import counted
 from verlc.cli.train_flags import TrainCommand, TrainRequest
 from verlc.core.errors import InputError, VerlcError
 
 if TYPE_CHECKING:
     from verlc.recipe import Recipe
     from verlc.tools.flags.submission import Submission
-    from verlc_runtime.trainer.progress import Progress
+    from verlc_runtime.progress import Progress
 
 
 class RunInterruptedError(VerlcError):
@@ -39,7 +39,7 @@ class RunInterruptedError(VerlcError):
 @click.option(
     "--dry-run",
     is_flag=True,
-    help="Show the recipe, the plan and the equal upstream commands. Needs no torch, and writes nothing.",
+    help="Do not train. Show the recipe, the amount of work and the equivalent upstream commands. Needs no torch.",
 )
 @click.option("--run-id", metavar="NAME", help="The run folder's name.  [default: the date and time]")
 @click.option(
@@ -48,20 +48,33 @@ class RunInterruptedError(VerlcError):
     default="runs",
     show_default=True,
     metavar="DIR",
-    help="Where run folders go.",
+    help="The folder that holds the run folders.",
 )
-@click.option("--resume", type=click.Path(path_type=Path), metavar="RUN", help="Go on from its last sound checkpoint.")
+@click.option(
+    "--resume",
+    type=click.Path(path_type=Path),
+    metavar="RUN",
+    help="Continue this run from its newest valid checkpoint.",
+)
 @click.option(
     "--resume-from",
     type=click.Path(path_type=Path),
     metavar="CHECKPOINT",
-    help="Replay a run from this checkpoint. What came after it moves to recovery-tails/.",
+    help="Continue a run from this checkpoint. Its later logs and checkpoints move to recovery-tails/.",
 )
-@click.option("--workers", type=click.IntRange(min=1), metavar="N", help="The processes, one a GPU, of --backend fsdp.")
 @click.option(
-    "--engine", type=click.Choice(["embedded", "vllm"]), help="What samples.  [default: vllm on a GPU, if installed]"
+    "--workers", type=click.IntRange(min=1), metavar="N", help="Train with FSDP in N processes, one for each GPU."
 )
-@click.option("--address", metavar="HOST:PORT", help="The Ray cluster to join, in place of a private one or `serve`'s.")
+@click.option(
+    "--engine",
+    type=click.Choice(["embedded", "vllm"]),
+    help="The engine that samples responses.  [default: vllm on a GPU, if installed]",
+)
+@click.option(
+    "--address",
+    metavar="HOST:PORT",
+    help="Train on this Ray cluster, not on a private one or on that of `verlc serve`.",
+)
 @json_option
 def command(
     request: TrainRequest,
@@ -77,9 +90,10 @@ def command(
 ) -> None:
     """Train from a recipe, an upstream job or flags, and record the run in runs/ID.
 
-    INPUT is a recipe, or a verl or EasyR1 script or YAML. Flags override it, or with --model are the whole job.
-    A resumed run needs no INPUT.
+    INPUT is a recipe, or a verl or EasyR1 script or YAML. Flags override its settings. Without INPUT,
+    --model and the other flags describe the whole job. A resumed run needs no INPUT.
     """
+    from verlc_runtime.cluster.client import check_server
     from verlc_runtime.runs.reading import read_manifest
     from verlc_runtime.runs.store import choose_folder
 
@@ -113,13 +127,15 @@ def _placed(
     request: TrainRequest, placement: dict[str, int | str | None], address: str | None, dry_run: bool
 ) -> tuple[Submission, str | None]:
     """Workers, an address or a server with the job's model each mean `fsdp`, unless the user chose otherwise."""
+    from verlc_runtime.cluster.client import is_served, reach_server
+
     on_ray = ["placement.backend=fsdp"]
     settings = [f"placement.{name}={value}" for name, value in placement.items() if value]
     if request.flags.backend is None and (address or placement["workers"]):
         settings = on_ray + settings
     submission = request.submit(settings, dry_run=dry_run)
     recipe = submission.recipe
-    if not submission.upstream and "backend" not in recipe.placement.model_fields_set and serves(recipe.model.path):
+    if not submission.upstream and "backend" not in recipe.placement.model_fields_set and is_served(recipe.model.path):
         submission = request.submit(on_ray + settings, dry_run=dry_run)
     if submission.recipe.placement.backend == "fsdp":
         return submission, reach_server(address)
@@ -143,12 +159,11 @@ def _resumed_run(run: Path | None, checkpoint: Path | None, run_id: str | None, 
 
 @contextmanager
 def _training(recipe: Recipe, folder: Path) -> Iterator[Progress]:
-    from verlc_runtime.environment import limit_spinning, require
+    from verlc_runtime.environment import TRAINING_PACKAGES, limit_spinning, require
     from verlc_runtime.failures import explained
     from verlc_runtime.interrupts import Interrupt, stopping_on_signals
 
-    # pyarrow is asked for only once a Parquet file turns up.
-    require("training", "torch", "transformers", "peft", "safetensors", "rich")
+    require("training", *TRAINING_PACKAGES)
     limit_spinning(starts_workers=recipe.placement.backend == "fsdp" or recipe.placement.engine == "vllm")
     try:
         with output_to_stderr(), stopping_on_signals(), ExitStack() as stack:

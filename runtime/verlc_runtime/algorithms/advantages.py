@@ -65,7 +65,7 @@ def _discounted_errors(outcomes: Outcomes, values: Tensor, gamma: float, lam: fl
 
 
 def _centred(totals: Tensor) -> Tensor:
-    """A lone sample has no peers, and is measured against 0."""
+    """A group of one sample has the baseline 0."""
     return totals - totals.mean(dim=1, keepdim=True) if totals.shape[1] > 1 else totals
 
 
@@ -138,7 +138,7 @@ def optimal_token_baseline(outcomes: Outcomes, settings: Advantage) -> Tensor:
     returns, mask = outcomes.by_group(outcomes.rewards_to_go), outcomes.by_group(outcomes.mask)
     weights = outcomes.by_group(outcomes.gradient_sizes * outcomes.mask).cumsum(dim=2) * mask
     baseline = (returns * weights).sum(dim=1, keepdim=True) / (weights.sum(dim=1, keepdim=True) + 1e-8)
-    # Where one response outlasts all its peers, it would be its own baseline.
+    # Past the end of all other responses, the longest would be its own baseline.
     lengths = mask.sum(dim=2, keepdim=True)
     runner_up = lengths.topk(2, dim=1).values[:, 1:]
     alone = (lengths > runner_up) & (torch.arange(mask.shape[2]) >= runner_up)

@@ -1,4 +1,4 @@
-"""Making up for the gap between the engine that sampled and the policy that learns."""
+"""Correcting for the gap between the engine that sampled and the policy that learns."""
 
 import math
 from dataclasses import dataclass
@@ -54,11 +54,11 @@ def _accepted(log_ratio: Tensor, mask: Tensor, rejection: Rejection) -> Tensor:
 
 
 def engine_gap(logprobs: Tensor, engine_logprobs: Tensor) -> dict[str, float]:
-    """How far apart two views of the same tokens are."""
-    apart = (logprobs.exp() - engine_logprobs.exp()).abs()
+    """How far the engine's log-probabilities of the same tokens are from the learner's."""
+    difference = (logprobs.exp() - engine_logprobs.exp()).abs()
     return {
         "rollout_corr/logprob_gap": float((logprobs - engine_logprobs).abs().mean()),
         "rollout_corr/kl": float((engine_logprobs - logprobs).mean()),
-        "training/rollout_probs_diff_mean": float(apart.mean()),
-        "training/rollout_probs_diff_max": float(apart.max()),
+        "training/rollout_probs_diff_mean": float(difference.mean()),
+        "training/rollout_probs_diff_max": float(difference.max()),
     }

@@ -3,6 +3,7 @@
 import math
 import random
 
+from verlc.recipe.batches import split_into_updates
 from verlc.recipe.model import Optimizer, Schedule
 from verlc_runtime.identity import derive_seed
 
@@ -28,10 +29,9 @@ def learning_rate(optimizer: Optimizer, step: int, span: int) -> float:
 def mini_batches(schedule: Schedule, seed: int, iteration: int) -> list[list[int]]:
     """The groups of each of an iteration's updates."""
     batches = []
-    size = schedule.prompts_per_update
-    for sweep in range(schedule.passes):
+    for epoch in range(schedule.passes):
         groups = list(range(schedule.prompts_per_iteration))
         if schedule.shuffle_updates:
-            random.Random(derive_seed(seed, "updates", iteration, sweep)).shuffle(groups)
-        batches += [groups[start : start + size] for start in range(0, len(groups), size)]
+            random.Random(derive_seed(seed, "updates", iteration, epoch)).shuffle(groups)
+        batches += split_into_updates(schedule, groups)
     return batches

@@ -12,7 +12,7 @@ def length_penalty(length: int, penalty: LengthPenalty, max_response_tokens: int
     return min(0.0, (free - length) / penalty.buffer_tokens * penalty.factor)
 
 
-def teaches(values: Sequence[float], rule: Filter) -> bool:
+def passes_filter(values: Sequence[float], rule: Filter) -> bool:
     """Whether a group whose samples have these values of the filter's metric is kept."""
     if rule.keep == "varied":
         return len(values) == 1 or len(set(values)) > 1

@@ -1,9 +1,9 @@
 """Groups of Ray actors: reserving their devices, starting them, and noticing when one is lost."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 from ray.exceptions import RayActorError, RayError, RayTaskError
@@ -11,62 +11,54 @@ from ray.util.placement_group import PlacementGroup, placement_group, remove_pla
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from verlc.core.errors import VerlcError
-from verlc_runtime.cluster.actors import LOST_WORKER_REMEDY, RankHost
+from verlc_runtime.cluster.actors import LOST_WORKER_REMEDY, BaseActor, RankActor
 from verlc_runtime.failures import WorkerLostError, cause, is_out_of_memory
-from verlc_runtime.workers.group import DEATH_NOTICE_SECONDS
+from verlc_runtime.workers.group import DEATH_NOTICE_SECONDS, WorkerGroup, bind
 
+LEARNER_RANK, VLLM_REPLICA = "learner rank", "vLLM replica"
 RESERVE_SECONDS = 15
 CLOSING_SECONDS = 10
-FEWER = "lower --workers or `placement.vllm.own_replicas`, or add or free devices"
+ASK_FOR_LESS = "lower --workers or `placement.vllm.own_replicas`, or add or free devices"
 
 Bundle = dict[str, float]
 
 
-class Actors:
-    """A pool whose calls end at the first failure, even while the other members wait in a collective."""
+A = TypeVar("A", bound=BaseActor)
+R = TypeVar("R")
+
+
+class ActorGroup(WorkerGroup[A]):
+    """A call ends at the first failure, even while the other actors wait in a collective."""
 
     def __init__(self, what: str, handles: Sequence[Any]) -> None:
         self._what, self.handles = what, list(handles)
-        self.is_sound = True
+        self.is_healthy = True
 
     def __len__(self) -> int:
         return len(self.handles)
 
-    def each(self, method: str, *arguments: Any) -> list[Any]:
-        # Stored once, however many members read them.
-        stored = tuple(map(ray.put, arguments)) if len(self) > 1 else arguments
-        return self.apart(method, [stored] * len(self))
-
-    def first(self, method: str, *arguments: Any) -> Any:
-        """Only the first member is called."""
-        one = Actors(self._what, self.handles[:1])
-        try:
-            return one.each(method, *arguments)[0]
-        finally:
-            self.is_sound &= one.is_sound
-
-    def apart(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        if not self.is_sound:
+    def dispatch(self, calls: Sequence[Callable[[A], R]]) -> list[R]:
+        if not self.is_healthy:
             raise WorkerLostError(f"a {self._what} has failed")
-        calls = [handle.call.remote(method, *own) for handle, own in zip(self.handles, arguments, strict=True)]
-        results, pending = {}, calls
+        futures = [self.handles[index].call.remote(call) for index, call in enumerate(calls)]
+        results, pending = {}, futures
         while pending:
             (done,), pending = ray.wait(pending)
             try:
                 results[done] = ray.get(done)
             except RayError as error:
-                self.is_sound = False
-                raise self._failure(error, calls.index(done)) from error
-        return [results[call] for call in calls]
+                self.is_healthy = False
+                raise self._failure(error, futures.index(done)) from error
+        return [results[future] for future in futures]
 
-    def _failure(self, error: RayError, member: int) -> BaseException:
+    def _failure(self, error: RayError, index: int) -> BaseException:
         raised = error.cause if isinstance(error, RayTaskError) else None
         if raised and (isinstance(raised, VerlcError) or is_out_of_memory(raised)):
             return raised
         if raised and (dead := self.first_dead(DEATH_NOTICE_SECONDS)) is None:
-            places = [line.strip() for line in str(error).splitlines() if line.lstrip().startswith("File ")]
-            return VerlcError("\n  ".join([f"{self._what} {member} failed: {cause(raised)}", *places[-3:]]))
-        return WorkerLostError(f"{self._what} {dead if raised else member} died", LOST_WORKER_REMEDY)
+            frames = [line.strip() for line in str(error).splitlines() if line.lstrip().startswith("File ")]
+            return VerlcError("\n  ".join([f"{self._what} {index} failed: {cause(raised)}", *frames[-3:]]))
+        return WorkerLostError(f"{self._what} {dead if raised else index} died", LOST_WORKER_REMEDY)
 
     def first_dead(self, seconds: float) -> int | None:
         pings = [handle.__ray_ready__.remote() for handle in self.handles]
@@ -78,17 +70,25 @@ class Actors:
         return None
 
     def release(self) -> None:
-        """Have each let go of what it holds. After a failure some may hang in a collective, so all are killed."""
+        """Have the actors free what the job loaded. After a failure some may hang in a collective, so kill them all."""
         with suppress(RayError):
-            if self.is_sound:
-                ray.get([handle.call.remote("close") for handle in self.handles], timeout=CLOSING_SECONDS)
+            if self.is_healthy:
+                ray.get([handle.call.remote(_close) for handle in self.handles], timeout=CLOSING_SECONDS)
                 return
         self.kill()
 
     def kill(self) -> None:
-        self.is_sound = False
+        self.is_healthy = False
         for handle in self.handles:
             ray.kill(handle)
+
+
+def _close(actor: BaseActor) -> None:
+    actor.close()
+
+
+def choose_device(wanted: str) -> str:
+    return ("cuda" if ray.cluster_resources().get("GPU") else "cpu") if wanted == "auto" else wanted
 
 
 def bundle(device: str, gpus: int = 1) -> Bundle:
@@ -98,48 +98,53 @@ def bundle(device: str, gpus: int = 1) -> Bundle:
 @contextmanager
 def reserved(bundles: Sequence[Bundle]) -> Iterator[PlacementGroup]:
     for kind in ("GPU", "CPU"):
-        need, there = sum(each.get(kind, 0) for each in bundles), ray.cluster_resources().get(kind, 0)
+        need, there = sum(resources.get(kind, 0) for resources in bundles), ray.cluster_resources().get(kind, 0)
         if need > there:
-            raise VerlcError(f"the placement needs {need:g} {kind}s, but Ray has {there:g}", FEWER)
+            raise VerlcError(f"the placement needs {need:g} {kind}s, but Ray has {there:g}", ASK_FOR_LESS)
     group = placement_group(list(bundles), strategy="PACK")
     try:
-        _await_room(group)
+        _wait_for_resources(group)
         yield group
     finally:
         remove_placement_group(group)
 
 
-def _await_room(group: PlacementGroup) -> None:
+def _wait_for_resources(group: PlacementGroup) -> None:
     """A group that has lost a node waits for another, for ever if none comes."""
     if not group.wait(RESERVE_SECONDS):
-        needs = ((kind, sum(each.get(kind, 0) for each in group.bundle_specs)) for kind in ("GPU", "CPU"))
+        needs = ((kind, sum(resources.get(kind, 0) for resources in group.bundle_specs)) for kind in ("GPU", "CPU"))
         wanted = " and ".join(f"{need:g} {kind}s" for kind, need in needs if need)
-        raise VerlcError(f"Ray has no room for {wanted}: they are in use, lost, or spread over too many nodes", FEWER)
+        raise VerlcError(
+            f"Ray has no room for {wanted}: they are in use, lost, or spread over too many nodes", ASK_FOR_LESS
+        )
 
 
-def start_in(group: PlacementGroup, host: type, what: str, variables: dict[str, str] | None = None) -> Actors:
+def start_in(
+    group: PlacementGroup, actor: type[A], what: str, variables: dict[str, str] | None = None
+) -> ActorGroup[A]:
     """One actor in each bundle."""
-    _await_room(group)
+    _wait_for_resources(group)
     handles: list[Any] = [
-        ray.remote(host)
+        ray.remote(actor)
         .options(
-            num_cpus=each["CPU"],
-            num_gpus=each.get("GPU", 0),
+            num_cpus=resources["CPU"],
+            num_gpus=resources.get("GPU", 0),
             scheduling_strategy=PlacementGroupSchedulingStrategy(group, index),
             runtime_env={"env_vars": variables} if variables else {},
         )
         .remote()
-        for index, each in enumerate(group.bundle_specs)
+        for index, resources in enumerate(group.bundle_specs)
     ]
-    return Actors(what, handles)
+    return ActorGroup(what, handles)
 
 
-def start_ranks(group: PlacementGroup, device: str) -> Actors:
-    ranks = start_in(group, RankHost, "learner rank")
-    found = [where.node for where in ranks.each("whereabouts")]
+def start_ranks(group: PlacementGroup, device: str) -> ActorGroup[RankActor]:
+    ranks = start_in(group, RankActor, LEARNER_RANK)
+    found = [info.node for info in ranks.run_all(RankActor.info)]
     # Neighbouring ranks share weights and sequences, so they must share a node.
     nodes, ranks.handles = sorted(found), [ranks.handles[i] for i in sorted(range(len(found)), key=found.__getitem__)]
-    address, port = ranks.first("listen")
-    on_node = Counter(nodes)
-    ranks.apart("join", [(rank, len(nodes), on_node[node], address, port, device) for rank, node in enumerate(nodes)])
+    (address, port), sizes = ranks.run_first(RankActor.listen), Counter(nodes)
+    ranks.dispatch(
+        [bind(RankActor.join, rank, len(nodes), sizes[node], address, port, device) for rank, node in enumerate(nodes)]
+    )
     return ranks

@@ -1,22 +1,23 @@
-"""What runs inside the Ray actors."""
+"""The Ray actors: one for each rank of the learner, and one for each vLLM replica."""
 
 import gc
 import os
 import socket
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 import torch
 from torch import distributed
 
 from verlc.recipe.model import Model, Placement, Recipe
-from verlc_runtime.cluster.replicas import Keeper
-from verlc_runtime.cluster.fsdp import Shards
-from verlc_runtime.devices import Hardware, find_hardware
+from verlc_runtime.cluster.connection import forwarded_variables
+from verlc_runtime.cluster.fsdp import FsdpRanks
+from verlc_runtime.cluster.replicas import ReplicaManager
+from verlc_runtime.devices import Hardware, current_device, find_hardware
 from verlc_runtime.failures import WorkerLostError
 from verlc_runtime.learner.worker import Worker
 from verlc_runtime.models.loading import language_model_class
@@ -24,72 +25,100 @@ from verlc_runtime.models.quiet import quiet_libraries
 from verlc_runtime.models.sources import PINNED, load_config
 from verlc_runtime.rollout.replica import Replica
 
-# Ranks wait for each other while the first reads or writes a whole model. A dead one is noticed by Ray, not by this.
+# Ranks wait for each other while the first reads or writes a whole model. Ray notices a dead rank much sooner.
 COLLECTIVE_TIMEOUT = timedelta(hours=2)
 LOST_WORKER_REMEDY = "look for a kill or a lack of memory in its node's logs, then `verlc train --resume` the run"
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _OWN_TOKEN = os.environ.get("HF_TOKEN", "")
 
+R = TypeVar("R")
+
 
 @dataclass(frozen=True)
-class Whereabouts:
+class WorkerInfo:
     node: str
-    pid: int
     gpus: list[str]
     hardware: Hardware
+    variables: dict[str, str]
+    """Its values of the environment variables that a driver forwards."""
 
 
-class Host:
-    _held: Any = None
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        """A method of its own, or else of the object that it holds."""
+class BaseActor:
+    def call(self, call: Callable[[Any], R]) -> R:
+        """The one method that is called through Ray."""
         with quiet_libraries():
-            return attrgetter(method)(self if hasattr(self, method.partition(".")[0]) else self._held)(*arguments)
+            return call(self)
 
-    def enter(self, folder: str, token: str | None, commits: dict[str, str]) -> None:
-        """Take on the driver's view: its folder if this node has it, its hub login, and the models that it saw.
+    def follow_driver(self, folder: str, token: str | None, commits: dict[str, str]) -> None:
+        """Use the driver's working directory if this node has it, its hub login, and the commits of its hub models.
 
         The token comes in a call because Ray writes a runtime environment to its logs.
         """
         if os.path.isdir(folder):
             os.chdir(folder)
-        # On a server, a job must not get the last one's.
+        # On a server, a job must not get the token of the job before it.
         os.environ["HF_TOKEN"] = token or _OWN_TOKEN
         PINNED.clear()
         PINNED.update(commits)
 
+    def close(self) -> None:
+        """Free what a job has loaded."""
+        raise NotImplementedError
 
-class ReplicaHost(Host):
-    def call(self, method: str, *arguments: Any) -> Any:
+
+class ReplicaActor(BaseActor):
+    _replica: Replica | None = None
+
+    def call(self, call: Callable[[Any], R]) -> R:
         try:
-            return super().call(method, *arguments)
+            return super().call(call)
         except Exception as error:
-            if self._held and self._held.has_lost_worker():
+            if self._replica and self._replica.has_lost_worker():
                 raise WorkerLostError("a tensor-parallel worker of a vLLM replica died", LOST_WORKER_REMEDY) from error
             raise
 
-    def start(self, arguments: dict[str, Any], is_beside_ranks: bool) -> None:
-        # A replica never spans nodes, but one with devices of its own may get its weights from another.
-        if is_beside_ranks or _address().startswith("127."):
+    def start(self, arguments: dict[str, Any], is_colocated: bool) -> None:
+        # A replica never spans nodes, but one with devices of its own may get its weights from another node.
+        if is_colocated or _address().startswith("127."):
             _stay_on_loopback()
-        self._held = Replica(arguments)
+        self._replica = Replica(arguments)
+
+    def replica(self) -> Replica:
+        assert self._replica
+        return self._replica
+
+    def check(self) -> None:
+        self.replica().check()
+
+    def close(self) -> None:
+        if self._replica:
+            self._replica.close()
 
 
-class RankHost(Host):
+class RankActor(BaseActor):
+    _worker: Worker | None = None
+
     def __init__(self) -> None:
-        self.replicas = Keeper(ReplicaHost)
-        self._gpus = list(map(str, ray.get_runtime_context().get_accelerator_ids()["GPU"]))
-        if self._gpus and torch.cuda.is_available():
-            torch.cuda.set_device(gpu_index(self._gpus[0], torch.cuda.device_count()))
-        # Once, so that a server's jobs choose the same sizes whether or not a vLLM is asleep on this GPU.
-        self._hardware = find_hardware()
+        self._replicas = ReplicaManager(ReplicaActor, ReplicaActor.check)
+        context = ray.get_runtime_context()
+        gpus = list(map(str, context.get_accelerator_ids()["GPU"]))
+        if gpus and torch.cuda.is_available():
+            torch.cuda.set_device(gpu_index(gpus[0], torch.cuda.device_count()))
+        # Found only once, so that a server's jobs choose the same sizes whether or not a vLLM is asleep on this GPU.
+        self._info = WorkerInfo(context.get_node_id(), gpus, find_hardware(), forwarded_variables())
 
-    def whereabouts(self) -> Whereabouts:
-        return Whereabouts(ray.get_runtime_context().get_node_id(), os.getpid(), self._gpus, self._hardware)
+    def info(self) -> WorkerInfo:
+        return self._info
+
+    def replicas(self) -> ReplicaManager:
+        return self._replicas
+
+    def worker(self) -> Worker:
+        assert self._worker
+        return self._worker
 
     def listen(self) -> tuple[str, int]:
-        """Left to itself, torch's store would listen on every interface."""
+        """Open the socket of torch's store, which by default would listen on every interface."""
         self._listener = _listener()
         return _address(), self._listener.getsockname()[1]
 
@@ -97,28 +126,27 @@ class RankHost(Host):
         with _listener() as listener:
             return _address(), listener.getsockname()[1]
 
-    def join(self, rank: int, count: int, neighbours: int, address: str, port: int, device: str) -> None:
-        """`neighbours` ranks, this one included, share the node's cores."""
+    def join(self, rank: int, count: int, ranks_on_node: int, address: str, port: int, device: str) -> None:
         if address.startswith("127."):
             _stay_on_loopback()
-        torch.set_num_threads(max(1, (os.cpu_count() or 1) // neighbours))
-        self._device = torch.device("cuda", torch.cuda.current_device()) if device == "cuda" else torch.device("cpu")
+        torch.set_num_threads(max(1, (os.cpu_count() or 1) // ranks_on_node))
+        self._device = current_device(device)
         listener = None if rank else self._listener.detach()
         store = distributed.TCPStore(address, port, count, not rank, COLLECTIVE_TIMEOUT, master_listen_fd=listener)  # type: ignore[attr-defined]
         backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
         distributed.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=COLLECTIVE_TIMEOUT)
 
-    def keep_warm(self, spec: Model) -> None:
-        """Fetch and check the model, which leaves its files in the system's cache."""
+    def prefetch(self, spec: Model) -> None:
+        """Download and check the model, which leaves its files in the operating system's cache."""
         config = load_config(spec)
-        Shards(self._device, Placement()).read(language_model_class(config), spec, config, torch.bfloat16)
+        FsdpRanks(self._device, Placement()).read(language_model_class(config), spec, config, torch.bfloat16)
 
     def start(self, recipe: Recipe, longest: int, has_images: bool) -> None:
         self.close()
-        self._held = Worker(recipe, Shards(self._device, recipe.placement), longest, has_images)
+        self._worker = Worker(recipe, FsdpRanks(self._device, recipe.placement), longest, has_images)
 
     def close(self) -> None:
-        self._held = None
+        self._worker = None
         gc.collect()
         if self._device.type == "cuda":
             torch.cuda.empty_cache()

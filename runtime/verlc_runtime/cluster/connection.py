@@ -36,12 +36,12 @@ def connected(address: str | None, cpus: int = 0, host: str = LOOPBACK_ADDRESS) 
     # Ray reads those variables as it is imported.
     import ray
 
-    options: dict[str, Any] = {"address": address, "runtime_env": {"env_vars": _for_workers()}}
+    options: dict[str, Any] = {"address": address, "runtime_env": {"env_vars": forwarded_variables()}}
     if address is None:
         cpus = max(cpus, os.cpu_count() or 1)
         options = {"address": "local", "num_cpus": cpus, "include_dashboard": False, "_node_ip_address": host}
     elif address != "auto":
-        _knock(address)
+        _check_reachable(address)
     what = f"cannot join the Ray cluster at {address}" if address else "cannot start Ray"
     try:
         with (
@@ -55,8 +55,8 @@ def connected(address: str | None, cpus: int = 0, host: str = LOOPBACK_ADDRESS) 
         ray.shutdown()
 
 
-def _for_workers() -> dict[str, str]:
-    """The workers of a cluster that is already up have its environment, not the caller's. These hold no secret."""
+def forwarded_variables() -> dict[str, str]:
+    """Workers on a running cluster have its environment, not the driver's, so they get these. None holds a secret."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -64,8 +64,8 @@ def _for_workers() -> dict[str, str]:
     }
 
 
-def _knock(address: str) -> None:
-    """Ray would try for minutes."""
+def _check_reachable(address: str) -> None:
+    """Ray itself would retry for minutes."""
     host, _, port = address.rpartition(":")
     if not host or "/" in host or not port.isdigit() or int(port) > 65535:
         raise InputError(

@@ -12,8 +12,8 @@ from torch.distributed.fsdp import CPUOffloadPolicy, FSDPModule, MixedPrecisionP
 from torch.distributed.tensor import DTensor
 
 from verlc.recipe.model import Placement
-from verlc_runtime.cluster.oom_sync import CheckedAllGather, CheckedReduceScatter, Lockstep
-from verlc_runtime.cluster.sharded_loading import RowReader
+from verlc_runtime.cluster.oom_sync import CheckedAllGather, CheckedReduceScatter, OomSync
+from verlc_runtime.cluster.sharded_loading import ShardReader
 from verlc_runtime.cluster.ulysses import Ulysses
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.models.loading import replace_weights
@@ -22,107 +22,107 @@ from verlc_runtime.models.trunk import Trunk
 T = TypeVar("T")
 
 
-class Shards(Ranks):
+class FsdpRanks(Ranks):
     def __init__(self, device: torch.device, placement: Placement) -> None:
         super().__init__(device)
         self.rank, self.count = distributed.get_rank(), distributed.get_world_size()
         self.shard_size = placement.shard_size or self.count
-        self._mesh = _neighbours(distributed.group.WORLD, self.shard_size, device.type)
-        self.read = self._reader = RowReader(DeviceMesh.from_group(self._mesh.get_group("within"), "cpu"))
-        self._lockstep, self._reshard = Lockstep(), True
+        self._mesh = _mesh_of_groups(distributed.group.WORLD, self.shard_size, device.type)
+        self.read = self._reader = ShardReader(DeviceMesh.from_group(self._mesh.get_group("within"), "cpu"))
+        self._oom_sync, self._reshard = OomSync(), True
         if (ways := placement.sequence_parallel or 1) > 1:
-            mesh = _neighbours(distributed.group.WORLD, ways, device.type)
-            self.sequence_split = Ulysses(mesh.get_group("within"), self._lockstep)
+            mesh = _mesh_of_groups(distributed.group.WORLD, ways, device.type)
+            self.sequence_split = Ulysses(mesh.get_group("within"), self._oom_sync)
 
     @torch.no_grad()
-    def place(self, trunk: Trunk, offload: bool) -> dict[str, Tensor]:
-        rows = {name: self._reader.rows(name, weight) for name, weight in trunk.named_parameters()}
-        buffers = dict(trunk.named_buffers(remove_duplicate=False))
+    def place(self, backbone: Trunk, offload: bool) -> dict[str, Tensor]:
+        rows = {name: self._reader.rows(name, weight) for name, weight in backbone.named_parameters()}
+        buffers = dict(backbone.named_buffers(remove_duplicate=False))
         replace_weights(
-            trunk, lambda weight: nn.Parameter(weight.new_empty(weight.shape, device="meta"), weight.requires_grad)
+            backbone, lambda weight: nn.Parameter(weight.new_empty(weight.shape, device="meta"), weight.requires_grad)
         )
-        self._shard(trunk, offload)
-        trunk.to_empty(device="cpu" if offload else self.device).device = self.device
-        for name, weight in trunk.named_parameters():
-            self.part(weight).copy_(rows.pop(name))
+        self._shard(backbone, offload)
+        backbone.to_empty(device="cpu" if offload else self.device).device = self.device
+        for name, weight in backbone.named_parameters():
+            self.local_shard(weight).copy_(rows.pop(name))
         for name, buffer in buffers.items():
             owner, _, attribute = name.rpartition(".")
-            setattr(trunk.get_submodule(owner), attribute, buffer.to(self.device))
+            setattr(backbone.get_submodule(owner), attribute, buffer.to(self.device))
         # FSDP notes at its first call which weights train. That must not be a call with the adapter turned off.
-        trunk(lambda: None)
-        return dict(trunk.model.named_parameters())
+        backbone(lambda: None)
+        return dict(backbone.model.named_parameters())
 
-    def _shard(self, trunk: Trunk, offload: bool) -> None:
+    def _shard(self, backbone: Trunk, offload: bool) -> None:
         """A vision tower stays with the root, because not every rank has an image in every pass."""
         options: dict[str, Any] = {
             "mesh": self._mesh["within"],
             "reshard_after_forward": True,
-            "mp_policy": MixedPrecisionPolicy(trunk.precision, torch.float32, cast_forward_inputs=False),
+            "mp_policy": MixedPrecisionPolicy(backbone.precision, torch.float32, cast_forward_inputs=False),
             "offload_policy": CPUOffloadPolicy(self.device.type == "cuda") if offload else OffloadPolicy(),
         }
-        for module in (*trunk.layers, trunk):
+        for module in (*backbone.layers, backbone):
             sharded = fully_shard(module, **options)
             # Each rank's loss is already its share of the whole update's.
             sharded.set_gradient_divide_factor(1.0)
             sharded.set_force_sum_reduction_for_comms(True)
             sharded.set_reduce_scatter_unused_params(True)
-            sharded.set_custom_all_gather(CheckedAllGather(self._lockstep))
-            sharded.set_custom_reduce_scatter(CheckedReduceScatter(self._lockstep))
+            sharded.set_custom_all_gather(CheckedAllGather(self._oom_sync))
+            sharded.set_custom_reduce_scatter(CheckedReduceScatter(self._oom_sync))
 
-    def share(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.count
         distributed.all_gather_object(values, value)
         return values
 
-    def part(self, tensor: Tensor) -> Tensor:
+    def local_shard(self, tensor: Tensor) -> Tensor:
         return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
-    def whole(self, tensor: Tensor) -> Tensor:
+    def full_tensor(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device).full_tensor() if isinstance(tensor, DTensor) else tensor  # type: ignore[attr-defined]
 
-    def add_over_copies(self, gradients: Sequence[Tensor]) -> None:
+    def sum_over_replicas(self, gradients: Sequence[Tensor]) -> None:
         for gradient in gradients if self.shard_size < self.count else ():
             distributed.all_reduce(gradient, group=self._mesh.get_group("across"))
 
     @contextmanager
-    def alone(self, trunk: Trunk) -> Iterator[None]:
+    def unsharded(self, backbone: Trunk) -> Iterator[None]:
         try:
-            for unit in _units(trunk):
+            for unit in _units(backbone):
                 _set_resharding(unit, False)
                 unit.unshard()
             yield
         finally:
-            for unit in _units(trunk):
+            for unit in _units(backbone):
                 _set_resharding(unit, True)
                 unit.reshard()
 
     @contextmanager
-    def together(self, trunk: Trunk, reshard: bool) -> Iterator[None]:
+    def synchronised(self, backbone: Trunk, reshard: bool) -> Iterator[None]:
         self._reshard = reshard
         try:
-            with self._lockstep.voting(), nullcontext() if reshard else self.alone(trunk):
+            with self._oom_sync.voting(), nullcontext() if reshard else self.unsharded(backbone):
                 yield
         except Exception:
-            _start_afresh(trunk)
+            _reset_after_failure(backbone)
             raise
 
-    def before_pass(self, trunk: Trunk, number: int, count: int) -> None:
-        for unit in _units(trunk):
+    def before_pass(self, backbone: Trunk, number: int, count: int) -> None:
+        for unit in _units(backbone):
             unit.set_requires_gradient_sync(self._reshard or number == count - 1, recurse=False)
         if not self._reshard and number == 0 and count > 1:
             # FSDP cannot reduce a gradient that first appears in the last pass beside those that it has added up.
-            for weight in trunk.parameters():
+            for weight in backbone.parameters():
                 weight.grad = torch.zeros_like(weight) if weight.requires_grad else None
 
 
 @cache
-def _neighbours(world: distributed.ProcessGroup, size: int, device: str) -> DeviceMesh:
+def _mesh_of_groups(world: distributed.ProcessGroup, size: int, device: str) -> DeviceMesh:
     """Groups of `size` neighbouring ranks. They hold memory on the GPU, so a server's jobs share them."""
     return init_device_mesh(device, (world.size() // size, size), mesh_dim_names=("across", "within"))
 
 
-def _units(trunk: Trunk) -> list[FSDPModule]:
-    return [module for module in (trunk, *trunk.layers) if isinstance(module, FSDPModule)]
+def _units(backbone: Trunk) -> list[FSDPModule]:
+    return [module for module in (backbone, *backbone.layers) if isinstance(module, FSDPModule)]
 
 
 def _set_resharding(unit: FSDPModule, reshard: bool) -> None:
@@ -130,8 +130,8 @@ def _set_resharding(unit: FSDPModule, reshard: bool) -> None:
     unit.set_reshard_after_backward(reshard, recurse=False)
 
 
-def _start_afresh(trunk: Trunk) -> None:
-    units: list[Any] = _units(trunk)
+def _reset_after_failure(backbone: Trunk) -> None:
+    units: list[Any] = _units(backbone)
     units[0].reset_iter_state()
     # That leaves the gradients that were not yet reduced.
     for group in (group for unit in units for group in unit._get_fsdp_state()._fsdp_param_groups):

@@ -1,4 +1,4 @@
-"""Making a rank's lack of memory every rank's, so that none is left waiting in a collective."""
+"""When one rank runs out of memory, all ranks raise that error, so that none is left waiting in a collective."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +11,10 @@ from torch.distributed.fsdp._fully_shard._fsdp_collectives import DefaultAllGath
 from verlc_runtime.failures import is_out_of_memory
 
 
-class Lockstep:
-    """Ranks vote before each collective. One that has failed votes once more, against, so all stop at the same one.
+class OomSync:
+    """Before each collective, the ranks vote on whether to go on. A rank that has run out of memory votes no.
 
-    The vote passes between the hosts, which run ahead of their GPUs, and waits for no device.
+    The vote is a collective on the CPU, so it does not wait for the GPUs.
     """
 
     def __init__(self) -> None:
@@ -45,18 +45,18 @@ def _all_agree(vote: bool) -> bool:
     return bool(ballot.item())
 
 
-class _Checked:
-    def __init__(self, lockstep: Lockstep) -> None:
-        self._lockstep = lockstep
+class _VotingCollective:
+    def __init__(self, oom_sync: OomSync) -> None:
+        self._oom_sync = oom_sync
 
     def __call__(self, *positional: Any, **keywords: Any) -> Any:
-        self._lockstep.check()
+        self._oom_sync.check()
         return super().__call__(*positional, **keywords)  # type: ignore[misc]
 
 
-class CheckedAllGather(_Checked, DefaultAllGather):
+class CheckedAllGather(_VotingCollective, DefaultAllGather):
     pass
 
 
-class CheckedReduceScatter(_Checked, DefaultReduceScatter):
+class CheckedReduceScatter(_VotingCollective, DefaultReduceScatter):
     pass

@@ -6,9 +6,7 @@ Its arguments are the state folder and its settings. It writes its address there
 import sys
 import time
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Model
@@ -17,28 +15,26 @@ from verlc_runtime.cluster.state import ServerState, StateFolder
 from verlc_runtime.interrupts import Interrupt, stopping_on_signals
 
 WATCH_SECONDS = 1
-# Room for the engines that jobs bring.
+# For the vLLM replicas that jobs start.
 SPARE_CPUS = 8
 
 
 def serve(folder: StateFolder, state: ServerState) -> None:
     with connected(state.cluster, state.workers + SPARE_CPUS, state.host) as address:
-        import ray
+        # These import Ray, which must first have its environment variables.
+        from verlc_runtime.cluster.actor_group import bundle, choose_device, reserved, start_ranks
+        from verlc_runtime.cluster.actors import RankActor
+        from verlc_runtime.cluster.registry import ServerInfo, ServerRegistry
 
-        from verlc_runtime.cluster.actor_group import bundle, reserved, start_ranks
-        from verlc_runtime.cluster.registry import DESK, Desk, Offer, find_desk
-        from verlc_runtime.cluster.ray_backend import choose_device
-
-        if find_desk():
+        if ServerRegistry.find():
             raise VerlcError(f"the cluster at {address} already has a server", "use that one with `train --address`")
         device = choose_device(state.device)
-        offer = asdict(Offer(state.model, state.workers, device))
         with reserved([bundle(device)] * state.workers) as group:
-            desk: Any = ray.remote(Desk).options(name=DESK, num_cpus=0).remote(offer)
+            registry = ServerRegistry.create(ServerInfo(state.model, state.workers, device))
             while True:
                 ranks = start_ranks(group, device)
-                ranks.each("keep_warm", Model(path=state.model, trust_remote_code=state.trust_remote_code))
-                ray.get(desk.publish.remote(ranks.handles))
+                ranks.run_all(RankActor.prefetch, Model(path=state.model, trust_remote_code=state.trust_remote_code))
+                registry.publish(ranks.handles)
                 folder.write(state.model_copy(update={"address": address, "device": device}))
                 _log(f"{state.workers} workers on {device} keep {state.model} warm at {address}")
                 while (dead := ranks.first_dead(WATCH_SECONDS)) is None:

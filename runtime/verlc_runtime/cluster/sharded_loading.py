@@ -1,4 +1,4 @@
-"""Reading only this rank's rows of a model's weights."""
+"""Loading only this rank's shard of a model's weights. FSDP shards each weight by rows."""
 
 from contextlib import nullcontext
 from typing import Any
@@ -17,8 +17,8 @@ from verlc.recipe.model import Model
 from verlc_runtime.models.loading import read_shapes, read_weights, replace_weights
 
 
-class RowReader:
-    """A `Reader`. In the model that it gives, a weight is a stand-in that takes no memory; `rows` has its values."""
+class ShardReader:
+    """A `Reader` whose model has placeholders for weights, which take no memory. `rows` gives their values."""
 
     def __init__(self, mesh: DeviceMesh) -> None:
         self._mesh = mesh
@@ -30,7 +30,7 @@ class RowReader:
         hook: Any = self._sharded
         with register_module_parameter_registration_hook(hook) if is_sliced else nullcontext():
             model = read_weights(kind, spec, config, dtype)
-        replace_weights(model, self._stand_in)
+        replace_weights(model, self._placeholder)
         return model
 
     def _sharded(self, module: nn.Module, name: str, weight: nn.Parameter) -> nn.Parameter | None:
@@ -40,13 +40,13 @@ class RowReader:
         rows = weight.new_empty(len(weight) // size, *weight.shape[1:])
         return nn.Parameter(DTensor.from_local(rows, self._mesh, [Shard(0)]), weight.requires_grad)
 
-    def _stand_in(self, weight: nn.Parameter) -> nn.Parameter:
-        """PEFT then makes and loads its adapters as it does in one process."""
+    def _placeholder(self, weight: nn.Parameter) -> nn.Parameter:
+        """With the weight's whole shape, so that PEFT makes and loads its adapters as it does in one process."""
         if not isinstance(weight, DTensor):
             return weight
-        stand_in = nn.Parameter(torch.zeros((), dtype=weight.dtype).expand(weight.shape), weight.requires_grad)
-        self._rows[stand_in] = weight.to_local().detach()
-        return stand_in
+        placeholder = nn.Parameter(torch.zeros((), dtype=weight.dtype).expand(weight.shape), weight.requires_grad)
+        self._rows[placeholder] = weight.to_local().detach()
+        return placeholder
 
     def rows(self, name: str, weight: Tensor) -> Tensor:
         if weight not in self._rows:
@@ -69,4 +69,4 @@ def _keeps_rows(model: Any) -> bool:
             return min(step.dim0, step.dim1) > 0
         return step.dim > 0 if type(step) is Concatenate else type(step) is MergeModulelist and step.dim == 0
 
-    return all(keeps(step) for each in get_model_conversion_mapping(model) for step in getattr(each, "operations", ()))
+    return all(keeps(step) for rule in get_model_conversion_mapping(model) for step in getattr(rule, "operations", ()))

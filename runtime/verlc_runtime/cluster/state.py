@@ -65,7 +65,7 @@ class StateFolder:
         return state if state and state.address else None
 
     def credentials(self, state: ServerState) -> dict[str, str]:
-        """The variables that let a process in. On a cluster that it joined, the caller's own apply."""
+        """The variables with which a process may connect. If the server joined a cluster, the caller's own apply."""
         if state.cluster:
             return {}
         return (
@@ -115,17 +115,17 @@ class StateFolder:
         import psutil
 
         state, is_alive = self.read(), self.is_alive()
-        # Its descendants are in the session that it leads, and while any of them lives, no process gets its number.
+        # The server leads a session that holds its descendants. While any of them lives, its id is not reused.
         if state and (is_alive or not _is_running(state.pid)):
-            family = [process for process in psutil.process_iter() if _session_of(process.pid) == state.pid]
+            processes = [process for process in psutil.process_iter() if _session_of(process.pid) == state.pid]
             if is_alive:
                 with suppress(psutil.NoSuchProcess, ProcessLookupError):
-                    family += psutil.Process(state.pid).children(recursive=True)
+                    processes += psutil.Process(state.pid).children(recursive=True)
                     os.kill(state.pid, signal.SIGTERM)
                 deadline = time.monotonic() + STOP_SECONDS
                 while self.is_alive() and time.monotonic() < deadline:
                     time.sleep(POLL_SECONDS)
-            for process in family:
+            for process in processes:
                 # psutil checks that the id still belongs to the process that it saw.
                 with suppress(psutil.NoSuchProcess):
                     if is_alive or process.name().startswith("ray::"):

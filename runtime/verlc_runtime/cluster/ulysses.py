@@ -1,4 +1,4 @@
-"""Sequence parallelism, as in DeepSpeed-Ulysses: a rank has some of a row's tokens, but in attention some heads."""
+"""Sequence parallelism, as in DeepSpeed-Ulysses: ranks split a row's tokens, but in attention its heads."""
 
 import math
 from functools import partial
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, distributed
 from torch.nn.functional import pad
 
-from verlc_runtime.cluster.oom_sync import Lockstep
+from verlc_runtime.cluster.oom_sync import OomSync
 from verlc_runtime.devices import upload
 from verlc_runtime.models.attention import Attention
 from verlc_runtime.models.packing import MicroBatch
@@ -16,26 +16,28 @@ from verlc_runtime.models.trunk import Head, Trunk
 
 
 class Ulysses:
-    def __init__(self, group: distributed.ProcessGroup, lockstep: Lockstep) -> None:
-        self._group, self._lockstep = group, lockstep
+    def __init__(self, group: distributed.ProcessGroup, oom_sync: OomSync) -> None:
+        self._group, self._oom_sync = group, oom_sync
         self.size, self._rank = group.size(), group.rank()
 
-    def __call__(self, trunk: Trunk, head: Head, batch: MicroBatch) -> Tensor:
-        """Every rank of the group gets all the figures, and differentiates those of its own tokens."""
+    def __call__(self, backbone: Trunk, head: Head, batch: MicroBatch) -> Tensor:
+        """Every rank of the group gets all the outputs, and computes gradients for its own tokens."""
         width = batch.tokens.shape[1]
         share = math.ceil(width / self.size)
         own = range(self._rank * share, (self._rank + 1) * share)
-        rows = batch.tokens, trunk.positions(batch.groups)
+        rows = batch.tokens, backbone.positions(batch.groups)
         tokens, positions = (pad(row, (0, share * self.size - width))[..., own.start : own.stop] for row in rows)
-        attention = partial(self._attend, trunk.packed_attention(batch.groups, trunk.device, trunk.precision), width)
-        states = trunk.states(tokens, positions, attention)[0]
+        attention = partial(
+            self._attend, backbone.packed_attention(batch.groups, backbone.device, backbone.precision), width
+        )
+        states = backbone.states(tokens, positions, attention)[0]
 
         indices = [index for index, source in enumerate(batch.source_list) if source in own]
-        mine = upload(torch.tensor(indices, dtype=torch.long), trunk.device)
+        mine = upload(torch.tensor(indices, dtype=torch.long), backbone.device)
         found = head(states.index_select(0, batch.sources[mine] - own.start), batch.targets[mine])
         placed = found.new_zeros(len(found), len(batch.targets)).index_copy(1, mine, found)
         total = placed.detach().clone()
-        self._lockstep.check()
+        self._oom_sync.check()
         distributed.all_reduce(total, group=self._group)
         return total + (placed - placed.detach())
 
@@ -59,7 +61,7 @@ class Ulysses:
         """Part i goes to rank i, and comes from it."""
         sent = parts.contiguous()
         received = torch.empty_like(sent)
-        self._lockstep.check()
+        self._oom_sync.check()
         distributed.all_to_all_single(received, sent, group=self._group)
         return received
 

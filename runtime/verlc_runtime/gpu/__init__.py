@@ -1,1 +1,1 @@
-"""Faster ways to do the same work on CUDA. Each is tried before it is used."""
+"""Kernels and CUDA graphs. `learner.fast_paths` checks each before it is used."""

@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from verlc.recipe.limits import FUSED_LOGITS_AT_ONCE
 from verlc_runtime.models.softmax import Softmax
 
 BLOCK, WARPS = 8192, 8
@@ -21,10 +22,10 @@ def _capped(logits: tl.tensor, cap: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def find_figures(
+def softmax_forward(
     logits: tl.tensor,
     targets: tl.tensor,
-    figures: tl.tensor,
+    statistics: tl.tensor,
     scale: float,
     cap: tl.constexpr,
     vocabulary: tl.constexpr,
@@ -45,18 +46,18 @@ def find_figures(
         mass = decay * mass + tl.sum(weights)
         squares = decay * decay * squares + tl.sum(weights * weights)
         top = new_top
-    tl.store(figures + token, chosen - top - tl.log(mass))
-    tl.store(figures + tokens + token, tl.log(mass) - moment / mass)
-    tl.store(figures + 2 * tokens + token, squares / (mass * mass))
-    tl.store(figures + 3 * tokens + token, top + tl.log(mass))
+    tl.store(statistics + token, chosen - top - tl.log(mass))
+    tl.store(statistics + tokens + token, tl.log(mass) - moment / mass)
+    tl.store(statistics + 2 * tokens + token, squares / (mass * mass))
+    tl.store(statistics + 3 * tokens + token, top + tl.log(mass))
 
 
 @triton.jit
-def find_gradient(
+def softmax_backward(
     logits: tl.tensor,
     targets: tl.tensor,
-    figures: tl.tensor,
-    by_figures: tl.tensor,
+    statistics: tl.tensor,
+    grad_statistics: tl.tensor,
     scale: float,
     cap: tl.constexpr,
     vocabulary: tl.constexpr,
@@ -67,28 +68,28 @@ def find_gradient(
     words = tl.program_id(1) * block + tl.arange(0, block)
     cells = logits + token.to(tl.int64) * vocabulary + words
     capped = _capped(tl.load(cells, words < vocabulary, 0.0), cap)
-    logprobs = capped * scale - tl.load(figures + 3 * tokens + token)
-    by_logprob, by_entropy = tl.load(by_figures + token), tl.load(by_figures + tokens + token)
-    gradient = -tl.exp(logprobs) * (by_logprob + by_entropy * (logprobs + tl.load(figures + tokens + token)))
-    gradient += tl.where(words == tl.load(targets + token), by_logprob, 0.0)
+    logprobs = capped * scale - tl.load(statistics + 3 * tokens + token)
+    grad_logprob, grad_entropy = tl.load(grad_statistics + token), tl.load(grad_statistics + tokens + token)
+    gradient = -tl.exp(logprobs) * (grad_logprob + grad_entropy * (logprobs + tl.load(statistics + tokens + token)))
+    gradient += tl.where(words == tl.load(targets + token), grad_logprob, 0.0)
     if cap > 0:
         gradient *= 1 - (capped / cap) * (capped / cap)
     tl.store(cells, gradient * scale, words < vocabulary)
 
 
 class FusedSoftmax(Softmax):
-    logits_at_once: ClassVar[int] = 2**29
+    logits_at_once: ClassVar[int] = FUSED_LOGITS_AT_ONCE
 
-    def figures(self, logits: Tensor, targets: Tensor) -> Tensor:
+    def statistics(self, logits: Tensor, targets: Tensor) -> Tensor:
         tokens, vocabulary = logits.shape
-        figures = logits.new_empty(4, tokens, dtype=torch.float32)
-        tensors = logits.contiguous(), targets, figures
-        find_figures[(tokens,)](*tensors, self.scale, self.cap or 0.0, vocabulary, BLOCK, num_warps=WARPS)
-        return figures
+        statistics = logits.new_empty(4, tokens, dtype=torch.float32)
+        tensors = logits.contiguous(), targets, statistics
+        softmax_forward[(tokens,)](*tensors, self.scale, self.cap or 0.0, vocabulary, BLOCK, num_warps=WARPS)
+        return statistics
 
-    def gradient(self, logits: Tensor, targets: Tensor, figures: Tensor, by_figures: Tensor) -> Tensor:
+    def gradient(self, logits: Tensor, targets: Tensor, statistics: Tensor, grad_statistics: Tensor) -> Tensor:
         tokens, vocabulary = logits.shape
-        tensors = logits.contiguous(), targets, figures, by_figures.contiguous()
+        tensors = logits.contiguous(), targets, statistics, grad_statistics.contiguous()
         grid = tokens, triton.cdiv(vocabulary, BLOCK)
-        find_gradient[grid](*tensors, self.scale, self.cap or 0.0, vocabulary, BLOCK, num_warps=WARPS)
+        softmax_backward[grid](*tensors, self.scale, self.cap or 0.0, vocabulary, BLOCK, num_warps=WARPS)
         return tensors[0]

@@ -1,1 +1,1 @@
-"""What owns the weights: it measures exchanges with them, samples from them and updates them."""
+"""The learner owns the weights: it computes log-probabilities and values, samples, and takes optimiser steps."""

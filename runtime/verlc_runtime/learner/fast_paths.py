@@ -1,4 +1,4 @@
-"""The fast paths, and holding each against the plain one."""
+"""The GPU's fast paths, and checking each against plain float32 before it is used."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,11 +17,12 @@ from verlc_runtime.gpu.graphs import CudaGraphs
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.models.linear import fold_adapters
 from verlc_runtime.models.loading import PRECISIONS, language_model_class, load_policy
-from verlc_runtime.models.packing import Context, Exchange, MicroBatch, unpack
+from verlc_runtime.models.packing import Context, MicroBatch, TokenSequence, unpack
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.models.sources import placeholder_tokens
 from verlc_runtime.models.support import choose_path
 from verlc_runtime.models.trunk import Trunk
+from verlc_runtime.qualification import PathCheck
 from verlc_runtime.rollout.embedded import sample
 from verlc_runtime.rollout.engine import Decoding, Request
 
@@ -31,42 +32,44 @@ FLASH, HEAD, COMPILED, GRAPHS = "flash attention", "fused head", "compiled layer
 KERNEL_DEVICES = ("cuda",)
 # A layer is compiled for each model, with and without gradients, and with its adapter on and off.
 MOST_COMPILATIONS = 64
-# With all of it, a trial's float32 embeddings would not fit a small card.
+# With the whole vocabulary, a trial's float32 embeddings would not fit a small card.
 TRIAL_VOCABULARY = 20_000
 
 
-def _use_flash(trunk: Trunk) -> None:
+def _use_flash(backbone: Trunk) -> None:
     # An older torch lacks it, and a machine may lack Triton. Either is a failed trial.
     from verlc_runtime.gpu.flash import FlashAttention
 
-    trunk.packed_attention = FlashAttention
+    backbone.packed_attention = FlashAttention
 
 
-def _fuse_head(trunk: Trunk) -> None:
+def _fuse_head(backbone: Trunk) -> None:
     from verlc_runtime.gpu.head import FusedSoftmax
 
-    if isinstance(trunk, Policy):
-        trunk.softmax_kind = FusedSoftmax
+    if isinstance(backbone, Policy):
+        backbone.softmax_kind = FusedSoftmax
 
 
-def _compile_layers(trunk: Trunk) -> None:
+def _compile_layers(backbone: Trunk) -> None:
     from torch.fx.experimental import _config as shapes
 
     # Sizes that are equal by chance in the first micro-batch must not be taken for one.
     shapes.use_duck_shape = False
     torch._dynamo.config.recompile_limit = max(MOST_COMPILATIONS, torch._dynamo.config.recompile_limit)
-    for layer in trunk.layers if _is_compilable(trunk) else ():
+    for layer in backbone.layers if _is_compilable(backbone) else ():
         fold_adapters(layer)
         layer.forward = torch.compile(layer.forward, dynamic=True)
 
 
-def _is_compilable(trunk: Trunk) -> bool:
+def _is_compilable(backbone: Trunk) -> bool:
     """PEFT adapts stacked experts by giving them a new class in every call, which would be compiled every time."""
-    return trunk.shares_prompts and not (trunk.has_adapter and trunk.model.active_peft_config.target_parameters)
+    return backbone.shares_prompts and not (
+        backbone.has_adapter and backbone.model.active_peft_config.target_parameters
+    )
 
 
-def _use_graphs(trunk: Trunk) -> None:
-    trunk.step_recorder = CudaGraphs
+def _use_graphs(backbone: Trunk) -> None:
+    backbone.step_recorder = CudaGraphs
 
 
 PATHS: dict[str, Callable[[Trunk], None]] = {
@@ -85,16 +88,6 @@ class Workload:
     response_tokens: int = 12
 
 
-@dataclass(frozen=True)
-class Verdict:
-    path: str
-    problem: str | None
-    logprob_gap: float | None = None
-    gradient_error: float | None = None
-    sampling_seconds: float | None = None
-    learning_seconds: float | None = None
-
-
 def random_model(config: Any, device: torch.device, trust_remote_code: bool = False) -> Any:
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), device:
         torch.manual_seed(0)
@@ -109,18 +102,18 @@ def random_policy(config: Any, device: torch.device) -> Policy:
     return policy
 
 
-def judge(
+def check_path(
     name: str,
     plain: Policy,
     precision: torch.dtype,
     paths: Sequence[str],
     workload: Workload,
     rounds: int = 1,
-    rounding: Verdict | None = None,
-) -> Verdict:
+    rounding: PathCheck | None = None,
+) -> PathCheck:
     """Sample and learn with a copy of `plain` that takes `paths`. The last of the rounds is timed.
 
-    `rounding` is the verdict on the precision alone, which in a mixture sends some tokens to other experts.
+    `rounding` is the result with no fast path. In a mixture of experts, rounding alone changes some tokens' experts.
     """
     try:
         fast = deepcopy(plain)
@@ -130,25 +123,25 @@ def judge(
             PATHS[path](fast)
         for _ in range(rounds):
             started = _clock(plain.device)
-            exchanges, sampled = _sample(fast, workload)
+            sequences, sampled = _sample(fast, workload)
             halfway = _clock(plain.device)
-            logprobs, gradients = _learn(fast, list(masters.values()), exchanges)
+            logprobs, gradients = _learn(fast, list(masters.values()), sequences)
             seconds = (halfway - started, _clock(plain.device) - halfway)
-        expected, expected_gradients = _learn(plain, list(plain.parameters()), exchanges)
+        expected, expected_gradients = _learn(plain, list(plain.parameters()), sequences)
         norm = torch.nn.utils.get_total_norm
         off = float(norm(map(Tensor.sub_, gradients, expected_gradients)) / norm(expected_gradients))
     except Exception as error:
-        return Verdict(name, cause(error))
+        return PathCheck.without_numbers(name, cause(error))
     gap = float(torch.stack([(found - expected).abs().mean() for found in (sampled, logprobs)]).max())
     usual = (rounding.logprob_gap, rounding.gradient_error) if rounding else (0, 0)
     limits = (max(limit, 2 * (error or 0)) for limit, error in zip(TOLERANCES[precision], usual, strict=True))
     is_close = all(error <= limit for error, limit in zip((gap, off), limits, strict=True))
     problem = f"its log-probabilities are off by {gap:.2g}, and its gradient by {off:.2g} of its norm"
-    return Verdict(name, None if is_close else problem, gap, off, *seconds)
+    return PathCheck(name, None if is_close else problem, gap, off, *seconds)
 
 
-def try_paths(recipe: Recipe, device: torch.device, longest: int, has_images: bool) -> Iterator[Verdict]:
-    """Those that apply, on one random layer of the policy's shape, so that a failure leaves the model itself alone."""
+def try_paths(recipe: Recipe, device: torch.device, longest: int, has_images: bool) -> Iterator[PathCheck]:
+    """Try the paths that apply on one random layer of the policy's shape, so that a failure cannot harm the model."""
     placement = recipe.placement
     if not (placement.gpu_kernels and device.type in KERNEL_DEVICES):
         return
@@ -169,7 +162,7 @@ def try_paths(recipe: Recipe, device: torch.device, longest: int, has_images: bo
         plain.precision, plain.temperature = torch.float32, 1.0
         shares = choose_path(recipe.model.path, plain, longest, has_images) is None
     except Exception as error:
-        yield from (Verdict(name, f"it cannot be tried ({cause(error)})") for name in PATHS)
+        yield from (PathCheck.without_numbers(name, f"it cannot be tried ({cause(error)})") for name in PATHS)
         return
     applies = {
         FLASH: shares and placement.precision == "bfloat16",
@@ -180,10 +173,10 @@ def try_paths(recipe: Recipe, device: torch.device, longest: int, has_images: bo
     }
     passed: list[str] = []
     precision = PRECISIONS[placement.precision]
-    rounding = judge(placement.precision, plain, precision, [], Workload())
+    rounding = check_path(placement.precision, plain, precision, [], Workload())
     for name in filter(applies.get, PATHS):
-        yield (verdict := judge(name, plain, precision, [*passed, name], Workload(), rounding=rounding))
-        passed += [name] * (verdict.problem is None)
+        yield (result := check_path(name, plain, precision, [*passed, name], Workload(), rounding=rounding))
+        passed += [name] * (result.problem is None)
     # From here on, a layer that cannot be compiled for some new case runs as it is, with torch's warning.
     torch._dynamo.config.suppress_errors |= COMPILED in passed
 
@@ -201,27 +194,29 @@ def fused_optimiser_problem(device: torch.device) -> str | None:
         return cause(error)
 
 
-def _sample(policy: Policy, workload: Workload) -> tuple[list[Exchange], Tensor]:
+def _sample(policy: Policy, workload: Workload) -> tuple[list[TokenSequence], Tensor]:
     rng, words = Random(0), range(min(policy.text_config.vocab_size, 1000))
     contexts = [Context(tuple(rng.choices(words, k=workload.prompt_tokens - n))) for n in range(workload.prompts)]
     requests = [Request(context, workload.samples, seed=1000 * n) for n, context in enumerate(contexts)]
     banned = (token for token in placeholder_tokens(policy.stock.config) if token < policy.text_config.vocab_size)
     decoding = Decoding(workload.response_tokens, banned_tokens=frozenset(banned))
     groups = sample(policy, requests, decoding, Placement(), version=0)
-    exchanges = [(context, one.tokens) for context, group in zip(contexts, groups, strict=True) for one in group]
-    return exchanges, torch.tensor([logprob for group in groups for one in group for logprob in one.logprobs])
+    sequences = [(context, one.tokens) for context, group in zip(contexts, groups, strict=True) for one in group]
+    return sequences, torch.tensor([logprob for group in groups for one in group for logprob in one.logprobs])
 
 
-def _learn(policy: Policy, weights: Sequence[Tensor], exchanges: Sequence[Exchange]) -> tuple[Tensor, list[Tensor]]:
+def _learn(
+    policy: Policy, weights: Sequence[Tensor], sequences: Sequence[TokenSequence]
+) -> tuple[Tensor, list[Tensor]]:
     trained = [weight for weight in weights if weight.requires_grad]
     for weight in trained:
         weight.grad = torch.zeros_like(weight)
     found = []
-    for groups in policy.pack(exchanges, Placement().tokens):
+    for groups in policy.pack(sequences, Placement().tokens):
         batch = MicroBatch(groups, policy.device)
         found.append((batch, logprobs := policy.evaluate(batch).logprobs))
         torch.autograd.backward(logprobs.sum())
-    return torch.cat(unpack(found, len(exchanges))), [weight.grad for weight in trained if weight.grad is not None]
+    return torch.cat(unpack(found, len(sequences))), [weight.grad for weight in trained if weight.grad is not None]
 
 
 def _clock(device: torch.device) -> float:

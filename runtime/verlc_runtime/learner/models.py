@@ -9,9 +9,10 @@ import torch
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Optimizer, Recipe
 from verlc_runtime.learner.fast_paths import PATHS, try_paths
+from verlc_runtime.learner.protocol import Role
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.learner.trainee import Trainee
-from verlc_runtime.models.linear import streamline
+from verlc_runtime.models.linear import speed_up_on_cpu
 from verlc_runtime.models.loading import load_critic, load_policy, load_reference
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.models.support import choose_path
@@ -26,10 +27,10 @@ class Models:
         """`longest` is the most tokens that a prompt and its response will have."""
         self._recipe, self._ranks, self._longest, self._has_images = recipe, ranks, longest, has_images
         self.warnings: list[str] = []
-        self.trainees: dict[str, Trainee] = {}
-        self.trunks: list[Trunk] = []
+        self.train_states: dict[str, Trainee] = {}
+        self.backbones: list[Trunk] = []
         self.actor = self.reference = load_policy(recipe, ranks.read)
-        # The trials have the GPU to themselves.
+        # The trials come first, while the GPU is still empty.
         self.fast_paths = self._passing_paths()
         self._prepare("actor", recipe.model.path, self.actor, recipe.optimizer)
         if (recipe.kl.in_loss or recipe.kl.in_reward) and not self.actor.has_adapter:
@@ -39,39 +40,46 @@ class Models:
             self.critic = load_critic(recipe, critic, ranks.read)
             self._prepare("critic", critic.path or recipe.model.path, self.critic, critic.optimizer)
 
-    def _prepare(self, role: str, name: str, trunk: M, optimizer: Optimizer | None) -> None:
+    def of(self, role: Role) -> Policy | ValueModel:
+        if role == "critic":
+            return self.critic
+        return self.actor if role == "actor" else self.reference
+
+    def _prepare(self, role: str, name: str, backbone: M, optimizer: Optimizer | None) -> None:
         placement, ranks = self._recipe.placement, self._ranks
-        if (ranks.device.type, trunk.precision) == ("cpu", torch.float32):
-            streamline(trunk.model)
-        masters = ranks.place(trunk, bool(placement.offload))
+        if (ranks.device.type, backbone.precision) == ("cpu", torch.float32):
+            speed_up_on_cpu(backbone.model)
+        masters = ranks.place(backbone, bool(placement.offload))
         if optimizer:
-            self.trainees[role] = Trainee(trunk, masters, optimizer, ranks)
-        obstacle = choose_path(name, trunk, self._longest, self._has_images, lambda: ranks.together(trunk, True))
+            self.train_states[role] = Trainee(backbone, masters, optimizer, ranks)
+        obstacle = choose_path(
+            name, backbone, self._longest, self._has_images, lambda: ranks.synchronised(backbone, True)
+        )
         if obstacle:
             self.warnings.append(f"{name} runs one sequence at a time, which is slower, because {obstacle}")
         else:
-            trunk.share_prompts()
+            backbone.share_prompts()
         for path in self.fast_paths:
-            PATHS[path](trunk)
+            PATHS[path](backbone)
         if placement.gradient_checkpointing:
-            trunk.checkpoint_layers()
+            backbone.checkpoint_layers()
         if split := ranks.sequence_split:
-            if trunk.text_config.num_attention_heads % split.size:
-                obstacle = f"its {trunk.text_config.num_attention_heads} attention heads do not divide among them"
+            if backbone.text_config.num_attention_heads % split.size:
+                obstacle = f"its {backbone.text_config.num_attention_heads} attention heads do not divide among them"
             if obstacle := "the prompts have images" if self._has_images else obstacle:
                 raise VerlcError(
                     f"{name} cannot split a sequence over {split.size} workers, because {obstacle}",
                     "set `placement.sequence_parallel: 1`",
                 )
-            trunk.sequence_split = split
-        self.trunks.append(trunk)
+            backbone.sequence_split = split
+        self.backbones.append(backbone)
 
     def _passing_paths(self) -> list[str]:
         """The GPU's paths that give the plain result on every rank."""
         own = list(try_paths(self._recipe, self._ranks.device, self._longest, self._has_images))
         if own:
-            # A compiled layer is in a cycle, and holds the trial's weights.
+            # A compiled layer is in a reference cycle, which keeps the trial's weights alive.
             gc.collect()
-        problems = {verdict.path: verdict.problem for verdict in chain(*self._ranks.share(own)) if verdict.problem}
+        problems = {result.path: result.problem for result in chain(*self._ranks.share(own)) if result.problem}
         self.warnings += [f"not using {name}: {problem}" for name, problem in problems.items()]
-        return [verdict.path for verdict in own if verdict.path not in problems]
+        return [result.path for result in own if result.path not in problems]

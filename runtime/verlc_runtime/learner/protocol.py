@@ -8,17 +8,19 @@ from typing import Literal, Protocol
 from torch import Tensor
 
 from verlc_runtime.algorithms.losses import Totals
-from verlc_runtime.models.packing import Exchange
+from verlc_runtime.models.packing import TokenSequence
 from verlc_runtime.rollout.engine import Completion, Decoding, Request
 
 Role = Literal["actor", "reference", "critic"]
 Columns = dict[str, Tensor]
-"""Named figures with one value for each response token."""
+"""Named tensors, such as `mask` and `advantages`, with one value for each token after the prompt."""
 
 
 @dataclass(frozen=True)
 class Experience:
-    exchange: Exchange
+    """An episode as an update needs it. Only the tokens in the column `mask` carry a loss."""
+
+    sequence: TokenSequence
     columns: Columns
 
 
@@ -33,7 +35,7 @@ class Update:
 
 
 @dataclass(frozen=True)
-class Facts:
+class LearnerInfo:
     parameters: int
     trained_parameters: int
     sequence_parallel: int
@@ -42,12 +44,12 @@ class Facts:
 
 
 class Learner(Protocol):
-    def facts(self) -> Facts: ...
+    def info(self) -> LearnerInfo: ...
 
     def warnings(self) -> list[str]:
         """Those since the last call: fast paths that it could not take, and what it did when memory ran out."""
 
-    def measure(self, role: Role, exchanges: Sequence[Exchange]) -> list[Columns]:
+    def infer_batch(self, role: Role, sequences: Sequence[TokenSequence]) -> list[Columns]:
         """The critic's `values`, or a policy's `logprobs` and `squared_probabilities`."""
 
     def update(self, role: Role, experiences: Sequence[Experience], totals: Totals, lr: float) -> Update:
@@ -55,11 +57,8 @@ class Learner(Protocol):
 
     def generate(self, requests: Sequence[Request], decoding: Decoding, version: int) -> list[list[Completion]]: ...
 
-    def make_room(self) -> None:
-        """For an engine that is about to wake on the same device."""
-
     def memory(self) -> dict[str, float]:
-        """The peaks so far, after giving back what the device caches."""
+        """The peak memory use so far. It also empties the GPU's cache."""
 
     def save_state(self, folder: Path) -> None: ...
 

@@ -1,4 +1,4 @@
-"""A learner's place among its peers. This one has none; `cluster.shards` has the form with FSDP."""
+"""How a worker's weights are spread over ranks. This base class is for one process; `cluster.fsdp` extends it."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,56 +17,56 @@ T = TypeVar("T")
 class Ranks:
     rank, count = 0, 1
     shard_size = 1
-    """So many neighbouring ranks hold one copy of the weights between them."""
+    """The number of neighbouring ranks over which one copy of the weights is sharded."""
     sequence_split: SequenceSplit | None = None
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.read: Reader = read_weights
 
-    def place(self, trunk: Trunk, offload: bool) -> dict[str, Tensor]:
-        """Move a model from the host to where it works, in its precision. Returns its weights as they were read.
+    def place(self, backbone: Trunk, offload: bool) -> dict[str, Tensor]:
+        """Move a model from the CPU to its device, in its precision. Returns its weights in the type that was read.
 
-        Those that train are the optimiser's masters: the gradients add up there, in float32.
+        Of these, the trained ones are the optimiser's master weights. Gradients accumulate there, in float32.
         """
         masters: dict[str, Tensor] = {}
-        for name, weight in trunk.model.named_parameters():
+        for name, weight in backbone.model.named_parameters():
             masters[name] = weight
-            if weight.dtype != trunk.precision or (offload and weight.requires_grad):
+            if weight.dtype != backbone.precision or (offload and weight.requires_grad):
                 home = self.device if weight.requires_grad and not offload else weight.device
                 masters[name] = weight.detach().to(home, copy=weight.requires_grad).requires_grad_(weight.requires_grad)
-                weight.data = weight.data.to(trunk.precision)
+                weight.data = weight.data.to(backbone.precision)
                 if weight.requires_grad:
                     weight.register_post_accumulate_grad_hook(partial(_pass_gradient, masters[name]))
-        trunk.to(self.device).device = self.device
+        backbone.to(self.device).device = self.device
         return masters
 
-    def share(self, value: T) -> list[T]:
+    def all_gather(self, value: T) -> list[T]:
         """Each rank's value, in order."""
         return [value]
 
-    def part(self, tensor: Tensor) -> Tensor:
+    def local_shard(self, tensor: Tensor) -> Tensor:
         """The rows of a weight that this rank holds."""
         return tensor
 
-    def whole(self, tensor: Tensor) -> Tensor:
+    def full_tensor(self, tensor: Tensor) -> Tensor:
         return tensor
 
-    def add_over_copies(self, gradients: Sequence[Tensor]) -> None:
-        """Add, in place, those of the ranks that hold the same rows."""
+    def sum_over_replicas(self, gradients: Sequence[Tensor]) -> None:
+        """Sum the gradients, in place, over the ranks that hold the same shard."""
 
     @contextmanager
-    def alone(self, trunk: Trunk) -> Iterator[None]:
-        """Inside, one call of the trunk can do any amount of work without waiting for another rank."""
+    def unsharded(self, backbone: Trunk) -> Iterator[None]:
+        """In this block a rank has all the weights, so that it can work without waiting for the others."""
         yield
 
     @contextmanager
-    def together(self, trunk: Trunk, reshard: bool) -> Iterator[None]:
-        """For passes that all ranks make. If one runs out of memory, all raise that, and are fit to start again."""
+    def synchronised(self, backbone: Trunk, reshard: bool) -> Iterator[None]:
+        """For passes that all ranks make. If one runs out of memory, all raise that error, and can try again."""
         yield
 
-    def before_pass(self, trunk: Trunk, number: int, count: int) -> None:
-        """Inside `together`, before each of the `count` forward and backward passes of an update."""
+    def before_pass(self, backbone: Trunk, number: int, count: int) -> None:
+        """Inside `synchronised`, before each of the `count` forward and backward passes of an update."""
 
 
 def _pass_gradient(master: Tensor, weight: Tensor) -> None:

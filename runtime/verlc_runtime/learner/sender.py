@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 from transformers.core_model_loading import revert_weight_conversion
 
+from verlc.recipe.limits import BUCKET_ELEMENTS
 from verlc_runtime.learner.ranks import Ranks
+from verlc_runtime.models.loading import saved_buffers
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.models.sources import sees_images
 from verlc_runtime.rollout.transport import Broadcast, ByReference, CudaIpc, SharedMemory, UpdateInfo, Weights
 
-BUCKET_ELEMENTS = 2**27
 
-
-class Sender:
+class WeightSender:
     """It passes tensors by reference until `use_ipc` or `use_broadcast` is called."""
 
     def __init__(self, actor: Policy, ranks: Ranks) -> None:
@@ -52,8 +52,9 @@ class Sender:
         else:
             # Frozen weights go too, because a sleeping vLLM drops them all.
             self._buckets = list(_in_buckets(dict(model.named_parameters())))
-            for dtype in dict.fromkeys(buffer.dtype for buffer in _saved_buffers(model).values()):
-                self._buckets.append({name: one for name, one in _saved_buffers(model).items() if one.dtype == dtype})
+            buffers = saved_buffers(model)
+            for dtype in dict.fromkeys(buffer.dtype for buffer in buffers.values()):
+                self._buckets.append({name: buffer for name, buffer in buffers.items() if buffer.dtype == dtype})
         return len(self._buckets)
 
     def bucket(self, index: int) -> Weights:
@@ -61,18 +62,18 @@ class Sender:
         model, tensors = self._actor.model, {}
         for name, tensor in self._buckets[index].items():
             dtype = self._actor.precision if isinstance(tensor, nn.Parameter) else tensor.dtype
-            tensors[name] = self._ranks.whole(tensor.detach().to(dtype))
+            tensors[name] = self._ranks.full_tensor(tensor.detach().to(dtype))
         if self._actor.has_adapter:
             return dict(peft.get_peft_model_state_dict(model, tensors, save_embedding_layers=False))
         return dict(revert_weight_conversion(model, tensors))
 
-    def offer(self, index: int) -> UpdateInfo | None:
-        """What vLLM needs to fetch the bucket. It holds until the next call."""
+    def export(self, index: int) -> UpdateInfo:
+        """What vLLM needs to fetch the bucket, valid until the next call. It is empty on a rank that does not send."""
         if not self._transport:
             self.bucket(index)
-            return None
+            return {}
         self._transport.release()
-        return self._transport.offer(self.bucket(index))
+        return self._transport.export(self.bucket(index))
 
     def broadcast(self) -> None:
         if isinstance(self._transport, Broadcast):
@@ -100,13 +101,3 @@ def _in_buckets(weights: Weights) -> Iterator[Weights]:
         bucket |= siblings
         size += more
     yield bucket
-
-
-def _saved_buffers(model: nn.Module) -> Weights:
-    """Such as a router's bias, which vLLM holds as a weight."""
-    return {
-        f"{prefix}.{name}".lstrip("."): buffer
-        for prefix, module in model.named_modules()
-        for name, buffer in module.named_buffers(recurse=False)
-        if name not in module._non_persistent_buffers_set
-    }

@@ -15,19 +15,20 @@ from verlc.recipe.model import Lora, Optimizer, Recipe
 from verlc_runtime.learner.fast_paths import fused_optimiser_problem
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.models.adapters import ALL_LINEAR, ROUTERS, save_adapter, target_names
+from verlc_runtime.models.loading import saved_buffers
 from verlc_runtime.models.trunk import Trunk
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class Trainee:
-    def __init__(self, trunk: Trunk, masters: dict[str, Tensor], settings: Optimizer, ranks: Ranks) -> None:
+    def __init__(self, backbone: Trunk, masters: dict[str, Tensor], settings: Optimizer, ranks: Ranks) -> None:
         """`masters` are from `ranks.place`."""
-        self._trunk, self._masters, self._ranks = trunk, masters, ranks
+        self._backbone, self._masters, self._ranks = backbone, masters, ranks
         self._max_grad_norm = settings.max_grad_norm
         self.weights = {name: weight for name, weight in masters.items() if weight.requires_grad}
-        at_work = dict(trunk.model.named_parameters())
-        self._copies = [(at_work[name], master) for name, master in self.weights.items() if at_work[name] is not master]
+        working = dict(backbone.model.named_parameters())
+        self._copies = [(working[name], master) for name, master in self.weights.items() if working[name] is not master]
         self._optimizer = torch.optim.AdamW(
             self.weights.values(),
             betas=(settings.betas[0], settings.betas[1]),
@@ -41,10 +42,10 @@ class Trainee:
         """Returns the gradient's norm before clipping, and takes no step if that is not finite."""
         gradients = []
         for weight in self.weights.values():
-            # A weight that no exchange reached still decays, however the work was split.
+            # A weight that no sequence reached still decays, however the work was split.
             weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            gradients.append(self._ranks.part(weight.grad))
-        self._ranks.add_over_copies(gradients)
+            gradients.append(self._ranks.local_shard(weight.grad))
+        self._ranks.sum_over_replicas(gradients)
         norms = self._ranks.share(float(torch.nn.utils.get_total_norm(gradients)))
         norm = math.hypot(*norms[: self._ranks.shard_size])
         if math.isfinite(norm):
@@ -63,22 +64,26 @@ class Trainee:
 
     def forget_gradients(self) -> None:
         self._optimizer.zero_grad()
-        self._trunk.zero_grad()
+        self._backbone.zero_grad()
 
     def optimiser_tensors(self) -> list[Tensor]:
-        """Those that nothing but a step reads."""
-        moments = [self._ranks.part(state[moment]) for state in self._optimizer.state.values() for moment in MOMENTS]
+        """The tensors that only an optimiser step reads."""
+        moments = [
+            self._ranks.local_shard(state[moment]) for state in self._optimizer.state.values() for moment in MOMENTS
+        ]
         return moments + [master for _, master in self._copies]
 
     def save_state(self, folder: Path) -> None:
-        """Each rank of the first copy writes its own rows of every weight and moment."""
+        """Each rank of the first replica writes its own rows of every weight and moment."""
         if self._ranks.rank >= self._ranks.shard_size:
             return
         tensors: dict[str, Tensor] = {}
         for name, weight in self.weights.items():
             state = self._optimizer.state.get(weight, {})
             parts = {"weight": weight, **{moment: state[moment] for moment in MOMENTS if state}}
-            tensors |= {f"{kind}/{name}": self._ranks.part(part.detach()).contiguous() for kind, part in parts.items()}
+            tensors |= {
+                f"{kind}/{name}": self._ranks.local_shard(part.detach()).contiguous() for kind, part in parts.items()
+            }
         if state:
             tensors["steps"] = state["step"]
         folder.mkdir(parents=True, exist_ok=True)
@@ -86,7 +91,7 @@ class Trainee:
 
     @torch.no_grad()
     def load_state(self, folder: Path, *, with_moments: bool = True) -> None:
-        """From any number of ranks."""
+        """The checkpoint may have been saved by any number of ranks."""
         with ExitStack() as stack:
             files = [stack.enter_context(safe_open(path, "pt")) for path in sorted(folder.glob("rank-*.safetensors"))]
             has_moments = with_moments and "steps" in files[0].keys()  # noqa: SIM118
@@ -105,7 +110,7 @@ class Trainee:
     def _fill(self, tensor: Tensor, files: list[Any], key: str) -> Tensor:
         if not tensor.dim():
             return tensor.copy_(files[0].get_tensor(key))
-        part = self._ranks.part(tensor)
+        part = self._ranks.local_shard(tensor)
         shards = self._ranks.shard_size
         wanted, start = self._ranks.rank % shards * math.ceil(len(tensor) / shards), 0
         for stored in (file.get_slice(key) for file in files):
@@ -118,24 +123,23 @@ class Trainee:
         return tensor
 
     def _gather(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """The tensors whole, on the first rank's host. The other ranks take part, and get none."""
-        wholes = ((name, self._ranks.whole(tensor.detach())) for name, tensor in tensors.items())
+        """The tensors whole, on the first rank's CPU. The other ranks take part, and get none."""
+        wholes = ((name, self._ranks.full_tensor(tensor.detach())) for name, tensor in tensors.items())
         return {name: whole.cpu() for name, whole in wholes if self._ranks.rank == 0}
 
     def save_weights(self, folder: Path) -> None:
-        model = self._trunk.model
-        if self._trunk.has_adapter:
+        model = self._backbone.model
+        if self._backbone.has_adapter:
             # The adapters of a frozen vision tower do not train, but PEFT expects them.
             tensors = self._gather({name: one for name, one in self._masters.items() if "lora_" in name} | self.weights)
             if self._ranks.rank == 0:
                 save_adapter(model, tensors, folder)
             return
         # A tied weight is among the masters only once.
-        buffers = dict(model.named_buffers())
-        tensors = self._gather(self._masters | {name: buffers[name] for name in model.state_dict() if name in buffers})
+        tensors = self._gather(self._masters | saved_buffers(model))
         if self._ranks.rank == 0:
             model.save_pretrained(folder, state_dict=tensors)
-            # It has recorded the type of the weights at work, in which these would then load.
+            # It has recorded the working weights' type, to which the float32 masters would be cast on loading.
             model.config.dtype = torch.float32
             model.config.save_pretrained(folder)
 

@@ -11,11 +11,11 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from verlc.recipe.limits import NARROWEST_BLOCK
 from verlc_runtime.devices import upload
 from verlc_runtime.models.packing import Group
 
 IMPLEMENTATION = "verlc"
-NARROWEST_BLOCK = 64
 
 
 class Attention(Protocol):

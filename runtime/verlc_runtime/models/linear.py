@@ -10,7 +10,7 @@ from torch import Tensor, nn
 FEW_ROWS = 128
 
 
-def streamline(model: nn.Module) -> None:
+def speed_up_on_cpu(model: nn.Module) -> None:
     """For a CPU in float32."""
     for module in model.modules():
         if type(module) is nn.Linear:
@@ -83,5 +83,5 @@ class _Folded(torch.autograd.Function):
         rows, narrow, weight, down, up = ctx.saved_tensors
         # Merging rounds a small adapter away, which would change the outputs, but is only noise in a gradient.
         both = gradient @ torch.cat([weight.addmm(up, down), up], dim=1)
-        by_rows, by_narrow = torch.split(both, [rows.shape[1], len(down)], dim=1)
-        return by_rows, None, by_narrow.T @ rows, gradient.T @ narrow
+        grad_rows, grad_narrow = torch.split(both, [rows.shape[1], len(down)], dim=1)
+        return grad_rows, None, grad_narrow.T @ rows, gradient.T @ narrow

@@ -43,7 +43,7 @@ def read_shapes(kind: Any, spec: Model, config: Any, dtype: torch.dtype) -> Any:
 
 
 def load_policy(recipe: Recipe, read: Reader = read_weights) -> Policy:
-    """On the host. `recipe.placement` must be resolved."""
+    """On the CPU. `recipe.placement` must be resolved."""
     spec, precision = recipe.model, PRECISIONS[recipe.placement.precision]
     config = load_config(spec)
     model = read(language_model_class(config), spec, config, precision if spec.lora else torch.float32)
@@ -92,6 +92,16 @@ def replace_weights(model: nn.Module, change: Callable[[nn.Parameter], nn.Parame
     for name, weight in list(model.named_parameters(remove_duplicate=False)):
         owner, _, attribute = name.rpartition(".")
         setattr(model.get_submodule(owner), attribute, changed[weight])
+
+
+def saved_buffers(model: nn.Module) -> dict[str, torch.Tensor]:
+    """The buffers that a saved model holds beside its weights, such as a router's bias."""
+    return {
+        f"{prefix}.{name}".lstrip("."): buffer
+        for prefix, module in model.named_modules()
+        for name, buffer in module.named_buffers(recurse=False)
+        if name not in module._non_persistent_buffers_set
+    }
 
 
 def language_model_class(config: Any) -> Any:

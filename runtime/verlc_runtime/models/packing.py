@@ -25,7 +25,8 @@ class Context:
     """What the processor made of its images."""
 
 
-Exchange = tuple[Context, Tokens]
+TokenSequence = tuple[Context, Tokens]
+"""A prompt, and all the tokens after it."""
 
 
 @dataclass
@@ -46,7 +47,7 @@ class MicroBatch:
     def __init__(self, groups: Sequence[Group], device: torch.device) -> None:
         self.groups = groups
         self.members = [index for group in groups for index in group.responses]
-        """Which of the packed exchanges it holds, in the order of `targets` and `response_mask`."""
+        """Which of the packed sequences it holds, in the order of `targets` and `response_mask`."""
         tokens: list[int] = []
         sources: list[int] = []
         for group in groups:
@@ -73,7 +74,7 @@ class MicroBatch:
 
 
 def unpack(found: Sequence[tuple[MicroBatch, Tensor]], count: int) -> list[Tensor]:
-    """The values of the first `count` exchanges, from ones laid out like `response_mask`, in one copy to the host."""
+    """The values of the first `count` sequences, from ones laid out like `response_mask`, in one copy to the host."""
     flat = torch.cat([values.detach().flatten() for _, values in found]).cpu()
     rows: dict[int, Tensor] = {}
     for (batch, values), part in zip(found, torch.split(flat, [values.numel() for _, values in found]), strict=True):
@@ -82,28 +83,28 @@ def unpack(found: Sequence[tuple[MicroBatch, Tensor]], count: int) -> list[Tenso
     return [rows[index] for index in range(count)]
 
 
-def pack(exchanges: Sequence[Exchange], budget: int) -> list[list[Group]]:
-    """The groups of each micro-batch of at most `budget` tokens. With a budget of 0, each exchange is alone.
+def pack(sequences: Sequence[TokenSequence], budget: int) -> list[list[Group]]:
+    """The groups of each micro-batch of at most `budget` tokens. With a budget of 0, each sequence is alone.
 
     Processors disagree on how the images of several prompts are joined, so a prompt with images shares with none.
     """
-    bins: list[list[Group]] = []
+    packed: list[list[Group]] = []
     room: list[int] = []
-    for group in sorted(_groups(exchanges, budget), key=lambda group: -group.width):
+    for group in sorted(_groups(sequences, budget), key=lambda group: -group.width):
         need = max(budget, group.width) if group.context.vision else group.width
-        place = next((place for place, free in enumerate(room) if need <= free), len(bins))
-        if place == len(bins):
-            bins.append([])
+        place = next((place for place, free in enumerate(room) if need <= free), len(packed))
+        if place == len(packed):
+            packed.append([])
             room.append(budget)
-        bins[place].append(group)
+        packed[place].append(group)
         room[place] -= need
-    return bins
+    return packed
 
 
-def _groups(exchanges: Sequence[Exchange], budget: int) -> Iterator[Group]:
+def _groups(sequences: Sequence[TokenSequence], budget: int) -> Iterator[Group]:
     """A prompt is repeated only when its responses overflow the budget."""
     filling: dict[Context, Group] = {}
-    for index, (context, response) in enumerate(exchanges):
+    for index, (context, response) in enumerate(sequences):
         if context in filling and filling[context].width + len(response) - 1 > budget:
             yield filling.pop(context)
         filling.setdefault(context, Group(context)).responses[index] = response

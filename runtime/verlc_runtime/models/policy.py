@@ -1,4 +1,4 @@
-"""The policy: a trunk, and an output head that runs in chunks, so that all the logits never exist at once."""
+"""The policy: a backbone, and an output head that runs in chunks, so that all the logits never exist at once."""
 
 import math
 from functools import partial
@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from verlc_runtime.models.packing import MicroBatch
-from verlc_runtime.models.softmax import Differentiable, Softmax
+from verlc_runtime.models.softmax import Softmax, SoftmaxFunction
 from verlc_runtime.models.trunk import Trunk, recomputed
 
 
-class Evaluation(NamedTuple):
+class PolicyOutput(NamedTuple):
     logprobs: Tensor
     entropy: Tensor
     squared_probabilities: Tensor
@@ -35,10 +35,10 @@ class Policy(Trunk):
     def logits(self, states: Tensor, temperature: float) -> Tensor:
         return self._softmax(temperature).scaled(self.stock.get_output_embeddings()(states))
 
-    def evaluate(self, batch: MicroBatch, *, entropy_gradient: bool = False) -> Evaluation:
-        """Figures for each response token, at the sampling temperature and laid out like `batch.response_mask`."""
-        logprobs, entropy, squares = self.through(partial(self._head, entropy_gradient), batch)
-        return Evaluation(logprobs, entropy if entropy_gradient else entropy.detach(), squares.detach())
+    def evaluate(self, batch: MicroBatch, *, entropy_gradient: bool = False) -> PolicyOutput:
+        """Outputs for each response token, at the sampling temperature and laid out like `batch.response_mask`."""
+        logprobs, entropy, squares = self.run_head(partial(self._head, entropy_gradient), batch)
+        return PolicyOutput(logprobs, entropy if entropy_gradient else entropy.detach(), squares.detach())
 
     def _head(self, entropy_gradient: bool, states: Tensor, targets: Tensor) -> Tensor:
         head, softmax = self.stock.get_output_embeddings(), self._softmax(self.temperature)
@@ -46,26 +46,26 @@ class Policy(Trunk):
         chunks = list(zip(states.chunk(count), targets.chunk(count), strict=True))
         is_frozen = type(head) is nn.Linear and not any(weight.requires_grad for weight in head.parameters())
         if is_frozen and states.requires_grad and not entropy_gradient:
-            parts = [_past_frozen_head(head, softmax, *chunk) for chunk in chunks]
+            parts = [_through_frozen_head(head, softmax, *chunk) for chunk in chunks]
         else:
             parts = [recomputed(_through_head, head, softmax, *chunk) for chunk in chunks[:-1]]
             # The backward pass starts with the last chunk, so its logits may as well stay.
             parts.append(_through_head(head, softmax, *chunks[-1]))
-        return torch.cat(parts, dim=1)[: len(Evaluation._fields)]
+        return torch.cat(parts, dim=1)[: len(PolicyOutput._fields)]
 
 
 def _through_head(head: nn.Module, softmax: Softmax, states: Tensor, targets: Tensor) -> Tensor:
-    figures: Tensor = Differentiable.apply(head(states), targets, softmax)  # type: ignore[no-untyped-call]
-    return figures
+    statistics: Tensor = SoftmaxFunction.apply(head(states), targets, softmax)  # type: ignore[no-untyped-call]
+    return statistics
 
 
-def _past_frozen_head(head: nn.Linear, softmax: Softmax, states: Tensor, targets: Tensor) -> Tensor:
-    """Each log-probability's gradient by its state is found on the way, so no logits are computed again."""
+def _through_frozen_head(head: nn.Linear, softmax: Softmax, states: Tensor, targets: Tensor) -> Tensor:
+    """The forward pass also finds each log-probability's gradient, so that the backward pass needs no logits."""
     with torch.no_grad():
         logits = head(states)
-        figures = softmax.figures(logits, targets)
-        of_logprobs = torch.zeros_like(figures)
+        statistics = softmax.statistics(logits, targets)
+        of_logprobs = torch.zeros_like(statistics)
         of_logprobs[0].fill_(1)
-        slopes = softmax.gradient(logits, targets, figures, of_logprobs) @ head.weight
+        slopes = softmax.gradient(logits, targets, statistics, of_logprobs) @ head.weight
     carrier = (states * slopes).sum(dim=1)
-    return figures + of_logprobs * (carrier - carrier.detach())
+    return statistics + of_logprobs * (carrier - carrier.detach())

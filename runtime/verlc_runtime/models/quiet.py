@@ -1,4 +1,4 @@
-"""Keeping Hugging Face's bars and advice off the terminal. What matters among them is checked for and reported."""
+"""Silencing Hugging Face's progress bars and warnings. verlc has its own checks for the warnings that matter."""
 
 import warnings
 from collections.abc import Iterator

@@ -16,11 +16,11 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from verlc.core.errors import VerlcError
 from verlc_runtime.devices import upload
 from verlc_runtime.models.attention import IMPLEMENTATION, Attention, BlockAttention
-from verlc_runtime.models.packing import Context, Exchange, Group, MicroBatch, pack
+from verlc_runtime.models.packing import Context, Group, MicroBatch, TokenSequence, pack
 
 T = TypeVar("T")
 Head = Callable[[Tensor, Tensor], Tensor]
-"""From states and the tokens that they predict to figures, of the shape (figures, tokens)."""
+"""From states and the tokens that they predict to outputs, of the shape (outputs, tokens)."""
 
 
 class SequenceSplit(Protocol):
@@ -28,7 +28,7 @@ class SequenceSplit(Protocol):
 
     size: int
 
-    def __call__(self, trunk: "Trunk", head: Head, batch: MicroBatch) -> Tensor: ...
+    def __call__(self, backbone: "Trunk", head: Head, batch: MicroBatch) -> Tensor: ...
 
 
 class Trunk(nn.Module):
@@ -43,7 +43,7 @@ class Trunk(nn.Module):
         self.has_adapter = isinstance(model, PeftModel)
         self.text_config = self.stock.config.get_text_config()
         self.shares_prompts = False
-        """If not, each exchange goes through the stock model alone."""
+        """If not, each sequence goes through the stock model alone."""
         self.packed_attention: Callable[[Sequence[Group], torch.device, torch.dtype], Attention] = BlockAttention
         self.step_recorder: Callable[[], Any] | None = None
         """Makes what records the decoder's steps for replay."""
@@ -79,16 +79,16 @@ class Trunk(nn.Module):
             for weight in frozen:
                 weight.requires_grad_(False)
 
-    def pack(self, exchanges: Sequence[Exchange], budget: int) -> list[list[Group]]:
-        return pack(exchanges, budget if self.shares_prompts else 0)
+    def pack(self, sequences: Sequence[TokenSequence], budget: int) -> list[list[Group]]:
+        return pack(sequences, budget if self.shares_prompts else 0)
 
-    def through(self, head: Head, batch: MicroBatch) -> list[Tensor]:
-        """Each of the head's figures for the response tokens, laid out like `batch.response_mask`."""
+    def run_head(self, head: Head, batch: MicroBatch) -> list[Tensor]:
+        """Each of the head's outputs for the response tokens, laid out like `batch.response_mask`."""
 
         def work() -> list[Tensor]:
             split = self.sequence_split
-            figures = split(self, head, batch) if split else head(self.response_states(batch), batch.targets)
-            return list(map(batch.by_sequence, figures))
+            outputs = split(self, head, batch) if split else head(self.response_states(batch), batch.targets)
+            return list(map(batch.by_sequence, outputs))
 
         laid_out: list[Tensor] = self(work)
         return laid_out

@@ -1,4 +1,4 @@
-"""The critic's model: a trunk, and a head with one output."""
+"""The critic's model: a backbone, and a head with one output."""
 
 from torch import Tensor
 
@@ -12,4 +12,4 @@ class ValueModel(Trunk):
     def evaluate(self, batch: MicroBatch) -> Tensor:
         """The value before each response token, laid out like `batch.response_mask`."""
         head = next(getattr(self.stock, name) for name in HEAD_NAMES if hasattr(self.stock, name))
-        return self.through(lambda states, targets: head(states).T.float(), batch)[0]
+        return self.run_head(lambda states, targets: head(states).T.float(), batch)[0]

@@ -12,7 +12,7 @@ Past = dict[Any, tuple[Tensor, Tensor]]
 """Each layer's keys and values."""
 
 
-class Recorder:
+class KvRecorder:
     """An attention that keeps the keys and values that it sees."""
 
     def __init__(self, attention: Attention) -> None:

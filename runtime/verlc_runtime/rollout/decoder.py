@@ -1,6 +1,6 @@
 """The built-in decoder. A prompt is read once for all its samples, and a waiting sample takes a finished one's row.
 
-A step reads and writes only tensors on the device. The host looks every few tokens, to retire rows and admit others.
+A step reads and writes only tensors on the device. The host polls every few tokens, to retire rows and admit others.
 """
 
 from collections import deque
@@ -18,17 +18,17 @@ from verlc.recipe.model import Placement
 from verlc_runtime.gpu.graphs import RecordedSteps, bucket
 from verlc_runtime.models.packing import MicroBatch
 from verlc_runtime.models.policy import Policy
-from verlc_runtime.rollout.cache import KvCache, Past, Recorder
+from verlc_runtime.rollout.cache import KvCache, KvRecorder, Past
 from verlc_runtime.rollout.engine import Completion, Decoding, Request
 from verlc_runtime.rollout.sampling import Responses, Sampler
 
-STEPS_BETWEEN_LOOKS = {"cuda": 16}
-"""Elsewhere it is 1: on a CPU, looking is free and a finished row's step is not."""
+STEPS_BETWEEN_POLLS = {"cuda": 16}
+"""Elsewhere it is 1: on a CPU, a poll is free and a finished row's step is not."""
 FEWEST_RECORDED_ROWS = 16
 RECORDED_WIDTH_UNIT = 128
 
 
-class Batch:
+class DecodeState:
     """All that a step reads and writes, apart from the weights. Rows that are not in use count as finished."""
 
     def __init__(self, policy: Policy, rows: int, capacity: int) -> None:
@@ -63,8 +63,8 @@ class Batch:
         self.responses.finished.index_fill_(0, old, True)
 
 
-_kept: WeakKeyDictionary[Policy, Batch] = WeakKeyDictionary()
-"""A graph holds addresses, and torch cannot promise freed memory back at the same ones. So its batch stays."""
+_kept: WeakKeyDictionary[Policy, DecodeState] = WeakKeyDictionary()
+"""A graph holds addresses, and torch cannot promise freed memory back at the same ones. So its state stays."""
 
 
 def decode(
@@ -72,13 +72,15 @@ def decode(
 ) -> list[list[Completion]]:
     rows = min(placement.rows, sum(request.samples for request in requests))
     capacity = max(len(request.context.tokens) for request in requests) + decoding.max_tokens
-    batch = (
-        _take_kept(policy, rows, capacity, placement.rows) if policy.step_recorder else Batch(policy, rows, capacity)
+    state = (
+        _take_kept(policy, rows, capacity, placement.rows)
+        if policy.step_recorder
+        else DecodeState(policy, rows, capacity)
     )
-    groups = Scheduler(policy, batch, requests, decoding, placement.tokens).run(version)
+    groups = Scheduler(policy, state, requests, decoding, placement.tokens).run(version)
     # After an error, its rows are in no state to be used again.
     if policy.step_recorder:
-        _kept[policy] = batch
+        _kept[policy] = state
     return groups
 
 
@@ -87,55 +89,57 @@ def release(policy: Policy) -> None:
     _kept.pop(policy, None)
 
 
-def _take_kept(policy: Policy, rows: int, capacity: int, most_rows: int) -> Batch:
+def _take_kept(policy: Policy, rows: int, capacity: int, most_rows: int) -> DecodeState:
     """It only grows, so that calls of several sizes soon share one."""
     capacity += -capacity % RECORDED_WIDTH_UNIT
     if kept := _kept.pop(policy, None):
         rows, capacity = min(max(rows, kept.cache.rows), most_rows), max(capacity, kept.cache.capacity)
         if (rows, capacity) == (kept.cache.rows, kept.cache.capacity):
             return kept
-    return Batch(policy, rows, capacity)
+    return DecodeState(policy, rows, capacity)
 
 
 @dataclass
-class _Sample:
+class _RunningSample:
     request: int
     number: int
     length: int = 0
-    """As of the last look."""
+    """As of the last poll."""
 
 
-class _Prompt(NamedTuple):
+class _PrefilledPrompt(NamedTuple):
     past: Past
     logits: Tensor
 
 
 class Scheduler:
     def __init__(
-        self, policy: Policy, batch: Batch, requests: Sequence[Request], decoding: Decoding, prompt_budget: int
+        self, policy: Policy, state: DecodeState, requests: Sequence[Request], decoding: Decoding, prompt_budget: int
     ) -> None:
-        self._policy, self._batch, self._requests, self._prompt_budget = policy, batch, requests, prompt_budget
+        self._policy, self._state, self._requests, self._prompt_budget = policy, state, requests, prompt_budget
         self._decoding = decoding
-        self._sampler = batch.samplers.setdefault(decoding, Sampler(decoding, policy.device))
-        self._waiting = deque(_Sample(index, n) for index, one in enumerate(requests) for n in range(one.samples))
-        self._running: list[_Sample] = []
-        self._partly_admitted: dict[int, _Prompt] = {}
+        self._sampler = state.samplers.setdefault(decoding, Sampler(decoding, policy.device))
+        self._waiting = deque(
+            _RunningSample(index, n) for index, one in enumerate(requests) for n in range(one.samples)
+        )
+        self._running: list[_RunningSample] = []
+        self._partly_admitted: dict[int, _PrefilledPrompt] = {}
 
     def run(self, version: int) -> list[list[Completion]]:
         found: dict[tuple[int, int], Completion] = {}
         while self._waiting or self._running:
-            if self._waiting and len(self._running) < self._batch.cache.rows:
+            if self._waiting and len(self._running) < self._state.cache.rows:
                 self._admit()
             else:
                 self._advance()
-            if finished := self._look():
-                responses = self._batch.responses.select(torch.tensor(finished, device=self._policy.device))
+            if finished := self._poll():
+                responses = self._state.responses.select(torch.tensor(finished, device=self._policy.device))
                 for row, completion in zip(finished, responses.completions(self._decoding, version), strict=True):
                     found[self._running[row].request, self._running[row].number] = completion
                 self._retire(finished)
         return [[found[index, n] for n in range(request.samples)] for index, request in enumerate(self._requests)]
 
-    def _width(self, samples: Sequence[_Sample], steps: int) -> int:
+    def _width(self, samples: Sequence[_RunningSample], steps: int) -> int:
         """The most tokens that any of them can have in the cache after so many steps. The last one is never read."""
         prompts = (len(self._requests[one.request].context.tokens) for one in samples)
         lengths = (min(one.length + steps, self._decoding.max_tokens) for one in samples)
@@ -143,14 +147,14 @@ class Scheduler:
 
     def _advance(self) -> None:
         most = self._decoding.max_tokens - min(one.length for one in self._running)
-        steps = min(STEPS_BETWEEN_LOOKS.get(self._policy.device.type, 1), most)
+        steps = min(STEPS_BETWEEN_POLLS.get(self._policy.device.type, 1), most)
         width = self._width(self._running, steps)
         for _ in range(steps):
-            self._batch.step(self._policy, self._sampler, len(self._running), width)
+            self._state.step(self._policy, self._sampler, len(self._running), width)
 
-    def _look(self) -> list[int]:
+    def _poll(self) -> list[int]:
         """Wait for the device, and give the rows that have finished."""
-        responses = self._batch.responses.select(slice(len(self._running)))
+        responses = self._state.responses.select(slice(len(self._running)))
         lengths, finished = torch.stack([responses.lengths, responses.finished.long()]).tolist()
         for one, length in zip(self._running, lengths, strict=True):
             one.length = length
@@ -161,7 +165,7 @@ class Scheduler:
         running, left = self._running, len(self._running) - len(finished)
         if holes := [row for row in finished if row < left]:
             movers = sorted(set(range(left, len(running))) - set(finished))
-            self._batch.move(movers, holes, self._width([running[row] for row in movers], steps=0))
+            self._state.move(movers, holes, self._width([running[row] for row in movers], steps=0))
             for hole, mover in zip(holes, movers, strict=True):
                 running[hole] = running[mover]
         del running[left:]
@@ -169,7 +173,7 @@ class Scheduler:
     def _admit(self) -> None:
         """Fill the free rows, and draw their first tokens."""
         joining: dict[int, slice] = {}
-        while self._waiting and (row := len(self._running)) < self._batch.cache.rows:
+        while self._waiting and (row := len(self._running)) < self._state.cache.rows:
             self._running.append(one := self._waiting.popleft())
             joining[one.request] = slice(joining[one.request].start if one.request in joining else row, row + 1)
         known, self._partly_admitted = self._partly_admitted, {}
@@ -178,21 +182,21 @@ class Scheduler:
             if self._waiting and self._waiting[0].request == index:
                 self._partly_admitted[index] = prompt
 
-    def _start(self, rows: slice, request: Request, prompt: _Prompt) -> None:
-        batch, seeds = self._batch, [request.seed + one.number for one in self._running[rows]]
-        batch.cache.fill(rows, prompt.past)
-        batch.starts[rows, 0] = len(request.context.tokens)
-        batch.starts[rows, 1] = self._policy.first_response_position(request.context)
-        responses = batch.responses.select(rows)
+    def _start(self, rows: slice, request: Request, prompt: _PrefilledPrompt) -> None:
+        state, seeds = self._state, [request.seed + one.number for one in self._running[rows]]
+        state.cache.fill(rows, prompt.past)
+        state.starts[rows, 0] = len(request.context.tokens)
+        state.starts[rows, 1] = self._policy.first_response_position(request.context)
+        responses = state.responses.select(rows)
         responses.start(seeds)
         self._sampler.extend(responses, prompt.logits.repeat(len(seeds), 1))
 
-    def _prefill(self, indices: Sequence[int]) -> Iterator[tuple[int, _Prompt]]:
+    def _prefill(self, indices: Sequence[int]) -> Iterator[tuple[int, _PrefilledPrompt]]:
         policy = self._policy
         for groups in policy.pack([(self._requests[index].context, (0,)) for index in indices], self._prompt_budget):
-            recorder = Recorder(policy.packed_attention(groups, policy.device, policy.precision))
+            recorder = KvRecorder(policy.packed_attention(groups, policy.device, policy.precision))
             states = policy.response_states(MicroBatch(groups, policy.device), recorder)
             logits = iter(policy.logits(states, self._sampler.temperature))
             for group, start in zip(groups, accumulate((group.width for group in groups), initial=0), strict=False):
                 for member in group.responses:
-                    yield indices[member], _Prompt(recorder.past(start, group.width), next(logits))
+                    yield indices[member], _PrefilledPrompt(recorder.past(start, group.width), next(logits))

@@ -1,7 +1,6 @@
-"""The default engine: the learner's own model samples, so there are no weights to move."""
+"""The built-in engine: the learner's own model samples, so there are no weights to move."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -12,20 +11,17 @@ from verlc_runtime.rollout.engine import Completion, Decoding, Request
 from verlc_runtime.rollout.stock import sample_with_stock_model
 
 
-class Generator(Protocol):
-    def generate(self, requests: Sequence[Request], decoding: Decoding, version: int) -> list[list[Completion]]: ...
-
-
 class EmbeddedEngine:
-    def __init__(self, learner: Generator) -> None:
-        self._learner = learner
+    def __init__(self, generate: Callable[[Sequence[Request], Decoding, int], list[list[Completion]]]) -> None:
+        """`generate` is the learner's."""
+        self._generate = generate
         self._version = 0
 
     def wake(self, version: int) -> None:
         self._version = version
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> list[list[Completion]]:
-        return self._learner.generate(requests, decoding, self._version)
+        return self._generate(requests, decoding, self._version)
 
     def sleep(self) -> None:
         """Its cache lasts only for one call, unless CUDA graphs hold its addresses."""

@@ -1,10 +1,12 @@
-"""What the loop asks of a rollout engine. Prompts and responses cross this seam as token ids."""
+"""What the loop asks of a rollout engine. Prompts and responses are token ids, never text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from verlc_runtime.models.packing import Context, Tokens
+
+FinishReason = Literal["stop", "length"]
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,19 @@ class Decoding:
     stop_tokens: frozenset[int] = field(default_factory=frozenset)
     banned_tokens: frozenset[int] = field(default_factory=frozenset)
 
+    def finish_reason(self, tokens: Tokens) -> FinishReason:
+        return "stop" if tokens[-1] in self.stop_tokens else "length"
+
 
 @dataclass(frozen=True)
 class Completion:
+    """One turn of the policy. Checkpoints store these fields, for samples that were drawn ahead."""
+
     tokens: Tokens
     """Never empty. It includes the stop token, if one was sampled."""
     logprobs: tuple[float, ...]
     """Under the distribution that was drawn from: at the sampling temperature, after top-k and top-p."""
-    finish_reason: Literal["stop", "length"]
+    finish_reason: FinishReason
     policy_version: int
 
 

@@ -1,4 +1,4 @@
-"""Bringing vLLM into a process, which it treats as its own."""
+"""Importing vLLM, and undoing its changes to torch's global settings."""
 
 import os
 from collections.abc import Iterator

@@ -25,7 +25,7 @@ from verlc_runtime.rollout.transport import SHARED_MEMORY, GlooGroup, UpdateInfo
 EXPERT_NUMBER = re.compile(r"(?<=experts\.)\d+")
 
 
-class Inbox:
+class ReceivedWeights:
     """It takes the model's place while vLLM's engine receives."""
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class Inbox:
         self.weights.update(weights)
 
 
-class Ledger:
+class WeightLoader:
     """Loads weights into vLLM's model, and notes which of them it ignores and which of its own get none."""
 
     def __init__(self, model: Any) -> None:
@@ -63,7 +63,7 @@ class Ledger:
     def _load(self, weights: list[tuple[str, Tensor]]) -> bool:
         loaded = self._model.load_weights(weights)
         if loaded is None:
-            # A few models do not say, so there is nothing to hold them to.
+            # A few models do not say, so they cannot be checked.
             self._aliases.clear()
         self._loaded.update(loaded or ())
         return loaded is None or bool(loaded)
@@ -74,30 +74,30 @@ class Ledger:
         return [names[0] for names in self._aliases.values() if loaded.isdisjoint(names)]
 
 
-class Checked:
-    """The first base of an engine. vLLM's own receives a whole bucket, which is then loaded in one call."""
+class CheckedTransfer:
+    """A mixin for vLLM's transfer engines: they receive a whole bucket, and a `WeightLoader` then loads it."""
 
     model: Any
-    _inbox = Inbox()
+    _received = ReceivedWeights()
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.ledger = Ledger(self.model)
+        self.loader = WeightLoader(self.model)
 
     def update_weights(self, update_info: UpdateInfo) -> None:
-        self.ledger.load(self.fetch(update_info))
+        self.loader.load(self.fetch(update_info))
         torch.accelerator.synchronize()
 
     def fetch(self, update_info: UpdateInfo) -> Weights:
-        model, self.model = self.model, self._inbox
+        model, self.model = self.model, self._received
         try:
             super().update_weights(update_info)  # type: ignore[misc]
-            return self._inbox.weights
+            return self._received.weights
         finally:
-            self.model, self._inbox.weights = model, {}
+            self.model, self._received.weights = model, {}
 
 
-class SharedDevice(Checked, IPCWeightTransferEngine):  # type: ignore[misc]
+class SharedDevice(CheckedTransfer, IPCWeightTransferEngine):  # type: ignore[misc]
     def fetch(self, update_info: UpdateInfo) -> Weights:
         if "ipc_handles" in update_info:
             return super().fetch(update_info)
@@ -105,7 +105,7 @@ class SharedDevice(Checked, IPCWeightTransferEngine):  # type: ignore[misc]
         return weights
 
 
-class OwnDevice(Checked, NCCLWeightTransferEngine):  # type: ignore[misc]
+class OwnDevice(CheckedTransfer, NCCLWeightTransferEngine):  # type: ignore[misc]
     def init_transfer_engine(self, info: Any) -> None:
         if self.device.type == "cpu":
             rank = info.rank_offset + self.parallel_config.rank
@@ -119,19 +119,19 @@ class WorkerExtension:
 
     def mark_weights(self: Any) -> None:
         """A model's loader can report a weight that it wrote only to the reload's placeholder. The mark shows that."""
-        for corner in _corners(self).values():
-            corner.fill_(torch.nan)
+        for element in _first_elements(self).values():
+            element.fill_(torch.nan)
 
     def marked_weights(self: Any) -> list[str]:
-        corners = _corners(self)
-        marks = torch.stack([corner.isnan() for corner in corners.values()]).tolist() if corners else []
-        return list(compress(corners, marks))
+        elements = _first_elements(self)
+        marks = torch.stack([element.isnan() for element in elements.values()]).tolist() if elements else []
+        return list(compress(elements, marks))
 
     def audit_weights(self: Any) -> tuple[list[str], list[str]]:
         """What was sent and not loaded, and what was not sent. Quantising makes weights that nobody sends."""
-        ledger = self.weight_transfer_engine.ledger
-        missing = ledger.take_missing()
-        return ledger.ignored, [] if self.model_config.quantization else missing
+        loader = self.weight_transfer_engine.loader
+        missing = loader.take_missing()
+        return loader.ignored, [] if self.model_config.quantization else missing
 
     def load_adapter(self: Any, infos: list[UpdateInfo], config: dict[str, Any], request: dict[str, Any]) -> list[str]:
         """In place of the last one. Returns the modules that it adapts and vLLM's model lacks."""
@@ -148,7 +148,7 @@ class WorkerExtension:
         return sorted(adapted - manager.modules.keys())
 
 
-def _corners(worker: Any) -> Weights:
+def _first_elements(worker: Any) -> Weights:
     """The first element of each weight, which is never padding."""
     weights = () if worker.model_config.quantization else worker.get_model().named_parameters()
     return {

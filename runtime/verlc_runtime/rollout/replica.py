@@ -16,7 +16,7 @@ from verlc_runtime.rollout.vllm_arguments import adapts_experts
 
 # vLLM leaves out the parts of a vision tower that come after the layer whose output is used.
 VISION = re.compile("visual|vision")
-DEATH_NOTICE_SECONDS = 1
+WORKER_DEATH_SECONDS = 1
 
 
 class Replica:
@@ -43,8 +43,8 @@ class Replica:
         self._llm.collective_rpc("check_health")
 
     def has_lost_worker(self) -> bool:
-        """After a failure. The others' collectives can fail just before vLLM notices the death."""
-        time.sleep(DEATH_NOTICE_SECONDS)
+        """Ask after a failure. When a worker dies, the others' collectives can fail before vLLM notices the death."""
+        time.sleep(WORKER_DEATH_SECONDS)
         return getattr(self._llm.llm_engine.model_executor, "is_failed", False)
 
     def sleep(self, level: int) -> None:
@@ -121,7 +121,7 @@ class Replica:
     def _completion(self, output: Any, decoding: Decoding) -> Completion:
         tokens = tuple(output.token_ids)
         logprobs = tuple(output.logprobs.logprobs[start] for start in output.logprobs.start_indices)
-        return Completion(tokens, logprobs, "stop" if tokens[-1] in decoding.stop_tokens else "length", self._version)
+        return Completion(tokens, logprobs, decoding.finish_reason(tokens), self._version)
 
 
 def _prompt(request: Request) -> dict[str, Any]:

@@ -59,10 +59,8 @@ class Responses(NamedTuple):
                     "the model's logits are not finite",
                     "lower `optimizer.lr`, and check the weights and `sampling.temperature`",
                 )
-            stopped = tokens[length - 1] in decoding.stop_tokens
-            found.append(
-                Completion(tuple(tokens[:length]), tuple(logprobs[:length]), "stop" if stopped else "length", version)
-            )
+            own = tuple(tokens[:length])
+            found.append(Completion(own, tuple(logprobs[:length]), decoding.finish_reason(own), version))
         return found
 
 

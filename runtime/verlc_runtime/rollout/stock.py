@@ -20,7 +20,7 @@ def sample_with_stock_model(
     responses = Responses.empty(len(seeds), decoding.max_tokens + 1, policy.device)
     responses.start(seeds)
 
-    def impose(tokens: Tensor, scores: Tensor) -> Tensor:
+    def force_our_tokens(tokens: Tensor, scores: Tensor) -> Tensor:
         sampler.extend(responses, scores.float() / sampler.temperature)
         return torch.full_like(scores, -torch.inf).scatter_(1, responses.last_tokens(), 0.0)
 
@@ -37,7 +37,7 @@ def sample_with_stock_model(
             input_ids=tokens,
             attention_mask=torch.ones_like(tokens),
             **vision,
-            logits_processor=LogitsProcessorList([impose]),
+            logits_processor=LogitsProcessorList([force_our_tokens]),
             stopping_criteria=StoppingCriteriaList([all_finished]),
         )
     finally:

@@ -22,11 +22,11 @@ GLOO_TIMEOUT = timedelta(minutes=30)
 class ByReference:
     """To vLLM in this process."""
 
-    def offer(self, weights: Weights) -> UpdateInfo:
+    def export(self, weights: Weights) -> UpdateInfo:
         return {"weights": weights}
 
     def release(self) -> None:
-        """Free what was offered, once vLLM has loaded it."""
+        """Free what was exported, once vLLM has loaded it."""
 
 
 class CudaIpc(ByReference):
@@ -34,7 +34,7 @@ class CudaIpc(ByReference):
 
     _held: Weights | None = None
 
-    def offer(self, weights: Weights) -> UpdateInfo:
+    def export(self, weights: Weights) -> UpdateInfo:
         self._held = _in_one_buffer(weights)
         torch.cuda.synchronize()
         gpu = str(torch.cuda.get_device_properties(torch.cuda.current_device()).uuid)
@@ -52,7 +52,7 @@ class SharedMemory(ByReference):
 
     _file: IO[bytes] | None = None
 
-    def offer(self, weights: Weights) -> UpdateInfo:
+    def export(self, weights: Weights) -> UpdateInfo:
         self._file = tempfile.NamedTemporaryFile(prefix="verlc-", dir=SHARED_MEMORY)  # noqa: SIM115
         torch.save(_in_one_buffer(weights), self._file.name)
         return {"file": self._file.name}
@@ -80,7 +80,7 @@ class Broadcast(ByReference):
                     self._group = trainer_init(rendezvous)
         weakref.finalize(self, self._group.destroy).atexit = False
 
-    def offer(self, weights: Weights) -> UpdateInfo:
+    def export(self, weights: Weights) -> UpdateInfo:
         self._held = weights
         return _layout(weights)
 

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from verlc.recipe.batches import ceil_div
+from verlc.recipe.limits import vllm_sequence_limit
 from verlc.recipe.model import Recipe
 from verlc_runtime.models.sources import cached_commit, locate, overrides_for_vllm
 
 LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
-# vLLM's own limit is the first or the last of these, by the card and not by the batch.
-SEQUENCE_LIMITS = (256, 512, 1024)
 # vLLM decodes more sequences than this without CUDA graphs, unless it is told otherwise.
 LARGEST_DEFAULT_GRAPH = 512
 
@@ -21,6 +21,8 @@ def engine_arguments(recipe: Recipe, longest: int, adapter: dict[str, Any] | Non
         "trust_remote_code": model.trust_remote_code,
         "hf_overrides": overrides_for_vllm(model, longest),
         "revision": cached_commit(model.path),
+        # Without it, vLLM would look for the model's commit in the repository of `model.tokenizer`.
+        "tokenizer_revision": model.tokenizer and cached_commit(model.tokenizer, "tokenizer_config.json"),
         "dtype": placement.precision,
         "max_model_len": longest,
         "tensor_parallel_size": settings.tensor_parallel,
@@ -49,8 +51,8 @@ def _concurrency(recipe: Recipe) -> dict[str, int]:
     """Enough for a replica's share of the batch to decode together."""
     settings = recipe.placement.vllm
     replicas = settings.own_replicas or recipe.placement.workers // settings.tensor_parallel
-    share = -(-recipe.schedule.prompts_per_iteration // replicas) * recipe.sampling.samples_per_prompt
-    limit = next((limit for limit in SEQUENCE_LIMITS if limit >= share), SEQUENCE_LIMITS[-1])
+    share = ceil_div(recipe.schedule.prompts_per_iteration, replicas) * recipe.sampling.samples_per_prompt
+    limit = vllm_sequence_limit(share)
     if settings.options.keys() & {"max_num_seqs", "max_num_batched_tokens"}:
         return {}
     if limit <= LARGEST_DEFAULT_GRAPH or settings.options.keys() & {"compilation_config", "cudagraph_capture_sizes"}:

@@ -1,1 +1,1 @@
-"""The steps of an iteration, which `loop.py` takes in order."""
+"""The driver's side of a run: the loop in `loop.py`, and its steps."""

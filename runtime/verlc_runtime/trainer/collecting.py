@@ -1,7 +1,7 @@
 """Sampling and scoring: groups for any prompts, and the batch of an iteration."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,14 +11,15 @@ import torch
 
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Filter, Recipe
-from verlc_runtime.algorithms.shaping import length_penalty, teaches
+from verlc_runtime.algorithms.shaping import passes_filter
 from verlc_runtime.data.prompts import Prompt, PromptSet
 from verlc_runtime.identity import derive_seed
-from verlc_runtime.rewards.scorer import Response, Score
 from verlc_runtime.rollout.engine import Completion, Decoding, Request, RolloutEngine
-from verlc_runtime.trainer.batch import Batch, Trajectory
-from verlc_runtime.trainer.equal_rewards import sample
-from verlc_runtime.trainer.tracker import Meter
+from verlc_runtime.rollout.episode import Episode
+from verlc_runtime.trainer.batch import Batch
+from verlc_runtime.trainer.environment import RolloutEnvironment, Trajectory
+from verlc_runtime.trainer.equal_rewards import describe_response
+from verlc_runtime.trainer.tracker import MetricsTracker
 
 Completions = list[list[Completion]]
 
@@ -29,18 +30,17 @@ class Collector:
     prompts: PromptSet
     engine: RolloutEngine
     decoding: Decoding
-    detokenise: Callable[[Sequence[int]], str]
-    score: Callable[[Sequence[Response]], list[Score]]
-    meter: Meter
+    environment: RolloutEnvironment
+    tracker: MetricsTracker
     ahead: Future[Completions] | None = None
     """With `sampling.overlap`, the samples of the next batch's first draw."""
 
     def collect(self, iteration: int, position: int, version: int, is_last: bool) -> tuple[Batch, int]:
         """The batch that starts at the `position`th prompt, and the position after it."""
         wanted, rule = self.recipe.schedule.prompts_per_iteration, self.recipe.filter
-        self.meter.note({"training/epoch": self.prompts.epoch_of(position, self._unit)[0]})
+        self.tracker.update({"training/epoch": self.prompts.epoch_of(position, self._draw_unit)[0]})
         seed_user_code(self.recipe.sampling.seed, "reward", iteration)
-        with self.meter.phase("gen"):
+        with self.tracker.timed("gen"):
             early, self.ahead = self.ahead and self.ahead.result(), None
             self.engine.wake(version)
         kept: list[list[Trajectory]] = []
@@ -53,12 +53,12 @@ class Collector:
             groups = self.scored(prompts, early or self.generate(requests, self.decoding))
             kept += [group for group in groups if not rule or _is_kept(group, rule)]
             if rule and (group := next((group for group in groups if not _is_kept(group, rule)), None)):
-                dropped = f". {sample(group[0], self.recipe.reward)}"
+                dropped = f". {describe_response(group[0], self.recipe.reward)}"
             early, draws, drawn = None, draws + 1, drawn + count
             if rule and rule.refill == "two-per-drop":
                 count = min(wanted, wanted + 2 * (drawn - len(kept)) - drawn)
         if rule:
-            self.meter.note({"train/num_gen_batches": draws, "train/filtered_groups": drawn - len(kept)})
+            self.tracker.update({"train/num_gen_batches": draws, "train/filtered_groups": drawn - len(kept)})
         batch = Batch(iteration, kept[:wanted])
         if self.recipe.advantage.estimator in ("remax", "remax_outcome"):
             batch.greedy_scores = self._greedy_scores([group[0].prompt for group in kept[:wanted]])
@@ -70,24 +70,15 @@ class Collector:
         return batch, position + drawn
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> Completions:
-        with self.meter.phase("gen"):
+        with self.tracker.timed("gen"):
             return self.engine.generate(requests, decoding)
 
     def scored(self, prompts: Sequence[Prompt], completions: Completions) -> list[list[Trajectory]]:
-        pairs = [(prompt, one) for prompt, group in zip(prompts, completions, strict=True) for one in group]
-        responses = [Response(prompt.example, self.detokenise(one.tokens), len(one.tokens)) for prompt, one in pairs]
-        with self.meter.phase("reward"):
-            scores = self.score(responses)
-        trajectories = (
-            Trajectory(*pair, response.text, self._penalised(score, response.length))
-            for pair, response, score in zip(pairs, responses, scores, strict=True)
-        )
+        groups = zip(prompts, completions, strict=True)
+        episodes = [(prompt, Episode.single_turn(prompt.context, turn)) for prompt, group in groups for turn in group]
+        with self.tracker.timed("reward"):
+            trajectories = iter(self.environment.score(episodes))
         return [[next(trajectories) for _ in group] for group in completions]
-
-    def _penalised(self, score: Score, length: int) -> Score:
-        if penalty := self.recipe.reward.length_penalty:
-            return replace(score, penalty=length_penalty(length, penalty, self.recipe.sampling.max_response_tokens))
-        return score
 
     @cached_property
     def _background(self) -> ThreadPoolExecutor:
@@ -100,12 +91,12 @@ class Collector:
         return own or self.recipe.schedule.prompts_per_iteration
 
     @property
-    def _unit(self) -> int:
+    def _draw_unit(self) -> int:
         return 1 if self.recipe.filter and self.recipe.filter.refill == "two-per-drop" else self._first_draw
 
     def _draw(self, start: int, count: int) -> tuple[list[Prompt], list[Request]]:
         sampling, positions = self.recipe.sampling, range(start, start + count)
-        prompts = [self.prompts.draw(position, self._unit) for position in positions]
+        prompts = [self.prompts.draw(position, self._draw_unit) for position in positions]
         seeds = [derive_seed(sampling.seed, "sample", position) for position in positions]
         pairs = zip(prompts, seeds, strict=True)
         return prompts, [Request(one.context, sampling.samples_per_prompt, seed, one.pictures) for one, seed in pairs]
@@ -125,7 +116,7 @@ def seed_user_code(seed: int, purpose: str, iteration: int) -> None:
 
 
 def _is_kept(group: Sequence[Trajectory], rule: Filter) -> bool:
-    return teaches([one.score.figure(rule.metric, "filter.metric") for one in group], rule)
+    return passes_filter([one.score.figure(rule.metric, "filter.metric") for one in group], rule)
 
 
 def _too_few(rule: Filter, kept: int, wanted: int, dropped: str) -> VerlcError:

@@ -1,8 +1,9 @@
-"""Noticing that a run learns nothing, because its rewards tell no response from another."""
+"""Noticing that a run learns nothing, because all the responses to a prompt get the same reward."""
 
 from verlc.recipe.model import Recipe, Reward
 from verlc_runtime.rewards.by_data_source import scorer_for
-from verlc_runtime.trainer.batch import Batch, Trajectory
+from verlc_runtime.trainer.batch import Batch
+from verlc_runtime.trainer.environment import Trajectory
 
 WARN_AFTER = (3, 10, 30)
 THEN_EVERY = 100
@@ -35,14 +36,15 @@ class EqualRewards:
             return None
         equal = "all rewards" if len(set(scores)) == 1 else "the rewards of each prompt's responses"
         worst = min(batch.trajectories, key=lambda one: one.score.value)
-        return f"for {count} iterations {equal} have been equal, so they teach nothing. {sample(worst, recipe.reward)}"
+        example = describe_response(worst, recipe.reward)
+        return f"for {count} iterations {equal} have been equal, so they teach nothing. {example}"
 
 
-def sample(one: Trajectory, reward: Reward) -> str:
+def describe_response(one: Trajectory, reward: Reward) -> str:
     """A response, beside what the reward looked for."""
     example, text = one.prompt.example, one.text if len(one.text) <= ENDING_SHOWN else f"...{one.text[-ENDING_SHOWN:]}"
     said = f"The response {text!r} to {example.origin} scored {one.score.value:g}"
-    if one.completion.finish_reason == "length":
+    if one.episode.finish_reason == "length":
         said += ", and was cut off at `sampling.max_response_tokens`"
     if reward.model:
         return f"{said}. Check the reward model {reward.model.path}"

@@ -11,17 +11,17 @@ from verlc_runtime.algorithms.kl import adapt_coef, kl_estimate
 from verlc_runtime.algorithms.masked import sequence_means
 from verlc_runtime.learner.protocol import Columns, Learner, Role
 from verlc_runtime.trainer.batch import Batch
-from verlc_runtime.trainer.tracker import Meter
+from verlc_runtime.trainer.tracker import MetricsTracker
 
 PHASES: dict[Role, str] = {"actor": "old_log_prob", "reference": "ref", "critic": "values"}
 
 
-def measure(batch: Batch, recipe: Recipe, learner: Learner, meter: Meter, updates: int) -> None:
-    """Run each model whose view of the batch is needed before `updates` updates of the actor."""
+def infer_columns(batch: Batch, recipe: Recipe, learner: Learner, tracker: MetricsTracker, updates: int) -> None:
+    """Compute the old log-probabilities, the reference's and the values, where `updates` updates will need them."""
 
-    def view(role: Role) -> Columns:
-        with meter.phase(PHASES[role]):
-            rows = learner.measure(role, batch.exchanges())
+    def infer(role: Role) -> Columns:
+        with tracker.timed(PHASES[role]):
+            rows = learner.infer_batch(role, batch.sequences())
         return {name: batch.padded([row[name] for row in rows]) for name in rows[0]}
 
     correction, kl = recipe.correction, recipe.kl
@@ -29,37 +29,38 @@ def measure(batch: Batch, recipe: Recipe, learner: Learner, meter: Meter, update
     # A single update sees the policy that sampled, so its own forward pass serves as the old policy's.
     needs_old = updates > 1 or kl.in_reward or correction.weights or correction.reject
     if weighs_gradients or (needs_old and correction.old_policy == "learner"):
-        old = view("actor")
+        old = infer("actor")
         batch.old_logprobs = old["logprobs"]
         batch.gradient_sizes = 1 - 2 * old["logprobs"].exp() + old["squared_probabilities"]
     if correction.old_policy == "engine":
         batch.old_logprobs = batch.engine_logprobs
     if kl.in_reward or (kl.in_loss and updates):
-        batch.reference_logprobs = view("reference")["logprobs"]
+        batch.reference_logprobs = infer("reference")["logprobs"]
     if recipe.active_critic:
-        batch.values = view("critic")["values"]
+        batch.values = infer("critic")["values"]
 
 
-def reward(batch: Batch, penalty: KlPenalty | None, coef: float, meter: Meter) -> float:
-    """Put each score on its last token and take off the KL penalty. Returns the penalty's next coefficient."""
+def assign_rewards(batch: Batch, penalty: KlPenalty | None, coef: float, tracker: MetricsTracker) -> float:
+    """Put each score on the policy's last token, and subtract the KL penalty. Returns the next KL coefficient."""
     scores = torch.tensor([[one.score.total] for one in batch.trajectories], dtype=torch.float64)
-    batch.rewards = batch.rewards.double().scatter(1, batch.lengths[:, None] - 1, scores)
+    last = (batch.loss_mask * torch.arange(batch.loss_mask.shape[1])).amax(dim=1, keepdim=True)
+    batch.rewards = batch.rewards.double().scatter(1, last, scores)
     if penalty is None:
         return coef
     assert batch.old_logprobs is not None
     assert batch.reference_logprobs is not None
-    distances = kl_estimate(batch.old_logprobs, batch.reference_logprobs, penalty.estimator) * batch.sampled
+    distances = kl_estimate(batch.old_logprobs, batch.reference_logprobs, penalty.estimator) * batch.loss_mask
     batch.rewards -= coef * distances
-    mean = float(sequence_means(distances, batch.sampled).mean())
-    meter.note({"actor/reward_kl_penalty": mean, "actor/reward_kl_penalty_coeff": coef})
+    mean = float(sequence_means(distances, batch.loss_mask).mean())
+    tracker.update({"actor/reward_kl_penalty": mean, "actor/reward_kl_penalty_coeff": coef})
     return adapt_coef(coef, penalty.adaptive, mean, len(scores)) if penalty.adaptive else coef
 
 
-def estimate(batch: Batch, recipe: Recipe, meter: Meter) -> None:
+def compute_advantages(batch: Batch, recipe: Recipe, tracker: MetricsTracker) -> None:
     if recipe.correction.old_policy == "learner" and batch.old_logprobs is not None:
-        corrected = correct(batch.old_logprobs, batch.engine_logprobs, batch.sampled, recipe.correction)
+        corrected = correct(batch.old_logprobs, batch.engine_logprobs, batch.loss_mask, recipe.correction)
         batch.mask, batch.weights = corrected.mask, corrected.weights
-        meter.note(corrected.metrics)
+        tracker.update(corrected.metrics)
     sizes = batch.gradient_sizes
     outcomes = Outcomes(
         batch.rewards,

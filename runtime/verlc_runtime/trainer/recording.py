@@ -13,26 +13,26 @@ from verlc_runtime.trainer.batch import Batch
 
 
 def batch_records(batch: Batch, token_share: float) -> Iterator[Record]:
-    """`token_share` of the groups, evenly spread over the run, keep their per-token figures."""
+    """`token_share` of the groups, evenly spread over the run, keep their per-token values."""
     groups = len(batch.trajectories) // batch.group_size
     rewards, advantages = batch.rewards.sum(dim=1).tolist(), sequence_means(batch.advantages, batch.mask)[:, 0].tolist()
     for row, one in enumerate(batch.trajectories):
         group, sample = divmod(row, batch.group_size)
-        identity, completion = {"iteration": batch.iteration, "group": group, "sample": sample}, one.completion
+        identity, episode = {"iteration": batch.iteration, "group": group, "sample": sample}, one.episode
         earlier = (batch.iteration - 1) * groups + group
         detailed = int((earlier + 1) * token_share) > int(earlier * token_share)
-        length = len(completion.tokens) if detailed else None
+        length = len(episode.tokens) if detailed else None
         yield TrajectoryRecord(
             **identity,
-            policy_version=completion.policy_version,
+            policy_version=min(episode.policy_versions),
             data_file=str(one.prompt.example.origin.path),
             data_row=one.prompt.example.origin.row,
             prompt=one.prompt.example.text,
             response=one.text,
-            response_length=len(completion.tokens),
-            finish_reason=completion.finish_reason,
+            response_length=len(episode.tokens),
+            finish_reason=episode.finish_reason,
             prompt_tokens=list(one.prompt.context.tokens) if detailed else None,
-            response_tokens=list(completion.tokens) if detailed else None,
+            response_tokens=list(episode.tokens) if detailed else None,
             response_mask=batch.mask[row, :length].int().tolist() if detailed else None,
             logprobs=_listed(batch.engine_logprobs, row, length),
         )
@@ -62,19 +62,19 @@ def batch_metrics(batch: Batch) -> dict[str, float]:
     spreads = {
         "critic/score": scores,
         "critic/rewards": batch.rewards.sum(dim=1),
-        "critic/advantages": batch.advantages[batch.sampled],
+        "critic/advantages": batch.advantages[batch.loss_mask],
         "prompt_length": prompt_lengths,
         "response_length": batch.lengths,
     }
     metrics = {
         **means("reward", [one.score.numbers for one in trajectories]),
-        "response_length/clip_ratio": fmean(one.completion.finish_reason == "length" for one in trajectories),
+        "response_length/clip_ratio": fmean(one.episode.finish_reason == "length" for one in trajectories),
         "perf/total_num_tokens": float(prompt_lengths.sum() + batch.lengths.sum()),
     }
     if batch.group_size > 1:
         metrics["critic/zero_variance_groups"] = float((by_group == by_group[:, :1]).all(dim=1).double().mean())
     if batch.values is not None and batch.returns is not None:
-        values, returns = batch.values[batch.sampled], batch.returns[batch.sampled]
+        values, returns = batch.values[batch.loss_mask], batch.returns[batch.loss_mask]
         spreads |= {"critic/values": values, "critic/returns": returns}
         metrics["critic/vf_explained_var"] = float(1 - (returns - values).var() / (returns.var() + 1e-5))
     for name, figures in spreads.items():

@@ -5,22 +5,22 @@ from verlc.recipe.model import Placement, Recipe
 from verlc.tools.plan.gpus import Gpu
 from verlc.tools.plan.tuning import tune
 from verlc_runtime.inputs import Inputs
-from verlc_runtime.workers.backend import Machines
 from verlc_runtime.models.sources import critic_source, load_config
+from verlc_runtime.workers.backend import Backend
 
 
-def choose_sizes(recipe: Recipe, inputs: Inputs, machines: Machines, taken: int) -> Placement:
-    """`taken` bytes of a GPU went to a reward model after the machines had looked at theirs."""
+def choose_sizes(recipe: Recipe, inputs: Inputs, backend: Backend, taken: int) -> Placement:
+    """`taken` bytes of a GPU went to a reward model after the backend had found the free memory."""
     data = recipe.data.model_copy(update={"max_prompt_tokens": inputs.longest - recipe.sampling.max_response_tokens})
-    recipe, hardware = recipe.model_copy(update={"data": data}), machines.hardware
+    recipe, hardware = recipe.model_copy(update={"data": data}), backend.hardware
     if recipe.placement.device == "cpu":
-        return tune(recipe, None, None, machines.workers_per_node)
+        return tune(recipe, None, None, backend.workers_per_node)
     critic = recipe.active_critic
     gpu = Gpu(hardware.name_of("cuda"), max(1, hardware.free_memory - taken))
     shapes = shapes_from(
         inputs.config.to_dict(), load_config(critic_source(recipe.model, critic)).to_dict() if critic else None
     )
-    chosen = tune(recipe, shapes, gpu, machines.workers_per_node, can_split=not inputs.has_images)
+    chosen = tune(recipe, shapes, gpu, backend.workers_per_node, can_split=not inputs.has_images)
     if recipe.placement.vllm.memory_share or not (share := chosen.vllm.memory_share):
         return chosen
     # That is a share of what is free, and vLLM's is of the whole.

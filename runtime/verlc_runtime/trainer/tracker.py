@@ -21,7 +21,7 @@ PHASES = {
 }
 
 
-class Meter:
+class MetricsTracker:
     def __init__(self, announce: Callable[[str], None]) -> None:
         self._announce = announce
         self.restart()
@@ -34,11 +34,11 @@ class Meter:
     def seconds(self) -> float:
         return perf_counter() - self._started
 
-    def note(self, metrics: Mapping[str, float]) -> None:
+    def update(self, metrics: Mapping[str, float]) -> None:
         self.metrics.update(metrics)
 
     @contextmanager
-    def phase(self, name: str) -> Iterator[None]:
+    def timed(self, name: str) -> Iterator[None]:
         activity, remedy = PHASES[name]
         self._announce(activity)
         started = perf_counter()

@@ -1,4 +1,4 @@
-"""One update of the actor or the critic. Whatever spans the update is settled here, before it is split up."""
+"""One update of the actor or the critic. All that depends on the whole mini-batch is computed here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from verlc.recipe.model import Recipe, Schedule
+from verlc.recipe.batches import TrainedRole, sequences_per_update
+from verlc.recipe.model import Recipe
 from verlc_runtime.algorithms.correction import correct, engine_gap
 from verlc_runtime.algorithms.losses import Totals, aggregate
 from verlc_runtime.algorithms.policy_losses import (
@@ -17,7 +18,6 @@ from verlc_runtime.algorithms.policy_losses import (
 )
 from verlc_runtime.identity import derive_seed
 from verlc_runtime.learner.protocol import Columns, Learner
-from verlc_runtime.plan import critic_schedule
 from verlc_runtime.trainer.batch import Batch
 
 TOKEN_MEANS = ("ppo_kl", "pg_clipfrac", "pg_clipfrac_lower")
@@ -35,13 +35,13 @@ class Updater:
         batch, rows = self.batch, self.batch.rows_of(groups)
         columns = _select(rows, mask=batch.mask, old_values=batch.values, returns=batch.returns)
         experiences = [batch.experience(row, place, columns) for place, row in enumerate(rows)]
-        update = self.learner.update("critic", experiences, self._totals(rows, critic_schedule(self.recipe)), lr)
+        update = self.learner.update("critic", experiences, self._totals(rows, "critic"), lr)
         return {**update.metrics, "grad_norm": update.grad_norm, "lr": lr}
 
     def actor(self, groups: Sequence[int], lr: float, number: int) -> dict[str, float]:
         """`number` counts the run's updates, and seeds any random choice."""
         batch, rows = self.batch, self.batch.rows_of(groups)
-        totals = self._totals(rows, self.recipe.schedule)
+        totals = self._totals(rows, "actor")
         columns = _select(
             rows,
             mask=batch.mask,
@@ -50,32 +50,38 @@ class Updater:
             reference_logprobs=batch.reference_logprobs if self.recipe.kl.in_loss else None,
             weights=batch.weights,
         )
-        metrics = self._preview(rows, columns, number)
+        metrics = self._add_policy_columns(rows, columns, number)
         learns = self._has_gradient(columns["advantages"])
         places = learns.nonzero()[:, 0].tolist()
         update = self.learner.update("actor", [batch.experience(rows[p], p, columns) for p in places], totals, lr)
         metrics |= update.metrics
-        sampled, engine_logprobs = batch.sampled[rows], batch.engine_logprobs[rows]
+        chosen, engine_logprobs = batch.loss_mask[rows], batch.engine_logprobs[rows]
         if self.gap is None:
-            self.gap = engine_gap(torch.cat(update.outputs), engine_logprobs[learns][sampled[learns]])
-        # For the responses that were left out, a sampled token's surprise is an unbiased estimate of the entropy.
+            self._find_gap([rows[index] for index in places], update.outputs)
+        # For the responses that were left out, a token's negative log-probability estimates the entropy.
         mode = self.recipe.loss.regulariser_aggregation or self.recipe.loss.aggregation
         metrics["entropy"] += float(aggregate(-engine_logprobs[~learns], columns["mask"][~learns], mode, totals))
         for name in metrics.keys() & TOKEN_MEANS:
-            metrics[name] *= totals.tokens / int(sampled[learns].sum())
+            metrics[name] *= totals.tokens / int(chosen[learns].sum())
         return {**metrics, "grad_norm": update.grad_norm, "lr": lr}
 
     def check_engine(self) -> None:
         """Find the gap on one group, in an iteration that has no update of the actor to show it."""
         rows = self.batch.rows_of([0])
-        found = [row["logprobs"] for row in self.learner.measure("actor", self.batch.exchanges(rows))]
-        self.gap = engine_gap(torch.cat(found), self.batch.engine_logprobs[rows][self.batch.sampled[rows]])
+        self._find_gap(rows, self._current_logprobs(rows))
 
-    def _totals(self, rows: Sequence[int], schedule: Schedule) -> Totals:
+    def _find_gap(self, rows: Sequence[int], logprobs: Sequence[Tensor]) -> None:
+        chosen = self.batch.loss_mask[rows]
+        self.gap = engine_gap(self.batch.padded(logprobs)[chosen], self.batch.engine_logprobs[rows][chosen])
+
+    def _current_logprobs(self, rows: Sequence[int]) -> list[Tensor]:
+        return [row["logprobs"] for row in self.learner.infer_batch("actor", self.batch.sequences(rows))]
+
+    def _totals(self, rows: Sequence[int], role: TrainedRole) -> Totals:
         return Totals(
-            tokens=int(self.batch.lengths[rows].sum()),
+            tokens=int(self.batch.loss_mask[rows].sum()),
             # verl divides a last, smaller mini-batch by the full size too.
-            sequences=min(schedule.prompts_per_update, schedule.prompts_per_iteration) * self.batch.group_size,
+            sequences=sequences_per_update(self.recipe, role),
             scale_tokens=self.recipe.loss.scale_tokens or self.recipe.sampling.max_response_tokens,
         )
 
@@ -87,15 +93,13 @@ class Updater:
         learns[0] |= ~learns.any()
         return learns
 
-    def _preview(self, rows: Sequence[int], columns: Columns, number: int) -> dict[str, float]:
-        """Add the columns that depend on the present policy's view of the whole update."""
+    def _add_policy_columns(self, rows: Sequence[int], columns: Columns, number: int) -> dict[str, float]:
+        """Add the columns that need the current policy's log-probabilities for the whole mini-batch."""
         loss, correction, metrics = self.recipe.loss, self.recipe.correction, {}
         corrects = correction.old_policy == "engine" and (correction.weights or correction.reject)
         if not corrects and loss.policy not in PICK_BY_COVARIANCE:
             return {}
-        present = self.batch.padded(
-            [row["logprobs"] for row in self.learner.measure("actor", self.batch.exchanges(rows))]
-        )
+        present = self.batch.padded(self._current_logprobs(rows))
         if corrects:
             corrected = correct(present, columns["old_logprobs"], columns["mask"], correction)
             columns |= _select(slice(None), policy_mask=corrected.mask, weights=corrected.weights)

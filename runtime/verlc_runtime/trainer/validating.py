@@ -9,8 +9,8 @@ from verlc_runtime.identity import derive_seed
 from verlc_runtime.rollout.engine import Request
 from verlc_runtime.runs.records import ValidationRecord, ValidationSample
 from verlc_runtime.runs.store import finite
-from verlc_runtime.trainer.batch import Trajectory
 from verlc_runtime.trainer.collecting import Collector, seed_user_code
+from verlc_runtime.trainer.environment import Trajectory
 
 PROMPTS_AT_ONCE = 1024
 
@@ -30,7 +30,7 @@ def validate(
     sums: dict[tuple[str, str], float] = defaultdict(float)
     counts: Counter[tuple[str, str]] = Counter()
     shown: list[ValidationSample] = []
-    collector.meter.restart()
+    collector.tracker.restart()
     seed_user_code(seed, "validation", iteration)
     if collector.ahead:
         collector.ahead.result()
@@ -40,7 +40,7 @@ def validate(
         requests = [Request(p.context, size, derive_seed(seed, "validation", i), p.pictures) for i, p in some.items()]
         for group in collector.scored(list(some.values()), collector.generate(requests, decoding)):
             for one in group:
-                for name, value in _figures(one).items():
+                for name, value in _scores(one).items():
                     key = (str(one.prompt.example.data_source or "unknown"), name)
                     sums[key] += value
                     counts[key] += 1
@@ -50,13 +50,13 @@ def validate(
                     ValidationSample(prompt=first.prompt.example.text, response=first.text, score=first.score.total)
                 )
     collector.engine.sleep()
-    metrics = {"timing_s/testing": collector.meter.seconds}
+    metrics = {"timing_s/testing": collector.tracker.seconds}
     for (source, name), total in sums.items():
         is_core = name == ("acc" if (source, "acc") in sums else "reward")
         metrics[f"val-{'core' if is_core else 'aux'}/{source}/{name}/mean@{size}"] = total / counts[source, name]
     return ValidationRecord(iteration=iteration, policy_version=version, metrics=finite(metrics), samples=shown)
 
 
-def _figures(trajectory: Trajectory) -> dict[str, float]:
+def _scores(trajectory: Trajectory) -> dict[str, float]:
     score = trajectory.score
     return {"reward": score.total, **(score.numbers if score.details else {"acc": score.value})}

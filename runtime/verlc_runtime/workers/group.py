@@ -1,42 +1,83 @@
-"""Calling like objects together, wherever they live."""
+"""Typed calls to a group of workers, in this process or in others."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from operator import attrgetter
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from verlc_runtime.failures import WorkerLostError
 
-# After a peer's death, its neighbours' collectives fail a little before Ray reports it.
+# When a worker dies, the collectives of the others fail a little before Ray reports the death.
 DEATH_NOTICE_SECONDS = 3
 
+W = TypeVar("W")
+V = TypeVar("V")
+R = TypeVar("R")
+P = ParamSpec("P")
 
-class Pool(Protocol):
+
+def bind(method: Callable[Concatenate[W, P], R], /, *args: P.args, **kwargs: P.kwargs) -> Callable[[W], R]:
+    """A call that lacks only its worker. Unlike a lambda, it pickles its arguments and nothing else."""
+    return partial(_apply, method, args, kwargs)
+
+
+def _apply(method: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any], worker: object) -> R:
+    return method(worker, *args, **kwargs)
+
+
+class WorkerGroup(ABC, Generic[W]):
+    """Workers of the class `W`. A call names a method of that class: `group.run_all(Worker.save_state, folder)`."""
+
+    @abstractmethod
     def __len__(self) -> int: ...
 
-    def each(self, method: str, *arguments: Any) -> list[Any]:
-        """Every member gets the same arguments."""
+    @abstractmethod
+    def dispatch(self, calls: Sequence[Callable[[W], R]]) -> list[R]:
+        """Run call i on worker i, all at the same time. There may be fewer calls than workers."""
 
-    def apart(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        """Every member gets its own."""
+    def run_all(self, method: Callable[Concatenate[W, P], R], /, *args: P.args, **kwargs: P.kwargs) -> list[R]:
+        return self.dispatch([bind(method, *args, **kwargs)] * len(self))
+
+    def run_first(self, method: Callable[Concatenate[W, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.dispatch([bind(method, *args, **kwargs)])[0]
+
+    def view(self, part: Callable[[W], V]) -> "WorkerGroup[V]":
+        """The group of the objects that `part` finds in these workers."""
+        return _GroupView(self, part)
 
 
-class InProcess:
-    def __init__(self, member: object) -> None:
-        self._member = member
+class LocalGroup(WorkerGroup[W]):
+    """One worker, in this process."""
+
+    def __init__(self, worker: W) -> None:
+        self._worker = worker
 
     def __len__(self) -> int:
         return 1
 
-    def each(self, method: str, *arguments: Any) -> list[Any]:
-        return [attrgetter(method)(self._member)(*arguments)]
-
-    def apart(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
-        return self.each(method, *arguments[0])
+    def dispatch(self, calls: Sequence[Callable[[W], R]]) -> list[R]:
+        (call,) = calls
+        return [call(self._worker)]
 
 
-def together(*calls: Callable[[], object]) -> None:
-    """Calls on different pools that wait for each other. It ends at the first failure, which the rest may never see."""
+class _GroupView(WorkerGroup[V], Generic[W, V]):
+    def __init__(self, group: WorkerGroup[W], part: Callable[[W], V]) -> None:
+        self._group, self._part = group, part
+
+    def __len__(self) -> int:
+        return len(self._group)
+
+    def dispatch(self, calls: Sequence[Callable[[V], R]]) -> list[R]:
+        return self._group.dispatch([partial(_apply_to_part, self._part, call) for call in calls])
+
+
+def _apply_to_part(part: Callable[[W], V], call: Callable[[V], R], worker: W) -> R:
+    return call(part(worker))
+
+
+def run_concurrently(*calls: Callable[[], object]) -> None:
+    """For calls to two groups that wait for each other. The first failure ends the wait, since the rest may hang."""
     threads = ThreadPoolExecutor(len(calls))
     futures = [threads.submit(call) for call in calls]
     threads.shutdown(wait=False)
@@ -44,21 +85,3 @@ def together(*calls: Callable[[], object]) -> None:
     errors = [error for future in wait(futures, DEATH_NOTICE_SECONDS).done if (error := future.exception())]
     if errors:
         raise max(errors, key=lambda error: isinstance(error, WorkerLostError))
-
-
-def balance(costs: Sequence[int], members: int) -> list[list[int]]:
-    """The indices that each member takes, in order. The costliest goes first, to whoever has least."""
-    shares: list[list[int]] = [[] for _ in range(members)]
-    loads = [0] * members
-    for index in sorted(range(len(costs)), key=lambda index: -costs[index]):
-        lightest = loads.index(min(loads))
-        shares[lightest].append(index)
-        loads[lightest] += costs[index]
-    return list(map(sorted, shares))
-
-
-def in_order(shares: Sequence[Sequence[int]], results: Sequence[Sequence[Any]]) -> list[Any]:
-    found = {
-        index: one for share, some in zip(shares, results, strict=True) for index, one in zip(share, some, strict=True)
-    }
-    return [found[index] for index in range(len(found))]

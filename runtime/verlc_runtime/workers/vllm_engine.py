@@ -1,6 +1,9 @@
-"""vLLM as the rollout engine: some replicas, kept in step with the learner."""
+"""vLLM as the rollout engine: its replicas, and sending them the learner's weights.
 
-from collections.abc import Iterator, Sequence
+Weights go straight from the ranks to the replicas. Only their names, shapes and handles pass through this process.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -9,108 +12,124 @@ from typing import Any
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Placement, Recipe
 from verlc_runtime.failures import EngineError, WorkerLostError, cause
-from verlc_runtime.learner.protocol import Learner
+from verlc_runtime.learner.sender import WeightSender
+from verlc_runtime.learner.worker import Worker
 from verlc_runtime.models.packing import Context
-from verlc_runtime.workers.group import Pool, balance, in_order, together
 from verlc_runtime.rollout.engine import Completion, Decoding, Request
+from verlc_runtime.rollout.replica import Replica
+from verlc_runtime.rollout.transport import UpdateInfo
 from verlc_runtime.rollout.vllm_arguments import engine_arguments
+from verlc_runtime.workers.balancing import balance, in_order
+from verlc_runtime.workers.group import WorkerGroup, bind, run_concurrently
 
 TRIAL_VERSION = -1
 
 
 class VllmEngine:
-    def __init__(self, placement: Placement, learner: Learner, ranks: Pool, replicas: Pool, is_asleep: bool) -> None:
-        """It syncs once, so that a model which vLLM cannot load is an `EngineError` before the run begins."""
-        self._learner, self._ranks, self._replicas = learner, ranks, replicas
-        self._shares_devices, self._width = not placement.vllm.own_replicas, placement.vllm.tensor_parallel
-        self._adapter = ranks.each("sender.adapter")[0]
+    def __init__(
+        self,
+        placement: Placement,
+        ranks: WorkerGroup[Worker],
+        replicas: WorkerGroup[Replica],
+        *,
+        is_asleep: bool = False,
+        rendezvous: tuple[str, int] | None = None,
+    ) -> None:
+        """It sends the weights once, so that a model which vLLM cannot load is an `EngineError` before the run begins.
+
+        Replicas with devices of their own need a `rendezvous`: a free address and port on the first rank's node.
+        """
+        self._ranks, self._senders, self._replicas = ranks, ranks.view(Worker.sender), replicas
+        self._is_colocated, self._tensor_parallel = rendezvous is None, placement.vllm.tensor_parallel
+        self._adapter = self._senders.run_first(WeightSender.adapter)
         self._version: int | None = None
         self.is_asleep = is_asleep
-        with refusing("vLLM cannot load the learner's weights", but=WorkerLostError):
-            self._connect(placement)
+        with as_engine_error("vLLM cannot load the learner's weights", but=WorkerLostError):
+            if rendezvous:
+                self._connect_by_broadcast(*rendezvous)
+            else:
+                replicas.run_all(Replica.connect, {})
+                if placement.backend != "local":
+                    self._senders.run_all(WeightSender.use_ipc)
             self.sleep()
             self.wake(TRIAL_VERSION)
             self.sleep()
 
-    def _connect(self, placement: Placement) -> None:
-        if self._shares_devices:
-            self._replicas.each("connect", {})
-            if placement.backend != "local":
-                self._ranks.each("sender.use_ipc")
-            return
-        (address, port), count = self._ranks.each("free_address")[0], len(self._replicas)
-        rendezvous = {"master_address": address, "master_port": port, "world_size": 1 + count * self._width}
-        joining = [({**rendezvous, "rank_offset": 1 + index * self._width},) for index in range(count)]
-        together(
-            partial(self._ranks.each, "sender.use_broadcast", rendezvous),
-            partial(self._replicas.apart, "connect", joining),
+    def _connect_by_broadcast(self, address: str, port: int) -> None:
+        size = self._tensor_parallel
+        world_size = 1 + len(self._replicas) * size
+        group = {"master_address": address, "master_port": port, "world_size": world_size}
+        joining = [bind(Replica.connect, {**group, "rank_offset": first}) for first in range(1, world_size, size)]
+        run_concurrently(
+            lambda: self._senders.run_all(WeightSender.use_broadcast, group), partial(self._replicas.dispatch, joining)
         )
 
     def wake(self, version: int) -> None:
-        """The KV cache comes last, so that the buckets have its memory."""
+        """The KV cache wakes last, so that the buckets of weights can use its memory."""
         was_asleep, self.is_asleep = self.is_asleep, False
         if was_asleep:
-            self._learner.make_room()
-            self._replicas.each("wake", "weights")
+            self._ranks.run_all(Worker.offload)
+            self._replicas.run_all(Replica.wake, "weights")
         if version != self._version:
-            self._sync()
-            self._replicas.each("set_version", version)
+            self._send_weights()
+            self._replicas.run_all(Replica.set_version, version)
             self._version = version
         if was_asleep:
-            self._replicas.each("wake", "kv_cache")
+            self._replicas.run_all(Replica.wake, "kv_cache")
 
-    def _sync(self) -> None:
-        buckets = self._ranks.each("sender.begin")[0]
-        if self._adapter:
-            self._send(0, "load_adapter", self._adapter)
+    def _send_weights(self) -> None:
+        buckets = self._senders.run_all(WeightSender.begin)[0]
+        if adapter := self._adapter:
+            self._send_bucket(0, lambda infos: bind(Replica.load_adapter, infos, adapter))
         else:
-            self._replicas.each("start_update")
+            self._replicas.run_all(Replica.start_update)
             for index in range(buckets):
-                self._send(index, "load")
-            self._replicas.each("finish_update")
-        self._ranks.each("sender.finish")
+                self._send_bucket(index, lambda infos: bind(Replica.load, infos))
+            self._replicas.run_all(Replica.finish_update)
+        self._senders.run_all(WeightSender.finish)
 
-    def _send(self, bucket: int, method: str, *more: Any) -> None:
-        infos, width = self._ranks.each("sender.offer", bucket), self._width
-        if self._shares_devices:
-            # Each of a replica's workers takes the bucket from the rank on its device.
-            self._replicas.apart(method, [(infos[at : at + width], *more) for at in range(0, len(infos), width)])
+    def _send_bucket(self, index: int, loading: Callable[[list[UpdateInfo]], Callable[[Replica], None]]) -> None:
+        """`loading` makes a replica's call, from one `UpdateInfo` for each of its workers."""
+        infos, size = self._senders.run_all(WeightSender.export, index), self._tensor_parallel
+        if self._is_colocated:
+            # Each worker of a replica takes the bucket from the rank on its device.
+            self._replicas.dispatch([loading(infos[first : first + size]) for first in range(0, len(infos), size)])
         else:
-            together(
-                partial(self._ranks.each, "sender.broadcast"),
-                partial(self._replicas.each, method, infos[:1] * width, *more),
+            receiving = [loading(infos[:1] * size)] * len(self._replicas)
+            run_concurrently(
+                lambda: self._senders.run_all(WeightSender.broadcast), partial(self._replicas.dispatch, receiving)
             )
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> list[list[Completion]]:
-        # vLLM makes its own pixels of the pictures.
+        # vLLM processes the images itself, so the learner's pixel tensors are left out.
         light = [replace(request, context=Context(request.context.tokens)) for request in requests]
-        shares = balance([one.cost(decoding) for one in light], len(self._replicas))
-        return in_order(
-            shares, self._replicas.apart("generate", [([light[i] for i in share], decoding) for share in shares])
-        )
+        shares = balance([request.cost(decoding) for request in light], len(self._replicas))
+        calls = [bind(Replica.generate, [light[i] for i in share], decoding) for share in shares]
+        return in_order(shares, self._replicas.dispatch(calls))
 
     def sleep(self) -> None:
-        """Level 1 parks the base under an adapter on the host. Level 2 drops weights that will all be replaced."""
-        if self._shares_devices and not self.is_asleep:
-            self._replicas.each("sleep", 1 if self._adapter else 2)
+        """Level 1 moves an adapter's base weights to the CPU. Level 2 drops the weights, which will all be replaced."""
+        if self._is_colocated and not self.is_asleep:
+            self._replicas.run_all(Replica.sleep, 1 if self._adapter else 2)
             self.is_asleep = True
             if not self._adapter:
                 self._version = None
 
 
-def replica_arguments(recipe: Recipe, longest: int, ranks: Pool) -> dict[str, Any]:
+def replica_arguments(recipe: Recipe, longest: int, ranks: WorkerGroup[Worker]) -> dict[str, Any]:
     """The arguments of the replicas, if vLLM can sample from this learner."""
-    if name := ranks.each("sender.vision_adapter")[0]:
+    senders = ranks.view(Worker.sender)
+    if name := senders.run_first(WeightSender.vision_adapter):
         raise EngineError(
             f"vLLM would sample without the adapter `{name}`, which is outside the language model",
             "set `model.lora.exclude_modules` to '.*(visual|vision|connector).*', or use `--engine embedded`",
         )
-    return engine_arguments(recipe, longest, ranks.each("sender.adapter")[0])
+    return engine_arguments(recipe, longest, senders.run_first(WeightSender.adapter))
 
 
 @contextmanager
-def refusing(what_failed: str, but: type[VerlcError] = EngineError) -> Iterator[None]:
-    """Any failure, but those of that type, means that vLLM cannot take the job."""
+def as_engine_error(what_failed: str, but: type[VerlcError] = EngineError) -> Iterator[None]:
+    """Any failure in the block, except one of the type `but`, means that vLLM cannot take the job."""
     try:
         yield
     except (EngineError, but):

@@ -33,7 +33,7 @@ from verlc_runtime.algorithms.kl import adapt_coef, kl_estimate
 from verlc_runtime.algorithms.losses import LossInputs, Totals, actor_loss, value_loss
 from verlc_runtime.algorithms.policy_losses import PolicyTokens, pick_by_covariance
 from verlc_runtime.algorithms.schedules import learning_rate, mini_batches
-from verlc_runtime.algorithms.shaping import length_penalty, teaches
+from verlc_runtime.algorithms.shaping import length_penalty, passes_filter
 
 CLOSE = {"rtol": 1e-5, "atol": 1e-5}
 AGGREGATIONS = get_args(Loss.model_fields["aggregation"].annotation)
@@ -268,8 +268,8 @@ def test_the_length_penalty_grows_over_the_buffer():
 
 def test_the_two_filters_differ_on_a_group_that_always_scores_a_little():
     groups = [[0, 0], [0, 1], [0.1, 0.1], [1, 1], [1]]
-    assert [teaches(group, Filter(keep="varied")) for group in groups] == [False, True, False, False, True]
-    assert [teaches(group, Filter(keep="mean-between")) for group in groups] == [False, True, True, False, False]
+    assert [passes_filter(group, Filter(keep="varied")) for group in groups] == [False, True, False, False, True]
+    assert [passes_filter(group, Filter(keep="mean-between")) for group in groups] == [False, True, True, False, False]
 
 
 @pytest.fixture(scope="module")

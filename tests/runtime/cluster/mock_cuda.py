@@ -30,7 +30,7 @@ def through_ipc():
     ):
         worker = engine(receiver.SharedDevice, torch.device("cuda", 3))
         worker.init_transfer_engine(worker.parse_init_info({"packed": False}))
-        return worker.fetch(transport.CudaIpc().offer(WEIGHTS))
+        return worker.fetch(transport.CudaIpc().export(WEIGHTS))
 
 
 def through_nccl():
@@ -50,7 +50,7 @@ def through_nccl():
         worker = engine(receiver.OwnDevice, torch.device("cuda", 1))
         worker.init_transfer_engine(worker.parse_init_info({**rendezvous, "rank_offset": 3, "packed": False}))
     assert joined == [("127.0.0.1", 1, 0, 5), ("127.0.0.1", 1, 4, 5)]
-    worker.device, info = torch.device("cpu"), source.offer(WEIGHTS)
+    worker.device, info = torch.device("cpu"), source.export(WEIGHTS)
     source.send()
     return worker.fetch(info)
 

@@ -4,6 +4,7 @@ import math
 import multiprocessing
 import pickle
 import traceback
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -16,10 +17,11 @@ from tests.runtime.gpu_on_cpu import pretend
 from tests.runtime.learners import CPU, experiences_for, make_worker, trained_weights, update
 from tests.runtime.tiny import save_tiny
 from verlc.core.errors import VerlcError
-from verlc_runtime.cluster import oom_sync as lockstep
+from verlc_runtime.cluster import oom_sync
+from verlc_runtime.cluster.fsdp import FsdpRanks
+from verlc_runtime.learner import fast_paths
+from verlc_runtime.workers.group import WorkerGroup
 from verlc_runtime.workers.sharded_learner import ShardedLearner
-from verlc_runtime.cluster.fsdp import Shards
-from verlc_runtime.learner import fast_paths as paths
 
 COUNT = 4
 LORA, KL = "model.lora={rank: 3, alpha: 4}", "kl.in_loss={coef: 0.1, estimator: k3}"
@@ -35,7 +37,7 @@ class Rank:
     def start(self, *settings):
         self.patch.undo()
         placement = ("placement.backend=fsdp", f"placement.workers={COUNT}")
-        self.worker = make_worker(*placement, *settings, ranks=lambda placement: Shards(CPU, placement))
+        self.worker = make_worker(*placement, *settings, ranks=lambda placement: FsdpRanks(CPU, placement))
 
     def start_counting(self, *settings):
         """The numbers that it reads from the checkpoint."""
@@ -60,7 +62,7 @@ class Rank:
 
     def watch(self, failing_rank=None, failing_call=None):
         """Note each collective of FSDP and Ulysses. One rank runs out of memory just before one of them."""
-        self.calls, check = [], lockstep.Lockstep.check
+        self.calls, check = [], oom_sync.OomSync.check
 
         def failing(step):
             self.calls.append("check")
@@ -68,16 +70,16 @@ class Rank:
                 torch.empty(2**60, dtype=torch.uint8)
             check(step)
 
-        self.patch.setattr(lockstep.Lockstep, "check", failing)
+        self.patch.setattr(oom_sync.OomSync, "check", failing)
         for name in ("all_gather_single", "reduce_scatter_single"):
             usual = getattr(distributed, name)
             self.patch.setattr(distributed, name, lambda *a, n=name, f=usual, **k: self.calls.append(n) or f(*a, **k))
 
     @torch.no_grad()
     def moves_its_moments(self):
-        moments = self.worker._models.trainees["actor"].optimiser_tensors
+        moments = self.worker._models.train_states["actor"].optimiser_tensors
         before = [moment.data for moment in moments()]
-        self.worker.make_room()
+        self.worker.offload()
         return all(old.data_ptr() != new.data_ptr() for old, new in zip(before, moments(), strict=True))
 
     def count(self, name):
@@ -87,9 +89,9 @@ class Rank:
         self.patch = pytest.MonkeyPatch()
         distributed.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=COUNT)
         while True:
-            method, arguments = pipe.recv()
+            call = pipe.recv()
             try:
-                answer = getattr(self if hasattr(self, method) else self.worker, method)(*arguments)
+                answer = call(self)
             except Exception as error:
                 answer = error if isinstance(error, VerlcError) else RuntimeError(traceback.format_exc())
             send(pipe, answer)
@@ -100,8 +102,8 @@ def send(pipe, value):
     pipe.send_bytes(pickle.dumps(value))
 
 
-class Forks:
-    """A pool of ranks."""
+class Forks(WorkerGroup):
+    """Ranks in forked processes."""
 
     def __init__(self, store):
         self._pipes, fork = [], multiprocessing.get_context("fork")
@@ -113,22 +115,23 @@ class Forks:
     def __len__(self):
         return COUNT
 
-    def each(self, method, *arguments):
-        return self.apart(method, [arguments] * COUNT)
-
-    def apart(self, method, arguments):
-        for pipe, own in zip(self._pipes, arguments, strict=True):
-            send(pipe, (method, own))
-        answers = [pipe.recv() for pipe in self._pipes if pipe.poll(240)]
+    def dispatch(self, calls):
+        pipes = self._pipes[: len(calls)]
+        for pipe, call in zip(pipes, calls, strict=True):
+            send(pipe, call)
+        answers = [pipe.recv() for pipe in pipes if pipe.poll(240)]
         for answer in answers:
             if isinstance(answer, Exception):
                 raise answer
-        assert len(answers) == COUNT, "a rank hangs"
+        assert len(answers) == len(calls), "a rank hangs"
         return answers
 
     def learner(self, *settings):
-        self.each("start", *settings)
-        return ShardedLearner(self)
+        self.run_all(Rank.start, *settings)
+        return self.started_learner()
+
+    def started_learner(self):
+        return ShardedLearner(self.view(attrgetter("worker")))
 
 
 @pytest.fixture(scope="module")
@@ -144,8 +147,8 @@ def assert_learns_alike(sharded, single, roles=("actor",), tolerance=2e-5):
         assert found.grad_norm == pytest.approx(expected.grad_norm, rel=10 * tolerance)
         assert found.metrics == pytest.approx(expected.metrics, rel=10 * tolerance, abs=10 * tolerance)
         assert_close(found.outputs, expected.outputs, rtol=0, atol=10 * tolerance)
-    exchanges = [one.exchange for one in experiences_for("actor")]
-    assert_close(*(one.measure("reference", exchanges) for one in (sharded, single)), rtol=0, atol=10 * tolerance)
+    sequences = [one.sequence for one in experiences_for("actor")]
+    assert_close(*(one.infer_batch("reference", sequences) for one in (sharded, single)), rtol=0, atol=10 * tolerance)
     assert_close(trained_weights(sharded), trained_weights(single), rtol=0, atol=tolerance)
 
 
@@ -168,9 +171,9 @@ def test_any_layout_learns_what_one_process_does(ranks, job, placement):
 
 @pytest.mark.parametrize("model", ["dense", "experts"])
 def test_a_rank_reads_only_its_own_rows(ranks, model):
-    whole = make_worker(f"model.path=./{model}").facts().parameters
+    whole = make_worker(f"model.path=./{model}").info().parameters
     for size in (2, 4):
-        read = ranks.each("start_counting", f"model.path=./{model}", f"placement.shard_size={size}")
+        read = ranks.run_all(Rank.start_counting, f"model.path=./{model}", f"placement.shard_size={size}")
         assert read == pytest.approx([whole / size] * COUNT, rel=0.15)
 
 
@@ -178,7 +181,7 @@ def test_a_checkpoint_moves_between_layouts(ranks, tmp_path):
     sharded = ranks.learner("model.path=./dense", "placement.shard_size=2", "placement.vllm.offload_learner=true")
     single = make_worker("model.path=./dense")
     update(sharded)
-    assert ranks.each("moves_its_moments") == [True] * COUNT
+    assert ranks.run_all(Rank.moves_its_moments) == [True] * COUNT
     sharded.save_state(tmp_path)
     assert len(list(tmp_path.glob("actor/*"))) == 2
     single.load_state(tmp_path)
@@ -193,9 +196,11 @@ def test_without_resharding_an_update_gathers_and_reduces_once(ranks):
     counts = {}
     for reshard in (True, False):
         sharded = ranks.learner("model.path=./dense", SMALL, f"placement.reshard={reshard}")
-        ranks.each("watch")
+        ranks.run_all(Rank.watch)
         update(sharded)
-        counts[reshard] = [ranks.each("count", name)[0] for name in ("all_gather_single", "reduce_scatter_single")]
+        counts[reshard] = [
+            ranks.run_all(Rank.count, name)[0] for name in ("all_gather_single", "reduce_scatter_single")
+        ]
     units, passes = 3, 2
     assert counts == {False: [units, units], True: [2 * units * passes, units * passes]}
 
@@ -211,12 +216,12 @@ def test_without_resharding_an_update_gathers_and_reduces_once(ranks):
 def test_one_rank_may_run_out_of_memory_anywhere_in_an_update(ranks, placement):
     job = ("model.path=./dense", "placement.micro_batch_tokens=12", *placement)
     sharded = ranks.learner(*job)
-    ranks.each("watch")
+    ranks.run_all(Rank.watch)
     update(sharded)
-    checks = ranks.each("count", "check")[0]
+    checks = ranks.run_all(Rank.count, "check")[0]
     for number, call in enumerate([*range(1, checks, math.ceil(checks / 4)), checks - 1, checks]):
         sharded = ranks.learner(*job)
-        ranks.each("watch", number % COUNT, call)
+        ranks.run_all(Rank.watch, number % COUNT, call)
         assert_learns_alike(sharded, make_worker("model.path=./dense"))
         assert len(sharded.warnings()) == 1
 
@@ -229,7 +234,7 @@ def test_heads_that_do_not_divide_are_refused(ranks):
 @pytest.mark.slow
 def test_the_gpus_paths_work_on_ranks(ranks):
     job = ("model.path=./dense", KL, "placement.precision=bfloat16", "placement.sequence_parallel=2", SMALL, ONCE)
-    assert ranks.each("start_as_on_a_gpu", *job)[0] == [paths.FLASH, paths.HEAD, paths.COMPILED]
-    found, expected = update(ShardedLearner(ranks)), update(make_worker("model.path=./dense", KL))
+    assert ranks.run_all(Rank.start_as_on_a_gpu, *job)[0] == [fast_paths.FLASH, fast_paths.HEAD, fast_paths.COMPILED]
+    found, expected = update(ranks.started_learner()), update(make_worker("model.path=./dense", KL))
     assert found.grad_norm == pytest.approx(expected.grad_norm, rel=0.05)
     assert_close(found.outputs, expected.outputs, rtol=0, atol=0.1)

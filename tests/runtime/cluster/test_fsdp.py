@@ -14,8 +14,8 @@ from torch.testing import assert_close
 from tests.runtime.cluster.island import as_options, wait_for
 from tests.runtime.tiny import save_tiny
 from tests.runtime.vision import save_vision_model, write_picture_rows
-from verlc_runtime.workers.sharded_learner import split_by_tokens
 from verlc_runtime.models.packing import Context
+from verlc_runtime.workers.balancing import split_by_tokens
 
 LORA = "model.lora={rank: 3, alpha: 4}"
 KL = "kl.in_loss={coef: 0.1, estimator: k3}"
@@ -43,7 +43,7 @@ calls = []
 def f(solution_str, **rest):
     calls.append(1)
     if len(calls) in {calls} and os.environ.get("KILL"):
-        workers = [p for p in psutil.Process().children(recursive=True) if p.name().startswith("ray::{host}")]
+        workers = [p for p in psutil.Process().children(recursive=True) if p.name().startswith("ray::{actor}")]
         workers[-1].kill()
     return sum(map(ord, solution_str)) % 17
 """
@@ -90,7 +90,7 @@ def test_two_ranks_give_one_processs_weights(workspace, island):
 
 
 def test_a_killed_rank_is_survived_and_its_checkpoint_loads_in_one_process(workspace, island, verlc):
-    Path("kill.py").write_text(KILLING.format(calls=(25,), host="RankHost"))
+    Path("kill.py").write_text(KILLING.format(calls=(25,), actor="RankActor"))
     job = (*JOBS["ppo"], "schedule.epochs=3", "checkpoints.every=1", "reward.function=kill.py:f")
     survived, unbroken = island.train(*job, options=TWO, KILL="1"), workspace.train(*job)
     (restart,) = [event["details"] for event in survived.log("events") if event["event"] == "run_resumed"]
@@ -118,7 +118,7 @@ def test_a_replay_on_ranks_is_exact_and_takes_another_rank_count(workspace, isla
 
 @pytest.mark.slow
 def test_restarts_are_bounded(island):
-    Path("kill.py").write_text(KILLING.format(calls=(5, 14), host="RankHost"))
+    Path("kill.py").write_text(KILLING.format(calls=(5, 14), actor="RankActor"))
     words = as_options(["reward.function=kill.py:f", "placement.restarts=1"])
     done = island.verlc("train", "recipe.yaml", "--run-id", "r", *TWO, *words, KILL="1")
     assert (done.returncode, done.stderr.count("restarting from the beginning")) == (1, 1)
@@ -168,7 +168,7 @@ import json, os, psutil
 def f(solution_str, **rest):
     if os.path.exists("raylets"):
         children = [psutil.Process(pid).children(recursive=True) for pid in json.load(open("raylets"))]
-        open("ranks", "w").write(str([sum(p.name().startswith("ray::RankHost") for p in some) for some in children]))
+        open("ranks", "w").write(str([sum(p.name().startswith("ray::RankActor") for p in some) for some in children]))
     return sum(map(ord, solution_str)) % 17
 """
 
@@ -190,11 +190,11 @@ def test_a_run_spans_two_nodes(workspace, island):
 )
 def test_ranks_get_every_exchange_once_and_like_numbers_of_tokens(groups, ranks):
     contexts = [Context((0,) * prompt) for prompt, _ in groups]
-    exchanges = [(context, (0,) * n) for context, (_, lengths) in zip(contexts, groups, strict=True) for n in lengths]
-    shares = split_by_tokens(exchanges, ranks)
-    assert sorted(index for share in shares for index in share) == list(range(len(exchanges)))
-    loads = [sum(len(exchanges[i][1]) for i in share) for share in shares]
-    prompts = [sum(len(context.tokens) for context in {exchanges[i][0] for i in share}) for share in shares]
+    sequences = [(context, (0,) * n) for context, (_, lengths) in zip(contexts, groups, strict=True) for n in lengths]
+    shares = split_by_tokens(sequences, ranks)
+    assert sorted(index for share in shares for index in share) == list(range(len(sequences)))
+    loads = [sum(len(sequences[i][1]) for i in share) for share in shares]
+    prompts = [sum(len(context.tokens) for context in {sequences[i][0] for i in share}) for share in shares]
     assert (
         max(loads) - min(map(sum, zip(loads, prompts, strict=True))) <= max(p + sum(n) for p, n in groups) + 9 * ranks
     )

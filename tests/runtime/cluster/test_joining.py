@@ -25,16 +25,16 @@ finally:
 # The hub moves on once the driver has chosen its commit, and a rank then says what it has.
 LOOKING = """
 import json, pathlib
-from verlc_runtime.cluster.actor_group import Actors
-each = Actors.each
+from verlc_runtime.cluster.actor_group import ActorGroup
+run_all = ActorGroup.run_all
 def looking(actors, method, *arguments):
-    if method == "start":
+    if method.__name__ == "start":
         pathlib.Path("hub/models--some--model/refs/main").write_text("b" * 40)
         names = ("NCCL_DEBUG", "HF_TOKEN")
         look = actors.handles[0].__ray_call__.remote(lambda _: [__import__("os").environ.get(n) for n in names])
         pathlib.Path("seen").write_text(json.dumps(__import__("ray").get(look)))
-    return each(actors, method, *arguments)
-Actors.each = looking
+    return run_all(actors, method, *arguments)
+ActorGroup.run_all = looking
 """
 
 

@@ -12,9 +12,10 @@ from torch.testing import assert_close
 from tests.runtime.cluster.island import VLLM, wait_for
 from tests.runtime.cluster.test_fsdp import LORA, WAITING
 from tests.runtime.cluster.test_vllm import JOB, assert_follows_the_learner, save_wide
+from verlc.core.errors import VerlcError
 from verlc.recipe import load_recipe
 from verlc.tools.flags.losses import LossBackendError
-from verlc_runtime.cluster.registry import Offer, check_offer
+from verlc_runtime.cluster.registry import ServerInfo, check_support
 
 # Only a process in the same network namespace sees their sockets.
 LISTENING = """
@@ -27,8 +28,8 @@ def status(island, *words, **environment):
     return json.loads(island.verlc("serve", "status", "--json", *words, **environment).stdout)
 
 
-def actors(island, host="RankHost"):
-    return {process.pid for process in island.processes() if process.name().startswith(f"ray::{host}"[:15])}
+def actors(island, actor="RankActor"):
+    return {process.pid for process in island.processes() if process.name().startswith(f"ray::{actor}"[:15])}
 
 
 @pytest.mark.slow
@@ -49,12 +50,14 @@ def test_a_servers_life(workspace, island):
     assert status(island, "--address", found["address"], **elsewhere, RAY_AUTH_TOKEN_PATH=str(token))["workers"] == 2
 
     Path("wait.py").write_text(WAITING)
-    waiting = island.start("-m", "verlc", "train", "recipe.yaml", "--reward", "wait.py:f")
+    waiting = island.start("-m", "verlc", "train", "recipe.yaml", "--reward", "wait.py:f", NCCL_DEBUG="INFO")
     assert wait_for(lambda: Path("waiting").exists() or waiting.poll() is not None)
     assert status(island)["status"] == "busy"
     assert "the server is running another job" in island.verlc("train", "recipe.yaml").stderr
     waiting.kill()
-    assert "using the server's 2 workers" in waiting.communicate()[1]
+    said = waiting.communicate()[1]
+    assert "using the server's 2 workers" in said
+    assert "the server's workers keep their own NCCL_DEBUG;" in said
     assert actors(island) == first_ranks
 
     os.kill(first_ranks.pop(), signal.SIGKILL)
@@ -76,7 +79,7 @@ def test_vllm_stays_warm_for_a_job_with_the_same_settings(island):
         run = island.train(*JOB, *VLLM, *settings)
         assert_follows_the_learner(run)
         shutil.rmtree("runs")
-        (replica,) = actors(island, "ReplicaHost")
+        (replica,) = actors(island, "ReplicaActor")
         return replica
 
     save_wide()
@@ -89,7 +92,7 @@ def test_vllm_stays_warm_for_a_job_with_the_same_settings(island):
     save_wide(seed=1)
     assert replica_after(LORA) != adapted
     island.train(*JOB)
-    assert not actors(island, "ReplicaHost")
+    assert not actors(island, "ReplicaActor")
     assert island.verlc("serve", "stop").returncode == 0
     assert island.is_left_empty()
 
@@ -124,9 +127,11 @@ def test_a_dead_server_is_stale_and_its_number_is_not_trusted(workspace, island)
 
 
 def test_the_guard_goes_by_what_the_server_offers(workspace):
-    older = Offer("m", 1, "cpu", version="0.0.1", losses=("clipped",))
+    older = ServerInfo("m", 1, "cpu", version="0.0.1", losses=("clipped",))
     with pytest.raises(LossBackendError, match=r"has no loss `gspo`, only clipped\n.*--backend local"):
-        check_offer(older, load_recipe("recipe.yaml", ["loss.policy=gspo"]))
+        check_support(older, load_recipe("recipe.yaml", ["loss.policy=gspo"]))
+    with pytest.raises(VerlcError, match="another build of verlc"):
+        check_support(ServerInfo("m", 1, "cpu", call_format=1), load_recipe("recipe.yaml"))
 
 
 def test_only_fsdp_is_served(verlc):

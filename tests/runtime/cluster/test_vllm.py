@@ -16,7 +16,8 @@ from tests.runtime.tiny import save_tiny
 from tests.runtime.vision import save_vision_model, write_picture_rows
 from tests.runtime.workspace import verl_row, write_jsonl
 from verlc.recipe import load_recipe
-from verlc_runtime.cluster.replicas import LEAVE_GPUS_ALONE
+from verlc_runtime.cluster.replicas import KEEP_VISIBLE_GPUS
+from verlc_runtime.rollout import vllm_arguments
 from verlc_runtime.rollout.vllm_arguments import engine_arguments
 
 # On the CPU a cache block is 128 tokens, and the same prompts come back after each update.
@@ -25,21 +26,21 @@ JOB = ("model.path=./wide", "data.train=long.jsonl", "schedule.epochs=3", "sampl
 GAP = "rollout_corr/logprob_gap"
 SMALL_BUCKETS = "import verlc_runtime.learner.sender as sender\nsender.BUCKET_ELEMENTS = 5000\n"
 NO_TENSORS = """
-import pickle
-from verlc_runtime.cluster.actor_group import Actors
-apart = Actors.apart
-def watched(self, method, arguments):
-    results = apart(self, method, arguments)
-    if method.startswith("sender."):
-        assert b"torch" not in pickle.dumps(results), method
-        open("calls", "a").write(method + " ")
+import pickle, re
+from verlc_runtime.cluster.actor_group import ActorGroup
+dispatch = ActorGroup.dispatch
+def watched(self, calls):
+    results = dispatch(self, calls)
+    if method := re.search(r"WeightSender[.]\\w+", repr(calls[0])):
+        assert b"torch" not in pickle.dumps(results), method[0]
+        open("calls", "a").write(method[0] + " ")
     return results
-Actors.apart = watched
+ActorGroup.dispatch = watched
 """
 # vLLM starts between the making of the learner and that of the engine.
 SAME_TORCH = """
 import os, torch, torch._inductor.config
-from verlc_runtime import machines
+from verlc_runtime.workers import backend
 def settings():
     found = {**torch._dynamo.config.get_config_copy(), **torch._inductor.config.get_config_copy()}
     found |= {name: value for name, value in os.environ.items() if name.startswith(("TORCH", "TRITON"))}
@@ -53,13 +54,13 @@ def compare(*given):
     open("changed", "w").write(" ".join(changed))
     return engine(*given)
 torch.set_float32_matmul_precision("high")
-engine, machines.VllmEngine, machines.Replica = machines.VllmEngine, noting(compare), noting(machines.Replica)
+engine, backend.VllmEngine, backend.Replica = backend.VllmEngine, noting(compare), noting(backend.Replica)
 """
 # As `auto` does on a GPU. Without the tests' worker, vLLM has no kernels.
 WITHOUT_KERNELS = """
-from verlc_runtime.cluster import machines
-resolve = machines.resolve_placement
-machines.resolve_placement = lambda *given: resolve(*given).model_copy(update={"engine": "vllm"})
+from verlc_runtime.cluster import ray_backend
+resolve = ray_backend.resolve_placement
+ray_backend.resolve_placement = lambda *given: resolve(*given).model_copy(update={"engine": "vllm"})
 """
 KILLING_A_WORKER = """
 import psutil
@@ -71,32 +72,33 @@ def f(solution_str, **rest):
     return sum(map(ord, solution_str)) % 17
 """
 WRONG_WEIGHTS = """
-from verlc_runtime.learner.sender import Sender
-bucket = Sender.bucket
+from verlc_runtime.learner.sender import WeightSender
+bucket = WeightSender.bucket
 def changed(self, index):
     weights = bucket(self, index)
     {change}
     return weights
-Sender.bucket = changed
+WeightSender.bucket = changed
 """
 # Ray deals out GPUs without touching them.
 SEEN_GPUS = """
 import os, ray
 from verlc_runtime.cluster.actor_group import bundle, reserved, start_in
-from verlc_runtime.cluster.actors import RankHost, ReplicaHost
-from verlc_runtime.cluster.replicas import ONLY_ITS_OWN_GPUS
+from verlc_runtime.cluster.actors import RankActor, ReplicaActor
+from verlc_runtime.cluster.replicas import HIDE_OTHER_GPUS, ReplicaManager
 ray.init(num_cpus=2, num_gpus=3, include_dashboard=False, _node_ip_address="127.0.0.1")
 with reserved([bundle("cuda")]) as shared, reserved([bundle("cuda", 2)]) as own:
-    ranks = start_in(shared, RankHost, "rank")
-    where = ranks.first("whereabouts")
-    replicas = ranks.first("replicas.take", "settings", [(where.node, where.gpus)])[0]
-    replicas += start_in(own, ReplicaHost, "replica", ONLY_ITS_OWN_GPUS).handles
+    ranks = start_in(shared, RankActor, "rank")
+    where = ranks.run_first(RankActor.info)
+    manager = ranks.view(RankActor.replicas)
+    replicas = manager.run_first(ReplicaManager.acquire, "settings", [(where.node, where.gpus)])[0]
+    replicas += start_in(own, ReplicaActor, "replica", HIDE_OTHER_GPUS).handles
     print(*ray.get([one.__ray_call__.remote(lambda _: os.environ["CUDA_VISIBLE_DEVICES"]) for one in replicas]))
 """
 STALE = """
-from verlc_runtime.learner.sender import Sender
-bucket, first = Sender.bucket, {}
-Sender.bucket = lambda self, n: first.setdefault(n, {name: one.clone() for name, one in bucket(self, n).items()})
+from verlc_runtime.learner.sender import WeightSender
+bucket, first = WeightSender.bucket, {}
+WeightSender.bucket = lambda self, n: first.setdefault(n, {name: one.clone() for name, one in bucket(self, n).items()})
 """
 
 
@@ -134,7 +136,7 @@ def test_log_probabilities_follow_each_update_through_buckets(island):
 def test_replicas_beside_two_ranks_follow_each_adapter(island):
     with_prelude(NO_TENSORS)
     assert_follows_the_learner(island.train(*JOB, *VLLM, LORA, options=TWO))
-    assert Path("calls").read_text().count("sender.offer") == 4
+    assert Path("calls").read_text().count("WeightSender.export") == 4
     assert island.is_left_empty()
 
 
@@ -145,7 +147,7 @@ def test_the_gpu_transports_speak_to_vllms_own_engines(island):
 
 @pytest.mark.slow
 def test_replicas_see_only_their_gpus_even_where_ray_is_told_to_hide_none(island):
-    done = island.python("-c", SEEN_GPUS, CUDA_VISIBLE_DEVICES="4,5,6", **{LEAVE_GPUS_ALONE: "1"})
+    done = island.python("-c", SEEN_GPUS, CUDA_VISIBLE_DEVICES="4,5,6", **{KEEP_VISIBLE_GPUS: "1"})
     assert done.returncode == 0, done.stderr
     beside, own = done.stdout.splitlines()[-1].split()
     assert sorted([beside, *own.split(",")]) == ["4", "5", "6"]
@@ -162,7 +164,7 @@ def test_experts_follow_each_update(island):
 def test_replicas_with_their_own_devices_follow_each_adapter(island):
     with_prelude(NO_TENSORS)
     assert_follows_the_learner(island.train(*JOB, *VLLM, LORA, "placement.vllm.own_replicas=2", options=TWO))
-    assert "sender.broadcast" in Path("calls").read_text()
+    assert "WeightSender.broadcast" in Path("calls").read_text()
 
 
 @pytest.mark.slow
@@ -177,7 +179,7 @@ def test_replicas_with_their_own_devices_follow_each_adapter(island):
         ),
         (
             (),
-            "from verlc_runtime.rollout.receiver import Ledger; Ledger.load = lambda me, _: me._aliases.clear()",
+            "from verlc_runtime.rollout.receiver import WeightLoader as W; W.load = lambda me, _: me._aliases.clear()",
             "did not reload 18 of its weights, such as `model.embed_tokens.weight`",
         ),
         (
@@ -212,7 +214,7 @@ def test_the_ranks_go_on_alone_when_vllm_does_not_start(island):
 
 @pytest.mark.slow
 def test_replicas_beside_two_ranks_follow_every_weight_and_survive_a_kill(island):
-    Path("kill.py").write_text(KILLING.format(calls=(15,), host="ReplicaHost"))
+    Path("kill.py").write_text(KILLING.format(calls=(15,), actor="ReplicaActor"))
     run = island.train(*JOB, *VLLM, "checkpoints.every=1", "reward.function=kill.py:f", options=TWO, KILL="1")
     assert_follows_the_learner(run)
     assert any("vLLM replica" in event["details"].get("cause", "") for event in run.log("events"))
@@ -259,6 +261,13 @@ def test_the_settings_reach_vllm_under_names_that_it_has(island):
     assert given.items() >= expected.items()
     done = island.python("-c", "import vllm; print(*vllm.EngineArgs.__dataclass_fields__)")
     assert given.keys() <= set(done.stdout.split())
+
+
+def test_a_tokenizer_from_another_repository_keeps_its_own_commit(monkeypatch):
+    monkeypatch.setattr(vllm_arguments, "cached_commit", lambda name, marker=None: f"commit of {name}")
+    monkeypatch.setattr(vllm_arguments, "overrides_for_vllm", lambda model, longest: {})
+    given = engine_arguments(load_recipe("recipe.yaml", ["model.path=a/model", "model.tokenizer=b/words"]), 99, None)
+    assert (given["revision"], given["tokenizer_revision"]) == ("commit of a/model", "commit of b/words")
 
 
 @pytest.mark.slow

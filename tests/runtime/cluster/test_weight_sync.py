@@ -16,11 +16,12 @@ from transformers import AutoModelForCausalLM
 from tests.runtime.tiny import tiny_config, tiny_model
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Placement
-from verlc_runtime.workers import group as pool
 from verlc_runtime.cluster.actors import gpu_index
 from verlc_runtime.failures import WorkerLostError
 from verlc_runtime.learner import sender
 from verlc_runtime.learner.ranks import Ranks
+from verlc_runtime.workers import group
+from verlc_runtime.workers.group import WorkerGroup
 from verlc_runtime.workers.vllm_engine import VllmEngine
 
 EXPERTS = {"hidden_size": 64, "head_dim": 32, "num_key_value_heads": 2, "moe_intermediate_size": 64}
@@ -29,7 +30,7 @@ EXPERTS |= {"num_experts": 8, "num_experts_per_tok": 2}
 
 def sender_of(model):
     actor = SimpleNamespace(model=model, precision=torch.bfloat16, has_adapter=isinstance(model, peft.PeftModel))
-    return sender.Sender(actor, Ranks(torch.device("cpu")))
+    return sender.WeightSender(actor, Ranks(torch.device("cpu")))
 
 
 def all_buckets(source):
@@ -43,7 +44,7 @@ def test_experts_cross_shared_memory_once(monkeypatch, tmp_path):
     source, received, files, moved = sender_of(model), {}, [], 0
     source.use_ipc()
     for index in range(source.begin()):
-        files.append(source.offer(index)["file"])
+        files.append(source.export(index)["file"])
         moved += os.stat(files[-1]).st_size  # noqa: PTH116
         received |= torch.load(files[-1])
     source.finish()
@@ -74,50 +75,54 @@ def test_an_adapter_goes_without_its_base():
     )
 
 
-class Recorder:
-    """The learner, its one rank and one replica."""
+class Recorder(WorkerGroup):
+    """One rank, or one replica."""
 
     def __init__(self, adapter):
-        self.calls, self._answers = [], {"sender.adapter": adapter, "sender.begin": 1}
+        self.calls, self._answers = [], {"adapter": adapter, "begin": 1}
 
-    def make_room(self):
-        self.calls.append("make_room")
+    def __len__(self):
+        return 1
 
-    def each(self, method, *arguments):
-        self.calls.append(f"{method} {arguments[0]}" if method in ("sleep", "wake") else method)
-        return [self._answers.get(method)]
+    def view(self, part):
+        return self
 
-    def apart(self, method, arguments):
-        return self.each(method)
+    def dispatch(self, calls):
+        method, arguments, _ = calls[0].args
+        name = method.__name__
+        self.calls.append(f"{name} {arguments[0]}" if name in ("sleep", "wake") else name)
+        return [self._answers.get(name)]
 
 
 @pytest.mark.parametrize(
     ("adapter", "level", "loading"),
     [
-        (None, 2, ["start_update", "sender.offer", "load", "finish_update"]),
-        ({"r": 1}, 1, ["sender.offer", "load_adapter"]),
+        (None, 2, ["start_update", "offer", "load", "finish_update"]),
+        ({"r": 1}, 1, ["offer", "load_adapter"]),
     ],
 )
 def test_the_cache_wakes_last_and_dropped_weights_are_sent_again(adapter, level, loading):
     recorder = Recorder(adapter)
-    engine = VllmEngine(Placement(), recorder, recorder, recorder, is_asleep=False)
-    sync = ["sender.begin", *loading, "sender.finish", "set_version"]
+    engine = VllmEngine(Placement(), recorder, recorder)
+    sync = ["begin", *loading, "finish", "set_version"]
     for expected in (sync, [] if adapter else sync):
         recorder.calls.clear()
         engine.wake(0)
         engine.sleep()
-        assert recorder.calls == ["make_room", "wake weights", *expected, "wake kv_cache", f"sleep {level}"]
+        assert recorder.calls == ["offload", "wake weights", *expected, "wake kv_cache", f"sleep {level}"]
 
 
-def test_calls_that_wait_for_each_other_end_with_a_death_and_not_its_echo(monkeypatch):
+def test_calls_that_wait_for_each_other_end_with_a_death_and_not_the_errors_that_it_causes(monkeypatch):
     def fail(error, seconds):
         time.sleep(seconds)
         raise error
 
-    monkeypatch.setattr(pool, "DEATH_NOTICE_SECONDS", 1)
+    monkeypatch.setattr(group, "DEATH_NOTICE_SECONDS", 1)
     hanging = threading.Event()
     with pytest.raises(WorkerLostError):
-        pool.together(hanging.wait, lambda: fail(VerlcError("reset"), 0), lambda: fail(WorkerLostError("died"), 0.1))
+        group.run_concurrently(
+            hanging.wait, lambda: fail(VerlcError("reset"), 0), lambda: fail(WorkerLostError("died"), 0.1)
+        )
     hanging.set()
 
 

@@ -13,7 +13,7 @@ from tests.runtime.models.test_packing import micro_batches, some_sequences
 from tests.runtime.tiny import GROUPED, SIZES, save_tiny, tiny_model
 from verlc.recipe import load_recipe
 from verlc.recipe.model import Lora
-from verlc_runtime.learner import fast_paths as paths, qualify
+from verlc_runtime.learner import fast_paths, qualify
 from verlc_runtime.models.adapters import add_adapter
 from verlc_runtime.models.policy import Policy
 
@@ -22,17 +22,17 @@ BFLOAT16, LORA = "placement.precision=bfloat16", "model.lora={rank: 3, alpha: 4}
 ONE_UPDATE = "schedule={max_iterations: 1, prompts_per_iteration: 3, prompts_per_update: 3}"
 
 
-def forget_the_prompt(trunk):
-    trunk.packed_attention = lambda *layout: lambda layer, queries, keys, values, scale: values.expand_as(queries)
+def forget_the_prompt(backbone):
+    backbone.packed_attention = lambda *layout: lambda layer, queries, keys, values, scale: values.expand_as(queries)
 
 
 @pytest.fixture
 def stand_ins(monkeypatch):
-    """A path that is right, one that is wrong, and one that cannot run here. Gives the trunks that took the first."""
+    """A path that is right, one that is wrong, and one that cannot run here. Gives the models that took the first."""
     taken = []
     pretend(monkeypatch)
-    monkeypatch.setitem(paths.PATHS, paths.FLASH, forget_the_prompt)
-    monkeypatch.setitem(paths.PATHS, paths.COMPILED, taken.append)
+    monkeypatch.setitem(fast_paths.PATHS, fast_paths.FLASH, forget_the_prompt)
+    monkeypatch.setitem(fast_paths.PATHS, fast_paths.COMPILED, taken.append)
     monkeypatch.setattr(torch.cuda, "graph_pool_handle", lambda: 1 / 0)
     return taken
 
@@ -50,8 +50,8 @@ def test_one_graph_serves_every_layer_and_every_micro_batch(monkeypatch, has_ada
     policy.share_prompts()
     batches = [batch for budget in (4096, 17, 30) for batch in micro_batches(some_sequences(), budget)]
     expected = [policy.evaluate(batch) for batch in batches]
-    for path in (paths.FLASH, paths.COMPILED):
-        paths.PATHS[path](policy)
+    for path in (fast_paths.FLASH, fast_paths.COMPILED):
+        fast_paths.PATHS[path](policy)
     assert_close([policy.evaluate(batch) for batch in batches], expected)
     # Under an adapter, the first layer's input needs no gradient.
     assert len(graphs) == 1 + has_adapter
@@ -72,7 +72,7 @@ def test_a_run_on_all_the_paths_learns_what_float32_does(workspace, monkeypatch,
     )
     plain = workspace.train(*job)
     pretend(monkeypatch)
-    monkeypatch.setitem(paths.PATHS, paths.GRAPHS, lambda trunk: None)
+    monkeypatch.setitem(fast_paths.PATHS, fast_paths.GRAPHS, lambda backbone: None)
     graphs_before = torch._dynamo.utils.counters["stats"]["unique_graphs"]
     result = workspace.invoke(*job, BFLOAT16, options=["--run-id", "r"])
     assert (result.exit_code, "warning" in result.stderr) == (0, False), result.stderr
@@ -87,23 +87,26 @@ def test_a_path_that_fails_its_trial_is_left_out_and_said(workspace, stand_ins):
     assert "not using flash attention: its log-probabilities are off by" in stderr
     assert "not using CUDA graphs: ZeroDivisionError" in stderr
     assert "not using fused head" not in stderr
-    assert [len(trunk.layers) for trunk in stand_ins] == [1, 1, 2]
+    assert [len(backbone.layers) for backbone in stand_ins] == [1, 1, 2]
     assert workspace.run("r").metric("actor/grad_norm") == pytest.approx(plain.metric("actor/grad_norm"), rel=0.02)
 
 
 def test_a_mixture_with_adapters_passes_its_trials_and_is_not_compiled(workspace, monkeypatch):
     pretend(monkeypatch)
-    monkeypatch.setattr(paths, "TOLERANCES", {torch.bfloat16: (0, 0)})
+    monkeypatch.setattr(fast_paths, "TOLERANCES", {torch.bfloat16: (0, 0)})
     save_tiny(Path("mixture"), "qwen3_moe", **GROUPED, **EXPERTS)
     recipe = load_recipe("recipe.yaml", ["model.path=./mixture", LORA, BFLOAT16, "placement.engine=vllm"])
-    verdicts = paths.try_paths(recipe, CPU, 16, False)
-    assert [(verdict.path, verdict.problem) for verdict in verdicts] == [(paths.FLASH, None), (paths.HEAD, None)]
+    verdicts = fast_paths.try_paths(recipe, CPU, 16, False)
+    assert [(verdict.path, verdict.problem) for verdict in verdicts] == [
+        (fast_paths.FLASH, None),
+        (fast_paths.HEAD, None),
+    ]
 
 
 def test_the_qualification_records_each_check(verlc, monkeypatch, stand_ins):
     monkeypatch.setattr(qualify, "DEVICE", "cpu")
     monkeypatch.setattr(qualify, "QWEN3_0_6B", {**SIZES, **GROUPED, "vocab_size": 50})
-    monkeypatch.setattr(qualify, "WORKLOAD", paths.Workload(2, 2, 9, 4))
+    monkeypatch.setattr(qualify, "WORKLOAD", fast_paths.Workload(2, 2, 9, 4))
     result = verlc("doctor", "--qualify", "--json")
     record = json.loads(Path("qualification.json").read_text())
     assert (result.exit_code, json.loads(result.stdout), record["passed"]) == (1, record, False)

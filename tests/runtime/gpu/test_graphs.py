@@ -52,7 +52,7 @@ class Tape(TorchDispatchMode):
 def small_sizes(monkeypatch):
     monkeypatch.setattr(decoder, "FEWEST_RECORDED_ROWS", 4)
     monkeypatch.setattr(decoder, "RECORDED_WIDTH_UNIT", 4)
-    monkeypatch.setitem(decoder.STEPS_BETWEEN_LOOKS, "cpu", 3)
+    monkeypatch.setitem(decoder.STEPS_BETWEEN_POLLS, "cpu", 3)
 
 
 def policies(model, precision=torch.float32):

@@ -20,9 +20,9 @@ def limit_memory(monkeypatch, is_too_much):
     """Memory runs out at the end of a forward pass, when earlier ones have already left their gradients."""
     states = Trunk.states
 
-    def limited(trunk, tokens, *given, **named):
-        found = states(trunk, tokens, *given, **named)
-        return torch.empty(2**60, dtype=torch.uint8) if is_too_much(trunk, tokens.shape[1]) else found
+    def limited(backbone, tokens, *given, **named):
+        found = states(backbone, tokens, *given, **named)
+        return torch.empty(2**60, dtype=torch.uint8) if is_too_much(backbone, tokens.shape[1]) else found
 
     monkeypatch.setattr(Trunk, "states", limited)
 
@@ -49,21 +49,24 @@ def test_a_run_in_bfloat16_replays_exactly_and_its_weights_load_in_float32(works
 
 
 def test_the_reference_and_an_adapter_work_in_bfloat16(workspace):
-    for trunk in (make_worker(BFLOAT16, KL)._models.reference, make_worker(BFLOAT16, LORA)._models.actor):
-        assert {weight.dtype for weight in trunk.parameters()} == {torch.bfloat16}
+    for backbone in (make_worker(BFLOAT16, KL)._models.reference, make_worker(BFLOAT16, LORA)._models.actor):
+        assert {weight.dtype for weight in backbone.parameters()} == {torch.bfloat16}
 
 
 def test_a_pass_of_the_reference_thaws_no_frozen_adapter(workspace):
     worker = make_worker(LORA, KL)
     frozen = worker._models.actor.layers[0].requires_grad_(False)
-    worker.measure("reference", [one.exchange for one in experiences_for("actor")])
+    worker.infer_batch("reference", [one.sequence for one in experiences_for("actor")])
     assert not any(weight.requires_grad for weight in frozen.parameters())
     assert any(weight.requires_grad for weight in worker._models.actor.layers[1].parameters())
 
 
 def test_offloaded_masters_are_apart_from_the_weights_and_learn_the_same(workspace):
     plain, offloaded = make_worker(), make_worker("placement.offload=true")
-    assert [bool(each._models.trainees["actor"].optimiser_tensors()) for each in (plain, offloaded)] == [False, True]
+    assert [bool(each._models.train_states["actor"].optimiser_tensors()) for each in (plain, offloaded)] == [
+        False,
+        True,
+    ]
     assert [update(offloaded).grad_norm for _ in range(2)] == [update(plain).grad_norm for _ in range(2)]
     assert_close(trained_weights(offloaded), trained_weights(plain), rtol=0, atol=0)
 
@@ -73,11 +76,11 @@ def test_room_is_made_of_all_that_a_weight_transfer_does_not_read(workspace, tmp
     plain, worker = (make_worker(BFLOAT16, *model, f"placement.vllm.offload_learner={on}") for on in (False, True))
     for learner in (plain, worker):
         update(learner)
-        tensors = [weight for trunk in learner._models.trunks for weight in trunk.parameters()]
+        tensors = [weight for backbone in learner._models.backbones for weight in backbone.parameters()]
         sent = [weight.requires_grad for weight in tensors]
-        tensors += learner._models.trainees["actor"].optimiser_tensors()
+        tensors += learner._models.train_states["actor"].optimiser_tensors()
         before = [tensor.data for tensor in tensors]
-        learner.make_room()
+        learner.offload()
         stays = [tensor.data_ptr() == old.data_ptr() for tensor, old in zip(tensors, before, strict=True)]
         assert all(stays) if learner is plain else stays == sent + [False] * 3 * sum(sent)
     # An interrupt saves while vLLM is awake.
@@ -89,7 +92,7 @@ def test_room_is_made_of_all_that_a_weight_transfer_does_not_read(workspace, tmp
 def test_running_out_of_memory_halves_the_micro_batch_and_redoes_the_update(workspace, monkeypatch):
     plain, worker, widths = make_worker(), make_worker("placement.micro_batch_tokens=20"), []
     expected = update(plain)
-    limit_memory(monkeypatch, lambda trunk, width: widths.append(width) or len(widths) == 2)
+    limit_memory(monkeypatch, lambda backbone, width: widths.append(width) or len(widths) == 2)
     found = update(worker)
     assert worker.warnings() == [
         f"memory ran out, so the run goes on with `placement.micro_batch_tokens: {widths[0] // 2}`"
@@ -101,20 +104,20 @@ def test_running_out_of_memory_halves_the_micro_batch_and_redoes_the_update(work
 
 def test_then_layers_are_recomputed_and_then_it_is_an_error(workspace, monkeypatch):
     worker, widths = make_worker(), []
-    limit_memory(monkeypatch, lambda trunk, width: widths.append(width) or not trunk.is_checkpointed)
+    limit_memory(monkeypatch, lambda backbone, width: widths.append(width) or not backbone.is_checkpointed)
     update(worker)
     assert widths[0] == widths[-1] > widths[-2]
     assert worker.warnings()[-1].endswith("`placement.gradient_checkpointing: true`")
-    limit_memory(monkeypatch, lambda trunk, width: True)
+    limit_memory(monkeypatch, lambda backbone, width: True)
     with pytest.raises(RuntimeError, match="allocate"):
-        worker.measure("actor", [one.exchange for one in experiences_for("actor")])
+        worker.infer_batch("actor", [one.sequence for one in experiences_for("actor")])
 
 
 def test_the_decoders_kept_cache_goes_first(workspace, monkeypatch):
     worker = make_worker()
     worker._models.actor.step_recorder = lambda: lambda work: work() or work
     worker.generate([Request(Context((2, 3)), 2, 0)], Decoding(3), 0)
-    limit_memory(monkeypatch, lambda trunk, width: trunk in decoder._kept)
+    limit_memory(monkeypatch, lambda backbone, width: backbone in decoder._kept)
     update(worker)
     assert worker.warnings() == [
         "memory ran out, so the run goes on with no CUDA graphs, which kept the decoder's cache"
@@ -123,6 +126,6 @@ def test_the_decoders_kept_cache_goes_first(workspace, monkeypatch):
 
 def test_a_run_says_what_it_did_about_memory(workspace, monkeypatch):
     plain = workspace.train()
-    limit_memory(monkeypatch, lambda trunk, width: torch.is_grad_enabled() and width > 16)
+    limit_memory(monkeypatch, lambda backbone, width: torch.is_grad_enabled() and width > 16)
     assert "warning: memory ran out" in workspace.invoke(options=["--run-id", "r"]).stderr
     assert_close(workspace.run("r").weights, plain.weights, rtol=0, atol=5e-5)

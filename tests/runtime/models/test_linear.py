@@ -7,11 +7,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from verlc_runtime.models.linear import FEW_ROWS, fold_adapters, streamline
+from verlc_runtime.models.linear import FEW_ROWS, fold_adapters, speed_up_on_cpu
 
 ADAPTERS = {"none": None, "lora": {}, "rslora": {"use_rslora": True}, "dora": {"use_dora": True}}
 ADAPTERS["biased"] = {"lora_bias": True}
-CHANGES = pytest.mark.parametrize("change", [streamline, fold_adapters])
+CHANGES = pytest.mark.parametrize("change", [speed_up_on_cpu, fold_adapters])
 
 
 def pair(adapter, bias, change):

@@ -42,8 +42,8 @@ def some_sequences():
 
 def micro_batches(sequences, budget):
     contexts = {prompt: Context(prompt) for prompt, _ in sequences}
-    exchanges = [(contexts[prompt], response) for prompt, response in sequences]
-    return [MicroBatch(groups, CPU) for groups in pack(exchanges, budget)]
+    packable = [(contexts[prompt], response) for prompt, response in sequences]
+    return [MicroBatch(groups, CPU) for groups in pack(packable, budget)]
 
 
 def assert_matches_a_padded_loop(model, budget, checkpointing=False, entropy_weight=1 / 3, shares=True, changes=()):

@@ -161,7 +161,7 @@ def test_looking_less_often_changes_no_sample(monkeypatch, interval, batch_size)
     # It has no position past the last that a response can reach.
     model = tiny_model("gpt2", n_positions=max(map(len, PROMPTS)) + 8)
     expected = completions(model)
-    monkeypatch.setitem(decoder.STEPS_BETWEEN_LOOKS, "cpu", interval)
+    monkeypatch.setitem(decoder.STEPS_BETWEEN_POLLS, "cpu", interval)
     assert_same(completions(model, batch_size), expected)
 
 
@@ -169,7 +169,7 @@ def test_what_a_finished_row_computes_harms_nothing(monkeypatch):
     model = tiny_model()
     expected = completions(model, batch_size=4)
     model.model.embed_tokens.weight.data[sorted(STOP_TOKENS)] = torch.nan
-    monkeypatch.setitem(decoder.STEPS_BETWEEN_LOOKS, "cpu", 3)
+    monkeypatch.setitem(decoder.STEPS_BETWEEN_POLLS, "cpu", 3)
     assert_same(completions(model, batch_size=4), expected)
 
 
@@ -191,7 +191,7 @@ class Transfers(TorchFunctionMode):
 
 @pytest.mark.parametrize(("interval", "more_waits"), [(1, 32), (16, 2)])
 def test_the_host_waits_once_for_each_look_and_never_for_a_token(monkeypatch, interval, more_waits):
-    monkeypatch.setitem(decoder.STEPS_BETWEEN_LOOKS, "cpu", interval)
+    monkeypatch.setitem(decoder.STEPS_BETWEEN_POLLS, "cpu", interval)
     policy, counts = Policy(tiny_model(), torch.float32, 1.0), []
     policy.share_prompts()
     for tokens in (17, 49):
@@ -205,7 +205,7 @@ def test_the_host_waits_once_for_each_look_and_never_for_a_token(monkeypatch, in
 @pytest.mark.parametrize("shares", [True, False])
 @pytest.mark.parametrize("broken", ["the head", "a sampled token"])
 def test_a_diverged_model_is_reported(monkeypatch, shares, broken):
-    monkeypatch.setitem(decoder.STEPS_BETWEEN_LOOKS, "cpu", 4)
+    monkeypatch.setitem(decoder.STEPS_BETWEEN_POLLS, "cpu", 4)
     model = tiny_model()
     (model.lm_head.weight.data if broken == "the head" else model.model.embed_tokens.weight.data[10:]).fill_(torch.nan)
     with pytest.raises(VerlcError, match="logits are not finite"):

@@ -3,7 +3,7 @@
 from counting.device import FakeGpu
 from counting.jobs import Job
 from counting.memory import Tracker
-from counting.worker import exchanges_of, update, worker_on
+from counting.worker import sequences_of, update, worker_on
 from verlc.tools.plan.estimate import memory_of
 from verlc.tools.plan.subject import Subject
 from verlc_runtime.rollout.engine import Decoding, Request
@@ -44,17 +44,17 @@ GRID = {
 def peaks_of(recipe, is_fake=True):
     """Bytes by the plan's name for each phase, in a step after the first, with every sequence at its longest."""
     roles = ["actor", *(["critic"] if recipe.active_critic else [])]
-    exchanges = exchanges_of(recipe, recipe.schedule.prompts_per_update)
+    sequences = sequences_of(recipe, recipe.schedule.prompts_per_update)
     tracker = FakeGpu() if is_fake else Tracker()
     with worker_on(tracker, recipe) as worker:
         for role in roles:
-            update(worker, recipe, role, exchanges[:1])
-        peaks = {"old log-probs": tracker.peak_of(worker.measure, "actor", exchanges)}
-        peaks |= {f"{role} update": tracker.peak_of(update, worker, recipe, role, exchanges) for role in roles}
+            update(worker, recipe, role, sequences[:1])
+        peaks = {"old log-probs": tracker.peak_of(worker.infer_batch, "actor", sequences)}
+        peaks |= {f"{role} update": tracker.peak_of(update, worker, recipe, role, sequences) for role in roles}
         # What is sampled decides what is computed next, so this needs real values.
         if not is_fake:
-            requests = [Request(context, recipe.sampling.samples_per_prompt, 0) for context in dict(exchanges)]
-            peaks["sampling"] = tracker.peak_of(worker.generate, requests, Decoding(len(exchanges[0][1])), 0)
+            requests = [Request(context, recipe.sampling.samples_per_prompt, 0) for context in dict(sequences)]
+            peaks["sampling"] = tracker.peak_of(worker.generate, requests, Decoding(len(sequences[0][1])), 0)
     return peaks
 
 

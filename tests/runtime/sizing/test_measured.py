@@ -3,12 +3,6 @@
 import pytest
 
 from tests.runtime.sizing.grid import FLOAT32, GRID, TINY, case, compare, peaks_of
-from verlc.tools.plan import own_memory, own_model
-from verlc_runtime.gpu.head import FusedSoftmax
-from verlc_runtime.learner import sender
-from verlc_runtime.models import attention
-from verlc_runtime.models.softmax import Softmax
-from verlc_runtime.rollout import vllm_arguments
 
 pytestmark = pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")
 JOBS = [pytest.param(job, id=name, marks=pytest.mark.slow) for name, job in GRID.items()]
@@ -32,11 +26,3 @@ def test_sampling_is_predicted_too(prompts, tmp_path):
     job = case("tiny", 4, (96, 16, 8), prompts=prompts, **FLOAT32, engine="embedded")
     predicted, counted = compare(job, tmp_path, is_fake=False)["sampling"]
     assert predicted == pytest.approx(counted, rel=0.15)
-
-
-def test_the_constants_are_the_runtimes():
-    assert Softmax.logits_at_once == own_model.LOGITS_AT_ONCE
-    assert FusedSoftmax.logits_at_once == own_model.FUSED_LOGITS_AT_ONCE
-    assert own_model.NARROWEST_BLOCK == attention.NARROWEST_BLOCK
-    assert own_model.BUCKET_ELEMENTS == sender.BUCKET_ELEMENTS
-    assert own_memory.SEQUENCE_LIMITS == vllm_arguments.SEQUENCE_LIMITS

@@ -9,10 +9,10 @@ from counting.shapes import MODELS
 from verlc.recipe import load_recipe
 from verlc.recipe.model import Placement
 from verlc_runtime import devices
-from verlc_runtime.workers import backend as machines
 from verlc_runtime.devices import Hardware, resolve_placement
 from verlc_runtime.failures import EngineError
 from verlc_runtime.trainer.sizing import choose_sizes
+from verlc_runtime.workers import backend
 
 GIB = 2**30
 
@@ -49,8 +49,8 @@ def test_a_vllm_that_nobody_asked_for_gives_way_to_the_decoder(workspace, monkey
         return resolve_placement(placement, hardware).model_copy(update={"engine": "vllm"})
 
     plain = workspace.train()
-    monkeypatch.setattr(machines, "Replica", refuse)
-    monkeypatch.setattr(machines, "resolve_placement", as_on_a_gpu)
+    monkeypatch.setattr(backend, "Replica", refuse)
+    monkeypatch.setattr(backend, "resolve_placement", as_on_a_gpu)
     assert "built-in decoder, which is slower: vLLM cannot start" in workspace.invoke(options=["--run-id", "r"]).stderr
     assert workspace.run("r").manifest["recipe"]["placement"]["engine"] == "embedded"
     assert workspace.run("r").outcome() == plain.outcome()
