@@ -33,6 +33,7 @@ from verlc_runtime.loggers import Loggers
 from verlc_runtime.models.loading import PRECISIONS
 from verlc_runtime.models.quiet import quiet_libraries
 from verlc_runtime.models.sources import identify_model, locate
+from verlc_runtime.plan import Plan
 from verlc_runtime.progress import Progress
 from verlc_runtime.rewards.classifier import Classifier
 from verlc_runtime.rewards.scorer import Scorer
@@ -179,7 +180,7 @@ class _TrainingJob:
             run_id=run_id,
             status="running",
             started_at=now(),
-            plan=self._counts,
+            plan=Plan(**dict(self._counts)),
             recipe=_storable(self.recipe).model_dump(),
             model={**self.identities["model"], **kind, **sizes},
             data=self.identities["data"],

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from verlc.recipe.losses import POLICY_LOSSES
 from verlc.recipe.model import Critic, KlTerm, Loss
 from verlc_runtime.algorithms.kl import kl_estimate
 from verlc_runtime.algorithms.masked import sequence_means, sequence_sums
-from verlc_runtime.algorithms.policy_losses import LOG_RATIO_BOUND, POLICY_LOSSES, PolicyTokens
+from verlc_runtime.algorithms.policy_losses import LOG_RATIO_BOUND, LOSS_FUNCTIONS, PolicyTokens
 
 LossParts = tuple[Tensor, dict[str, Tensor]]
 
@@ -67,11 +68,10 @@ def actor_loss(inputs: LossInputs, loss: Loss, kl: KlTerm | None, totals: Totals
 def _policy_loss(inputs: LossInputs, loss: Loss, totals: Totals) -> LossParts:
     mask = inputs.mask if inputs.policy_mask is None else inputs.policy_mask
     tokens = PolicyTokens(mask, inputs.logprobs, inputs.old_logprobs, inputs.advantages, inputs.picked)
-    losses, diagnostics = POLICY_LOSSES[loss.policy](tokens, loss)
-    mode, weights = loss.aggregation, inputs.weights
-    if loss.policy == "geo_mean":
-        mode = "seq-mean-token-mean"
-        weights = None if weights is None else sequence_means((weights + 1e-10).log(), mask).exp()
+    losses, diagnostics = LOSS_FUNCTIONS[loss.policy](tokens, loss)
+    mode, weights = POLICY_LOSSES[loss.policy].aggregation or loss.aggregation, inputs.weights
+    if loss.policy == "geo_mean" and weights is not None:
+        weights = sequence_means((weights + 1e-10).log(), mask).exp()
     total = aggregate(losses if weights is None else losses * weights, mask, mode, totals)
     diagnostics = {"ppo_kl": -tokens.log_ratio.clamp(-LOG_RATIO_BOUND, LOG_RATIO_BOUND), **diagnostics}
     parts = {name: aggregate(values.float(), mask, "token-mean", totals) for name, values in diagnostics.items()}

@@ -145,7 +145,7 @@ def pick_by_covariance(tokens: PolicyTokens, loss: Loss, generator: torch.Genera
     return torch.zeros(covariance.numel(), dtype=torch.bool).index_fill(0, places, True).view_as(covariance)
 
 
-POLICY_LOSSES: dict[str, Callable[[PolicyTokens, Loss], TokenLosses]] = {
+LOSS_FUNCTIONS: dict[str, Callable[[PolicyTokens, Loss], TokenLosses]] = {
     function.__name__: function
     for function in (
         cispo,

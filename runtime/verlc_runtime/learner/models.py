@@ -80,6 +80,6 @@ class Models:
         if own:
             # A compiled layer is in a reference cycle, which keeps the trial's weights alive.
             gc.collect()
-        problems = {result.path: result.problem for result in chain(*self._ranks.share(own)) if result.problem}
+        problems = {result.path: result.problem for result in chain(*self._ranks.all_gather(own)) if result.problem}
         self.warnings += [f"not using {name}: {problem}" for name, problem in problems.items()]
         return [result.path for result in own if result.path not in problems]

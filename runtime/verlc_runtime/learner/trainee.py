@@ -46,7 +46,7 @@ class Trainee:
             weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
             gradients.append(self._ranks.local_shard(weight.grad))
         self._ranks.sum_over_replicas(gradients)
-        norms = self._ranks.share(float(torch.nn.utils.get_total_norm(gradients)))
+        norms = self._ranks.all_gather(float(torch.nn.utils.get_total_norm(gradients)))
         norm = math.hypot(*norms[: self._ranks.shard_size])
         if math.isfinite(norm):
             if self._max_grad_norm and (factor := self._max_grad_norm / (norm + 1e-6)) < 1:

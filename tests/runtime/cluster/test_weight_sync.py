@@ -97,8 +97,8 @@ class Recorder(WorkerGroup):
 @pytest.mark.parametrize(
     ("adapter", "level", "loading"),
     [
-        (None, 2, ["start_update", "offer", "load", "finish_update"]),
-        ({"r": 1}, 1, ["offer", "load_adapter"]),
+        (None, 2, ["start_update", "export", "load", "finish_update"]),
+        ({"r": 1}, 1, ["export", "load_adapter"]),
     ],
 )
 def test_the_cache_wakes_last_and_dropped_weights_are_sent_again(adapter, level, loading):
