@@ -1,0 +1,3 @@
+from verlc_runtime.trainer.run_logger import RunLogger
+
+Journal = RunLogger  # forwarded
