@@ -19,7 +19,7 @@ from verlc.core.files import parse_toml
 from verlc.upstream.profiles import load_profile
 
 PROJECT = parse_toml((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-PROGRAMS = ["verlc", "pip", "python", "pytest", "hf", "git", "ray", "sbatch"]
+PROGRAMS = ["verlc", "pip", "python", "pytest", "hf", "git", "ray", "sbatch", "mkdocs"]
 PROGRAMS += ["scripts/demo", "scripts/test", ".ci/run"]
 
 
@@ -71,7 +71,7 @@ def _tests(call):
     files = [file for folder in folders for file in ([folder] if folder.is_file() else folder.rglob("*.py"))]
     source = "".join(file.read_text(encoding="utf-8") for file in files)
     chosen = dict(zip(call.words, call.words[1:], strict=False))
-    wanted = [chosen.get("-k", ""), "mark.slow" * (chosen.get("-m") == "slow")]
+    wanted = [chosen.get("-k", ""), "mark.slow" * ("--slow" in call.words)]
     wanted += [name.rpartition("_")[2] for name in call.variables if name.endswith("_SNAPSHOTS")]
     assert [word for word in wanted if word not in source] == []
 
@@ -106,6 +106,8 @@ class Excuse(NamedTuple):
 EXCUSES = [
     Excuse(r"verlc train (?!.*--dry-run).*--(workers|address|backend fsdp|engine vllm)", "Ray", _dry_run),
     Excuse(r"verlc train (?!.*--dry-run).*--dataset gsm8k", "a download", _dry_run),
+    Excuse(r"verlc train examples/addition.sh", "minutes", _dry_run),
+    Excuse(r"mkdocs build --strict$", "the clone; test_site.py runs it", lambda call: None),
     Excuse(r"verlc serve ", "Ray", _parsed),
     Excuse(r"verlc doctor --qualify", "a GPU", _parsed),
     Excuse(r"verlc corpus ", "upstream's checkouts", _parsed),

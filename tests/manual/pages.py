@@ -10,13 +10,14 @@ from typing import NamedTuple
 from tests import ROOT
 
 _FENCE = re.compile(r"^( *)```(.*)\n((?:.*\n)*?)\1```$", re.MULTILINE)
+_FILE_NAME = re.compile(r"\n`([\w.-]+)`:\n\n\Z")
 
 
 class Block(NamedTuple):
     place: str
     language: str
     file: str
-    """The name after the language, for a block that shows a file."""
+    """For a block that shows a file: the name in the paragraph above it."""
     text: str
 
 
@@ -31,13 +32,17 @@ class Page:
     def text(self):
         return self.path.read_text(encoding="utf-8")
 
+    @property
+    def is_generated(self):
+        return "\n<!-- Generated" in self.text
+
     @cached_property
     def blocks(self):
         blocks = []
         for fence in _FENCE.finditer(self.text):
-            language, _, file = fence[2].partition(" ")
+            named = _FILE_NAME.search(self.text, 0, fence.start())
             line = self.text.count("\n", 0, fence.start()) + 1
-            blocks.append(Block(f"{self}:{line}", language, file, textwrap.dedent(fence[3])))
+            blocks.append(Block(f"{self}:{line}", fence[2], named[1] if named else "", textwrap.dedent(fence[3])))
         assert 2 * len(blocks) == len(re.findall(r"^ *(?:```|~~~)", self.text, re.MULTILINE)), f"{self}: a stray fence"
         return blocks
 
@@ -63,4 +68,5 @@ class Page:
 README = Page(ROOT / "README.md")
 DOCS = [Page(path) for path in sorted(ROOT.glob("docs/**/*.md"))]
 SKILL = [Page(path) for path in sorted(ROOT.glob("skills/**/*.md"))]
-PAGES = [README, *DOCS, *SKILL]
+PAGES = [page for page in (README, *DOCS, *SKILL) if not page.is_generated]
+"""The written pages. The text of the generated ones is tested in the code that it comes from."""

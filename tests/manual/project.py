@@ -105,7 +105,7 @@ def furnish(folder, home, commands, fixture):
         cached = {"refs/main": "0", "snapshots/0/config.json": json.dumps(MODELS[shape])}
         write(home / ".cache/huggingface/hub" / f"models--{name.replace('/', '--')}", cached)
     runs = [name for name in ("first", "second") if needs(f"runs/{name}") and f"--run-id {name}" not in commands]
-    if runs or re.search(r"verlc train (?!.*(--dry-run|--workers|gsm8k))", commands):
+    if runs or re.search(r"verlc train (?!.*(--dry-run|--workers|gsm8k|addition.sh))", commands):
         shutil.copytree(fixture("tiny_model"), folder / TINY_MODEL)
     for name in runs:
         shutil.copytree(fixture("trained_run"), folder / "runs" / name)

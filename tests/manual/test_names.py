@@ -7,6 +7,7 @@ import pytest
 
 from tests.manual.pages import DOCS, PAGES, README, ROOT, Page
 from verlc.cli.main import main
+from verlc.upstream.profiles import profile_ids
 
 # Of Hydra, Ray, Slurm and the benchmarks.
 FOREIGN_OPTIONS = {"--config-name", "--config-path", "--config-dir", "--multirun", "--wrap", "--rounds"}
@@ -64,16 +65,19 @@ def test_the_readme_lists_every_page():
     assert [str(page) for page in DOCS if page.path not in listed] == []
 
 
-def test_every_verb_and_option_is_in_the_manual():
-    manual = "\n".join(page.text for page in (README, *DOCS))
+def test_every_verb_is_in_a_written_page():
+    manual = "\n".join(page.text for page in PAGES)
     assert [names for names in COMMANDS if not re.search(rf"(verlc |`){' '.join(names)}\b", manual)] == []
-    spellings = [{*each.opts, *each.secondary_opts} for command in COMMANDS.values() for each in command.params]
-    assert [names for names in spellings if names & OPTIONS and not names & options_in(manual)] == []
+
+
+def test_every_option_and_profile_is_in_the_reference():
+    assert options_in(Page(ROOT / "docs/reference/commands.md").text) >= OPTIONS
+    assert set(Page(ROOT / "docs/reference/profiles.md").spans) >= set(profile_ids())
 
 
 def test_the_pages_that_source_files_cite_exist():
     patterns = ("compiler/**/*.py", "runtime/**/*.py", "profiles/*/overlay/*.toml", "glossary/*.toml", "rules/*.md")
     texts = (file.read_text(encoding="utf-8") for pattern in patterns for file in ROOT.glob(pattern))
-    cited = {name for text in texts for name in re.findall(r"(?<![\w/])docs/[\w-]+\.md", text)}
+    cited = {name for text in texts for name in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", text)}
     assert cited
     assert [name for name in cited if not (ROOT / name).is_file()] == []

@@ -23,7 +23,7 @@ KEY = re.compile(r"[+~]*([a-z_]\w*(?:\.\w+)+)(?:=.*)?")
 
 def keys_in(text):
     matches = (KEY.fullmatch(span.strip('"')) for span in re.findall(r"`([^`]+)`", text))
-    return [match for match in matches if match and not match[1].endswith((".sh", ".json"))]
+    return [match for match in matches if match and not match[1].endswith((".sh", ".json", ".py"))]
 
 
 def tables(page):
