@@ -1,6 +1,5 @@
 """`verlc schema`: JSON Schemas for editors and other tools."""
 
-import json
 import os
 from pathlib import Path
 
@@ -10,17 +9,15 @@ from verlc.cli.output import json_option, print_json
 from verlc.cli.text import say
 from verlc.core.errors import InputError
 from verlc.core.files import refuse_existing, write_text
-from verlc.tools.schemas import schema_names, schema_path, schema_text
+from verlc.core.suggest import closest
+from verlc.core.tables import aligned
+from verlc.tools.schemas import SchemaFile, list_schemas, schema_names, schema_path, schema_text
+from verlc.upstream.profiles import load_profile, newest_profiles, profile_ids
 
 
 @click.command("schema")
 @click.argument("name", metavar="[NAME|ID]", required=False)
-@click.option(
-    "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
-    metavar="FILE",
-    help="Write the schema here, and not to standard output.",
-)
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Write the schema here.")
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
 @json_option
 def command(name: str | None, out: Path | None, overwrite: bool, as_json: bool) -> None:
@@ -31,7 +28,11 @@ def command(name: str | None, out: Path | None, overwrite: bool, as_json: bool) 
     if name is None:
         if out:
             raise InputError("--out needs a schema to write", "name one; `verlc schema` lists them")
-        _list(as_json)
+        if as_json:
+            print_json(list_schemas())
+        else:
+            rows = ((click.style(schema.name, bold=True), schema.title) for schema in list_schemas().schemas)
+            click.echo("\n".join(aligned(rows)))
         return
     if out and not overwrite:
         refuse_existing([out])
@@ -41,37 +42,21 @@ def command(name: str | None, out: Path | None, overwrite: bool, as_json: bool) 
         return
     write_text(out, text)
     if as_json:
-        print_json({"path": out})
+        print_json(SchemaFile(str(out)))
     else:
         say(f"wrote {out}")
 
 
-def _list(as_json: bool) -> None:
-    from verlc.upstream.profiles import profile_ids
-
-    titles = {name: json.loads(schema_path(name).read_bytes())["title"] for name in schema_names()}
-    titles |= {name: f"A YAML config for {name}" for name in profile_ids()}
-    if as_json:
-        print_json({"schemas": [{"name": name, "title": title} for name, title in titles.items()]})
-        return
-    width = max(map(len, titles))
-    for name, title in titles.items():
-        click.echo(f"{click.style(name.ljust(width), bold=True)}  {title}")
-
-
 def _text_of(name: str) -> str:
-    from verlc.core.suggest import closest
-    from verlc.upstream.profiles import load_profile, profile_ids
+    from verlc.tools.schemas.configs import config_schema
 
     if name in schema_names():
         return schema_path(name).read_text(encoding="utf-8")
-    releases = [*profile_ids(), "verl", "easyr1"]
+    releases = [*profile_ids(), *(newest.system for newest in newest_profiles())]
     if name not in releases and not os.path.exists(name):
         guess = closest(name, [*schema_names(), *releases])
         remedy = f"did you mean `{guess}`?" if guess else "`verlc schema` lists them; for a fork, give its path"
         raise InputError(f"there is no schema `{name}`", remedy)
-    from verlc.tools.schemas.configs import config_schema
-
     profile = load_profile(name)
     for gap in profile.gaps:
         say(f"note: {gap}", err=True)

@@ -44,6 +44,10 @@ class Source:
         """The lines as an editor shows them."""
         return [line.removesuffix("\r") for line in self.text.removeprefix("\ufeff").split("\n")]
 
+    def line(self, number: int) -> str:
+        """Empty past the end."""
+        return "".join(self.lines[number - 1 : number])
+
     @classmethod
     def read(cls, path: str | Path) -> Source:
         text = _unsaved.get(os.path.realpath(path)) if _unsaved else None

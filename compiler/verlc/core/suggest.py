@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 def closest(word: str, candidates: Iterable[str]) -> str | None:
     """The candidate that `word` most likely misspells."""
-    # Imported here because a clean script never needs it.
+    # A script without mistakes never needs difflib, which takes a millisecond to load.
     from difflib import get_close_matches
 
     by_folded = {_folded(candidate): candidate for candidate in candidates if candidate != word}
@@ -18,7 +18,7 @@ def closest_key(key: str, known_keys: Iterable[str]) -> str | None:
     paths = [tuple(known.split(".")) for known in known_keys if known != key]
     wanted = tuple(key.split("."))
     respelt = _respelt(wanted, paths)
-    if respelt and _is_slip(key, ".".join(respelt)):
+    if respelt and _is_typo(key, ".".join(respelt)):
         return ".".join(respelt)
     best = _moved(wanted, paths) or respelt
     return ".".join(best) if best else None
@@ -47,7 +47,7 @@ def _moved(wanted: tuple[str, ...], paths: list[tuple[str, ...]]) -> tuple[str, 
     return ranked[0][1] if shares_a_section or (len(ranked) == 1 and "_" in wanted[-1]) else None
 
 
-def _is_slip(typed: str, meant: str) -> bool:
+def _is_typo(typed: str, meant: str) -> bool:
     """Whether the two differ by no more than a couple of keystrokes."""
     from difflib import SequenceMatcher
 

@@ -45,7 +45,7 @@ def inputs_in(folder: str) -> list[str]:
     for path in files:
         try:
             if path.suffix.lower() in YAML_SUFFIXES:
-                # verl's flattened copies of its config are for reading, and nothing loads them.
+                # verl's flattened copies of its config are for people to read, and nothing loads them.
                 found.update([path] * (not path.name.startswith("_generated_") and is_task_or_config(_content(path))))
             elif text := _script_text(path):
                 if may_launch(text):
@@ -53,7 +53,7 @@ def inputs_in(folder: str) -> list[str]:
                 else:
                     other_scripts[path] = set(_SCRIPT_NAME.findall(text))
         except OSError:
-            # Reading it again reports the cause, where passing over it would give a clean bill.
+            # Reading it again reports the cause, while skipping it would hide the problem.
             found.update([path] * (path.suffix in SCRIPT_SUFFIXES))
     _add_callers(found, other_scripts)
     return [str(path) for path in files if path in found]
@@ -171,7 +171,7 @@ def _read_rules(folder: Path, name: str) -> tuple[_IgnoreFile, ...]:
     lines = [re.sub(r"(?<!\\) +$", "", line) for line in re.split(r"\r?\n", text)]
     if not (lines := [line for line in lines if line.strip("!/") and line[0] != "#" and line[-1] != "\\"]):
         return ()
-    from pathspec import GitIgnoreSpec
+    from pathspec import GitIgnoreSpec  # Slow to load.
 
     for_files: list[Any] = []
     for_folders: list[Any] = []

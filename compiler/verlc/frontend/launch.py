@@ -28,7 +28,7 @@ class Environment:
 
 
 class Assumption(NamedTuple):
-    """Something that reading took for granted, such as a variable's default or a probe's failure."""
+    """Something that verlc assumed, such as a variable's default or a probe's failure."""
 
     message: str
     position: Position | None
@@ -53,7 +53,7 @@ class Launch:
     condition: str | None = None
     """For a launch off the likely path, what leads to it: "when `MODE` is `fast`"."""
     roots: tuple[str, ...] = ()
-    """The folders in which Python would look for the module, the likeliest first."""
+    """The folders in which Python would look for the module, the most likely first."""
 
 
 class Reading:
@@ -69,7 +69,7 @@ class Reading:
     ) -> None:
         self.launches = list(launches)
         self.alternatives: list[Launch] = []
-        """The launches on the other sides of branches that hang on an unknown."""
+        """The launches on the other paths through branches that depend on an unknown."""
         self.called: set[str] = set()
         """The scripts that this one sources or runs."""
         self.diagnostics = list(diagnostics)

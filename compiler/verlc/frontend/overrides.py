@@ -1,6 +1,7 @@
 """Hydra 1.3's override grammar, read and written. Only function calls are handed to Hydra itself."""
 
 import re
+import warnings
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -213,8 +214,6 @@ def _unquote(text: str) -> str:
 
 
 def _call_hydra(text: str, offset: int) -> tuple[Any, Literal["commas", "function"] | None]:
-    import warnings
-
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from hydra.core.override_parser.types import Transformer, ValueType
 

@@ -1,6 +1,7 @@
 """A project's settings: `verlc.toml`, or `[tool.verlc]` in `pyproject.toml`."""
 
 import os
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,14 +30,9 @@ class Settings(NamedTuple):
 
     def excludes(self, input: str) -> bool:
         """Whether a pattern matches the input's path from the settings' folder, or a folder on the way."""
-        if not self.exclude:
-            return False
-        from fnmatch import fnmatchcase
-
         path = Path(os.path.relpath(input, self.file.parent))
-        return any(
-            fnmatchcase(str(part), each.rstrip("/")) for part in (path, *path.parents[:-1]) for each in self.exclude
-        )
+        patterns = [pattern.rstrip("/") for pattern in self.exclude or ()]
+        return any(fnmatchcase(str(part), pattern) for pattern in patterns for part in (path, *path.parents[:-1]))
 
 
 @per_run
@@ -56,12 +52,10 @@ def _read_toml(path: Path, text: str) -> dict[str, Any]:
     try:
         return parse_toml(text.removeprefix("\ufeff"))
     except ValueError as error:
-        raise SettingsError(f"{shown(path)} is not valid TOML: {error}", "mend that line") from None
+        raise SettingsError(f"{shown(path)} is not valid TOML: {error}", "fix that line") from None
 
 
 def _settings(path: Path, table: Any) -> Settings:
-    from verlc.lint.codes import first_unknown
-
     if not isinstance(table, dict):
         raise SettingsError(f"verlc's settings in {shown(path)} have the wrong form", "write them under `[tool.verlc]`")
     for name, value in table.items():
@@ -71,6 +65,4 @@ def _settings(path: Path, table: Any) -> Settings:
         kind, example = _FORMS[name]
         if not isinstance(value, kind) or (isinstance(value, list) and not all(isinstance(v, str) for v in value)):
             raise SettingsError(f"`{name}` in {shown(path)} has the wrong form", f"write it as `{name} = {example}`")
-    if unknown := first_unknown([*table.get("select", ()), *table.get("ignore", ())]):
-        raise SettingsError(f"{shown(path)}: there is no rule `{unknown[0]}`", unknown[1])
     return Settings(path, **table)

@@ -1,7 +1,5 @@
 """YAML as OmegaConf reads it, with the position of every key."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -81,14 +79,14 @@ class YamlError(InputError):
         self.diagnostic = diagnostic
 
 
-class Document(NamedTuple):
+class YamlDocument(NamedTuple):
     data: Any
     """Plain Python with no shared parts; None for an empty file."""
     positions: Mapping[str, Position]
     """By dotted key. A list's items count as `key.0`, `key.1` and so on."""
 
 
-def read_yaml(source: Source) -> Document:
+def read_yaml(source: Source) -> YamlDocument:
     text = source.text.removeprefix("\ufeff").replace("\r\n", "\n")
     if len(text) > MAX_FILE_BYTES:
         message = f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB"
@@ -146,9 +144,9 @@ class _Loader(yaml.SafeLoader):
         self._extents: dict[yaml.Node, _Extent] = {}
         self._positions: dict[str, Position] = {}
 
-    def document(self) -> Document:
+    def document(self) -> YamlDocument:
         root = self.get_single_node()
-        return Document(None if root is None else self._build(root, ""), self._positions)
+        return YamlDocument(None if root is None else self._build(root, ""), self._positions)
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
@@ -162,17 +160,17 @@ class _Loader(yaml.SafeLoader):
         self._check_depth(event, 1)
         if len(self._extents) > MAX_NODES:
             message = f"the file passes the limit of {MAX_NODES:,} keys and values"
-            raise self._refusal(YAML_LIMIT, event, message, "check that it is a config")
+            raise self._error_at(YAML_LIMIT, event, message, "check that it is a config")
         node = super().compose_node(parent, index)
         assert node is not None
         if isinstance(event, yaml.AliasEvent):
             self._count_alias(event, node)
         else:
-            self._extents[node] = self._measure(node)
+            self._extents[node] = self._extent_of(node)
         self._depth -= 1
         return node
 
-    def _measure(self, node: yaml.Node) -> _Extent:
+    def _extent_of(self, node: yaml.Node) -> _Extent:
         if isinstance(node, yaml.ScalarNode):
             return _Extent(1, len(node.value), 1)
         children = node.value
@@ -184,18 +182,18 @@ class _Loader(yaml.SafeLoader):
 
     def _check_depth(self, event: yaml.Event, depth: int) -> None:
         if self._depth + depth - 1 > MAX_DEPTH:
-            raise self._refusal(YAML_LIMIT, event, f"nesting passes the limit of {MAX_DEPTH} levels", "flatten it")
+            raise self._error_at(YAML_LIMIT, event, f"nesting passes the limit of {MAX_DEPTH} levels", "flatten it")
 
     def _count_alias(self, event: yaml.Event, node: yaml.Node) -> None:
         extent = self._extents.get(node)
         if extent is None:
-            raise self._refusal(YAML_LIMIT, event, "this alias stands inside its own anchor", "write the value out")
+            raise self._error_at(YAML_LIMIT, event, "this alias stands inside its own anchor", "write the value out")
         self._check_depth(event, extent.depth)
         self._aliased_nodes += extent.nodes
         self._aliased_characters += extent.characters
         if self._aliased_nodes > MAX_ALIASED_NODES or self._aliased_characters > MAX_ALIASED_CHARACTERS:
             limit = f"{MAX_ALIASED_NODES:,} values or {MAX_ALIASED_CHARACTERS >> 20} MiB"
-            raise self._refusal(YAML_LIMIT, event, f"aliases expand past the limit of {limit}", "use fewer of them")
+            raise self._error_at(YAML_LIMIT, event, f"aliases expand past the limit of {limit}", "use fewer of them")
 
     def _check_duplicates(self, keys: Iterable[yaml.Node]) -> None:
         lines: dict[str, int] = {}
@@ -210,7 +208,7 @@ class _Loader(yaml.SafeLoader):
 
     def _build(self, node: yaml.Node, prefix: str) -> Any:
         if node.tag not in _PLAIN_TAGS:
-            raise self._refusal(YAML_SYNTAX, node, "this is a YAML tag, not a plain value", f"remove it, or {_QUOTE}")
+            raise self._error_at(YAML_SYNTAX, node, "this is a YAML tag, not a plain value", f"remove it, or {_QUOTE}")
         if isinstance(node, yaml.ScalarNode):
             return self._scalar(node)
         built = {}
@@ -227,22 +225,22 @@ class _Loader(yaml.SafeLoader):
         for written, child in node.value:
             key = self._build(written, "")
             if key is None or isinstance(key, list | dict):
-                raise self._refusal(YAML_SYNTAX, written, "a key must be a name or a number", "put it in quotes")
+                raise self._error_at(YAML_SYNTAX, written, "a key must be a name or a number", "put it in quotes")
             yield key, written, child
 
     def _scalar(self, node: yaml.ScalarNode) -> Any:
         if node.tag == _TAG + "int" and len(node.value) > MAX_DIGITS:
-            raise self._refusal(YAML_LIMIT, node, f"this number passes the limit of {MAX_DIGITS:,} digits", _QUOTE)
+            raise self._error_at(YAML_LIMIT, node, f"this number passes the limit of {MAX_DIGITS:,} digits", _QUOTE)
         try:
             return self.construct_object(node, deep=True)
         except (ValueError, LookupError, OverflowError):
             kind = node.tag.removeprefix(_TAG)
-            raise self._refusal(YAML_SYNTAX, node, f"this value is not a valid {kind}", _QUOTE) from None
+            raise self._error_at(YAML_SYNTAX, node, f"this value is not a valid {kind}", _QUOTE) from None
 
     def _position(self, part: Any) -> Position:
         start, end = part.start_mark, part.end_mark
         length = end.column - start.column if end.line == start.line else 1
         return Position(self._file, start.line + 1, start.column + 1, max(length, 1))
 
-    def _refusal(self, rule: Rule, part: yaml.Node | yaml.Event, message: str, remedy: str) -> YamlError:
+    def _error_at(self, rule: Rule, part: yaml.Node | yaml.Event, message: str, remedy: str) -> YamlError:
         return YamlError(rule.at(self._position(part), message, help=remedy))

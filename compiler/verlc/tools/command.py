@@ -18,7 +18,7 @@ def split_unknowns(job: Job, target: Target) -> set[str]:
     """The words that the script writes as a bare `$X`, and that may so be any number of overrides."""
 
     def is_quoted(place: Position) -> bool:
-        line = "".join(job.reading.sources[place.file].lines[place.line - 1 : place.line])
+        line = job.reading.sources[place.file].line(place.line)
         return '"' in line[max(0, place.column - 2) : place.column]
 
     return {

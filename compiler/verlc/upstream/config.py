@@ -12,12 +12,12 @@ from verlc.upstream.profiles import Profile
 Role = Literal["trainer", "derived", "other"]
 """`trainer` is the stock trainer, whose start-up checks apply. `derived` is a config of the trainer's shape behind
 another entry point that runs upstream's PPO workers. `other` is any other config, such as SFT's."""
+OriginKind = Literal["default", "file", "override", "derived"]
+"""`default` is the profile's value, `file` a user's YAML, `override` a word, `derived` upstream's own code."""
 
 
 class Origin(NamedTuple):
-    """`default` is the profile's value, `file` a user's YAML, `override` a word, `derived` upstream's own code."""
-
-    kind: Literal["default", "file", "override", "derived"]
+    kind: OriginKind
     position: Position | None = None
     follows: tuple[str, ...] = ()
     """The keys that the value is interpolated or derived from."""
@@ -51,7 +51,7 @@ class Config:
     """In the order in which they apply, so the last one for a key wins."""
     doubtful: frozenset[str] = frozenset()
     """Keys whose value is not what the user meant, because a word for them (or likely for them) was rejected.
-    Checks pass over these, so that one mistake gives one diagnostic."""
+    Checks skip these, so that one mistake gives one diagnostic."""
     partial: bool = False
     """Whether a word is unknown as a whole, as `$EXTRA_ARGS` may be, and so could set any key."""
     fragment: bool = False

@@ -12,7 +12,7 @@ from verlc.core.source import COMMAND_LINE, Position, Source
 from verlc.frontend.launch import Environment, Launch, Reading, Word
 from verlc.frontend.project import Project, started_from
 from verlc.upstream.detect import system_of_keys
-from verlc.upstream.profiles import load_profile
+from verlc.upstream.profiles import load_profile, newest_profiles
 
 NOT_PASSED_ON = Rule(
     "overrides-not-passed-on",
@@ -42,15 +42,15 @@ def read_input(
         if source and declares_recipe(source):
             message = f"{source.name} is already a recipe, not a job for verl or EasyR1"
             raise InputError(message, "check it with `verlc validate`, and give it to `verlc train` or `translate`")
-        module = module or load_profile(system_of_keys(source, list(words)) or "verl").module
+        module = module or load_profile(system_of_keys(source, list(words)) or newest_profiles()[0].system).module
         position = Position(source.name, 1, 1) if source else None
-        reading = Reading([Launch(module, arguments, environment, str(Path.cwd()), position, document=source)])
+        analysis = Reading([Launch(module, arguments, environment, str(Path.cwd()), position, document=source)])
     else:
-        reading = script
+        analysis = script
     if source:
-        reading.sources.setdefault(source.name, source)
-    reading.sources[COMMAND_LINE] = Source.of_words(words)
-    return script is not None, reading
+        analysis.sources.setdefault(source.name, source)
+    analysis.sources[COMMAND_LINE] = Source.of_words(words)
+    return script is not None, analysis
 
 
 def declares_recipe(source: Source) -> bool:
@@ -67,24 +67,24 @@ def _read_script(source: Source, arguments: Sequence[Word], environment: Environ
     is_yaml = source.name.lower().endswith((".yaml", ".yml"))
     if is_yaml and "run:" not in source.text:
         return None
-    from verlc.frontend.shell import read_script, read_task
+    from verlc.frontend.shell import read_script, read_task  # A YAML config needs no bash evaluator.
 
     read = read_task if is_yaml else read_script
-    reading = read(source, arguments, environment, str(Path.cwd()))
-    if reading and (folder := _home_of(source, reading)):
-        reading = read(source, arguments, environment, str(folder)) or reading
-        reading.assumptions.append(started_from(folder, Position(source.name, 1, 1)))
-    if reading:
-        _add_dropped_overrides(source, arguments, reading)
-    return reading
+    analysis = read(source, arguments, environment, str(Path.cwd()))
+    if analysis and (folder := _better_directory(source, analysis)):
+        analysis = read(source, arguments, environment, str(folder)) or analysis
+        analysis.assumptions.append(started_from(folder, Position(source.name, 1, 1)))
+    if analysis:
+        _add_dropped_overrides(source, arguments, analysis)
+    return analysis
 
 
-def _home_of(script: Source, reading: Reading) -> Path | None:
+def _better_directory(script: Source, analysis: Reading) -> Path | None:
     """A folder above the script that has more of its `$PWD/...` paths and other scripts than the working directory."""
     here = Path.cwd()
-    words = (word.text for launch in reading.launches for word in launch.words)
+    words = (word.text for launch in analysis.launches for word in launch.words)
     paths = {path for word in words if (path := word.partition(f"{here}/")[2])}
-    if any(found.code == "unchecked-script" for found in reading.diagnostics):
+    if any(found.code == "unchecked-script" for found in analysis.diagnostics):
         paths.update(re.findall(_OTHER_SCRIPT, script.text))
     if not paths:
         return None
@@ -93,11 +93,11 @@ def _home_of(script: Source, reading: Reading) -> Path | None:
     return None if home == here else home
 
 
-def _add_dropped_overrides(script: Source, arguments: Sequence[Word], reading: Reading) -> None:
+def _add_dropped_overrides(script: Source, arguments: Sequence[Word], analysis: Reading) -> None:
     """EasyR1's examples have no `"$@"`, yet whoever writes an override after `--` means it to apply."""
     if not arguments:
         return
-    passed = {word.text for launch in reading.launches for word in launch.words}
+    passed = {word.text for launch in analysis.launches for word in launch.words}
     has_own_options = re.search(_READS_ARGUMENTS, script.text) is not None
     dropped = [
         word
@@ -106,9 +106,9 @@ def _add_dropped_overrides(script: Source, arguments: Sequence[Word], reading: R
         and (override := re.match(_OVERRIDE, word.text))
         and ("." in override[0] or not has_own_options)
     ]
-    if dropped and reading.launches:
-        reading.launches = [replace(launch, words=(*launch.words, *dropped)) for launch in reading.launches]
-        reading.alternatives = [replace(launch, words=(*launch.words, *dropped)) for launch in reading.alternatives]
+    if dropped and analysis.launches:
+        analysis.launches = [replace(launch, words=(*launch.words, *dropped)) for launch in analysis.launches]
+        analysis.alternatives = [replace(launch, words=(*launch.words, *dropped)) for launch in analysis.alternatives]
         message = "this command does not take the script's arguments, so verlc added the overrides after `--` itself"
         remedy = 'end the command with `"$@"` if bash is to apply them too'
-        reading.diagnostics.append(NOT_PASSED_ON.at(reading.launches[0].position, message, help=remedy))
+        analysis.diagnostics.append(NOT_PASSED_ON.at(analysis.launches[0].position, message, help=remedy))

@@ -7,16 +7,16 @@ from verlc.frontend.launch import Launch, Reading
 from verlc.upstream.config import Config
 
 
-def mask_launches(reading: Reading, secrets: Secrets) -> None:
+def mask_launches(analysis: Reading, secrets: Secrets) -> None:
     """Before composing: a secret in a word becomes an unknown, so that no message can quote it."""
-    for source in reading.sources.values():
+    for source in analysis.sources.values():
         secrets.scan(source.text)
-    for launch in (*reading.launches, *reading.alternatives):
+    for launch in (*analysis.launches, *analysis.alternatives):
         secrets.scan_variables(launch.exports)
         secrets.scan("\n".join([word.text for word in launch.words]))
     if secrets:
-        reading.launches = [_masked_launch(launch, secrets) for launch in reading.launches]
-        reading.alternatives = [_masked_launch(launch, secrets) for launch in reading.alternatives]
+        analysis.launches = [_masked_launch(launch, secrets) for launch in analysis.launches]
+        analysis.alternatives = [_masked_launch(launch, secrets) for launch in analysis.alternatives]
 
 
 def scan_config(config: Config, secrets: Secrets) -> None:
@@ -24,21 +24,21 @@ def scan_config(config: Config, secrets: Secrets) -> None:
     secrets.scan_variables({setting.key: config.values.get(setting.key) for setting in config.settings})
 
 
-def mask_reading(reading: Reading, secrets: Secrets) -> None:
+def mask_reading(analysis: Reading, secrets: Secrets) -> None:
     if not secrets:
         return
-    reading.sources = {name: replace(s, text=secrets.blot(s.text)) for name, s in reading.sources.items()}
-    reading.diagnostics = [
+    analysis.sources = {name: replace(s, text=secrets.blot(s.text)) for name, s in analysis.sources.items()}
+    analysis.diagnostics = [
         replace(
             found,
             message=secrets.mask(found.message),
             help=found.help and secrets.mask(found.help),
             keys=tuple(map(secrets.mask, found.keys)),
         )
-        for found in reading.diagnostics
+        for found in analysis.diagnostics
     ]
-    reading.assumptions = [taken._replace(message=secrets.mask(taken.message)) for taken in reading.assumptions]
-    reading.unknowns.rewrite(lambda expression: reading.unknowns.restore(secrets.mask(expression)))
+    analysis.assumptions = [taken._replace(message=secrets.mask(taken.message)) for taken in analysis.assumptions]
+    analysis.unknowns.rewrite(lambda expression: analysis.unknowns.restore(secrets.mask(expression)))
 
 
 def mask_config(config: Config | None, secrets: Secrets) -> Config | None:

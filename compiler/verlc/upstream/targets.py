@@ -1,11 +1,11 @@
-"""Holding one launch against its profile: choosing the profile and the working directory, and composing."""
+"""From a launch to its config: choosing the profile and the working directory, and composing."""
 
 from __future__ import annotations
 
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from verlc.core.diagnostics import Diagnostic, Rule, errors_in
 from verlc.core.source import Source
@@ -14,11 +14,10 @@ from verlc.frontend.project import Project, started_from
 from verlc.upstream.compose import compose
 from verlc.upstream.compose.entries import system_of
 from verlc.upstream.config import Config
-from verlc.upstream.detect import Choice, detect
+from verlc.upstream.detect import Choice, _lint_check, detect
+from verlc.upstream.detect.own_configs import StartUpCheck
 from verlc.upstream.detect.trees import UnreadableTreeError, python_path
-
-if TYPE_CHECKING:
-    from verlc.upstream.profiles import Profile
+from verlc.upstream.profiles import Profile
 
 WRONG_SYSTEM = Rule(
     "wrong-system",
@@ -43,7 +42,7 @@ _ABOUT_A_PATH = ("config-not-found", "config-unseen", "path-dropped")
 
 @dataclass(eq=False, repr=False)
 class Target:
-    """A launch, the profile that it was held against, and the config that came of it."""
+    """A launch, its profile, and its config."""
 
     launch: Launch
     choice: Choice | None
@@ -58,60 +57,62 @@ class Surroundings:
     project: Project
     named: Choice | None
     """The profile that an option or a comment names."""
+    check: StartUpCheck = _lint_check  # forwarded
 
-    def target(self, launch: Launch, reading: Reading) -> Target:
+    def target(self, launch: Launch, analysis: Reading) -> Target:
         system = system_of(launch)
         assert system is not None
         if self.named and self.named.profile.system != system:
             message = f"`{launch.module}` is started as a job for {system}, but the profile is {self.named.profile.id}"
             remedy = f"name one of {system}'s profiles, or none"
-            reading.diagnostics.append(WRONG_SYSTEM.at(launch.position, message, help=remedy))
+            analysis.diagnostics.append(WRONG_SYSTEM.at(launch.position, message, help=remedy))
             return Target(launch, self.named, None)
         try:
-            choice = self.named or detect(system, launch, self.source, self.project)
+            choice = self.named or detect(system, launch, self.source, self.project, self.check)
         except UnreadableTreeError as error:
             message = f"{error}, so this launch went unchecked"
-            reading.diagnostics.append(
-                UNCHECKED_FORK.at(launch.position, message, help="name a release with --profile")
-            )
+            remedy = "name a release with --profile"
+            analysis.diagnostics.append(UNCHECKED_FORK.at(launch.position, message, help=remedy))
             return Target(launch, None, None)
-        if gaps := choice.profile.gaps:
-            more = f" (and {len(gaps) - 1} more)" if len(gaps) > 1 else ""
-            message = f"part of the fork went unread, and so did any keys that it defines: {gaps[0].rstrip('.')}{more}"
-            reading.diagnostics.append(UNCHECKED_FORK.at(launch.position, message))
+        if unread := choice.profile.gaps:
+            more = f" (and {len(unread) - 1} more)" if len(unread) > 1 else ""
+            message = (
+                f"part of the fork went unread, and so did any keys that it defines: {unread[0].rstrip('.')}{more}"
+            )
+            analysis.diagnostics.append(UNCHECKED_FORK.at(launch.position, message))
         launch = replace(launch, roots=(*launch.roots, choice.tree)) if choice.tree else launch
-        launch, config = self._composed(launch, choice.profile, reading)
+        launch, config = self._composed(launch, choice.profile, analysis)
         return Target(launch, choice, config)
 
     def with_roots(self, launch: Launch) -> Launch:
         """People install their project or run it from its top, so any folder above the script may hold its modules."""
         own = (root for folder in self.project.folders for root in (str(folder), str(folder / "src")))
-        roots = dict.fromkeys([launch.directory, *python_path(launch), *own])
-        return replace(launch, roots=tuple(filter(os.path.isdir, roots)))
+        sys_path = dict.fromkeys([launch.directory, *python_path(launch), *own])
+        return replace(launch, roots=tuple(filter(os.path.isdir, sys_path)))
 
-    def _composed(self, launch: Launch, profile: Profile, reading: Reading) -> tuple[Launch, Config | None]:
+    def _composed(self, launch: Launch, profile: Profile, analysis: Reading) -> tuple[Launch, Config | None]:
         """From the working directory, unless the job's files are found from a folder above the script instead."""
-        best = _Attempt.of(launch, profile, reading)
+        best = _Attempt.of(launch, profile, analysis)
         # A script may go to where its author keeps the project, as in `cd ~/project`.
-        is_open = launch.directory == str(Path.cwd()) or not os.path.isdir(launch.directory)
-        if best.lost_paths and is_open and self.source:
+        may_move = launch.directory == str(Path.cwd()) or not os.path.isdir(launch.directory)
+        if best.missing_paths and may_move and self.source:
             folders = (folder for folder in self.project.folders if str(folder) != launch.directory)
-            others = (_Attempt.of(replace(launch, directory=str(folder)), profile, reading) for folder in folders)
-            best = min([best, *others], key=lambda attempt: (attempt.config is None, attempt.lost_paths))
+            others = (_Attempt.of(replace(launch, directory=str(folder)), profile, analysis) for folder in folders)
+            best = min([best, *others], key=lambda attempt: (attempt.config is None, attempt.missing_paths))
         if best.launch.directory != launch.directory:
-            best.reading.assumptions.append(started_from(Path(best.launch.directory), launch.position))
-        breaks = [found for found in reading.diagnostics if found.code == "broken-continuation"]
-        reading.diagnostics += [found for found in best.reading.diagnostics if not _comes_of(breaks, found)]
-        reading.assumptions += [taken for taken in best.reading.assumptions if taken not in reading.assumptions]
-        reading.sources = best.reading.sources | reading.sources
+            best.analysis.assumptions.append(started_from(Path(best.launch.directory), launch.position))
+        breaks = [found for found in analysis.diagnostics if found.code == "broken-continuation"]
+        analysis.diagnostics += [found for found in best.analysis.diagnostics if not _is_caused_by(breaks, found)]
+        analysis.assumptions += [taken for taken in best.analysis.assumptions if taken not in analysis.assumptions]
+        analysis.sources = best.analysis.sources | analysis.sources
         if errors_in(breaks) and best.config:
-            # It is one mistake, however many faults the lost words would cause. A mere warning has lost none.
+            # The words after the break are lost. That is one mistake, however many faults it would cause.
             doubtful = best.config.doubtful.union(*(found.keys for found in breaks))
             return best.launch, replace(best.config, partial=True, doubtful=doubtful)
         return best.launch, best.config
 
 
-def _comes_of(breaks: list[Diagnostic], found: Diagnostic) -> bool:
+def _is_caused_by(breaks: list[Diagnostic], found: Diagnostic) -> bool:
     """A backslash before a space also leaves a blank word on its line."""
     is_blank = found.code == "override-syntax" and not found.keys
     width = 2 if is_blank else None
@@ -121,13 +122,13 @@ def _comes_of(breaks: list[Diagnostic], found: Diagnostic) -> bool:
 class _Attempt(NamedTuple):
     launch: Launch
     config: Config | None
-    reading: Reading
+    analysis: Reading
 
     @classmethod
-    def of(cls, launch: Launch, profile: Profile, reading: Reading) -> _Attempt:
-        scratch = Reading(unknowns=reading.unknowns, sources=dict(reading.sources))
+    def of(cls, launch: Launch, profile: Profile, analysis: Reading) -> _Attempt:
+        scratch = Reading(unknowns=analysis.unknowns, sources=dict(analysis.sources))
         return cls(launch, compose(launch, profile, scratch), scratch)
 
     @property
-    def lost_paths(self) -> int:
-        return sum(found.code in _ABOUT_A_PATH for found in self.reading.diagnostics)
+    def missing_paths(self) -> int:
+        return sum(found.code in _ABOUT_A_PATH for found in self.analysis.diagnostics)

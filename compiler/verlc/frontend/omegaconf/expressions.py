@@ -27,7 +27,7 @@ class Lookup(NamedTuple):
     key: str
 
 
-class Call(NamedTuple):
+class ResolverCall(NamedTuple):
     name: str
     arguments: tuple[Any, ...]
 
@@ -79,7 +79,7 @@ def _common_interpolation(text: str, offset: int, depth: int) -> tuple[Any, int]
         arguments.append(found[0])
         offset = found[1]
         if text.startswith("}", offset):
-            return Call(call[1], tuple(arguments)), offset + 1
+            return ResolverCall(call[1], tuple(arguments)), offset + 1
         if not text.startswith(",", offset):
             break
         offset += 2 if text.startswith(", ", offset) else 1

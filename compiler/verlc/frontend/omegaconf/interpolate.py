@@ -1,7 +1,5 @@
 """Resolving `${...}` over a tree of plain maps and lists, by OmegaConf's rules."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections.abc import Callable, Iterable
@@ -11,7 +9,7 @@ from verlc.core.diagnostics import Rule
 from verlc.core.trees import ABSENT as ABSENT  # forwarded
 from verlc.core.trees import MISSING
 from verlc.core.unknown import PLACEHOLDER, is_unknown
-from verlc.frontend.omegaconf.expressions import Call, ExpressionError, Joined, Lookup, Uncommon, parse_text
+from verlc.frontend.omegaconf.expressions import ExpressionError, Joined, Lookup, ResolverCall, Uncommon, parse_text
 
 INTERPOLATION_SYNTAX = Rule(
     "interpolation-syntax",
@@ -107,7 +105,7 @@ def _cycle(paths: list[KeyPath]) -> ResolutionError:
     return ResolutionError(INTERPOLATION_CYCLE, f"depends on itself: {route}", "give one of these a value", keys)
 
 
-class Section:
+class Container:
     """A map or list of the tree, still unresolved, with the place from which its relative keys start."""
 
     def __init__(self, path: KeyPath, node: Any) -> None:
@@ -143,9 +141,9 @@ class Interpolator:
         return resolved
 
     def value(self, path: KeyPath, raw: Any) -> Any:
-        """What stands at `path`: a Section, a scalar, or a plain list or map that a resolver made."""
+        """What stands at `path`: a Container, a scalar, or a plain list or map that a resolver made."""
         if isinstance(raw, (dict, list)):
-            return Section(path, raw)
+            return Container(path, raw)
         if not (isinstance(raw, str) and "${" in raw):
             return raw
         if path not in self._values:
@@ -153,10 +151,10 @@ class Interpolator:
         return self._values[path]
 
     def plain(self, value: Any, depth: int = 0) -> Any:
-        """A result of `value` or `select`, with every Section in it resolved."""
+        """A result of `value` or `select`, with every Container in it resolved."""
         if type(value) in _PLAIN:
             return value
-        if isinstance(value, Section):
+        if isinstance(value, Container):
             self._spend(len(value.node) + len(repr(value.node)) // _CHARACTERS_A_STEP)
             if depth > MAX_CHAIN:
                 raise over_limit()
@@ -194,9 +192,9 @@ class Interpolator:
             raise ResolutionError(INTERPOLATION_KEY, f"refers to `{key}`, above the top of the config", "drop a dot")
         names = re.findall(r"[^.\[\]]+", relative) if "[" in relative else relative.split(".")
         names = [*map(str, origin[:-dots]), *names] if dots else names
-        found: Any = Section((), self.tree)
+        found: Any = Container((), self.tree)
         for name in names:
-            if not isinstance(found, Section):
+            if not isinstance(found, Container):
                 return found if isinstance(found, str) and PLACEHOLDER.fullmatch(found) else ABSENT
             if isinstance(found.node, list) and not name.lstrip("-").isdigit():
                 message = f"refers to `{key}`, but `{dotted(found.path)}` is a list"
@@ -211,7 +209,7 @@ class Interpolator:
 
     def evaluate(self, expression: Any, path: KeyPath) -> Any:
         self._spend(1)
-        if isinstance(expression, Call):
+        if isinstance(expression, ResolverCall):
             arguments = [each if type(each) is str else self.evaluate(each, path) for each in expression.arguments]
             return self._functions(self, path, expression.name, tuple(arguments))
         if isinstance(expression, Lookup):
@@ -228,7 +226,7 @@ class Interpolator:
             state = "does not exist" if found is ABSENT else "has no value yet"
             remedy = None if found is ABSENT else f"set `{target}`"
             raise ResolutionError(INTERPOLATION_KEY, f"refers to `{target}`, which {state}", remedy, [target])
-        if isinstance(found, Section) and found.path == path[: len(found.path)]:
+        if isinstance(found, Container) and found.path == path[: len(found.path)]:
             raise ResolutionError(INTERPOLATION_CYCLE, "refers to a section that it is part of", "name one key in it")
         return found
 

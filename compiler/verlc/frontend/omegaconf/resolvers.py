@@ -1,8 +1,7 @@
 """The `${name:...}` functions of OmegaConf and Hydra. They see the launch's environment, never this process's."""
 
-from __future__ import annotations
-
 import re
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +13,10 @@ from verlc.frontend.launch import Launch
 from verlc.frontend.omegaconf.expressions import parse_element
 from verlc.frontend.omegaconf.interpolate import (
     INTERPOLATION_RESOLVER,
+    Container,
     Interpolator,
     KeyPath,
     ResolutionError,
-    Section,
 )
 
 
@@ -84,8 +83,6 @@ class Resolvers:
         return self._unknowns.add(name, f"${{{name}}}")
 
     def _now(self, scope: Interpolator, path: KeyPath, pattern: str) -> str:
-        import shlex
-
         return self._unknowns.add("now", f"$(date {shlex.quote(f'+{pattern}')})")
 
     def _hydra(self, scope: Interpolator, path: KeyPath, key: str) -> str:
@@ -120,7 +117,7 @@ def _decode(scope: Interpolator, path: KeyPath, text: Any) -> Any:
 
 def _create(scope: Interpolator, path: KeyPath, content: Any) -> Any:
     if isinstance(content, str):
-        from verlc.frontend.yaml import YamlError, read_yaml
+        from verlc.frontend.yaml import YamlError, read_yaml  # The YAML parser is slow to load.
 
         try:
             content = read_yaml(Source("oc.create", content)).data
@@ -128,24 +125,24 @@ def _create(scope: Interpolator, path: KeyPath, content: Any) -> Any:
             raise _wrong_input("oc.create", "valid YAML") from None
         content = {content: None} if isinstance(content, str) else {} if content is None else content
     if isinstance(content, dict | list):
-        return Section(path, scope.plain(content))
-    if content is None or isinstance(content, Section):
+        return Container(path, scope.plain(content))
+    if content is None or isinstance(content, Container):
         return content
     raise _wrong_input("oc.create", "a list or a map")
 
 
-def _map_at(scope: Interpolator, path: KeyPath, key: str) -> Section:
+def _map_at(scope: Interpolator, path: KeyPath, key: str) -> Container:
     found = scope.select(key, path)
-    if not (isinstance(found, Section) and isinstance(found.node, dict)):
+    if not (isinstance(found, Container) and isinstance(found.node, dict)):
         raise _wrong_input("oc.dict", "the key of a map")
     return found
 
 
-def _keys(scope: Interpolator, path: KeyPath, key: str) -> Section:
-    return Section(path, list(_map_at(scope, path, key).node))
+def _keys(scope: Interpolator, path: KeyPath, key: str) -> Container:
+    return Container(path, list(_map_at(scope, path, key).node))
 
 
-def _values(scope: Interpolator, path: KeyPath, key: str) -> Section:
+def _values(scope: Interpolator, path: KeyPath, key: str) -> Container:
     # The list is one level deeper than the value that it replaces.
     start = f".{key}" if key.startswith(".") else key
-    return Section(path, [f"${{{start}.{name}}}" for name in _map_at(scope, path, key).node])
+    return Container(path, [f"${{{start}.{name}}}" for name in _map_at(scope, path, key).node])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from verlc.core.diagnostics import Rule
 from verlc.core.trees import MISSING
 from verlc.core.unknown import is_unknown, placeholder
-from verlc.frontend.omegaconf.interpolate import KeyPath, ResolutionError, Section
+from verlc.frontend.omegaconf.interpolate import Container, KeyPath, ResolutionError
 from verlc.frontend.omegaconf.tree import copied
 
 WRONG_TYPE = Rule(
@@ -69,7 +69,7 @@ class Schema:
         wanted = self.type_at(path) or ANY
         if wanted.kind in ("list", "dict"):
             return value
-        return _convert(wanted, value.node if isinstance(value, Section) and wanted != ANY else value)
+        return _convert(wanted, value.node if isinstance(value, Container) and wanted != ANY else value)
 
     def _default(self, field: Mapping[str, Any]) -> Any:
         if "class" in field:

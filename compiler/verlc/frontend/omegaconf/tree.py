@@ -1,17 +1,15 @@
 """Changing a tree of plain maps and lists as OmegaConf changes an untyped config."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from verlc.core.trees import ABSENT, MISSING
 from verlc.frontend.omegaconf.interpolate import (
+    Container,
     Functions,
     Interpolator,
     KeyPath,
     ResolutionError,
-    Section,
     child,
     over_limit,
 )
@@ -20,7 +18,7 @@ _MOST_COPIED_CHARACTERS = 50_000
 _CONTAINERS = frozenset((dict, list))
 
 
-class ShapeError(Exception):
+class ListOrMapError(Exception):
     """A list was treated as a map, a map as a list, or a list's index is out of range."""
 
     def __init__(self, path: KeyPath, node: Any) -> None:
@@ -72,7 +70,7 @@ class Editor:
         for depth, name in enumerate(names, 1):
             index, found = child(node, name)
             if found is ABSENT and isinstance(node, list):
-                raise ShapeError(path, node)
+                raise ListOrMapError(path, node)
             path = (*path, index)
             if not isinstance(found, (dict, list)):
                 # A scalar, a null or an interpolation on the way is replaced by a new map, not followed.
@@ -104,7 +102,7 @@ class Editor:
         if isinstance(old, dict) and isinstance(value, dict):
             self.merge(value, old, path)
         elif {type(old), type(value)} == {dict, list}:
-            raise ShapeError(path, old)
+            raise ListOrMapError(path, old)
         else:
             parent[path[-1]] = copied(value)
 
@@ -114,7 +112,7 @@ class Editor:
             found = Interpolator(self._tree, self._functions).value(path, parent[path[-1]])
         except ResolutionError:
             return
-        if isinstance(found, Section):
+        if isinstance(found, Container):
             if len(repr(found.node)) > _MOST_COPIED_CHARACTERS:
                 raise over_limit()
             parent[path[-1]] = copied(found.node)

@@ -1,16 +1,16 @@
 """Bash's 64-bit integer arithmetic. An operand that is unknown stays in the result as shell text."""
 
-from __future__ import annotations
-
 import operator
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 from verlc.core.source import Position
 from verlc.core.unknown import is_unknown
 from verlc.frontend.shell import faults, quoting
-from verlc.frontend.shell.state import ExpansionError, Shell
+from verlc.frontend.shell.state import Shell
+from verlc.frontend.shell.syntax import ExpansionError
 from verlc.frontend.shell.values import Value
 from verlc.frontend.shell.variables import UNSET, Key
 
@@ -44,7 +44,7 @@ def calculate(shell: Shell, text: str, position: Position) -> Number:
         return int(text)
     if not text.strip():
         return 0
-    shell.afford(text)
+    shell.check_length(text)
     try:
         return _Calculator(shell, text, position).whole()
     except ExpansionError:
@@ -137,18 +137,15 @@ class _Calculator:
                 self.token, self.at = self.token[0], self.at - 1
             symbol = self._advance()
             settled = isinstance(left, int) and symbol == ("||" if left else "&&")
-            right = self._right_operand(level + (symbol != "**"), needed=not settled)
+            right = self._only_if(not settled, partial(self._binary, level + (symbol != "**")))
             left = self._apply(symbol, left, right)
         return left
-
-    def _right_operand(self, lowest: int, *, needed: bool) -> Number:
-        return self._only_if(needed, lambda: self._binary(lowest))
 
     def _apply(self, symbol: str, left: Number, right: Number) -> Number:
         if not self.live:
             return 0
         if isinstance(left, str) or isinstance(right, str):
-            self.shell.budget.hold_text(len(f"{left}{right}"))
+            self.shell.budget.check_text(len(f"{left}{right}"))
             return f"({left} {symbol} {right})"
         if symbol in ("/", "%") and right == 0:
             raise self._error("division by zero")

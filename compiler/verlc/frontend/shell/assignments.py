@@ -7,7 +7,9 @@ from typing import NamedTuple
 from verlc.core.source import Position
 from verlc.core.unknown import is_unknown
 from verlc.frontend.shell import arithmetic, expansion, strings, syntax
-from verlc.frontend.shell.state import ExpansionError, Shell
+from verlc.frontend.shell.fields import fields_of
+from verlc.frontend.shell.state import Shell
+from verlc.frontend.shell.syntax import ExpansionError
 from verlc.frontend.shell.values import Value
 from verlc.frontend.shell.variables import UNSET, Elements, Key, Variable
 
@@ -29,12 +31,14 @@ def expand(shell: Shell, assignment: syntax.Assignment) -> Binding:
     key = None if subscript is None else expansion.text_of(shell, subscript)
     if not isinstance(written, list):
         return Binding(name, key, appends, expansion.value_of(shell, written), position)
+    return Binding(name, key, appends, expand_all(shell, written, globs=True), position)
+
+
+def expand_all(shell: Shell, words: Sequence[syntax.Word | syntax.Assignment], globs: bool) -> list[Value | Binding]:
     items: list[Value | Binding] = []
-    for item in written:
-        items += (
-            expansion.fields_of(shell, [item], globs=True) if isinstance(item, syntax.Word) else [expand(shell, item)]
-        )
-    return Binding(name, key, appends, items, position)
+    for word in words:
+        items += fields_of(shell, [word], globs=globs) if isinstance(word, syntax.Word) else [expand(shell, word)]
+    return items
 
 
 def binding_in(word: Value) -> Binding | None:
@@ -82,7 +86,7 @@ def _converted(shell: Shell, before: Value | None, value: Value, flags: str, pos
         text = f"({before.text or 0}) + ({value.text or 0})" if before else value.text
         return Value(arithmetic.as_text(shell, arithmetic.calculate(shell, text, position)), value.position)
     if before:
-        shell.budget.hold_text(len(before.text) + len(value.text))
+        shell.budget.check_text(len(before.text) + len(value.text))
         shell.budget.spend(len(before.pieces) // 32)
         value = Value.joined([before, value], before.position, "")
     if "l" not in flags and "u" not in flags:
@@ -131,7 +135,7 @@ def declare(shell: Shell, command: str, words: Sequence[Value | Binding]) -> int
         if binding := word if isinstance(word, Binding) else binding_in(word):
             status |= _declare_one(shell, binding, re.sub("[^aAilnrux]", "", added), removed, local)
         elif isinstance(word, Value) and is_unknown(word.text.partition("=")[0]):
-            shell.evaluation.lose_track(f"`{command}` is given names that are unknown", word.position)
+            shell.evaluation.note_unread_code(f"`{command}` is given names that are unknown", word.position)
         else:
             status = 1
     return status

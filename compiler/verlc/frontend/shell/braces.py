@@ -14,15 +14,15 @@ def expand_braces(tokens: Sequence[str], budget: Budget) -> list[str]:
         if tokens[index] == "{" and (group := _group(tokens, index, budget)):
             choices, end = group
             between = "".join(tokens[done:index])
-            budget.hold_items(len(words) * len(choices))
+            budget.check_items(len(words) * len(choices))
             budget.spend(len(words) * len(choices) // 4)
-            budget.hold_text(len(words) * len(choices) * (len(words[0]) + len(between) + max(map(len, choices))))
+            budget.check_text(len(words) * len(choices) * (len(words[0]) + len(between) + max(map(len, choices))))
             words = [word + between + choice for word in words for choice in choices]
             done = index = end
         else:
             index += 1
     rest = "".join(tokens[done:])
-    budget.hold_text(len(words) * len(rest))
+    budget.check_text(len(words) * len(rest))
     return [word + rest for word in words]
 
 
@@ -56,7 +56,7 @@ def _sequence(text: str, budget: Budget) -> list[str]:
     first, last = (int(found[1]), int(found[2])) if found[1] else (ord(found[3]), ord(found[4]))
     step = abs(int(found[5] or 1)) or 1
     numbers = range(first, last + 1, step) if first <= last else range(first, last - 1, -step)
-    budget.hold_items(len(numbers))
+    budget.check_items(len(numbers))
     if not found[1]:
         return [chr(code) if chr(code).isalpha() else f"\\{chr(code)}" for code in numbers]
     padded = any(re.match(r"-?0\d", end) for end in found.group(1, 2))

@@ -1,42 +1,40 @@
 """The builtins that change the shell itself, and the table of all builtins."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 
 from verlc.core.unknown import is_unknown
 from verlc.frontend.shell import arithmetic, assignments, conditions, faults, inputs, printing, scripts
 from verlc.frontend.shell.parameters import OPTION_LETTERS
-from verlc.frontend.shell.state import Call, Jump, Shell
+from verlc.frontend.shell.state import Invocation, Jump, Shell
 from verlc.frontend.shell.values import Value
 
 
-def _count(call: Call, default: int) -> int:
+def _count(call: Invocation, default: int) -> int:
     """The numeric argument of `exit`, `return`, `shift`, `break` or `continue`."""
     if len(call.words) < 2:
         return default
     return int(call.words[1].text) if re.fullmatch(r"[-+]?[0-9]{1,18}", call.words[1].text) else 1
 
 
-def _exit(shell: Shell, call: Call) -> int:
+def _exit(shell: Shell, call: Invocation) -> int:
     raise faults.early_exit(shell, _count(call, shell.status) % 256, call.position)
 
 
-def _return(shell: Shell, call: Call) -> int:
+def _return(shell: Shell, call: Invocation) -> int:
     if not shell.variables.frames and not shell.sourcing:
         return 2
-    shell.doubt = shell.doubt if len(call.words) == 1 else None
+    shell.unknown_command = shell.unknown_command if len(call.words) == 1 else None
     raise Jump("return", _count(call, shell.status) % 256)
 
 
-def _leave_loop(shell: Shell, call: Call) -> int:
+def _leave_loop(shell: Shell, call: Invocation) -> int:
     if shell.loops:
         raise Jump(call.name, min(_count(call, 1), shell.loops))
     return 0
 
 
-def _shift(shell: Shell, call: Call) -> int:
+def _shift(shell: Shell, call: Invocation) -> int:
     count = _count(call, 1)
     if count < 0 or (shell.shifted is None and count > len(shell.arguments)):
         return 1
@@ -47,7 +45,7 @@ def _shift(shell: Shell, call: Call) -> int:
     return 0
 
 
-def _set(shell: Shell, call: Call) -> int:
+def _set(shell: Shell, call: Invocation) -> int:
     words = list(call.words[1:])
     replaces = False
     while words and words[0].text.startswith(("-", "+")) and not replaces:
@@ -63,7 +61,7 @@ def _set(shell: Shell, call: Call) -> int:
     return 0
 
 
-def _shopt(shell: Shell, call: Call) -> int:
+def _shopt(shell: Shell, call: Invocation) -> int:
     options, words = call.split_options()
     names = {word.text for word in words}
     if "s" in options or "u" in options:
@@ -72,16 +70,16 @@ def _shopt(shell: Shell, call: Call) -> int:
     return int(not names <= shell.options)
 
 
-def _change_directory(shell: Shell, target: str, call: Call) -> int:
+def _change_directory(shell: Shell, target: str, call: Invocation) -> int:
     """Always succeeds, since the folder may exist only on the cluster."""
     shell.store("OLDPWD", Value(shell.directory), call.position)
     shell.directory = shell.path(target)
-    shell.budget.hold_text(len(shell.directory))
+    shell.budget.check_text(len(shell.directory))
     shell.store("PWD", Value(shell.directory), call.position)
     return 0
 
 
-def _cd(shell: Shell, call: Call) -> int:
+def _cd(shell: Shell, call: Invocation) -> int:
     _, words = call.split_options()
     if not words:
         return _change_directory(shell, shell.variables.text("HOME") or shell.unknown("HOME", "${HOME}"), call)
@@ -91,31 +89,31 @@ def _cd(shell: Shell, call: Call) -> int:
     return _change_directory(shell, target, call)
 
 
-def _popd(shell: Shell, call: Call) -> int:
+def _popd(shell: Shell, call: Invocation) -> int:
     if not shell.directories:
         return 1
     target, shell.directories = shell.directories[-1], shell.directories[:-1]
     return _change_directory(shell, target, call)
 
 
-def _pwd(shell: Shell, call: Call) -> int:
+def _pwd(shell: Shell, call: Invocation) -> int:
     shell.write(f"{shell.directory}\n")
     return 0
 
 
-def _let(shell: Shell, call: Call) -> int:
+def _let(shell: Shell, call: Invocation) -> int:
     numbers = [arithmetic.calculate(shell, word.text, word.position) for word in call.words[1:]]
     return int(not numbers or numbers[-1] == 0)
 
 
-def _test(shell: Shell, call: Call) -> int:
+def _test(shell: Shell, call: Invocation) -> int:
     words = call.arguments
     if call.name == "[" and (not words or words.pop() != "]"):
         return 2
     return conditions.run_bracket(shell, words, call.position)
 
 
-def _getopts(shell: Shell, call: Call) -> int:
+def _getopts(shell: Shell, call: Invocation) -> int:
     if len(call.words) < 3:
         return 2
     letters, target = call.arguments[:2]
@@ -145,7 +143,7 @@ def _getopts(shell: Shell, call: Call) -> int:
     return int(finished)
 
 
-BUILTINS: dict[str, Callable[[Shell, Call], int]] = {
+BUILTINS: dict[str, Callable[[Shell, Invocation], int]] = {
     **dict.fromkeys((":", "true", "trap", "wait", "alias", "unalias", "disown"), lambda shell, call: 0),
     "false": lambda shell, call: 1,
     "exit": _exit,

@@ -1,11 +1,8 @@
 """Runs a simple command: an assignment, a function, a builtin or a program."""
 
-from __future__ import annotations
-
-from verlc.frontend.shell import assignments, builtins, expansion, faults, programs, redirections, syntax
-from verlc.frontend.shell.assignments import Binding
+from verlc.frontend.shell import assignments, builtins, faults, programs, redirections, spacing, syntax
 from verlc.frontend.shell.simple_parser import DECLARATIONS
-from verlc.frontend.shell.state import Call, Jump, Shell, Stop
+from verlc.frontend.shell.state import Invocation, Jump, Shell, Stop
 from verlc.frontend.shell.values import Value
 from verlc.frontend.shell.variables import UNSET, Variable, indexed
 
@@ -14,27 +11,20 @@ _KEEPS_TERMINAL = frozenset(("echo", "printf", "cat", "exit", "return", "shift",
 
 def run_simple(shell: Shell, command: syntax.Simple) -> int:
     shell.substituted = False
-    words: list[Value | Binding] = []
-    for word in command.words:
-        words += (
-            expansion.fields_of(shell, [word]) if isinstance(word, syntax.Word) else [assignments.expand(shell, word)]
-        )
-    shell.budget.hold_items(len(words))
+    words = assignments.expand_all(shell, command.words, globs=False)
+    shell.budget.check_items(len(words))
     shell.budget.spend(1 + len(words) // 4)
     if not words or (isinstance(words[0], Value) and words[0].text.startswith("__")):
         if faults.report_cut_off(shell, command):
             return 0
-    elif _may_be_misspaced(command):
-        from verlc.frontend.shell import spacing
-
-        if spacing.note(shell, command, words):
-            shell.doubt = None
-            return int(shell.testing)
+    elif spacing.is_spaced_assignment(shell, command, words):
+        shell.unknown_command = None
+        return int(shell.testing)
     if not words:
         for assignment in command.assignments:
             assignments.assign(shell, assignments.expand(shell, assignment))
         redirections.applied(shell, command.redirects)
-        shell.doubt, shell.pipe_statuses = shell.doubt if shell.substituted else None, []
+        shell.unknown_command, shell.pipe_statuses = shell.unknown_command if shell.substituted else None, []
         return shell.status if shell.substituted else 0
     streams = shell.streams
     hidden: dict[str, Variable | None] = {}
@@ -48,31 +38,21 @@ def run_simple(shell: Shell, command: syntax.Simple) -> int:
         values = [word for word in words if isinstance(word, Value)]
         shell.pipe_statuses = []
         if values[0].text in DECLARATIONS:
-            shell.doubt = None
+            shell.unknown_command = None
             return assignments.declare(shell, values[0].text, words[1:])
         if len(words) == 1 and values[0].text == "exec":
             streams = shell.streams
             return 0
-        return _dispatch(shell, Call(values, command.position, tuple(hidden)))
+        return _dispatch(shell, Invocation(values, command.position, tuple(hidden)))
     finally:
         shell.streams = streams
         shell.variables.restore(hidden)
 
 
-def _may_be_misspaced(command: syntax.Simple) -> bool:
-    for word in (*command.assignments, *command.words[1:3]):
-        if isinstance(word, syntax.Assignment):
-            if isinstance(word.value, syntax.Word) and not word.value.parts:
-                return True
-        elif word.parts and isinstance(word.parts[0], syntax.Literal) and word.parts[0].text.startswith("="):
-            return True
-    return False
-
-
-def _dispatch(shell: Shell, call: Call, *, functions: bool = True) -> int:
+def _dispatch(shell: Shell, call: Invocation, *, functions: bool = True) -> int:
     name = call.name
     if name not in ("exit", "return"):
-        shell.doubt = None
+        shell.unknown_command = None
     if functions and name in shell.functions:
         return _call_function(shell, shell.functions[name], call)
     if name not in _KEEPS_TERMINAL:
@@ -90,7 +70,7 @@ def _dispatch(shell: Shell, call: Call, *, functions: bool = True) -> int:
     return programs.run_program(shell, call)
 
 
-def _prefixed(shell: Shell, call: Call) -> int:
+def _prefixed(shell: Shell, call: Invocation) -> int:
     options, words = call.split_options(valued="a")
     if "v" in options or "V" in options:
         if not words or (words[0].text not in shell.functions and words[0].text not in builtins.BUILTINS):
@@ -107,7 +87,7 @@ def _prefixed(shell: Shell, call: Call) -> int:
     return status
 
 
-def _call_function(shell: Shell, function: syntax.Function, call: Call) -> int:
+def _call_function(shell: Shell, function: syntax.Function, call: Invocation) -> int:
     variables = shell.variables
     saved = shell.arguments, shell.shifted, shell.loops
     shell.arguments, shell.shifted, shell.loops = list(call.words[1:]), None, 0

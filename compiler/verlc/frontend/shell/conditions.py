@@ -1,7 +1,5 @@
 """`test`, `[ ]`, `[[ ]]` and the patterns of `case`."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence
@@ -104,10 +102,8 @@ def glob_matches(shell: Shell, text: str, glob: str, position: Position, *, like
 
 def _guess_match(shell: Shell, text: str, pattern: str, position: Position, likely: bool) -> bool:
     question = Question("matches", shell.expression(text), pattern)
-    subject, shown = (
-        quoting.named(question.subject),
-        shell.describe(pattern.removeprefix(_REGEX).replace("\\", ""))[:40],
-    )
+    subject = quoting.named(question.subject)
+    shown = shell.describe(pattern.removeprefix(_REGEX).replace("\\", ""))[:40]
     outcomes = f"{subject} does not match `{shown}`", f"{subject} matches `{shown}`"
     taken, other = f"`{shell.describe(text)}` is taken", f"to match the pattern on line {position.line}"
     return shell.guess(question, likely, position, outcomes, (f"{taken} not {other}", f"{taken} {other}"))

@@ -1,6 +1,6 @@
-"""The one place where a branch that hangs on an unknown is decided.
+"""The one place where a branch that depends on an unknown is decided.
 
-Each such branch asks a question, which has a likely answer. To see another side, the script is evaluated again with
+Each such branch asks a question, which has a likely answer. To follow another path, the script is evaluated again with
 that answer reversed.
 """
 
@@ -29,7 +29,7 @@ NO_ARGUMENTS = Question("empty", ARGUMENT_COUNT)
 OLD_RAY = Question("old ray", "ray")
 
 
-class Fork(NamedTuple):
+class BranchPoint(NamedTuple):
     """A question as it was asked at one place."""
 
     question: Question
@@ -50,15 +50,15 @@ class Decisions:
         self.learned = dict(self.values)
         """The same, and those that a test has since been taken to find."""
         self.answers = dict(fixed)
-        self.forks: dict[tuple[Question, Position], Fork] = {}
+        self.branch_points: dict[tuple[Question, Position], BranchPoint] = {}
         """Where another evaluation may answer the other way, in the order last asked."""
         self.guards: dict[Question, None] = {}
         """The questions that came last before an exit."""
 
-    def answer(self, question: Question, likely: bool, fork: Fork | None = None) -> bool:
-        if fork:
-            self.forks.pop((question, fork.position), None)
-            self.forks[question, fork.position] = fork
+    def answer(self, question: Question, likely: bool, point: BranchPoint | None = None) -> bool:
+        if point:
+            self.branch_points.pop((question, point.position), None)
+            self.branch_points[question, point.position] = point
         answer = self.answers.setdefault(question, likely)
         if answer and question.kind == "equals":
             self.learned[question.subject] = question.operand
@@ -82,11 +82,13 @@ class Decisions:
         )
 
     def note_exit(self) -> None:
-        if self.forks:
-            self.guards[next(reversed(self.forks))[0]] = None
+        if self.branch_points:
+            self.guards[next(reversed(self.branch_points))[0]] = None
 
     def open_questions(self) -> list[Question]:
-        latest_first = dict.fromkeys(question for question, _ in reversed(self.forks) if question not in self.fixed)
+        latest_first = dict.fromkeys(
+            question for question, _ in reversed(self.branch_points) if question not in self.fixed
+        )
         return list(latest_first)[::-1]
 
 
@@ -140,7 +142,7 @@ def _share_a_number(answers: Answers) -> bool:
 
 
 def attempts(evaluate: Callable[[Decisions], _Outcome]) -> Iterator[_Outcome]:
-    """Outcomes under different answers, the likeliest first."""
+    """Outcomes under different answers, the most likely first."""
     pending: list[Answers] = [{}]
     seen: set[Question] = set()
     while pending:

@@ -1,17 +1,15 @@
 """Control flow: lists, pipelines, branches and loops."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from verlc.core.source import Position
 from verlc.frontend.shell import commands, conditions, expansion, faults, redirections, syntax
 from verlc.frontend.shell.evaluation import Stream
-from verlc.frontend.shell.state import ExpansionError, Jump, Shell, Stop
-from verlc.frontend.shell.syntax import Block, Command, Parameter, Simple, Word
+from verlc.frontend.shell.fields import fields_of
+from verlc.frontend.shell.state import Jump, Shell, Stop
+from verlc.frontend.shell.syntax import Block, Command, ExpansionError, Parameter, Simple, Word
 from verlc.frontend.shell.values import Value
 
 MAX_WAITING_ROUNDS = 100
@@ -92,7 +90,7 @@ def _pipeline(shell: Shell, pipeline: syntax.Pipeline) -> int:
             piped = child.streams[1] = []
             child.captured = piped if shell.captured is shell.streams.get(1) else None
         statuses.append(_isolated(child, command))
-        shell.doubt = child.doubt
+        shell.unknown_command = child.unknown_command
     shell.pipe_statuses = statuses
     failures = [status for status in statuses if status] if "pipefail" in shell.options else []
     return _checked(shell, (failures or statuses)[-1], pipeline.position)
@@ -103,12 +101,12 @@ def _isolated(child: Shell, command: Command) -> int:
     try:
         return run(child, command)
     except Stop as stop:
-        child.doubt = None
+        child.unknown_command = None
         return child.ended_by(stop)
     except Jump as jump:
         return jump.number if jump.kind == "return" else 0
     except ExpansionError as error:
-        child.evaluation.report(faults.EXPANSION_ERROR.at(error.position, error.message, help=error.help))
+        child.evaluation.report(error.diagnostic(faults.EXPANSION_ERROR))
         return 1
 
 
@@ -119,7 +117,7 @@ def _subshell(shell: Shell, subshell: syntax.Subshell) -> int:
     status = _isolated(child, subshell.body)
     if subshell.kind == "background":
         return 0
-    shell.doubt = child.doubt
+    shell.unknown_command = child.unknown_command
     return _checked(shell, status, subshell.position)
 
 
@@ -159,15 +157,14 @@ def _case(shell: Shell, command: syntax.Case) -> int:
 
 
 def _is_exit(command: Command) -> bool:
-    return isinstance(command, Simple) and any(
-        type(word) is Word and word.plain == "exit" for word in command.words[:1]
-    )
+    first = command.words[0] if isinstance(command, Simple) and command.words else None
+    return isinstance(first, Word) and first.plain == "exit"
 
 
 def _while(shell: Shell, loop: syntax.While) -> int:
     def rounds() -> Iterator[bool]:
         evaluation, guessed = shell.evaluation, False
-        at_start = evaluation.guesses, evaluation.outside_contacts
+        at_start = evaluation.guesses, evaluation.external_commands
         while True:
             guesses, changes = evaluation.guesses, evaluation.changes
             if (_tested(shell, loop.condition, loop) == 0) == loop.until:
@@ -179,19 +176,15 @@ def _while(shell: Shell, loop: syntax.While) -> int:
             yield False
             if loop.step:
                 _tested(shell, loop.step)
-            if evaluation.changes == changes and (evaluation.guesses, evaluation.outside_contacts) != at_start:
+            if evaluation.changes == changes and (evaluation.guesses, evaluation.external_commands) != at_start:
                 yield True
 
     return _loop(shell, rounds(), loop.body, loop.position, bounded=bool(loop.step))
 
 
 def _for(shell: Shell, loop: syntax.For) -> int:
-    words = (
-        loop.words
-        if loop.words is not None
-        else [Word([Parameter("@", True, 0, 0)], None, loop.position, Value("", loop.position))]
-    )
-    values = expansion.fields_of(shell, words, globs=True)
+    arguments = Word([Parameter("@", True, 0, 0)], None, loop.position, Value("", loop.position))
+    values = fields_of(shell, [arguments] if loop.words is None else loop.words, globs=True)
 
     def rounds() -> Iterator[bool]:
         for value in values:
@@ -209,7 +202,7 @@ def _loop(shell: Shell, rounds: Iterator[bool], body: Command, position: Positio
     A loop that waits or retries ends quietly, with the launches of its first round. A `bounded` one that launches is a
     sweep, and runs in full.
     """
-    evaluation, launches = shell.evaluation, shell.evaluation.reading.launches
+    evaluation, launches = shell.evaluation, shell.evaluation.analysis.launches
     status = waited = 0
     first_round = None
     shell.loops += 1
@@ -219,7 +212,7 @@ def _loop(shell: Shell, rounds: Iterator[bool], body: Command, position: Positio
                 evaluation.assume(f"the loop on line {position.line} is taken to end", position)
                 del launches[len(launches) if bounded else first_round :]
                 return 0
-            contacts, launched = evaluation.guesses + evaluation.outside_contacts, len(launches)
+            contacts, launched = evaluation.guesses + evaluation.external_commands, len(launches)
             try:
                 status = run(shell, body)
             except Jump as jump:
@@ -232,7 +225,7 @@ def _loop(shell: Shell, rounds: Iterator[bool], body: Command, position: Positio
                     break
             first_round = len(launches) if first_round is None else first_round
             sweeping = bounded and len(launches) > launched
-            waited = 0 if sweeping else waited + (evaluation.guesses + evaluation.outside_contacts > contacts)
+            waited = 0 if sweeping else waited + (evaluation.guesses + evaluation.external_commands > contacts)
     finally:
         shell.loops -= 1
     return status
@@ -248,28 +241,24 @@ def _calculation(shell: Shell, command: syntax.Calculation) -> int:
 
     def status() -> int:
         number = expansion.number_of(shell, command.expression)
-        return (
-            0
-            if isinstance(number, str) and not shell.testing
-            else int(not conditions.is_nonzero(shell, number, position))
-        )
+        is_ignored = isinstance(number, str) and not shell.testing
+        return 0 if is_ignored else int(not conditions.is_nonzero(shell, number, position))
 
-    return _forgiving(shell, status, position)
+    return _status_or_failure(shell, status, position)
 
 
 def _test(shell: Shell, test: syntax.Test) -> int:
-    return _forgiving(shell, lambda: conditions.run_test(shell, test), test.position)
+    return _status_or_failure(shell, lambda: conditions.run_test(shell, test), test.position)
 
 
-def _forgiving(shell: Shell, evaluate: Callable[[], int], position: Position) -> int:
+def _status_or_failure(shell: Shell, evaluate: Callable[[], int], position: Position) -> int:
     """In `((...))` and `[[...]]`, bad arithmetic only makes the command fail."""
     try:
         status = evaluate()
     except ExpansionError as error:
-        diagnostic = faults.EXPANSION_ERROR.at(error.position, error.message, help=error.help)
-        shell.evaluation.report(replace(diagnostic, severity="warning"))
+        shell.evaluation.report(error.diagnostic(faults.EXPANSION_ERROR, "warning"))
         status = 1
-    shell.doubt = None
+    shell.unknown_command = None
     return _checked(shell, status, position)
 
 

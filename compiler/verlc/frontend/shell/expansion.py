@@ -1,18 +1,21 @@
-"""Turns words into strings: substitution, then splitting into fields."""
+"""Turns words into strings: parameter expansion, command substitution and arithmetic."""
 
-from __future__ import annotations
-
-import re
-from collections.abc import Sequence
-
-from verlc.core.unknown import PLACEHOLDER
-from verlc.frontend.shell import arithmetic, parameters, patterns
-from verlc.frontend.shell.evaluation import Opaque, Stream
+from verlc.core.source import Position
+from verlc.frontend.shell import arithmetic, faults, parameters, patterns, strings
+from verlc.frontend.shell.evaluation import Stream, UnknownOutput
+from verlc.frontend.shell.parameters import Found
 from verlc.frontend.shell.state import Shell
-from verlc.frontend.shell.syntax import Arithmetic, Literal, Parameter, Simple, Subshell, Substitution, Word
-from verlc.frontend.shell.values import BARE, BREAK, QUOTED, SPLIT, Piece, Value, has_blank
-
-_BLANKS = " \t\n"
+from verlc.frontend.shell.syntax import (
+    Arithmetic,
+    ExpansionError,
+    Literal,
+    Parameter,
+    Simple,
+    Subshell,
+    Substitution,
+    Word,
+)
+from verlc.frontend.shell.values import BARE, BREAK, NOWHERE, QUOTED, SPLIT, Locator, Piece, Value
 
 
 def pieces_of(shell: Shell, word: Word) -> list[Piece]:
@@ -24,7 +27,7 @@ def pieces_of(shell: Shell, word: Word) -> list[Piece]:
             length += len(part.text)
             continue
         if isinstance(part, Parameter):
-            expanded = parameters.expand(shell, part, word.locator)
+            expanded = _parameter(shell, part, word.locator)
         else:
             text = _calculated(shell, part, word) if isinstance(part, Arithmetic) else _output(shell, part, word)
             expanded = [Piece(text, QUOTED if part.quoted else SPLIT, word.locator, part.start, part.end)]
@@ -33,7 +36,7 @@ def pieces_of(shell: Shell, word: Word) -> list[Piece]:
             length += len(piece.text)
         shell.budget.spend(1 + len(expanded) // 2)
         if length > 255:
-            shell.budget.hold_text(length)
+            shell.budget.check_text(length)
     shell.budget.spend(1 + len(word.parts) // 2 + length // 256)
     return pieces
 
@@ -46,7 +49,7 @@ def value_of(shell: Shell, word: Word) -> Value:
     """The word as one string, as in an assignment."""
     if word.plain is not None:
         return Value(word.plain, word.position)
-    return _joined(shell, pieces_of(shell, word), word)
+    return joined(shell, pieces_of(shell, word), word)
 
 
 def pattern_of(shell: Shell, word: Word) -> str:
@@ -59,49 +62,7 @@ def number_of(shell: Shell, word: Word) -> arithmetic.Number:
     return arithmetic.calculate(shell, text_of(shell, word), word.position)
 
 
-def fields_of(shell: Shell, words: Sequence[Word], *, globs: bool = False) -> list[Value]:
-    """The arguments that the words become. A glob stays as it is, or with `globs` stands for unknown files."""
-    fields = []
-    for word in words:
-        if word.plain is not None and not (globs and "*" in word.plain):
-            fields.append(Value(word.plain, word.position))
-            continue
-        for pieces in _split(shell, pieces_of(shell, word)):
-            field = _joined(shell, pieces, word)
-            if globs and "*" in field.text and _is_glob(shell, field.text, pieces):
-                field = _matching_files(shell, pieces, word)
-            elif len(pieces) == 1 and pieces[0].mode == SPLIT and _may_be_many(shell, field):
-                field = Value(field.text, field.position, field.assigned_at, (), f"v+=({shell.unknowns[field.text]})")
-            fields.append(field)
-        shell.budget.hold_items(len(fields))
-    shell.budget.spend(len(fields) // 2)
-    return fields
-
-
-def _is_glob(shell: Shell, text: str, pieces: list[Piece]) -> bool:
-    is_path = re.search(r"/|^\*|\*$|\*\.", text) and not re.match(r"[+~-]*[\w.@-]+=", text)
-    return bool(is_path) and "noglob" not in shell.options and any(p.mode != QUOTED and "*" in p.text for p in pieces)
-
-
-def _matching_files(shell: Shell, pieces: list[Piece], word: Word) -> Value:
-    """The files are the cluster's, so even one that matches here says nothing."""
-    pattern = ""
-    for piece in pieces:
-        stretches = [piece.text] if piece.mode == QUOTED else re.split(r"([*?]|\[[\w!^-]+\])", piece.text)
-        pattern += "".join(text if index % 2 else shell.quote(text) for index, text in enumerate(stretches) if text)
-    listing = f"ls -d {pattern}"
-    if shell.directory != shell.evaluation.directory and not pattern.startswith("/"):
-        listing = f"{{ cd {shell.quote(shell.directory)} && {listing}; }}"
-    shown = shell.describe("".join(piece.text for piece in pieces))
-    shell.evaluation.assume(f"the files that match `{shown}` are unknown", word.position)
-    return Value(shell.unknown("files", f"$({listing})"), word.position, spread=f"v+=($({listing}))")
-
-
-def _may_be_many(shell: Shell, field: Value) -> bool:
-    return field.text.startswith("__") and not shell.unknowns.get(field.text, "$((").startswith("$((")
-
-
-def _joined(shell: Shell, pieces: list[Piece], word: Word) -> Value:
+def joined(shell: Shell, pieces: list[Piece], word: Word) -> Value:
     if len(pieces) == 1 and pieces[0].value is not None:
         value = pieces[0].value
     else:
@@ -109,57 +70,6 @@ def _joined(shell: Shell, pieces: list[Piece], word: Word) -> Value:
     if len(value.pieces) > 32:
         shell.budget.spend(len(value.pieces) // 32)
     return value
-
-
-def delimiter_of(separators: str) -> re.Pattern[str]:
-    """Matches a delimiter, as group `hard` if it is more than blanks; or, as group `unknown`, a placeholder."""
-    blanks = "".join(character for character in _BLANKS if character in separators)
-    others = re.escape("".join(sorted(set(separators) - set(_BLANKS))))
-    padding = f"[{blanks}]*" if blanks else ""
-    hard = f"{padding}[{others}]{padding}" if others else "(?!)"
-    soft = f"[{blanks}]+" if blanks else "(?!)"
-    return re.compile(f"(?P<unknown>{PLACEHOLDER.pattern})|(?P<hard>{hard})|{soft}")
-
-
-def _split(shell: Shell, pieces: list[Piece]) -> list[list[Piece]]:
-    fields: list[list[Piece]] = []
-    current: list[Piece] = []
-    after_blank = False
-    for piece in pieces:
-        if piece.mode == QUOTED or (piece.mode == BARE and piece.text):
-            current.append(piece)
-            continue
-        for item in _cut(shell, piece) if piece.mode == SPLIT else (piece,):
-            if isinstance(item, bool) or item.mode == BREAK:
-                hard = item is True
-                if current or (hard and not after_blank):
-                    fields.append(current)
-                    current, after_blank = [], True
-                after_blank &= not hard
-            elif item.text or item.mode == QUOTED:
-                current.append(item)
-    return [*fields, current] if current else fields
-
-
-def _cut(shell: Shell, piece: Piece) -> Sequence[Piece | bool]:
-    """The stretches of an unquoted expansion, with a flag for each delimiter: whether it is hard."""
-    separators = shell.variables.text("IFS", _BLANKS)
-    if separators == _BLANKS and not has_blank(piece.text):
-        return (piece,)
-    items: list[Piece | bool] = []
-    done = 0
-    shell.budget.spend(len(separators) // 4)
-    for found in delimiter_of(separators).finditer(piece.text):
-        shell.budget.spend(2)
-        if not found["unknown"]:
-            items += [_stretch(piece, done, found.start()), bool(found["hard"])]
-            done = found.end()
-    return [*items, _stretch(piece, done, len(piece.text))] if items else (piece,)
-
-
-def _stretch(piece: Piece, start: int, end: int) -> Piece:
-    value = piece.value.slice(start, end) if piece.value and end > start else None
-    return Piece(piece.text[start:end], SPLIT, piece.locator, piece.start, piece.end, value, piece.assigned_at)
 
 
 def _calculated(shell: Shell, part: Arithmetic, word: Word) -> str:
@@ -179,7 +89,7 @@ def _output(shell: Shell, part: Substitution, word: Word) -> str:
     match part.body.commands:
         case [Simple(assignments=[], words=[], redirects=[redirect])] if redirect.operator == "<":
             path = shell.path(text_of(shell, redirect.target))
-            output += shell.evaluation.files.get(path, [Opaque("cat", f"cat {shell.quote(path)}", position)])
+            output += shell.evaluation.files.get(path, [UnknownOutput("cat", f"cat {shell.quote(path)}", position)])
             status = 0
         case _:
             # A failure in here reaches `set -e` only through the command that holds the substitution.
@@ -190,5 +100,85 @@ def _output(shell: Shell, part: Substitution, word: Word) -> str:
         path = f"/dev/fd/{63 + len(shell.evaluation.files)}"
         shell.evaluation.files[path] = output
         return path
-    shell.status, shell.doubt, shell.substituted = status, child.doubt, True
+    shell.status, shell.unknown_command, shell.substituted = status, child.unknown_command, True
     return shell.text_of(output).replace("\0", "").rstrip("\n")
+
+
+def _parameter(shell: Shell, part: Parameter, locator: Locator) -> list[Piece]:
+    if not (part.operator or part.prefix or part.subscript):
+        variable = shell.variables.table.get(part.name)
+        if variable and isinstance(variable.content, Value) and "n" not in variable.flags:
+            return [_piece(variable.content, part, locator, variable.assigned_at)]
+    position = locator.locate(part.start, part.end)
+    if part.operator == "!":
+        remedy = "put it in single quotes if it is an interpolation for the trainer" if "." in part.name else None
+        raise ExpansionError(
+            f"`{part.name.splitlines()[0][:60]}` is not a substitution that bash knows", position, remedy
+        )
+    subscript = None if part.subscript is None else text_of(shell, part.subscript)
+    found = parameters.target(shell, part, subscript, position)
+    if part.operator and part.operator[-1] in "-=+?":
+        return _conditional(shell, part, locator, found, position)
+    if not found.values and not found.many:
+        shell.note_unset(found.name, position)
+    found = parameters.required(shell, part, found, position)
+    if part.prefix == "#":
+        found = Found(found.name, [Value(parameters.length(shell, found))])
+    elif part.operator == ":" and found.many:
+        found = found._replace(values=parameters.subarray(shell, found, _bounds(shell, part)))
+    elif part.operator == "@a":
+        found = found._replace(values=[Value("".join(flag for flag in "aAinrxlu" if flag in found.variable.flags))])
+    elif part.operator not in ("", "~", "@", "*"):
+        operation = _operation(shell, part, position)
+        found = found._replace(values=[operation.apply(value) for value in found.values])
+    return _pieces(shell, found, part, locator)
+
+
+def _piece(value: Value, part: Parameter, locator: Locator, assigned_at: Position | None) -> Piece:
+    carried = None if value.position is NOWHERE else value
+    return Piece(value.text, QUOTED if part.quoted else SPLIT, locator, part.start, part.end, carried, assigned_at)
+
+
+def _pieces(shell: Shell, found: Found, part: Parameter, locator: Locator) -> list[Piece]:
+    if not found.many:
+        value = found.values[0] if found.values else Value("")
+        argument = value.position if found.name.isdigit() and value.position is not NOWHERE else None
+        return [_piece(value, part, locator, argument or found.variable.assigned_at)]
+    joins = found.many == "*" and part.quoted
+    separator = shell.variables.text("IFS", " ")[:1] if found.many == "*" else " "
+    between = Piece(separator, QUOTED if joins else BREAK, locator, part.start, part.end)
+    pieces: list[Piece] = []
+    for value in found.values or [Value("")] * joins:
+        pieces += (_piece(value, part, locator, None), between)
+    return pieces[:-1]
+
+
+def _conditional(shell: Shell, part: Parameter, locator: Locator, found: Found, position: Position) -> list[Piece]:
+    """The operators `-`, `=`, `+` and `?`, with or without a colon."""
+    kind = part.operator[-1]
+    operand = part.operand or Word([], None, position, locator)
+    if parameters.is_absent(shell, part, found, position) == (kind == "+"):
+        found = found._replace(values=[]) if kind == "+" else parameters.required(shell, part, found, position)
+        return _pieces(shell, found, part, locator)
+    if kind == "?":
+        raise faults.unset_variable(shell, found.name, position, text_of(shell, operand))
+    with shell.budget:
+        if kind == "=":
+            shell.store(found.name, value := value_of(shell, operand), position, found.key)
+            return [_piece(value, part, locator, position)]
+        pieces = pieces_of(shell, operand)
+    if part.quoted and not pieces:
+        return [Piece("", QUOTED, locator, part.start, part.end)]
+    return [Piece(piece.text, SPLIT, *piece[2:]) if piece.mode == BARE else piece for piece in pieces]
+
+
+def _bounds(shell: Shell, part: Parameter) -> strings.Bounds:
+    return number_of(shell, part.operand) if part.operand else 0, number_of(shell, part.second) if part.second else None
+
+
+def _operation(shell: Shell, part: Parameter, position: Position) -> strings.Operation:
+    if part.operator == ":":
+        return strings.Operation(shell, ":", position, ("", ""), _bounds(shell, part))
+    with shell.budget:
+        texts = [pattern_of(shell, word) if word else "" for word in (part.operand, part.second)]
+    return strings.Operation(shell, part.operator, position, texts, (0, None))

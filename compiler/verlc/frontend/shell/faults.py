@@ -1,6 +1,4 @@
-"""What the reader reports about a script."""
-
-from __future__ import annotations
+"""What the evaluator reports about a script."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +7,7 @@ from dataclasses import replace
 from verlc.core.diagnostics import Rule
 from verlc.core.source import Position, Source
 from verlc.frontend.shell import quoting
-from verlc.frontend.shell.evaluation import Evaluation
+from verlc.frontend.shell.evaluation import ScriptEvaluation
 from verlc.frontend.shell.state import Shell, Stop
 from verlc.frontend.shell.syntax import Command, Literal, Parameter, Simple, Word
 from verlc.frontend.shell.values import Value
@@ -86,34 +84,27 @@ _OVERRIDE = r"[+~]{0,2}([A-Za-z_][\w/@-]*(?:\.[\w/@-]+)+)=|[+~]{1,2}([A-Za-z_][\
 _MAX_QUOTED = 240
 
 
-def clean_text(source: Source, evaluation: Evaluation) -> str:
+def clean_text(source: Source, evaluation: ScriptEvaluation) -> str:
     """The text as its author meant it, at the same lines and columns. Reports what bash would make of the rest."""
     text = source.text
     if text.startswith("\ufeff"):
         text = f" {text[1:]}"
         harmless = text.split("\n", 1)[0].strip()[:1] in ("#", "")
         effect = "hides the `#!` line and makes bash run it as a command" if text.startswith(" #!") else "breaks line 1"
-        diagnostic = BYTE_ORDER_MARK.at(
-            Position(source.name, 1, 1),
-            f"the file starts with a byte-order mark, which {effect}",
-            help="save it as UTF-8 without a BOM",
-        )
-        evaluation.report(replace(diagnostic, severity="warning") if harmless else diagnostic)
+        message, remedy = f"the file starts with a byte-order mark, which {effect}", "save it as UTF-8 without a BOM"
+        start = Position(source.name, 1, 1)
+        evaluation.report(BYTE_ORDER_MARK.at(start, message, help=remedy, severity="warning" if harmless else None))
     if "\r" not in text:
         return text
     if "\n" not in text:
         text = text.replace("\r", "\r\n")
-        evaluation.reading.sources[source.name] = Source(source.name, text)
+        evaluation.analysis.sources[source.name] = Source(source.name, text)
     for number, line in enumerate(text.split("\n"), 1):
         if line.endswith("\r") and (not line.lstrip().startswith("#") or (number == 1 and "#!" in line)):
-            evaluation.report(
-                CRLF.at(
-                    Position(source.name, number, len(line)),
-                    "lines end in a carriage return (CRLF), which bash keeps: "
-                    "it becomes part of each line's last word, and a `\\` before it continues nothing",
-                    help="save the file with LF line endings, for example with `dos2unix`",
-                )
-            )
+            message = "lines end in a carriage return (CRLF), which bash keeps: "
+            message += "it becomes part of each line's last word, and a `\\` before it continues nothing"
+            remedy = "save the file with LF line endings, for example with `dos2unix`"
+            evaluation.report(CRLF.at(Position(source.name, number, len(line)), message, help=remedy))
             break
     return text.replace("\r\n", "\n")
 
@@ -130,7 +121,7 @@ def unset_variable(shell: Shell, name: str, position: Position, demand: str | No
     if not name.isdigit():
         remedy = f"set it before this line, or pass `--env {name}=VALUE` if the caller sets it"
     # Off the likely path, `${X:?}` is a guard like any other.
-    if demand is None or not shell.evaluation.aside:
+    if demand is None or not shell.evaluation.off_likely_path:
         shell.evaluation.report(UNSET_VARIABLE.at(position, message, keys=[name], help=remedy))
     shell.evaluation.decisions.note_exit()
     return Stop(1)
@@ -172,7 +163,7 @@ def is_stray(command_name: str) -> bool:
     return command_name.startswith("--") or override_key(command_name) is not None
 
 
-def broken_continuation(evaluation: Evaluation, texts: Sequence[str], position: Position) -> None:
+def broken_continuation(evaluation: ScriptEvaluation, texts: Sequence[str], position: Position) -> None:
     keys = [key for text in texts if (key := override_key(text))] or [texts[0].partition("=")[0]]
     cause, remedy, position = _find_break(evaluation, position)
     others = len(set(keys)) - 1
@@ -195,11 +186,10 @@ def report_lost_overrides(shell: Shell, following: list[Command]) -> None:
 def report_cut_off(shell: Shell, command: Simple) -> bool:
     """A command such as `"$@"`, empty or unknown here, may be the end of the launch above it. Whether it is."""
     match command:
-        case Simple([], [Word(parts=[Parameter() as part]), *_], _, stray) if shell.evaluation.reading.launches:
-            source = shell.evaluation.reading.sources.get(stray.file)
+        case Simple([], [Word(parts=[Parameter() as part]), *_], _, stray) if shell.evaluation.analysis.launches:
+            lines = shell.evaluation.source(stray.file).lines[: stray.line]
         case _:
             return False
-    lines = source.lines[: stray.line] if source else []
     shell.budget.spend(len(lines) // 16)
     above = [number for number, line in enumerate(lines[:-1]) if line.strip()[:1] not in ("#", "")]
     if not above or lines[-1][: stray.column - 1].strip():
@@ -207,7 +197,7 @@ def report_cut_off(shell: Shell, command: Simple) -> bool:
     first = last = above[-1]
     while first and lines[first - 1].endswith("\\"):
         first -= 1
-    launch = shell.evaluation.reading.launches[-1]
+    launch = shell.evaluation.analysis.launches[-1]
     places = (launch.position, *(word.position for word in launch.words))
     if not any(place and place.file == stray.file and first < place.line <= last + 1 for place in places):
         return False
@@ -220,18 +210,16 @@ def report_cut_off(shell: Shell, command: Simple) -> bool:
     lost = "the script's arguments never reach" if part.name in ("@", "*") else f"`{part.name}` never reaches"
     # An escaped blank is a word, which upstream refuses. Otherwise nothing is lost as long as the list is empty.
     is_fatal = re.search(r"\\\s+(?:#|$)", lines[last]) is not None
-    message = f"{cause}, so {lost} the trainer"
-    shell.evaluation.report(
-        BROKEN_CONTINUATION.at(position, message, help=remedy, severity=None if is_fatal else "warning")
-    )
+    diagnostic = BROKEN_CONTINUATION.at(position, f"{cause}, so {lost} the trainer", help=remedy)
+    shell.evaluation.report(diagnostic if is_fatal else replace(diagnostic, severity="warning"))
     return True
 
 
-def _find_break(evaluation: Evaluation, stray: Position) -> tuple[str, str, Position]:
+def _find_break(evaluation: ScriptEvaluation, stray: Position) -> tuple[str, str, Position]:
     """The cause, the remedy and the place, from the lines above the stray word."""
-    source = evaluation.reading.sources.get(stray.file)
-    lines = [line.removesuffix("\r") for line in source.text.split("\n")[: stray.line]] if source else []
-    evaluation.budget.spend(len(source.text) // 512 if source else 0)
+    source = evaluation.source(stray.file)
+    lines = [line.removesuffix("\r") for line in source.text.split("\n")[: stray.line]]
+    evaluation.budget.spend(len(source.text) // 512)
     code = [number for number, line in enumerate(lines[:-1], 1) if line.strip()[:1] not in ("#", "")]
     if not code or lines[-1][: stray.column - 1].strip():
         return "bash runs this override as a command", "make it an argument of the launch command", stray

@@ -1,27 +1,26 @@
 """`read` and `mapfile`."""
 
-from __future__ import annotations
-
 import re
 
 from verlc.core.unknown import is_unknown
-from verlc.frontend.shell import assignments, expansion
-from verlc.frontend.shell.evaluation import Opaque, Stream
-from verlc.frontend.shell.state import Call, Shell
+from verlc.frontend.shell import assignments
+from verlc.frontend.shell.evaluation import Stream, UnknownOutput
+from verlc.frontend.shell.fields import delimiter_of
+from verlc.frontend.shell.state import Invocation, Shell
 from verlc.frontend.shell.values import Value
 
 
 def producer(shell: Shell, stream: Stream) -> str:
     """A command that prints what `stream` holds."""
-    if len(stream) == 1 and isinstance(stream[0], Opaque):
+    if len(stream) == 1 and isinstance(stream[0], UnknownOutput):
         return stream[0].command
     text = shell.text_of(stream)
     return f"printf '%s\\n' {shell.quote(text[:-1])}" if text.endswith("\n") else f"printf %s {shell.quote(text)}"
 
 
-def _input(shell: Shell, options: dict[str, str], call: Call) -> Stream:
+def _input(shell: Shell, options: dict[str, str], call: Invocation) -> Stream:
     descriptor = int(options["u"][:9]) if options.get("u", "").isdecimal() else 0
-    return shell.streams.get(descriptor, [Opaque("input", "cat", call.position)])
+    return shell.streams.get(descriptor, [UnknownOutput("input", "cat", call.position)])
 
 
 def _take_line(shell: Shell, stream: Stream, options: dict[str, str]) -> tuple[str, bool]:
@@ -48,7 +47,7 @@ def _split_line(shell: Shell, line: str, count: int | None, *, raw: bool) -> lis
     masked = (line if raw else re.sub(r"(?s)\\.", "\0\0", line)).rstrip(blanks)
     start = len(masked) - len(masked.lstrip(blanks))
     spans = []
-    for found in expansion.delimiter_of(separators).finditer(masked, start):
+    for found in delimiter_of(separators).finditer(masked, start):
         shell.budget.spend()
         if not found["unknown"]:
             spans.append((start, found.start()))
@@ -64,25 +63,25 @@ def _unescaped(text: str) -> str:
     return re.sub(r"(?s)\\(?:\n|(.)|\Z)", r"\1", text)
 
 
-def read(shell: Shell, call: Call) -> int:
+def read(shell: Shell, call: Invocation) -> int:
     options, words = call.split_options(valued="adinNptu")
     stream = _input(shell, options, call)
     names = [word.text for word in words]
-    source = producer(shell, stream) if any(isinstance(chunk, Opaque) for chunk in stream) else None
+    source = producer(shell, stream) if any(isinstance(chunk, UnknownOutput) for chunk in stream) else None
     line, ended = _take_line(shell, stream, options)
     separators = shell.variables.text("IFS", " \t\n")
     splits = bool(separators) and ("a" in options or len(names) > 1)
-    reading = f"IFS={shell.quote(separators)} read -r" if separators != " \t\n" else "read -r"
+    read_command = f"IFS={shell.quote(separators)} read -r" if separators != " \t\n" else "read -r"
     feed = f"< <({source})" if source else f"<<< {shell.quote(line)}"
     if "a" in options:
         fields = [Value(text, call.position) for text in _split_line(shell, line, None, raw="r" in options)]
         if is_unknown(line):
-            fields = [Value(line, call.position, spread=f"{reading} -a v {feed}")]
+            fields = [Value(line, call.position, spread=f"{read_command} -a v {feed}")]
         assignments.set_variable(shell, options["a"], list(fields), call.position)
         return int(not ended)
     if is_unknown(line) and splits:
         targets = " ".join(f"v{index}" for index in range(len(names)))
-        commands = [f'$({reading} {targets} {feed}; printf %s "$v{index}")' for index in range(len(names))]
+        commands = [f'$({read_command} {targets} {feed}; printf %s "$v{index}")' for index in range(len(names))]
         texts = [shell.unknown(name, command) for name, command in zip(names, commands, strict=True)]
     elif names:
         texts = _split_line(shell, line, len(names), raw="r" in options)
@@ -94,7 +93,7 @@ def read(shell: Shell, call: Call) -> int:
     return int(not ended)
 
 
-def mapfile(shell: Shell, call: Call) -> int:
+def mapfile(shell: Shell, call: Invocation) -> int:
     options, words = call.split_options(valued="dnOsuCc")
     stream = _input(shell, options, call)
     text = shell.text_of(stream)

@@ -1,15 +1,13 @@
 """Recognises the commands that start a Python module."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Sequence
 
 from verlc.core.unknown import is_unknown
 from verlc.frontend.launch import Environment, Launch, Word
-from verlc.frontend.shell import faults, gaps
-from verlc.frontend.shell.state import Call, Shell
+from verlc.frontend.shell import faults, typos, unchecked
+from verlc.frontend.shell.state import Invocation, Shell
 from verlc.frontend.shell.values import NOWHERE, Value
 
 PYTHON = re.compile(r"(?:.*/)?python(?:3(?:\.\d+)?)?")
@@ -69,44 +67,33 @@ def _entry_file(words: Sequence[Value]) -> tuple[str, Sequence[Value]] | None:
     return (path, words[1:]) if overridden else None
 
 
-def record(shell: Shell, call: Call, module: str, words: Sequence[Value]) -> None:
+def record(shell: Shell, call: Invocation, module: str, words: Sequence[Value]) -> None:
     evaluation = shell.evaluation
     exported = shell.variables.exported()
     shell.budget.spend(len(shell.variables.table) // 16)
-    shell.budget.hold_text(sum(len(word.text) for word in words))
+    shell.budget.check_text(sum(len(word.text) for word in words))
     variables = {name: shell.variables.text(name) for name in exported}
     if is_unknown(module):
         evaluation.assume(f"the module that line {call.position.line} launches is unknown", call.position)
     for previous, word in zip([call.words[0], *words], words, strict=False):
         if word.text.startswith("__") and not re.fullmatch(r"-[-\w]+", previous.text):
-            gaps.unknown_overrides(shell, word, call.position if word.position is NOWHERE else word.position)
-    evaluation.outside_contacts += 1
-    launch = Launch(
-        module,
-        _as_meant(shell, call, words),
-        Environment(variables, not evaluation.may_be_set and not shell.provided),
-        shell.directory,
-        call.position,
-        {
-            name: text
-            for name, text in variables.items()
-            if exported[name].assigned_at and name not in ("PWD", "OLDPWD")
-        },
-    )
-    evaluation.reading.launches.append(launch)
-    if (evaluation.unset_reads or evaluation.misspaced) and is_training(launch):
+            unchecked.unknown_overrides(shell, word, call.position if word.position is NOWHERE else word.position)
+    evaluation.external_commands += 1
+    environment = Environment(variables, not evaluation.may_be_set and not shell.provided)
+    own = {name: variables[name] for name in exported if exported[name].assigned_at and name not in ("PWD", "OLDPWD")}
+    launch = Launch(module, _without_typos(shell, call, words), environment, shell.directory, call.position, own)
+    evaluation.analysis.launches.append(launch)
+    if (evaluation.unset_reads or evaluation.spaced_assignments) and is_training(launch):
         evaluation.scopes.append((launch, shell.variables.table.copy()))
 
 
-def _as_meant(shell: Shell, call: Call, values: Sequence[Value]) -> tuple[Word, ...]:
+def _without_typos(shell: Shell, call: Invocation, values: Sequence[Value]) -> tuple[Word, ...]:
     words = [Word(v.text, call.position if v.position is NOWHERE else v.position, v.assigned_at) for v in values]
     if any(word.text.count("=") > 1 or not word.text.isascii() for word in words):
-        from verlc.frontend.shell import typos as misprints
-
-        words = misprints.mended(shell.evaluation, words)
+        words = typos.corrected(shell.evaluation, words)
     return tuple(words)
 
 
 def is_training(launch: Launch) -> bool:
-    """Whether a launch looks like what the script is for, as against a step that prepares for it."""
+    """Whether a launch looks like what the script is for, as opposed to a step that prepares for it."""
     return launch.module.startswith("verl.") or any(faults.override_key(word.text) for word in launch.words)

@@ -1,7 +1,5 @@
 """Bounds on the work that one script may ask for."""
 
-from __future__ import annotations
-
 from verlc.core.errors import InputError
 
 MAX_STEPS = 150_000
@@ -27,7 +25,7 @@ class Budget:
                 "look for a loop that never ends, or split the script",
             )
 
-    def hold_text(self, length: int) -> None:
+    def check_text(self, length: int) -> None:
         if length > MAX_TEXT:
             raise InputError(
                 f"{self.file} builds a string longer than the limit of {MAX_TEXT:,} characters",
@@ -35,7 +33,7 @@ class Budget:
             )
         self.spend(length // _CHARACTERS_PER_STEP)
 
-    def hold_items(self, count: int) -> None:
+    def check_items(self, count: int) -> None:
         if count > MAX_ITEMS:
             raise InputError(
                 f"{self.file} builds a list longer than the limit of {MAX_ITEMS:,} words",

@@ -1,7 +1,5 @@
 """Finds the file that a script names."""
 
-from __future__ import annotations
-
 import os.path
 import re
 from collections.abc import Iterator
@@ -10,12 +8,9 @@ from pathlib import PurePosixPath
 from verlc.core.errors import InputError
 from verlc.core.source import Position, Source
 from verlc.core.unknown import PLACEHOLDER, is_unknown
-from verlc.frontend.shell import gaps
+from verlc.frontend.shell import unchecked
 from verlc.frontend.shell.state import Shell
 from verlc.frontend.shell.values import Value
-
-# Path.is_file and Path.exists raise on a name that is too long.
-_is_file, _exists = os.path.isfile, os.path.exists
 
 
 def load(shell: Shell, name: Value, caller: Position) -> Source | Value | None:
@@ -25,8 +20,8 @@ def load(shell: Shell, name: Value, caller: Position) -> Source | Value | None:
         known = all(isinstance(chunk, str) for chunk in written)
         return shell.value_of(written, name.position) if known else None
     shell.budget.spend(20)
-    if is_unknown(path) or not _is_file(path):
-        if not (path := next(filter(_is_file, _other_places(shell, name.text, caller)), "")):
+    if is_unknown(path) or not os.path.isfile(path):
+        if not (path := next(filter(os.path.isfile, _other_places(shell, name.text, caller)), "")):
             return None
         message = f"`{shell.describe(name.text)}` is taken to be `{_shown(shell, path, caller)}`"
         shell.evaluation.assume(message, caller)
@@ -38,7 +33,7 @@ def load(shell: Shell, name: Value, caller: Position) -> Source | Value | None:
 
 def _other_places(shell: Shell, name: str, caller: Position) -> Iterator[str]:
     """Scripts are written to be run from their own folder or from one above it, up to the repository's root."""
-    if (root := PLACEHOLDER.match(name)) and not gaps.sets_up_tools(shell, name) and "HOME" not in root[0]:
+    if (root := PLACEHOLDER.match(name)) and not unchecked.sets_up_tools(shell, name) and "HOME" not in root[0]:
         name = name[root.end() :].lstrip("/")
     elif name.startswith(f"{shell.directory}/"):
         name = name.removeprefix(f"{shell.directory}/")
@@ -47,7 +42,7 @@ def _other_places(shell: Shell, name: str, caller: Position) -> Iterator[str]:
     for folder in PurePosixPath(os.path.normpath(PurePosixPath(shell.evaluation.directory, caller.file))).parents:
         if folder.name:
             yield os.path.normpath(folder / name)
-        if _exists(folder / ".git"):
+        if os.path.exists(folder / ".git"):
             return
 
 

@@ -1,10 +1,8 @@
 """Judges by variables' names, and by how a script's text uses them, whether one was written for another."""
 
-from __future__ import annotations
-
 import re
 
-UNLIKE, SYNONYM, SLIP = range(3)
+UNLIKE, SYNONYM, TYPO = range(3)
 
 _WELL_KNOWN = (
     r"(?:SLURMD?|PBS|LSB|SGE|OMPI|PMI|PET|MLP|ARNOLD|SKYPILOT|SM|AZUREML|CUDA|NCCL|ROCR|HIP|ASCEND|RAY|HF|CONDA|XDG)_\w+"
@@ -33,26 +31,20 @@ def is_only_read(name: str, text: str) -> bool:
 
 def is_read(name: str, text: str) -> bool:
     code = re.sub(r"(?m)^[ \t]*#.*", "", text)
-    return (
-        re.search(rf"\$\{{?[#!]?{name}\b|(?<![\w$./{{]){name}\b(?!\+?=|\.\w)", _without_own_default(name, code))
-        is not None
-    )
+    code = re.sub(rf"\b{name}=\"?\$\{{{name}:?-|\$\{{{name}:?=", "", code)  # Giving it a default does not count.
+    return re.search(rf"\$\{{?[#!]?{name}\b|(?<![\w$./{{]){name}\b(?!\+?=|\.\w)", code) is not None
 
 
-def _without_own_default(name: str, code: str) -> str:
-    return re.sub(rf"\b{name}=\"?\$\{{{name}:?-|\$\{{{name}:?=", "", code)
-
-
-def likeness(typed: str, other: str) -> int:
-    """A slip is a matter of case, underscores or one key. A synonym says the same in other words."""
+def similarity(typed: str, other: str) -> int:
+    """A typo is a matter of case, underscores or one key. A synonym says the same in other words."""
     if typed == other or len(typed) > 100 or re.findall(r"\d+", typed) != re.findall(r"\d+", other):
         return UNLIKE
     left, right = typed.lower().split("_"), other.lower().split("_")
     if "".join(left) == "".join(right):
-        return SLIP
+        return TYPO
     differing = [pair for pair in zip(left, right, strict=False) if pair[0] != pair[1]]
-    if len(left) == len(right) and len(differing) == 1 and _is_slip(*differing[0]):
-        return SLIP
+    if len(left) == len(right) and len(differing) == 1 and _is_typo(*differing[0]):
+        return TYPO
     one, another = _meaning(left), _meaning(right)
     is_same = one & another - _SAYS_LITTLE and (one <= another or another <= one) and one ^ another <= _SAYS_LITTLE
     return SYNONYM if is_same else UNLIKE
@@ -63,7 +55,7 @@ def _meaning(words: list[str]) -> frozenset[str]:
     return frozenset(_SPELLINGS.get(word, word) for word in singular)
 
 
-def _is_slip(one: str, other: str) -> bool:
+def _is_typo(one: str, other: str) -> bool:
     """One letter dropped, changed or swapped, in a word that is too long for that to make another."""
     short, long = sorted((one, other), key=len)
     if len(long) < 4 or short[:1] != long[:1] or f"{short}s" == long:

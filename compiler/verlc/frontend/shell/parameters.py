@@ -1,15 +1,15 @@
-"""Parameter expansion: finds what `${...}` names, then applies its operator."""
+"""What a `${...}` names: a variable, an element, an argument or a special parameter."""
 
 import re
 from typing import NamedTuple
 
 from verlc.core.source import Position
 from verlc.core.unknown import is_unknown
-from verlc.frontend.shell import arithmetic, expansion, faults, quoting, strings
+from verlc.frontend.shell import arithmetic, faults, quoting, strings
 from verlc.frontend.shell.decisions import ARGUMENT_COUNT, NO_ARGUMENTS, Question
-from verlc.frontend.shell.state import SET_BY_BASH, ExpansionError, Shell
-from verlc.frontend.shell.syntax import Literal, Parameter, Word
-from verlc.frontend.shell.values import BARE, BREAK, NOWHERE, QUOTED, SPLIT, Locator, Piece, Value
+from verlc.frontend.shell.state import SET_BY_BASH, Shell
+from verlc.frontend.shell.syntax import ExpansionError, Literal, Parameter
+from verlc.frontend.shell.values import Value
 from verlc.frontend.shell.variables import UNSET, Key, Variable, indexed
 
 OPTION_LETTERS = {"a": "allexport", "e": "errexit", "f": "noglob", "u": "nounset", "x": "xtrace"}
@@ -27,56 +27,7 @@ class Found(NamedTuple):
     """Only the caller knows it, so `values` is empty although it may be set."""
 
 
-def expand(shell: Shell, part: Parameter, locator: Locator) -> list[Piece]:
-    if not (part.operator or part.prefix or part.subscript):
-        variable = shell.variables.table.get(part.name)
-        if variable and isinstance(variable.content, Value) and "n" not in variable.flags:
-            return [_piece(variable.content, part, locator, variable.assigned_at)]
-    position = locator.locate(part.start, part.end)
-    if part.operator == "!":
-        remedy = "put it in single quotes if it is an interpolation for the trainer" if "." in part.name else None
-        raise ExpansionError(
-            f"`{part.name.splitlines()[0][:60]}` is not a substitution that bash knows", position, remedy
-        )
-    found = _target(shell, part, position)
-    if part.operator and part.operator[-1] in "-=+?":
-        return _conditional(shell, part, locator, found, position)
-    if not found.values and not found.many:
-        shell.note_unset(found.name, position)
-    found = _required(shell, part, found, position)
-    if part.prefix == "#":
-        found = Found(found.name, [Value(_length(shell, found))])
-    elif part.operator == ":" and found.many:
-        found = found._replace(values=_subarray(shell, part, found))
-    elif part.operator == "@a":
-        found = found._replace(values=[Value("".join(flag for flag in "aAinrxlu" if flag in found.variable.flags))])
-    elif part.operator not in ("", "~", "@", "*"):
-        operation = strings.Operation(shell, part, position)
-        found = found._replace(values=[operation.apply(value) for value in found.values])
-    return _pieces(shell, found, part, locator)
-
-
-def _piece(value: Value, part: Parameter, locator: Locator, assigned_at: Position | None) -> Piece:
-    carried = None if value.position is NOWHERE else value
-    return Piece(value.text, QUOTED if part.quoted else SPLIT, locator, part.start, part.end, carried, assigned_at)
-
-
-def _pieces(shell: Shell, found: Found, part: Parameter, locator: Locator) -> list[Piece]:
-    if not found.many:
-        value = found.values[0] if found.values else Value("")
-        argument = value.position if found.name.isdigit() and value.position is not NOWHERE else None
-        return [_piece(value, part, locator, argument or found.variable.assigned_at)]
-    joins = found.many == "*" and part.quoted
-    separator = shell.variables.text("IFS", " ")[:1] if found.many == "*" else " "
-    between = Piece(separator, QUOTED if joins else BREAK, locator, part.start, part.end)
-    pieces: list[Piece] = []
-    for value in found.values or [Value("")] * joins:
-        pieces += (_piece(value, part, locator, None), between)
-    return pieces[:-1]
-
-
-def _target(shell: Shell, part: Parameter, position: Position) -> Found:
-    subscript = None if part.subscript is None else expansion.text_of(shell, part.subscript)
+def target(shell: Shell, part: Parameter, subscript: str | None, position: Position) -> Found:
     if part.prefix == "!" and part.operator in ("@", "*"):
         table = shell.variables.table
         names = sorted(name for name in table if name.startswith(part.name) and table[name].content is not None)
@@ -87,7 +38,7 @@ def _target(shell: Shell, part: Parameter, position: Position) -> Found:
         return found
     if found.many and subscript:
         return Found(part.name, [Value(str(key)) for key in found.variable.ordered_keys()], found.many)
-    reference = " ".join(value.text for value in _required(shell, part._replace(operator=""), found, position).values)
+    reference = " ".join(value.text for value in required(shell, part._replace(operator=""), found, position).values)
     if is_unknown(reference):
         expression = f'$(v={shell.quote(reference)}; printf %s "${{!v}}")'
         return Found(part.name, [Value(shell.unknown(part.name, expression))])
@@ -159,7 +110,7 @@ def _special(shell: Shell, name: str, position: Position) -> Found:
 
 def _argument_count(shell: Shell, position: Position) -> str:
     if shell.shifted is None:
-        return _length(shell, Found("arguments", shell.arguments, "@"))
+        return length(shell, Found("arguments", shell.arguments, "@"))
     decisions = shell.evaluation.decisions
     if known := decisions.values.get(ARGUMENT_COUNT, "") if shell.shifted else "":
         return str(max(0, int(known) - shell.shifted)) if known.isdecimal() else "0"
@@ -170,7 +121,7 @@ def _argument_count(shell: Shell, position: Position) -> str:
     return shell.unknown("argument_count", f"$(($# - {shell.shifted}))" if shell.shifted else ARGUMENT_COUNT)
 
 
-def _required(shell: Shell, part: Parameter, found: Found, position: Position) -> Found:
+def required(shell: Shell, part: Parameter, found: Found, position: Position) -> Found:
     """Without a default, a variable of the caller's is unknown, and an unset one trips `set -u`."""
     if found.callers or (part.operator == "~" and not found.values):
         name = f"argument_{found.name}" if found.name.isdigit() else found.name
@@ -180,26 +131,7 @@ def _required(shell: Shell, part: Parameter, found: Found, position: Position) -
     return found
 
 
-def _conditional(shell: Shell, part: Parameter, locator: Locator, found: Found, position: Position) -> list[Piece]:
-    """The operators `-`, `=`, `+` and `?`, with or without a colon."""
-    kind = part.operator[-1]
-    operand = part.operand or Word([], None, position, locator)
-    if _is_absent(shell, part, found, position) == (kind == "+"):
-        found = found._replace(values=[]) if kind == "+" else _required(shell, part, found, position)
-        return _pieces(shell, found, part, locator)
-    if kind == "?":
-        raise faults.unset_variable(shell, found.name, position, expansion.text_of(shell, operand))
-    with shell.budget:
-        if kind == "=":
-            shell.store(found.name, value := expansion.value_of(shell, operand), position, found.key)
-            return [_piece(value, part, locator, position)]
-        pieces = expansion.pieces_of(shell, operand)
-    if part.quoted and not pieces:
-        return [Piece("", QUOTED, locator, part.start, part.end)]
-    return [Piece(piece.text, SPLIT, *piece[2:]) if piece.mode == BARE else piece for piece in pieces]
-
-
-def _is_absent(shell: Shell, part: Parameter, found: Found, position: Position) -> bool:
+def is_absent(shell: Shell, part: Parameter, found: Found, position: Position) -> bool:
     kind = part.operator[-1]
     text = " ".join(value.text for value in found.values)
     if kind == "?" and (found.callers or is_unknown(text)):
@@ -216,7 +148,7 @@ def _is_absent(shell: Shell, part: Parameter, found: Found, position: Position) 
     return not found.values
 
 
-def _length(shell: Shell, found: Found) -> str:
+def length(shell: Shell, found: Found) -> str:
     if not found.many:
         text = found.values[0].text if found.values else ""
         return strings.deferred(shell, text, "#", "") if is_unknown(text) else str(len(text))
@@ -233,8 +165,8 @@ def _of_spread(shell: Shell, name: str, values: list[Value], wanted: str) -> str
     return shell.unknown(name, f'$(v=(); {filling}; printf %s "${{{wanted}}}")')
 
 
-def _subarray(shell: Shell, part: Parameter, found: Found) -> list[Value]:
-    start, count = strings.bounds(shell, part)
+def subarray(shell: Shell, found: Found, bounds: strings.Bounds) -> list[Value]:
+    start, count = bounds
     if isinstance(start, str) or isinstance(count, str):
         wanted = f"v[*]: {start}" + ("" if count is None else f":{count}")
         return [Value(_of_spread(shell, found.name, found.values, wanted))]

@@ -1,7 +1,5 @@
 """Reads lists, pipelines and compound commands."""
 
-from __future__ import annotations
-
 import re
 
 from verlc.core.source import Position
@@ -9,7 +7,7 @@ from verlc.frontend.shell import syntax
 from verlc.frontend.shell.limits import Budget
 from verlc.frontend.shell.scanner import NAME
 from verlc.frontend.shell.simple_parser import SimpleParser
-from verlc.frontend.shell.syntax import Block, Command, Program, ShellSyntaxError, Test, Word
+from verlc.frontend.shell.syntax import Block, Command, ParsedScript, ShellSyntaxError, Test, Word
 from verlc.frontend.shell.values import Locator
 
 _KEYWORD = re.compile(
@@ -20,12 +18,12 @@ _FUNCTION = re.compile(r"""([^ \t\n|&;()<>'"\\$`=]+)[ \t]*\([ \t]*\)""")
 _CLOSING = frozenset(("then", "elif", "else", "fi", "do", "done", "esac", "}"))
 
 
-def parse(text: str, locator: Locator, budget: Budget) -> Program:
+def parse(text: str, locator: Locator, budget: Budget) -> ParsedScript:
     return Parser(text, locator, budget).program()
 
 
 class Parser(SimpleParser):
-    def program(self) -> Program:
+    def program(self) -> ParsedScript:
         lines = []
         try:
             self.skip_lines()
@@ -36,8 +34,8 @@ class Parser(SimpleParser):
                 self.skip_lines()
                 lines.append(Block(commands))
         except ShellSyntaxError as error:
-            return Program(lines, error)
-        return Program(lines, None)
+            return ParsedScript(lines, error)
+        return ParsedScript(lines, None)
 
     def commands_until(self, closer: str, opened_at: int) -> Block:
         block = self._block(may_be_empty=True)

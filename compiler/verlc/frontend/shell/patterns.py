@@ -4,8 +4,6 @@ Python's `re` backtracks without bound and prefers the first alternative to the 
 reachable offset forward at once, so it is never exponential, and its work counts against the budget.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import TypeAlias

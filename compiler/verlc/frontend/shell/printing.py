@@ -1,13 +1,11 @@
 """`echo` and `printf`."""
 
-from __future__ import annotations
-
 import re
 
 from verlc.core.unknown import is_unknown
 from verlc.frontend.shell import assignments, escapes
-from verlc.frontend.shell.evaluation import Opaque
-from verlc.frontend.shell.state import Call, Shell
+from verlc.frontend.shell.evaluation import UnknownOutput
+from verlc.frontend.shell.state import Invocation, Shell
 from verlc.frontend.shell.values import Value
 
 _DIRECTIVE = r"(?s)%([-+ #0]*)(\*|[0-9]{0,9})(?:\.(\*|[0-9]{0,9}))?[hlL]*(.?)|[^%]+"
@@ -17,11 +15,11 @@ class _NotEvaluatedError(Exception):
     """The output depends on an unknown, or on a directive that is not imitated."""
 
 
-def echo(shell: Shell, call: Call) -> int:
+def echo(shell: Shell, call: Invocation) -> int:
     texts, flags = call.arguments, ""
     while texts and re.fullmatch(r"-[neE]+", texts[0]):
         flags += texts.pop(0)
-    shell.budget.hold_text(sum(map(len, texts)))
+    shell.budget.check_text(sum(map(len, texts)))
     text, stopped = " ".join(texts), False
     if flags.rfind("e") > flags.rfind("E"):
         shell.budget.spend(text.count("\\"))
@@ -30,16 +28,16 @@ def echo(shell: Shell, call: Call) -> int:
     return 0
 
 
-def printf(shell: Shell, call: Call) -> int:
+def printf(shell: Shell, call: Invocation) -> int:
     options, words = call.split_options(valued="v")
     if not words:
         return 2
     texts = [word.text for word in words]
-    output: str | Opaque
+    output: str | UnknownOutput
     try:
         output = _formatted(shell, texts[0], texts[:0:-1])
     except _NotEvaluatedError:
-        output = Opaque("printf", " ".join(map(shell.quote, ["printf", "--", *texts])), call.position)
+        output = UnknownOutput("printf", " ".join(map(shell.quote, ["printf", "--", *texts])), call.position)
     if "v" not in options:
         shell.write(output)
     else:
@@ -59,7 +57,7 @@ def _formatted(shell: Shell, template: str, stack: list[str]) -> str:
                 output += escapes.decode_quoted(found[0])
             else:
                 output += "%" if found[4] == "%" else _converted(shell, found, stack)
-            shell.budget.hold_text(len(output))
+            shell.budget.check_text(len(output))
         if len(stack) in (0, before):
             return output
 
@@ -69,7 +67,7 @@ def _converted(shell: Shell, directive: re.Match[str], stack: list[str]) -> str:
     width, precision = (
         str(_integer(stack.pop() if stack else "")) if size == "*" else size for size in (width, precision)
     )
-    shell.budget.hold_text(max(abs(int(width or 0)), abs(int(precision or 0))))
+    shell.budget.check_text(max(abs(int(width or 0)), abs(int(precision or 0))))
     layout = f"%{flags}{width}" + ("" if precision is None or "-" in precision else f".{precision}")
     text = stack.pop() if stack else ""
     # An unknown passes through `%q` as it is, which is right once `eval` has read it back.

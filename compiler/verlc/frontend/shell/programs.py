@@ -1,16 +1,14 @@
 """Commands that are not part of the shell: launches, their wrappers, and everything that stays unknown."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from itertools import dropwhile
 
 from verlc.core.unknown import is_unknown
-from verlc.frontend.shell import gaps, inputs, launches, lookup, scripts, wrappers
+from verlc.frontend.shell import inputs, launches, lookup, scripts, unchecked, wrappers
 from verlc.frontend.shell.decisions import Question
-from verlc.frontend.shell.evaluation import Opaque
-from verlc.frontend.shell.state import Call, Shell
+from verlc.frontend.shell.evaluation import UnknownOutput
+from verlc.frontend.shell.state import Invocation, Shell
 from verlc.frontend.shell.utilities import UTILITIES
 from verlc.frontend.shell.values import Value
 
@@ -19,10 +17,10 @@ _USES_A_TRAINER = r"@hydra\.main|\bverl[./]trainer[./](?:main|\w+_trainer)"
 _ACTIVATORS = frozenset(("conda activate", "mamba activate", "micromamba activate", "module load", "spack load"))
 
 
-def run_program(shell: Shell, call: Call) -> int:
+def run_program(shell: Shell, call: Invocation) -> int:
     status = _evaluated(shell, call)
     if status is None:
-        gaps.unknown_program(shell, call, _name(call))
+        unchecked.unknown_program(shell, call, _name(call))
         return run_unknown(shell, call)
     return status
 
@@ -31,7 +29,7 @@ def _program(text: str) -> str:
     return text.rpartition("/")[2]
 
 
-def _evaluated(shell: Shell, call: Call) -> int | None:
+def _evaluated(shell: Shell, call: Invocation) -> int | None:
     """The status, or None if the command stays unknown."""
     name, words = _program(call.name), call.words[1:]
     if name in UTILITIES:
@@ -67,11 +65,11 @@ def _evaluated(shell: Shell, call: Call) -> int | None:
 
 
 def _may_be_a_script(path: str) -> bool:
-    """Whether a command is a file of the user's, as against an installed program."""
+    """Whether a command is a file of the user's, as opposed to an installed program."""
     return "/" in path and not is_unknown(_program(path)) and not re.match(r"(?:/.*|.*env)?/s?bin/", path)
 
 
-def _may_wrap(call: Call, name: str) -> bool:
+def _may_wrap(call: Invocation, name: str) -> bool:
     """A program that is given `python -m` starts it too, whatever its name."""
     if name in wrappers.WRAPPERS or is_unknown(name) or "--no-python" in call.arguments:
         return True
@@ -79,7 +77,7 @@ def _may_wrap(call: Call, name: str) -> bool:
     return name not in _RUNS_ELSEWHERE and any(b.text == "-m" and launches.PYTHON.fullmatch(a.text) for a, b in pairs)
 
 
-def _python(shell: Shell, call: Call) -> int | None:
+def _python(shell: Shell, call: Invocation) -> int | None:
     words = call.words[1:]
     if found := launches.in_python(words):
         return _launch(shell, call, *found)
@@ -90,48 +88,48 @@ def _python(shell: Shell, call: Call) -> int | None:
         return _launch(shell, call, operands[0].text, operands[1:]) if trains else None
     code = [*call.arguments, *(chunk for chunk in shell.streams.get(0, ()) if isinstance(chunk, str))]
     if any("trainer" in text and re.search(_USES_A_TRAINER, text) for text in code):
-        gaps.inline_python(shell, call.position)
+        unchecked.inline_python(shell, call.position)
     return _probe(shell, call)
 
 
-def _launch(shell: Shell, call: Call, module: str, words: Sequence[Value]) -> int:
+def _launch(shell: Shell, call: Invocation, module: str, words: Sequence[Value]) -> int:
     launches.record(shell, call, module, words)
-    shell.write(Opaque(_name(call), _command_line(shell, call._replace(words=call.words[:3])), call.position))
+    shell.write(_output_of(shell, call._replace(words=call.words[:3])))
     return 0
 
 
-def _probe(shell: Shell, call: Call) -> int | None:
+def _probe(shell: Shell, call: Invocation) -> int | None:
     """`python -c 'import ...'` fails, unless it is there to print something or nothing else leads to training."""
     texts = call.arguments
     code = texts[texts.index("-c") + 1] if "-c" in texts[:-1] else ""
     found = re.match(r"\s*(?:import|from)\s+([\w.]+)", code)
     if found and "print" in code and shell.captured is not None and shell.streams.get(1) is shell.captured:
-        # What `|| echo 0` gives is for a machine that cannot train, so there is no other side to check.
-        shell.evaluation.outside_contacts += 1
-        shell.write(Opaque(_name(call), _command_line(shell, call), call.position))
+        # What `|| echo 0` gives is for a machine that cannot train, so there is no other path to check.
+        shell.evaluation.external_commands += 1
+        shell.write(_output_of(shell, call))
         return 0
     if not found or ("print" in code and not shell.testing):
         return None
     probe = f"the probe that imports `{shell.describe(found[1])}`"
-    outcomes, assumed = (
-        (f"{probe} fails", f"{probe} succeeds"),
-        (f"{probe} is taken to fail", f"{probe} is taken to succeed"),
-    )
-    succeeds = shell.guess(Question("imports", code), False, call.position, outcomes, assumed)
+    succeeds = shell.guess_success(Question("imports", code), False, call.position, probe)
     if succeeds and "print" in code:
-        shell.write(Opaque(_name(call), _command_line(shell, call), call.position))
+        shell.write(_output_of(shell, call))
     return int(not succeeds)
 
 
-def _name(call: Call) -> str:
+def _name(call: Invocation) -> str:
     name = _program(call.name)
     return name[:40] if re.fullmatch(r"[\w.+-]+", name) and not is_unknown(name) else "command"
 
 
-def _command_line(shell: Shell, call: Call) -> str:
+def _output_of(shell: Shell, call: Invocation) -> UnknownOutput:
+    return UnknownOutput(_name(call), _command_line(shell, call), call.position)
+
+
+def _command_line(shell: Shell, call: Invocation) -> str:
     """The command as a shell in the first directory, without the script's variables, would have to be given it."""
     shell.budget.spend(2 + len(call.words))
-    shell.budget.hold_text(sum(len(word.text) for word in call.words))
+    shell.budget.check_text(sum(len(word.text) for word in call.words))
     prefix = [f"{name}={shell.quote(shell.variables.text(name))}" for name in call.exports]
     line = " ".join([*prefix, *(_argument(shell, word) for word in call.words)])
     if shell.streams.get(2) is shell.streams.get(1):
@@ -152,13 +150,13 @@ def _argument(shell: Shell, word: Value) -> str:
     return "".join(text if text in ("*", "?") else shell.quote(text) for text in re.split(r"([*?])", word.text) if text)
 
 
-def run_unknown(shell: Shell, call: Call) -> int:
+def run_unknown(shell: Shell, call: Invocation) -> int:
     evaluation = shell.evaluation
-    evaluation.outside_contacts += 1
+    evaluation.external_commands += 1
     if (activation := " ".join(word.text for word in call.words[:2])) in _ACTIVATORS:
-        evaluation.lose_track(f"`{activation}` is not evaluated", call.position)
-    shell.doubt = Opaque(_name(call), _command_line(shell, call), call.position)
-    shell.write(shell.doubt)
+        evaluation.note_unread_code(f"`{activation}` is not evaluated", call.position)
+    shell.unknown_command = _output_of(shell, call)
+    shell.write(shell.unknown_command)
     if evaluation.files and call.name != "chmod":
         # The command may change a file that the script wrote.
         for word in call.words[1:]:

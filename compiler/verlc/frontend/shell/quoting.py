@@ -1,7 +1,5 @@
 """Turns text that holds unknowns back into shell syntax."""
 
-from __future__ import annotations
-
 import re
 
 from verlc.core.unknown import PLACEHOLDER, Unknowns

@@ -1,12 +1,10 @@
 """Redirections. No file is touched: what the script writes is kept in memory, and other files are unknown."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from verlc.core.source import Position
 from verlc.frontend.shell import expansion
-from verlc.frontend.shell.evaluation import Document, Opaque, Stream
+from verlc.frontend.shell.evaluation import HereDocument, Stream, UnknownOutput
 from verlc.frontend.shell.state import Shell
 from verlc.frontend.shell.syntax import Redirect
 
@@ -22,7 +20,7 @@ def applied(shell: Shell, redirects: Sequence[Redirect]) -> dict[int, Stream]:
         target = value.text
         shell.budget.spend(2)
         if operator.startswith("<<"):
-            document = Document(target)
+            document = HereDocument(target)
             document.value = value
             streams[descriptor] = [document, "\n"] if operator == "<<<" else [document]
         elif operator in (">&", "<&") and (target.isdecimal() or target == "-"):
@@ -45,4 +43,4 @@ def contents(shell: Shell, name: str, position: Position) -> Stream:
         return []
     written = shell.evaluation.files.get(path)
     shell.budget.spend(len(written or ()) // 64)
-    return [Opaque("cat", f"cat {shell.quote(path)}", position)] if written is None else written.copy()
+    return [UnknownOutput("cat", f"cat {shell.quote(path)}", position)] if written is None else written.copy()

@@ -1,7 +1,5 @@
 """Reads words: quoting, and the expansions inside them."""
 
-from __future__ import annotations
-
 import re
 from abc import ABC, abstractmethod
 

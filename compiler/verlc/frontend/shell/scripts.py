@@ -1,17 +1,15 @@
 """Evaluates a text as a script: the file itself, `source`, `eval`, and a `bash` that it starts."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Sequence
 
 from verlc.core.source import Source
-from verlc.frontend.shell import faults, gaps, lookup
-from verlc.frontend.shell.evaluation import Opaque
+from verlc.frontend.shell import faults, lookup, unchecked
+from verlc.frontend.shell.evaluation import UnknownOutput
 from verlc.frontend.shell.parser import parse
-from verlc.frontend.shell.state import SLURM, Call, ExpansionError, Jump, Shell, Stop
-from verlc.frontend.shell.syntax import Program
+from verlc.frontend.shell.state import SLURM, Invocation, Jump, Shell, Stop
+from verlc.frontend.shell.syntax import ExpansionError, ParsedScript
 from verlc.frontend.shell.values import Lines, Value
 from verlc.frontend.shell.variables import UNSET, indexed
 
@@ -20,7 +18,7 @@ SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch")
 
 
 def run_source(shell: Shell, source: Source) -> int:
-    shell.evaluation.reading.sources[source.name] = source
+    shell.evaluation.analysis.sources[source.name] = source
     shell.budget.spend(len(source.text) // 128 + source.text.count("\n") // 16)
     text = faults.clean_text(source, shell.evaluation)
     if "#SBATCH" in text and re.search(r"(?m)^#SBATCH", text) and not shell.sourcing:
@@ -33,19 +31,19 @@ def run_source(shell: Shell, source: Source) -> int:
 def _run_text(shell: Shell, code: Value) -> int:
     shell.budget.spend(len(code.text) // 128)
     if code.text.strip() in shell.unknowns:
-        shell.evaluation.lose_track("the script runs text that is unknown", code.position)
-        gaps.unknown_code(shell, code.text.strip(), code.position)
+        shell.evaluation.note_unread_code("the script runs text that is unknown", code.position)
+        unchecked.unknown_code(shell, code.text.strip(), code.position)
         return 0
     return _run_program(shell, parse(code.text, code, shell.budget))
 
 
-def _run_program(shell: Shell, program: Program) -> int:
+def _run_program(shell: Shell, program: ParsedScript) -> int:
     status = 0
     for index, line in enumerate(program.lines, 1):
         try:
             status = shell.run(shell, line)
         except ExpansionError as error:
-            shell.evaluation.report(faults.EXPANSION_ERROR.at(error.position, error.message, help=error.help))
+            shell.evaluation.report(error.diagnostic(faults.EXPANSION_ERROR))
             status = shell.status = 1
         except Stop as stop:
             if stop.replaced and index < len(program.lines):
@@ -54,21 +52,21 @@ def _run_program(shell: Shell, program: Program) -> int:
                 stop.diagnostic = None
             raise
     if fault := program.error:
-        shell.evaluation.report(faults.SYNTAX_ERROR.at(fault.position, fault.message, help=fault.help))
+        shell.evaluation.report(fault.diagnostic(faults.SYNTAX_ERROR))
         return 2
     return status
 
 
-def run_eval(shell: Shell, call: Call) -> int:
+def run_eval(shell: Shell, call: Invocation) -> int:
     code = Value.joined(call.words[1:], call.position, " ")
-    shell.budget.hold_text(len(code.text))
+    shell.budget.check_text(len(code.text))
     return _run_text(shell, code)
 
 
 def _run_loaded(shell: Shell, script: Source | Value) -> int:
     if isinstance(script, Value):
         return _run_text(shell, script)
-    shell.evaluation.reading.called.add(script.name)
+    shell.evaluation.analysis.called.add(script.name)
     return run_source(shell, script)
 
 
@@ -80,12 +78,12 @@ def _name_of(shell: Shell, script: Source | Value, written: str) -> str:
     return written if shell.path(written) == path else path
 
 
-def run_sourced(shell: Shell, call: Call) -> int:
+def run_sourced(shell: Shell, call: Invocation) -> int:
     if len(call.words) < 2:
         return 2
     name, *arguments = call.words[1:]
     if (script := lookup.load(shell, name, call.position)) is None:
-        gaps.unread_source(shell, name, call.position)
+        unchecked.unread_source(shell, name, call.position)
         return 0
     table = shell.variables.table
     saved, outer = (shell.arguments, shell.shifted), table.get("BASH_SOURCE", UNSET)
@@ -108,15 +106,15 @@ def run_sourced(shell: Shell, call: Call) -> int:
             shell.arguments, shell.shifted = saved
 
 
-def run_file(shell: Shell, call: Call) -> int | None:
+def run_file(shell: Shell, call: Invocation) -> int | None:
     """A command that may be a script's path. None if it is not, or cannot be read."""
     script = lookup.load(shell, call.words[0], call.position)
     if script is None and call.name.endswith(SUFFIXES):
-        gaps.unread_script(shell, call.words[0], call.position)
+        unchecked.unread_script(shell, call.words[0], call.position)
     return run_child(shell, script, call.words) if script and lookup.is_shell_script(script.text) else None
 
 
-def run_new_shell(shell: Shell, call: Call) -> int | None:
+def run_new_shell(shell: Shell, call: Invocation) -> int | None:
     """`bash -c TEXT`, `bash FILE` or `bash <<EOF`. None if the script cannot be read."""
     words = list(call.words[1:])
     flags = ""
@@ -132,15 +130,19 @@ def run_new_shell(shell: Shell, call: Call) -> int | None:
         return run_input(shell, call, [call.words[0], *words], flags)
     if script := lookup.load(shell, words[0], call.position):
         return run_child(shell, script, words, flags)
-    gaps.unread_script(shell, words[0], call.position)
+    unchecked.unread_script(shell, words[0], call.position)
     return None
 
 
-def run_input(shell: Shell, call: Call, words: Sequence[Value], flags: str = "") -> int | None:
+def run_input(shell: Shell, call: Invocation, words: Sequence[Value], flags: str = "") -> int | None:
     """Run the script that comes on standard input."""
     if (stream := shell.streams.get(0)) is None:
         return None
-    if len(stream) == 1 and isinstance(stream[0], Opaque) and (piped := re.fullmatch(r"cat (/\S+)", stream[0].command)):
+    if (
+        len(stream) == 1
+        and isinstance(stream[0], UnknownOutput)
+        and (piped := re.fullmatch(r"cat (/\S+)", stream[0].command))
+    ):
         return run_file(shell, call._replace(words=[Value(piped[1], call.position), *words[1:]]))
     return run_child(shell, shell.value_of(stream, call.position), words, flags)
 

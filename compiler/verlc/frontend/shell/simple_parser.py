@@ -1,7 +1,5 @@
 """Reads simple commands: assignments, arguments, redirections and here-documents."""
 
-from __future__ import annotations
-
 import re
 
 from verlc.frontend.shell.braces import expand_braces
@@ -23,7 +21,7 @@ class SimpleParser(Scanner):
         self._documents: list[Redirect] = []
 
     def skip_blanks(self) -> None:
-        """Pass over blanks, continuations and a comment, up to the end of the line."""
+        """PathResult over blanks, continuations and a comment, up to the end of the line."""
         if found := _BLANKS.match(self.text, self.at):
             self.at = found.end()
 

@@ -1,14 +1,12 @@
 """Notes commands that are assignments with a space beside the `=`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 
 from verlc.core.source import Position
 from verlc.frontend.shell import builtins, syntax
 from verlc.frontend.shell.assignments import Binding
-from verlc.frontend.shell.evaluation import Misspaced
+from verlc.frontend.shell.evaluation import SpacedAssignment
 from verlc.frontend.shell.scanner import NAME
 from verlc.frontend.shell.simple_parser import DECLARATIONS
 from verlc.frontend.shell.state import Shell
@@ -19,8 +17,8 @@ from verlc.frontend.shell.variables import UNSET
 _NO_COMMAND = r"-?\.?\d[\d.e+-]*|True|False|None|null|\[.+\]|\S+\.(?:parquet|jsonl?|ya?ml)"
 
 
-def note(shell: Shell, command: syntax.Simple, expanded: Sequence[Value | Binding]) -> bool:
-    """Whether the command is certainly a misspaced assignment, and so needs no running."""
+def is_spaced_assignment(shell: Shell, command: syntax.Simple, expanded: Sequence[Value | Binding]) -> bool:
+    """Whether the command is certainly one, and so need not run. One that only may be is noted too."""
     match command.assignments, command.words:
         case [], [Word(plain=str(name)) as first, Word(parts=[Literal(text, False), *_]), *_] if text[:1] == "=":
             if re.fullmatch(NAME, name) and name not in shell.functions and name not in builtins.BUILTINS:
@@ -29,10 +27,10 @@ def note(shell: Shell, command: syntax.Simple, expanded: Sequence[Value | Bindin
             cause = "with a space after `=`, bash runs the value as a command"
             if isinstance(value := expanded[0], Value) and re.fullmatch(_NO_COMMAND, value.text[:300]):
                 return _failed(shell, name, position, cause)
-            # `X= command` is also how one clears X for a command. That is told by what X is used for later.
+            # `X= command` is also how one clears X for a command. Later uses of X tell which it is.
             if isinstance(value, Value) and not _is_known_command(shell, value.text):
-                slip = Misspaced(position, cause, certain=False, stops=False)
-                shell.evaluation.misspaced.setdefault((name, position), slip)
+                spaced = SpacedAssignment(position, cause, certain=False, stops=False)
+                shell.evaluation.spaced_assignments.setdefault((name, position), spaced)
         case [], [Word(plain=declaration), first, Word() as second, *_] if declaration in DECLARATIONS:
             return _in_declaration(shell, first, second, f"with a space beside `=`, `{declaration}` refuses the value")
     return False
@@ -57,7 +55,9 @@ def _in_declaration(shell: Shell, first: Word | Assignment, second: Word, cause:
 def _failed(shell: Shell, name: str, position: Position, cause: str) -> bool:
     """The variable becomes an unknown, which shows where it is used and causes no further fault."""
     stops = "errexit" in shell.options and not shell.testing
-    shell.evaluation.misspaced.setdefault((name, position), Misspaced(position, cause, certain=True, stops=stops))
+    shell.evaluation.spaced_assignments.setdefault(
+        (name, position), SpacedAssignment(position, cause, certain=True, stops=stops)
+    )
     if "r" not in (shell.variables.get(name) or UNSET).flags:
         shell.store(name, Value(shell.unknown(name, f"${{{name}}}")), position)
     return True

@@ -11,9 +11,9 @@ from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position
 from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.frontend.shell import quoting
-from verlc.frontend.shell.decisions import Fork, Question
-from verlc.frontend.shell.evaluation import Document, Evaluation, Opaque, Read, Stream
-from verlc.frontend.shell.syntax import Command, Function
+from verlc.frontend.shell.decisions import BranchPoint, Question
+from verlc.frontend.shell.evaluation import HereDocument, ScriptEvaluation, Stream, UnknownOutput, UnsetRead
+from verlc.frontend.shell.syntax import Command, ExpansionError, Function
 from verlc.frontend.shell.values import Value
 from verlc.frontend.shell.variables import UNSET, Key, Variable, Variables, indexed
 
@@ -43,16 +43,7 @@ class Jump(Exception):  # noqa: N818
         self.number = number
 
 
-class ExpansionError(Exception):
-    """A failure after which bash drops the rest of the line."""
-
-    def __init__(self, message: str, position: Position, help: str | None = None) -> None:
-        self.message = message
-        self.position = position
-        self.help = help
-
-
-class Call(NamedTuple):
+class Invocation(NamedTuple):
     """A command with its words expanded. `exports` names the variables that were assigned in front of it."""
 
     words: Sequence[Value]
@@ -86,7 +77,7 @@ class Call(NamedTuple):
 class Shell:
     def __init__(
         self,
-        evaluation: Evaluation,
+        evaluation: ScriptEvaluation,
         variables: Variables,
         name: str,
         directory: str,
@@ -94,7 +85,7 @@ class Shell:
     ) -> None:
         self.evaluation = evaluation
         self.budget = evaluation.budget
-        self.unknowns = evaluation.reading.unknowns
+        self.unknowns = evaluation.analysis.unknowns
         self.variables = variables
         self.name = name
         self.directory = directory
@@ -110,7 +101,7 @@ class Shell:
         """How the variables start that a scheduler has set for this shell."""
         self.status = 0
         self.pipe_statuses: list[int] = []
-        self.doubt: Opaque | None = None
+        self.unknown_command: UnknownOutput | None = None
         """The command behind `status`, if its success is only assumed."""
         self.substituted = False
         self.captured: Stream | None = None
@@ -145,13 +136,12 @@ class Shell:
 
     def tested_status(self) -> int:
         """The last status, for a command that branches on it."""
-        if doubt := self.doubt:
-            self.doubt = None
-            name, question = f"`{doubt.name}`", Question("succeeds", doubt.command)
-            outcomes = f"{name} fails", f"{name} succeeds"
-            assumed = f"{name} is taken to fail", f"{name} is taken to succeed"
-            succeeds = self.guess(question, True, doubt.position, outcomes, assumed)
-            self.status = int(not succeeds)
+        if unknown_command := self.unknown_command:
+            self.unknown_command = None
+            question = Question("succeeds", unknown_command.command)
+            self.status = int(
+                not self.guess_success(question, True, unknown_command.position, f"`{unknown_command.name}`")
+            )
         return self.status
 
     def decide(self, question: Question, likely: bool, position: Position, outcomes: tuple[str, str]) -> bool:
@@ -164,7 +154,7 @@ class Shell:
                 return implied
         # Output that is captured can end up anywhere.
         branches = evaluation.branches if self.streams.get(1) is evaluation.terminal else ()
-        return evaluation.decisions.answer(question, likely, Fork(question, position, outcomes, branches))
+        return evaluation.decisions.answer(question, likely, BranchPoint(question, position, outcomes, branches))
 
     def guess(
         self, question: Question, likely: bool, position: Position, outcomes: tuple[str, str], assumed: tuple[str, str]
@@ -173,6 +163,10 @@ class Shell:
         answer = self.decide(question, likely, position, outcomes)
         self.evaluation.assume(assumed[answer], position)
         return answer
+
+    def guess_success(self, question: Question, likely: bool, position: Position, name: str) -> bool:
+        assumed = f"{name} is taken to fail", f"{name} is taken to succeed"
+        return self.guess(question, likely, position, (f"{name} fails", f"{name} succeeds"), assumed)
 
     def store(self, name: str, value: Value, position: Position, key: Key | None = None) -> None:
         """Set a variable, or one element of it."""
@@ -201,28 +195,28 @@ class Shell:
         if "r" in self.variables.table.get(name, UNSET).flags:
             raise ExpansionError(f"`{name}` is read-only and cannot be assigned", position)
         if isinstance(variable.content, dict):
-            self.budget.hold_items(len(variable.content))
+            self.budget.check_items(len(variable.content))
             self.budget.spend(len(variable.content) // 128)
         self.evaluation.changes += changed
         self.variables.table[name] = variable
         if name in self.evaluation.unset_reads and variable.content is not None:
-            self.evaluation.set_late.setdefault(name, (variable, len(self.evaluation.reading.launches)))
+            self.evaluation.set_late.setdefault(name, (variable, len(self.evaluation.analysis.launches)))
 
     def note_unset(self, name: str, position: Position) -> None:
         """The script uses a variable that it has not set, and gives no default."""
         if name not in _ALWAYS_SET and not name[0].isdigit():
-            read = Read(position, bool(self.loops or self.variables.frames))
+            read = UnsetRead(position, bool(self.loops or self.variables.frames))
             self.evaluation.unset_reads.setdefault(name, {}).setdefault(position, read)
 
     def unknown(self, name: str, expression: str) -> str:
-        self.budget.hold_text(len(expression))
+        self.budget.check_text(len(expression))
         self.budget.spend(2)
         known = self.evaluation.decisions.values.get(expression)
         return self.unknowns.add(name, expression) if known is None else known
 
     def expression(self, text: str) -> str:
         """`text` with its unknowns written out."""
-        self.afford(text)
+        self.check_length(text)
         return self.unknowns.restore(text)
 
     def is_callers(self, name: str) -> bool:
@@ -243,13 +237,11 @@ class Shell:
             outcomes = f"{subject} is set", f"{subject} is unset"
             unset = self.decide(question, name not in _ALWAYS_SET, position, outcomes)
         else:
-            unset = decisions.answer(
-                question, question in decisions.answers or decisions.implied(question) is not False
-            )
+            may_be_unset = question in decisions.answers or decisions.implied(question) is not False
+            unset = decisions.answer(question, may_be_unset)
         outcome = "unset, so any default for it applies" if unset else "set"
-        self.evaluation.assume(
-            f"{subject} is taken to be {outcome}", position, name if unset and not name.isdigit() else None
-        )
+        variable = name if unset and not name.isdigit() else None
+        self.evaluation.assume(f"{subject} is taken to be {outcome}", position, variable)
         return unset
 
     def is_empty(self, text: str, position: Position, *, reversible: bool = True) -> bool:
@@ -268,13 +260,13 @@ class Shell:
         return found[1][:40] if found else "value"
 
     def quote(self, text: str) -> str:
-        self.afford(text)
+        self.check_length(text)
         return quoting.quote(text, self.unknowns)
 
-    def afford(self, text: str) -> None:
+    def check_length(self, text: str) -> None:
         """Refuse text whose unknowns would be too long once written out."""
         if is_unknown(text):
-            self.budget.hold_text(sum(len(self.unknowns.get(found[0], "")) for found in PLACEHOLDER.finditer(text)))
+            self.budget.check_text(sum(len(self.unknowns.get(found[0], "")) for found in PLACEHOLDER.finditer(text)))
 
     def describe(self, text: str) -> str:
         return quoting.describe(text[:300], self.unknowns)
@@ -284,23 +276,23 @@ class Shell:
         path = text if PLACEHOLDER.match(text) else posixpath.join(self.directory, text)
         return path if is_unknown(path) and ".." in path else posixpath.normpath(path)
 
-    def write(self, chunk: str | Opaque) -> None:
-        self.budget.hold_text(len(chunk if isinstance(chunk, str) else chunk.command))
+    def write(self, chunk: str | UnknownOutput) -> None:
+        self.budget.check_text(len(chunk if isinstance(chunk, str) else chunk.command))
         self.streams.get(1, []).append(chunk)
 
     def value_of(self, stream: Stream, position: Position) -> Value:
         """The text of a stream as code, in which each here-document keeps its place."""
-        chunks = [c.value if isinstance(c, Document) else Value(self.text_of([c]), position) for c in stream]
-        self.budget.hold_text(sum(len(chunk.text) for chunk in chunks))
+        chunks = [c.value if isinstance(c, HereDocument) else Value(self.text_of([c]), position) for c in stream]
+        self.budget.check_text(sum(len(chunk.text) for chunk in chunks))
         return Value.joined(chunks, position, "")
 
     def text_of(self, stream: Stream) -> str:
         """Unknown output counts as one line."""
         texts = []
         for chunk in stream:
-            if isinstance(chunk, Opaque):
+            if isinstance(chunk, UnknownOutput):
                 self.evaluation.assume(f"the output of `{chunk.name}` is unknown", chunk.position)
                 chunk = self.unknown(chunk.name, f"$({chunk.command})") + "\n"
             texts.append(chunk)
-        self.budget.hold_text(sum(map(len, texts)))
+        self.budget.check_text(sum(map(len, texts)))
         return "".join(texts)

@@ -1,17 +1,18 @@
 """The operators of `${...}` that rewrite a string."""
 
-from __future__ import annotations
-
 import re
+from collections.abc import Sequence
 
 from verlc.core.source import Position
 from verlc.core.unknown import PLACEHOLDER, is_unknown
-from verlc.frontend.shell import arithmetic, escapes, expansion, patterns, quoting
-from verlc.frontend.shell.state import ExpansionError, Shell
-from verlc.frontend.shell.syntax import Parameter
+from verlc.frontend.shell import arithmetic, escapes, patterns, quoting
+from verlc.frontend.shell.state import Shell
+from verlc.frontend.shell.syntax import ExpansionError
 from verlc.frontend.shell.values import Value
 
 _CASE_SYNONYMS = {"@U": "^^", "@u": "^", "@L": ",,"}
+Bounds = tuple[arithmetic.Number, arithmetic.Number | None]
+"""The offset and length of `${X:OFFSET:LENGTH}`."""
 
 
 def deferred(shell: Shell, text: str, prefix: str, operation: str) -> str:
@@ -22,38 +23,27 @@ def deferred(shell: Shell, text: str, prefix: str, operation: str) -> str:
     return shell.unknown(f"from_{shell.name_for(text)}", expression)
 
 
-def bounds(shell: Shell, part: Parameter) -> tuple[arithmetic.Number, arithmetic.Number | None]:
-    """The offset and length of `${X:OFFSET:LENGTH}`."""
-    start = expansion.number_of(shell, part.operand) if part.operand else 0
-    return start, expansion.number_of(shell, part.second) if part.second else None
-
-
 class Operation:
     """One operator with its operands expanded, to apply to a string or to each element of an array."""
 
-    def __init__(self, shell: Shell, part: Parameter, position: Position) -> None:
-        self.shell = shell
-        self.position = position
-        self.operator = _CASE_SYNONYMS.get(part.operator, part.operator)
-        self.pattern = self.replacement = ""
-        self.start, self.count = bounds(shell, part) if part.operator == ":" else (0, None)
-        if part.operator != ":":
-            with shell.budget:
-                self.pattern = expansion.pattern_of(shell, part.operand) if part.operand else ""
-                self.replacement = expansion.pattern_of(shell, part.second) if part.second else ""
+    def __init__(self, shell: Shell, operator: str, position: Position, texts: Sequence[str], bounds: Bounds) -> None:
+        self.shell, self.position = shell, position
+        self.operator = _CASE_SYNONYMS.get(operator, operator)
+        self.pattern, self.replacement = texts
+        self.start, self.count = bounds
 
     def apply(self, value: Value) -> Value:
         self.shell.budget.spend(2)
         text = self._rewritten(value.text)
         if text is None:
             text = deferred(self.shell, value.text, "", self._written())
-        self.shell.budget.hold_text(len(text))
+        self.shell.budget.check_text(len(text))
         return value if text == value.text else Value(text, value.position, value.assigned_at)
 
     def _written(self) -> str:
         if self.operator == ":":
             return f": {self.start}" + ("" if self.count is None else f":{self.count}")
-        self.shell.afford(self.pattern + self.replacement)
+        self.shell.check_length(self.pattern + self.replacement)
         written = self.operator + quoting.as_operand(self.pattern, self.shell.unknowns)
         return f"{written}/{quoting.as_operand(self.replacement, self.shell.unknowns)}" if self.replacement else written
 
@@ -67,7 +57,7 @@ class Operation:
         if kind == ":":
             return self._substring(text)
         if kind in "#%":
-            return self._trim(text) if self._trim_length(text) is not None else text
+            return self._trim(text)
         if kind == "/":
             return self._replace(text)
         if kind in "^,":
@@ -88,11 +78,11 @@ class Operation:
         return text[start:end]
 
     def _trim_length(self, text: str) -> int | None:
-        backwards = self.operator[0] == "%"
-        ends = patterns.Glob(self.pattern, self.shell.budget, backwards=backwards).ends(
-            text[::-1] if backwards else text
-        )
-        return ends[-1 if len(self.operator) == 2 else 0] if ends else None
+        lengths = self._match_lengths(text, at_end=self.operator[0] == "%")
+        return lengths[-1 if len(self.operator) == 2 else 0] if lengths else None
+
+    def _match_lengths(self, text: str, *, at_end: bool) -> list[int]:
+        return patterns.Glob(self.pattern, self.shell.budget, backwards=at_end).ends(text[::-1] if at_end else text)
 
     def _trim(self, text: str) -> str:
         length = self._trim_length(text) or 0
@@ -115,10 +105,7 @@ class Operation:
     def _replace(self, text: str) -> str:
         budget, anchor = self.shell.budget, self.operator[1:]
         if anchor in ("#", "%"):
-            ends = patterns.Glob(self.pattern, budget, backwards=anchor == "%").ends(
-                text[:: -1 if anchor == "%" else 1]
-            )
-            if not ends:
+            if not (ends := self._match_lengths(text, at_end=anchor == "%")):
                 return text
             cut = ends[-1] if anchor == "#" else len(text) - ends[-1]
             return self._filled(text[:cut]) + text[cut:] if anchor == "#" else text[:cut] + self._filled(text[cut:])
@@ -126,7 +113,7 @@ class Operation:
             return text
         if (literal := patterns.literal_of(self.pattern)) is not None:
             filled = self._filled(literal)
-            budget.hold_text(len(filled) * (text.count(literal) if anchor else 1))
+            budget.check_text(len(filled) * (text.count(literal) if anchor else 1))
             return text.replace(literal, filled, -1 if anchor else 1)
         return self._replace_matches(text, every=bool(anchor))
 
@@ -136,14 +123,14 @@ class Operation:
         for start in range(len(text) or 1):
             if start >= done and (ends := glob.ends(text, start)):
                 result, done = result + text[done:start] + self._filled(text[start : ends[-1]]), ends[-1]
-                self.shell.budget.hold_text(len(result))
+                self.shell.budget.check_text(len(result))
                 if not every:
                     break
         return result + text[done:]
 
     def _filled(self, matched: str) -> str:
         """The replacement, in which an unquoted `&` stands for the match."""
-        self.shell.budget.hold_text(len(self.replacement) + self.replacement.count("&") * len(matched))
+        self.shell.budget.check_text(len(self.replacement) + self.replacement.count("&") * len(matched))
         return re.sub(r"(?s)\\(.)|&", lambda found: found[1] or matched, self.replacement)
 
     def _change_case(self, text: str) -> str:

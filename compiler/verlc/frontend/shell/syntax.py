@@ -3,16 +3,25 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+from verlc.core.diagnostics import Diagnostic, Rule, Severity
 from verlc.core.source import Position
 from verlc.frontend.shell.values import Locator
 
 
-class ShellSyntaxError(Exception):
+class BashError(Exception):
     def __init__(self, message: str, position: Position, help: str | None = None) -> None:
-        super().__init__(message)
-        self.message = message
-        self.position = position
-        self.help = help
+        self.message, self.position, self.help = message, position, help
+
+    def diagnostic(self, rule: Rule, severity: Severity | None = None) -> Diagnostic:
+        return rule.at(self.position, self.message, help=self.help, severity=severity)
+
+
+class ShellSyntaxError(BashError):
+    """Bash cannot parse the text."""
+
+
+class ExpansionError(BashError):
+    """A failure after which bash drops the rest of the line."""
 
 
 class Literal(NamedTuple):
@@ -172,7 +181,7 @@ Command: TypeAlias = (
 )
 
 
-class Program(NamedTuple):
+class ParsedScript(NamedTuple):
     """Bash runs a file line by line, so the lines before a syntax error still count."""
 
     lines: list[Block]

@@ -1,7 +1,5 @@
 """SkyPilot tasks: a `run:` block of bash, and the variables that it is given."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

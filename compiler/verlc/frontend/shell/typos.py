@@ -1,16 +1,15 @@
-"""Faults in how a launch's words are typed. Each is reported, and the rest is checked as if it were mended."""
-
-from __future__ import annotations
+"""Faults in how a launch's words are typed. Each is reported, and the rest is checked as if it were fixed."""
 
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from verlc.core.diagnostics import Rule
 from verlc.core.source import Position
 from verlc.frontend.launch import Word
 from verlc.frontend.shell import faults
-from verlc.frontend.shell.evaluation import Evaluation
+from verlc.frontend.shell.evaluation import ScriptEvaluation
 
 GLUED_OVERRIDES = Rule(
     "glued-overrides",
@@ -41,22 +40,17 @@ _QUOTES = "\u2018\u2019\u201c\u201d"
 _WRITTEN_WORD = r"""(?:"[^"]*"|'[^']*'|\$\(\(.*?\)\)|[^\s"'])*"""
 
 
-def mended(evaluation: Evaluation, words: Sequence[Word]) -> list[Word]:
+def corrected(evaluation: ScriptEvaluation, words: Sequence[Word]) -> list[Word]:
     words = [piece for word in words for piece in _unglued(evaluation, word)]
     if all(word.text.isascii() for word in words):
         return words
-    return _Lookalikes(evaluation, words).mended()
+    return _Lookalikes(evaluation, words).corrected()
 
 
-def _lines(evaluation: Evaluation, position: Position) -> list[str]:
-    source = evaluation.reading.sources.get(position.file)
-    return source.lines if source else []
-
-
-def _unglued(evaluation: Evaluation, word: Word) -> Iterator[Word]:
+def _unglued(evaluation: ScriptEvaluation, word: Word) -> Iterator[Word]:
     while word.text.count("=") > 1:
         file, number, column, _ = word.position
-        if len(pair := _lines(evaluation, word.position)[number - 1 : number + 1]) < 2:
+        if len(pair := evaluation.source(file).lines[number - 1 : number + 1]) < 2:
             break
         written, below = pair[0][column - 1 :], pair[1].lstrip("\"'")
         if not (written.endswith("\\") and re.fullmatch(_WRITTEN_WORD, written[:2000]) and faults.override_key(below)):
@@ -65,14 +59,9 @@ def _unglued(evaluation: Evaluation, word: Word) -> Iterator[Word]:
         if "=" not in below or cut < 0:
             break
         keys = [word.text.partition("=")[0].lstrip("+~"), faults.override_key(below) or ""]
-        evaluation.report(
-            GLUED_OVERRIDES.at(
-                Position(file, number, len(pair[0])),
-                f"no space stands before this backslash, so `{keys[1]}` becomes part of the value of `{keys[0]}`",
-                keys=keys,
-                help="put a space before the backslash",
-            )
-        )
+        message = f"no space stands before this backslash, so `{keys[1]}` becomes part of the value of `{keys[0]}`"
+        backslash = Position(file, number, len(pair[0]))
+        evaluation.report(GLUED_OVERRIDES.at(backslash, message, keys=keys, help="put a space before the backslash"))
         yield word._replace(text=word.text[:cut])
         word = Word(word.text[cut:], Position(file, number + 1, 1, len(pair[1].split()[0])))
     yield word
@@ -81,12 +70,12 @@ def _unglued(evaluation: Evaluation, word: Word) -> Iterator[Word]:
 class _Lookalikes:
     """One diagnostic for each kind of character, since one paste brings many."""
 
-    def __init__(self, evaluation: Evaluation, words: Sequence[Word]) -> None:
+    def __init__(self, evaluation: ScriptEvaluation, words: Sequence[Word]) -> None:
         self.evaluation = evaluation
         self.words = words
         self.found: dict[str, list[tuple[str, Word, str | None]]] = {}
 
-    def mended(self) -> list[Word]:
+    def corrected(self) -> list[Word]:
         result, waiting = [], list(reversed(self.words))
         while waiting:
             word = waiting.pop()
@@ -97,7 +86,7 @@ class _Lookalikes:
             if sum(map(word.text.count, _QUOTES)) % 2 and re.search(f"(?:^|[=[,])[{_QUOTES}]", word.text):
                 while waiting and waiting[-1].position[:2] == word.position[:2] and "=" not in waiting[-1].text:
                     word = word._replace(text=f"{word.text} {waiting.pop().text}")
-            result += self._mend(word)
+            result += self._correct(word)
         for kind, found in self.found.items():
             self._report(kind, found)
         return result
@@ -107,10 +96,10 @@ class _Lookalikes:
         return not word.text.strip() and self._written(word).startswith("\\")
 
     def _written(self, word: Word) -> str:
-        _, line, column, _ = word.position
-        return "".join(_lines(self.evaluation, word.position)[line - 1 : line])[column - 1 :]
+        file, line, column, _ = word.position
+        return self.evaluation.source(file).line(line)[column - 1 :]
 
-    def _mend(self, word: Word) -> Iterator[Word]:
+    def _correct(self, word: Word) -> Iterator[Word]:
         """Only where no text could be meant: a prompt may well hold any of these."""
         if re.match(r"""[^=]*=[\[{]?["']""", word.text):
             name, _, value = word.text.partition("=")
@@ -138,15 +127,10 @@ class _Lookalikes:
         plain = {"space": "an ordinary space", "quote": "`'` or `\"`", "dash": "`-`"}[kind]
         # EasyR1 reads a value as YAML, which takes the quotes for a part of the text.
         runs = kind == "quote" and character != word.text[0] and any(w.text.startswith("config=") for w in self.words)
-        self.evaluation.report(
-            LOOKALIKE_CHARACTER.at(
-                position,
-                f"{name} is no {kind} to bash or to the trainer{more}",
-                keys=[key for _, _, key in found if key],
-                help="delete it" if character in _INVISIBLE else f"type {plain} in its place",
-                severity="warning" if runs else None,
-            )
-        )
+        message, keys = f"{name} is no {kind} to bash or to the trainer{more}", [key for _, _, key in found if key]
+        remedy = "delete it" if character in _INVISIBLE else f"type {plain} in its place"
+        diagnostic = LOOKALIKE_CHARACTER.at(position, message, keys=keys, help=remedy)
+        self.evaluation.report(replace(diagnostic, severity="warning") if runs else diagnostic)
 
 
 def _plain(text: str) -> str:

@@ -3,8 +3,6 @@
 A variable that the script has not set is an unknown, so a launch's words show which of them it depends on.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -14,7 +12,7 @@ from verlc.core.source import Position
 from verlc.core.unknown import PLACEHOLDER
 from verlc.frontend.launch import Launch, Word
 from verlc.frontend.shell import faults, names
-from verlc.frontend.shell.evaluation import Evaluation, Misspaced, Read
+from verlc.frontend.shell.evaluation import ScriptEvaluation, SpacedAssignment, UnsetRead
 from verlc.frontend.shell.variables import Variable
 
 MISTYPED_VARIABLE = Rule(
@@ -39,7 +37,7 @@ USED_BEFORE_SET = Rule(
     caller has exported one. `LR=1e-6 python ... lr=$LR` is the same mistake: bash expands the words before it
     assigns `LR`.
 
-    A use in a loop or a function is passed over, since it may be waiting for the last round's value.""",
+    A use in a loop or a function is skipped, since it may be waiting for the last round's value.""",
 )
 EMPTY_OVERRIDE = Rule(
     "empty-override",
@@ -82,19 +80,19 @@ class _Use(NamedTuple):
         return f"`{self.keys[1]}`" if self.keys[1:] else "the launch"
 
 
-def check(evaluation: Evaluation, traced: Evaluation, *, trains: bool) -> Iterator[Diagnostic]:
-    """`traced` is the same pass with unset variables left unknown, which is `evaluation` itself by default."""
+def check(evaluation: ScriptEvaluation, traced: ScriptEvaluation, *, trains: bool) -> Iterator[Diagnostic]:
+    """`traced` is the same evaluation with unset variables left unknown, which is `evaluation` itself by default."""
     uses: dict[str, _Use] = {}
     for use in _uses(traced):
         uses.setdefault(use.name, use)
-    for (name, _), slip in evaluation.misspaced.items():
-        if name in uses or slip.stops or (slip.certain and trains):
-            yield _misspaced(name, slip, uses.pop(name, None))
+    for (name, _), spaced in evaluation.spaced_assignments.items():
+        if name in uses or spaced.stops or (spaced.certain and trains):
+            yield _spaced_assignment(name, spaced, uses.pop(name, None))
     if not (uses := {name: use for name, use in uses.items() if name in evaluation.unset_reads}):
         return
-    text = "\n".join(source.text for source in traced.reading.sources.values())
+    text = "\n".join(source.text for source in traced.analysis.sources.values())
     # A file that could not be read may have set anything.
-    is_whole = not any(gap.certain for gap in traced.gaps)
+    is_whole = not any(part.certain for part in traced.unchecked_parts)
     for name, use in uses.items():
         found = None
         if is_whole and not names.is_well_known(name) and name in traced.unset_reads:
@@ -103,15 +101,15 @@ def check(evaluation: Evaluation, traced: Evaluation, *, trains: bool) -> Iterat
             yield found
 
 
-def _uses(evaluation: Evaluation) -> Iterator[_Use]:
+def _uses(evaluation: ScriptEvaluation) -> Iterator[_Use]:
     for launch, variables in evaluation.scopes:
         for word in launch.words:
             if "__UNKNOWN_" in word.text:
-                for name in re.findall(r"\$\{(\w+)", evaluation.reading.unknowns.restore(word.text)):
+                for name in re.findall(r"\$\{(\w+)", evaluation.analysis.unknowns.restore(word.text)):
                     yield _Use(name, word, launch, variables)
 
 
-def _read_of(use: _Use, evaluation: Evaluation) -> Read:
+def _read_of(use: _Use, evaluation: ScriptEvaluation) -> UnsetRead:
     """The read that most likely fed the word."""
     reads = list(evaluation.unset_reads[use.name].values())
     for place in (use.word.position, use.word.assigned_at):
@@ -121,27 +119,28 @@ def _read_of(use: _Use, evaluation: Evaluation) -> Read:
     return reads[0]
 
 
-def _misspaced(name: str, slip: Misspaced, use: _Use | None) -> Diagnostic:
-    effect = "`set -e` stops the script" if slip.stops else f"{use.target} never gets the value" if use else ""
+def _spaced_assignment(name: str, spaced: SpacedAssignment, use: _Use | None) -> Diagnostic:
+    effect = "`set -e` stops the script" if spaced.stops else f"{use.target} never gets the value" if use else ""
     return SPACED_ASSIGNMENT.at(
-        slip.position,
-        f"{slip.cause}, so {effect or f'`{name}` does not get this value'}",
+        spaced.position,
+        f"{spaced.cause}, so {effect or f'`{name}` does not get this value'}",
         keys=use.keys if use else [name],
         help="remove the spaces around `=`",
         severity="error" if effect else "warning",
     )
 
 
-def _used_early(use: _Use, evaluation: Evaluation, text: str) -> Diagnostic | None:
-    name, reading, read = use.name, evaluation.reading, _read_of(use, evaluation)
+def _used_early(use: _Use, evaluation: ScriptEvaluation, text: str) -> Diagnostic | None:
+    name, analysis, read = use.name, evaluation.analysis, _read_of(use, evaluation)
     if name not in evaluation.set_late or read.repeats or re.search(rf"\$\{{{name}:?\?", text):
         return None
     variable, launched = evaluation.set_late[name]
     place = variable.assigned_at
-    builds_on_it = any(f"${{{name}}}" in reading.unknowns.restore(v.text) for v in variable.elements().values())
+    builds_on_it = any(f"${{{name}}}" in analysis.unknowns.restore(v.text) for v in variable.elements().values())
     # Between two launches, it gives the second a value of its own.
-    is_next_stage = launched < len(reading.launches) and use.launch in reading.launches[:launched]
-    if not place or builds_on_it or is_next_stage or re.match(_KEEPS_OLD_VALUE, _line(evaluation, read.position)):
+    is_next_stage = launched < len(analysis.launches) and use.launch in analysis.launches[:launched]
+    line = evaluation.source(read.position.file).line(read.position.line)
+    if not place or builds_on_it or is_next_stage or re.match(_KEEPS_OLD_VALUE, line):
         return None
     message = f"`{name}` is used before {_where(place, read.position)} sets it, so {use.target} does not get that value"
     remedy = "move the assignment above this line"
@@ -151,19 +150,19 @@ def _used_early(use: _Use, evaluation: Evaluation, text: str) -> Diagnostic | No
     return USED_BEFORE_SET.at(read.position, message, keys=use.keys, help=remedy)
 
 
-def _mistyped(use: _Use, evaluation: Evaluation, text: str) -> Diagnostic | None:
+def _mistyped(use: _Use, evaluation: ScriptEvaluation, text: str) -> Diagnostic | None:
     if not names.is_only_read(use.name, text):
         return None
-    restore, likely = evaluation.reading.unknowns.restore, []
+    restore, likely = evaluation.analysis.unknowns.restore, []
     for name, variable in use.variables.items():
-        if not variable.assigned_at or not (likeness := names.likeness(use.name, name)):
+        if not variable.assigned_at or not (similarity := names.similarity(use.name, name)):
             continue
         if any(f"${{{use.name}}}" in restore(value.text) for value in variable.elements().values()):
             continue
         is_unused = not names.is_read(name, text)
         # What is exported may be there for the trainer to read.
-        if likeness == names.SLIP or (is_unused and "x" not in variable.flags):
-            likely.append((is_unused, likeness, name, variable.assigned_at))
+        if similarity == names.TYPO or (is_unused and "x" not in variable.flags):
+            likely.append((is_unused, similarity, name, variable.assigned_at))
     if not likely:
         return None
     is_unused, _, meant, place = max(likely)
@@ -173,8 +172,8 @@ def _mistyped(use: _Use, evaluation: Evaluation, text: str) -> Diagnostic | None
     return MISTYPED_VARIABLE.at(position, message, keys=use.keys, help=f"did you mean `{meant}`?")
 
 
-def _left_empty(name: str, evaluation: Evaluation, traced: Evaluation) -> Diagnostic | None:
-    given = {word.text for launch in evaluation.reading.launches for word in launch.words}
+def _left_empty(name: str, evaluation: ScriptEvaluation, traced: ScriptEvaluation) -> Diagnostic | None:
+    given = {word.text for launch in evaluation.analysis.launches for word in launch.words}
     for use in _uses(traced):
         key, _, value = use.word.text.partition("=")
         if use.name == name and use.keys[1:] and PLACEHOLDER.fullmatch(value) and f"{key}=" in given:
@@ -185,11 +184,6 @@ def _left_empty(name: str, evaluation: Evaluation, traced: Evaluation) -> Diagno
                 help=f"set it, or give it a default: `${{{name}:-VALUE}}`",
             )
     return None
-
-
-def _line(evaluation: Evaluation, position: Position) -> str:
-    source = evaluation.reading.sources.get(position.file)
-    return "".join(source.lines[position.line - 1 : position.line]) if source else ""
 
 
 def _where(place: Position, seen_from: Position) -> str:

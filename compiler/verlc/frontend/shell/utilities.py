@@ -1,7 +1,5 @@
 """Programs that only compute. Each returns its output, or None for a use that is not imitated."""
 
-from __future__ import annotations
-
 import os.path
 import re
 from collections.abc import Callable
@@ -10,7 +8,7 @@ from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.frontend.shell import arithmetic, escapes, redirections
 from verlc.frontend.shell.evaluation import Stream
 from verlc.frontend.shell.quoting import single_quoted
-from verlc.frontend.shell.state import Call, Shell
+from verlc.frontend.shell.state import Invocation, Shell
 
 _INTEGER = r"-?[0-9]{1,18}"
 _LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -29,7 +27,7 @@ def _known_input(shell: Shell) -> str | None:
     return None if is_unknown(text) else text
 
 
-def _last_component(call: Call, most: int) -> tuple[str, str, list[str]] | None:
+def _last_component(call: Invocation, most: int) -> tuple[str, str, list[str]] | None:
     """The folder and name of the first operand, if the name is known, and the other operands."""
     options, words = call.split_options()
     if options or not 1 <= len(words) <= most:
@@ -41,18 +39,18 @@ def _last_component(call: Call, most: int) -> tuple[str, str, list[str]] | None:
     return folder.rstrip("/") or ("/" if slash or not name else "."), name or "/", [word.text for word in words[1:]]
 
 
-def _dirname(shell: Shell, call: Call) -> Stream | None:
+def _dirname(shell: Shell, call: Invocation) -> Stream | None:
     parts = _last_component(call, 1)
     return [f"{parts[0]}\n"] if parts else None
 
 
-def _basename(shell: Shell, call: Call) -> Stream | None:
+def _basename(shell: Shell, call: Invocation) -> Stream | None:
     if not (parts := _last_component(call, 2)) or is_unknown(parts[2]):
         return None
     return [(parts[1].removesuffix("".join(parts[2])) or parts[1]) + "\n"]
 
 
-def _realpath(shell: Shell, call: Call) -> Stream | None:
+def _realpath(shell: Shell, call: Invocation) -> Stream | None:
     options, words = call.split_options()
     if len(words) != 1 or not set(options) <= set("fems") or (call.name == "readlink" and not options):
         return None
@@ -66,7 +64,7 @@ def _realpath(shell: Shell, call: Call) -> Stream | None:
         return None
 
 
-def _seq(shell: Shell, call: Call) -> Stream | None:
+def _seq(shell: Shell, call: Invocation) -> Stream | None:
     options, words = call.split_options(valued="s")
     if not set(options) <= set("sw") or not 1 <= len(words) <= 3:
         return None
@@ -78,13 +76,13 @@ def _seq(shell: Shell, call: Call) -> Stream | None:
         return None
     numbers = range(first, last + (1 if step > 0 else -1), step)
     separator = options.get("s", "\n")
-    shell.budget.hold_items(len(numbers))
-    shell.budget.hold_text(len(numbers) * (len(separator) + 16))
+    shell.budget.check_items(len(numbers))
+    shell.budget.check_text(len(numbers) * (len(separator) + 16))
     width = max(len(words[0].text), len(words[-1].text)) if "w" in options else 0
     return [separator.join(str(number).zfill(width) for number in numbers) + "\n"] if numbers else []
 
 
-def _cat(shell: Shell, call: Call) -> Stream | None:
+def _cat(shell: Shell, call: Invocation) -> Stream | None:
     options, words = call.split_options()
     if options or (not words and 0 not in shell.streams):
         return None
@@ -95,7 +93,7 @@ def _cat(shell: Shell, call: Call) -> Stream | None:
     return output
 
 
-def _tee(shell: Shell, call: Call) -> Stream | None:
+def _tee(shell: Shell, call: Invocation) -> Stream | None:
     return shell.streams[0].copy() if 0 in shell.streams else None
 
 
@@ -112,7 +110,7 @@ def _characters(written: str) -> str | None:
     )
 
 
-def _tr(shell: Shell, call: Call) -> Stream | None:
+def _tr(shell: Shell, call: Invocation) -> Stream | None:
     options, words = call.split_options()
     sets = [members for word in words if not is_unknown(word.text) and (members := _characters(word.text))]
     text = _known_input(shell)
@@ -125,7 +123,7 @@ def _tr(shell: Shell, call: Call) -> Stream | None:
     return None
 
 
-def _cut(shell: Shell, call: Call) -> Stream | None:
+def _cut(shell: Shell, call: Invocation) -> Stream | None:
     options, words = call.split_options(valued="dfc")
     text, delimiter = _known_input(shell), options.get("d", "\t")
     ranges = [
@@ -148,7 +146,7 @@ def _cut(shell: Shell, call: Call) -> Stream | None:
     return ["".join(f"{line}\n" for line in lines)]
 
 
-def _wc(shell: Shell, call: Call) -> Stream | None:
+def _wc(shell: Shell, call: Invocation) -> Stream | None:
     if (text := _known_input(shell)) is None:
         return None
     counts = {"-l": text.count("\n"), "-w": len(text.split()), "-c": len(text.encode("utf-8", "replace"))}
@@ -156,7 +154,7 @@ def _wc(shell: Shell, call: Call) -> Stream | None:
     return None if count is None else [f"{count}\n"]
 
 
-def _expr(shell: Shell, call: Call) -> Stream | None:
+def _expr(shell: Shell, call: Invocation) -> Stream | None:
     expression = " ".join(call.arguments)
     operand = rf"(?:-?[1-9][0-9]{{0,8}}|0|{PLACEHOLDER.pattern})"
     if len(call.words) != expression.count(" ") + 2 or re.search(r"[/%] 0", expression):
@@ -166,7 +164,7 @@ def _expr(shell: Shell, call: Call) -> Stream | None:
     return [arithmetic.as_text(shell, arithmetic.calculate(shell, expression, call.position)) + "\n"]
 
 
-def _getopt(shell: Shell, call: Call) -> Stream | None:
+def _getopt(shell: Shell, call: Invocation) -> Stream | None:
     """The form `getopt -o SHORT -l LONG -- WORD...`, when every option is spelled in full."""
     if "--" not in (texts := call.arguments):
         return None
@@ -188,7 +186,7 @@ def _getopt(shell: Shell, call: Call) -> Stream | None:
     return [" ".join(map(single_quoted, [*options, "--", *operands, *words])) + "\n"]
 
 
-UTILITIES: dict[str, Callable[[Shell, Call], Stream | None]] = {
+UTILITIES: dict[str, Callable[[Shell, Invocation], Stream | None]] = {
     "basename": _basename,
     "cat": _cat,
     "cut": _cut,

@@ -1,16 +1,17 @@
 """Programs that start another command, perhaps elsewhere and with other variables."""
 
+import json
 import re
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
-from verlc.frontend.shell import assignments, faults, gaps, launches, lookup, scripts
+from verlc.frontend.shell import assignments, faults, launches, lookup, scripts, unchecked
 from verlc.frontend.shell.decisions import OLD_RAY
-from verlc.frontend.shell.state import SLURM, Call, Shell
+from verlc.frontend.shell.state import SLURM, Invocation, Shell
 from verlc.frontend.shell.values import Value
 from verlc.frontend.shell.variables import UNSET
 
-Run: TypeAlias = Callable[[Shell, Call], "int | None"]
+Run: TypeAlias = Callable[[Shell, Invocation], "int | None"]
 """Runs the inner command, and returns its status or None if it stays unknown."""
 
 
@@ -45,7 +46,7 @@ _SBATCH_FLAGS = frozenset((
 _RAY_FLAGS = frozenset(("--no-wait", "--verbose", "-v"))
 
 
-def run_wrapped(shell: Shell, call: Call, wrapper: Wrapper, run: Run) -> int | None:
+def run_wrapped(shell: Shell, call: Invocation, wrapper: Wrapper, run: Run) -> int | None:
     """Wrappers have too many options to list, so look for the first word that starts something that we can read."""
     for index in range(1, len(call.words)):
         if _starts_a_command(shell, call, index):
@@ -54,7 +55,7 @@ def run_wrapped(shell: Shell, call: Call, wrapper: Wrapper, run: Run) -> int | N
     return None
 
 
-def _starts_a_command(shell: Shell, call: Call, index: int) -> bool:
+def _starts_a_command(shell: Shell, call: Invocation, index: int) -> bool:
     text, previous = call.words[index].text, call.words[index - 1].text
     name, following = text.rpartition("/")[2], [word.text for word in call.words[index + 1 : index + 3]]
     if text.startswith("-") or "=" in text or ":" in text or " " in text or text == "shell.bash":
@@ -112,7 +113,7 @@ def _split_options(words: Sequence[Value], flags: Collection[str]) -> tuple[Sequ
     return words[:index], words[index:]
 
 
-def run_env(shell: Shell, call: Call, run: Run) -> int | None:
+def run_env(shell: Shell, call: Invocation, run: Run) -> int | None:
     child = shell.fork()
     words = list(call.words[1:])
     while words and (words[0].text.startswith("-") or "=" in words[0].text):
@@ -129,7 +130,7 @@ def run_env(shell: Shell, call: Call, run: Run) -> int | None:
         return run(child, call._replace(words=words)) if words else None
 
 
-def run_sbatch(shell: Shell, call: Call) -> None:
+def run_sbatch(shell: Shell, call: Invocation) -> None:
     """The job runs later, so neither its output nor its status is that of `sbatch`."""
     options, words = _split_options(call.words[1:], _SBATCH_FLAGS)
     job = _inside(shell, options, _SLURM)
@@ -141,10 +142,10 @@ def run_sbatch(shell: Shell, call: Call) -> None:
     elif script := lookup.load(shell, words[0], call.position):
         scripts.run_child(job, script, words)
     else:
-        gaps.unread_script(shell, words[0], call.position)
+        unchecked.unread_script(shell, words[0], call.position)
 
 
-def run_ray_job(shell: Shell, call: Call, run: Run) -> int | None:
+def run_ray_job(shell: Shell, call: Invocation, run: Run) -> int | None:
     """`ray job submit`, which joins the entry point's words and has a shell on the cluster split them again."""
     words = call.words[3:]
     options, entry = _split_options(words, _RAY_FLAGS)
@@ -164,8 +165,6 @@ def run_ray_job(shell: Shell, call: Call, run: Run) -> int | None:
 
 
 def _ray_job(shell: Shell, options: Sequence[Value]) -> Shell:
-    import json
-
     job = shell.fork()
     job.provided += ("RAY_JOB_",)
     folders = []
@@ -194,7 +193,7 @@ def _survives_old_ray(text: str) -> bool:
 
 def _as_old_ray_writes(word: Value) -> Value:
     """Quoted by the rules of Windows, whatever the platform. The second shell is `sh`, which expands no braces."""
-    from subprocess import list2cmdline
+    from subprocess import list2cmdline  # Slow to load, and rarely needed.
 
     text = list2cmdline([word.text])
     if not text.startswith('"') and "'" not in text:

@@ -1,1 +1,1 @@
-"""Upstream's example scripts as a yardstick: manifests of their verdicts, and a report on them."""
+"""Upstream's example scripts as a test set: manifests of their verdicts, and a report on them."""

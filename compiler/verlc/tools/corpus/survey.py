@@ -1,20 +1,20 @@
-"""A checkout held against its release's manifest."""
-
-from __future__ import annotations
+"""A checkout compared with its release's manifest."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from verlc.core.errors import InputError
+from verlc.core.errors import InputError, VerlcError
 from verlc.tools.corpus.manifest import (
     CORPUS_FORMAT,
-    Example,
-    Manifest,
+    CorpusManifest,
+    ExampleVerdict,
     bundled_manifests,
     manifest_path,
     read_manifest,
+    write_manifest,
 )
 from verlc.tools.corpus.verdicts import inside, judge
 from verlc.upstream.profiles import load_profile
@@ -22,21 +22,48 @@ from verlc.upstream.profiles import load_profile
 FOLDERS = ("examples", "recipe", "verl/experimental")
 
 
-class Difference(NamedTuple):
+@dataclass(frozen=True)
+class CorpusDifference:
     path: str
     kind: Literal["missing", "added", "edited", "verdict"]
     message: str
 
 
-class Survey(NamedTuple):
-    checkout: Path
-    found: Manifest
+@dataclass(frozen=True)
+class CheckoutReport:
+    checkout: str
+    profile: str
+    repository: str
+    commit: str
+    examples: list[ExampleVerdict]
     """The checkout's scripts with today's verdicts."""
-    differences: list[Difference]
+    differences: list[CorpusDifference]
 
 
-def survey(checkout: Path, profile: str | None, *, may_be_new: bool = False) -> Survey:
-    """`may_be_new` allows a release that has no manifest yet."""
+@dataclass(frozen=True)
+class CorpusReport:
+    checkouts: list[CheckoutReport]
+    path: str | None
+
+
+SCHEMAS = {"corpus": ("The verdicts on upstream's examples", CorpusReport)}
+
+
+def check_checkouts(checkouts: Iterable[Path], profile: str | None, *, update: bool = False) -> list[CheckoutReport]:
+    """`update` records today's verdicts, and allows a release that has no manifest yet."""
+    checked = [_check(checkout, profile, update) for checkout in checkouts]
+    for report, _ in checked if update else ():
+        if other := next((found for found in report.differences if found.kind != "verdict"), None):
+            raise VerlcError(
+                f"{report.checkout} is not {report.profile} as released: {other.path} is {other.kind}",
+                f"check out {report.commit}, or delete {manifest_path(report.profile)} to start it afresh",
+            )
+    for report, manifest in checked if update else ():
+        write_manifest(manifest.model_copy(update={"examples": report.examples}))
+    return [report for report, _ in checked]
+
+
+def _check(checkout: Path, profile: str | None, may_be_new: bool) -> tuple[CheckoutReport, CorpusManifest]:
     if not checkout.is_dir():
         raise InputError(f"{checkout} is not a folder", "name the root of a verl or EasyR1 checkout")
     if not (hashes := _hashes(checkout, FOLDERS)):
@@ -49,7 +76,7 @@ def survey(checkout: Path, profile: str | None, *, may_be_new: bool = False) -> 
     with inside(checkout):
         examples = [judge(path, digest, profile) for path, digest in _hashes(Path(), manifest.folders).items()]
     differences = list(_differences(recorded.examples, examples)) if recorded else []
-    return Survey(checkout, manifest.model_copy(update={"examples": examples}), differences)
+    return CheckoutReport(str(checkout), profile, manifest.repository, manifest.commit, examples, differences), manifest
 
 
 def _hashes(checkout: Path, folders: Iterable[str]) -> dict[str, str]:
@@ -68,12 +95,12 @@ def _sha256(file: Path) -> str:
 def _recognise(checkout: Path, hashes: dict[str, str], may_be_new: bool) -> str:
     """The release that has the largest share of these files, if that is most of them."""
 
-    def likeness(manifest: Manifest) -> float:
+    def similarity(manifest: CorpusManifest) -> float:
         own = {(example.path, example.sha256) for example in manifest.examples}
         return len(own & hashes.items()) / len(own | hashes.items())
 
-    best = max(bundled_manifests(), key=likeness, default=None)
-    if best and (likeness(best) == 1 or (likeness(best) > 0.5 and not may_be_new)):
+    best = max(bundled_manifests(), key=similarity, default=None)
+    if best and (similarity(best) == 1 or (similarity(best) > 0.5 and not may_be_new)):
         return best.profile
     raise InputError(
         f"the scripts in {checkout} are not those of a release in the corpus",
@@ -81,11 +108,11 @@ def _recognise(checkout: Path, hashes: dict[str, str], may_be_new: bool) -> str:
     )
 
 
-def _new_manifest(profile: str, hashes: dict[str, str]) -> Manifest:
+def _new_manifest(profile: str, hashes: dict[str, str]) -> CorpusManifest:
     identity = load_profile(profile).identity
     if "commit" not in identity:
         raise InputError(f"{profile} was made from a wheel, so it has no commit to record", "choose another --profile")
-    return Manifest(
+    return CorpusManifest(
         corpus_format=CORPUS_FORMAT,
         profile=profile,
         repository=identity["repository"],
@@ -95,22 +122,22 @@ def _new_manifest(profile: str, hashes: dict[str, str]) -> Manifest:
     )
 
 
-def _differences(recorded: list[Example], found: list[Example]) -> Iterator[Difference]:
+def _differences(recorded: list[ExampleVerdict], found: list[ExampleVerdict]) -> Iterator[CorpusDifference]:
     before, now = ({example.path: example for example in examples} for examples in (recorded, found))
     for path in sorted(before.keys() | now.keys()):
         if path not in now:
-            yield Difference(path, "missing", "it is in the manifest and not in the checkout")
+            yield CorpusDifference(path, "missing", "it is in the manifest and not in the checkout")
         elif path not in before:
-            yield Difference(path, "added", "it is in the checkout and not in the manifest")
+            yield CorpusDifference(path, "added", "it is in the checkout and not in the manifest")
         elif before[path].sha256 != now[path].sha256:
-            yield Difference(path, "edited", "its hash is not the manifest's")
+            yield CorpusDifference(path, "edited", "its hash is not the manifest's")
         elif before[path] != now[path]:
             old, new = _in_words(before[path]), _in_words(now[path])
             changes = (f"{verb} was {old[verb]}, and is now {new[verb]}" for verb in old if old[verb] != new[verb])
-            yield Difference(path, "verdict", "; ".join(changes))
+            yield CorpusDifference(path, "verdict", "; ".join(changes))
 
 
-def _in_words(example: Example) -> dict[str, str]:
+def _in_words(example: ExampleVerdict) -> dict[str, str]:
     def detailed(result: str | None, details: list[str]) -> str:
         return f"`{result or 'refused'}`" + (f" ({', '.join(details)})" if details else "")
 

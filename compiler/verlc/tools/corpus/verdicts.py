@@ -1,7 +1,5 @@
 """One example script's verdict, which is the same on every machine."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,13 +10,13 @@ from verlc.core.diagnostics import errors_in
 from verlc.core.errors import InputError
 from verlc.frontend.launch import Environment
 from verlc.lint.job import Job, load_job
-from verlc.tools.corpus.manifest import Example, Fault, LintResult
+from verlc.tools.corpus.manifest import ExampleFault, ExampleVerdict, LintResult
 from verlc.tools.importing import Files, Import, import_job
 from verlc.tools.importing.job import is_other_program
 from verlc.upstream.config import Config
 
 HOME = "/nonexistent/home"
-_ENVIRONMENT = Environment({"HOME": HOME, "PATH": "/usr/bin:/bin"}, complete=True)
+ENVIRONMENT = Environment({"HOME": HOME, "PATH": "/usr/bin:/bin"}, complete=True)
 _INPUTS = {
     "reward.function": "a reward function",
     "data.train": "data files",
@@ -46,37 +44,39 @@ def inside(checkout: Path) -> Iterator[None]:
             os.environ["HOME"] = home
 
 
-def judge(path: str, sha256: str, profile: str) -> Example:
+def judge(path: str, sha256: str, profile: str) -> ExampleVerdict:
     """Call it `inside` the checkout."""
     try:
-        job = load_job(path, profile=profile, environment=_ENVIRONMENT)
+        job = load_job(path, profile=profile, environment=ENVIRONMENT)
     except InputError:
-        unreadable = [Fault(code="unreadable-input", keys=[])]
-        return Example(path=path, sha256=sha256, lint="fails", errors=unreadable, status=None, needs=[])
+        unreadable = [ExampleFault(code="unreadable-input", keys=[])]
+        return ExampleVerdict(path=path, sha256=sha256, lint="fails", errors=unreadable, status=None, needs=[])
     found = dict.fromkeys(
-        (error.code, tuple(error.keys)) for error in errors_in(_without_outside_files(job).diagnostics)
+        (error.code, tuple(error.keys)) for error in errors_in(_skipping_outside_files(job).diagnostics)
     )
-    errors = [Fault(code=code, keys=list(keys)) for code, keys in found if code != "no-launch"]
+    errors = [ExampleFault(code=code, keys=list(keys)) for code, keys in found if code != "no-launch"]
     result = _first_import(job)
     status, needs = (result.status, _needs(result)) if result else (None, [])
-    return Example(path=path, sha256=sha256, lint=_lint_result(job, errors), errors=errors, status=status, needs=needs)
+    return ExampleVerdict(
+        path=path, sha256=sha256, lint=_lint_result(job, errors), errors=errors, status=status, needs=needs
+    )
 
 
-def _without_outside_files(job: Job) -> Job:
-    """Checks pass over a doubtful key, so none opens a file that only this machine has."""
+def _skipping_outside_files(job: Job) -> Job:
+    """Checks skip a doubtful key, so none opens a file that only this machine has."""
 
     def is_outside(value: object) -> bool:
         paths = map(str, value if isinstance(value, list) else [value])
         return any(path.startswith("/") and not Path(path).is_relative_to(Path.cwd()) for path in paths)
 
-    def blinded(config: Config) -> Config:
+    def without_outside(config: Config) -> Config:
         outside = (setting.key for setting in config.settings if is_outside(setting.value))
         return replace(config, doubtful=config.doubtful.union(outside))
 
-    return replace(job, targets=tuple(replace(t, config=t.config and blinded(t.config)) for t in job.targets))
+    return replace(job, targets=tuple(replace(t, config=t.config and without_outside(t.config)) for t in job.targets))
 
 
-def _lint_result(job: Job, errors: list[Fault]) -> LintResult:
+def _lint_result(job: Job, errors: list[ExampleFault]) -> LintResult:
     if errors:
         return "fails"
     if any(found.code == "no-launch" for found in job.diagnostics):

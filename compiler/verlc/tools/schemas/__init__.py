@@ -2,13 +2,40 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from verlc.core.files import bundled
+from verlc.upstream.profiles import profile_ids
 
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 SUFFIX = ".schema.json"
+CONFIG_TITLE = "A YAML config for {}"
+
+
+@dataclass(frozen=True)
+class ListedSchema:
+    name: str
+    title: str
+
+
+@dataclass(frozen=True)
+class SchemaList:
+    schemas: list[ListedSchema]
+
+
+@dataclass(frozen=True)
+class SchemaFile:
+    path: str
+
+
+SCHEMAS = {"schema": ("The list of schemas, or with --out, the file", SchemaList, SchemaFile)}
+
+
+def list_schemas() -> SchemaList:
+    own = [ListedSchema(name, json.loads(schema_path(name).read_bytes())["title"]) for name in schema_names()]
+    return SchemaList([*own, *(ListedSchema(name, CONFIG_TITLE.format(name)) for name in profile_ids())])
 
 
 def schema_names() -> list[str]:

@@ -1,7 +1,5 @@
 """The JSON Schema of a release's YAML. It judges each key alone, so what rests on other keys is left to `lint`."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections import Counter, defaultdict
@@ -13,8 +11,8 @@ from typing import Any
 from verlc.lint.rules.ignored.unread import ANYWHERE, IN_WORKERS, reads_of
 from verlc.tools.explain.glossary import entry_for
 from verlc.tools.explain.stock import StockKey
-from verlc.tools.schemas import DIALECT
-from verlc.tools.schemas.keys import Key, keys_of
+from verlc.tools.schemas import CONFIG_TITLE, DIALECT
+from verlc.tools.schemas.keys import SchemaKey, keys_of
 from verlc.upstream.profiles import Profile
 from verlc.upstream.profiles.index import index_of
 
@@ -35,7 +33,7 @@ _CHECKS = ("checks", "late")
 def config_schema(profile: Profile) -> Json:
     writer = _Writer(profile)
     root = writer.section(keys_of(profile))
-    if profile.system == "verl":
+    if profile.uses_hydra:
         root["properties"] |= {
             "defaults": {"description": "Hydra's defaults list: the configs to build on.", "type": ["array", "null"]},
             "hydra": {"description": "Hydra's own settings, such as `searchpath`."},
@@ -44,13 +42,13 @@ def config_schema(profile: Profile) -> Json:
         root["patternProperties"] = {"^(_|x-)": True}
     del root["$ref"]
     shared = _share_repeats(root)
-    head = {"$schema": DIALECT, "title": f"A YAML config for {profile.id}", "type": ["object", "null"]}
+    head = {"$schema": DIALECT, "title": CONFIG_TITLE.format(profile.id), "type": ["object", "null"]}
     return {**head, **root, "$defs": {**dict(sorted(writer.types.items())), **shared}}
 
 
 class _Writer:
     def __init__(self, profile: Profile) -> None:
-        self.profile, self.is_hydra = profile, profile.system == "verl"
+        self.profile, self.is_hydra = profile, profile.uses_hydra
         self.types: dict[str, Json] = {}
         self._typing = profile.overlay("late").get("typing", {})
         self._ignored = profile.overlay("ignored")
@@ -58,7 +56,7 @@ class _Writer:
         groups = (group for overlay in _CHECKS for group in profile.overlay(overlay)["checks"])
         self._chosen = {entry["key"].rpartition(".")[2] for group in groups for entry in group.get("choices", ())}
 
-    def section(self, key: Key) -> Json:
+    def section(self, key: SchemaKey) -> Json:
         properties = {name: self._described(inner) for name, inner in key.inner.items()}
         # Where another engine or entry point has a plain value, so may the user.
         is_only_a_map = not any(value is not None for value in key.values)
@@ -68,7 +66,7 @@ class _Writer:
         unlisted = {name: {"doNotSuggest": True} for name in self._unlisted(key) if name not in properties}
         return {**schema, "properties": properties | unlisted, "additionalProperties": False}
 
-    def _described(self, key: Key) -> Json:
+    def _described(self, key: SchemaKey) -> Json:
         schema: Json = {}
         if entry := entry_for(key.dotted, self.profile.system):
             schema["description"] = entry.meaning + (f" Unit: {entry.unit}." if entry.unit else "")
@@ -78,7 +76,7 @@ class _Writer:
             schema["default"] = key.values[0]
         return schema | (self._choices(key) or self._plain_type(key))
 
-    def _is_open(self, key: Key) -> bool:
+    def _is_open(self, key: SchemaKey) -> bool:
         if key.is_open or not self.is_hydra or not key.path:
             return key.is_open and bool(key.path)
         member, table = f"{key.dotted}.name", self._ignored["open"]
@@ -86,7 +84,7 @@ class _Writer:
         is_listed = _among(member, table["keys"]) and not _among(member, table["except"])
         return is_listed or bool(entry and entry.is_map)
 
-    def _unlisted(self, key: Key) -> list[str]:
+    def _unlisted(self, key: SchemaKey) -> list[str]:
         """The names that upstream's code reads from a section of this name, though no config has them."""
         if not (self.is_hydra and key.path):
             return []
@@ -94,7 +92,7 @@ class _Writer:
         forwarded = self._ignored.get("forwarded", {}).get(key.dotted, ())
         return sorted({"_target_", *read, *forwarded, *self._read_early.get(key.dotted, ())} - set(dir(dict)))
 
-    def _plain_type(self, key: Key) -> Json:
+    def _plain_type(self, key: SchemaKey) -> Json:
         types = key.types - {"NoneType", "None"}
         if not self.is_hydra:
             kinds = {"int": "integer", "float": "number", "bool": "boolean", "list": "array", "dict": "object"}
@@ -121,7 +119,7 @@ class _Writer:
         self.types[name] |= {"examples": [True, False]} if kind == "boolean" else {}
         return {"$ref": f"#/$defs/{name}"}
 
-    def _choices(self, key: Key) -> Json:
+    def _choices(self, key: SchemaKey) -> Json:
         if key.path[-1] not in self._chosen:
             return {}
         by_engine = [
@@ -166,7 +164,7 @@ def _among(key: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(key, pattern) for pattern in patterns)
 
 
-def _follows_another(key: Key) -> bool:
+def _follows_another(key: SchemaKey) -> bool:
     origin = key.configs[0].origins.get(key.dotted)
     return bool(origin and origin.follows)
 

@@ -19,11 +19,11 @@ _DEEPEST = 12
 
 
 @dataclass
-class Key:
+class SchemaKey:
     """A key, or a section of them, as all the sources together have it."""
 
     path: tuple[str, ...] = ()
-    inner: dict[str, Key] = field(default_factory=dict)
+    inner: dict[str, SchemaKey] = field(default_factory=dict)
     types: set[str] = field(default_factory=set)
     """Python's names for the types of its defaults and annotations."""
     values: list[Any] = field(default_factory=list)
@@ -37,25 +37,25 @@ class Key:
     def dotted(self) -> str:
         return ".".join(self.path)
 
-    def child(self, name: object) -> Key:
-        return self.inner.setdefault(str(name), Key((*self.path, str(name))))
+    def child(self, name: object) -> SchemaKey:
+        return self.inner.setdefault(str(name), SchemaKey((*self.path, str(name))))
 
-    def walk(self) -> Iterator[Key]:
+    def walk(self) -> Iterator[SchemaKey]:
         yield self
         for key in self.inner.values():
             yield from key.walk()
 
 
-def keys_of(profile: Profile) -> Key:
-    root = Key()
-    if profile.system == "verl":
+def keys_of(profile: Profile) -> SchemaKey:
+    root = SchemaKey()
+    if profile.uses_hydra:
         _add_hydra_keys(root, profile)
     else:
         _add_structured_keys(root, profile)
     return root
 
 
-def _add_structured_keys(root: Key, profile: Profile) -> None:
+def _add_structured_keys(root: SchemaKey, profile: Profile) -> None:
     schema, configs = Schema(profile.facts("dataclasses")), [config for _, config in trainer_configs(profile)]
     _add_values(root, schema.defaults(), None)
     for key in root.walk():
@@ -64,7 +64,7 @@ def _add_structured_keys(root: Key, profile: Profile) -> None:
         key.is_open, key.configs = not key.types & {"section"}, configs
 
 
-def _add_hydra_keys(root: Key, profile: Profile) -> None:
+def _add_hydra_keys(root: SchemaKey, profile: Profile) -> None:
     for _, config in trainer_configs(profile):
         _add_values(root, config.tree, config)
     for module in entry_points(profile):
@@ -85,12 +85,12 @@ def _add_hydra_keys(root: Key, profile: Profile) -> None:
             _add_fields(key, profile.facts("dataclasses"), str(target))
 
 
-def _add_file(key: Key, file: Mapping[str, Any]) -> None:
+def _add_file(key: SchemaKey, file: Mapping[str, Any]) -> None:
     if isinstance(document := file["document"], dict):
         _add_values(key, {name: document[name] for name in document if name not in ("defaults", "hydra")}, None)
 
 
-def _add_values(key: Key, value: Any, config: Config | None) -> None:
+def _add_values(key: SchemaKey, value: Any, config: Config | None) -> None:
     key.configs += [config] if config else []
     if isinstance(value, Mapping):
         key.is_open |= config is not None and not value
@@ -102,7 +102,7 @@ def _add_values(key: Key, value: Any, config: Config | None) -> None:
         key.values += [] if value in key.values else [value]
 
 
-def _add_fields(key: Key, facts: Mapping[str, Any], target: str) -> None:
+def _add_fields(key: SchemaKey, facts: Mapping[str, Any], target: str) -> None:
     described = facts["classes"].get(facts["aliases"].get(target, target), {})
     for name, declared in described.get("fields", {}).items():
         inner = key.child(name)

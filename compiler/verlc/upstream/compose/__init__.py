@@ -1,7 +1,5 @@
 """Composing a launch's config against a profile, exactly as upstream would."""
 
-from __future__ import annotations
-
 from verlc.core.diagnostics import Rule
 from verlc.frontend.launch import Launch, Reading
 from verlc.upstream.compose.entries import find_entry
@@ -22,10 +20,10 @@ CONFIG_LIMIT = Rule(
 )
 
 
-def compose(launch: Launch, profile: Profile, reading: Reading) -> Config | None:
-    """The launch's config, or None if none can be had. What is found on the way is added to `reading`."""
+def compose(launch: Launch, profile: Profile, analysis: Reading) -> Config | None:
+    """The launch's config, or None if none can be had. What is found on the way is added to `analysis`."""
     entry, composer = find_entry(launch, profile), dialect_of(profile).composer
-    state = ComposeState(launch, profile, reading, entry)
+    state = ComposeState(launch, profile, analysis, entry)
     try:
         if entry:
             return composer.compose(state)

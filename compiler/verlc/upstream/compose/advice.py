@@ -1,7 +1,5 @@
 """Why a key is unknown, and what to do about it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from verlc.core.diagnostics import Fix
@@ -57,7 +55,7 @@ def _describe(name: str, section: Any) -> str:
 
 
 def _fix_to(state: ComposeState, key: str, meant: str | None, safe: bool = False) -> Fix | None:
-    """The key that was likely meant is in doubt too, since the user believes it set."""
+    """The key that was likely meant is doubtful too, since the user believes that it is set."""
     if meant is None:
         return None
     state.doubtful.add(meant)

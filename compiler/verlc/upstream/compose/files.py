@@ -1,13 +1,11 @@
 """Opening the YAML files that a launch names."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from pathlib import Path
 
 from verlc.core.errors import InputError
 from verlc.core.source import Position, Source
-from verlc.frontend.yaml import Document, YamlError, read_yaml
+from verlc.frontend.yaml import YamlDocument, YamlError, read_yaml
 from verlc.upstream.compose.state import CONFIG_NOT_FOUND, WRONG_SHAPE, ComposeState
 
 # The scripts of one project mostly name the same few files.
@@ -23,16 +21,16 @@ def open_source(state: ComposeState, path: Path, named_at: Position | None) -> S
         return None
 
 
-def read_config(state: ComposeState, source: Source) -> Document | None:
+def read_config(state: ComposeState, source: Source) -> YamlDocument | None:
     """The file as a map, which must not be changed; or None after reporting why it is not one."""
-    state.reading.sources.setdefault(source.name, source)
+    state.analysis.sources.setdefault(source.name, source)
     try:
         document = _read_once(source)
     except YamlError as error:
-        state.reading.diagnostics.append(error.diagnostic)
+        state.analysis.diagnostics.append(error.diagnostic)
         return None
     if document.data is None:
-        return Document({}, {})
+        return YamlDocument({}, {})
     if isinstance(document.data, dict):
         return document
     found = "a list" if isinstance(document.data, list) else "a single value"

@@ -1,14 +1,12 @@
 """The dataclasses of a user's EasyR1 entry point, read by the extractor on top of the profile's."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 from verlc.upstream.compose.roots import module_file
-from verlc.upstream.compose.syntax import Module, UnreadableCodeError
+from verlc.upstream.compose.user_module import UnreadableCodeError, UserModule
 from verlc.upstream.extract.classes import describe_classes
 from verlc.upstream.extract.package import Package, Symbol
 from verlc.upstream.profiles import Profile
@@ -17,14 +15,14 @@ _MOST_LINKS = 8
 
 
 @lru_cache(maxsize=64)
-def classes_of(module: Module, root: ast.expr, profile: Profile) -> Mapping[str, Any] | None:
-    """Facts in the profile's form, with `root` as their root; None if a class is out of sight."""
+def classes_of(module: UserModule, root: ast.expr, profile: Profile) -> Mapping[str, Any] | None:
+    """Facts in the profile's form, with `root` as their root; None if a class cannot be found."""
     stock = profile.facts("dataclasses")
     project = _Project(module, stock)
     try:
         symbol = project.resolve(module.name, root)
         own = describe_classes(project, [symbol] if symbol else [])["classes"]
-        if symbol is None or symbol.path not in own or project.gaps:
+        if symbol is None or symbol.path not in own or project.unread:
             return None
         return {**stock, "classes": _joined(own, stock["classes"]), "root": symbol.path}
     except (UnreadableCodeError, RecursionError):
@@ -45,13 +43,10 @@ def _joined(own: Mapping[str, Any], stock: Mapping[str, Any]) -> dict[str, Any]:
 class _Project(Package):
     """The user's modules, found as they are imported. Each of upstream's classes stands there as an empty one."""
 
-    def __init__(self, entry: Module, stock: Mapping[str, Any]) -> None:
+    def __init__(self, entry: UserModule, stock: Mapping[str, Any]) -> None:
         self.modules = {}
-        self.gaps: dict[str, str] = {}
-        self._read, self._roots, self._stock = {entry.name: entry}, entry.roots, stock
-
-    def file(self, module: str) -> str:
-        return module
+        self.unread: dict[str, str] = {}
+        self._read, self._sys_path, self._stock = {entry.name: entry}, entry.sys_path, stock
 
     def resolve(self, module: str, expression: ast.expr, links: int = _MOST_LINKS) -> Symbol | None:
         meanings = self._read[module].meanings(expression) if module in self._read and links else []
@@ -68,6 +63,6 @@ class _Project(Package):
         origin, _, name = path.rpartition(".")
         if path in self._stock["classes"]:
             return Symbol(origin, name, ast.parse("@dataclass\nclass Stock: pass").body[0])
-        if origin not in self._read and (file := module_file(self._roots, origin)):
-            self._read[origin] = Module(file, origin, self._roots)
+        if origin not in self._read and (file := module_file(self._sys_path, origin)):
+            self._read[origin] = UserModule(file, origin, self._sys_path)
         return self.resolve(origin, ast.Name(name), links - 1)

@@ -1,7 +1,5 @@
 """Following a user's entry module, from its syntax tree alone, to the call that builds its config."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator
@@ -10,12 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from verlc.core.caching import per_run
-from verlc.upstream.compose.entries import Entry
-from verlc.upstream.compose.roots import Roots, folder_under, module_file
-from verlc.upstream.compose.syntax import Binding, Module, UnreadableCodeError
+from verlc.upstream.compose.entry import Entry
+from verlc.upstream.compose.own_classes import classes_of
+from verlc.upstream.compose.roots import SysPath, folder_under, module_file
+from verlc.upstream.compose.user_module import NameMeaning, UnreadableCodeError, UserModule
 from verlc.upstream.config import Role
 from verlc.upstream.profiles import Profile
-from verlc.upstream.profiles.release import System
+from verlc.upstream.profiles.release import ConfigLibrary
 
 MAX_MODULES = 16
 
@@ -39,21 +38,21 @@ _FOLDER_ARGUMENTS = {
 }
 
 
-class Schema(NamedTuple):
+class StructuredCall(NamedTuple):
     """The argument of `OmegaConf.structured`."""
 
-    module: Module
+    module: UserModule
     expression: ast.expr
 
 
-_Start = Entry | Schema | str
+_Start = Entry | StructuredCall | str
 """A Hydra app, a structured config, or the name of upstream's entry module."""
 
 
-class Program(NamedTuple):
+class EntryProgram(NamedTuple):
     files: tuple[Path, ...]
-    system: System | None
-    """Whose way of reading a config the module has. Other projects use the same libraries."""
+    library: ConfigLibrary | None
+    """What it reads its config with. Projects that have nothing to do with verl use these too."""
     uses_verl: bool
     stores_configs: bool
     trains: bool
@@ -69,9 +68,7 @@ class Program(NamedTuple):
 
     def entry(self, profile: Profile) -> Entry | None:
         entry = self.start
-        if isinstance(entry, Schema):
-            from verlc.upstream.compose.own_classes import classes_of
-
+        if isinstance(entry, StructuredCall):
             classes = classes_of(entry.module, entry.expression, profile)
             entry = Entry("derived", classes=classes) if classes else None
         if not isinstance(entry, Entry):
@@ -80,13 +77,13 @@ class Program(NamedTuple):
         return entry._replace(role=role, files=self.files, stores_configs=self.stores_configs, one_pool=self.one_pool)
 
 
-def read_program(file: Path, name: str, roots: Roots) -> Program:
-    return _read(file, name, roots, file.stat().st_mtime_ns)
+def read_program(file: Path, name: str, sys_path: SysPath) -> EntryProgram:
+    return _read(file, name, sys_path, file.stat().st_mtime_ns)
 
 
 @per_run
-def _read(file: Path, name: str, roots: Roots, _version: int) -> Program:
-    walk, start, obstacle = _Walk(roots), None, None
+def _read(file: Path, name: str, sys_path: SysPath, _version: int) -> EntryProgram:
+    walk, start, obstacle = _Walk(sys_path), None, None
     try:
         start = walk.only_start(file, name)
     except UnreadableCodeError as error:
@@ -94,13 +91,14 @@ def _read(file: Path, name: str, roots: Roots, _version: int) -> Program:
     except RecursionError:
         obstacle = "nests too deeply to be read"
     text = "\n".join(module.text for module in walk.modules.values())
-    system: System | None = "verl" if _IMPORTS_HYDRA.search(text) else "easyr1" if ".from_cli(" in text else None
+    library: ConfigLibrary | None
+    library = "hydra" if _IMPORTS_HYDRA.search(text) else "omegaconf" if ".from_cli(" in text else None
     if start is not None:
-        system = "easyr1" if isinstance(start, Schema) else "verl"
-    uses_verl = bool(_IMPORTS_VERL.search(text)) or (isinstance(start, Entry) and _builds_on_verl(start, roots))
+        library = "omegaconf" if isinstance(start, StructuredCall) else "hydra"
+    uses_verl = bool(_IMPORTS_VERL.search(text)) or (isinstance(start, Entry) and _builds_on_verl(start, sys_path))
     files = tuple(dict.fromkeys([file, *walk.modules]))
     trains = bool(_TRAINS.search(text))
-    return Program(files, system, uses_verl, "ConfigStore" in text, trains, _has_one_pool(text), start, obstacle)
+    return EntryProgram(files, library, uses_verl, "ConfigStore" in text, trains, _has_one_pool(text), start, obstacle)
 
 
 def _has_one_pool(text: str) -> bool:
@@ -109,10 +107,10 @@ def _has_one_pool(text: str) -> bool:
     return bool(is_stock_run or _STOCK_POOL.search(text)) and not _OWN_POOL.search(text)
 
 
-def _builds_on_verl(entry: Entry, roots: Roots) -> bool:
+def _builds_on_verl(entry: Entry, sys_path: SysPath) -> bool:
     path = entry.config_path or "."
     is_package = path.startswith("pkg://")
-    folder = folder_under(roots, path[6:].replace(".", "/")) if is_package else folder_under([entry.folder], path)
+    folder = folder_under(sys_path, path[6:].replace(".", "/")) if is_package else folder_under([entry.folder], path)
     primary = Path(folder or "/", f"{(entry.config_name or '').removesuffix('.yaml')}.yaml")
     with suppress(OSError, ValueError):
         if primary.is_file() and re.search(rb"actor_rollout_ref|verl[./]trainer", primary.read_bytes()):
@@ -123,13 +121,13 @@ def _builds_on_verl(entry: Entry, roots: Roots) -> bool:
 class _Walk:
     """Goes through the calls that running a module makes, into the functions of its project."""
 
-    def __init__(self, roots: Roots) -> None:
-        self.modules: dict[Path, Module] = {}
-        self._roots = roots
-        self._seen: set[tuple[Path, Binding]] = set()
+    def __init__(self, sys_path: SysPath) -> None:
+        self.modules: dict[Path, UserModule] = {}
+        self._sys_path = sys_path
+        self._seen: set[tuple[Path, NameMeaning]] = set()
 
     def only_start(self, file: Path, name: str) -> _Start:
-        module = self.modules[file] = Module(file, name, self._roots)
+        module = self.modules[file] = UserModule(file, name, self._sys_path)
         starts: list[_Start] = []
         for start in self._in_body(module, module.tree.body):
             starts += [] if start in starts else [start]
@@ -141,7 +139,7 @@ class _Walk:
             raise UnreadableCodeError("changes `sys.argv` before its config is built")
         return starts[0]
 
-    def _in_body(self, module: Module, body: list[ast.stmt]) -> Iterator[_Start]:
+    def _in_body(self, module: UserModule, body: list[ast.stmt]) -> Iterator[_Start]:
         calls = list(_calls_in(body))
         named = {module.imported_name(call.func): call for call in calls}
         if "hydra.compose" in named:
@@ -156,7 +154,7 @@ class _Walk:
                 for meaning in module.meanings(call.func) or [call.func]:
                     yield from self._called(module, meaning)
 
-    def _called(self, module: Module, target: Binding) -> Iterator[_Start]:
+    def _called(self, module: UserModule, target: NameMeaning) -> Iterator[_Start]:
         if (module.file, target) in self._seen:
             return
         self._seen.add((module.file, target))
@@ -176,7 +174,7 @@ class _Walk:
 
     def _imported(self, path: str) -> Iterator[_Start]:
         origin, _, name = path.rpartition(".")
-        file = None if origin.partition(".")[0] == "verl" else module_file(self._roots, origin)
+        file = None if origin.partition(".")[0] == "verl" else module_file(self._sys_path, origin)
         if file is None:
             yield from [origin] if name == "main" and origin.startswith(("verl.", "recipe.")) else []
         elif other := self._open(file, origin):
@@ -184,28 +182,28 @@ class _Walk:
                 yield from self._called(other, meaning)
 
     def _run_as_program(self, name: str) -> Iterator[_Start]:
-        file = None if name.startswith("verl.") else module_file(self._roots, name, as_program=True)
+        file = None if name.startswith("verl.") else module_file(self._sys_path, name, as_program=True)
         if file is None:
             yield from [name] if name.startswith(("verl.", "recipe.")) else []
         elif file not in self.modules and (other := self._open(file, name)):
             yield from self._in_body(other, other.tree.body)
 
-    def _open(self, file: Path, name: str) -> Module | None:
+    def _open(self, file: Path, name: str) -> UserModule | None:
         if file not in self.modules and len(self.modules) < MAX_MODULES:
-            self.modules[file] = Module(file, name, self._roots)
+            self.modules[file] = UserModule(file, name, self._sys_path)
         return self.modules.get(file)
 
-    def _folder_of(self, module: Module, function: ast.expr) -> str:
+    def _folder_of(self, module: UserModule, function: ast.expr) -> str:
         """Hydra starts a relative path from the module that defines the function, wherever it is decorated."""
         path = module.imported_name(module.assigned(function)).removesuffix(".__wrapped__")
         if not (origin := path.rpartition(".")[0]):
             return str(module.file.parent)
         if origin.startswith("verl."):
             return "/".join(origin.split(".")[:-1])
-        if file := module_file(self._roots, origin):
+        if file := module_file(self._sys_path, origin):
             self._open(file, origin)
             return str(file.parent)
-        raise UnreadableCodeError(f"takes its main function from `{origin}`, which is not in sight")
+        raise UnreadableCodeError(f"takes its main function from `{origin}`, which was not found")
 
 
 def _calls_in(body: list[ast.stmt]) -> Iterator[ast.Call]:
@@ -214,7 +212,7 @@ def _calls_in(body: list[ast.stmt]) -> Iterator[ast.Call]:
             yield from (node for node in ast.walk(statement) if isinstance(node, ast.Call))
 
 
-def _hydra_main(module: Module, expression: ast.expr) -> ast.Call | None:
+def _hydra_main(module: UserModule, expression: ast.expr) -> ast.Call | None:
     call = module.assigned(expression)
     is_main = isinstance(call, ast.Call) and module.imported_name(call.func) in ("hydra.main", "hydra.main.main")
     return call if isinstance(call, ast.Call) and is_main else None
@@ -226,23 +224,23 @@ def _arguments(call: ast.Call, *names: str) -> dict[str, ast.expr]:
     return dict(zip(names, call.args, strict=False)) | {str(keyword.arg): keyword.value for keyword in call.keywords}
 
 
-def _config_path(module: Module, given: dict[str, ast.expr], name: str) -> str | None:
+def _config_path(module: UserModule, given: dict[str, ast.expr], name: str) -> str | None:
     if name in given:
         return module.text_of(given[name])
     is_legacy = "version_base" not in given or module.text_of(given["version_base"]) == "1.1"
     return "." if is_legacy else None
 
 
-def _config_name(module: Module, given: dict[str, ast.expr]) -> str | None:
+def _config_name(module: UserModule, given: dict[str, ast.expr]) -> str | None:
     return module.text_of(given["config_name"]) if "config_name" in given else None
 
 
-def _app_entry(module: Module, decorator: ast.Call, folder: str) -> Entry:
+def _app_entry(module: UserModule, decorator: ast.Call, folder: str) -> Entry:
     given = _arguments(decorator, "config_path", "config_name", "version_base")
     return Entry("derived", folder, _config_path(module, given, "config_path"), _config_name(module, given))
 
 
-def _composing_entry(module: Module, calls: dict[str, ast.Call]) -> Entry:
+def _composing_entry(module: UserModule, calls: dict[str, ast.Call]) -> Entry:
     given = _arguments(calls["hydra.compose"], "config_name", "overrides")
     starters = [name for name in _FOLDER_ARGUMENTS if name in calls]
     if len(starters) != 1 or not _is_argv(module, given.get("overrides")):
@@ -253,7 +251,7 @@ def _composing_entry(module: Module, calls: dict[str, ast.Call]) -> Entry:
     return Entry("derived", str(module.file.parent), path, _config_name(module, given), takes_flags=False)
 
 
-def _is_argv(module: Module, expression: ast.expr | None) -> bool:
+def _is_argv(module: UserModule, expression: ast.expr | None) -> bool:
     match expression and module.assigned(expression):
         case ast.Subscript(owner, ast.Slice(ast.Constant(1), None, None)):
             return module.imported_name(owner) == "sys.argv"
@@ -262,7 +260,7 @@ def _is_argv(module: Module, expression: ast.expr | None) -> bool:
     return False
 
 
-def _structured(module: Module, calls: list[ast.Call]) -> Schema:
+def _structured(module: UserModule, calls: list[ast.Call]) -> StructuredCall:
     def calls_of(method: str) -> list[ast.Call]:
         return [call for call in calls if module.imported_name(call.func) == f"omegaconf.OmegaConf.{method}"]
 
@@ -276,4 +274,4 @@ def _structured(module: Module, calls: list[ast.Call]) -> Schema:
     schema = module.assigned(schemas[0])
     if isinstance(schema, ast.Call) and (schema.args or schema.keywords):
         raise UnreadableCodeError("works out its defaults as it runs")
-    return Schema(module, schema.func if isinstance(schema, ast.Call) else schemas[0])
+    return StructuredCall(module, schema.func if isinstance(schema, ast.Call) else schemas[0])

@@ -1,16 +1,15 @@
-"""A config on its way: the unresolved tree, and the record of who set what."""
-
-from __future__ import annotations
+"""The state of one composition: the unresolved tree, and where each value was set."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from verlc.core.diagnostics import Fix, Rule
 from verlc.core.source import Position
 from verlc.core.suggest import closest_key
-from verlc.core.trees import ABSENT, flatten, value_at
+from verlc.core.trees import ABSENT, flatten, is_under, value_at
 from verlc.frontend.launch import Assumption, Launch, Reading, Word
 from verlc.frontend.omegaconf.interpolate import (
     INTERPOLATION_KEY,
@@ -21,8 +20,9 @@ from verlc.frontend.omegaconf.interpolate import (
     dotted,
 )
 from verlc.frontend.omegaconf.resolvers import Resolvers
-from verlc.frontend.omegaconf.tree import ShapeError, leaves, raw_at
-from verlc.upstream.compose.entries import Entry, trainer_entry
+from verlc.frontend.omegaconf.tree import ListOrMapError, leaves, raw_at
+from verlc.upstream.compose.entry import Entry, trainer_entry
+from verlc.upstream.compose.project_code import assigned_keys, registers_resolver
 from verlc.upstream.config import Config, Origin, Role, Setting
 from verlc.upstream.profiles import Profile
 
@@ -81,13 +81,14 @@ def _has_all(tree: Mapping[Any, Any], keys: Iterable[str]) -> bool:
 
 
 class ComposeState:
-    def __init__(self, launch: Launch, profile: Profile, reading: Reading, entry: Entry | None = None) -> None:
-        self.launch, self.profile, self.reading = launch, profile, reading
+    def __init__(self, launch: Launch, profile: Profile, analysis: Reading, entry: Entry | None = None) -> None:
+        self.launch, self.profile, self.analysis = launch, profile, analysis
         self.entry = entry or trainer_entry(profile)
         self.primary: str | None = None
         """The name of the primary config, once that is found."""
         self.tree: dict[Any, Any] = {}
-        self.functions = Resolvers(launch, reading.unknowns, self._is_registered, hydra=profile.uses_hydra)
+        is_registered = partial(registers_resolver, launch, profile, self.entry)
+        self.functions = Resolvers(launch, analysis.unknowns, is_registered, hydra=profile.uses_hydra)
         self.settings: list[Setting] = []
         self.origins: dict[str, Origin] = {}
         """Of the values that are not the profile's own."""
@@ -122,13 +123,30 @@ class ComposeState:
         help: str | None = None,
         fix: Fix | None = None,
     ) -> None:
-        """Add a diagnostic. An error leaves its keys in doubt."""
+        """Add a diagnostic. Later checks skip the keys of an error."""
         diagnostic = rule.at(
             position or self.launch.position, _one_line(message), keys=keys, help=help and _one_line(help), fix=fix
         )
-        self.reading.diagnostics.append(diagnostic)
+        self.analysis.diagnostics.append(diagnostic)
         if rule.severity == "error":
             self.doubtful.update(diagnostic.keys)
+
+    def report_value(self, error: ResolutionError | ListOrMapError, position: Position | None, key: str) -> None:
+        """Report why a value cannot be set at `key`."""
+        if isinstance(error, ResolutionError):
+            self.report(error.rule, position, f"`{key}` {error.message}", [key], error.remedy)
+            return
+        name = dotted(error.path)
+        if isinstance(error.node, dict):
+            message, remedy = f"`{name}` is a map, and cannot take a list", "set the keys in it one by one"
+        else:
+            item = key[len(name) + 1 :].split(".")[0]
+            what = "cannot take a map" if name.startswith(key) else f"has no item `{item}`"
+            message, remedy = (
+                f"`{name}` is a list of {len(error.node)}, and {what}",
+                f"set the whole list: `{name}=[a,b]`",
+            )
+        self.report(WRONG_SHAPE, position, message, [key, name], remedy)
 
     def closest_key(self, key: str) -> str | None:
         """The key of the tree that was likely meant. The search is slow, so a flood of faults goes without."""
@@ -136,13 +154,13 @@ class ComposeState:
         return closest_key(key, flatten(self.tree)) if self._guesses <= _MOST_GUESSES else None
 
     def assume(self, message: str, position: Position | None) -> None:
-        if (assumption := Assumption(message, position)) not in self.reading.assumptions:
-            self.reading.assumptions.append(assumption)
+        if (assumption := Assumption(message, position)) not in self.analysis.assumptions:
+            self.analysis.assumptions.append(assumption)
 
     def within(self, word: Word, offset: int, length: int) -> Position:
         """The place of part of a word, if the word is written literally as far as that; else of the whole word."""
         file, line, column, _ = word.position
-        if source := self.reading.sources.get(file):
+        if source := self.analysis.sources.get(file):
             written = "".join(source.text.split("\n", line)[line - 1 : line])[column - 1 :]
             quoted = written.startswith(("'", '"')) and not word.text.startswith(written[0])
             if written.startswith(word.text[: offset + length], quoted):
@@ -188,18 +206,10 @@ class ComposeState:
         values = flatten(tree)
         origins = dict.fromkeys(values, _DEFAULT)
         origins.update((key, origin) for key, origin in self.origins.items() if key in values)
-        if self.entry.files:
-            from verlc.upstream.compose.registered import assigned_keys
-
-            self.doubtful.update(key for key in assigned_keys(self.entry) if key in values)
-        doubtful = self._spread_doubt(origins) if self.doubtful else frozenset()
+        self.doubtful.update(key for key in assigned_keys(self.entry) if key in values)
+        doubtful = self._all_doubtful(origins) if self.doubtful else frozenset()
         flags = self.partial, self.fragment, self.role, self.entry.one_pool
         return Config(self.profile, self.launch, tree, values, origins, tuple(self.settings), doubtful, *flags)
-
-    def _is_registered(self, resolver: str) -> bool:
-        from verlc.upstream.compose.registered import registers_resolver
-
-        return registers_resolver(self.launch, self.profile, self.entry, resolver)
 
     def _leaf_key(self, path: KeyPath) -> str:
         node: Any = self.tree
@@ -211,7 +221,7 @@ class ComposeState:
 
     def _position(self, key: str) -> Position | None:
         """Where the user last set or deleted `key` or a section above it."""
-        related = (setting for setting in reversed(self.settings) if f"{key}.".startswith(f"{setting.key}."))
+        related = (setting for setting in reversed(self.settings) if is_under(key, setting.key))
         return next((setting.position for setting in related), None)
 
     def _note_follows(self, path: KeyPath, value: Any, followed: list[str]) -> None:
@@ -236,10 +246,10 @@ class ComposeState:
         position = next(filter(None, map(self._position, (key, *failure.keys))), None)
         if position is None and self.role == "other":
             return  # Only the trainers resolve their whole config, so a default that is never read does no harm.
-        known_doubts = set(self.doubtful)
+        doubtful_before = set(self.doubtful)
         self.report(failure.rule, position, f"`{key}` {failure.message}", (key, *failure.keys), remedy)
         # Another value that refers to the same absent key is a mistake of its own.
-        self.doubtful = known_doubts
+        self.doubtful = doubtful_before
 
     def _is_left_out(self, target: str) -> bool:
         """Whether a key that a fragment refers to is likely to come from the rest of the job."""
@@ -254,23 +264,11 @@ class ComposeState:
         guess = self.closest_key(target)
         return f"did you mean `${{{guess}}}`?" if guess else "name a key in full, from the top of the config"
 
-    def _spread_doubt(self, origins: dict[str, Origin]) -> frozenset[str]:
-        """Doubt covers a section's keys, and every value that follows a doubtful one."""
+    def _all_doubtful(self, origins: dict[str, Origin]) -> frozenset[str]:
+        """A doubtful section makes its keys doubtful, and a doubtful key every value that follows it."""
         sections = tuple(f"{key}." for key in self.doubtful if key not in origins)
         doubtful = self.doubtful | {key for key in origins if key.startswith(sections)}
         followers = {key: origin.follows for key, origin in origins.items() if origin.follows}
         while more := {key for key in followers.keys() - doubtful if not doubtful.isdisjoint(followers[key])}:
             doubtful |= more
         return frozenset(doubtful)
-
-
-def report_shape(state: ComposeState, error: ShapeError, position: Position | None, key: str) -> None:
-    name = dotted(error.path)
-    if isinstance(error.node, dict):
-        message, remedy = f"`{name}` is a map, and cannot take a list", "set the keys in it one by one"
-    else:
-        count = len(error.node)
-        what = "cannot take a map" if name.startswith(key) else f"has no item `{key[len(name) + 1 :].split('.')[0]}`"
-        message = f"`{name}` is a list of {count}, and {what}"
-        remedy = f"set the whole list: `{name}=[a,b]`"
-    state.report(WRONG_SHAPE, position, message, [key, name], remedy)

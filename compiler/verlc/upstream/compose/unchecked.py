@@ -1,7 +1,5 @@
 """What is said of a module whose config cannot be had."""
 
-from __future__ import annotations
-
 import re
 
 from verlc.core.diagnostics import Rule
@@ -37,7 +35,9 @@ def report_module(state: ComposeState) -> bool:
     program = own_program(launch, module, profile)
     remedy = _other_releases(profile, module)
     if program:
-        cause = program.obstacle or f"builds its config from code that is neither in sight nor in {state.release}"
+        cause = (
+            program.obstacle or f"builds its config from code that is neither in this project nor in {state.release}"
+        )
         remedy = program.delegate and _other_releases(profile, program.delegate)
     elif is_unknown(module):
         cause, remedy = "depends on a value that is not known", "give the variable with `--env NAME=VALUE`"
@@ -48,10 +48,10 @@ def report_module(state: ComposeState) -> bool:
         state.report(MISSING_MODULE, None, message, [module], remedy or _guess(profile, module))
         return False
     elif module.startswith("recipe."):
-        cause = f"is not in {state.release}, nor in a `recipe` folder in sight"
+        cause = f"is not in {state.release}, nor in a `recipe` folder of this project"
         remedy = "; ".join(filter(None, [remedy, "if your recipes are a submodule, fetch it"]))
     else:
-        cause, remedy = "is not in sight", "run verlc in the project that holds it"
+        cause, remedy = "was not found", "run verlc in the project that holds it"
     message = f"`{module}` {cause}, so its keys and values went unchecked, except for the overrides' syntax"
     state.report(UNCHECKED_MODULE, None, message, help=remedy)
     return True
@@ -87,4 +87,4 @@ def _guess(profile: Profile, module: str) -> str:
     package, _, name = module.rpartition(".")
     beside = closest(name, [other.removeprefix(f"{package}.") for other in known if other.startswith(f"{package}.")])
     guess = f"{package}.{beside}" if beside else closest(module, [other for other in known if other.endswith(name)])
-    return f"did you mean `{guess}`?" if guess else "if it belongs to a fork, run verlc where the fork is in sight"
+    return f"did you mean `{guess}`?" if guess else "if it belongs to a fork, run verlc in the fork's folder"

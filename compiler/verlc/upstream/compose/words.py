@@ -33,7 +33,7 @@ _MOST_PIECES = 64
 _WORD_OF_ITS_OWN = re.compile(r"[+~-]*[\w.@/$-]+=|~[\w.@/$-]+$|[a-z_]+(\.[a-z_]+)+$|\s*$|__UNKNOWN_")
 
 
-class Parsed(NamedTuple):
+class ParsedWord(NamedTuple):
     word: Word
     override: Override
 
@@ -73,7 +73,7 @@ def report_split(state: ComposeState, pieces: Sequence[Word]) -> None:
 
 def report_blank(state: ComposeState, word: Word) -> None:
     # Reading a script has already reported the usual cause, a space after a backslash.
-    if not any(found.position and found.position[:3] == word.position[:3] for found in state.reading.diagnostics):
+    if not any(found.position and found.position[:3] == word.position[:3] for found in state.analysis.diagnostics):
         remedy = "look for an empty variable in quotes"
         state.report(OVERRIDE_SYNTAX, word.position, "this word is blank, and upstream refuses it", help=remedy)
 
@@ -92,7 +92,7 @@ def check_value(value: Any) -> None:
             check_value(item)
 
 
-def parse_words(state: ComposeState, words: Sequence[Word]) -> list[Parsed]:
+def parse_words(state: ComposeState, words: Sequence[Word]) -> list[ParsedWord]:
     parsed = []
     index = 0
     while index < len(words):
@@ -103,7 +103,7 @@ def parse_words(state: ComposeState, words: Sequence[Word]) -> list[Parsed]:
         elif word.text.strip() and (count := count_pieces(words, index)) > 1:
             report_split(state, words[index : index + count])
         elif override := _parse(state, word):
-            parsed.append(Parsed(word, override))
+            parsed.append(ParsedWord(word, override))
         index += count
     return parsed
 

@@ -1,39 +1,33 @@
-"""Choosing the profile for a launch, from the firmest evidence at hand."""
-
-from __future__ import annotations
+"""Choosing the profile for a launch, from the most reliable evidence that there is."""
 
 import os
 import re
-from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from verlc.core.errors import InputError, SettingsError
 from verlc.core.source import Source
 from verlc.frontend.launch import Launch
 from verlc.frontend.project import Project, shown
 from verlc.frontend.settings import settings_for
+from verlc.upstream.detect import pins, trees
 from verlc.upstream.detect.choice import Choice
-from verlc.upstream.profiles import load_profile, profile_ids
+from verlc.upstream.detect.guess import best_guess, within_pin
+from verlc.upstream.detect.own_configs import StartUpCheck
+from verlc.upstream.profiles import is_bundled, load_profile, newest_profiles, profile_ids
 from verlc.upstream.profiles.release import System
+from verlc.upstream.profiles.tree import tree_at
 
 __all__ = ["Choice", "detect", "from_comment", "named_choice", "system_of_keys"]
 
 PROFILE_COMMENT = r"(?m)^\ufeff?[ \t]*#[ \t]*verlc[ \t]*:[ \t]*profile[ \t]*[=: ][ \t]*[\"']?([^\s\"']+)"
-# Names that only one system has at the top of its config.
-_MARKS: dict[System, str] = {
-    "verl": r"(?:actor_rollout_ref|critic|reward|reward_model|defaults|model_engine|--config-name)\b",
-    "easyr1": r"(?:worker|config)\b|\s*(?:data\.)?(?:rollout_batch_size|format_prompt)\b",
-}
 
 
 def named_choice(name: str, reason: str) -> Choice:
     """A profile's id or path. A checkout may have code of its own even where its profile is a bundled one."""
-    profile = load_profile(name)
-    if name in (*profile_ids(), *_MARKS):
-        return Choice(profile, reason)
-    from verlc.upstream.profiles.forks import tree_at
-
-    return Choice(profile, reason, checkout=tree_at(Path(name)))
+    return Choice(load_profile(name), reason, checkout=None if is_bundled(name) else tree_at(Path(name)))
 
 
 def from_comment(source: Source | None) -> Choice | None:
@@ -45,32 +39,29 @@ def from_comment(source: Source | None) -> Choice | None:
     return _named(found[1], Path(source.name).parent, place, f"named in the comment at {place}")
 
 
-def detect(system: System, launch: Launch, source: Source | None, project: Project) -> Choice:
+def _lint_check(config: Any) -> Any:  # forwarded
+    return import_module("verlc.lint.checks" if find_spec("verlc.lint.checks") else "verlc.lint").check(config)
+
+
+def detect(
+    system: System, launch: Launch, source: Source | None, project: Project, check: StartUpCheck = _lint_check
+) -> Choice:
     """The profile of `system` that the project's settings, source, pins or environment point to, or else a guess."""
-    return next(filter(None, _evidence(system, launch, source, project)))
+    if choice := _from_settings(system, project) or trees.vendored(system, launch, project):
+        return choice
+    pin = pins.find(system, source, project)
+    if not pin and (choice := trees.installed(system, project)):
+        return choice
+    pin = pin or pins.installed(system, trees.site_folders(project))
+    return within_pin(pin, launch, check) if pin else best_guess(profile_ids(system), launch, check)
 
 
 def system_of_keys(document: Source | None, words: list[str]) -> System | None:
     """The system that a YAML file and overrides are written for, if they show it."""
     starts = [*(line.lstrip("\"'{") for line in (document.lines if document else ())), *(w.lstrip("+~") for w in words)]
-    counts = {system: sum(bool(re.match(mark, start)) for start in starts) for system, mark in _MARKS.items()}
+    patterns = {newest.system: newest.release["detect"]["config_lines"] for newest in newest_profiles()}
+    counts = {system: sum(bool(re.match(pattern, start)) for start in starts) for system, pattern in patterns.items()}
     return max(counts, key=counts.__getitem__) if any(counts.values()) else None
-
-
-def _evidence(system: System, launch: Launch, source: Source | None, project: Project) -> Iterator[Choice | None]:
-    from verlc.upstream.detect import trees
-
-    yield _from_settings(system, project)
-    yield trees.vendored(system, launch, project)
-
-    from verlc.upstream.detect import fit, pins
-
-    if pin := pins.find(system, source, project):
-        yield fit.within(pin, launch)
-    yield trees.installed(system, project)
-    if pin := pins.installed(system, trees.site_folders(project)):
-        yield fit.within(pin, launch)
-    yield fit.best(profile_ids(system), launch)
 
 
 def _from_settings(system: System, project: Project) -> Choice | None:
@@ -81,13 +72,13 @@ def _from_settings(system: System, project: Project) -> Choice | None:
         choice = _named(settings.profile, settings.file.parent, shown(settings.file), f"set in {shown(settings.file)}")
     except InputError as error:
         raise SettingsError(error.message, error.remedy) from None
-    # A project may hold jobs for both systems, and the setting speaks for one.
+    # A project may hold jobs for both systems, and the setting names a release of only one.
     return choice if choice.profile.system == system else None
 
 
 def _named(name: str, folder: Path, place: str, reason: str) -> Choice:
     """A profile's id, or a path from the folder of the file that names it."""
-    is_path = name not in (*profile_ids(), *_MARKS) and os.path.exists(folder / name)
+    is_path = not is_bundled(name) and os.path.exists(folder / name)
     try:
         return named_choice(str((folder / name).absolute()) if is_path else name, reason)
     except InputError as error:

@@ -1,6 +1,4 @@
-"""What becomes of a finding when the release is only a guess, or a fork was not read whole."""
-
-from __future__ import annotations
+"""Lowering an error to a warning when the release is only a guess, or part of a fork could not be read."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -9,14 +7,15 @@ from functools import cache
 from verlc.core.diagnostics import Diagnostic, errors_in
 from verlc.upstream.detect.choice import Choice
 from verlc.upstream.profiles import Profile, load_profile
+from verlc.upstream.profiles.history import releases_with
 
 _ABOUT_A_KEY = ("unknown-key", "unknown-field")
-_IDLE_IN_A_RELEASE = ("dead-key", "overwritten-key")
+_NO_EFFECT = ("dead-key", "overwritten-key")
 _SAME_EVERYWHERE = ("override-syntax", "split-value", "yaml-syntax", "yaml-duplicate-key", "unknown-flag")
 
 
-def _is_idle(found: Diagnostic) -> bool:
-    return found.severity == "warning" and found.code in _IDLE_IN_A_RELEASE
+def _has_no_effect(found: Diagnostic) -> bool:
+    return found.severity == "warning" and found.code in _NO_EFFECT
 
 
 def soften(
@@ -24,9 +23,8 @@ def soften(
 ) -> list[Diagnostic]:
     """An error is only a warning if another release has the key, or if one that fits as well runs the job so.
 
-    A key that does nothing stays a warning, which names such a release.
+    The warning on a key that has no effect names a release in which it has one.
     """
-    from verlc.upstream.profiles.history import releases_with
 
     @cache
     def under(name: str) -> list[Diagnostic] | None:
@@ -35,7 +33,7 @@ def soften(
     def accepts(name: str, found: Diagnostic) -> bool:
         if (findings := under(name)) is None:
             return False
-        faults = findings if _is_idle(found) else errors_in(findings)
+        faults = findings if _has_no_effect(found) else errors_in(findings)
         return not any(key in found.keys for fault in faults for key in fault.keys)
 
     def accepting(found: Diagnostic) -> Iterator[str]:
@@ -47,7 +45,7 @@ def soften(
             yield from (name for name in choice.rivals if accepts(name, found))
 
     def softened(found: Diagnostic) -> Diagnostic:
-        if not (found.severity == "error" or _is_idle(found)) or not found.keys or found.code in _SAME_EVERYWHERE:
+        if not (found.severity == "error" or _has_no_effect(found)) or not found.keys or found.code in _SAME_EVERYWHERE:
             return found
         if choice.profile.gaps and found.code in _ABOUT_A_KEY:
             return replace(found, severity="warning", message=f"{found.message}, unless an unread part defines it")
@@ -55,7 +53,7 @@ def soften(
             return found
         if (other := next(accepting(found), None)) is None:
             return found
-        verdict = "acts on it" if _is_idle(found) else "accepts this"
+        verdict = "acts on it" if _has_no_effect(found) else "accepts this"
         message = f"{found.message}; but {other} {verdict}, and {choice.profile.id} is only a guess"
         remedy = "name your release with `# verlc: profile=ID`" + (f"; {found.help}" if found.help else "")
         return replace(found, severity="warning", message=message, help=remedy)

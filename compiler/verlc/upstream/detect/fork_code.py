@@ -1,7 +1,5 @@
 """The code that a launch runs in place of its release's, even where that adds no key and so makes no profile."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 

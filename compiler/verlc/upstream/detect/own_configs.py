@@ -1,62 +1,58 @@
 """What a job's own config files say about its release. Each release is tried by composing the files alone."""
 
-from __future__ import annotations
-
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from verlc.core.caching import per_run
+from verlc.core.diagnostics import Diagnostic
 from verlc.frontend.launch import Launch, Reading, Word
-from verlc.lint import check
 from verlc.upstream.compose import compose
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import load_profile
 
-_MISFITS = ("unknown-field", "foreign-file-key", "misspelt-file-key")
-# One stray key is likelier a slip, which the user should hear of, than a sign of another release.
+_MISMATCHES = ("unknown-field", "foreign-file-key", "misspelt-file-key")
+# One stray key is more likely a typo, which the user should hear of, than a sign of another release.
 _TOLERANCE = 1
 _NO_CONFIG = 1_000_000
 
-_Trial = tuple[frozenset[str], int]
-"""The keys that the files set, and how many of them are out of place."""
+StartUpCheck = Callable[[Config], list[Diagnostic]]
+"""What upstream would refuse in a config as it starts. Only `lint` knows that, so the caller passes it in."""
 
 
-def without_own(keys: dict[str, str], launch: Launch, name: str) -> dict[str, str]:
-    """A key that the files define can be overridden under any release."""
-    own, _ = _trial(launch, name)
-    return {key: prefix for key, prefix in keys.items() if key not in own}
+class FileTrial(NamedTuple):
+    keys: frozenset[str]
+    """Those that the files set."""
+    mismatches: int
 
 
-def fitting(names: list[str], launch: Launch) -> list[str]:
-    """The releases that the files fit about as well as they fit any. All stay if the first will do."""
-    if _trial(launch, names[0])[1] <= _TOLERANCE:
+def matching_files(names: list[str], launch: Launch, check: StartUpCheck) -> list[str]:
+    """The releases that the files match about as well as they match any. All stay if the first will do."""
+    if trial(launch, names[0], check).mismatches <= _TOLERANCE:
         return names
-    misfits = {name: _trial(launch, name)[1] for name in names}
-    return [name for name in names if misfits[name] <= min(misfits.values()) + _TOLERANCE]
+    counts = {name: trial(launch, name, check).mismatches for name in names}
+    return [name for name in names if counts[name] <= min(counts.values()) + _TOLERANCE]
 
 
-def _trial(launch: Launch, name: str) -> _Trial:
+def trial(launch: Launch, name: str, check: StartUpCheck) -> FileTrial:
     """Many launches share their files, so each outcome is kept."""
     words = _choosing_files(launch.words)
     document = launch.document and launch.document.name
     trials = _trials(launch.module, tuple(word.text for word in words), launch.directory, launch.roots, document)
     if name not in trials:
-        reading = Reading()
-        config = compose(replace(launch, words=words), load_profile(name), reading)
-        trials[name] = _outcome(config, reading) if config else (frozenset(), _NO_CONFIG)
+        analysis = Reading()
+        config = compose(replace(launch, words=words), load_profile(name), analysis)
+        keys = frozenset(setting.key for setting in config.settings) if config else frozenset()
+        faults = [*analysis.diagnostics, *check(config)] if config and keys else []
+        trials[name] = FileTrial(keys, sum(found.code in _MISMATCHES for found in faults) if config else _NO_CONFIG)
     return trials[name]
 
 
 @per_run
-def _trials(*_what_chooses_the_files: object) -> dict[str, _Trial]:
+def _trials(*_what_chooses_the_files: object) -> dict[str, FileTrial]:
     return {}
-
-
-def _outcome(config: Config, reading: Reading) -> _Trial:
-    own = frozenset(setting.key for setting in config.settings)
-    faults = [*reading.diagnostics, *check(config)] if own else []
-    return own, sum(found.code in _MISFITS for found in faults)
 
 
 def _choosing_files(words: tuple[Word, ...]) -> tuple[Word, ...]:

@@ -1,7 +1,5 @@
 """Finding the release that a project asks for in its requirements, lock files and Dockerfiles."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +13,7 @@ from verlc.upstream.detect.trees import distributions
 from verlc.upstream.profiles import load_profile, profile_ids
 from verlc.upstream.profiles.release import System
 
-# The firmest kinds of file come first.
+# The most reliable kinds of file come first.
 _FILES = (
     r"(?:uv|poetry|pdm|Pipfile)\.lock|pylock(?:\..+)?\.toml",
     r"(?i:.*(?:require|constraints).*)\.(?:txt|in)",
@@ -59,8 +57,9 @@ def find(system: System, source: Source | None, project: Project) -> Pin | None:
 
 
 def installed(system: System, sites: Iterable[Path]) -> Pin | None:
-    """An installed distribution whose source is out of sight still has a version."""
-    metadata = next((folder for site in sites for folder in distributions(site)), None) if system == "verl" else None
+    """An installed distribution whose source cannot be found still has a version."""
+    on_pypi = load_profile(system).release["detect"]["on_pypi"]
+    metadata = next((folder for site in sites for folder in distributions(site)), None) if on_pypi else None
     version = metadata.stem.removeprefix("verl-") if metadata else ""
     return _admitted(system, version, f"verl {version} is installed") if version else None
 
@@ -84,14 +83,15 @@ def _names_in(folder: Path) -> list[str]:
 
 
 def _pins_in(system: System, name: str, text: str) -> list[Pin]:
-    repository = "verl" if system == "verl" else "EasyR1"
+    release = load_profile(system).release
+    repository, by_version = release["title"], (*_RANGES, _IMAGE) if release["detect"]["on_pypi"] else ()
     # Most scripts mention verl only to launch it, and these patterns are slow to compile.
     if not re.search(rf"{repository}(?!\.(?!git)|_|/(?!archive))", text) or (
         name.endswith(".sh") and not re.search(r"\b(?:install|clone|uv run)\b", text)
     ):
         return []
     text = re.sub(r"(?m)(?:^|(?<=\s))#.*", "", text)
-    patterns = [*(ref.replace("NAME", repository) for ref in _REFS), *((*_RANGES, _IMAGE) if system == "verl" else ())]
+    patterns = [*(ref.replace("NAME", repository) for ref in _REFS), *by_version]
     pins = []
     for pattern in patterns:
         if found := re.search(pattern, text):
@@ -101,9 +101,8 @@ def _pins_in(system: System, name: str, text: str) -> list[Pin]:
                 pin = _admitted(system, f"=={wanted}.*", f"{place} uses an image for {wanted}")
                 pins.append(pin and pin._replace(is_exact=False))
             else:
-                pins.append(
-                    _of_commit(system, wanted, place) or _admitted(system, wanted, f"{place} asks for {wanted}")
-                )
+                pin = _of_commit(system, wanted, place) or _admitted(system, wanted, f"{place} asks for {wanted}")
+                pins.append(pin)
     return list(filter(None, pins))
 
 
@@ -115,6 +114,7 @@ def _of_commit(system: System, ref: str, place: str) -> Pin | None:
 
 
 def _admitted(system: System, wanted: str, place: str) -> Pin | None:
+    # `packaging` takes milliseconds to load, and most projects pin nothing.
     from packaging.specifiers import InvalidSpecifier, SpecifierSet
     from packaging.version import Version
 

@@ -1,12 +1,11 @@
 """Finding a `verl` package on this machine, vendored in the project or installed. Both systems use that name."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from verlc.core.caching import per_run
 from verlc.core.errors import InputError
@@ -16,8 +15,9 @@ from verlc.frontend.launch import Launch
 from verlc.frontend.project import Project, shown, text_of
 from verlc.upstream.catalog import default_value
 from verlc.upstream.detect.choice import Choice
-from verlc.upstream.profiles import Profile
+from verlc.upstream.profiles import Profile, newest_profiles
 from verlc.upstream.profiles.release import System
+from verlc.upstream.profiles.tree import is_tree
 
 _SEARCH_DEPTH = 4
 _COPIES_NAMED = 3
@@ -38,7 +38,7 @@ def vendored(system: System, launch: Launch, project: Project) -> Choice | None:
     editable = {os.path.realpath(root) for root in _installed_roots(site_folders(project))}
     nearest = [root for root in copies if _distance(root, project) == _distance(copies[0], project)]
     likely = [root for root in copies if os.path.realpath(root) in editable] or nearest
-    likely.sort(key=lambda root: _misfit(root, launch))
+    likely.sort(key=lambda root: _missing_keys(root, launch))
     choice = _choice(system, likely, "vendored", others=[root for root in copies if root != likely[0]])
     assert choice is not None
     rivals = [
@@ -55,16 +55,23 @@ def _copies(system: System, roots: Iterable[Path]) -> list[Path]:
     return list(copies.values())
 
 
-def _readable(root: Path) -> Profile | None:
-    from verlc.upstream.profiles.forks import profile_of_tree
+def _profile(root: Path) -> Profile:
+    from verlc.upstream.profiles.forks import profile_of_tree  # Hashing takes milliseconds to load.
 
     try:
         return profile_of_tree(root)
-    except InputError:
+    except InputError as error:
+        raise UnreadableTreeError(f"the package at {shown(root / 'verl')} cannot be read ({error.message})") from None
+
+
+def _readable(root: Path) -> Profile | None:
+    try:
+        return _profile(root)
+    except UnreadableTreeError:
         return None
 
 
-def _misfit(root: Path, launch: Launch) -> float:
+def _missing_keys(root: Path, launch: Launch) -> float:
     """How many of the launch's keys a copy lacks."""
     if (profile := _readable(root)) is None:
         return float("inf")
@@ -95,34 +102,23 @@ def site_folders(project: Project) -> tuple[Path, ...]:
 
 
 def system_in(root: Path) -> System | None:
-    trainer = root / "verl" / "trainer"
-    if os.path.isfile(trainer / "config" / "ppo_trainer.yaml"):
-        return "verl"
-    return "easyr1" if os.path.isfile(trainer / "config.py") else None
+    candidates = newest_profiles() if is_tree(root) else ()
+    return next((p.system for p in candidates if os.path.isfile(root / p.release["detect"]["package_file"])), None)
 
 
 def _choice(system: System, roots: Iterable[Path], how: str, others: Sequence[Path] = ()) -> Choice | None:
     root = next((root for root in roots if system_in(root) == system), None)
     if root is None:
         return None
-    from verlc.upstream.profiles.forks import profile_of_tree
-
-    try:
-        profile = profile_of_tree(root)
-    except InputError as error:
-        raise UnreadableTreeError(root, error) from None
     reason = f"read from the package {how} at {shown(root / 'verl')}"
     if others:
         more = f" or {len(others) - _COPIES_NAMED} more" * (len(others) > _COPIES_NAMED)
         reason += f", and not from {' or '.join(shown(other / 'verl') for other in others[:_COPIES_NAMED])}{more}"
-    return Choice(profile, reason, tree=str(root))
+    return Choice(_profile(root), reason, tree=str(root))
 
 
 class UnreadableTreeError(Exception):
-    """The package that the launch would run is in sight, and none of its keys can be read."""
-
-    def __init__(self, root: Path, cause: InputError) -> None:
-        super().__init__(f"the package at {shown(root / 'verl')} cannot be read ({cause.message})")
+    """The package that the launch would run is on this machine, and none of its keys can be read."""
 
 
 def _nearest_first(project: Project) -> list[Path]:
@@ -175,7 +171,5 @@ def _installed_roots(sites: Iterable[Path]) -> Iterator[Path]:
                 url = json.loads(text_of(metadata / "direct_url.json"))["url"]
             except (ValueError, KeyError, TypeError):
                 continue
-            from urllib.parse import unquote, urlsplit
-
             if str(url).startswith("file:"):
                 yield Path(unquote(urlsplit(url).path))

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from verlc.core.trees import MISSING
+from verlc.core.trees import MISSING, key_and_sections
 from verlc.upstream.extract.package import Package, Symbol, assigned_value, last_name
 
 USUAL_ROOT = "verl.trainer.config.PPOConfig"
@@ -69,8 +69,8 @@ class _ClassReader:
         for base in node.bases:
             base = base.value if isinstance(base, ast.Subscript) else base
             if last_name(base) not in _FIELDLESS and self.package.resolve(symbol.module, base) is None:
-                problem = f"derives `{symbol.name}` from `{last_name(base)}`, whose fields are out of sight"
-                self.package.gaps.setdefault(self.package.file(symbol.module), problem)
+                problem = f"derives `{symbol.name}` from `{last_name(base)}`, whose fields cannot be found"
+                self.package.unread.setdefault(self.package.file(symbol.module), problem)
 
     def _dataclass(self, module: str, expression: ast.expr) -> str | None:
         return self.describe(self.package.resolve(module, expression))
@@ -114,9 +114,9 @@ class _ClassReader:
             keys = (str(self._evaluate(module, key)) for key in node.keys if key)
             return dict(zip(keys, (self._evaluate(module, item) for item in node.values), strict=True))
         if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
-            sides = [self._evaluate(module, side) for side in (node.left, node.right)]
-            if all(isinstance(side, int | float) for side in sides):
-                return _ARITHMETIC[type(node.op)](*sides)
+            operands = [self._evaluate(module, operand) for operand in (node.left, node.right)]
+            if all(isinstance(operand, int | float) for operand in operands):
+                return _ARITHMETIC[type(node.op)](*operands)
         if (constant := self.package.resolve(module, node)) and (value := assigned_value(constant.node)):
             return self._evaluate(constant.module, value)
         literal = ast.literal_eval(node)
@@ -137,8 +137,7 @@ def _without_optional(annotation: ast.expr) -> ast.expr:
 
 def _aliases(package: Package, classes: Iterable[str]) -> dict[str, str]:
     """Every path to each class through the modules that define config classes and the packages above them."""
-    paths = [path.split(".") for path in classes]
-    modules = {".".join(parts[:end]) for parts in paths for end in range(1, len(parts))}
-    names = {parts[-1] for parts in paths}
+    modules = {module for path in classes for module in key_and_sections(path.rpartition(".")[0])}
+    names = {path.rpartition(".")[2] for path in classes}
     found = {f"{module}.{name}": package.lookup(module, name) for module in modules for name in names}
     return {alias: symbol.path for alias in sorted(found) if (symbol := found[alias]) and symbol.path in classes}

@@ -10,8 +10,7 @@ from verlc.core.errors import InputError
 from verlc.core.files import write_text
 from verlc.upstream.extract.choices import find_choices
 from verlc.upstream.extract.classes import describe_classes, structured_root
-from verlc.upstream.extract.documents import read_documents, targets_in
-from verlc.upstream.extract.entries import find_entries
+from verlc.upstream.extract.hydra_configs import find_entries, read_documents, targets_in
 from verlc.upstream.extract.package import Package
 from verlc.upstream.extract.syntax import syntax_digest
 
@@ -21,7 +20,7 @@ STOCK_FOLDER = "verl/trainer/config"
 class Extraction(NamedTuple):
     facts: dict[str, Any]
     """Each fact file's content by name, but for `syntax`, which is slow to get in full."""
-    gaps: dict[str, str]
+    unread: dict[str, str]
     """What is wrong with each file that could not be read."""
     code_files: list[str]
     syntax_of: Callable[[str], str | None]
@@ -31,7 +30,7 @@ class Extraction(NamedTuple):
         return {**self.facts, "syntax": {file: self.syntax_of(file) for file in self.code_files}}
 
     def complete(self) -> "Extraction":
-        """The same, with no further need of the tree."""
+        """The same with every file's syntax read, so that the tree may be deleted."""
         return self._replace(syntax_of=self.all_facts()["syntax"].get)
 
 
@@ -54,8 +53,8 @@ def extract(source: Path) -> Extraction:
     def syntax_of(file: str) -> str | None:
         return syntax_digest(package.tree(modules[file])) if file in modules else None
 
-    # A file that does not parse and holds no facts is no gap, so later failures are left out.
-    return Extraction(facts, dict(package.gaps), sorted(modules), syntax_of)
+    # A file that does not parse and holds no facts does not count as unread, so later failures are left out.
+    return Extraction(facts, dict(package.unread), sorted(modules), syntax_of)
 
 
 def _hydra_facts(package: Package, documents: dict[str, Any]) -> dict[str, Any]:
@@ -63,7 +62,7 @@ def _hydra_facts(package: Package, documents: dict[str, Any]) -> dict[str, Any]:
     folders = sorted({entry["config_folder"] for entry in entries.values()} - {STOCK_FOLDER})
     entry_configs = {folder: read_documents(package, folder) for folder in folders}
     if not isinstance(documents.get("ppo_trainer", {}).get("document"), dict):
-        package.gaps.setdefault(f"{STOCK_FOLDER}/ppo_trainer.yaml", "is missing, or holds no map of keys")
+        package.unread.setdefault(f"{STOCK_FOLDER}/ppo_trainer.yaml", "is missing, or holds no map of keys")
     targets = [package.locate(target) for target in sorted(targets_in(documents) | targets_in(entry_configs))]
     declared = [symbol for module in package.modules if _is_config_module(module) for symbol in package.classes(module)]
     classes = describe_classes(package, [*filter(None, targets), *declared])
@@ -76,12 +75,12 @@ def _structured_facts(package: Package) -> dict[str, Any]:
     if root and root.path in classes["classes"]:
         classes["root"] = root.path
     else:
-        package.gaps.setdefault("verl/trainer/config.py", "has no dataclass that is seen to be the trainer's config")
+        package.unread.setdefault("verl/trainer/config.py", "has no dataclass that is seen to be the trainer's config")
     for described in classes["classes"].values():
         for name, field in described["fields"].items():
             if field["type"].endswith("Config") and "class" not in field:
-                problem = f"gives `{name}` the type `{field['type']}`, whose fields are out of sight"
-                package.gaps.setdefault(described["file"], problem)
+                problem = f"gives `{name}` the type `{field['type']}`, whose fields cannot be found"
+                package.unread.setdefault(described["file"], problem)
     return {"dataclasses": classes, "entries": {}, "entry_configs": {}}
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from verlc.core.trees import key_and_sections
 from verlc.upstream.profiles.tree import source_files
 
 
@@ -29,7 +30,7 @@ class Package:
         files = source_files(source)
         self.files = [file for file in files if files[file]]
         # What is wrong with each file or folder that was needed and could not be read.
-        self.gaps = {folder: "cannot be listed" for folder in files if not files[folder]}
+        self.unread = {folder: "cannot be listed" for folder in files if not files[folder]}
         # Sorted so that a package hides a module of the same name.
         code = sorted((file for file in self.files if file.endswith(".py")), key=lambda file: "/__init__." in file)
         self.modules = dict(sorted({_module_name(file): file for file in code}.items()))
@@ -37,28 +38,27 @@ class Package:
         self._top_levels: dict[str, list[ast.stmt]] = {}
 
     def file(self, module: str) -> str:
-        return self.modules[module]
+        return self.modules.get(module, module)
 
     def importable(self) -> list[str]:
         """Every module and package, with the folders that are packages without an `__init__.py`."""
-        paths = [module.split(".") for module in self.modules]
-        return sorted({".".join(parts[: end + 1]) for parts in paths for end in range(len(parts))})
+        return sorted({name for module in self.modules for name in key_and_sections(module)})
 
     def content(self, module: str) -> bytes:
         try:
             return (self.source / self.modules[module]).read_bytes()
         except OSError as error:
-            self.gaps[self.file(module)] = f"cannot be read: {error.strerror}"
+            self.unread[self.file(module)] = f"cannot be read: {error.strerror}"
             return b""
 
     def tree(self, module: str) -> ast.Module:
-        """A module's syntax. One that does not parse is noted in `gaps`, and taken as empty."""
+        """A module's syntax. One that does not parse is noted in `unread`, and taken as empty."""
         if module not in self._trees:
             try:
                 self._trees[module] = parse(self.content(module))
             except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
                 line = getattr(error, "lineno", None)
-                self.gaps[self.file(module)] = "is not valid Python" + (f" at line {line}" if line else "")
+                self.unread[self.file(module)] = "is not valid Python" + (f" at line {line}" if line else "")
                 self._trees[module] = ast.Module([], [])
         return self._trees[module]
 
@@ -117,16 +117,19 @@ class Package:
         return not name.startswith("_")
 
     def _origin(self, module: str, node: ast.ImportFrom) -> str:
-        if not node.level:
-            return node.module or ""
-        parts = module.split(".")
-        up = node.level - self.modules[module].endswith("/__init__.py")
-        return ".".join([*parts[: len(parts) - up], *filter(None, [node.module])])
+        return import_origin(node, module, self.modules[module].endswith("/__init__.py"))
 
     def _top_level(self, module: str) -> list[ast.stmt]:
         if module not in self._top_levels:
             self._top_levels[module] = list(_unconditional(self.tree(module).body))
         return self._top_levels[module]
+
+
+def import_origin(node: ast.ImportFrom, module: str, is_package: bool) -> str:
+    """The absolute name of what `from ... import` names inside `module`."""
+    parts = module.split(".")
+    above = parts[: len(parts) - node.level + is_package] if node.level else []
+    return ".".join([*above, *filter(None, [node.module])])
 
 
 def defined_name(node: ast.stmt) -> str | None:

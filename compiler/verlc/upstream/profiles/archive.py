@@ -1,29 +1,39 @@
 """Facts outside a checkout: in a wheel, and in the folder that `profiles extract` writes."""
 
-from __future__ import annotations
-
 import json
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, Final, Literal
 
 from verlc.core.errors import InputError
 from verlc.core.files import write_text
-from verlc.upstream.extract import Extraction, digest, extract, write_facts
-from verlc.upstream.profiles.forks import NO_TREE_REMEDY, tree_at
-from verlc.upstream.profiles.tree import PACKAGES, SUFFIXES
+from verlc.upstream.extract.facts import Extraction, digest, extract, write_facts
+from verlc.upstream.profiles.tree import NO_TREE_REMEDY, PACKAGES, SUFFIXES, tree_at
 
-PROFILE_FORMAT = 1
+PROFILE_FORMAT: Final = 1
 MANIFEST = "profile.json"
 MAX_UNPACKED_BYTES = 256 << 20
 MAX_UNPACKED_FILES = 20_000
 
 _PARTS = ("choices", "configs", "dataclasses", "entries", "entry_configs", "modules", "syntax")
+
+
+@dataclass(frozen=True)
+class ExtractManifest:
+    profile_format: Literal[1]
+    parts: list[str]
+    """The files in `generated/`, without their suffix."""
+    gaps: dict[str, Any]
+    """Why each file that could not be read was left out."""
+
+
+SCHEMAS = {"profile-manifest": ("profile.json, in an extracted profile", ExtractManifest)}
 
 
 def read_extraction(path: Path) -> Extraction:
@@ -51,8 +61,8 @@ def files_of(folder: Path) -> list[Path]:
 def write_extraction(extraction: Extraction, folder: Path, origin: Mapping[str, str]) -> None:
     facts = extraction.all_facts()
     write_facts(facts, folder / "generated", **{**origin, **extraction.origin})
-    manifest = {"profile_format": PROFILE_FORMAT, "parts": sorted(facts), "gaps": extraction.gaps}
-    write_text(folder / MANIFEST, json.dumps(manifest, indent=1) + "\n")
+    manifest = ExtractManifest(PROFILE_FORMAT, sorted(facts), extraction.unread)
+    write_text(folder / MANIFEST, json.dumps(asdict(manifest), indent=1) + "\n")
 
 
 def _read_folder(folder: Path) -> Extraction:
@@ -63,13 +73,13 @@ def _read_folder(folder: Path) -> Extraction:
             newer = f"has format {manifest['profile_format']}, and this verlc reads up to {PROFILE_FORMAT}"
             raise InputError(f"{folder / MANIFEST} {newer}", f"upgrade verlc, or {again}")
         facts = {part: _json(folder / "generated" / f"{part}.json") for part in _PARTS if part in manifest["parts"]}
-        origin, gaps = dict(_json(folder / "generated" / "identity.json")), dict(manifest["gaps"])
+        origin, unread = dict(_json(folder / "generated" / "identity.json")), dict(manifest["gaps"])
         if digest(facts) != origin.pop("digest"):
             raise InputError(f"the facts in {folder} were edited: they do not match their digest", again)
         syntax = dict(facts.pop("syntax"))
     except (LookupError, TypeError, ValueError):
         raise InputError(f"{folder / MANIFEST} is not one that `verlc profiles extract` wrote", again) from None
-    return Extraction(facts, gaps, sorted(syntax), syntax.get, origin)
+    return Extraction(facts, unread, sorted(syntax), syntax.get, origin)
 
 
 def _json(path: Path) -> Any:

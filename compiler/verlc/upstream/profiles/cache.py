@@ -4,8 +4,6 @@
 and times, which saves reading them. Any fault in the cache only costs a fresh reading.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import time
@@ -26,19 +24,19 @@ CACHE_FORMAT = 1
 SETTLING_NANOSECONDS = 2 * 10**9
 
 
-def remembered(root: Path, read: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def cached_by_content(root: Path, read: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """What `read` gives for the tree as it now is."""
     if (folder := _folder()) is None:
         return read()
-    started, files, edition = time.time_ns(), source_files(root), _edition()
+    started, files, verlc_state = time.time_ns(), source_files(root), _verlc_state()
     pointer = folder / "trees" / f"{_hash([str(root)])}.json"
-    last, signature = _load(pointer) or {}, _signature(edition, files)
+    last, signature = _load(pointer) or {}, _signature(verlc_state, files)
     is_untouched = last.get("signature") == signature
-    content = last["content"] if is_untouched else _hash([edition, *(f"{n} {_file_hash(root / n)}" for n in files)])
+    content = last["content"] if is_untouched else _hash([verlc_state, *(f"{n} {_file_hash(root / n)}" for n in files)])
     entry = folder / "forks" / f"{content}.json"
     if (result := _load(entry)) is None:
         result = read()
-        if _signature(edition, source_files(root)) != signature:
+        if _signature(verlc_state, source_files(root)) != signature:
             return result
         _store(entry, result)
     if not is_untouched:
@@ -46,8 +44,8 @@ def remembered(root: Path, read: Callable[[], dict[str, Any]]) -> dict[str, Any]
             with suppress(OSError):
                 entry.with_name(f"{last['content']}.json").unlink()
         times = (max(status.st_mtime_ns, status.st_ctime_ns) for status in files.values() if status)
-        has_settled = started - max(times, default=0) > SETTLING_NANOSECONDS
-        _store(pointer, {"signature": signature if has_settled else None, "content": content})
+        is_old_enough = started - max(times, default=0) > SETTLING_NANOSECONDS
+        _store(pointer, {"signature": signature if is_old_enough else None, "content": content})
     return result
 
 
@@ -61,16 +59,16 @@ def _folder() -> Path | None:
         return None
 
 
-def _edition() -> str:
+def _verlc_state() -> str:
     """All that the result depends on besides the tree. A checkout's profiles change while its version stays."""
     folder, parts = bundled("profiles"), ("generated/identity.json", "overlay/checks.toml")
     statuses = [(folder / name / part).stat() for name in profile_ids() for part in parts]
     return f"{CACHE_FORMAT} {__version__} {[(status.st_size, status.st_mtime_ns) for status in statuses]}"
 
 
-def _signature(edition: str, files: Mapping[str, os.stat_result | None]) -> str:
+def _signature(verlc_state: str, files: Mapping[str, os.stat_result | None]) -> str:
     rows = (f"{name} {s and (s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino)}" for name, s in files.items())
-    return _hash([edition, *rows])
+    return _hash([verlc_state, *rows])
 
 
 def _hash(lines: Iterable[str]) -> str:

@@ -1,11 +1,11 @@
 """`profiles/keys.json`: which releases have each key, so that questions across releases load no profile."""
 
-import json
 from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
-from verlc.core.files import bundled
+from verlc.core.files import bundled, read_bundled
+from verlc.core.trees import key_and_sections
 
 # A key's row has one mark for each release.
 ABSENT = "."
@@ -36,15 +36,10 @@ class Index(NamedTuple):
         return self.mark(key, release) != ABSENT
 
     def in_open_map(self, key: str, release: int) -> bool:
-        names = key.split(".")
-        return any(self.mark(".".join(names[:depth]), release) == OPEN for depth in range(1, min(len(names), 16)))
+        sections = key_and_sections(".".join(key.split(".")[:-1][:15]))
+        return any(self.mark(section, release) == OPEN for section in sections)
 
 
 @cache
-def _indexes() -> dict[str, Index]:
-    systems = json.loads((bundled("profiles") / "keys.json").read_bytes())
-    return {system: Index(**parts) for system, parts in systems.items()}
-
-
 def index_of(system: str) -> Index:
-    return _indexes()[system]
+    return Index(**read_bundled(bundled("profiles") / "keys.json")[system])

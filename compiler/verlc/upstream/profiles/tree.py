@@ -1,10 +1,24 @@
-"""The files of a source tree that its facts come from."""
+"""A source tree: the folder that holds a `verl` package, and the files that its facts come from."""
 
 import os
 from pathlib import Path
 
 PACKAGES = ("verl", "recipe")
 SUFFIXES = (".py", ".yaml")
+NO_TREE_REMEDY = "name the folder that contains the `verl` package, a wheel, or what `verlc profiles extract` wrote"
+
+
+def is_tree(root: Path) -> bool:
+    try:
+        return (root / "verl" / "trainer").is_dir()
+    except OSError:
+        return False
+
+
+def tree_at(path: Path) -> Path | None:
+    """The tree that a user means: the folder itself, the checkout in its `verl/`, or the package's parent."""
+    places = [path, path / "verl", *([path.resolve().parent] if path.resolve().name == "verl" else [])]
+    return next(filter(is_tree, places), None)
 
 
 def source_files(root: Path) -> dict[str, os.stat_result | None]:

@@ -98,7 +98,7 @@ def by_verlc(tree, words):
     state.tree.update(copied(tree))
     for parsed in parse_words(state, state.launch.words):
         apply_override(state, parsed, Stock(VERL, ()))
-    return Outcome(state.finish(state.resolve()), state.reading).verdict
+    return Outcome(state.finish(state.resolve()), state.analysis).verdict
 
 
 @settings(max_examples=500)

@@ -172,7 +172,7 @@ def test_a_stored_config_is_unseen(tmp_path, where):
             "several",
         ),
         ("def main():\n    main()" + RUN, "cannot follow"),
-        ("from verl.trainer.main_mine import main" + RUN, "neither in sight"),
+        ("from verl.trainer.main_mine import main" + RUN, "neither in this project"),
     ],
 )
 def test_a_module_beyond_reading_is_one_warning(tmp_path, source, cause):

@@ -9,7 +9,7 @@ from tests.compiler.upstream.compose.launching import REFUSED, launch_of, real_h
 from verlc.frontend.launch import Reading
 from verlc.lint.expression import Expressions
 from verlc.upstream.compose import compose
-from verlc.upstream.extract import digest, extract, write_facts
+from verlc.upstream.extract.facts import digest, extract, write_facts
 from verlc.upstream.profiles import load_profile, profile_ids
 from verlc.upstream.profiles.forks import profile_of_tree
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.compiler.upstream.profiles.trees import tree
 from verlc.core.errors import InputError
-from verlc.upstream.extract import digest, extract
+from verlc.upstream.extract.facts import digest, extract
 
 VERL = {
     "__init__.py": "raise SystemExit('imported')",
@@ -145,9 +145,9 @@ def test_the_digest_follows_facts_and_not_comments(tmp_path):
         ("trainer/config/ppo_trainer.yaml", "[a]", "holds no map of keys"),
     ],
 )
-def test_what_cannot_be_read_is_a_gap(tmp_path, name, text, cause):
-    assert extract(tree(tmp_path, VERL)).gaps == {}
-    ((file, why),) = extract(tree(tmp_path, {name: text})).gaps.items()
+def test_what_cannot_be_read_is_noted(tmp_path, name, text, cause):
+    assert extract(tree(tmp_path, VERL)).unread == {}
+    ((file, why),) = extract(tree(tmp_path, {name: text})).unread.items()
     assert file == f"verl/{name}"
     assert cause in why
 

@@ -113,7 +113,7 @@ def keys_of(root):
 def test_a_warm_cache_reads_no_source_and_a_copy_is_not_parsed_again(small, tmp_path, monkeypatch):
     first = read(small)
     assert profile_of_tree(small) is first
-    monkeypatch.setattr("verlc.upstream.profiles.likeness.place", None)
+    monkeypatch.setattr("verlc.upstream.profiles.nearest.match_release", None)
     assert read(copy_of(small, tmp_path / "copy")).identity == first.identity
     monkeypatch.setattr(cache, "_file_hash", None)
     assert read(small).identity == first.identity

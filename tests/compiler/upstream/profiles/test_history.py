@@ -6,8 +6,8 @@ import pytest
 
 from tests import ROOT
 from verlc.core.files import bundled
+from verlc.upstream.detect.guess import rank
 from verlc.upstream.profiles import load_profile, profile_ids
-from verlc.upstream.profiles.fit import rank
 from verlc.upstream.profiles.history import explain_absence, releases_with
 from verlc.upstream.profiles.index import index_of
 
@@ -93,10 +93,10 @@ def test_releases_with_a_key_come_newest_first():
 
 
 def fitting(keys, module=None, system="verl"):
-    return {name.partition("-")[2] for name, misfits in rank(system, keys, module) if not misfits}
+    return {name.partition("-")[2] for name, mismatches in rank(system, keys, module) if not mismatches}
 
 
-def test_rank_counts_misfits_and_keeps_the_order_of_equals():
+def test_rank_counts_mismatches_and_keeps_the_order_of_equals():
     ranked = rank("verl", {"ray_init.num_cpus": "", "trainer.nodes": "", "hydra.run.dir": "", "a@b": ""})
     assert ranked[:2] == [("verl-0.5.0", 1), ("verl-0.4.1", 1)]
     assert ranked[2:] == [(name, 2) for name in profile_ids("verl")[:-2]]

@@ -1,7 +1,5 @@
 """EasyR1's `Composer`: dataclass defaults, the `config=` file, the dotlist, then `deep_post_init`."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +13,10 @@ from verlc.core.unknown import is_unknown
 from verlc.frontend.launch import Launch, Word
 from verlc.frontend.omegaconf.interpolate import Interpolator, KeyPath, ResolutionError, dotted
 from verlc.frontend.omegaconf.structured import ANY, WRONG_TYPE, FieldType, Schema, convert, mismatch
-from verlc.frontend.omegaconf.tree import Editor, ShapeError, leaves, nested, raw_at
+from verlc.frontend.omegaconf.tree import Editor, ListOrMapError, leaves, nested, raw_at
 from verlc.upstream.compose.advice import report_unknown_key
 from verlc.upstream.compose.files import open_source, read_config
-from verlc.upstream.compose.state import CONFIG_NOT_FOUND, CONFIG_UNSEEN, ComposeState, report_shape
+from verlc.upstream.compose.state import CONFIG_NOT_FOUND, CONFIG_UNSEEN, ComposeState
 from verlc.upstream.config import Config, Origin
 from verlc.upstream.easyr1.compose.dotlist import Dotlist
 from verlc.upstream.easyr1.compose.post_init import locate, post_init, remedy_for_missing
@@ -86,7 +84,7 @@ def _config_file(state: ComposeState, name: Any, word: Word) -> Source | None:
         try:
             name = Interpolator({}, state.functions).value(("config",), name)
         except ResolutionError as error:
-            state.report(error.rule, word.position, f"`config` {error.message}", ["config"], error.remedy)
+            state.report_value(error, word.position, "config")
             return None
     if not isinstance(name, str):
         remedy = "write `config=FILE`, and check that its variable is not empty"
@@ -130,8 +128,8 @@ class _Merge:
                     key, position = dotted(here), self._origin(here).position
                     keys = [key, *(dotted(below) for below, _ in leaves(value, here))]
                     self._state.report(error.rule, position, f"`{key}` {error.message}", keys[:8], error.remedy)
-                except ShapeError as error:
-                    report_shape(self._state, error, self._origin(error.path).position, dotted(error.path))
+                except ListOrMapError as error:
+                    self._state.report_value(error, self._origin(error.path).position, dotted(error.path))
 
     def _field(self, path: KeyPath, wanted: FieldType, value: Any) -> None:
         state = self._state

@@ -1,7 +1,5 @@
 """`OmegaConf.from_cli`: words of the form `key=YAML`, gathered into one tree before any of them is checked."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -11,9 +9,9 @@ from verlc.core.source import Source
 from verlc.core.unknown import is_unknown
 from verlc.frontend.launch import Word
 from verlc.frontend.omegaconf.interpolate import KeyPath, ResolutionError
-from verlc.frontend.omegaconf.tree import Editor, ShapeError, leaves
+from verlc.frontend.omegaconf.tree import Editor, ListOrMapError, leaves
 from verlc.frontend.yaml import YamlError, read_yaml
-from verlc.upstream.compose.state import MAX_KEY_DEPTH, ComposeState, report_shape
+from verlc.upstream.compose.state import MAX_KEY_DEPTH, ComposeState
 from verlc.upstream.compose.words import OVERRIDE_SYNTAX, check_value, count_pieces, key_of, report_blank, report_split
 
 PREFIXED_KEY = Rule(
@@ -67,10 +65,8 @@ class Dotlist:
             message = f"EasyR1 reads the value of `{key}` as YAML, where {error.diagnostic.message}"
             remedy = f"check its brackets and quotes; pass text as `\"{key}='...'\"`"
             state.report(OVERRIDE_SYNTAX, word.position, message, [key], remedy)
-        except ResolutionError as error:
-            state.report(error.rule, word.position, f"`{key}` {error.message}", [key], error.remedy)
-        except ShapeError as error:
-            report_shape(state, error, word.position, key)
+        except (ListOrMapError, ResolutionError) as error:
+            state.report_value(error, word.position, key)
         else:
             for path, _ in leaves(value, tuple(names)):
                 self.words.update((path[:depth], word) for depth in range(1, len(path) + 1))

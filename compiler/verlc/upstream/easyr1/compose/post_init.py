@@ -1,7 +1,5 @@
 """What EasyR1's `deep_post_init` does to a merged config. The steps themselves are data in the profile."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 from collections.abc import Iterable

@@ -1,16 +1,14 @@
 """Applying `key=value`, `+key=value`, `++key=value` and `~key` to a composed tree, as Hydra does in struct mode."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from verlc.core.diagnostics import Fix, Rule
 from verlc.core.trees import ABSENT, MISSING
 from verlc.core.unknown import is_unknown
-from verlc.frontend.omegaconf.interpolate import Interpolator, KeyPath, ResolutionError, Section, dotted
-from verlc.frontend.omegaconf.tree import Editor, ShapeError, leaves, raw_at
-from verlc.upstream.compose.state import UNKNOWN_KEY, ComposeState, report_shape
-from verlc.upstream.compose.words import Parsed, check_value
+from verlc.frontend.omegaconf.interpolate import Container, Interpolator, KeyPath, ResolutionError, dotted
+from verlc.frontend.omegaconf.tree import Editor, ListOrMapError, leaves, raw_at
+from verlc.upstream.compose.state import UNKNOWN_KEY, ComposeState
+from verlc.upstream.compose.words import ParsedWord, check_value
 from verlc.upstream.config import Origin, Setting
 from verlc.upstream.verl.compose.stock import Stock
 from verlc.upstream.verl.compose.unknown_keys import engines_with, report_refused_key
@@ -33,7 +31,7 @@ CANNOT_DELETE = Rule(
 )
 
 
-def apply_override(state: ComposeState, parsed: Parsed, stock: Stock) -> None:
+def apply_override(state: ComposeState, parsed: ParsedWord, stock: Stock) -> None:
     word, (action, key, _, value, _) = parsed
     try:
         if "{" in word.text:
@@ -42,13 +40,11 @@ def apply_override(state: ComposeState, parsed: Parsed, stock: Stock) -> None:
             _delete(state, parsed)
         elif action != "add" or _may_add(state, parsed):
             _set(state, parsed, stock)
-    except ShapeError as error:
-        report_shape(state, error, word.position, key)
-    except ResolutionError as error:
-        state.report(error.rule, word.position, f"`{key}` {error.message}", [key], error.remedy)
+    except (ListOrMapError, ResolutionError) as error:
+        state.report_value(error, word.position, key)
 
 
-def _set(state: ComposeState, parsed: Parsed, stock: Stock) -> None:
+def _set(state: ComposeState, parsed: ParsedWord, stock: Stock) -> None:
     word, (action, key, _, value, _) = parsed
     names = tuple(key.split("."))
     if isinstance(value, str) and is_unknown(value) and isinstance(old := raw_at(state.tree, names), dict) and old:
@@ -64,7 +60,7 @@ def _set(state: ComposeState, parsed: Parsed, stock: Stock) -> None:
             state.record(path, origin, added=not stock.has(path))
 
 
-def _refuse(state: ComposeState, parsed: Parsed, path: KeyPath) -> None:
+def _refuse(state: ComposeState, parsed: ParsedWord, path: KeyPath) -> None:
     engine_in_doubt = state.partial or state.profile.release["engine_group"] in state.doubtful
     if is_unknown(path) or (engine_in_doubt and engines_with(state, path)):
         state.doubtful.add(dotted(path))
@@ -79,10 +75,10 @@ def _current(state: ComposeState, key: str) -> tuple[Interpolator, Any]:
     return scope, None if found is ABSENT or found == MISSING else found
 
 
-def _may_add(state: ComposeState, parsed: Parsed) -> bool:
+def _may_add(state: ComposeState, parsed: ParsedWord) -> bool:
     word, (_, key, _, value, _) = parsed
     _, found = _current(state, key)
-    could_be_container = is_unknown(value) and isinstance(found, Section)
+    could_be_container = is_unknown(value) and isinstance(found, Container)
     if found is None or isinstance(value, dict | list) or is_unknown(found) or could_be_container:
         return True
     remedy = f"drop the `+`, or write `++{key}` to set it whether or not it exists"
@@ -91,12 +87,12 @@ def _may_add(state: ComposeState, parsed: Parsed) -> bool:
     return False
 
 
-def _delete(state: ComposeState, parsed: Parsed) -> None:
+def _delete(state: ComposeState, parsed: ParsedWord) -> None:
     word, (_, key, _, value, _) = parsed
     scope, found = _current(state, key)
     section, _, name = key.rpartition(".")
-    parent = scope.select(section) if section else Section((), state.tree)
-    if not isinstance(parent, Section) or (isinstance(parent.node, dict) and name not in parent.node):
+    parent = scope.select(section) if section else Container((), state.tree)
+    if not isinstance(parent, Container) or (isinstance(parent.node, dict) and name not in parent.node):
         if not (state.partial or is_unknown(parent)):
             guess = state.closest_key(key)
             remedy = f"did you mean `{guess}`?" if guess else "remove this word"

@@ -1,7 +1,5 @@
 """A verl YAML as Hydra words, so that a command gives the same config without the file."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,7 +8,7 @@ from typing import Any
 from verlc.core.diagnostics import errors_in
 from verlc.core.errors import VerlcError
 from verlc.core.source import COMMAND_LINE, Position
-from verlc.core.trees import ABSENT, MISSING
+from verlc.core.trees import ABSENT, MISSING, is_under
 from verlc.frontend.launch import Launch, Reading, Word
 from verlc.frontend.omegaconf.interpolate import KeyPath, dotted
 from verlc.frontend.omegaconf.tree import leaves, raw_at
@@ -60,9 +58,9 @@ def _file_tree(launch: Launch, profile: Profile) -> dict[Any, Any] | None:
 
 def _config(launch: Launch, profile: Profile) -> tuple[Config, set[str]] | None:
     """The config, and the codes of its errors."""
-    reading = Reading()
-    config = compose(ComposeState(launch, profile, reading))
-    return (config, {error.code for error in errors_in(reading.diagnostics)}) if config else None
+    analysis = Reading()
+    config = compose(ComposeState(launch, profile, analysis))
+    return (config, {error.code for error in errors_in(analysis.diagnostics)}) if config else None
 
 
 def _without_file(launch: Launch, words: list[str]) -> Launch:
@@ -84,7 +82,7 @@ def _first_causes(spelt_out: set[KeyPath], wrong: set[str], found: Config) -> se
     """The wrong values among `spelt_out`; if possible only those that do not merely follow another wrong one."""
 
     def among(keys: set[str]) -> set[KeyPath]:
-        return {path for path in spelt_out if any(f"{key}.".startswith(f"{dotted(path)}.") for key in keys)}
+        return {path for path in spelt_out if any(is_under(key, dotted(path)) for key in keys)}
 
     followers = {key for key in wrong if key in found.origins and wrong.intersection(found.origins[key].follows)}
     return among(wrong - followers) or among(wrong)

@@ -46,7 +46,7 @@ class Layer(NamedTuple):
     package: str
 
 
-class _Entry(NamedTuple):
+class _Default(NamedTuple):
     """`group: choice` or a bare config's path, inside a config that lives in `folder` and lands in `parent`."""
 
     group: str | None
@@ -99,7 +99,7 @@ def expand_defaults(search: SearchPath, primary: ConfigFile, overrides: Sequence
 class _Expansion:
     def __init__(self, search: SearchPath, overrides: Sequence[Override]) -> None:
         self._search = search
-        self._appended = [_Entry(o.key, o.value, o.package) for o in overrides if o.action == "add"]
+        self._appended = [_Default(o.key, o.value, o.package) for o in overrides if o.action == "add"]
         self._deleted = {group_key(o): o.value for o in overrides if o.action == "delete"}
         self._overridden = {group_key(o): o.value for o in overrides if o.action == "set"}
         self._unused: dict[tuple[str, str], Position | None] = {
@@ -110,7 +110,7 @@ class _Expansion:
         self._files = 0
 
     def run(self, primary: ConfigFile) -> list[Layer]:
-        layers = self._expand(_Entry(None, primary.name), primary, 0, deferred=False)
+        layers = self._expand(_Default(None, primary.name), primary, 0, deferred=False)
         for (action, key), position in self._unused.items():
             known = [other for other in self._chosen if other.partition("@")[0] == key.partition("@")[0] != ""]
             remedy = f"add it with `+{key}=...`" if action == "set" else "remove this word, or name the group's choice"
@@ -119,7 +119,7 @@ class _Expansion:
             raise DefaultsError(CONFIG_GROUP, f"`{key}` matches nothing in the defaults list", remedy, key, position)
         return layers
 
-    def _expand(self, entry: _Entry, file: ConfigFile, depth: int, deferred: bool) -> list[Layer]:
+    def _expand(self, entry: _Default, file: ConfigFile, depth: int, deferred: bool) -> list[Layer]:
         self._files += 1
         if depth > MAX_DEPTH or self._files > MAX_FILES:
             message = f"defaults lists pass the limit of {MAX_DEPTH} levels or {MAX_FILES:,} files at `{file.name}`"
@@ -131,7 +131,7 @@ class _Expansion:
                 raise _chosen_twice(entry)
             self._leaves.add(entry.key)
         if not any(map(_is_self, entries)):
-            entries.append(_Entry(None, "_self_"))
+            entries.append(_Default(None, "_self_"))
         self._note_overrides(entries, deferred)
         if depth == 0:
             entries += [added._replace(folder=entry.group_path, parent=package) for added in self._appended]
@@ -151,7 +151,7 @@ class _Expansion:
             parts[index] = self._include(self._interpolated(item), depth, deferred=True)
         return [layer for index in sorted(parts) for layer in parts[index]]
 
-    def _note_overrides(self, entries: list[_Entry], deferred: bool) -> None:
+    def _note_overrides(self, entries: list[_Default], deferred: bool) -> None:
         overriding = None
         for entry in entries:
             if "override" in entry.keywords:
@@ -166,12 +166,12 @@ class _Expansion:
                 message = "`override` entries must come last in a defaults list"
                 raise DefaultsError(DEFAULTS_LIST, message, "move this one down", "", overriding.position)
 
-    def _with_override(self, entry: _Entry) -> _Entry:
+    def _with_override(self, entry: _Default) -> _Default:
         if entry.group is None or (key := entry.key) not in self._overridden:
             return entry
         return entry._replace(choice=self._overridden[key], position=self._unused.pop(("set", key), None))
 
-    def _interpolated(self, entry: _Entry) -> _Entry:
+    def _interpolated(self, entry: _Default) -> _Default:
         def choice(reference: re.Match[str]) -> str:
             key = reference[1].strip()
             if not isinstance(self._chosen.get(key), str):
@@ -181,7 +181,7 @@ class _Expansion:
 
         return entry._replace(choice=re.sub(r"\$\{([^}]*)\}", choice, entry.choice))
 
-    def _include(self, entry: _Entry, depth: int, deferred: bool) -> list[Layer]:
+    def _include(self, entry: _Default, depth: int, deferred: bool) -> list[Layer]:
         if isinstance(entry.choice, list):
             items = [entry._replace(group=None, choice=f"{entry.group}/{name}") for name in reversed(entry.choice)]
             parts = [self._include(item, depth, deferred) for item in items]
@@ -202,7 +202,7 @@ class _Expansion:
             return []
         raise self._not_found(entry)
 
-    def _not_found(self, entry: _Entry) -> DefaultsError:
+    def _not_found(self, entry: _Default) -> DefaultsError:
         group, name = entry.group_path, entry.path.rpartition("/")[2]
         options = self._search.options(group)
         if name.startswith("fsdp") and "dp" in options:
@@ -219,23 +219,23 @@ class _Expansion:
         return DefaultsError(CONFIG_NOT_FOUND, message, remedy, entry.key, entry.position)
 
 
-def _is_self(entry: _Entry) -> bool:
+def _is_self(entry: _Default) -> bool:
     return entry.group is None and entry.choice == "_self_"
 
 
-def _chosen_twice(entry: _Entry) -> DefaultsError:
+def _chosen_twice(entry: _Default) -> DefaultsError:
     remedy = f"to change the choice, write `{entry.key}=NAME` without `+`, or `override` in a defaults list"
     message = f"the group `{entry.key}` is in the defaults list twice"
     return DefaultsError(CONFIG_GROUP, message, remedy, entry.key, entry.position)
 
 
-def _entries(file: ConfigFile, folder: str, parent: str) -> list[_Entry]:
+def _entries(file: ConfigFile, folder: str, parent: str) -> list[_Default]:
     positions = file.positions or {}
     items = file.data.get("defaults", [])
     if not isinstance(items, list):
         remedy = "start each entry with `- `"
         raise DefaultsError(DEFAULTS_LIST, "`defaults` must be a list", remedy, "", positions.get("defaults"))
-    entries: list[_Entry] = []
+    entries: list[_Default] = []
     for index, item in enumerate(items):
         position = positions.get(f"defaults.{index}")
         entry = _entry(item)
@@ -246,10 +246,10 @@ def _entries(file: ConfigFile, folder: str, parent: str) -> list[_Entry]:
     return entries
 
 
-def _entry(item: Any) -> _Entry | None:
+def _entry(item: Any) -> _Default | None:
     if isinstance(item, str):
         path, at, package = item.partition("@")
-        return _Entry(None, path, package if at else None)
+        return _Default(None, path, package if at else None)
     if not (isinstance(item, dict) and len(item) == 1):
         return None
     ((head, choice),) = item.items()
@@ -258,4 +258,4 @@ def _entry(item: Any) -> _Entry | None:
     *keywords, group = words.split(" ")
     if not group or not all(isinstance(name, str) for name in names):
         return None
-    return _Entry(group, choice, package if at else None, tuple(keywords))
+    return _Default(group, choice, package if at else None, tuple(keywords))

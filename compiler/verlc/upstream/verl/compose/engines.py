@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from verlc.frontend.omegaconf.interpolate import ResolutionError
-from verlc.frontend.omegaconf.tree import ShapeError, leaves, raw_at
+from verlc.frontend.omegaconf.tree import ListOrMapError, leaves, raw_at
 from verlc.frontend.overrides import Override
 from verlc.upstream.profiles import Profile
 from verlc.upstream.verl.compose.defaults import DefaultsError
@@ -47,7 +47,7 @@ def stock_for_engine(profile: Profile, engine: Engine) -> Stock:
     """The trainer's defaults with one engine; empty if a fork's files do not compose."""
     try:
         return stock_of(profile, stock_layers(profile, engine.primary, engine.choice))
-    except (DefaultsError, ShapeError, ResolutionError):
+    except (DefaultsError, ListOrMapError, ResolutionError):
         return stock_of(profile, ())
 
 

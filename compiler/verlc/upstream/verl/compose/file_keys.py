@@ -1,7 +1,5 @@
 """The keys that a user's YAML adds. Hydra takes any, so one that was meant as a stock key has no effect."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +10,7 @@ from verlc.core.suggest import closest, closest_key
 from verlc.core.trees import flatten
 from verlc.frontend.omegaconf.interpolate import KeyPath, dotted
 from verlc.frontend.omegaconf.tree import raw_at
-from verlc.upstream.compose.registered import is_named_nearby
+from verlc.upstream.compose.project_code import is_named_nearby
 from verlc.upstream.compose.state import ComposeState
 from verlc.upstream.profiles.history import explain_absence
 from verlc.upstream.verl.compose.stock import Stock
@@ -24,7 +22,7 @@ MISSPELT_FILE_KEY = Rule(
     """A YAML file adds a key that is nearly a stock key.
 
     Hydra checks the keys of overrides, but lets a YAML file add any key. This one is nearly a stock key, so it is
-    most likely a slip: the job runs, and the setting that you meant stays at its default.""",
+    most likely a typo: the job runs, and the setting that you meant stays at its default.""",
 )
 FOREIGN_FILE_KEY = Rule(
     "foreign-file-key",
@@ -62,7 +60,7 @@ def check_added_keys(state: ComposeState, stock: Stock, added: Mapping[KeyPath, 
 
 
 def _is_respelling(path: KeyPath, start: KeyPath, twin: str) -> bool:
-    """A section under a name of the user's own, such as a second teacher, is no slip for its stock neighbour."""
+    """A section under a name of the user's own, such as a second teacher, is no typo for a stock section."""
     names = twin.split(".")
     if len(names) != len(path) or path[-1] == "_target_":
         return False

@@ -1,14 +1,12 @@
 """The words that choose config groups, and going on past the ones that Hydra refuses."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 
 from verlc.core.unknown import is_unknown
 from verlc.frontend.overrides import Override
 from verlc.upstream.compose.state import CONFIG_NOT_FOUND, ComposeState
-from verlc.upstream.compose.words import Parsed
+from verlc.upstream.compose.words import ParsedWord
 from verlc.upstream.config import Origin, Setting
 from verlc.upstream.verl.compose.defaults import CONFIG_GROUP, DefaultsError, Layer, expand_defaults, group_key
 from verlc.upstream.verl.compose.primary import report_unseen
@@ -17,8 +15,8 @@ from verlc.upstream.verl.compose.stock import stock_layers
 
 
 def split_off_groups(
-    state: ComposeState, search: SearchPath, words: Sequence[Parsed]
-) -> tuple[list[Parsed], list[Parsed]]:
+    state: ComposeState, search: SearchPath, words: Sequence[ParsedWord]
+) -> tuple[list[ParsedWord], list[ParsedWord]]:
     """The words that choose a group's config, and the words that set a value."""
     groups, values = [], []
     for parsed in words:
@@ -54,7 +52,11 @@ def _misuse(search: SearchPath, override: Override) -> tuple[str, str] | None:
 
 
 def choose_layers(
-    state: ComposeState, search: SearchPath, primary: ConfigFile, groups: Sequence[Parsed], implied: Sequence[Override]
+    state: ComposeState,
+    search: SearchPath,
+    primary: ConfigFile,
+    groups: Sequence[ParsedWord],
+    implied: Sequence[Override],
 ) -> list[Layer] | None:
     """Expand the defaults lists, leaving out each word that makes them fail. Words win over `implied` choices."""
     groups = list(groups)
@@ -64,18 +66,18 @@ def choose_layers(
             break
         except DefaultsError as error:
             if error.rule is CONFIG_NOT_FOUND and search.may_hold_more():
-                report_unseen(state, search, "only the syntax of the overrides was checked")
+                report_unseen(state, search)
                 return None
-            culprit = _culprit(error, groups)
-            keys = [culprit.override.key, group_key(culprit.override)] if culprit else filter(None, [error.key])
+            cause = _word_at_fault(error, groups)
+            keys = [cause.override.key, group_key(cause.override)] if cause else filter(None, [error.key])
             remedy = error.remedy
             if error.rule is CONFIG_NOT_FOUND and not search.has_stock:
                 package = state.profile.release["config_folder"].replace("/", ".")
                 remedy = f"to use verl's own configs, put `pkg://{package}` in `hydra.searchpath`"
-            state.report(error.rule, culprit.word.position if culprit else error.position, error.message, keys, remedy)
-            if culprit is None:
+            state.report(error.rule, cause.word.position if cause else error.position, error.message, keys, remedy)
+            if cause is None:
                 return None
-            groups.remove(culprit)
+            groups.remove(cause)
     for word, override in groups:
         key = group_key(override)
         state.settings.append(
@@ -95,7 +97,7 @@ def _expand(
     return expand_defaults(search, primary, overrides)
 
 
-def _culprit(error: DefaultsError, groups: Sequence[Parsed]) -> Parsed | None:
+def _word_at_fault(error: DefaultsError, groups: Sequence[ParsedWord]) -> ParsedWord | None:
     """The last word for the group at fault. A fault of stock configs alone can only come from some word."""
     latest_first = list(reversed(groups))
     exact = [parsed for parsed in latest_first if group_key(parsed.override) == error.key]

@@ -1,12 +1,10 @@
 """Words that configure Hydra itself. They never reach the trainer, but Hydra refuses a key that it lacks."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from verlc.core.suggest import closest
 from verlc.upstream.compose.state import UNKNOWN_KEY, ComposeState
-from verlc.upstream.compose.words import Parsed
+from verlc.upstream.compose.words import ParsedWord
 
 # None stands for a value, or for a section whose keys depend on Hydra's plugins and logging configs.
 _KEYS: dict[str, Any] = {
@@ -20,11 +18,11 @@ _KEYS: dict[str, Any] = {
 }
 
 
-def is_hydra_word(parsed: Parsed) -> bool:
+def is_hydra_word(parsed: ParsedWord) -> bool:
     return parsed.override.key.startswith(("hydra.", "hydra/")) or parsed.override.key == "hydra"
 
 
-def check_hydra_word(state: ComposeState, parsed: Parsed) -> None:
+def check_hydra_word(state: ComposeState, parsed: ParsedWord) -> None:
     if parsed.override.action != "set":
         return
     key, section = parsed.override.key, _KEYS

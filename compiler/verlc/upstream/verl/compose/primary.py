@@ -1,7 +1,5 @@
 """Finding a verl launch's primary config, and the search path that it starts from."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -16,24 +14,26 @@ from verlc.frontend.omegaconf.tree import raw_at
 from verlc.frontend.project import shown
 from verlc.upstream.compose.roots import folder_under, roots_of
 from verlc.upstream.compose.state import CONFIG_NOT_FOUND, CONFIG_UNSEEN, ComposeState
-from verlc.upstream.compose.words import Parsed
+from verlc.upstream.compose.words import ParsedWord
 from verlc.upstream.verl.compose.defaults import DEFAULTS_LIST
 from verlc.upstream.verl.compose.engines import engines
 from verlc.upstream.verl.compose.search import STORED, UNREAD, ConfigFile, SearchPath
 
+_ONLY_SYNTAX = "only the syntax of the overrides was checked"
 
-def report_unseen(state: ComposeState, search: SearchPath, consequence: str) -> None:
+
+def report_unseen(state: ComposeState, search: SearchPath, consequence: str = _ONLY_SYNTAX) -> None:
     place, position = search.unseen[0]
-    remedy: str | None
+    remedy = None
     if place == STORED:
-        cause, remedy = "the project's code adds configs to Hydra as it runs", None
+        cause = "the project's code adds configs to Hydra as it runs"
     elif place == UNREAD:
-        cause, remedy = f"part of {state.release} could not be read", None
+        cause = f"part of {state.release} could not be read"
     elif is_unknown(place):
         cause = f"the config path `{place}` depends on a value that is not known"
         remedy = "give the variable with `--env NAME=VALUE`"
     elif place.startswith("pkg://"):
-        cause = f"the config path `{place}` is in a Python package that is not in sight"
+        cause = f"the config path `{place}` is in a Python package that was not found"
         remedy = "run verlc in the project that holds it, or name its folder with `file://`"
     else:
         cause = f"the config path `{place}` is not on this machine"
@@ -64,7 +64,7 @@ def primary_from_flags(state: ComposeState, search: SearchPath, flags: Mapping[s
     if name is None:
         return ConfigFile("", None, {}, {})
     if is_unknown(name):
-        message = "the config's name is not known, so only the syntax of the overrides was checked"
+        message = f"the config's name is not known, so {_ONLY_SYNTAX}"
         state.report(CONFIG_UNSEEN, position, message, help="give the variable with `--env NAME=VALUE`")
         return None
     if primary := search.load(name):
@@ -72,7 +72,7 @@ def primary_from_flags(state: ComposeState, search: SearchPath, flags: Mapping[s
     if search.has_stock and (dump := _dump(state, name.removesuffix(".yaml"))):
         return dump
     if search.may_hold_more():
-        report_unseen(state, search, "only the syntax of the overrides was checked")
+        report_unseen(state, search)
         return None
     guess = closest(name.removesuffix(".yaml"), search.options(""))
     remedy = f"did you mean `{guess}`?" if guess else "name the folder of your own config with `--config-path`"
@@ -117,12 +117,12 @@ def _add_config_path(state: ComposeState, search: SearchPath, flag: Flag | None)
         message = f"there is no folder `{place}` in `{folder}`, where a relative config path starts"
         state.report(CONFIG_NOT_FOUND, position, message, ["config-path"], "give an absolute path, such as `$PWD/...`")
     else:
-        report_unseen(state, search, "only the syntax of the overrides was checked")
+        report_unseen(state, search)
     return False
 
 
 def _is_surely_absent(state: ComposeState, place: str) -> bool:
-    """Not so if the entry's own folder is out of sight, or the path leads into a submodule that was not fetched."""
+    """Not so if the entry's own folder cannot be found, or the path leads into a submodule that was not fetched."""
     start = folder_under(roots_of(state.launch, state.profile), state.entry.folder)
     if start is None:
         return False
@@ -130,7 +130,9 @@ def _is_surely_absent(state: ComposeState, place: str) -> bool:
     return any(nearest.glob("*"))
 
 
-def extend_search_path(state: ComposeState, search: SearchPath, primary: ConfigFile, words: Sequence[Parsed]) -> None:
+def extend_search_path(
+    state: ComposeState, search: SearchPath, primary: ConfigFile, words: Sequence[ParsedWord]
+) -> None:
     """Add `hydra.searchpath`: the first word that sets it, or else the primary config's."""
     word = next((p for p in words if p.override.key == "hydra.searchpath" and p.override.action == "set"), None)
     if word:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from verlc.core.source import Position, Source
+from verlc.upstream.compose.project_code import stores_configs
 from verlc.upstream.compose.roots import folder_under, roots_of
 from verlc.upstream.compose.state import ComposeState
 from verlc.upstream.profiles import Profile
@@ -29,7 +30,7 @@ class ConfigFile(NamedTuple):
     """For a stock config, its folder in upstream's tree."""
 
 
-class UnreadableError(Exception):
+class UnreadableConfigError(Exception):
     """A user's config file cannot be loaded, which has been reported."""
 
 
@@ -47,11 +48,11 @@ def _bundled_groups(profile: Profile, bundled: str) -> frozenset[str]:
 
 
 def user_config(state: ComposeState, name: str, source: Source | None) -> ConfigFile:
-    from verlc.upstream.compose.files import read_config
+    from verlc.upstream.compose.files import read_config  # It loads the YAML parser.
 
     document = read_config(state, source) if source else None
     if source is None or document is None:
-        raise UnreadableError
+        raise UnreadableConfigError
     header = re.match(r"(?:\s*#\s*@.*)*", source.text.removeprefix("\ufeff")[:512])
     packages = re.findall(r"@package +(\S+)", header[0] if header else "")
     return ConfigFile(name, packages[-1] if packages else None, document.data, document.positions)
@@ -76,14 +77,14 @@ class SearchPath:
 
     def add(self, place: str, named_at: Position | None) -> None:
         """Add a `pkg://` package, or a folder that may be relative to the launch's directory or to a root."""
-        launch, roots = self._state.launch, roots_of(self._state.launch, self._state.profile)
+        launch, sys_path = self._state.launch, roots_of(self._state.launch, self._state.profile)
         if place.startswith("pkg://"):
             path = place.removeprefix("pkg://").replace(".", "/").strip("/")
-            folder = folder_under(roots, path)
+            folder = folder_under(sys_path, path)
             bundled = path if self._bundled_at(path) == path else None
         else:
             path = place.removeprefix("file://")
-            folder = folder_under((launch.directory, *roots), path.removeprefix(f"{launch.directory}/"))
+            folder = folder_under((launch.directory, *sys_path), path.removeprefix(f"{launch.directory}/"))
             bundled = self._bundled_at(posixpath.normpath(posixpath.join(launch.directory, path)))
         if bundled and not (folder and self._is_users_copy(bundled, folder)):
             self._places.append(bundled)
@@ -95,8 +96,6 @@ class SearchPath:
 
     def may_hold_more(self) -> bool:
         """Whether a config that was not found may be where verlc cannot look."""
-        from verlc.upstream.compose.registered import stores_configs
-
         state = self._state
         if not self.unseen and stores_configs(state.launch, state.profile, state.entry):
             self.unseen.append((STORED, None))
@@ -150,7 +149,7 @@ class SearchPath:
         return next((folder for folder in folders if f"/{path}".endswith(f"/{folder}")), None)
 
     def _is_users_copy(self, bundled: str, folder: Path) -> bool:
-        """The profile speaks for the `verl` package, but not for a recipe on disk or a copy with its own entry."""
+        """The profile describes the `verl` package, but not for a recipe on disk or a copy with its own entry."""
         package = folder.parents[bundled.count("/") - 1] if folder.as_posix().endswith(f"/{bundled}") else folder
         return not bundled.startswith("verl/") or any(package in file.parents for file in self._state.entry.files)
 
@@ -163,7 +162,7 @@ class SearchPath:
             return self._behind_broken_link(path, name)
         if not os.path.isfile(path) or path == self.skipped:
             return None
-        from verlc.upstream.compose.files import open_source
+        from verlc.upstream.compose.files import open_source  # It loads the YAML parser.
 
         return user_config(self._state, name, open_source(self._state, path, None))
 

@@ -1,7 +1,5 @@
 """A verl launch's config, in Hydra's order: command line, defaults lists, overrides, interpolation."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from verlc.core.diagnostics import Rule
@@ -9,10 +7,10 @@ from verlc.core.source import Position
 from verlc.core.unknown import placeholder
 from verlc.frontend.hydra_flags import CommandLine, Flag, read_command_line
 from verlc.frontend.omegaconf.interpolate import KeyPath, ResolutionError, dotted
-from verlc.frontend.omegaconf.tree import Editor, ShapeError, copied, leaves, raw_at
+from verlc.frontend.omegaconf.tree import Editor, ListOrMapError, copied, leaves, raw_at
 from verlc.frontend.overrides import Override
-from verlc.upstream.compose.state import ComposeState, report_shape
-from verlc.upstream.compose.words import Parsed, parse_words
+from verlc.upstream.compose.state import ComposeState
+from verlc.upstream.compose.words import ParsedWord, parse_words
 from verlc.upstream.config import Config, Origin
 from verlc.upstream.verl.compose.apply import apply_override
 from verlc.upstream.verl.compose.defaults import Layer
@@ -21,7 +19,7 @@ from verlc.upstream.verl.compose.file_keys import check_added_keys
 from verlc.upstream.verl.compose.groups import choose_layers, split_off_groups
 from verlc.upstream.verl.compose.hydra_keys import check_hydra_word, is_hydra_word
 from verlc.upstream.verl.compose.primary import extend_search_path, primary_from_flags, search_from_document
-from verlc.upstream.verl.compose.search import ConfigFile, SearchPath, UnreadableError, user_config
+from verlc.upstream.verl.compose.search import ConfigFile, SearchPath, UnreadableConfigError, user_config
 from verlc.upstream.verl.compose.stock import Stock, placed, stock_of
 
 SWEEP_WITHOUT_MULTIRUN = Rule(
@@ -46,23 +44,23 @@ def compose(state: ComposeState) -> Config | None:
     return state.finish(state.resolve())
 
 
-def compose_files(state: ComposeState) -> tuple[Stock, list[Parsed]] | None:
+def compose_files(state: ComposeState) -> tuple[Stock, list[ParsedWord]] | None:
     """Fill the state's tree from config files. Gives the defaults beneath it, and the words that are left to apply."""
     given = state.launch.words
     line = read_command_line(given) if state.entry.takes_flags else CommandLine(list(given), {}, [])
     for diagnostic in line.diagnostics:
-        state.reading.diagnostics.append(diagnostic)
+        state.analysis.diagnostics.append(diagnostic)
         state.doubtful.update(diagnostic.keys)
     words = parse_words(state, line.overrides)
     try:
         return _compose_files(state, line.flags, words)
-    except UnreadableError:
+    except UnreadableConfigError:
         return None
 
 
 def _compose_files(
-    state: ComposeState, flags: Mapping[str, Flag], words: list[Parsed]
-) -> tuple[Stock, list[Parsed]] | None:
+    state: ComposeState, flags: Mapping[str, Flag], words: list[ParsedWord]
+) -> tuple[Stock, list[ParsedWord]] | None:
     search = SearchPath(state)
     document = user_config(state, "", state.launch.document) if state.launch.document else None
     primary: ConfigFile | None
@@ -99,7 +97,7 @@ def _package_of(document: ConfigFile) -> str:
     return (document.package or "").removeprefix("_global_").removeprefix("_group_").removeprefix(".")
 
 
-def _is_multirun(flags: Mapping[str, Flag], primary: ConfigFile, words: Sequence[Parsed]) -> bool:
+def _is_multirun(flags: Mapping[str, Flag], primary: ConfigFile, words: Sequence[ParsedWord]) -> bool:
     modes = [
         raw_at(primary.data, ("hydra", "mode")),
         *(p.override.value for p in words if p.override.key == "hydra.mode"),
@@ -107,7 +105,7 @@ def _is_multirun(flags: Mapping[str, Flag], primary: ConfigFile, words: Sequence
     return "--multirun" in flags or modes[-1] == "MULTIRUN"
 
 
-def _settle_sweeps(state: ComposeState, words: Sequence[Parsed], multirun: bool) -> list[Parsed]:
+def _settle_sweeps(state: ComposeState, words: Sequence[ParsedWord], multirun: bool) -> list[ParsedWord]:
     """Replace each sweep by its first value, or refuse it."""
     settled = []
     for word, override in words:
@@ -124,7 +122,7 @@ def _settle_sweeps(state: ComposeState, words: Sequence[Parsed], multirun: bool)
             override = override._replace(value=placeholder("sweep"))
         elif override.sweep:
             state.assume(f"of the sweep over `{key}`, only the first value is checked", word.position)
-        settled.append(Parsed(word, override))
+        settled.append(ParsedWord(word, override))
     return settled
 
 
@@ -132,7 +130,7 @@ def _merge(state: ComposeState, layers: list[Layer]) -> Stock:
     if all(layer.file.bundled_in for layer in layers):
         try:
             stock = stock_of(state.profile, layers)
-        except (ShapeError, ResolutionError):
+        except (ListOrMapError, ResolutionError):
             pass  # Two groups were placed on one key; the merge below says where.
         else:
             state.tree.update(copied(stock.tree))
@@ -140,12 +138,12 @@ def _merge(state: ComposeState, layers: list[Layer]) -> Stock:
     for layer in layers:
         try:
             Editor(state.tree, state.functions).merge(placed(layer.file.data, layer.package))
-        except ShapeError as error:
-            report_shape(state, error, _position(layer, error.path), dotted(error.path))
+        except ListOrMapError as error:
+            state.report_value(error, _position(layer, error.path), dotted(error.path))
             state.partial = True
         except ResolutionError as error:
             state.report(error.rule, None, f"merging the config files {error.message}", help=error.remedy)
-            raise UnreadableError from None
+            raise UnreadableConfigError from None
     state.tree.pop("hydra", None)
     stock = stock_for_engine(state.profile, best_engine(state.profile, state.tree))
     for layer in layers:

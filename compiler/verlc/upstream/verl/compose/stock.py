@@ -1,9 +1,7 @@
 """verl's own config trees, merged once for each choice of files."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from verlc.core.trees import ABSENT
@@ -34,17 +32,14 @@ class Stock:
     def __init__(self, profile: Profile, files: Iterable[tuple[str, str, str]]) -> None:
         state = _blank_state(profile)
         self.tree, self._functions = state.tree, state.functions
-        self._resolved: dict[Any, Any] | None = None
         for folder, name, package in files:
             document = bundled_configs(profile, folder)[name]["document"]
             Editor(self.tree, self._functions).merge(placed(document or {}, package))
         self.tree.pop("hydra", None)
 
-    @property
+    @cached_property
     def resolved(self) -> dict[Any, Any]:
-        if self._resolved is None:
-            self._resolved = Interpolator(self.tree, self._functions).resolve()
-        return self._resolved
+        return Interpolator(self.tree, self._functions).resolve()
 
     def has(self, path: KeyPath) -> bool:
         return raw_at(self.tree, path) is not ABSENT or raw_at(self.resolved, path) is not ABSENT

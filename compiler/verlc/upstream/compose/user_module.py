@@ -1,16 +1,14 @@
 """One of the user's Python modules as a syntax tree: what its names stand for, and the text that expressions give."""
 
-from __future__ import annotations
-
 import ast
 import posixpath
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 from verlc.core.source import MAX_FILE_BYTES
 from verlc.core.unknown import placeholder
-from verlc.upstream.compose.roots import Roots, module_file
+from verlc.upstream.compose.roots import SysPath, module_file
+from verlc.upstream.extract.package import import_origin, parse
 
 _MOST_STEPS = 200
 _LONGEST_TEXT = 4096
@@ -26,7 +24,7 @@ _ON_PATHS: dict[str, Callable[..., str]] = {
 }
 _MAKE_ABSOLUTE = ("os.path.abspath", "os.path.realpath", "resolve", "absolute")
 
-Binding = ast.AST | str
+NameMeaning = ast.AST | str
 """A definition or an assigned expression, or the dotted path of what was imported."""
 
 
@@ -34,13 +32,13 @@ class UnreadableCodeError(Exception):
     """The message continues a sentence that starts with the module's name."""
 
 
-class Module:
+class UserModule:
     """Scopes are not told apart: a name that is bound in several ways has no one meaning."""
 
-    def __init__(self, file: Path, name: str, roots: Roots) -> None:
-        self.file, self.name, self.roots = file, name, roots
+    def __init__(self, file: Path, name: str, sys_path: SysPath) -> None:
+        self.file, self.name, self.sys_path = file, name, sys_path
         self.text, self.tree = _parse(file)
-        self.bindings: dict[str, list[Binding]] = {}
+        self.bindings: dict[str, list[NameMeaning]] = {}
         self.starred: list[str] = []
         self._steps = 0
         for statement in self.tree.body:
@@ -48,7 +46,7 @@ class Module:
                 self.bindings.pop(statement.name, None)
             self._bind(statement)
 
-    def meanings(self, expression: ast.AST) -> list[Binding]:
+    def meanings(self, expression: ast.AST) -> list[NameMeaning]:
         """What a name, or an attribute of an imported name, may stand for."""
         if isinstance(expression, ast.Name):
             return self.bindings.get(expression.id) or [f"{origin}.{expression.id}" for origin in self.starred]
@@ -125,7 +123,7 @@ class Module:
         return _ON_PATHS[name](*texts)
 
     def _file_of(self, module: str) -> str:
-        if file := module_file(self.roots, module):
+        if file := module_file(self.sys_path, module):
             return str(file)
         if module.partition(".")[0] != "verl":
             raise ValueError(module)
@@ -135,9 +133,9 @@ class Module:
 
     def _imported_text(self, path: str) -> str:
         origin, _, name = path.rpartition(".")
-        if not (file := module_file(self.roots, origin)):
+        if not (file := module_file(self.sys_path, origin)):
             raise ValueError(path)
-        other = Module(file, origin, self.roots)
+        other = UserModule(file, origin, self.sys_path)
         other._steps = self._steps = self._steps + _MOST_STEPS // 8
         return other._text(ast.Name(name))
 
@@ -159,23 +157,17 @@ class Module:
                 self._bind_import(node)
 
     def _bind_import(self, node: ast.Import | ast.ImportFrom) -> None:
+        is_package = self.file.name in ("__init__.py", "__main__.py")
         for alias in node.names:
             if isinstance(node, ast.Import):
                 package = alias.name.partition(".")[0]
                 self._add(alias.asname or package, alias.name if alias.asname else package)
             elif alias.name == "*":
-                self.starred.append(self._origin(node))
+                self.starred.append(import_origin(node, self.name, is_package))
             else:
-                self._add(alias.asname or alias.name, f"{self._origin(node)}.{alias.name}")
+                self._add(alias.asname or alias.name, f"{import_origin(node, self.name, is_package)}.{alias.name}")
 
-    def _origin(self, node: ast.ImportFrom) -> str:
-        if not node.level:
-            return node.module or ""
-        parts = self.name.split(".")
-        up = node.level - (self.file.name in ("__init__.py", "__main__.py"))
-        return ".".join([*parts[: len(parts) - up], *filter(None, [node.module])])
-
-    def _add(self, name: str, binding: Binding) -> None:
+    def _add(self, name: str, binding: NameMeaning) -> None:
         if binding not in (bindings := self.bindings.setdefault(name, [])):
             bindings.append(binding)
 
@@ -186,8 +178,7 @@ def _parse(file: Path) -> tuple[str, ast.Module]:
             content = stream.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise UnreadableCodeError(f"needs `{file.name}`, which is larger than {MAX_FILE_BYTES >> 20} MiB")
-        with warnings.catch_warnings(record=True):
-            return content.decode("utf-8", "replace"), ast.parse(content)
+        return content.decode("utf-8", "replace"), parse(content)
     except OSError as error:
         raise UnreadableCodeError(f"needs `{file.name}`, which cannot be read ({error.strerror})") from None
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:

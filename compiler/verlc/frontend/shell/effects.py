@@ -1,38 +1,34 @@
-"""Tells from the syntax alone that a branch cannot change a launch, so that its other side need not be evaluated."""
-
-from __future__ import annotations
+"""Tells from the syntax alone that a branch cannot change a launch, so that its other arm need not be evaluated."""
 
 import re
 
 from verlc.frontend.shell import syntax
 from verlc.frontend.shell.syntax import Command, Literal, Parameter, Word
 
-_INERT_COMMANDS = frozenset((
+_HARMLESS_COMMANDS = frozenset((
     ":", "[", "test", "true", "echo", "exit", "sleep", "mkdir", "rm", "cp", "mv", "ln", "touch", "chmod", "ls", "ps",
     "grep", "kill", "pkill", "pgrep", "pip", "pip3", "wget", "curl", "git", "hf", "huggingface-cli", "wandb",
     "nvidia-smi", "npu-smi", "ulimit",
 ))  # fmt: skip
 
 
-def is_inert(command: Command) -> bool:
+def has_no_effect(command: Command) -> bool:
     match command:
         case syntax.Simple(assignments=[], words=[Word(plain=name), *_] as words, redirects=redirects):
             writes_a_file = name == "echo" and any(redirect.operator != ">&" for redirect in redirects)
-            return name in _INERT_COMMANDS and not writes_a_file and all(map(_assigns_nothing, words))
+            return name in _HARMLESS_COMMANDS and not writes_a_file and all(map(_assigns_nothing, words))
         case syntax.Block(commands) | syntax.Pipeline(commands):
-            return all(map(is_inert, commands))
+            return all(map(has_no_effect, commands))
         case syntax.AndOr(first, rest):
-            return is_inert(first) and all(is_inert(command) for _, command in rest)
+            return has_no_effect(first) and all(has_no_effect(command) for _, command in rest)
         case syntax.If(branches, otherwise):
-            return all(is_inert(block) for branch in branches for block in branch) and is_inert(
-                otherwise or syntax.Block([])
-            )
+            return all(has_no_effect(block) for branch in (*branches, [otherwise]) for block in branch if block)
         case syntax.Case(_, arms):
-            return all(is_inert(body) for _, body, _ in arms)
+            return all(has_no_effect(body) for _, body, _ in arms)
         case syntax.While(condition, _, body):
-            return is_inert(condition) and is_inert(body)
+            return has_no_effect(condition) and has_no_effect(body)
         case syntax.Test(operator, _, tests):
-            return operator != "=~" and all(map(is_inert, tests))
+            return operator != "=~" and all(map(has_no_effect, tests))
         case syntax.Calculation(expression):
             text = "".join(part.text for part in expression.parts if isinstance(part, Literal))
             for comparison in ("==", "!=", "<=", ">="):

@@ -1,7 +1,5 @@
 """What could not be read, and whether it may hide a launch or overrides."""
 
-from __future__ import annotations
-
 import re
 
 from verlc.core.diagnostics import Diagnostic, Rule
@@ -9,8 +7,8 @@ from verlc.core.source import Position
 from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.frontend.shell import quoting
 from verlc.frontend.shell.decisions import Question
-from verlc.frontend.shell.evaluation import Evaluation, Gap
-from verlc.frontend.shell.state import Call, Shell
+from verlc.frontend.shell.evaluation import ScriptEvaluation, UncheckedPart
+from verlc.frontend.shell.state import Invocation, Shell
 from verlc.frontend.shell.values import Value
 
 UNCHECKED = Rule(
@@ -18,7 +16,7 @@ UNCHECKED = Rule(
     "warning",
     """A part of the script cannot be read, and may hide a launch or overrides.
 
-    A part of the script is out of sight: a file that is not on this machine, `eval` of unknown text, or a command
+    A part of the script cannot be read: a file that is not on this machine, `eval` of unknown text, or a command
     behind `ssh`. It may start a trainer or set overrides that verlc does not see.""",
 )
 
@@ -33,8 +31,10 @@ _TRAINER_WORD = (
 _ONLY_MENTIONS = frozenset(
     ("awk", "egrep", "grep", "logger", "mkdir", "pgrep", "pkill", "ps", "rg", "sed", "tee", "touch")
 )
-_FIND_IT = "check the path; if it is right on the cluster, lint there or give the variables that it needs with `--env`"
-_SPELL_IT = "write the launch command in the script, or pass its overrides to `verlc lint --`"
+_CHECK_THE_PATH = (
+    "check the path; if it is right on the cluster, lint there or give the variables that it needs with `--env`"
+)
+_WRITE_THE_COMMAND = "write the launch command in the script, or pass its overrides to `verlc lint --`"
 
 
 def sets_up_tools(shell: Shell, text: str) -> bool:
@@ -44,66 +44,62 @@ def sets_up_tools(shell: Shell, text: str) -> bool:
 
 def unread_script(shell: Shell, name: Value, position: Position) -> None:
     message = f"{_unread(shell, name)}, so what it launches went unchecked"
-    _add(shell, position, message, _FIND_IT, certain=True)
+    _add(shell, position, message, _CHECK_THE_PATH)
 
 
 def unread_source(shell: Shell, name: Value, position: Position) -> None:
-    shell.evaluation.lose_track(f"`{shell.describe(name.text)}` cannot be read", position)
+    shell.evaluation.note_unread_code(f"`{shell.describe(name.text)}` cannot be read", position)
     # A file that is sourced only if it exists holds one machine's own settings.
-    optional = (
-        shell.evaluation.aside
-        and Question("exists", shell.expression(shell.path(name.text))) in shell.evaluation.decisions.fixed
-    )
-    if not optional and not sets_up_tools(shell, name.text):
-        _add(
-            shell,
-            position,
-            f"{_unread(shell, name)}, so what it sets or launches went unchecked",
-            _FIND_IT,
-            certain=True,
-        )
+    exists = Question("exists", shell.expression(shell.path(name.text)))
+    is_optional = shell.evaluation.off_likely_path and exists in shell.evaluation.decisions.fixed
+    if not is_optional and not sets_up_tools(shell, name.text):
+        _add(shell, position, f"{_unread(shell, name)}, so what it sets or launches went unchecked", _CHECK_THE_PATH)
 
 
 def unknown_code(shell: Shell, code: str, position: Position) -> None:
     if not sets_up_tools(shell, code):
         message = f"the code in `{shell.describe(code)}` is unknown, so what it sets or launches went unchecked"
-        _add(shell, position, message, _SPELL_IT, certain=True)
+        _add(shell, position, message)
 
 
-def unknown_program(shell: Shell, call: Call, name: str) -> None:
+def unknown_program(shell: Shell, call: Invocation, name: str) -> None:
     """`name` is the program's, in a form that is safe to show."""
     dotted = (word.text[:2000] for word in call.words if "." in word.text)
     if name not in _ONLY_MENTIONS and any(re.match(_TRAINER_WORD, text) for text in dotted):
-        shell.evaluation.trains_unseen = True
+        shell.evaluation.has_unread_launch = True
         subject = shell.describe(call.name) if is_unknown(call.name) and " " not in call.name else name
         message = (
             f"`{subject}` is given a trainer's arguments in a way that verlc cannot follow, so they went unchecked"
         )
-        _add(shell, call.position, message, _SPELL_IT, certain=True)
+        _add(shell, call.position, message)
     elif call.name in shell.unknowns or (call.name.startswith(("./", "../")) and not call.name.endswith(".py")):
         message = f"what `{shell.describe(call.name)}` runs is unknown, so any launch in it went unchecked"
-        _add(shell, call.position, message, _SPELL_IT, certain=False)
+        _add(shell, call.position, message, certain=False)
 
 
 def inline_python(shell: Shell, position: Position) -> None:
     message = "this Python code uses verl's trainer, and what it passes went unchecked"
-    _add(shell, position, message, _SPELL_IT, certain=False)
+    _add(shell, position, message, certain=False)
 
 
 def unknown_overrides(shell: Shell, word: Value, position: Position) -> None:
     """A word of a launch that is nothing but an unknown. One that the caller gives is the caller's to check."""
-    if not PLACEHOLDER.fullmatch(word.text) or any(gap.certain for gap in shell.evaluation.gaps):
+    if not PLACEHOLDER.fullmatch(word.text) or any(part.certain for part in shell.evaluation.unchecked_parts):
         return
     expression = shell.unknowns.get(word.text, "")
     if re.match(r"\$\([^(]", expression) or (shell.evaluation.unread_source and expression.endswith("[@]}")):
         shown = quoting.variable_of(expression.replace("[@]", "")) or shell.describe(word.text)
-        _add(shell, position, f"`{shown}` is unknown, so the overrides in it went unchecked", _SPELL_IT, certain=True)
+        _add(shell, position, f"`{shown}` is unknown, so the overrides in it went unchecked")
 
 
-def warnings(evaluation: Evaluation, *, trains: bool) -> list[Diagnostic]:
+def warnings(evaluation: ScriptEvaluation, *, trains: bool) -> list[Diagnostic]:
     """One for each place or cause. In a script that trains, a command that is merely unknown is taken for a tool."""
-    gaps = (gap.diagnostic for gap in reversed(evaluation.gaps) if gap.certain or not (trains or evaluation.aside))
-    by_place = {diagnostic.position: diagnostic for diagnostic in gaps}
+    found = (
+        part.diagnostic
+        for part in reversed(evaluation.unchecked_parts)
+        if part.certain or not (trains or evaluation.off_likely_path)
+    )
+    by_place = {diagnostic.position: diagnostic for diagnostic in found}
     return list({diagnostic.message: diagnostic for diagnostic in by_place.values()}.values())[::-1]
 
 
@@ -113,5 +109,7 @@ def _unread(shell: Shell, name: Value) -> str:
     )
 
 
-def _add(shell: Shell, position: Position, message: str, remedy: str, *, certain: bool) -> None:
-    shell.evaluation.gaps.append(Gap(UNCHECKED.at(position, message, help=remedy), certain))
+def _add(
+    shell: Shell, position: Position, message: str, remedy: str = _WRITE_THE_COMMAND, *, certain: bool = True
+) -> None:
+    shell.evaluation.unchecked_parts.append(UncheckedPart(UNCHECKED.at(position, message, help=remedy), certain))

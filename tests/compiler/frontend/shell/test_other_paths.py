@@ -4,7 +4,7 @@ import random
 import pytest
 
 from tests.compiler.frontend.shell.harness import PRELUDE, in_bash, read, words_of
-from verlc.frontend.shell import sides
+from verlc.frontend.shell import other_paths
 
 
 def others(script, **options):
@@ -53,11 +53,11 @@ def others(script, **options):
         ('n=1; if [ -z "$M" ]; then [[ $M == a* || $M == b ]] && n=2; fi; p a.b=$n', {}),
     ],
 )
-def test_other_sides(script, expected):
+def test_other_paths(script, expected):
     assert others(script) == {f"when {condition}": words for condition, words in expected.items()}
 
 
-def test_a_known_value_leaves_no_other_side():
+def test_a_known_value_leaves_no_other_path():
     assert others("[ $M = a ] && p a.b=1 || p a.b=2", variables={"M": "b"}) == {}
 
 
@@ -65,12 +65,12 @@ def test_a_condition_does_not_show_a_secret():
     assert "s3cret" not in "".join(others("[ $API_KEY = s3cret ] && p a.b=1 || p a.b=2"))
 
 
-def test_a_fault_on_another_side_says_what_leads_to_it():
+def test_a_fault_on_another_path_says_what_leads_to_it():
     (fault,) = read(f"{PRELUDE}if [ $M = a ]; then n=$((8 * 0.5)); fi\np a.b=1").diagnostics
     assert (fault.code, fault.message.endswith(", when `M` is `a`")) == ("shell-expansion", True)
 
 
-def test_unknowns_of_another_side_can_be_restored():
+def test_unknowns_of_another_path_can_be_restored():
     reading = read(f"{PRELUDE}[ $M = a ] && p c.d=$(date +%H) || p a.b=$(date +%M)")
     words = [reading.unknowns.restore(launch.words[0].text) for launch in reading.launches + reading.alternatives]
     assert words == ["a.b=$(date +%M)", "c.d=$(date +%H)"]
@@ -81,15 +81,15 @@ def flags(count, action):
 
 
 def test_the_cap():
-    within = read(flags(sides.MAX_SIDES, "x+=(k.k{}=1)"))
-    assert (len(within.alternatives), within.diagnostics) == (sides.MAX_SIDES + sides.MAX_COMBINATIONS, [])
+    within = read(flags(other_paths.MAX_PATHS, "x+=(k.k{}=1)"))
+    assert (len(within.alternatives), within.diagnostics) == (other_paths.MAX_PATHS + other_paths.MAX_COMBINATIONS, [])
     assert "not every combination" in within.assumptions[-1].message
-    beyond = read(flags(sides.MAX_SIDES + 5, "x+=(k.k{}=1)"))
+    beyond = read(flags(other_paths.MAX_PATHS + 5, "x+=(k.k{}=1)"))
     assert [fault.code for fault in beyond.diagnostics] == ["unchecked-script"]
     assert read(flags(200, "echo {}")).diagnostics == []
 
 
-def test_a_limit_on_another_side_is_no_refusal():
+def test_a_limit_on_another_path_is_no_refusal():
     reading = read(f"{PRELUDE}f() {{ f; }}; [ $M = a ] && f; p a.b=1")
     assert ([fault.code for fault in reading.diagnostics], words_of(reading)) == (["unchecked-script"], [["a.b=1"]])
 
@@ -100,7 +100,7 @@ TESTS = (
 )
 
 
-def test_every_side_is_one_that_bash_can_take(modern_bash):
+def test_every_path_is_one_that_bash_can_take(modern_bash):
     chance = random.Random(0)
 
     def block(depth):

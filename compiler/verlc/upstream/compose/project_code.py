@@ -1,7 +1,5 @@
 """What a project's code adds to OmegaConf and Hydra. A search of it is slow, so that waits until one is needed."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator
@@ -9,9 +7,9 @@ from itertools import islice
 from pathlib import Path
 
 from verlc.core.caching import per_run
-from verlc.core.source import MAX_FILE_BYTES
 from verlc.frontend.launch import Launch
-from verlc.upstream.compose.entries import Entry
+from verlc.frontend.project import text_of
+from verlc.upstream.compose.entry import Entry
 from verlc.upstream.compose.roots import folder_under, module_file, roots_of
 from verlc.upstream.profiles import Profile
 
@@ -45,19 +43,16 @@ def is_named_nearby(file: Path, name: str) -> bool:
 
 def _places(launch: Launch, profile: Profile, entry: Entry) -> set[Path]:
     """The entry's modules, the packages that they are in or import, and a fork's package."""
-    roots = roots_of(launch, profile)
-    places = {
-        *entry.files,
-        *([profile.root / "verl"] if profile.base and profile.root else []),
-    }
+    sys_path = roots_of(launch, profile)
+    places = {*entry.files, *([profile.root / "verl"] if profile.root else [])}
     if launch.document:
         # Nothing says which module will load the file, so any of its project's may.
         file = Path(launch.document.name).absolute()
         places.update(Path(root) for root in launch.roots if file.is_relative_to(root))
     for file in entry.files:
-        packages = [file.relative_to(root).parts[0] for root in roots if file.is_relative_to(root)][:1]
-        for name in {*packages, *_IMPORT.findall(_text(file))} - {"verl"}:
-            near = (*roots, str(file.parent))
+        packages = [file.relative_to(root).parts[0] for root in sys_path if file.is_relative_to(root)][:1]
+        for name in {*packages, *_IMPORT.findall(text_of(file))} - {"verl"}:
+            near = (*sys_path, str(file.parent))
             places.update(filter(None, [folder_under(near, name) or module_file(near, name)]))
     return places
 
@@ -66,7 +61,7 @@ def _places(launch: Launch, profile: Profile, entry: Entry) -> set[Path]:
 def _registrations(place: Path) -> tuple[frozenset[str], bool]:
     """The resolvers' names, and whether the ConfigStore is used."""
     names, stores = set[str](), False
-    for text in map(_text, islice(_python_files(place), MAX_FILES)):
+    for text in map(text_of, islice(_python_files(place), MAX_FILES)):
         names.update(_RESOLVER.findall(text) if "_resolver(" in text else ())
         stores |= "ConfigStore" in text
     return frozenset(names), stores
@@ -74,13 +69,13 @@ def _registrations(place: Path) -> tuple[frozenset[str], bool]:
 
 @per_run
 def _assignments(file: Path) -> list[str]:
-    return _ASSIGNMENT.findall(_text(file))
+    return _ASSIGNMENT.findall(text_of(file))
 
 
 @per_run
 def _names_in(folder: Path) -> frozenset[str]:
     files = islice(folder.glob("*.py"), 100)
-    return frozenset(name for file in files for name in re.findall(r"""(?<=[."'])\w+""", _text(file)))
+    return frozenset(name for file in files for name in re.findall(r"""(?<=[."'])\w+""", text_of(file)))
 
 
 def _python_files(place: Path) -> Iterator[Path]:
@@ -89,11 +84,3 @@ def _python_files(place: Path) -> Iterator[Path]:
     for folder, folders, files in islice(os.walk(place), MAX_FILES):
         folders[:] = sorted(name for name in folders if name.isidentifier() and name not in ("venv", "node_modules"))
         yield from (Path(folder, name) for name in files if name.endswith(".py"))
-
-
-def _text(file: Path) -> str:
-    try:
-        is_source = file.is_file() and file.stat().st_size <= MAX_FILE_BYTES
-        return file.read_text(encoding="utf-8", errors="replace") if is_source else ""
-    except OSError:
-        return ""

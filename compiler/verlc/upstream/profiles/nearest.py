@@ -1,52 +1,49 @@
-"""Placing a tree among the bundled releases, by its facts and never by the version that it claims."""
-
-from __future__ import annotations
+"""Finding the bundled release that is nearest to a tree, by its facts and never by the version that it states."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from verlc.core.trees import flatten
-from verlc.upstream.extract import Extraction, digest
-from verlc.upstream.extract.facts import STOCK_FOLDER
+from verlc.upstream.extract.facts import STOCK_FOLDER, Extraction, digest
 from verlc.upstream.profiles.profile import Profile, bundled_profile, profile_ids
 
-_MAX_GAPS = 20
+_MAX_NOTES = 20
 
 
-def place(extraction: Extraction) -> dict[str, Any]:
+def match_release(extraction: Extraction) -> dict[str, Any]:
     """The nearest profile's id as `base`, and what a fork's profile holds. A stock tree has no `facts`."""
     facts = extraction.facts
-    system = "verl" if "configs" in facts else "easyr1"
-    base = _nearest(facts, system, has_gaps=bool(extraction.gaps))
-    unread = _misshapen(facts, base) | extraction.gaps
+    base = _nearest(facts, is_partial=bool(extraction.unread))
+    unread = _no_longer_maps(facts, base) | extraction.unread
     known = base.facts("syntax")
     cited = known.keys() & set(_cited(base.overlay("checks")))
     changed = sorted(file for file in cited if extraction.syntax_of(file) != known[file])
     if not changed and not unread and _is_stock(facts, base):
         return {"base": base.id, "facts": None}
-    gaps = [f"`{file}` {why}" for file, why in sorted(unread.items())]
-    if len(gaps) > _MAX_GAPS:
-        gaps[_MAX_GAPS:] = [f"{len(gaps) - _MAX_GAPS} more parts could not be read"]
+    notes = [f"`{file}` {why}" for file, why in sorted(unread.items())]
+    if len(notes) > _MAX_NOTES:
+        notes[_MAX_NOTES:] = [f"{len(notes) - _MAX_NOTES} more parts could not be read"]
     layered = {**_on_top_of(base, facts, unread), "identity": {"digest": digest(facts)}}
-    return {"base": base.id, "facts": layered, "gaps": gaps, "changed_files": changed}
+    return {"base": base.id, "facts": layered, "gaps": notes, "changed_files": changed}
 
 
-def _nearest(facts: Mapping[str, Any], system: str, *, has_gaps: bool) -> Profile:
-    own = set(_features(facts.__getitem__, system))
+def _nearest(facts: Mapping[str, Any], *, is_partial: bool) -> Profile:
+    uses_hydra = "configs" in facts
+    own = set(_features(facts.__getitem__, uses_hydra))
     seen = {feature[:2] for feature in own}
 
-    def likeness(profile: Profile) -> float:
+    def similarity(profile: Profile) -> float:
         # A file or class that may only have gone unread does not count against a release that has it.
-        theirs = {feature for feature in _features(profile.facts, system) if not has_gaps or feature[:2] in seen}
+        theirs = {feature for feature in _features(profile.facts, uses_hydra) if not is_partial or feature[:2] in seen}
         return len(own & theirs) / len(own | theirs)
 
-    return max(map(bundled_profile, profile_ids(system)), key=likeness)
+    return max((p for p in map(bundled_profile, profile_ids()) if p.uses_hydra == uses_hydra), key=similarity)
 
 
-def _misshapen(facts: Mapping[str, Any], base: Profile) -> dict[str, str]:
+def _no_longer_maps(facts: Mapping[str, Any], base: Profile) -> dict[str, str]:
     """The files that are maps in the base and something else in the fork."""
-    if base.system != "verl":
+    if not base.uses_hydra:
         return {}
     own, stock = (part("entry_configs") | {STOCK_FOLDER: part("configs")} for part in (facts.__getitem__, base.facts))
     return {
@@ -60,9 +57,9 @@ def _maps(documents: Mapping[str, Any]) -> dict[str, Any]:
     return {name: config for name, config in documents.items() if isinstance(config["document"], dict)}
 
 
-def _features(facts: Callable[[str], Any], system: str) -> Iterator[tuple[str, ...]]:
+def _features(facts: Callable[[str], Any], uses_hydra: bool) -> Iterator[tuple[str, ...]]:
     """Keys count once by name and once with their value, so that a changed default is half a difference."""
-    for name, config in facts("configs").items() if system == "verl" else ():
+    for name, config in facts("configs").items() if uses_hydra else ():
         for key, value in flatten({name: config["document"]}).items():
             yield from (("config", name, key), ("config", name, key, repr(value)))
     for path, described in facts("dataclasses")["classes"].items():
@@ -86,19 +83,19 @@ def _is_stock(facts: Mapping[str, Any], base: Profile) -> bool:
         return all(name in theirs and json.dumps(own[name]) == json.dumps(theirs[name]) for name in kept)
 
     return (
-        (base.system != "verl" or json.dumps(facts["configs"]) == json.dumps(base.facts("configs")))
+        (not base.uses_hydra or json.dumps(facts["configs"]) == json.dumps(base.facts("configs")))
         and within(facts["dataclasses"]["classes"], base.facts("dataclasses")["classes"])
         and within(dict.fromkeys(facts["modules"]), dict.fromkeys(base.facts("modules")))
         and all(within(facts[part], base.facts(part)) for part in ("choices", "entries", "entry_configs"))
     )
 
 
-def _on_top_of(base: Profile, facts: Mapping[str, Any], gaps: Mapping[str, str]) -> dict[str, Any]:
+def _on_top_of(base: Profile, facts: Mapping[str, Any], unread: Mapping[str, str]) -> dict[str, Any]:
     """The fork's facts, with the base's standing in for what could not be read and for what its overlays name."""
     own, theirs = facts["dataclasses"], base.facts("dataclasses")
-    lost_code = any(not file.endswith(".yaml") for file in gaps)
+    lost_code = any(not file.endswith(".yaml") for file in unread)
     classes = theirs["classes"] | own["classes"]
-    if any(described["file"] in gaps for described in [*theirs["classes"].values(), *own["classes"].values()]):
+    if any(described["file"] in unread for described in [*theirs["classes"].values(), *own["classes"].values()]):
         # Fields may have been inherited from the unread file.
         for path in own["classes"].keys() & theirs["classes"].keys():
             classes[path] = _completed(own["classes"][path], theirs["classes"][path])
@@ -106,13 +103,14 @@ def _on_top_of(base: Profile, facts: Mapping[str, Any], gaps: Mapping[str, str])
         **facts,
         "dataclasses": {**theirs, **own, "classes": classes, "aliases": theirs["aliases"] | own["aliases"]},
         "choices": _choices(facts["choices"], base.facts("choices"), lost_code),
-        "entries": {name: e for name, e in base.facts("entries").items() if _file_of(name) in gaps} | facts["entries"],
+        "entries": {name: e for name, e in base.facts("entries").items() if _file_of(name) in unread}
+        | facts["entries"],
     }
-    if base.system == "verl":
-        layered["configs"] = _documents(facts["configs"], base.facts("configs"), STOCK_FOLDER, gaps)
+    if base.uses_hydra:
+        layered["configs"] = _documents(facts["configs"], base.facts("configs"), STOCK_FOLDER, unread)
         stock = base.facts("entry_configs")
         layered["entry_configs"] = {
-            folder: _documents((stock | facts["entry_configs"]).get(folder, {}), stock.get(folder, {}), folder, gaps)
+            folder: _documents((stock | facts["entry_configs"]).get(folder, {}), stock.get(folder, {}), folder, unread)
             for folder in sorted({entry["config_folder"] for entry in layered["entries"].values()} - {STOCK_FOLDER})
         }
     return layered
@@ -140,10 +138,10 @@ def _completed(own: Mapping[str, Any], stock: Mapping[str, Any]) -> dict[str, An
 
 
 def _documents(
-    own: Mapping[str, Any], stock: Mapping[str, Any], folder: str, gaps: Mapping[str, str]
+    own: Mapping[str, Any], stock: Mapping[str, Any], folder: str, unread: Mapping[str, str]
 ) -> dict[str, Any]:
-    unread = [name for name in stock if any(f"{folder}/{name}.yaml/".startswith(f"{gap}/") for gap in gaps)]
-    return {**_maps(own), **{name: stock[name] for name in unread}}
+    lost = [name for name in stock if any(f"{folder}/{name}.yaml/".startswith(f"{path}/") for path in unread)]
+    return {**_maps(own), **{name: stock[name] for name in lost}}
 
 
 def _file_of(module: str) -> str:
