@@ -1,14 +1,11 @@
 """A model's sizes, from its `config.json`."""
 
-from __future__ import annotations
-
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from verlc.lint.rules.local_files.model_config import Model
-from verlc.recipe.model import Lora
+from verlc.assets.model_config import EXPERT_COUNT, ModelConfig, splits_heads
+from verlc.assets.reading import DamagedFileError
 
 # A saved config leaves `tie_word_embeddings` out only where it is true, but one written by hand may lack it anywhere.
 _TIED_BY_DEFAULT = ("bloom", "cohere", "gemma", "gpt2", "opt", "smollm3", "starcoder2")
@@ -16,11 +13,7 @@ _UNGATED = ("bloom", "falcon", "gpt2", "gpt_neox", "gptj", "opt", "phi", "starco
 _NORMED_QUERIES = ("qwen3", "gemma3", "olmo2", "olmoe")
 
 
-class ShapeError(Exception):
-    """The text completes a sentence about the file."""
-
-
-class Linear(NamedTuple):
+class WeightMatrix(NamedTuple):
     name: str
     inputs: int
     outputs: int
@@ -46,7 +39,7 @@ class Shape:
     heads: int
     kv_heads: int
     head_size: int
-    linears: tuple[Linear, ...]
+    matrices: tuple[WeightMatrix, ...]
     dense_width: int
     sparse_layers: int
     experts: int
@@ -85,34 +78,17 @@ class Shape:
     def layer_parameters(self) -> int:
         """Of all the language model's layers together."""
         router = self.sparse_layers * self.experts * self.hidden
-        return sum(linear.parameters for linear in self.linears) + router + (2 * self.layers + 1) * self.hidden
+        return sum(matrix.parameters for matrix in self.matrices) + router + (2 * self.layers + 1) * self.hidden
 
     def parameters(self, with_head: bool = True) -> int:
         """A critic has no output head."""
         embeddings = self.embedding * (2 if with_head and not self.tied else 1)
         return embeddings + self.layer_parameters + self.vision_parameters
 
-    def adapted(self, lora: Lora) -> list[Linear]:
-        return [
-            linear
-            for linear in self.linears
-            if (lora.target_modules in ("all-linear", ["all-linear"]) or _names(lora.target_modules, linear))
-            and not _names(lora.exclude_modules or [], linear)
-        ]
-
-    def adapter_parameters(self, lora: Lora, fused_experts: bool) -> int:
-        """Where an expert's gate and up matrices are stored as one, PEFT gives the pair twice the rank."""
-
-        def sides(linear: Linear) -> int:
-            is_paired = fused_experts and linear.is_expert and not linear.name.endswith("down_proj")
-            return linear.inputs + linear.outputs * (2 if is_paired else 1)
-
-        return lora.rank * sum(sides(linear) * linear.copies for linear in self.adapted(lora))
-
     def tensor_parallel_sizes(self, gpus: int) -> list[int]:
         """Those that divide the GPUs and the heads, in ascending order."""
-        sizes = (size for size in range(1, min(gpus, self.heads) + 1) if gpus % size == self.heads % size == 0)
-        return [size for size in sizes if 0 in (self.kv_heads % size, size % self.kv_heads)]
+        sizes = range(1, min(gpus, self.heads) + 1)
+        return [size for size in sizes if gpus % size == 0 and splits_heads(size, self.heads, self.kv_heads)]
 
     def cache_per_token(self, tensor_parallel: int = 1) -> int:
         """The numbers in one GPU's KV cache. A latent, or a head that is not divided, is on every GPU."""
@@ -120,34 +96,38 @@ class Shape:
         return self.attention_layers * (self.latent_cache or 2 * heads * self.head_size)
 
 
-def _names(modules: str | list[str], linear: Linear) -> bool:
-    """As PEFT matches: text is a pattern for the whole name, and a list holds names' endings."""
-    names = [f"model{stem}.layers.0.{linear.name}" for stem in ("", ".language_model")]
-    if not isinstance(modules, str):
-        return any(names[0].endswith(f".{module}") for module in modules)
+class Shapes(NamedTuple):
+    actor: Shape
+    critic: Shape
+
+
+def shapes_from(actor: Mapping[str, Any], critic: Mapping[str, Any] | None = None) -> Shapes | None:
+    """From configs as transformers' `to_dict` gives them. None if one lacks a size."""
     try:
-        return any(re.fullmatch(modules, name) for name in names)
-    except (re.error, OverflowError, RecursionError):
-        return False
+        return Shapes(shape_of(ModelConfig(actor)), shape_of(ModelConfig(critic or actor)))
+    except DamagedFileError:
+        return None
 
 
-def shape_of(model: Model) -> Shape:
+def shape_of(model: ModelConfig) -> Shape:
+    """Raises DamagedFileError if a size is missing or makes no sense."""
+
     def size(*names: str, default: int | None = None) -> int:
         value = model.get(*names)
         if value is None and default is None:
-            raise ShapeError(f"has no `{names[0]}`")
+            raise DamagedFileError(f"has no `{names[0]}`")
         if value is not None and not (type(value) is int and (default != 0) <= value < 1 << 32):
-            raise ShapeError(f"has a `{names[0]}` that is not a whole number above 0")
+            raise DamagedFileError(f"has a `{names[0]}` that is not a whole number above 0")
         return int((default or 0) if value is None else value)
 
-    text = model.config.get("text_config")
-    kind = str((text.get("model_type") if isinstance(text, Mapping) else None) or model.config.get("model_type", "?"))
+    text = model.tree.get("text_config")
+    kind = str((text.get("model_type") if isinstance(text, Mapping) else None) or model.tree.get("model_type", "?"))
     hidden, layers = size("hidden_size", "n_embd", "d_model"), size("num_hidden_layers", "n_layer", "num_layers")
     heads = size("num_attention_heads", "n_head")
     kv_heads, head_size = size("num_key_value_heads", default=heads), size("head_dim", default=hidden // heads or 1)
     width = size("intermediate_size", "n_inner", "ffn_dim", default=4 * hidden)
 
-    experts = size("num_experts", "num_local_experts", "n_routed_experts", default=0)
+    experts = size(*EXPERT_COUNT, default=0)
     expert_width = size("moe_intermediate_size", default=width)
     shared = size("shared_expert_intermediate_size", default=0) or size("n_shared_experts", default=0) * expert_width
     sparse = max(0, layers - size("first_k_dense_replace", default=0)) // size("decoder_sparse_step", default=1)
@@ -166,13 +146,13 @@ def shape_of(model: Model) -> Shape:
     else:
         attention = {"q_proj": (hidden, heads * head_size), "o_proj": (heads * head_size, hidden)}
         attention |= dict.fromkeys(("k_proj", "v_proj"), (hidden, kv_heads * head_size))
-    linears = [Linear(f"self_attn.{name}", *sizes, layers) for name, sizes in attention.items()]
+    matrices = [WeightMatrix(f"self_attn.{name}", *sizes, layers) for name, sizes in attention.items()]
     for name, inner, copies in (
         ("mlp", width, layers - sparse),
         ("mlp.experts.0", expert_width, sparse * experts),
         ("mlp.shared_expert", shared, sparse),
     ):
-        linears += _feed_forward(name, hidden, inner, copies, kind not in _UNGATED)
+        matrices += _feed_forward(name, hidden, inner, copies, kind not in _UNGATED)
 
     tied, positions = model.get("tie_word_embeddings"), size("max_position_embeddings", "n_positions", default=0)
     return Shape(
@@ -184,7 +164,7 @@ def shape_of(model: Model) -> Shape:
         heads=heads,
         kv_heads=kv_heads,
         head_size=head_size,
-        linears=tuple(linear for linear in linears if linear.parameters),
+        matrices=tuple(matrix for matrix in matrices if matrix.parameters),
         dense_width=width,
         sparse_layers=sparse,
         experts=experts,
@@ -202,19 +182,19 @@ def _count(items: object, only: str | None = None) -> int:
     return sum(only in (None, item) for item in items) if isinstance(items, list) else 0
 
 
-def _feed_forward(name: str, hidden: int, width: int, copies: int, gated: bool) -> Iterator[Linear]:
+def _feed_forward(name: str, hidden: int, width: int, copies: int, gated: bool) -> Iterator[WeightMatrix]:
     for part in ("gate_proj", "up_proj") if gated else ("up_proj",):
-        yield Linear(f"{name}.{part}", hidden, width, copies)
-    yield Linear(f"{name}.down_proj", width, hidden, copies)
+        yield WeightMatrix(f"{name}.{part}", hidden, width, copies)
+    yield WeightMatrix(f"{name}.down_proj", width, hidden, copies)
 
 
-def _vision_parameters(model: Model, hidden: int) -> int:
+def _vision_parameters(model: ModelConfig, hidden: int) -> int:
     """The tower's blocks, and a projector that merges four patches. A saved config may omit the usual sizes."""
     if model.vision is None:
         return 0
     sizes = {name: value for name, value in model.vision.items() if type(value) is int and 0 < value < 1 << 32}
     width = sizes.get("embed_dim") or sizes.get("hidden_size", 1152)
     depth = sizes.get("depth") or sizes.get("num_hidden_layers", 12)
-    matrices = 3 if model.vision.get("hidden_act") == "silu" else 2
-    blocks = depth * width * (4 * width + matrices * sizes.get("intermediate_size", 4 * width))
+    per_block = 3 if model.vision.get("hidden_act") == "silu" else 2
+    blocks = depth * width * (4 * width + per_block * sizes.get("intermediate_size", 4 * width))
     return int(blocks + 4 * width * (4 * width + hidden))

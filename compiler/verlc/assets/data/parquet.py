@@ -1,10 +1,8 @@
 """The footer of a Parquet file: its columns, its row count and some of its values.
 
-pyarrow is not in the base install and takes longer to import than a whole run may, and the footer is one small Thrift
-struct in the compact encoding. The field numbers are those of `parquet.thrift`.
+`lint` reads it without pyarrow, which the base install lacks and which takes 0.2 s to import, longer than a whole
+`lint`. The footer is one small Thrift struct in the compact encoding. The field numbers are those of `parquet.thrift`.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice

@@ -1,6 +1,4 @@
-"""What the files behind `--dataset` and `--reward` say about themselves. Nothing is imported or downloaded."""
-
-from __future__ import annotations
+"""Finding the columns of `--dataset` and the signature of `--reward`. Nothing is imported or downloaded."""
 
 import os
 from collections.abc import Collection
@@ -8,36 +6,34 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from verlc.assets import reward_source
 from verlc.assets.data import columns as names
 from verlc.assets.data.columns import decoded, find_column, is_blank, is_chat
+from verlc.assets.data.preview import DataPreview, preview_of, preview_of_rows
 from verlc.assets.data.splits import split_files
 from verlc.assets.data.text_rows import DELIMITED_SUFFIXES, TEXT_SUFFIXES, reading, text_rows
+from verlc.assets.reading import CannotTellError, DamagedFileError, is_lfs_pointer
+from verlc.assets.reward_source import VERL_KEYWORDS
 from verlc.core.errors import InputError
 from verlc.core.suggest import closest
-from verlc.lint.faults import UndecidableError
-from verlc.lint.rules.local_files import reward_syntax
-from verlc.lint.rules.local_files.model_config import UnreadableError
-from verlc.lint.rules.local_files.scene import read_head
-from verlc.lint.rules.local_files.tables import Table, read_table, table_of
 
 _ROWS_LOOKED_AT = 1000
 _PROMPT_PARTS = (*names.SYSTEM_COLUMNS, *names.CONTEXT_COLUMNS, *names.CHOICE_COLUMNS, "history")
-_VERL_KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
 
 
-class Columns(NamedTuple):
+class DatasetColumns(NamedTuple):
     values: dict[str, Any]
     """The recipe's `data.layout` and its column names, by dotted key."""
     reward: str | None
     """The built-in reward that suits the answers. None if there are none."""
 
 
-def columns_of(place: str, prompt_key: object, answer_key: object) -> Columns | None:
-    """None if the data is not at hand. The keys are the user's own choice of columns, or None."""
+def columns_of(place: str, prompt_key: object, answer_key: object) -> DatasetColumns | None:
+    """None if the data is not on this machine. The keys are the user's own choice of columns, or None."""
     file = _first_file(place)
-    if file is None or (table := _table_in(file)) is None:
+    if file is None or (preview := _preview(file)) is None:
         return None
-    if not (row := table.example):
+    if not (row := preview.example):
         raise InputError(f"{place} has no rows", "give a dataset with at least one batch of prompts")
 
     def pick(chosen: object, usual: tuple[str, ...]) -> str | None:
@@ -47,21 +43,21 @@ def columns_of(place: str, prompt_key: object, answer_key: object) -> Columns | 
         message = f"{place} has no prompt column that verlc knows, only {', '.join(row)}"
         raise InputError(message, "name it with --set data.prompt_key=COLUMN")
     is_text = not (isinstance(row[prompt], list) or is_chat(decoded(row[prompt])))
-    # The layouts of verl and EasyR1 are for files that those can read as they are.
-    is_upstreams = file.suffix.lower() not in DELIMITED_SUFFIXES
+    # The `verl` and `easyr1` layouts are only for files that those systems can read unchanged.
+    is_upstream_format = file.suffix.lower() not in DELIMITED_SUFFIXES
     values: dict[str, Any] = {"data.layout": "columns", "data.prompt_key": prompt}
     answer = pick(answer_key, names.ANSWER_COLUMNS)
     if "reward_model" in row and not (answer and (is_text or answer == answer_key)):
-        if is_upstreams and not is_text:
+        if is_upstream_format and not is_text:
             values["data.layout"] = "verl"
-        return Columns(values, "by-data-source" if "data_source" in row else "math")
+        return DatasetColumns(values, "by-data-source" if "data_source" in row else "math")
     values["data.answer_key"] = answer
     if answer is None:
-        return Columns(values, None)
-    if is_upstreams and is_text and not find_column(row, *_PROMPT_PARTS):
+        return DatasetColumns(values, None)
+    if is_upstream_format and is_text and not find_column(row, *_PROMPT_PARTS):
         values["data.layout"] = "easyr1"
-    seen = [text for text in table.values.get(answer, ()) if not is_blank(text)]
-    return Columns(values, "gsm8k" if seen and all("####" in text for text in seen) else "math")
+    seen = [text for text in preview.values.get(answer, ()) if not is_blank(text)]
+    return DatasetColumns(values, "gsm8k" if seen and all("####" in text for text in seen) else "math")
 
 
 def _first_file(place: str) -> Path | None:
@@ -73,15 +69,15 @@ def _first_file(place: str) -> Path | None:
     return Path(source) if os.path.isfile(source) else None
 
 
-def _table_in(file: Path) -> Table | None:
+def _preview(file: Path) -> DataPreview | None:
     try:
         with reading(file):
-            if file.suffix.lower() not in TEXT_SUFFIXES or read_head(file, 64).startswith(b"version https://git-lfs"):
-                return read_table(file)
-        return table_of([row for _, row in islice(text_rows(file), _ROWS_LOOKED_AT)], None)
-    except UnreadableError as error:
+            if file.suffix.lower() not in TEXT_SUFFIXES or is_lfs_pointer(file):
+                return preview_of(file)
+        return preview_of_rows([row for _, row in islice(text_rows(file), _ROWS_LOOKED_AT)], None)
+    except DamagedFileError as error:
         raise InputError(f"{file} {error}", "fetch or write it again") from None
-    except UndecidableError:
+    except CannotTellError:
         return None
 
 
@@ -91,23 +87,23 @@ def signature_of(file: str, name: str, extras: Collection[str]) -> str | None:
     if not os.path.isfile(path):
         return None
     try:
-        module = reward_syntax.read_module(path)
+        module = reward_source.read_reward_source(path)
         if module.lacks(name):
             meant = closest(name, module.functions)
             listed = f"its functions are {', '.join(module.functions)}" if module.functions else "define it there"
             raise InputError(f"{file} does not define `{name}`", f"did you mean `{meant}`?" if meant else listed)
         function = module.function(name)
     except SyntaxError as error:
-        raise InputError(f"{file}, line {error.lineno or 1}: not valid Python: {error.msg}", "mend the file") from None
-    except UndecidableError:
+        raise InputError(f"{file}, line {error.lineno or 1}: not valid Python: {error.msg}", "fix the file") from None
+    except CannotTellError:
         return None
-    if not reward_syntax.call_fault(function, 0, [*_VERL_KEYWORDS, *extras]):
+    if not reward_source.call_fault(function, 0, [*VERL_KEYWORDS, *extras]):
         return "verl"
-    own = reward_syntax.parameters(function)
-    if not set(own[:1]) & set(_VERL_KEYWORDS) and not reward_syntax.call_fault(function, 1, extras):
+    own = reward_source.parameters(function)
+    if not set(own[:1]) & set(VERL_KEYWORDS) and not reward_source.call_fault(function, 1, extras):
         return "easyr1"
     raise InputError(
         f"{file}, line {function.lineno}: `{name}({', '.join(own)})` has neither verl's signature nor EasyR1's",
-        f"take ({', '.join(_VERL_KEYWORDS)}), or one list of dicts with `response` and `ground_truth`; "
+        f"take ({', '.join(VERL_KEYWORDS)}), or one list of dicts with `response` and `ground_truth`; "
         "other parameters need a default, or --set reward.kwargs.NAME=VALUE",
     )

@@ -1,19 +1,21 @@
 """Does a local dataset have the columns, the layout and the rows that the job needs?"""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 
+from verlc.assets.data.columns import ANSWER_COLUMNS, PROMPT_COLUMNS
+from verlc.assets.data.preview import DataPreview, preview_of
+from verlc.assets.quoting import quoted
+from verlc.assets.reading import DamagedFileError, read_head
 from verlc.core.diagnostics import Fix, Rule
 from verlc.core.suggest import closest
 from verlc.lint.faults import UndecidableError
 from verlc.lint.rules.local_files import paths
-from verlc.lint.rules.local_files.model_config import UnreadableError
+from verlc.lint.rules.local_files.local_job import LocalJob
+from verlc.lint.rules.local_files.overlay import ScoringFacts
 from verlc.lint.rules.local_files.paths import TRAIN, VALIDATION, DataFile
-from verlc.lint.rules.local_files.scene import Scene, quoted, read_head
-from verlc.lint.rules.local_files.tables import Table, read_table
 
 DATASET_FILE = Rule(
     "dataset-file",
@@ -39,7 +41,7 @@ DATASET_LAYOUT = Rule(
     "error",
     """A column of a dataset has another shape than the trainer expects.
 
-    verl wants each prompt as a list of chat messages, and `reward_model` as a map with a `ground_truth`
+    verl wants per_epoch prompt as a list of chat messages, and `reward_model` as a map with a `ground_truth`
     (`verl/utils/dataset/rl_dataset.py` and the reward managers). EasyR1 wants the prompt as plain text
     (`verl/utils/dataset.py`).
 
@@ -69,77 +71,75 @@ NO_SCORER = Rule(
     "error",
     """No reward function is set, and a data source has no built-in scorer.
 
-    Without a reward function, verl chooses a scorer by each row's `data_source`, and raises for a name that is not
+    Without a reward function, verl chooses a scorer by per_epoch row's `data_source`, and raises for a name that is not
     in its table (`verl/utils/reward_score/__init__.py`). That happens when the first samples are scored, after every
     model has loaded.
 
     Names that you have added to that file in your own checkout count.""",
 )
 
-_USUAL_NAMES = {
-    "data.prompt_key": ("prompt", "problem", "question", "messages", "query", "instruction", "input"),
-    "data.answer_key": ("answer", "solution", "ground_truth", "label", "target", "output"),
-}
+_USUAL_NAMES = {"data.prompt_key": PROMPT_COLUMNS, "data.answer_key": ANSWER_COLUMNS}
 
 
-def check(scene: Scene) -> None:
-    """A fault of the training set is most likely the validation set's too, so each check stops at its first."""
-    tables: dict[DataFile, Table] = {}
+def check(job: LocalJob) -> None:
+    """A fault of the training set is most likely the validation set's too, so per_epoch check stops at its first."""
+    if not paths.has_stock_loader(job):
+        return
+    previews: dict[DataFile, DataPreview] = {}
     for key in paths.DATA:
-        for file in paths.data_files(scene, key):
-            if file.path and not paths.format_fault(scene, file) and file.path not in (seen.path for seen in tables):
-                scene.attempt(_read, file, tables)
-    filled = {file: table for file, table in tables.items() if table.rows != 0}
-    for part in (_check_prompts, _check_reward_columns if "scoring" in scene.facts else _check_answers):
-        scene.attempt(part, filled)
-    scene.attempt(_check_size)
+        for file in paths.data_files(job, key):
+            if file.path and not paths.format_fault(job, file) and file.path not in (seen.path for seen in previews):
+                job.run(_read, file, file.path, previews)
+    filled = {file: preview for file, preview in previews.items() if preview.rows != 0}
+    for part in (_check_prompts, _check_reward_columns if "scoring" in job.overlay else _check_answers):
+        job.run(part, filled)
+    job.run(_check_size)
 
 
-def _read(scene: Scene, file: DataFile, tables: dict[DataFile, Table]) -> None:
-    assert file.path is not None
+def _read(job: LocalJob, file: DataFile, path: Path, previews: dict[DataFile, DataPreview]) -> None:
     try:
-        tables[file] = read_table(file.path)
-        complaint = "has no rows" if tables[file].rows == 0 else None
-    except UnreadableError as error:
-        tables[file], complaint = Table({}, 0, {}), str(error)
-    if complaint and not paths.script_may_create(scene, file.name):
+        previews[file] = preview_of(path)
+        complaint = "has no rows" if previews[file].rows == 0 else None
+    except DamagedFileError as error:
+        previews[file], complaint = DataPreview({}, 0, {}), str(error)
+    if complaint and not paths.script_may_create(job, file.name):
         message = f"{quoted(file.name)} in `{file.key}` {complaint}"
-        scene.report(DATASET_FILE, message, [file.key], "write or copy the file again")
+        job.report(DATASET_FILE, message, [file.key], "write or copy the file again")
 
 
-def _has_column(scene: Scene, file: DataFile, table: Table, key: str) -> bool:
-    column = scene.value(key)
+def _has_column(job: LocalJob, file: DataFile, preview: DataPreview, key: str) -> bool:
+    column = job.value(key)
     if not isinstance(column, str):
         raise UndecidableError
-    if column in table.example:
+    if column in preview.example:
         return True
-    usual = (name for name in _USUAL_NAMES.get(key, ()) if name in table.example)
-    meant = closest(column, table.example) or next(usual, None)
+    usual = (name for name in _USUAL_NAMES[key] if name in preview.example)
+    meant = closest(column, preview.example) or next(usual, None)
     remedy = f"did you mean {quoted(f'{key}={meant}')}?" if meant else f"set `{key}` to one of them"
     fix = Fix("set", key, meant) if meant and meant.isidentifier() else None
-    message = f"`{key}` is {quoted(column)}, but the columns of {quoted(file.name)} are {quoted(*table.example)}"
-    scene.report(DATASET_COLUMN, message, [key, file.key], remedy, fix=fix)
+    message = f"`{key}` is {quoted(column)}, but the columns of {quoted(file.name)} are {quoted(*preview.example)}"
+    job.report(DATASET_COLUMN, message, [key, file.key], remedy, fix=fix)
     return False
 
 
-def _check_prompts(scene: Scene, tables: Mapping[DataFile, Table]) -> None:
-    key, wants_messages = "data.prompt_key", scene.facts["data"]["prompt"] == "messages"
-    for file, table in tables.items():
-        if not _has_column(scene, file, table, key):
+def _check_prompts(job: LocalJob, previews: Mapping[DataFile, DataPreview]) -> None:
+    key, wants_messages = "data.prompt_key", job.overlay["data"]["prompt"] == "messages"
+    for file, preview in previews.items():
+        if not _has_column(job, file, preview, key):
             return
-        prompt = table.example[scene.value(key)]
+        prompt = preview.example[job.value(key)]
         if wants_messages and isinstance(prompt, str):
-            found, remedy = "plain text", 'write each prompt as `[{"role": "user", "content": ...}]`'
+            found, remedy = "plain text", 'write per_epoch prompt as `[{"role": "user", "content": ...}]`'
         elif wants_messages and isinstance(prompt, list) and not all(map(_is_message, prompt)):
-            found, remedy = "lists of something else", "give each message a `role` and a `content`"
+            found, remedy = "lists of something else", "give per_epoch message a `role` and a `content`"
         elif not wants_messages and isinstance(prompt, list):
             found, remedy = "lists", "keep only the user's text in it"
         else:
             continue
         wanted = "chat messages" if wants_messages else "plain text"
-        message = f"the column {quoted(scene.value(key))} of {quoted(file.name)} should hold {wanted}, but has {found}"
+        message = f"the column {quoted(job.value(key))} of {quoted(file.name)} should hold {wanted}, but has {found}"
         # Some chat templates raise on this, and others render it as an empty or garbled prompt.
-        scene.report(DATASET_LAYOUT, message, [file.key, key], remedy, severity="warning")
+        job.report(DATASET_LAYOUT, message, [file.key, key], remedy, severity="warning")
         return
 
 
@@ -147,104 +147,93 @@ def _is_message(item: object) -> bool:
     return isinstance(item, dict) and "role" in item and "content" in item
 
 
-def _check_answers(scene: Scene, tables: Mapping[DataFile, Table]) -> None:
-    for file, table in tables.items():
-        if not _has_column(scene, file, table, "data.answer_key"):
+def _check_answers(job: LocalJob, previews: Mapping[DataFile, DataPreview]) -> None:
+    for file, preview in previews.items():
+        if not _has_column(job, file, preview, "data.answer_key"):
             return
 
 
-def _check_reward_columns(scene: Scene, tables: Mapping[DataFile, Table]) -> None:
-    facts = scene.facts["scoring"]
-    if paths.reward_manager(scene) is None or any(map(scene.value, facts["replaced_by"])):
+def _check_reward_columns(job: LocalJob, previews: Mapping[DataFile, DataPreview]) -> None:
+    facts = job.overlay["scoring"]
+    if paths.reward_call(job) is None or any(map(job.value, facts["replaced_by"])):
         return
-    validates = scene.value("trainer.val_before_train", True) or scene.number("trainer.test_freq")
+    validates = job.value("trainer.val_before_train", True) or job.number("trainer.test_freq")
     source_key = facts.get("source_key", "")
-    column = scene.value(source_key, "data_source")
-    for file, table in tables.items():
+    column = job.value(source_key, "data_source")
+    for file, preview in previews.items():
         # An agent loop may score its own episodes.
-        if (file.key == VALIDATION and not validates) or "agent_name" in table.example:
+        if (file.key == VALIDATION and not validates) or "agent_name" in preview.example:
             continue
-        if absent := [name for name in (str(column), "reward_model") if name not in table.example]:
-            message = f"{quoted(file.name)} lacks {quoted(*absent)}, which verl reads to score each sample"
-            remedy = f"give each row a text in {quoted(column)} and a `reward_model` with a `ground_truth`"
-            scene.report(DATASET_COLUMN, message, filter(None, [file.key, source_key]), remedy)
+        if absent := [name for name in (str(column), "reward_model") if name not in preview.example]:
+            message = f"{quoted(file.name)} lacks {quoted(*absent)}, which verl reads to score per_epoch sample"
+            remedy = f"give per_epoch row a text in {quoted(column)} and a `reward_model` with a `ground_truth`"
+            job.report(DATASET_COLUMN, message, filter(None, [file.key, source_key]), remedy)
             return
-        truth = table.example["reward_model"]
+        truth = preview.example["reward_model"]
         if truth is not None and not (isinstance(truth, dict) and "ground_truth" in truth):
             message = f"the column `reward_model` of {quoted(file.name)} has no field `ground_truth`"
-            scene.report(DATASET_LAYOUT, message, [file.key], 'write it as `{"style": "rule", "ground_truth": ...}`')
+            job.report(DATASET_LAYOUT, message, [file.key], 'write it as `{"style": "rule", "ground_truth": ...}`')
             return
-        if unscored := sorted(_without_scorer(scene, table.values.get(column, set()))):
-            _report_unscored(scene, file, unscored)
+        if unscored := _without_scorer(job, facts, preview.values.get(column, set())):
+            key = paths.reward_keys(job).path
+            message = (
+                f"{quoted(file.name)} has the data source {quoted(*unscored, limit=3)}, for which "
+                f"{job.config.profile.id} has no scorer, and no reward function is set"
+            )
+            meant = closest(unscored[0], chain(*facts["scorers"].values()))
+            remedy = f"set `{key}`" + (f", or name the source `{meant}`" if meant else "")
+            job.report(NO_SCORER, message, [file.key, key], remedy)
             return
 
 
-def _without_scorer(scene: Scene, sources: set[str]) -> Iterator[str]:
-    # Even where the release ignores the key that names a function, that is the one mistake.
-    if any("reward_function" in setting.key and setting.value for setting in scene.config.settings):
-        return
-    if scene.value(paths.reward_keys(scene).path):
-        return
-    facts = scene.facts["scoring"]
-    added = _texts_in_local_scorer(scene)
-    for source in sources:
-        is_built_in = source in facts["scorers"] or source.startswith(tuple(facts["scorer_prefixes"]))
-        if not is_built_in and not any(text in source for text in added):
-            yield source
-
-
-def _texts_in_local_scorer(scene: Scene) -> set[str]:
-    """People add their source to the table in their own checkout, which leaves its profile as it was."""
-    facts = scene.facts["scoring"]
-    files = (Path(root, facts["scorer_source"]) for root in scene.config.launch.roots)
+def _without_scorer(job: LocalJob, facts: ScoringFacts, sources: set[str]) -> list[str]:
+    # If the job names a function under a key that the release ignores, another rule reports that.
+    names_one = any("reward_function" in setting.key and setting.value for setting in job.config.settings)
+    if names_one or job.value(paths.reward_keys(job).path):
+        return []
+    built_in = set(chain(*facts["scorers"].values()))
+    # People add their source to the table in their own checkout, which leaves its profile as it was.
+    files = (Path(root, facts["scorer_source"]) for root in job.config.launch.roots)
     code = next((read_head(file, 1 << 20).decode(errors="replace") for file in files if file.is_file()), "")
-    return set(re.findall(r"""["']([\w./ -]+)["']""", code)) - set(facts["scorers"])
+    added = set(re.findall(r"""["']([\w./ -]+)["']""", code)) - built_in
+    others = (source for source in sources - built_in if not source.startswith(tuple(facts["scorer_prefixes"])))
+    return sorted(source for source in others if not any(text in source for text in added))
 
 
-def _report_unscored(scene: Scene, file: DataFile, sources: list[str]) -> None:
-    key = paths.reward_keys(scene).path
-    message = (
-        f"{quoted(file.name)} has the data source {quoted(*sources, limit=3)}, for which "
-        f"{scene.config.profile.id} has no scorer, and no reward function is set"
-    )
-    meant = closest(sources[0], scene.facts["scoring"]["scorers"])
-    remedy = f"set `{key}`" + (f", or name the source `{meant}`" if meant else "")
-    scene.report(NO_SCORER, message, [file.key, key], remedy)
-
-
-def _check_size(scene: Scene) -> None:
-    rows = sum(map(_rows_of, paths.data_files(scene, TRAIN)))
+def _check_size(job: LocalJob) -> None:
+    rows = sum(map(_rows_of, paths.data_files(job, TRAIN)))
     if not rows:
         return
-    rows = min(rows, scene.number("data.train_max_samples") or rows)
-    drawn_key, batch_key = scene.facts["data"]["batch_keys"]
-    key = drawn_key if scene.number(drawn_key) else batch_key
-    batch = scene.size(key)
+    rows = min(rows, job.number("data.train_max_samples") or rows)
+    drawn_key, batch_key = job.overlay["data"]["batch_keys"]
+    key = drawn_key if job.number(drawn_key) else batch_key
+    batch = job.size(key)
     if rows < batch:
         message = f"`{key}` is {batch}, but training has only {rows} row{'s' * (rows > 1)}, so not one batch is filled"
-        scene.report(DATASET_SIZE, message, [key, TRAIN], f"use a batch of {rows} or less, or more data")
-    elif key == batch_key and scene.facts["data"]["epochs_end_training"]:
-        _check_steps(scene, rows, batch)
+        job.report(DATASET_SIZE, message, [key, TRAIN], f"use a batch of {rows} or less, or more data")
+    elif key == batch_key and job.overlay["data"]["epochs_end_training"]:
+        _check_steps(job, rows, batch)
 
 
 def _rows_of(file: DataFile) -> int:
     try:
-        rows = read_table(file.path).rows if file.path and file.split == "train" else None
-    except UnreadableError:
+        rows = preview_of(file.path).rows if file.path and file.split == "train" else None
+    except DamagedFileError:
         rows = None
     if not rows:
         raise UndecidableError
     return rows
 
 
-def _check_steps(scene: Scene, rows: int, batch: int) -> None:
+def _check_steps(job: LocalJob, rows: int, batch: int) -> None:
     steps_key, epochs_key = "trainer.total_training_steps", "trainer.total_epochs"
-    steps, epochs, each = scene.size(steps_key), scene.size(epochs_key), rows // batch
-    if steps > epochs * each:
-        needed = -(-steps // each)
+    steps, epochs, per_epoch = job.size(steps_key), job.size(epochs_key), rows // batch
+    if steps > epochs * per_epoch:
+        needed = -(-steps // per_epoch)
         message = (
             f"`{steps_key}` is {steps}, but training ends after `{epochs_key}` x (rows // batch) = "
-            f"{epochs} x ({rows} // {batch}) = {epochs * each} steps, without the last step's checkpoint and validation"
+            f"{epochs} x ({rows} // {batch}) = {epochs * per_epoch} steps, "
+            "without the last step's checkpoint and validation"
         )
         remedy, fix = f"set `{epochs_key}={needed}`", Fix("set", epochs_key, str(needed))
-        scene.report(STEPS_BEYOND_EPOCHS, message, [steps_key, epochs_key], remedy, fix=fix)
+        job.report(STEPS_BEYOND_EPOCHS, message, [steps_key, epochs_key], remedy, fix=fix)

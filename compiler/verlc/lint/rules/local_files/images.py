@@ -1,17 +1,17 @@
 """Do a prompt's images fit in its token limit, once EasyR1 has resized them?"""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from verlc.assets.data.preview import DataPreview, preview_of
+from verlc.assets.model_config import ModelConfig
+from verlc.assets.reading import DamagedFileError, read_head
 from verlc.core.diagnostics import Rule
 from verlc.lint.rules.local_files import paths
-from verlc.lint.rules.local_files.model_config import Model, UnreadableError, actor_model
-from verlc.lint.rules.local_files.scene import Scene, read_head
-from verlc.lint.rules.local_files.tables import Table, read_table
+from verlc.lint.rules.local_files.local_job import LocalJob
+from verlc.lint.rules.local_files.model import actor_config
 
 IMAGE_TOKENS = Rule(
     "image-tokens",
@@ -32,45 +32,47 @@ _ROWS_MEASURED = 16
 _JPEG_FRAMES = (0xC0, 0xC1, 0xC2)
 
 
-def check(scene: Scene) -> None:
-    model = actor_model(scene)
-    if not (model and model.vision and model.config.get("model_type") in scene.facts["images"]["model_types"]):
+def check(job: LocalJob) -> None:
+    facts = job.overlay.get("images")
+    if not (facts and (model := actor_config(job)) and model.vision and model.model_type in facts["model_types"]):
         return
-    table, column = _training_table(scene), scene.value("data.image_key")
-    if not scene.is_stock or (table and column not in table.example):
+    preview, column = _training_preview(job), job.value("data.image_key")
+    if not job.config.is_stock or (preview and column not in preview.example):
         return
-    vision = Model(model.vision)
-    side = vision.count("patch_size") * vision.count("spatial_merge_size")
-    limit, smallest = scene.size(_LIMIT), scene.number(_SMALLEST) or 0
-    outcome = "the filter drops such rows" if scene.value(_FILTER) else "the cut leaves images without their tokens"
+    vision = ModelConfig(model.vision)
+    side = vision.size("patch_size") * vision.size("spatial_merge_size")
+    limit, smallest = job.size(_LIMIT), job.number(_SMALLEST) or 0
+    outcome = "the filter drops such rows" if job.value(_FILTER) else "the cut leaves images without their tokens"
     if (least := _tokens(smallest, side)) >= limit:
         message = f"`{_SMALLEST}` is {smallest}, so each image takes about {least} tokens or more, "
         message += f"but `{_LIMIT}` is {limit} and {outcome}"
         remedy = f"raise `{_LIMIT}` well above {least}, or lower `{_SMALLEST}`"
-        scene.report(IMAGE_TOKENS, message, [_LIMIT, _SMALLEST], remedy, severity=None if table else "warning")
+        job.report(IMAGE_TOKENS, message, [_LIMIT, _SMALLEST], remedy, severity=None if preview else "warning")
     else:
-        rows = table.sample[:_ROWS_MEASURED] if table else ()
-        _check_largest(scene, [cost for row in rows for cost in _cost(scene, row.get(column), side)], side, outcome)
+        rows = preview.sample[:_ROWS_MEASURED] if preview else ()
+        _check_largest(
+            job, [tokens for row in rows for tokens in _row_tokens(job, row.get(column), side)], side, outcome
+        )
 
 
-def _check_largest(scene: Scene, measured: list[int], side: int, outcome: str) -> None:
-    limit, largest, filters = scene.size(_LIMIT), scene.number(_LARGEST), scene.value(_FILTER)
+def _check_largest(job: LocalJob, measured: list[int], side: int, outcome: str) -> None:
+    limit, largest, filters = job.size(_LIMIT), job.number(_LARGEST), job.value(_FILTER)
     remedy = f"raise `{_LIMIT}`, or lower `{_LARGEST}` to well below {limit * side * side} for a whole prompt"
     if measured and (min(measured) if filters else max(measured)) > limit:
         message = f"the images of a training row take about {max(measured)} tokens, "
         message += f"but `{_LIMIT}` is {limit} and {outcome}"
-        scene.report(IMAGE_TOKENS, message, [_LIMIT, _LARGEST], remedy, severity="warning" if filters else None)
+        job.report(IMAGE_TOKENS, message, [_LIMIT, _LARGEST], remedy, severity="warning" if filters else None)
     elif not measured and not filters and largest and (most := _tokens(largest, side)) > limit:
         message = f"`{_LARGEST}` is {largest}, so a large image takes about {most} tokens, "
         message += f"but `{_LIMIT}` is {limit} and {outcome}"
-        scene.report(IMAGE_TOKENS, message, [_LIMIT, _LARGEST, _FILTER], remedy, severity="warning")
+        job.report(IMAGE_TOKENS, message, [_LIMIT, _LARGEST, _FILTER], remedy, severity="warning")
 
 
-def _training_table(scene: Scene) -> Table | None:
-    files = [file.path for file in paths.data_files(scene, paths.TRAIN) if file.path and file.path.is_file()]
+def _training_preview(job: LocalJob) -> DataPreview | None:
+    files = [file.path for file in paths.data_files(job, paths.TRAIN) if file.path and file.path.is_file()]
     try:
-        return read_table(files[0]) if files else None
-    except UnreadableError:
+        return preview_of(files[0]) if files else None
+    except DamagedFileError:
         return None
 
 
@@ -79,14 +81,14 @@ def _tokens(pixels: int, side: int) -> int:
     return round(math.isqrt(pixels) / side) ** 2
 
 
-def _cost(scene: Scene, names: Any, side: int) -> Iterator[int]:
+def _row_tokens(job: LocalJob, names: Any, side: int) -> Iterator[int]:
     """The tokens of one row's images, if all of them are here."""
     if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
         return
-    files = [scene.find(str(Path(scene.value("data.image_dir") or "", name))) for name in names[:64]]
+    files = [job.files.find(str(Path(job.value("data.image_dir") or "", name))) for name in names[:64]]
     sizes = [file and _pixels(read_head(file, 1 << 17)) for file in files]
     if all(sizes):
-        smallest, largest = scene.number(_SMALLEST) or 0, scene.number(_LARGEST)
+        smallest, largest = job.number(_SMALLEST) or 0, job.number(_LARGEST)
         yield sum(_tokens(max(min(size, largest or size), smallest), side) for size in sizes if size)
 
 

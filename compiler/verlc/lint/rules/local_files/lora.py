@@ -1,16 +1,15 @@
-"""LoRA adapters that vLLM would not sample from as they are trained."""
-
-from __future__ import annotations
+"""Will vLLM sample from the same LoRA adapters that are trained?"""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
+from verlc.assets.adapters import read_adapter_config
+from verlc.assets.model_config import ModelConfig
 from verlc.core.diagnostics import Fix, Rule, Severity
 from verlc.core.unknown import is_unknown
 from verlc.frontend.omegaconf.structured import WRONG_TYPE
-from verlc.lint.rules.local_files.model_config import Model, UnreadableError, actor_model, read_object
-from verlc.lint.rules.local_files.scene import Scene
+from verlc.lint.rules.local_files.local_job import LocalJob
+from verlc.lint.rules.local_files.model import actor_config
+from verlc.lint.rules.local_files.overlay import LoraFacts
 
 LORA_VISION_TOWER = Rule(
     "lora-vision-tower",
@@ -38,50 +37,47 @@ _VISION_NAME = r"(?i)qwen[\d._]*-vl\b|internvl|kimi-vl\b|\bllava\b"
 _MLP_NAMES = frozenset(("gate_proj", "up_proj", "down_proj"))
 
 
-def check(scene: Scene) -> None:
-    facts = scene.facts["lora"]
-    if scene.value(f"{scene.facts['models']['actor']['trainer']}.strategy") not in ("fsdp", "fsdp2"):
+def check(job: LocalJob) -> None:
+    facts = job.overlay.get("lora")
+    if not (facts and (job.number(facts["rank"]) or job.value(facts.get("adapter", "")))):
         return
-    rollout = scene.facts["rollout"]["section"]
-    is_served = scene.value(f"{rollout}.name") == "vllm" and not scene.value(facts.get("merge", ""))
-    if adapter := scene.value(facts.get("adapter", "")):
-        sizes_itself = facts.get("sync_reads_adapter_rank") and scene.value(f"{rollout}.mode") == "sync"
-        _check_adapter(scene, facts, adapter, is_served and not sizes_itself)
-    elif facts.get("text_is_pattern") and (names := _names_as_text(scene.value(facts["targets"]))):
-        _report_names_as_text(scene, facts["targets"], names)
-    elif is_served and not scene.value(facts.get("freeze", "")):
-        _check_tower(scene, facts)
+    if job.value(f"{job.overlay['models']['actor']['trainer']}.strategy") not in ("fsdp", "fsdp2"):
+        return
+    rollout = job.overlay["rollout"]["section"]
+    is_served = job.value(f"{rollout}.name") == "vllm" and not job.value(facts.get("merge", ""))
+    if adapter := job.value(facts.get("adapter", "")):
+        sizes_itself = facts.get("sync_reads_adapter_rank") and job.value(f"{rollout}.mode") == "sync"
+        _check_adapter(job, facts, adapter, is_served and not sizes_itself)
+    elif facts.get("text_is_pattern") and (names := _names_as_text(job.value(facts["targets"]))):
+        _report_names_as_text(job, facts["targets"], names)
+    elif is_served and not job.value(facts.get("freeze", "")):
+        _check_tower(job, facts)
 
 
 def _names_as_text(targets: object) -> list[str]:
-    """The layers' names, if they are given as one text. Of those, only the head's is a whole path."""
+    """The layers' names, if they are given as one text. `lm_head` is the one name that is also a whole path."""
     is_plain = isinstance(targets, str) and targets != "lm_head" and re.fullmatch(r"\[?[\w ,'\"]+\]?", targets)
     return re.findall(r"\w+", str(targets)) if is_plain else []
 
 
-def _report_names_as_text(scene: Scene, key: str, names: list[str]) -> None:
+def _report_names_as_text(job: LocalJob, key: str, names: list[str]) -> None:
     message = f"`{key}` is one text, which PEFT takes for a pattern of a layer's whole path, so it finds no layer"
-    if scene.facts["lora"].get("refuses_lists"):
-        mended = f"'.*[.]({'|'.join(names)})'"
-        remedy = f'this release takes no list, so write a pattern: `"{mended}"` in a script'
+    if job.overlay["lora"].get("refuses_lists"):
+        fixed = f"'.*[.]({'|'.join(names)})'"
+        remedy = f'this release takes no list, so write a pattern: `"{fixed}"` in a script'
     else:
-        mended = f"[{','.join(names)}]"
-        remedy = f"write a list: `{mended}`"
-    severity: Severity = "error" if scene.is_stock else "warning"
-    scene.report(WRONG_TYPE, message, [key], remedy, fix=Fix("set", key, mended), severity=severity)
+        fixed = f"[{','.join(names)}]"
+        remedy = f"write a list: `{fixed}`"
+    severity: Severity = "error" if job.config.is_stock else "warning"
+    job.report(WRONG_TYPE, message, [key], remedy, fix=Fix("set", key, fixed), severity=severity)
 
 
-def _check_adapter(scene: Scene, facts: Mapping[str, Any], adapter: str, is_capped: bool) -> None:
-    if not (folder := scene.find(adapter)):
-        return
-    try:
-        saved = Model(read_object(folder / "adapter_config.json")).count("r")
-    except UnreadableError:
-        return
-    key, rank = facts["rank"], scene.number(facts["rank"]) or 0
+def _check_adapter(job: LocalJob, facts: LoraFacts, adapter: str, is_capped: bool) -> None:
+    saved = ModelConfig(read_adapter_config(job.files.find(adapter))).size("r")
+    key, rank = facts["rank"], job.number(facts["rank"]) or 0
     if rank == saved:
         return
-    cap = next((each for each in facts["vllm_ranks"] if each >= rank), rank)
+    cap = next((limit for limit in facts["vllm_ranks"] if limit >= rank), rank)
     is_fatal = is_capped and rank > 0 and saved > cap
     if is_fatal:
         outcome = f"vLLM is started for ranks up to {cap} and refuses it"
@@ -89,35 +85,35 @@ def _check_adapter(scene: Scene, facts: Mapping[str, Any], adapter: str, is_capp
         outcome = f"training goes on at rank {saved}" if rank else "the job does not run as a LoRA job throughout"
     message = f"`{key}` is {rank}, but the adapter in `{facts['adapter']}` has rank {saved}, so {outcome}"
     keys, fix = [key, facts["adapter"]], Fix("set", key, str(saved))
-    scene.report(ADAPTER_RANK, message, keys, f"set `{key}={saved}`", fix=fix, severity=None if is_fatal else "warning")
+    job.report(ADAPTER_RANK, message, keys, f"set `{key}={saved}`", fix=fix, severity=None if is_fatal else "warning")
 
 
-def _check_tower(scene: Scene, facts: Mapping[str, Any]) -> None:
-    path_key, exclude_key = scene.facts["models"]["actor"]["path"], facts.get("exclude", "")
-    name = str(scene.written(path_key)).rstrip("/").rpartition("/")[2]
-    model = None if is_unknown(scene.written(path_key)) else actor_model(scene)
+def _check_tower(job: LocalJob, facts: LoraFacts) -> None:
+    path_key, exclude_key = job.overlay["models"]["actor"]["path"], facts.get("exclude", "")
+    name = str(job.written(path_key)).rstrip("/").rpartition("/")[2]
+    model = None if is_unknown(job.written(path_key)) else actor_config(job)
     if not (model.vision is not None if model else re.search(_VISION_NAME, name)):
         return
-    targets, excluded = scene.value(facts["targets"]), scene.value(exclude_key)
+    targets, excluded = job.value(facts["targets"]), job.value(exclude_key)
     if not _reaches_tower(targets, model) or _may_exclude_tower(excluded):
         return
     message = (
         f"`{facts['targets']}` also puts adapters on the vision tower, which vLLM leaves out, "
         "so samples come from another policy than the one that is trained"
     )
-    is_qwen = "qwen" in str(model.config.get("model_type") if model else name).lower()
+    is_qwen = "qwen" in str(model.model_type if model else name).lower()
     pattern = "'.*visual.*'" if is_qwen else "'.*vision.*'"
     remedy = f"set `{exclude_key}={pattern}`" if exclude_key else "name only layers of the language model"
     fix = Fix("set", exclude_key, pattern) if exclude_key and is_qwen else None
     keys = filter(None, [facts["targets"], exclude_key, facts["rank"]])
-    scene.report(LORA_VISION_TOWER, message, keys, remedy, fix=fix)
+    job.report(LORA_VISION_TOWER, message, keys, remedy, fix=fix)
 
 
-def _reaches_tower(targets: object, model: Model | None) -> bool:
+def _reaches_tower(targets: object, model: ModelConfig | None) -> bool:
     if targets == "all-linear":
         return True
     # This tower names its feed-forward layers as the language model does.
-    shares_names = model is not None and model.config.get("model_type") == "qwen2_5_vl"
+    shares_names = model is not None and model.model_type == "qwen2_5_vl"
     names = targets if isinstance(targets, list) else str(targets).split(",")
     return shares_names and any(str(name).strip() in _MLP_NAMES for name in names)
 

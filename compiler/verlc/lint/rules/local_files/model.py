@@ -1,15 +1,18 @@
 """Can the release load this model, and do the job's sequences fit it?"""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 
+from verlc.assets.adapters import ADAPTER_CONFIG
+from verlc.assets.model_config import ModelConfig, read_model_config
+from verlc.assets.quoting import quoted
+from verlc.assets.reading import DamagedFileError
+from verlc.assets.search import MODEL_CONFIG
 from verlc.core.diagnostics import Fix, Rule, Severity
 from verlc.lint.faults import UndecidableError
-from verlc.lint.rules.local_files import splits
-from verlc.lint.rules.local_files.model_config import Model, UnreadableError, read_object
-from verlc.lint.rules.local_files.scene import Scene, quoted
+from verlc.lint.rules.local_files import parallel_sizes
+from verlc.lint.rules.local_files.local_job import LocalJob
+from verlc.lint.rules.local_files.overlay import ModelKeys
 
 MODEL_FILES = Rule(
     "model-files",
@@ -42,43 +45,52 @@ MODEL_CONTEXT = Rule(
     (`verl/workers/rollout/vllm_rollout/vllm_async_server.py`).""",
 )
 
-_LIFTS_VLLMS_LIMIT = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
+
+def check(job: LocalJob) -> None:
+    for role, keys in job.overlay["models"].items():
+        job.run(_check_model, role, keys)
 
 
-def check(scene: Scene, role: str, folder: Path) -> None:
-    keys = scene.facts["models"][role]
-    if role == "critic" and not _has_critic(scene):
+def actor_config(job: LocalJob) -> ModelConfig | None:
+    """None if the model is not on this machine."""
+    folder = job.model_folder(job.overlay["models"]["actor"])
+    try:
+        return read_model_config(folder) if folder else None
+    except DamagedFileError:
+        raise UndecidableError from None
+
+
+def _check_model(job: LocalJob, role: str, keys: ModelKeys) -> None:
+    if not (folder := job.model_folder(keys)) or (role == "critic" and not _has_critic(job)):
+        return
+    if not (folder / MODEL_CONFIG).exists():
+        _check_folder(job, keys["path"], folder)
         return
     try:
-        if not (folder / "config.json").exists():
-            _check_folder(scene, keys["path"], folder)
-            return
-        saved = Model(read_object(folder / "config.json"))
-    except UnreadableError as error:
-        message = f"the `config.json` of `{scene.source_of(keys['path'])}` {error}, so the model cannot be loaded"
-        scene.report(MODEL_FILES, message, [keys["path"]], "mend the file, or fetch it again")
+        saved = read_model_config(folder)
+    except DamagedFileError as error:
+        message = f"the `config.json` of `{job.source_of(keys['path'])}` {error}, so the model cannot be loaded"
+        job.report(MODEL_FILES, message, [keys["path"]], "fix the file, or fetch it again")
         return
     # An unknown override leaves an unknown in its own field only.
-    model = saved.overridden(scene.config.get(keys["overrides"]))
-    splits.check_training(scene, keys, model)
-    if scene.is_stock:
-        scene.attempt(_check_architecture, keys, model)
-        scene.attempt(_check_padding_free, keys, model)
+    model = saved.overridden(job.config.get(keys["overrides"]))
+    parallel_sizes.check_training(job, keys, model)
+    if job.config.is_stock:
+        job.run(_check_architecture, keys, model)
+        job.run(_check_padding_free, keys, model)
     if role == "actor":
-        scene.attempt(splits.check_rollout, saved)
-        scene.attempt(_check_context, model if scene.facts["context"]["sees_overrides"] else saved)
+        job.run(parallel_sizes.check_rollout, saved)
+        job.run(_check_context, model if job.overlay["context"]["sees_overrides"] else saved)
 
 
-def _has_critic(scene: Scene) -> bool:
-    enabled = scene.value("critic.enable")
-    return bool(scene.value("algorithm.adv_estimator") == "gae" if enabled is None else enabled)
+def _has_critic(job: LocalJob) -> bool:
+    enabled = job.value("critic.enable")
+    return bool(job.value("algorithm.adv_estimator") == "gae" if enabled is None else enabled)
 
 
-def _check_folder(scene: Scene, key: str, folder: Path) -> None:
+def _check_folder(job: LocalJob, key: str, folder: Path) -> None:
     """A folder with none of these signs may be waiting for a download."""
-    if not folder.is_dir():
-        return
-    if (folder / "adapter_config.json").exists():
+    if (folder / ADAPTER_CONFIG).exists():
         holds, remedy = "a LoRA adapter", "name the base model here, or merge the adapter into it"
     elif any(folder.glob("model_world_size_*")) or any(folder.glob("actor/model_world_size_*")):
         holds, remedy = "a sharded checkpoint", "merge the shards into a Hugging Face model, or resume from them"
@@ -86,63 +98,64 @@ def _check_folder(scene: Scene, key: str, folder: Path) -> None:
         holds, remedy = "a repository of the hub cache", "name a folder inside its `snapshots`"
     else:
         return
-    scene.report(MODEL_FILES, f"`{scene.source_of(key)}` names {holds}, which has no `config.json`", [key], remedy)
+    job.report(MODEL_FILES, f"`{job.source_of(key)}` names {holds}, which has no `config.json`", [key], remedy)
 
 
-def _check_architecture(scene: Scene, keys: Mapping[str, str], model: Model) -> None:
-    names = model.config.get("architectures") or []
-    if scene.facts["loading"]["one_architecture"] and isinstance(names, list) and len(names) != 1:
+def _check_architecture(job: LocalJob, keys: ModelKeys, model: ModelConfig) -> None:
+    names = model.tree.get("architectures") or []
+    if job.overlay["loading"].get("one_architecture") and isinstance(names, list) and len(names) != 1:
         listed = f"{len(names)} architectures ({quoted(*names)})" if names else "no architecture"
         message = f"the model's `config.json` lists {listed}, and verl needs exactly one"
-        scene.report(UNSUPPORTED_MODEL, message, [keys["path"]], "leave the model's own class in `architectures`")
+        job.report(UNSUPPORTED_MODEL, message, [keys["path"]], "leave the model's own class in `architectures`")
 
 
-def _check_padding_free(scene: Scene, keys: Mapping[str, str], model: Model) -> None:
-    supported, kind = scene.facts["loading"].get("padding_free_types"), model.config.get("model_type")
+def _check_padding_free(job: LocalJob, keys: ModelKeys, model: ModelConfig) -> None:
+    supported, kind = job.overlay["loading"].get("padding_free_types"), model.model_type
     key = f"{keys['trainer']}.padding_free"
-    if supported and isinstance(kind, str) and kind not in supported and scene.value(key):
-        message = f"`{key}` is on, but {scene.config.profile.id} has no such patch for the model type {quoted(kind)}"
+    if supported and isinstance(kind, str) and kind not in supported and job.value(key):
+        message = f"`{key}` is on, but {job.config.profile.id} has no such patch for the model type {quoted(kind)}"
         remedy = f"set `{key}=false`; it works with {quoted(*supported, limit=len(supported))}"
-        scene.report(UNSUPPORTED_MODEL, message, [key, keys["path"]], remedy, fix=Fix("set", key, "false"))
+        job.report(UNSUPPORTED_MODEL, message, [key, keys["path"]], remedy, fix=Fix("set", key, "false"))
 
 
-def _check_context(scene: Scene, model: Model) -> None:
-    facts, rollout = scene.facts["context"], scene.facts["rollout"]["section"]
-    engine = scene.value(f"{rollout}.name")
-    if engine not in splits.ENGINES:
+def _check_context(job: LocalJob, model: ModelConfig) -> None:
+    facts, rollout = job.overlay["context"], job.overlay["rollout"]["section"]
+    engine = job.value(f"{rollout}.name")
+    if engine not in parallel_sizes.ENGINES:
         return
     limit, described = _context_of(model, facts["counts_rope_scaling"])
     cap_key = f"{rollout}.max_model_len"
-    cap = scene.number(cap_key)
-    is_sync = scene.value(f"{rollout}.mode", "async") == "sync"
-    is_lifted = scene.variable(_LIFTS_VLLMS_LIMIT) or scene.config.get(f"{rollout}.engine_kwargs.vllm.hf_overrides")
+    cap = job.number(cap_key)
+    is_sync = job.value(f"{rollout}.mode", "async") == "sync"
+    vllm_overrides = job.config.get(f"{rollout}.engine_kwargs.vllm.hf_overrides")
+    is_unlimited = job.files.variables.get("VLLM_ALLOW_LONG_MAX_MODEL_LEN") or vllm_overrides
     refused_by = facts["long_max_model_len"]
-    is_refused = refused_by == "trainer" or (refused_by == "vllm" == engine and not is_lifted)
-    if cap and cap > limit and is_refused and (is_sync or not facts.get("async_overwrites_max_model_len")):
+    is_refused = refused_by == "trainer" or (refused_by == "vllm" == engine and not is_unlimited)
+    if cap and cap > limit and is_refused and (is_sync or not facts["async_overwrites_max_model_len"]):
         message = f"`{cap_key}` is {cap}, but the model has {described}"
-        scene.report(MODEL_CONTEXT, message, [cap_key], f"use {limit} or less", fix=Fix("set", cap_key, str(limit)))
+        job.report(MODEL_CONTEXT, message, [cap_key], f"use {limit} or less", fix=Fix("set", cap_key, str(limit)))
         return
     is_asserted = facts["long_sequences"] == "refused" and is_sync
     is_cut = facts["long_sequences"] == "cut"
-    if is_asserted or (not (cap and refused_by != "nobody") and (is_cut or (engine == "vllm" and not is_lifted))):
-        _check_lengths(scene, rollout, limit, described, is_cut)
+    if is_asserted or (not (cap and refused_by != "nobody") and (is_cut or (engine == "vllm" and not is_unlimited))):
+        _check_lengths(job, rollout, limit, described, is_cut)
 
 
-def _check_lengths(scene: Scene, rollout: str, limit: int, described: str, is_cut: bool) -> None:
-    keys = [scene.source_of(f"{rollout}.{name}") for name in ("response_length", "prompt_length")]
-    response, prompt = map(scene.size, keys)
+def _check_lengths(job: LocalJob, rollout: str, limit: int, described: str, is_cut: bool) -> None:
+    keys = [job.source_of(f"{rollout}.{name}") for name in ("response_length", "prompt_length")]
+    response, prompt = map(job.size, keys)
     if prompt + response <= limit:
         return
     outcome = "so responses are cut short of their limit" if is_cut else "so the rollout engine refuses to start"
     message = f"`{keys[1]}` + `{keys[0]}` is {prompt} + {response} = {prompt + response}, "
     message += f"but the model has {described}, {outcome}"
     remedy = f"set `{keys[0]}` to {limit - prompt} or less" if prompt < limit else f"keep the sum within {limit}"
-    severity: Severity | None = "warning" if is_cut or not scene.is_stock else None
-    scene.report(MODEL_CONTEXT, message, keys, f"{remedy}, or use a model with a longer context", severity=severity)
+    severity: Severity | None = "warning" if is_cut or not job.config.is_stock else None
+    job.report(MODEL_CONTEXT, message, keys, f"{remedy}, or use a model with a longer context", severity=severity)
 
 
-def _context_of(model: Model, counts_rope_scaling: bool) -> tuple[int, str]:
-    positions = model.count("max_position_embeddings")
+def _context_of(model: ModelConfig, counts_rope_scaling: bool) -> tuple[int, str]:
+    positions = model.size("max_position_embeddings")
     scaling = model.get("rope_scaling", "rope_parameters")
     factor = scaling.get("factor", 1) if isinstance(scaling, Mapping) else 1
     if type(factor) not in (int, float) or not 1 <= factor < 1e6:

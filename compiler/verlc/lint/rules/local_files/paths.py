@@ -1,18 +1,21 @@
-"""The paths of a job: what their spelling alone shows, and where their files are on this machine."""
+"""Are a job's paths spelt as the release needs them, and do their files exist?"""
 
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from verlc.assets.quoting import quoted
+from verlc.assets.search import MODEL_CONFIG
 from verlc.core.diagnostics import Fix, Rule
 from verlc.core.suggest import closest
 from verlc.core.unknown import is_unknown
 from verlc.lint.expression import is_blank
 from verlc.lint.faults import UNSET_INPUT
-from verlc.lint.rules.local_files.scene import Scene, quoted, read_head
+from verlc.lint.rules.local_files.local_job import LocalJob
+from verlc.lint.rules.local_files.overlay import RewardCall
 
 TRAILING_SLASH = Rule(
     "trailing-slash",
@@ -39,7 +42,7 @@ MISSING_PATH = Rule(
     """A dataset or model is absent from a folder that holds others like it.
 
     A dataset or model is not in its folder, although that folder is here and holds others like it. This is most
-    often a slip in the name.
+    often a typo in the name.
 
     Paths whose folder is absent are taken to belong to the cluster. Nothing is reported if the script may create or
     fetch the file first.""",
@@ -52,7 +55,7 @@ _TEXT_FORMATS = (".json", ".jsonl", ".csv", ".tsv", ".txt")
 class DataFile(NamedTuple):
     key: str
     name: str
-    """As written, less any split."""
+    """As written, without `@SPLIT`."""
     split: str
     path: Path | None
 
@@ -63,55 +66,55 @@ class RewardKeys(NamedTuple):
     kwargs: str
 
 
-def check(scene: Scene) -> None:
-    facts = scene.facts["paths"]
+def check(job: LocalJob) -> None:
+    facts = job.overlay["paths"]
     required = facts.get("required", {})
-    # A few overrides that name no input at all are a sketch, not a job.
-    if scene.is_stock and any(map(scene.written_at, required)):
+    # A few overrides that name no input at all are not meant as a whole job.
+    if job.config.is_stock and any(map(job.written_at, required)):
         for key, example in required.items():
-            scene.attempt(_check_set, key, example)
+            job.run(_check_set, key, example)
     for key in facts.get("no_trailing_slash", ()):
-        scene.attempt(_check_slash, key)
+        job.run(_check_slash, key)
     for key in DATA:
-        scene.attempt(_check_data, key)
-    scene.attempt(_check_model_is_there)
+        job.run(_check_data, key)
+    job.run(_check_model_is_there)
 
 
-def _check_set(scene: Scene, key: str, example: str) -> None:
-    if is_blank(scene.value(key, "absent")):
+def _check_set(job: LocalJob, key: str, example: str) -> None:
+    if is_blank(job.value(key, "absent")):
         message = f"`{key}` is not set, so the job fails once Ray has started"
-        scene.report(UNSET_INPUT, message, [key], f"set it, as in `{key}={example}`")
+        job.report(UNSET_INPUT, message, [key], f"set it, as in `{key}={example}`")
 
 
-def _check_slash(scene: Scene, key: str) -> None:
-    value = scene.written(key)
+def _check_slash(job: LocalJob, key: str) -> None:
+    value = job.written(key)
     for path in value if isinstance(value, list) else [value]:
-        if not (isinstance(path, str) and path.endswith("/")) or (key in DATA and not has_stock_loader(scene)):
+        if not (isinstance(path, str) and path.endswith("/")) or (key in DATA and not has_stock_loader(job)):
             continue
-        source = scene.source_of(key)
+        source = job.source_of(key)
         is_plain = path is value and re.fullmatch(r"[\w./-]*\w/+", path) and not is_unknown(path)
         fix = Fix("set", source, path.rstrip("/"), safe=True) if is_plain else None
         message = f"`{source}` has a path that ends in `/`, which verl refuses when it comes to load it"
-        scene.report(TRAILING_SLASH, message, [key], "remove the last `/`", fix=fix)
+        job.report(TRAILING_SLASH, message, [key], "remove the last `/`", fix=fix)
 
 
-def _check_data(scene: Scene, key: str) -> None:
-    if not has_stock_loader(scene):
+def _check_data(job: LocalJob, key: str) -> None:
+    if not has_stock_loader(job):
         return
-    for file in data_files(scene, key):
-        if complaint := format_fault(scene, file):
-            scene.report(DATASET_FORMAT, f"`{key}` {complaint[0]}", [key], complaint[1])
+    for file in data_files(job, key):
+        if complaint := format_fault(job, file):
+            job.report(DATASET_FORMAT, f"`{key}` {complaint[0]}", [key], complaint[1])
             return
         if file.path is None:
-            _check_absent(scene, key, file.name)
+            _check_absent(job, key, file.name)
 
 
-def format_fault(scene: Scene, file: DataFile) -> tuple[str, str] | None:
+def format_fault(job: LocalJob, file: DataFile) -> tuple[str, str] | None:
     """Why the release cannot load a file by this name, and the remedy."""
-    suffixes = scene.facts["data"].get("suffixes")
+    suffixes = job.overlay["data"].get("suffixes")
     suffix = posixpath.splitext(file.name)[1]
     if suffixes and suffix in _TEXT_FORMATS and suffix not in suffixes:
-        complaint = f"names a `{suffix}` file, but {scene.config.profile.id} loads only {quoted(*suffixes)}"
+        complaint = f"names a `{suffix}` file, but {job.config.profile.id} loads only {quoted(*suffixes)}"
         renaming = suffix == ".jsonl" and ".json" in suffixes
         return complaint, "rename it to `.json`; its lines can stay as they are" if renaming else "save it as Parquet"
     if not file.path or file.name.endswith("/"):
@@ -124,18 +127,18 @@ def format_fault(scene: Scene, file: DataFile) -> tuple[str, str] | None:
     return None
 
 
-def _check_model_is_there(scene: Scene) -> None:
-    key = scene.facts["models"]["actor"]["path"]
-    path = scene.value(key)
+def _check_model_is_there(job: LocalJob) -> None:
+    key = job.overlay["models"]["actor"]["path"]
+    path = job.value(key)
     # Anything else may be a name on the hub.
-    if isinstance(path, str) and path.startswith(("/", ".")) and not scene.find(path):
-        _check_absent(scene, key, path)
+    if isinstance(path, str) and path.startswith(("/", ".")) and not job.files.find(path):
+        _check_absent(job, key, path)
 
 
-def _check_absent(scene: Scene, key: str, path: str) -> None:
+def _check_absent(job: LocalJob, key: str, path: str) -> None:
     """Data and weights are often left off a laptop, so a path counts as missing only beside others of its kind."""
-    folder = folder_here(scene, path)
-    if not folder or re.search(r"[*?\[]", path) or not scene.written_at(key):
+    folder = existing_folder(job, path)
+    if not folder or re.search(r"[*?\[]", path) or not job.written_at(key):
         return
     wanted = Path(path)
     names = sorted(entry.name for entry in folder.iterdir())
@@ -143,85 +146,57 @@ def _check_absent(scene: Scene, key: str, path: str) -> None:
     peers = [name for name in names if re.findall(r"\d+", name) == re.findall(r"\d+", wanted.name)]
     alike = [name for name in peers if key in DATA and wanted.suffix and name.endswith(wanted.suffix)]
     if key not in DATA:
-        peers = [name for name in peers if (folder / name / "config.json").exists()]
+        peers = [name for name in peers if (folder / name / MODEL_CONFIG).exists()]
     elif not wanted.suffix:
         return
     meant = closest(wanted.name, (name for name in peers if Path(name).stem[:2] == wanted.stem[:2]))
-    if (meant or alike) and not script_may_create(scene, path):
+    if (meant or alike) and not script_may_create(job, path):
         remedy = f"did you mean {quoted(meant)}?" if meant else f"its folder has {quoted(*alike)}"
-        scene.report(MISSING_PATH, f"`{key}` names {quoted(path)}, which does not exist", [key], remedy)
+        job.report(MISSING_PATH, f"`{key}` names {quoted(path)}, which does not exist", [key], remedy)
 
 
-def folder_here(scene: Scene, path: str) -> Path | None:
-    """The folder that would hold a path. Every machine has a root, so that says nothing."""
-    folders = (place.parent for place in scene.places(path))
+def existing_folder(job: LocalJob, path: str) -> Path | None:
+    """The folder that would hold a path. The root folder does not count, since every machine has one."""
+    folders = (place.parent for place in job.files.candidates(path))
     return next((folder for folder in folders if folder != folder.parent and os.path.isdir(folder)), None)
 
 
-def script_may_create(scene: Scene, path: str) -> bool:
+def script_may_create(job: LocalJob, path: str) -> bool:
     """Whether the script writes this file or fetches things before it launches."""
     name = re.escape(posixpath.basename(path.rstrip("/")))
     fetching = r"\b(cp|mv|ln|tee|tar|unzip|wget|curl|rsync|scp|download|clone|hdfs|gsutil|aws)\s"
     making = rf">\s*\S*{name}|\bpython\S*\s+\S+\.py\b|{fetching}(?!.*\.(log|txt|out)\b)"
-    position = scene.config.launch.position
-    before = scene.script.lines[: position.line - 1] if position else []
+    position = job.config.launch.position
+    before = job.script.lines[: position.line - 1] if position else []
     return any(re.search(making, line.partition("#")[0][:500]) for line in before)
 
 
-def has_stock_loader(scene: Scene) -> bool:
-    return scene.is_stock and not any(map(scene.value, scene.facts["data"].get("replaced_by", ())))
+def has_stock_loader(job: LocalJob) -> bool:
+    return job.config.is_stock and not any(map(job.value, job.overlay["data"].get("replaced_by", ())))
 
 
-def data_files(scene: Scene, key: str) -> list[DataFile]:
-    value = scene.written(key)
+def data_files(job: LocalJob, key: str) -> list[DataFile]:
+    value = job.written(key)
     files = []
     for text in value if isinstance(value, list) else [value]:
         if isinstance(text, str):
-            name, _, split = text.partition("@") if scene.facts["data"].get("splits") else (text, "", "")
-            files.append(DataFile(key, name, split or "train", None if is_unknown(text) else scene.find(name)))
+            name, _, split = text.partition("@") if job.overlay["data"].get("splits") else (text, "", "")
+            files.append(DataFile(key, name, split or "train", None if is_unknown(text) else job.files.find(name)))
     return files
 
 
-def reward_keys(scene: Scene) -> RewardKeys:
+def reward_keys(job: LocalJob) -> RewardKeys:
     """Where the release moves an old section onto its successor, the old one wins once anything in it is set."""
-    facts = scene.facts["reward"]
+    facts = job.overlay["reward"]
     old = facts.get("migrated_from")
-    is_migrated = old and isinstance(section := scene.config.get(old), Mapping) and any(section.values())
+    is_migrated = old and isinstance(section := job.config.get(old), Mapping) and any(section.values())
     return RewardKeys(*(f"{old if is_migrated else facts['section']}.{name}" for name in facts["keys"]))
 
 
-def model_folder(scene: Scene, keys: Mapping[str, str]) -> Path | None:
-    """The folder with a model's config: the path itself, or its snapshot in the Hugging Face cache."""
-    name = scene.value(keys.get("config_path", "")) or scene.value(keys["path"])
-    if not isinstance(name, str) or name.startswith("~"):
+def reward_call(job: LocalJob) -> RewardCall | None:
+    """How the reward function is called. None if a reward manager that is not upstream's calls it."""
+    if not (facts := job.overlay.get("scoring")):
+        return "one position"
+    if any(job.value(key) not in (None, "register") for key in facts.get("manager_sources", ())):
         return None
-    if folder := scene.find(name):
-        return folder
-    if re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
-        for cache in _hub_caches(scene):
-            repository = Path(cache, f"models--{name.replace('/', '--')}")
-            if os.path.isfile(repository / "refs/main"):
-                revision = read_head(repository / "refs/main", 100).strip()
-                snapshot = repository / "snapshots" / revision.decode() if revision.isalnum() else None
-                if snapshot and (snapshot / "config.json").is_file():
-                    return snapshot
-    return None
-
-
-def _hub_caches(scene: Scene) -> Iterator[str]:
-    """The script's own cache first, then that of whoever runs verlc."""
-    below = {"HF_HUB_CACHE": "", "HUGGINGFACE_HUB_CACHE": "", "HF_HOME": "hub", "XDG_CACHE_HOME": "huggingface/hub"}
-    for variable in (scene.variable, os.environ.get):
-        folders = (posixpath.join(folder, rest) for name, rest in below.items() if (folder := variable(name)))
-        folder = posixpath.expanduser(next(folders, "~/.cache/huggingface/hub").replace("\0", ""))
-        yield posixpath.join(scene.config.launch.directory, folder)
-
-
-def reward_manager(scene: Scene) -> str | None:
-    """How the reward manager in force calls the function, or None for one that is not upstream's."""
-    facts = scene.facts["scoring"]
-    if any(scene.value(key) not in (None, "register") for key in facts.get("manager_sources", ())):
-        return None
-    name = next(filter(None, map(scene.value, facts["manager_keys"])), "naive")
-    call: str | None = facts["managers"].get(str(name))
-    return call
+    return facts["managers"].get(str(next(filter(None, map(job.value, facts["manager_keys"])), "naive")))

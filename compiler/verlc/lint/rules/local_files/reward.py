@@ -1,19 +1,20 @@
 """Can the trainer load the reward function, call it, and use what it returns?"""
 
-from __future__ import annotations
-
 import ast
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
+from verlc.assets import reward_source
+from verlc.assets.quoting import quoted
+from verlc.assets.reward_source import VERL_KEYWORDS, FunctionNode, RewardSource
 from verlc.core.diagnostics import Fix, Rule, Severity
 from verlc.core.suggest import closest
 from verlc.lint.rules.local_files import paths
-from verlc.lint.rules.local_files import reward_syntax as syntax
+from verlc.lint.rules.local_files.local_job import LocalJob
+from verlc.lint.rules.local_files.overlay import AnyOf, RewardCall
 from verlc.lint.rules.local_files.paths import RewardKeys
-from verlc.lint.rules.local_files.reward_syntax import Function, Module
-from verlc.lint.rules.local_files.scene import Scene, quoted
 
 REWARD_FILE = Rule(
     "reward-file",
@@ -64,205 +65,215 @@ REWARD_RESULT = Rule(
     "error",
     """The reward function's result lacks a field that the trainer reads.
 
-    EasyR1 reads `overall` from each sample's result (`verl/workers/reward/function.py`). verl takes a number, or
+    EasyR1 reads `overall` from other sample's result (`verl/workers/reward/function.py`). verl takes a number, or
     reads `score` from a map (`verl/experimental/reward_loop/reward_manager/naive.py`).
 
     Only results that are written out in the function are judged. If it has several `return` statements, this is a
     warning.""",
 )
 
-_VERL_NAMES = ("data_source", "solution_str", "ground_truth", "extra_info")
 _ROUTER_NAMES = ("reward_router_address", "reward_model_tokenizer")
-_CALLS = {
-    "keywords": (0, _VERL_NAMES),
-    "plural keywords": (0, tuple(f"{name}s" for name in _VERL_NAMES)),
+_CALLS: dict[RewardCall, tuple[int, tuple[str, ...]]] = {
+    "keywords": (0, VERL_KEYWORDS),
+    "plural keywords": (0, tuple(f"{name}s" for name in VERL_KEYWORDS)),
     "four positions": (4, ()),
     "one position": (1, ()),
 }
 
 
-def check(scene: Scene) -> None:
-    keys = paths.reward_keys(scene)
-    written = scene.value(keys.path)
-    if not isinstance(written, str):
+class _CalledReward(NamedTuple):
+    keys: RewardKeys
+    module: RewardSource
+    function: FunctionNode
+    call: RewardCall
+
+
+def check(job: LocalJob) -> None:
+    keys = paths.reward_keys(job)
+    written = job.value(keys.path)
+    if not (written and isinstance(written, str)):
         return
-    if scene.value(keys.name) is None:
-        # The section replaces its successor whole, default name included.
+    if job.value(keys.name) is None:
+        # The old section replaces the whole of the new one, so the default name is lost.
         message = f"`{keys.path}` is set but `{keys.name}` is null, so there is no function to load"
         fix = Fix("set", keys.name, "compute_score")
-        scene.report(REWARD_NAME, message, [keys.name, keys.path], f"set `{keys.name}` too", fix=fix)
+        job.report(REWARD_NAME, message, [keys.name, keys.path], f"set `{keys.name}` too", fix=fix)
         return
-    written = written.removeprefix(scene.facts["reward"].get("file_prefix", ""))
-    if not (path := scene.find(written)):
-        _check_absent(scene, keys, written)
-    elif module := _load(scene, keys.path, path):
-        _check_module(scene, keys, module, quoted(path.name))
+    written = written.removeprefix(job.overlay["reward"].get("file_prefix", ""))
+    if not (path := job.files.find(written)):
+        _check_absent(job, keys, written)
+    elif module := _load(job, keys.path, path):
+        _check_module(job, keys, module, quoted(path.name))
 
 
-def _check_absent(scene: Scene, keys: RewardKeys, written: str) -> None:
-    folder = paths.folder_here(scene, written)
-    if not folder or paths.script_may_create(scene, written):
+def _check_absent(job: LocalJob, keys: RewardKeys, written: str) -> None:
+    folder = paths.existing_folder(job, written)
+    if not folder or paths.script_may_create(job, written):
         return
     file, colon, name = written.rpartition(":")
-    meant = closest(Path(written).name, (each.name for each in folder.glob("*.py")))
-    if colon and scene.find(file):
+    meant = closest(Path(written).name, (other.name for other in folder.glob("*.py")))
+    if colon and job.files.find(file):
         remedy = f"give the file alone, and set {quoted(f'{keys.name}={name}')}"
     else:
         remedy = f"did you mean {quoted(meant)}?" if meant else "check the path, from where the job is started"
     # A bare name has a folder wherever verlc is run, so only other Python files show that the job starts here.
     is_certain = Path(written).parent != Path() or any(folder.glob("*.py"))
-    if is_certain or scene.script.text:
+    if is_certain or job.script.text:
         message = f"`{keys.path}` names {quoted(written)}, which does not exist"
-        scene.report(REWARD_FILE, message, [keys.path], remedy, severity=None if is_certain else "warning")
+        job.report(REWARD_FILE, message, [keys.path], remedy, severity=None if is_certain else "warning")
 
 
-def _load(scene: Scene, key: str, path: Path) -> Module | None:
+def _load(job: LocalJob, key: str, path: Path) -> RewardSource | None:
     if path.suffix in (".pyc", ".so"):
         return None
     if path.suffix != ".py":
         message = f"`{key}` names {quoted(path.name)}, which Python cannot load as a module"
-        scene.report(REWARD_FILE, message, [key], "name a file that ends in `.py`")
+        job.report(REWARD_FILE, message, [key], "name a file that ends in `.py`")
         return None
     try:
-        return syntax.read_module(path)
+        return reward_source.read_reward_source(path)
     except SyntaxError as error:
         python = "Python {}.{}".format(*sys.version_info)
         message = f"{quoted(path.name)} is not valid {python} at line {error.lineno or 1}"
         # Python 3.12 accepts more inside f-strings, and the cluster may have it.
         may_be_newer = sys.version_info < (3, 12) and "f-string" in error.msg
-        scene.report(REWARD_FILE, message, [key], error.msg, severity="warning" if may_be_newer else None)
+        job.report(REWARD_FILE, message, [key], error.msg, severity="warning" if may_be_newer else None)
         return None
 
 
-def _check_module(scene: Scene, keys: RewardKeys, module: Module, file: str) -> None:
-    name = scene.value(keys.name)
+def _check_module(job: LocalJob, keys: RewardKeys, module: RewardSource, file: str) -> None:
+    name = job.value(keys.name)
     if not isinstance(name, str):
         return
     if module.lacks(name):
-        _report_name(scene, keys, module, f"{file} does not define {quoted(name)}", name)
+        _report_name(job, keys, module, f"{file} does not define {quoted(name)}", name)
         return
-    call = paths.reward_manager(scene) if "scoring" in scene.facts else "one position"
-    if not scene.is_stock or call is None:
+    call = paths.reward_call(job)
+    if not job.config.is_stock or call is None:
         return
-    function, found = module.function(name), len(scene.diagnostics)
+    reward, found = _CalledReward(keys, module, module.function(name), call), len(job.diagnostics)
     for part in (_check_call, _check_type, _check_result, _check_filter):
-        if len(scene.diagnostics) == found:
-            scene.attempt(part, keys, module, function, call)
+        if len(job.diagnostics) == found:
+            job.run(part, reward)
 
 
-def _report_name(scene: Scene, keys: RewardKeys, module: Module, message: str, name: str) -> None:
-    public = [each for each in module.functions if not each.startswith("_")]
+def _report_name(job: LocalJob, keys: RewardKeys, module: RewardSource, message: str, name: str) -> None:
+    public = [other for other in module.functions if not other.startswith("_")]
     likely = "compute_score" if "compute_score" in public else public[0] if len(public) == 1 else None
     meant = closest(name, public) or likely
     remedy = f"its functions are {quoted(*public)}" if public else "define it at the top level of the file"
     fix = None
-    if meant and scene.facts["reward"].get("name_follows_colon"):
+    if meant and job.overlay["reward"].get("name_follows_colon"):
         remedy = f"end `{keys.path}` with `:{meant}`"
     elif meant:
         remedy, fix = f"did you mean `{keys.name}={meant}`?", Fix("set", keys.name, meant)
-    scene.report(REWARD_NAME, message, [keys.name, keys.path], remedy, fix=fix)
+    job.report(REWARD_NAME, message, [keys.name, keys.path], remedy, fix=fix)
 
 
-def _check_call(scene: Scene, keys: RewardKeys, _module: Module, function: Function, call: str) -> None:
-    facts = scene.facts["reward"]
-    if isinstance(function, ast.AsyncFunctionDef) and not _holds(scene, facts["awaits"]):
-        message = f"`{function.name}` is `async`, but {scene.config.profile.id} does not await it here"
-        scene.report(REWARD_SIGNATURE, message, [keys.path, keys.name], "make it a plain function")
+def _check_call(job: LocalJob, reward: _CalledReward) -> None:
+    keys, _, function, call = reward
+    facts = job.overlay["reward"]
+    if isinstance(function, ast.AsyncFunctionDef) and not _holds(job, facts["awaits"]):
+        message = f"`{function.name}` is `async`, but {job.config.profile.id} does not await it here"
+        job.report(REWARD_SIGNATURE, message, [keys.path, keys.name], "make it a plain function")
         return
     positions, names = _CALLS[call]
-    if call == "keywords" and _holds(scene, facts["passes_router"]):
+    if call == "keywords" and _holds(job, facts.get("passes_router", False)):
         names += _ROUTER_NAMES
     sections = [keys.kwargs, *(["reward_model.reward_kwargs"] if call == "plural keywords" else [])]
-    extras = {str(name): f"{section}.{name}" for section in sections for name in _names_in(scene, section)}
-    if not (fault := syntax.call_fault(function, positions, [*names, *extras])):
+    extras = {str(name): f"{section}.{name}" for section in sections for name in _names_in(job, section)}
+    if not (fault := reward_source.call_fault(function, positions, [*names, *extras])):
         return
-    complaint, culprits = fault
+    complaint, at_fault = fault
     passed = quoted(*names) if names else f"{positions} argument{'s' * (positions > 1)} by position"
     passed += f", and {quoted(*extras)} from `{keys.kwargs}`" if extras else ""
     message = f"`{function.name}` is called with {passed}, but it {complaint}"
-    blamed = [extras[name] for name in culprits if name in extras]
-    remedy = _remedy_for_call(function, keys, call, names, bool(blamed))
-    scene.report(REWARD_SIGNATURE, message, [*blamed, keys.path, keys.name], remedy)
+    blamed = [extras[name] for name in at_fault if name in extras]
+    remedy = _remedy_for_call(reward, names, bool(blamed))
+    job.report(REWARD_SIGNATURE, message, [*blamed, keys.path, keys.name], remedy)
 
 
-def _holds(scene: Scene, condition: bool | Mapping[str, object]) -> bool:
-    """A condition is a constant, or the values of which one must apply."""
+def _holds(job: LocalJob, condition: AnyOf) -> bool:
     if isinstance(condition, bool):
         return condition
-    return any(scene.value(key) == value for key, value in condition.items())
+    return any(job.value(key) == value for key, value in condition.items())
 
 
-def _names_in(scene: Scene, key: str) -> list[object]:
-    section = scene.written(key)
+def _names_in(job: LocalJob, key: str) -> list[object]:
+    section = job.written(key)
     return list(section) if isinstance(section, Mapping) else []
 
 
-def _remedy_for_call(function: Function, keys: RewardKeys, call: str, names: tuple[str, ...], is_extra: bool) -> str:
-    own = syntax.parameters(function)
+def _remedy_for_call(reward: _CalledReward, names: tuple[str, ...], is_extra: bool) -> str:
+    keys, _, function, call = reward
+    own = reward_source.parameters(function)
     if is_extra:
         return f"its parameters are {quoted(*own)}"
-    if call == "one position" and len(set(own) & set(_VERL_NAMES)) > 1:
+    if call == "one position" and len(set(own) & set(VERL_KEYWORDS)) > 1:
         return "that is verl's signature; EasyR1 passes maps with `response`, `response_length` and `ground_truth`"
     if call == "one position":
         return f"take the samples as the first parameter, and give the others defaults or values in `{keys.kwargs}`"
-    wanted = f"write `def {function.name}({', '.join(names or _VERL_NAMES)}, **kwargs)`"
+    wanted = f"write `def {function.name}({', '.join(names or VERL_KEYWORDS)}, **kwargs)`"
     if own and own[0].startswith("reward_input"):
         return f"that is EasyR1's signature; {wanted}"
     return f"{wanted}, and give any other parameter a default or a value in `{keys.kwargs}`"
 
 
-def _check_type(scene: Scene, keys: RewardKeys, module: Module, function: Function, call: str) -> None:
+def _check_type(job: LocalJob, reward: _CalledReward) -> None:
+    keys, module, function, call = reward
     if call != "one position":
         return
-    key = scene.facts["reward"].get("type_key")
-    declared = scene.value(key) if key else module.constant("REWARD_TYPE", "batch")
-    shape, blamed = syntax.shape_of(function), list(filter(None, [key, keys.path]))
+    key = job.overlay["reward"].get("type_key")
+    declared = job.value(key) if key else module.constant("REWARD_TYPE", "batch")
+    written_for, blamed = reward_source.reward_type_of(function), list(filter(None, [key, keys.path]))
     if declared not in ("batch", "sequential"):
         if not key:
             message = f"the reward file's `REWARD_TYPE` is {quoted(declared)}, which EasyR1 refuses at the first reward"
-            scene.report(REWARD_TYPE, message, blamed, "use `batch` or `sequential`")
-    elif shape and shape != declared:
-        written, passed = ("a list of samples", "one") if shape == "batch" else ("one sample", "a list")
+            job.report(REWARD_TYPE, message, blamed, "use `batch` or `sequential`")
+    elif written_for and written_for != declared:
+        written, passed = ("a list of samples", "one") if written_for == "batch" else ("one sample", "a list")
         message = (
             f"`{function.name}` is written for {written}, but the reward type is `{declared}`, so it gets {passed}"
         )
-        remedy = f"set `{key}={shape}`" if key else f'set `REWARD_TYPE = "{shape}"` in the reward file'
-        scene.report(REWARD_TYPE, message, blamed, remedy, fix=Fix("set", key, shape) if key else None)
+        remedy = f"set `{key}={written_for}`" if key else f'set `REWARD_TYPE = "{written_for}"` in the reward file'
+        job.report(REWARD_TYPE, message, blamed, remedy, fix=Fix("set", key, written_for) if key else None)
 
 
-def _check_result(scene: Scene, keys: RewardKeys, _module: Module, function: Function, call: str) -> None:
+def _check_result(job: LocalJob, reward: _CalledReward) -> None:
+    keys, _, function, call = reward
     if call == "four positions":
         return
-    field = scene.facts["reward"]["score_field"]
-    for result in syntax.results(function):
-        fields = syntax.literal_keys(result)
+    field = job.overlay["reward"]["score_field"]
+    for result in reward_source.results(function):
+        fields = reward_source.literal_keys(result)
         if fields is not None and field not in fields:
             found = f"a map of {quoted(*fields)}" if fields else "an empty map"
-        elif call == "one position" and syntax.is_number(result):
+        elif call == "one position" and reward_source.is_number(result):
             found = "a bare number"
         else:
             continue
         message = f"`{function.name}` gives {found} at line {result.lineno}, but the trainer reads its field `{field}`"
-        # With several ways out, this one may never be taken.
-        is_certain = len(syntax.returned(function)) == 1
-        remedy = f'give `{{"{field}": ...}}` for each sample'
-        scene.report(REWARD_RESULT, message, [keys.path], remedy, severity=None if is_certain else "warning")
+        # With several `return` statements, this one may never run.
+        is_certain = len(reward_source.returned(function)) == 1
+        remedy = f'give `{{"{field}": ...}}` for other sample'
+        job.report(REWARD_RESULT, message, [keys.path], remedy, severity=None if is_certain else "warning")
         return
 
 
-def _check_filter(scene: Scene, keys: RewardKeys, _module: Module, function: Function, _call: str) -> None:
-    facts = scene.facts.get("filter")
-    if not facts or not all(map(scene.value, facts["switches"])) or any(map(scene.value, facts.get("replaced_by", ()))):
+def _check_filter(job: LocalJob, reward: _CalledReward) -> None:
+    keys, _, function, _ = reward
+    facts = job.overlay.get("filter")
+    if not facts or not all(map(job.value, facts["switches"])) or any(map(job.value, facts.get("replaced_by", ()))):
         return
-    key, field = facts["key"], scene.value(facts["key"])
+    key, field = facts["key"], job.value(facts["key"])
     if not isinstance(field, str) or field in facts.get("always", ()):
         return
-    for result in syntax.results(function):
-        fields = facts.get("of_a_number") if syntax.is_number(result) else syntax.literal_keys(result)
+    for result in reward_source.results(function):
+        fields = facts.get("of_a_number") if reward_source.is_number(result) else reward_source.literal_keys(result)
         if fields and field not in fields:
             gives = f"`{function.name}` gives only {quoted(*fields)} at line {result.lineno}"
-            severity: Severity | None = None if len(syntax.returned(function)) == 1 else "warning"
+            severity: Severity | None = None if len(reward_source.returned(function)) == 1 else "warning"
             message = f"`{key}` filters groups by {quoted(field)}, but {gives}"
             remedy = "name one of those, or add the field to the result"
-            scene.report(REWARD_RESULT, message, [key, keys.path], remedy, severity=severity)
+            job.report(REWARD_RESULT, message, [key, keys.path], remedy, severity=severity)
             return

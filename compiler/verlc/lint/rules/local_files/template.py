@@ -1,14 +1,13 @@
 """Does the prompt template render, with the prompt in it?"""
 
-from __future__ import annotations
-
 import re
-from pathlib import Path
 
+from verlc.assets.quoting import quoted
+from verlc.assets.reading import DamagedFileError, read_whole
 from verlc.core.diagnostics import Rule
 from verlc.core.source import MAX_FILE_BYTES
 from verlc.lint.faults import UndecidableError
-from verlc.lint.rules.local_files.scene import Scene, quoted, read_head
+from verlc.lint.rules.local_files.local_job import LocalJob
 
 PROMPT_TEMPLATE = Rule(
     "prompt-template",
@@ -27,34 +26,31 @@ _PLAIN_USE = r"\{\{\s*content\s*(\|\s*trim\s*)?\}\}"
 _RAW = "put braces that are meant as text between `{% raw %}` and `{% endraw %}`"
 
 
-class _InvalidError(Exception):
-    def __init__(self, line: int) -> None:
-        self.line = line
-
-
-def check(scene: Scene, key: str, path: Path) -> None:
-    content = read_head(path, MAX_FILE_BYTES)
-    if len(content) in (0, MAX_FILE_BYTES):
+def check(job: LocalJob) -> None:
+    key = job.overlay["template"]["key"] if "template" in job.overlay else None
+    if not (key and job.config.is_stock and (path := job.files.find(job.value(key)))):
+        return
+    if not (content := read_whole(path, MAX_FILE_BYTES)):
         return
     file = f"the template {quoted(path.name)}"
     try:
         names = _variables(content.decode())
     except UnicodeDecodeError:
-        scene.report(PROMPT_TEMPLATE, f"{file} is not UTF-8 text", [key], "save it as UTF-8")
+        job.report(PROMPT_TEMPLATE, f"{file} is not UTF-8 text", [key], "save it as UTF-8")
         return
-    except _InvalidError as error:
-        scene.report(PROMPT_TEMPLATE, f"{file} is not valid Jinja at line {error.line}", [key], _RAW)
+    except DamagedFileError as error:
+        job.report(PROMPT_TEMPLATE, f"{file} {error}", [key], _RAW)
         return
     if "content" not in names:
         message = f"{file} never uses `content`, so every row gets the same prompt, without its question"
-        scene.report(PROMPT_TEMPLATE, message, [key], "put `{{ content }}` where the question goes", severity="warning")
+        job.report(PROMPT_TEMPLATE, message, [key], "put `{{ content }}` where the question goes", severity="warning")
     elif others := sorted(names - {"content"}):
         message = f"{file} uses {quoted(*others)}, but only `content` is passed and the rest comes out empty"
-        scene.report(PROMPT_TEMPLATE, message, [key], _RAW, severity="warning")
+        job.report(PROMPT_TEMPLATE, message, [key], _RAW, severity="warning")
 
 
 def _variables(text: str) -> set[str]:
-    """Jinja is slow to import, so it is spared the usual template, which only inserts the prompt."""
+    """Jinja is slow to import, so it is not used for the usual template, which only inserts the prompt."""
     rest, uses = re.subn(_PLAIN_USE, "", text)
     if not re.search(r"\{[{%#]", rest) and "{{{" not in text:
         return {"content"} if uses else set()
@@ -63,7 +59,7 @@ def _variables(text: str) -> set[str]:
     try:
         tree = jinja2.Environment().parse(text)
     except jinja2.TemplateSyntaxError as error:
-        raise _InvalidError(error.lineno) from None
+        raise DamagedFileError(f"is not valid Jinja at line {error.lineno}") from None
     except RecursionError:
         raise UndecidableError from None
     # Jinja's own search for variables evaluates constant expressions, and reading must run nothing.

@@ -1,8 +1,8 @@
-"""A bounded look at a dataset file."""
-
-from __future__ import annotations
+"""A dataset file's columns and size, from a limited read. It is as strict about the format as upstream's loaders."""
 
 import codecs
+import csv
+import io
 import json
 import re
 from collections.abc import Mapping
@@ -10,17 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from verlc.assets.data import parquet
+from verlc.assets.reading import CannotTellError, DamagedFileError, is_lfs_pointer, read_head
 from verlc.core.caching import per_run
-from verlc.lint.faults import UndecidableError
-from verlc.lint.rules.local_files.model_config import UnreadableError
-from verlc.lint.rules.local_files.scene import read_head
 
 HEAD_BYTES = 1 << 20
 _MAX_COUNTED_BYTES = 32 << 20
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 
 
-class Table(NamedTuple):
+class DataPreview(NamedTuple):
     example: Mapping[str, Any]
     """Each column with a value of its shape, or None if that is not known."""
     rows: int | None
@@ -31,50 +29,48 @@ class Table(NamedTuple):
 
 
 @per_run
-def read_table(path: Path) -> Table:
+def preview_of(path: Path) -> DataPreview:
     head = read_head(path, HEAD_BYTES if path.suffix.lower() != ".parquet" else 64)
-    if head.startswith(b"version https://git-lfs"):
+    if is_lfs_pointer(path):
         # The cluster's checkout probably has the file itself.
-        raise UndecidableError
+        raise CannotTellError
     if not head.strip():
-        return Table({}, 0, {})
+        return DataPreview({}, 0, {})
     if path.suffix.lower() == ".parquet":
         return _read_parquet(path, head)
     if path.suffix not in (".json", ".jsonl", ".csv"):
-        raise UndecidableError
+        raise CannotTellError
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise UnreadableError("is saved as UTF-16, not UTF-8")
+        raise DamagedFileError("is saved as UTF-16, not UTF-8")
     text, is_whole = head.decode("utf-8-sig", "replace"), len(head) < HEAD_BYTES
     if path.suffix == ".csv":
         return _read_csv(text, is_whole)
     rows = _json_rows(text, is_whole)
     if is_whole:
-        return table_of(rows, len(rows))
-    return table_of(rows, _count_lines(path) if text.startswith("{") and "}\n{" in text.replace("\r", "") else None)
+        return preview_of_rows(rows, len(rows))
+    has_a_row_per_line = text.startswith("{") and "}\n{" in text.replace("\r", "")
+    return preview_of_rows(rows, _count_lines(path) if has_a_row_per_line else None)
 
 
-def _read_parquet(path: Path, head: bytes) -> Table:
+def _read_parquet(path: Path, head: bytes) -> DataPreview:
     if not head.startswith(parquet.MAGIC):
-        raise UnreadableError("is not a Parquet file")
+        raise DamagedFileError("is not a Parquet file")
     with path.open("rb") as file:
         if file.seek(-4, 2) < 8 or file.read() != parquet.MAGIC:
-            raise UnreadableError("is cut short, with no Parquet footer")
+            raise DamagedFileError("is cut short, with no Parquet footer")
         try:
             footer = parquet.Footer(file)
         except ValueError:
-            raise UndecidableError from None
-    return Table(footer.example, footer.rows, footer.values)
+            raise CannotTellError from None
+    return DataPreview(footer.example, footer.rows, footer.values)
 
 
-def _read_csv(text: str, is_whole: bool) -> Table:
-    import csv
-    import io
-
+def _read_csv(text: str, is_whole: bool) -> DataPreview:
     try:
         columns, *rows = filter(None, csv.reader(io.StringIO(text, newline="")))
     except (csv.Error, ValueError):
-        raise UndecidableError from None
-    return Table(dict.fromkeys(columns), len(rows) if is_whole else None, {})
+        raise CannotTellError from None
+    return DataPreview(dict.fromkeys(columns), len(rows) if is_whole else None, {})
 
 
 def _json_rows(text: str, is_whole: bool) -> list[dict[str, Any]]:
@@ -88,16 +84,16 @@ def _json_rows(text: str, is_whole: bool) -> list[dict[str, Any]]:
             row, at = decode(text, at)
         except json.JSONDecodeError as error:
             if is_whole:
-                raise UnreadableError(f"is not valid JSON at line {error.lineno}") from None
+                raise DamagedFileError(f"is not valid JSON at line {error.lineno}") from None
             break
         except (ValueError, RecursionError):
-            raise UndecidableError from None
+            raise CannotTellError from None
         if not isinstance(row, dict):
-            raise UndecidableError
+            raise CannotTellError
         rows.append(row)
     is_by_column = len(rows) == 1 and not opening and all(isinstance(part, list | dict) for part in rows[0].values())
     if is_by_column or not (rows or is_whole):
-        raise UndecidableError
+        raise CannotTellError
     return rows
 
 
@@ -108,7 +104,7 @@ def _count_lines(path: Path) -> int | None:
         return sum(line.startswith((b"{", codecs.BOM_UTF8)) for line in file)
 
 
-def table_of(rows: list[dict[str, Any]], count: int | None) -> Table:
+def preview_of_rows(rows: list[dict[str, Any]], count: int | None) -> DataPreview:
     example: dict[str, Any] = {}
     values: dict[str, set[str]] = {}
     for row in rows:
@@ -120,4 +116,4 @@ def table_of(rows: list[dict[str, Any]], count: int | None) -> Table:
                 example[column] = {**value, **known}
             if isinstance(value, str):
                 values.setdefault(column, set()).add(value)
-    return Table(example, count, values, tuple(rows))
+    return DataPreview(example, count, values, tuple(rows))

@@ -1,30 +1,29 @@
 """What a reward file's syntax tree says for certain. The file is never imported."""
 
-from __future__ import annotations
-
 import ast
 import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal
 
+from verlc.assets.quoting import quoted
+from verlc.assets.reading import CannotTellError, read_whole
 from verlc.core.caching import per_run
 from verlc.core.source import MAX_FILE_BYTES
-from verlc.lint.faults import UndecidableError
-from verlc.lint.rules.local_files.scene import quoted, read_head
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
-Shape = Literal["batch", "sequential"]
+FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
+RewardType = Literal["batch", "sequential"]
 
+VERL_KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _MAKES_NAMES = ("globals", "vars", "locals", "exec", "setattr", "modules")
 
 
-class Module:
+class RewardSource:
     def __init__(self, tree: ast.Module) -> None:
         self._tree = tree
         self.bindings: dict[str, list[ast.AST]] = {}
-        """Whatever binds each name at the top level."""
+        """For each name at the top level, the nodes that bind it."""
         for node in _in_scope(tree):
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                 name = node.name
@@ -38,9 +37,10 @@ class Module:
 
     @property
     def functions(self) -> list[str]:
-        return [name for name, nodes in self.bindings.items() if isinstance(nodes[-1], Function)]
+        return [name for name, nodes in self.bindings.items() if isinstance(nodes[-1], FunctionNode)]
 
     def lacks(self, name: str) -> bool:
+        """Whether it is certain that the file does not define the name."""
         if self.bindings.keys() & {name, "*", "__getattr__"}:
             return False
         return not any(
@@ -49,13 +49,13 @@ class Module:
             for node in ast.walk(self._tree)
         )
 
-    def function(self, name: str) -> Function:
+    def function(self, name: str) -> FunctionNode:
         """The plain function that the name is certain to mean."""
         nodes = self.bindings.get(name, [])
         node = nodes[0] if len(nodes) == 1 else None
         is_replaceable = node and any(_line(star) > _line(node) for star in self.bindings.get("*", ()))
-        if not isinstance(node, Function) or node.decorator_list or is_replaceable:
-            raise UndecidableError
+        if not isinstance(node, FunctionNode) or node.decorator_list or is_replaceable:
+            raise CannotTellError
         return node
 
     def constant(self, name: str, default: object) -> object:
@@ -69,21 +69,19 @@ class Module:
                     | ast.AnnAssign(target=bound, value=ast.Constant(value=value))
                 ) if targets == [bound]:
                     return value
-        raise UndecidableError
+        raise CannotTellError
 
 
 @per_run
-def read_module(path: Path) -> Module:
+def read_reward_source(path: Path) -> RewardSource:
     """Raises SyntaxError as Python would."""
-    content = read_head(path, MAX_FILE_BYTES)
-    if len(content) == MAX_FILE_BYTES:
-        raise UndecidableError
+    content = read_whole(path, MAX_FILE_BYTES)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return Module(ast.parse(content))
+            return RewardSource(ast.parse(content))
     except (ValueError, RecursionError, MemoryError):
-        raise UndecidableError from None
+        raise CannotTellError from None
 
 
 def _line(node: ast.AST) -> int:
@@ -99,11 +97,11 @@ def _in_scope(scope: ast.AST) -> Iterator[ast.AST]:
             pending += list(ast.iter_child_nodes(node))[::-1]
 
 
-def parameters(function: Function) -> list[str]:
+def parameters(function: FunctionNode) -> list[str]:
     return [argument.arg for argument in (*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs)]
 
 
-def call_fault(function: Function, positions: int, keywords: Collection[str]) -> tuple[str, list[str]] | None:
+def call_fault(function: FunctionNode, positions: int, keywords: Collection[str]) -> tuple[str, list[str]] | None:
     """Why Python would refuse the call, and the names at fault."""
     arguments = function.args
     ordered = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)]
@@ -121,14 +119,14 @@ def call_fault(function: Function, positions: int, keywords: Collection[str]) ->
     return None
 
 
-def returned(function: Function) -> list[ast.expr]:
+def returned(function: FunctionNode) -> list[ast.expr]:
     return [node.value for node in _in_scope(function) if isinstance(node, ast.Return) and node.value]
 
 
-def shape_of(function: Function) -> Shape | None:
+def reward_type_of(function: FunctionNode) -> RewardType | None:
     """Whether it is written for a list of samples or for one, if all the signs agree."""
     sample = next(iter(parameters(function)), None)
-    signs: set[Shape | None] = set()
+    signs: set[RewardType | None] = set()
     for node in _in_scope(function):
         match node:
             case ast.Return(value=ast.List() | ast.ListComp()):
@@ -147,7 +145,7 @@ def shape_of(function: Function) -> Shape | None:
     return signs.pop() if len(signs) == 1 else None
 
 
-def results(function: Function) -> Iterator[ast.expr]:
+def results(function: FunctionNode) -> Iterator[ast.expr]:
     """The expressions for one sample's result: returned alone, in a list, or appended to a list that is returned."""
     lists = set()
     for value in returned(function):

@@ -1,16 +1,16 @@
-"""The rules about environment variables."""
-
-from __future__ import annotations
+"""Environment variables that break the job or never reach it."""
 
 import re
 from collections.abc import Mapping
 
+from verlc.assets.quoting import quoted
+from verlc.assets.reading import read_head
 from verlc.core.caching import per_run
 from verlc.core.diagnostics import Diagnostic, Fix, Rule, Severity
 from verlc.core.source import MAX_FILE_BYTES, Position
 from verlc.core.unknown import is_unknown
 from verlc.lint.faults import UndecidableError
-from verlc.lint.rules.local_files.scene import Scene, quoted, read_head
+from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
 
@@ -81,76 +81,77 @@ _RAY = "ray_kwargs.ray_init"
 _RAY_VARIABLES = f"{_RAY}.runtime_env.env_vars"
 _CUDA, _HIP, _ROCR = (f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "HIP", "ROCR"))
 _ROLLOUT = "actor_rollout_ref.rollout"
+_BACKEND = "VLLM_ATTENTION_BACKEND"
 _LOG_LEVELS = ("NOTSET", "DEBUG", "INFO", "WARN", "WARNING", "ERROR", "FATAL", "CRITICAL")
 
 
 def check(config: Config) -> list[Diagnostic]:
-    scene = Scene(config, "environment")
-    parts = (_check_visible, _check_agreement, _check_allocator, _check_engine, _check_log_level, _check_ray_values)
-    for part in parts:
-        scene.attempt(part)
-    for name, value in scene.facts.get("forced", {}).get("variables", {}).items():
-        scene.attempt(_check_forced, name, value)
-    return scene.diagnostics
+    job = LocalJob(config)
+    parts = (_check_visible, _check_agreement, _check_allocator, _check_engine, _check_log_levels, _check_ray_values)
+    for part in (*parts, _check_forced) if config.role != "other" else ():
+        job.run(part)
+    return job.diagnostics
 
 
-def _in_driver(scene: Scene, name: str) -> str | None:
-    if is_unknown(value := scene.variable(name)):
+def _in_driver(job: LocalJob, name: str) -> str | None:
+    if is_unknown(value := job.files.variables.get(name)):
         raise UndecidableError
     return value
 
 
-def _in_workers(scene: Scene, name: str) -> str | None:
+def _in_workers(job: LocalJob, name: str) -> str | None:
     key = f"{_RAY_VARIABLES}.{name}"
-    return str(scene.value(key)) if key in scene.config.values else _in_driver(scene, name)
+    return str(job.value(key)) if key in job.config.values else _in_driver(job, name)
 
 
-def _keys(scene: Scene, name: str) -> list[str]:
+def _keys(job: LocalJob, name: str) -> list[str]:
+    """The variable, and the key that hands it to Ray if the job has one."""
     key = f"{_RAY_VARIABLES}.{name}"
-    return [name, key] if key in scene.config.values else [name]
+    return [name, key] if key in job.config.values else [name]
 
 
-def _place(scene: Scene, name: str) -> Position | None:
+def _place(job: LocalJob, name: str) -> Position | None:
     """The override that sets a variable, or the script's only assignment to it."""
-    if position := scene.written_at(f"{_RAY_VARIABLES}.{name}") if len(_keys(scene, name)) > 1 else None:
+    if position := next(map(job.written_at, _keys(job, name)[1:]), None):
         return position
     places = [
-        Position(scene.script.name, number, found.start() + 1, len(found[0]))
-        for number, line in enumerate(scene.script.lines, 1)
+        Position(job.script.name, number, found.start() + 1, len(found[0]))
+        for number, line in enumerate(job.script.lines, 1)
         if (found := re.search(rf"\b{name}=\S*", line.partition("#")[0]))
     ]
-    return places[0] if len(places) == 1 else scene.config.launch.position
+    return places[0] if len(places) == 1 else job.config.launch.position
 
 
-def _runs(scene: Scene, command: str) -> bool:
-    return any(re.search(command, line.partition("#")[0]) for line in scene.script.lines)
+def _runs(job: LocalJob, command: str) -> bool:
+    return any(re.search(command, line.partition("#")[0]) for line in job.script.lines)
 
 
-def _check_visible(scene: Scene) -> None:
-    is_npu = scene.config.get("trainer.device") == "npu"
+def _check_visible(job: LocalJob) -> None:
+    is_npu = job.config.get("trainer.device") == "npu"
     names = ["ASCEND_RT_VISIBLE_DEVICES"] if is_npu else [_CUDA, _HIP, _ROCR]
-    name = next((name for name in names if scene.variable(name) is not None), None)
-    if name is None or (devices := _in_driver(scene, name)) is None:
+    name = next((name for name in names if name in job.files.variables), None)
+    if name is None or (devices := _in_driver(job, name)) is None:
         return
     key = "trainer.n_gpus_per_node"
-    visible, wanted = len([each for each in devices.split(",") if each.strip() not in ("", "-1")]), scene.size(key)
-    if visible >= wanted or devices == "all" or scene.size("trainer.nnodes") > 1:
+    visible, wanted = sum(device.strip() not in ("", "-1") for device in devices.split(",")), job.size(key)
+    if visible >= wanted or devices == "all" or job.size("trainer.nnodes") > 1:
         return
     # A cluster that is already running has counted its own GPUs.
-    if scene.variable("RAY_ADDRESS") or scene.config.get(f"{_RAY}.address") or _runs(scene, r"\bjob\s+submit\b"):
+    has_address = job.files.variables.get("RAY_ADDRESS") or job.config.get(f"{_RAY}.address")
+    if has_address or _runs(job, r"\bjob\s+submit\b"):
         return
     message = f"`{key}` is {wanted}, but {quoted(f'{name}={devices}')} leaves Ray only {visible}"
     remedy = f"list {wanted} devices, with commas between them" + (f", or set `{key}={visible}`" if visible else "")
     fix = Fix("set", key, str(visible)) if visible else None
-    severity: Severity | None = "warning" if _runs(scene, r"\bray\s+start\b") else None
-    position = scene.written_at(key) or _place(scene, name)
-    scene.report(VISIBLE_DEVICES, message, [key, name], remedy, fix=fix, severity=severity, position=position)
+    severity: Severity | None = "warning" if _runs(job, r"\bray\s+start\b") else None
+    position = job.written_at(key) or _place(job, name)
+    job.report(VISIBLE_DEVICES, message, [key, name], remedy, fix=fix, severity=severity, position=position)
 
 
-def _check_agreement(scene: Scene) -> None:
-    if "devices" not in scene.facts:
+def _check_agreement(job: LocalJob) -> None:
+    if "devices" not in job.overlay:
         return
-    cuda, hip, rocr = (_in_workers(scene, name) for name in (_CUDA, _HIP, _ROCR))
+    cuda, hip, rocr = (_in_workers(job, name) for name in (_CUDA, _HIP, _ROCR))
     if rocr and (cuda or hip):
         names = [_ROCR, _CUDA if cuda else _HIP]
         message = f"`{names[0]}` and `{names[1]}` are both set, which each worker refuses"
@@ -159,22 +160,22 @@ def _check_agreement(scene: Scene) -> None:
         message = f"`{_HIP}` is {quoted(hip)} but `{_CUDA}` is {quoted(cuda)}, and each worker needs them to agree"
     else:
         return
-    scene.report(DEVICE_VARIABLES, message, names, f"unset `{names[0]}`", position=_place(scene, names[0]))
+    job.report(DEVICE_VARIABLES, message, names, f"unset `{names[0]}`", position=_place(job, names[0]))
 
 
-def _check_allocator(scene: Scene) -> None:
-    name, facts = "PYTORCH_CUDA_ALLOC_CONF", scene.facts.get("sleep_mode")
-    if not facts or "expandable_segments:True" not in (_in_workers(scene, name) or ""):
+def _check_allocator(job: LocalJob) -> None:
+    name, facts = "PYTORCH_CUDA_ALLOC_CONF", job.overlay.get("sleep_mode")
+    if not facts or "expandable_segments:True" not in (_in_workers(job, name) or ""):
         return
-    if scene.value(f"{_ROLLOUT}.name") != "vllm" or scene.config.get("trainer.device") == "npu":
+    if job.value(f"{_ROLLOUT}.name") != "vllm" or job.config.get("trainer.device") == "npu":
         return
-    switch = facts["switches"].get(str(scene.value(f"{_ROLLOUT}.mode")))
-    if (switch and not scene.value(f"{_ROLLOUT}.{switch}", True)) or not _has_sleep_mode(scene.config.profile):
+    switch = facts["switches"].get(str(job.value(f"{_ROLLOUT}.mode")))
+    if (switch and not job.value(f"{_ROLLOUT}.{switch}", True)) or not _has_sleep_mode(job.config.profile):
         return
     message = f"`{name}` turns on `expandable_segments`, which the sleep mode of {facts['vllm']} refuses at start"
     remedy = "remove `expandable_segments:True`"
-    severity, position = facts["severity"], _place(scene, name)
-    scene.report(EXPANDABLE_SEGMENTS, message, _keys(scene, name), remedy, severity=severity, position=position)
+    severity, position = facts["severity"], _place(job, name)
+    job.report(EXPANDABLE_SEGMENTS, message, _keys(job, name), remedy, severity=severity, position=position)
 
 
 @per_run
@@ -186,50 +187,54 @@ def _has_sleep_mode(profile: Profile) -> bool:
     return any(b"enable_sleep_mode" in read_head(file, MAX_FILE_BYTES) for file in files)
 
 
-def _check_engine(scene: Scene) -> None:
-    name, facts = "VLLM_USE_V1", scene.facts.get("engine")
-    if not facts or scene.value(f"{_ROLLOUT}.name") != "vllm":
+def _check_engine(job: LocalJob) -> None:
+    name, facts = "VLLM_USE_V1", job.overlay.get("engine")
+    if not facts or job.value(f"{_ROLLOUT}.name") != "vllm":
         return
-    switch, is_async = _in_workers(scene, name), scene.value(f"{_ROLLOUT}.mode") == "async"
+    switch, is_async = _in_workers(job, name), job.value(f"{_ROLLOUT}.mode") == "async"
+    refused = facts.get("backends_without_v1", ())
     if switch == "0" and is_async:
         message = f"`{name}=0` turns off the V1 engine of {facts['vllm']}, the only one that async rollout can use"
-        keys, remedy = [*_keys(scene, name), f"{_ROLLOUT}.mode"], f"set `{name}=1`"
-    elif (switch == "1" or is_async) and (backend := _in_workers(scene, name := "VLLM_ATTENTION_BACKEND")) in facts.get(
-        "backends_without_v1", ()
-    ):
+        keys, remedy = [*_keys(job, name), f"{_ROLLOUT}.mode"], f"set `{name}=1`"
+    elif (switch == "1" or is_async) and (backend := _in_workers(job, _BACKEND)) in refused:
+        name = _BACKEND
         reason = "`VLLM_USE_V1=1` asks for" if switch == "1" else "async rollout needs"
         message = f"`{name}={backend}` does not work with the V1 engine of {facts['vllm']}, which {reason}"
-        keys, remedy = [*_keys(scene, name), "VLLM_USE_V1"], f"unset `{name}`"
+        keys, remedy = [*_keys(job, name), "VLLM_USE_V1"], f"unset `{name}`"
     else:
         return
-    scene.report(VLLM_VARIABLE, message, keys, remedy, severity=facts["severity"], position=_place(scene, name))
+    job.report(VLLM_VARIABLE, message, keys, remedy, severity=facts["severity"], position=_place(job, name))
 
 
-def _check_log_level(scene: Scene) -> None:
-    name = scene.facts.get("logging", {}).get("variable")
-    if name and (level := _in_workers(scene, name)) is not None and level not in _LOG_LEVELS:
+def _check_log_levels(job: LocalJob) -> None:
+    for name in job.overlay["log_levels"]["names"] if "log_levels" in job.overlay else ():
+        if (level := _in_workers(job, name)) is None or level in _LOG_LEVELS:
+            continue
         message = f"`{name}` is {quoted(level)}, which Python's logging refuses as verl is imported"
         remedy = f"use `{level.upper()}`" if level.upper() in _LOG_LEVELS else "use `DEBUG`, `INFO`, `WARN` or `ERROR`"
-        scene.report(VARIABLE_VALUE, message, _keys(scene, name), remedy, position=_place(scene, name))
+        job.report(VARIABLE_VALUE, message, _keys(job, name), remedy, position=_place(job, name))
 
 
-def _check_ray_values(scene: Scene) -> None:
-    variables = scene.config.get(_RAY_VARIABLES)
-    if "ray_variables" not in scene.facts or not isinstance(variables, Mapping):
+def _check_ray_values(job: LocalJob) -> None:
+    variables = job.config.get(_RAY_VARIABLES)
+    if "ray_variables" not in job.overlay or not isinstance(variables, Mapping):
         return
-    for name in (name for name in variables if name not in scene.facts["ray_variables"]["overwritten"]):
+    for name in (name for name in variables if name not in job.overlay["ray_variables"]["names"]):
         key = f"{_RAY_VARIABLES}.{name}"
-        if isinstance(value := scene.written(key), int | float):
+        if isinstance(value := job.written(key), int | float):
             text = str(value).lower()
             message = f"`{key}` is read as a {'boolean' if isinstance(value, bool) else 'number'}, "
             message += "but Ray takes only text for a variable"
             remedy = f"give it quotes that reach Hydra: `\"'{text}'\"` in a script"
-            scene.report(VARIABLE_VALUE, message, [key], remedy, fix=Fix("set", key, f"'{text}'", type(value) is int))
+            job.report(VARIABLE_VALUE, message, [key], remedy, fix=Fix("set", key, f"'{text}'", type(value) is int))
 
 
-def _check_forced(scene: Scene, name: str, forced: str) -> None:
-    value = _in_driver(scene, name) if name in scene.config.launch.exports else None
-    if scene.is_stock and value is not None and value.lower() != forced.lower():
-        message = f"`{name}` is {quoted(value)}, but {scene.config.profile.id} sets it to `{forced}` in every worker"
-        remedy = f"remove it, or change it in `{scene.facts['forced']['source']}`"
-        scene.report(OVERRIDDEN_VARIABLE, message, [name], remedy, position=_place(scene, name))
+def _check_forced(job: LocalJob) -> None:
+    if not (job.config.is_stock and (facts := job.overlay.get("forced"))):
+        return
+    for name, forced in facts["variables"].items():
+        value = job.config.launch.exports.get(name, forced)
+        if value.lower() != forced.lower() and not is_unknown(value):
+            message = f"`{name}` is {quoted(value)}, but {job.config.profile.id} sets it to `{forced}` in every worker"
+            remedy = f"remove it, or change it in `{facts['source']}`"
+            job.report(OVERRIDDEN_VARIABLE, message, [name], remedy, position=_place(job, name))

@@ -1,0 +1,95 @@
+"""A job's config together with this machine: the values that can be judged, and the files that they name."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+from verlc.assets.reading import CannotTellError
+from verlc.assets.search import FileSearch
+from verlc.core.diagnostics import Diagnostic, Fix, Rule, Severity
+from verlc.core.errors import InputError
+from verlc.core.source import COMMAND_LINE, Position, Source
+from verlc.core.trees import MISSING
+from verlc.core.unknown import is_unknown
+from verlc.frontend.launch import Launch
+from verlc.lint.faults import UndecidableError
+from verlc.lint.rules.local_files.overlay import FilesOverlay, ModelKeys
+from verlc.lint.view import View
+from verlc.upstream.config import Config
+
+
+def file_search(launch: Launch) -> FileSearch:
+    """People also start a job from a folder above its script."""
+    return FileSearch(launch.directory, launch.roots, {**launch.environment.variables, **launch.exports})
+
+
+class LocalJob:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.overlay = cast(FilesOverlay, config.profile.overlay("files"))
+        self.files = file_search(config.launch)
+        self.diagnostics: list[Diagnostic] = []
+        self._view = View(config)
+        self.written_at, self.source_of = self._view.written_at, self._view.source_of
+
+    @cached_property
+    def script(self) -> Source:
+        """The file that holds the launch, to see what else it does. Empty if there is none."""
+        position = self.config.launch.position
+        if position and position.file != COMMAND_LINE and os.path.isfile(position.file):
+            with suppress(InputError):
+                return Source.read(position.file)
+        return Source("", "")
+
+    def run(self, check: Callable[..., object], *arguments: Any) -> None:
+        """Run a check, which passes if it needs a value that cannot be known or a file that cannot be read."""
+        with suppress(UndecidableError, CannotTellError, OSError):
+            check(self, *arguments)
+
+    def written(self, key: str, default: Any = None) -> Any:
+        """The value, which may have unknown parts. `default` stands in for a key that the release lacks."""
+        if self._view.is_excused(key) or self._view.may_be_overridden([key]):
+            raise UndecidableError
+        return self.config.get(key, default)
+
+    def value(self, key: str, default: Any = None) -> Any:
+        value = self.written(key, default)
+        if is_unknown(value) or value == MISSING:
+            raise UndecidableError
+        return value
+
+    def number(self, key: str) -> int | None:
+        """A positive whole number, or None for a key that is absent or switched off."""
+        value = self.value(key)
+        if value is not None and type(value) is not int:
+            raise UndecidableError
+        return value if value and value > 0 else None
+
+    def size(self, key: str) -> int:
+        if (number := self.number(key)) is None:
+            raise UndecidableError
+        return number
+
+    def model_folder(self, keys: ModelKeys) -> Path | None:
+        return self.files.find_model(self.value(keys.get("config_path", "")) or self.value(keys["path"]))
+
+    def report(
+        self,
+        rule: Rule,
+        message: str,
+        keys: Iterable[str],
+        help: str | None = None,
+        *,
+        fix: Fix | None = None,
+        severity: Severity | None = None,
+        position: Position | None = None,
+    ) -> None:
+        """Unless `position` is given, the diagnostic points at the first of `keys` that the user wrote."""
+        keys = [self.source_of(key) for key in keys]
+        position = position or next(filter(None, map(self.written_at, keys)), self.config.launch.position)
+        found = rule.at(position, message, keys=keys, help=help, fix=fix, severity=severity)
+        if found not in self.diagnostics:
+            self.diagnostics.append(found)

@@ -1,0 +1,192 @@
+"""The format of a profile's `overlay/files.toml`: what the release does with a job's files and variables.
+
+A table or an optional field is absent where the release lacks the behaviour. Most text fields are config keys.
+"""
+
+from typing import Literal, TypedDict
+
+from verlc.core.diagnostics import Severity
+
+RewardCall = Literal["keywords", "plural keywords", "four positions", "one position"]
+AnyOf = bool | dict[str, str | bool]
+"""A constant, or keys with values, of which the job must have one."""
+
+
+class Cited(TypedDict):
+    source: str
+    """Upstream's files that show this, separated by commas."""
+
+
+class PathFacts(Cited, total=False):
+    required: dict[str, str]
+    """The keys that have no default, each with an example."""
+    no_trailing_slash: list[str]
+
+
+class _OptionalModelKeys(TypedDict, total=False):
+    config_path: str
+    reference: str
+
+
+class ModelKeys(_OptionalModelKeys):
+    path: str
+    overrides: str
+    trainer: str
+
+
+class LoadingFacts(Cited, total=False):
+    one_architecture: bool
+    padding_free_types: list[str]
+    reference_switches: list[str]
+
+
+class UlyssesFacts(Cited):
+    keys: list[str]
+    """Under a model's `trainer` or `reference`."""
+    repeats_kv_heads: bool
+
+
+class RolloutFacts(Cited):
+    section: str
+    tensor_parallel: str
+
+
+class ContextFacts(Cited):
+    sees_overrides: bool
+    counts_rope_scaling: bool
+    long_sequences: Literal["cut", "refused"]
+    long_max_model_len: Literal["trainer", "vllm", "nobody"]
+    """Who refuses a `max_model_len` above the model's limit."""
+    async_overwrites_max_model_len: bool
+
+
+class _OptionalLoraFacts(Cited, total=False):
+    exclude: str
+    adapter: str
+    merge: str
+    freeze: str
+    vllm_ranks: list[int]
+    text_is_pattern: bool
+    refuses_lists: bool
+    sync_reads_adapter_rank: bool
+
+
+class LoraFacts(_OptionalLoraFacts):
+    rank: str
+    targets: str
+
+
+class ImageFacts(Cited):
+    model_types: list[str]
+
+
+class _OptionalDataFacts(Cited, total=False):
+    suffixes: list[str]
+    splits: bool
+    """Whether `FILE@SPLIT` chooses a split."""
+    replaced_by: list[str]
+    """Keys that put the user's own code in place of upstream's."""
+
+
+class DataFacts(_OptionalDataFacts):
+    prompt: Literal["messages", "text"]
+    batch_keys: list[str]
+    """The prompts that are drawn at once, and those of a step."""
+    epochs_end_training: bool
+
+
+class TemplateFacts(Cited):
+    key: str
+
+
+class _OptionalRewardFacts(Cited, total=False):
+    migrated_from: str
+    """An older section that the release copies over `section`."""
+    file_prefix: str
+    name_follows_colon: bool
+    type_key: str
+    passes_router: AnyOf
+
+
+class RewardFacts(_OptionalRewardFacts):
+    section: str
+    keys: list[str]
+    """The file, the function's name and its keywords."""
+    awaits: AnyOf
+    score_field: str
+
+
+class _OptionalScoringFacts(Cited, total=False):
+    manager_sources: list[str]
+    source_key: str
+
+
+class ScoringFacts(_OptionalScoringFacts):
+    manager_keys: list[str]
+    managers: dict[str, RewardCall]
+    replaced_by: list[str]
+    scorer_source: str
+    scorer_prefixes: list[str]
+    scorers: dict[str, list[str]]
+    """The data sources of each built-in scorer."""
+
+
+class _OptionalFilterFacts(Cited, total=False):
+    replaced_by: list[str]
+    of_a_number: list[str]
+    """The fields that a bare number becomes."""
+    always: list[str]
+
+
+class FilterFacts(_OptionalFilterFacts):
+    switches: list[str]
+    key: str
+
+
+class VariableNames(Cited):
+    names: list[str]
+
+
+class ForcedVariables(Cited):
+    variables: dict[str, str]
+
+
+class _VllmFacts(Cited):
+    vllm: str
+    """The versions that refuse the setting, in words."""
+    severity: Severity
+
+
+class SleepModeFacts(_VllmFacts):
+    switches: dict[str, str]
+    """By rollout mode, the rollout key that turns sleep mode off."""
+
+
+class EngineFacts(_VllmFacts, total=False):
+    backends_without_v1: list[str]
+
+
+class _OptionalFileFacts(TypedDict, total=False):
+    lora: LoraFacts
+    images: ImageFacts
+    template: TemplateFacts
+    scoring: ScoringFacts
+    filter: FilterFacts
+    devices: Cited
+    ray_variables: VariableNames
+    """Ray's `env_vars` pass through Hydra, except these, which the trainer overwrites."""
+    log_levels: VariableNames
+    forced: ForcedVariables
+    sleep_mode: SleepModeFacts
+    engine: EngineFacts
+
+
+class FilesOverlay(_OptionalFileFacts):
+    paths: PathFacts
+    models: dict[str, ModelKeys]
+    loading: LoadingFacts
+    ulysses: UlyssesFacts
+    rollout: RolloutFacts
+    context: ContextFacts
+    data: DataFacts
+    reward: RewardFacts
