@@ -16,6 +16,7 @@ from verlc.cli.options import JobCommand, JobOptions
 from verlc.core.caching import per_run
 from verlc.core.errors import InputError
 from verlc.core.source import Source, unsaved
+from verlc.tools.flags.guard import backends_of
 from verlc.tools.flags.losses import LOSSES
 from verlc.tools.flags.request import DEFAULTS, FULL_TRAINING_LR, Flags
 
@@ -26,19 +27,19 @@ _COUNT, _COUNT_OR_OFF = click.IntRange(min=1), click.IntRange(min=0)
 _FLAGS: dict[str, tuple[str, click.ParamType[Any], str]] = {
     "model": ("MODEL", click.STRING, "A Hugging Face folder or hub id."),
     "dataset": ("DATA", click.STRING, "`gsm8k`, a Parquet, JSON, CSV or TSV file, a folder of them, or a hub id."),
-    "reward": ("REWARD", click.STRING, "A built-in's name, or FILE.py:FUNCTION. By default, what suits the data."),
+    "reward": ("REWARD", click.STRING, "A built-in reward, or FILE.py:FUNCTION. By default, one that suits the data."),
     "loss": ("NAME", click.STRING, "One of the losses below."),
     "loss_config": ("JSON", click.STRING, """The loss's settings, such as '{"clip_low_threshold": 0.8}'."""),
-    "group_size": ("N", _COUNT, "Responses to each prompt."),
-    "batch_size": ("N", _COUNT, "Prompts in a step."),
+    "group_size": ("N", _COUNT, "The number of responses sampled for each prompt."),
+    "batch_size": ("N", _COUNT, "The number of prompts in one step."),
     "lr": ("RATE", click.FloatRange(min=0), f"The learning rate; {FULL_TRAINING_LR:g} by default without LoRA."),
-    "max_tokens": ("N", _COUNT, "The longest response."),
-    "lora_rank": ("N", _COUNT_OR_OFF, "0 trains every weight."),
-    "save_every": ("N", _COUNT_OR_OFF, "Steps between checkpoints; with 0, the clock and the end save."),
+    "max_tokens": ("N", _COUNT, "The most tokens in one response."),
+    "lora_rank": ("N", _COUNT_OR_OFF, "The rank of the LoRA adapters. 0 trains every weight instead."),
+    "save_every": ("N", _COUNT_OR_OFF, "Steps between checkpoints. With 0, save only by time and at the end."),
     "eval_every": ("N", _COUNT_OR_OFF, "Steps between validations; 0 turns validation off."),
-    "eval_dataset": ("DATA", click.STRING, "The rows to validate on. By default, a folder's held-out split."),
-    "max_steps": ("N", _COUNT, "Train this many steps, cycling the data. By default, one epoch."),
-    "backend": ("NAME", click.STRING, "`local` or `fsdp`; with --dry-run, also an upstream profile."),
+    "eval_dataset": ("DATA", click.STRING, "The validation data. By default, the held-out split of --dataset."),
+    "max_steps": ("N", _COUNT, "Train this many steps, repeating the data. By default, one epoch."),
+    "backend": ("NAME", click.STRING, "`local` or `fsdp`; with --dry-run, also a release such as verl-0.9.0."),
 }
 
 
@@ -70,7 +71,7 @@ def _text_of(path: str) -> str:
 
 
 def read_once(input: str | None) -> AbstractContextManager[None]:
-    """Within the block the input can be read again, though it be a pipe."""
+    """Within the block the input can be read more than once, even if it is a pipe."""
     if input is None or not os.path.exists(input):
         return nullcontext()
     if not (text := _text_of(input)).strip("\ufeff \t\r\n"):
@@ -83,7 +84,7 @@ def is_upstream_job(input: str | None, options: JobOptions, has_flags: bool = Fa
     from verlc.tools.flags.submission import is_recipe
 
     if input is not None and not os.path.lexists(input) and "=" in input:
-        return True  # Loading it says where overrides go.
+        return True  # It is a misplaced override, which loading reports.
     has_job_options = bool(options.words or options.profile or options.launch_number)
     if input is None and not has_flags:
         return has_job_options
@@ -104,7 +105,9 @@ class TrainCommand(JobCommand):
         self.params[:0] = [
             click.Argument(["inputs"], nargs=-1, metavar="[rl] [INPUT]"),
             *(_option(name, *details) for name, details in _FLAGS.items()),
-            click.Option(["--set", "settings"], metavar="KEY=VALUE", multiple=True, help="Change a recipe's value."),
+            click.Option(
+                ["--set", "settings"], metavar="KEY=VALUE", multiple=True, help="Change a value of the recipe."
+            ),
         ]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -117,8 +120,6 @@ class TrainCommand(JobCommand):
         return rest
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from verlc.tools.flags.guard import backends_of
-
         with formatter.section("Losses, and the backends that run them"):
             formatter.write_dl([(loss.name, backends_of(loss)) for loss in LOSSES])
 

@@ -1,1 +1,1 @@
-"""Training from flags: they compile to the same recipe as a file does, and a guard checks the loss first."""
+"""Turning what `verlc train` was given (a recipe, an upstream job or flags) into one recipe."""

@@ -1,7 +1,5 @@
 """`--loss-config`: typed keys, and the recipe values that they stand for."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Callable
@@ -10,11 +8,12 @@ from typing import Any, NamedTuple
 from verlc.core.errors import InputError
 from verlc.core.suggest import closest
 from verlc.recipe.fields import choices_of, recipe_fields
+from verlc.recipe.losses import POLICY_LOSSES
 from verlc.recipe.problems import shown
 from verlc.tools.flags.losses import LOSSES, NamedLoss
 
 
-class Key(NamedTuple):
+class LossSetting(NamedTuple):
     target: str
     takes: str
     accepts: Callable[[Any], bool]
@@ -32,29 +31,37 @@ _SHARE = ("a number from 0 to 1", _number(lambda value: 0 <= value <= 1))
 _ABOVE_ONE = _number(lambda value: value > 1)
 
 KEYS = {
-    "clip_low_threshold": Key("loss.clip_low", "a ratio from 0 to 1", _SHARE[1]),
-    "clip_high_threshold": Key("loss.clip_high", "a ratio, 1 or more", _number(lambda value: value >= 1)),
-    "dual_clip": Key("loss.dual_clip", "a ratio above 1, or null", lambda value: value is None or _ABOVE_ONE(value)),
-    "delta_low": Key("loss.clip_low", *_NON_NEGATIVE),
-    "delta_high": Key("loss.clip_high", *_NON_NEGATIVE),
-    "tau_positive": Key("loss.tau_positive", *_POSITIVE),
-    "tau_negative": Key("loss.tau_negative", *_POSITIVE),
-    "beta": Key("loss.dro_beta", *_POSITIVE),
-    "covariance_share": Key("loss.covariance_share", *_SHARE),
-    "covariance_low": Key("loss.covariance_low", *_ANY),
-    "covariance_high": Key("loss.covariance_high", *_ANY),
-    "covariance_kl_coef": Key("loss.covariance_kl_coef", *_NON_NEGATIVE),
-    "value_clip": Key("critic.value_clip", *_POSITIVE),
-    "gamma": Key("advantage.gamma", *_SHARE),
-    "lam": Key("advantage.lam", *_SHARE),
-    "entropy_coef": Key("loss.entropy_coef", *_ANY),
-    "aggregation": Key("loss.aggregation", f"one of {', '.join(_AGGREGATIONS)}", _AGGREGATIONS.__contains__),
+    "clip_low_threshold": LossSetting("loss.clip_low", "a ratio from 0 to 1", _SHARE[1]),
+    "clip_high_threshold": LossSetting("loss.clip_high", "a ratio, 1 or more", _number(lambda value: value >= 1)),
+    "dual_clip": LossSetting(
+        "loss.dual_clip", "a ratio above 1, or null", lambda value: value is None or _ABOVE_ONE(value)
+    ),
+    "delta_low": LossSetting("loss.clip_low", *_NON_NEGATIVE),
+    "delta_high": LossSetting("loss.clip_high", *_NON_NEGATIVE),
+    "tau_positive": LossSetting("loss.tau_positive", *_POSITIVE),
+    "tau_negative": LossSetting("loss.tau_negative", *_POSITIVE),
+    "beta": LossSetting("loss.dro_beta", *_POSITIVE),
+    "covariance_share": LossSetting("loss.covariance_share", *_SHARE),
+    "covariance_low": LossSetting("loss.covariance_low", *_ANY),
+    "covariance_high": LossSetting("loss.covariance_high", *_ANY),
+    "covariance_kl_coef": LossSetting("loss.covariance_kl_coef", *_NON_NEGATIVE),
+    "value_clip": LossSetting("critic.value_clip", *_POSITIVE),
+    "gamma": LossSetting("advantage.gamma", *_SHARE),
+    "lam": LossSetting("advantage.lam", *_SHARE),
+    "entropy_coef": LossSetting("loss.entropy_coef", *_ANY),
+    "aggregation": LossSetting("loss.aggregation", f"one of {', '.join(_AGGREGATIONS)}", _AGGREGATIONS.__contains__),
 }
+_RATIOS = ("ratio", "log-ratio")
 _EXAMPLE = """write it like --loss-config '{"clip_low_threshold": 0.8}'"""
 
 
 def keys_of(loss: NamedLoss) -> tuple[str, ...]:
-    return (*loss.keys, "entropy_coef", *([] if loss.policy == "geo_mean" else ["aggregation"]))
+    """What `--loss-config` takes for this loss."""
+    policy = POLICY_LOSSES[loss.policy]
+    clips = ("clip_low_threshold", "clip_high_threshold") if policy.clips in _RATIOS else ("delta_low", "delta_high")
+    others = (name for name, key in KEYS.items() if key.target.removeprefix("loss.") in policy.others)
+    own = (*(clips if policy.clips else ()), *others, *(("value_clip", "gamma", "lam") if loss.has_critic else ()))
+    return (*own, "entropy_coef", *(() if policy.aggregation else ("aggregation",)))
 
 
 def configure(loss: NamedLoss, text: str) -> dict[str, Any]:
@@ -62,11 +69,11 @@ def configure(loss: NamedLoss, text: str) -> dict[str, Any]:
     values = {}
     for name, value in _parse(text).items():
         if name not in keys_of(loss):
-            raise _foreign_key(loss, name)
+            raise _wrong_key(loss, name)
         if not KEYS[name].accepts(value):
             message = f"--loss-config: `{name}` must be {KEYS[name].takes}, not `{shown(value)}`"
             raise InputError(message, _remedy(name, value))
-        values[KEYS[name].target] = _distance(loss, name, value) if name.endswith("_threshold") else value
+        values[KEYS[name].target] = _clip_distance(loss, name, value) if name.endswith("_threshold") else value
     return values
 
 
@@ -86,16 +93,16 @@ def _parse(text: str) -> dict[str, Any]:
     return config
 
 
-def _distance(loss: NamedLoss, name: str, ratio: float) -> float:
+def _clip_distance(loss: NamedLoss, name: str, ratio: float) -> float:
     """A recipe holds a clip as a distance from 1, and `geo_mean` measures it between logarithms."""
-    if loss.policy != "geo_mean":
+    if POLICY_LOSSES[loss.policy].clips == "ratio":
         return float(round(abs(ratio - 1), 12))
     if ratio == 0:
-        raise InputError(f"--loss-config: `geo_mean` takes the logarithm of `{name}`, so it cannot be 0", "raise it")
+        raise InputError(f"--loss-config: `{loss.name}` takes the logarithm of `{name}`, so it cannot be 0", "raise it")
     return abs(math.log(ratio))
 
 
-def _foreign_key(loss: NamedLoss, name: str) -> InputError:
+def _wrong_key(loss: NamedLoss, name: str) -> InputError:
     owners = [other.name for other in LOSSES if name in keys_of(other)]
     meant = None if owners else closest(name, keys_of(loss))
     message = f"--loss-config: `{loss.name}` has no key `{name}`" + (f"; it is for {', '.join(owners)}" * bool(owners))

@@ -1,6 +1,4 @@
-"""The losses that `--loss` names, and the keys that each takes. It imports little, since `--help` reads it."""
-
-from __future__ import annotations
+"""The losses that `--loss` names. This module imports little, since `--help` reads it."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -20,35 +18,28 @@ class NamedLoss(NamedTuple):
     name: str
     policy: str
     """The recipe's `loss.policy`."""
-    keys: tuple[str, ...] = ()
-    """What `--loss-config` takes, beside the keys that every loss takes."""
     aliases: tuple[str, ...] = ()
     preset: Mapping[str, Any] = {}
-    """Where the loss's usual form differs from a recipe's defaults."""
+    """The recipe values that the loss usually has, where those are not the defaults."""
     has_critic: bool = False
 
 
-_CLIP = ("clip_low_threshold", "clip_high_threshold")
-_DUAL = (*_CLIP, "dual_clip")
-_DELTAS = ("delta_low", "delta_high", "dual_clip")
 _BY_SEQUENCE = {"loss.aggregation": "seq-mean-token-mean"}
 _GSPO = {**_BY_SEQUENCE, "loss.dual_clip": None}
 
 LOSSES = (
-    NamedLoss("ppo", "clipped", _DUAL, ("grpo", "vanilla", "clipped")),
-    NamedLoss("ppo_critic", "clipped", (*_DUAL, "value_clip", "gamma", "lam"), has_critic=True),
+    NamedLoss("ppo", "clipped", ("grpo", "vanilla", "clipped")),
+    NamedLoss("ppo_critic", "clipped", has_critic=True),
     NamedLoss("importance_sampling", "importance_sampling"),
-    NamedLoss("gspo", "gspo", _DUAL, ("gspo_token",), _GSPO),
-    NamedLoss("gspo_sequence", "gspo_sequence", _DUAL, preset=_GSPO),
-    NamedLoss("cispo", "cispo", _CLIP),
-    NamedLoss("sapo", "sapo", ("tau_positive", "tau_negative"), preset=_BY_SEQUENCE),
-    NamedLoss("dppo", "dppo_tv", _DELTAS, ("dppo_tv",)),
-    NamedLoss("dppo_kl", "dppo_kl", _DELTAS),
+    NamedLoss("gspo", "gspo", ("gspo_token",), _GSPO),
+    NamedLoss("gspo_sequence", "gspo_sequence", preset=_GSPO),
+    NamedLoss("cispo", "cispo"),
+    NamedLoss("sapo", "sapo", preset=_BY_SEQUENCE),
+    NamedLoss("dppo", "dppo_tv", ("dppo_tv",)),
+    NamedLoss("dppo_kl", "dppo_kl"),
     NamedLoss("gpg", "gpg"),
-    NamedLoss("dro", "dro", ("beta",), preset={"loss.dro_beta": 0.05}),
-    NamedLoss("clip_cov", "clip_cov", (*_CLIP, "covariance_share", "covariance_low", "covariance_high")),
-    NamedLoss("kl_cov", "kl_cov", ("covariance_share", "covariance_kl_coef")),
-    NamedLoss("geo_mean", "geo_mean", _CLIP),
+    NamedLoss("dro", "dro", preset={"loss.dro_beta": 0.05}),
+    *(NamedLoss(name, name) for name in ("clip_cov", "kl_cov", "geo_mean")),
 )
 _BY_NAME = {name: loss for loss in LOSSES for name in (loss.name, *loss.aliases)}
 

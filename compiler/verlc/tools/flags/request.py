@@ -1,6 +1,4 @@
-"""The flags of `verlc train`, and what they are when a job has no file behind it."""
-
-from __future__ import annotations
+"""The flags of `verlc train`, and their defaults for a job that is given by flags alone."""
 
 from typing import Any, NamedTuple
 

@@ -1,13 +1,11 @@
 """Whatever the user passed to `train` (a recipe, an upstream job or flags) as one recipe."""
 
-from __future__ import annotations
-
 import copy
 import re
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from verlc.assets.data.splits import with_held_out
 from verlc.core.diagnostics import errors_in
@@ -16,6 +14,7 @@ from verlc.core.redaction import remember
 from verlc.core.secrets import Secrets, without_strays
 from verlc.core.source import COMMAND_LINE, Source
 from verlc.frontend.yaml import YamlError, read_yaml
+from verlc.lint.job import Job
 from verlc.recipe import Recipe, dump_recipe, load_recipe
 from verlc.recipe.dump import comment
 from verlc.recipe.load import apply_setting
@@ -24,12 +23,10 @@ from verlc.recipe.problems import validate_tree
 from verlc.tools.flags.guard import OWN_BACKENDS, check_pair, upstream_of
 from verlc.tools.flags.losses import LossBackendError, loss_named, loss_of
 from verlc.tools.flags.request import Flags
-from verlc.tools.flags.values import Compilation, with_defaults
+from verlc.tools.flags.values import FlagValues, with_defaults
+from verlc.tools.importing import Import, import_job
+from verlc.tools.importing.copies import storable_copy
 from verlc.upstream.profiles import Profile
-
-if TYPE_CHECKING:
-    from verlc.lint.job import Job
-    from verlc.tools.importing import Import
 
 _RECIPE_KEY = re.compile(r"""(?m)(?:^\ufeff?(?:sampling|schedule)|(?:^\ufeff?|[{,])\s*["']?recipe_format["']?) *:""")
 _PROBLEMS_SHOWN = 6
@@ -62,11 +59,11 @@ def submit(
     finds_validation: bool = True,
 ) -> Submission:
     """Flags override the input, and `settings` override both. `load_job` is given if the input is an upstream job."""
-    upstream = _guard(flags, dry_run)
+    upstream = _check_backend(flags, dry_run)
     backend = [f"placement.backend={flags.backend}"] if flags.backend in OWN_BACKENDS else []
-    # As the way to try a job on a smaller model, --model wins even over --set.
-    settings = [*backend, *(each for each in settings if not (flags.model and each.startswith("model.path=")))]
-    # At once, since a message about a faulty setting quotes it.
+    # --model is the way to try a job on a smaller model, so it wins even over --set.
+    settings = [*backend, *(text for text in settings if not (flags.model and text.startswith("model.path=")))]
+    # Secrets in the settings are noted first, because an error message may quote a setting.
     given = Secrets()
     given.scan("\n".join(settings))
     remember(given.values)
@@ -85,8 +82,8 @@ def submit(
     return Submission(recipe, secrets.mask(text), list(map(secrets.mask, warnings)), upstream, secrets)
 
 
-def _guard(flags: Flags, dry_run: bool) -> Profile | None:
-    """What the flags alone decide is refused before any file is read."""
+def _check_backend(flags: Flags, dry_run: bool) -> Profile | None:
+    """Refuse a wrong loss or backend before any file is read. Returns the upstream release, if one is named."""
     loss = None if flags.loss is None else loss_named(flags.loss)
     upstream = None if flags.backend is None else upstream_of(flags.backend)
     if upstream and loss:
@@ -115,12 +112,9 @@ def _from_recipe(path: str, flags: Flags, settings: Sequence[str]) -> tuple[Reci
 
 
 def _from_job(job: Job, flags: Flags, settings: Sequence[str]) -> tuple[Recipe, str, list[str], Secrets]:
-    from verlc.tools.importing import import_job
-    from verlc.tools.importing.copies import storable_copy
-
     result, name = import_job(job), job.input or "the job"
     if result.recipe is None:
-        raise _refusal(result, name)
+        raise _import_error(result, name)
     verdicts = [(entry.key, entry.verdict) for entry in result.fields]
     if unknown := [f"{key}: {it.reason}" for key, it in verdicts if it.kind == "needs-input" and not it.target]:
         raise VerlcError(_listed(f"{name} is not fully known", unknown), "give its variables with --env NAME=VALUE")
@@ -136,20 +130,20 @@ def _from_job(job: Job, flags: Flags, settings: Sequence[str]) -> tuple[Recipe, 
     return recipe, text, warnings, job.secrets
 
 
-def _refusal(result: Import, name: str) -> VerlcError:
+def _import_error(result: Import, name: str) -> VerlcError:
     if result.status == "unsupported":
         keys = [
             f"{entry.key}: {entry.verdict.reason}" for entry in result.fields if entry.verdict.kind == "unsupported"
         ]
         remedy = "override those keys after `--`; `verlc import` reports on every key"
         return VerlcError(_listed(f"{name} needs what the runtime does not have", keys), remedy)
-    found = errors_in(result.diagnostics) or [each for each in result.diagnostics if each.severity == "warning"]
-    faults = [f"{each.position or name}: {each.message}" for each in found]
+    found = errors_in(result.diagnostics) or [found for found in result.diagnostics if found.severity == "warning"]
+    faults = [f"{found.position or name}: {found.message}" for found in found]
     return VerlcError(_listed(f"{name} describes no training job", faults), "`verlc lint` shows each fault in place")
 
 
-def _compile(tree: dict[str, Any], flags: Flags, settings: Sequence[str]) -> Compilation:
-    return Compilation(flags, _with_settings(tree, settings), _with_settings({}, settings))
+def _compile(tree: dict[str, Any], flags: Flags, settings: Sequence[str]) -> FlagValues:
+    return FlagValues(flags, _with_settings(tree, settings), _with_settings({}, settings))
 
 
 def _complete(tree: dict[str, Any], flags: Flags, settings: Sequence[str], name: str) -> tuple[Recipe, list[str]]:
@@ -157,7 +151,7 @@ def _complete(tree: dict[str, Any], flags: Flags, settings: Sequence[str], name:
     recipe, problems = validate_tree(_with_settings(tree, [*compiled.settings, *settings]))
     if recipe is None:
         lines = [problem.message + (f": {problem.help}" if problem.help else "") for problem in problems]
-        raise InputError(_listed(f"no recipe comes of {name}", lines))
+        raise InputError(_listed(f"cannot make a recipe from {name}", lines))
     return recipe, compiled.warnings
 
 

@@ -1,19 +1,16 @@
 """Flags as recipe values."""
 
-from __future__ import annotations
-
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from verlc.assets.data.splits import held_out_of
+from verlc.assets.names import DATA_FORMATS, DATA_SUFFIXES, is_here, is_hub_data
 from verlc.core.errors import InputError
 from verlc.core.suggest import closest
 from verlc.core.trees import flatten
-from verlc.recipe.local import DATA_FORMATS, DATA_SUFFIXES
 from verlc.recipe.model import BUILT_IN_REWARDS, Loss
 from verlc.tools.flags.local_files import columns_of, signature_of
 from verlc.tools.flags.loss_config import configure
@@ -25,18 +22,17 @@ GSM8K_TEMPLATE = Path(__file__).resolve().parents[2] / "flags/gsm8k.jinja"
 _GSM8K = "openai/gsm8k:main"
 # One alpha for every rank keeps the best learning rate about the same whatever the rank.
 _LORA_ALPHA = 32
-_HUB_DATA = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?(@.+)?")
 
 
 def with_defaults(flags: Flags) -> Flags:
-    """For a job that has no file behind it."""
+    """For a job that is given by flags alone."""
     if flags.model is None:
         raise InputError("there is nothing to train", "give a recipe or an upstream script, or --model MODEL")
     defaults = DEFAULTS._replace(lr=FULL_TRAINING_LR) if flags.lora_rank == 0 else DEFAULTS
     return defaults._replace(**flags.given)
 
 
-class Compilation:
+class FlagValues:
     """The values that flags give, on top of `base`: what a recipe, a script and `--set` say."""
 
     def __init__(self, flags: Flags, base: Mapping[str, Any], chosen: Mapping[str, Any]) -> None:
@@ -117,7 +113,7 @@ class Compilation:
             self.values["data.prompt_template"] = str(GSM8K_TEMPLATE)
             reward: str | None = "gsm8k"
         else:
-            reward = self._put_own_data(dataset)
+            reward = self._put_users_data(dataset)
         if needs_reward and reward is None:
             raise InputError(
                 f"{dataset} has no answer column that verlc knows, and the built-in rewards need one",
@@ -126,11 +122,11 @@ class Compilation:
         if needs_reward:
             self.values["reward.function"] = reward
 
-    def _put_own_data(self, dataset: str) -> str | None:
-        """The result is the reward that suits the data, if any does."""
-        is_here = any(os.path.exists(os.path.expanduser(place)) for place in (dataset, dataset.rpartition("@")[0]))
+    def _put_users_data(self, dataset: str) -> str | None:
+        """Returns the reward that suits the data, if any does."""
+        is_local = is_here(dataset) or is_here(dataset.rpartition("@")[0])
         is_file = dataset.lower().endswith(DATA_SUFFIXES)
-        if not (is_here or is_file or "/" in dataset):
+        if not (is_local or is_file or "/" in dataset):
             remedy = f"give `gsm8k`, a {DATA_FORMATS} file, a folder of them, or OWNER/NAME[:CONFIG][@SPLIT]"
             raise InputError(f"there is no dataset `{dataset}`", remedy)
         self.values["data.train"] = [dataset]
@@ -144,7 +140,7 @@ class Compilation:
                 )
         elif "data.layout" not in self._base and "data.train" not in self._base:
             # verl reads no hub ids, so such data is rarely in its layout.
-            layout = "columns" if not (is_here or is_file) and _HUB_DATA.fullmatch(dataset) else "verl"
+            layout = "columns" if not is_local and is_hub_data(dataset) else "verl"
             self.values["data.layout"] = layout
             self.warnings.append(
                 f"the columns of {dataset} cannot be seen from here, so it is taken to have the `{layout}` layout; "

@@ -1,7 +1,5 @@
 """What `--gpu` names."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

@@ -1,23 +1,76 @@
-"""An upstream job's placement, read by the keys in its profile's `overlay/placement.toml`."""
-
-from __future__ import annotations
+"""Where and in what micro-batches an upstream job works, read by the keys in its profile's `placement.toml`."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, TypedDict, cast
 
+from verlc.core.trees import value_at
+from verlc.recipe.batches import MicroBatches, ceil_div
 from verlc.recipe.problems import is_open
+from verlc.tools.plan.models import PHASES
 from verlc.upstream.config import Config
+from verlc.upstream.placement import placement_keys
 from verlc.upstream.profiles.inherit import extend
 
 _FSDP = (None, "fsdp", "fsdp2")
+_SettingSource = str | list[str] | bool | int
+"""A key, a list of which the job's first key counts, or a constant."""
+
+# The settings whose keys come from the key table, each with the name of its row there.
+_IN_KEY_TABLE = {
+    "cluster": {name: name for name in ("nodes", "gpus_per_node")},
+    "engine": {name: name for name in ("tensor_parallel", "memory_share")},
+    "workers.actor": {
+        name: name for name in ("weights_dtype", "padding_free", "offload_parameters", "offload_optimizer")
+    },
+    "passes.old": {"size": "scoring_sequences", "budget": "scoring_tokens", "sequence_parallel": "sequence_parallel"},
+    "passes.actor": {
+        "packs": "packs",
+        "size": "update_sequences",
+        "budget": "update_tokens",
+        "sequence_parallel": "sequence_parallel",
+    },
+}
+
+
+class _LearnedWhen(TypedDict, total=False):
+    when: dict[str, list[str | bool]]
+    """Recipe keys, with values. One match here or in `keys` is enough."""
+    keys: dict[str, list[str]]
+    """The same with upstream's keys."""
+    unless: str
+    """A recipe key that must be null."""
+
+
+class LearnedMicroBatches(_LearnedWhen):
+    """A case in which the size of a role's micro-batches changes what is learned."""
+
+    id: str
+    source: str
+    role: str
+    because: str
+
+
+class _PlacementTables(TypedDict, total=False):
+    cluster: dict[str, _SettingSource]
+    engine: dict[str, _SettingSource]
+    workers: dict[str, dict[str, _SettingSource]]
+    passes: dict[str, dict[str, _SettingSource]]
+    learned: list[LearnedMicroBatches]
+
+
+class PlacementOverlay(_PlacementTables, total=False):
+    always_saves_end: bool
+    legacy: _PlacementTables
+    v1: _PlacementTables
+    """What differs with the older workers, and under the V1 trainer."""
 
 
 @dataclass(frozen=True)
-class Table:
-    """One of the overlay's tables, with the job's value for each of its names."""
+class SettingGroup:
+    """The settings of one part of the job, such as its engine, under names that all releases share."""
 
-    entries: Mapping[str, Any]
+    entries: Mapping[str, _SettingSource]
     config: Config
 
     def key(self, name: str) -> str | None:
@@ -38,39 +91,39 @@ class Table:
     def open_keys(self, names: Iterable[str]) -> list[str]:
         return [key for key in map(self.key, names) if key and is_open(self.config.values.get(key))]
 
+    @property
+    def budget_key(self) -> str | None:
+        """For a pass that fills its micro-batches by tokens, the key with their number."""
+        return self.key("budget") if self.get("packs") else None
 
-class Pieces(NamedTuple):
-    """How one pass is cut up."""
-
-    ways: int
-    """The GPUs that share each sequence."""
-    sequences: int
-    """Those of each group of `ways` GPUs."""
-    micro_sequences: int | None
-    """None if micro-batches go by tokens."""
-    micro_tokens: int
-    """On one GPU."""
-    micro_batches: int
+    @property
+    def budget(self) -> int:
+        return self.count("budget", self.count("default_budget"))
 
 
-class Layout:
+class UpstreamLayout:
     def __init__(self, config: Config, variants: Iterable[str]) -> None:
         """`variants` name the overlay's tables of differences that apply to the job."""
-        overlay = config.profile.overlay("placement")
+        tables, rows = config.profile.overlay("placement"), placement_keys(config.profile)
         for variant in variants:
-            overlay = extend(overlay, overlay.get(variant, {}))
-        self.config, self._maths = config, overlay["maths"]
-        self.always_saves_end = bool(overlay["always_saves_end"])
-        self.cluster, self.engine = Table(overlay["cluster"], config), Table(overlay["engine"], config)
-        self.workers = {name: Table(entries, config) for name, entries in overlay["workers"].items()}
-        self.passes = {name: Table(entries, config) for name, entries in overlay["passes"].items()}
+            tables = extend(tables, tables.get(variant, {}))
+
+        def group(path: str) -> SettingGroup:
+            shared = {name: rows[row][0].lstrip("+") for name, row in _IN_KEY_TABLE.get(path, {}).items() if row in rows}
+            return SettingGroup(shared | value_at(tables, path, {}), config)
+
+        overlay = cast(PlacementOverlay, tables)
+        self.config, self._learned, self.always_saves_end = config, overlay["learned"], overlay["always_saves_end"]
+        self.cluster, self.engine = group("cluster"), group("engine")
+        self.workers = {role: group(f"workers.{role}") for role in ("actor", "reference", "critic")}
+        self.passes = {name: group(f"passes.{name}") for name in PHASES}
 
     @property
     def gpus(self) -> int | None:
         return self.cluster.count("nodes") * self.cluster.count("gpus_per_node") or None
 
     @property
-    def foreign(self) -> str | None:
+    def unsupported(self) -> str | None:
         """What the job uses in place of FSDP with a colocated engine, if anything."""
         if (strategy := self.cluster.get("strategy")) not in _FSDP:
             return f"the `{strategy}` strategy"
@@ -79,32 +132,32 @@ class Layout:
             return "an engine on GPUs of its own"
         return None
 
-    def pieces(self, name: str, sequences: int, longest: int, mean: int | None) -> Pieces | None:
+    def micro_batches(self, name: str, sequences: int, longest: int, mean: int | None) -> MicroBatches | None:
         """None if a size is unset or unknown. Without a `mean`, or with padding, every sequence is the longest."""
-        table = self.passes[name]
-        if not self.gpus or table.open_keys(["ways", "dynamic"]):
+        settings = self.passes[name]
+        if not self.gpus or settings.open_keys(["sequence_parallel", "packs"]):
             return None
-        ways = min(table.count("ways", 1), self.gpus)
-        groups, dynamic = self.gpus // ways, bool(table.get("dynamic"))
-        own = -(-sequences // groups)
-        usual = min(mean or longest, longest) if self.workers["actor"].get("unpadded") else longest
+        ways = min(settings.count("sequence_parallel", 1), self.gpus)
+        groups, packs = self.gpus // ways, bool(settings.get("packs"))
+        own = ceil_div(sequences, groups)
+        usual = min(mean or longest, longest) if self.workers["actor"].get("padding_free") else longest
         size = None
-        if dynamic and table.key("budget"):
-            budget = 0 if table.open_keys(["budget"]) else table.count("budget", table.count("default_budget")) * ways
+        if settings.budget_key:
+            budget = 0 if settings.open_keys(["budget"]) else settings.budget * ways
         else:
-            size = min(own, -(-table.count("global_size") // groups) or table.count("size"))
-            budget = size * (longest if dynamic else usual)
+            size = min(own, ceil_div(settings.count("global_size"), groups) or settings.count("size"))
+            budget = size * (longest if packs else usual)
         if not budget:
             return None
-        count = -(-own // size) if size and not dynamic else min(own, -(-own * usual // budget))
+        count = ceil_div(own, size) if size and not packs else min(own, ceil_div(own * usual, budget))
         tokens = max(min(budget, own * usual), longest)
-        return Pieces(ways, own, None if dynamic else size, -(-tokens // ways), count)
+        return MicroBatches(ways, own, count, None if packs else size, ceil_div(tokens, ways))
 
-    def why_fixed(self, name: str, recipe: Mapping[str, Any]) -> str | None:
-        """Why a pass's micro-batches are part of what is learned, if they are. `recipe` is by dotted key."""
-        for rule in self._maths:
-            signs = [(recipe, rule.get("when", {})), (self.config.values, rule.get("keys", {}))]
-            applies = any(values.get(key) in among for values, wanted in signs for key, among in wanted.items())
-            if rule["pass"] == name and applies and recipe.get(rule.get("unless", "")) is None:
-                return str(rule["because"])
+    def why_learned(self, name: str, recipe: Mapping[str, Any]) -> str | None:
+        """Why the size of a pass's micro-batches changes what is learned, if it does. `recipe` is by dotted key."""
+        for rule in self._learned:
+            matches = [recipe.get(key) in among for key, among in rule.get("when", {}).items()]
+            matches += [self.config.values.get(key) in among for key, among in rule.get("keys", {}).items()]
+            if rule["role"] == name and any(matches) and recipe.get(rule.get("unless", "")) is None:
+                return rule["because"]
         return None

@@ -9,6 +9,7 @@ from verlc.assets.model_shape import Shape
 from verlc.tools.plan.gpus import Gpu
 
 HALF, SINGLE = 2, 4
+"""The bytes of a number in bfloat16 and in float32."""
 
 
 @dataclass(frozen=True)
@@ -38,16 +39,11 @@ def largest(*moments: Parts) -> Parts:
     return max(moments, key=lambda parts: parts.total)
 
 
-class Shapes(NamedTuple):
-    actor: Shape
-    critic: Shape
-
-
 @dataclass(frozen=True)
 class Memory:
     phases: dict[str, Parts]
     shortfall: int = 0
-    """What the engine's share of the GPU lacks to hold one longest sequence."""
+    """The bytes that the engine's share of the GPU lacks, if it cannot hold one sequence of full length."""
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -68,7 +64,7 @@ def layer_bytes(shape: Shape) -> float:
 
 
 def feed_forward_numbers(shape: Shape) -> float:
-    """Those that the feed-forward block keeps of one token, on average over the layers."""
+    """How many numbers the feed-forward block keeps of one token, on average over the layers."""
     copies = 4 if shape.gated else 2
     return copies * shape.common_width + shape.routes * (copies * shape.expert_width + 2 * shape.hidden)
 
@@ -78,11 +74,11 @@ def inference_bytes(shape: Shape, size: int = HALF) -> float:
     return size * (0.75 * feed_forward_numbers(shape) + 5 * shape.hidden)
 
 
-class Vllm(NamedTuple):
+class VllmMemory(NamedTuple):
     tensor_parallel: int
     share: float
     sequences: int
-    """Those that one replica decodes at once."""
+    """How many one replica decodes at once."""
     batched_tokens: int
     length: int
     context: int
@@ -98,7 +94,7 @@ class Vllm(NamedTuple):
         )
 
     def awake(self, shape: Shape, gpu: Gpu | None) -> tuple[Parts, int]:
-        """The engine's memory and shortfall. Its cache fills its share of a GPU; with none, it holds one sequence."""
+        """The engine's memory and shortfall. The cache fills its share, or holds one sequence if no GPU is named."""
         fixed = self.weights(shape) + self.working(shape)
         least = self.context * HALF * shape.cache_per_token(self.tensor_parallel)
         room = least if gpu is None else self.share * gpu.bytes - fixed.total

@@ -1,21 +1,18 @@
 """Which advantage, loss, KL and reward are in force, each in a line."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 
+from verlc.recipe.batches import updates_per_pass
+from verlc.recipe.losses import ESTIMATOR_SETTINGS, POLICY_LOSSES
 from verlc.recipe.model import Recipe
-from verlc.tools.plan.subject import Subject
-
-_CLIPPED = ("clipped", "cispo", "clip_cov", "gspo", "gspo_sequence")
-_CAPPED = ("clipped", "dppo_kl", "dppo_tv", "gspo", "gspo_sequence")
+from verlc.tools.plan.planned_job import PlannedJob
 
 
 def _advantage(recipe: Recipe) -> Iterator[str]:
     advantage = recipe.advantage
     yield advantage.estimator
-    if advantage.estimator in ("grpo", "grpo_passk"):
+    if "divide_by_std" in ESTIMATOR_SETTINGS.get(advantage.estimator, ()):
         yield f"{'divided' if advantage.divide_by_std else 'not divided'} by the group's standard deviation"
     elif advantage.estimator == "gae":
         yield f"with a critic, gamma {advantage.gamma:g}, lambda {advantage.lam:g}"
@@ -28,7 +25,7 @@ def _advantage(recipe: Recipe) -> Iterator[str]:
 def _loss(recipe: Recipe) -> Iterator[str]:
     loss, correction = recipe.loss, recipe.correction
     yield loss.policy
-    yield "the mean of sequences" if loss.policy == "geo_mean" else loss.aggregation
+    yield "the mean of sequences" if POLICY_LOSSES[loss.policy].aggregation else loss.aggregation
     if loss.entropy_coef:
         yield f"entropy bonus {loss.entropy_coef:g}"
     if correction.old_policy == "engine":
@@ -40,24 +37,23 @@ def _loss(recipe: Recipe) -> Iterator[str]:
 
 
 def _clip(recipe: Recipe) -> Iterator[str]:
-    loss, schedule = recipe.loss, recipe.schedule
-    if loss.policy in _CLIPPED:
+    loss, schedule, policy = recipe.loss, recipe.schedule, POLICY_LOSSES[recipe.loss.policy]
+    if policy.clips == "ratio":
         yield f"ratio in [{max(0, 1 - loss.clip_low):g}, {1 + loss.clip_high:g}]"
-    elif loss.policy == "geo_mean":
+    elif policy.clips == "log-ratio":
         yield f"ratio in [{math.exp(-loss.clip_low):g}, {math.exp(min(loss.clip_high, 700)):g}]"
-    elif loss.policy.startswith("dppo"):
-        measure = "change of probability" if loss.policy == "dppo_tv" else "binary KL"
-        yield f"{measure} up to {loss.clip_low:g} down and {loss.clip_high:g} up"
-    elif loss.policy == "sapo":
+    elif policy.clips:
+        bounded = "change of probability" if policy.clips == "probability" else "binary KL"
+        yield f"{bounded} up to {loss.clip_low:g} down and {loss.clip_high:g} up"
+    elif "tau_positive" in policy.settings:
         yield f"a soft gate, tau {loss.tau_positive:g} and {loss.tau_negative:g}"
     else:
         yield "none"
         return
-    if loss.policy in _CAPPED and loss.dual_clip:
+    if "dual_clip" in policy.settings and loss.dual_clip:
         yield f"capped at {loss.dual_clip:g}"
-    is_one_update = schedule.passes == 1 and schedule.prompts_per_update >= schedule.prompts_per_iteration
-    if is_one_update and recipe.correction.old_policy == "learner":
-        yield "idle: with one update a step the ratio is 1"
+    if schedule.passes == updates_per_pass(schedule) == 1 and recipe.correction.old_policy == "learner":
+        yield "no effect: with one update a step the ratio is 1"
 
 
 def _kl(recipe: Recipe) -> Iterator[str]:
@@ -106,9 +102,8 @@ _LINES: dict[str, tuple[Callable[[Recipe], Iterator[str]], tuple[str, ...]]] = {
 }
 
 
-def describe_objective(subject: Subject) -> dict[str, str | None]:
+def describe_objective(job: PlannedJob) -> dict[str, str | None]:
     """None where the job leaves a part unknown."""
     return {
-        name: ", ".join(phrases(subject.recipe)) if subject.knows(*keys) else None
-        for name, (phrases, keys) in _LINES.items()
+        name: ", ".join(phrases(job.recipe)) if job.knows(*keys) else None for name, (phrases, keys) in _LINES.items()
     }

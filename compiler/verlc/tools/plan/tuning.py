@@ -1,7 +1,5 @@
 """Choosing the sizes that a recipe's placement leaves open: the fastest that the memory model says will fit."""
 
-from __future__ import annotations
-
 import json
 import math
 from bisect import bisect_left
@@ -10,32 +8,31 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from verlc.assets.model_shape import Shape
+from verlc.assets.model_shape import Shape, Shapes
+from verlc.recipe.batches import longest_sequence, packed_micro_batches, sequences_per_update
 from verlc.recipe.model import Placement, Recipe, Vllm
 from verlc.tools.plan.gpus import GIB, Gpu
-from verlc.tools.plan.memory import HALF, Parts, Shapes
-from verlc.tools.plan.own_memory import Learner, replica_sequences, vllm_of
-from verlc.tools.plan.step import packed
-from verlc.tools.plan.subject import Subject
+from verlc.tools.plan.memory import HALF, Parts
+from verlc.tools.plan.runtime_memory import LearnerMemory, replica_sequences, vllm_of
 
 Sizes = dict[str, Any]
-"""By the name in `placement`, or in its `vllm`."""
+"""Values for the fields of `placement` and of `placement.vllm`, by name."""
 
 _MOST_TOKENS, _TOKEN_STEP = 32768, 256
 _EFFICIENT_TOKENS = 2048
-"""With fewer, passes over the weights and their gradients cost more than computing each layer again would."""
+"""In a smaller micro-batch, reading the weights costs more time than gradient checkpointing would."""
 _MOST_ROWS, _USEFUL_ROWS = 1024, 256
 _HEADROOM = 1.25
-"""On all but the learner's state: the model's error, and fragmentation."""
+"""A margin for the estimate's error and for fragmentation. The learner's state is exact, and needs none."""
 _VLLM_OVERHEAD = 1.25 * GIB
 """Its CUDA context and graphs, which stay while it sleeps."""
 _MOST_VLLM_WEIGHTS = 0.45
-"""Of one GPU."""
+"""The share of one GPU that vLLM's weights may take."""
 _WORTH_OFFLOADING = 1.25
 """How much larger the cache must get to repay two copies through the host in each step."""
 
-_PLAIN: Sizes = {"micro_batch_tokens": 4096, "generation_batch": 64, "offload": False, "reshard": True}
-_PLAIN |= {"sequence_parallel": 1, "memory_share": 0.5}
+_FALLBACK: Sizes = {"micro_batch_tokens": 4096, "generation_batch": 64, "offload": False, "reshard": True}
+_FALLBACK |= {"sequence_parallel": 1, "memory_share": 0.5}
 
 
 def tune(
@@ -45,9 +42,13 @@ def tune(
     given, prompt = recipe.placement, recipe.data.max_prompt_tokens
     if shapes and gpu:
         spread = recipe.model_copy(update={"placement": _with_vllm_spread(given, shapes.actor, gpu, workers_per_node)})
-        return _Search(spread, shapes, gpu, workers_per_node, can_split).best()
-    is_wary = gpu is not None
-    sizes = _PLAIN | {"shard_size": given.workers, "gradient_checkpointing": is_wary, "offload_learner": is_wary}
+        return _SizeSearch(spread, shapes, gpu, workers_per_node, can_split).best()
+    saves_memory = gpu is not None
+    sizes = _FALLBACK | {
+        "shard_size": given.workers,
+        "gradient_checkpointing": saves_memory,
+        "offload_learner": saves_memory,
+    }
     if gpu is None:
         # A CPU is no faster for a larger micro-batch, once that holds a prompt with a few responses.
         sizes["micro_batch_tokens"] = min(4096, prompt + max(512, 4 * prompt))
@@ -59,8 +60,8 @@ def _with_vllm_spread(given: Placement, shape: Shape, gpu: Gpu, workers_per_node
     if given.engine != "vllm" or given.vllm.own_replicas or "tensor_parallel" in given.vllm.model_fields_set:
         return given
     widths = shape.tensor_parallel_sizes(math.gcd(given.workers, workers_per_node))
-    roomy = (width for width in widths if HALF * shape.parameters() / width <= _MOST_VLLM_WEIGHTS * gpu.bytes)
-    if (width := next(roomy, widths[-1])) == 1:
+    wide_enough = (width for width in widths if HALF * shape.parameters() / width <= _MOST_VLLM_WEIGHTS * gpu.bytes)
+    if (width := next(wide_enough, widths[-1])) == 1:
         return given
     return given.model_copy(update={"vllm": given.vllm.model_copy(update={"tensor_parallel": width})})
 
@@ -100,13 +101,13 @@ def _filled(given: Placement, sizes: Sizes) -> Placement:
 
 
 def _largest(sizes: Sequence[int], fits: Callable[[int], bool]) -> int:
-    """Of ascending sizes, or 0."""
+    """The largest of these ascending sizes that fits, or 0."""
     count = bisect_left(sizes, True, key=lambda size: not fits(size))
     return sizes[count - 1] if count else 0
 
 
 @dataclass(frozen=True)
-class _Search:
+class _SizeSearch:
     recipe: Recipe
     shapes: Shapes
     gpu: Gpu
@@ -133,12 +134,12 @@ class _Search:
                         return fitting[-1]
             if fitting:
                 return max(fitting, key=lambda placement: placement.tokens)
-        # Nothing leaves the headroom, but the job may yet run. A slower layout must save something worth having.
-        bearable = min(map(self._excess, tried)) + 0.03 * self._room
-        return next(placement for placement in tried if self._excess(placement) <= bearable)
+        # No layout leaves the margin, but the job may still run. Take the fastest that is near the smallest.
+        allowed = min(map(self._excess, tried)) + 0.03 * self._room
+        return next(placement for placement in tried if self._excess(placement) <= allowed)
 
     def _layouts(self, given: Placement) -> Iterator[list[Placement]]:
-        """The fastest first. A later group is for jobs of which not even one sequence fits an earlier one."""
+        """Groups of layouts, the fastest first. A group is tried only if not one sequence fits in those before it."""
         node = self.workers_per_node
         shared = math.gcd(given.workers, node, *(shape.heads for shape in self.shapes)) if self.can_split else 1
         splits = [size for size in range(1, shared + 1) if shared % size == 0]
@@ -155,9 +156,9 @@ class _Search:
             return [layout.micro_batch_tokens]
         # With resharding, each further micro-batch gathers every weight twice and reduces its gradient.
         limit = _MOST_TOKENS * (2 if layout.reshard and layout.workers > 1 else 1)
-        subject = self._subject(_filled(layout, {"micro_batch_tokens": limit}))
-        work = min(limit, packed(subject, subject.sequences_in("actor")).micro_tokens)
-        sequence = subject.length / (layout.sequence_parallel or 1)
+        recipe = self._placed(layout, micro_batch_tokens=limit)
+        work = min(limit, packed_micro_batches(recipe, sequences_per_update(recipe, "actor")).tokens)
+        sequence = longest_sequence(recipe) / (layout.sequence_parallel or 1)
         least, most = (math.ceil(tokens / _TOKEN_STEP) for tokens in (sequence, max(sequence, work)))
         return [steps * _TOKEN_STEP for steps in range(least, most + 1)]
 
@@ -178,18 +179,18 @@ class _Search:
     def _room(self) -> float:
         return self.gpu.usable - self._shares_with_vllm * _VLLM_OVERHEAD
 
-    def _subject(self, placement: Placement) -> Subject:
-        return Subject(self.recipe.model_copy(update={"placement": placement}))
+    def _placed(self, placement: Placement, **sizes: Any) -> Recipe:
+        return self.recipe.model_copy(update={"placement": _filled(placement, sizes) if sizes else placement})
 
     def _excess(self, placement: Placement) -> float:
         """The bytes by which the phases overrun the room, added up, with sampling at its smallest."""
         placement = _filled(placement, {"generation_batch": 1, "offload_learner": True})
-        learner = Learner(subject := self._subject(placement), self.shapes)
+        learner = LearnerMemory(recipe := self._placed(placement), self.shapes)
         needs = [_with_headroom(learner, phase) for phase in learner.passes().values()]
         if placement.engine != "vllm":
             needs.append(_with_headroom(learner, learner.decoding()))
         elif self._shares_with_vllm:
-            share, weights = placement.vllm.memory_share, vllm_of(subject, self.gpu).weights(self.shapes.actor)
+            share, weights = placement.vllm.memory_share, vllm_of(recipe, self.gpu).weights(self.shapes.actor)
             needs.append((learner.beside_vllm + weights + learner.actor.bucket).total)
             needs.append(
                 learner.beside_vllm.total + (share * self.gpu.bytes if share else self._vllm_bytes(placement, 1))
@@ -197,29 +198,31 @@ class _Search:
         return sum(max(0, need - self._room) for need in needs)
 
     def _rows(self, placement: Placement) -> int:
-        """For the embedded engine. A cache that stays may take half of what the state leaves."""
+        """The embedded engine's batch. A cache that stays may take half of the room that the state leaves."""
 
         def fits(rows: int) -> bool:
-            learner = Learner(self._subject(_filled(placement, {"generation_batch": rows})), self.shapes)
-            is_fair = not learner.actor.keeps_cache or (learner.state + learner.actor.cache(rows)).total <= self._room
-            return is_fair and _with_headroom(learner, learner.decoding()) <= self._room
+            learner = LearnerMemory(self._placed(placement, generation_batch=rows), self.shapes)
+            cache_fits = (
+                not learner.actor.keeps_cache or (learner.state + learner.actor.cache(rows)).total <= self._room
+            )
+            return cache_fits and _with_headroom(learner, learner.decoding()) <= self._room
 
-        most = min(_MOST_ROWS, Learner(self._subject(placement), self.shapes).sequences)
+        most = min(_MOST_ROWS, LearnerMemory(self._placed(placement), self.shapes).sequences)
         return _largest(range(1, most + 1), fits) or 1
 
     def _vllm_bytes(self, placement: Placement, sequences: float) -> float:
-        """The share in which vLLM caches so many sequences."""
-        subject, shape = self._subject(placement), self.shapes.actor
-        engine = vllm_of(subject, self.gpu)
+        """The memory that vLLM needs to cache this many sequences."""
+        recipe, shape = self._placed(placement), self.shapes.actor
+        engine = vllm_of(recipe, self.gpu)
         fixed = engine.weights(shape).total + _HEADROOM * engine.working(shape).total + _VLLM_OVERHEAD
-        return fixed + sequences * subject.length * HALF * shape.cache_per_token(engine.tensor_parallel)
+        return fixed + sequences * longest_sequence(recipe) * HALF * shape.cache_per_token(engine.tensor_parallel)
 
     def _for_vllm(self, placement: Placement) -> Placement:
         def left(is_offloaded: bool) -> float:
-            learner = Learner(self._subject(_filled(placement, {"offload_learner": is_offloaded})), self.shapes)
+            learner = LearnerMemory(self._placed(placement, offload_learner=is_offloaded), self.shapes)
             return self._room - self._shares_with_vllm * learner.beside_vllm.total
 
-        sequences = replica_sequences(self._subject(placement))
+        sequences = replica_sequences(self._placed(placement))
         empty, least, useful, most = (
             self._vllm_bytes(placement, count) for count in (0, 1, min(sequences, _USEFUL_ROWS), sequences)
         )
@@ -228,11 +231,11 @@ class _Search:
         else:
             is_worth_it = left(True) - empty > _WORTH_OFFLOADING * (left(False) - empty)
             offloads = left(False) < (useful if is_worth_it else least)
-        # Where even the least is too much, vLLM may still start in the margins.
+        # If even the least is too much, vLLM may still start, by using the safety margins.
         size = min(max(left(offloads), least), most, self.gpu.usable)
         percent = math.ceil(100 * size / self.gpu.bytes) if size in (least, most) else int(100 * size / self.gpu.bytes)
         return _filled(placement, {"offload_learner": offloads, "memory_share": percent / 100})
 
 
-def _with_headroom(learner: Learner, phase: Parts) -> float:
+def _with_headroom(learner: LearnerMemory, phase: Parts) -> float:
     return learner.state.total + _HEADROOM * max(0, phase.total - learner.state.total)

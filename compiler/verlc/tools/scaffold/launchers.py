@@ -1,4 +1,4 @@
-"""A checked command as a script that starts it on a Ray cluster, or that first makes one of Slurm's nodes."""
+"""A script that starts a checked command on a Ray cluster, or that first starts Ray on Slurm's nodes."""
 
 import re
 import shlex
@@ -6,10 +6,12 @@ from pathlib import Path
 
 from verlc.core.errors import VerlcError
 from verlc.frontend.quoting import join_command, quote_word
-from verlc.lint.job import Job, Target
+from verlc.lint.job import Job
 from verlc.tools.command import split_unknowns
 from verlc.tools.scaffold.render import render, waived_for
+from verlc.tools.scaffold.starter import starters_of
 from verlc.upstream.config import Config
+from verlc.upstream.targets import Target
 
 
 def launch_script(launcher: str, job: Job, target: Target, program: list[str], words: list[str]) -> str:
@@ -37,18 +39,21 @@ def launch_script(launcher: str, job: Job, target: Target, program: list[str], w
 
 
 def _assigned(name: str, assignment: str) -> str | None:
-    """None for a variable that is only handed on."""
+    """None for a variable whose value comes from the caller."""
     return None if assignment == f'{name}="${{{name}}}"' else assignment
 
 
 def _allocation(config: Config | None) -> dict[str, object]:
     """Each pool of GPUs gets nodes of its own."""
     if config is None:
-        raise VerlcError("the config cannot be composed, so the number of nodes is unknown", "mend what lint finds")
+        raise VerlcError(
+            "the config cannot be composed, so the number of nodes is unknown",
+            "fix the errors that `verlc lint` reports",
+        )
     sections = [
-        pool["section"]
-        for pool in config.profile.overlay("launch")["pools"]
-        if all(config.get(switch) for switch in pool.get("switches", ())) and config.get(f"{pool['section']}.nnodes")
+        pool["id"]
+        for pool in starters_of(config.profile)["pools"]
+        if all(map(config.get, pool.get("switches", ()))) and config.get(f"{pool['id']}.nnodes")
     ]
     nodes = sum(_count(config, f"{section}.nnodes") for section in sections or ["trainer"])
     gpus = max(_count(config, f"{section}.n_gpus_per_node") for section in sections)

@@ -1,4 +1,4 @@
-"""The templates, and the filters by which users' text stays text in them."""
+"""The templates, and the quoting that keeps a user's text from being run as shell code."""
 
 import re
 from collections.abc import Iterable
@@ -14,8 +14,8 @@ from verlc.core.unknown import placeholder
 HOME = placeholder("HOME")
 """Stands at the start of a sample's path."""
 
-# What shellcheck takes for slips, although the text is meant just as it is written.
-_MEANT = {
+# What shellcheck warns of, although the quoted text is meant exactly as it is written.
+_FALSE_ALARMS = {
     "SC2016": r"[$`]",
     "SC1003": r"\\",
     "SC1111,SC1112": "[\u2018\u2019\u201c\u201d]",
@@ -29,7 +29,7 @@ def render(template: str, **values: Any) -> str:
 def waived_for(texts: Iterable[str]) -> list[str]:
     """The shellcheck codes that quoting these texts would set off."""
     joined = "\n".join(texts)
-    return [codes for codes, pattern in _MEANT.items() if re.search(pattern, joined)]
+    return [codes for codes, pattern in _FALSE_ALARMS.items() if re.search(pattern, joined)]
 
 
 def quoted(word: str) -> str:
@@ -42,7 +42,7 @@ def quoted(word: str) -> str:
 
 
 def _single(text: str) -> str:
-    """Unlike `shlex.quote` it always quotes, since a bare comma in an array looks like a slip."""
+    """Unlike `shlex.quote` it always quotes, since a bare comma in an array looks like a mistake to shellcheck."""
     return "'" + text.replace("'", "'\"'\"'") + "'"
 
 

@@ -1,17 +1,20 @@
-"""A starting script for a new job, put together from the parts in a profile's `launch.toml`."""
+"""A starting script for a new job, put together from the parts in a profile's `starters.toml`."""
 
 import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
 
-from verlc.core.diagnostics import Diagnostic
+from verlc.core.diagnostics import errors_in
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.source import Source
 from verlc.frontend.overrides import format_value
 from verlc.frontend.yaml import read_yaml
 from verlc.lint.job import load_job
+from verlc.lint.results import ReportedDiagnostic, reported_diagnostic
+from verlc.tools.scaffold.parts import PARTS, StartersOverlay
 from verlc.tools.scaffold.render import HOME, render, waived_for
 from verlc.upstream.profiles import Profile, load_profile, profile_ids
 
@@ -21,7 +24,7 @@ _UPDATES_A_STEP = 4
 _AGENT_WORKERS = 8
 
 
-class Wishes(NamedTuple):
+class StarterOptions(NamedTuple):
     algorithm: str
     model: str | None = None
     gpus: int = 8
@@ -39,120 +42,134 @@ class Wishes(NamedTuple):
     name: str | None = None
 
 
-class Section(NamedTuple):
+class _ScriptSection(NamedTuple):
     name: str
     comment: list[str]
     words: list[str]
 
 
-class Starter(NamedTuple):
+@dataclass(frozen=True)
+class Starter:
+    profile: str
     script: str
     module: str
     argv: list[str]
-    warnings: list[Diagnostic]
+    unknowns: dict[str, str]
+    """The shell expression for each placeholder in `argv`."""
+    path: str | None
+    """Where the script was written."""
+    diagnostics: list[ReportedDiagnostic]
+    """The warnings of `lint` on the script."""
 
 
-def starter(profile: Profile, wishes: Wishes) -> Starter:
+SCHEMAS = {"init": ("A starting script", Starter)}
+
+
+def starters_of(profile: Profile) -> StartersOverlay:
+    return cast(StartersOverlay, profile.overlay("starters"))
+
+
+def make_starter(profile_name: str, options: StarterOptions) -> Starter:
     """Raises VerlcError for what the release cannot run."""
-    _check_texts(wishes)
-    overlay = profile.overlay("launch")
-    names = list(_part_names(wishes))
-    for name in names:
-        if name in overlay["refused"]:
-            raise VerlcError(f"{profile.id} {overlay['refused'][name]}", _elsewhere(profile, name))
-    parts = [overlay["parts"][name] for name in names]
-    module = next((part["module"] for part in parts if "module" in part), profile.module)
-    sections = _sections(profile, parts, _parameters(overlay, wishes))
+    profile = load_profile(profile_name)
+    _check_texts(options)
+    overlay, names = starters_of(profile), list(_part_names(options))
+    if refused := next(filter(overlay["refused"].get, names), None):
+        raise VerlcError(f"{profile.id} {overlay['refused'][refused]}", _profiles_with(profile, refused))
+    module = next(filter(None, map(overlay["modules"].get, names)), profile.module)
+    sections = _sections(overlay, names, _parameters(overlay, options))
     argv = [word for section in sections for word in section.words]
 
     diagnostics = load_job(None, argv, profile=str(profile.root or profile.id), module=module).diagnostics
-    if error := next((found for found in diagnostics if found.severity == "error"), None):
-        raise VerlcError(f"{profile.id} would not run this job: {error.message}", error.help)
+    if errors := errors_in(diagnostics):
+        raise VerlcError(f"{profile.id} would not run this job: {errors[0].message}", errors[0].help)
     script = render(
         "starter",
         profile=(profile.base or profile).id,
         is_fork=profile.base is not None,
-        title=overlay["parts"][wishes.algorithm]["title"],
+        title=PARTS[options.algorithm].title,
         module=module,
         sections=sections,
-        nodes=wishes.nodes,
+        nodes=options.nodes,
         waived=waived_for(argv),
     )
-    return Starter(script, module, argv, [found for found in diagnostics if found.severity == "warning"])
+    warnings = [reported_diagnostic(found) for found in diagnostics if found.severity == "warning"]
+    return Starter(profile.id, script, module, argv, {HOME: "${HOME}"}, None, warnings)
 
 
-def _check_texts(wishes: Wishes) -> None:
-    for name, text in wishes._asdict().items():
+def _check_texts(options: StarterOptions) -> None:
+    for name, text in options._asdict().items():
         if isinstance(text, str) and not (text.strip() and text.isprintable()):
             option = {"train": "dataset", "validation": "eval-dataset"}.get(name, name)
             raise InputError(f"--{option} is empty, or holds a control character", "give it one line of plain text")
 
 
-def _part_names(wishes: Wishes) -> Iterator[str]:
-    yield from ("data", "model", "rollout", wishes.algorithm, "own-reward" if wishes.reward else "reward", "run")
+def _part_names(options: StarterOptions) -> Iterator[str]:
+    yield from ("data", "model", "rollout", options.algorithm, "own-reward" if options.reward else "reward", "run")
     optional = {
-        "lora": wishes.lora,
-        "vision": wishes.vision,
-        "vision-lora": wishes.vision and wishes.lora,
-        "resume-never": wishes.resume == "never",
-        "resume-path": wishes.resume not in ("auto", "never"),
+        "lora": options.lora,
+        "vision": options.vision,
+        "vision-lora": options.vision and options.lora,
+        "resume-never": options.resume == "never",
+        "resume-path": options.resume not in ("auto", "never"),
     }
     yield from (name for name, is_wanted in optional.items() if is_wanted)
 
 
-def _elsewhere(profile: Profile, part: str) -> str:
-    able = [name for name in profile_ids() if part not in load_profile(name).overlay("launch")["refused"]]
+def _profiles_with(profile: Profile, part: str) -> str:
+    able = [name for name in profile_ids() if part not in starters_of(load_profile(name))["refused"]]
     own = [name for name in able if name in profile_ids(profile.system)]
     return f"these profiles can: {', '.join(own or able)}"
 
 
-def _parameters(overlay: Mapping[str, Any], wishes: Wishes) -> dict[str, Any]:
-    unit = math.lcm(wishes.gpus * wishes.nodes, _AGENT_WORKERS)
+def _parameters(overlay: StartersOverlay, options: StarterOptions) -> dict[str, Any]:
+    unit = math.lcm(options.gpus * options.nodes, _AGENT_WORKERS)
     mini_batch = math.ceil(_LEAST_MINI_BATCH / unit) * unit
-    given = {name: value for name, value in wishes._asdict().items() if value}
-    samples = overlay["samples"]["vision" if wishes.vision else "text"]
-    values = {name: re.sub("^~", HOME, text) for name, text in samples.items()} | {"loggers": ["console"], **given}
+    given = {name: value for name, value in options._asdict().items() if value}
+    samples = overlay["samples"]["vision" if options.vision else "text"]
+    values = {name: re.sub("^~", HOME, text) for name, text in samples.items()} | given
     file, colon, function = str(values.get("reward")).rpartition(":")
     if not (colon and function.isidentifier()):
         file, function = str(values.get("reward")), "compute_score"
     model = re.sub(r"[^\w.]+", "-", str(values["model"]).rstrip("/").rpartition("/")[2]).lower()
+    loggers = list(dict.fromkeys(("console", *options.loggers)))
     derived = {
         "mini_batch": mini_batch,
         "batch": _UPDATES_A_STEP * mini_batch,
-        "lora_alpha": 2 * (wishes.lora or 0),
-        "name": f"{wishes.algorithm.replace('++', '-pp')}-{model}",
+        "lora_alpha": 2 * (options.lora or 0),
+        "name": f"{options.algorithm.replace('++', '-pp')}-{model}",
         "reward_file": file,
         "reward_function": function,
     }
-    return {**derived, **values, "reward": f"{file}:{function}"}
+    return {**derived, **values, "reward": f"{file}:{function}", "loggers": loggers}
 
 
-def _sections(profile: Profile, parts: list[Mapping[str, Any]], parameters: Mapping[str, Any]) -> list[Section]:
-    """A later part may give an earlier one's key another value, which then stands where the reason for it is."""
-    last = {key: part for part in parts for key in part.get("set", {})}
-    sections: dict[str, Section] = {}
-    for part in parts:
-        section = sections.setdefault(part["section"], Section(part["section"], [], []))
-        section.comment.extend(part.get("comment", "").strip().splitlines())
-        for key, value in part.get("set", {}).items():
-            if last[key] is part:
-                is_parameter = isinstance(value, str) and value.startswith("{")
-                text = _value_text(profile, parameters[value[1:-1]] if is_parameter else value)
-                section.words.append(f"{key}={text}")
+def _sections(overlay: StartersOverlay, names: list[str], parameters: Mapping[str, Any]) -> list[_ScriptSection]:
+    """A key that several parts set goes to the last of them, so that it stands next to the comment that explains it."""
+    last = {key: name for name in names for key in overlay["parts"].get(name, {})}
+    sections: dict[str, _ScriptSection] = {}
+    for name in names:
+        # A part without keys only says what the data must hold.
+        array = PARTS[name].section if name in overlay["parts"] else "data"
+        section = sections.setdefault(array, _ScriptSection(array, [], []))
+        section.comment.extend(overlay["comments"].get(name, PARTS[name].comment).splitlines())
+        for key, value in overlay["parts"].get(name, {}).items():
+            if last[key] == name:
+                filled = parameters[value[1:-1]] if isinstance(value, str) and value.startswith("{") else value
+                section.words.append(f"{key}={_value_text(overlay, filled)}")
     return [section for section in sections.values() if section.words]
 
 
-def _value_text(profile: Profile, value: Any) -> str:
+def _value_text(overlay: StartersOverlay, value: Any) -> str:
     if isinstance(value, str):
         # Both systems would take `${` for an interpolation.
         value = re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + "\\${", value)
-    if profile.system == "verl" or not isinstance(value, str):
+    if overlay["value_syntax"] == "hydra" or not isinstance(value, str):
         return format_value(value)
     return value if _is_plain_yaml(value) else json.dumps(value, ensure_ascii=False)
 
 
 def _is_plain_yaml(text: str) -> bool:
-    """EasyR1 reads each value as YAML."""
     try:
         return bool(read_yaml(Source("", f"key: {text}")).data == {"key": text})
     except InputError:

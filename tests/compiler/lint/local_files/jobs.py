@@ -8,8 +8,7 @@ import pyarrow.parquet as pq
 
 from verlc.core.caching import start_run
 from verlc.lint.job import load_job
-from verlc.lint.rules import environment
-from verlc.lint.rules import local_files as at_hand
+from verlc.lint.rules import environment, local_files
 from verlc.upstream.profiles import profile_ids
 
 VERL, EASYR1 = profile_ids("verl"), profile_ids("easyr1")
@@ -64,7 +63,7 @@ def findings(profile, words="", before=""):
     job = load_job("run.sh", profile=profile)
     assert not job.load_errors
     (config,) = job.configs
-    return [*at_hand.check(config), *environment.check(config)]
+    return [*local_files.check(config), *environment.check(config)]
 
 
 def verdict(profile, words="", before=""):

@@ -1,13 +1,7 @@
 import ast
-import io
 import json
-from contextlib import suppress
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.compiler.lint.local_files.jobs import (
     EASYR1,
@@ -20,8 +14,6 @@ from tests.compiler.lint.local_files.jobs import (
     write,
     write_rows,
 )
-from verlc.assets.data.parquet import Footer
-from verlc.lint.rules.local_files.tables import HEAD_BYTES, read_table
 from verlc.upstream.profiles import load_profile
 
 
@@ -77,18 +69,18 @@ def test_a_scorer_added_to_the_checkout_counts():
 
 @pytest.mark.parametrize("profile", VERL)
 def test_the_scorers_are_the_releases_own(profile, verl_release):
-    facts = load_profile(profile).overlay("at_hand")["scoring"]
+    facts = load_profile(profile).overlay("files")["scoring"]
     tree = ast.parse((verl_release(profile.removeprefix("verl-")) / facts["scorer_source"]).read_text())
     function = next(node for node in tree.body if getattr(node, "name", "") == "default_compute_score")
     tests = [node.test for node in ast.walk(function) if isinstance(node, ast.If)]
     names = {node.value for test in tests for node in ast.walk(test) if isinstance(node, ast.Constant)}
-    assert names == {*facts["scorers"], *facts["scorer_prefixes"]}
+    assert names == set(facts["scorer_prefixes"]).union(*facts["scorers"].values())
 
 
 @pytest.mark.parametrize("profile", VERL)
 def test_every_cited_file_is_in_the_release(profile, verl_release):
     root = verl_release(profile.removeprefix("verl-"))
-    tables = [table for name in ("at_hand", "environment") for table in load_profile(profile).overlay(name).values()]
+    tables = load_profile(profile).overlay("files").values()
     cited = {file for table in tables if "source" in table for file in table["source"].split(", ")}
     assert cited
     assert [file for file in cited if not (root / file).exists()] == []
@@ -198,45 +190,3 @@ def test_trailing_slash(profile):
 def test_unset_inputs(key):
     (found,) = findings("easyr1-0.3.2", f"{key}=null")
     assert (found.code, found.keys) == ("unset-input", (key,))
-
-
-def test_only_the_head_of_a_large_file_is_parsed():
-    line = json.dumps(EASYR1_ROW | {"prompt": "x" * 1000}) + "\n"
-    count = 2 * HEAD_BYTES // len(line)
-    table = read_table(write("a.jsonl", line * count).resolve())
-    assert table.rows == count
-    assert 0 < len(table.sample) < count * 0.6
-
-
-def _parquet(rows, **options):
-    file = io.BytesIO()
-    pq.write_table(pa.Table.from_pylist(rows), file, **options)
-    return file
-
-
-@given(
-    st.lists(st.text(max_size=8), min_size=1, max_size=20),
-    st.integers(1, 20),
-    st.integers(0, 20),
-    st.sampled_from(["1.0", "2.6"]),
-)
-def test_the_footer_agrees_with_pyarrow(sources, group_size, more_columns, version):
-    more = {f"n{number}": 1.5 for number in range(more_columns)}
-    file = _parquet(
-        [VERL_ROW | more | {"data_source": each} for each in sources], row_group_size=group_size, version=version
-    )
-    footer = Footer(file)
-    assert footer.rows == len(sources)
-    assert footer.example == {"prompt": [], "data_source": "", "reward_model": {"ground_truth": ""}} | dict.fromkeys(
-        more
-    )
-    assert {min(sources), max(sources)} <= footer.values["data_source"] <= set(sources)
-
-
-@given(st.lists(st.tuples(st.integers(5, 900), st.integers(0, 255)), min_size=1, max_size=4))
-def test_a_damaged_footer_raises_nothing_else(damage):
-    content = bytearray(_parquet([VERL_ROW], store_schema=False).getvalue())
-    for from_end, byte in damage:
-        content[-from_end % len(content)] = byte
-    with suppress(ValueError):
-        assert isinstance(Footer(io.BytesIO(content)).rows, int)

@@ -240,7 +240,7 @@ def test_image_tokens_without_the_images():
 def test_lora_targets_as_one_text(verlc, profile, targets, is_faulty):
     found = findings(profile, f"@model.lora_rank=8 @model.target_modules=\"'{targets}'\"")
     assert [each.code for each in found] == ["wrong-type"] * is_faulty
-    # Two releases refuse a list, so the mended script is linted again.
+    # Two releases refuse a list, so the fixed script is linted again.
     options = ("--profile", profile, "--select", "wrong-type", "run.sh")
     verlc("lint", "--fix", "--unsafe-fixes", *options)
     assert verlc("lint", *options).exit_code == 0

@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.compiler.lint.local_files.jobs import EASYR1, VERL, findings, verdict, write
-from verlc.lint.rules.local_files.reward_syntax import call_fault
+from verlc.assets.reward_source import call_fault
 
 GOOD = "def compute_score(data_source, solution_str, ground_truth, extra_info=None):\n    return 1.0\n"
 BATCH = "def compute_score(reward_inputs):\n    return [{'overall': 1.0} for each in reward_inputs]\n"

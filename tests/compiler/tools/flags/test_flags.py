@@ -9,6 +9,7 @@ from pathlib import Path
 import jinja2
 import pytest
 
+import verlc as verlc_package
 from verlc.core.trees import flatten
 from verlc.tools.flags.loss_config import KEYS, keys_of
 from verlc.tools.flags.losses import LOSSES
@@ -110,7 +111,7 @@ def test_unknown_columns_can_be_named(recipe_of, refusal):
     assert (data["layout"], data["prompt_key"], data["answer_key"]) == ("easyr1", "q", "a")
 
 
-def test_what_is_not_at_hand_is_assumed_aloud(dry_run):
+def test_a_guess_about_absent_files_gives_a_warning(dry_run):
     for dataset, layout in [("far/rows.parquet", "verl"), ("org/maths@train", "columns")]:
         plan = dry_run("--model", "m", "--dataset", dataset, "--reward", "far.py:score")
         assert plan["recipe"]["data"]["layout"] == layout
@@ -196,6 +197,11 @@ def test_bad_input(refusal, words, message):
     for name, text in {"empty.jsonl": "", "cut.jsonl": '{"a":', "r.py": "def score(x): ...", "bad.py": "def"}.items():
         Path(name).write_text(text)
     assert message in refusal(*words)
+
+
+def test_the_gsm8k_template_stays_where_stored_recipes_name_it(recipe_of):
+    template = Path(verlc_package.__file__).resolve().parent / "flags" / "gsm8k.jinja"
+    assert (recipe_of()["data"]["prompt_template"], template.is_file()) == (str(template), True)
 
 
 def test_a_job_needs_a_model(verlc):

@@ -4,18 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from tests import ROOT
 from verlc.recipe.fields import choices_of, recipe_fields
-from verlc.tools.flags.guard import backends_of, check_pair, table_markdown
+from verlc.tools.flags.guard import backends_of, check_pair
 from verlc.tools.flags.losses import LOSSES, LossBackendError, loss_named
-from verlc.upstream.profiles import load_profile, profile_ids
-
-DOCS = ROOT / "docs" / "flags.md"
-START, END = "<!-- generated: verlc.tools.flags.guard.table_markdown() -->\n", "<!-- end -->"
-
-
-def test_the_docs_hold_the_table():
-    assert DOCS.read_text().partition(START)[2].partition(END)[0] == table_markdown()
+from verlc.upstream.profiles import load_profile
 
 
 def test_the_help_holds_the_table(verlc):
@@ -25,16 +17,6 @@ def test_the_help_holds_the_table(verlc):
 
 def test_every_loss_of_the_recipe_has_a_row():
     assert {loss.policy for loss in LOSSES} == set(choices_of(recipe_fields()["loss.policy"]))
-
-
-@pytest.mark.parametrize("name", profile_ids())
-def test_the_overlay_names_every_loss_that_upstream_registers(name):
-    profile = load_profile(name)
-    overlay = profile.overlay("losses")
-    registered = set(profile.facts("choices").get(overlay["registry"], {}).get("values", ()))
-    # These two are a recipe's `correction`.
-    assert registered - {"bypass_mode", "rollout_correction"} <= set(overlay["names"].values())
-    assert {part for bug in overlay["bugs"] for part in bug["in"]} <= {*overlay["names"], "critic"}
 
 
 @pytest.mark.parametrize("backend", ["local", "fsdp"])

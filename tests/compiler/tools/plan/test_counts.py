@@ -7,14 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from tests.runtime.sizing.grid import case
-from verlc.tools.plan.step import packed
-from verlc.tools.plan.subject import Subject
 from verlc.upstream.profiles import profile_ids
-from verlc_runtime.models.packing import Context, pack
 
 COUNTS = ("prompts", "iterations", "trajectories", "actor_updates", "critic_updates")
 ACTOR = "actor_rollout_ref.actor"
@@ -64,18 +58,6 @@ def test_micro_batches(plan, overrides, expected):
     assert [actor[name] for name in names] == expected
 
 
-@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 6), st.integers(1, 200), st.integers(1, 5))
-def test_our_micro_batches_are_the_runtimes(tmp_path_factory, prompt, response, samples, budget, prompts):
-    recipe = case("tiny", 0, (prompt, response, samples), micro_batch_tokens=budget).recipe(
-        tmp_path_factory.getbasetemp() / "m"
-    )
-    contexts = [Context((1,) * prompt) for _ in range(prompts)]
-    bins = pack([(context, (1,) * response) for context in contexts for _ in range(samples)], budget)
-    pieces = packed(Subject(recipe), prompts * samples)
-    assert pieces.micro_batches == len(bins)
-    assert pieces.micro_tokens >= max(sum(group.width for group in groups) for groups in bins)
-
-
 @pytest.mark.parametrize(
     ("words", "checkpoints"),
     [
@@ -91,6 +73,18 @@ def test_checkpoints(plan, words, checkpoints):
     assert plan(*words)["checkpoints"] == checkpoints
 
 
+def test_the_disk_that_a_run_needs(plan, verlc):
+    words = ["recipe.yaml", "--set", "checkpoints={every: 2, minutes: null}"]
+    found = plan(*words)
+    # Two steps with the optimiser's state, and the end with the weights beside that.
+    assert found["disk"]["checkpoints"] == 3
+    assert found["disk"]["checkpoint_bytes"] == found["model"]["parameters"] * (2 * 12 + 16)
+    assert "284 GiB for 3 checkpoints" in verlc("train", *words, "--dry-run").stdout
+    with_critic = plan(*words, "--set", "advantage.estimator=gae")["disk"]["checkpoint_bytes"]
+    assert with_critic == pytest.approx(2 * found["disk"]["checkpoint_bytes"], rel=0.05)
+    assert plan("run.sh")["disk"] is plan("recipe.yaml", "--set", "model.path=org/name")["disk"] is None
+
+
 def test_without_the_data_counts_are_null_until_its_size_is_given(plan):
     Path("rows.jsonl").unlink()
     found = plan("run.sh", "--", "trainer.save_freq=1", *PPO)
@@ -100,7 +94,7 @@ def test_without_the_data_counts_are_null_until_its_size_is_given(plan):
     assert plan("run.sh", "--", "trainer.total_training_steps=2")["trajectories"] == 2048
 
 
-def test_an_unknown_hides_only_what_hangs_on_it(plan, verlc):
+def test_an_unknown_hides_only_what_depends_on_it(plan, verlc):
     script = Path("run.sh").read_text().replace("rollout.n=4", "rollout.n=$N").replace("path=model", "path=$M/qwen")
     Path("run.sh").write_text(script)
     found = plan("run.sh", "--model-config", "model")

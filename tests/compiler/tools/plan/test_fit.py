@@ -16,7 +16,7 @@ PPO = ["algorithm.adv_estimator=gae", "critic.model.path=model"]
 
 @pytest.fixture
 def fitted(plan, verlc):
-    """The overrides of a fit, each claim of which is checked by another verb."""
+    """The overrides of a fit, checked with `plan`, `import` and `lint`."""
 
     def learned(input, profile, words):
         assert (
@@ -65,7 +65,7 @@ def test_no_override_is_needless(plan, fitted):
         assert plan("run.sh", "--profile", "verl-0.9.0", "--gpu", "a100-40g", "--", *PPO, *words)["fits"] is False
 
 
-def test_faults_of_placement_are_mended(fitted):
+def test_faults_of_placement_are_fixed(fitted):
     write_model("qwen2.5-0.5b")
     overrides = fitted("run.sh", "verl-0.9.0", "h100-80g", 1, f"{MICRO}=null")
     assert overrides["actor_rollout_ref.rollout.tensor_model_parallel_size"] == "1"
@@ -85,7 +85,7 @@ def test_faults_of_placement_are_mended(fitted):
         ("easy.yaml", "easyr1", ["worker.actor.loss_avg_mode=seq"], True),
     ],
 )
-def test_micro_batches_that_are_part_of_the_maths_stay(plan, input, profile, own, is_fixed):
+def test_micro_batches_that_change_what_is_learned_stay(plan, input, profile, own, is_fixed):
     size = MICRO if input == "run.sh" else "worker.actor.micro_batch_size_per_device_for_update"
     words = [input, "--profile", profile, "--gpu", "a100-40g"]
     before = plan(*words, "--", *own, f"{size}=32")

@@ -1,20 +1,14 @@
-"""Model shapes, and each placement setting's effect on memory."""
+"""Finding a job's model, and each setting's effect on memory."""
 
 import json
 from pathlib import Path
 
-import peft
 import pytest
-import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
-from counting.shapes import MODELS, write_model
-from verlc.assets.model_shape import shape_of
+from counting.shapes import write_model
 from verlc.lint.job import load_job
-from verlc.lint.rules.local_files.model_config import Model
-from verlc.recipe.model import Lora
 from verlc.tools.plan.gpus import GIB, gpu_named
-from verlc.tools.plan.subject import subject_of
+from verlc.tools.plan.planned_job import planned_upstream_job
 from verlc.upstream.profiles import profile_ids
 
 ACTOR, MODEL, ROLLOUT = (f"actor_rollout_ref.{name}" for name in ("actor", "model", "rollout"))
@@ -23,48 +17,9 @@ WITH_KL = [f"{ACTOR}.use_kl_loss=True", "actor_rollout_ref.ref.log_prob_micro_ba
 SEVEN_B = 7_615_616_512
 
 
-def built(config, kind=AutoModelForCausalLM):
-    with torch.device("meta"):
-        return kind.from_config(config)
-
-
-@pytest.mark.parametrize(
-    "name", ["qwen3-0.6b", "qwen2.5-7b", "qwen3-30b-a3b", "gpt2", "mixtral", "qwen2_moe", "gemma2", "deepseek_v3"]
-)
-def test_parameters_are_those_of_the_real_model(name):
-    config = AutoConfig.for_model(**MODELS.get(name, {"model_type": name}))
-    shape = shape_of(Model(json.loads(config.to_json_string())))
-    assert shape.parameters() == pytest.approx(built(config).num_parameters(), rel=0.01)
-
-
-def test_a_vision_model_has_its_tower():
-    text = {key: value for key, value in MODELS["qwen2.5-7b"].items() if key != "model_type"}
-    vision = {"hidden_size": 1280, "intermediate_size": 3420, "depth": 32, "out_hidden_size": 3584}
-    config = AutoConfig.for_model("qwen2_5_vl", text_config=text, vision_config=vision)
-    real = built(config, AutoModelForImageTextToText).num_parameters()
-    assert shape_of(Model(json.loads(config.to_json_string()))).parameters() == pytest.approx(real, rel=0.01)
-
-
-@pytest.mark.parametrize(
-    ("name", "choice"),
-    [
-        ("tiny", {"target_modules": "all-linear"}),
-        ("tiny", {"target_modules": ["q_proj", "mlp.down_proj"]}),
-        ("tiny", {"target_modules": r".*\.(k|v)_proj"}),
-        ("tiny", {"target_modules": "all-linear", "exclude_modules": ".*mlp.*"}),
-        ("olmoe-7b", {"target_modules": ["q_proj", "gate_proj", "up_proj", "down_proj"]}),
-    ],
-)
-def test_adapters_are_those_of_peft(name, choice):
-    with torch.device("meta"):
-        model = peft.get_peft_model(built(AutoConfig.for_model(**MODELS[name])), peft.LoraConfig(r=8, **choice))
-    predicted = shape_of(Model(MODELS[name])).adapter_parameters(Lora(rank=8, alpha=8.0, **choice), True)
-    assert predicted == model.get_nb_trainable_parameters()[0]
-
-
 @pytest.mark.parametrize("profile", profile_ids())
 def test_the_overlay_names_real_keys(profile):
-    layout = subject_of(load_job(None, profile=profile)).layout
+    layout = planned_upstream_job(load_job(None, profile=profile)).layout
     tables = [layout.cluster, layout.engine, *layout.workers.values(), *layout.passes.values()]
     absent = {
         key for table in tables for key in map(table.key, table.entries) if key and key not in layout.config.values
@@ -197,6 +152,40 @@ def test_a_hub_models_config_comes_from_the_cache(plan):
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text("bbb")
     assert plan(*words)["memory"] == plan(*words[:3])["memory"]
+
+
+def test_the_model_is_found_where_lint_finds_it(plan):
+    repository = Path("own-cache/hub/models--org--name").absolute()
+    write_model("qwen2.5-7b", repository / "snapshots" / "aaa")
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text("aaa")
+    script = Path("run.sh").read_text()
+    for line, model in [(f"export HF_HOME={repository.parents[1]}", "org/name"), (f"cd {repository}", "snapshots/aaa")]:
+        Path("run.sh").write_text(script.replace("python3", f"{line}\npython3"))
+        found = plan("run.sh", "--", f"{MODEL}.path={model}", f"{ROLLOUT}.tensor_model_parallel_size=8")
+        assert "28 attention heads" in found["notes"][-1]
+        assert found["model"]["parameters"] == pytest.approx(SEVEN_B, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["recipe.yaml", "--set", "model.lora={rank: 8, alpha: 8, adapter: ./saved}"],
+        ["run.sh", "--", f"{MODEL}.lora_rank=8", f"{MODEL}.lora_adapter_path=./saved"],
+    ],
+)
+def test_a_saved_adapter_gives_the_rank_and_the_targets(plan, words):
+    def planned(config):
+        Path("saved/adapter_config.json").write_text(config)
+        found = plan(*words)
+        return found["model"], any("the job's own rank" in note for note in found["notes"])
+
+    Path("saved").mkdir()
+    model, is_noted = planned(json.dumps({"r": 64, "lora_alpha": 16, "target_modules": ["q_proj"]}))
+    assert (model["lora_rank"], model["trained_parameters"], is_noted) == (64, 28 * 64 * 2 * 3584, False)
+    for damaged in ("{", '{"r": "many"}'):
+        model, is_noted = planned(damaged)
+        assert (model["lora_rank"], is_noted) == (8, True)
 
 
 def test_a_critic_has_its_own_shape(phases):

@@ -2,12 +2,11 @@
 
 import pytest
 
-from counting.shapes import MODELS
-from verlc.assets.model_files import shapes_from
+from counting.shapes import MODELS, write_model
+from verlc.assets.model_shape import shapes_from
 from verlc.recipe import Recipe
-from verlc.tools.plan.estimate import memory_of
 from verlc.tools.plan.gpus import gpu_named
-from verlc.tools.plan.subject import Subject
+from verlc.tools.plan.runtime_memory import estimate
 from verlc.tools.plan.tuning import choices, describe, tune
 
 
@@ -29,7 +28,7 @@ def chosen(model, card, can_split=True, **settings):
     """Whatever is chosen must fit."""
     recipe, shapes, gpu = recipe_of(**settings), shapes_from(MODELS[model]), gpu_named(card)
     placement = tune(recipe, shapes, gpu, min(8, recipe.placement.workers), can_split)
-    assert memory_of(Subject(recipe.model_copy(update={"placement": placement})), shapes, gpu).excess(gpu) == 0
+    assert estimate(recipe.model_copy(update={"placement": placement}), shapes, gpu).excess(gpu) == 0
     return placement
 
 
@@ -113,9 +112,9 @@ def test_what_the_user_set_stays_and_the_rest_adapts():
 
 def test_vllm_on_its_own_gpus_owes_the_learner_nothing():
     shared = chosen("qwen3-4b", "l4", rank=32, workers=1)
-    apart = chosen("qwen3-4b", "l4", rank=32, workers=1, vllm={"own_replicas": 1})
-    assert apart.vllm.memory_share > 0.9 > shared.vllm.memory_share
-    assert apart.vllm.offload_learner is None
+    separate = chosen("qwen3-4b", "l4", rank=32, workers=1, vllm={"own_replicas": 1})
+    assert separate.vllm.memory_share > 0.9 > shared.vllm.memory_share
+    assert separate.vllm.offload_learner is None
 
 
 def test_the_decoder_takes_the_rows_that_fit():
@@ -133,3 +132,10 @@ def test_a_plan_shows_the_choices_of_a_run(plan, verlc):
     assert planned["step"]["actor"]["micro_batch_tokens"] == placement.tokens
     assert describe(recipe.placement, placement).removeprefix("chose") in verlc("plan", *words, "--gpu", "48g").stdout
     assert plan(*words)["chosen"] == {}
+
+
+def test_more_gpus_are_the_same_as_more_workers(plan):
+    words = ["recipe.yaml", "--gpu", "h100-80g", "--model-config", write_model("qwen3-30b-a3b", "moe")]
+    written = plan(*words, "--set", "placement.backend=fsdp", "--set", "placement.workers=8")
+    assert written["chosen"]["vllm.tensor_parallel"] == 2
+    assert plan(*words, "--gpus", 8) == written

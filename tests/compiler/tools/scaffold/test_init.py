@@ -9,7 +9,7 @@ import pytest
 
 from tests.compiler.tools.migrate.jobs import verdicts_of_verl
 from tests.compiler.tools.scaffold.scripts import calls_of, shellcheck
-from verlc.cli.init import ALGORITHMS
+from verlc.tools.scaffold.parts import ALGORITHMS
 from verlc.upstream.profiles import profile_ids
 
 OPTIONS = [
@@ -81,9 +81,10 @@ def test_every_script_is_clean_or_refused(verlc, profile, combinations):
     assert shellcheck(*scripts) == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "release",
-    [pytest.param(name[5:], marks=[pytest.mark.slow] * (name != "verl-0.9.0")) for name in profile_ids("verl")],
+    [name.removeprefix("verl-") for name in profile_ids("verl")],
 )
 def test_verl_accepts_each_algorithm(verlc, verl_release, release):
     results = [
@@ -94,6 +95,11 @@ def test_verl_accepts_each_algorithm(verlc, verl_release, release):
     jobs = [answer["argv"] for answer in answers if answer["module"] == "verl.trainer.main_ppo"]
     assert len(jobs) >= 10
     assert verdicts_of_verl(verl_release(release), jobs) == [None] * len(jobs)
+
+
+def test_verl_accepts_the_default_script(verlc, verl_release):
+    argv = json.loads(verlc("init", "--json", "--profile", "verl-0.9.0").stdout)["argv"]
+    assert verdicts_of_verl(verl_release("0.9.0"), [argv]) == [None]
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,9 @@ def test_text_unknowns_and_secrets(verlc, launcher):
     assert shellcheck("launch.sh") == ""
 
 
-@pytest.mark.parametrize("profile", profile_ids())
+@pytest.mark.parametrize(
+    "profile", [pytest.param(name, marks=[pytest.mark.slow] * (name != "verl-0.9.0")) for name in profile_ids()]
+)
 def test_a_launched_starter_is_clean_and_the_same_job(verlc, profile):
     def config(script):
         return json.loads(verlc("resolve", "--json", "--profile", profile, script).stdout)["launches"][0]["config"]

@@ -41,7 +41,7 @@ DATASET_LAYOUT = Rule(
     "error",
     """A column of a dataset has another shape than the trainer expects.
 
-    verl wants per_epoch prompt as a list of chat messages, and `reward_model` as a map with a `ground_truth`
+    verl wants each prompt as a list of chat messages, and `reward_model` as a map with a `ground_truth`
     (`verl/utils/dataset/rl_dataset.py` and the reward managers). EasyR1 wants the prompt as plain text
     (`verl/utils/dataset.py`).
 
@@ -71,7 +71,7 @@ NO_SCORER = Rule(
     "error",
     """No reward function is set, and a data source has no built-in scorer.
 
-    Without a reward function, verl chooses a scorer by per_epoch row's `data_source`, and raises for a name that is not
+    Without a reward function, verl chooses a scorer by each row's `data_source`, and raises for a name that is not
     in its table (`verl/utils/reward_score/__init__.py`). That happens when the first samples are scored, after every
     model has loaded.
 
@@ -82,7 +82,7 @@ _USUAL_NAMES = {"data.prompt_key": PROMPT_COLUMNS, "data.answer_key": ANSWER_COL
 
 
 def check(job: LocalJob) -> None:
-    """A fault of the training set is most likely the validation set's too, so per_epoch check stops at its first."""
+    """A fault of the training set is most likely the validation set's too, so each check stops at its first."""
     if not paths.has_stock_loader(job):
         return
     previews: dict[DataFile, DataPreview] = {}
@@ -129,9 +129,9 @@ def _check_prompts(job: LocalJob, previews: Mapping[DataFile, DataPreview]) -> N
             return
         prompt = preview.example[job.value(key)]
         if wants_messages and isinstance(prompt, str):
-            found, remedy = "plain text", 'write per_epoch prompt as `[{"role": "user", "content": ...}]`'
+            found, remedy = "plain text", 'write each prompt as `[{"role": "user", "content": ...}]`'
         elif wants_messages and isinstance(prompt, list) and not all(map(_is_message, prompt)):
-            found, remedy = "lists of something else", "give per_epoch message a `role` and a `content`"
+            found, remedy = "lists of something else", "give each message a `role` and a `content`"
         elif not wants_messages and isinstance(prompt, list):
             found, remedy = "lists", "keep only the user's text in it"
         else:
@@ -165,8 +165,8 @@ def _check_reward_columns(job: LocalJob, previews: Mapping[DataFile, DataPreview
         if (file.key == VALIDATION and not validates) or "agent_name" in preview.example:
             continue
         if absent := [name for name in (str(column), "reward_model") if name not in preview.example]:
-            message = f"{quoted(file.name)} lacks {quoted(*absent)}, which verl reads to score per_epoch sample"
-            remedy = f"give per_epoch row a text in {quoted(column)} and a `reward_model` with a `ground_truth`"
+            message = f"{quoted(file.name)} lacks {quoted(*absent)}, which verl reads to score each sample"
+            remedy = f"give each row a text in {quoted(column)} and a `reward_model` with a `ground_truth`"
             job.report(DATASET_COLUMN, message, filter(None, [file.key, source_key]), remedy)
             return
         truth = preview.example["reward_model"]

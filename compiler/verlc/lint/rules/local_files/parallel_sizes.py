@@ -13,7 +13,7 @@ MODEL_SPLIT = Rule(
     "error",
     """A parallel size does not divide the model's heads, layers or experts.
 
-    Tensor and sequence parallelism give other GPU an equal share of the attention heads; Megatron's pipeline and
+    Tensor and sequence parallelism give each GPU an equal share of the attention heads; Megatron's pipeline and
     expert parallelism do the same with layers and experts. A size that does not divide them fails only once the
     workers have started (vLLM, Megatron, verl's `verl/models/transformers/monkey_patch.py`).
 

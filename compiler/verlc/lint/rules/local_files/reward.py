@@ -65,7 +65,7 @@ REWARD_RESULT = Rule(
     "error",
     """The reward function's result lacks a field that the trainer reads.
 
-    EasyR1 reads `overall` from other sample's result (`verl/workers/reward/function.py`). verl takes a number, or
+    EasyR1 reads `overall` from each sample's result (`verl/workers/reward/function.py`). verl takes a number, or
     reads `score` from a map (`verl/experimental/reward_loop/reward_manager/naive.py`).
 
     Only results that are written out in the function are judged. If it has several `return` statements, this is a
@@ -255,7 +255,7 @@ def _check_result(job: LocalJob, reward: _CalledReward) -> None:
         message = f"`{function.name}` gives {found} at line {result.lineno}, but the trainer reads its field `{field}`"
         # With several `return` statements, this one may never run.
         is_certain = len(reward_source.returned(function)) == 1
-        remedy = f'give `{{"{field}": ...}}` for other sample'
+        remedy = f'give `{{"{field}": ...}}` for each sample'
         job.report(REWARD_RESULT, message, [keys.path], remedy, severity=None if is_certain else "warning")
         return
 

@@ -1,7 +1,5 @@
 """A job with some of its placement changed."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,44 +7,41 @@ from typing import Any
 
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.source import COMMAND_LINE, Position
+from verlc.core.trees import set_at
 from verlc.frontend.launch import Reading, Word
 from verlc.lint.job import Job
 from verlc.recipe.problems import validate_tree
 from verlc.tools.plan.gpus import USUAL_NODE
-from verlc.tools.plan.subject import Subject, subject_of
+from verlc.tools.plan.planned_job import PlannedJob, planned_upstream_job
 from verlc.upstream.masking import mask_config, mask_reading
 
 Changes = Mapping[str, Any]
 """By upstream's key for an upstream job, and by the recipe's for a recipe."""
 
 
-def words_for(subject: Subject, changes: Changes) -> list[str]:
+def words_for(job: PlannedJob, changes: Changes) -> list[str]:
     """Overrides for upstream, or what `--set` takes."""
     words = []
     for key, value in changes.items():
-        is_new = subject.layout and key not in subject.layout.config.values
+        is_new = job.layout and key not in job.layout.config.values
         words.append(f"{'++' if is_new else ''}{key}={value if isinstance(value, str) else json.dumps(value)}")
     return words
 
 
-def changed(subject: Subject, changes: Changes) -> Subject:
-    """Raises VerlcError if the result is no job."""
+def changed(job: PlannedJob, changes: Changes) -> PlannedJob:
+    """Raises VerlcError if the changed job is invalid."""
     if not changes:
-        return subject
-    if subject.job:
-        other = subject_of(_with_words(subject.job, words_for(subject, changes)))
-        return replace(other, mean_tokens=subject.mean_tokens)
-    tree = subject.recipe.model_dump()
+        return job
+    if job.upstream:
+        return planned_upstream_job(_with_words(job.upstream, words_for(job, changes)), job.mean_tokens)
+    # What the user left out stays so, since verlc chooses some such values itself.
+    tree = job.recipe.model_dump(exclude_unset=True)
     for key, value in changes.items():
-        *sections, name = key.split(".")
-        section = tree
-        for each in sections:
-            section = section[each]
-        section[name] = value
+        set_at(tree, key, value)
     recipe, problems = validate_tree(tree)
     if recipe is None:
         raise VerlcError(problems[0].message, "change the recipe's `placement`, or --gpus")
-    return replace(subject, recipe=recipe)
+    return replace(job, recipe=recipe)
 
 
 def _with_words(job: Job, words: list[str]) -> Job:
@@ -63,18 +58,17 @@ def _with_words(job: Job, words: list[str]) -> Job:
     return Job(surroundings, job.is_script, reading, (target,), job.secrets, (tuple(reading.diagnostics),))
 
 
-def for_gpus(subject: Subject, gpus: int) -> Changes:
-    """What puts the job on this many GPUs."""
-    if subject.layout:
-        cluster = subject.layout.cluster
+def changes_for_gpus(job: PlannedJob, gpus: int) -> Changes:
+    if job.layout:
+        cluster = job.layout.cluster
         most = min(gpus, max(cluster.count("gpus_per_node"), USUAL_NODE))
         sizes = [cluster.count("gpus_per_node", most)] * (gpus > most) + list(range(most, 0, -1))
         per_node = next(size for size in sizes if gpus % size == 0)
         wanted = {"gpus_per_node": per_node, "nodes": gpus // per_node}
         return {str(cluster.key(name)): size for name, size in wanted.items() if cluster.get(name) != size}
-    placement = subject.recipe.placement
-    apart = (placement.vllm.own_replicas or 0) * placement.vllm.tensor_parallel
-    if gpus <= apart:
-        raise InputError(f"the recipe's vLLM replicas alone take {apart} GPUs", "raise --gpus")
-    own = {"placement.backend": "fsdp" if gpus > 1 else placement.backend, "placement.workers": gpus - apart}
-    return {key: value for key, value in own.items() if subject.values[key] != value}
+    placement = job.recipe.placement
+    for_vllm = (placement.vllm.own_replicas or 0) * placement.vllm.tensor_parallel
+    if gpus <= for_vllm:
+        raise InputError(f"the recipe's vLLM replicas alone take {for_vllm} GPUs", "raise --gpus")
+    own = {"placement.backend": "fsdp" if gpus > 1 else placement.backend, "placement.workers": gpus - for_vllm}
+    return {key: value for key, value in own.items() if job.values[key] != value}

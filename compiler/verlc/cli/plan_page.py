@@ -1,0 +1,140 @@
+"""A plan as a page of text."""
+
+import shlex
+from collections.abc import Iterator
+
+import click
+
+from verlc.cli.text import printable
+from verlc.core.tables import aligned
+from verlc.tools.plan.gpus import GIB
+from verlc.tools.plan.result import FitResult, Plan, PlannedUpdates
+from verlc.tools.plan.tuning import in_words
+
+Row = tuple[str, str]
+"""A label, which may be empty, and its text. A row with neither is a blank line."""
+
+_GAP: Row = ("", "")
+_HEADINGS = {"kl": "KL", "optimizer": "optimiser", "kv_cache": "KV cache"}
+_COLUMNS = ("weights", "gradients", "optimizer", "activations", "logits", "kv_cache", "total")
+
+
+def print_plan(plan: Plan) -> None:
+    rows = [("model", _model(plan)), _GAP, *_step(plan), ("whole run", _run(plan)), *_disk(plan), _GAP]
+    rows += [(_HEADINGS.get(name, name), text or "unknown") for name, text in plan.objective.items()]
+    rows += [_GAP, *[("chosen", in_words(plan.chosen))] * bool(plan.chosen), *_memory(plan)]
+    if plan.fit:
+        rows += [_GAP, *_fit(plan.fit, is_upstream=plan.profile is not None)]
+    if notes := [*plan.notes, *(plan.memory_notes if plan.memory else [])]:
+        rows += [_GAP, *(("note", note) for note in notes)]
+    styled = [(click.style(label, bold=label[:1] != " ") if label else "", printable(text)) for label, text in rows]
+    click.echo("\n".join(aligned(styled)))
+
+
+def _number(count: int | None, noun: str, plural: str = "") -> str:
+    return f"{'?' if count is None else f'{count:,}'} {noun if count == 1 else plural or noun + 's'}"
+
+
+def _rounded(count: int) -> str:
+    size, unit = next((pair for pair in ((1e9, "B"), (1e6, "M"), (1e3, "K")) if count >= pair[0]), (1, ""))
+    return f"{count / size:.{3 if count < 999.5 * size else 4}g}{unit}"
+
+
+def _model(plan: Plan) -> str:
+    model = plan.model
+    parts = [model.path or "unknown"]
+    if model.parameters:
+        parts.append(
+            f"{_rounded(model.parameters)} parameters" + f" with {model.experts} experts" * bool(model.experts)
+        )
+    if model.lora_rank:
+        trained = model.trained_parameters
+        parts.append(f"LoRA rank {model.lora_rank}" + (f" ({_rounded(trained)} trained)" if trained else ""))
+    gpus = _number(plan.gpus, "GPU") if plan.profile else _number(plan.gpus, "device")
+    return f"{', '.join(parts)}; under {plan.profile or 'verlc'} on {gpus}"
+
+
+def _step(plan: Plan) -> Iterator[Row]:
+    step = plan.step
+    lengths = f"{step.max_prompt_tokens or '?'} + {step.max_response_tokens or '?'}"
+    product = f"{_number(step.prompts, 'prompt')} x {_number(step.samples_per_prompt, 'sample')}"
+    yield "each step", f"{product} = {_number(step.sequences, 'sequence')} of up to {lengths} tokens"
+    for name, part in (("actor", step.actor), ("critic", step.critic)):
+        if part:
+            batches = _number(part.mini_batches, "mini-batch", "mini-batches")
+            passes = _number(part.passes, "pass", "passes")
+            size = _number(part.sequences_per_mini_batch, "sequence")
+            yield f"  {name}", f"{batches} of {size} x {passes} = {_number(part.updates, 'update')}"
+            if part.sequences_per_gpu:
+                yield "", _micro_batches(part, step.mean_tokens)
+
+
+def _micro_batches(part: PlannedUpdates, mean: int | None) -> str:
+    holder = "GPU" if part.sequence_parallel == 1 else f"group of {part.sequence_parallel} GPUs"
+    batches = _number(part.micro_batches_per_gpu, "micro-batch", "micro-batches")
+    if part.micro_batch_sequences:
+        pieces = f"{batches} of {part.micro_batch_sequences}"
+    else:
+        pieces = f"{batches} at {'mean' if mean else 'full'} length, of up to {part.micro_batch_tokens:,} tokens a GPU"
+    return f"in each update, a {holder} takes {_number(part.sequences_per_gpu, 'sequence')} in {pieces}"
+
+
+def _run(plan: Plan) -> str:
+    bound = "at most " * bool(plan.upper_bound and plan.iterations)
+    steps, trajectories = _number(plan.iterations, "step"), _number(plan.trajectories, "trajectory", "trajectories")
+    parts = [bound + steps, bound * bool(plan.trajectories) + trajectories]
+    parts.append(_number(plan.actor_updates, "actor update"))
+    if plan.step.critic:
+        parts.append(_number(plan.critic_updates, "critic update"))
+    parts.append(_number(plan.checkpoints, "checkpoint"))
+    return ", ".join(parts) + (f", from {_number(plan.prompts, 'prompt')}" if plan.prompts else "")
+
+
+def _disk(plan: Plan) -> Iterator[Row]:
+    if plan.profile is None:
+        yield "disk", str(plan.disk or "unknown: it depends on the model's size and the number of steps")
+
+
+def _gib(size: int) -> str:
+    return f"{size / GIB:.1f}" if size else "-"
+
+
+def _memory(plan: Plan) -> Iterator[Row]:
+    memory, gpu = plan.memory, plan.gpu
+    if not memory:
+        yield "memory", f"unknown: {plan.memory_notes[-1]}"
+        return
+    basis = "an estimate for upstream" if memory.basis == "estimate" else "the runtime's tensors"
+    mean = plan.step.mean_tokens
+    lengths = f"sequences of {mean} tokens on average" if mean else "every sequence at its longest"
+    yield "memory", f"{basis}: GiB on one GPU, with {lengths}"
+    # Each heading is at least as wide as the largest usual figure, so that plans line up with each other.
+    table = [[_HEADINGS.get(name, name).rjust(7) for name in _COLUMNS]]
+    for phase in memory.phases:
+        mark = "too much" if gpu and phase.total > gpu.usable_bytes else ""
+        table.append([*(_gib(getattr(phase, name)) for name in _COLUMNS), mark])
+    labels = ["", *(f"  {phase.phase}" for phase in memory.phases)]
+    yield from zip(labels, aligned(table, right=range(len(_COLUMNS))), strict=True)
+    if gpu and plan.fits is None:
+        yield "fits", f"not as it is: each {gpu.name} has room, but upstream would stop on the job (see the note)"
+    elif gpu:
+        verdict = "yes" if plan.fits else "no"
+        room = f"{_gib(gpu.usable_bytes)} GiB usable on each {gpu.name}"
+        verdict += f": a peak of {_gib(memory.peak)} of {room}"
+        if not plan.fits and memory.peak <= gpu.usable_bytes:
+            verdict += ", but see the note on vLLM"
+        if not (plan.fits or plan.fit):
+            verdict += "; try --fit" + ", or --mean-tokens" * bool(plan.profile and not mean)
+        yield "fits", verdict
+
+
+def _fit(fit: FitResult, is_upstream: bool) -> Iterator[Row]:
+    how = "add these to the end of the launch command" if is_upstream else "add these to `verlc train`"
+    if fit.obstacle:
+        nearest = ". The figures above are for the nearest placement:" if fit.overrides else ""
+        yield "no fit", fit.obstacle + nearest
+    else:
+        yield "to fit", f"{how}; the figures above include them" if fit.overrides else "nothing needs to change"
+    words = [("--set " * (not is_upstream) + shlex.quote(word), f"# {why}") for word, why in fit.reasons.items()]
+    yield from (("", line) for line in aligned(words))
+    yield from (("left alone", text) for text in fit.left_alone)

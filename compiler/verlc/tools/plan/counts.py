@@ -1,0 +1,96 @@
+"""A job's counts, as far as they are known: those of one step, and those of the whole run."""
+
+from collections.abc import Callable, Sequence
+
+from verlc.core.errors import InputError
+from verlc.recipe import batches
+from verlc.recipe.batches import RunCounts, TrainedRole
+from verlc.recipe.local import absent_files
+from verlc.tools.plan.planned_job import PlannedJob
+from verlc.tools.plan.result import PlannedStep, PlannedUpdates
+
+RowCounter = Callable[[Sequence[str]], int | str]
+"""The rows of some data as the runtime counts them, or why they cannot be counted here."""
+
+_BATCH, _MINI, _SAMPLES = "schedule.prompts_per_iteration", "schedule.prompts_per_update", "sampling.samples_per_prompt"
+_LENGTHS = ("data.max_prompt_tokens", "sampling.max_response_tokens")
+_ITERATIONS = (_BATCH, "schedule.epochs", "schedule.max_iterations", "data.max_rows")
+_UPDATES = (*_ITERATIONS, _MINI, "schedule.passes", "schedule.frozen_iterations")
+_DEPENDS_ON = {
+    "iterations": _ITERATIONS,
+    "trajectories": (*_ITERATIONS, _SAMPLES),
+    "actor_updates": _UPDATES,
+    "critic_updates": (*_UPDATES, "advantage.estimator", "critic.prompts_per_update", "critic.passes"),
+}
+
+
+def forecast(job: PlannedJob, rows: int | None, count_rows: RowCounter) -> tuple[RunCounts, bool, list[str]]:
+    """The whole run's counts, whether they are upper bounds, and notes. Prompts are counted, not tokenised."""
+    recipe, data = job.recipe, job.recipe.data
+    notes: list[str] = []
+    is_fixed, upper_bound = batches.has_fixed_length(recipe.schedule), False
+    if rows is None:
+        rows, notes = _upstream_rows(job, count_rows) if job.upstream else _recipe_rows(job, count_rows)
+        upper_bound = rows is not None and data.overlong == "drop" and not is_fixed
+    if upper_bound:
+        dropped = f"prompts over {data.max_prompt_tokens} tokens will be dropped"
+        notes.append(dropped if job.upstream else f"the counts are upper bounds: {dropped}")
+    counts = batches.count_run(recipe, rows and min(rows, data.max_rows or rows))
+    if job.upstream and counts.iterations is None:
+        notes.append("the dataset's size is not known here; `verlc plan --rows N` takes it")
+    hidden = {name: None for name, keys in _DEPENDS_ON.items() if not job.knows(*keys)}
+    if job.knows("advantage.estimator") and not recipe.active_critic:
+        hidden.pop("critic_updates", None)
+    return counts.model_copy(update=hidden), upper_bound, notes
+
+
+def _upstream_rows(job: PlannedJob, count_rows: RowCounter) -> tuple[int | None, list[str]]:
+    """An upstream job's files are on its cluster, so their absence here needs no note."""
+    try:
+        rows = count_rows(job.recipe.data.train) if job.knows("data.train") else None
+    except InputError as error:
+        return None, [error.message]
+    return rows if isinstance(rows, int) else None, []
+
+
+def _recipe_rows(job: PlannedJob, count_rows: RowCounter) -> tuple[int | None, list[str]]:
+    recipe, schedule = job.recipe, job.recipe.schedule
+    notes = [f"`{key}`: {place} does not exist" for key, place in absent_files(recipe) if key != "data.train"]
+    if isinstance(rows := count_rows(recipe.data.train), int):
+        return rows, notes
+    notes.append(f"the number of prompts is unknown: {rows}")
+    if schedule.max_iterations and not batches.has_fixed_length(schedule):
+        notes.append(f"training ends by iteration {schedule.max_iterations}, sooner if the epochs run out")
+    return None, notes
+
+
+def step_of(job: PlannedJob) -> PlannedStep:
+    sequences = job.sequences_in("step") if job.knows(_BATCH, _SAMPLES) else None
+    max_prompt, max_response = map(job.known, _LENGTHS)
+    actor, critic = _updates(job, "actor"), _updates(job, "critic") if job.recipe.active_critic else None
+    return PlannedStep(
+        job.known(_BATCH), job.known(_SAMPLES), sequences, max_prompt, max_response, job.mean_tokens, actor, critic
+    )
+
+
+def _updates(job: PlannedJob, role: TrainedRole) -> PlannedUpdates:
+    schedule, sizes = batches.schedule_of(job.recipe, role), (_BATCH, _MINI, f"{role}.prompts_per_update")
+    count = batches.updates_per_pass(schedule) if job.knows(*sizes) else None
+    passes = schedule.passes if job.knows("schedule.passes", f"{role}.passes") else None
+    sequences = job.sequences_in(role) if job.knows(*sizes, _SAMPLES) else None
+    micro = job.micro_batches(role) if sequences and job.knows(*_LENGTHS) else None
+    return PlannedUpdates(count, sequences, passes, count and passes and count * passes, *(micro or [None] * 5))
+
+
+def count_checkpoints(job: PlannedJob, iterations: int | None) -> int | None:
+    every, limit = job.recipe.checkpoints.every, job.recipe.schedule.max_iterations
+    always_saves_end = job.layout is None or job.layout.always_saves_end
+    if not job.knows("checkpoints.every"):
+        return None
+    if iterations == 0 or every is None:
+        return int(always_saves_end and iterations != 0)
+    if iterations is None:
+        return None
+    # verl saves the last step only when it reaches its limit of steps, and the epochs may end before that.
+    saves_end = always_saves_end or limit in (None, iterations)
+    return iterations // every + (saves_end and iterations % every > 0)

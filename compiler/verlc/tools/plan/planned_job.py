@@ -1,0 +1,185 @@
+"""The job that a plan is about: a recipe, and for an upstream job also its own placement."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from verlc.assets.adapters import ADAPTER_CONFIG, read_adapter_config
+from verlc.assets.search import MODEL_CONFIG, FileSearch
+from verlc.core.diagnostics import Diagnostic, errors_in
+from verlc.core.errors import VerlcError
+from verlc.core.trees import MISSING, flatten, is_under, nest
+from verlc.lint.job import Job
+from verlc.lint.rules.local_files.local_job import file_search
+from verlc.recipe.adapters import with_adapter_settings
+from verlc.recipe.batches import MicroBatches, longest_sequence, packed_micro_batches
+from verlc.recipe.fields import owning_key, recipe_fields
+from verlc.recipe.model import RECIPE_FORMAT, Recipe
+from verlc.recipe.problems import validate_tree
+from verlc.tools.importing.job import is_other_program, lower_config
+from verlc.tools.plan.layout import UpstreamLayout
+from verlc.tools.plan.models import passes_of, sequences_in
+from verlc.upstream.moved_keys import moved_keys, trainer_moves_keys
+
+_NAMES = ("model.path", "critic.path", "reward.function", "reward.model.path")
+_NOT_ON_THE_PAGE = ("data.train", "data.image_dir", "data.prompt_template", "validation", "logging", "reward.kwargs")
+_STAND_INS: dict[str, Any] = {
+    "model.path": "unknown",
+    "data.train": ["the dataset"],
+    "validation.data": ["unknown.parquet"],
+    "sampling.samples_per_prompt": 2,
+    "schedule.prompts_per_iteration": 1,
+    "schedule.prompts_per_update": 1,
+    "schedule.max_iterations": 1,
+    **{f"{owner}.lora.{name}": 1 for owner in ("model", "critic") for name in ("rank", "alpha")},
+    **{f"kl.{place}.coef": 0.0 for place in ("in_loss", "in_reward")},
+    **{f"kl.{place}.estimator": "k1" for place in ("in_loss", "in_reward")},
+}
+
+
+@dataclass(frozen=True)
+class PlannedJob:
+    recipe: Recipe
+    unknown: frozenset[str] = frozenset()
+    """The keys that the job leaves open. The recipe holds a stand-in for each, which must never be shown."""
+    upstream: Job | None = None
+    layout: UpstreamLayout | None = None
+    notes: list[str] = field(default_factory=list)
+    mean_tokens: int | None = None
+    """The mean length of a prompt with its response, if the user gave it."""
+
+    def knows(self, *keys: str) -> bool:
+        """Whether no part of these keys or sections is a stand-in."""
+        return not any(is_under(key, other) or is_under(other, key) for key in keys for other in self.unknown)
+
+    def known(self, key: str) -> Any:
+        return self.values.get(key) if self.knows(key) else None
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """The recipe by dotted key, with the critic's defaults if it has one."""
+        critic = self.recipe.active_critic
+        return flatten({**self.recipe.model_dump(), "critic": critic and critic.model_dump()})
+
+    @property
+    def errors(self) -> list[Diagnostic]:
+        return errors_in(self.upstream.diagnostics) if self.upstream else []
+
+    @property
+    def length(self) -> int:
+        return longest_sequence(self.recipe)
+
+    def sequences_in(self, name: str) -> int:
+        return sequences_in(self.recipe, name)
+
+    def micro_batches(self, name: str) -> MicroBatches | None:
+        if self.layout:
+            return self.layout.micro_batches(name, self.sequences_in(name), self.length, self.mean_tokens)
+        return packed_micro_batches(self.recipe, self.sequences_in(name))
+
+    @property
+    def learned_passes(self) -> dict[str, str]:
+        """Upstream's passes whose micro-batches have a size that changes what is learned, each with the reason."""
+        sized = (name for name in passes_of(self.recipe) if self.micro_batches(name))
+        return {name: why for name in sized if self.layout and (why := self.layout.why_learned(name, self.values))}
+
+    def find_model(self, name: str, marker: str = MODEL_CONFIG) -> Path | None:
+        """The folder with a model's or an adapter's config: where `lint` finds it, or else where `train` would."""
+        searches = [file_search(self.layout.config.launch)] if self.layout else []
+        name = os.path.expanduser(name)
+        folders = (search.find_model(name, marker, any_revision=True) for search in (*searches, FileSearch()))
+        return next((folder for folder in folders if folder and os.path.isfile(folder / marker)), None)
+
+
+def planned_recipe(recipe: Recipe) -> PlannedJob:
+    return _with_adapters(PlannedJob(recipe))
+
+
+def _with_adapters(job: PlannedJob) -> PlannedJob:
+    """Training takes the rank and the targets from a saved adapter, and not from the job."""
+    notes = []
+
+    def read(section: str, name: str) -> Mapping[str, Any]:
+        if not (config := read_adapter_config(job.find_model(name, ADAPTER_CONFIG))):
+            notes.append(f"`{section}.lora.adapter` cannot be read here, so the figures use the job's own rank")
+        return config
+
+    try:
+        return replace(job, recipe=with_adapter_settings(job.recipe, read), notes=[*job.notes, *notes])
+    except ValidationError:
+        return replace(
+            job, notes=[*job.notes, f"an {ADAPTER_CONFIG} is invalid, so the figures use the job's own rank"]
+        )
+
+
+def learned_micro_batches(upstream: Job) -> dict[str, str]:
+    """The size of one micro-batch of the `actor` and of the `critic`, where that changes what is learned."""
+    try:
+        job = planned_upstream_job(upstream)
+    except VerlcError:
+        return {}
+    return {
+        name: f"{micro.size} sequence{'s' * (micro.size != 1)}"
+        if micro.size
+        else f"{micro.tokens * micro.sequence_parallel} tokens"
+        for name in sorted(job.learned_passes)
+        if (micro := job.micro_batches(name))
+    }
+
+
+def planned_upstream_job(job: Job, mean_tokens: int | None = None) -> PlannedJob:
+    """An upstream job has a plan even if our runtime cannot run it, or some of its values are unknown."""
+    name, target = job.input or "the job", job.only_target()
+    if target and is_other_program(job, target):
+        message = f"{name} starts `{target.launch.module}`, which is not an RL trainer"
+        raise VerlcError(message, "a plan is for `verl.trainer.main_ppo` or EasyR1's `verl.trainer.main`")
+    if job.load_errors or not (target and target.config):
+        faults = [f"{found.position or name}: {found.message}" for found in job.load_errors or job.diagnostics]
+        raise VerlcError("\n  ".join([f"{name} has no complete config", *faults[:3]]), "`verlc lint` shows each fault")
+    lowering = lower_config(target.config, job.reading.unknowns)
+    if lowering.meaningless:
+        found = next(iter(lowering.meaningless.values()))
+        raise VerlcError(f"{found.position or name}: {found.message}", found.help or "give it a value that makes sense")
+    values = {"recipe_format": RECIPE_FORMAT, **lowering.recipe}
+    # A name that depends on a variable is still worth showing, as the script wrote it.
+    values |= {key: job.reading.unknowns.restore(text) for key in _NAMES if isinstance(text := values.get(key), str)}
+    # Where verl would ignore the user's reward function, `import` asks which was meant. A plan says what would run.
+    profile = target.config.profile
+    may_ignore = values.get("reward.function") == MISSING and moved_keys(profile) and not trainer_moves_keys(profile)
+    ignored = ["reward.function"] if may_ignore and lowering.known(*lowering.keys_of["reward.function"]) else []
+    values |= dict.fromkeys(ignored, "by-data-source")
+    recipe, unknown = _with_stand_ins(values, name)
+    variants = ["legacy"] * lowering.has_legacy_workers + ["v1"] * lowering.has_v1_trainer
+    missed = [key for key in sorted(unknown) if not key.startswith(_NOT_ON_THE_PAGE)]
+    notes = [lowering.comments.get(key) or f"`{key}` has no usable value" for key in missed + ignored]
+    lacking = [verdict.feature for verdict in lowering.verdicts.values() if verdict.kind == "unsupported"]
+    if features := ", ".join(dict.fromkeys(filter(None, lacking))):
+        notes.append(f"the plan leaves out {features}")
+    if target.config.partial:
+        notes.append("a word of the command is unknown, and could change any of this")
+    layout = UpstreamLayout(target.config, variants)
+    return _with_adapters(PlannedJob(recipe, frozenset(unknown), job, layout, list(dict.fromkeys(notes)), mean_tokens))
+
+
+def _with_stand_ins(values: dict[str, Any], name: str) -> tuple[Recipe, set[str]]:
+    unknown: set[str] = set()
+    for _ in recipe_fields():
+        recipe, problems = validate_tree(nest(values))
+        if recipe:
+            return recipe, unknown
+        for problem in problems:
+            key = owning_key(problem.key)
+            # If a required value has no stand-in, its whole section is left out.
+            while key and key not in _STAND_INS and recipe_fields()[key].is_required():
+                key = key.rpartition(".")[0]
+            if not key:
+                raise VerlcError(f"{name}: {problem.message}", "`verlc import` names the keys at fault")
+            values = {other: value for other, value in values.items() if not is_under(other, key)}
+            values |= {key: _STAND_INS[key]} if key in _STAND_INS else {}
+            unknown.add(key)
+    raise VerlcError(f"{name}: {problems[0].message}", "`verlc import` names the keys at fault")
