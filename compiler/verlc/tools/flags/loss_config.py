@@ -1,79 +1,51 @@
-"""`--loss-config`: typed keys, and the recipe values that they stand for."""
+"""`--loss-config`: its keys, and the recipe values that they stand for."""
 
 import json
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from verlc.core.errors import InputError
 from verlc.core.suggest import closest
-from verlc.recipe.fields import choices_of, recipe_fields
+from verlc.recipe.fields import recipe_fields
 from verlc.recipe.losses import POLICY_LOSSES
 from verlc.recipe.problems import shown
 from verlc.tools.flags.losses import LOSSES, NamedLoss
 
-
-class LossSetting(NamedTuple):
-    target: str
-    takes: str
-    accepts: Callable[[Any], bool]
-
-
-def _number(test: Callable[[float], bool]) -> Callable[[Any], bool]:
-    return lambda value: type(value) in (int, float) and abs(value) < 1e300 and test(value)
-
-
-_AGGREGATIONS = choices_of(recipe_fields()["loss.aggregation"])
-_ANY = ("a number", _number(math.isfinite))
-_POSITIVE = ("a number above 0", _number(lambda value: value > 0))
-_NON_NEGATIVE = ("a number, 0 or more", _number(lambda value: value >= 0))
-_SHARE = ("a number from 0 to 1", _number(lambda value: 0 <= value <= 1))
-_ABOVE_ONE = _number(lambda value: value > 1)
-
-KEYS = {
-    "clip_low_threshold": LossSetting("loss.clip_low", "a ratio from 0 to 1", _SHARE[1]),
-    "clip_high_threshold": LossSetting("loss.clip_high", "a ratio, 1 or more", _number(lambda value: value >= 1)),
-    "dual_clip": LossSetting(
-        "loss.dual_clip", "a ratio above 1, or null", lambda value: value is None or _ABOVE_ONE(value)
-    ),
-    "delta_low": LossSetting("loss.clip_low", *_NON_NEGATIVE),
-    "delta_high": LossSetting("loss.clip_high", *_NON_NEGATIVE),
-    "tau_positive": LossSetting("loss.tau_positive", *_POSITIVE),
-    "tau_negative": LossSetting("loss.tau_negative", *_POSITIVE),
-    "beta": LossSetting("loss.dro_beta", *_POSITIVE),
-    "covariance_share": LossSetting("loss.covariance_share", *_SHARE),
-    "covariance_low": LossSetting("loss.covariance_low", *_ANY),
-    "covariance_high": LossSetting("loss.covariance_high", *_ANY),
-    "covariance_kl_coef": LossSetting("loss.covariance_kl_coef", *_NON_NEGATIVE),
-    "value_clip": LossSetting("critic.value_clip", *_POSITIVE),
-    "gamma": LossSetting("advantage.gamma", *_SHARE),
-    "lam": LossSetting("advantage.lam", *_SHARE),
-    "entropy_coef": LossSetting("loss.entropy_coef", *_ANY),
-    "aggregation": LossSetting("loss.aggregation", f"one of {', '.join(_AGGREGATIONS)}", _AGGREGATIONS.__contains__),
+_CRITIC_KEYS = {"value_clip": "critic.value_clip", "gamma": "advantage.gamma", "lam": "advantage.lam"}
+# A recipe holds these as distances from 1, so their ranges are not the recipe's.
+_THRESHOLDS = {
+    "clip_low_threshold": Annotated[float, Field(ge=0, le=1)],
+    "clip_high_threshold": Annotated[float, Field(ge=1)],
 }
-_RATIOS = ("ratio", "log-ratio")
 _EXAMPLE = """write it like --loss-config '{"clip_low_threshold": 0.8}'"""
 
 
-def keys_of(loss: NamedLoss) -> tuple[str, ...]:
-    """What `--loss-config` takes for this loss."""
+def keys_of(loss: NamedLoss) -> dict[str, str]:
+    """What `--loss-config` takes for this loss, each with the recipe's key."""
     policy = POLICY_LOSSES[loss.policy]
-    clips = ("clip_low_threshold", "clip_high_threshold") if policy.clips in _RATIOS else ("delta_low", "delta_high")
-    others = (name for name, key in KEYS.items() if key.target.removeprefix("loss.") in policy.others)
-    own = (*(clips if policy.clips else ()), *others, *(("value_clip", "gamma", "lam") if loss.has_critic else ()))
-    return (*own, "entropy_coef", *(() if policy.aggregation else ("aggregation",)))
+    low, high = _THRESHOLDS if policy.clips in ("ratio", "log-ratio") else ("delta_low", "delta_high")
+    names = {"clip_low": low, "clip_high": high, "dro_beta": "beta"}
+    fields = (*policy.settings, "entropy_coef", *(() if policy.aggregation else ("aggregation",)))
+    return {names.get(field, field): f"loss.{field}" for field in fields} | (_CRITIC_KEYS if loss.has_critic else {})
 
 
 def configure(loss: NamedLoss, text: str) -> dict[str, Any]:
     """Recipe values by dotted key."""
-    values = {}
+    keys, values = keys_of(loss), {}
     for name, value in _parse(text).items():
-        if name not in keys_of(loss):
+        if name not in keys:
             raise _wrong_key(loss, name)
-        if not KEYS[name].accepts(value):
-            message = f"--loss-config: `{name}` must be {KEYS[name].takes}, not `{shown(value)}`"
-            raise InputError(message, _remedy(name, value))
-        values[KEYS[name].target] = _clip_distance(loss, name, value) if name.endswith("_threshold") else value
+        kind = _THRESHOLDS.get(name) or recipe_fields()[keys[name]].rebuild_annotation()
+        try:
+            TypeAdapter(kind, config=ConfigDict(strict=True, allow_inf_nan=False)).validate_python(value)
+        except ValidationError as error:
+            complaint = error.errors()[0]["msg"].replace("Input should", "must")
+            raise InputError(
+                f"--loss-config: `{name}` {complaint}, not `{shown(value)}`", _remedy(name, value)
+            ) from None
+        values[keys[name]] = _clip_distance(loss, name, value) if name in _THRESHOLDS else value
     return values
 
 
@@ -112,6 +84,6 @@ def _wrong_key(loss: NamedLoss, name: str) -> InputError:
 def _remedy(name: str, value: object) -> str:
     if name == "clip_high_threshold" and isinstance(value, float) and 0 < value < 1:
         return f"thresholds are absolute ratios, so an upper clip of {value:g} is {1 + value:g}"
-    if name.endswith("_threshold") and type(value) in (int, float):
+    if name in _THRESHOLDS and type(value) in (int, float):
         return "thresholds are absolute ratios: 0.8 and 1.2 clip by 0.2 on each side"
     return "write a number without quotes" if isinstance(value, str) and name != "aggregation" else "change the value"

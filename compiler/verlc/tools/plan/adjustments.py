@@ -53,9 +53,8 @@ def _for_recipe(job: PlannedJob, shape: Shape) -> Iterator[Adjustment]:
     yield Adjustment([freed] * (len(freed) > 1), reason)
     if placement.engine != "embedded" and not placement.vllm.own_replicas:
         widths = _other_widths(placement.vllm.tensor_parallel, placement.workers, shape)
-        yield Adjustment(
-            [{"placement.vllm.tensor_parallel": width} for width in widths], "spreads vLLM's weights over more GPUs"
-        )
+        options: list[Changes] = [{"placement.vllm.tensor_parallel": width} for width in widths]
+        yield Adjustment(options, "spreads vLLM's weights over more GPUs")
 
 
 def _set(group: SettingGroup, name: str, values: list[Any], reason: str) -> Adjustment:
@@ -77,7 +76,7 @@ def _for_upstream(job: PlannedJob, layout: UpstreamLayout, shape: Shape, fixed: 
     for group in (layout.passes[name] for name in passes):
         if group.budget_key:
             yield _set(group, "size", [1], "upstream checks this size, though it batches by tokens")
-    yield _set(actor, "chunked_entropy", [True], "computes the entropy in pieces")
+    yield _set(actor, "chunked_entropy", [True], "computes the entropy in chunks")
     yield _set(engine, "memory_share", _other_shares(engine.get("memory_share", 0.5)), "the engine's share of each GPU")
     for name, what in (("offload_optimizer", "the optimiser"), ("offload_parameters", "the weights")):
         yield from (_set(group, name, [True], f"keeps {what} in the host's memory between uses") for group in workers)
@@ -88,9 +87,8 @@ def _for_upstream(job: PlannedJob, layout: UpstreamLayout, shape: Shape, fixed: 
         yield _set(group, "shards", [-1], "shards over all the GPUs")
         yield _set(group, "reshards", [True], "gives each layer's weights back after its use")
     yield _set(actor, "fused_head", [True], "never holds all the logits")
-    yield from (
-        _set(group, "activation_offload", [True], "keeps activations in the host's memory") for group in workers
-    )
+    for group in workers:
+        yield _set(group, "activation_offload", [True], "keeps activations in the host's memory")
     yield from (_split(job, layout, name, shape) for name in passes if name not in fixed)
     for group in workers:
         if group.get("strategy") == "fsdp2":
@@ -116,9 +114,8 @@ def _split(job: PlannedJob, layout: UpstreamLayout, name: str, shape: Shape) -> 
     group, actor, key = layout.passes[name], layout.workers["actor"], layout.passes[name].key("sequence_parallel")
     options: list[Changes] = []
     # The old log-probabilities use the actor's setting, so it is changed only for the actor's pass.
-    for ways in (
-        _other_widths(group.count("sequence_parallel", 1), layout.gpus or 1, shape) if key and name != "old" else ()
-    ):
+    widths = _other_widths(group.count("sequence_parallel", 1), layout.gpus or 1, shape)
+    for ways in widths if key and name != "old" else ():
         option: dict[str, Any] = {str(key): ways}
         if budget := group.budget_key:
             option[budget] = ceil_div(job.length, ways)

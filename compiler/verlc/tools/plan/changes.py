@@ -19,13 +19,10 @@ Changes = Mapping[str, Any]
 """By upstream's key for an upstream job, and by the recipe's for a recipe."""
 
 
-def words_for(job: PlannedJob, changes: Changes) -> list[str]:
-    """Overrides for upstream, or what `--set` takes."""
-    words = []
-    for key, value in changes.items():
-        is_new = job.layout and key not in job.layout.config.values
-        words.append(f"{'++' if is_new else ''}{key}={value if isinstance(value, str) else json.dumps(value)}")
-    return words
+def word_for(job: PlannedJob, key: str, value: Any) -> str:
+    """An override for upstream, or what `--set` takes."""
+    is_new = job.layout and key not in job.layout.config.values
+    return f"{'++' if is_new else ''}{key}={value if isinstance(value, str) else json.dumps(value)}"
 
 
 def changed(job: PlannedJob, changes: Changes) -> PlannedJob:
@@ -33,7 +30,8 @@ def changed(job: PlannedJob, changes: Changes) -> PlannedJob:
     if not changes:
         return job
     if job.upstream:
-        return planned_upstream_job(_with_words(job.upstream, words_for(job, changes)), job.mean_tokens)
+        words = [word_for(job, *change) for change in changes.items()]
+        return planned_upstream_job(_with_words(job.upstream, words), job.mean_tokens)
     # What the user left out stays so, since verlc chooses some such values itself.
     tree = job.recipe.model_dump(exclude_unset=True)
     for key, value in changes.items():

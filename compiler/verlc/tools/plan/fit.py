@@ -9,7 +9,7 @@ from verlc.assets.model_shape import Shapes
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.errors import VerlcError
 from verlc.tools.plan.adjustments import Adjustment, adjustments_of
-from verlc.tools.plan.changes import Changes, changed, words_for
+from verlc.tools.plan.changes import Changes, changed, word_for
 from verlc.tools.plan.estimate import memory_of
 from verlc.tools.plan.gpus import Gpu
 from verlc.tools.plan.models import PHASES
@@ -70,9 +70,7 @@ class _FitSearch:
 
     def advance(self, now: _Candidate) -> _Candidate | None:
         """The first change that fixes one of lint's errors, or else the first that lowers the excess memory."""
-        options = [
-            (option, adjustment.reason) for adjustment in self._adjustments(now) for option in adjustment.options
-        ]
+        options = [(option, reason) for alternatives, reason in self._adjustments(now) for option in alternatives]
         for must_fix in (True, False):
             for option, reason in options:
                 if must_fix and not now.errors_about(option):
@@ -86,12 +84,8 @@ class _FitSearch:
     def simplified(self, now: _Candidate) -> _Candidate:
         """A later change can make an earlier one needless, or let it be smaller."""
 
-        def holds(candidate: _Candidate | None) -> bool:
-            return (
-                candidate is not None
-                and candidate.excess <= now.excess
-                and candidate.faults.keys() <= now.faults.keys()
-            )
+        def holds(other: _Candidate | None) -> bool:
+            return other is not None and other.excess <= now.excess and other.faults.keys() <= now.faults.keys()
 
         for key in reversed(list(now.changes)):
             candidate = self._tried({other: value for other, value in now.changes.items() if other != key})
@@ -135,7 +129,5 @@ def fit(job: PlannedJob, shapes: Shapes | str, gpu: Gpu, earlier: dict[str, str]
     elif now.errors:
         obstacle = f"upstream would still stop on this job: {now.errors[0].message}"
     left_alone = [f"the micro-batches of the {PHASES[name]}, since {why}" for name, why in search.fixed.items()]
-    reasons = earlier | dict(
-        zip(words_for(job, now.changes), map(search.reasons.__getitem__, now.changes), strict=True)
-    )
+    reasons = earlier | {word_for(job, key, value): search.reasons[key] for key, value in now.changes.items()}
     return now.job, FitResult(not obstacle, list(reasons), reasons, left_alone, obstacle)

@@ -16,20 +16,19 @@ _FSDP = (None, "fsdp", "fsdp2")
 _SettingSource = str | list[str] | bool | int
 """A key, a list of which the job's first key counts, or a constant."""
 
-# The settings whose keys come from the key table, each with the name of its row there.
+# The rows of the key table that each group takes, and the group's name for a row where that differs.
 _IN_KEY_TABLE = {
-    "cluster": {name: name for name in ("nodes", "gpus_per_node")},
-    "engine": {name: name for name in ("tensor_parallel", "memory_share")},
-    "workers.actor": {
-        name: name for name in ("weights_dtype", "padding_free", "offload_parameters", "offload_optimizer")
-    },
-    "passes.old": {"size": "scoring_sequences", "budget": "scoring_tokens", "sequence_parallel": "sequence_parallel"},
-    "passes.actor": {
-        "packs": "packs",
-        "size": "update_sequences",
-        "budget": "update_tokens",
-        "sequence_parallel": "sequence_parallel",
-    },
+    "cluster": ("nodes", "gpus_per_node"),
+    "engine": ("tensor_parallel", "memory_share"),
+    "workers.actor": ("weights_dtype", "padding_free", "offload_parameters", "offload_optimizer"),
+    "passes.old": ("scoring_sequences", "scoring_tokens", "sequence_parallel"),
+    "passes.actor": ("update_sequences", "update_tokens", "sequence_parallel", "packs"),
+}
+_NAMES = {
+    "scoring_sequences": "size",
+    "update_sequences": "size",
+    "scoring_tokens": "budget",
+    "update_tokens": "budget",
 }
 
 
@@ -109,7 +108,9 @@ class UpstreamLayout:
             tables = extend(tables, tables.get(variant, {}))
 
         def group(path: str) -> SettingGroup:
-            shared = {name: rows[row][0].lstrip("+") for name, row in _IN_KEY_TABLE.get(path, {}).items() if row in rows}
+            shared = {
+                _NAMES.get(row, row): rows[row][0].lstrip("+") for row in _IN_KEY_TABLE.get(path, ()) if row in rows
+            }
             return SettingGroup(shared | value_at(tables, path, {}), config)
 
         overlay = cast(PlacementOverlay, tables)

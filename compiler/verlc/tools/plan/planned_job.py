@@ -110,11 +110,10 @@ def _with_adapters(job: PlannedJob) -> PlannedJob:
         return config
 
     try:
-        return replace(job, recipe=with_adapter_settings(job.recipe, read), notes=[*job.notes, *notes])
+        job = replace(job, recipe=with_adapter_settings(job.recipe, read))
     except ValidationError:
-        return replace(
-            job, notes=[*job.notes, f"an {ADAPTER_CONFIG} is invalid, so the figures use the job's own rank"]
-        )
+        notes.append(f"an {ADAPTER_CONFIG} is invalid, so the figures use the job's own rank")
+    return replace(job, notes=[*job.notes, *notes])
 
 
 def learned_micro_batches(upstream: Job) -> dict[str, str]:
@@ -123,13 +122,12 @@ def learned_micro_batches(upstream: Job) -> dict[str, str]:
         job = planned_upstream_job(upstream)
     except VerlcError:
         return {}
-    return {
-        name: f"{micro.size} sequence{'s' * (micro.size != 1)}"
-        if micro.size
-        else f"{micro.tokens * micro.sequence_parallel} tokens"
-        for name in sorted(job.learned_passes)
-        if (micro := job.micro_batches(name))
-    }
+    sizes = {}
+    for name in sorted(job.learned_passes):
+        if micro := job.micro_batches(name):
+            in_tokens = f"{micro.tokens * micro.sequence_parallel} tokens"
+            sizes[name] = f"{micro.size} sequence{'s' * (micro.size != 1)}" if micro.size else in_tokens
+    return sizes
 
 
 def planned_upstream_job(job: Job, mean_tokens: int | None = None) -> PlannedJob:

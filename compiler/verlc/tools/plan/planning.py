@@ -12,7 +12,7 @@ from verlc.lint.results import reported_assumption
 from verlc.recipe.disk import disk_need
 from verlc.tools.flags.request import Flags
 from verlc.tools.flags.submission import submit
-from verlc.tools.plan.changes import changed, changes_for_gpus, words_for
+from verlc.tools.plan.changes import changed, changes_for_gpus, word_for
 from verlc.tools.plan.counts import RowCounter, count_checkpoints, forecast, step_of
 from verlc.tools.plan.estimate import find_shapes, memory_of, omissions, tuned, why_unsized
 from verlc.tools.plan.fit import fit
@@ -48,7 +48,7 @@ def plan_recipe(path: str, settings: Sequence[str], options: PlanOptions, count_
 def make_plan(job: PlannedJob, options: PlanOptions, count_rows: RowCounter) -> Plan:
     gpu, fitted = options.gpu, None
     for_gpus = changes_for_gpus(job, options.gpus) if options.gpus else {}
-    reasons, job = dict.fromkeys(words_for(job, for_gpus), "for --gpus"), changed(job, for_gpus)
+    reasons, job = {word_for(job, *change): "for --gpus" for change in for_gpus.items()}, changed(job, for_gpus)
     shapes, shape_notes = find_shapes(job, options.model_config)
     if options.fit and gpu:
         job, fitted = fit(job, shapes or shape_notes[0], gpu, reasons)
@@ -87,9 +87,8 @@ def _model(job: PlannedJob, shapes: Shapes | None) -> PlannedModel:
     if shapes is None:
         return PlannedModel(path, rank, None, None, None)
     actor = models_of(job.recipe, shapes, fused_experts=not job.layout)["actor"]
-    return PlannedModel(
-        path, rank, actor.parameters, actor.trained if job.knows("model.lora") else None, actor.shape.experts
-    )
+    trained = actor.trained if job.knows("model.lora") else None
+    return PlannedModel(path, rank, actor.parameters, trained, actor.shape.experts)
 
 
 def _memory(job: PlannedJob, shapes: Shapes, gpu: Gpu | None) -> tuple[PlannedMemory | None, bool | None, list[str]]:

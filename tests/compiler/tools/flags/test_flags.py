@@ -11,7 +11,7 @@ import pytest
 
 import verlc as verlc_package
 from verlc.core.trees import flatten
-from verlc.tools.flags.loss_config import KEYS, keys_of
+from verlc.tools.flags.loss_config import keys_of
 from verlc.tools.flags.losses import LOSSES
 
 CHAT_ROW = {"prompt": [{"role": "user", "content": "hi"}], "reward_model": {"ground_truth": "1"}, "data_source": "x"}
@@ -159,10 +159,10 @@ def test_thresholds_are_absolute_ratios(recipe_of):
 @pytest.mark.parametrize("loss", LOSSES, ids=lambda loss: loss.name)
 def test_every_key_of_a_loss_reaches_the_recipe(recipe_of, loss):
     usual = flatten(recipe_of("--loss", loss.name))
-    for name in keys_of(loss):
-        value = next(filter(KEYS[name].accepts, [0.625, 1.625, "token-sum"]))
+    for name, key in keys_of(loss).items():
+        value = {"clip_high_threshold": 1.625, "dual_clip": 1.625, "aggregation": "token-sum"}.get(name, 0.625)
         changed = flatten(recipe_of("--loss", loss.name, "--loss-config", json.dumps({name: value})))
-        assert changed[KEYS[name].target] != usual.get(KEYS[name].target)
+        assert changed[key] != usual.get(key)
 
 
 @pytest.mark.parametrize(
@@ -174,8 +174,11 @@ def test_every_key_of_a_loss_reaches_the_recipe(recipe_of, loss):
         (["--loss-config", '{"tau_positive": 1}'], "it is for sapo"),
         (["--loss-config", '{"clip_high_threshold": 0.28}'], "an upper clip of 0.28 is 1.28"),
         (["--loss-config", '{"clip_low_threshold": "0.8"}'], "without quotes"),
-        (["--loss-config", '{"clip_low_threshold": true}'], "must be a ratio"),
-        (["--loss-config", '{"entropy_coef": NaN}'], "must be a number"),
+        (["--loss-config", '{"clip_low_threshold": true}'], "must be a valid number"),
+        (["--loss-config", '{"entropy_coef": NaN}'], "must be a finite number"),
+        (["--loss-config", f'{{"clip_high_threshold": {10**400}}}'], "`clip_high_threshold` must be"),
+        (["--loss-config", '{"dual_clip": 1}'], "must be greater than 1"),
+        (["--loss-config", '{"aggregation": "mean"}'], "must be 'token-mean', "),
         (["--loss-config", '{"dual_clip": 2, "dual_clip": 3}'], "twice"),
         (["--loss", "geo_mean", "--loss-config", '{"clip_low_threshold": 0}'], "cannot be 0"),
         (["--lr", "nan"], "finite"),
