@@ -22,7 +22,7 @@ print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform 
 """
 
 
-def measure(folder: Path) -> tuple[float, float]:
+def run_once(folder: Path) -> tuple[float, float]:
     """CPU seconds, which other programs disturb less than they do the clock, and peak MiB."""
     command = [sys.executable, "-c", MEASURE, sys.executable, "-m", "verlc", "inspect", str(folder)]
     seconds, memory = subprocess.check_output(command).split()
@@ -38,7 +38,7 @@ def main() -> int:
         for iterations in (options.iterations, 10 * options.iterations):
             folder = write_run(Path(scratch, str(iterations)), iterations, groups=GROUPS, tokens=TOKENS)
             size = sum(map(os.path.getsize, folder.glob("*.jsonl"))) / 2**20
-            seconds, memory = min(measure(folder) for _ in range(options.repeats))
+            seconds, memory = min(run_once(folder) for _ in range(options.repeats))
             print(f"{iterations * GROUPS * 2:8,} trajectories, {size:.0f} MiB: {seconds:6.2f} s  {memory:.1f} MiB")
             results.append((seconds, memory))
     time, memory = (large / small for small, large in zip(*results, strict=True))

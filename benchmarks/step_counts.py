@@ -17,8 +17,7 @@ from counting.kernels import PRODUCTS, Counts
 from counting.worker import sequences_of, sync, update, worker_on
 from verlc.tools.plan.gpus import GIB, USUAL_NODE, gpu_named
 from verlc.tools.plan.memory import HALF
-from verlc.tools.plan.own_memory import estimate, vllm_of
-from verlc.tools.plan.subject import Subject
+from verlc.tools.plan.runtime_memory import estimate, vllm_of
 from verlc.tools.plan.tuning import describe, tune
 from verlc_runtime.models.packing import pack
 
@@ -59,7 +58,7 @@ def count(job, card):
         given = job.recipe(folder)
         placement = tune(given, job.shapes, card, min(USUAL_NODE, given.placement.workers))
         recipe, gpu = given.model_copy(update={"placement": placement}), FakeGpu()
-        result, engine = Result(describe(given.placement, placement)), vllm_of(Subject(recipe), card)
+        result, engine = Result(describe(given.placement, placement)), vllm_of(recipe, card)
         with worker_on(gpu, recipe) as worker:
             weights = HALF * worker.info().trained_parameters
             # Every sync is the same work, on top of whatever the worker then holds.
@@ -85,8 +84,8 @@ def _predicted(recipe, job, card):
     packed = pack(sequences_of(recipe, job.prompts), ways * placement.tokens)
     widest = max(sum(group.width for group in groups) for groups in packed)
     placement = placement.model_copy(update={"micro_batch_tokens": -(-widest // ways)})
-    subject = Subject(recipe.model_copy(update={"placement": placement}))
-    return estimate(subject, job.shapes, card).phases["actor update"].total
+    filled = recipe.model_copy(update={"placement": placement})
+    return estimate(filled, job.shapes, card).phases["actor update"].total
 
 
 def misses(result, card):

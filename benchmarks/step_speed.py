@@ -26,7 +26,7 @@ FLOOR_SPEED, FLOOR_MEMORY = 3.0, 0.4
 TRL = {"per_device_train_batch_size": SAMPLES, "bf16": False, "model_init_kwargs": {"dtype": "float32"}}
 
 
-def measure(trainer, name):
+def run_once(trainer, name):
     with tempfile.TemporaryDirectory() as scratch:
         result = Run(trainer, WORKLOADS[name], TRL if trainer == "TRL" else [], scratch).result()
     if "problem" in result:
@@ -44,7 +44,7 @@ def main():
     os.environ.update(OMP_NUM_THREADS=str(options.threads), CUDA_VISIBLE_DEVICES="")
     if options.shares:
         for name in options.workloads:
-            print(name, ", ".join(f"{kind} {share:.0%}" for kind, share in measure("profile", name)["shares"].items()))
+            print(name, ", ".join(f"{kind} {share:.0%}" for kind, share in run_once("profile", name)["shares"].items()))
         return 0
     print("         sample  reference  update    step  tokens/s  memory  of ceiling")
     missed = False
@@ -52,7 +52,7 @@ def main():
         workload, results = WORKLOADS[name], {}
         tokens = workload.prompts * SAMPLES * (workload.prompt_tokens + workload.response_tokens)
         for trainer in ["verlc", "TRL"] if name in GOALS and not options.without_trl else ["verlc"]:
-            it = results[trainer] = measure(trainer, name)
+            it = results[trainer] = run_once(trainer, name)
             ceiling = multiply_ceiling()
             share = sum(needed_operations(workload).values()) / it["step"] / ceiling
             print(

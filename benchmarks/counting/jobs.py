@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from counting.shapes import MODELS, write_model
-from verlc.assets.model_files import shapes_from
+from verlc.assets.model_shape import shapes_from
 from verlc.recipe import Recipe
 
 

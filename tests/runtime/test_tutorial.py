@@ -1,4 +1,4 @@
-"""The very commands of docs/tutorial.md, and what the page says of them."""
+"""The very commands of docs/getting-started/tutorial.md, and what the page says of them."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from tests import ROOT
 from tests.runtime.handoff.verl_cluster import launched_words, start_up_verdict
 from tests.runtime.workspace import Run
 
-PAGE = (ROOT / "docs/tutorial.md").read_text()
+PAGE = (ROOT / "docs/getting-started/tutorial.md").read_text()
 COUNTS = ("trajectories", "actor_updates", "critic_updates")
 STEPS = ["data", "import", "validate", "train", "inspect", "report", "export-adapter", "export-verl", "bridge"]
 

@@ -1,6 +1,6 @@
 """Asking `plan` for the sizes that a placement leaves open, for the prompts and the GPU that are there."""
 
-from verlc.assets.model_files import shapes_from
+from verlc.assets.model_shape import shapes_from
 from verlc.recipe.model import Placement, Recipe
 from verlc.tools.plan.gpus import Gpu
 from verlc.tools.plan.tuning import tune

@@ -188,7 +188,7 @@ def test_a_run_spans_two_nodes(workspace, island):
     st.lists(st.tuples(st.integers(1, 9), st.lists(st.integers(1, 30), min_size=1, max_size=6)), min_size=1),
     st.integers(1, 5),
 )
-def test_ranks_get_every_exchange_once_and_like_numbers_of_tokens(groups, ranks):
+def test_ranks_get_every_sequence_once_and_like_numbers_of_tokens(groups, ranks):
     contexts = [Context((0,) * prompt) for prompt, _ in groups]
     sequences = [(context, (0,) * n) for context, (_, lengths) in zip(contexts, groups, strict=True) for n in lengths]
     shares = split_by_tokens(sequences, ranks)

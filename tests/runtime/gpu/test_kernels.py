@@ -61,7 +61,7 @@ def test_figures_and_gradient_are_torchs(monkeypatch, kind, words, scale, cap, s
 def test_the_kernels_compile_for_ampere_and_hopper(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     done = subprocess.run([sys.executable, "-c", COMPILE], capture_output=True, text=True, check=False)
-    built = [f"find_{name} {arch} True" for arch in (80, 80, 90, 90) for name in ("statistics", "gradient")]
+    built = [f"softmax_{name} {arch} True" for arch in (80, 80, 90, 90) for name in ("forward", "backward")]
     assert done.stdout.splitlines() == built, done.stderr
 
 

@@ -4,8 +4,7 @@ from counting.device import FakeGpu
 from counting.jobs import Job
 from counting.memory import Tracker
 from counting.worker import sequences_of, update, worker_on
-from verlc.tools.plan.estimate import memory_of
-from verlc.tools.plan.subject import Subject
+from verlc.tools.plan.runtime_memory import estimate
 from verlc_runtime.rollout.engine import Decoding, Request
 
 _USUAL = {"engine": "vllm", "micro_batch_tokens": 4096, "gradient_checkpointing": False}
@@ -61,5 +60,5 @@ def peaks_of(recipe, is_fake=True):
 def compare(job, folder, is_fake=True):
     """The predicted and the counted bytes of each phase."""
     recipe = job.recipe(folder)
-    predicted = memory_of(Subject(recipe), job.shapes, None).phases
+    predicted = estimate(recipe, job.shapes, None).phases
     return {phase: (predicted[phase].total, peak) for phase, peak in peaks_of(recipe, is_fake).items()}
