@@ -3,22 +3,14 @@
 import json
 
 from verlc.core.files import bundled, write_text
-from verlc.core.trees import MISSING
+from verlc.core.trees import MISSING, key_and_sections
 from verlc.upstream.catalog import defaults, defaults_by_engine, entry_points
-from verlc.upstream.profiles import load_profile, profile_ids
+from verlc.upstream.profiles import load_profile, newest_profiles, profile_ids
 from verlc.upstream.profiles.index import ABSENT, FILLED, OPEN, PRESENT
 
 
-def oldest_first(system):
-    after = {load_profile(name).overlay("renames").get("previous"): name for name in profile_ids(system)}
-    releases = [after[None]]
-    while releases[-1] in after:
-        releases.append(after[releases[-1]])
-    return releases
-
-
 def marks(values):
-    found = {key.rsplit(".", cut)[0]: PRESENT for key in values for cut in range(key.count(".") + 1)}
+    found = {name: PRESENT for key in values for name in key_and_sections(key)}
     for key, value in values.items():
         if value == {}:
             found[key] = OPEN
@@ -49,7 +41,7 @@ def rows(columns):
 
 
 def index(system):
-    releases = oldest_first(system)
+    releases = profile_ids(system)[::-1]
     profiles = [load_profile(name) for name in releases]
     trainers = [trainer_marks(profile) for profile in profiles]
     modules = rows([{module: PRESENT for module in entry_points(p) if module != p.module} for p in profiles])
@@ -61,7 +53,8 @@ def index(system):
 
 
 def text():
-    return json.dumps({system: index(system) for system in ("verl", "easyr1")}, indent=0) + "\n"
+    systems = [newest.system for newest in newest_profiles()]
+    return json.dumps({system: index(system) for system in systems}, indent=0) + "\n"
 
 
 if __name__ == "__main__":

@@ -5,9 +5,10 @@ import warnings
 import pytest
 from hydra._internal.utils import get_args_parser
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hypothesis import example, given, settings
+from hypothesis import example
 from hypothesis import strategies as st
 
+from tests.compiler.sweeps import sweep
 from tests.compiler.upstream.compose.launching import each_word
 from verlc.core.diagnostics import errors_in
 from verlc.core.errors import VerlcError
@@ -60,8 +61,7 @@ def by_verlc(text):
     return action, key, package, "sweep" if sweep else repr(value)
 
 
-@settings(max_examples=1200)
-@given(VALUES)
+@sweep(1200, VALUES)
 @example("range(1,4)")
 @example("[int(1.5), float(2)]")
 @example(r"'a\\\'b\\'")
@@ -72,8 +72,7 @@ def test_values_parse_as_in_hydra(value):
     assert by_verlc(f"key={value}") == by_hydra(f"key={value}")
 
 
-@settings(max_examples=600)
-@given(KEYS, st.sampled_from(["", "=", "=1", "= x"]))
+@sweep(600, KEYS, st.sampled_from(["", "=", "=1", "= x"]))
 def test_keys_parse_as_in_hydra(key, rest):
     assert by_verlc(key + rest) == by_hydra(key + rest)
 
@@ -86,8 +85,7 @@ PLAIN = st.recursive(
 )
 
 
-@settings(max_examples=600)
-@given(PLAIN)
+@sweep(600, PLAIN)
 def test_hydra_parses_a_formatted_value_back(value):
     assert by_hydra(f"key={format_value(value)}") == ("set", "key", None, repr(value))
 
@@ -109,8 +107,7 @@ ARGUMENTS = each_word("""
 """)
 
 
-@settings(max_examples=800)
-@given(st.lists(st.sampled_from([*ARGUMENTS, "--a b", ""]), max_size=4))
+@sweep(800, st.lists(st.sampled_from([*ARGUMENTS, "--a b", ""]), max_size=4))
 def test_the_command_line_splits_as_in_argparse(texts):
     line = read_command_line([Word(text, Position("f", 1, 1)) for text in texts])
     errors = [error for error in errors_in(line.diagnostics) if "exclude each other" not in error.message]

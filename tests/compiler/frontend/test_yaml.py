@@ -1,9 +1,9 @@
 import pytest
 import yaml
-from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf._utils import get_yaml_loader
 
+from tests.compiler.sweeps import sweep
 from verlc.core.source import Position, Source
 from verlc.frontend.yaml import YamlError, read_yaml
 
@@ -47,8 +47,7 @@ def test_an_alias_is_a_copy():
 PIECES = [*"0019._:eE+-xb ,[]{}'#&*~=\t", ".inf", "yes", "No", "null", "2025-01-02", "\n  ", "a", ": ", "- ", "<<"]
 
 
-@settings(max_examples=1500)
-@given(st.lists(st.sampled_from(PIECES), max_size=6) | st.lists(st.sampled_from("01._eE+-"), max_size=7))
+@sweep(1500, st.lists(st.sampled_from(PIECES), max_size=6) | st.lists(st.sampled_from("01._eE+-"), max_size=7))
 def test_values_are_read_as_omegaconf_reads_them(pieces):
     text = "key: " + "".join(pieces)
     try:

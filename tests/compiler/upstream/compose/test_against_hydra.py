@@ -2,9 +2,9 @@
 
 import pytest
 import yaml
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.compiler.sweeps import sweep
 from tests.compiler.upstream.compose.launching import REFUSED, launch_of, real_hydra, typed, verl, write
 from verlc.core.errors import VerlcError
 from verlc.upstream.profiles import load_profile
@@ -58,16 +58,8 @@ def check_words(stock, words):
     assert verl(*words).verdict == real_hydra(stock, "ppo_trainer", words)
 
 
-@settings(max_examples=5)
-@given(st.lists(STOCK_WORDS, min_size=2, max_size=4))
+@sweep(48, st.lists(STOCK_WORDS, min_size=2, max_size=6))
 def test_random_overrides_of_the_stock_config(stock, words):
-    check_words(stock, words)
-
-
-@pytest.mark.slow
-@settings(max_examples=60)
-@given(st.lists(STOCK_WORDS, min_size=2, max_size=6))
-def test_many_random_overrides_of_the_stock_config(stock, words):
     check_words(stock, words)
 
 
@@ -92,8 +84,8 @@ ENTRIES = [
 GROUP_WORDS = "db=b db=c db=[a,b] db=null +db=a +db@z=b db@two=a db/engine=y ~db ~db=b ~log +exp=a log=loud ++db=a"
 
 
-@settings(max_examples=80)
-@given(
+@sweep(
+    80,
     st.lists(st.sampled_from(ENTRIES), min_size=1, max_size=3, unique_by=repr),
     st.lists(st.sampled_from(GROUP_WORDS.split()), max_size=1),
 )

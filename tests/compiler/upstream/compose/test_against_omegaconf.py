@@ -9,10 +9,10 @@ from unittest import mock
 import pytest
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hypothesis import given, settings
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
+from tests.compiler.sweeps import sweep
 from tests.compiler.upstream.compose.launching import REFUSED, Outcome, each_word, easyr1, launch_of, typed
 from verlc.frontend.launch import Reading
 from verlc.frontend.omegaconf.tree import copied
@@ -101,14 +101,12 @@ def by_verlc(tree, words):
     return Outcome(state.finish(state.resolve()), state.analysis).verdict
 
 
-@settings(max_examples=500)
-@given(st.lists(WORDS, min_size=1, max_size=3))
+@sweep(500, st.lists(WORDS, min_size=1, max_size=3))
 def test_overrides_apply_as_in_hydra(words):
     assert by_verlc(TREE, words) == by_hydra(TREE, words)
 
 
-@settings(max_examples=300)
-@given(STRINGS, STRINGS | SCALARS)
+@sweep(300, STRINGS, STRINGS | SCALARS)
 def test_interpolations_resolve_as_in_omegaconf(inner, outer):
     tree = {**TREE, "m": {**TREE["m"], "y": inner}, "new": outer}
     assert by_verlc(tree, []) == by_hydra(tree, [])
@@ -161,8 +159,7 @@ def before_post_init(verdict):
     return verdict if verdict == REFUSED else {key: verdict[key] for key in verdict.keys() - POST_INIT_KEYS}
 
 
-@settings(max_examples=150)
-@given(st.none() | st.tuples(FIELDS, YAML_VALUES), st.lists(DOTLIST_WORDS, min_size=1, max_size=2))
+@sweep(150, st.none() | st.tuples(FIELDS, YAML_VALUES), st.lists(DOTLIST_WORDS, min_size=1, max_size=2))
 def test_the_easyr1_merge_is_omegaconfs(easyr1_root, tmp_path_factory, in_file, words):
     file = tmp_path_factory.getbasetemp() / "easyr1.yaml"
     names = in_file[0].split(".") if in_file else []

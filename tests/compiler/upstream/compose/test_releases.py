@@ -21,7 +21,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
-@pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.parametrize("release", [RELEASES[-1], *(pytest.param(r, marks=pytest.mark.slow) for r in RELEASES[:-1])])
 def test_each_entry_points_defaults_are_hydras(release, verl_release):
     root, entries = verl_release(release.removeprefix("verl-")), load_profile(release).facts("entries")
     found = {module: launched(release, module).verdict for module in entries if module.startswith("verl.")}
