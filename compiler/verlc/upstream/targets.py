@@ -15,7 +15,7 @@ from verlc.upstream.compose import compose
 from verlc.upstream.compose.entries import system_of
 from verlc.upstream.config import Config
 from verlc.upstream.detect import Choice, _lint_check, detect
-from verlc.upstream.detect.own_configs import StartUpCheck
+from verlc.upstream.detect.choice import StartUpCheck
 from verlc.upstream.detect.trees import UnreadableTreeError, python_path
 from verlc.upstream.profiles import Profile
 

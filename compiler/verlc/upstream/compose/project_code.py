@@ -15,9 +15,9 @@ from verlc.upstream.profiles import Profile
 
 MAX_FILES = 5_000
 
-_RESOLVER = re.compile(r"""register_(?:new_)?resolver\(\s*(?:name\s*=\s*)?(?:["']([\w.-]+)["']\s*,)?""")
-_ASSIGNMENT = re.compile(r"^[ \t]*(?:self\.)?\w*(?:config|cfg)\.([\w.]+) *[-+*/]{0,2}=(?!=)", re.MULTILINE)
-_IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w+)", re.MULTILINE)
+_RESOLVER = r"""register_(?:new_)?resolver\(\s*(?:name\s*=\s*)?(?:["']([\w.-]+)["']\s*,)?"""
+_ASSIGNMENT = r"(?m)^[ \t]*(?:self\.)?\w*(?:config|cfg)\.([\w.]+) *[-+*/]{0,2}=(?!=)"
+_IMPORT = r"(?m)^\s*(?:from|import)\s+(\w+)"
 
 
 def registers_resolver(launch: Launch, profile: Profile, entry: Entry, name: str) -> bool:
@@ -51,7 +51,7 @@ def _places(launch: Launch, profile: Profile, entry: Entry) -> set[Path]:
         places.update(Path(root) for root in launch.roots if file.is_relative_to(root))
     for file in entry.files:
         packages = [file.relative_to(root).parts[0] for root in sys_path if file.is_relative_to(root)][:1]
-        for name in {*packages, *_IMPORT.findall(text_of(file))} - {"verl"}:
+        for name in {*packages, *re.findall(_IMPORT, text_of(file))} - {"verl"}:
             near = (*sys_path, str(file.parent))
             places.update(filter(None, [folder_under(near, name) or module_file(near, name)]))
     return places
@@ -62,14 +62,14 @@ def _registrations(place: Path) -> tuple[frozenset[str], bool]:
     """The resolvers' names, and whether the ConfigStore is used."""
     names, stores = set[str](), False
     for text in map(text_of, islice(_python_files(place), MAX_FILES)):
-        names.update(_RESOLVER.findall(text) if "_resolver(" in text else ())
+        names.update(re.findall(_RESOLVER, text) if "_resolver(" in text else ())
         stores |= "ConfigStore" in text
     return frozenset(names), stores
 
 
 @per_run
 def _assignments(file: Path) -> list[str]:
-    return _ASSIGNMENT.findall(text_of(file))
+    return re.findall(_ASSIGNMENT, text_of(file))
 
 
 @per_run

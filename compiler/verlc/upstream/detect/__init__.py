@@ -12,10 +12,8 @@ from verlc.core.source import Source
 from verlc.frontend.launch import Launch
 from verlc.frontend.project import Project, shown
 from verlc.frontend.settings import settings_for
-from verlc.upstream.detect import pins, trees
-from verlc.upstream.detect.choice import Choice
-from verlc.upstream.detect.guess import best_guess, within_pin
-from verlc.upstream.detect.own_configs import StartUpCheck
+from verlc.upstream.detect import trees
+from verlc.upstream.detect.choice import Choice, StartUpCheck
 from verlc.upstream.profiles import is_bundled, load_profile, newest_profiles, profile_ids
 from verlc.upstream.profiles.release import System
 from verlc.upstream.profiles.tree import tree_at
@@ -49,11 +47,13 @@ def detect(
     """The profile of `system` that the project's settings, source, pins or environment point to, or else a guess."""
     if choice := _from_settings(system, project) or trees.vendored(system, launch, project):
         return choice
+    from verlc.upstream.detect import guess, pins  # Milliseconds that a named or vendored release can save.
+
     pin = pins.find(system, source, project)
     if not pin and (choice := trees.installed(system, project)):
         return choice
     pin = pin or pins.installed(system, trees.site_folders(project))
-    return within_pin(pin, launch, check) if pin else best_guess(profile_ids(system), launch, check)
+    return guess.within_pin(pin, launch, check) if pin else guess.best_guess(profile_ids(system), launch, check)
 
 
 def system_of_keys(document: Source | None, words: list[str]) -> System | None:

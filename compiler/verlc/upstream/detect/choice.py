@@ -1,9 +1,15 @@
 """The outcome of detection."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from verlc.core.diagnostics import Diagnostic
+from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
+
+StartUpCheck = Callable[[Config], list[Diagnostic]]
+"""What upstream would refuse in a config as it starts. Only `lint` knows that, so the caller passes it in."""
 
 
 class Choice(NamedTuple):

@@ -9,8 +9,8 @@ from verlc.core.source import Source
 from verlc.core.trees import flatten
 from verlc.frontend.launch import Launch
 from verlc.upstream.compose.entries import own_program
-from verlc.upstream.detect.choice import Choice
-from verlc.upstream.detect.own_configs import StartUpCheck, matching_files, trial
+from verlc.upstream.detect.choice import Choice, StartUpCheck
+from verlc.upstream.detect.own_configs import matching_files, trial
 from verlc.upstream.detect.pins import Pin
 from verlc.upstream.profiles import load_profile, profile_ids
 from verlc.upstream.profiles.index import ABSENT, FILLED, Index, index_of

@@ -1,25 +1,20 @@
 """What a job's own config files say about its release. Each release is tried by composing the files alone."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
 from verlc.core.caching import per_run
-from verlc.core.diagnostics import Diagnostic
 from verlc.frontend.launch import Launch, Reading, Word
 from verlc.upstream.compose import compose
-from verlc.upstream.config import Config
+from verlc.upstream.detect.choice import StartUpCheck
 from verlc.upstream.profiles import load_profile
 
 _MISMATCHES = ("unknown-field", "foreign-file-key", "misspelt-file-key")
 # One stray key is more likely a typo, which the user should hear of, than a sign of another release.
 _TOLERANCE = 1
 _NO_CONFIG = 1_000_000
-
-StartUpCheck = Callable[[Config], list[Diagnostic]]
-"""What upstream would refuse in a config as it starts. Only `lint` knows that, so the caller passes it in."""
 
 
 class FileTrial(NamedTuple):

@@ -1,10 +1,12 @@
 """What became of a key from one release to the next."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from verlc.core.suggest import closest_key
 from verlc.core.trees import is_under, moved_key
+from verlc.upstream.moved_keys import moved_keys
 from verlc.upstream.profiles.index import Index, index_of
 from verlc.upstream.profiles.profile import Profile, bundled_profile, newest_profiles, profile_ids
 
@@ -16,7 +18,7 @@ class Absence(NamedTuple):
     """The same setting's key in the profile that was asked about."""
 
 
-class _Rename(NamedTuple):
+class KeyRename(NamedTuple):
     old: str
     new: str
     release: str
@@ -52,11 +54,28 @@ def counterpart(key: str, other: Profile, profile: Profile, known_keys: Collecti
     return guess if guess in known_keys else None
 
 
+@cache
+def renames_in(profile: Profile) -> list[KeyRename]:
+    """The keys that this release renamed. The oldest profile lists those of earlier releases too."""
+    moved_before = moved_keys(profile.previous or profile)
+    moves = [KeyRename(old, new, profile.id) for old, new in moved_keys(profile).items() if old not in moved_before]
+    listed = ((change, pair) for change in _changes(profile) for pair in change.get("renamed", {}).items())
+    return [*(KeyRename(*pair, change.get("release", profile.id)) for change, pair in listed), *moves]
+
+
+def _changes(profile: Profile) -> list[Mapping[str, Any]]:
+    return list(profile.overlay("renames").get("changes", ()))
+
+
+def _renames(index: Index, release: int) -> list[KeyRename]:
+    return renames_in(bundled_profile(index.releases[release]))
+
+
 def _since(index: Index, key: str, here: int) -> Absence | None:
     """Follow a key forward, from the last release that had it."""
     last = max((release for release in range(here) if index.has(key, release)), default=-1)
     if last < 0:
-        for change in _changes(index, 0):
+        for change in _changes(bundled_profile(index.releases[0])):
             if is_under(key, *change.get("removed", ())):
                 return Absence(f"removed in {change['release']}", None)
         if not any(moved_key(key, rename.old, rename.new) for rename in _renames(index, 0)):
@@ -89,13 +108,3 @@ def _until(index: Index, key: str, here: int) -> Absence | None:
                 return Absence(added, None)
             key = old
     return Absence(f"{added}; here it is `{key}`", key)
-
-
-def _changes(index: Index, release: int) -> list[Mapping[str, Any]]:
-    return list(bundled_profile(index.releases[release]).overlay("renames").get("changes", ()))
-
-
-def _renames(index: Index, release: int) -> Iterator[_Rename]:
-    for change in _changes(index, release):
-        for old, new in change.get("renamed", {}).items():
-            yield _Rename(old, new, change.get("release", index.releases[release]))

@@ -19,7 +19,7 @@ from verlc.upstream.profiles import Profile
 from verlc.upstream.verl.compose.engines import best_engine
 from verlc.upstream.verl.compose.stages import compose, compose_files
 
-_PLAIN_NAME = re.compile(r"[A-Za-z_$][\w$-]*|0|[1-9][0-9]*", re.ASCII)
+_PLAIN_NAME = r"(?a)[A-Za-z_$][\w$-]*|0|[1-9][0-9]*"
 
 
 def document_words(launch: Launch, profile: Profile) -> list[str]:
@@ -116,4 +116,4 @@ def _differences(path: KeyPath, old: Any, new: Any, skipped: set[KeyPath]) -> It
 
 
 def _is_plain(name: Any) -> bool:
-    return isinstance(name, str) and _PLAIN_NAME.fullmatch(name) is not None
+    return isinstance(name, str) and re.fullmatch(_PLAIN_NAME, name) is not None
