@@ -15,6 +15,8 @@ from verlc.upstream.profiles.release import Release, System
 
 _INHERITED = frozenset({"release"})
 """The overlays that extend the previous release's without saying so."""
+_PER_RELEASE = frozenset({"renames", "migration"})
+"""The overlays that list what one release changed, and so are never inherited."""
 
 
 @dataclass(eq=False, repr=False)
@@ -48,7 +50,7 @@ class Profile:
         if name not in self._parts:
             file = self.folder / "overlay" / f"{name}.toml"
             own = read_bundled(file) if file.exists() else {}
-            parent = self.previous if name in _INHERITED or not own else None
+            parent = self.previous if name in _INHERITED or not (own or name in _PER_RELEASE) else None
             if "extends" in own:
                 parent = bundled_profile(own.pop("extends"))
             inherited = parent.overlay(name) if parent else {}

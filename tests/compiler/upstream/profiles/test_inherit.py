@@ -1,6 +1,6 @@
 import pytest
 
-from verlc.upstream.profiles import load_profile
+from verlc.upstream.profiles import Profile, load_profile
 from verlc.upstream.profiles.inherit import extend
 
 BASE = {
@@ -31,3 +31,10 @@ def test_an_overlay_extends_the_previous_releases_and_may_be_absent():
     assert ["dumps" in profile.release for profile in releases.values()] == [False, True, True, True]
     assert ["wheel_leftovers" in profile.release for profile in releases.values()] == [False, True, False, False]
     assert not (releases["0.7.0"].folder / "overlay/release.toml").exists()
+
+
+def test_a_new_release_does_not_repeat_the_changes_of_the_last(tmp_path):
+    new = Profile("verl-99", tmp_path, {})
+    new.previous = load_profile("verl-0.9.1")
+    assert new.release == new.previous.release
+    assert new.overlay("renames") == new.overlay("migration") == {}
