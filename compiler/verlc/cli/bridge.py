@@ -5,9 +5,8 @@ from __future__ import annotations
 import shlex
 import sys
 import textwrap
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -15,7 +14,7 @@ from verlc.cli.output import json_option, print_json
 from verlc.cli.text import counted, say
 
 if TYPE_CHECKING:
-    from verlc.tools.handoff.doctor import Verdict
+    from verlc.tools.handoff.doctor import BundleCheck
 
 
 @click.group("bridge")
@@ -28,44 +27,39 @@ def command() -> None:
 @click.argument("words", metavar="[-- WORD...]", nargs=-1)
 @json_option
 def doctor(folder: Path, words: tuple[str, ...], as_json: bool) -> None:
-    """Recompute a bundle's checksums and job, lint its script, and list what remains. None of its code is run.
+    """Check a bundle's files and script, and list what the cluster still needs. None of its code is run.
 
     WORD... are overrides that you mean to give run.sh.
     """
-    from verlc.tools.handoff.doctor import examine
+    from verlc.tools.handoff.doctor import check_bundle
 
-    verdict = examine(folder, words)
+    report_check(check_bundle(folder, words), as_json)
+
+
+def report_check(check: BundleCheck, as_json: bool) -> NoReturn:
     if as_json:
-        print_json(verdict_document(folder, verdict))
+        print_json(check)
     else:
-        print_verdict(folder, verdict)
-    if not verdict.launchable:
-        sys.exit(1)
+        _print_check(check)
+    sys.exit(int(not check.launchable))
 
 
-def verdict_document(folder: Path, verdict: Verdict) -> dict[str, Any]:
-    from verlc.cli.render import diagnostic_json
-
-    diagnostics = [diagnostic_json(found) for found in verdict.diagnostics]
-    return {"path": folder, "launchable": verdict.launchable, **asdict(verdict), "diagnostics": diagnostics}
-
-
-def print_verdict(folder: Path, verdict: Verdict) -> None:
+def _print_check(check: BundleCheck) -> None:
     from verlc.tools.handoff.listing import EXPORT_AGAIN
     from verlc.tools.translate.outputs import SCRIPT
 
-    for heading, items in (("Does not carry over", verdict.not_carried), ("Left for the cluster", verdict.remaining)):
+    for heading, items in (("Does not carry over", check.not_carried), ("Left for the cluster", check.remaining)):
         if items:
             lines = (textwrap.fill(item, 116, initial_indent="  - ", subsequent_indent="    ") for item in items)
             say("\n".join([heading, *lines, ""]))
-    for problem in verdict.problems:
+    for problem in check.problems:
         say(f"error: {problem}")
-    if verdict.problems:
+    if check.problems:
         say(f"help: {EXPORT_AGAIN}; overrides go after `bash {SCRIPT}`, and not into it")
-    for found in verdict.diagnostics:
-        say(str(found))
-    if verdict.launchable:
-        launch = shlex.join(["bash", str(folder / SCRIPT)])
-        say(f"launchable on {verdict.profile}, with {counted(verdict.files, 'file')} verified: {launch}")
+    for found in check.diagnostics:
+        say(f"{found.severity}[{found.code}]: {found.message}" + (f" (help: {found.help})" if found.help else ""))
+    if check.launchable:
+        launch = shlex.join(["bash", str(Path(check.path, SCRIPT))])
+        say(f"launchable on {check.profile}, with {counted(check.files, 'file')} verified: {launch}")
     else:
-        say(f"not launchable on {verdict.profile}")
+        say(f"not launchable on {check.profile}")

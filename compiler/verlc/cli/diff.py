@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from verlc.cli.options import JobOptions, job_command
-from verlc.cli.output import json_option, jsonable, print_json
-from verlc.cli.sides import read_side
+from verlc.cli.output import json_option, print_json
 from verlc.cli.text import counted, printable, say
+from verlc.core.results import jsonable
+from verlc.core.tables import aligned
 
 if TYPE_CHECKING:
-    from verlc.lint.job import Job
-    from verlc.tools.diff import Difference, Side
+    from verlc.tools.diff import JobDifference
 
-_HEADINGS = {"learned": "What is learned", "surroundings": "Validation, logs and checkpoints", "placement": "Placement"}
-_LONGEST_VALUE = 100
+_LONGEST_KEY, _LONGEST_VALUE = 40, 100
 
 
 @job_command("diff")
@@ -37,55 +36,38 @@ def command(
     A and B are launch scripts, upstream YAMLs or recipes. Words after `--` apply to B alone.
     """
     from verlc.tools.diff import compare
-    from verlc.tools.migrate.rules import changes_of_meaning
+    from verlc.tools.importing.normalised import read_normalised
 
-    read = (
-        read_side(a, replace(options, profile=profile_a or options.profile, words=())),
-        read_side(b, replace(options, profile=profile_b or options.profile)),
-    )
-    left, right = sides = [_completed(side, job) if job else side for side, job in read]
-    result = compare(left, right, changes_of_meaning(left.config, right.config) if left.config and right.config else {})
-    groups: dict[str, list[Difference]] = {name: getattr(result, name) for name in _HEADINGS}
+    first = replace(options, profile=profile_a or options.profile, words=())
+    second = replace(options, profile=profile_b or options.profile)
+    result = compare(read_normalised(a, first.words, first.load), read_normalised(b, second.words, second.load))
     if as_json:
-        named = {name: {"file": side.name, "profile": side.profile_id} for name, side in zip("ab", sides, strict=True)}
-        listed = {name: list(map(_difference_json, found)) for name, found in groups.items()}
-        print_json({**named, "learns_alike": not result.learned, **listed, "notes": result.notes})
+        print_json(result)
     else:
-        for name, side in zip("AB", sides, strict=True):
-            say(f"{name}: {side.name} ({side.profile_id})")
-        for name, found in groups.items():
-            _print_group(_HEADINGS[name], found)
+        say(f"A: {result.a.file} ({result.a.profile})\nB: {result.b.file} ({result.b.profile})")
+        _print_group("What is learned", result.learned)
+        _print_group("Validation, logs and checkpoints", result.surroundings)
+        _print_group("Placement", result.placement)
         click.echo()
         for note in result.notes:
             say(f"note: {note}", dim=True)
         say(f"{counted(len(result.learned), 'difference')} in what is learned")
-    sys.exit(int(strict and bool(result.learned)))
+    sys.exit(int(strict and not result.learns_alike))
 
 
-def _completed(side: Side, job: Job) -> Side:
-    from verlc.tools.plan.cuts import cuts_in_the_maths
-    from verlc.upstream.detect.fork_code import fork_code
-
-    target = job.only_target()
-    return replace(side, cuts=cuts_in_the_maths(job), code=fork_code(target.choice) if target and target.choice else {})
-
-
-def _difference_json(found: Difference) -> dict[str, Any]:
-    keys = {"a_keys": found.upstream[0], "b_keys": found.upstream[1]}
-    return {"key": found.key, "a": found.a, "b": found.b, **keys, "reason": found.reason}
-
-
-def _print_group(heading: str, differences: list[Difference]) -> None:
+def _print_group(heading: str, differences: list[JobDifference]) -> None:
     if not differences:
         return
     click.secho(f"\n{heading}", bold=True)
-    width = min(40, max(len(found.key) for found in differences))
-    for found in differences:
-        keys = ", ".join(dict.fromkeys(key for each in found.upstream for key in each[:1] if key != found.key))
-        change = printable(f"  {found.key:<{width}}  {_text(found.a)} -> {_text(found.b)}")
-        click.echo(change + click.style(printable(f"  ({keys})"), dim=True) * bool(keys))
-        if found.reason:
-            say(f"    {found.reason}")
+    rows = [(printable(each.key), printable(f"{_text(each.a)} -> {_text(each.b)}")) for each in differences]
+    # A long upstream key would push every value to the right, so it is not aligned.
+    short = iter(aligned((row for row in rows if len(row[0]) <= _LONGEST_KEY), indent="  "))
+    for each, row in zip(differences, rows, strict=True):
+        line = next(short) if len(row[0]) <= _LONGEST_KEY else f"  {'  '.join(row)}"
+        keys = ", ".join(dict.fromkeys(key for key in (*each.a_keys[:1], *each.b_keys[:1]) if key != each.key))
+        click.echo(line + (click.style(printable(f"  ({keys})"), dim=True) if keys else ""))
+        if each.reason:
+            say(f"    {each.reason}")
 
 
 def _text(value: Any) -> str:

@@ -6,8 +6,9 @@ import sys
 
 import click
 
-from verlc.cli.output import counted, json_option, print_json, printable
-from verlc.cli.render import diagnostic_json, print_diagnostics
+from verlc.cli.output import json_option, print_json
+from verlc.cli.render import print_diagnostics
+from verlc.cli.text import counted, say
 from verlc.core.diagnostics import errors_in
 
 
@@ -17,21 +18,13 @@ from verlc.core.diagnostics import errors_in
 @json_option
 def command(recipe: str, settings: tuple[str, ...], as_json: bool) -> None:
     """Check a recipe, and report every problem in it."""
-    from verlc.core.secrets import Secrets
-    from verlc.frontend.launch import Reading
-    from verlc.recipe.load import check_recipe
-    from verlc.upstream.masking import mask_reading
+    from verlc.tools.validate import validate
 
-    checked = check_recipe(recipe, settings)
-    shown, secrets = Reading(diagnostics=checked.diagnostics, sources=checked.sources), Secrets()
-    for source in shown.sources.values():
-        secrets.scan(source.text)
-    mask_reading(shown, secrets)
+    result, reading = validate(recipe, settings)
     if as_json:
-        diagnostics = [diagnostic_json(found, shown.sources) for found in shown.diagnostics]
-        print_json({"valid": checked.recipe is not None, "diagnostics": diagnostics})
+        print_json(result)
     else:
-        print_diagnostics(shown.diagnostics, shown.sources)
-        verdict = "is valid" if checked.recipe else f"has {counted(len(errors_in(checked.diagnostics)), 'error')}"
-        click.echo(printable(f"{recipe} {verdict}"))
-    sys.exit(0 if checked.recipe else 1)
+        print_diagnostics(reading.diagnostics, reading.sources)
+        errors = counted(len(errors_in(reading.diagnostics)), "error")
+        say(f"{recipe} is valid" if result.valid else f"{recipe} has {errors}")
+    sys.exit(int(not result.valid))

@@ -28,7 +28,7 @@ ESSENTIALS = frozenset(
 """Shown even at their defaults, since a reader looks for them first."""
 
 _PLAIN = re.compile(r"(?:[A-Za-z_/]|\.\.?/|~/)[A-Za-z0-9_./+@:-]*(?<!:)")
-_KEYWORDS = frozenset({"null", "true", "false", "yes", "no", "on", "off", "y", "n"})
+YAML_KEYWORDS = frozenset({"null", "true", "false", "yes", "no", "on", "off", "y", "n"})
 
 
 def dump_recipe(recipe: Recipe, *, full: bool = False) -> str:
@@ -77,7 +77,7 @@ def _flow(value: Any) -> str:
         digits, _, exponent = repr(value).partition("e")
         return f"{digits if '.' in digits else digits + '.0'}e{int(exponent):+}" if exponent else digits
     if isinstance(value, str):
-        if _PLAIN.fullmatch(value) and value.lower() not in _KEYWORDS:
+        if _PLAIN.fullmatch(value) and value.lower() not in YAML_KEYWORDS:
             return value
         return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=1 << 30).rstrip("\n")
     return yaml.safe_dump(value).removesuffix("...\n").strip()

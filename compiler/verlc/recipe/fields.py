@@ -52,6 +52,13 @@ def _members(annotation: Any) -> Iterator[Any]:
         yield annotation
 
 
+@cache
+def optional_section_of(key: str) -> str:
+    """The innermost section around a field that a recipe may leave null, such as `filter`. Empty if there is none."""
+    section = key.rpartition(".")[0]
+    return section if not section or recipe_fields()[section].default is None else optional_section_of(section)
+
+
 def owning_key(key: str) -> str:
     """The longest start of a dotted key that is a field: the map or list that holds an entry."""
     while key and key not in recipe_fields():

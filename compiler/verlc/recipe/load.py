@@ -10,6 +10,7 @@ from typing import Any
 from verlc.core.diagnostics import Diagnostic, Rule
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.source import COMMAND_LINE, Position, Source
+from verlc.core.trees import set_at
 from verlc.frontend.yaml import YamlError, read_yaml
 from verlc.recipe.fields import kinds_of, recipe_fields
 from verlc.recipe.local import absent_files
@@ -125,14 +126,9 @@ def _refusal(source: Source, data: Any, positions: Mapping[str, Position]) -> Di
 
 def apply_setting(tree: dict[str, Any], setting: str) -> str:
     key, equals, text = setting.partition("=")
-    *sections, name = key.split(".")
-    if not equals or not all([*sections, name]):
+    if not equals or not all(key.split(".")):
         raise InputError(f"--set {setting} is not KEY=VALUE", "write it like --set optimizer.lr=1e-5")
-    for section in sections:
-        if not isinstance(tree.get(section), dict):
-            tree[section] = {}
-        tree = tree[section]
-    tree[name] = _setting_value(key, text)
+    set_at(tree, key, _setting_value(key, text))
     return key
 
 

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from verlc.core.diagnostics import Rule
 from verlc.core.suggest import closest, closest_key
-from verlc.core.trees import MISSING, flatten
+from verlc.core.trees import MISSING, flatten, is_under
 from verlc.core.unknown import is_unknown
 from verlc.recipe.fields import choices_of, owning_key, recipe_fields, section_of
 from verlc.recipe.model import RECIPE_FORMAT, Recipe
@@ -23,7 +23,7 @@ UNKNOWN_KEY = Rule(
     "error",
     """A recipe has a key that the format does not define.
 
-    A recipe may hold only the keys that its format defines, so that a slip cannot leave a setting at its default
+    A recipe may hold only the keys that its format defines, so that a typo cannot leave a setting at its default
     unnoticed.""",
 )
 NEEDS_VALUE = Rule(
@@ -80,7 +80,7 @@ def is_open(value: Any) -> bool:
 
 
 def validate_tree(tree: Mapping[str, Any]) -> tuple[Recipe | None, list[Problem]]:
-    """The recipe if it is sound, and otherwise every problem, one for each key."""
+    """The recipe if it is valid, and otherwise every problem, one for each key."""
     problems = {
         key: _needs_value(key)
         for key, value in flatten(tree).items()
@@ -92,12 +92,10 @@ def validate_tree(tree: Mapping[str, Any]) -> tuple[Recipe | None, list[Problem]
         for details in error.errors():
             for problem in _explain(details):
                 problems.setdefault(problem.key, problem)
-        meant = {_meant(problem.key) for problem in problems.values() if problem.rule is UNKNOWN_KEY} - {None}
+        meant = {_meant(problem.key) for problem in problems.values() if problem.rule is UNKNOWN_KEY}
         given = flatten(tree)
         return None, [
-            problem
-            for key, problem in problems.items()
-            if key in given or not any(f"{key}.".startswith(f"{other}.") for other in meant)
+            problem for key, problem in problems.items() if key in given or not is_under(key, *filter(None, meant))
         ]
     return None if problems else recipe, list(problems.values())
 
@@ -136,7 +134,7 @@ def _unknown_key_help(key: str) -> str:
 
 def _bad_value(key: str, details: ErrorDetails) -> Problem:
     value, remedy = details["input"], None
-    subject = f"each entry of `{key}`" if isinstance(details["loc"][-1], int) else f"`{key}`"
+    what = f"each entry of `{key}`" if isinstance(details["loc"][-1], int) else f"`{key}`"
     if details["type"] == "literal_error":
         choices = list(map(str, choices_of(recipe_fields()[key])))
         expected = ("one of " if len(choices) > 1 else "") + ", ".join(f"`{choice}`" for choice in choices)
@@ -150,7 +148,7 @@ def _bad_value(key: str, details: ErrorDetails) -> Problem:
             remedy = "put it in square brackets"
     else:
         expected = "text, a number, true, false, null, or a list or map of those"
-    return Problem(BAD_VALUE, key, f"{subject} must be {expected}, not `{shown(value)}`", remedy)
+    return Problem(BAD_VALUE, key, f"{what} must be {expected}, not `{shown(value)}`", remedy)
 
 
 def shown(value: Any) -> str:

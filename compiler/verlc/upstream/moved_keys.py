@@ -7,11 +7,10 @@ from verlc.upstream.profiles import Profile
 
 def moved_keys(profile: Profile) -> Mapping[str, str]:
     """Each old key or section, with the new one that it replaces. Empty for a release that has only the old ones."""
-    moves: Mapping[str, str] = profile.overlay("lowering").get("moves", {})
+    moves: Mapping[str, str] = profile.overlay("keys").get("moves", {})
     return moves
 
 
 def trainer_moves_keys(profile: Profile) -> bool:
     """Whether the main trainer moves them. If not, it ignores the old keys."""
-    entries = profile.overlay("lowering")["entries"]
-    return bool(moved_keys(profile)) and any(e.get("moves_keys") for e in entries if e.get("id") == "trainer")
+    return bool(moved_keys(profile) and profile.overlay("keys")["entries"]["trainer"].get("moves_keys"))

@@ -1,4 +1,4 @@
-"""Upstream's placement of a job, which a recipe does not hold. The keys are in each profile's `translation.toml`."""
+"""Where and in what pieces an upstream job runs, which a recipe does not hold. The key table names its keys."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from verlc.recipe.model import Placement
 from verlc.upstream.config import Config
+from verlc.upstream.key_table import key_table
 from verlc.upstream.profiles import Profile
 
 _FULL_PRECISION = ("fp32", "float32", "32")
@@ -41,27 +42,27 @@ class UpstreamPlacement:
     images_per_prompt: Size = None
     checkpoint_folder: str | None = None
     starts_afresh: bool = False
-    """Whether checkpoints already in that folder are passed over."""
+    """Whether checkpoints already in that folder are ignored."""
 
 
 def placement_keys(profile: Profile) -> dict[str, list[str]]:
     """The keys of each field, and of the switch `packs`. A `+` marks one that the defaults lack."""
-    keys: dict[str, list[str]] = profile.overlay("translation")["cluster"]
-    return keys
+    return key_table(profile).placement
 
 
 def placement_of_config(config: Config, length: int | None) -> UpstreamPlacement:
     """`length` is that of the longest sequence, if it is known."""
-    facts, given = config.profile.overlay("translation"), {setting.key: setting.value for setting in config.settings}
+    behaviour, given = key_table(config.profile).behaviour, {setting.key: setting.value for setting in config.settings}
     values: dict[str, Any] = {}
     for name, keys in placement_keys(config.profile).items():
-        read = given.get if name in facts["only_if_set"] else config.get
+        # The default folder is no choice of the user's.
+        read = given.get if name == "checkpoint_folder" else config.get
         values[name] = next((value for key in keys if (value := read(key.lstrip("+"))) is not None), None)
     packs = values.pop("packs")
-    values["starts_afresh"] = values["starts_afresh"] == facts["afresh"]
+    values["starts_afresh"] = values["starts_afresh"] == behaviour.starts_afresh
     for work in ("update", "scoring"):
         sequences, tokens = f"{work}_sequences", f"{work}_tokens"
-        if packs and facts["budget_is_in_sequences"] and length and isinstance(values[sequences], int):
+        if packs and behaviour.budget_is_in_sequences and length and isinstance(values[sequences], int):
             sharers = values["sequence_parallel"]
             values[tokens] = math.ceil(values[sequences] * length / max(sharers if isinstance(sharers, int) else 1, 1))
         values[sequences if packs else tokens] = None

@@ -7,9 +7,10 @@ from verlc.upstream.profiles import Profile
 
 
 def has_loss(profile: Profile, policy: str) -> bool:
-    return not {policy, WRITTEN_AS.get(policy)}.isdisjoint(profile.overlay("lowering")["choices"]["policy"].values())
+    return not {policy, WRITTEN_AS.get(policy)}.isdisjoint(profile.overlay("keys")["choices"]["policy"].values())
 
 
 def known_bugs(profile: Profile, parts: Collection[str]) -> list[str]:
     """`parts` are the job's `loss.policy`, and `critic` if it has one."""
-    return [bug["says"] for bug in profile.overlay("losses")["bugs"] if not set(parts).isdisjoint(bug["in"])]
+    bugs = profile.overlay("keys")["bugs"].values()
+    return [bug["says"] for bug in bugs if not set(parts).isdisjoint(bug["in"])]

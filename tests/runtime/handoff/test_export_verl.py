@@ -15,7 +15,7 @@ from tests.runtime.handoff.verl_cluster import composed, launched_words, start_u
 from tests.runtime.tiny import save_classifier
 from tests.runtime.workspace import QUESTIONS, Run, Workspace, verl_row, write_jsonl
 from verlc.lint.job import load_job
-from verlc.tools.handoff.listing import mark_of
+from verlc.tools.handoff.listing import checksum_of
 from verlc.upstream.profiles import profile_ids
 from verlc_runtime.data.files import read_rows
 from verlc_runtime.rewards import by_data_source
@@ -202,7 +202,7 @@ def test_a_reward_model_and_a_reward_in_a_package(export, finished_run):
     save_classifier(Path("judge"))
     export(finished_run, "--set=reward.model={path: ./judge}")
     folder = Path(config().get("reward.reward_model.model_path"))
-    assert mark_of(folder / "model.safetensors") == mark_of(Path("judge/model.safetensors"))
+    assert checksum_of(folder / "model.safetensors") == checksum_of(Path("judge/model.safetensors"))
     verdict = export(finished_run, "--overwrite", "--set=reward.function=pkg://our_rewards.maths:score")
     assert "Install what the reward imports: our_rewards." in verdict["remaining"]
 
@@ -273,7 +273,7 @@ def test_the_doctor_recomputes_the_job_and_lints_overrides(export, doctor, finis
     assert "no part of an earlier export" in export(finished_run, "--overwrite", exit_code=1)["error"]["message"]
     script = Path("out/run.sh")
     script.write_text(script.read_text().replace("lr=0.02", "lr=0.5"))
-    edit_listing(lambda listing: {"files": listing["files"] | {"run.sh": mark_of(script)}})
+    edit_listing(lambda listing: {"files": listing["files"] | {"run.sh": vars(checksum_of(script))}})
     assert doctor("out")["problems"] == ["out/run.sh has `optimizer.lr: 0.5`, where recipe/recipe.yaml comes to 0.02"]
 
 

@@ -69,7 +69,9 @@ class Recipe(Section):
     """A training job for verlc's runtime."""
 
     recipe_format: Literal[1]
+    """The version of this format."""
     name: Text | None = None
+    """The run's name."""
     model: Model
     data: Data
     sampling: Sampling

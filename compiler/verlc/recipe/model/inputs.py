@@ -13,11 +13,13 @@ class Lora(Section):
     """Low-rank adapters on a frozen base. The reference policy is then the base itself."""
 
     rank: Count
+    """The rank of each adapter."""
     alpha: Positive
     """The update is scaled by alpha / rank."""
     target_modules: Text | list[Text] = "all-linear"
     """Module names, one regular expression, or `all-linear`, which leaves a mixture's routers alone."""
     exclude_modules: Text | list[Text] | None = None
+    """Module names, or one regular expression, that get no adapter."""
     adapter: Text | None = None
     """A PEFT folder to start from. Its own rank, alpha and targets then apply."""
 
@@ -28,11 +30,13 @@ class Model(Section):
     tokenizer: Text | None = None
     """Where the tokenizer is, if not with the model."""
     trust_remote_code: bool = False
+    """Allow the Python code in the model's folder to run."""
     config_overrides: dict[str, JsonValue] = {}
     """Values that replace those in the model's `config.json`."""
     lora: Lora | None = None
     """Leave it out to train every weight."""
     freeze_vision_tower: bool = False
+    """Leave the image encoder of a vision-language model untrained."""
 
 
 class Data(Section):
@@ -42,6 +46,7 @@ class Data(Section):
     """`verl`: chat messages, `data_source` and `reward_model.ground_truth`. `easyr1`: a prompt and an answer string.
     `columns`: any other table, whose `system`, `context` and `choices` columns are part of the prompt."""
     prompt_key: Text = "prompt"
+    """The column with the prompt."""
     answer_key: Text | None = "answer"
     """The ground truth's column, unless the layout is `verl` and the row has `reward_model`. Null if there is none."""
     image_key: Text = "images"
@@ -49,20 +54,25 @@ class Data(Section):
     image_dir: Text | None = None
     """Where relative image paths start."""
     min_pixels: Count | None = None
+    """A smaller image is enlarged to this area, keeping its shape, before the model's processor sees it."""
     max_pixels: Count | None = None
-    """An image is resized into this range of areas, keeping its shape, before the model's processor sees it."""
+    """A larger image is reduced to this area, keeping its shape, before the model's processor sees it."""
     prompt_template: Text | None = None
     """A Jinja file that wraps each prompt, given as `content`, and may name other columns. Not for `verl` rows."""
     chat_template: Text | None = None
     """Jinja text that replaces the tokenizer's chat template."""
     chat_template_kwargs: dict[str, JsonValue] = {}
+    """Extra arguments for the chat template, such as `enable_thinking`."""
     max_prompt_tokens: Count = 512
+    """The longest prompt, counted after the chat template is applied."""
     overlong: Literal["drop", "keep-start", "keep-end"] = "drop"
     """What happens to a prompt that is longer than `max_prompt_tokens`."""
     max_rows: Count | None = None
     """Use only this many rows: a random choice with `shuffle`, the first ones without."""
     shuffle: bool = True
+    """Take the rows in a new random order in each epoch."""
     seed: Seed = 0
+    """Seeds the order of the rows."""
 
     @model_validator(mode="after")
     def _template_has_plain_prompts(self) -> Data:
@@ -73,12 +83,17 @@ class Data(Section):
 
 class Sampling(Section):
     samples_per_prompt: Count
+    """The number of responses to each prompt. Together they are a group."""
     max_response_tokens: Count = 512
+    """A response is cut off at this length."""
     temperature: Positive = 1.0
     """It also divides the logits wherever log-probabilities are computed."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Sample only from the likeliest tokens that together have this probability."""
     top_k: Count | None = None
+    """Sample only from this many of the likeliest tokens. Null sets no limit."""
     ignore_eos: bool = False
+    """Go on sampling after the end-of-sequence token."""
     overlap: bool = False
     """Sample the next batch while this one is learned from, so with weights that are one iteration old."""
     seed: Seed = 0

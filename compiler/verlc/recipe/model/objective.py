@@ -29,9 +29,11 @@ class Advantage(Section):
     ] = "grpo"
     """verl's names. `remax_outcome` is EasyR1's ReMax, which uses the whole reward in place of the reward to go."""
     divide_by_std: bool = True
-    """For `grpo` and `grpo_passk`."""
+    """For `grpo` and `grpo_passk`: divide by the standard deviation of the group's rewards."""
     gamma: Share = 1.0
+    """For `gae` and `reinforce_plus_plus`: the discount for each token."""
     lam: Share = 1.0
+    """For `gae`: lambda, which trades bias against variance."""
     components: dict[str, float] = {}
     """For `gdpo`: the weight of each of the reward's details."""
 
@@ -62,7 +64,9 @@ class Loss(Section):
     `gspo`. `importance_sampling` is the ratio times the advantage, with no clip. `geo_mean` is always averaged over
     the update's sequences."""
     clip_low: NonNegative = 0.2
+    """The ratio is clipped at 1 - `clip_low`. In `geo_mean` it bounds the log-ratio, and in DPPO the divergence."""
     clip_high: NonNegative = 0.2
+    """The ratio is clipped at 1 + `clip_high`. In `geo_mean` it bounds the log-ratio, and in DPPO the divergence."""
     dual_clip: Annotated[float, Field(gt=1)] | None = 3.0
     """Caps the ratio where the advantage is negative, in the clipped and GSPO losses, and everywhere in DPPO's. Null
     turns the cap off, as in verl's GSPO."""
@@ -73,15 +77,19 @@ class Loss(Section):
     scale_tokens: Positive | None = None
     """The divisor of `seq-mean-token-sum-norm`; `max_response_tokens` if null."""
     entropy_coef: float = 0.0
+    """The weight of the entropy bonus."""
     tau_positive: Positive = 1.0
+    """For `sapo`: the temperature where the advantage is positive."""
     tau_negative: Positive = 1.05
-    """SAPO's temperatures, by the sign of the advantage."""
+    """For `sapo`: the temperature where the advantage is negative."""
     dro_beta: Positive | None = None
+    """For `dro`, which requires it: the weight of the penalty on the squared log-ratio."""
     covariance_share: Share = 0.0002
     """The share of an update's tokens that `clip_cov` drops or `kl_cov` penalises."""
     covariance_low: float = 1.0
+    """`clip_cov` chooses only among the tokens whose covariance is above this."""
     covariance_high: float = 5.0
-    """`clip_cov` chooses among the tokens whose covariance is between these."""
+    """`clip_cov` chooses only among the tokens whose covariance is below this."""
     covariance_kl_coef: NonNegative = 0.1
     """The weight of `kl_cov`'s penalty."""
 
@@ -94,13 +102,16 @@ class Loss(Section):
 
 class KlTerm(Section):
     coef: NonNegative
+    """The weight of the KL term."""
     estimator: Literal["k1", "abs", "k2", "k3", "k1+", "abs+", "k3+"]
     """With d = logp - reference logp: d, |d|, d²/2 or exp(-d) + d - 1. A `+` takes the gradient of k2."""
 
 
 class AdaptiveKl(Section):
     target: Positive
+    """The KL that the coefficient is steered towards."""
     horizon: Positive
+    """In sequences. A longer horizon changes the coefficient more slowly."""
 
 
 class KlPenalty(KlTerm):
@@ -112,12 +123,16 @@ class Kl(Section):
     """Distance from the reference policy, which is the model as loaded, without any adapter."""
 
     in_loss: KlTerm | None = None
+    """A KL term that is added to the loss."""
     in_reward: KlPenalty | None = None
+    """A KL penalty that is subtracted from each token's reward."""
 
 
 class ImportanceWeights(Section):
     level: Literal["token", "sequence"]
+    """Whether each token or each whole response gets a weight."""
     upper: Positive = 2.0
+    """The largest weight."""
     lower: Positive | None = None
     """Without it, weights are cut off at `upper`. With it, those outside the range become 0."""
     normalise: bool = False
@@ -138,7 +153,9 @@ class Rejection(Section):
         "seq_max_k2",
         "seq_max_k3",
     ]
+    """The KL estimator, and whether it is taken for each token or as a response's sum, mean or maximum."""
     upper: Positive
+    """A token or response whose measure is above this is left out of the loss."""
     lower: Positive | None = None
     """Only for the `k1` measures, whose bounds are ratios; 1 / `upper` if null."""
 
@@ -150,7 +167,9 @@ class Correction(Section):
     """Whose log-probabilities the ratio starts from. `engine` is verl's bypass mode: `weights` and `reject` then
     compare the engine with the policy as it is at each update, and act on the policy loss alone."""
     weights: ImportanceWeights | None = None
+    """Importance weights: the learner's probability over the engine's."""
     reject: list[Rejection] = []
+    """Rules that leave out the tokens or responses on which the learner and the engine differ too much."""
 
 
 class Filter(Section):
@@ -162,8 +181,11 @@ class Filter(Section):
     metric: Text = "score"
     """`score`, or one of the reward's details."""
     low: float = 0.01
+    """For `mean-between`: a group's mean must be above this."""
     high: float = 0.99
+    """For `mean-between`: a group's mean must be below this."""
     refill: Literal["whole-draws", "two-per-drop"] = "whole-draws"
+    """How the batch is filled: with whole draws of prompts, or with two new prompts for each dropped group."""
     prompts_per_draw: Count | None = None
     """For `whole-draws`; `schedule.prompts_per_iteration` if null."""
     max_draws: Count | None = 20

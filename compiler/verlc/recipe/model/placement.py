@@ -15,7 +15,7 @@ class Vllm(Section):
     tensor_parallel: Count = 1
     """The devices of one replica. If it is left out, a large model may take more of the workers'."""
     own_replicas: Count | None = None
-    """So many replicas get devices of their own. If null, replicas fill the learner's and sleep while it works."""
+    """This many replicas get devices of their own. If null, they share the learner's and sleep while it works."""
     memory_share: MemoryShare | None = None
     """Of each device, for weights and the KV cache. If null, verlc chooses."""
     offload_learner: bool | None = None
@@ -28,9 +28,11 @@ class Placement(Section):
     backend: Literal["local", "fsdp"] = "local"
     """`local` is this process. `fsdp` shards the models over `workers` processes on Ray."""
     workers: Count = 1
+    """The number of learner processes. On GPUs, each has one device."""
     engine: Literal["auto", "embedded", "vllm"] = "auto"
     """What samples: the learner's own model, or vLLM. `auto` is vLLM if `vllm` is set, or on a GPU that has it."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """`auto` is a GPU if there is one."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the arithmetic; the optimiser steps float32 weights. `auto` is bfloat16 on a GPU that has it."""
     micro_batch_tokens: Count | None = None
@@ -44,20 +46,20 @@ class Placement(Section):
     offload: bool | None = None
     """The float32 weights, their gradients and the optimiser stay in the host's memory. If null, verlc chooses."""
     shard_size: Count | None = None
-    """So many workers hold one copy of the weights between them. If null, verlc chooses."""
+    """This many workers share one copy of the weights. If null, verlc chooses."""
     reshard: bool | None = None
     """Workers gather weights and reduce gradients in each micro-batch, not once an update. If null, verlc chooses."""
     sequence_parallel: Count | None = None
-    """So many workers split each micro-batch's tokens between them. If null, verlc chooses."""
+    """This many workers split each micro-batch's tokens between them. If null, verlc chooses."""
     restarts: Annotated[int, Field(ge=0)] = 2
     """How often a run goes back to its last checkpoint after losing a worker."""
     vllm: Vllm = Vllm()
 
     @model_validator(mode="after")
     def _fits_the_backend(self) -> Placement:
-        wishes = {"workers": self.workers > 1, "vllm.own_replicas": self.vllm.own_replicas}
-        if self.backend == "local" and (wish := next(filter(wishes.get, wishes), None)):
-            raise ValueError(f"`{wish}` needs worker processes, so set `backend: fsdp`")
+        uses = {"workers": self.workers > 1, "vllm.own_replicas": self.vllm.own_replicas}
+        if self.backend == "local" and (name := next(filter(uses.get, uses), None)):
+            raise ValueError(f"`{name}` needs worker processes, so set `backend: fsdp`")
         # Runs of the first release stored the share of 0.5 with either engine.
         if self.engine == "embedded" and self.vllm not in (Vllm(), Vllm(memory_share=0.5)):
             raise ValueError("`vllm` sets up that engine, so remove it or set `engine: vllm`")

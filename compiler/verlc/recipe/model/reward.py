@@ -9,23 +9,35 @@ from pydantic import JsonValue, field_validator
 
 from verlc.recipe.model.base import Count, NonNegative, Positive, Section, Text
 
-BUILT_IN_REWARDS = ("by-data-source", "gsm8k", "math", "addition", "target-length")
+BUILT_IN_MODULES = {
+    "by-data-source": "by_data_source",
+    "gsm8k": "gsm8k",
+    "math": "maths",
+    "addition": "addition",
+    "target-length": "target_length",
+}
+"""Each built-in reward, with its module in `verlc_runtime.rewards`."""
+BUILT_IN_REWARDS = tuple(BUILT_IN_MODULES)
 
 
 class RewardModel(Section):
     """A sequence classifier. Its output on the whole conversation is the score, in place of `function`'s."""
 
     path: Text
+    """A Hugging Face folder or hub id."""
     trust_remote_code: bool = False
+    """Allow the Python code in the model's folder to run."""
 
 
 class LengthPenalty(Section):
     """DAPO's penalty: it grows from 0 to `factor` over the last `buffer_tokens` before `max_tokens`."""
 
     buffer_tokens: Count
+    """The number of tokens over which the penalty grows."""
     max_tokens: Count | None = None
-    """`sampling.max_response_tokens` if null."""
+    """The length at which the penalty reaches `factor`; `sampling.max_response_tokens` if null."""
     factor: NonNegative = 1.0
+    """The penalty at `max_tokens`."""
 
 
 class Reward(Section):
@@ -36,7 +48,9 @@ class Reward(Section):
     """`verl`: keywords `data_source`, `solution_str`, `ground_truth` and `extra_info`, giving a number or a dict with
     `score`. `easyr1`: dicts of `response`, `response_length` and `ground_truth`, giving dicts with `overall`."""
     kwargs: dict[str, JsonValue] = {}
+    """Extra keyword arguments for the function."""
     skip_special_tokens: bool = True
+    """Remove special tokens from the response before the function sees it."""
     timeout_seconds: Positive | None = 600.0
     """A call that takes longer stops the run. Null waits for ever."""
     concurrency: Count = 64

@@ -1,29 +1,38 @@
-"""What surrounds training without changing what is learned."""
+"""Validation, logging and checkpoints, which do not change what is learned."""
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
 from verlc.recipe.model.base import Count, NonNegative, Positive, Section, Share, Text
+
+Logger = Literal["console", "file", "mlflow", "swanlab", "tensorboard", "wandb"]
+LOGGERS = get_args(Logger)
 
 
 class Validation(Section):
     data: Annotated[list[Text], Field(min_length=1)]
     """As `data.train`, and read with the same settings. A folder gives its validation split, or else its test split."""
     every: Count | None = None
-    """In iterations."""
+    """Validate after every this many iterations."""
     before_training: bool = True
+    """Validate once before the first iteration."""
     at_end: bool = True
+    """Validate once after the last iteration."""
     only: bool = False
     """Validate once, and do not train."""
     max_rows: Count | None = None
+    """Use only this many rows."""
     samples_per_prompt: Count = 1
+    """The number of responses to each prompt."""
     temperature: NonNegative = 0.0
-    """0 is greedy."""
+    """The sampling temperature. 0 is greedy."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """As `sampling.top_p`."""
     top_k: Count | None = None
+    """As `sampling.top_k`."""
     logged_samples: Annotated[int, Field(ge=0)] = 0
     """How many responses go to the loggers."""
 
@@ -31,8 +40,10 @@ class Validation(Section):
 class Logging(Section):
     """The run folder holds every metric, whatever is chosen here."""
 
-    to: list[Literal["console", "file", "mlflow", "swanlab", "tensorboard", "wandb"]] = ["console"]
+    to: list[Logger] = ["console"]
+    """Where the metrics go."""
     project: Text = "verlc"
+    """The project's name in those services."""
     token_records: Share = 1.0
     """The share of groups whose tokens and per-token figures go into the run folder. Text and scores always do."""
 
@@ -41,8 +52,8 @@ class Checkpoints(Section):
     """The end of a run is always saved."""
 
     every: Count | None = None
-    """In iterations."""
+    """Save after every this many iterations."""
     minutes: Positive | Literal["auto"] | None = "auto"
     """The most work that may be unsaved. `auto` is 15, or more where saving would take over 2% of the time."""
     keep: Count | None = None
-    """Only so many of the newest stay. Null keeps all that `every` asks for."""
+    """Only this many of the newest are kept. Null keeps all that `every` asks for."""

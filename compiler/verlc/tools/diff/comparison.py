@@ -1,140 +1,159 @@
-"""The differences between two sides, with what is learned apart from the rest."""
+"""The differences between two jobs, with those in what is learned listed separately."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
+from verlc.core.trees import is_under, map_text
 from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.lint.rules.ignored.idle import is_revived
-from verlc.recipe.fields import recipe_fields
+from verlc.recipe.normal import RecipeValues, differing, is_learned
 from verlc.recipe.problems import is_open
-from verlc.tools.diff.meaning import is_under
-from verlc.tools.diff.sides import LABELS, Side
+from verlc.tools.importing.normalised import NormalisedJob, labels_of
+from verlc.tools.migrate.rules import changes_of_meaning
+from verlc.tools.plan.planned_job import learned_micro_batches
 from verlc.upstream.compose.entries import upstream_name
-from verlc.upstream.detect.fork_code import lacking, named
-from verlc.upstream.lower.classify import Field
+from verlc.upstream.detect.fork_code import fork_code, lacking, named
+from verlc.upstream.lower.report import BUILT_IN_SCORERS, NO_EFFECT_CLASSES, PLACEMENT_CLASSES, ClassifiedKey
 from verlc.upstream.placement import placement_keys
-from verlc.upstream.verl.lower.reward import BUILT_IN_SCORERS
-
-SURROUNDINGS = ("name", "validation", "logging", "checkpoints")
-_BEYOND_THE_RECIPE = ("approximate", "unsupported")
-_PLACEMENT = ("lowered", "distributed-only")
-
-
-class Difference(NamedTuple):
-    key: str
-    """A recipe's key, a field of `UpstreamPlacement`, or an upstream key for what neither holds."""
-    a: Any
-    b: Any
-    """None where the job has no such setting, or it has no effect there."""
-    upstream: tuple[list[str], list[str]] = ([], [])
-    """The keys that each job sets for it."""
-    reason: str | None = None
-    """What differs, where the values do not show it."""
 
 
 @dataclass(frozen=True)
-class Comparison:
-    learned: list[Difference]
-    surroundings: list[Difference]
-    """Validation, logging and checkpoints."""
-    placement: list[Difference]
+class JobDifference:
+    key: str
+    """A recipe's key, a part of upstream's placement, or an upstream key for what neither holds."""
+    a: Any
+    b: Any
+    """Null where the job has no such setting, or it has no effect there."""
+    reason: str | None
+    """What differs, where the values do not show it."""
+    a_keys: list[str] = field(default_factory=list)
+    b_keys: list[str] = field(default_factory=list)
+    """The upstream keys that the job sets for it."""
+
+
+@dataclass(frozen=True)
+class ComparedJob:
+    file: str
+    profile: str
+
+
+@dataclass(frozen=True)
+class JobComparison:
+    a: ComparedJob
+    b: ComparedJob
+    learns_alike: bool
+    """Whether `learned` is empty."""
+    learned: list[JobDifference]
+    """The differences that change what is learned."""
+    surroundings: list[JobDifference]
+    """Those in validation, logging and checkpoints."""
+    placement: list[JobDifference]
+    """Those in where and in what pieces the job runs."""
     notes: list[str]
-    """What the comparison cannot vouch for."""
+    """What the comparison cannot be sure of."""
 
 
-def differing(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[str]:
-    """The keys in which two meanings differ, in a recipe's order."""
-    return [key for key in recipe_fields() if a.get(key) != b.get(key)]
+SCHEMAS = {"diff": ("Two jobs, compared by meaning", JobComparison)}
 
 
-def is_learned(key: str) -> bool:
-    return not is_under(key, *SURROUNDINGS, "placement")
-
-
-def compare(a: Side, b: Side, changes: Mapping[str, str] | None = None) -> Comparison:
-    """`changes` are what the two releases do differently beyond a recipe, by upstream key."""
-    left, right = ({key: _restored(value, side) for key, value in side.meaning.items()} for side in (a, b))
-    if a.system != b.system:
-        # Only the runtime reads these, and `UpstreamPlacement` has what upstream shares with it.
-        # Upstream cannot tell checkpointing that is asked for from its default, so only turning it off counts.
-        left, right = (
-            {
-                key: value
-                for key, value in each.items()
-                if not is_under(key, "placement") or (key.endswith("checkpointing") and value is False)
-            }
-            for each in (left, right)
-        )
-    elif a.config and b.config:
-        for meaning, side, config in ((left, a, a.config), (right, b, b.config)):
-            meaning |= {key: _restored(config.get(own), side) for key, own in LABELS.items()}
+def compare(a: NormalisedJob, b: NormalisedJob) -> JobComparison:
+    left, right = _comparable(a, b), _comparable(b, a)
     found = [
-        Difference(key, left.get(key), right.get(key), (_keys_for(a, key), _keys_for(b, key)))
+        JobDifference(key, left.get(key), right.get(key), None, _keys_for(a, key), _keys_for(b, key))
         for key in differing(left, right)
     ]
     learned = [each for each in found if is_learned(each.key)]
-    shown = {key for each in found for keys in each.upstream for key in keys}
-    # Across systems an approximated key has no twin to be held against.
-    kinds = _BEYOND_THE_RECIPE if a.system == b.system else ("unsupported",)
-    beyond = [each for each in _upstream_differences(a, b, kinds) if each.key not in shown]
     placement = [each for each in found if is_under(each.key, "placement")]
-    shown |= {each.key for each in beyond}
-    if a.config or b.config:
-        placement += [each for each in _placement(a, b) if each.key not in shown]
-    surroundings = [each for each in found if is_under(each.key, *SURROUNDINGS)]
-    cuts = [
-        Difference(f"{name} micro-batch", size, b.cuts[name])
-        for name, size in a.cuts.items()
-        if b.cuts.get(name, size) != size
-    ]
-    learned += [*beyond, *cuts, *_code(a, b), *_unknown_words(a, b)]
+    reporting = [each for each in found if each not in (*learned, *placement)]
+
+    shown = {key for each in found for key in (*each.a_keys, *each.b_keys)}
+    # An approximated key can be compared only with the same key of the same system.
+    kinds = ("approximate", "unsupported") if a.system == b.system else ("unsupported",)
+    beyond = [each for each in _upstream_differences(a, b, kinds) if each.key not in shown]
     listed = {each.key for each in beyond}
-    for key, reason, target in (*_approximations(a, b), *((key, why, None) for key, why in (changes or {}).items())):
+    if a.config or b.config:
+        placement += [each for each in _placement(a, b) if each.key not in shown | listed]
+    learned += [*beyond, *_micro_batches(a, b), *_code(a, b), *_unknown_words(a, b)]
+    for key, reason, target in (*_approximations(a, b), *_changes_between_releases(a, b)):
         if key not in listed:
             listed.add(key)
             old, new = (_restored(side.config.get(key), side) if side.config else None for side in (a, b))
-            is_around = ".val_" in key or (target and not is_learned(target))
-            (surroundings if is_around else learned).append(Difference(key, old, new, reason=reason))
-    return Comparison(learned, surroundings, placement, list(_notes(a, b)))
+            only_reports = ".val_" in key or (target and not is_learned(target))
+            (reporting if only_reports else learned).append(JobDifference(key, old, new, reason))
+    first, second = (ComparedJob(side.name, side.profile_id) for side in (a, b))
+    return JobComparison(first, second, not learned, learned, reporting, placement, list(_notes(a, b)))
 
 
-def _approximations(a: Side, b: Side) -> Iterator[tuple[str, str, str | None]]:
-    """What only one job does otherwise than the recipe that it is compared as: its key, how, and the recipe's key."""
-    quirks = [
-        # Both systems may have the same quirk, each told in its own name.
-        {re.sub(r"verl|EasyR1", "", e.verdict.reason): e for e in side.fields if e.verdict.kind == "approximate"}
-        for side in (a, b)
-    ]
-    for name, own, other in zip("AB", quirks, reversed(quirks), strict=True):
-        for quirk, entry in own.items():
+def _comparable(side: NormalisedJob, other: NormalisedJob) -> RecipeValues:
+    recipe = side.recipe
+    if side.system != other.system:
+        # `UpstreamPlacement` has what upstream shares of a recipe's placement. Checkpointing is upstream's default,
+        # so only turning it off counts.
+        recipe = {
+            key: value
+            for key, value in recipe.items()
+            if not is_under(key, "placement") or (key.endswith("checkpointing") and value is False)
+        }
+    elif side.config:
+        recipe = recipe | labels_of(side.config)
+    return dict(_restored(recipe, side))
+
+
+def _approximations(a: NormalisedJob, b: NormalisedJob) -> Iterator[tuple[str, str, str | None]]:
+    """What only one job does differently from its own recipe: the upstream key, the reason, and the recipe's key."""
+
+    def by_reason(side: NormalisedJob) -> dict[str, ClassifiedKey]:
+        # Two systems may give the same reason, each with its own name in it.
+        title = side.config.profile.release["title"] if side.config else ""
+        return {entry.reason.replace(title, ""): entry for entry in side.fields if entry.kind == "approximate"}
+
+    for name, own, other in (("A", by_reason(a), by_reason(b)), ("B", by_reason(b), by_reason(a))):
+        for reason, entry in own.items():
             # The built-in scorers score alike, and a key that is set to null asks for nothing.
-            is_felt = entry.verdict.reason != BUILT_IN_SCORERS and (entry.value is not None or entry.is_default)
-            if is_felt and quirk not in other:
-                yield entry.key, f"only in {name}: {entry.verdict.reason}", entry.verdict.target
+            has_effect = entry.reason != BUILT_IN_SCORERS and (entry.value is not None or entry.is_default)
+            if has_effect and reason not in other:
+                yield entry.key, f"only in {name}: {entry.reason}", entry.target
 
 
-def _code(a: Side, b: Side) -> Iterator[Difference]:
-    """A fork or an entry point of one's own may do anything, so it equals only itself."""
-    if a.code != b.code:
-        left, right = (named(lacking(one.code, other.code)) or None for one, other in ((a, b), (b, a)))
-        yield Difference("fork", left, right, reason="the jobs run different code")
+def _changes_between_releases(a: NormalisedJob, b: NormalisedJob) -> Iterator[tuple[str, str, None]]:
+    if a.config and b.config:
+        yield from ((key, reason, None) for key, reason in changes_of_meaning(a.config, b.config).items())
+
+
+def _micro_batches(a: NormalisedJob, b: NormalisedJob) -> Iterator[JobDifference]:
+    """Their sizes, where both jobs' losses depend on them."""
+    if a.job and b.job:
+        left, right = learned_micro_batches(a.job), learned_micro_batches(b.job)
+        for role, size in left.items():
+            if right.get(role, size) != size:
+                yield JobDifference(f"{role} micro-batch", size, right[role], None)
+
+
+def _code(a: NormalisedJob, b: NormalisedJob) -> Iterator[JobDifference]:
+    """A fork or an entry point of the user's own may do anything, so it equals only itself."""
+    reason, left, right = "the jobs run different code", _fork_code(a), _fork_code(b)
+    if left != right:
+        yield JobDifference("fork", named(lacking(left, right)) or None, named(lacking(right, left)) or None, reason)
     if _own_module(a) != _own_module(b):
-        yield Difference("entry point", _own_module(a), _own_module(b), reason="the jobs run different code")
+        yield JobDifference("entry point", _own_module(a), _own_module(b), reason)
 
 
-def _own_module(side: Side) -> str | None:
+def _fork_code(side: NormalisedJob) -> Mapping[str, str]:
+    target = side.job.only_target() if side.job else None
+    return fork_code(target.choice) if target and target.choice else {}
+
+
+def _own_module(side: NormalisedJob) -> str | None:
     if side.config is None or side.config.role == "trainer":
         return None
     module, release = side.config.launch.module, side.config.profile.base or side.config.profile
-    is_shipped = release.system == "verl" and upstream_name(module) in release.facts("entries")
-    return None if is_shipped else module.removesuffix(".py").replace("/", ".")
+    return None if upstream_name(module) in release.facts("entries") else module.removesuffix(".py").replace("/", ".")
 
 
-def _unknown_words(a: Side, b: Side) -> Iterator[Difference]:
+def _unknown_words(a: NormalisedJob, b: NormalisedJob) -> Iterator[JobDifference]:
     """Such as `$EXTRA`, which could set any key."""
     left, right = (
         [_restored(word.text, side) for word in side.config.launch.words if is_unknown(word.text.partition("=")[0])]
@@ -143,63 +162,55 @@ def _unknown_words(a: Side, b: Side) -> Iterator[Difference]:
         for side in (a, b)
     )
     if left != right:
-        yield Difference("unknown words", left or None, right or None, reason="give their values with --env")
+        yield JobDifference("unknown words", left or None, right or None, "give their values with --env")
 
 
-def _restored(value: Any, side: Side) -> Any:
+def _restored(value: Any, side: NormalisedJob) -> Any:
     """Two unknowns are the same if their shell expressions are."""
-    if isinstance(value, dict):
-        return {name: _restored(item, side) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_restored(item, side) for item in value]
-    if isinstance(value, str):
-        return PLACEHOLDER.sub(lambda found: side.unknowns.get(found[0], found[0]), value)
-    return value
+    return map_text(value, lambda text: PLACEHOLDER.sub(lambda found: side.unknowns.get(found[0], found[0]), text))
 
 
-def _keys_for(side: Side, key: str) -> list[str]:
-    carried = (entry for entry in side.fields if entry.verdict.kind not in ("informational", "ignored-upstream"))
-    return [entry.key for entry in carried if entry.verdict.target and is_under(key, entry.verdict.target)]
+def _keys_for(side: NormalisedJob, key: str) -> list[str]:
+    carried = (entry for entry in side.fields if entry.kind not in NO_EFFECT_CLASSES)
+    return [entry.key for entry in carried if entry.target and is_under(key, entry.target)]
 
 
-def _classed(side: Side, kinds: Iterable[str]) -> dict[str, Any]:
-    def kind_of(entry: Field) -> str:
-        is_read = entry.verdict.kind == "ignored-upstream" and side.config and is_revived(entry.key, side.config)
-        return "unsupported" if is_read else entry.verdict.kind
+def _classed(side: NormalisedJob, kinds: Iterable[str]) -> dict[str, Any]:
+    def kind_of(entry: ClassifiedKey) -> str:
+        is_read = entry.kind == "ignored-upstream" and side.config and is_revived(entry.key, side.config)
+        return "unsupported" if is_read else entry.kind
 
     return {entry.key: _restored(entry.value, side) for entry in side.fields if kind_of(entry) in kinds}
 
 
-def _upstream_differences(a: Side, b: Side, kinds: Iterable[str]) -> Iterator[Difference]:
+def _upstream_differences(a: NormalisedJob, b: NormalisedJob, kinds: Iterable[str]) -> Iterator[JobDifference]:
     """Among the keys of these classes. Within one system, the other job has its own value for each."""
     left, right = _classed(a, kinds), _classed(b, kinds)
-    idle = [_classed(side, ("ignored-upstream",)) for side in (a, b)]
+    ignored = [_classed(side, ("ignored-upstream",)) for side in (a, b)]
 
-    def value(key: str, side: Side, own: Mapping[str, Any], passed_over: Mapping[str, Any]) -> Any:
-        if key in own or key in passed_over or not side.config or a.system != b.system:
+    def value(key: str, side: NormalisedJob, own: Mapping[str, Any], unread: Mapping[str, Any]) -> Any:
+        if key in own or key in unread or not side.config or a.system != b.system:
             return own.get(key)
         return _restored(side.config.get(key), side)
 
     for key in left | right:
-        values = value(key, a, left, idle[0]), value(key, b, right, idle[1])
+        values = value(key, a, left, ignored[0]), value(key, b, right, ignored[1])
         if values[0] != values[1]:
-            yield Difference(key, *values)
+            yield JobDifference(key, *values, None)
 
 
-def _placement(a: Side, b: Side) -> Iterator[Difference]:
-    left, right = (_restored(asdict(side.cluster), side) for side in (a, b))
-    yield from (Difference(name, left[name], right[name]) for name in left if left[name] != right[name])
+def _placement(a: NormalisedJob, b: NormalisedJob) -> Iterator[JobDifference]:
+    left, right = (_restored(asdict(side.placement), side) for side in (a, b))
+    yield from (JobDifference(name, left[name], right[name], None) for name in left if left[name] != right[name])
     if a.config and b.config and a.system == b.system:
         carried = {key.lstrip("+") for keys in placement_keys(a.config.profile).values() for key in keys}
-        yield from (each for each in _upstream_differences(a, b, _PLACEMENT) if each.key not in carried)
+        yield from (each for each in _upstream_differences(a, b, PLACEMENT_CLASSES) if each.key not in carried)
 
 
-def _notes(a: Side, b: Side) -> Iterator[str]:
+def _notes(a: NormalisedJob, b: NormalisedJob) -> Iterator[str]:
     names = (a.name, b.name) if a.name != b.name else "AB"
     for name, side in zip(names, (a, b), strict=True):
         yield from (f"{name}: {note}" for note in side.notes)
-        unbound = [
-            entry.key for entry in side.fields if entry.verdict.kind == "needs-input" and not entry.verdict.target
-        ]
-        if unknown := [*(key for key, value in side.meaning.items() if is_open(value) and is_learned(key)), *unbound]:
+        unbound = [entry.key for entry in side.fields if entry.needs_a_variable]
+        if unknown := [*(key for key, value in side.recipe.items() if is_open(value) and is_learned(key)), *unbound]:
             yield f"{name}: verlc cannot know {', '.join(f'`{key}`' for key in unknown)} (see --env)"

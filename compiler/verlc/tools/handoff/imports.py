@@ -44,7 +44,7 @@ def _imported(path: Path, name: str) -> Iterator[str]:
             warnings.simplefilter("ignore")
             tree = ast.parse(path.read_bytes())
     except (SyntaxError, ValueError, RecursionError) as error:
-        raise VerlcError(f"{path} is not valid Python: {error}", "mend it") from None
+        raise VerlcError(f"{path} is not valid Python: {error}", "fix it") from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from verlc.core.trees import map_text, set_at, value_at
 from verlc.recipe.model import Data, Recipe
+from verlc.recipe.normal import largest_rank
 from verlc.tools.handoff.reward import ENTRY, FUNCTIONS
-from verlc.upstream.lower.overlay import overlay_of
+from verlc.upstream.key_table import key_table
 from verlc.upstream.profiles import Profile
 
 TRAIN, VALIDATION = "data/train.parquet", "data/validation.parquet"
@@ -18,10 +20,13 @@ _PATHS = ("model.path", "model.lora.adapter", "critic.path", "reward.model.path"
 
 
 @dataclass(frozen=True)
-class Layout:
+class BundleLayout:
     profile: Profile
     adapter: Mapping[str, Any] | None
     """PEFT's config, if the policy travels as a base and an adapter."""
+    nodes: int | None
+    gpus: int | None
+    """On each node. None keeps the run's number."""
 
     @property
     def model(self) -> str:
@@ -29,46 +34,45 @@ class Layout:
 
     def recipe(self, source: Recipe) -> Recipe:
         """The job that goes on from the bundle, with paths from its top. Its data and reward are the target's kind."""
-        system, tree = self.profile.system, source.model_copy(update={"critic": source.active_critic}).model_dump()
+        table, tree = key_table(self.profile), source.model_copy(update={"critic": source.active_critic}).model_dump()
         model, reward = tree["model"], tree["reward"]
         model |= {"path": self.model, "tokenizer": None}
         if self.adapter:
-            # vLLM sizes its slots from the job's rank, whatever the adapter says.
-            rank = max([self.adapter["r"], *(self.adapter.get("rank_pattern") or {}).values()])
-            model["lora"] |= {"adapter": ADAPTER, "rank": rank, "alpha": self.adapter["lora_alpha"]}
+            model["lora"] |= {
+                "adapter": ADAPTER,
+                "rank": largest_rank(self.adapter),
+                "alpha": self.adapter["lora_alpha"],
+            }
         else:
             model |= {"config_overrides": {}, "lora": model["lora"] and {**model["lora"], "adapter": None}}
         if critic := tree["critic"]:
             critic |= {"path": CRITIC, "lora": critic["lora"] and {**critic["lora"], "adapter": None}}
         tree["data"] |= {name: Data.model_fields[name].default for name in (*_IN_THE_FILES, "chat_template")}
-        tree["data"] |= {"train": [TRAIN], "layout": system}
+        tree["data"] |= {"train": [TRAIN], "layout": table.behaviour.data_layout}
         if tree["validation"]:
             tree["validation"]["data"] = [VALIDATION]
         if reward["model"]:
             reward["model"]["path"] = REWARD_MODEL
         else:
-            reward |= {"function": f"{ENTRY}:{FUNCTIONS[system]}", "signature": system}
+            reward["function"] = f"{ENTRY}:{FUNCTIONS[table.behaviour.reward_signature]}"
+            reward["signature"] = table.behaviour.reward_signature
         tree["placement"] |= {"device": "auto", "precision": "auto"}
-        if system == "easyr1":
+        if "reward.length_penalty" not in table.fields:
+            # The reward's adapter applies it.
             reward["length_penalty"] = None
         return Recipe.model_validate(tree)
 
 
-def loads_adapters(profile: Profile) -> bool:
-    engine = overlay_of(profile).engines.get("fsdp")
-    return bool(profile.system == "verl" and engine and engine.lora and engine.lora.adapter)
+def keeps_adapter(trained: Recipe, recipe: Recipe, profile: Profile) -> bool:
+    """Whether the job upstream can go on training the run's adapter."""
+    lora = trained.model.lora
+    return bool(lora) and lora == recipe.model.lora and "model.lora.adapter" in key_table(profile).rows()
 
 
 def rooted(recipe: Recipe, folder: Path) -> Recipe:
-    """A bundle's recipe with whole paths."""
+    """A bundle's recipe with absolute paths."""
     tree = recipe.model_dump(exclude_defaults=True)
     for key in (*_PATHS, "data.train", "validation.data"):
-        *sections, name = key.split(".")
-        section = tree
-        for each in sections:
-            section = section.get(each) or {}
-        if isinstance(value := section.get(name), list):
-            section[name] = [str(folder / entry) for entry in value]
-        elif value and (key != "reward.function" or ":" in value):
-            section[name] = str(folder / value)
+        if (value := value_at(tree, key, None)) and (key != "reward.function" or ":" in value):
+            set_at(tree, key, map_text(value, lambda path: str(folder / path)))
     return Recipe.model_validate(tree)

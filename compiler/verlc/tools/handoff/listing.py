@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,32 @@ from verlc.core.errors import InputError, VerlcError
 
 BUNDLE, WEIGHTS = "provenance/bundle.json", "verlc-export.json"
 FORMATS = {BUNDLE: ("bundle_format", 1), WEIGHTS: ("export_format", 1)}
-EXPORT_AGAIN = "copy the folder again, or export it anew"
+EXPORT_AGAIN = "copy or export the folder again"
+
+
+@dataclass(frozen=True)
+class FileChecksum:
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class RunOrigin:
+    run_id: str
+    identity: str
+    """The checkpoint's digest."""
+    iterations: int
+    actor_updates: int
+    checkpoint: str | None = None
+    """Its name. An earlier export, which lacks it, is of `final`."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    verlc_version: str
+    run: RunOrigin
+    files: dict[str, FileChecksum]
+    """Every other file of the folder, by its path from there."""
 
 
 def files_in(folder: Path) -> list[str]:
@@ -23,17 +49,21 @@ def files_in(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in found if path.parent.name != "__pycache__")
 
 
-def mark_of(path: Path) -> dict[str, Any]:
+def checksum_of(path: Path) -> FileChecksum:
     digest = hashlib.sha256()
     with path.open("rb") as file:
         for block in iter(lambda: file.read(1 << 20), b""):
             digest.update(block)
-    return {"size": path.stat().st_size, "sha256": digest.hexdigest()}
+    return FileChecksum(path.stat().st_size, digest.hexdigest())
 
 
-def write_listing(folder: Path, name: str, facts: Mapping[str, Any]) -> dict[str, Any]:
+def checksums_in(folder: Path) -> dict[str, FileChecksum]:
+    return {name: checksum_of(folder / name) for name in files_in(folder)}
+
+
+def write_listing(folder: Path, name: str, facts: Mapping[str, Any]) -> dict[str, Any]:  # forwarded
     key, version = FORMATS[name]
-    marks = {file: mark_of(folder / file) for file in files_in(folder)}
+    marks = {file: asdict(checksum) for file, checksum in checksums_in(folder).items()}
     listing = {key: version, "verlc_version": __version__, **facts, "files": marks}
     (folder / name).write_text(json.dumps(listing, indent=2) + "\n")
     return listing

@@ -1,5 +1,6 @@
-"""A bundle's reward/ folder: the run's own code, translate's adapter, and an entry that joins them."""
+"""A bundle's reward/ folder: the run's own code, the reward adapter, and an entry that joins them."""
 
+import re
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,41 +9,34 @@ from typing import Any
 from verlc.core import errors
 from verlc.core.credentials import credentials_in
 from verlc.core.errors import InputError, VerlcError
-from verlc.recipe.model import Recipe
+from verlc.recipe.model import BUILT_IN_REWARDS, Recipe
 from verlc.tools.handoff.imports import module_files, with_local_imports
-from verlc.tools.translate import adapter
-from verlc.tools.translate.rewards import BUILT_IN_MODULES, SETTINGS_LINE
+from verlc.upstream.raising.rewards import ADAPTER_TEMPLATE, BUILT_IN_PACKAGE, importable, with_settings
 
 ENTRY, SOURCE = "reward/reward.py", "reward/source"
 FUNCTIONS = {"verl": "compute_score", "easyr1": "compute_scores"}
-_RUNTIME, _COPY = "verlc_runtime.rewards.", "verlc_rewards"
+"""The entry's function for each signature."""
+_RUNTIME, _COPY = f"{BUILT_IN_PACKAGE}.", "verlc_rewards"
 _USE_SIGNALS = ("maths", "by_data_source")
-_ALSO_IMPORTS = {
-    "maths": ["spelling"],
-    "by_data_source": ["addition", "geometry", "gsm8k", "numina", "spelling", "target_length"],
-}
 
 
-def packs_rows(recipe: Recipe, system: str) -> bool:
-    """EasyR1 hands a reward only the answer column, so that column takes all that a verl reward is given."""
-    return system == "easyr1" and signature_of(recipe) == "verl"
+def packs_rows(recipe: Recipe, target: str) -> bool:
+    """`target` is the signature with which upstream calls the reward. EasyR1's passes only the answer column."""
+    return (signature_of(recipe), target) == ("verl", "easyr1")
 
 
 def signature_of(recipe: Recipe) -> str:
-    return "verl" if recipe.reward.function in BUILT_IN_MODULES else recipe.reward.signature
+    return "verl" if recipe.reward.function in BUILT_IN_REWARDS else recipe.reward.signature
 
 
 def location_of(recipe: Recipe) -> tuple[str, str]:
     """The file or package, and the function's name."""
-    function = recipe.reward.function
-    if function in BUILT_IN_MODULES:
-        return f"pkg://{_RUNTIME}{BUILT_IN_MODULES[function]}", "compute_score"
-    place, _, name = function.rpartition(":")
+    place, _, name = importable(recipe.reward.function).rpartition(":")
     return place, name
 
 
 def reward_files(
-    recipe: Recipe, place: str, system: str, tokenizer: str, home: Path
+    recipe: Recipe, place: str, target: str, tokenizer: str, home: Path
 ) -> tuple[dict[str, bytes], list[str]]:
     """By their path in the bundle, and the package to install if the reward is in one.
 
@@ -50,7 +44,7 @@ def reward_files(
     """
     name, packages = location_of(recipe)[1], []
     module = place.removeprefix("pkg://").replace("/", ".")
-    settings: dict[str, Any] = {"signature": signature_of(recipe), "packed": packs_rows(recipe, system)}
+    settings: dict[str, Any] = {"signature": signature_of(recipe), "packed": packs_rows(recipe, target)}
     if place.startswith("pkg://") and module.startswith(_RUNTIME):
         own = module.removeprefix(_RUNTIME)
         sources, place = dict(_built_in(own)), f"pkg://{_COPY}.{own}"
@@ -72,16 +66,11 @@ def reward_files(
         "trust_remote_code": recipe.model.trust_remote_code,
         "max_response_tokens": limit,
     }
-    if system == "easyr1" and (penalty := recipe.reward.length_penalty):
+    if target == "easyr1" and (penalty := recipe.reward.length_penalty):
         settings["length_penalty"] = {**penalty.model_dump(), "max_tokens": penalty.max_tokens or limit}
-    files = {ENTRY: _entry_text(settings).encode(), "reward/adapter.py": Path(adapter.__file__).read_bytes()}
+    entry = with_settings(Path(__file__).with_name("entry.py"), settings)
+    files = {ENTRY: entry.encode(), "reward/adapter.py": ADAPTER_TEMPLATE.read_bytes()}
     return files | {f"{SOURCE}/{name}": code for name, code in sources.items()}, packages
-
-
-def _entry_text(settings: dict[str, Any]) -> str:
-    template = Path(__file__).with_name("entry.py").read_text(encoding="utf-8")
-    entries = [f"    {name!a}: {value!a}," for name, value in settings.items()]
-    return template.replace(SETTINGS_LINE, "\n".join([SETTINGS_LINE.removesuffix("}\n"), *entries, "}\n"]))
 
 
 def _built_in(module: str) -> Iterator[tuple[str, bytes]]:
@@ -90,8 +79,13 @@ def _built_in(module: str) -> Iterator[tuple[str, bytes]]:
     folder = Path(runtime.origin).with_name("rewards")
     yield f"{_COPY}/__init__.py", b""
     yield f"{_COPY}/errors.py", Path(errors.__file__).read_bytes()
-    for name in ["answers", module, *_ALSO_IMPORTS.get(module, ())]:
+    modules = {file.stem for file in folder.glob("*.py")}
+    needed = list(dict.fromkeys(["answers", module]))
+    for name in needed:
         text = (folder / f"{name}.py").read_text(encoding="utf-8")
+        # `by_data_source` names its scorers' modules in strings.
+        named = re.findall(rf'(?:{re.escape(_RUNTIME)}|")(\w+)', text)
+        needed += [other for other in dict.fromkeys(named) if other in modules and other not in needed]
         moved = text.replace(_RUNTIME, f"{_COPY}.").replace("from verlc.core.errors ", f"from {_COPY}.errors ")
         yield f"{_COPY}/{name}.py", moved.encode()
 

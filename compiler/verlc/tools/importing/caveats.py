@@ -1,14 +1,15 @@
-"""What an import cannot vouch for: code that verlc has not read, and words that it could not apply."""
+"""What an import cannot be sure of: code that verlc has not read, and words that it could not apply."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+from verlc.core.trees import is_under
 from verlc.core.unknown import is_unknown
 from verlc.upstream.config import Config
 from verlc.upstream.detect import Choice
-from verlc.upstream.lower.classify import Field
-from verlc.upstream.lower.state import Lowering, Verdict
+from verlc.upstream.lower.report import ClassifiedKey, Verdict
+from verlc.upstream.lower.state import Lowering
 
 
 def caveats_of(job: Lowering, choice: Choice | None) -> Iterator[str]:
@@ -22,21 +23,20 @@ def caveats_of(job: Lowering, choice: Choice | None) -> Iterator[str]:
         yield f"`{module}` is an entry point of its own, which may do anything; the recipe has the maths of {release}"
 
 
-def foreign_trainer(job: Lowering) -> Iterator[Field]:
+def foreign_trainer(job: Lowering) -> Iterator[ClassifiedKey]:
     """One of upstream's other trainers, if its loop is not the runtime's."""
     if job.entry and job.entry.unsupported:
         launch = job.config.launch
         verdict = Verdict("unsupported", job.entry.unsupported, feature=job.entry.feature)
-        yield Field("module", launch.module, verdict, launch.position, is_default=False)
+        yield ClassifiedKey("module", launch.module, verdict, launch.position)
 
 
-def unapplied_words(job: Lowering, config: Config) -> Iterator[Field]:
-    """Words that composing passed over without an error. `config` is the job's as composed."""
-    applied = [f"{setting.key}." for setting in config.settings]
+def unapplied_words(job: Lowering, config: Config) -> Iterator[ClassifiedKey]:
+    """Words that composing skipped without an error. `config` is the job's as composed."""
     explained = False
     for word in config.launch.words:
         key = word.text.partition("=")[0].lstrip("+~")
-        if any(other.startswith(f"{key}.") for other in applied):
+        if any(is_under(setting.key, key) for setting in config.settings):
             continue
         if is_unknown(key) and config.partial:
             reason = f"{job.why_open(key)}, and it could set any key; give it a value, even an empty one"
@@ -48,11 +48,11 @@ def unapplied_words(job: Lowering, config: Config) -> Iterator[Field]:
         else:
             continue
         explained |= is_unknown(word.text)
-        yield Field(key, word.text if is_unknown(key) else word.text.partition("=")[2], verdict, word.position, False)
+        yield ClassifiedKey(key, word.text if is_unknown(key) else word.text.partition("=")[2], verdict, word.position)
     if config.partial and not explained:
         verdict = Verdict(
             "unsupported",
-            "part of the config is out of sight, and could set any key",
+            "verlc cannot read part of the config, which could set any key",
             feature="a config that is out of sight",
         )
-        yield Field("module", config.launch.module, verdict, config.launch.position, is_default=False)
+        yield ClassifiedKey("module", config.launch.module, verdict, config.launch.position)

@@ -1,7 +1,7 @@
 """The copy of an input that is stored beside a recipe or in a run.
 
-No list of shapes knows every secret. So a script keeps what decides its launch and what is plainly harmless, and every
-other value is withheld.
+No list of patterns finds every secret. So the copy of a script keeps the values that its launch depends on and those
+that are plainly harmless, and withholds all others.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from verlc.core.secrets import WITHHELD, without_strays
 from verlc.core.source import Position
@@ -17,9 +17,7 @@ from verlc.core.unknown import PLACEHOLDER
 from verlc.frontend.shell import syntax
 from verlc.frontend.shell.limits import Budget
 from verlc.frontend.shell.parser import parse
-
-if TYPE_CHECKING:
-    from verlc.lint.job import Job
+from verlc.lint.job import Job
 
 _TAKES_NO_SECRET = re.compile(
     r"set|shopt|shift|exit|return|break|continue|unset|trap|wait|sleep|ulimit|umask|cd|pushd|popd|source|\.|test|\[|read"
@@ -44,7 +42,7 @@ def storable_copy(job: Job) -> str:
     needed = "\n".join([*modules, *(word.text for launch in launches for word in launch.words)])
     text = job.secrets.mask(job.source.text)
     if job.is_script:
-        return without_strays(_Script(text, needed, modules).copy(), needed)
+        return without_strays(_ScriptCopier(text, needed, modules).copy(), needed)
     return without_strays(text, "\n".join([needed, *(str(dict(config.values)) for config in job.configs)]))
 
 
@@ -53,11 +51,11 @@ class _Offsets:
         return Position("", 0, start, end - start)
 
 
-class _Script:
+class _ScriptCopier:
     def __init__(self, text: str, needed: str, modules: set[str]) -> None:
         self._text, self._needed, self._modules = text, needed, modules
         self._words: dict[str | None, list[syntax.Word]] = defaultdict(list)
-        """By the variable that they are assigned to: "" if the script's course depends on them, None if it does not."""
+        """By the variable that they are assigned to. Others are under "" if the launch needs them, or under None."""
 
     def copy(self) -> str:
         program = parse(re.sub("[\r\ufeff]", " ", self._text), _Offsets(), Budget("the script"))

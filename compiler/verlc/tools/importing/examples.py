@@ -2,36 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+# Before Python 3.12, pydantic makes a schema only from this TypedDict.
+from typing_extensions import NotRequired, TypedDict
 
 from verlc.core.files import bundled, read_bundled
+from verlc.core.source import COMMAND_LINE
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import load_profile
+
+EXAMPLE_DATA = "data/rl-prompts.parquet"
+
+
+class Adaptation(TypedDict):
+    key: str
+    value: Any
+    upstream: NotRequired[Any]
+    """The value in upstream's script, which may be null. It is left out for a key that only the user changed."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class ExampleProvenance:
+    provenance_format: Literal[1]
+    example: str
+    profile: str
+    repository: str
+    commit: str
+    script: str
+    """The upstream script that the example is modelled on."""
+    sha256: str
+    adaptations: list[Adaptation]
+    """Each key in which the job differs from that script."""
+
+
+SCHEMAS = {"example-provenance": ("X.example-provenance.json, where a bundled example comes from", ExampleProvenance)}
 
 
 def example_path(name: str) -> Path:
     return bundled("examples") / f"{name}.verl.yaml"
 
 
-def provenance(name: str, config: Config, overridden: Collection[str]) -> dict[str, Any]:
-    """The upstream script that an example is modelled on, and how this job differs, the user's keys included."""
+def provenance(name: str, config: Config) -> ExampleProvenance:
     record = read_bundled(bundled("examples") / "provenance.toml")
     adaptations = {
-        key: {"key": key, "upstream": None if value == "null" else value, "reason": group["reason"]}
+        key: Adaptation(
+            key=key, upstream=None if value == "null" else value, reason=group["reason"], value=config.get(key)
+        )
         for group in record["adaptations"]
         for key, value in (group.get("upstream", {}) | group.get(name, {})).items()
     }
-    for key in overridden:
-        adaptations[key] = {**adaptations.get(key, {"key": key}), "reason": "an override on the command line"}
-    identity = load_profile(record["profile"]).identity
-    return {
-        "provenance_format": 1,
-        "example": name,
-        "profile": identity["id"],
-        "repository": identity["repository"],
-        "commit": identity["commit"],
-        **record["examples"][name],
-        "adaptations": [{**entry, "value": config.get(key)} for key, entry in adaptations.items()],
-    }
+    for key, _, position, _ in config.settings:
+        if position and position.file == COMMAND_LINE:
+            adaptation = adaptations.setdefault(key, Adaptation(key=key, reason="", value=config.get(key)))
+            adaptation["reason"] = "an override on the command line"
+    source = load_profile(record["profile"]).identity
+    script, sha256 = record["examples"][name]["script"], record["examples"][name]["sha256"]
+    return ExampleProvenance(
+        1, name, source["id"], source["repository"], source["commit"], script, sha256, list(adaptations.values())
+    )

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.errors import VerlcError
+from verlc.core.trees import nest
+from verlc.lint.job import Job
+from verlc.recipe.fields import owning_key, recipe_fields
 from verlc.recipe.model import RECIPE_FORMAT
 from verlc.recipe.problems import NEEDS_VALUE, validate_tree
 from verlc.tools.importing.caveats import caveats_of, foreign_trainer, unapplied_words
 from verlc.upstream.config import Config
-from verlc.upstream.easyr1.lower import lower_easyr1
-from verlc.upstream.lower.classify import Field, apply_limits, list_fields
-from verlc.upstream.lower.moves import nest
-from verlc.upstream.lower.report import Status
-from verlc.upstream.lower.state import Files, Lowering
+from verlc.upstream.dialect import dialect_of
+from verlc.upstream.lower.classify import apply_limits, list_fields
+from verlc.upstream.lower.report import ClassifiedKey, Status
+from verlc.upstream.lower.state import Files, Lowerer, Lowering
 from verlc.upstream.profiles import Profile
-from verlc.upstream.verl.lower import lower_verl
+from verlc.upstream.targets import Target
 
-if TYPE_CHECKING:
-    from verlc.lint.job import Job, Target
-
-_DIALECTS = {"verl": lower_verl, "easyr1": lower_easyr1}
 _ALL_FILES = Files()
 _HOW_IT_WAS_SAVED = ("crlf-line-endings", "byte-order-mark")
 
@@ -33,7 +31,7 @@ class Import:
     status: Status
     profile: Profile | None
     diagnostics: list[Diagnostic]
-    fields: list[Field] = field(default_factory=list)
+    fields: list[ClassifiedKey] = field(default_factory=list)
     recipe: dict[str, Any] | None = None
     """Nested, with `???` or a placeholder where input is needed. None unless the status allows a recipe."""
     comments: dict[str, str] = field(default_factory=dict)
@@ -60,21 +58,23 @@ def import_job(job: Job, files: Files = _ALL_FILES) -> Import:
     _reject_bad_values(lowering, tree)
 
     fields = [*list_fields(lowering), *foreign_trainer(lowering)]
-    doubts = errors_that_cloud(job)
+    doubts = config_errors(job)
     fields += [] if doubts else unapplied_words(lowering, target.config)
     caveats = list(caveats_of(lowering, target.choice))
-    classes = {entry.verdict.kind for entry in fields}
+    classes = {entry.kind for entry in fields}
     diagnostics = _with_meaningless(job, lowering)
     if doubts or lowering.meaningless:
         return Import("invalid", profile, diagnostics, fields, caveats=caveats)
     if "unsupported" in classes:
         return Import("unsupported", profile, diagnostics, fields, caveats=caveats, values=lowering.recipe)
     status: Status = "needs-input" if "needs-input" in classes else "ready"
-    return Import(status, profile, diagnostics, fields, tree, lowering.comments, caveats, lowering.recipe)
+    order = list(recipe_fields())
+    comments = dict(sorted(lowering.comments.items(), key=lambda item: order.index(owning_key(item[0]))))
+    return Import(status, profile, diagnostics, fields, tree, comments, caveats, lowering.recipe)
 
 
-def errors_that_cloud(job: Job) -> list[Diagnostic]:
-    """Those that leave the config in doubt. A script saved on Windows stops bash, and is read as its clean twin."""
+def config_errors(job: Job) -> list[Diagnostic]:
+    """Those that leave the config in doubt. Windows line endings stop bash, but verlc can still read the script."""
     return [found for found in job.load_errors if found.code not in _HOW_IT_WAS_SAVED]
 
 
@@ -89,12 +89,13 @@ def is_other_program(job: Job, target: Target) -> bool:
 def lower_config(config: Config, unknowns: Mapping[str, str], files: Files = _ALL_FILES) -> Lowering:
     lowering = Lowering(config, unknowns, files)
     apply_limits(lowering)
-    _DIALECTS[config.profile.system](lowering)
+    lowerer: Lowerer = dialect_of(config.profile).lowerer
+    lowerer.lower(lowering)
     return lowering
 
 
 def _reject_bad_values(lowering: Lowering, tree: dict[str, Any]) -> None:
-    """Say of an upstream key what the recipe's own checks say of its target."""
+    """Report each problem of the recipe at the upstream key that its value came from."""
     for problem in validate_tree(tree)[1]:
         if problem.rule is NEEDS_VALUE or not (keys := lowering.keys_of.get(problem.key)):
             continue
@@ -104,7 +105,7 @@ def _reject_bad_values(lowering: Lowering, tree: dict[str, Any]) -> None:
 
 
 def _with_meaningless(job: Job, lowering: Lowering) -> list[Diagnostic]:
-    """One mistake gives one diagnostic, so a key that upstream's checks already fault is left to them."""
+    """One mistake gives one diagnostic, so a key that upstream's checks already report is left to them."""
     faulted = {key for found in job.diagnostics if found.severity == "error" for key in found.keys}
     faulted |= lowering.config.doubtful
     faulted |= {key for key, origin in lowering.config.origins.items() if not faulted.isdisjoint(origin.follows)}

@@ -3,77 +3,111 @@
 from __future__ import annotations
 
 import json
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from verlc.core.diagnostics import Diagnostic, errors_in
 from verlc.core.errors import InputError
 from verlc.core.files import refuse_existing, replacing, write_text
+from verlc.core.results import jsonable
+from verlc.lint.job import Job
 from verlc.recipe.dump import comment, dump_tree
 from verlc.tools.importing.copies import storable_copy
-from verlc.tools.importing.job import Import
-
-if TYPE_CHECKING:
-    from verlc.lint.job import Job
+from verlc.tools.importing.examples import EXAMPLE_DATA, provenance
+from verlc.tools.importing.job import Import, import_job
+from verlc.tools.importing.report import ImportReport, import_report
+from verlc.upstream.lower.state import Files
 
 
 @dataclass(frozen=True)
-class Outputs:
-    recipe: Path
-    report: Path
-    copy: Path | None
-    stale: Path
-    """Where an earlier recipe goes when a new import yields none."""
-    provenance: Path | None = None
+class WrittenImport:
+    report: ImportReport
+    report_file: Path
+    diagnostics: list[Diagnostic]
+    stale_file: Path | None
+    """Where an earlier recipe was moved, because this import yields none."""
+    next_steps: list[str]
 
 
-def plan_outputs(out: Path, job: Job, result: Import, overwrite: bool, is_example: bool = False) -> Outputs:
-    """Name the files, and refuse before any is written if one of them is in the way."""
+def write_import(job: Job, words: Sequence[str], out: Path, overwrite: bool, example: str | None) -> WrittenImport:
+    """`words` are the job's overrides. Nothing is written if one of the files is in the way."""
+    result = import_job(job, Files(promised=[EXAMPLE_DATA] if example else []))
     if out.is_dir() or not out.name:
         raise InputError(f"{out} is a folder", f"name the recipe's file, as in --out {out / 'recipe.yaml'}")
     stem = out.stem if out.suffix.lower() in (".yaml", ".yml") else out.name
-    inputs = [Path(name) for name in job.reading.sources]
-    copy = None
-    if job.source and result.profile and result.recipe is not None:
-        copy = out.with_name(f"{stem}.{result.profile.system}.{'sh' if job.is_script else 'yaml'}")
-        if _is_same(copy, Path(job.source.name)) or _holds(copy, storable_copy(job)):
-            copy = None
-    report = out.with_name(f"{stem}.import-report.json")
-    provenance = out.with_name(f"{stem}.example-provenance.json") if is_example and result.recipe else None
-    paths = [path for path in (out, report, copy, provenance) if path]
-    for path in paths:
-        if any(_is_same(path, other) for other in inputs):
-            raise InputError(f"{path} is an input of this job, so it cannot be an output", "choose another --out")
+    report, report_file = import_report(job, words, result, out), out.with_name(f"{stem}.import-report.json")
+    texts: dict[Path, str] = {}
+    if result.recipe is not None and (config := job.only_config()):
+        copy, text = (
+            out.with_name(f"{stem}.{config.profile.system}.{'sh' if job.is_script else 'yaml'}"),
+            storable_copy(job),
+        )
+        if job.source and not (_is_same(copy, Path(job.source.name)) or _holds(copy, text)):
+            texts[copy] = text
+        texts[out] = _header(job, result, report_file) + dump_tree(result.recipe, comments=result.comments)
+        if example:
+            texts[out.with_name(f"{stem}.example-provenance.json")] = json_text(provenance(example, config))
+    paths = list(dict.fromkeys([out, report_file, *texts]))
+    refuse_inputs(paths, job.reading.sources)
     if not overwrite:
-        refuse_existing(path for path in paths if not (path == report and _reports_failure(path)))
-    return Outputs(out, report, copy, out.with_name(f"{out.name}.stale"), provenance)
+        refuse_existing(path for path in paths if not (path == report_file and _reports_failure(path)))
+    stale_file = out.with_name(f"{out.name}.stale") if result.recipe is None and out.exists() else None
+    if stale_file:
+        with replacing(stale_file) as temporary:
+            out.replace(temporary)
+    for path, text in (texts | {report_file: json_text(report)}).items():
+        write_text(path, text)
+    return WrittenImport(report, report_file, result.diagnostics, stale_file, list(_next_steps(result, out)))
 
 
-def write_outputs(outputs: Outputs, job: Job, result: Import, report: str) -> None:
-    if result.recipe is not None:
-        if outputs.copy:
-            write_text(outputs.copy, storable_copy(job))
-        write_text(outputs.recipe, _header(outputs, job, result) + dump_tree(result.recipe, comments=result.comments))
-    elif outputs.recipe.exists():
-        with replacing(outputs.stale) as temporary:
-            outputs.recipe.replace(temporary)
-    write_text(outputs.report, report)
+def json_text(result: object) -> str:
+    return json.dumps(jsonable(result), indent=2) + "\n"
 
 
-def _header(outputs: Outputs, job: Job, result: Import) -> str:
+def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[str]) -> None:
+    for path, other in product(outputs, inputs):
+        if _is_same(path, Path(other)):
+            raise InputError(f"{path} is an input of this job, so it cannot be an output", "choose another --out")
+
+
+def _header(job: Job, result: Import, report_file: Path) -> str:
     origin = Path(job.input).name if job.input else "the defaults"
     lines = [
         f"Imported from {origin} ({result.profile and result.profile.id}).",
-        f"{outputs.report.name} says what became of each key.",
+        f"{report_file.name} says what became of each key.",
         *(f"Caution: {caveat}." for caveat in result.caveats),
-    ]
-    # These have no key in the recipe to stand beside.
-    lines += [
-        f"{entry.key}: {entry.verdict.reason}"
-        for entry in result.fields
-        if entry.verdict.kind == "needs-input" and not entry.verdict.target
+        # These have no key in the recipe to stand beside.
+        *(f"{entry.key}: {entry.reason}" for entry in result.fields if entry.needs_a_variable),
     ]
     return "".join(f"{comment(line)}\n" for line in lines)
+
+
+def _next_steps(result: Import, recipe: Path) -> Iterator[str]:
+    if result.recipe is None:
+        yield f"{_remedy(result)}, and import again"
+        return
+    if result.recipe["data"]["train"] == [EXAMPLE_DATA] and not Path(EXAMPLE_DATA).exists():
+        yield f"verlc data sample --reward-profile target-length --rows 8 --out {EXAMPLE_DATA}"
+    if any(entry.needs_a_variable for entry in result.fields):
+        yield "import again with --env NAME=VALUE for the unknowns above, and --overwrite"
+    else:
+        settings = (word for key in result.comments for word in ("--set", f"{key}=..."))
+        yield shlex.join(["verlc", "train", str(recipe), *settings])
+
+
+def _remedy(result: Import) -> str:
+    if result.status == "invalid":
+        if errors_in(result.diagnostics):
+            return "fix the errors above"
+        if any(found.code == "config-unseen" for found in result.diagnostics):
+            return "a recipe needs the whole config, so bring the file in the warning above to this machine"
+        return "fix what the warnings above name, or give your release with --profile"
+    if any(entry.key == "module" and entry.kind == "unsupported" for entry in result.fields):
+        return "start the main trainer, with a config whose files are all on this machine"
+    return "override the unsupported keys after `--`"
 
 
 def _is_same(path: Path, other: Path) -> bool:

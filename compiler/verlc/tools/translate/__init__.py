@@ -1,4 +1,4 @@
-"""Raising a recipe to an upstream profile, and so translating between systems."""
+"""Translating a job to another system or release, by way of a recipe."""
 
 from verlc.tools.translate.outputs import write_translation
 from verlc.tools.translate.translation import Translation, translate, translate_recipe

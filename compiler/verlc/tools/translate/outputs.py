@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,40 +15,40 @@ import yaml
 from verlc import __version__
 from verlc.core.errors import InputError
 from verlc.core.files import refuse_existing, write_text
-from verlc.core.trees import MISSING
+from verlc.core.trees import MISSING, nest
 from verlc.core.unknown import PLACEHOLDER, placeholder
 from verlc.frontend.quoting import join_command, quote_word
+from verlc.lint.results import ReportedError
 from verlc.recipe.dump import comment
-from verlc.tools.diff.stand_ins import HERE, REPORT_NAME, digest, in_folder
-from verlc.tools.translate.data import DATA_STEP
+from verlc.tools.importing.outputs import json_text, refuse_inputs
+from verlc.tools.importing.report import key_report
+from verlc.tools.importing.stand_ins import REPORT_NAME, in_folder
+from verlc.tools.translate.report import JobTranslationReport
 from verlc.tools.translate.translation import Translation
-from verlc.tools.translate.words import literal
-from verlc.upstream.lower.moves import nest
+from verlc.tools.translate.words import literal, raiser_of
+from verlc.upstream.raising.data import DATA_STEP
+from verlc.upstream.raising.state import HERE, digest
 
 SCRIPT, CONFIG = "run.sh", "config.yaml"
 _FIND_HERE = 'here=$(cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd)'
 
 
-def write_translation(
-    translation: Translation, folder: Path, *, overwrite: bool = False, inputs: Collection[str] = ()
-) -> list[Path]:
-    """Nothing is written if a file is in the way, and none of `inputs` is ever replaced."""
+def write_translation(translation: Translation, folder: Path, overwrite: bool = False) -> list[Path]:
+    """Nothing is written if a file is in the way, and no input of the source is ever replaced."""
     if translation.refusal:
         raise translation.refusal
     texts = {SCRIPT: script_text(translation), CONFIG: yaml_text(translation, folder), **translation.files}
     if translation.conversions:
         texts[DATA_STEP] = data_step_text(translation)
-    texts[REPORT_NAME] = json.dumps(report_of(translation, folder), indent=2) + "\n"
-    return write_texts(texts, folder, overwrite, inputs)
+    texts[REPORT_NAME] = json_text(report_of(translation, folder))
+    return write_texts(texts, folder, overwrite, translation.source.input_files)
 
 
 def write_texts(texts: Mapping[str, str], folder: Path, overwrite: bool, inputs: Collection[str]) -> list[Path]:
     if os.path.exists(folder) and not os.path.isdir(folder):
         raise InputError(f"{folder} is a file", "--out names a folder for the translation's files")
     paths = [folder / name for name in texts]
-    for path in paths:
-        if os.path.exists(path) and any(os.path.exists(other) and path.samefile(other) for other in inputs):
-            raise InputError(f"{path} is an input of this job, so it cannot be an output", "choose another --out")
+    refuse_inputs(paths, inputs)
     if not overwrite:
         refuse_existing(paths)
     for path, text in zip(paths, texts.values(), strict=True):
@@ -114,10 +114,10 @@ def yaml_text(translation: Translation, folder: Path) -> str:
         key: _from_the_environment(literal(in_folder(value, place)), translation.source.unknowns)
         for key, value in translation.values.items()
     }
-    facts = profile.overlay("translation")
-    usage = facts["yaml_usage"].format(module=profile.module, name=Path(CONFIG).stem, file=CONFIG)
-    tree = {**facts.get("yaml_head", {}), **nest(values)}
-    head = [*_header(translation), f"# {usage}", f"# verlc: profile={profile.id}"]
+    raiser = raiser_of(profile)
+    usage = f"python3 -m {profile.module} {raiser.YAML_USAGE.format(name=Path(CONFIG).stem, file=CONFIG)}"
+    tree = {**raiser.YAML_HEAD, **nest(values)}
+    head = [*_header(translation), f"# Launch it with: {usage}", f"# verlc: profile={profile.id}"]
     return "\n".join([*head, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, width=1 << 20)])
 
 
@@ -135,45 +135,24 @@ def _from_the_environment(value: Any, unknowns: Mapping[str, str]) -> Any:
     return value
 
 
-def report_of(translation: Translation, folder: Path | None) -> dict[str, Any]:
+def report_of(translation: Translation, folder: Path | None) -> JobTranslationReport:
     """`folder` is None if the files are not written."""
-    place, is_refused = "." if folder is None else os.path.abspath(folder), translation.refusal is not None
-    stand_in = translation.stand_in
+    place, refusal = "." if folder is None else os.path.abspath(folder), translation.refusal
     hashes = {DATA_STEP: digest(data_step_text(translation))} if translation.conversions else {}
-    return _strict(
-        {
-            "report_format": 1,
-            "verlc_version": __version__,
-            "status": "unsupported" if is_refused else "ready",
-            "from": translation.source.profile_id,
-            "to": translation.profile.id,
-            "module": translation.profile.module,
-            "argv": None if is_refused else translation.words(place),
-            "command": None if is_refused else translation.command(place),
-            "needs": [*translation.files, *hashes],
-            "fields": [
-                {
-                    "key": entry.key,
-                    "value": entry.value,
-                    "class": entry.kind,
-                    "target": entry.target,
-                    "reason": entry.reason,
-                    "is_default": entry.is_default,
-                    "file": entry.position and entry.position.file,
-                    "line": entry.position and entry.position.line,
-                    "column": entry.position and entry.position.column,
-                }
-                for entry in translation.entries
-            ],
-            "notes": translation.notes,
-            "warnings": [str(found) for found in translation.diagnostics],
-            "stand_in": stand_in._replace(sha256=stand_in.sha256 | hashes)._asdict(),
-            "unknowns": dict(translation.source.unknowns),
-        }
+    return JobTranslationReport(
+        report_format=1,
+        verlc_version=__version__,
+        status="unsupported" if refusal else "ready",
+        from_=translation.source.profile_id,
+        to=translation.profile.id,
+        module=translation.profile.module,
+        argv=None if refusal else translation.words(place),
+        command=None if refusal else translation.command(place),
+        needs=[*translation.files, *hashes],
+        fields=list(map(key_report, translation.entries)),
+        notes=translation.notes,
+        warnings=list(map(str, translation.diagnostics)),
+        stand_in=replace(translation.stand_in, sha256=translation.stand_in.sha256 | hashes),
+        unknowns=dict(translation.source.unknowns),
+        error=ReportedError(refusal.message, refusal.remedy) if refusal else None,
     )
-
-
-def _strict(document: dict[str, Any]) -> dict[str, Any]:
-    """JSON has no infinity, so it is written as text."""
-    strict: dict[str, Any] = json.loads(json.dumps(document, default=str), parse_constant=lambda name: str(float(name)))
-    return strict

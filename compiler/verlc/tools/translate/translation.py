@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 from verlc.core.diagnostics import Diagnostic
@@ -12,38 +12,36 @@ from verlc.core.errors import InputError, VerlcError
 from verlc.core.trees import MISSING, flatten
 from verlc.frontend.quoting import join_command
 from verlc.recipe.model import Recipe
-from verlc.tools.diff.sides import Side, side_of_recipe
-from verlc.tools.diff.stand_ins import StandIn
+from verlc.tools.importing.normalised import NormalisedJob, normalise_recipe
+from verlc.tools.importing.stand_ins import StandIn
 from verlc.tools.translate.checking import check
-from verlc.tools.translate.easyr1 import raise_to_easyr1
-from verlc.tools.translate.fields import Entry, list_entries
-from verlc.tools.translate.placing import put_cluster
-from verlc.tools.translate.state import Raising
-from verlc.tools.translate.verl import raise_to_verl
-from verlc.tools.translate.words import needed_values, words_of
+from verlc.tools.translate.fields import list_entries
+from verlc.tools.translate.words import needed_values, raiser_of, stock_config, words_of
+from verlc.upstream.lower.report import ClassifiedKey
 from verlc.upstream.placement import UpstreamPlacement
 from verlc.upstream.profiles import Profile, load_profile
+from verlc.upstream.raising.placement import put_placement
+from verlc.upstream.raising.state import Raising
 
-_DIALECTS = {"verl": raise_to_verl, "easyr1": raise_to_easyr1}
 _REFUSALS_SHOWN = 8
 
 
 @dataclass(frozen=True)
 class Translation:
-    source: Side
+    source: NormalisedJob
     profile: Profile
     values: dict[str, Any]
     """What differs from the target's defaults, by its dotted key."""
-    entries: list[Entry]
+    entries: list[ClassifiedKey]
     stand_in: StandIn
-    files: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str]
     """The reward adapter and the chat template, where the job needs them."""
-    conversions: dict[str, list[str]] = field(default_factory=dict)
+    conversions: dict[str, list[str]]
     """The words after `verlc data convert`, by the file that they make."""
-    variables: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str]
     """What the launch must export for the adapter."""
-    notes: list[str] = field(default_factory=list)
-    diagnostics: list[Diagnostic] = field(default_factory=list)
+    notes: list[str]
+    diagnostics: list[Diagnostic]
 
     @property
     def refusal(self) -> VerlcError | None:
@@ -71,17 +69,20 @@ class Translation:
         return join_command(program, self.words(folder), self.source.unknowns, multiline=False)
 
 
-def translate(source: Side, profile: Profile, cluster: UpstreamPlacement | None = None) -> Translation:
-    """`cluster` replaces the source's own placement. What the target cannot express ends in `refusal`."""
+def translate(
+    source: NormalisedJob, profile: Profile, nodes: int | None = None, gpus: int | None = None
+) -> Translation:
+    """`nodes` and `gpus` (on each node) replace the source's. What the target cannot express ends in `refusal`."""
     if profile.base:
         raise InputError("verlc knows a fork's keys and not its maths", f"translate to {profile.base.id}, its base")
     _require_values(source)
-    job = Raising(source.meaning, profile)
-    _DIALECTS[profile.system](job)
-    put_cluster(job, cluster or source.cluster)
+    job = Raising(source.recipe, stock_config(profile))
+    raiser_of(profile).raise_recipe(job)
+    own = source.placement
+    put_placement(job, replace(own, nodes=nodes or own.nodes, gpus_per_node=gpus or own.gpus_per_node))
     values = needed_values(job.values, profile)
     checked = check(job, words_of(values, profile))
-    entries = list_entries(source, job, checked.quirks)
+    entries = list_entries(source, job, checked.approximations)
     notes = [*source.notes, *job.notes]
     if exported := list(source.config.launch.exports) if source.config else []:
         notes.append(f"the source exports {shlex.join(exported)}, which the translation leaves to you")
@@ -89,13 +90,13 @@ def translate(source: Side, profile: Profile, cluster: UpstreamPlacement | None 
     return Translation(source, profile, values, entries, checked.stand_in, *parts)
 
 
-def _require_values(source: Side) -> None:
-    """An unknown that is a whole value passes into the script. One that others were worked out from cannot."""
-    lost = {key for key, value in flatten(source.meaning).items() if value == MISSING}
+def _require_values(source: NormalisedJob) -> None:
+    """An unknown that is a whole value passes into the script. One that others were computed from cannot."""
+    lost = {key for key, value in flatten(source.recipe).items() if value == MISSING}
     reasons = [
-        f"{entry.key}: {entry.verdict.reason}"
+        f"{entry.key}: {entry.reason}"
         for entry in source.fields
-        if entry.verdict.kind == "needs-input" and entry.verdict.target in (None, *lost)
+        if entry.kind == "needs-input" and entry.target in (None, *lost)
     ]
     if reasons or lost:
         heading = f"{source.name} leaves values open that the translation depends on"
@@ -103,9 +104,10 @@ def _require_values(source: Side) -> None:
         raise VerlcError("\n  ".join([heading, *(reasons or sorted(lost))]), remedy)
 
 
-def translate_recipe(recipe: Recipe, profile_id: str, cluster: UpstreamPlacement | None = None) -> Translation:
+def translate_recipe(recipe: Recipe, profile_id: str, placement: UpstreamPlacement | None = None) -> Translation:
     """Raises VerlcError, which names what the target cannot express."""
-    translation = translate(side_of_recipe(recipe), load_profile(profile_id), cluster)
+    source = normalise_recipe(recipe)
+    translation = translate(replace(source, placement=placement or source.placement), load_profile(profile_id))
     if translation.refusal:
         raise translation.refusal
     return translation

@@ -1,23 +1,34 @@
-"""Upstream values as the fewest words that give them, in Hydra's grammar or OmegaConf's."""
+"""Upstream values as the fewest words that give them."""
 
 from __future__ import annotations
 
-import json
-import math
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
-from verlc.frontend.overrides import format_value
+from verlc.core.trees import key_and_sections, map_text
 from verlc.lint.job import load_job
-from verlc.tools.diff.stand_ins import HERE, in_folder
-from verlc.tools.translate.state import stock_config
-from verlc.upstream.lower.overlay import overlay_of
+from verlc.tools.importing.stand_ins import in_folder
+from verlc.upstream.config import Config
+from verlc.upstream.dialect import dialect_of
+from verlc.upstream.key_table import key_table
 from verlc.upstream.profiles import Profile
+from verlc.upstream.raising.state import HERE, Raiser
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
-_PLAIN_YAML = re.compile(r"(?:[A-Za-z_/]|\./)[\w./@+,:-]*(?<!:)", re.ASCII)
-_YAML_WORDS = frozenset({"null", "true", "false", "yes", "no", "on", "off", "y", "n"})
+
+
+@cache
+def stock_config(profile: Profile) -> Config:
+    config = load_job(None, [], profile=profile.id).only_config()
+    assert config is not None
+    return config
+
+
+def raiser_of(profile: Profile) -> Raiser:
+    raiser: Raiser = dialect_of(profile).raiser
+    return raiser
 
 
 def needed_values(values: Mapping[str, Any], profile: Profile) -> dict[str, Any]:
@@ -25,14 +36,14 @@ def needed_values(values: Mapping[str, Any], profile: Profile) -> dict[str, Any]
     stock, wanted = stock_config(profile), dict(_leaves(values))
 
     def follows(key: str) -> bool:
-        return key in stock.origins and bool(stock.origins[key].follows) and profile.system == "verl"
+        return key in stock.origins and bool(stock.origins[key].follows) and stock.origins[key].kind != "derived"
 
     needed = {key: value for key, value in wanted.items() if not follows(key) and not _is_stock(key, value, profile)}
     followers = [key for key in wanted if follows(key)]
     while followers:
         config = load_job(None, words_of(needed, profile), profile=profile.id).only_config()
         wrong = [key for key in followers if config and config.get(key) != wanted[key]]
-        # Setting a key may mend those that follow it.
+        # Setting a key may also set those that follow it.
         first = [key for key in wrong if not set(stock.origins[key].follows) & set(wrong)] or wrong
         needed |= {key: wanted[key] for key in first}
         followers = [key for key in followers if key not in first] if first else []
@@ -41,10 +52,10 @@ def needed_values(values: Mapping[str, Any], profile: Profile) -> dict[str, Any]
 
 def _in_stock_order(values: Mapping[str, Any], keys: list[str]) -> dict[str, Any]:
     """An added key goes to the end of its section."""
-    places = {key.rsplit(".", up)[0]: place for place, key in enumerate(keys) for up in range(key.count(".") + 1)}
+    places = {section: place for place, key in enumerate(keys) for section in key_and_sections(key)}
 
     def place_of(key: str) -> int:
-        return places.get(key, -1) if key in places or not key else place_of(key.rpartition(".")[0])
+        return next((places[section] for section in key_and_sections(key) if section in places), -1)
 
     return {key: values[key] for key in sorted(values, key=place_of)}
 
@@ -53,7 +64,7 @@ def _is_stock(key: str, value: Any, profile: Profile) -> bool:
     stock = stock_config(profile)
     if key in stock.values:
         return bool(stock.values[key] == value)
-    return key in (implied := overlay_of(profile).implied) and implied[key] == value
+    return key in (implied := key_table(profile).implied) and implied[key] == value
 
 
 def _leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -66,31 +77,18 @@ def _leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def words_of(values: Mapping[str, Any], profile: Profile, folder: str = HERE) -> list[str]:
     """`folder` is where the translation's own files are."""
-    stock, is_hydra = stock_config(profile).values, profile.system == "verl"
+    stock, raiser = stock_config(profile).values, raiser_of(profile)
 
     def word(key: str, value: Any) -> str:
-        mark = "+" if is_hydra and (key not in stock or isinstance(value, dict)) else ""
+        name = raiser.spell_key(key, key not in stock or isinstance(value, dict))
         if isinstance(value, str) and value.startswith(HERE):
             # The folder's name may hold anything that the grammar reserves.
-            return f"{mark}{key}='{value}'"
-        return f"{mark}{key}={(format_value if is_hydra else _yaml_text)(literal(value))}"
+            return f"{name}='{value}'"
+        return f"{name}={raiser.spell_value(literal(value))}"
 
     return [word(key, in_folder(value, folder)) for key, value in values.items()]
 
 
 def literal(value: Any) -> Any:
-    """With each `${` escaped, which both systems would otherwise interpolate."""
-    if isinstance(value, dict):
-        return {name: literal(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return list(map(literal, value))
-    return re.sub(r"(\\*)\$\{", lambda found: f"{2 * found[1]}\\${{", value) if isinstance(value, str) else value
-
-
-def _yaml_text(value: Any) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(json.dumps(item) if ',' in str(item) else _yaml_text(item) for item in value)}]"
-    if isinstance(value, float) and math.isinf(value):
-        return ".inf"
-    is_plain = isinstance(value, str) and _PLAIN_YAML.fullmatch(value) and value.lower() not in _YAML_WORDS
-    return value if is_plain else json.dumps(value, ensure_ascii=False)
+    """With each `${` escaped, which OmegaConf would otherwise interpolate."""
+    return map_text(value, lambda text: re.sub(r"(\\*)\$\{", lambda found: f"{2 * found[1]}\\${{", text))

@@ -1,15 +1,15 @@
-"""Applying the overlay's limits and rules, and listing the report's fields."""
+"""Applying the key table's dead keys, limits and rules, and listing each key with its verdict."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from verlc.core.source import Position
-from verlc.core.trees import flatten
+from verlc.core.trees import flatten, is_under
 from verlc.recipe.problems import is_open
-from verlc.upstream.lower.overlay import Claim, Limit
-from verlc.upstream.lower.state import Lowering, Verdict
+from verlc.upstream.key_table import KeyRule, RuntimeLimit
+from verlc.upstream.lower.report import ClassifiedKey, Verdict
+from verlc.upstream.lower.state import Lowering
 
 UNCLASSIFIED = Verdict(
     "unsupported",
@@ -24,27 +24,21 @@ _FORKS_OWN = Verdict(
 _WORTH_REPORTING_UNSET = ("approximate", "needs-input", "unsupported")
 
 
-class Field(NamedTuple):
-    key: str
-    value: Any
-    verdict: Verdict
-    position: Position | None
-    is_default: bool
-
-
 def apply_limits(job: Lowering) -> None:
-    """Mark what upstream passes over and what the runtime lacks. The dialect then leaves those keys be."""
-    for dead in job.overlay.dead:
+    """Mark what upstream ignores and what the runtime lacks. This comes before any row is read."""
+    for dead in job.table.all_dead:
         if _applies(job, dead):
             # A fork that adds a key has surely added its reader.
             for key in (key for key in dead.acts_as if key not in job.fork_keys):
                 job.note(key, Verdict("ignored-upstream", dead.reason), spread=False)
                 job.dead[key] = dead.acts_as[key]
-    for limit in job.overlay.limits:
+    for limit in job.table.all_limits:
         if not _applies(job, limit, unknown_passes=bool(limit.unless)):
             continue
-        thrown = [key for key, harmless in limit.unless.items() if not job.lacks(key) and job.get(key) not in harmless]
-        switches = thrown if limit.unless else [next(iter(limit.when))]
+        turned_on = [
+            key for key, harmless in limit.unless.items() if not job.lacks(key) and job.get(key) not in harmless
+        ]
+        switches = turned_on if limit.unless else [next(iter(limit.when))]
         doubts = [key for key in (*switches, *limit.when) if is_open(job.get(key))]
         if switches and doubts and limit.kind == "unsupported":
             for key in doubts:
@@ -57,19 +51,19 @@ def apply_limits(job: Lowering) -> None:
                 job.note(key, Verdict(limit.kind, limit.reason, feature=feature), spread=key in switches)
 
 
-def list_fields(job: Lowering) -> Iterator[Field]:
+def list_fields(job: Lowering) -> Iterator[ClassifiedKey]:
     """Every key that the user set, then each default that the runtime cannot honour."""
     for key, setting in job.settings.items():
         value = job.written(key) if key in job.config.values or setting.action == "delete" else setting.value
-        yield Field(job.written_as.get(key, key), value, verdict_for(job, key), setting.position, is_default=False)
+        yield ClassifiedKey(job.written_as.get(key, key), value, verdict_for(job, key), setting.position)
     for setting, winner in job.overwritten:
         verdict = Verdict("ignored-upstream", f"`{winner}` is set too, and verl puts that in its place")
-        yield Field(setting.key, setting.value, verdict, setting.position, is_default=False)
+        yield ClassifiedKey(setting.key, setting.value, verdict, setting.position)
     for key, verdict in job.verdicts.items():
         origin = job.config.origins.get(key)
         is_covered = bool(origin and origin.follows) or any(key.startswith(f"{other}.") for other in job.settings)
         if verdict.kind in _WORTH_REPORTING_UNSET and key not in job.settings and not is_covered:
-            yield Field(job.written_as.get(key, key), job.get(key), verdict, None, is_default=True)
+            yield ClassifiedKey(job.written_as.get(key, key), job.get(key), verdict, None, is_default=True)
 
 
 def verdict_for(job: Lowering, key: str) -> Verdict:
@@ -82,24 +76,24 @@ def verdict_for(job: Lowering, key: str) -> Verdict:
     if inner:
         return max(inner, key=lambda verdict: verdict.weight)
     if key in job.fork_keys and key in job.config.values:
-        named = (rule for rule in job.overlay.rules if rule.names(key) and rule.kind != "ignored-upstream")
+        named = (rule for rule in job.table.all_rules if rule.names(key) and rule.kind != "ignored-upstream")
         return next((Verdict(rule.kind, rule.reason, rule.target) for rule in named), _FORKS_OWN)
-    return _dormant(job, key) or _by_rule(job, key) or _structural(job, key) or UNCLASSIFIED
+    return _unused_feature(job, key) or _by_rule(job, key) or _structural(job, key) or UNCLASSIFIED
 
 
-def _dormant(job: Lowering, key: str) -> Verdict | None:
-    for limit in job.overlay.limits:
+def _unused_feature(job: Lowering, key: str) -> Verdict | None:
+    for limit in job.table.all_limits:
         if limit.name and _covers(job, limit, key):
             return Verdict("informational", f"the job does not use {limit.name}")
     return None
 
 
-def _covers(job: Lowering, limit: Limit, key: str) -> bool:
+def _covers(job: Lowering, limit: RuntimeLimit, key: str) -> bool:
     return (key in limit.unless or limit.matches(key)) and (limit.engines is None or job.engine in limit.engines)
 
 
 def _by_rule(job: Lowering, key: str) -> Verdict | None:
-    for rule in job.overlay.rules:
+    for rule in job.table.all_rules:
         if rule.matches(key) and _applies(job, rule) and (key in job.settings or not rule.only_if_set):
             return Verdict(rule.kind, rule.reason, rule.target)
     return None
@@ -113,19 +107,19 @@ def _structural(job: Lowering, key: str) -> Verdict | None:
     if action and job.get(key) is None and key not in job.config.values:
         return Verdict("informational", "it is not in the final config")
     for other, origin in job.config.origins.items():
-        if any(f"{key}.".startswith(f"{followed}.") for followed in origin.follows):
+        if is_under(key, *origin.follows):
             return Verdict("informational", f"it acts through `{other}`")
     outer = next((verdict for other, verdict in job.verdicts.items() if key.startswith(f"{other}.")), None)
     return outer if isinstance(job.get(key.rpartition(".")[0]), list) else None
 
 
-def _applies(job: Lowering, claim: Claim, unknown_passes: bool = False) -> bool:
+def _applies(job: Lowering, rule: KeyRule, unknown_passes: bool = False) -> bool:
     def meets(conditions: Mapping[str, list[Any]], unknown_passes: bool) -> bool:
         values = ((job.get(key), wanted) for key, wanted in conditions.items())
         return all(value in wanted or (unknown_passes and is_open(value)) for value, wanted in values)
 
-    if claim.engines is not None and job.engine not in claim.engines:
+    if rule.engines is not None and job.engine not in rule.engines:
         return False
-    if claim.legacy_workers not in (None, job.has_legacy_workers) or claim.stock not in (None, job.is_stock):
+    if rule.legacy_workers not in (None, job.has_legacy_workers) or rule.stock not in (None, job.is_stock):
         return False
-    return meets(claim.when, unknown_passes) and not (claim.exception and meets(claim.exception, False))
+    return meets(rule.when, unknown_passes) and not (rule.exception and meets(rule.exception, False))

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
 from verlc.assets.data.tool_use import tool_use_in
-from verlc.core.trees import MISSING
+from verlc.assets.names import DATA_FORMATS, DATA_SUFFIXES, is_hub_id
+from verlc.core.errors import InputError
+from verlc.core.source import Source
 from verlc.core.unknown import is_unknown
-from verlc.recipe.local import DATA_FORMATS, DATA_SUFFIXES, is_hub_id
 from verlc.recipe.problems import is_open
-from verlc.upstream.lower.state import Lowering, Verdict
+from verlc.upstream.lower.report import Verdict
+from verlc.upstream.lower.state import Lowering
 
 _TOOL_KEYS = (".tool_config_path", ".function_tool_path")
 
@@ -37,7 +40,7 @@ def require(job: Lowering, target: str, key: str, path: str, hint: str = "") -> 
 
 
 def put_folder(job: Lowering, target: str, key: str) -> None:
-    """A model, tokenizer or adapter: a folder, or a hub id that is taken on trust."""
+    """A model, tokenizer or adapter: a folder, or a hub id, which is not checked."""
     name = job.text(key)
     path = from_here(job, name)
     is_remote = is_hub_id(name) and not job.files.has(path)
@@ -50,8 +53,7 @@ def put_model(job: Lowering, target: str, key: str) -> None:
     if job.get(key):
         put_folder(job, target, key)
     else:
-        job.put(target, MISSING, key)
-        job.need(target, key, "the job names no model; give a folder or a hub id")
+        job.ask(target, key, "the job names no model; give a folder or a hub id")
 
 
 def put_data(job: Lowering, target: str, key: str, paths: list[str], media_keys: list[str]) -> None:
@@ -80,7 +82,7 @@ def put_data(job: Lowering, target: str, key: str, paths: list[str], media_keys:
 
 
 def _columns(file: Path) -> set[str]:
-    """The columns in use, as far as a glance tells. The runtime has the last word."""
+    """The columns in use, judged by the schema or the first row. The runtime checks the rest."""
     try:
         if file.suffix == ".parquet" and find_spec("pyarrow"):
             from pyarrow.parquet import read_schema
@@ -94,11 +96,25 @@ def _columns(file: Path) -> set[str]:
     return set()
 
 
+def reward_source(file: str) -> str | None:
+    """None if the file cannot be read."""
+    try:
+        return Source.read(file).text if os.path.isfile(file) else None
+    except InputError:
+        return None
+
+
+def reward_type_in(source: str | None) -> str:
+    """Whether a reward with EasyR1's signature takes a `batch` or is `sequential`."""
+    declared = re.search(r"""^REWARD_TYPE\b[^=\n]*=\s*["'](\w+)["']""", source or "", re.MULTILINE)
+    return declared[1] if declared else "batch"
+
+
 def put_reward(job: Lowering, path: str, name: str, *keys: str) -> None:
     """`keys` hold the path and the name, in that order."""
     is_module = path.startswith("pkg://")
     place = f"pkg://{path[6:].replace('/', '.')}" if is_module else from_here(job, path.removeprefix("file://"))
-    job.put("reward.function", f"{place}:{name}", *keys, kind="conformant", why="the same function, as `FILE:NAME`")
+    job.convert("reward.function", f"{place}:{name}", *keys, why="the same function, as `FILE:NAME`")
     if job.known(*keys):
         require(job, "reward.function", keys[0], place)
     elif len(keys) > 1 and job.known(keys[1]) and isinstance(given := job.get(keys[0]), str) and is_unknown(given):

@@ -1,88 +1,56 @@
-"""The import report: what became of every key that the user set."""
+"""What became of one upstream key, in an import or in a translation."""
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal, NamedTuple, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
-
-from verlc.core.diagnostics import Severity
+from verlc.core.source import Position
+from verlc.upstream.key_table import FieldClass
 
 Status = Literal["ready", "needs-input", "unsupported", "invalid"]
-FieldClass = Literal[
-    "informational",
-    "distributed-only",
-    "ignored-upstream",
-    "lowered",
-    "exact",
-    "conformant",
-    "approximate",
-    "needs-input",
-    "unsupported",
-]
-"""In rising order of how much a reader needs to know. A key with two classes gets the later."""
+
+PLACEMENT_CLASSES = ("lowered", "distributed-only")
+NO_EFFECT_CLASSES = ("informational", "ignored-upstream")
+BUILT_IN_SCORERS = (
+    "verl picks a built-in scorer by each row's `data_source`, and so does the runtime: the gsm8k, MATH, math_dapo, "
+    "aime, numina and geometry3k sources score alike; code and search sources stop the run"
+)
+"""The reason for a job without a reward function. `diff` and `translate` know this approximation by its text."""
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, populate_by_name=True)
-
-
-class _Placed(_Record):
-    file: str | None
-    line: int | None
-    column: int | None
-
-
-class KeyReport(_Placed):
-    key: str
-    value: JsonValue
-    """The final value. A deleted key has null."""
-    kind: FieldClass = Field(alias="class")
-    target: str | None
-    """The recipe's key that it bears on."""
+class Verdict(NamedTuple):
+    kind: FieldClass
     reason: str
-    is_default: bool
-    """True for a key that the user did not set, and that the runtime cannot honour as it stands."""
+    target: str | None = None
+    """The recipe's key. In a translation, it is the target's key or the file that carries the value."""
+    feature: str | None = None
+    """For `unsupported`, what the job needs, in a few words that are the same for every job that needs it."""
+
+    @property
+    def weight(self) -> int:
+        return get_args(FieldClass).index(self.kind)
 
 
-class DiagnosticReport(_Placed):
-    code: str
-    severity: Severity
-    message: str
-    keys: list[str]
-    help: str | None
+class ClassifiedKey(NamedTuple):
+    key: str
+    value: Any
+    verdict: Verdict
+    position: Position | None = None
+    is_default: bool = False
 
+    @property
+    def kind(self) -> FieldClass:
+        return self.verdict.kind
 
-class AssumptionReport(_Placed):
-    message: str
+    @property
+    def reason(self) -> str:
+        return self.verdict.reason
 
+    @property
+    def target(self) -> str | None:
+        return self.verdict.target
 
-class InputReport(_Record):
-    file: str
-    sha256: str
-    """Of the file as given, before secrets were masked."""
-
-
-class ImportReport(_Record):
-    """What `verlc import` made of an upstream job."""
-
-    report_format: Literal[1]
-    verlc_version: str
-    status: Status
-    recipe: str | None
-    """The recipe's file; null if none was written."""
-    profile: str | None
-    """Null if the input reaches no trainer."""
-    profile_identity: dict[str, str] | None
-    """Where the profile's facts come from, and their digest."""
-    input: InputReport | None
-    overrides: list[str]
-    """The words after `--`."""
-    caveats: list[str]
-    """Why the recipe's maths may not be the job's: a guessed release, a fork, or an entry point of the user's own."""
-    fields: list[KeyReport]
-    diagnostics: list[DiagnosticReport]
-    """What `lint` finds, and the values that have no meaning."""
-    assumptions: list[AssumptionReport]
-    unknowns: dict[str, str]
-    """Each placeholder, and the shell expression that it stands for."""
+    @property
+    def needs_a_variable(self) -> bool:
+        """Whether it needs an input that no value in the recipe can supply."""
+        return self.kind == "needs-input" and not self.target

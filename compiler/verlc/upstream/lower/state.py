@@ -1,25 +1,25 @@
-"""One lowering under way: typed reads of the config, and the recipe and verdicts that come of them."""
+"""The state of one lowering: typed reads of the config, and the recipe and the verdicts that come from them."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, Protocol
 
+from verlc.assets.names import is_here
 from verlc.core.diagnostics import Diagnostic, Rule
 from verlc.core.source import Position
 from verlc.core.suggest import closest
-from verlc.core.trees import MISSING, flatten
+from verlc.core.trees import MISSING, flatten, is_under
 from verlc.core.unknown import PLACEHOLDER
 from verlc.recipe.fields import kinds_of, recipe_fields
-from verlc.recipe.local import is_here
 from verlc.recipe.problems import is_open, shown
 from verlc.upstream.config import Config
+from verlc.upstream.key_table import FieldClass, KeyTable, TrainerEntry, key_table
 from verlc.upstream.lower import forks
 from verlc.upstream.lower.moves import move_keys
-from verlc.upstream.lower.overlay import Entry, Overlay, overlay_of
-from verlc.upstream.lower.report import FieldClass
+from verlc.upstream.lower.report import Verdict
 
 NO_MEANING = Rule(
     "no-meaning",
@@ -32,16 +32,11 @@ NO_MEANING = Rule(
 WORKERS_KEY = "trainer.use_legacy_worker_impl"
 
 
-class Verdict(NamedTuple):
-    kind: FieldClass
-    reason: str
-    target: str | None = None
-    feature: str | None = None
-    """For `unsupported`, what the job needs, in a few words that are the same for every job that needs it."""
+class Lowerer(Protocol):
+    """The module `lower` of a dialect."""
 
-    @property
-    def weight(self) -> int:
-        return get_args(FieldClass).index(self.kind)
+    def lower(self, job: Lowering) -> None:
+        """Apply the rows of the key table, and whatever needs more than a row."""
 
 
 class Files(NamedTuple):
@@ -60,54 +55,67 @@ class Files(NamedTuple):
 
 
 class Lowering:
-    """A read of an unknown or meaningless value gives a stand-in, so that a dialect needs no special cases.
+    """Reading an unknown or meaningless value gives a dummy one, so that a dialect needs no special cases.
 
-    `put` then writes `???` in place of whatever was worked out from it.
+    `put` then writes `???` in place of whatever was computed from it.
     """
 
     def __init__(self, config: Config, unknowns: Mapping[str, str], files: Files) -> None:
         self.files = files
-        self.overlay = overlay_of(config.profile)
-        self.entry = _entry_of(config, self.overlay)
-        moves_keys = any(entry.moves_keys for entry in ([self.entry] if self.entry else self.overlay.entries[:1]))
-        self.config, self.written_as, self.overwritten = move_keys(config, self.overlay.moves if moves_keys else {})
+        self.table = key_table(config.profile)
+        self.behaviour = self.table.behaviour
+        self.entry = _entry_of(config, self.table)
+        moves = self.table.moves if (self.entry or self.table.entries["trainer"]).moves_keys else {}
+        self.config, self.written_as, self.overwritten = move_keys(config, moves)
         self.settings = {setting.key: setting for setting in self.config.settings}
         self.is_stock = config.is_stock
         self.fork_keys = forks.added_keys(config.profile)
         self.dead: dict[str, Any] = {}
         """The keys that upstream does not read in this job, with the value that it behaves as if each had."""
-        workers = self.overlay.dialect.legacy_workers
+        workers = self.behaviour.legacy_workers
         self.has_legacy_workers = workers == "always" or (workers != "never" and config.get(WORKERS_KEY) != "disable")
         self.has_v1_trainer = bool(config.get("trainer.use_v1")) and not (self.entry and self.entry.streams)
-        self.engine = next(
-            (name for name, engine in self.overlay.engines.items() if any(map(config.get, engine.sections))), None
-        )
-        self.recipe: dict[str, Any] = {}
+        engines = self.table.engines.items()
+        self.engine = next((name for name, engine in engines if any(map(config.get, engine.sections))), None)
+        self.rows = self.table.rows(self.engine, self.has_legacy_workers)
+        self.recipe: dict[str, Any] = {
+            "data.layout": self.behaviour.data_layout,
+            "reward.signature": self.behaviour.reward_signature,
+        }
         self.keys_of: dict[str, tuple[str, ...]] = {}
+        """The upstream keys that each of the recipe's values comes from."""
         self.comments: dict[str, str] = {}
+        """What the user must supply, by the recipe's key."""
         self.verdicts: dict[str, Verdict] = {}
         self.meaningless: dict[str, Diagnostic] = {}
         self._unknowns = unknowns
         self._open: dict[str, str] = {}
+        """The keys whose value is not known, with the reason."""
         base = config.profile.base
-        self._borrowed = {**forks.defaults_of(base), **self.overlay.before} if base else {}
+        self._borrowed = {**forks.defaults_of(base), **self.table.before} if base else {}
         """What a fork's job has for the keys that it lacks."""
+
+    def key(self, field: str) -> str:
+        """The upstream key of a recipe's field. A deprecated alias that is set wins over the key that replaced it."""
+        row = self.rows[field]
+        key = row.by_loss.get(str(self.recipe.get("loss.policy")))
+        return key or next((key for key in row.keys[:-1] if self.get(key) is not None), row.key)
 
     def get(self, key: str) -> Any:
         """The value that acts."""
         if key in self.dead:
             return self.dead[key]
-        return self.overlay.implied.get(key, self._borrowed.get(key)) if self.lacks(key) else self.written(key)
+        return self.table.implied.get(key, self._borrowed.get(key)) if self.lacks(key) else self.written(key)
 
     def lacks(self, key: str) -> bool:
         """Whether the job's config never had the key, as opposed to the user deleting it."""
         if self.config.get(key) is not None or key in self.config.values:
             return False
-        return not any(f"{key}.".startswith(f"{s.key}.") for s in self.settings.values() if s.action == "delete")
+        return not any(is_under(key, s.key) for s in self.settings.values() if s.action == "delete")
 
     def written(self, key: str) -> Any:
         value = self.config.get(key)
-        if key in self.overlay.paths_as_written and key in self.settings:
+        if key in self.table.paths_as_written and key in self.settings:
             written = self.settings[key].value
             if isinstance(written, str) and ("${" not in written or value is None):
                 return written
@@ -119,7 +127,7 @@ class Lowering:
         return next((self.settings[other].position for other in known if other in self.settings), None)
 
     def known(self, *keys: str) -> bool:
-        """Whether each of these keys was read as it is, without a stand-in."""
+        """Whether each of these keys was read as it is, and not as a dummy."""
         return not any(key in self._open or key in self.meaningless for key in keys)
 
     def flag(self, key: str) -> bool:
@@ -139,18 +147,18 @@ class Lowering:
         return str(self.get(key)) if self._usable(key, "text", str | int | float) else MISSING
 
     def choice(self, key: str, table: str) -> str:
-        """The recipe's name for the key's value, by one of the overlay's `choices`."""
-        names, name = self.overlay.choices[table], self.text(key)
+        """The recipe's name for the key's value, by one of the key table's `choices`."""
+        names, name = self.table.choices[table], self.text(key)
         verdict = self.verdicts.get(key)
         if name not in names and self.known(key) and not (verdict and verdict.kind == "unsupported"):
-            others = [value for limit in self.overlay.limits for value in limit.when.get(key, [])]
+            others = [value for limit in self.table.all_limits for value in limit.when.get(key, [])]
             meant = closest(name, [*names, *others])
             remedy = f"did you mean `{meant}`?" if meant else f"choose from {', '.join(f'`{n}`' for n in names)}"
             self.reject(key, f"`{key}` is `{name}`, a name that upstream does not know", remedy)
         return names.get(name, next(iter(names.values())))
 
     def copy(self, key: str, target: str) -> None:
-        """Carry a value over unchanged, as the type that the recipe has there."""
+        """Copy a value unchanged, as the type that the recipe has there."""
         kinds, value = kinds_of(recipe_fields()[target]), self.get(key)
         if value is None and (type(None) in kinds or dict in kinds):
             self.put(target, {} if dict in kinds else None, key)
@@ -167,7 +175,7 @@ class Lowering:
             self.put(target, next(read(key) for kind, read in readers.items() if kind in kinds), key)
 
     def put_entries(self, target: str, entries: dict[str, Any], key: str) -> None:
-        """Carry a map over, with a verdict for each entry."""
+        """Copy a map, with a verdict for each entry."""
         self.recipe[target], self.keys_of[target] = entries, (key,)
         for name, value in flatten(entries).items():
             if is_open(value):
@@ -187,17 +195,26 @@ class Lowering:
                 as_given = self.get(key)
                 self.recipe[target] = as_given if len(keys) == 1 and is_open(as_given) else MISSING
 
+    def convert(self, target: str, value: Any, *keys: str, why: str) -> None:
+        """Write a recipe value that has the same meaning as these keys, in another form."""
+        self.put(target, value, *keys, kind="conformant", why=why)
+
     def need(self, target: str, key: str, reason: str) -> None:
         """Record that the user must supply a recipe value."""
         self.note(key, Verdict("needs-input", reason, target))
         self.comments.setdefault(target, f"{key}: {reason}")
+
+    def ask(self, target: str, key: str, reason: str) -> None:
+        """Leave a recipe value as `???`, for the user to supply."""
+        self.put(target, MISSING, key)
+        self.need(target, key, reason)
 
     def reject(self, key: str, message: str, remedy: str | None = None) -> None:
         self.meaningless.setdefault(key, NO_MEANING.at(self.position(key), message, keys=[key], help=remedy))
         self.note(key, Verdict("unsupported", message))
 
     def note(self, key: str, verdict: Verdict, spread: bool = True) -> None:
-        """Give a key, and with `spread` the keys that it follows, this verdict unless they have a weightier one."""
+        """Give this verdict to a key, and with `spread` to the keys that it follows. The later class wins."""
         if key in self.dead:
             return
         for each in (key, *(self._followed(key) if spread else ())):
@@ -244,12 +261,10 @@ class Lowering:
         return False
 
 
-def _entry_of(config: Config, overlay: Overlay) -> Entry | None:
-    """What the overlay says of the job's entry point; None for one that is not upstream's."""
-    release, module = config.profile.base or config.profile, config.launch.module
+def _entry_of(config: Config, table: KeyTable) -> TrainerEntry | None:
+    """None for an entry point that is not upstream's."""
     if config.role == "trainer":
-        return overlay.entries[0]
-    module = module.removesuffix(".py").replace("/", ".")
-    listed = release.facts("entries") if release.system == "verl" else ()
-    name = next((name for name in listed if f".{module}".endswith(f".{name}")), None)
-    return next(entry for entry in overlay.entries if entry.matches(name)) if name else None
+        return table.entries["trainer"]
+    release, module = config.profile.base or config.profile, config.launch.module.removesuffix(".py").replace("/", ".")
+    name = next((name for name in release.facts("entries") if f".{module}".endswith(f".{name}")), None)
+    return table.entry_for(name) if name else None

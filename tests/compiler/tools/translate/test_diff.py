@@ -112,7 +112,7 @@ def test_notes_on_one_file_name_its_side(verlc):
     assert [note[:2] for note in diff(verlc, script, script)["notes"]] == ["A:", "B:"]
 
 
-def test_what_is_learned_stands_apart_from_the_rest(verlc):
+def test_what_is_learned_is_listed_separately_from_the_rest(verlc):
     changes = "O.lr=1e-5 trainer.nnodes=4 R.max_num_seqs=8 trainer.save_freq=5"
     report = diff(verlc, write("a.sh", VERL), write("b.sh", VERL, changes))
     assert changes_in(report) == {"optimizer.lr": (1e-6, 1e-5)}
@@ -129,6 +129,23 @@ def test_one_script_means_other_things_in_other_releases(verlc):
     assert changes_in(report) == {"loss.aggregation": ("seq-mean-token-mean", "token-mean")}
     report = diff(verlc, "a.sh", "a.sh", "--profile", VERL, "--profile-a", "verl-0.9.1")
     assert changes_in(report) == {"loss.aggregation": ("token-mean", "seq-mean-token-mean")}
+
+
+def test_a_job_without_a_seed_keeps_its_order_of_rows_when_it_is_migrated_down(verlc):
+    for name in ("a.sh", "b.sh"):
+        Path(name).write_text(script_for(VERL, "data.train_files=/cluster/train.parquet"))
+    verlc("migrate", "b.sh", "--profile", VERL, "--to", "verl-0.5.0", "--write")
+    assert "data.seed=" in Path("b.sh").read_text()
+    profiles = ("--profile-a", VERL, "--profile-b", "verl-0.5.0")
+    assert "data.seed" not in changes_in(diff(verlc, "a.sh", "b.sh", *profiles))
+    assert "data.seed" in changes_in(diff(verlc, "a.sh", "b.sh", *profiles, "--", "data.seed=1"))
+
+
+@pytest.mark.parametrize(("mode", "is_lost"), [("sync", True), ("async", False)])
+def test_tool_use_that_an_older_release_would_lose_is_a_difference(verlc, mode, is_lost):
+    tools = "R.agent.default_agent_loop=tool_agent R.multi_turn.tool_config_path=tools.yaml"
+    report = diff(verlc, write("a.sh", "verl-0.7.0", tools), write("b.sh", "verl-0.6.1", f"{tools} R.mode={mode}"))
+    assert (spelled_out(VERL, "R.agent.default_agent_loop") in changes_in(report)) == is_lost
 
 
 def test_the_systems_defaults_show(verlc):
@@ -158,7 +175,7 @@ def test_a_translation_equals_its_source_until_one_of_its_files_changes(verlc):
 
 
 @pytest.mark.parametrize("content", ["", "[]", '{"stand_in": {"made": 1, "original": 2, "sha256": 3}}'])
-def test_a_damaged_report_is_passed_over(verlc, content):
+def test_a_damaged_report_is_ignored(verlc, content):
     Path("translate-report.json").write_text(content)
     assert diff(verlc, write("a.sh", VERL), "a.sh")["learns_alike"]
 

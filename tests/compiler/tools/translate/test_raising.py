@@ -1,5 +1,6 @@
 """Recipes raised to every profile, held against lowering, lint, Hydra and verl's own checks."""
 
+import json
 import shlex
 
 import pytest
@@ -8,11 +9,12 @@ from hypothesis import strategies as st
 
 from tests.compiler.tools.translate.recipes import EASYR1S, FEATURES, VERLS, recipe_with
 from verlc.core.errors import VerlcError
+from verlc.core.trees import is_under
 from verlc.lint.job import load_job
-from verlc.tools.diff import compare, side_of_job, side_of_recipe
-from verlc.tools.diff.meaning import is_under
+from verlc.tools.diff import compare
+from verlc.tools.importing.normalised import normalise_job, normalise_recipe
 from verlc.tools.translate import translate_recipe, write_translation
-from verlc.tools.translate.state import stock_config
+from verlc.tools.translate.words import stock_config
 from verlc.upstream.placement import UpstreamPlacement
 
 VERL, EASYR1 = "verl-0.9.0", "easyr1-b44b311"
@@ -26,7 +28,8 @@ MAY_DIFFER = {"sapo": ["loss"], "gspo": ["loss"], "filter": ["filter"]}
 
 @pytest.mark.parametrize("feature", FEATURES)
 @pytest.mark.parametrize(
-    "profile", [one if one in QUICK else pytest.param(one, marks=pytest.mark.slow) for one in (*VERLS, *EASYR1S)]
+    "profile",
+    [one if one in (VERL, EASYR1) else pytest.param(one, marks=pytest.mark.slow) for one in (*VERLS, *EASYR1S)],
 )
 def test_a_feature_is_refused_or_comes_back_from_the_written_files(feature, profile, inputs, verl_verdict):
     changes, unable = FEATURES[feature]
@@ -40,7 +43,7 @@ def test_a_feature_is_refused_or_comes_back_from_the_written_files(feature, prof
     for name in ("run.sh", "config.yaml"):
         job = load_job(f"out/{name}")
         assert {found.code for found in job.diagnostics if found.severity != "info"} <= EXPECTED_WARNINGS
-        differences = compare(side_of_recipe(recipe), side_of_job(job)).learned
+        differences = compare(normalise_recipe(recipe), normalise_job(job)).learned
         allowed = ["sampling.seed", "data.seed", *MAY_DIFFER.get(feature, [])]
         told = " ".join(entry.reason for entry in translation.entries if entry.kind == "approximate")
         untold = [found for found in differences if not (found.reason and found.reason.partition(": ")[2][:30] in told)]
@@ -161,6 +164,21 @@ def test_any_placement_is_fitted_until_it_lints_clean(profile, sizes, length, es
     assert translate_recipe(recipe_with(changes), profile, cluster).diagnostics == []
 
 
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        ({"r": 32, "lora_alpha": 64}, [32, 64]),
+        ({"r": 32, "lora_alpha": 64, "rank_pattern": {"q_proj": 128}}, [128, 64]),
+        ({"r": "many"}, [4, 8]),
+    ],
+)
+def test_a_job_that_starts_from_an_adapter_has_the_adapters_rank(inputs, config, expected):
+    (inputs / "adapter").mkdir()
+    (inputs / "adapter/adapter_config.json").write_text(json.dumps(config))
+    values = values_for({"model.lora": {"rank": 4, "alpha": 8.0, "adapter": "adapter"}})
+    assert [values[f"actor_rollout_ref.model.lora_{name}"] for name in ("rank", "alpha")] == expected
+
+
 def test_a_secret_in_a_recipe_becomes_a_variable():
     secret = "0123456789abcdef" * 2
     command = translate_recipe(recipe_with({"reward.kwargs": {"api_key": secret}}), "verl").command()
@@ -175,10 +193,10 @@ def test_checkpointing_is_on_upstream_unless_it_is_off_and_comes_back_open(profi
     job = load_job(None, translate_recipe(recipe, profile).words(), profile=profile)
     model = "worker.actor.model" if profile == EASYR1 else "actor_rollout_ref.model"
     assert job.only_config().get(f"{model}.enable_gradient_checkpointing") is (given is not False)
-    upstream = side_of_job(job)
-    assert upstream.meaning.get("placement.gradient_checkpointing") is back
+    upstream = normalise_job(job)
+    assert upstream.recipe.get("placement.gradient_checkpointing") is back
     for other in (None, True, False):
-        differences = compare(side_of_recipe(recipe_with({"placement.gradient_checkpointing": other})), upstream)
+        differences = compare(normalise_recipe(recipe_with({"placement.gradient_checkpointing": other})), upstream)
         differs = any(found.key.endswith("checkpointing") for found in differences.placement)
         assert differs is ((other is False) != (given is False))
 

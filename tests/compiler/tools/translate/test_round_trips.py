@@ -13,7 +13,7 @@ import pytest
 
 from tests.checkouts import checkout
 from tests.compiler.upstream.lower.jobs import EASYR1, VERL, script_for
-from verlc.tools.diff.meaning import is_under
+from verlc.core.trees import is_under
 
 
 def translated(verlc, script, target, folder, *words):

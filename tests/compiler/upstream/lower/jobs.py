@@ -5,7 +5,7 @@ from pathlib import Path
 from verlc.core.trees import flatten
 from verlc.lint.job import load_job
 from verlc.tools.importing import import_job
-from verlc.upstream.lower.overlay import overlay_of
+from verlc.upstream.key_table import key_table
 from verlc.upstream.profiles import load_profile
 
 VERL, EASYR1 = "verl-0.9.0", "easyr1-b44b311"
@@ -43,7 +43,8 @@ def spelled_out(profile, word):
 
 def words_for(profile, changes=""):
     release = load_profile(profile)
-    words = f"{BASES[release.system].format(**overlay_of(release).keys)} {changes}".split()
+    base = BASES[release.system].format(reward=key_table(release).fields["reward.function"].key)
+    words = f"{base} {changes}".split()
     return [spelled_out(profile, word) for word in sorted(words, key=lambda word: not word.startswith("--"))]
 
 

@@ -1,13 +1,10 @@
 """What the same words mean in each release."""
 
-import ast
 from pathlib import Path
 
 import pytest
 
 from tests.compiler.upstream.lower.jobs import Lowered, spelled_out
-from verlc.upstream.lower.overlay import overlay_of
-from verlc.upstream.profiles import load_profile
 
 pytestmark = pytest.mark.usefixtures("inputs")
 
@@ -90,15 +87,6 @@ def test_the_critic_s_scale_factor_counts_only_where_its_aggregation_reads_it(pr
     assert ("critic.loss_scale_factor" in lowered.keys_classed("approximate")) == differs
 
 
-@pytest.mark.parametrize("profile", [V071, V08])
-def test_lint_and_lowering_move_an_old_key_to_the_same_place(profile):
-    release = load_profile(profile)
-    groups = release.overlay("checks")["checks"]
-    checked = {(move["old"], move["new"]) for group in groups for move in group.get("migrations", ())}
-    assert checked
-    assert checked <= set(overlay_of(release).moves.items())
-
-
 PENALTY = "+reward_model.reward_kwargs.overlong_buffer_cfg.enable=True"
 CLASSES = [
     ([V04, V071], "A.loss_agg_mode=token-mean", "approximate", "ready"),
@@ -143,28 +131,3 @@ def test_the_reward_s_file_must_declare_the_type_that_the_key_gave():
     Path("reward.py").write_text('REWARD_TYPE = "sequential"\n')
     assert Lowered(R032, "worker.reward.reward_type=sequential").status == "ready"
     assert Lowered(R032).keys_classed("needs-input") == {spelled_out(R032, "worker.reward.reward_type")}
-
-
-def upstream_functions(file, *names, **scope):
-    """Functions of a release, without the imports of their module."""
-    found = [node for node in ast.parse(file.read_text()).body if getattr(node, "name", None) in names]
-    exec("from __future__ import annotations\n" + "\n".join(map(ast.unparse, found)), scope)
-    return type("Functions", (), {name: staticmethod(scope[name]) for name in names if name in scope})
-
-
-@pytest.mark.parametrize("profile", [V04, V06, V070, V071])
-@pytest.mark.parametrize(("mode", "size"), [("token-mean", 1), ("seq-mean-token-mean", 2), (NORMED[16:], 2)])
-def test_an_exact_mapping_gives_the_loss_of_the_legacy_workers(profile, mode, size, verl_release):
-    torch = pytest.importorskip("torch")
-    package = verl_release(profile[5:]) / "verl"
-    masked = upstream_functions(package / "utils/torch_functional.py", "masked_mean", "masked_sum", torch=torch)
-    core = upstream_functions(package / "trainer/ppo/core_algos.py", "agg_loss", torch=torch, verl_F=masked)
-    losses = torch.rand(4, 6, generator=torch.Generator().manual_seed(0))
-    mask = (torch.arange(6) < torch.tensor([[1], [6], [3], [4]])).float()
-    parts = [core.agg_loss(*micro, mode) for micro in zip(losses.split(size), mask.split(size), strict=True)]
-
-    lowered = Lowered(profile, f"data.max_response_length=6 A.loss_agg_mode={mode} {MICRO}={size}")
-    divisors = {"seq-mean-token-mean": mask.sum(1), NORMED[16:]: lowered.recipe.get("loss.scale_tokens") or 6}
-    ours = ((losses * mask).sum(1) / divisors[lowered.recipe["loss.aggregation"]]).mean()
-    assert lowered.verdict("A.loss_agg_mode").kind in ("exact", "conformant")
-    assert ours.item() == pytest.approx(torch.stack(parts).mean().item())

@@ -1,4 +1,4 @@
-"""The part of verl's dialect that corrects for the gap between the sampler and the learner."""
+"""Lowering verl's correction for the gap between the sampler and the learner."""
 
 from __future__ import annotations
 
@@ -6,44 +6,42 @@ from typing import Any
 
 from verlc.core.trees import MISSING
 from verlc.recipe.problems import is_open, shown
-from verlc.upstream.lower import common
-from verlc.upstream.lower.state import Lowering, Verdict
-from verlc.upstream.verl.lower.engine import ACTOR
+from verlc.upstream.lower.report import Verdict
+from verlc.upstream.lower.state import Lowering
+from verlc.upstream.rows import lower_choice, split_commas
 
+ACTOR = "actor_rollout_ref.actor"
 CORRECTION, IN_LOSS = "algorithm.rollout_correction", f"{ACTOR}.policy_loss.rollout_correction"
-LOSS_MODE = f"{ACTOR}.policy_loss.loss_mode"
 _NAMES = ("rollout_is", "rollout_is_threshold", "rollout_is_batch_normalize", "rollout_rs", "rollout_rs_threshold")
 
 
 def put_correction(job: Lowering) -> str | None:
     """Returns the policy loss, if bypass mode chooses one."""
-    switch = f"{CORRECTION}.bypass_mode"
-    names_bypass = job.overlay.choices["policy"].get(str(job.get(LOSS_MODE))) == "bypass"
+    switch, loss_key = f"{CORRECTION}.bypass_mode", job.key("loss.policy")
+    names_bypass = job.table.choices["policy"].get(str(job.get(loss_key))) == "bypass"
     if not (job.get(switch) and job.flag(switch)):
-        job.put(
-            "correction.old_policy", "learner", switch, kind="conformant", why="the learner scores the samples again"
-        )
+        job.convert("correction.old_policy", "learner", switch, why="the learner scores the samples again")
         if names_bypass:
             reason = f"this loss corrects for the sampler, whose probabilities it gets only with `{switch}`"
-            job.note(LOSS_MODE, Verdict("unsupported", reason, feature="the bypass loss without bypass mode"))
+            job.note(loss_key, Verdict("unsupported", reason, feature="the bypass loss without bypass mode"))
         _put_weights(job, CORRECTION)
         _put_rejection(job, CORRECTION)
         return "clipped" if names_bypass else None
-    job.put("correction.old_policy", "engine", switch, kind="conformant", why="the ratio starts from the sampler")
+    job.convert("correction.old_policy", "engine", switch, why="the ratio starts from the sampler")
     # The older trainer copies its section into the loss; the newer one leaves the loss as the user set it.
     section = IN_LOSS if job.has_v1_trainer else CORRECTION
     policy = _bypass_loss(job, section) if names_bypass or not job.has_v1_trainer else "unchanged"
     if section == IN_LOSS or policy == "unchanged":
         reason = "in bypass mode only the bypass loss corrects, and this trainer does not hand the key to it"
-        for name in (*_NAMES, *([job.overlay.dialect.bypass_loss_key] if section == IN_LOSS else [])):
+        for name in (*_NAMES, *([job.behaviour.bypass_loss_key] if section == IN_LOSS else [])):
             if section != IN_LOSS or policy == "unchanged" or job.get(f"{IN_LOSS}.{name}") is None:
                 job.note(f"{CORRECTION}.{name}", Verdict("ignored-upstream", reason))
     if policy == "unchanged":
         return None
     if names_bypass:
-        job.note(LOSS_MODE, Verdict("conformant", f"with bypass mode, the `{policy}` loss", "loss.policy"))
+        job.note(loss_key, Verdict("conformant", f"with bypass mode, the `{policy}` loss", "loss.policy"))
     else:
-        job.note(LOSS_MODE, Verdict("ignored-upstream", "bypass mode replaces the loss"))
+        job.note(loss_key, Verdict("ignored-upstream", "bypass mode replaces the loss"))
     if policy == "gpg":
         _put_weights(job, section)
     else:
@@ -53,20 +51,20 @@ def put_correction(job: Lowering) -> str | None:
 
 
 def _bypass_loss(job: Lowering, section: str) -> str:
-    key = f"{section}.{job.overlay.dialect.bypass_loss_key}"
+    key = f"{section}.{job.behaviour.bypass_loss_key}"
     policy = job.choice(key, "bypass_loss")
     if policy == "unchanged" and job.known(key):
         job.note(key, Verdict("informational", "bypass mode leaves the loss as it is"))
     else:
-        job.put("loss.policy", policy, key, kind="conformant", why=f"a recipe calls this loss `{policy}`")
+        job.convert("loss.policy", policy, key, why=f"a recipe calls this loss `{policy}`")
     return policy
 
 
 def _put_weights(job: Lowering, section: str) -> None:
     if job.get(key := f"{section}.rollout_is") is None:
-        job.put("correction.weights", None, key, kind="conformant", why="no importance weights")
+        job.convert("correction.weights", None, key, why="no importance weights")
         return
-    common.put_choice(job, "correction.weights.level", key, "weight_level")
+    lower_choice(job, "correction.weights.level", key, "weight_level")
     job.copy(f"{section}.rollout_is_batch_normalize", "correction.weights.normalise")
     key = f"{section}.rollout_is_threshold"
     lower, upper = _bounds(job, key, job.text(key))
@@ -78,10 +76,10 @@ def _put_weights(job: Lowering, section: str) -> None:
 def _put_rejection(job: Lowering, section: str) -> None:
     key, bounds_key = f"{section}.rollout_rs", f"{section}.rollout_rs_threshold"
     if job.get(key) is None:
-        job.put("correction.reject", [], key, kind="conformant", why="no sample is rejected")
+        job.convert("correction.reject", [], key, why="no sample is rejected")
         return
-    names, limits = (_listed(job.text(each)) for each in (key, bounds_key))
-    known, rules = job.overlay.choices["rejection"], []
+    names, limits = (split_commas(job.text(each)) for each in (key, bounds_key))
+    known, rules = job.table.choices["rejection"], []
     if job.known(key) and (not names or not known.keys() >= set(names)):
         job.reject(key, f"`{key}` is `{shown(job.get(key))}`, which upstream does not know", f"use {', '.join(known)}")
     elif job.known(key, bounds_key) and len(limits) not in (1, len(names)):
@@ -89,24 +87,20 @@ def _put_rejection(job: Lowering, section: str) -> None:
     elif job.known(key, bounds_key):
         pairs = zip(names, limits * len(names), strict=False)
         rules = [_rule(job, known[name], bounds_key, limit) for name, limit in pairs]
-    job.put("correction.reject", rules, bounds_key, key, kind="conformant", why="the same measures and bounds")
+    job.convert("correction.reject", rules, bounds_key, key, why="the same measures and bounds")
 
 
 def _rule(job: Lowering, measure: str, key: str, text: str) -> dict[str, Any]:
     lower, upper = _bounds(job, key, text)
-    if job.overlay.dialect.rejects_by_inverse_ratio and job.get(lower_key := f"{key}_lower") is not None:
+    if job.behaviour.rejects_by_inverse_ratio and job.get(lower_key := f"{key}_lower") is not None:
         given = job.number(lower_key)
-        job.put("correction.reject", MISSING, lower_key, kind="conformant", why="the same bound, on the inverse ratio")
+        job.convert("correction.reject", MISSING, lower_key, why="the same bound, on the inverse ratio")
         if not (job.known(lower_key) and given > 0 and upper > 0):
             if not is_open(job.get(lower_key)):
                 job.reject(lower_key, f"`{lower_key}` and `{key}` must be above 0")
             return {"measure": measure, "upper": MISSING}
         lower, upper = 1 / upper, 1 / given
     return {"measure": measure, "upper": upper} | ({} if lower is None else {"lower": lower})
-
-
-def _listed(text: str) -> list[str]:
-    return [part.strip() for part in text.split(",") if part.strip()]
 
 
 def _bounds(job: Lowering, key: str, text: str) -> tuple[float | None, float]:

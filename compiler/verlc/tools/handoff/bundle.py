@@ -1,0 +1,118 @@
+"""Writing a bundle. The compiler knows the target, and the caller supplies what only the runtime can write."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from verlc import __version__
+from verlc.core.errors import InputError
+from verlc.core.files import write_text
+from verlc.core.secrets import without_secrets
+from verlc.core.trees import is_under
+from verlc.recipe.model import Data, Recipe
+from verlc.tools.handoff.launch import launch_texts, translate_bundle
+from verlc.tools.handoff.layout import TRAIN, VALIDATION, BundleLayout
+from verlc.tools.handoff.listing import BUNDLE, Listing, RunOrigin, checksum_of, checksums_in
+from verlc.tools.handoff.readme import not_carried, readme_text
+from verlc.tools.handoff.reward import location_of, packs_rows, reward_files
+from verlc.tools.importing.outputs import json_text
+from verlc.tools.translate.outputs import write_texts
+from verlc.upstream.key_table import key_table
+from verlc.upstream.profiles import Profile, load_profile
+
+
+@dataclass(frozen=True)
+class BundleListing(Listing):
+    bundle_format: Literal[1]
+    profile: str
+    changed_keys: list[str]
+    """The recipe's keys that `--set` changed."""
+    rows: dict[str, int]
+    """The number of rows in each data file."""
+    packages: list[str]
+    """What must be installed for the reward."""
+    not_carried: list[str]
+    """What the job upstream does not take over from the run."""
+
+
+SCHEMAS = {"bundle-manifest": ("provenance/bundle.json, the list of a bundle's files", BundleListing)}
+
+
+class DataWriter(Protocol):
+    def __call__(self, data: Data, entries: Sequence[str], out: Path, *, target: str, pack: bool, is_own: bool) -> int:
+        """Convert the entries to one file, and return its number of rows. `is_own` says that the run read them."""
+
+
+@dataclass(frozen=True)
+class RunToExport:
+    recipe: Recipe
+    """As it was trained."""
+    origin: RunOrigin
+    manifest: Mapping[str, Any]
+    folder: Path
+    checkpoint: Path
+    home: Path
+    """The folder where the run started."""
+    kl_coef: float
+    """Its value at the checkpoint."""
+    located: Callable[[str], str]
+    """Gives a path of the recipe as it reads from the working directory."""
+    write_data: DataWriter
+    write_weights: Callable[[], list[str]]
+    """Returns a sentence for each part of them that the target cannot load."""
+
+
+def target_profile(version: str | None, target: str | None, joins_messages: bool) -> Profile:
+    if version and target:
+        raise InputError("--target-verl and --to both name the target", "give one of them")
+    profile = load_profile(f"verl-{version.removeprefix('v')}" if version else target or "verl")
+    if joins_messages and key_table(profile).behaviour.data_layout != "easyr1":
+        raise InputError("--join-messages shapes EasyR1's data", "leave it out, or pass --to easyr1")
+    return profile
+
+
+def write_bundle(run: RunToExport, recipe: Recipe, changed_keys: list[str], layout: BundleLayout, folder: Path) -> None:
+    """`recipe` is the run's with the user's changes. The steps that can be refused come before the large ones."""
+    job, signature = layout.recipe(recipe), key_table(layout.profile).behaviour.reward_signature
+    packages: list[str] = []
+    changes: list[str] = []
+    if not recipe.reward.model:
+        place = location_of(recipe)[0]
+        if not (place.startswith("pkg://") or is_under("reward.function", *changed_keys)):
+            place = run.located(place)
+        files, packages = reward_files(recipe, place, signature, layout.model, run.home)
+        for name, content in files.items():
+            write_text(folder / name, content.decode("utf-8", "surrogateescape"))
+        if Path(place).is_file() and checksum_of(Path(place)).sha256 != run.manifest["reward"].get("sha256"):
+            changes.append("The reward's file is not the one that the run began with; the bundle has it as it is now.")
+    translation = translate_bundle(job, folder, layout.profile, f"run {run.origin.run_id}", layout.nodes, layout.gpus)
+    sets = {"data.train": (TRAIN, recipe.data.train)}
+    if recipe.validation:
+        sets["validation.data"] = (VALIDATION, recipe.validation.data)
+    target, pack = job.data.layout, packs_rows(recipe, signature)
+    rows = {
+        name: run.write_data(
+            recipe.data, entries, folder / name, target=target, pack=pack, is_own=not is_under(key, *changed_keys)
+        )
+        for key, (name, entries) in sets.items()
+    }
+    lost = [*not_carried(run.recipe, recipe, layout, translation, run.kl_coef), *run.write_weights(), *changes]
+    texts = {**launch_texts(translation, job), "README.md": readme_text(layout.profile.id, lost)}
+    write_texts(texts, folder, overwrite=False, inputs=())
+    _write_provenance(run, folder / "provenance")
+    listing = BundleListing(
+        __version__, run.origin, checksums_in(folder), 1, layout.profile.id, changed_keys, rows, packages, lost
+    )
+    write_text(folder / BUNDLE, json_text(listing))
+
+
+def _write_provenance(run: RunToExport, folder: Path) -> None:
+    write_text(folder / "manifest.json", json_text(without_secrets(dict(run.manifest))))
+    shutil.copyfile(run.checkpoint / "checkpoint.json", folder / "checkpoint.json")
+    with (run.folder / "metrics.jsonl").open(encoding="utf-8") as metrics:
+        write_text(folder / "metrics.jsonl", "".join(islice(metrics, run.origin.iterations)))
