@@ -1,6 +1,6 @@
 """The parts of a starting script, and the format of a profile's `overlay/starters.toml`, which has their keys."""
 
-from typing import Literal, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
 
 class ScriptPart(NamedTuple):
@@ -62,7 +62,6 @@ class GpuPool(_PoolSwitches):
 
 
 class StartersOverlay(TypedDict):
-    value_syntax: Literal["hydra", "yaml"]
     pools: list[GpuPool]
     samples: dict[str, dict[str, str]]
     """The default parameters, for `text` and for `vision`."""

@@ -77,7 +77,7 @@ def make_starter(profile_name: str, options: StarterOptions) -> Starter:
     if refused := next(filter(overlay["refused"].get, names), None):
         raise VerlcError(f"{profile.id} {overlay['refused'][refused]}", _profiles_with(profile, refused))
     module = next(filter(None, map(overlay["modules"].get, names)), profile.module)
-    sections = _sections(overlay, names, _parameters(overlay, options))
+    sections = _sections(profile, names, _parameters(overlay, options))
     argv = [word for section in sections for word in section.words]
 
     diagnostics = load_job(None, argv, profile=str(profile.root or profile.id), module=module).diagnostics
@@ -144,8 +144,9 @@ def _parameters(overlay: StartersOverlay, options: StarterOptions) -> dict[str, 
     return {**derived, **values, "reward": f"{file}:{function}", "loggers": loggers}
 
 
-def _sections(overlay: StartersOverlay, names: list[str], parameters: Mapping[str, Any]) -> list[_ScriptSection]:
+def _sections(profile: Profile, names: list[str], parameters: Mapping[str, Any]) -> list[_ScriptSection]:
     """A key that several parts set goes to the last of them, so that it stands next to the comment that explains it."""
+    overlay = starters_of(profile)
     last = {key: name for name in names for key in overlay["parts"].get(name, {})}
     sections: dict[str, _ScriptSection] = {}
     for name in names:
@@ -156,20 +157,21 @@ def _sections(overlay: StartersOverlay, names: list[str], parameters: Mapping[st
         for key, value in overlay["parts"].get(name, {}).items():
             if last[key] == name:
                 filled = parameters[value[1:-1]] if isinstance(value, str) and value.startswith("{") else value
-                section.words.append(f"{key}={_value_text(overlay, filled)}")
+                section.words.append(f"{key}={_value_text(profile, filled)}")
     return [section for section in sections.values() if section.words]
 
 
-def _value_text(overlay: StartersOverlay, value: Any) -> str:
+def _value_text(profile: Profile, value: Any) -> str:
     if isinstance(value, str):
         # Both systems would take `${` for an interpolation.
         value = re.sub(r"(\\*)\$\{", lambda found: found[1] * 2 + "\\${", value)
-    if overlay["value_syntax"] == "hydra" or not isinstance(value, str):
+    if profile.uses_hydra or not isinstance(value, str):
         return format_value(value)
     return value if _is_plain_yaml(value) else json.dumps(value, ensure_ascii=False)
 
 
 def _is_plain_yaml(text: str) -> bool:
+    """Without Hydra, each value is read as YAML."""
     try:
         return bool(read_yaml(Source("", f"key: {text}")).data == {"key": text})
     except InputError:

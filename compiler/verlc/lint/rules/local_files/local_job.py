@@ -19,6 +19,7 @@ from verlc.lint.faults import UndecidableError
 from verlc.lint.rules.local_files.overlay import FilesOverlay, ModelKeys
 from verlc.lint.view import View
 from verlc.upstream.config import Config
+from verlc.upstream.moved_keys import moved_keys, trainer_moves_keys
 
 
 def file_search(launch: Launch) -> FileSearch:
@@ -72,6 +73,11 @@ class LocalJob:
         if (number := self.number(key)) is None:
             raise UndecidableError
         return number
+
+    def old_and_new(self, *keys: str) -> list[str]:
+        """Each key, after the old key that the trainer copies over it, if there is one."""
+        moves = moved_keys(self.config.profile) if trainer_moves_keys(self.config.profile) else {}
+        return [name for key in keys for name in (*(old for old, new in moves.items() if new == key), key)]
 
     def model_folder(self, keys: ModelKeys) -> Path | None:
         return self.files.find_model(self.value(keys.get("config_path", "")) or self.value(keys["path"]))

@@ -100,8 +100,6 @@ class TemplateFacts(Cited):
 
 
 class _OptionalRewardFacts(Cited, total=False):
-    migrated_from: str
-    """An older section that the release copies over `section`."""
     file_prefix: str
     name_follows_colon: bool
     type_key: str
@@ -122,7 +120,7 @@ class _OptionalScoringFacts(Cited, total=False):
 
 
 class ScoringFacts(_OptionalScoringFacts):
-    manager_keys: list[str]
+    manager_key: str
     managers: dict[str, RewardCall]
     replaced_by: list[str]
     scorer_source: str

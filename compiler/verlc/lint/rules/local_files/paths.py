@@ -186,17 +186,19 @@ def data_files(job: LocalJob, key: str) -> list[DataFile]:
 
 
 def reward_keys(job: LocalJob) -> RewardKeys:
-    """Where the release moves an old section onto its successor, the old one wins once anything in it is set."""
+    """If the trainer copies an old section over the new one, the old one wins once anything in it is set."""
     facts = job.overlay["reward"]
-    old = facts.get("migrated_from")
-    is_migrated = old and isinstance(section := job.config.get(old), Mapping) and any(section.values())
-    return RewardKeys(*(f"{old if is_migrated else facts['section']}.{name}" for name in facts["keys"]))
+    *old, new = job.old_and_new(facts["section"])
+    used = (name for name in old if isinstance(section := job.config.get(name), Mapping) and any(section.values()))
+    chosen = next(used, new)
+    return RewardKeys(*(f"{chosen}.{name}" for name in facts["keys"]))
 
 
 def reward_call(job: LocalJob) -> RewardCall | None:
     """How the reward function is called. None if a reward manager that is not upstream's calls it."""
     if not (facts := job.overlay.get("scoring")):
         return "one position"
-    if any(job.value(key) not in (None, "register") for key in facts.get("manager_sources", ())):
+    if any(job.value(key) not in (None, "register") for key in job.old_and_new(*facts.get("manager_sources", ()))):
         return None
-    return facts["managers"].get(str(next(filter(None, map(job.value, facts["manager_keys"])), "naive")))
+    names = map(job.value, job.old_and_new(facts["manager_key"]))
+    return facts["managers"].get(str(next(filter(None, names), "naive")))

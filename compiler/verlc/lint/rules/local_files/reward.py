@@ -196,7 +196,7 @@ def _check_call(job: LocalJob, reward: _CalledReward) -> None:
 def _holds(job: LocalJob, condition: AnyOf) -> bool:
     if isinstance(condition, bool):
         return condition
-    return any(job.value(key) == value for key, value in condition.items())
+    return any(job.value(key) == value for name, value in condition.items() for key in job.old_and_new(name))
 
 
 def _names_in(job: LocalJob, key: str) -> list[object]:
