@@ -15,7 +15,7 @@ from verlc.frontend.yaml import YamlError, read_yaml
 from verlc.recipe.fields import kinds_of, recipe_fields
 from verlc.recipe.local import absent_files
 from verlc.recipe.model import RECIPE_FORMAT, Recipe
-from verlc.recipe.problems import UPSTREAM_SECTIONS, Problem, shown, validate_tree
+from verlc.recipe.problems import UPSTREAM_SECTIONS, RecipeProblem, shown, validate_tree
 
 NOT_A_RECIPE = Rule(
     "not-a-recipe",
@@ -86,7 +86,7 @@ def check_recipe(path: str | Path, settings: Sequence[str] = ()) -> CheckedRecip
     recipe, problems = validate_tree(tree)
     for key, place in absent_files(recipe) if recipe else ():
         remedy = "a relative path starts at the folder where `train` runs"
-        problems.append(Problem(ABSENT_FILE, key, f"`{place}` is not on this machine", remedy))
+        problems.append(RecipeProblem(ABSENT_FILE, key, f"`{place}` is not on this machine", remedy))
     diagnostics = [
         rule.at(_position(key, positions) or _start(source), message, keys=[key], help=remedy)
         for rule, key, message, remedy in problems

@@ -65,7 +65,7 @@ _EXPECTED = {
 }
 
 
-class Problem(NamedTuple):
+class RecipeProblem(NamedTuple):
     rule: Rule
     key: str
     message: str
@@ -79,7 +79,7 @@ def is_open(value: Any) -> bool:
     return bool(value == MISSING) or is_unknown(value)
 
 
-def validate_tree(tree: Mapping[str, Any]) -> tuple[Recipe | None, list[Problem]]:
+def validate_tree(tree: Mapping[str, Any]) -> tuple[Recipe | None, list[RecipeProblem]]:
     """The recipe if it is valid, and otherwise every problem, one for each key."""
     problems = {
         key: _needs_value(key)
@@ -105,22 +105,24 @@ def _is_defined(key: str) -> bool:
     return owner == key or (bool(owner) and not section_of(recipe_fields()[owner]))
 
 
-def _needs_value(key: str) -> Problem:
+def _needs_value(key: str) -> RecipeProblem:
     if key == "recipe_format":
-        return Problem(NEEDS_VALUE, key, f"`{key}` needs a value", f"start the recipe with `{key}: {RECIPE_FORMAT}`")
-    return Problem(NEEDS_VALUE, key, f"`{key}` needs a value", f"pass --set {key}=..., or write it in the recipe")
+        return RecipeProblem(
+            NEEDS_VALUE, key, f"`{key}` needs a value", f"start the recipe with `{key}: {RECIPE_FORMAT}`"
+        )
+    return RecipeProblem(NEEDS_VALUE, key, f"`{key}` needs a value", f"pass --set {key}=..., or write it in the recipe")
 
 
-def _explain(details: ErrorDetails) -> Iterator[Problem]:
+def _explain(details: ErrorDetails) -> Iterator[RecipeProblem]:
     key, kind = ".".join(map(str, details["loc"])), details["type"]
     if kind == "extra_forbidden" and _is_defined(key):
-        yield Problem(UNKNOWN_KEY, key, f"`{key}` is written as one dotted name", "write it as nested keys")
+        yield RecipeProblem(UNKNOWN_KEY, key, f"`{key}` is written as one dotted name", "write it as nested keys")
     elif kind in ("extra_forbidden", "invalid_key") and not _is_defined(key):
-        yield Problem(UNKNOWN_KEY, key, f"a recipe has no key `{key}`", _unknown_key_help(key))
+        yield RecipeProblem(UNKNOWN_KEY, key, f"a recipe has no key `{key}`", _unknown_key_help(key))
     elif kind == "missing":
         yield from map(_needs_value, _required_under(key))
     elif kind == "value_error":
-        yield Problem(BAD_VALUE, key, f"in `{key}`, {details['ctx']['error']}")
+        yield RecipeProblem(BAD_VALUE, key, f"in `{key}`, {details['ctx']['error']}")
     else:
         yield _bad_value(owning_key(key) or key, details)
 
@@ -132,7 +134,7 @@ def _unknown_key_help(key: str) -> str:
     return f"did you mean `{meant}`?" if meant else f"the keys here are {_siblings(key)}"
 
 
-def _bad_value(key: str, details: ErrorDetails) -> Problem:
+def _bad_value(key: str, details: ErrorDetails) -> RecipeProblem:
     value, remedy = details["input"], None
     what = f"each entry of `{key}`" if isinstance(details["loc"][-1], int) else f"`{key}`"
     if details["type"] == "literal_error":
@@ -148,7 +150,7 @@ def _bad_value(key: str, details: ErrorDetails) -> Problem:
             remedy = "put it in square brackets"
     else:
         expected = "text, a number, true, false, null, or a list or map of those"
-    return Problem(BAD_VALUE, key, f"{what} must be {expected}, not `{shown(value)}`", remedy)
+    return RecipeProblem(BAD_VALUE, key, f"{what} must be {expected}, not `{shown(value)}`", remedy)
 
 
 def shown(value: Any) -> str:

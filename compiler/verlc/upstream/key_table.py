@@ -329,6 +329,18 @@ def key_table(profile: Profile) -> KeyTable:
     return KeyTable.model_validate(tables, context=tables["prefixes"])
 
 
+def matching_keys(one: Profile, other: Profile) -> dict[str, str]:
+    """Each key of `one`, with the key of `other` for the same recipe field or placement. The critic is left out."""
+
+    def keys_by_field(profile: Profile) -> dict[str, str]:
+        table = key_table(profile)
+        placement = {name: keys[0].lstrip("+") for name, keys in table.placement.items()}
+        return placement | {field: row.key for field, row in table.rows().items() if not field.startswith("critic.")}
+
+    theirs = keys_by_field(other)
+    return {key: theirs[field] for field, key in keys_by_field(one).items() if field in theirs}
+
+
 def _alternatives(pattern: str) -> Iterator[str]:
     if braces := re.search(r"\{([^{}]*)\}", pattern):
         for choice in braces[1].split(","):

@@ -333,7 +333,7 @@ def _left_to_the_dialect(*_: object) -> None:
     """The row only tells the dialect's code where this release has the key."""
 
 
-class Conversion(NamedTuple):
+class RowConversion(NamedTuple):
     lower: Callable[[Lowering, str, str], object]
     """Given the field and its key."""
     raise_: Callable[[Raising, str], object] = _raise_copy
@@ -342,39 +342,39 @@ class Conversion(NamedTuple):
 
 CONVERSIONS = {
     # The same value.
-    "copy": Conversion(_lower_copy),
+    "copy": RowConversion(_lower_copy),
     # The same number, which upstream wants without a decimal point.
-    "integer": Conversion(_lower_copy, _raise_integer),
+    "integer": RowConversion(_lower_copy, _raise_integer),
     # A name, by a table of `choices`.
-    "choice": Conversion(lower_choice, Raising.choose),
+    "choice": RowConversion(lower_choice, Raising.choose),
     # A number that null, 0 or -1 turns off.
-    "count": Conversion(_lower_count, _raise_if_given),
-    "not-negative": Conversion(_lower_not_negative, _raise_if_given),
+    "count": RowConversion(_lower_count, _raise_if_given),
+    "not-negative": RowConversion(_lower_not_negative, _raise_if_given),
     # A bound that infinity turns off.
-    "cap": Conversion(_lower_cap),
+    "cap": RowConversion(_lower_cap),
     # These three turn on an optional section, whose rows are then read.
-    "switch": Conversion(_lower_switch, _raise_switch),
-    "kl-controller": Conversion(_lower_kl_controller, _raise_kl_controller),
-    "rank": Conversion(_lower_rank, _raise_rank),
+    "switch": RowConversion(_lower_switch, _raise_switch),
+    "kl-controller": RowConversion(_lower_kl_controller, _raise_kl_controller),
+    "rank": RowConversion(_lower_rank, _raise_rank),
     # A folder or hub id. `model` is required, `folder` may be null, and `adapter` may also be empty.
-    "model": Conversion(paths.put_model),
-    "folder": Conversion(_lower_folder),
-    "adapter": Conversion(_lower_adapter, _raise_if_given),
+    "model": RowConversion(paths.put_model),
+    "folder": RowConversion(_lower_folder),
+    "adapter": RowConversion(_lower_adapter, _raise_if_given),
     # A local file or folder, or null.
-    "path": Conversion(_lower_path, _raise_if_given),
+    "path": RowConversion(_lower_path, _raise_if_given),
     # The file that holds the field's text.
-    "template-file": Conversion(_lower_template_file, _raise_template_file),
-    "comma-list": Conversion(_lower_comma_list, _raise_comma_list),
-    "zero-indexed": Conversion(_lower_zero_indexed, _raise_zero_indexed),
-    "first-actor-step": Conversion(_lower_first_actor_step, _raise_first_actor_step),
-    "seed": Conversion(_lower_seed, _raise_seed),
-    "metric": Conversion(_lower_metric, _raise_metric),
-    "label": Conversion(_lower_label, _raise_label),
-    "loggers": Conversion(_lower_loggers, _raise_loggers),
-    "checkpointing": Conversion(_lower_checkpointing),
+    "template-file": RowConversion(_lower_template_file, _raise_template_file),
+    "comma-list": RowConversion(_lower_comma_list, _raise_comma_list),
+    "zero-indexed": RowConversion(_lower_zero_indexed, _raise_zero_indexed),
+    "first-actor-step": RowConversion(_lower_first_actor_step, _raise_first_actor_step),
+    "seed": RowConversion(_lower_seed, _raise_seed),
+    "metric": RowConversion(_lower_metric, _raise_metric),
+    "label": RowConversion(_lower_label, _raise_label),
+    "loggers": RowConversion(_lower_loggers, _raise_loggers),
+    "checkpointing": RowConversion(_lower_checkpointing),
     # Only engines that raising never writes for have these three.
-    "layers": Conversion(_lower_layers),
-    "pair": Conversion(_lower_pair),
-    "share-of-lr": Conversion(_lower_share_of_lr),
-    "code": Conversion(_left_to_the_dialect, _left_to_the_dialect),
+    "layers": RowConversion(_lower_layers),
+    "pair": RowConversion(_lower_pair),
+    "share-of-lr": RowConversion(_lower_share_of_lr),
+    "code": RowConversion(_left_to_the_dialect, _left_to_the_dialect),
 }
