@@ -5,7 +5,7 @@ it passes through Hydra's grammar, YAML and interpolation as part of a string, a
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 PLACEHOLDER = re.compile(r"__UNKNOWN_([A-Za-z0-9]+(?:_[A-Za-z0-9]+)*)__")
 
@@ -25,31 +25,31 @@ def is_unknown(value: object) -> bool:
     return isinstance(value, list | tuple) and any(map(is_unknown, value))
 
 
-class Unknowns(Mapping[str, str]):
+class Unknowns(dict[str, str]):
     """Each placeholder of one input, and the shell expression that it stands for.
 
     An expression is valid between double quotes and needs none of the script's own variables.
     """
 
     def __init__(self) -> None:
-        self._expressions: dict[str, str] = {}
         self._placeholders: dict[str, str] = {}
 
     def add(self, name: str, expression: str) -> str:
         """The placeholder for `expression`; the same expression always gets the same one."""
         if expression not in self._placeholders:
             text = placeholder(name)
-            if text in self._expressions:
-                text = placeholder(f"{name}_{len(self._expressions) + 1}")
-            while text in self._expressions:
+            if text in self:
+                text = placeholder(f"{name}_{len(self) + 1}")
+            while text in self:
                 text = placeholder(f"{text[10:-2]}_2")
-            self._expressions[text] = expression
+            self[text] = expression
             self._placeholders[expression] = text
         return self._placeholders[expression]
 
     def copy(self) -> "Unknowns":
         other = Unknowns()
-        other._expressions, other._placeholders = dict(self._expressions), dict(self._placeholders)
+        other.update(self)
+        other._placeholders = dict(self._placeholders)
         return other
 
     def restore(self, text: str) -> str:
@@ -57,14 +57,5 @@ class Unknowns(Mapping[str, str]):
         return PLACEHOLDER.sub(lambda match: self.get(match[0], match[0]), text)
 
     def rewrite(self, change: Callable[[str], str]) -> None:
-        for text, expression in list(self._expressions.items()):
-            self._expressions[text] = change(expression)
-
-    def __getitem__(self, text: str) -> str:
-        return self._expressions[text]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._expressions)
-
-    def __len__(self) -> int:
-        return len(self._expressions)
+        for text in self:
+            self[text] = change(self[text])

@@ -53,7 +53,7 @@ class SpacedAssignment(NamedTuple):
 
 
 class ScriptEvaluation:
-    """One evaluation over a script, and all that it finds."""
+    """One evaluation of a script, and all that it finds."""
 
     def __init__(
         self,
@@ -67,7 +67,6 @@ class ScriptEvaluation:
     ) -> None:
         self.analysis = analysis
         self.off_likely_path = off_likely_path
-        """Whether this evaluation is off the likely path."""
         self.directory = directory
         self.decisions = decisions
         self.budget = budget

@@ -10,7 +10,7 @@ from verlc.frontend.shell.evaluation import UnknownOutput
 from verlc.frontend.shell.parser import parse
 from verlc.frontend.shell.state import SLURM, Invocation, Jump, Shell, Stop
 from verlc.frontend.shell.syntax import ExpansionError, ParsedScript
-from verlc.frontend.shell.values import Lines, Value
+from verlc.frontend.shell.values import LineLocator, Value
 from verlc.frontend.shell.variables import UNSET, indexed
 
 SHELLS = frozenset(("bash", "sh", "dash", "zsh"))
@@ -24,7 +24,7 @@ def run_source(shell: Shell, source: Source) -> int:
     if "#SBATCH" in text and re.search(r"(?m)^#SBATCH", text) and not shell.sourcing:
         shell.provided += (SLURM, "SLURMD_")
     if source not in shell.evaluation.parsed:
-        shell.evaluation.parsed[source] = parse(text, Lines(source.name, text), shell.budget)
+        shell.evaluation.parsed[source] = parse(text, LineLocator(source.name, text), shell.budget)
     return _run_program(shell, shell.evaluation.parsed[source])
 
 

@@ -33,6 +33,7 @@ class Stop(Exception):  # noqa: N818
         self.status = status
         self.diagnostic = diagnostic
         self.replaced = replaced
+        """Whether `exec` ended it."""
 
 
 class Jump(Exception):  # noqa: N818

@@ -10,7 +10,7 @@ from verlc.core.source import Position, Source
 from verlc.frontend.launch import Environment
 from verlc.frontend.shell import scripts
 from verlc.frontend.shell.state import Shell
-from verlc.frontend.shell.values import BARE, Lines, Piece, Value
+from verlc.frontend.shell.values import BARE, LineLocator, Piece, Value
 from verlc.frontend.shell.variables import Variable
 
 _CONFIG_KEYS = frozenset(("defaults", "data", "trainer", "actor_rollout_ref", "worker", "hydra"))
@@ -26,7 +26,7 @@ class Task(NamedTuple):
 class _Scalar(NamedTuple):
     """Locates offsets of a scalar's value, from which YAML has taken indentation and quotes."""
 
-    lines: Lines
+    lines: LineLocator
     offsets: list[int]
 
     def locate(self, start: int, end: int) -> Position:
@@ -46,7 +46,7 @@ def tasks_in(source: Source) -> list[Task]:
         mark = getattr(error, "problem_mark", None)
         place = f" on line {mark.line + 1}" if mark else ""
         raise InputError(f"{source.name} is not valid YAML{place}", "check its indentation and quotes") from None
-    lines = Lines(source.name, text)
+    lines = LineLocator(source.name, text)
     found = (_task(_entries(document), text, lines) for document in documents)
     return [task for task in found if task]
 
@@ -57,7 +57,7 @@ def _entries(node: yaml.Node | None) -> dict[str, yaml.Node]:
     return {key.value: value for key, value in node.value if isinstance(key, yaml.ScalarNode)}
 
 
-def _task(entries: dict[str, yaml.Node], text: str, lines: Lines) -> Task | None:
+def _task(entries: dict[str, yaml.Node], text: str, lines: LineLocator) -> Task | None:
     run = _value(entries.get("run"), text, lines)
     if run is None or entries.keys() & _CONFIG_KEYS:
         return None
@@ -68,7 +68,7 @@ def _task(entries: dict[str, yaml.Node], text: str, lines: Lines) -> Task | None
     return Task(run, variables, folder.text if folder and not folder.text.startswith("~") else ".")
 
 
-def _value(node: yaml.Node | None, text: str, lines: Lines) -> Value | None:
+def _value(node: yaml.Node | None, text: str, lines: LineLocator) -> Value | None:
     if not isinstance(node, yaml.ScalarNode) or node.tag.endswith(":null"):
         return None
     at, end = node.start_mark.index, node.end_mark.index

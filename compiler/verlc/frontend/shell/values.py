@@ -22,7 +22,7 @@ class Locator(Protocol):
         """Where a stretch of the parsed text stands in the user's files."""
 
 
-class Lines:
+class LineLocator:
     """Locates offsets in a file."""
 
     def __init__(self, name: str, text: str) -> None:

@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from verlc.frontend.launch import Launch
-from verlc.upstream.compose.entry import Entry, stock_entry, trainer_entry
+from verlc.upstream.compose.entry import EntryPoint, stock_entry, trainer_entry
 from verlc.upstream.compose.roots import file_under, module_file, roots_of
 from verlc.upstream.profiles import Profile, newest_profiles
 from verlc.upstream.profiles.release import System
@@ -36,7 +36,7 @@ def system_of(launch: Launch) -> System | None:
     return by_keys or _trainer_of(name) or (default if is_upstreams else None)
 
 
-def find_entry(launch: Launch, profile: Profile) -> Entry | None:
+def find_entry(launch: Launch, profile: Profile) -> EntryPoint | None:
     """How the launch's module builds its config; None if the module is not on this machine or cannot be read."""
     return trainer_entry(profile) if launch.document else _entry_of(launch, profile, launch.module)
 
@@ -56,7 +56,7 @@ def own_program(launch: Launch, module: str, profile: Profile | None = None) -> 
     return read_program(file, module, sys_path)
 
 
-def _entry_of(launch: Launch, profile: Profile, module: str, *, follow: bool = True) -> Entry | None:
+def _entry_of(launch: Launch, profile: Profile, module: str, *, follow: bool = True) -> EntryPoint | None:
     name = upstream_name(module) if module.endswith(".py") else module
     # The profile describes the `verl` package, while a recipe on disk may have been edited.
     if module.startswith("verl.") and (stock := stock_entry(profile, module)):

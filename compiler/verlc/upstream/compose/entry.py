@@ -9,7 +9,7 @@ from verlc.upstream.config import Role
 from verlc.upstream.profiles import Profile
 
 
-class Entry(NamedTuple):
+class EntryPoint(NamedTuple):
     role: Role
     """`derived` holds only if the config turns out to have the trainer's shape."""
     folder: str = ""
@@ -28,15 +28,15 @@ class Entry(NamedTuple):
     """For EasyR1, the user's dataclasses together with the profile's, in the form of its `dataclasses` facts."""
 
 
-def trainer_entry(profile: Profile) -> Entry:
+def trainer_entry(profile: Profile) -> EntryPoint:
     if not profile.uses_hydra:
-        return Entry("trainer")
+        return EntryPoint("trainer")
     if profile.base and profile.module in profile.facts("entries"):
         return _listed_entry(profile, profile.module, "trainer")
-    return Entry("trainer", *posixpath.split(profile.release["config_folder"]), profile.release["primary"])
+    return EntryPoint("trainer", *posixpath.split(profile.release["config_folder"]), profile.release["primary"])
 
 
-def stock_entry(profile: Profile, module: str) -> Entry | None:
+def stock_entry(profile: Profile, module: str) -> EntryPoint | None:
     if module == profile.module:
         return trainer_entry(profile)
     if module not in profile.facts("entries"):
@@ -44,7 +44,7 @@ def stock_entry(profile: Profile, module: str) -> Entry | None:
     return _listed_entry(profile, module, "other" if module in profile.release["no_training"] else "derived")
 
 
-def _listed_entry(profile: Profile, module: str, role: Role) -> Entry:
+def _listed_entry(profile: Profile, module: str, role: Role) -> EntryPoint:
     facts, folder = profile.facts("entries")[module], "/".join(module.split(".")[:-1])
     path = posixpath.relpath(f"/{facts['config_folder']}", f"/{folder}")
-    return Entry(role, folder, path, facts["config_name"], one_pool=module in profile.release["one_pool"])
+    return EntryPoint(role, folder, path, facts["config_name"], one_pool=module in profile.release["one_pool"])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from verlc.core.caching import per_run
-from verlc.upstream.compose.entry import Entry
+from verlc.upstream.compose.entry import EntryPoint
 from verlc.upstream.compose.own_classes import classes_of
 from verlc.upstream.compose.roots import SysPath, folder_under, module_file
 from verlc.upstream.compose.user_module import NameMeaning, UnreadableCodeError, UserModule
@@ -45,7 +45,7 @@ class StructuredCall(NamedTuple):
     expression: ast.expr
 
 
-_Start = Entry | StructuredCall | str
+_Start = EntryPoint | StructuredCall | str
 """A Hydra app, a structured config, or the name of upstream's entry module."""
 
 
@@ -66,12 +66,12 @@ class EntryProgram(NamedTuple):
         """Upstream's entry module, if that is what builds the config."""
         return self.start if isinstance(self.start, str) else None
 
-    def entry(self, profile: Profile) -> Entry | None:
+    def entry(self, profile: Profile) -> EntryPoint | None:
         entry = self.start
         if isinstance(entry, StructuredCall):
             classes = classes_of(entry.module, entry.expression, profile)
-            entry = Entry("derived", classes=classes) if classes else None
-        if not isinstance(entry, Entry):
+            entry = EntryPoint("derived", classes=classes) if classes else None
+        if not isinstance(entry, EntryPoint):
             return None
         role: Role = "derived" if self.trains else "other"
         return entry._replace(role=role, files=self.files, stores_configs=self.stores_configs, one_pool=self.one_pool)
@@ -95,7 +95,7 @@ def _read(file: Path, name: str, sys_path: SysPath, _version: int) -> EntryProgr
     library = "hydra" if _IMPORTS_HYDRA.search(text) else "omegaconf" if ".from_cli(" in text else None
     if start is not None:
         library = "omegaconf" if isinstance(start, StructuredCall) else "hydra"
-    uses_verl = bool(_IMPORTS_VERL.search(text)) or (isinstance(start, Entry) and _builds_on_verl(start, sys_path))
+    uses_verl = bool(_IMPORTS_VERL.search(text)) or (isinstance(start, EntryPoint) and _builds_on_verl(start, sys_path))
     files = tuple(dict.fromkeys([file, *walk.modules]))
     trains = bool(_TRAINS.search(text))
     return EntryProgram(files, library, uses_verl, "ConfigStore" in text, trains, _has_one_pool(text), start, obstacle)
@@ -107,7 +107,7 @@ def _has_one_pool(text: str) -> bool:
     return bool(is_stock_run or _STOCK_POOL.search(text)) and not _OWN_POOL.search(text)
 
 
-def _builds_on_verl(entry: Entry, sys_path: SysPath) -> bool:
+def _builds_on_verl(entry: EntryPoint, sys_path: SysPath) -> bool:
     path = entry.config_path or "."
     is_package = path.startswith("pkg://")
     folder = folder_under(sys_path, path[6:].replace(".", "/")) if is_package else folder_under([entry.folder], path)
@@ -235,12 +235,12 @@ def _config_name(module: UserModule, given: dict[str, ast.expr]) -> str | None:
     return module.text_of(given["config_name"]) if "config_name" in given else None
 
 
-def _app_entry(module: UserModule, decorator: ast.Call, folder: str) -> Entry:
+def _app_entry(module: UserModule, decorator: ast.Call, folder: str) -> EntryPoint:
     given = _arguments(decorator, "config_path", "config_name", "version_base")
-    return Entry("derived", folder, _config_path(module, given, "config_path"), _config_name(module, given))
+    return EntryPoint("derived", folder, _config_path(module, given, "config_path"), _config_name(module, given))
 
 
-def _composing_entry(module: UserModule, calls: dict[str, ast.Call]) -> Entry:
+def _composing_entry(module: UserModule, calls: dict[str, ast.Call]) -> EntryPoint:
     given = _arguments(calls["hydra.compose"], "config_name", "overrides")
     starters = [name for name in _FOLDER_ARGUMENTS if name in calls]
     if len(starters) != 1 or not _is_argv(module, given.get("overrides")):
@@ -248,7 +248,7 @@ def _composing_entry(module: UserModule, calls: dict[str, ast.Call]) -> Entry:
     argument = _FOLDER_ARGUMENTS[starters[0]]
     path = _config_path(module, _arguments(calls[starters[0]], argument), argument)
     path = f"pkg://{path}" if argument == "config_module" else path
-    return Entry("derived", str(module.file.parent), path, _config_name(module, given), takes_flags=False)
+    return EntryPoint("derived", str(module.file.parent), path, _config_name(module, given), takes_flags=False)
 
 
 def _is_argv(module: UserModule, expression: ast.expr | None) -> bool:

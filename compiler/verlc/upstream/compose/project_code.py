@@ -9,7 +9,7 @@ from pathlib import Path
 from verlc.core.caching import per_run
 from verlc.frontend.launch import Launch
 from verlc.frontend.project import text_of
-from verlc.upstream.compose.entry import Entry
+from verlc.upstream.compose.entry import EntryPoint
 from verlc.upstream.compose.roots import folder_under, module_file, roots_of
 from verlc.upstream.profiles import Profile
 
@@ -20,18 +20,18 @@ _ASSIGNMENT = r"(?m)^[ \t]*(?:self\.)?\w*(?:config|cfg)\.([\w.]+) *[-+*/]{0,2}=(
 _IMPORT = r"(?m)^\s*(?:from|import)\s+(\w+)"
 
 
-def registers_resolver(launch: Launch, profile: Profile, entry: Entry, name: str) -> bool:
+def registers_resolver(launch: Launch, profile: Profile, entry: EntryPoint, name: str) -> bool:
     """A registration under a computed name could be of any."""
     names = {found for place in _places(launch, profile, entry) for found in _registrations(place)[0]}
     return name in names or "" in names
 
 
-def stores_configs(launch: Launch, profile: Profile, entry: Entry) -> bool:
+def stores_configs(launch: Launch, profile: Profile, entry: EntryPoint) -> bool:
     has_plugins = folder_under(roots_of(launch, profile), "hydra_plugins") is not None
     return has_plugins or any(_registrations(place)[1] for place in _places(launch, profile, entry))
 
 
-def assigned_keys(entry: Entry) -> set[str]:
+def assigned_keys(entry: EntryPoint) -> set[str]:
     """The keys that the user's entry module sets itself, so that their values in the config are not the last word."""
     return {key for file in entry.files for key in _assignments(file)}
 
@@ -41,7 +41,7 @@ def is_named_nearby(file: Path, name: str) -> bool:
     return any(name in _names_in(folder) for folder in file.absolute().parents[:2])
 
 
-def _places(launch: Launch, profile: Profile, entry: Entry) -> set[Path]:
+def _places(launch: Launch, profile: Profile, entry: EntryPoint) -> set[Path]:
     """The entry's modules, the packages that they are in or import, and a fork's package."""
     sys_path = roots_of(launch, profile)
     places = {*entry.files, *([profile.root / "verl"] if profile.root else [])}

@@ -21,7 +21,7 @@ from verlc.frontend.omegaconf.interpolate import (
 )
 from verlc.frontend.omegaconf.resolvers import Resolvers
 from verlc.frontend.omegaconf.tree import ListOrMapError, leaves, raw_at
-from verlc.upstream.compose.entry import Entry, trainer_entry
+from verlc.upstream.compose.entry import EntryPoint, trainer_entry
 from verlc.upstream.compose.project_code import assigned_keys, registers_resolver
 from verlc.upstream.config import Config, Origin, Role, Setting
 from verlc.upstream.profiles import Profile
@@ -81,7 +81,7 @@ def _has_all(tree: Mapping[Any, Any], keys: Iterable[str]) -> bool:
 
 
 class ComposeState:
-    def __init__(self, launch: Launch, profile: Profile, analysis: Reading, entry: Entry | None = None) -> None:
+    def __init__(self, launch: Launch, profile: Profile, analysis: Reading, entry: EntryPoint | None = None) -> None:
         self.launch, self.profile, self.analysis = launch, profile, analysis
         self.entry = entry or trainer_entry(profile)
         self.primary: str | None = None
