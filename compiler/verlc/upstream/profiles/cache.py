@@ -16,7 +16,6 @@ from typing import Any
 from verlc import __version__
 from verlc.core.errors import InputError
 from verlc.core.files import bundled, write_text
-from verlc.upstream.profiles.profile import profile_ids
 from verlc.upstream.profiles.tree import source_files
 
 CACHE_FORMAT = 1
@@ -61,8 +60,9 @@ def _folder() -> Path | None:
 
 def _verlc_state() -> str:
     """All that the result depends on besides the tree. A checkout's profiles change while its version stays."""
-    folder, parts = bundled("profiles"), ("generated/identity.json", "overlay/checks.toml")
-    statuses = [(folder / name / part).stat() for name in profile_ids() for part in parts]
+    folder = bundled("profiles")
+    files = [*folder.glob("*/generated/identity.json"), *folder.glob("*/overlay/*.toml")]
+    statuses = map(os.stat, sorted(files))
     return f"{CACHE_FORMAT} {__version__} {[(status.st_size, status.st_mtime_ns) for status in statuses]}"
 
 
