@@ -60,7 +60,7 @@ def renames_in(profile: Profile) -> list[KeyRename]:
     moved_before = moved_keys(profile.previous or profile)
     moves = [KeyRename(old, new, profile.id) for old, new in moved_keys(profile).items() if old not in moved_before]
     listed = ((change, pair) for change in _changes(profile) for pair in change.get("renamed", {}).items())
-    return [*(KeyRename(*pair, change.get("release", profile.id)) for change, pair in listed), *moves]
+    return [*(KeyRename(old, new, change.get("release", profile.id)) for change, (old, new) in listed), *moves]
 
 
 def _changes(profile: Profile) -> list[Mapping[str, Any]]:
