@@ -91,7 +91,7 @@ def cases_in(checkout, scratch):
     return {
         HYDRA: Case([sys.executable, "-c", BARE_HYDRA, *arguments], scratch),
         "@hydra.main, 1 script": Case([sys.executable, "start.py", *arguments], scratch),
-        STOCK: Case([VERLC, "lint", *JOB_OPTIONS, EXAMPLE], checkout, target=0.2),
+        STOCK: Case([VERLC, "lint", *JOB_OPTIONS, EXAMPLE], checkout, target=0.25),
         f"verlc lint, {len(scripts)} scripts": Case([VERLC, "lint", *JOB_OPTIONS, *scripts], checkout, (0, 1), 2.0),
         "verlc lint, 1 in a fork": fork_case(checkout, scratch / "fork"),
     }

@@ -1,12 +1,11 @@
 """A compiler for RL post-training configs. The public Python names are those in `__all__`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 
+from verlc.core.caching import start_run
 from verlc.core.diagnostics import Diagnostic
-from verlc.core.errors import VerlcError
+from verlc.core.errors import InputError, VerlcError
 
 __version__ = "0.1.0"
 __all__ = ["Diagnostic", "VerlcError", "__version__", "check_arguments"]
@@ -21,8 +20,6 @@ def check_arguments(
     choose between verl's and EasyR1's trainer, and without `profile` the release is detected from the working
     directory. A fault in the arguments is returned, with its `line` counting them from 1; wrong use raises VerlcError.
     """
-    from verlc.core.caching import start_run
-    from verlc.core.errors import InputError
     from verlc.frontend.launch import Environment
     from verlc.lint.job import load_job
 

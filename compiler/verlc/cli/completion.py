@@ -1,26 +1,36 @@
 """`verlc completion`: click's scripts for bash, zsh and fish, and the answers that they ask for."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import click
 from click.shell_completion import BashComplete, CompletionItem, FishComplete, ShellComplete, ZshComplete
 
-from verlc.cli.main import COMPLETION_VARIABLE, main
-from verlc.cli.output import json_option, print_json
+from verlc.cli.output import COMPLETION_VARIABLE, json_option, print_json
+from verlc.lint.codes import known_codes
+from verlc.upstream.profiles import newest_profiles, profile_ids
 
 _SHELLS: dict[str, type[ShellComplete]] = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
-# A metavar means the same on every verb, so it says what to offer. Click's own types see to choices and paths.
+# A metavar means the same on every verb, so it says what to offer. Click's own types handle choices and paths.
 _FILES = {"INPUT", "FILE", "RECIPE", "LOG", "A", "B", "CHECKOUT", "DATA", "MODEL", "REWARD", "PATH", "ID", "DIR"}
+
+
+@dataclass(frozen=True)
+class CompletionScript:
+    shell: Literal["bash", "zsh", "fish"]
+    script: str
+
+
+SCHEMAS = {"completion": ("A completion script", CompletionScript)}
 
 
 @click.command("completion")
 @click.argument("shell", type=click.Choice(list(_SHELLS)))
 @json_option
-def command(shell: str, as_json: bool) -> None:
+def command(shell: Literal["bash", "zsh", "fish"], as_json: bool) -> None:
     """Print a script that completes verbs, options, profiles and rules.
 
     \b
@@ -29,18 +39,19 @@ def command(shell: str, as_json: bool) -> None:
     fish, in config.fish:             verlc completion fish | source
     """
     # Click's script for fish would cut a list of codes at its first comma.
-    script = _completer(shell).source().replace('string split ","', 'string split --max 1 ","')
+    main = click.get_current_context().find_root().command
+    script = _completer(main, shell).source().replace('string split ","', 'string split --max 1 ","')
     if as_json:
-        print_json({"shell": shell, "script": script})
+        print_json(CompletionScript(shell, script))
     else:
         click.echo(script)
 
 
-def print_completions(shell: str) -> None:
+def print_completions(main: click.Group, shell: str) -> None:
     """Answer the script, which passes the line so far in the environment."""
     if shell not in _SHELLS:
         return
-    completer = _completer(shell)
+    completer = _completer(main, shell)
     words, incomplete = completer.get_completion_args()
     words = _rejoined(words)
     if words and (verb := main.get_command(click.Context(main), words[0])):
@@ -48,7 +59,7 @@ def print_completions(shell: str) -> None:
     click.echo("\n".join(map(completer.format_completion, completer.get_completions(words, incomplete))))
 
 
-def _completer(shell: str) -> ShellComplete:
+def _completer(main: click.Command, shell: str) -> ShellComplete:
     return _SHELLS[shell](main, {}, "verlc", COMPLETION_VARIABLE)
 
 
@@ -75,7 +86,7 @@ def _offer_values(verb: click.Command, path: tuple[str, ...]) -> None:
 
 def _values(
     path: tuple[str, ...], parameter: click.Parameter, ctx: click.Context, incomplete: str
-) -> list[CompletionItem[str]]:
+) -> "list[CompletionItem[str]]":
     metavar = parameter.metavar or (parameter.human_readable_name if isinstance(parameter, click.Argument) else "")
     kinds = set(re.findall(r"[A-Z][A-Z=-]*", metavar))
     # Codes come as a list with commas, of which only the last is still open.
@@ -87,12 +98,8 @@ def _values(
 
 
 def _names(path: tuple[str, ...], parameter: click.Parameter, kinds: set[str]) -> Iterable[str]:
-    from verlc.upstream.profiles import profile_ids
-
-    profiles = [*profile_ids(), "verl", "easyr1"]
+    profiles = [*profile_ids(), *(profile.system for profile in newest_profiles())]
     if kinds & {"CODE", "CODES"}:
-        from verlc.lint.codes import known_codes
-
         return known_codes()
     if path == ("schema",) and "NAME" in kinds:
         from verlc.tools.schemas import schema_names

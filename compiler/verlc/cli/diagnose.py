@@ -1,28 +1,40 @@
 """`verlc diagnose`: why a job failed, from its log."""
 
-from __future__ import annotations
-
+import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 
 import click
 
 from verlc.cli.options import JobOptions, job_command
-from verlc.cli.output import json_option, print_json, printable
+from verlc.cli.output import json_option, print_json
+from verlc.cli.text import printable, say
 from verlc.core.errors import InputError, VerlcError
+from verlc.tools.diagnose import settings
+from verlc.tools.diagnose.advisor import as_override_value
+from verlc.tools.diagnose.diagnosis import Diagnosis, Finding, LoggedFailure, LogPlace, diagnose
+from verlc.tools.diagnose.scan import scan
+from verlc.tools.diagnose.stream import Log
+from verlc.upstream.profiles import load_profile
+
+_ROLES = {"root": "cause", "other": "also", "outlived": "outlived"}
+_ORIGINS = {
+    "input": "your input",
+    "printed-config": "the config that the log prints",
+    "command": "the command that the log echoes",
+    "overrides": "the overrides that Hydra lists in the log",
+}
 
 
 @job_command("diagnose")
 @click.argument("log")
-@click.option("--config", "input", metavar="INPUT", help="The job's script or YAML. Without it, the log's own echo.")
+@click.option("--config", "input", metavar="INPUT", help="The job's script or YAML. By default, read from the log.")
 @json_option
 def command(log: str, input: str | None, options: JobOptions, as_json: bool) -> None:
-    """Find why a job failed, and the override that mends it.
+    """Find why a job failed, and the overrides that fix it.
 
     LOG is the job's output, plain or gzipped; `-` reads standard input.
     """
-    from verlc.tools.diagnose import report, scan, settings, stream
-    from verlc.upstream.profiles import load_profile
-
     # A mistake in the options should not wait for a gigabyte of log.
     job = options.load(input) if input or options.words else None
     try:
@@ -33,13 +45,86 @@ def command(log: str, input: str | None, options: JobOptions, as_json: bool) -> 
     if options.profile:
         load_profile(options.profile)
 
-    source = stream.Log(log)
-    found = scan.scan(source.windows())
-    evidence = job and settings.from_job(job, "input", found, lambda name: replace(options, profile=name).load(input))
-    if job and not evidence:
-        click.echo(printable(f"warning: {input or 'the input'} gives no config; `verlc lint` says why"), err=True)
-    document = report.document(log, found, evidence or settings.from_log(found, options.profile), source.cut_short)
+    source = Log(log)
+    found = scan(source.windows())
+    known = job and settings.from_job(job, "input", found, lambda name: replace(options, profile=name).load(input))
+    if job and not known:
+        say(f"warning: {input or 'the input'} gives no config; `verlc lint` says why", err=True)
+    result = diagnose(log, found, known or settings.from_log(found, options.profile), cut_short=source.cut_short)
     if as_json:
-        print_json(document)
+        print_json(result)
     else:
-        click.echo("\n".join(label + printable(text) for label, text in report.text_lines(document)).rstrip())
+        click.echo("\n".join(text_lines(result)).rstrip())
+
+
+def text_lines(result: Diagnosis) -> Iterator[str]:
+    name, last = "stdin" if result.log == "-" else result.log, result.last_exception
+    live = [finding for finding in result.findings if finding.role != "outlived"]
+    for finding in live:
+        yield from (*_finding_lines(finding, name), "")
+    if not live:
+        yield _labelled("nothing recognised", "yellow", f" in {name}, read to line {result.lines:,}")
+    if last and not last.id and all(last.excerpt != finding.excerpt for finding in live):
+        yield _labelled("last exception", "yellow", f": {name}:{last.line}")
+        yield from _quoted(last)
+    elif not live and result.lines and not result.finished:
+        yield "No exception ends it. If the job hangs, `ray status` shows what it waits for, and `ray stack` where."
+        yield "If it vanished, look at `dmesg` and the scheduler's record, and see that the log has standard error."
+    for finding in result.findings[len(live) :]:
+        if live or result.finished:
+            yield _labelled("outlived", "cyan", _summary(finding, name))
+        else:
+            # Standard error may have been put before standard output, so this can still be the cause.
+            yield from _finding_lines(finding, name)
+    yield from (_labelled("note", "cyan", f": {note}") for note in _notes(result, live))
+
+
+def _finding_lines(finding: Finding, name: str) -> Iterator[str]:
+    yield _labelled(_ROLES[finding.role], "red", f"[{finding.id}]: {finding.title}")
+    yield printable(f"  --> {_where(finding, name)}")
+    yield from _quoted(finding)
+    yield _labelled("  why", "cyan", f": {finding.cause}")
+    yield _labelled("  help", "cyan", f": {finding.help}")
+    if finding.overrides:
+        yield _labelled("  try", "green", ", from the top:")
+    for each in finding.overrides:
+        yield printable(f"    {shlex.quote(each.word)}  # now {as_override_value(each.current)}; {each.reason}")
+    for error in finding.lint or ():
+        yield _labelled("  lint", "green", f"[{error.code}]: {'; '.join(filter(None, [error.message, error.help]))}")
+    if finding.lint is not None:
+        yield _labelled("  next time", "cyan", ": `verlc lint SCRIPT` checks the config before the job is queued")
+    yield from (_labelled("  effect", "yellow", _summary(effect, name)) for effect in finding.consequences)
+
+
+def _notes(result: Diagnosis, live: list[Finding]) -> Iterator[str]:
+    if step := result.last_step:
+        yield f"the last step logged is {step.step}, at line {step.line}"
+    if result.finished:
+        yield "training reached its final validation"
+    if result.cut_short:
+        yield "the compressed data ends early, so the end of the log is missing"
+    if not any(finding.tunable or finding.lint for finding in live):
+        return
+    if not (origin := result.settings):
+        yield "the job's settings are not known; add `--config SCRIPT` to get overrides with values"
+    elif len(origin.profiles) > 1:
+        yield f"settings are from {_ORIGINS[origin.from_]}, which fits {len(origin.profiles)} releases"
+        yield "only overrides that suit them all are shown; `--profile` names the release"
+    else:
+        yield f"settings are from {_ORIGINS[origin.from_]}, read as {origin.profiles[0]}"
+
+
+def _quoted(place: LogPlace) -> list[str]:
+    return [f"   | {place.excerpt}", *([f"   | raised in {place.frame}"] if place.frame else [])]
+
+
+def _summary(failure: LoggedFailure, name: str) -> str:
+    return f"[{failure.id}]: {failure.title} ({_where(failure, name)})"
+
+
+def _where(failure: LoggedFailure, name: str) -> str:
+    return f"{name}:{failure.line}" + (f", {failure.count:,} times" if failure.count > 1 else "")
+
+
+def _labelled(label: str, colour: str, text: str) -> str:
+    return click.style(label, fg=colour, bold=True) + printable(text)

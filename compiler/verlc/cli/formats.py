@@ -1,44 +1,19 @@
-"""`lint`'s reports for machines: JSON, SARIF and GitHub's workflow commands."""
-
-from __future__ import annotations
+"""`lint`'s reports for CI: SARIF and GitHub's workflow commands."""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+from urllib.parse import quote
 
 from verlc import __version__
-from verlc.cli.output import printable
-from verlc.cli.render import assumption_json, diagnostic_json
+from verlc.cli.text import printable
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import COMMAND_LINE, Position
-
-if TYPE_CHECKING:
-    from verlc.lint.job import Job
-    from verlc.lint.runner import Sweep
+from verlc.lint.runner import LintRun
 
 
-def as_json(result: Sweep) -> dict[str, Any]:
-    found = (_with_fix(each, job) for job, diagnostics in result.checked for each in diagnostics)
-    inputs = [
-        {
-            "file": job.input,
-            "profiles": [{"id": c.profile.id, "reason": c.reason, "guessed": c.guessed} for c in job.choices],
-            "assumptions": list(map(assumption_json, job.reading.assumptions)),
-        }
-        for job, _ in result.checked
-    ]
-    unreadable = (diagnostic_json(each) | {"fix": None} for each in result.unreadable)
-    return {"diagnostics": [*unreadable, *found], "inputs": inputs}
-
-
-def _with_fix(found: Diagnostic, job: Job) -> dict[str, Any]:
-    from verlc.lint.fix import fix_kind
-
-    return diagnostic_json(found, job.reading.sources) | {"fix": fix_kind(found, job)}
-
-
-def as_sarif(result: Sweep, verbose: bool) -> dict[str, Any]:
+def as_sarif(result: LintRun, verbose: bool) -> dict[str, Any]:
     results = [_sarif_result(*pair) for pair in _placed(result) if verbose or pair[0].severity != "info"]
     codes = sorted({each["ruleId"] for each in results})
     rules = [{"id": code, "help": {"text": f"Run `verlc explain {code}`."}} for code in codes]
@@ -60,8 +35,8 @@ def as_github(diagnostics: list[Diagnostic]) -> Iterator[str]:
         yield f"::{'notice' if found.severity == 'info' else found.severity} {listed}::{_escaped(_text(found), '%')}"
 
 
-def _placed(result: Sweep) -> Iterator[tuple[Diagnostic, Position]]:
-    """Code scanning refuses a whole report for one result with no location, so the input stands in."""
+def _placed(result: LintRun) -> Iterator[tuple[Diagnostic, Position]]:
+    """Code scanning refuses a whole report for one result with no location, so such a result points at the input."""
     for found, path in zip(result.unreadable, result.unreadable_paths, strict=True):
         yield found, Position(path or COMMAND_LINE, 1, 1)
     for job, diagnostics in result.checked:
@@ -72,8 +47,6 @@ def _placed(result: Sweep) -> Iterator[tuple[Diagnostic, Position]]:
 
 
 def _sarif_result(found: Diagnostic, place: Position) -> dict[str, Any]:
-    from urllib.parse import quote
-
     path = _relative(place.file)
     uri = Path(path).as_uri() if Path(path).is_absolute() else quote(os.fsencode(path))
     region = {"startLine": place.line, "startColumn": place.column, "endColumn": place.column + place.length}

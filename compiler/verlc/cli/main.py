@@ -1,11 +1,10 @@
 """The `verlc` entry point: the list of verbs, and the one place where errors become exit statuses."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib import import_module
 from io import TextIOWrapper
 from itertools import takewhile
@@ -15,10 +14,12 @@ from typing import Any, NoReturn
 import click
 
 from verlc import __version__
-from verlc.cli.output import print_json, printable
-from verlc.cli.text import READER_GONE, wants_colour
+from verlc.cli.output import COMPLETION_VARIABLE, print_json
+from verlc.cli.text import printable, wants_colour
 from verlc.core.caching import start_run
 from verlc.core.errors import InputError, VerlcError
+from verlc.core.redaction import redact
+from verlc.lint.results import ReportedError
 
 VERBS_BY_TASK = {
     "Check an upstream job": {"lint": "lint", "resolve": "resolve", "command": "command", "diagnose": "diagnose"},
@@ -26,13 +27,22 @@ VERBS_BY_TASK = {
     "Turn it into a recipe": {"import": "importing", "validate": "validate"},
     "Train": {"plan": "plan", "train": "train", "serve": "serve", "data": "data", "doctor": "doctor"},
     "Use a run": {"inspect": "inspect", "report": "report"},
-    "Hand it on": {"export-adapter": "export_adapter", "export-verl": "export_verl", "bridge": "bridge"},
+    "Export a run": {"export-adapter": "export_adapter", "export-verl": "export_verl", "bridge": "bridge"},
     "Look things up": {"explain": "explain", "rules": "rules", "profiles": "profiles", "corpus": "corpus"},
     "Set up your tools": {"lsp": "lsp", "schema": "schema", "skill": "skill", "completion": "completion"},
 }
 MODULES = {verb: module for verbs in VERBS_BY_TASK.values() for verb, module in verbs.items()}
 ALIASES = {"import-verl": "import"}
-COMPLETION_VARIABLE = "_VERLC_COMPLETE"
+_READER_GONE = 141
+"""The exit status once the reader of a pipe has closed it, as a shell reports SIGPIPE."""
+
+
+@dataclass(frozen=True)
+class ErrorResult:
+    error: ReportedError
+
+
+SCHEMAS = {"error": ("What any verb prints when it cannot do its work", ErrorResult)}
 
 
 class Verbs(click.Group):
@@ -41,7 +51,7 @@ class Verbs(click.Group):
         if request == "complete":
             from verlc.cli.completion import print_completions
 
-            print_completions(shell)
+            print_completions(self, shell)
             sys.exit(0)
         return super().main(*args, **kwargs)
 
@@ -87,7 +97,7 @@ def _exit_statuses(as_json: bool) -> Iterator[None]:
         # The output itself has failed, and Python would complain again when it flushes it at exit.
         for stream in (sys.stdout, sys.stderr):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-        sys.exit(READER_GONE if isinstance(error, BrokenPipeError) else InputError.exit_status)
+        sys.exit(_READER_GONE if isinstance(error, BrokenPipeError) else InputError.exit_status)
 
 
 @contextmanager
@@ -96,7 +106,7 @@ def _reported(as_json: bool) -> Iterator[None]:
         yield
     except click.UsageError as error:
         if as_json:
-            print_json({"error": {"message": error.format_message(), "help": None}})
+            print_json(ErrorResult(ReportedError(error.format_message(), None)))
         raise
     except BrokenPipeError:
         raise
@@ -108,14 +118,12 @@ def _reported(as_json: bool) -> Iterator[None]:
 
 
 def _fail(error: VerlcError, as_json: bool) -> NoReturn:
-    from verlc.core.redaction import redact
-
     error.message, error.remedy = redact(error.message), error.remedy and redact(error.remedy)
     click.echo(f"{click.style('error', fg='red', bold=True)}: {printable(error.message)}", err=True)
     if error.remedy:
         click.echo(f"{click.style('help', fg='cyan', bold=True)}: {printable(error.remedy)}", err=True)
     if as_json:
-        print_json({"error": {"message": error.message, "help": error.remedy}})
+        print_json(ErrorResult(ReportedError(error.message, error.remedy)))
     sys.stdout.flush()
     sys.exit(error.exit_status)
 

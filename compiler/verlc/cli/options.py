@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from verlc.core.errors import InputError
 from verlc.frontend.launch import Environment
 
 if TYPE_CHECKING:
@@ -24,7 +25,6 @@ class JobOptions:
     launch_number: int | None
 
     def load(self, input: str | None) -> Job:
-        from verlc.core.errors import InputError
         from verlc.lint.job import load_job
 
         if input and re.match(r"[+~]*[\w.]+=", input) and not os.path.lexists(input):
@@ -35,27 +35,29 @@ class JobOptions:
 
 
 class JobCommand(click.Command):
-    """Hands the shared options and the words after `--` to the callback as one argument, `options`."""
+    """Passes the shared options and the words after `--` to the callback as one argument, `options`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.params += [
             click.Option(
-                ["--profile"], metavar="ID", help="The release, or a path to its source. Detected if left out."
+                ["--profile"], metavar="ID", help="The release, or a path to its source. By default verlc detects it."
             ),
             click.Option(
                 ["--env", "variables"],
                 metavar="NAME=VALUE",
                 multiple=True,
                 callback=_variables,
-                help="A variable that the caller would set.",
+                help="Set a variable that the script reads. Repeat it for more.",
             ),
-            click.Option(["--inherit-env"], is_flag=True, help="Take this shell's variables; all others are unset."),
+            click.Option(
+                ["--inherit-env"], is_flag=True, help="Use this shell's variables, and treat all others as unset."
+            ),
             click.Option(
                 ["--launch", "launch_number"],
                 metavar="N",
                 type=click.IntRange(min=1),
-                help="Take only the script's Nth launch.",
+                help="Use only the Nth trainer that the script starts.",
             ),
         ]
 

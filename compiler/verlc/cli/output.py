@@ -7,7 +7,9 @@ import click
 from verlc.cli.text import counted, printable
 from verlc.core.results import jsonable
 
-__all__ = ["counted", "json_option", "jsonable", "print_json", "printable"]
+__all__ = ["counted", "json_option", "jsonable", "print_json", "printable"]  # forwarded
+
+COMPLETION_VARIABLE = "_VERLC_COMPLETE"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document instead of text.")
 

@@ -1,9 +1,8 @@
-"""Diagnostics and assumptions, for people and as JSON."""
+"""Diagnostics and patches, for people."""
 
-from __future__ import annotations
-
+import sys
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from unicodedata import east_asian_width
 
 import click
@@ -11,11 +10,10 @@ import click
 from verlc.cli.text import print_assumptions, printable, wants_colour
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position, Source
+from verlc.frontend.launch import Assumption
+from verlc.lint.results import line_at
 
-if TYPE_CHECKING:
-    from verlc.frontend.launch import Assumption
-
-__all__ = ["assumption_json", "diagnostic_json", "position_json", "print_assumptions", "print_diagnostics"]
+__all__ = ["assumption_json", "diagnostic_json", "position_json", "print_assumptions", "print_diagnostics"]  # forwarded
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 _EXCERPT_WIDTH = 160
@@ -26,6 +24,14 @@ def print_diagnostics(diagnostics: Iterable[Diagnostic], sources: Mapping[str, S
         click.echo(_diagnostic_text(diagnostic, sources), err=err, color=wants_colour())
 
 
+def print_patch(diff: str) -> None:
+    """Byte for byte when piped, so that `patch` can apply it."""
+    click.echo(
+        printable(diff.expandtabs()) if sys.stdout.isatty() else diff.encode("utf-8", "surrogateescape"), nl=False
+    )
+
+
+# forwarded
 def diagnostic_json(diagnostic: Diagnostic, sources: Mapping[str, Source] | None = None) -> dict[str, Any]:
     position = diagnostic.position
     return {
@@ -34,7 +40,7 @@ def diagnostic_json(diagnostic: Diagnostic, sources: Mapping[str, Source] | None
         "message": diagnostic.message,
         **position_json(position),
         "end_column": position and position.column + position.length,
-        "excerpt": position and _line_at(position, sources or {}),
+        "excerpt": position and line_at(position, sources or {}),
         "keys": list(diagnostic.keys),
         "help": diagnostic.help,
     }
@@ -56,7 +62,7 @@ def _diagnostic_text(diagnostic: Diagnostic, sources: Mapping[str, Source]) -> s
     margin = " " * len(str(position.line)) if position else ""
     if position:
         lines.append(f"{margin}{_frame('-->')} {printable(str(position))}")
-        if (line := _line_at(position, sources)) and line.strip():
+        if (line := line_at(position, sources)) and line.strip():
             before, marked, after = _excerpt(line, position)
             carets = click.style("^" * max(1, _width(marked)), fg=colour, bold=True)
             lines += [
@@ -67,11 +73,6 @@ def _diagnostic_text(diagnostic: Diagnostic, sources: Mapping[str, Source]) -> s
     if diagnostic.help:
         lines.append(f"{margin} {_frame('=')} {click.style('help', bold=True)}: {printable(diagnostic.help)}")
     return "\n".join([*lines, ""])
-
-
-def _line_at(position: Position, sources: Mapping[str, Source]) -> str | None:
-    lines = sources[position.file].lines if position.file in sources else []
-    return lines[position.line - 1] if 0 < position.line <= len(lines) else None
 
 
 def _excerpt(line: str, position: Position) -> tuple[str, str, str]:

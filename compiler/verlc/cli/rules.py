@@ -3,21 +3,18 @@
 import click
 
 from verlc.cli.output import json_option, print_json
+from verlc.core.tables import aligned
 
 
 @click.command("rules")
 @json_option
 def command(as_json: bool) -> None:
     """List the rules, with each one's code and severity."""
-    from verlc.tools.explain.rules import declared_rules
+    from verlc.tools.explain.rules import list_rules
 
-    rules = declared_rules()
+    result = list_rules()
     if as_json:
-        print_json(
-            {"rules": [{"code": rule.code, "severity": rule.severity, "summary": rule.summary} for rule in rules]}
-        )
+        print_json(result)
         return
-    width = max(len(rule.code) for rule in rules)
-    for rule in rules:
-        click.echo(f"{click.style(rule.code.ljust(width), bold=True)}  {rule.severity:7}  {rule.summary}")
+    click.echo("\n".join(aligned((click.style(r.code, bold=True), r.severity, r.summary) for r in result.rules)))
     click.echo("`verlc explain CODE` says more about one.", err=True)

@@ -1,6 +1,7 @@
 """`verlc skill install`: the Agent Skill, copied to where a coding agent looks for it."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
@@ -10,8 +11,18 @@ from verlc.cli.text import counted, say
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.files import bundled, write_text
 
-# The specification wants a skill's folder to bear its name.
+# The specification requires a skill's folder to have the skill's name.
 NAME = "verlc"
+
+
+@dataclass(frozen=True)
+class InstalledSkill:
+    path: str
+    written: list[str]
+    unchanged: list[str]
+
+
+SCHEMAS = {"skill-install": ("An installed skill", InstalledSkill)}
 
 
 @click.group("skill")
@@ -35,14 +46,15 @@ def install(folder: Path, overwrite: bool, as_json: bool) -> None:
     written = [path for path, text in texts.items() if not _holds(path, text)]
     if not overwrite and (changed := [str(path) for path in written if os.path.lexists(path)]):
         raise VerlcError(
-            f"nothing was installed, as edits or another version of verlc left other text in {', '.join(changed)}",
-            "pass --overwrite to replace it",
+            f"nothing was installed, because these files differ from this version's: {', '.join(changed)}",
+            "pass --overwrite to replace them",
         )
     # SKILL.md is what makes the folder a skill, so it comes once its references are there.
     for path in sorted(written, key=lambda path: path.name == "SKILL.md"):
         write_text(path, texts[path])
     if as_json:
-        print_json({"path": target, "written": written, "unchanged": [path for path in texts if path not in written]})
+        unchanged = [str(path) for path in texts if path not in written]
+        print_json(InstalledSkill(str(target), list(map(str, written)), unchanged))
     else:
         say(f"wrote {counted(len(written), 'file')} to {target}" if written else f"{target} is up to date")
 

@@ -1,19 +1,17 @@
-"""Plain text for people. Nothing here loads click unless there is a terminal to colour."""
+"""Plain text for people."""
 
 import os
-import sys
 from collections.abc import Sequence
 
-from verlc.frontend.launch import Assumption
+import click
 
-READER_GONE = 141
-"""The exit status once the reader of a pipe has closed it, as a shell reports SIGPIPE."""
+from verlc.frontend.launch import Assumption
 
 _VARIABLES_SHOWN = 3
 
 
 def printable(text: str) -> str:
-    """Users' text with control characters spelled out, so that it cannot steer the terminal."""
+    """Users' text with control characters written as escapes, so that it cannot control the terminal."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
@@ -33,13 +31,7 @@ def wants_colour() -> bool | None:
 
 
 def say(text: str, *, err: bool = False, dim: bool = False) -> None:
-    stream = sys.stderr if err else sys.stdout
-    if dim and (stream.isatty() or wants_colour()):
-        import click
-
-        click.secho(printable(text), err=err, dim=True, color=wants_colour())
-    else:
-        print(printable(text), file=stream, flush=True)
+    click.echo(click.style(printable(text), dim=True) if dim else printable(text), err=err, color=wants_colour())
 
 
 def print_assumptions(assumptions: Sequence[Assumption], err: bool = False, verbose: bool = False) -> None:

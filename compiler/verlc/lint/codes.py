@@ -1,17 +1,48 @@
-"""The codes that users name in options, settings and comments."""
+"""The registry of rules. A rule is a module-level `Rule("code", ...)` beside its check, and no list names it.
 
+Rules are found in the text of the modules, because importing all of those would take longer than a whole `lint`.
+"""
+
+import os
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import cache
+from importlib import import_module
+from pathlib import Path
 
-from verlc.core.files import bundled
+from verlc.core.diagnostics import Rule
 from verlc.core.suggest import closest
+
+_PACKAGES = ("lint", "upstream", "frontend", "recipe", "assets")
+
+
+@cache
+def _declared_in(package: str) -> dict[str, tuple[str, str]]:
+    """The module and the variable of each rule, by code."""
+    root, found = Path(__file__).parents[2], {}
+    for folder, _, files in os.walk(root / "verlc" / package):
+        for file in (Path(folder, name) for name in files if name.endswith(".py")):
+            if b" = Rule(" in (text := file.read_bytes()):
+                module = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+                for variable, code in re.findall(r'\n(\w+) = Rule\(\s*"([\w-]+)"', text.decode()):
+                    found[code] = module, variable
+    return found
 
 
 @cache
 def known_codes() -> list[str]:
-    """By their pages, which spares importing every rule."""
-    return sorted(page.stem for page in bundled("rules").glob("*.md"))
+    return sorted(code for package in _PACKAGES for code in _declared_in(package))
+
+
+def rule_named(code: str) -> Rule:
+    module, variable = next(found[code] for found in map(_declared_in, _PACKAGES) if code in found)
+    rule: Rule = getattr(import_module(module), variable)
+    return rule
+
+
+def all_rules() -> list[Rule]:
+    return list(map(rule_named, known_codes()))
 
 
 def matches(code: str, patterns: Iterable[str]) -> bool:
@@ -21,9 +52,13 @@ def matches(code: str, patterns: Iterable[str]) -> bool:
 
 
 def first_unknown(patterns: Iterable[str]) -> tuple[str, str] | None:
-    """A pattern that matches no code, and what to do about it."""
+    """The first pattern that matches no code, and what to do about it."""
     for pattern in patterns:
         if not any(matches(code, [pattern]) for code in known_codes()):
-            guess = closest(pattern, known_codes())
-            return pattern, f"did you mean `{guess}`?" if guess else "`verlc rules` lists the codes"
+            return pattern, advice_for(pattern)
     return None
+
+
+def advice_for(wrong_code: str) -> str:
+    guess = closest(wrong_code, known_codes())
+    return f"did you mean `{guess}`?" if guess else "`verlc rules` lists the codes"

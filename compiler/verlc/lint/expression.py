@@ -11,11 +11,14 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
+from verlc.lint.fault_table import fault_table
 from verlc.lint.faults import OUT_OF_RANGE, BadValueError, UndecidableError, mistyped
 from verlc.lint.reader import REQUIRED, Reader
 from verlc.upstream.compose.entries import upstream_name
+from verlc.upstream.profiles import Profile
 
 _Binary = Callable[[Any, Any], Any]
 _NUMERIC: dict[type, tuple[str, _Binary]] = {
@@ -33,8 +36,8 @@ _GENERAL: dict[type, tuple[str, _Binary]] = {
     ast.NotEq: ("!=", operator.ne),
     ast.Is: ("is", operator.is_),
     ast.IsNot: ("is not", operator.is_not),
-    ast.In: ("in", lambda item, items: _holds(items, item)),
-    ast.NotIn: ("not in", lambda item, items: not _holds(items, item)),
+    ast.In: ("in", lambda item, items: _contains(items, item)),
+    ast.NotIn: ("not in", lambda item, items: not _contains(items, item)),
 }
 
 
@@ -120,6 +123,19 @@ class Expressions:
         raise SyntaxError(f"a check cannot call `{function}`")
 
 
+@cache
+def expressions(profile: Profile) -> Expressions:
+    return Expressions(fault_table(profile)["names"])
+
+
+def evaluate(text: str, reader: Reader) -> Any:
+    return expressions(reader.view.config.profile)[text].evaluate(reader)
+
+
+def full_path(text: str, reader: Reader) -> str:
+    return expressions(reader.view.config.profile).path(text)
+
+
 def _dotted(node: ast.expr) -> str:
     return f"{_dotted(node.value)}.{node.attr}" if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
@@ -128,7 +144,7 @@ def _read(path: str, fallback: Any) -> Term:
     return Term(lambda reader: reader.read(path, fallback), path=path)
 
 
-def _holds(items: Any, item: Any) -> bool:
+def _contains(items: Any, item: Any) -> bool:
     if isinstance(items, list) or (isinstance(items, str) and isinstance(item, str)):
         return item in items
     raise UndecidableError
@@ -161,13 +177,13 @@ def _count(reader: Reader, path: str) -> int:
 
 
 def _logical(parts: tuple[Term, ...], *, needs_all: bool) -> Term:
-    def evaluate(reader: Reader) -> bool:
+    def result(reader: Reader) -> bool:
         for part in parts:
             if bool(part.evaluate(reader)) is not needs_all:
                 return not needs_all
         return needs_all
 
-    return Term(evaluate, "all" if needs_all else "any", parts)
+    return Term(result, "all" if needs_all else "any", parts)
 
 
 def _binary(kind: type, left: Term, right: Term) -> Term:
@@ -176,7 +192,7 @@ def _binary(kind: type, left: Term, right: Term) -> Term:
         return Term(lambda reader: function(left.evaluate(reader), right.evaluate(reader)), symbol, (left, right))
     symbol, function = _NUMERIC[kind]
 
-    def evaluate(reader: Reader) -> Any:
+    def result(reader: Reader) -> Any:
         if not isinstance(first := left.evaluate(reader), (int, float)):
             raise _not_a_number(left, first, reader)
         if not isinstance(second := right.evaluate(reader), (int, float)):
@@ -188,7 +204,7 @@ def _binary(kind: type, left: Term, right: Term) -> Term:
         except OverflowError:
             raise UndecidableError from None
 
-    return Term(evaluate, symbol, (left, right))
+    return Term(result, symbol, (left, right))
 
 
 def _not_a_number(term: Term, value: Any, reader: Reader) -> Exception:

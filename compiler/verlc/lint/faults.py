@@ -1,4 +1,4 @@
-"""How a check ends early: a value that it cannot judge, or one that upstream would stumble over."""
+"""How a check ends early: a value that it cannot judge, or one on which upstream would fail."""
 
 import json
 import re
@@ -13,9 +13,8 @@ MISSING_VALUE = Rule(
     "error",
     """A value that upstream needs is deleted, null or still `???`.
 
-    Upstream needs a value that the job does not give: the key is still `???`, is null, or was deleted. In verl 0.6.1
-    and later the rollout engine has no default (`verl/trainer/config/rollout/rollout.yaml`), and without dynamic
-    batching neither have the micro-batch sizes.""",
+    In verl 0.6.1 and later, the rollout engine has no default (`verl/trainer/config/rollout/rollout.yaml`). Without
+    dynamic batching, the micro-batch sizes have none either.""",
 )
 UNSET_INPUT = Rule(
     "unset-input",
@@ -26,8 +25,8 @@ UNSET_INPUT = Rule(
     started (`verl/trainer/main.py`, `verl/workers/reward/function.py`). Its example config sets them, so they go
     missing when `config=` is dropped.
 
-    verl takes an empty path, as in `actor_rollout_ref.model.path=`, until it comes to load the model or the data.
-    That is most often a variable that was set to nothing.""",
+    verl accepts an empty path, as in `actor_rollout_ref.model.path=`, and fails when it loads the model or the data.
+    The cause is usually an empty shell variable.""",
 )
 OUT_OF_RANGE = Rule(
     "out-of-range",
@@ -80,10 +79,15 @@ def mistyped(key: str, value: Any, wanted: str) -> BadValueError:
 
 
 def shown(value: Any) -> str:
-    """A value as an override would spell it, on one short line."""
+    """A value as it is written in an override, on one short line."""
     plain = isinstance(value, str) and value.isprintable() and value
     text = plain or json.dumps(value, default=str, skipkeys=True)
     return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def one_line(text: str) -> str:
+    """With line breaks and other control characters written as escapes."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def either(items: Iterable[str]) -> str:

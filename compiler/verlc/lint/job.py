@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import import_module
+from pkgutil import iter_modules
 
 from verlc.core.diagnostics import Diagnostic, Rule, errors_in
 from verlc.core.errors import InputError, VerlcError
@@ -12,15 +14,18 @@ from verlc.core.secrets import Secrets
 from verlc.core.source import COMMAND_LINE, Position, Source
 from verlc.frontend.launch import Environment, Launch, Reading
 from verlc.frontend.project import Project
+from verlc.lint import checks, committed_secrets, rules
+from verlc.lint.suppress import unsuppressed
 from verlc.upstream.compose.entries import system_of
 from verlc.upstream.config import Config
 from verlc.upstream.detect import Choice, from_comment, named_choice
+from verlc.upstream.detect.doubts import soften
 from verlc.upstream.inputs import read_input
 from verlc.upstream.masking import mask_config, mask_launches, mask_reading, scan_config
 from verlc.upstream.profiles import Profile
 from verlc.upstream.targets import Surroundings, Target
 
-__all__ = ["Job", "Target", "load_job"]
+__all__ = ["Job", "Target", "load_job"]  # forwarded
 
 NO_LAUNCH = Rule(
     "no-launch",
@@ -72,21 +77,21 @@ class Job:
         """Everything about the likely path."""
         composing = {found for faults in self.faults for found in faults}
         reading = (found for found in self.reading.diagnostics if found not in composing)
-        judged = (found for pair in zip(self.targets, self.faults, strict=True) for found in self._judged(*pair))
-        return self._in_order(self._unsuppressed([*reading, *judged]))
+        checked = (found for pair in zip(self.targets, self.faults, strict=True) for found in self._checked(*pair))
+        return self._in_order(unsuppressed([*reading, *checked], self.reading.sources))
 
     @cached_property
     def diagnostics_on_any_path(self) -> list[Diagnostic]:
-        """The same, with what goes wrong only on another side of a branch that hangs on an unknown."""
+        """The same, with what goes wrong only on another side of a branch that depends on an unknown."""
         found = {(each.code, each.position, each.message): each for each in self.diagnostics}
         for launch in self.reading.alternatives:
             for each in self.judged(launch)[1]:
                 message = f"{each.message}, {self.secrets.mask(launch.condition)}" if launch.condition else each.message
                 found.setdefault((each.code, each.position, each.message), replace(each, message=message))
-        return self._in_order(self._unsuppressed(list(found.values())))
+        return self._in_order(unsuppressed(list(found.values()), self.reading.sources))
 
     def as_fragment(self, fragment: bool) -> Job:
-        """The job with what its config leaves out taken as no fault, or as one."""
+        """A copy in which a missing value is no fault, or is one."""
         targets = (replace(t, config=t.config and replace(t.config, fragment=fragment)) for t in self.targets)
         return replace(self, targets=tuple(targets))
 
@@ -107,36 +112,28 @@ class Job:
 
     def judged(self, launch: Launch) -> tuple[Target, list[Diagnostic]]:
         """Any one of the input's launches, on the likely path or not, with what is wrong in its config."""
-        target, faults = self._tried(launch, self.surroundings)
-        return target, self._judged(target, faults)
+        target, faults = self._composed(launch, self.surroundings)
+        return target, self._checked(target, faults)
 
-    def _judged(self, target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
+    def _checked(self, target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
         findings = _findings(target, faults)
         choice = target.choice
         if not (choice and (choice.guessed or choice.profile.gaps) and findings):
             return findings
-        from verlc.upstream.detect.doubts import soften
 
         def findings_under(profile: Profile) -> list[Diagnostic] | None:
-            rival, faults = self._tried(target.launch, replace(self.surroundings, named=Choice(profile, "")))
+            rival, faults = self._composed(target.launch, replace(self.surroundings, named=Choice(profile, "")))
             return _findings(rival, faults) if rival.config else None
 
         return soften(findings, choice, findings_under)
 
-    def _tried(self, launch: Launch, surroundings: Surroundings) -> tuple[Target, list[Diagnostic]]:
+    def _composed(self, launch: Launch, surroundings: Surroundings) -> tuple[Target, list[Diagnostic]]:
         """Compose a launch without adding to the job's own findings."""
         breaks = [found for found in self.reading.diagnostics if found.code == "broken-continuation"]
         scratch = Reading(diagnostics=list(breaks), unknowns=self.reading.unknowns)
         target, faults = _target(launch, surroundings, scratch, self.secrets)
         self.reading.sources = scratch.sources | self.reading.sources
         return target, faults
-
-    def _unsuppressed(self, diagnostics: list[Diagnostic]) -> list[Diagnostic]:
-        if not any("verlc" in source.text for source in self.reading.sources.values()):
-            return diagnostics
-        from verlc.lint.suppress import unsuppressed
-
-        return unsuppressed(diagnostics, self.reading.sources)
 
     def _in_order(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
         def place(diagnostic: Diagnostic) -> tuple[bool, bool, str, int, int]:
@@ -185,13 +182,11 @@ def load_job(
 
 def _report_committed(reading: Reading, names: Iterable[str], secrets: Secrets) -> None:
     if secrets:
-        from verlc.lint.rules import committed
-
-        reading.diagnostics += committed.check(reading.sources[name] for name in names)
+        reading.diagnostics += committed_secrets.check(reading.sources[name] for name in names)
 
 
 def _for_either_system(launches: list[Launch], surroundings: Surroundings) -> list[Launch]:
-    """A script also starts programs that prepare data or merge weights, which are none of verlc's business."""
+    """A script also starts programs that prepare data or merge weights, which verlc does not check."""
     return [launch for launch in map(surroundings.with_roots, launches) if system_of(launch)]
 
 
@@ -222,12 +217,16 @@ def _target(
 
 
 def _findings(target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
-    from verlc.lint import check
-    from verlc.lint.later import check_later
-
     if target.config is None:
         return list(faults)
-    at_start_up = check(target.config)
+    at_start_up = checks.check(target.config)
     # A key that already stops upstream needs no second diagnostic.
     doubtful = target.config.doubtful.union(*(found.keys[:1] for found in errors_in(at_start_up)))
-    return [*faults, *at_start_up, *check_later(replace(target.config, doubtful=doubtful))]
+    config = replace(target.config, doubtful=doubtful)
+    return [*faults, *at_start_up, *(found for check in _rule_checks() for found in check(config))]
+
+
+@cache
+def _rule_checks() -> list[Callable[[Config], list[Diagnostic]]]:
+    modules = (import_module(module.name) for module in iter_modules(rules.__path__, f"{rules.__name__}."))
+    return [module.check for module in modules if hasattr(module, "check")]

@@ -35,7 +35,7 @@ class Reader:
     def read(self, path: str, fallback: Any = REQUIRED) -> Any:
         node = self.node if self.node and path.startswith(SELF) else None
         key = self.key(path) if node else path
-        if self.view.excused and self.view.is_excused(key):
+        if self.view.skipped and self.view.is_excused(key):
             raise UndecidableError
         if node:
             value = self._field(node, path.removeprefix(SELF), fallback)
@@ -75,7 +75,7 @@ class Reader:
         return self.view.nodes.get(key, value)
 
 
-class Trial(Reader):
+class TrialReader(Reader):
     """Reads with some values replaced. A search tries hundreds of them, so the config itself is read only once."""
 
     __slots__ = ("_known", "values")
@@ -97,7 +97,7 @@ class Trial(Reader):
 
 
 def _descend(value: Any, key: str, path: str, fallback: Any) -> Any:
-    """Reads below `key` in plain config, where nothing stands in for a deleted value."""
+    """Reads below `key` in plain config, where a deleted key has no default."""
     for name in path.split("."):
         if not isinstance(value, Mapping):
             if value == MISSING and fallback is not REQUIRED:

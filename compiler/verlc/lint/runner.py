@@ -1,33 +1,31 @@
 """Linting many files and folders as one: each fault once, and nothing about files that are no jobs."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from verlc.core.caching import per_run
 from verlc.core.diagnostics import Diagnostic, Rule
 from verlc.core.errors import InputError, SettingsError
 from verlc.core.source import COMMAND_LINE, Position
 from verlc.core.trees import MISSING
+from verlc.frontend.discover import inputs_in
 from verlc.frontend.launch import Assumption
-from verlc.frontend.project import Project
+from verlc.frontend.project import Project, shown
 from verlc.frontend.settings import settings_for
-
-if TYPE_CHECKING:
-    from verlc.lint.job import Job
+from verlc.lint.codes import first_unknown, matches
+from verlc.lint.job import Job
+from verlc.upstream.profiles.history import releases_with
 
 UNREADABLE = Rule(
     "unreadable-input",
     "error",
-    """The file is missing, is not text, or is past one of the limits.
+    """The file is missing, is not text, or is over one of verlc's limits.
 
-    The input does not exist, is not text, or is past one of verlc's limits, such as 1 MiB for a file. The other
-    inputs are still checked, and the exit status is 2.""",
+    One such limit is 1 MiB for a file. The other inputs are still checked, and the exit status is 2.""",
 )
 
 _SPEAKS_OF_A_TRAINER = r"actor_rollout_ref\.|worker\.actor\.|-m +verl\."
@@ -44,7 +42,7 @@ class Selection(NamedTuple):
     """Whether named files count only if a search of the working directory would find them."""
 
 
-class Sweep:
+class LintRun:
     def __init__(self) -> None:
         self.checked: list[tuple[Job, list[Diagnostic]]] = []
         self.unreadable: list[Diagnostic] = []
@@ -53,11 +51,11 @@ class Sweep:
 
     def add(self, job: Job, diagnostics: list[Diagnostic], selection: Selection) -> None:
         settings = settings_for(job.surroundings.project.folders[0])
-        # As in ruff, `--select` starts afresh, without the settings' `ignore`.
+        if unknown := first_unknown([*(settings.select or ()), *(settings.ignore or ())]):
+            raise SettingsError(f"{shown(settings.file)}: there is no rule `{unknown[0]}`", unknown[1])
+        # As in ruff, `--select` also cancels the settings' `ignore`.
         select, ignore = (selection.select, None) if selection.select else (settings.select, settings.ignore)
         if select is not None or ignore or selection.ignore:
-            from verlc.lint.codes import matches
-
             wanted, unwanted = ["*"] if select is None else select, [*(ignore or ()), *selection.ignore]
             diagnostics = [d for d in diagnostics if matches(d.code, wanted) and not matches(d.code, unwanted)]
         failing = ("error", "warning") if selection.strict or settings.strict else ("error",)
@@ -69,9 +67,9 @@ class Sweep:
         return [*self.unreadable, *(found for _, diagnostics in self.checked for found in diagnostics)]
 
 
-def sweep(inputs: Sequence[str], load: Callable[[str | None], Job], selection: Selection) -> Sweep:
+def sweep(inputs: Sequence[str], load: Callable[[str | None], Job], selection: Selection) -> LintRun:
     """One bad file does not keep the others from being checked."""
-    result, jobs = Sweep(), []
+    result, jobs = LintRun(), []
     if not inputs:
         job = load(None)
         result.add(job, job.diagnostics_on_any_path, selection)
@@ -122,13 +120,11 @@ def _with_script(found: Diagnostic, job: Job) -> Diagnostic:
 
 
 def _inputs_in(folder: str) -> list[str]:
-    from verlc.frontend.discover import inputs_in
-
     return [path for path in inputs_in(folder) if not settings_for(Project.around(path).folders[0]).excludes(path)]
 
 
 def is_a_job(job: Job) -> bool:
-    """Without a launch, a script counts only if something kept verlc from one that it seems to have."""
+    """Without a launch, a script counts only if it seems to have one that verlc could not reach."""
     if job.targets or job.reading.alternatives:
         return True
     if _never_launches(job):
@@ -147,9 +143,7 @@ def _as_unchecked(no_launch: Diagnostic) -> Diagnostic:
 
 
 def _as_found_config(job: Job) -> Job:
-    """Whoever launches a config that was merely found may add what it lacks, and need not be the stock trainer."""
-    from verlc.upstream.profiles.history import releases_with
-
+    """A config that a search found may be completed by a script, or may be for another program than the trainer."""
     job = job.as_fragment(True)
     if not job.configs:
         return job
@@ -161,7 +155,7 @@ def _as_found_config(job: Job) -> Job:
     added = (name for name, actions in sections.items() if set(actions) == {"add"} and name not in misspelt)
     if not (own := [name for name in added if not releases_with(name, config.profile.system)]):
         return job
-    message = f"no script loads this file and `{own[0]}` is no section of verl's, so it is taken for another program's"
+    message = f"no script loads this file and `{own[0]}` is no section of verl's, so it may be another program's"
     job.reading.assumptions.append(Assumption(message, target.launch.position))
     about_keys = {found for found in faults if found.code.endswith("-file-key")}
     reading = job.reading.with_diagnostics(found for found in job.reading.diagnostics if found not in about_keys)

@@ -4,9 +4,8 @@ Bash allows no comment inside a continued command. So a comment on a line of its
 it, and keys after the codes narrow it to the lines that set them.
 """
 
-from __future__ import annotations
-
 import re
+from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -19,8 +18,7 @@ BAD_SUPPRESSION = Rule(
     "warning",
     """A `# verlc: ignore` comment is malformed or names no rule.
 
-    A `# verlc: ignore` comment that is malformed, or names no rule, hides nothing. It is reported so that a typo
-    does not pass for a decision.""",
+    Such a comment hides no diagnostic. verlc reports it, because it is most likely a typo.""",
 )
 
 _COMMENT = r"(?:^|(?<=[\s`]))#\s*verlc\s*:\s*ignore(?P<file>-file)?(?: ?\[(?P<codes>[^\]]*)\])?(?P<rest>[^`#]*)"
@@ -31,7 +29,7 @@ class _Suppression(NamedTuple):
     codes: list[str]
     keys: list[str]
     ends_line: int | None
-    """The line of code that the comment cuts short, unless it is in backticks."""
+    """The comment's own line, where it may break a continued command. None if it is in backticks."""
 
     def covers(self, diagnostic: Diagnostic, line: int) -> bool:
         if diagnostic.code == "broken-continuation" and line == self.ends_line:
@@ -92,8 +90,6 @@ def _are_keys(words: list[str]) -> bool:
 
 def _statement_below(lines: Sequence[str], code_lines: Sequence[int], comment: int, one_line: bool) -> range:
     """The next line of code, with its continuation lines, its array's elements or its YAML block."""
-    from bisect import bisect
-
     code = (code_lines[index] for index in range(bisect(code_lines, comment), len(code_lines)))
     if not (first := next(code, 0)):
         return range(0)

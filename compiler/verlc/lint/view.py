@@ -1,13 +1,14 @@
 """A config as the rules see it: which values can be judged, who wrote them, and what has been found so far."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from verlc.core.diagnostics import Diagnostic, Fix, Rule, Severity
 from verlc.core.source import COMMAND_LINE, Position
+from verlc.core.trees import is_under, key_and_sections
 from verlc.frontend.omegaconf.structured import WRONG_TYPE
 from verlc.lint.faults import AbsentError, BadValueError
 from verlc.upstream.config import Config
@@ -31,18 +32,16 @@ class Node(NamedTuple):
     """The file that builds it."""
 
 
-class Claim(NamedTuple):
-    """What stands behind the check under way."""
-
+class CheckInfo(NamedTuple):
     source: str = ""
-    """The files that it cites."""
+    """The upstream files that the check cites."""
     severity: Severity | None = None
     """Set if it differs from the rule's."""
     is_late: bool = False
-    """Whether it comes from `late.toml`."""
+    """Whether upstream finds the fault only in training, or never."""
 
-    def rated(self, severity: Severity | None, profile: Profile) -> "Claim":
-        """Nothing tells whether a fork has edited the code behind a late check, so that is never an error there."""
+    def with_severity(self, severity: Severity | None, profile: Profile) -> "CheckInfo":
+        """verlc does not track a fork's edits to the code behind a late check, so in a fork that is only a warning."""
         return self._replace(severity="warning" if self.is_late and profile.base else severity)
 
 
@@ -55,8 +54,9 @@ class View:
         """The nodes by the bare name of their class, and of each class that it inherits from."""
         self.unset: list[tuple[str, Node]] = []
         """The `???` values inside nodes."""
-        self.claim = Claim()
-        self.excused = set(config.doubtful)
+        self.running = CheckInfo()
+        self.skipped = set(config.doubtful)
+        """The keys that already have a diagnostic, so that no later check looks at them."""
 
     @cached_property
     def classes(self) -> Mapping[str, Any]:
@@ -71,7 +71,7 @@ class View:
             inner = f".{next(iter(section))}"
             source = self.source_of(key + inner) if "." not in inner[1:] else ""
             return source.removesuffix(inner) if self.config.get(source.removesuffix(inner)) == section else key
-        for _ in origins:  # Bounded, should defaults ever follow each other in a circle.
+        for _ in origins:  # Bounded, in case defaults copy each other in a circle.
             origin = origins.get(key)
             if origin is None or origin.kind in ("override", "file"):
                 break
@@ -82,13 +82,13 @@ class View:
         return key
 
     def is_excused(self, key: str) -> bool:
-        """Whether the value, or a section around it, is already the subject of a diagnostic."""
-        if not self.excused:
+        """Whether the value, or a section around it, already has a diagnostic."""
+        if not self.skipped:
             return False
-        return any(outer in self.excused for each in {key, self.source_of(key)} for outer in _outwards(each))
+        return any(outer in self.skipped for each in {key, self.source_of(key)} for outer in key_and_sections(each))
 
-    def excuse(self, keys: Iterable[str]) -> None:
-        self.excused.update(map(self.source_of, keys))
+    def skip(self, keys: Iterable[str]) -> None:
+        self.skipped.update(map(self.source_of, keys))
 
     def written_at(self, key: str) -> Position | None:
         """Where the user set, or deleted, this key or the one that it copies."""
@@ -97,9 +97,8 @@ class View:
         if origin and origin.kind in ("override", "file"):
             return origin.position
         for setting in self.config.settings[::-1]:
-            inside = f"{setting.key}.".startswith(f"{key}.")
-            removes = origin is None and key.startswith(f"{setting.key}.")
-            if setting.key == key or (setting.action != "group" and (inside or removes)):
+            touches = is_under(setting.key, key) or (origin is None and is_under(key, setting.key))
+            if setting.key == key or (touches and setting.action != "group"):
                 return setting.position
         return None
 
@@ -119,18 +118,18 @@ class View:
         """`keys` are at fault, the most relevant first. `context` is what makes the check apply."""
         keys = [each for key in keys for each in (self.source_of(key), key)]
         keys += [self.source_of(key) for key in context if key in self.config.values and self.written_at(key)]
-        # A word added after `--` is the likelier culprit than a line that the script always had.
+        # A word added after `--` is more likely at fault than a line that the script always had.
         places = sorted(filter(None, map(self.written_at, keys)), key=lambda place: place.file != COMMAND_LINE)
         position = places[0] if places else self.config.launch.position
         fix = fix and fix._replace(key=self.source_of(fix.key))
-        found = rule.at(position, message, keys=keys, help=help, fix=fix, severity=self.claim.severity)
-        if edited := [file for file in self.claim.source.split(", ") if file in self.config.profile.changed_files]:
+        found = rule.at(position, message, keys=keys, help=help, fix=fix, severity=self.running.severity)
+        if edited := [file for file in self.running.source.split(", ") if file in self.config.profile.changed_files]:
             doubt = f"the fork has edited `{edited[0]}`, and may have changed this check"
             found = replace(found, severity="warning", message=f"{message}; {doubt}")
         self.diagnostics.append(found)
 
     def stops_upstream(self, rule: Rule) -> bool:
-        return (self.claim.severity or rule.severity) == "error"
+        return (self.running.severity or rule.severity) == "error"
 
     def findings(self) -> list[Diagnostic]:
         """The diagnostics, less the warnings on a key that has an error."""
@@ -138,14 +137,14 @@ class View:
         return [found for found in self.diagnostics if found.severity == "error" or found.keys[0] not in failing]
 
     def reject(self, fault: BadValueError, context: Iterable[str] = ()) -> None:
-        """Report the fault of one key, which later checks then pass over."""
+        """Report the fault of one key, which later checks then skip."""
         if self._is_by_design(fault):
             return
         if not self.is_excused(fault.key) and not self.may_be_overridden([fault.key]):
             message = f"`{self.source_of(fault.key)}` {fault.complaint}"
             self.report(fault.rule, message, [fault.key], context, fault.help, fault.fix)
             if self.stops_upstream(fault.rule):
-                self.excuse([fault.key])
+                self.skip([fault.key])
 
     def _is_by_design(self, fault: BadValueError) -> bool:
         """Whether a fork, or another entry point, simply gives its config another shape than the check expects."""
@@ -154,9 +153,3 @@ class View:
         if fault.rule is WRONG_TYPE and isinstance(self.config.get(fault.key), Mapping):
             return not self.written_at(f"{fault.key}._target_")
         return (isinstance(fault, AbsentError) or fault.rule is WRONG_TYPE) and not self.written_at(fault.key)
-
-
-def _outwards(key: str) -> Iterator[str]:
-    while key:
-        yield key
-        key = key.rpartition(".")[0]

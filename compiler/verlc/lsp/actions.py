@@ -1,7 +1,5 @@
 """Quick fixes: the edits of `lint --fix`, each linted before it is offered."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -18,14 +16,14 @@ from verlc.lint.fix.edits import applied
 from verlc.lint.fix.harm import does_harm
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.checking import lint
-from verlc.lsp.problems import Problem, uri_of
-from verlc.lsp.text import BOM, Text
+from verlc.lsp.problems import EditorDiagnostic, uri_of
+from verlc.lsp.text import BOM, EditorText
 from verlc.lsp.workspace import Workspace
 
 FIX_ALL = "source.fixAll.verlc"
 
 # Each costs a check, and a selection may span the whole file.
-_MOST_FIXES = 8
+_MAX_FIXES = 8
 
 
 class Actions(NamedTuple):
@@ -35,18 +33,18 @@ class Actions(NamedTuple):
     """Whether the editor can refuse an edit that was made for an older text."""
 
     def offer(
-        self, buffer: Buffer, problems: Sequence[Problem], params: types.CodeActionParams
+        self, buffer: Buffer, problems: Sequence[EditorDiagnostic], params: types.CodeActionParams
     ) -> Iterator[types.CodeAction]:
         only, first, last = params.context.only, params.range.start.line, params.range.end.line
         if _is_wanted(types.CodeActionKind.QuickFix.value, only):
             near = [problem for problem in problems if first <= problem.shown.range.start.line <= last]
-            yield from filter(None, map(self._quick_fix, near[:_MOST_FIXES]))
-        # Some editors ask whenever the cursor moves, only to show a lamp.
+            yield from filter(None, map(self._quick_fix, near[:_MAX_FIXES]))
+        # Some editors ask whenever the cursor moves, only to show a light bulb.
         is_idle = params.context.trigger_kind == types.CodeActionTriggerKind.Automatic and not only
         if _is_wanted(FIX_ALL, only) and not is_idle and (action := self._fix_all(buffer)):
             yield action
 
-    def _quick_fix(self, problem: Problem) -> types.CodeAction | None:
+    def _quick_fix(self, problem: EditorDiagnostic) -> types.CodeAction | None:
         report, found = self.workspace.reports[problem.job], problem.found
         if not (report.job and report.result):
             return None
@@ -70,7 +68,7 @@ class Actions(NamedTuple):
 
     def _fix_all(self, buffer: Buffer) -> types.CodeAction | None:
         report = self.workspace.reports.get(buffer)
-        if not (report and report.job and self.workspace.speaks_for_itself(buffer)):
+        if not (report and report.job and self.workspace.is_checked_alone(buffer)):
             return None
         with self.workspace.entered(buffer):
             if all(fix_kind(found, report.job) != "safe" for found in report.diagnostics):
@@ -83,7 +81,7 @@ class Actions(NamedTuple):
         changes = []
         for path, wanted in texts.items():
             buffer = self.workspace.buffer_at(path)
-            text = buffer.text if buffer else Text(Source.read(path).text.removeprefix(BOM), self.codec)
+            text = buffer.text if buffer else EditorText(Source.read(path).text.removeprefix(BOM), self.codec)
             if edits := text.edits_to(wanted if text.content.startswith(BOM) else wanted.removeprefix(BOM)):
                 changes.append((uri_of(path, self.workspace), buffer.version if buffer else None, edits))
         if not changes:

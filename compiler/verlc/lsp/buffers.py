@@ -1,7 +1,5 @@
 """A file that is open in the editor."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Container
@@ -12,7 +10,7 @@ from typing import Literal
 from verlc.core.source import MAX_FILE_BYTES, Source
 from verlc.frontend.discover import SCRIPT_SUFFIXES, YAML_SUFFIXES
 from verlc.lsp.cursor import in_yaml
-from verlc.lsp.text import BOM, Text
+from verlc.lsp.text import BOM, EditorText
 from verlc.upstream.config import Config
 
 _SHELL_LANGUAGES = ("sh", "bash", "zsh", "shellscript")
@@ -27,7 +25,7 @@ class Buffer:
     path: Path
     language: str
     version: int
-    text: Text
+    text: EditorText
     has_hidden_mark: bool = False
     """Whether the file starts with a byte-order mark, which editors keep out of the text and write back on saving."""
     package: str = ""
@@ -50,9 +48,9 @@ class Buffer:
         """From any key of the file that reached the config. `names` are what positions call the file."""
         for setting in config.settings:
             if (at := setting.position) and at.file in names and at.line <= len(self.text.lines):
-                spot = in_yaml(self.text.lines, at.line - 1, at.column - 1)
-                if spot and f".{setting.key}".endswith(f".{spot.key}"):
-                    self.package = setting.key.removesuffix(spot.key)
+                cursor = in_yaml(self.text.lines, at.line - 1, at.column - 1)
+                if cursor and f".{setting.key}".endswith(f".{cursor.key}"):
+                    self.package = setting.key.removesuffix(cursor.key)
                     return
 
     @property

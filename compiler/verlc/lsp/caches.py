@@ -7,8 +7,8 @@ from weakref import WeakSet
 
 from verlc.upstream.profiles import Profile
 
-_MOST_FORKS = 8
-_MOST_CHECKS = 20_000
+_MAX_FORKS = 8
+_MAX_CHECKS = 20_000
 
 
 class Caches:
@@ -21,7 +21,7 @@ class Caches:
     def after_check(self, profiles: Iterable[Profile]) -> None:
         self._forks.update(profile for profile in profiles if profile.base)
         self._checks += 1
-        if len(self._forks) > _MOST_FORKS or self._checks > _MOST_CHECKS:
+        if len(self._forks) > _MAX_FORKS or self._checks > _MAX_CHECKS:
             self._forks, self._checks = WeakSet(), 0
             _forget_everything()
 

@@ -1,11 +1,10 @@
-"""What `verlc lint` or `verlc validate` says of one open file, if the file is any of verlc's business."""
-
-from __future__ import annotations
+"""What `verlc lint` or `verlc validate` says about one open file, if it is a job or a recipe."""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from os.path import commonprefix
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.errors import InputError
@@ -13,23 +12,24 @@ from verlc.core.source import COMMAND_LINE, Position, Source
 from verlc.frontend.discover import is_task_or_config, may_launch
 from verlc.frontend.project import Project
 from verlc.frontend.settings import settings_for
+from verlc.frontend.shell import likely_path_only
 from verlc.lint.job import Job, load_job
-from verlc.lint.runner import UNREADABLE, Selection, Sweep, is_a_job, sweep
+from verlc.lint.runner import UNREADABLE, LintRun, Selection, is_a_job, sweep
 from verlc.lsp.buffers import Buffer
 from verlc.upstream.detect import PROFILE_COMMENT
-from verlc.upstream.profiles.forks import is_tree
+from verlc.upstream.profiles.tree import is_tree
 
 
 @dataclass(eq=False, repr=False)
-class Report:
+class FileCheck:
     """Names are from the working directory of the check."""
 
     diagnostics: Sequence[Diagnostic] = ()
     sources: Mapping[str, Source] = field(default_factory=dict)
-    result: Sweep | None = None
-    aside: Sequence[Diagnostic] = ()
-    """Those of the diagnostics that are off the likely path."""
-    is_draft: bool = False
+    result: LintRun | None = None
+    off_path: Sequence[Diagnostic] = ()
+    """The diagnostics that are off the likely path."""
+    is_quick: bool = False
 
     def __post_init__(self) -> None:
         self.real_paths = {name: os.path.realpath(name) for name in self.sources if name != COMMAND_LINE}
@@ -39,31 +39,31 @@ class Report:
         return self.result.checked[0][0] if self.result else None
 
 
-def check(buffer: Buffer) -> Report:
+def check(buffer: Buffer) -> FileCheck:
     """The caller has made the open files read as their buffers."""
     if not _may_be_checked(buffer):
-        return Report()
+        return FileCheck()
     name = buffer.name
     try:
         if settings_for(Project.around(name).folders[0]).excludes(name):
-            return Report()
+            return FileCheck()
         if buffer.kind == "recipe":
             from verlc.recipe.load import check_recipe
 
             recipe = check_recipe(name)
-            return Report(recipe.diagnostics, recipe.sources)
+            return FileCheck(recipe.diagnostics, recipe.sources)
         job = load_job(name)
         if not is_a_job(job):
-            return Report()
+            return FileCheck()
         result = sweep([name], lambda _: job, Selection())
     except InputError as error:
         if not (buffer.is_yaml or may_launch(_encoded(buffer))):
-            return Report()
-        return Report([UNREADABLE.at(Position(name, 1, 1), error.message, help=error.remedy)])
-    return Report(result.diagnostics, dict(job.reading.sources), result)
+            return FileCheck()
+        return FileCheck([UNREADABLE.at(Position(name, 1, 1), error.message, help=error.remedy)])
+    return FileCheck(result.diagnostics, dict(job.reading.sources), result)
 
 
-def lint(name: str) -> Sweep:
+def lint(name: str) -> LintRun:
     return sweep([name], load_job, Selection())
 
 
@@ -84,3 +84,42 @@ def _may_be_checked(buffer: Buffer) -> bool:
 
 def _encoded(buffer: Buffer) -> bytes:
     return buffer.text.content.removeprefix("\ufeff").encode(errors="replace")
+
+
+def full_check(buffer: Buffer) -> FileCheck:
+    report = check(buffer)
+    if report.job and report.job.is_script and report.diagnostics:
+        with likely_path_only():
+            likely = set(check(buffer).diagnostics)
+        report.off_path = [found for found in report.diagnostics if found not in likely]
+    return report
+
+
+def quick_check(buffer: Buffer, last: FileCheck) -> FileCheck:
+    """For use between keystrokes: check the script's likely path, and keep the `last` findings on its other branches.
+
+    Each branch is another pass over the script, and upstream's own examples have dozens.
+    """
+    with likely_path_only():
+        likely = check(buffer)
+    sources = {**last.sources, **(likely.sources or {buffer.name: buffer.source})}
+    # An edit may have put a fault on the likely path, where its message names no condition.
+    places = {(found.code, found.position) for found in likely.diagnostics}
+    report = FileCheck(likely.diagnostics, sources, likely.result, is_quick=True)
+    report.off_path = [found for found in _moved(last, report) if (found.code, found.position) not in places]
+    report.diagnostics = [*likely.diagnostics, *report.off_path]
+    return report
+
+
+def _moved(last: FileCheck, new: FileCheck) -> Iterator[Diagnostic]:
+    """The findings on lines before or after all that was edited, at their new places."""
+    for found in last.off_path:
+        if found.position is None or found.position.file not in last.sources:
+            yield found
+            continue
+        file, line = found.position[:2]
+        before, after = last.sources[file].lines, new.sources[file].lines
+        if line <= len(commonprefix([before, after])):  # noqa: RUF071 (these are no paths)
+            yield found
+        elif len(before) - line < len(commonprefix([before[::-1], after[::-1]])):  # noqa: RUF071
+            yield replace(found, position=found.position._replace(line=line + len(after) - len(before)))

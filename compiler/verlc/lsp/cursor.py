@@ -1,7 +1,5 @@
 """Which key the cursor is at. It goes by the lines alone, since a file is seldom valid while a key is typed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -16,7 +14,7 @@ _YAML_KEY = re.compile(r"""\ufeff?(?P<indent> *)(?P<quote>["']?)(?P<key>[\w.]*)(
 _CHOICE = r"[\w.+-]*"
 
 
-class Spot(NamedTuple):
+class CursorKey(NamedTuple):
     part: Literal["key", "value"]
     key: str
     """Dotted, with the sections around it in YAML, and as far as it is written."""
@@ -31,23 +29,23 @@ class Spot(NamedTuple):
     """False inside a value's variable, path or other text that no choice could replace."""
 
 
-def in_script(lines: Sequence[str], row: int, column: int) -> Spot | None:
+def in_script(lines: Sequence[str], row: int, column: int) -> CursorKey | None:
     line = lines[row]
     if len(line) > _LONGEST_LINE or column > len(_code(line)):
         return None
-    spot = None
+    cursor = None
     for word in _OVERRIDE.finditer(line):
         if word.start() > column:
             break
         value = _SHELL_VALUE.match(line, word.end())
         if column <= word.end():
-            spot = Spot("key", word["key"], word.start("key"), word.end(), word["prefix"], value is not None)
+            cursor = CursorKey("key", word["key"], word.start("key"), word.end(), word["prefix"], value is not None)
         elif word["key"] and value and column <= value.end():
-            spot = _in_value(word["key"], line, value.start("value"), column)
+            cursor = _in_value(word["key"], line, value.start("value"), column)
             # A variable's value may hold overrides, as in `ARGS="a.b=1 c.d=2"`, but a key's does not.
             if "." in word["key"]:
                 break
-    return spot
+    return cursor
 
 
 def among_overrides(lines: Sequence[str], row: int, column: int) -> bool:
@@ -66,7 +64,7 @@ def among_overrides(lines: Sequence[str], row: int, column: int) -> bool:
     return bool(opened) and opened[-1]
 
 
-def in_yaml(lines: Sequence[str], row: int, column: int) -> Spot | None:
+def in_yaml(lines: Sequence[str], row: int, column: int) -> CursorKey | None:
     line = lines[row]
     if len(line) > _LONGEST_LINE or column > len(_code(line)):
         return None
@@ -77,15 +75,15 @@ def in_yaml(lines: Sequence[str], row: int, column: int) -> Spot | None:
         return None
     key = ".".join([*sections, entry["key"]])
     if column <= entry.end("key"):
-        return Spot("key", key, *entry.span("key"), has_value=bool(entry["colon"]))
+        return CursorKey("key", key, *entry.span("key"), has_value=bool(entry["colon"]))
     return _in_value(key, line, entry.end(), column) if entry["colon"] and column > entry.end() else None
 
 
-def _in_value(key: str, line: str, start: int, column: int) -> Spot:
+def _in_value(key: str, line: str, start: int, column: int) -> CursorKey:
     lead = re.compile(r"""[ "'\[]*(?:[\w"'-]+, *["']?)*""").match(line, start, column)
     word = re.compile(_CHOICE).match(line, lead.end() if lead else start)
     assert word is not None
-    return Spot("value", key, *word.span(), has_value=True, is_plain=column <= word.end())
+    return CursorKey("value", key, *word.span(), has_value=True, is_plain=column <= word.end())
 
 
 def _sections(lines: Sequence[str], row: int, indent: int) -> list[str] | None:

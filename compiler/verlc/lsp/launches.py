@@ -1,6 +1,4 @@
-"""Which launch a line belongs to, and so which profile and config speak for it."""
-
-from __future__ import annotations
+"""Which launch a line belongs to, and so which profile and config apply to it."""
 
 import os
 import re
@@ -20,12 +18,12 @@ from verlc.lsp.workspace import Workspace
 from verlc.upstream.config import Config
 from verlc.upstream.detect import Choice, detect, from_comment, system_of_keys
 from verlc.upstream.detect.trees import UnreadableTreeError
-from verlc.upstream.profiles import load_profile
+from verlc.upstream.profiles import load_profile, newest_profiles
 
 _FAR = 1 << 30
 
 
-class Scene(NamedTuple):
+class CursorContext(NamedTuple):
     real_path: str
     line: int
     choice: Choice
@@ -35,7 +33,7 @@ class Scene(NamedTuple):
     """None if the configs are those of an earlier text, whose values may be out of date."""
 
 
-def scene_at(workspace: Workspace, buffer: Buffer, line: int) -> Scene | None:
+def context_at(workspace: Workspace, buffer: Buffer, line: int) -> CursorContext | None:
     """None for a file that has nothing to do with a trainer."""
     owners = workspace.jobs_of(buffer)
     jobs = {owner: job for owner in owners if owner in workspace.reports and (job := workspace.reports[owner].job)}
@@ -45,15 +43,15 @@ def scene_at(workspace: Workspace, buffer: Buffer, line: int) -> Scene | None:
                 return _nearest(job, buffer, line)
     for owner in jobs:
         if configs := workspace.configs.get(owner):
-            return Scene(buffer.real_path, line, Choice(configs[0].profile, "as last detected"), configs[:1])
+            return CursorContext(buffer.real_path, line, Choice(configs[0].profile, "as last detected"), configs[:1])
     if not (jobs or names_a_profile(buffer)):
         return None
     with workspace.entered(buffer):
         choice = _without_reading(buffer)
-    return choice and Scene(buffer.real_path, line, choice)
+    return choice and CursorContext(buffer.real_path, line, choice)
 
 
-def _nearest(job: Job, buffer: Buffer, line: int) -> Scene:
+def _nearest(job: Job, buffer: Buffer, line: int) -> CursorContext:
     is_here = cache(lambda file: os.path.realpath(file) == buffer.real_path)
 
     def distance(launch: Launch) -> int:
@@ -63,19 +61,20 @@ def _nearest(job: Job, buffer: Buffer, line: int) -> Scene:
     targets = [target for target in job.targets if target.config]
     least = min(distance(target.launch) for target in targets)
     targets = [target for target in targets if distance(target.launch) == least]
-    aside = next((launch for launch in job.reading.alternatives if not distance(launch)), None) if least else None
-    if aside and (target := job.judged(aside)[0]).config:
+    off_path = next((launch for launch in job.reading.alternatives if not distance(launch)), None) if least else None
+    if off_path and (target := job.judged(off_path)[0]).config:
         targets = [target]
     configs, choice = [target.config for target in targets if target.config], targets[0].choice
     assert choice is not None
-    return Scene(buffer.real_path, line, choice, configs, job)
+    return CursorContext(buffer.real_path, line, choice, configs, job)
 
 
 def _without_reading(buffer: Buffer) -> Choice | None:
     """For a file that has been broken ever since it was opened: detection, from what looks like its overrides."""
     source = buffer.source
     texts = re.findall(r"(?<![\w.$/-])\+*(?:\w+\.[\w.]+|config)=", source.text)
-    system = system_of_keys(source, texts) or ("easyr1" if re.search(r"trainer\.main\b", source.text) else "verl")
+    launched = (each for each in newest_profiles() if re.search(rf"{re.escape(each.module)}\b", source.text))
+    system = system_of_keys(source, texts) or next(launched, newest_profiles()[0]).system
     words = tuple(Word(text, Position(source.name, 1, 1)) for text in texts if "." in text)
     launch = Launch(load_profile(system).module, words, Environment(), str(Path.cwd()))
     try:

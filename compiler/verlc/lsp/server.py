@@ -1,7 +1,5 @@
 """The protocol's messages, and when the checks run. Everything is on one thread, as the compiler expects."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import sys
@@ -20,19 +18,18 @@ from verlc import __version__
 from verlc.lsp.actions import FIX_ALL, Actions
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.completion import completions
-from verlc.lsp.cursor import Spot, in_script, in_yaml
-from verlc.lsp.hover import hover_text
-from verlc.lsp.launches import scene_at
-from verlc.lsp.markdown import page
+from verlc.lsp.cursor import CursorKey, in_script, in_yaml
+from verlc.lsp.launches import context_at
+from verlc.lsp.markdown import hover_text, page
 from verlc.lsp.problems import problems_by_file, uri_of
-from verlc.lsp.text import Text
+from verlc.lsp.text import EditorText
 from verlc.lsp.upstream_keys import UpstreamKeys
 from verlc.lsp.vocabulary import Vocabulary
 from verlc.lsp.workspace import Workspace
 
 # Just long enough to read the edits that piled up during a check, so that only the last is checked.
 _GATHERING_SECONDS = 0.002
-# While keys are being pressed, checks are drafts and reuse what was read from disk. A pause brings a full one.
+# While keys are being pressed, checks are quick ones and reuse what was read from disk. A pause brings a full one.
 _PAUSE_SECONDS = 0.5
 _WATCHED = "**/*.{sh,bash,yaml,yml,toml,py}"
 
@@ -56,8 +53,8 @@ class Session:
 
     def initialized(self, _: types.InitializedParams) -> None:
         self.folders_changed(None)
-        able = self._server.client_capabilities.workspace
-        if able and able.did_change_watched_files and able.did_change_watched_files.dynamic_registration:
+        supports = self._server.client_capabilities.workspace
+        if supports and supports.did_change_watched_files and supports.did_change_watched_files.dynamic_registration:
             options = types.DidChangeWatchedFilesRegistrationOptions([types.FileSystemWatcher(_WATCHED)])
             watch = types.Registration("files", types.WORKSPACE_DID_CHANGE_WATCHED_FILES, options)
             self._server.client_register_capability(types.RegistrationParams([watch]))
@@ -79,7 +76,7 @@ class Session:
     def opened(self, params: types.DidOpenTextDocumentParams) -> None:
         document = params.text_document
         if path := self._path_of(document):
-            text = Text(document.text, self._codec)
+            text = EditorText(document.text, self._codec)
             self._workspace.open(buffer := Buffer(document.uri, path, document.language_id, document.version, text))
             self._published.pop(buffer.real_path, None)
             self._check_soon()
@@ -87,7 +84,7 @@ class Session:
     def changed(self, params: types.DidChangeTextDocumentParams) -> None:
         if (buffer := self._workspace.buffers.get(params.text_document.uri)) and params.content_changes:
             buffer.version = params.text_document.version
-            buffer.text = Text(params.content_changes[-1].text, self._codec)
+            buffer.text = EditorText(params.content_changes[-1].text, self._codec)
             self._workspace.touch(buffer)
             self._edited.add(buffer)
             self._check_soon()
@@ -121,17 +118,17 @@ class Session:
     def hover(self, params: types.HoverParams) -> types.Hover | None:
         if (found := self._at(params.text_document.uri, params.position, in_full=True)) is None:
             return None
-        buffer, row, spot, vocabulary = found
-        if (text := hover_text(spot, vocabulary)) is None:
+        buffer, row, cursor, vocabulary = found
+        if (text := hover_text(cursor, vocabulary)) is None:
             return None
-        stretch = buffer.text.span(row, spot.start, spot.end) if spot.part == "key" else None
-        return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), stretch)
+        span = buffer.text.span(row, cursor.start, cursor.end) if cursor.part == "key" else None
+        return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), span)
 
     def act(self, params: types.CodeActionParams) -> list[types.CodeAction]:
         if (buffer := self._checked(params.text_document.uri, in_full=True)) is None:
             return []
-        able = self._server.client_capabilities.workspace
-        versioned = bool(able and able.workspace_edit and able.workspace_edit.document_changes)
+        supports = self._server.client_capabilities.workspace
+        versioned = bool(supports and supports.workspace_edit and supports.workspace_edit.document_changes)
         problems = problems_by_file(self._workspace, self._codec).get(buffer.real_path, [])
         return list(Actions(self._workspace, self._codec, versioned).offer(buffer, problems, params))
 
@@ -144,19 +141,21 @@ class Session:
         path = to_fs_path(document.uri)
         return Path(path) if path else None
 
-    def _at(self, uri: str, place: types.Position, *, in_full: bool) -> tuple[Buffer, int, Spot, Vocabulary] | None:
+    def _at(
+        self, uri: str, place: types.Position, *, in_full: bool
+    ) -> tuple[Buffer, int, CursorKey, Vocabulary] | None:
         if (buffer := self._checked(uri, in_full=in_full)) is None or buffer.kind == "other":
             return None
         row, column = buffer.text.cursor(place)
-        spot = (in_script if buffer.kind == "script" else in_yaml)(buffer.text.lines, row, column)
-        if spot is None:
+        cursor = (in_script if buffer.kind == "script" else in_yaml)(buffer.text.lines, row, column)
+        if cursor is None:
             return None
         if buffer.kind == "recipe":
             from verlc.lsp.recipe_keys import RecipeKeys
 
-            return buffer, row, spot, RecipeKeys()
-        scene = scene_at(self._workspace, buffer, row + 1)
-        return scene and (buffer, row, spot._replace(key=buffer.package + spot.key), UpstreamKeys(scene))
+            return buffer, row, cursor, RecipeKeys()
+        context = context_at(self._workspace, buffer, row + 1)
+        return context and (buffer, row, cursor._replace(key=buffer.package + cursor.key), UpstreamKeys(context))
 
     def _checked(self, uri: str, *, in_full: bool) -> Buffer | None:
         """A request is answered from the latest text."""

@@ -1,7 +1,5 @@
 """Places and changes in a text, as an editor counts them."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -19,7 +17,7 @@ BOM = "\ufeff"
 _LINE_END = re.compile(r"\r\n?|\n")
 
 
-class Text:
+class EditorText:
     """The protocol ends a line at a lone CR too, and counts columns in the units that the editor chose."""
 
     def __init__(self, content: str, codec: PositionCodec) -> None:
@@ -60,8 +58,8 @@ class Text:
             gone, come = "".join(old[first:last]), "".join(new[new_first:new_last])
             head = len(commonprefix([gone, come]))  # noqa: RUF071 (these are no paths)
             tail = len(commonprefix([gone[head:][::-1], come[head:][::-1]]))  # noqa: RUF071
-            stretch = types.Range(self._after(first, gone[:head]), self._after(first, gone[: len(gone) - tail]))
-            yield types.TextEdit(stretch, come[head : len(come) - tail].replace("\n", newline_of(self.content)))
+            span = types.Range(self._after(first, gone[:head]), self._after(first, gone[: len(gone) - tail]))
+            yield types.TextEdit(span, come[head : len(come) - tail].replace("\n", newline_of(self.content)))
 
     def _after(self, line: int, passed: str) -> types.Position:
         return self._place(line + passed.count("\n"), len(passed.rpartition("\n")[2]))

@@ -1,7 +1,5 @@
 """The keys that a file may set, and what is known of each."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -9,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 _LONGEST_VALUE = 200
 
 
-class Key(NamedTuple):
+class KeyInfo(NamedTuple):
     default: str | None = None
     is_section: bool = False
     needs_plus: bool = False
@@ -17,7 +15,7 @@ class Key(NamedTuple):
     is_dead: bool = False
 
 
-class About(NamedTuple):
+class KeyDoc(NamedTuple):
     """All of it is Markdown, in which the user's text is already escaped."""
 
     meaning: str | None
@@ -26,18 +24,18 @@ class About(NamedTuple):
 
 class Vocabulary(Protocol):
     @property
-    def keys(self) -> Mapping[str, Key]:
+    def keys(self) -> Mapping[str, KeyInfo]:
         """Sections too, by dotted key."""
 
     def choices(self, key: str) -> Sequence[Any]: ...
 
-    def about(self, key: str) -> About | None: ...
+    def about(self, key: str) -> KeyDoc | None: ...
 
     def set_by(self, variable: str) -> Sequence[str]:
         """The keys that take their value from this assignment at the cursor."""
 
 
-def spelt(value: Any) -> str:
+def value_text(value: Any) -> str:
     """A value on one short line, as both Hydra and YAML read it."""
     is_bare = isinstance(value, str) and value.isprintable() and value == value.strip() != ""
     try:

@@ -1,7 +1,5 @@
 """The open files, what was last found in each, and which of them have to be checked again."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,8 +9,7 @@ from verlc.core.caching import start_run
 from verlc.core.source import unsaved
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.caches import Caches
-from verlc.lsp.checking import Report
-from verlc.lsp.drafts import draft_check, full_check
+from verlc.lsp.checking import FileCheck, full_check, quick_check
 from verlc.upstream.config import Config
 
 
@@ -21,11 +18,11 @@ class Workspace:
         self.folders: list[Path] = []
         self.buffers: dict[str, Buffer] = {}
         """By URI."""
-        self.reports: dict[Buffer, Report] = {}
+        self.reports: dict[Buffer, FileCheck] = {}
         self.configs: dict[Buffer, list[Config]] = {}
         """From the last text that gave any, since a half-typed one may not."""
         self.waiting: dict[Buffer, bool] = {}
-        """The most urgent first, each with whether a draft will do."""
+        """The most urgent first, each with whether a quick check is enough."""
         self._reads: dict[Buffer, set[str]] = {}
         self._start = Path.cwd()
         self._working_in: Path | None = None
@@ -49,12 +46,12 @@ class Workspace:
         """Its text has changed. What is remembered of the disk still holds, unless it came from this file."""
         if buffer.kind != "script":
             start_run()
-        self._queue([buffer, *self.users_of(buffer)], as_drafts=True)
+        self._queue([buffer, *self.users_of(buffer)], quick=True)
 
     def finish(self, buffer: Buffer) -> None:
-        """Have the drafts that cover the file checked in full."""
+        """Queue a full check for each job that covers the file and had only a quick one."""
         covering = (buffer, *self.users_of(buffer))
-        self._queue(b for b in covering if b in self.waiting or (b in self.reports and self.reports[b].is_draft))
+        self._queue(b for b in covering if b in self.waiting or (b in self.reports and self.reports[b].is_quick))
 
     def refresh(self, first: Iterable[Buffer] = (), *, everything: bool) -> None:
         """Look at the disk again, which may hold other settings, another fork or other data by now."""
@@ -66,12 +63,12 @@ class Workspace:
             self._queue([buffer, *self.users_of(buffer)] if self.buffers.get(buffer.uri) is buffer else [])
 
     def check(self, buffer: Buffer) -> None:
-        last = self.reports.get(buffer, Report())
-        is_draft = self.waiting.pop(buffer) and last.job is not None and last.job.is_script
-        # Should the check break, nothing out of date is left on show.
-        self.reports[buffer] = Report()
+        last = self.reports.get(buffer, FileCheck())
+        is_quick = self.waiting.pop(buffer) and last.job is not None and last.job.is_script
+        # If the check fails, no outdated diagnostics stay visible.
+        self.reports[buffer] = FileCheck()
         with self.entered(buffer):
-            report = self.reports[buffer] = draft_check(buffer, last) if is_draft else full_check(buffer)
+            report = self.reports[buffer] = quick_check(buffer, last) if is_quick else full_check(buffer)
         job, reads = report.job, set(report.real_paths.values()) - {buffer.real_path}
         if job and job.configs:
             self.configs[buffer] = job.configs
@@ -87,7 +84,7 @@ class Workspace:
         """The open jobs that source, run or load the file."""
         return [other for other, reads in self._reads.items() if buffer.real_path in reads]
 
-    def speaks_for_itself(self, buffer: Buffer) -> bool:
+    def is_checked_alone(self, buffer: Buffer) -> bool:
         """As in a search of a folder, a config or a fragment that a script uses is checked as part of that script."""
         report = self.reports.get(buffer)
         job = report and report.job
@@ -95,7 +92,7 @@ class Workspace:
 
     def jobs_of(self, buffer: Buffer) -> list[Buffer]:
         """The files whose checks cover this one."""
-        return [*([buffer] if self.speaks_for_itself(buffer) else []), *self.users_of(buffer)]
+        return [*([buffer] if self.is_checked_alone(buffer) else []), *self.users_of(buffer)]
 
     def unsettled(self) -> set[str]:
         """The real paths whose diagnostics a waiting check may change."""
@@ -123,6 +120,6 @@ class Workspace:
         with unsaved({**texts, buffer.real_path: buffer.as_saved} if buffer.fits else texts):
             yield
 
-    def _queue(self, buffers: Iterable[Buffer], *, as_drafts: bool = False) -> None:
-        first = dict.fromkeys(buffers, as_drafts)
+    def _queue(self, buffers: Iterable[Buffer], *, quick: bool = False) -> None:
+        first = dict.fromkeys(buffers, quick)
         self.waiting = first | self.waiting | first

@@ -12,7 +12,7 @@ from tests.compiler.cli.jobs import answer, write_script
 from tests.compiler.cli.terminal import VERLC, screen_of
 
 STYLE = re.compile(r"\x1b\[[0-9;]*m")
-# The first takes the path without click, and the last prints an error.
+# The last prints an error.
 COLOURED = [["lint", "run.sh"], ["lint", "-v", "run.sh"], ["rules"], ["explain", "no-such-rule"]]
 BAR = """
 from contextlib import ExitStack
@@ -40,7 +40,7 @@ def test_a_terminal_has_colour_unless_it_is_turned_off(words):
     assert screen_of([*VERLC, *words], TERM="dumb") == STYLE.sub("", coloured)
 
 
-def test_plain_lint_colours_a_pipe_only_when_forced():
+def test_lint_colours_a_pipe_only_when_forced():
     forced = run(COLOURED[0], {"FORCE_COLOR": "1"}).stdout
     assert "\x1b[31m" in forced
     assert "\x1b[2massumed" in forced
@@ -99,6 +99,6 @@ def test_a_failure_of_the_system_is_an_error_document_too(verlc, monkeypatch):
     def refuse():
         raise PermissionError(13, "Permission denied", "rules")
 
-    monkeypatch.setattr("verlc.tools.explain.rules.declared_rules", refuse)
+    monkeypatch.setattr("verlc.tools.explain.rules.all_rules", refuse)
     result = verlc("rules", "--json")
     assert (result.exit_code, answer(result)["error"]["message"]) == (2, "rules: Permission denied")

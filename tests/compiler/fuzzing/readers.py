@@ -34,7 +34,7 @@ class Reader(NamedTuple):
 
 def failing_examples(suffix):
     files = (file for code in known_codes() for file in page_of(code).failing.files)
-    return [text for name, text, _ in files if name.endswith(suffix) and not REPEATED.search(text)]
+    return [file.text for file in files if file.name.endswith(suffix) and not REPEATED.search(file.text)]
 
 
 BASH = (

@@ -1,6 +1,6 @@
 """Sound override lists to start from, and lint's findings on a list."""
 
-from verlc.lint import check
+from verlc.lint.checks import check
 from verlc.lint.job import load_job
 
 VERL, EASYR1 = "verl-0.9.0", "easyr1-b44b311"

@@ -11,7 +11,7 @@ import pytest
 
 from tests import ORACLE
 from tests.compiler.lint.jobs import CRITIC, GRPO, KL, TEACHER, TEACHERS, config_of, words_of
-from verlc.lint import check
+from verlc.lint.checks import check
 from verlc.lint.job import load_job
 from verlc.upstream.profiles import Profile, load_profile
 
@@ -100,18 +100,20 @@ CHECKING = re.compile(
 class BeforeTraining(Profile):
     """Without the faults that show only in training, or never."""
 
+    skipped = ("training",)
+
     def overlay(self, name):
-        return {"names": {}, "checks": []} if name == "late" else super().overlay(name)
+        overlay = super().overlay(name)
+        if name != "faults":
+            return overlay
+        checks = {name: group for name, group in overlay["checks"].items() if group.get("stage") not in self.skipped}
+        return {name: table for name, table in overlay.items() if name != "typing"} | {"checks": checks}
 
 
 class StartUpOnly(BeforeTraining):
     """Without the checks that verl makes only once its workers run, which the oracle cannot reach."""
 
-    def overlay(self, name):
-        overlay = super().overlay(name)
-        if name != "checks":
-            return overlay
-        return {**overlay, "checks": [group for group in overlay["checks"] if not group.get("late")]}
+    skipped = ("training", "setup")
 
 
 class Release:

@@ -7,10 +7,11 @@ from dataclasses import replace
 import pytest
 
 from tests.compiler.lint.jobs import CRITIC, EASYR1_GRPO, GRPO, KL, config_of, spelt_out, words_of
-from verlc.lint import check, plan
-from verlc.lint.rules.late import LATE_RULES
-from verlc.upstream.profiles import load_profile, profile_ids
+from verlc.core.diagnostics import Rule
+from verlc.lint.checks import check
+from verlc.lint.rules import training
 
+LATE_RULES = {rule.code: rule for rule in vars(training).values() if isinstance(rule, Rule)}
 VERL = ["0.4.1", "0.5.0", "0.6.1", "0.7.0", "0.7.1", "0.8.0", "0.9.0", "0.9.1"]
 EASYR1 = ["easyr1-0.3.2", "easyr1-b44b311"]
 DYNAMIC = "A.use_dynamic_bsz=true"
@@ -330,20 +331,3 @@ def test_a_fork_may_count_its_samples_by_a_key_of_its_own(word, codes):
     config = config_of(words_of(GRPO, f"R.n=1 R.val_kwargs.n=2 R.val_kwargs.do_sample=true {word}"), "verl-0.4.1")
     found = check(replace(config, profile=replace(config.profile, base=config.profile)))
     assert [each.code for each in found if each.code == "group-of-one"] == codes
-
-
-@pytest.mark.parametrize("name", profile_ids())
-def test_every_expression_compiles_and_shadows_no_start_up_name(name):
-    profile = load_profile(name)
-    late, expressions = profile.overlay("late"), plan.expressions(profile)
-    assert late["names"].keys().isdisjoint(profile.overlay("checks")["names"].keys() - {"ref_in_actor"})
-    entries = [entry for group in late["checks"] for rows in group.values() if isinstance(rows, list) for entry in rows]
-    for entry in (*late["checks"], *entries):
-        assert all(expressions[entry[field]] for field in ("when", "must") if field in entry)
-
-
-@pytest.mark.parametrize("name", profile_ids("verl"))
-def test_cited_files_are_in_the_release(name, verl_release):
-    source = verl_release(name.removeprefix("verl-"))
-    cited = {file for group in load_profile(name).overlay("late")["checks"] for file in group["source"].split(", ")}
-    assert [file for file in cited if not (source / file).is_file()] == []

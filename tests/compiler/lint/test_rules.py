@@ -19,7 +19,7 @@ from tests.compiler.lint.jobs import (
     words_of,
 )
 from verlc.frontend.launch import Environment
-from verlc.lint import check
+from verlc.lint.checks import check
 from verlc.lint.job import load_job
 
 MEGATRON = "model_engine=megatron"

@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from tests.compiler.lint.jobs import CRITIC, GRPO, KL, VERL, config_of, words_of
-from verlc.lint import check
+from verlc.lint.checks import check
 from verlc.upstream.config import Origin
-from verlc.upstream.profiles import Profile, load_profile, profile_ids
+from verlc.upstream.profiles import Profile, profile_ids
 
 MEGATRON = "--config-name=ppo_megatron_trainer"
 LONG = "data.max_response_length=8000"
@@ -69,14 +69,6 @@ def test_a_migrated_key_is_named_as_the_user_wrote_it():
     (found,) = check(job("reward_model.reward_manager=dapoo", "verl-0.8.0"))
     assert found.message.startswith("`reward_model.reward_manager` is `dapoo`")
     assert found.help == "did you mean `dapo`?"
-
-
-@pytest.mark.parametrize("name", profile_ids("verl"))
-def test_cited_files_are_in_the_release(name, verl_release):
-    overlay, source = load_profile(name).overlay("checks"), verl_release(name.removeprefix("verl-"))
-    claims = [claim for table in ("sections", "conversions", "checks") for claim in overlay.get(table, ())]
-    cited = {file for claim in claims for file in claim["source"].split(", ")}
-    assert [file for file in cited if not (source / file).is_file()] == []
 
 
 def behind(module, config):

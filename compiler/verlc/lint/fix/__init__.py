@@ -1,7 +1,5 @@
 """Making the fixes that diagnostics carry, in the user's own files, keeping their comments and layout."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections import defaultdict
@@ -9,36 +7,35 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from verlc.core.caching import per_run, start_run
 from verlc.core.diagnostics import Diagnostic, Fix
 from verlc.core.source import COMMAND_LINE, Position, Source, is_unsaved, unsaved
-from verlc.lint.fix.edits import Edit, Taken, applied
+from verlc.lint.fix.documents import document_edits
+from verlc.lint.fix.edits import Edit, EditedSpans, applied
 from verlc.lint.fix.harm import does_harm
-from verlc.lint.fix.launches import launches_of
 from verlc.lint.fix.lines import line_edit
+from verlc.lint.fix.word_index import word_index
 from verlc.lint.fix.words import word_edits
+from verlc.lint.job import Job
+from verlc.lint.runner import LintRun
 
-if TYPE_CHECKING:
-    from verlc.lint.job import Job
-    from verlc.lint.runner import Sweep
-
-_MOST_ROUNDS = 1000
+_MAX_ROUNDS = 1000
 
 
 @dataclass
-class Fixed:
+class FixRun:
     """`originals` and `texts` hold each changed file before and after, by its real path."""
 
-    result: Sweep
+    result: LintRun
     count: int = 0
     originals: dict[str, Source] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
 
 
 def edits_for(diagnostic: Diagnostic, job: Job) -> list[Edit]:
-    """The changes that mend a diagnostic; none if it has no fix, or if what it is about is not spelt out in a file."""
+    """The changes that fix a diagnostic; none if it has no fix, or if what it is about is not written in a file."""
     position, fix = diagnostic.position, diagnostic.fix
     if position is None or position.file not in job.reading.sources or not may_change(position.file, job):
         return []
@@ -46,7 +43,7 @@ def edits_for(diagnostic: Diagnostic, job: Job) -> list[Edit]:
         return list(line_edit(diagnostic))
     if fix.action == "rename" and not _is_document(position.file, job):
         # It renames every word for the key, so the findings on all of them share one answer.
-        position = _first_asked(job, fix, launches_of(job).at(position)).setdefault(position.file, position)
+        position = _first_asked(job, fix, word_index(job).at(position)).setdefault(position.file, position)
     return _edits_of(fix, position, job)
 
 
@@ -62,9 +59,7 @@ def _is_document(file: str, job: Job) -> bool:
 @per_run
 def _edits_of(fix: Fix, position: Position, job: Job) -> list[Edit]:
     if _is_document(position.file, job):
-        from verlc.lint.fix.documents import document_edits
-
-        edits = list(document_edits(fix, Source.read(position.file)))
+        edits = document_edits(fix, Source.read(position.file), _fixes_in(position.file, job))
     else:
         edits = list(word_edits(fix, position, job))
     if not all(may_change(file, job) for file in {edit.file for edit in edits}):
@@ -72,6 +67,12 @@ def _edits_of(fix: Fix, position: Position, job: Job) -> list[Edit]:
     # What is right for one release can break another, and so can a change to a file that other jobs may load.
     is_sure = fix.safe and not any(target.choice and target.choice.guessed for target in job.targets)
     return [edit._replace(safe=is_sure and edit.safe and edit.file == job.input) for edit in edits]
+
+
+@per_run
+def _fixes_in(file: str, job: Job) -> tuple[Fix, ...]:
+    in_file = (found for found in job.diagnostics_on_any_path if found.position and found.position.file == file)
+    return tuple(found.fix for found in in_file if found.fix)
 
 
 def fix_kind(diagnostic: Diagnostic, job: Job) -> Literal["safe", "unsafe"] | None:
@@ -96,9 +97,9 @@ def may_change(file: str, job: Job) -> bool:
     )
 
 
-def fix_all(lint: Callable[[], Sweep], *, unsafe: bool, advice: bool) -> Fixed:
+def fix_all(lint: Callable[[], LintRun], *, unsafe: bool, advice: bool) -> FixRun:
     """Fix and lint again until nothing is left to fix. Nothing is written; the outcome holds the new texts."""
-    fixed = Fixed(lint())
+    fixed = FixRun(lint())
     seen = {hash(())}
     refused: set[Hashable] = set()
 
@@ -106,7 +107,7 @@ def fix_all(lint: Callable[[], Sweep], *, unsafe: bool, advice: bool) -> Fixed:
         return (advice or found.severity != "info") and _identity(found) not in refused
 
     most = sys.maxsize
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         batch = list(_batch(fixed, unsafe, is_wanted))
         # The words of a command are known for sure only once bash reads it as it was meant.
         batch = ([pair for pair in batch if pair[0].fix is None] or batch)[:most]
@@ -114,7 +115,7 @@ def fix_all(lint: Callable[[], Sweep], *, unsafe: bool, advice: bool) -> Fixed:
             break
         texts = _edited(fixed, [edit for _, edits in batch for edit in edits])
         result = _linted(lint, texts)
-        # A fix that changes nothing, or two that undo each other, would never settle.
+        # A fix that changes nothing, or two that undo each other, would repeat forever.
         state = hash(tuple(sorted(texts.items())))
         if state not in seen and not does_harm(fixed.result, result, [found.fix for found, _ in batch if found.fix]):
             fixed.result, fixed.texts, fixed.count = result, texts, fixed.count + len(batch)
@@ -133,24 +134,27 @@ def _identity(found: Diagnostic) -> Hashable:
 
 
 def _batch(
-    fixed: Fixed, unsafe: bool, is_wanted: Callable[[Diagnostic], bool]
+    fixed: FixRun, unsafe: bool, is_wanted: Callable[[Diagnostic], bool]
 ) -> Iterator[tuple[Diagnostic, list[Edit]]]:
     """Fixes that do not touch each other. The others wait for the next round."""
-    taken = Taken()
+    taken, editors = EditedSpans(), dict[str, Job]()
     for job, diagnostics in fixed.result.checked:
         for diagnostic in filter(is_wanted, diagnostics):
             file = diagnostic.position.file if diagnostic.position else ""
-            # An edit to a YAML file rewrites all of it.
-            if _is_document(file, job) and taken.has(file):
+            # The edits to a YAML file are known to fit together only if they are those of one job.
+            is_document = _is_document(file, job)
+            if is_document and editors.get(os.path.realpath(file), job) is not job:
                 continue
             with unsaved(fixed.texts):
                 edits = edits_for(diagnostic, job)
-            if edits and not any(map(taken.touches, edits)) and (unsafe or all(edit.safe for edit in edits)):
+            conflicts = taken.overlaps if is_document else taken.touches
+            if edits and not any(map(conflicts, edits)) and (unsafe or all(edit.safe for edit in edits)):
                 taken.add(edits)
+                editors[os.path.realpath(file)] = job
                 yield diagnostic, edits
 
 
-def _edited(fixed: Fixed, edits: list[Edit]) -> dict[str, str]:
+def _edited(fixed: FixRun, edits: list[Edit]) -> dict[str, str]:
     texts = dict(fixed.texts)
     real_path, by_file = cache(os.path.realpath), defaultdict(list)
     for edit in edits:
@@ -161,7 +165,7 @@ def _edited(fixed: Fixed, edits: list[Edit]) -> dict[str, str]:
     return {path: text for path, text in texts.items() if text != fixed.originals[path].text}
 
 
-def _linted(lint: Callable[[], Sweep], texts: dict[str, str]) -> Sweep:
+def _linted(lint: Callable[[], LintRun], texts: dict[str, str]) -> LintRun:
     start_run()
     with unsaved(texts):
         return lint()

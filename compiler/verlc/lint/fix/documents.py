@@ -1,9 +1,8 @@
-"""Fixes to a YAML config, made on its text so that comments, order and quoting stay."""
-
-from __future__ import annotations
+"""Fixes to a YAML config, made on its text so that every other byte stays, which a YAML writer cannot promise."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,53 +11,90 @@ import yaml
 from verlc.core.diagnostics import Fix
 from verlc.core.errors import InputError
 from verlc.core.source import Source
-from verlc.core.trees import flatten
+from verlc.core.trees import flatten, is_under, key_and_sections
 from verlc.frontend.yaml import read_yaml
-from verlc.lint.fix.edits import Edit, line_around, newline_of
+from verlc.lint.fix.edits import Edit, EditedSpans, applied, line_around, newline_of
+
+_UNEDITABLE = (InputError, yaml.YAMLError, LookupError)
 
 
-class _Entry(NamedTuple):
+class _YamlEntry(NamedTuple):
     key: yaml.Node
     value: yaml.Node
     parent: yaml.MappingNode
 
 
-def document_edits(fix: Fix, source: Source) -> Iterator[Edit]:
-    """One edit, if the text can be changed so that it reads as the old data with just this fix made."""
-    mark = "\ufeff" * source.text.startswith("\ufeff")
-    text, target = source.text.removeprefix(mark), fix.to.lstrip("+")
-    try:
-        before = _leaves(text)
-        if _hangs_on_others(fix, before):
-            return
-        if fix.action == "rename":
-            changed = _moved(text, fix.key.split("."), target.split("."))
-            wanted = {re.sub(rf"^{re.escape(fix.key)}(?=\.|$)", target, key): value for key, value in before.items()}
-        elif fix.action == "remove":
-            changed = _without(text, fix.key.split("."))
-            wanted = {key: value for key, value in before.items() if not f"{key}.".startswith(f"{fix.key}.")}
-        else:
-            changed = _with_value(text, fix.key.split("."), fix.to)
-            wanted = {**before, fix.key: _leaves(f"value: {fix.to}")["value"]}
-        is_right = repr(sorted(_leaves(changed).items())) == repr(sorted(wanted.items()))
-    except (InputError, yaml.YAMLError, LookupError):
-        return
-    # A move into a section in braces has no room for the entry's comments.
-    is_right = is_right and (fix.action != "rename" or changed.count("#") == text.count("#"))
-    if is_right and changed != text and (fix.action != "rename" or len(wanted) == len(before)):
-        yield Edit(source.name, len(mark), len(source.text), changed, safe=True)
+def document_edits(fix: Fix, source: Source, others: tuple[Fix, ...] = ()) -> list[Edit]:
+    """One edit, if the text can be changed so that it reads as the old data with just this fix made.
+
+    Checking an edit means parsing the file again, so the edits for `others` are checked together, once.
+    """
+    text = source.text.removeprefix("\ufeff")
+    mark = len(source.text) - len(text)
+    if edit := _checked_edits(text, others).get(fix):
+        return [Edit(source.name, mark + edit.start, mark + edit.end, edit.text, safe=True)]
+    # It does not fit with the others, so it covers the whole file and is made alone.
+    alone = _checked_edits(text, (fix,)).values()
+    return [Edit(source.name, mark, len(source.text), applied(text, [edit]), safe=True) for edit in alone]
 
 
-def _hangs_on_others(fix: Fix, leaves: dict[str, Any]) -> bool:
-    """An interpolation is not overwritten, and a relative one would mean something else in another place."""
-    values = str([value for key, value in leaves.items() if f"{key}.".startswith(f"{fix.key}.")])
-    return fix.action != "remove" and ("${." if fix.action == "rename" else "${") in values
-
-
-# One edit asks several times about the same text, and the next edit starts from the text that this one checked.
 @lru_cache(maxsize=4)
-def _leaves(text: str) -> dict[str, Any]:
+def _checked_edits(text: str, fixes: tuple[Fix, ...]) -> dict[Fix, Edit]:
+    edits, taken = {}, EditedSpans()
+    for fix in fixes:
+        with suppress(*_UNEDITABLE):
+            if (edit := _edit_for(fix, text)) and not taken.overlaps(edit):
+                edits[fix] = edit
+                taken.add([edit])
+    accepted: dict[Fix, Edit] = {}
+    waiting = [list(edits.items())] if edits else []
+    while waiting:
+        part = waiting.pop()
+        if _reads_as_intended(text, accepted | dict(part)):
+            accepted.update(part)
+        elif half := len(part) // 2:
+            waiting += [part[half:], part[:half]]
+    return accepted
+
+
+def _edit_for(fix: Fix, text: str) -> Edit | None:
+    # An interpolation is not overwritten, and a relative one would mean something else in another place.
+    risky = {"rename": "${.", "set": "${"}.get(fix.action)
+    if risky and risky in text and risky in str([v for key, v in _leaves(text).items() if is_under(key, fix.key)]):
+        return None
+    path = fix.key.split(".")
+    if fix.action == "rename":
+        edit = _moved(text, path, fix.to.lstrip("+").split("."))
+        # A move into a section in braces has no room for the entry's comments.
+        if edit.text.count("#") != text.count("#", edit.start, edit.end):
+            return None
+    else:
+        edit = _without(text, path) if fix.action == "remove" else _with_value(text, path, fix.to)
+    return edit if edit.text != text[edit.start : edit.end] else None
+
+
+def _reads_as_intended(text: str, edits: Mapping[Fix, Edit]) -> bool:
+    by_key, wanted = {fix.key: fix for fix in edits}, []
+    try:
+        for key, value in _leaves(text).items():
+            fix = next((by_key[outer] for outer in key_and_sections(key) if outer in by_key), None)
+            if fix is None:
+                wanted.append((key, value))
+            elif fix.action == "rename":
+                wanted.append((fix.to.lstrip("+") + key[len(fix.key) :], value))
+            elif fix.action == "set" and key != fix.key:
+                return False
+        wanted += [(fix.key, _read(f"value: {fix.to}")["value"]) for fix in edits if fix.action == "set"]
+        return sorted(map(repr, _read(applied(text, edits.values())).items())) == sorted(map(repr, wanted))
+    except _UNEDITABLE:
+        return False
+
+
+def _read(text: str) -> dict[str, Any]:
     return flatten(read_yaml(Source("", text)).data or {})
+
+
+_leaves = lru_cache(maxsize=4)(_read)
 
 
 @lru_cache(maxsize=4)
@@ -67,14 +103,20 @@ def _root(text: str) -> yaml.Node | None:
     return node
 
 
-def _entries(text: str, path: Sequence[str]) -> list[_Entry]:
+@lru_cache(maxsize=4)
+def _scalar_spans(text: str) -> list[tuple[int, int]]:
+    tokens = (token for token in yaml.scan(text, yaml.SafeLoader) if isinstance(token, yaml.ScalarToken))
+    return [(token.start_mark.index, token.end_mark.index) for token in tokens if "#" in token.value]
+
+
+def _entries(text: str, path: Sequence[str]) -> list[_YamlEntry]:
     """The entries along a path, as far as it exists."""
-    found: list[_Entry] = []
+    found: list[_YamlEntry] = []
     node = _root(text)
     for name in path:
         if not isinstance(node, yaml.MappingNode):
             break
-        entry = next((_Entry(key, value, node) for key, value in node.value if key.value == name), None)
+        entry = next((_YamlEntry(key, value, node) for key, value in node.value if key.value == name), None)
         if entry is None:
             break
         found.append(entry)
@@ -82,7 +124,7 @@ def _entries(text: str, path: Sequence[str]) -> list[_Entry]:
     return found
 
 
-def _lines_of(text: str, entry: _Entry) -> tuple[int, int]:
+def _lines_of(text: str, entry: _YamlEntry) -> tuple[int, int]:
     """Where an entry's lines start and end, with the comment on its last line but none below."""
     last = entry.value
     while isinstance(last, yaml.CollectionNode) and not last.flow_style:
@@ -91,46 +133,44 @@ def _lines_of(text: str, entry: _Entry) -> tuple[int, int]:
     return line_around(text, entry.key.start_mark.index)[0], text.find("\n", end) + 1 or len(text)
 
 
-def _outermost(entries: list[_Entry]) -> _Entry:
+def _outermost(entries: list[_YamlEntry]) -> _YamlEntry:
     """The entry to remove so that no empty section is left, which would read as null."""
     while len(entries) > 1 and len(entries[-1].parent.value) == 1:
         entries = entries[:-1]
     return entries[-1]
 
 
-def _without(text: str, path: Sequence[str]) -> str:
+def _without(text: str, path: Sequence[str]) -> Edit:
     entries = _entries(text, path)
     entry = _outermost([*entries[: len(path) - 1], entries[len(path) - 1]])
     if entry.parent.flow_style:
-        head, tail = text[: entry.key.start_mark.index], text[entry.value.end_mark.index :]
-        following = re.match(r"\s*,\s*", tail)
-        return head + tail[following.end() :] if following else head.rstrip().removesuffix(",") + tail
+        start, end = entry.key.start_mark.index, entry.value.end_mark.index
+        if following := re.compile(r"\s*,\s*").match(text, end):
+            return Edit("", start, following.end(), "")
+        return Edit("", len(text[:start].rstrip().removesuffix(",")), end, "")
     start, end = _lines_of(text, entry)
-    return text[:start] + "".join(_comments(text, start, end)) + text[end:]
+    return Edit("", start, end, "".join(_comments(text, start, end)))
 
 
 def _comments(text: str, start: int, end: int) -> Iterator[str]:
-    """Those in a stretch of whole lines, each as a line of its own."""
-    if "#" not in text[start:end]:
-        return
-    scalars = [token for token in yaml.scan(text, yaml.SafeLoader) if isinstance(token, yaml.ScalarToken)]
+    """The comments in a span of whole lines, each as a line of its own."""
     for mark in re.compile(r"(?<!\S)#").finditer(text, start, end):
         at = mark.start()
-        if at >= start and not any(token.start_mark.index <= at < token.end_mark.index for token in scalars):
+        if at >= start and not any(left <= at < right for left, right in _scalar_spans(text)):
             first, start = line_around(text, at)
             line = text[first:start]
             yield line[: len(line) - len(line.lstrip())] + text[at:start] + newline_of(text)
 
 
-def _with_value(text: str, path: Sequence[str], value: str) -> str:
+def _with_value(text: str, path: Sequence[str], value: str) -> Edit:
     entries = _entries(text, path)
     if len(entries) < len(path):
         return _with_entry(text, path, [f": {value}"])
     old = entries[-1].value
-    return text[: old.start_mark.index] + (value if old.value else f" {value}") + text[old.end_mark.index :]
+    return Edit("", old.start_mark.index, old.end_mark.index, value if old.value else f" {value}")
 
 
-def _moved(text: str, path: Sequence[str], target: Sequence[str]) -> str:
+def _moved(text: str, path: Sequence[str], target: Sequence[str]) -> Edit:
     entries = _entries(text, path)
     entry = entries[len(path) - 1]
     differing = [depth for depth, pair in enumerate(zip(path, target, strict=False)) if pair[0] != pair[1]]
@@ -139,7 +179,7 @@ def _moved(text: str, path: Sequence[str], target: Sequence[str]) -> str:
         is_free = len(_entries(text, target)) <= depth
         if is_free and all(len(inner.parent.value) == 1 for inner in entries[depth + 1 :]):
             key = entries[depth].key
-            return text[: key.start_mark.index] + target[depth] + text[key.end_mark.index :]
+            return Edit("", key.start_mark.index, key.end_mark.index, target[depth])
     end = entry.value.end_mark.index if entry.parent.flow_style else _lines_of(text, entry)[1]
     # In braces a key may stand alone, without even its colon.
     first, *rest = text[entry.key.end_mark.index : end].splitlines() or [":"]
@@ -152,12 +192,14 @@ def _moved(text: str, path: Sequence[str], target: Sequence[str]) -> str:
     above = [line.strip() for line in heading[0].splitlines()] if heading else []
     lines = [first, *(line.removeprefix(indent) for line in rest)]
     if list(target[: len(path)]) == list(path):
-        return _with_entry(_without(emptied, path), target, lines, above)
+        changed = applied(emptied, [_without(emptied, path)])
+        return Edit("", 0, len(text), applied(changed, [_with_entry(changed, target, lines, above)]))
     # In this order a section that holds both places is never empty, and so stays where it is.
-    return _without(_with_entry(emptied, target, lines, above), path)
+    changed = applied(emptied, [_with_entry(emptied, target, lines, above)])
+    return Edit("", 0, len(text), applied(changed, [_without(changed, path)]))
 
 
-def _with_entry(text: str, path: Sequence[str], value_lines: Sequence[str], comments: Sequence[str] = ()) -> str:
+def _with_entry(text: str, path: Sequence[str], value_lines: Sequence[str], comments: Sequence[str] = ()) -> Edit:
     """Adds a key at the end of the deepest section that exists. `value_lines` start right after the key."""
     entries, newline = _entries(text, path[:-1]), newline_of(text)
     section = entries[-1].value if entries else _root(text)
@@ -165,15 +207,15 @@ def _with_entry(text: str, path: Sequence[str], value_lines: Sequence[str], comm
     if isinstance(section, yaml.MappingNode) and section.flow_style:
         pair = ": {".join(names) + value_lines[0].partition(" #")[0].rstrip() + "}" * (len(names) - 1)
         at = section.start_mark.index + 1
-        return f"{text[:at]}{pair}{', ' * bool(section.value)}{text[at:]}"
+        return Edit("", at, at, pair + ", " * bool(section.value))
     at, column = len(text), 0
     if isinstance(section, yaml.MappingNode):
-        last = _Entry(section.value[-1][0], section.value[-1][1], section)
+        last = _YamlEntry(section.value[-1][0], section.value[-1][1], section)
         at, column = _lines_of(text, last)[1], last.key.start_mark.column
     nested = re.search(r"(?m)^( +)\w", text)
     indents = [" " * (column + depth * len(nested[1] if nested else "  ")) for depth in range(len(names))]
     lines = [f"{indent}{name}:" for indent, name in zip(indents[:-1], names, strict=False)]
     lines += [indents[-1] + comment for comment in comments]
     lines += [f"{indents[-1]}{names[-1]}{value_lines[0]}", *(line and indents[-1] + line for line in value_lines[1:])]
-    head = text[:at] if text[:at].endswith("\n") or not at else text[:at] + newline
-    return head + "".join(line + newline for line in lines) + text[at:]
+    opening = "" if text[:at].endswith("\n") or not at else newline
+    return Edit("", at, at, opening + "".join(line + newline for line in lines))

@@ -1,6 +1,4 @@
-"""A change to a stretch of a file's text."""
-
-from __future__ import annotations
+"""A change to a part of a file's text."""
 
 import os
 import re
@@ -22,20 +20,21 @@ class Edit(NamedTuple):
     safe: bool = False
 
 
-class Taken:
-    """The stretches that one round's edits change, in order within each file."""
+class EditedSpans:
+    """The spans that one round's edits change, in order within each file."""
 
     def __init__(self) -> None:
         self._real_path = cache(os.path.realpath)
         self._spans: dict[str, list[tuple[int, int]]] = defaultdict(list)
 
-    def has(self, file: str) -> bool:
-        return bool(self._spans[self._real_path(file)])
-
     def touches(self, edit: Edit) -> bool:
         spans = self._spans[self._real_path(edit.file)]
         after = bisect_right(spans, edit.end, key=lambda span: span[0])
         return after > 0 and spans[after - 1][1] >= edit.start
+
+    def overlaps(self, edit: Edit) -> bool:
+        """Like `touches`, but two removals or replacements may be neighbours."""
+        return self.touches(edit._replace(start=edit.start + 1, end=edit.end - 1) if edit.end > edit.start else edit)
 
     def add(self, edits: Iterable[Edit]) -> None:
         for edit in edits:

@@ -1,27 +1,22 @@
 """Whether fixes did more than they should, told by the jobs before and after them."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from verlc.core.diagnostics import Fix
+from verlc.core.trees import key_and_sections
 from verlc.frontend.launch import Launch
-from verlc.lint.fix.launches import key_of
-from verlc.lint.rules.ignored.written import outwards
-
-if TYPE_CHECKING:
-    from verlc.lint.job import Job
-    from verlc.lint.runner import Sweep
+from verlc.lint.fix.word_index import key_of
+from verlc.lint.job import Job
+from verlc.lint.runner import LintRun
 
 _UNPARSABLE = ("shell-syntax", "yaml-syntax")
 _MISREAD = (*_UNPARSABLE, "broken-continuation", "no-launch", "early-exit", "override-syntax")
 _MISFITS = ("unknown-key", "key-exists", "repeated-key", "interpolation-key")
 
 
-def does_harm(before: Sweep, after: Sweep, fixes: Sequence[Fix]) -> bool:
-    """`fixes` are the changes to keys; there are none where only the shell's reading was mended."""
+def does_harm(before: LintRun, after: LintRun, fixes: Sequence[Fix]) -> bool:
+    """`fixes` are the changes to keys; there are none where only the shell's reading was fixed."""
     jobs = {job.input: job for job, _ in after.checked}
     return len(after.unreadable) > len(before.unreadable) or any(
         job.input not in jobs or _is_harmed(job, jobs[job.input], fixes) for job, _ in before.checked
@@ -49,7 +44,7 @@ def _misfits(job: Job) -> set[tuple[str, ...]]:
 
 def _other_words(job: Job, keys: set[str]) -> Counter[tuple[str, ...]]:
     def others(launch: Launch) -> tuple[str, ...]:
-        return tuple(word.text for word in launch.words if keys.isdisjoint(outwards(key_of(word))))
+        return tuple(word.text for word in launch.words if keys.isdisjoint(key_and_sections(key_of(word))))
 
     likely = Counter(others(target.launch) for target in job.targets)
     return likely | Counter(set(map(others, job.reading.alternatives)))

@@ -1,7 +1,5 @@
 """Fixes for what bash misreads: line endings, continuations, misplaced spaces and mistyped variables."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 
@@ -9,7 +7,7 @@ from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position, Source
 from verlc.lint.fix.edits import Edit, line_around, offset_of
 
-_Mender = Callable[[Source, int], Edit | None]
+_Fixer = Callable[[Source, int], Edit | None]
 _QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
 _LINE_END = " \t\\"
 _COMMENT_LINES = r"(?:\n[ \t]*#[^`\r\n]*(?=\n))+"
@@ -20,9 +18,9 @@ _LOOSE_OVERRIDES = rf"(?:{_OVERRIDE_LINE}[\w.,/:=+-]*[ \t]*(?={_OVERRIDE_LINE}))
 def line_edit(diagnostic: Diagnostic) -> Iterator[Edit]:
     if diagnostic.position and diagnostic.code == "mistyped-variable":
         yield from _variable(diagnostic, diagnostic.position)
-    elif diagnostic.position and (mend := _MENDERS.get(diagnostic.code)):
+    elif diagnostic.position and (fixer := _FIXERS.get(diagnostic.code)):
         source = Source.read(diagnostic.position.file)
-        if edit := mend(source, offset_of(diagnostic.position, source)):
+        if edit := fixer(source, offset_of(diagnostic.position, source)):
             yield edit
 
 
@@ -52,13 +50,13 @@ def _continuation(source: Source, offset: int) -> Edit | None:
             return None
         below = [] if code.strip() else _lines_below(_COMMENT_LINES, source, end)
         remarks = (each.partition("#") for each in below)
-        mended = "".join(f"\n{indent}`#{text.rstrip(_LINE_END)}` \\" for indent, _, text in remarks)
-        return Edit(source.name, start, end + _extent(below), f"{code}`{remark}` \\{mended}", safe=True)
+        fixed = "".join(f"\n{indent}`#{text.rstrip(_LINE_END)}` \\" for indent, _, text in remarks)
+        return Edit(source.name, start, end + _extent(below), f"{code}`{remark}` \\{fixed}", safe=True)
     if offset != start + len(line.rstrip()) - 1:
         return None
     below = _lines_below(_LOOSE_OVERRIDES, source, end)
-    mended = "".join(f"\n{each.rstrip()} \\" for each in below)
-    return Edit(source.name, offset + 1, end + _extent(below), f" \\{mended}")
+    fixed = "".join(f"\n{each.rstrip()} \\" for each in below)
+    return Edit(source.name, offset + 1, end + _extent(below), f" \\{fixed}")
 
 
 def _lines_below(pattern: str, source: Source, end: int) -> list[str]:
@@ -102,7 +100,7 @@ def _variable(diagnostic: Diagnostic, position: Position) -> Iterator[Edit]:
         yield from (Edit(source.name, *use.span(), meant[1]) for use in (typed, *later))
 
 
-_MENDERS: dict[str, _Mender] = {
+_FIXERS: dict[str, _Fixer] = {
     "crlf-line-endings": _line_endings,
     "byte-order-mark": _byte_order_mark,
     "broken-continuation": _continuation,

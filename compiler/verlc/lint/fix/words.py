@@ -1,27 +1,24 @@
 """Fixes to the overrides in a script, made where each is written."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from verlc.core.diagnostics import Fix
 from verlc.core.source import COMMAND_LINE, Position, Source
+from verlc.core.trees import is_under
 from verlc.frontend.launch import Word
 from verlc.lint.fix.edits import Edit, line_around, newline_of, offset_of
-from verlc.lint.fix.launches import key_of, launches_of, lies_in
-
-if TYPE_CHECKING:
-    from verlc.lint.job import Job
+from verlc.lint.fix.word_index import key_of, lies_in, word_index
+from verlc.lint.job import Job
 
 _BLANKS = re.compile(r"(?:\s|\\\r?\n)+")
 
 
-class Written(NamedTuple):
-    """An override whose key stands in the file as it is."""
+class WordSpan(NamedTuple):
+    """An override whose key is written out in the file, and does not come from a variable."""
 
     source: Source
     start: int
@@ -51,7 +48,7 @@ class Written(NamedTuple):
 
 
 def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
-    launches = launches_of(job)
+    launches = word_index(job)
     if not (sharing := launches.at(position)):
         return
     words = named = launches.under(sharing[0], fix.key)
@@ -60,7 +57,7 @@ def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
             -1 if fix.action == "set" else 0 :
         ]
     read = cache(Source.read)
-    written = [written_place(word, read) for word in words]
+    written = [word_span(word, read) for word in words]
     if not all(written):
         return
     places = list(dict.fromkeys(filter(None, written)))
@@ -72,23 +69,22 @@ def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
         # A value that the removed one overrode would only be reported next.
         keys = set(map(key_of, words))
         repeats = (word for word in named if key_of(word) in keys and word.position.file == position.file)
-        own = (written_place(word, read) for word in repeats if launches.at(word.position) == sharing)
+        own = (word_span(word, read) for word in repeats if launches.at(word.position) == sharing)
         plain = [place for place in own if place and place.is_literal and place.is_whole and place.is_in_a_list]
         yield from map(removal, _joined({*places, *plain})) if all(place.is_in_a_list for place in places) else ()
     elif places:
-        yield from _with_value(places[0], fix.to)
+        key, equals, _ = places[0].source.text[places[0].start : places[0].end].partition("=")
+        # A value that comes from a variable is left alone, since other settings may share it.
+        if equals and places[0].is_literal:
+            yield value_edit(places[0], key.strip("'\""), fix.to)
     elif others := launches.all[sharing[0]].words:
         beside = next((word for word in others if lies_in(position, word.position)), others[0])
-        yield from _inserted(written_place(beside), f"{fix.key}={shlex.quote(fix.to)}")
+        yield from _inserted(word_span(beside), f"{fix.key}={shlex.quote(fix.to)}")
 
 
-def is_under(word: Word, key: str) -> bool:
-    return f"{key_of(word)}.".startswith(f"{key}.")
-
-
-def _joined(places: set[Written]) -> list[Written]:
-    """Neighbours go as one, since removing a command's last line also changes the line above."""
-    runs: list[Written] = []
+def _joined(places: set[WordSpan]) -> list[WordSpan]:
+    """Neighbours are removed in one edit, since removing a command's last line also changes the line above."""
+    runs: list[WordSpan] = []
     for place in sorted(places, key=lambda place: (place.source.name, place.start)):
         last = runs[-1] if runs and runs[-1].source.name == place.source.name else None
         if last and _BLANKS.fullmatch(place.source.text, last.end, place.start):
@@ -98,22 +94,22 @@ def _joined(places: set[Written]) -> list[Written]:
     return runs
 
 
-def written_place(word: Word, read: Callable[[str], Source] = Source.read) -> Written | None:
+def word_span(word: Word, read: Callable[[str], Source] = Source.read) -> WordSpan | None:
     if word.position.file == COMMAND_LINE:
         return None
     source = read(word.position.file)
     start = offset_of(word.position, source)
     key_start = start + (source.text[start : start + 1] in ("'", '"'))
-    is_spelt_out = source.text.startswith(word.text.partition("=")[0], key_start)
-    return Written(source, start, start + word.position.length, key_start) if is_spelt_out else None
+    is_written_out = source.text.startswith(word.text.partition("=")[0], key_start)
+    return WordSpan(source, start, start + word.position.length, key_start) if is_written_out else None
 
 
-def _renamed(fix: Fix, words: dict[Written, Word], sharing: tuple[int, ...], job: Job) -> Iterator[Edit]:
+def _renamed(fix: Fix, words: dict[WordSpan, Word], sharing: tuple[int, ...], job: Job) -> Iterator[Edit]:
     name = fix.to.lstrip("+")
     new_keys = {place: name + key_of(word).removeprefix(fix.key) for place, word in words.items()}
     # If the new key is set as well, only the user knows which value is meant.
-    others = {key for key in new_keys.values() if not f"{key}.".startswith(f"{fix.key}.")}
-    if any(launches_of(job).sets(number, key) for number in sharing for key in others):
+    others = {key for key in new_keys.values() if not is_under(key, fix.key)}
+    if any(word_index(job).sets(number, key) for number in sharing for key in others):
         return
     for (source, _, _, start), new_key in new_keys.items():
         # `++` stands for a section with both known and added keys, and only the latter need a prefix.
@@ -123,21 +119,17 @@ def _renamed(fix: Fix, words: dict[Written, Word], sharing: tuple[int, ...], job
             yield Edit(source.name, start, old.end(), name if is_known else fix.to, safe=True)
 
 
-def _with_value(place: Written, value: str) -> Iterator[Edit]:
-    """A value that comes from a variable is left alone, since other settings may share it."""
-    text = place.source.text[place.start : place.end]
-    if "=" in text and place.is_literal:
-        key = text.partition("=")[0].strip("'\"")
-        is_inside_quotes = place.source.text[place.start - 1 : place.start] in ("'", '"')
-        word = f"{key}={value if is_inside_quotes else quoted(value)}"
-        yield Edit(place.source.name, place.start, place.end, word, safe=True)
+def value_edit(place: WordSpan, key: str, value: str) -> Edit:
+    is_inside_quotes = place.source.text[place.start - 1 : place.start] in ("'", '"')
+    word = f"{key}={value if is_inside_quotes else quoted(value)}"
+    return Edit(place.source.name, place.start, place.end, word, safe=True)
 
 
 def quoted(value: str) -> str:
     return value if re.fullmatch(r"[\w.,/:+\[\]-]+", value) else shlex.quote(value)
 
 
-def removal(place: Written) -> Edit:
+def removal(place: WordSpan) -> Edit:
     name, text = place.source.name, place.source.text
     # Whoever launches the script may give a variable a value that matters.
     safe = place.is_literal
@@ -154,7 +146,7 @@ def removal(place: Written) -> Edit:
     return Edit(name, start, text.find("\n", end) + 1 or len(text), "", safe)
 
 
-def _inserted(beside: Written | None, word: str) -> Iterator[Edit]:
+def _inserted(beside: WordSpan | None, word: str) -> Iterator[Edit]:
     if beside is None:
         return
     name, text = beside.source.name, beside.source.text

@@ -1,1 +1,1 @@
-"""The checks, with each rule beside the code that finds it."""
+"""Rules on a composed config. Each module here is found by itself, and its `check(config)` runs if it has one."""

@@ -1,1 +1,1 @@
-"""Mapping a failed job's log to its cause and the overrides that mend it."""
+"""Mapping a failed job's log to its cause and the overrides that fix it."""

@@ -11,7 +11,7 @@ LONGEST = 1 << 15
 _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\ufeff")
 # Ray, torchrun, `srun --label` and vLLM each put their own before a line, and may stack them.
 _PREFIX = re.compile(
-    r"(?P<speaker>\([^()\n]{0,80}\bpid=\d+[^()\n]{0,80}\)|\((?:raylet|autoscaler|gcs_server)[^()\n]{0,80}\)"
+    r"(?P<process>\([^()\n]{0,80}\bpid=\d+[^()\n]{0,80}\)|\((?:raylet|autoscaler|gcs_server)[^()\n]{0,80}\)"
     r"|\[(?:rank|default)\d+\]:| {0,3}\d{1,4}:(?= )) ?"
     r"|(?P<level>ERROR|WARNING|INFO|DEBUG) \d\d-\d\d [\d:.]+ \[?[\w./]+:\d+\] ?"
     r"|\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,]*Z?\]? "
@@ -27,22 +27,22 @@ _RAY_CALL = re.compile(r"\bray::([\w.]+)\(\)")
 _TRACEBACK_REACH = 1 << 17
 
 
-class Line(NamedTuple):
-    speaker: str
+class LogLine(NamedTuple):
+    process: str
     """The process, as far as prefixes tell."""
     text: str
     level: str | None
 
     @classmethod
-    def parse(cls, raw: bytes) -> Line:
-        text, speaker, level = _COLOUR.sub("", raw.decode("utf-8", "replace")).rstrip(), "", None
+    def parse(cls, raw: bytes) -> LogLine:
+        text, process, level = _COLOUR.sub("", raw.decode("utf-8", "replace")).rstrip(), "", None
         # A progress bar leaves its line open for whoever writes next.
         if "%|" in text and (bar := re.match(r".*%\|[^|]*\|[^\[]*\[[^\]]*\](?=\S)", text[:400])):
             text = text[bar.end() :]
         at = 0
         while prefix := _PREFIX.match(text, at):
-            speaker, level, at = speaker + (prefix["speaker"] or ""), prefix["level"] or level, prefix.end()
-        return cls(speaker, text[at:], level)
+            process, level, at = process + (prefix["process"] or ""), prefix["level"] or level, prefix.end()
+        return cls(process, text[at:], level)
 
     @property
     def is_quoted(self) -> bool:
@@ -68,13 +68,13 @@ def bounds(data: bytes, at: int) -> tuple[int, int]:
     return max(start, data.rfind(b"\r", start, at) + 1), found if (found := data.find(b"\r", at, end)) >= 0 else end
 
 
-def traceback_above(data: bytes, start: int, speaker: str) -> list[str]:
-    """The frames that `speaker` printed before `start`, outermost first, as `PATH:FUNCTION`, and their statement."""
+def traceback_above(data: bytes, start: int, process: str) -> list[str]:
+    """The frames that `process` printed before `start`, outermost first, as `PATH:FUNCTION`, and their statement."""
     frames: list[str] = []
     statement, strays = "", 0
     for raw in reversed(data[max(0, start - _TRACEBACK_REACH) : start].splitlines()[-1000:]):
-        line = Line.parse(raw[:1000])
-        if line.speaker != speaker:
+        line = LogLine.parse(raw[:1000])
+        if line.process != process:
             continue
         if frame := _FRAME.match(line.text):
             frames.append(f"{frame[1]}:{frame[2]}")

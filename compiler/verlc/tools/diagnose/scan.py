@@ -3,19 +3,17 @@
 Searching bytes for a few short strings runs at memory speed, so only the lines that hold one are ever decoded.
 """
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 
-from verlc.tools.diagnose.lines import LONGEST, Line, bounds, traceback_above
+from verlc.tools.diagnose.lines import LONGEST, LogLine, bounds, traceback_above
 from verlc.tools.diagnose.signatures import Signature, candidates, signatures
 from verlc.tools.diagnose.stream import CONTEXT, Window
 
-_LANDMARKS = ("Error", "Exception", "step:", "Step ", " -m ", "{'actor_rollout_ref'", '"data": {', "dataset len: ")
+_MARKERS = ("Error", "Exception", "step:", "Step ", " -m ", "{'actor_rollout_ref'", '"data": {', "dataset len: ")
 _EXPORT, _FINISH = "+ export ", "Final validation metrics"
 _STEP = re.compile(r"step:(\d{1,9}) - |Step (\d{1,9})$")
 _LAUNCH = re.compile(r"\++ .* -m (?:verl\.trainer\.main(?:_ppo\w*)?|[\w.]*(?:recipe|experimental)[\w.]*main\w*) ")
@@ -28,7 +26,7 @@ _MESSAGE_LINES = 3
 
 
 @dataclass
-class Sighting:
+class Occurrence:
     """The first line of one kind, and how many there were."""
 
     line: int
@@ -41,13 +39,13 @@ class Sighting:
 
 
 @dataclass
-class Scan:
-    sightings: dict[Signature | None, Sighting] = field(default_factory=dict)
-    """What the job did not outlive. None stands for the exceptions that fit no signature."""
-    outlived: dict[Signature, Sighting] = field(default_factory=dict)
-    last_exception: Sighting | None = None
-    last_step: Sighting | None = None
-    step: int | None = None
+class LogScan:
+    occurrences: dict[Signature | None, Occurrence] = field(default_factory=dict)
+    """The errors that the job did not recover from. None stands for the exceptions that fit no signature."""
+    outlived: dict[Signature, Occurrence] = field(default_factory=dict)
+    last_exception: Occurrence | None = None
+    last_step: tuple[int, int] | None = None
+    """The step and its line."""
     finished: bool = False
     lines: int = 0
     exports: deque[str] = field(default_factory=lambda: deque(maxlen=200))
@@ -62,21 +60,21 @@ class Scan:
     """The training set's size, and then its size after filtering."""
 
 
-def scan(windows: Iterable[Window]) -> Scan:
-    scanner = _Scanner()
+def scan(windows: Iterable[Window]) -> LogScan:
+    scanner = _LogScanner()
     for window in windows:
         scanner.read(window)
     return scanner.found
 
 
-class _Scanner:
+class _LogScanner:
     def __init__(self) -> None:
-        self.found = Scan()
+        self.found = LogScan()
         self._newlines = 0
         self._overhang = 0
         """How far into the next window the last line that was read reaches."""
         self._tracebacks_left = 0
-        self._verdicts: dict[tuple[Signature, ...], Signature | None] = {}
+        self._matched: dict[tuple[Signature, ...], Signature | None] = {}
         self._datasets = 0
 
     def read(self, window: Window) -> None:
@@ -88,18 +86,18 @@ class _Scanner:
                 self._newlines += data.count(b"\n", counted, at)
                 # Where a huge line is cut, the next piece overlaps, so that no fragment is lost in the cut.
                 counted, done = at, end if end - at < LONGEST else end - 200
-                self._take(data, start, Line.parse(data[start:end]), self._newlines + 1)
+                self._take(data, start, LogLine.parse(data[start:end]), self._newlines + 1)
         self._newlines += data.count(b"\n", counted, window.end)
         self._overhang = max(0, done - window.end)
         self.found.lines = self._newlines + (data[-1:] not in b"\n")
 
-    def _take(self, data: bytes, start: int, line: Line, number: int) -> None:
+    def _take(self, data: bytes, start: int, line: LogLine, number: int) -> None:
         found, text = self.found, line.text
         if step := _STEP.match(text):
             self._step(int(step[1] or step[2]), number)
         elif _LAUNCH.match(text):
-            self._outlive(number)
-            self.found = Scan(outlived=found.outlived, exports=found.exports, command=text)
+            self._mark_outlived(number)
+            self.found = LogScan(outlived=found.outlived, exports=found.exports, command=text)
             self._datasets = 0
         elif text.lstrip("+").startswith(_EXPORT[1:]):
             found.exports.append(text[:2000])
@@ -114,41 +112,41 @@ class _Scanner:
             if self._datasets == 1:
                 found.rows = [*found.rows[:1], int(rows[2])]
         elif not line.is_quoted:
-            self._failure(line, number, partial(traceback_above, data, start, line.speaker))
+            self._failure(line, number, partial(traceback_above, data, start, line.process))
 
     def _step(self, step: int, number: int) -> None:
         # Ray forwards output late, so one more step after an error does not show that the job went on. Two do.
-        if self.found.last_step and step != self.found.step:
-            self._outlive(self.found.last_step.line)
-        self.found.step, self.found.last_step = step, Sighting(number, "")
+        if self.found.last_step and step != self.found.last_step[0]:
+            self._mark_outlived(self.found.last_step[1])
+        self.found.last_step = step, number
 
-    def _outlive(self, number: int) -> None:
+    def _mark_outlived(self, number: int) -> None:
         found = self.found
-        for signature in [each for each, sighting in found.sightings.items() if sighting.last_line < number]:
-            sighting = found.sightings.pop(signature)
-            if signature and (first := found.outlived.setdefault(signature, sighting)) is not sighting:
-                first.count += sighting.count
+        for signature in [each for each, occurrence in found.occurrences.items() if occurrence.last_line < number]:
+            occurrence = found.occurrences.pop(signature)
+            if signature and (first := found.outlived.setdefault(signature, occurrence)) is not occurrence:
+                first.count += occurrence.count
         if found.last_exception and found.last_exception.line < number:
             found.last_exception = None
 
-    def _failure(self, line: Line, number: int, read_traceback: Callable[[], list[str]]) -> None:
+    def _failure(self, line: LogLine, number: int, read_traceback: Callable[[], list[str]]) -> None:
         is_warning = line.is_warning
         is_exception = line.is_exception and not is_warning
         fitting = {each: column for each, column in _candidates(line.text) if each.warning or not is_warning}
         if not fitting and not is_exception:
             return
         kinds, frames = tuple(fitting), []
-        if self._tracebacks_left > 0 or kinds not in self._verdicts:
+        if self._tracebacks_left > 0 or kinds not in self._matched:
             self._tracebacks_left -= 1
             frames = read_traceback() or ([] if is_exception else self._frames_just_above(number))
             trace = "\n".join([*frames, line.text])
-            self._verdicts[kinds] = next((each for each in kinds if re.search(each.frames, trace)), None)
-        signature = self._verdicts[kinds]
-        sighting = Sighting(number, line.text, fitting[signature] if signature else 0, frames, signature=signature)
+            self._matched[kinds] = next((each for each in kinds if re.search(each.frames, trace)), None)
+        signature = self._matched[kinds]
+        occurrence = Occurrence(number, line.text, fitting[signature] if signature else 0, frames, signature=signature)
         if is_exception:
-            self.found.last_exception = sighting
+            self.found.last_exception = occurrence
         if signature or (is_exception and frames):
-            first = self.found.sightings.setdefault(signature, sighting)
+            first = self.found.occurrences.setdefault(signature, occurrence)
             repeated = _REPEATED.search(line.text)
             first.count += int(repeated[1]) if repeated else 1
             first.last_line = number
@@ -176,4 +174,4 @@ def _places(window: Window) -> Iterator[int]:
 @cache
 def _needles() -> list[bytes]:
     bare = (fragment for signature in signatures() for fragment in signature.bare)
-    return [text.encode() for text in dict.fromkeys([*_LANDMARKS, _EXPORT, _FINISH, *bare])]
+    return [text.encode() for text in dict.fromkeys([*_MARKERS, _EXPORT, _FINISH, *bare])]

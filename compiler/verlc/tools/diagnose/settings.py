@@ -1,7 +1,5 @@
 """The failed job's settings: from the user's input, or else from what the log echoes."""
 
-from __future__ import annotations
-
 import ast
 import json
 import re
@@ -11,12 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from verlc.core.errors import VerlcError
-from verlc.core.trees import flatten
+from verlc.core.trees import flatten, is_under
 from verlc.lint.job import Job, load_job
-from verlc.tools.diagnose.lines import Line
-from verlc.tools.diagnose.scan import Scan
+from verlc.tools.diagnose.lines import LogLine
+from verlc.tools.diagnose.scan import LogScan
 from verlc.upstream.config import Config
-from verlc.upstream.profiles import Profile, load_profile, profile_ids
+from verlc.upstream.profiles import Profile, load_profile, newest_profiles, profile_ids
 from verlc.upstream.profiles.index import index_of
 
 _UNPARSABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
@@ -24,22 +22,24 @@ _CONFIG_LINE = re.compile(r"""\s+["'\[\]{}\d-]|\s+(?:None|True|False|null|true|f
 
 
 @dataclass(frozen=True)
-class Settings:
+class JobValues:
     profile: Profile
     values: Mapping[str, Any]
     """By dotted key. A key is left out if its value is not known."""
 
 
 @dataclass(frozen=True)
-class Evidence:
+class KnownSettings:
     origin: str
     """`input`, `printed-config`, `command` or `overrides`."""
-    readings: Sequence[Settings]
+    readings: Sequence[JobValues]
     """One for each release that the job may have run on, the likeliest first."""
     job: Job | None = None
 
 
-def from_job(job: Job, origin: str, found: Scan, load: Callable[[str], Job], *, whole: bool = True) -> Evidence | None:
+def from_job(
+    job: Job, origin: str, found: LogScan, load: Callable[[str], Job], *, whole: bool = True
+) -> KnownSettings | None:
     """`load(profile_id)` gives the same job under another release."""
     target = job.only_target()
     if target is None or target.config is None or target.choice is None:
@@ -47,21 +47,24 @@ def from_job(job: Job, origin: str, found: Scan, load: Callable[[str], Job], *, 
     names = _having_frames([target.choice.profile.id, *target.choice.rivals], found)
     jobs = [job if name == target.choice.profile.id else load(name) for name in names]
     readings = [_known(config, whole and not each.load_errors) for each in jobs if (config := each.only_config())]
-    return Evidence(origin, readings, jobs[0]) if readings else None
+    return KnownSettings(origin, readings, jobs[0]) if readings else None
 
 
-def from_log(found: Scan, profile: str | None) -> Evidence | None:
+def from_log(found: LogScan, profile: str | None) -> KnownSettings | None:
     if values := _printed_values(found.printed_config):
-        system = "easyr1" if "worker.actor.strategy" in values else "verl"
+        shapes = {each.system: each.release["trainer_shape"] for each in newest_profiles()}
+        system = max(shapes, key=lambda system: sum(is_under(key, *shapes[system]) for key in values))
         release = load_profile(profile or _having_keys(system, values))
-        return Evidence("printed-config", [Settings(release, values)]) if release.system == system else None
+        return KnownSettings("printed-config", [JobValues(release, values)]) if release.system == system else None
     for origin, module, words in _echoed_words(found):
         if evidence := _from_words(origin, module, words, found, profile):
             return evidence
     return None
 
 
-def _from_words(origin: str, module: str | None, words: list[str], found: Scan, profile: str | None) -> Evidence | None:
+def _from_words(
+    origin: str, module: str | None, words: list[str], found: LogScan, profile: str | None
+) -> KnownSettings | None:
     # The job's own YAML is on the cluster, and a file of that name here may be another.
     words, files = _without_files(words)
 
@@ -87,15 +90,15 @@ def _without_files(words: list[str]) -> tuple[list[str], bool]:
     return kept, has_files
 
 
-def _known(config: Config, whole: bool) -> Settings:
-    """Unless the whole job was seen, a default may not have been in force."""
+def _known(config: Config, whole: bool) -> JobValues:
+    """Unless the whole job was seen, a default may have been overridden."""
     own = {setting.key for setting in config.settings}
     trusted = whole and not config.partial
     keys = (key for key in config.values if (trusted or key in own) and key not in config.doubtful)
-    return Settings(config.profile, {key: config.values[key] for key in keys})
+    return JobValues(config.profile, {key: config.values[key] for key in keys})
 
 
-def _echoed_words(found: Scan) -> Iterator[tuple[str, str | None, list[str]]]:
+def _echoed_words(found: LogScan) -> Iterator[tuple[str, str | None, list[str]]]:
     try:
         module, *words = shlex.split(found.command.partition(" -m ")[2])
         yield "command", module, words
@@ -108,7 +111,7 @@ def _echoed_words(found: Scan) -> Iterator[tuple[str, str | None, list[str]]]:
 
 def _printed_values(log: bytes) -> dict[str, Any]:
     """verl prints its config with `pprint`, and EasyR1 as JSON whose second line starts `log`."""
-    lines = map(Line.parse, log.splitlines())
+    lines = map(LogLine.parse, log.splitlines())
     first = next(lines, None)
     if first is None:
         return {}
@@ -116,7 +119,7 @@ def _printed_values(log: bytes) -> dict[str, Any]:
     for line in lines:
         if texts[-1] == "}" if is_json else texts[-1].endswith("}"):
             break
-        if line.speaker == first.speaker and _CONFIG_LINE.match(line.text):
+        if line.process == first.process and _CONFIG_LINE.match(line.text):
             texts.append(line.text)
     try:
         tree = json.loads("{" + "\n".join(texts)) if is_json else _literal("\n".join(texts))
@@ -144,11 +147,11 @@ def _having_keys(system: str, values: Mapping[str, Any]) -> str:
     return min(profile_ids(system), key=misfit)
 
 
-def _having_frames(names: list[str], found: Scan) -> list[str]:
+def _having_frames(names: list[str], found: LogScan) -> list[str]:
     """Of these releases, those that have the most of the upstream files in the log's tracebacks."""
     if len(names) == 1:
         return names
-    frames = (frame for sighting in found.sightings.values() for frame in sighting.frames)
+    frames = (frame for occurrence in found.occurrences.values() for frame in occurrence.frames)
     modules = {path[1].replace("/", ".") for frame in frames if (path := re.match(r"(?:.*/)?(verl/.+)\.py:", frame))}
     shared = {name: len(modules.intersection(load_profile(name).facts("modules"))) for name in names}
     return [name for name in names if shared[name] == max(shared.values())]

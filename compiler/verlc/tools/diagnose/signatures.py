@@ -1,30 +1,28 @@
-"""The known failures, from `signatures.toml`."""
-
-from __future__ import annotations
+"""The faults that a log can show: those of `profiles/faults.toml`, and each release's checks that have a `log`."""
 
 import re
-import sys
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any, Literal
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from verlc.core.files import bundled, read_bundled
+from verlc.lint.fault_table import check_groups, checks_in
+from verlc.upstream.profiles import load_profile, profile_ids
+
+_KINDS = ("types", "choices", "ranges", "one_of", "requirements", "relations")
 
 
 @dataclass(frozen=True, eq=False)
 class Signature:
-    """The head of `signatures.toml` explains the fields."""
+    """The head of `profiles/faults.toml` explains the fields."""
 
     id: str
     title: str
     cause: str
     remedy: str
     source: str
-    match: tuple[str, ...] = ()
+    log: tuple[str, ...] = ()
     bare: tuple[str, ...] = ()
     like: str | None = None
     pattern: str = ""
@@ -32,27 +30,37 @@ class Signature:
     tier: Literal["cause", "symptom", "aftermath"] = "cause"
     warning: bool = False
     lint: bool = False
-    mend: str | None = None
-
-
-@cache
-def _data() -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+    overrides: str | None = None
 
 
 @cache
 def signatures() -> tuple[Signature, ...]:
-    entries = {entry["id"]: entry for entry in _data()["signature"]}
+    """The first that fits a line wins. Those that only a check describes are the narrowest, so they come first."""
+    general, own = {}, dict[str, Signature]()
+    records = read_bundled(bundled("profiles") / "faults.toml")
+    for name, record in records.items():
+        fragments = {field: tuple(records[record.get("like", name)].get(field, ())) for field in ("log", "bare")}
+        general[name] = Signature(name, **record | fragments)
+    for name, parts, described in _from_checks():
+        table = general if name in general else own
+        known = table.get(name, described)
+        table[name] = replace(known, log=tuple(dict.fromkeys([*parts, *known.log])), lint=True)
+    return (*own.values(), *general.values())
 
-    def fragments(entry: dict[str, Any]) -> dict[str, Any]:
-        general = entries[entry.get("like", entry["id"])]
-        return {name: tuple(general.get(name, ())) for name in ("match", "bare")}
 
-    return tuple(Signature(**entry | fragments(entry)) for entry in entries.values())
+def _from_checks() -> Iterator[tuple[str, list[str], Signature]]:
+    for release in profile_ids():
+        for group in check_groups(load_profile(release)):
+            for check in (check for kind in _KINDS for check in checks_in(group, kind)):
+                for name, fragments in check.get("log", {}).items():
+                    yield name, fragments, _described(name, check, f"{release}: {group['source']}")
 
 
-def overwritten_keys(profile_id: str) -> list[str]:
-    return list(_data()["overwritten"].get(profile_id, ()))
+def _described(name: str, check: dict[str, Any], source: str) -> Signature:
+    """In the check's own words, without the values that only a config can give."""
+    texts = check.get("says", "`{key}` has a value that upstream refuses"), check.get("help", "Run `verlc lint`.")
+    title, remedy = (re.sub(r"\{([\w.]+)=?\}", r"\1", text.replace("{key}", check["key"])) for text in texts)
+    return Signature(name, title, "The job's config causes this, and `verlc lint` finds it.", remedy, source)
 
 
 def candidates(message: str) -> list[tuple[Signature, int]]:
@@ -61,7 +69,7 @@ def candidates(message: str) -> list[tuple[Signature, int]]:
     present = {fragment for fragment in _fragments(is_error) if fragment in message}
     found = []
     for signature in signatures() if present else ():
-        own = [fragment for fragment in (*signature.bare, *signature.match) if fragment in present]
+        own = [fragment for fragment in (*signature.bare, *signature.log) if fragment in present]
         if own and re.search(signature.pattern, message):
             found.append((signature, message.find(own[0])))
     return found
@@ -69,4 +77,4 @@ def candidates(message: str) -> list[tuple[Signature, int]]:
 
 @cache
 def _fragments(is_error: bool) -> frozenset[str]:
-    return frozenset(text for each in signatures() for text in (*each.bare, *(each.match if is_error else ())))
+    return frozenset(text for each in signatures() for text in (*each.bare, *(each.log if is_error else ())))

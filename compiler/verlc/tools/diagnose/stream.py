@@ -1,7 +1,5 @@
 """Reading a log of any size as windows of bytes."""
 
-from __future__ import annotations
-
 import codecs
 import gzip
 import io
@@ -18,7 +16,7 @@ CHUNK = 1 << 22
 CONTEXT = 1 << 19
 """Enough for the longest printed config after a line, and for a traceback among other ranks' output before it."""
 
-_OTHER_PACKING = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh91AY": "bzip2", b"PK\x03\x04": "zip"}
+_OTHER_FORMATS = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz", b"BZh91AY": "bzip2", b"PK\x03\x04": "zip"}
 
 
 class Window(NamedTuple):
@@ -33,7 +31,7 @@ class Log:
     def __init__(self, name: str) -> None:
         self.name = name
         self.cut_short = False
-        """Whether the compressed data broke off, as it does when the job is killed while writing it."""
+        """Whether the compressed data ends early, as it does when the job is killed while writing it."""
 
     def windows(self) -> Iterator[Window]:
         data, start = b"", 0
@@ -58,10 +56,10 @@ class Log:
 
     def _unpacked(self, file: IO[bytes]) -> Iterator[bytes]:
         head = file.read(8)
-        for magic, packing in _OTHER_PACKING.items():
+        for magic, name in _OTHER_FORMATS.items():
             if head.startswith(magic):
-                raise InputError(f"{self.name} is packed with {packing}", "unpack it into `verlc diagnose -`")
-        whole = io.BufferedReader(_Rejoined(head, file), CONTEXT)
+                raise InputError(f"{self.name} is compressed with {name}", "unpack it into `verlc diagnose -`")
+        whole = io.BufferedReader(_PeekedStream(head, file), CONTEXT)
         reader = gzip.GzipFile(fileobj=whole) if head.startswith(b"\x1f\x8b") else whole
         any_read = False
         try:
@@ -75,7 +73,7 @@ class Log:
             self.cut_short = True
 
 
-class _Rejoined(io.RawIOBase):
+class _PeekedStream(io.RawIOBase):
     """A stream with its first bytes put back, since a pipe cannot seek."""
 
     def __init__(self, head: bytes, rest: IO[bytes]) -> None:

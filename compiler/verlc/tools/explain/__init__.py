@@ -1,1 +1,1 @@
-"""What `verlc rules` and `verlc explain` know: the rules with their pages, and the keys with their meanings."""
+"""Explaining a rule, or a key of upstream."""

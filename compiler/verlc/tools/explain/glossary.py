@@ -1,19 +1,13 @@
 """The written part of a key's explanation, from `glossary/`: its meaning, its changes of meaning and its twins."""
 
-import sys
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from verlc.core.files import bundled
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from verlc.core.files import bundled, parse_toml
 
 
-class Entry(NamedTuple):
+class GlossaryEntry(NamedTuple):
     pattern: str
     """A dotted key, in which `{a,b}` is either name, `*` is any name, and a final `.*` is a map and all inside it."""
     meaning: str
@@ -30,7 +24,7 @@ class Entry(NamedTuple):
         return all(name == "*" or part in name.strip("{}").split(",") for name, part in zip(names, parts, strict=False))
 
 
-class Pair(NamedTuple):
+class Counterparts(NamedTuple):
     """The other system's keys for one setting; none if it has no such setting."""
 
     keys: list[str]
@@ -39,13 +33,13 @@ class Pair(NamedTuple):
 
 @cache
 def _read(name: str) -> dict[str, Any]:
-    return tomllib.loads((bundled("glossary") / f"{name}.toml").read_text(encoding="utf-8"))
+    return parse_toml((bundled("glossary") / f"{name}.toml").read_text(encoding="utf-8"))
 
 
 @cache
-def entries(system: str) -> list[Entry]:
+def entries(system: str) -> list[GlossaryEntry]:
     return [
-        Entry(f"{place}.{name}".lstrip("."), *([said] if isinstance(said, str) else said))
+        GlossaryEntry(f"{place}.{name}".lstrip("."), *([said] if isinstance(said, str) else said))
         for section in _read(system)["sections"]
         for place in section["under"]
         for names, said in section["keys"].items()
@@ -63,7 +57,7 @@ def _by_last_name(system: str) -> dict[str, list[int]]:
     return index
 
 
-def entry_for(key: str, system: str) -> Entry | None:
+def entry_for(key: str, system: str) -> GlossaryEntry | None:
     """The key's own entry, or else that of the nearest map around it."""
     index = _by_last_name(system)
     near = sorted({number for name in ("*", *key.split(".")) for number in index.get(name, ())})
@@ -76,16 +70,16 @@ def notes_on(keys: set[str], release: str) -> list[str]:
     return [note["text"] for note in _read("across")["notes"] if note["release"] == release and keys & {*note["keys"]}]
 
 
-def twin_rows() -> Iterator[tuple[str, Pair]]:
+def twin_rows() -> Iterator[tuple[str, Counterparts]]:
     """Each of EasyR1's keys with verl's."""
     for group in _read("across")["twins"]:
         for key, twins in group["keys"].items():
-            yield key, Pair([twins] if isinstance(twins, str) else twins, group.get("trap"))
+            yield key, Counterparts([twins] if isinstance(twins, str) else twins, group.get("trap"))
 
 
-def pair_for(keys: set[str], system: str) -> Pair | None:
+def pair_for(keys: set[str], system: str) -> Counterparts | None:
     """`keys` are one setting's names over the releases."""
     if system == "easyr1":
         return next((pair for key, pair in twin_rows() if key in keys), None)
     rows = [(key, pair.trap) for key, pair in twin_rows() if keys & {*pair.keys}]
-    return Pair([key for key, _ in rows], rows[0][1]) if rows else None
+    return Counterparts([key for key, _ in rows], rows[0][1]) if rows else None

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from verlc.core.trees import MISSING
 from verlc.lint.rules.ignored.idle import DEAD_KEY
@@ -16,7 +17,8 @@ Lifetime = dict[str, StockKey | None]
 """The setting in each release, oldest first, under the name that it has there."""
 
 
-class Change(NamedTuple):
+@dataclass(frozen=True)
+class KeyChange:
     release: str
     kind: str
     """`added`, `removed`, `renamed`, `default`, `choices`, `dead` or `meaning`."""
@@ -36,13 +38,13 @@ def names_in(lifetime: Lifetime) -> set[str]:
     return {stock.key for stock in lifetime.values() if stock}
 
 
-def changes_in(lifetime: Lifetime) -> list[Change]:
+def changes_in(lifetime: Lifetime) -> list[KeyChange]:
     changes = []
     states = list(lifetime.values())
     # Nothing is known of the time before the oldest release, so it is compared with itself.
     for release, old, new in zip(lifetime, [states[0], *states], states, strict=False):
-        changes += [Change(release, kind, text) for kind, text in _differences(old, new)]
-        changes += [Change(release, "meaning", text) for text in notes_on(names_in(lifetime), release)]
+        changes += [KeyChange(release, kind, text) for kind, text in _differences(old, new)]
+        changes += [KeyChange(release, "meaning", text) for text in notes_on(names_in(lifetime), release)]
     return changes
 
 
@@ -59,8 +61,8 @@ def _differences(old: StockKey | None, new: StockKey | None) -> Iterator[tuple[s
             yield from (("default", text) for text in _default_changes(old, new))
         if old.choices and new.choices and old.choices != new.choices:
             yield "choices", "; ".join([*_only_in(new, old, "gains"), *_only_in(old, new, "loses")])
-    if (death := _death(new)) and not (old and _death(old)):
-        yield "dead", death
+    if (reason := _dead_reason(new)) and not (old and _dead_reason(old)):
+        yield "dead", reason
 
 
 def _default_changes(old: StockKey, new: StockKey) -> Iterator[str]:
@@ -75,7 +77,7 @@ def _only_in(this: StockKey, other: StockKey, verb: str) -> list[str]:
     return [f"{verb} {listed(names)}"] if names else []
 
 
-def _death(stock: StockKey) -> str | None:
+def _dead_reason(stock: StockKey) -> str | None:
     caveat = stock.caveat
     return caveat.text if caveat and caveat.code == DEAD_KEY.code else None
 

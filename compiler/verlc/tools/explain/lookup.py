@@ -1,23 +1,19 @@
 """From what a user typed to the key that they mean."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from verlc.core.errors import InputError
 from verlc.core.suggest import closest, closest_key
+from verlc.lint.expression import expressions
 from verlc.tools.explain.glossary import entry_for
 from verlc.tools.explain.stock import find_key, is_field, trainer_configs
 from verlc.upstream.profiles import Profile
 from verlc.upstream.profiles.index import index_of
 
-_WORKERS = {"verl": "actor_rollout_ref", "easyr1": "worker"}
-"""The section that people leave out when they say `rollout.n`."""
 
-
-class Match(NamedTuple):
+class KeyMatch(NamedTuple):
     key: str
     profile: Profile
     others: list[str]
@@ -29,19 +25,21 @@ def bare_key(word: str) -> str:
     return re.split("[=:]", word, maxsplit=1)[0].strip().lstrip("+~")
 
 
-def match_key(typed: str, profiles: Sequence[Profile]) -> Match:
+def match_key(typed: str, profiles: Sequence[Profile]) -> KeyMatch:
     """A whole key wins over the end of one. Of two profiles that have it, the first wins."""
     current = _owners((key, p) for p in profiles for _, config in trainer_configs(p) for key in config.values)
     ends = _ending(typed, current)
     for profile in profiles:
         if _is_whole_key(typed, profile):
-            return Match(typed, profile, list(ends))
+            return KeyMatch(typed, profile, list(ends))
     for profile in profiles:
-        if (key := f"{_WORKERS[profile.system]}.{typed}") in ends:
-            return Match(key, ends[key], [other for other in ends if other != key])
+        # People leave out the workers' section when they say `rollout.n`.
+        workers = expressions(profile).path("rollout").partition(".")[0]
+        if (key := f"{workers}.{typed}") in ends:
+            return KeyMatch(key, ends[key], [other for other in ends if other != key])
     for profile in profiles if "." in typed or not ends else ():
         if len(ends) != 1 and _may_be_key(typed, profile):
-            return Match(typed, profile, list(ends))
+            return KeyMatch(typed, profile, list(ends))
     if not ends:
         ends = _ending(typed, _owners((key, p) for p in profiles for key in index_of(p.system).keys))
         ends = ends or _ending(typed, _owners((key, p) for p in profiles for key in _keys_of_any_release(p)))
@@ -52,7 +50,7 @@ def match_key(typed: str, profiles: Sequence[Profile]) -> Match:
     if len(leaders) > 1:
         listing = "".join(f"\n  {key}  ({profile.system})" for key, profile in ends.items())
         raise InputError(f"{len(ends)} keys end in `{typed}`", f"name one of them:{listing}")
-    return Match(leaders[0], ends[leaders[0]], [key for key in ends if key != leaders[0]])
+    return KeyMatch(leaders[0], ends[leaders[0]], [key for key in ends if key != leaders[0]])
 
 
 def _owners(pairs: Iterable[tuple[str, Profile]]) -> dict[str, Profile]:

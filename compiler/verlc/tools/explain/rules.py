@@ -1,65 +1,72 @@
-"""The rules that the compiler declares, and each one's page in `rules/`."""
+"""A rule's explanation, with its failing and its passing example from `rules/CODE.md`."""
 
-import pkgutil
 import re
-from functools import cache
-from importlib import import_module
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
-import verlc
-from verlc.core.diagnostics import Rule
+from verlc.core.diagnostics import Severity
 from verlc.core.files import bundled
+from verlc.lint.codes import all_rules, rule_named
 
 _FENCED = re.compile(r"^```(\S*)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 REPEATED = re.compile(r"\{\{(\S+) x (\d+)\}\}")
-_PROMPT = "$ "
+declared_rules = all_rules  # forwarded
 
 
-class File(NamedTuple):
+@dataclass(frozen=True)
+class RuleSummary:
+    code: str
+    severity: Severity
+    summary: str
+
+
+@dataclass(frozen=True)
+class RuleList:
+    rules: list[RuleSummary]
+
+
+@dataclass(frozen=True)
+class ExampleFile:
     name: str
     text: str
     """`{{TEXT x N}}` in it stands for TEXT written N times."""
     saved_with: tuple[str, ...]
-    """What a page cannot show: `crlf` and `bom`."""
-
-    @property
-    def is_abridged(self) -> bool:
-        return bool(REPEATED.search(self.text))
+    """What the text cannot show: `crlf` and `bom`."""
 
 
-class Example(NamedTuple):
-    files: list[File]
+@dataclass(frozen=True)
+class RuleExample:
     command: str
-    """From a `console` block. Without one, the first file is linted."""
+    files: list[ExampleFile]
 
 
-class Page(NamedTuple):
-    failing: Example
-    passing: Example
+@dataclass(frozen=True)
+class RuleExplanation(RuleSummary):
+    kind: Literal["rule"]
+    description: str
+    failing: RuleExample
+    passing: RuleExample
 
 
-@cache
-def declared_rules() -> list[Rule]:
-    """Every rule, by code. This imports the whole compiler, so a check must never call it."""
-    names = (module.name for module in pkgutil.walk_packages(verlc.__path__, "verlc."))
-    # The language server declares no rule, and needs an extra.
-    modules = [import_module(name) for name in names if not name.startswith(("verlc.__main__", "verlc.lsp."))]
-    rules = {value for module in modules for value in vars(module).values() if isinstance(value, Rule)}
-    return sorted(rules, key=lambda rule: (rule.code, rule.severity))
+def list_rules() -> RuleList:
+    return RuleList([RuleSummary(rule.code, rule.severity, rule.summary) for rule in all_rules()])
 
 
-def page_of(code: str) -> Page:
-    text = (bundled("rules") / f"{code}.md").read_text(encoding="utf-8")
+def page_of(code: str) -> RuleExplanation:
+    rule, text = rule_named(code), (bundled("rules") / f"{code}.md").read_text(encoding="utf-8")
     _, failing, passing = re.split(r"^## (?:Failing|Passing)$", text, flags=re.MULTILINE)
-    return Page(_example(failing), _example(passing))
+    return RuleExplanation(
+        code, rule.severity, rule.summary, "rule", rule.description, _example(failing), _example(passing)
+    )
 
 
-def _example(section: str) -> Example:
+def _example(section: str) -> RuleExample:
+    """A `console` block gives the command. Without one, the first file is linted."""
     files, command = [], None
     for language, label, text in _FENCED.findall(section):
         if language == "console":
-            command = text.strip().removeprefix(_PROMPT)
+            command = text.strip().removeprefix("$ ")
         else:
             name, *saved_with = label.split()
-            files.append(File(name, text, tuple(saved_with)))
-    return Example(files, command or f"verlc lint {files[0].name}")
+            files.append(ExampleFile(name, text, tuple(saved_with)))
+    return RuleExample(command or f"verlc lint {files[0].name}", files)

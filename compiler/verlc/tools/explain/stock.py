@@ -1,30 +1,31 @@
 """What a profile's facts and overlays say about one key of its stock configs."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 from verlc.core.source import COMMAND_LINE, Position
+from verlc.core.trees import ABSENT
 from verlc.frontend.launch import Environment, Launch, Reading, Word
-from verlc.lint import plan
-from verlc.lint.faults import BadValueError, UndecidableError, shown
-from verlc.lint.reader import Reader
+from verlc.lint.checks.choices import allowed_names
+from verlc.lint.classes import class_and_bases, class_facts
+from verlc.lint.expression import expressions
+from verlc.lint.fault_table import CheckGroup, ChoiceCheck, check_groups, checks_in
+from verlc.lint.faults import UndecidableError
 from verlc.lint.rules.ignored import idle
-from verlc.lint.rules.ignored.written import outwards
 from verlc.lint.view import View
 from verlc.upstream.catalog import entry_points
 from verlc.upstream.compose import compose
 from verlc.upstream.config import Config
+from verlc.upstream.dialect import dialect_of
 from verlc.upstream.profiles import Profile
 from verlc.upstream.profiles.index import index_of
-from verlc.upstream.verl.compose.engines import engines
-
-_ABSENT = object()
 
 
-class Caveat(NamedTuple):
+@dataclass(frozen=True)
+class Caveat:
     """Why setting a key changes nothing while the others keep their defaults."""
 
     code: str
@@ -56,57 +57,38 @@ class StockKey(NamedTuple):
         # Where each engine has its own default, as for `strategy`, no one check knows all the names.
         if self.config.role == "other" or any(default != self.default for default in defaults):
             return []
-        return next((names for _, names in self.choice_checks("checks")), [])
+        return next((names for _, names in self.choice_checks(stages=[None, "setup"])), [])
 
-    def choice_checks(self, overlay: str) -> Iterator[tuple[Mapping[str, Any], list[Any]]]:
-        """Each of an overlay's `choices` entries for this key, with the names that it lists."""
+    def choice_checks(
+        self, *_: str, stages: Sequence[str | None] = (None, "setup", "training")
+    ) -> Iterator[tuple[ChoiceCheck, list[Any]]]:  # forwarded
+        """The checks of this key's value, each with the names that it lists."""
         profile = self.config.profile
-        for group in profile.overlay(overlay)["checks"]:
-            for entry in group.get("choices", ()):
-                if self._is_subject(plan.expressions(profile).path(entry["key"]), group):
-                    extracted = profile.facts("choices").get(entry.get("from"), {}).get("values", ())
-                    yield entry, sorted({*extracted, *entry.get("of", ())})
+        for group in check_groups(profile):
+            for entry in checks_in(group, "choices") if group.get("stage") in stages else ():
+                if self._is_checked(expressions(profile).path(entry["key"]), group):
+                    with suppress(UndecidableError):
+                        yield entry, sorted(set(allowed_names(entry, profile)))
 
     @property
     def caveat(self) -> Caveat | None:
-        claims = idle.claims_of(self.config.profile) if self.config.role == "trainer" else {}
-        for claim in (claim for outer in outwards(self.key) for claim in claims.get(outer, ())):
-            entry, twin = claim.entry, claim.twin_of(self.key)
-            is_exempt = "choices" in entry or self.key.rpartition(".")[2] in entry.get("except", ())
-            if not is_exempt and self._holds(entry.get("when", "True")):
-                says = entry["says"].format(twin=twin, applies=shown(twin and self.config.get(twin)))
-                text = f"by default it {says}" if "when" in entry else f"it {says}"
-                return Caveat(claim.rule.code, text + (f"; set `{twin}`" if twin and twin not in text else ""))
+        for ignored in idle.entries_for(self.key, self.config.profile) if self.config.role == "trainer" else ():
+            entry, twin = ignored.entry, ignored.twin_of(self.key)
+            is_exempt = "choices" in entry or self.key.rpartition(".")[2] in entry.get("excluding", ())
+            if not is_exempt and idle.holds(entry.get("when", "True"), View(self.config)):
+                text = f"{'by default ' * ('when' in entry)}it {ignored.predicate(self.key, self.config)}"
+                return Caveat(ignored.rule.code, text + (f"; set `{twin}`" if twin and twin not in text else ""))
         return None
 
-    def _holds(self, condition: str) -> bool:
-        try:
-            return bool(idle.expressions(self.config.profile)[condition].evaluate(Reader(View(self.config))))
-        except (BadValueError, UndecidableError):
-            return False
-
-    def _is_subject(self, path: str, group: Mapping[str, Any]) -> bool:
+    def _is_checked(self, path: str, group: CheckGroup) -> bool:
         """Whether a check of `path` is one of this key. `self.` stands for a section of one of the group's classes."""
         name = path.removeprefix("self")
         if name == path or not self.key.endswith(name):
             return path == self.key
         section = self.key.removesuffix(name)
-        lineage = set(_lineage(self.config.profile, self.config.get(f"{section}._target_")))
-        is_named = section in group.get("sections", [section]) and group.get("except") not in lineage
-        return is_named and not lineage.isdisjoint(group["classes"])
-
-
-def _described(profile: Profile, target: Any) -> Mapping[str, Any]:
-    facts = profile.facts("dataclasses")
-    described: Mapping[str, Any] = facts["classes"].get(facts["aliases"].get(target, target), {})
-    return described
-
-
-def _lineage(profile: Profile, target: Any) -> Iterator[str]:
-    if isinstance(target, str):
-        yield target.rpartition(".")[2]
-        for base in _described(profile, target).get("bases", ()):
-            yield from _lineage(profile, base)
+        classes = class_and_bases(self.config.profile, str(self.config.get(f"{section}._target_")))
+        is_named = section in group.get("sections", [section]) and group.get("excluding") not in classes
+        return is_named and not classes.isdisjoint(group["classes"])
 
 
 @cache
@@ -117,16 +99,13 @@ def stock_config(profile: Profile, module: str, words: tuple[str, ...] = ()) -> 
 
 def trainer_configs(profile: Profile) -> Iterator[tuple[str, Config]]:
     """The trainer's defaults under each engine, the default one first."""
-    switches: dict[str, list[str]] = {"fsdp": []}
-    if profile.system == "verl":
-        switches = {engine.name: engine.words_from(engines(profile)[0]) for engine in engines(profile)}
-    for name, words in switches.items():
+    for name, words in dialect_of(profile).composer.engine_words(profile).items():
         if config := stock_config(profile, profile.module, tuple(words)):
             yield name, config
 
 
 def has_key(config: Config, key: str) -> bool:
-    return config.get(key, _ABSENT) is not _ABSENT
+    return config.get(key, ABSENT) is not ABSENT
 
 
 def find_key(key: str, profile: Profile) -> StockKey | None:
@@ -147,13 +126,13 @@ def is_field(key: str, profile: Profile) -> bool:
     """Whether the class of the key's section declares it, so that `+` can add it."""
     section, _, name = key.rpartition(".")
     targets = (config.get(f"{section}._target_") for _, config in trainer_configs(profile))
-    return any(name in _described(profile, target).get("fields", ()) for target in targets if isinstance(target, str))
+    return any(name in class_facts(profile, target).get("fields", ()) for target in targets)
 
 
 def addable_keys(config: Config) -> Iterator[str]:
     """The keys that a section's class declares and the config lacks."""
     for key, target in config.values.items():
         section, _, name = key.rpartition(".")
-        if name == "_target_" and isinstance(target, str):
-            fields = (f"{section}.{field}" for field in _described(config.profile, target).get("fields", ()))
+        if name == "_target_":
+            fields = (f"{section}.{field}" for field in class_facts(config.profile, target).get("fields", ()))
             yield from (field for field in fields if not has_key(config, field))

@@ -2,88 +2,140 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from verlc.core.diagnostics import Diagnostic, errors_in
 from verlc.core.errors import VerlcError
-from verlc.core.source import Source
+from verlc.core.source import Source, unsaved
 from verlc.lint.fix.edits import newline_of
-from verlc.lint.job import Job, Target
+from verlc.lint.fix.files import unified_diff, write_files
+from verlc.lint.job import Job
+from verlc.lint.results import (
+    ReportedAssumption,
+    ReportedDiagnostic,
+    reported_assumption,
+    reported_diagnostic,
+)
 from verlc.tools.command import launch_words
 from verlc.tools.migrate import audit, forks, keys, pins, rules
-from verlc.tools.migrate.passage import BLOCKING, Arrival, Field, Passage
+from verlc.tools.migrate.passage import BLOCKING, LaunchMigration, MigratedKey, TargetLaunch
 from verlc.tools.migrate.route import Route
-from verlc.tools.migrate.workspace import LaunchName, Loader, Workspace
+from verlc.tools.migrate.workspace import EditedJob, LaunchName, Loader
 from verlc.upstream.detect import PROFILE_COMMENT, Choice, named_choice
-from verlc.upstream.profiles import load_profile
+from verlc.upstream.profiles import Profile, load_profile
+from verlc.upstream.targets import Target
 
-__all__ = ["Field", "Migration", "migrate"]
-
-_MOST_ROUNDS = 6
+_MAX_ROUNDS = 6
+_STEPS = (
+    keys.fix_prefixes,
+    keys.follow_defaults,
+    rules.apply,
+    keys.drop_revived,
+    keys.move_unread,
+    keys.fix_prefixes,
+    pins.pin,
+)
 # What must stay first in a file: a byte-order mark, the `#!` line and Hydra's `# @package`.
 _HEADING = r"\ufeff?(?:#!.*\n)?(?:\s*#\s*@.*\n)*"
 
 
-class Migration(NamedTuple):
-    source: Choice
-    target: str
-    job: Job
-    """The edited input, read against the target."""
-    originals: dict[str, Source]
-    texts: dict[str, str]
-    """Each changed file before and after, by its real path."""
-    words: list[str]
-    """What has become of the words after `--`."""
-    argvs: list[list[str] | None]
-    """For each launch on the likely path, the words after the module."""
-    fields: list[Field]
-    errors: list[Diagnostic]
-    """What lint finds under the target."""
-    new_errors: list[Diagnostic]
-
-    @property
-    def is_complete(self) -> bool:
-        return not self.new_errors and not any(field.kind in BLOCKING for field in self.fields)
+@dataclass(frozen=True)
+class MigratedLaunch:
+    module: str
+    argv: list[str] | None
+    """The words after the module."""
 
 
-def migrate(job: Job, load: Loader, words: Sequence[str], to: str, *, is_whole: bool = True) -> Migration:
-    """`job` is the input as its own release reads it: the whole, or one of its launches. Nothing is written."""
+@dataclass(frozen=True)
+class Migration:
+    from_: str
+    from_reason: str
+    """How the source release was chosen."""
+    from_guessed: bool
+    to: str
+    complete: bool
+    """Whether the target runs the job with nothing lost and no new error."""
+    written: bool
+    files: list[str]
+    """Those that change."""
+    diff: str
+    argv: list[str] | None
+    """The first launch's words after the module."""
+    launches: list[MigratedLaunch]
+    overrides: list[str]
+    """What the words after `--` become."""
+    fields: list[MigratedKey]
+    diagnostics: list[ReportedDiagnostic]
+    """The errors that `lint` finds under the target."""
+    assumptions: list[ReportedAssumption]
+    unknowns: dict[str, str]
+    """Each placeholder, and the shell expression that it stands for."""
+
+
+SCHEMAS = {"migrate": ("A job, edited for another release", Migration)}
+
+
+def migrate(
+    job: Job, load: Loader, words: Sequence[str], to: str, *, is_whole: bool, write: bool, force: bool
+) -> tuple[Migration, Job]:
+    """The result, and the edited job. `job` is the input under its own release: the whole, or one of its launches."""
     choice = _source_of(job)
     route = Route(choice.profile, load_profile(to))
     # A guess softens errors, so the release is named for a second reading. A fork has no id to name.
-    space = Workspace(job if choice.profile.base else load(words, choice.profile.id), load, words, to)
-    known = {(found.code, *map(route.key, found.keys[:1])) for found in errors_in(space.job.diagnostics_on_any_path)}
-    passages = {}
-    for name, launch in space.launches().items():
-        target, faults = space.job.judged(launch)
-        if target.config:
-            passages[name] = Passage(route, target.config, faults)
-    _rename(space, passages, route)
-    for step in (
-        keys.mend,
-        keys.follow_defaults,
-        rules.apply,
-        keys.drop_revived,
-        keys.move_unread,
-        keys.mend,
-        pins.pin,
-    ):
-        for _ in range(_MOST_ROUNDS if step in (keys.mend, pins.pin) else 1):
-            if not _take(step, space, passages):
-                break
-    _restate_profile(space, to, may_add=is_whole)
-    _arrive(space, passages)
-    with space.edits_in_force():
-        errors = errors_in(space.job.diagnostics_on_any_path)
+    edited = EditedJob(job if choice.profile.base else load(words, choice.profile.id), load, words, to)
+    known = {(found.code, *map(route.key, found.keys[:1])) for found in errors_in(edited.job.diagnostics_on_any_path)}
+    migrations = _edit(edited, route, is_whole=is_whole)
+    new = edited.job
+    with unsaved(edited.texts):
+        errors = errors_in(new.diagnostics_on_any_path)
         new_errors = [found for found in errors if (found.code, *found.keys[:1]) not in known]
-        fields = _account(space, passages, route, new_errors)
+        fields = _report(edited, migrations, route, new_errors)
         fields += forks.left_behind(choice, named_choice(to, "chosen with --to"))
-        argvs = [_argv(space.job, target) for target in space.job.targets]
-    texts = {path: text for path, text in space.texts.items() if text != space.originals[path].text}
-    shown = [space.job.secrets.mask(word) for word in space.words]
-    return Migration(
-        choice, route.target.id, space.job, space.originals, texts, shown, argvs, fields, errors, new_errors
+        launches = [MigratedLaunch(target.launch.module, _argv(new, target)) for target in new.targets]
+    texts = {path: text for path, text in edited.texts.items() if text != edited.originals[path].text}
+    is_complete = not new_errors and not any(field.class_ in BLOCKING for field in fields)
+    if is_written := write and bool(texts) and (force or is_complete):
+        if choice.guessed and not force:
+            # A key that is removed as dead in the guessed release may be in use in the real one.
+            raise VerlcError(
+                f"{job.input} is only guessed to be for {choice.profile.id}, so nothing was written",
+                "name the release that it runs on with --profile, or accept the guess with --force",
+            )
+        write_files(texts, edited.originals, "nothing was migrated", "leave out --write to see the diff")
+    result = Migration(
+        from_=choice.profile.id,
+        from_reason=choice.reason,
+        from_guessed=choice.guessed,
+        to=route.target.id,
+        complete=is_complete,
+        written=is_written,
+        files=[edited.originals[path].name for path in texts],
+        diff=unified_diff(texts, edited.originals, [job.secrets]),
+        argv=launches[0].argv if launches else None,
+        launches=launches,
+        overrides=list(map(new.secrets.mask, edited.words)),
+        fields=fields,
+        diagnostics=[reported_diagnostic(found, new.reading.sources) for found in errors],
+        assumptions=list(map(reported_assumption, new.reading.assumptions)),
+        unknowns=dict(new.reading.unknowns),
     )
+    return result, new
+
+
+def _edit(edited: EditedJob, route: Route, *, is_whole: bool) -> dict[LaunchName, LaunchMigration]:
+    migrations = {}
+    for name, launch in edited.launches().items():
+        target, faults = edited.job.judged(launch)
+        if target.config:
+            migrations[name] = LaunchMigration(route, target.config, faults)
+    _rename(edited, migrations, route)
+    for step in _STEPS:
+        for _ in range(_MAX_ROUNDS if step in (keys.fix_prefixes, pins.pin) else 1):
+            if not _run_step(step, edited, migrations):
+                break
+    _restate_profile(edited, route.target, may_add=is_whole)
+    _recheck(edited, migrations)
+    return migrations
 
 
 def _source_of(job: Job) -> Choice:
@@ -98,111 +150,113 @@ def _source_of(job: Job) -> Choice:
     return job.choices[0]
 
 
-def _rename(space: Workspace, passages: dict[LaunchName, Passage], route: Route) -> None:
+def _rename(edited: EditedJob, migrations: dict[LaunchName, LaunchMigration], route: Route) -> None:
     """What the source alone decides: keys, references to them, the engine and the entry point."""
     flags = {}
-    for name, passage in passages.items():
-        keys.rename(passage)
-        flags[name] = keys.choose_engine(passage)
-    files = list(space.job.reading.sources)
-    space.carry_out(passages)
-    references = {key for passage in passages.values() for key in _references(passage) if route.key(key) != key}
-    modules = {passage.source.launch.module for passage in passages.values()}
+    for name, migration in migrations.items():
+        keys.rename(migration)
+        flags[name] = keys.choose_engine(migration)
+    files = list(edited.job.reading.sources)
+    edited.apply_pending(migrations)
+    references = {key for migration in migrations.values() for key in _references(migration) if route.key(key) != key}
+    modules = {migration.source.launch.module for migration in migrations.values()}
     swaps = [(rf"(?<=\$\{{){re.escape(key)}(?=\}})", route.key(key)) for key in references]
     swaps += [(rf"(?<![\w.]){re.escape(module)}(?![\w.])", route.module(module)) for module in modules]
     for pattern, new in swaps:
-        space.words = [re.sub(pattern, new, word) for word in space.words]
+        edited.words = [re.sub(pattern, new, word) for word in edited.words]
         for file in files:
-            space.substitute(file, pattern, new)
-    space.reload()
+            edited.substitute(file, pattern, new)
+    edited.reload()
     for name, words in flags.items():
-        launch = space.launches().get(name)
+        launch = edited.launches().get(name)
         if words and launch and not any(word.text.startswith(words[0]) for word in launch.words):
-            space.add(name, words, first=True)
-    _arrive(space, passages)
+            edited.add(name, words, first=True)
+    _recheck(edited, migrations)
 
 
-def _references(passage: Passage) -> list[str]:
+def _references(migration: LaunchMigration) -> list[str]:
     return [
-        key for setting in passage.source.settings for key in re.findall(r"\$\{(\w+\.[\w.]+)\}", str(setting.value))
+        key for setting in migration.source.settings for key in re.findall(r"\$\{(\w+\.[\w.]+)\}", str(setting.value))
     ]
 
 
-def _take(step: Callable[[Passage], None], space: Workspace, passages: dict[LaunchName, Passage]) -> bool:
+def _run_step(
+    step: Callable[[LaunchMigration], None], edited: EditedJob, migrations: dict[LaunchName, LaunchMigration]
+) -> bool:
     """Whether the step changed anything."""
-    for passage in passages.values():
-        if passage.arrival.config:
-            step(passage)
-    if not any(passage.pending for passage in passages.values()):
+    for migration in migrations.values():
+        if migration.current.config:
+            step(migration)
+    if not any(migration.pending for migration in migrations.values()):
         return False
-    before = dict(space.texts), list(space.words)
-    space.carry_out(passages)
-    _arrive(space, passages)
-    return before != (space.texts, space.words)
+    before = dict(edited.texts), list(edited.words)
+    edited.apply_pending(migrations)
+    _recheck(edited, migrations)
+    return before != (edited.texts, edited.words)
 
 
-def _arrive(space: Workspace, passages: dict[LaunchName, Passage]) -> None:
-    launches = space.launches()
-    for name in list(passages):
+def _recheck(edited: EditedJob, migrations: dict[LaunchName, LaunchMigration]) -> None:
+    launches = edited.launches()
+    for name in list(migrations):
         if name in launches:
-            with space.edits_in_force():
-                target, diagnostics = space.job.judged(launches[name])
-            passages[name].arrival = Arrival(target.launch, target.config, diagnostics)
+            with unsaved(edited.texts):
+                target, diagnostics = edited.job.judged(launches[name])
+            migrations[name].current = TargetLaunch(target.launch, target.config, diagnostics)
         elif name[0] is None:
-            passages[name].arrival = passages[name].arrival._replace(config=None)
+            migrations[name].current = migrations[name].current._replace(config=None)
         else:
             # With a word removed, this side of a branch is the same as another.
-            passages[name].arrival = passages[name].arrival._replace(config=None, diagnostics=[])
+            migrations[name].current = migrations[name].current._replace(config=None, diagnostics=[])
 
 
-def _restate_profile(space: Workspace, to: str, *, may_add: bool) -> None:
+def _restate_profile(edited: EditedJob, target: Profile, *, may_add: bool) -> None:
     """A file that was edited for a release says so, or the next `lint` would take it for the old one or guess."""
-    input, target = space.job.input, load_profile(to)
+    input = edited.job.input
     if not input or target.base:
         return
 
     def restated(source: Source) -> str:
         text, count = re.subn(PROFILE_COMMENT, lambda found: found[0].removesuffix(found[1]) + target.id, source.text)
-        if count or not (may_add and space.texts) or input.lower().endswith(".json"):
+        if count or not (may_add and edited.texts) or input.lower().endswith(".json"):
             return text
         heading = re.match(_HEADING, text)
         at = heading.end() if heading else 0
         return f"{text[:at]}# verlc: profile={target.id}{newline_of(text)}{text[at:]}"
 
-    space.rewrite(input, restated)
-    space.reload()
+    edited.rewrite(input, restated)
+    edited.reload()
 
 
-def _account(
-    space: Workspace, passages: dict[LaunchName, Passage], route: Route, errors: list[Diagnostic]
-) -> list[Field]:
-    fields: dict[tuple[object, ...], Field] = {}
-    for name, passage in passages.items():
-        module = passage.source.launch.module
+def _report(
+    edited: EditedJob, migrations: dict[LaunchName, LaunchMigration], route: Route, errors: list[Diagnostic]
+) -> list[MigratedKey]:
+    fields: dict[tuple[object, ...], MigratedKey] = {}
+    for name, migration in migrations.items():
+        module = migration.source.launch.module
         if route.drops_module(module):
-            passage.note(module, "unsupported", f"this entry point is not part of {route.target.id}")
-        elif passage.arrival.config:
-            audit.check(passage)
-            audit.name_refusals(passage, errors)
-            audit.name_unread(passage)
-            forks.check_defaults(passage)
+            migration.note(module, "unsupported", f"this entry point is not part of {route.target.id}")
+        elif migration.current.config:
+            audit.check(migration)
+            audit.name_refusals(migration, errors)
+            audit.name_unread(migration)
+            forks.check_defaults(migration)
             if not route.module(module).startswith("verl."):
-                passage.note(module, "approximate", "its code is not changed, and may use what the target has moved")
-        elif name[0] is None or passage.arrival.diagnostics:
-            cause = next((found for found in passage.arrival.diagnostics if found.severity != "info"), None)
+                migration.note(module, "approximate", "its code is not changed, and may use what the target has moved")
+        elif name[0] is None or migration.current.diagnostics:
+            cause = next((found for found in migration.current.diagnostics if found.severity != "info"), None)
             reason = f"{route.target.id} cannot compose this launch" + (f": {cause.message}" if cause else "")
-            passage.note(module, "unsupported", reason + (f" ({cause.help})" if cause and cause.help else ""))
-        for field in passage.fields.values():
-            fields.setdefault((field.key, field.position, field.kind, field.action), field)
-    job = space.job
+            migration.note(module, "unsupported", reason + (f" ({cause.help})" if cause and cause.help else ""))
+        for field in migration.fields.values():
+            fields.setdefault((field.key, field.file, field.line, field.column, field.class_, field.action), field)
+    job = edited.job
     scripts = [name for name in (job.input, *sorted(job.reading.called)) if name and job.is_script]
     accounted = {field.key for field in fields.values()}
-    strays = [field for field in audit.unreached(job.reading.sources, scripts, route) if field.key not in accounted]
-    return [*fields.values(), *strays]
+    missed = [field for field in audit.unreached(job.reading.sources, scripts, route) if field.key not in accounted]
+    return [*fields.values(), *missed]
 
 
 def _argv(job: Job, target: Target) -> list[str] | None:
     try:
         return launch_words(job, target) if target.config or not target.launch.document else None
     except VerlcError:
-        return None  # A file that Hydra's overrides cannot spell.
+        return None  # A file that Hydra's overrides cannot express.

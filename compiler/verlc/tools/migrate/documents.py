@@ -4,31 +4,30 @@ from collections.abc import Iterator, Sequence
 
 from verlc.core.diagnostics import Fix
 from verlc.core.source import Source
-from verlc.core.trees import flatten
+from verlc.core.trees import flatten, is_under
 from verlc.frontend.overrides import format_value
 from verlc.frontend.yaml import read_yaml
 from verlc.lint.fix.documents import document_edits
 from verlc.lint.fix.edits import applied
-from verlc.tools.migrate.passage import Change
-from verlc.tools.migrate.route import is_within
+from verlc.tools.migrate.passage import KeyEdit
 
 
-def edited(source: Source, changes: Sequence[Change]) -> str:
+def edited(source: Source, changes: Sequence[KeyEdit]) -> str:
     """Changes that cannot be made, as in an alias, are left out. The check at the end reports them."""
     text, waiting = source.text, {change.key: change for change in changes if change.sign is None}
     leaves = list(flatten(read_yaml(source).data or {}))
     while waiting:
         change = next(iter(waiting.values()))
         for section in _sections(change, waiting, leaves):
-            if edits := list(document_edits(_fix(change, section), Source(source.name, text))):
+            if edits := document_edits(_fix(change, section), Source(source.name, text)):
                 text = applied(text, edits)
                 break
-        waiting = {key: other for key, other in waiting.items() if not is_within(key, section)}
+        waiting = {key: other for key, other in waiting.items() if not is_under(key, section)}
     return text
 
 
-def _sections(change: Change, waiting: dict[str, Change], leaves: Sequence[str]) -> Iterator[str]:
-    """The sections around a key that share its fate, from the outermost in, and then the key itself."""
+def _sections(change: KeyEdit, waiting: dict[str, KeyEdit], leaves: Sequence[str]) -> Iterator[str]:
+    """The sections around a key whose keys all change the same way, from the outermost in, and then the key itself."""
     names = change.key.split(".")
     for depth in range(1, len(names)) if change.action != "set" else ():
         section, rest = ".".join(names[:depth]), "." + ".".join(names[depth:])
@@ -36,16 +35,16 @@ def _sections(change: Change, waiting: dict[str, Change], leaves: Sequence[str])
             continue
         moved = change.to and change.to.removesuffix(rest)
         alike = (
-            Change(change.action, leaf, moved and moved + leaf[len(section) :])
+            KeyEdit(change.action, leaf, moved and moved + leaf[len(section) :])
             for leaf in leaves
-            if is_within(leaf, section)
+            if is_under(leaf, section)
         )
         if all(waiting.get(other.key) == other for other in alike):
             yield section
     yield change.key
 
 
-def _fix(change: Change, section: str) -> Fix:
+def _fix(change: KeyEdit, section: str) -> Fix:
     if change.action == "rename":
         return Fix("rename", section, change.to.removesuffix(change.key[len(section) :]))
     return Fix(change.action, section, format_value(change.to) if change.action == "set" else "")

@@ -1,9 +1,9 @@
 """What a job loses with its fork: the fork's own keys, and the code behind them."""
 
-from verlc.frontend.omegaconf.interpolate import ABSENT
-from verlc.lint.rules.ignored.written import outwards, stock_value
-from verlc.tools.migrate.passage import Field, Passage
-from verlc.tools.migrate.route import Route
+from verlc.core.trees import ABSENT, key_and_sections
+from verlc.tools.migrate.passage import LaunchMigration, MigratedKey, noted
+from verlc.tools.migrate.route import KeyClass, Route
+from verlc.upstream.catalog import default_value
 from verlc.upstream.detect import Choice
 from verlc.upstream.detect.fork_code import fork_code, lacking, named
 from verlc.upstream.lower.forks import added_keys, defaults_of
@@ -17,30 +17,30 @@ def is_own(key: str, route: Route) -> bool:
     return key in added_keys(route.source) and not releases_with(key, route.source.system)
 
 
-def loss_of(key: str, passage: Passage) -> tuple[str, str]:
+def loss_of(key: str, migration: LaunchMigration) -> tuple[KeyClass, str]:
     """The class and the reason, where the target lacks a key that the fork has added or changed."""
-    config, lacks = passage.source, f"it sets a feature of the fork, which {passage.route.target.id} lacks"
-    switches = [config.get(f"{section}.{name}") for section in outwards(key) for name in _SWITCHES]
+    config, lacks = migration.source, f"it sets a feature of the fork, which {migration.route.target.id} lacks"
+    switches = [config.get(f"{section}.{name}") for section in key_and_sections(key) for name in _SWITCHES]
     if config.get(key) in (None, False) or False in switches:
         return "approximate", f"{lacks}; it seems to be off in this job"
     return "unsupported", f"{lacks}; port the fork's code, and give that checkout to --to"
 
 
-def check_defaults(passage: Passage) -> None:
+def check_defaults(migration: LaunchMigration) -> None:
     """A fork's feature may be on without a word in the script."""
-    route, source = passage.route, passage.source
+    route, source = migration.route, migration.source
     if route.source.base is None:
         return
     stock = defaults_of(route.source.base)
     for key, default in defaults_of(route.source).items():
         is_forks = is_own(key, route) or stock.get(key, default) != default
-        is_lost = stock_value(route.target, route.key(key).split(".")) is ABSENT
-        if is_forks and is_lost and key in source.values and key not in passage.fields:
-            passage.note(key, *loss_of(key, passage))
+        is_lost = default_value(route.target, route.key(key)) is ABSENT
+        if is_forks and is_lost and key in source.values and key not in migration.fields:
+            migration.note(key, *loss_of(key, migration))
 
 
-def left_behind(source: Choice, target: Choice) -> list[Field]:
+def left_behind(source: Choice, target: Choice) -> list[MigratedKey]:
     if not (code := fork_code(source)) or not (lost := lacking(code, fork_code(target))):
         return []
     reason = f"the job runs a fork, and {target.profile.id} does not have its changes to {named(lost)}"
-    return [Field("fork", None, "approximate", "noted", None, None, reason, None)]
+    return [noted("fork", None, "approximate", reason)]

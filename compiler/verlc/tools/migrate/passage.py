@@ -1,39 +1,45 @@
-"""One launch on its way to another release: what is to change, and the account of every key."""
+"""The migration of one launch: the edits still to make, and what became of every key."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position
+from verlc.core.trees import is_under
 from verlc.frontend.launch import Launch
-from verlc.lint.rules.ignored.written import Written
-from verlc.tools.migrate.route import Route, is_within
+from verlc.lint.results import Location, location
+from verlc.lint.rules.ignored.written import UserSettings
+from verlc.tools.migrate.route import KeyClass, Route
 from verlc.upstream.config import Config, Setting
 
 Action = Literal["kept", "renamed", "changed", "removed", "pinned", "noted"]
 
 BLOCKING = ("needs-input", "unsupported")
-CLASSES = ("exact", "informational", "ignored-upstream", "lowered", "conformant", "approximate", *BLOCKING)
-"""In rising order of how much a reader needs to know."""
+CLASSES = get_args(KeyClass)
 
 
-class Field(NamedTuple):
+@dataclass(frozen=True)
+class MigratedKey(Location):
     """What became of one key."""
 
     key: str
     value: Any
-    """In the source."""
-    kind: str
+    class_: KeyClass
     action: Action
     target: str | None
+    """The key in the target release."""
     target_value: Any
     reason: str
-    position: Position | None
 
 
-class Change(NamedTuple):
+def noted(key: str, value: Any, kind: KeyClass, reason: str, position: Position | None = None) -> MigratedKey:
+    """A remark on something that is not edited."""
+    return MigratedKey(*location(position), key, value, kind, "noted", None, None, reason)
+
+
+class KeyEdit(NamedTuple):
     """`key` is as it is written now. `rename` keeps a word's `+` or `~` unless `sign` is given."""
 
     action: Literal["rename", "set", "remove"]
@@ -42,7 +48,7 @@ class Change(NamedTuple):
     sign: str | None = None
 
 
-class Arrival(NamedTuple):
+class TargetLaunch(NamedTuple):
     """A launch as the target sees it, with the edits made so far."""
 
     launch: Launch
@@ -50,14 +56,15 @@ class Arrival(NamedTuple):
     diagnostics: list[Diagnostic]
 
 
-class Passage:
+class LaunchMigration:
     def __init__(self, route: Route, source: Config, faults: list[Diagnostic]) -> None:
         self.route, self.source, self.faults = route, _as_whole_job(source), faults
-        self.arrival = Arrival(source.launch, source, faults)
-        self.pending: list[Change] = []
-        self.settings = {each.key: each for each in source.settings if each.key in source.values or _is_bare(each)}
+        self.current = TargetLaunch(source.launch, source, faults)
+        self.pending: list[KeyEdit] = []
+        self.settings = {each.key: each for each in source.settings if each.key in source.values or _has_no_value(each)}
+        reason = "it means the same in both releases"
         self.fields = {
-            key: Field(key, value, "exact", "kept", key, value, "it means the same in both releases", each.position)
+            key: MigratedKey(*location(each.position), key, value, "exact", "kept", key, value, reason)
             for key, each in self.settings.items()
             for value in [source.values.get(key, each.value)]
         }
@@ -65,47 +72,47 @@ class Passage:
 
     @property
     def target(self) -> Config:
-        """Nothing in it is in doubt, since a word that the target rejects is about to be dealt with."""
-        assert self.arrival.config is not None
-        return replace(_as_whole_job(self.arrival.config), doubtful=frozenset())
+        """No key is marked as doubtful, since a later step handles each word that the target rejects."""
+        assert self.current.config is not None
+        return replace(_as_whole_job(self.current.config), doubtful=frozenset())
 
     @cached_property
-    def written(self) -> Written:
-        return Written(self.source)
+    def written(self) -> UserSettings:
+        return UserSettings(self.source)
 
-    def carried(self, section: str | None = None) -> Iterator[Field]:
+    def remaining(self, section: str | None = None) -> Iterator[MigratedKey]:
         """The user's keys that are still there, or those of them that the target has under `section`."""
         for key in self.settings:
             field = self.fields[key]
-            if field.target and (section is None or is_within(field.target, section)):
+            if field.target and (section is None or is_under(field.target, section)):
                 yield field
 
-    def note(self, key: str, kind: str, reason: str, **changes: Any) -> None:
-        """Account for a key of the source. Of two reasons, both are kept if either is a warning."""
+    def note(self, key: str, kind: KeyClass, reason: str, **changes: Any) -> None:
+        """Record what became of a key of the source. An earlier reason stays if it is a warning."""
         value = self.source.values.get(key)
-        old = self.fields.get(key) or Field(key, value, "exact", "noted", None, None, "", None)
-        if CLASSES.index(old.kind) >= CLASSES.index("conformant") and old.reason != reason:
-            kind, reason = max(old.kind, kind, key=CLASSES.index), f"{old.reason}; and {reason}"
-        self.fields[key] = old._replace(kind=kind, reason=reason, **changes)
+        old = self.fields.get(key) or noted(key, value, "exact", "")
+        if CLASSES.index(old.class_) >= CLASSES.index("conformant") and old.reason != reason:
+            kind, reason = max(old.class_, kind, key=CLASSES.index), f"{old.reason}; and {reason}"
+        self.fields[key] = replace(old, class_=kind, reason=reason, **changes)
 
-    def rename(self, field: Field, to: str, kind: str, reason: str) -> None:
+    def rename(self, field: MigratedKey, to: str, kind: KeyClass, reason: str) -> None:
         assert field.target is not None
-        if rival := next((other for other in self.carried() if other.target == to), None):
-            is_same = rival.target_value == field.target_value
+        if other_key := next((other for other in self.remaining() if other.target == to), None):
+            is_same = other_key.target_value == field.target_value
             reason = f"{reason}, and `{to}` is set already" + ("" if is_same else " to another value, which stands")
             self.remove(field, kind if is_same else "approximate", reason)
         else:
-            self.pending.append(Change("rename", field.target, to))
+            self.pending.append(KeyEdit("rename", field.target, to))
             self.note(field.key, kind, reason, action="renamed", target=to)
 
-    def remove(self, field: Field, kind: str, reason: str) -> None:
+    def remove(self, field: MigratedKey, kind: KeyClass, reason: str) -> None:
         assert field.target is not None
-        self.pending.append(Change("remove", field.target))
+        self.pending.append(KeyEdit("remove", field.target))
         self.note(field.key, kind, reason, action="removed", target=None, target_value=None)
 
-    def set(self, key: str, target: str, value: Any, kind: str, reason: str) -> None:
-        """Give the target's key a value, on account of the source's `key`."""
-        self.pending.append(Change("set", target, value))
+    def set(self, key: str, target: str, value: Any, kind: KeyClass, reason: str) -> None:
+        """Give the target's key a value, because of the source's `key`."""
+        self.pending.append(KeyEdit("set", target, value))
         holder = next((field for field in self.fields.values() if field.target == target), None)
         action = "changed" if holder and holder.key in self.settings else "pinned"
         self.note(holder.key if holder else key, kind, reason, action=action, target=target, target_value=value)
@@ -116,6 +123,5 @@ def _as_whole_job(config: Config) -> Config:
     return replace(config, partial=False, fragment=False)
 
 
-def _is_bare(setting: Setting) -> bool:
-    """Such a setting has no value in the composed config."""
+def _has_no_value(setting: Setting) -> bool:
     return setting.action in ("delete", "group")

@@ -3,19 +3,64 @@
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
-from typing import Any
+from typing import Any, Literal, TypedDict, cast
 
 from verlc.core.errors import VerlcError
+from verlc.core.trees import moved_key
+from verlc.lint.expression import expressions
+from verlc.upstream.moved_keys import moved_keys
 from verlc.upstream.profiles import Profile, load_profile
 from verlc.upstream.profiles.index import index_of
 
-Entry = Mapping[str, Any]
+KeyClass = Literal[
+    "exact", "informational", "ignored-upstream", "lowered", "conformant", "approximate", "needs-input", "unsupported"
+]
+"""From the least to the most important for a reader."""
+Table = Literal["up", "down", "both", "absent", "unpinned", "unlisted"]
 
-_SHORT_NAMES = {f"{name}.": f"actor_rollout_ref.{name}." for name in ("actor", "model", "ref", "rollout")}
+
+class MigrationEntry(TypedDict, total=False):
+    """One change between two releases."""
+
+    source: str
+    kind: KeyClass
+    says: str
+    when: str
+    """A condition on the source's config."""
+    arrives: str
+    """A condition on the target's config."""
+    until: str
+    """The entry does not apply to a migration that goes on past this release."""
+    trainer_only: bool
+    keys: list[str]
+    about: str
+    set: dict[str, Any]
+    move: dict[str, str]
+    remove: list[str]
+    beyond_recipe: bool
+    """Whether `diff` must report it, since no recipe shows it."""
+
+
+class MigrationTable(TypedDict, total=False):
+    """`overlay/migration.toml`, which describes the step from the release before."""
+
+    names: dict[str, str]
+    """In addition to those of `faults.toml`."""
+    modules: dict[str, str]
+    """The entry points that moved."""
+    up: list[MigrationEntry]
+    down: list[MigrationEntry]
+    both: list[MigrationEntry]
+    absent: list[MigrationEntry]
+    """What it means to lose `keys` that only one of the two releases has."""
+    unpinned: list[MigrationEntry]
+    """`keys` whose old default is meaningless or refused in the other release."""
+    unlisted: list[MigrationEntry]
+    """`keys` that the older release reads although its defaults lack them."""
 
 
 class Route:
-    """A release's overlay describes the step up to it, so each step goes by the later of its two releases."""
+    """A release's overlay describes the step up to it, so a step's number is that of the later of its two releases."""
 
     def __init__(self, source: Profile, target: Profile) -> None:
         if source.system != target.system:
@@ -30,7 +75,7 @@ class Route:
     def release(self, step: int) -> str:
         return self._index.releases[step]
 
-    def entries(self, table: str) -> Iterator[tuple[int, Entry]]:
+    def entries(self, table: Table) -> Iterator[tuple[int, MigrationEntry]]:
         """Those of one array of tables in `migration.toml`, in the order of travel."""
         for step in self.steps:
             for entry in _migration(self.release(step)).get(table, ()):
@@ -38,8 +83,7 @@ class Route:
                     yield step, entry
 
     def names(self, step: int) -> Mapping[str, str]:
-        names: Mapping[str, str] = _migration(self.release(step)).get("names", {})
-        return names
+        return _migration(self.release(step)).get("names", {})
 
     def key(self, key: str, after: int | None = None) -> str:
         """The target's name for a key of the source, or for one as it is called just `after` a step."""
@@ -60,10 +104,17 @@ class Route:
 
     def is_unlisted(self, key: str) -> bool:
         """Whether the target reads a key that its defaults leave out."""
-        return not self.is_upward and any(matches(key, entry["keys"]) for _, entry in self.entries("unlisted"))
+        return not self.is_upward and any(self.matches(key, entry["keys"]) for _, entry in self.entries("unlisted"))
 
     def is_open(self, key: str) -> bool:
         return self._index.in_open_map(key, self._end)
+
+    def full_key(self, key: str) -> str:
+        return expressions(self.source).path(key)
+
+    def matches(self, key: str, patterns: list[str]) -> bool:
+        """Whether one of the glob patterns names the key, or a section around it."""
+        return any(fnmatchcase(key, each) or fnmatchcase(key, f"{each}.*") for each in map(self.full_key, patterns))
 
     def _goes_past(self, release: str | None) -> bool:
         left = (step - 1 if self.is_upward else step for step in self.steps)
@@ -72,38 +123,24 @@ class Route:
     def _moved(self, key: str, step: int) -> str:
         has = self._index.has
         here, there = (step - 1, step) if self.is_upward else (step, step - 1)
-        # Going up, an old name that is still accepted changes too. A key that only lapses for a while keeps its own.
+        # Going up, an old name that is still accepted changes too. A key that returns in a later release does not.
         if has(key, there) if not self.is_upward else not has(key, there) and has(key, self._end):
             return key
         pairs = [pair if self.is_upward else pair[::-1] for pair in _renames(self.release(step))]
         for old, new in sorted(pairs, key=lambda pair: -len(pair[0])):
-            if is_within(key, old):
-                moved = new + key[len(old) :]
-                if has(moved, there) or not has(key, here):
-                    return moved
+            if (moved := moved_key(key, old, new)) and (has(moved, there) or not has(key, here)):
+                return moved
         return key
 
 
-def full_key(key: str) -> str:
-    """The overlays leave out `actor_rollout_ref.`."""
-    return next((whole + key[len(short) :] for short, whole in _SHORT_NAMES.items() if key.startswith(short)), key)
-
-
-def is_within(key: str, section: str) -> bool:
-    return f"{key}.".startswith(f"{section}.")
-
-
-def matches(key: str, patterns: list[str]) -> bool:
-    """Whether one of the glob patterns names the key, or a section around it."""
-    return any(fnmatchcase(key, each) or fnmatchcase(key, f"{each}.*") for each in map(full_key, patterns))
-
-
-def _migration(release: str) -> Mapping[str, Any]:
-    return load_profile(release).overlay("migration")
+def _migration(release: str) -> MigrationTable:
+    return cast("MigrationTable", load_profile(release).overlay("migration"))
 
 
 @cache
 def _renames(release: str) -> list[tuple[str, str]]:
-    changes = load_profile(release).overlay("renames").get("changes", ())
+    profile = load_profile(release)
+    changes = profile.overlay("renames").get("changes", ())
     listed = [pair for change in changes for pair in change.get("renamed", {}).items()]
-    return [*listed, *_migration(release).get("moved", {}).items()]
+    earlier = moved_keys(profile.previous) if profile.previous else {}
+    return [*listed, *(pair for pair in moved_keys(profile).items() if pair[0] not in earlier)]

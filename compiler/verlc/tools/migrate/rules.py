@@ -1,30 +1,32 @@
-"""The changes of meaning that no comparison of defaults shows, from the `up` and `down` tables of `migration.toml`."""
+"""The changes of meaning that no comparison of defaults shows, as `migration.toml` lists them."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from verlc.lint.expression import Expressions
+from verlc.lint.fault_table import fault_table
 from verlc.lint.faults import BadValueError, UndecidableError
 from verlc.lint.reader import Reader
 from verlc.lint.view import View
-from verlc.tools.migrate.passage import Passage
-from verlc.tools.migrate.route import Entry, Route, full_key, matches
+from verlc.tools.migrate.passage import LaunchMigration
+from verlc.tools.migrate.route import MigrationEntry, Route, Table
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
 
 
-def apply(passage: Passage) -> None:
-    for step, entry, is_sure in _applying(passage.route, passage.source, passage.target):
+def apply(migration: LaunchMigration) -> None:
+    for step, entry, is_sure in _applying(migration.route, migration.source, migration.target):
         try:
             if not is_sure:
                 raise UndecidableError
-            values = {key: _value(value, passage, step) for key, value in entry.get("set", {}).items()}
+            values = {key: _value(value, migration, step) for key, value in entry.get("set", {}).items()}
         except (UndecidableError, BadValueError):
             reason = f"nothing was changed, as an unknown value (see --env) decides whether {entry['says']}"
-            passage.note(_subject(entry), "approximate", reason)
+            migration.note(_main_key(entry, migration.route), "approximate", reason)
         else:
-            _carry_out(passage, step, entry, values)
+            _apply(migration, step, entry, values)
 
 
 def changes_of_meaning(a: Config, b: Config) -> dict[str, str]:
@@ -32,24 +34,36 @@ def changes_of_meaning(a: Config, b: Config) -> dict[str, str]:
     if a.profile.system != b.profile.system:
         return {}
     return {
-        _subject(entry): f"from {source.profile.id} to {target.profile.id}: {entry['says']}"
+        _main_key(entry, route): f"from {source.profile.id} to {target.profile.id}: {entry['says']}"
         for source, target in ((b, a), (a, b))
-        for _, entry, is_sure in _applying(Route(source.profile, target.profile), source, target)
+        for route in [Route(source.profile, target.profile)]
+        for _, entry, is_sure in _applying(route, source, target)
         if is_sure and entry.get("beyond_recipe")
     }
 
 
-def _applying(route: Route, source: Config, target: Config) -> Iterator[tuple[int, Entry, bool]]:
+def _applying(route: Route, source: Config, target: Config) -> Iterator[tuple[int, MigrationEntry, bool]]:
     """The entries that apply or may, each with its step and whether that is sure."""
-    for step, entry in route.entries("up" if route.is_upward else "down") if source.role != "other" else ():
+    entries = [*route.entries("up" if route.is_upward else "down"), *route.entries("both")]
+    for step, entry in entries if source.role != "other" else ():
         if source.role == "trainer" or not entry.get("trainer_only"):
-            answers = holds(entry.get("when"), source, route, step), holds(entry.get("arrives"), target, route, step)
+            answers = _holds(entry.get("when"), source, route, step), _holds(entry.get("arrives"), target, route, step)
             if False not in answers:
                 yield step, entry, None not in answers
 
 
-def holds(condition: str | None, config: Config, route: Route, step: int) -> bool | None:
-    """None if it hangs on an unknown. A condition that reads a key which the release lacks does not hold."""
+def listed_for(table: Table, migration: LaunchMigration, *keys: str) -> MigrationEntry | None:
+    """The first entry that names one of the keys, unless its condition is false."""
+    route = migration.route
+    for step, entry in route.entries(table):
+        is_named = any(route.matches(key, entry["keys"]) for key in keys)
+        if is_named and _holds(entry.get("when"), migration.source, route, step) is not False:
+            return entry
+    return None
+
+
+def _holds(condition: str | None, config: Config, route: Route, step: int) -> bool | None:
+    """None if it depends on an unknown. A condition that reads a key which the release lacks does not hold."""
     try:
         return condition is None or bool(_evaluate(condition, config, route, step))
     except BadValueError:
@@ -58,39 +72,41 @@ def holds(condition: str | None, config: Config, route: Route, step: int) -> boo
         return None
 
 
-def _carry_out(passage: Passage, step: int, entry: Entry, values: Mapping[str, Any]) -> None:
-    kind, says, subject = entry["class"], entry["says"], _subject(entry)
+def _apply(migration: LaunchMigration, step: int, entry: MigrationEntry, values: Mapping[str, Any]) -> None:
+    kind, says, full_key = entry["kind"], entry["says"], migration.route.full_key
     for old, new in entry.get("move", {}).items():
-        key = passage.route.key(full_key(new), after=step)
-        for field in [field for field in passage.carried() if field.key == full_key(old) and field.target != key]:
-            passage.rename(field, key, kind, says)
-    for field in [field for field in passage.fields.values() if matches(field.key, entry.get("remove", []))]:
-        # The rule knows better than the account of a key that the target merely lacks.
-        passage.fields[field.key] = field._replace(kind="exact")
+        key = migration.route.key(full_key(new), after=step)
+        for field in [field for field in migration.remaining() if field.key == full_key(old) and field.target != key]:
+            migration.rename(field, key, kind, says)
+    for field in [
+        field for field in migration.fields.values() if migration.route.matches(field.key, entry.get("remove", []))
+    ]:
+        # This entry's reason replaces the general one for a key that the target lacks.
+        migration.fields[field.key] = replace(field, class_="exact")
         if field.target is None:
-            passage.note(field.key, kind, says)
-        elif field.key in passage.settings:
-            passage.remove(field, kind, says)
+            migration.note(field.key, kind, says)
+        elif field.key in migration.settings:
+            migration.remove(field, kind, says)
     for name, value in values.items():
-        key = passage.route.key(full_key(name), after=step)
-        if repr(passage.target.values.get(key, ...)) != repr(value):
-            passage.set(full_key(name), key, value, kind, says)
-        elif passage.source.values.get(full_key(name), value) != value:
+        key = migration.route.key(full_key(name), after=step)
+        if repr(migration.target.values.get(key, ...)) != repr(value):
+            migration.set(full_key(name), key, value, kind, says)
+        elif migration.source.values.get(full_key(name), value) != value:
             # The target's default is right as it is, and must not be pinned to the source's.
-            passage.note(full_key(name), kind, says, target=key, target_value=value)
+            migration.note(full_key(name), kind, says, target=key, target_value=value)
     if "about" in entry:
-        passage.note(subject, kind, says)
+        migration.note(full_key(entry["about"]), kind, says)
 
 
-def _subject(entry: Entry) -> str:
-    return full_key(entry.get("about") or next(iter(entry.get("set") or entry.get("move") or entry["remove"])))
+def _main_key(entry: MigrationEntry, route: Route) -> str:
+    return route.full_key(entry.get("about") or next(iter(entry.get("set") or entry.get("move") or entry["remove"])))
 
 
-def _value(written: Any, passage: Passage, step: int) -> Any:
+def _value(written: Any, migration: LaunchMigration, step: int) -> Any:
     """A table stands for an expression over the source's config, or for such a list `without` one item."""
     if not isinstance(written, dict):
         return written
-    value = _evaluate(written["of"], passage.source, passage.route, step)
+    value = _evaluate(written["of"], migration.source, migration.route, step)
     return [item for item in value if item != written["without"]] if "without" in written else value
 
 
@@ -100,5 +116,4 @@ def _evaluate(text: str, config: Config, route: Route, step: int) -> Any:
 
 @cache
 def _expressions(profile: Profile, names: tuple[tuple[str, str], ...]) -> Expressions:
-    """`ignored.toml` already names what sets each release apart, such as `old_workers`."""
-    return Expressions({**profile.overlay("ignored")["names"], **dict(names)})
+    return Expressions({**fault_table(profile)["names"], **dict(names)})

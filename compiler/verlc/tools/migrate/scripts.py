@@ -1,4 +1,4 @@
-"""Edits to the words of a launch, where a script spells them out."""
+"""Edits to the words of a launch, where they are written in a script."""
 
 import re
 import shlex
@@ -9,9 +9,9 @@ from verlc.core.source import COMMAND_LINE, Source
 from verlc.frontend.launch import Launch, Word
 from verlc.frontend.overrides import format_value
 from verlc.lint.fix.edits import Edit, applied, line_around, newline_of, offset_of
-from verlc.lint.fix.launches import key_of
-from verlc.lint.fix.words import Written, quoted, removal, written_place
-from verlc.tools.migrate.passage import Change
+from verlc.lint.fix.word_index import key_of
+from verlc.lint.fix.words import WordSpan, quoted, removal, value_edit, word_span
+from verlc.tools.migrate.passage import KeyEdit
 
 _ARGUMENTS = r"""(?<=\s)("?)\$(?:@|\{@(?::\d+)?\}|\*)\1(?![^\s;|&)])"""
 _EXPANSION = r"""(?<=\s)"?\$\{?\w+(?:\[@\])?[^\s=]*(?![^\s;|&)])"""
@@ -22,7 +22,7 @@ def value_text(value: Any) -> str:
     return value if is_copy else format_value(value)
 
 
-def changed_word(word: Word, change: Change) -> str | None:
+def changed_word(word: Word, change: KeyEdit) -> str | None:
     """The word as the trainer is to get it; None if it goes."""
     head, equals, value = word.text.partition("=")
     if change.action == "rename":
@@ -30,29 +30,27 @@ def changed_word(word: Word, change: Change) -> str | None:
     return f"{head}={value_text(change.to)}" if change.action == "set" else None
 
 
-def _renamed_head(head: str, change: Change) -> str:
+def _renamed_head(head: str, change: KeyEdit) -> str:
     key = head.lstrip("+~")
     sign = head[: len(head) - len(key)]
     return f"{sign if change.sign is None or sign == '~' else change.sign}{change.to}{key[len(change.key) :]}"
 
 
-def edited(source: Source, changes: Mapping[Word, Change]) -> str:
+def edited(source: Source, changes: Mapping[Word, KeyEdit]) -> str:
     """From the last word to the first, since removing a command's last line also changes the line above."""
-    places = {place.start: (place, word) for word in changes if (place := written_place(word))}
+    places = {place.start: (place, word) for word in changes if (place := word_span(word))}
     text = source.text
     for _, (place, word) in sorted(places.items(), reverse=True):
         text = applied(text, _edits(place._replace(source=Source(source.name, text)), word, changes[word]))
     return text
 
 
-def _edits(place: Written, word: Word, change: Change) -> Iterator[Edit]:
+def _edits(place: WordSpan, word: Word, change: KeyEdit) -> Iterator[Edit]:
     name, head = place.source.name, word.text.partition("=")[0]
     if change.action == "rename":
         yield Edit(name, place.key_start, place.key_start + len(head), _renamed_head(head, change))
     elif change.action == "set" and place.is_whole:
-        is_in_a_string = place.source.text[place.start - 1 : place.start] in ("'", '"')
-        value = value_text(change.to)
-        yield Edit(name, place.start, place.end, f"{head}={value if is_in_a_string else quoted(value)}")
+        yield value_edit(place, head, value_text(change.to))
     elif change.action == "remove" and place.is_whole and place.is_in_a_list:
         yield removal(place)
 
@@ -71,7 +69,7 @@ def insertions(launch: Launch, words: Sequence[str], *, first: bool = False) -> 
     end = ending.start() if ending else len(text)
     module = re.compile(rf"(?<![\w.]){re.escape(launch.module)}(?=\s|\Z)").search(text, start, end)
     overrides = (word for word in launch.words if "." in key_of(word) and "=" in word.text and word.text[0] != "-")
-    places = [place for word in overrides if (place := written_place(word))]
+    places = [place for word in overrides if (place := word_span(word))]
     inside = [place for place in places if place.source.name == source.name and start <= place.start < end]
     if not first:
         yield from (_before(source, at.start(), texts) for at in re.compile(_ARGUMENTS).finditer(text, start, end))

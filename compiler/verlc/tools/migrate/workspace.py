@@ -1,21 +1,20 @@
-"""The user's files and words as they stand part of the way through a migration. Nothing here writes to disk."""
+"""The user's files and words with the edits made so far. Nothing here writes to disk."""
 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from verlc.core.caching import start_run
 from verlc.core.source import COMMAND_LINE, Source, unsaved
+from verlc.core.trees import is_under
 from verlc.frontend.launch import Launch, Word
 from verlc.lint.fix import may_change
 from verlc.lint.fix.edits import applied
-from verlc.lint.fix.words import is_under
+from verlc.lint.fix.word_index import key_of
 from verlc.lint.job import Job
 from verlc.tools.migrate import documents, scripts
-from verlc.tools.migrate.passage import Change, Passage
-from verlc.tools.migrate.route import is_within
+from verlc.tools.migrate.passage import KeyEdit, LaunchMigration
 
 Loader = Callable[[Sequence[str], str], Job]
 """Reads the input with these words after `--`, against this profile."""
@@ -23,7 +22,7 @@ Loader = Callable[[Sequence[str], str], Job]
 LaunchName = tuple[str | None, int]
 
 
-class Workspace:
+class EditedJob:
     def __init__(self, job: Job, load: Loader, words: Sequence[str], profile: str) -> None:
         self._load, self.words, self.profile = load, list(words), profile
         self.originals: dict[str, Source] = {}
@@ -31,14 +30,9 @@ class Workspace:
         """Both by each file's real path."""
         self.job = job
 
-    @contextmanager
-    def edits_in_force(self) -> Iterator[None]:
-        with unsaved(self.texts):
-            yield
-
     def reload(self) -> None:
         start_run()
-        with self.edits_in_force():
+        with unsaved(self.texts):
             self.job = self._load(self.words, self.profile)
 
     def launches(self) -> dict[LaunchName, Launch]:
@@ -48,12 +42,12 @@ class Workspace:
             named[launch.condition, sum(condition == launch.condition for condition, _ in named)] = launch
         return named
 
-    def rewrite(self, file: str, change: Callable[[Source], str]) -> None:
+    def rewrite(self, file: str, change: Callable[..., str], *arguments: object) -> None:
         if not may_change(file, self.job):
             return
-        with self.edits_in_force():
+        with unsaved(self.texts):
             source = Source.read(file)
-            text = change(source)
+            text = change(source, *arguments)
         if text != source.text:
             self.originals.setdefault(os.path.realpath(file), source)
             self.texts[os.path.realpath(file)] = text
@@ -61,35 +55,39 @@ class Workspace:
     def substitute(self, file: str, pattern: str, replacement: str) -> None:
         self.rewrite(file, lambda source: re.sub(pattern, lambda _: replacement, source.text))
 
-    def carry_out(self, passages: dict[LaunchName, Passage]) -> None:
-        """Make the pending changes. Where launches share a word, the first has its way."""
-        words: dict[str, dict[Word, Change]] = defaultdict(dict)
-        files: dict[str, list[Change]] = defaultdict(list)
+    def apply_pending(self, migrations: dict[LaunchName, LaunchMigration]) -> None:
+        """Make the pending changes. Where launches share a word, the first one decides."""
+        words: dict[str, dict[Word, KeyEdit]] = defaultdict(dict)
+        files: dict[str, list[KeyEdit]] = defaultdict(list)
         additions: dict[LaunchName, dict[str, str]] = defaultdict(dict)
-        for name, passage in reversed(passages.items()):
-            launch = passage.arrival.launch
-            for change in passage.pending:
-                own = [word for word in launch.words if not word.text.startswith("-") and is_under(word, change.key)]
-                holders = _files_with(passage, change.key, launch)
+        for name, migration in reversed(migrations.items()):
+            launch = migration.current.launch
+            for change in migration.pending:
+                own = [
+                    word
+                    for word in launch.words
+                    if not word.text.startswith("-") and is_under(key_of(word), change.key)
+                ]
+                holders = _files_with(migration, change.key, launch)
                 for word in own:
                     words[word.position.file][word] = change
                 if change.action == "set" and not (own or holders) and not launch.document:
-                    sign = "+" * (change.key not in passage.target.values)
+                    sign = "+" * (change.key not in migration.target.values)
                     additions[name][change.key] = f"{sign}{change.key}={scripts.value_text(change.to)}"
                 elif change.action == "set" and not (own or holders) and launch.document:
                     holders = {launch.document.name}
                 for file in holders:
                     files[file].append(change)
-            passage.pending = []
+            migration.pending = []
         given = {word.position.line - 1: (word, change) for word, change in words.pop(COMMAND_LINE, {}).items()}
         for at, (word, change) in sorted(given.items(), reverse=True):
             if self.words[at].partition("=")[0] == word.text.partition("=")[0]:
                 new = scripts.changed_word(word._replace(text=self.words[at]), change)
                 self.words[at : at + 1] = [new] if new else []
         for file, by_word in words.items():
-            self.rewrite(file, lambda source, changes=by_word: scripts.edited(source, changes))  # type: ignore[misc]
+            self.rewrite(file, scripts.edited, by_word)
         for file, changes in files.items():
-            self.rewrite(file, lambda source, changes=changes: documents.edited(source, changes))  # type: ignore[misc]
+            self.rewrite(file, documents.edited, changes)
         self.reload()
         served = set()
         for name, place in [(name, launch.position) for name, launch in self.launches().items()]:
@@ -107,11 +105,11 @@ class Workspace:
             self.words[0 if first else at : 0 if first else at] = words
             self.reload()
             return
-        with self.edits_in_force():
+        with unsaved(self.texts):
             edits = list(scripts.insertions(launch, words, first=first))
         texts, faults = dict(self.texts), self._syntax_errors()
         for edit in edits:
-            self.rewrite(edit.file, lambda source, edit=edit: applied(source.text, [edit]))  # type: ignore[misc]
+            self.rewrite(edit.file, lambda source, edits: applied(source.text, edits), [edit])
             self.reload()
             now = [word.text for word in self.launches()[name].words] if name in self.launches() else []
             is_rest_same = [text for text in now if text not in words] == [word.text for word in launch.words]
@@ -125,12 +123,12 @@ class Workspace:
         return {found.code for found in self.job.load_errors} - {"unknown-key", "key-exists"}
 
 
-def _files_with(passage: Passage, key: str, launch: Launch) -> set[str]:
+def _files_with(migration: LaunchMigration, key: str, launch: Launch) -> set[str]:
     """The user's YAML files that set a key. One that rejects it, as EasyR1 does, has a diagnostic there instead."""
-    config = passage.arrival.config
-    places = [setting.position for setting in (config.settings if config else ()) if is_within(setting.key, key)]
-    rejected = (found for found in passage.arrival.diagnostics if found.code == "unknown-key" and found.keys)
-    places += [found.position for found in rejected if is_within(key, found.keys[0])]
+    config = migration.current.config
+    places = [setting.position for setting in (config.settings if config else ()) if is_under(setting.key, key)]
+    rejected = (found for found in migration.current.diagnostics if found.code == "unknown-key" and found.keys)
+    places += [found.position for found in rejected if is_under(key, found.keys[0])]
     scripts_with_words = {word.position.file for word in launch.words}
     return {place.file for place in places if place and place.file.lower().endswith((".yaml", ".yml"))} - (
         scripts_with_words

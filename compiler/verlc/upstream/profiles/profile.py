@@ -13,7 +13,7 @@ from verlc.core.files import bundled, read_bundled
 from verlc.upstream.profiles.inherit import extend
 from verlc.upstream.profiles.release import Release, System
 
-_INHERITED = frozenset({"release"})
+_INHERITED = frozenset({"faults", "release"})
 """The overlays that extend the previous release's without saying so."""
 _PER_RELEASE = frozenset({"renames", "migration"})
 """The overlays that list what one release changed, and so are never inherited."""

@@ -20,7 +20,14 @@ SCRIPTS = {
     "removal": lambda n: write_script(*(f"+{STRAY}={at}" for at in range(n)), before=NAMED),
     "assignment": lambda n: write_script(before=NAMED + "X = 1\n" * n),
     "variable": lambda n: write_script(*["trainer.experiment_name=$NAEM"] * n, before=f"{NAMED}NAME=x"),
+    "yaml-removal": lambda n: write_config(f"    zzz{at}: 1" for at in range(n)),
 }
+
+
+def write_config(lines):
+    head = ["defaults: [ppo_trainer, _self_]", "actor_rollout_ref:", "  actor:", "    ppo_epochs: 1"]
+    Path("job.yaml").write_text(NAMED + "\n".join([*head, *lines, ""]))
+    return "job.yaml"
 
 
 def fixed(name):

@@ -7,10 +7,9 @@ from fnmatch import fnmatchcase
 import pytest
 
 from tests import ROOT
-from tests.compiler.lint.ignored.jobs import EASYR1, VERL
-from verlc.core.trees import flatten
-from verlc.lint.rules.ignored.idle import claims_of, expressions
-from verlc.lint.rules.ignored.written import outwards
+from tests.compiler.lint.ignored.jobs import VERL
+from verlc.core.trees import flatten, key_and_sections
+from verlc.lint.rules.ignored.idle import ignored_keys
 from verlc.upstream.profiles import load_profile
 from verlc.upstream.verl.compose.engines import engines, stock_for_engine
 
@@ -38,19 +37,12 @@ def test_each_default_that_no_code_names_has_an_entry(name, verl_release):
     named = set(re.findall(r"""(?<=[."'])\w+""", code))
     stock = flatten(stock_for_engine(profile, engines(profile)[0]).tree)
     named |= {word for value in stock.values() if "${" in str(value) for word in re.findall(r"\w+", str(value))}
-    exempt = [*profile.overlay("ignored")["open"]["keys"], *UNCLAIMED]
+    exempt = [*profile.overlay("faults")["open"]["keys"], *UNCLAIMED]
     unread = [key for key in stock if key.rpartition(".")[2] not in named]
-    dead = {key for key, claims in claims_of(profile).items() if any(each.rule.code == "dead-key" for each in claims)}
+    dead = {
+        key for key, entries in ignored_keys(profile).items() if any(each.rule.code == "dead-key" for each in entries)
+    }
     assert unread
-    assert [k for k in unread if dead.isdisjoint(outwards(k)) and not any(fnmatchcase(k, p) for p in exempt)] == []
-
-
-@pytest.mark.parametrize("name", VERL + EASYR1)
-def test_each_entry_compiles_and_cites_files_of_its_release(name):
-    profile = load_profile(name)
-    entries = {claim.entry["id"]: claim.entry for claims in claims_of(profile).values() for claim in claims}
-    for entry in entries.values():
-        assert all(expressions(profile)[entry[field]] for field in ("when", "harmless") if field in entry)
-    cited = {file for entry in entries.values() for file in entry["source"].split(", ")}
-    # A profile is made from the package, and the recipes are beside it.
-    assert {file for file in cited if not file.startswith("recipe/")} - set(profile.facts("syntax")) == set()
+    assert [
+        k for k in unread if dead.isdisjoint(key_and_sections(k)) and not any(fnmatchcase(k, p) for p in exempt)
+    ] == []

@@ -4,9 +4,9 @@ import pytest
 
 from tests.compiler.tools.diagnose.logs import DYNAMIC, EASYR1_JOB, FAILURES, TIMEOUT, VERL_JOB, printed_config, trace
 from verlc.lint.job import load_job
-from verlc.tools.diagnose.findings import findings
+from verlc.tools.diagnose import diagnosis
 from verlc.tools.diagnose.scan import scan
-from verlc.tools.diagnose.settings import Evidence, Settings
+from verlc.tools.diagnose.settings import JobValues, KnownSettings
 from verlc.tools.diagnose.signatures import signatures
 from verlc.tools.diagnose.stream import Window
 from verlc.upstream.profiles import load_profile, profile_ids
@@ -131,15 +131,15 @@ def test_every_override_is_accepted_by_its_release_and_changes_the_job(profile):
     offered = 0
     for job in [job_for(profile), *([[*VERL_JOB, *DYNAMIC]] if profile.startswith("verl") else [])]:
         before = load_job(None, job, profile=profile).only_config()
-        evidence = Evidence("input", [Settings(before.profile, before.values)])
+        evidence = KnownSettings("input", [JobValues(before.profile, before.values)])
         for signature in signatures():
             log = FAILURES[signature.id].encode()
-            (finding,) = findings(scan([Window(log, 0, len(log))]), evidence)
+            (finding,) = diagnosis.diagnose("log", scan([Window(log, 0, len(log))]), evidence).findings
             after = load_job(None, [*job, *(each.word for each in finding.overrides)], profile=profile)
             assert not after.load_errors, signature.id
             for each in finding.overrides:
                 assert before.get(each.key) != each.value == after.only_config().get(each.key)
-                is_field = each.prefix and each.key.rpartition(".")[2] in str(
+                is_field = each.word.startswith("+") and each.key.rpartition(".")[2] in str(
                     load_profile(profile).facts("dataclasses")
                 )
                 assert each.key in before.values or is_field

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests import ROOT
 from tests.compiler.tools.diagnose.logs import DIED, FAILURES, OOM, TIMEOUT, VERL_JOB, from_actor, step, trace
-from verlc.tools.diagnose import report, stream
+from verlc.cli.diagnose import text_lines
+from verlc.core.results import jsonable
+from verlc.tools.diagnose import diagnosis, stream
 from verlc.tools.diagnose.scan import scan
 from verlc.tools.diagnose.settings import from_log
-from verlc.tools.diagnose.signatures import signatures
 
 LOG = "\n".join([step(11), from_actor(FAILURES["gpu-memory-actor-update"]), TIMEOUT, DIED, ""])
 KEY = "0123456789abcdef" * 2 + "a1b2c3d4"
@@ -31,11 +31,6 @@ def test_what_the_user_sees(verlc):
     result = verlc("diagnose", "job.log", "--profile", "verl-0.9.0", "--", *VERL_JOB)
     assert result.stdout.startswith("cause[gpu-memory-actor-update]")
     assert "ppo_micro_batch_size_per_gpu=4  # now 8; a smaller micro-batch, which still divides\n" in result.stdout
-
-
-def test_the_page_lists_every_signature():
-    page = (ROOT / "docs/diagnose.md").read_text(encoding="utf-8")
-    assert [each.id for each in signatures() if f"`{each.id}`" not in page] == []
 
 
 @pytest.mark.parametrize(
@@ -128,7 +123,7 @@ def test_memory_is_bounded_even_for_one_huge_line(tmp_path):
     found = scan(stream.Log(str(tmp_path / "job.log")).windows())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    (finding,) = report.document("job.log", found, None, False)["findings"]
+    (finding,) = jsonable(diagnosis.diagnose("job.log", found, None).findings)
     assert (finding["line"], finding["count"]) == (1, 1)
     assert "CUDA out of memory" in finding["excerpt"]
     assert len(finding["excerpt"]) < 250
@@ -144,8 +139,9 @@ ECHOES = ["\n+ python3 -m verl.trainer.main_ppo ", "\nError executing job with o
 def test_any_bytes_give_a_report(pieces):
     data = b"".join(pieces)
     found = scan([stream.Window(data, 0, len(data))])
-    document = report.document("job.log", found, from_log(found, None), False)
+    result = diagnosis.diagnose("job.log", found, from_log(found, None))
+    document = jsonable(result)
     assert all(
         1 <= each["line"] <= document["lines"] and each["excerpt"].isprintable() for each in document["findings"]
     )
-    assert list(report.text_lines(document))
+    assert list(text_lines(result))

@@ -48,8 +48,17 @@ def test_fragments_are_in_the_upstream_files_that_they_cite(verl_release, releas
     assert cited
     for signature in cited:
         text = (verl_release(release) / signature.source.split()[1]).read_text(encoding="utf-8")
-        pattern = signature.frames if signature.like else re.escape(signature.match[0])
+        pattern = signature.frames if signature.like else "|".join(map(re.escape, signature.log))
         assert re.search(pattern, text), signature.id
+
+
+def test_a_check_with_a_log_is_all_that_diagnose_needs(monkeypatch):
+    check = {"must": "data.seed != 13", "says": "`{data.seed=}` is refused", "help": "change `{data.seed}`"}
+    group = {"source": "verl/a.py", "requirements": {"seed": check | {"log": {"bad-seed": ["unlucky seed"]}}}}
+    monkeypatch.setattr("verlc.tools.diagnose.signatures.check_groups", lambda _: [group])
+    new = signatures.__wrapped__()[0]
+    assert (new.id, new.log, new.lint) == ("bad-seed", ("unlucky seed",), True)
+    assert (new.title, new.remedy) == ("`data.seed` is refused", "change `data.seed`")
 
 
 @pytest.mark.parametrize(

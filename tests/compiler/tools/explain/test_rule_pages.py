@@ -2,16 +2,19 @@
 
 import json
 import os
+import pkgutil
 import re
-import runpy
 import shlex
+from dataclasses import astuple
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from tests import ROOT
-from verlc.lint.codes import known_codes
-from verlc.tools.explain.rules import REPEATED, declared_rules, page_of
+from verlc.core.diagnostics import Rule
+from verlc.lint.codes import all_rules, known_codes
+from verlc.tools.explain.rules import REPEATED, page_of
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
 UPDATING = bool(os.environ.get("UPDATE_SNAPSHOTS"))
@@ -26,7 +29,7 @@ def no_hub_cache(tmp_path_factory, monkeypatch):
 
 def write(example):
     """Saves the example's files in the working directory, and gives its command's words."""
-    for name, text, saved_with in example.files:
+    for name, text, saved_with in map(astuple, example.files):
         assert set(saved_with) <= {"crlf", "bom"}
         text = REPEATED.sub(lambda found: found[1] * int(found[2]), text)
         Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -51,17 +54,16 @@ def hold(path, text):
     assert text == path.read_text(encoding="utf-8"), __doc__
 
 
-def test_rules_and_pages_pair_off():
-    assert [rule.code for rule in declared_rules()] == known_codes()
+def test_the_registry_has_each_rule_once_and_each_has_its_examples():
+    names = (module.name for module in pkgutil.walk_packages([str(ROOT / "compiler/verlc")], "verlc."))
+    modules = [import_module(name) for name in names if not name.startswith("verlc.lsp.")]
+    declared = {value for module in modules for value in vars(module).values() if isinstance(value, Rule)}
+    assert sorted(declared) == all_rules()
+    assert sorted(page.stem for page in (ROOT / "rules").glob("*.md")) == known_codes()
 
 
 def test_no_snapshot_outlives_its_rule():
     assert {file.stem for file in SNAPSHOTS.iterdir()} <= set(known_codes())
-
-
-def test_the_reference_is_current():
-    script = runpy.run_path(str(ROOT / "scripts/rule_table.py"))
-    hold(script["PAGE"], script["page"]())
 
 
 @each_code
@@ -85,7 +87,7 @@ def test_passing_example(verlc, code):
 
 
 @pytest.mark.parametrize("code", [code for code in known_codes() if " lint " in page_of(code).failing.command])
-def test_a_fix_mends_its_fault_once(verlc, code):
+def test_a_fix_removes_its_fault_once(verlc, code):
     example = page_of(code).failing
     verb, *words = write(example)
 

@@ -44,15 +44,22 @@ def test_they_agree_in_both_directions(verlc, source, target, words, differs):
         assert verlc("diff", "--strict", a, b, "--profile-a", first, "--profile-b", second).exit_code == differs
 
 
-@pytest.mark.parametrize(("source", "target"), [("0.9.0", "0.9.1"), ("0.9.1", "0.9.0")])
-def test_both_say_that_a_built_in_scorer_changed(verlc, source, target):
+@pytest.mark.parametrize(
+    ("source", "target", "data", "option"),
+    [
+        ("0.9.0", "0.9.1", "DAPO", "dapo_reads_box"),
+        ("0.9.1", "0.9.0", "DAPO", "dapo_reads_box"),
+        ("0.5.0", "0.9.1", "DAPO", "dapo_reads_box"),
+        ("0.4.1", "0.5.0", "GSM8K", "gsm8k_reads_all"),
+        ("0.5.0", "0.4.1", "GSM8K", "gsm8k_reads_all"),
+    ],
+)
+def test_both_say_that_a_built_in_scorer_changed(verlc, source, target, data, option):
     shutil.copy(write_script(base=PLAIN, name="old.sh"), "new.sh")
-    assert (
-        "DAPO"
-        in migrate(verlc, source, target, "new.sh", "--write").fields["reward.custom_reward_function.path"]["reason"]
-    )
-    profiles = ("--profile-a", f"verl-{source}", "--profile-b", f"verl-{target}")
-    assert "dapo_reads_box" in verlc("diff", "old.sh", "new.sh", *profiles).stdout
+    fields = migrate(verlc, source, target, "new.sh", "--write").fields.values()
+    assert [field["class"] for field in fields if data in field["reason"]] == ["approximate"]
+    result = verlc("diff", "--strict", "old.sh", "new.sh", f"--profile-a=verl-{source}", f"--profile-b=verl-{target}")
+    assert (result.exit_code, option in result.stdout) == (1, True)
 
 
 @pytest.mark.parametrize(("first", "line"), [("#!/bin/bash", 1), ("set -e", 0)])

@@ -3,6 +3,7 @@
 import json
 import re
 from itertools import permutations
+from typing import get_args
 
 import pytest
 
@@ -12,6 +13,7 @@ from tests.compiler.tools.migrate.jobs import ACTOR, PPO, ROLLOUT, fixed_batches
 from verlc.tools.corpus.manifest import manifest_path, read_manifest
 from verlc.tools.corpus.verdicts import HOME, inside
 from verlc.tools.migrate.passage import BLOCKING, CLASSES
+from verlc.tools.migrate.route import MigrationEntry, Table
 from verlc.upstream.profiles import load_profile, profile_ids
 
 RELEASES = [name.removeprefix("verl-") for name in profile_ids("verl")]
@@ -61,23 +63,9 @@ def test_each_rule_is_well_formed(name):
     profile = load_profile(name)
     modules = {module for each in profile_ids(profile.system) for module in load_profile(each).facts("modules")}
     overlay = profile.overlay("migration")
-    for entry in (
-        entry for table in ("up", "down", "absent", "unpinned", "unlisted") for entry in overlay.get(table, ())
-    ):
-        assert entry.get("class", "exact") in CLASSES
-        assert entry.keys() <= {
-            "source",
-            "keys",
-            "when",
-            "arrives",
-            "until",
-            "trainer_only",
-            "set",
-            "move",
-            "remove",
-            "about",
-            "beyond_recipe",
-        } | {"class", "says"}
+    for entry in (entry for table in get_args(Table) for entry in overlay.get(table, ())):
+        assert entry.get("kind", "exact") in CLASSES
+        assert entry.keys() <= MigrationEntry.__annotations__.keys()
         assert {file[:-3].replace("/", ".") for file in re.findall(r"\S+\.py", entry["source"])} <= modules
 
 

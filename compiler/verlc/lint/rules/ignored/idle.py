@@ -1,39 +1,43 @@
-"""Keys that a release knows and yet passes over, as the entries of its `ignored.toml` describe them."""
+"""Keys that a release knows but ignores, as its `faults.toml` describes them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from verlc.core.diagnostics import Diagnostic, Fix, Rule, Severity
 from verlc.core.suggest import closest
+from verlc.core.trees import key_and_sections
 from verlc.core.unknown import is_unknown
-from verlc.lint.expression import Expressions
+from verlc.lint.expression import evaluate, expressions
+from verlc.lint.fault_table import IgnoredEntry
 from verlc.lint.faults import BadValueError, UndecidableError, either, shown
 from verlc.lint.reader import Reader
-from verlc.lint.rules.ignored.written import Written, outwards
+from verlc.lint.rules.ignored.own_code import OwnCode
+from verlc.lint.rules.ignored.written import UserSettings
+from verlc.lint.view import View
 from verlc.upstream.compose.entries import upstream_name
 from verlc.upstream.config import Config, Setting
+from verlc.upstream.moved_keys import moved_keys
 from verlc.upstream.profiles import Profile
 
 DEAD_KEY = Rule(
     "dead-key",
     "warning",
-    """The release accepts a key, but nothing on this launch's path acts on it.
+    """The release accepts a key, but this launch never uses it.
 
-    The key is in the release's defaults, so it is accepted, but nothing on this launch's path acts on it. verl 0.9
-    still takes `custom_reward_function.path`, yet reads only `reward.custom_reward_function.path`
-    (`verl/trainer/ppo/reward.py`), so the job trains on the built-in scorer.
+    For example, verl 0.9 still accepts `custom_reward_function.path`, but reads only
+    `reward.custom_reward_function.path` (`verl/trainer/ppo/reward.py`), so the job trains on the built-in scorer.
 
-    Which keys are dead depends on the release, the trainer, the engine and the entry point. One that has the value
-    which applies anyway is `info`. `--fix` renames it where its successor is certain.""",
+    Which keys are dead depends on the release, the trainer, the engine and the entry point. If the job would use the
+    same value anyway, the finding is `info`. `--fix` renames it where its successor is certain.""",
 )
 OVERWRITTEN_KEY = Rule(
     "overwritten-key",
     "warning",
     """Upstream replaces a key's value with one of its own.
 
-    Upstream works this key out from others once the config is loaded, and discards your value. EasyR1 copies the KL
+    Upstream computes this key from others once the config is loaded, and discards your value. EasyR1 copies the KL
     settings from `algorithm` to the actor (`verl/trainer/config.py`). Both systems replace the optimizer's step
     count with the length of the run, except under verl's fully asynchronous trainer, whose schedule needs the count
     from you.""",
@@ -60,7 +64,7 @@ INACTIVE_KEY = Rule(
 SILENT_FALLBACK = Rule(
     "silent-fallback",
     "warning",
-    """Upstream takes a name that it does not know for the default.
+    """Upstream does not know this name, and uses the default with no warning.
 
     Upstream compares this value with the names that it knows, and takes the default branch for any other. EasyR1
     trains with its ordinary clipped loss when `loss_type` is misspelt (`verl/trainer/core_algos.py`), and logs
@@ -76,11 +80,11 @@ _RULES = {
 }
 
 
-class Claim(NamedTuple):
-    """What one entry says of one key or section."""
+class IgnoredKey(NamedTuple):
+    """What one entry says about one key or section."""
 
     rule: Rule
-    entry: Mapping[str, Any]
+    entry: IgnoredEntry
     key: str
     twin: str | None
     """The key or section that acts in its place."""
@@ -88,116 +92,117 @@ class Claim(NamedTuple):
     def twin_of(self, key: str) -> str | None:
         return self.twin and self.twin + key[len(self.key) :]
 
+    def predicate(self, key: str, config: Config) -> str:
+        """The rest of a sentence that starts with the key."""
+        twin = self.twin_of(key)
+        return self.entry["says"].format(twin=twin, applies=shown(twin and config.get(twin)))
 
-def check(written: Written) -> list[Diagnostic]:
-    claims = claims_of(written.config.profile)
-    groups: dict[tuple[str, str], list[tuple[Claim, Setting]]] = defaultdict(list)
-    for key, setting in written.settings.items():
-        for claim in (claim for outer in outwards(key) for claim in claims.get(outer, ())):
-            if _applies(claim, setting, written):
-                # A key with a twin has a fix of its own. The others of an entry share one cause.
-                groups[claim.entry["id"], claim.key if claim.twin else ""].append((claim, setting))
-                break
+
+def check(written: UserSettings) -> list[Diagnostic]:
+    groups: dict[tuple[int, str], list[tuple[IgnoredKey, Setting]]] = defaultdict(list)
+    for setting in written.settings.values():
+        if ignored := why_ignored(setting, written):
+            # A key with a twin has a fix of its own. The others of an entry share one cause.
+            groups[id(ignored.entry), ignored.key if ignored.twin else ""].append((ignored, setting))
     found = []
     for group in groups.values():
         written.explained(setting for _, setting in group)
-        found += _judge(group, written)
+        found += _report(group, written)
     return found
 
 
-def claim_on(setting: Setting, written: Written) -> tuple[Claim, bool] | None:
-    """Why the release would pass over a setting, and whether that is harmless."""
-    claims = claims_of(written.config.profile)
-    for claim in (claim for outer in outwards(setting.key) for claim in claims.get(outer, ())):
-        if _applies(claim, setting, written):
-            return claim, _is_harmless(claim, setting, written)
+def why_ignored(setting: Setting, written: UserSettings) -> IgnoredKey | None:
+    for ignored in entries_for(setting.key, written.config.profile):
+        if _applies(ignored, setting, written):
+            return ignored
     return None
 
 
 def is_revived(key: str, config: Config) -> bool:
-    """Whether a key that the stock trainer passes over is read by this launch's entry point or fork."""
+    """Whether this launch's entry point or fork reads a key that the stock trainer ignores."""
     if config.is_stock:
         return False
-    from verlc.lint.rules.ignored.own_code import OwnCode
-
-    claims, code = claims_of(config.profile), OwnCode(config)
+    code = OwnCode(config)
     return any(
-        upstream_name(config.launch.module) in claim.entry.get("unless_run", ())
-        or any(map(code.uses, [claim.key.rpartition(".")[2], *claim.entry.get("revived_by", ())]))
-        for outer in outwards(key)
-        for claim in claims.get(outer, ())
+        upstream_name(config.launch.module) in ignored.entry.get("unless_run", ())
+        or any(map(code.uses, [ignored.key.rpartition(".")[2], *ignored.entry.get("revived_by", ())]))
+        for ignored in entries_for(key, config.profile)
     )
 
 
+def entries_for(key: str, profile: Profile) -> Iterator[IgnoredKey]:
+    """Those on the key itself come first, then those on each section around it."""
+    by_key = ignored_keys(profile)
+    for outer in key_and_sections(key):
+        for ignored in by_key.get(outer, ()):
+            if ignored.entry.get("moved"):
+                moves = moved_keys(profile)
+                yield from (ignored._replace(key=old, twin=moves[old]) for old in key_and_sections(key) if old in moves)
+            yield ignored
+
+
 @cache
-def claims_of(profile: Profile) -> dict[str, list[Claim]]:
-    path, claims = expressions(profile).path, defaultdict(list)
+def ignored_keys(profile: Profile) -> dict[str, list[IgnoredKey]]:
+    path, found = expressions(profile).path, defaultdict(list)
     for kind, rule in _RULES.items():
-        for entry in profile.overlay("ignored").get(kind, ()):
+        for entry in profile.overlay("faults").get(kind, {}).values():
             for key, twin in {**dict.fromkeys(entry.get("keys", ())), **entry.get("twins", {})}.items():
-                claims[path(key)].append(Claim(rule, entry, path(key), twin and path(twin)))
-    return dict(claims)
+                found[path(key)].append(IgnoredKey(rule, entry, path(key), twin and path(twin)))
+    return dict(found)
 
 
-@cache
-def expressions(profile: Profile) -> Expressions:
-    return Expressions(profile.overlay("ignored")["names"])
-
-
-def _holds(condition: str, written: Written) -> bool | None:
-    """None if it cannot be told."""
-    reader = Reader(written.view)
+def holds(condition: str, view: View) -> bool | None:
+    """None if it cannot be decided."""
+    reader = Reader(view)
     try:
-        answer = bool(expressions(written.config.profile)[condition].evaluate(reader))
+        answer = bool(evaluate(condition, reader))
     except (BadValueError, UndecidableError):
         return None
-    return None if written.view.may_be_overridden(reader.seen) else answer
+    return None if view.may_be_overridden(reader.seen) else answer
 
 
-def _applies(claim: Claim, setting: Setting, written: Written) -> bool:
-    entry, config = claim.entry, written.config
-    if setting.key.rpartition(".")[2] in entry.get("except", ()):
+def _applies(ignored: IgnoredKey, setting: Setting, written: UserSettings) -> bool:
+    entry, config = ignored.entry, written.config
+    if setting.key.rpartition(".")[2] in entry.get("excluding", ()):
         return False
     if upstream_name(config.launch.module) in entry.get("unless_run", ()):
         return False
-    if claim.rule is INACTIVE_KEY and setting.action == "add" and setting.key != claim.key:
-        return False  # It may well be a typo, which would outlast turning the section on.
+    if ignored.rule is INACTIVE_KEY and setting.action == "add" and setting.key != ignored.key:
+        return False  # It may be a typo, which turning the feature on would not fix.
     if entry.get("trainer_only") and config.role != "trainer":
         return False
     if "choices" in entry and (is_unknown(value := written.value(setting)) or value in entry["choices"]):
         return False
-    return "when" not in entry or bool(_holds(entry["when"], written))
+    return "when" not in entry or bool(holds(entry["when"], written.view))
 
 
-def _judge(group: list[tuple[Claim, Setting]], written: Written) -> list[Diagnostic]:
-    group = [(claim, setting) for claim, setting in group if _is_worth_saying(claim, setting, written)]
-    harmful = [(claim, setting) for claim, setting in group if not _is_harmless(claim, setting, written)]
+def _report(group: list[tuple[IgnoredKey, Setting]], written: UserSettings) -> list[Diagnostic]:
+    group = [(ignored, setting) for ignored, setting in group if _is_worth_saying(ignored, setting, written)]
+    harmful = [(ignored, setting) for ignored, setting in group if not is_harmless(ignored, setting, written)]
     if not group or _may_act_in_own_code(harmful, written.config, group[0][0].entry):
         return []
-    claim, first = (harmful or group)[0]
+    ignored, first = (harmful or group)[0]
     settings = [first, *(setting for _, setting in group if setting is not first)]
-    twin = claim.twin_of(first.key)
-    predicate = claim.entry["says"].format(twin=twin, applies=shown(twin and written.config.get(twin)))
-    help, fix = _remedy(claim, settings, written, is_harmful=bool(harmful))
+    help, fix = _remedy(ignored, settings, written, is_harmful=bool(harmful))
     keys = [setting.key for setting in settings]
-    message = written.sentence(settings, predicate)
+    message = written.sentence(settings, ignored.predicate(first.key, written.config))
     severity: Severity = "warning" if harmful else "info"
-    return [claim.rule.at(first.position, message, keys=keys, help=help, fix=fix, severity=severity)]
+    return [ignored.rule.at(first.position, message, keys=keys, help=help, fix=fix, severity=severity)]
 
 
-def _is_worth_saying(claim: Claim, setting: Setting, written: Written) -> bool:
-    """A whole config file lists every key, so its defaults and the parts that it switches off are no news."""
+def _is_worth_saying(ignored: IgnoredKey, setting: Setting, written: UserSettings) -> bool:
+    """A whole config file lists every key, so its defaults and the features that it turns off are not reported."""
     if written.is_passed_on(setting.key):
         return False
     if not written.is_in_file(setting) or written.config.fragment:
         return True
-    return not (_is_harmless(claim, setting, written) or written.is_default(setting))
+    return not (is_harmless(ignored, setting, written) or written.is_default(setting))
 
 
-def _is_harmless(claim: Claim, setting: Setting, written: Written) -> bool:
-    """Whether the job trains as its author must expect all the same."""
-    entry, value, twin = claim.entry, written.value(setting), claim.twin_of(setting.key)
-    if value is None or ("harmless" in entry and _holds(entry["harmless"], written) is not False):
+def is_harmless(ignored: IgnoredKey, setting: Setting, written: UserSettings) -> bool:
+    """Whether the job still trains as its author expects."""
+    entry, value, twin = ignored.entry, written.value(setting), ignored.twin_of(setting.key)
+    if value is None or ("harmless" in entry and holds(entry["harmless"], written.view) is not False):
         return True
     if "switch" in entry and written.view.written_at(expressions(written.config.profile).path(entry["switch"])):
         return True
@@ -205,36 +210,36 @@ def _is_harmless(claim: Claim, setting: Setting, written: Written) -> bool:
         applies = written.config.get(twin)
         is_undecided = is_unknown(applies) or written.view.is_excused(twin)
         return value == applies or is_undecided or (is_unknown(value) and applies is not None)
-    states_a_wish = "switch" in entry or entry.get("default_matters")
-    return is_unknown(value) or (not states_a_wish and written.is_default(setting))
+    shows_intent = "switch" in entry or entry.get("default_matters")
+    return is_unknown(value) or (not shows_intent and written.is_default(setting))
 
 
-def _may_act_in_own_code(harmful: list[tuple[Claim, Setting]], config: Config, entry: Mapping[str, Any]) -> bool:
+def _may_act_in_own_code(harmful: list[tuple[IgnoredKey, Setting]], config: Config, entry: IgnoredEntry) -> bool:
     if not harmful:
-        return not config.is_stock  # Mere advice is not worth a search.
+        return not config.is_stock  # An `info` finding is not worth a search of the code.
     if config.is_stock and not config.launch.document and not entry.get("plugins"):
         return False
-    from verlc.lint.rules.ignored.own_code import OwnCode
-
     code = OwnCode(config, plugins_for=harmful[0][1].key if entry.get("plugins") else None)
-    names = [claim.key.rpartition(".")[2] for claim, _ in harmful]
-    return not code.is_in_sight or any(map(code.uses, [*names, *entry.get("revived_by", ())]))
+    names = [ignored.key.rpartition(".")[2] for ignored, _ in harmful]
+    return not code.is_available or any(map(code.uses, [*names, *entry.get("revived_by", ())]))
 
 
-def _remedy(claim: Claim, settings: list[Setting], written: Written, *, is_harmful: bool) -> tuple[str, Fix | None]:
-    entry, key, value = claim.entry, settings[0].key, written.value(settings[0])
+def _remedy(
+    ignored: IgnoredKey, settings: list[Setting], written: UserSettings, *, is_harmful: bool
+) -> tuple[str, Fix | None]:
+    entry, key, value = ignored.entry, settings[0].key, written.value(settings[0])
     if "choices" in entry:
         if meant := closest(str(value), entry["choices"]):
             return f"did you mean `{meant}`?", Fix("set", key, meant)
         return "choose " + either(f"`{choice}`" for choice in entry["choices"]), None
-    twin = claim.twin_of(key)
-    if twin and claim.twin and "rename" in entry and not any(_is_set(claim, each, written) for each in settings):
-        absent = [claim.twin_of(each.key) not in written.config.values for each in settings]
+    twin = ignored.twin_of(key)
+    if twin and ignored.twin and "rename" in entry and not any(_is_set(ignored, each, written) for each in settings):
+        absent = [ignored.twin_of(each.key) not in written.config.values for each in settings]
         plus = "+" if all(absent) else "++" if any(absent) else ""
-        renaming = Fix("rename", claim.key, plus + claim.twin, safe=entry["rename"] == "safe")
+        renaming = Fix("rename", ignored.key, plus + ignored.twin, safe=entry["rename"] == "safe")
         return entry.get("help", f"set `{'+' * absent[0]}{twin}` instead"), renaming
     # A switch may be flipped from outside the script, and then the key is wanted again.
-    is_removable = claim.rule in (DEAD_KEY, OVERWRITTEN_KEY) and len(settings) == 1 and not entry.get("keep")
+    is_removable = ignored.rule in (DEAD_KEY, OVERWRITTEN_KEY) and len(settings) == 1 and not entry.get("keep")
     is_never_read = not ("when" in entry or entry.get("plugins") or written.config.launch.document)
     fix = Fix("remove", key, safe=is_never_read and not is_harmful) if is_removable else None
     if twin and "help" not in entry:
@@ -242,6 +247,6 @@ def _remedy(claim: Claim, settings: list[Setting], written: Written, *, is_harmf
     return entry.get("help", "remove it"), fix
 
 
-def _is_set(claim: Claim, setting: Setting, written: Written) -> bool:
-    twin = claim.twin_of(setting.key)
+def _is_set(ignored: IgnoredKey, setting: Setting, written: UserSettings) -> bool:
+    twin = ignored.twin_of(setting.key)
     return any(other.key == twin for other in written.config.settings)

@@ -1,6 +1,4 @@
-"""The code that a job runs beside upstream's: a fork's edits, an own entry point, and the plug-ins that it names."""
-
-from __future__ import annotations
+"""A job's own code: a fork's edits, its own entry point, and the plug-ins that it names."""
 
 import os
 import re
@@ -24,14 +22,14 @@ _CLASS_PATH = re.compile(r"""_target_["']?\s*:\s*["']?([\w.]+)|class_name["']?\s
 
 
 class OwnCode:
-    """`plugins_for` is a key: the plug-ins that are handed its section count too."""
+    """`plugins_for` is a key: the plug-ins that receive its section count too."""
 
     def __init__(self, config: Config, plugins_for: str | None = None, *, whole_project: bool = False) -> None:
         self._config, self._key, self._whole_project = config, plugins_for, whole_project
         self._roots = roots_of(config.launch, config.profile)
 
     @property
-    def is_in_sight(self) -> bool:
+    def is_available(self) -> bool:
         profile = self._config.profile
         return self._files is not None and not (profile.base and profile.root is None)
 
@@ -83,7 +81,7 @@ class OwnCode:
         if self._key is None:
             return
         config = self._config
-        plugins = config.profile.overlay("ignored").get("plugins", {})
+        plugins = config.profile.overlay("faults").get("plugins", {})
         names = [config.launch.environment.variables.get(variable) for variable in plugins.get("variables", ())]
         names += [config.get(key) for key, sees in plugins.get("keys", {}).items() if self._key.startswith(sees)]
         for name in filter(None, names):
@@ -158,6 +156,7 @@ def _files_under(top: Path) -> frozenset[Path] | None:
 
 @per_run
 def _is_edited(file: Path, root: Path, base: Profile) -> bool:
+    # The extractor is slow to import, and only a fork needs it.
     from verlc.upstream.extract.package import parse
     from verlc.upstream.extract.syntax import syntax_digest
 

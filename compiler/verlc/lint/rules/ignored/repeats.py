@@ -1,6 +1,4 @@
-"""A key that one script gives twice. Both systems keep the later value without a word."""
-
-from __future__ import annotations
+"""A key that one script gives twice. Both systems keep the later value with no warning."""
 
 import re
 
@@ -17,8 +15,7 @@ REPEATED_KEY = Rule(
     "warning",
     """A script gives one key two values, and only the later one counts.
 
-    One script gives a key two values. Hydra and OmegaConf keep the later one in silence, so an edit to the earlier
-    one does nothing.
+    Hydra and OmegaConf keep the later value with no warning, so an edit to the earlier one does nothing.
 
     Within one command or one array this is a warning. Across arrays it is `info`, since a later array often refines
     an earlier one on purpose. Words that a caller passes through `"$@"` are there to override, and are never

@@ -1,78 +1,96 @@
 """Whether anything reads a key that upstream's defaults lack, and what its author meant if nothing does."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
-from verlc.core.diagnostics import Diagnostic, Fix
+from verlc.core.diagnostics import Diagnostic, Fix, Rule
 from verlc.core.suggest import closest_key
-from verlc.core.trees import flatten
-from verlc.frontend.omegaconf.interpolate import ABSENT
-from verlc.frontend.omegaconf.tree import raw_at
-from verlc.lint.rules.ignored.added import UNREAD_KEY
+from verlc.core.trees import ABSENT, flatten, key_and_sections
+from verlc.lint.classes import class_facts
+from verlc.lint.fault_table import fault_table
 from verlc.lint.rules.ignored.own_code import OwnCode
-from verlc.lint.rules.ignored.written import Written, default_tree, stock_value
+from verlc.lint.rules.ignored.written import UserSettings
+from verlc.upstream.catalog import default_tree, default_value
 from verlc.upstream.config import Config, Setting
-from verlc.upstream.profiles import Profile, load_profile
-from verlc.upstream.profiles.history import explain_absence
+from verlc.upstream.profiles import Profile, newest_profiles
+from verlc.upstream.profiles.history import counterpart, explain_absence, other_system_with
 from verlc.upstream.verl.compose.engines import best_engine, stock_for_engine
+
+UNREAD_KEY = Rule(
+    "unread-key",
+    "warning",
+    """A key is added that neither upstream nor the job's own code reads.
+
+    `+` and YAML files can add any key. verl reads `data`, `trainer` and `algorithm` as plain maps
+    (`verl/trainer/main_ppo.py`), so a typo there, a key in the wrong section, or one from another release or from
+    EasyR1 is accepted and never read.
+
+    A key passes if upstream's code reads it, if another value interpolates it, or if it lies in a map that goes to
+    another library, such as `engine_kwargs`. It also passes if your fork, entry point, dataset class, reward manager
+    or agent loop names it, or if that code is not on this machine.""",
+)
 
 ANYWHERE, IN_WORKERS, UNSURE = "*", "*workers", "?"
 """In `reads.json`, the sections that the source leaves open. scripts/key_reads.py says what each stands for."""
 
-_MOST_FINDINGS = 50
+_MAX_FINDINGS = 50
 
 
-def find_unread(settings: list[Setting], written: Written) -> list[Diagnostic]:
+def check(written: UserSettings) -> list[Diagnostic]:
     config = written.config
     upstream = config.profile.base or config.profile
     by_start = defaultdict(list)
-    for setting in settings:
-        if start := _new_part(setting.key, upstream, config):
+    for key, setting in written.settings.items():
+        # The defaults of a fork, or of another entry point, hold keys that upstream lacks.
+        may_be_new = setting.action == "add" or not config.is_stock
+        is_used = not may_be_new or _goes_to_a_library(key, upstream) or written.is_passed_on(key)
+        if not is_used and (start := _new_part(key, upstream, config)):
             by_start[start].append(setting)
     groups = [_unread_among(group, start, upstream, written) for start, group in by_start.items()]
     unread = [(start, group) for start, group in zip(by_start, groups, strict=True) if group]
-    return [found for start, group in unread[:_MOST_FINDINGS] for found in _report(start, group, written)]
+    return [found for start, group in unread[:_MAX_FINDINGS] for found in _report(start, group, written)]
+
+
+def _goes_to_a_library(key: str, profile: Profile) -> bool:
+    patterns = fault_table(profile)["open"]
+    is_open, is_exception = (any(fnmatchcase(key, p) for p in patterns.get(name, ())) for name in ("keys", "except"))
+    return is_open and not is_exception
 
 
 def _new_part(key: str, upstream: Profile, config: Config) -> str | None:
-    """The key up to its first name that upstream lacks. None if it has them all, or leaves a place to fill."""
-    path = key.split(".")
-    depth = next((end for end in range(len(path), 0, -1) if stock_value(upstream, path[:end]) is not ABSENT), 0)
-    section = stock_value(upstream, path[:depth])
-    if depth == len(path) or not (isinstance(section, dict) and section) or path[depth].startswith(("_", "x-")):
+    """The key up to its first name that upstream lacks. None if upstream has the key, or expects added keys there."""
+    known = next((outer for outer in key_and_sections(key) if default_value(upstream, outer) is not ABSENT), "")
+    section = default_value(upstream, known) if known else default_tree(upstream)
+    name = key[len(known) :].removeprefix(".").partition(".")[0]
+    if known == key or not (isinstance(section, dict) and section) or name.startswith(("_", "x-")):
         return None
-    return None if _is_field(path[: depth + 1], upstream, config) else ".".join(path[: depth + 1])
+    target = config.get(f"{known}._target_".lstrip("."))
+    if isinstance(target, str):
+        # A class that is not upstream's may declare any field.
+        facts = class_facts(upstream, target)
+        if name in facts["fields"] if facts else not target.startswith("verl."):
+            return None
+    return f"{known}.{name}" if known else name
 
 
-def _is_field(path: list[str], upstream: Profile, config: Config) -> bool:
-    """Whether the section's class declares the name. A class that is not upstream's may declare any."""
-    target = raw_at(config.tree, [*path[:-1], "_target_"])
-    if not isinstance(target, str):
-        return False
-    facts = upstream.facts("dataclasses")
-    described = facts["classes"].get(facts["aliases"].get(target, target))
-    return path[-1] in described["fields"] if described else not target.startswith("verl.")
-
-
-def _unread_among(group: list[Setting], start: str, upstream: Profile, written: Written) -> list[Setting]:
+def _unread_among(group: list[Setting], start: str, upstream: Profile, written: UserSettings) -> list[Setting]:
     config = written.config
     if _upstream_reads(start, upstream, written):
         return []
     code = OwnCode(config, plugins_for=start, whole_project=True)
-    if not code.is_in_sight:
+    if not code.is_available:
         return []
     if not code.uses(start.rpartition(".")[2]):
         return group
 
     def is_read(name: object) -> bool:
-        return code.uses(str(name)) or (upstream.system == "verl" and bool(_readers(str(name), upstream)))
+        return code.uses(str(name)) or (upstream.uses_hydra and bool(_readers(str(name), upstream)))
 
-    # Code that names few of a section's keys hands it on whole.
+    # Code that names few of a section's keys passes the whole section on.
     unread = []
     for setting in group:
         section, _, name = setting.key.rpartition(".")
@@ -82,17 +100,17 @@ def _unread_among(group: list[Setting], start: str, upstream: Profile, written: 
     return unread
 
 
-def _upstream_reads(key: str, upstream: Profile, written: Written) -> bool:
-    if upstream.system != "verl":
-        return False  # EasyR1 reads only the fields that it declares.
+def _upstream_reads(key: str, upstream: Profile, written: UserSettings) -> bool:
+    if not upstream.uses_hydra:
+        return False  # A structured config reads only the fields that it declares.
     section, _, name = key.rpartition(".")
-    if name in written.overlay.get("forwarded", {}).get(section, ()):
+    if name in fault_table(upstream).get("forwarded", {}).get(section, ()):
         return True
     readers = _readers(name, upstream)
     if written.config.role != "trainer" or name not in _stock_names(upstream):
         return bool(readers)
-    # The name is at home in another section, which accounts for the reads that do not say where they look.
-    reaches_workers = section.partition(".")[0] not in ("", *written.overlay["open"]["driver_sections"])
+    # Another section has a key of this name, which explains the reads whose section is not known.
+    reaches_workers = section.partition(".")[0] not in ("", *fault_table(upstream)["open"]["driver_sections"])
     return bool(readers & {section.rpartition(".")[2], ANYWHERE, *([IN_WORKERS] if reaches_workers else [])})
 
 
@@ -108,12 +126,12 @@ def reads_of(profile: Profile) -> dict[str, frozenset[str]]:
 
 @cache
 def _stock_names(profile: Profile) -> frozenset[str]:
-    """Of this release and of the other system."""
-    trees = default_tree(profile), default_tree(load_profile("easyr1"))
+    """Of this release and of the other systems."""
+    trees = map(default_tree, [profile, *(other for other in newest_profiles() if other.system != profile.system)])
     return frozenset(name for tree in trees for key in flatten(tree) for name in key.split("."))
 
 
-def _report(start: str, group: list[Setting], written: Written) -> list[Diagnostic]:
+def _report(start: str, group: list[Setting], written: UserSettings) -> list[Diagnostic]:
     config = written.config
     first = group[0]
     help, twin, is_certain = _meant(first.key, config)
@@ -137,27 +155,26 @@ def _meant(key: str, config: Config) -> tuple[str, str | None, bool]:
     if absence := explain_absence(key, profile):
         return f"it was {absence.sentence}" + ("" if absence.twin else "; remove it"), absence.twin, True
     added = {setting.key for setting in config.settings if setting.action == "add"}
-    known = [other for other in _known_keys(config) if other != key and other not in added]
-    if profile.system == "verl" and stock_value(easyr1 := load_profile("easyr1"), key.split(".")) is not ABSENT:
-        namesakes = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
-        twin = easyr1.overlay("compose")["verl_names"].get(key) or closest_key(key, namesakes)
-        if twin in known:
-            return f"it is EasyR1's key; did you mean `{twin}`?", twin, False
-        return "it is EasyR1's key; find the setting under verl's own name", None, False
+    known = [name for name in _known_keys(config) if name != key and name not in added]
+    if profile.uses_hydra and (other := other_system_with(key, profile)):
+        twin, own = counterpart(key, other, profile, known), profile.release["title"]
+        advice = f"did you mean `{twin}`?" if twin else f"find the setting under {own}'s own name"
+        return f"it is {other.release['title']}'s key; {advice}", twin, False
     if twin := closest_key(key, known):
         return f"did you mean `{twin}`?", twin, False
     return "remove it, or check that the code which reads it is in this launch", None, False
 
 
 def _known_keys(config: Config) -> Mapping[str, Any]:
-    if config.profile.system != "verl":
+    if not config.profile.uses_hydra:
         return config.values
     return {**flatten(stock_for_engine(config.profile, best_engine(config.profile, config.tree)).tree), **config.values}
 
 
 def _composing_has_warned(start: str, twin: str | None, config: Config) -> bool:
-    """It reports a file's near misses and other releases' keys, except in sections that name a class."""
-    section = stock_value(config.profile, start.split(".")[:-1])
+    """Composing reports a file's likely typos and other releases' keys, except in sections that name a class."""
+    outer = start.rpartition(".")[0]
+    section = default_value(config.profile, outer) if outer else default_tree(config.profile)
     if config.role != "trainer" or not isinstance(section, dict) or "_target_" in section:
         return False
     return twin in config.doubtful or explain_absence(start, config.profile) is not None

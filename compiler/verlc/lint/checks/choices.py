@@ -1,0 +1,114 @@
+"""Names that must come from a closed set."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from verlc.core.caching import per_run
+from verlc.core.diagnostics import Fix, Rule
+from verlc.core.suggest import closest
+from verlc.lint.checks.engine import run_checks
+from verlc.lint.codes import rule_named
+from verlc.lint.expression import full_path
+from verlc.lint.fault_table import ChoiceCheck, fault_table
+from verlc.lint.faults import MISSING_VALUE, BadValueError, UndecidableError, either, shown
+from verlc.lint.reader import Reader
+from verlc.lint.view import View
+from verlc.upstream.profiles import Profile
+
+UNKNOWN_CHOICE = Rule(
+    "unknown-choice",
+    "error",
+    """A value is not one of the names that upstream knows.
+
+    The key takes one of a closed set of names, such as the estimators in `verl/trainer/ppo/core_algos.py`, and this
+    release lacks the one given. Some names are looked up only at their first use, long after the models have loaded.
+    `verlc explain KEY` lists them.""",
+)
+
+
+def check(view: View) -> None:
+    run_checks(view, "choices", _check_choice)
+
+
+def _check_choice(entry: ChoiceCheck, reader: Reader) -> None:
+    path = full_path(entry["key"], reader)
+    profile = reader.view.config.profile
+    names = allowed_names(entry, profile)
+    try:
+        value = reader.read(path)
+    except BadValueError as fault:
+        if fault.rule is MISSING_VALUE and fault.key == reader.key(path):
+            fault.help = _listing(names)
+        raise
+    is_list = entry.get("each") and isinstance(value, list)
+    unknown = [item for item in (value if is_list else [value]) if not _is_allowed(item, names, entry)]
+    if profile.base:
+        unknown = [item for item in unknown if not _fork_may_know(profile, item)]
+    if unknown and not (entry.get("registry") and _loads_plugins(reader)):
+        which = entry.get("which", "upstream does not know")
+        complaint = f"{'holds' if is_list else 'is'} `{shown(unknown[0])}`, which {which}"
+        help, fix = _remedy(reader.key(path), value, unknown[0], names)
+        rule = rule_named(entry["rule"]) if "rule" in entry else UNKNOWN_CHOICE
+        raise BadValueError(rule, reader.key(path), complaint, help, fix)
+
+
+def _remedy(key: str, value: Any, wrong: Any, names: Sequence[Any]) -> tuple[str, Fix | None]:
+    if type(wrong) is int and all(type(name) is int for name in names):
+        nearest = [*[name for name in names if name < wrong][-1:], *[name for name in names if name > wrong][:1]]
+        return _listing(nearest), Fix("set", key, str(nearest[-1]))
+    if wrong == "None":
+        return f"`None` is only text to upstream, whose null is `null`; {_listing(names)}", None
+    meant = closest(shown(wrong), map(str, names))
+    if meant is None:
+        return _listing(names), None
+    fixed = meant
+    if isinstance(value, list) and wrong in value:
+        fixed = f"[{','.join(meant if item == wrong else shown(item) for item in value)}]"
+    return f"did you mean `{meant}`?", Fix("set", key, fixed, safe=shown(wrong).lower() == meant)
+
+
+def allowed_names(entry: ChoiceCheck, profile: Profile) -> list[Any]:
+    if "choice_set" not in entry:
+        return list(entry["of"])
+    extracted = profile.facts("choices").get(entry["choice_set"])
+    if extracted is None:  # A fork may lack the set.
+        raise UndecidableError
+    return [*extracted["values"], *entry.get("of", ())]
+
+
+@per_run
+def _mentions(root: Path, name: str) -> bool:
+    literals = [f"{quote}{name}{quote}".encode(errors="replace") for quote in "\"'"]
+    for file in (root / "verl").rglob("*.py"):
+        with suppress(OSError):
+            if file.is_file() and any(map(file.read_bytes().__contains__, literals)):
+                return True
+    return False
+
+
+def _fork_may_know(profile: Profile, name: Any) -> bool:
+    """Forks often test for a name of their own with a plain `==`, and list it nowhere."""
+    return isinstance(name, str) and (profile.root is None or _mentions(profile.root, name))
+
+
+def _is_allowed(value: Any, names: Sequence[str], entry: ChoiceCheck) -> bool:
+    if isinstance(value, str):
+        value = value.removesuffix(entry.get("suffix", ""))
+    return value in names or value in entry.get("tolerated", ())
+
+
+def _listing(names: Sequence[str]) -> str:
+    return f"use {either(f'`{name}`' for name in names)}"
+
+
+def _loads_plugins(reader: Reader) -> bool:
+    """Whether the job imports code of the user's that could add to a registry."""
+    config = reader.view.config
+    module = config.launch.module
+    if config.role != "trainer" and not (module.startswith("verl.") and module in config.profile.facts("entries")):
+        return True
+    plugins = fault_table(config.profile)["plugins"]
+    variables = {**config.launch.environment.variables, **config.launch.exports}
+    return any(map(variables.get, plugins["variables"])) or any(map(config.get, plugins["registries"]))

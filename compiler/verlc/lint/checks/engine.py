@@ -1,0 +1,91 @@
+"""Running one kind of check from `faults.toml` wherever it applies."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from verlc.lint.expression import expressions
+from verlc.lint.fault_table import Check, CheckGroup, check_groups, checks_in
+from verlc.lint.faults import OUT_OF_RANGE, AbsentError, BadValueError, UndecidableError
+from verlc.lint.reader import Reader
+from verlc.lint.view import CheckInfo, Node, View
+from verlc.upstream.config import Config
+from verlc.upstream.profiles import Profile
+
+_Entries = list[tuple[Check, str | None]]
+"""Each with the key that must differ from its default for the entry to matter, if there is one."""
+
+
+def run_checks(view: View, kind: str, check: Callable[[Any, Reader], None]) -> None:
+    """Call `check` with a new reader for each entry of this kind whose conditions hold."""
+    profile, origins = view.config.profile, view.config.origins
+    for group, info, candidates in _groups(profile, kind, checkers(view.config)):
+        entries = [e for e, key in candidates if key is None or (key in origins and origins[key].kind != "default")]
+        for node in _nodes(view, group) if entries else ():
+            view.running = info
+            built = node.context if node else ()
+            shared = context_if(group["when"], Reader(view, node, built)) if "when" in group else built
+            if shared is None:
+                continue
+            for entry in entries:
+                context = context_if(entry["when"], Reader(view, node, shared)) if "when" in entry else shared
+                if context is None:
+                    continue
+                view.running = info.with_severity(entry["severity"], profile) if "severity" in entry else info
+                try:
+                    check(entry, Reader(view, node, context))
+                except BadValueError as fault:
+                    if not (info.is_late and _proves_nothing(fault, kind)):
+                        view.reject(fault, context)
+                except UndecidableError:
+                    pass
+
+
+def _proves_nothing(fault: BadValueError, kind: str) -> bool:
+    """A late check does not follow upstream read by read, so upstream may never use a value that the check cannot."""
+    return isinstance(fault, AbsentError) or not (kind in ("types", "choices") or fault.rule is OUT_OF_RANGE)
+
+
+def context_if(condition: str | None, reader: Reader) -> tuple[str, ...] | None:
+    """The keys that make a condition true, or None if it is false or cannot be decided."""
+    try:
+        if condition is None or expressions(reader.view.config.profile)[condition].evaluate(reader):
+            return (*reader.seen, *reader.context)
+    except BadValueError as fault:
+        if not reader.view.running.is_late:
+            reader.view.reject(fault, reader.context)
+    except UndecidableError:
+        pass
+    return None
+
+
+def checkers(config: Config) -> tuple[str, ...]:
+    """The values of `by` that apply. Another entry point may replace what the trainer does, but shares the workers."""
+    if config.role == "trainer":
+        return "workers", "pool", "trainer"
+    return ("workers", "pool") if config.one_pool else ("workers",)
+
+
+@cache
+def _groups(profile: Profile, kind: str, checkers: tuple[str, ...]) -> list[tuple[CheckGroup, CheckInfo, _Entries]]:
+    groups, path = [], expressions(profile).path
+    for group in (group for group in check_groups(profile) if kind in group):
+        by = group.get("by", "workers" if "classes" in group else "trainer")
+        info = CheckInfo(group["source"], is_late=group.get("stage") == "training")
+        needs_change = info.is_late and kind in ("types", "choices", "ranges")
+        entries = (entry for entry in checks_in(group, kind) if entry.get("by", by) in checkers)
+        keyed = [(entry, path(entry["key"]) if needs_change else None) for entry in entries]
+        groups.append((group, info.with_severity(group.get("severity"), profile), keyed))
+    return groups
+
+
+def _nodes(view: View, group: CheckGroup) -> Sequence[Node | None]:
+    if "classes" not in group:
+        return (None,)
+    excluded, sections = view.instances.get(group.get("excluding", ""), ()), group.get("sections")
+    return [
+        node
+        for name in group["classes"]
+        for node in view.instances.get(name, ())
+        if (sections is None or node.key in sections) and node not in excluded
+    ]
