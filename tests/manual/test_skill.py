@@ -10,7 +10,7 @@ import yaml
 
 from tests.manual.pages import ROOT, SKILL, Page
 from tests.manual.project import ALWAYS, write
-from verlc.tools.explain.rules import declared_rules
+from verlc.lint.codes import known_codes
 from verlc.tools.explain.stock import find_key
 from verlc.tools.migrate.passage import CLASSES
 from verlc.upstream.profiles import load_profile, profile_ids
@@ -95,7 +95,7 @@ def test_the_keys_that_moved_fail_as_stated(verlc):
 def test_every_code_and_profile_exists():
     dashed = {span for page in SKILL for span in page.spans if re.fullmatch(r"[a-z]\w*(-[\w.]+)+", span)}
     assert len(dashed) > 15
-    assert dashed - {rule.code for rule in declared_rules()} - {*profile_ids(), *CLASSES} == set()
+    assert dashed - set(known_codes()) - {*profile_ids(), *CLASSES} == set()
 
 
 def test_every_starting_point_is_linted_strictly():

@@ -12,8 +12,8 @@ import click
 
 from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import json_option, print_json
-from verlc.cli.render import print_diagnostics, print_patch
-from verlc.cli.text import counted, print_assumptions, say
+from verlc.cli.render import print_assumptions, print_diagnostics, print_patch
+from verlc.cli.text import counted, say
 from verlc.core.errors import InputError
 from verlc.lint.codes import first_unknown
 from verlc.lint.runner import LintRun, Selection, sweep

@@ -1,20 +1,18 @@
-"""Diagnostics and patches, for people."""
+"""Diagnostics, assumptions and patches, for people."""
 
 import sys
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 from unicodedata import east_asian_width
 
 import click
 
-from verlc.cli.text import print_assumptions, printable, wants_colour
+from verlc.cli.text import printable, say, wants_colour
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position, Source
 from verlc.frontend.launch import Assumption
 from verlc.lint.results import line_at
 
-__all__ = ["assumption_json", "diagnostic_json", "position_json", "print_assumptions", "print_diagnostics"]  # forwarded
-
+_VARIABLES_SHOWN = 3
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 _EXCERPT_WIDTH = 160
 
@@ -31,28 +29,18 @@ def print_patch(diff: str) -> None:
     )
 
 
-# forwarded
-def diagnostic_json(diagnostic: Diagnostic, sources: Mapping[str, Source] | None = None) -> dict[str, Any]:
-    position = diagnostic.position
-    return {
-        "code": diagnostic.code,
-        "severity": diagnostic.severity,
-        "message": diagnostic.message,
-        **position_json(position),
-        "end_column": position and position.column + position.length,
-        "excerpt": position and line_at(position, sources or {}),
-        "keys": list(diagnostic.keys),
-        "help": diagnostic.help,
-    }
-
-
-def assumption_json(assumption: Assumption) -> dict[str, Any]:
-    return {"message": assumption.message, **position_json(assumption.position)}
-
-
-def position_json(position: Position | None) -> dict[str, Any]:
-    file, line, column, _ = position or (None, None, None, None)
-    return {"file": file, "line": line, "column": column}
+def print_assumptions(assumptions: Sequence[Assumption], err: bool = False, verbose: bool = False) -> None:
+    """A script can have dozens of `${X:-y}`, so those share a line unless `verbose`."""
+    unset = [] if verbose else [f"`{assumption.unset}`" for assumption in assumptions if assumption.unset]
+    lines = []
+    if len(unset) > 1:
+        more = f" and {len(unset) - _VARIABLES_SHOWN} more" if len(unset) > _VARIABLES_SHOWN else ""
+        lines.append(f"{', '.join(unset[:_VARIABLES_SHOWN])}{more} are unset, so their defaults apply (see --env)")
+        assumptions = [assumption for assumption in assumptions if not assumption.unset]
+    for message, position, _ in assumptions:
+        lines.append(f"{message} ({position.file}:{position.line})" if position else message)
+    for line in lines:
+        say(f"assumed: {line}", err=err, dim=True)
 
 
 def _diagnostic_text(diagnostic: Diagnostic, sources: Mapping[str, Source]) -> str:

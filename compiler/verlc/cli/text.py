@@ -1,13 +1,8 @@
 """Plain text for people."""
 
 import os
-from collections.abc import Sequence
 
 import click
-
-from verlc.frontend.launch import Assumption
-
-_VARIABLES_SHOWN = 3
 
 
 def printable(text: str) -> str:
@@ -32,17 +27,3 @@ def wants_colour() -> bool | None:
 
 def say(text: str, *, err: bool = False, dim: bool = False) -> None:
     click.echo(click.style(printable(text), dim=True) if dim else printable(text), err=err, color=wants_colour())
-
-
-def print_assumptions(assumptions: Sequence[Assumption], err: bool = False, verbose: bool = False) -> None:
-    """A script can have dozens of `${X:-y}`, so those share a line unless `verbose`."""
-    unset = [] if verbose else [f"`{assumption.unset}`" for assumption in assumptions if assumption.unset]
-    lines = []
-    if len(unset) > 1:
-        more = f" and {len(unset) - _VARIABLES_SHOWN} more" if len(unset) > _VARIABLES_SHOWN else ""
-        lines.append(f"{', '.join(unset[:_VARIABLES_SHOWN])}{more} are unset, so their defaults apply (see --env)")
-        assumptions = [assumption for assumption in assumptions if not assumption.unset]
-    for message, position, _ in assumptions:
-        lines.append(f"{message} ({position.file}:{position.line})" if position else message)
-    for line in lines:
-        say(f"assumed: {line}", err=err, dim=True)

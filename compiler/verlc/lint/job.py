@@ -25,8 +25,6 @@ from verlc.upstream.masking import mask_config, mask_launches, mask_reading, sca
 from verlc.upstream.profiles import Profile
 from verlc.upstream.targets import Surroundings, Target
 
-__all__ = ["Job", "Target", "load_job"]  # forwarded
-
 NO_LAUNCH = Rule(
     "no-launch",
     "error",
@@ -159,7 +157,7 @@ def load_job(
     """
     source = Source.read(input) if input is not None else None
     named = named_choice(profile, "chosen with --profile") if profile else from_comment(source)
-    surroundings = Surroundings(source, Project.around(input), named)
+    surroundings = Surroundings(source, Project.around(input), named, checks.check)
     is_script, reading = read_input(source, words, environment, module or (named and named.profile.module))
     reading.launches = _for_either_system(reading.launches, surroundings)
     reading.alternatives = _for_either_system(reading.alternatives, surroundings)

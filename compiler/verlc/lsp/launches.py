@@ -11,6 +11,7 @@ from verlc.core.errors import InputError
 from verlc.core.source import Position
 from verlc.frontend.launch import Environment, Launch, Word
 from verlc.frontend.project import Project
+from verlc.lint.checks import check
 from verlc.lint.job import Job
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.checking import names_a_profile
@@ -78,6 +79,6 @@ def _without_reading(buffer: Buffer) -> Choice | None:
     words = tuple(Word(text, Position(source.name, 1, 1)) for text in texts if "." in text)
     launch = Launch(load_profile(system).module, words, Environment(), str(Path.cwd()))
     try:
-        return from_comment(source) or detect(system, launch, source, Project.around(source.name))
+        return from_comment(source) or detect(system, launch, source, Project.around(source.name), check)
     except (InputError, UnreadableTreeError):
         return None  # A diagnostic says why.

@@ -14,7 +14,7 @@ from verlc.frontend.project import Project, started_from
 from verlc.upstream.compose import compose
 from verlc.upstream.compose.entries import system_of
 from verlc.upstream.config import Config
-from verlc.upstream.detect import Choice, _lint_check, detect
+from verlc.upstream.detect import Choice, detect
 from verlc.upstream.detect.choice import StartUpCheck
 from verlc.upstream.detect.trees import UnreadableTreeError, python_path
 from verlc.upstream.profiles import Profile
@@ -57,7 +57,7 @@ class Surroundings:
     project: Project
     named: Choice | None
     """The profile that an option or a comment names."""
-    check: StartUpCheck = _lint_check  # forwarded
+    check: StartUpCheck
 
     def target(self, launch: Launch, analysis: Reading) -> Target:
         system = system_of(launch)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from verlc.core.diagnostics import Rule
-from verlc.core.trees import ABSENT as ABSENT  # forwarded
-from verlc.core.trees import MISSING
+from verlc.core.trees import ABSENT, MISSING
 from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.frontend.omegaconf.expressions import ExpressionError, Joined, Lookup, ResolverCall, Uncommon, parse_text
 

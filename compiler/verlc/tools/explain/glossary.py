@@ -1,10 +1,11 @@
 """The written part of a key's explanation, from `glossary/`: its meaning, its changes of meaning and its twins."""
 
-from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 from verlc.core.files import bundled, parse_toml
+from verlc.upstream.key_table import matching_keys
+from verlc.upstream.profiles import newest_profiles
 
 
 class GlossaryEntry(NamedTuple):
@@ -70,16 +71,25 @@ def notes_on(keys: set[str], release: str) -> list[str]:
     return [note["text"] for note in _read("across")["notes"] if note["release"] == release and keys & {*note["keys"]}]
 
 
-def twin_rows() -> Iterator[tuple[str, Counterparts]]:
-    """Each of EasyR1's keys with verl's."""
-    for group in _read("across")["twins"]:
-        for key, twins in group["keys"].items():
-            yield key, Counterparts([twins] if isinstance(twins, str) else twins, group.get("trap"))
+@cache
+def twin_rows() -> list[tuple[str, Counterparts]]:
+    """Each key of the system `twins_of` with the other's: as `across.toml` lists it, or else from the key tables."""
+    across = _read("across")
+    listed = [
+        (key, Counterparts([twins] if isinstance(twins, str) else twins, group.get("trap")))
+        for group in across["twins"]
+        for key, twins in group["keys"].items()
+    ]
+    own, other = sorted(newest_profiles(), key=lambda profile: profile.system != across["twins_of"])
+    known = {key for key, _ in listed}
+    return listed + [
+        (key, Counterparts([twin], None)) for key, twin in matching_keys(own, other).items() if key not in known
+    ]
 
 
 def pair_for(keys: set[str], system: str) -> Counterparts | None:
     """`keys` are one setting's names over the releases."""
-    if system == "easyr1":
+    if system == _read("across")["twins_of"]:
         return next((pair for key, pair in twin_rows() if key in keys), None)
     rows = [(key, pair.trap) for key, pair in twin_rows() if keys & {*pair.keys}]
     return Counterparts([key for key, _ in rows], rows[0][1]) if rows else None

@@ -10,7 +10,6 @@ from verlc.lint.codes import all_rules, rule_named
 
 _FENCED = re.compile(r"^```(\S*)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 REPEATED = re.compile(r"\{\{(\S+) x (\d+)\}\}")
-declared_rules = all_rules  # forwarded
 
 
 @dataclass(frozen=True)

@@ -60,8 +60,8 @@ class StockKey(NamedTuple):
         return next((names for _, names in self.choice_checks(stages=[None, "setup"])), [])
 
     def choice_checks(
-        self, *_: str, stages: Sequence[str | None] = (None, "setup", "training")
-    ) -> Iterator[tuple[ChoiceCheck, list[Any]]]:  # forwarded
+        self, stages: Sequence[str | None] = (None, "setup", "training")
+    ) -> Iterator[tuple[ChoiceCheck, list[Any]]]:
         """The checks of this key's value, each with the names that it lists."""
         profile = self.config.profile
         for group in check_groups(profile):

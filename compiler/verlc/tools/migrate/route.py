@@ -8,8 +8,8 @@ from typing import Any, Literal, TypedDict, cast
 from verlc.core.errors import VerlcError
 from verlc.core.trees import moved_key
 from verlc.lint.expression import expressions
-from verlc.upstream.moved_keys import moved_keys
 from verlc.upstream.profiles import Profile, load_profile
+from verlc.upstream.profiles.history import renames_in
 from verlc.upstream.profiles.index import index_of
 
 KeyClass = Literal[
@@ -17,6 +17,8 @@ KeyClass = Literal[
 ]
 """From the least to the most important for a reader."""
 Table = Literal["up", "down", "both", "absent", "unpinned", "unlisted"]
+
+_renames_in = cache(renames_in)
 
 
 class MigrationEntry(TypedDict, total=False):
@@ -126,7 +128,8 @@ class Route:
         # Going up, an old name that is still accepted changes too. A key that returns in a later release does not.
         if has(key, there) if not self.is_upward else not has(key, there) and has(key, self._end):
             return key
-        pairs = [pair if self.is_upward else pair[::-1] for pair in _renames(self.release(step))]
+        renames = _renames_in(load_profile(self.release(step)))
+        pairs = [(old, new) if self.is_upward else (new, old) for old, new, _ in renames]
         for old, new in sorted(pairs, key=lambda pair: -len(pair[0])):
             if (moved := moved_key(key, old, new)) and (has(moved, there) or not has(key, here)):
                 return moved
@@ -135,12 +138,3 @@ class Route:
 
 def _migration(release: str) -> MigrationTable:
     return cast("MigrationTable", load_profile(release).overlay("migration"))
-
-
-@cache
-def _renames(release: str) -> list[tuple[str, str]]:
-    profile = load_profile(release)
-    changes = profile.overlay("renames").get("changes", ())
-    listed = [pair for change in changes for pair in change.get("renamed", {}).items()]
-    earlier = moved_keys(profile.previous) if profile.previous else {}
-    return [*listed, *(pair for pair in moved_keys(profile).items() if pair[0] not in earlier)]

@@ -27,7 +27,6 @@ _SWITCH = r"^([Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF|[Tt]rue|TRUE)$"
 # A structured config also converts text.
 _CONVERTED = {"number": r"|^[-+]?(inf|nan)$", "boolean": r"|^([YyNn]|[Ff]alse|FALSE|[0-9]+)$"}
 _SHORTEST_SHARED = 60
-_CHECKS = ("checks", "late")
 
 
 def config_schema(profile: Profile) -> Json:
@@ -50,11 +49,11 @@ class _Writer:
     def __init__(self, profile: Profile) -> None:
         self.profile, self.is_hydra = profile, profile.uses_hydra
         self.types: dict[str, Json] = {}
-        self._typing = profile.overlay("late").get("typing", {})
-        self._ignored = profile.overlay("ignored")
+        self._faults = profile.overlay("faults")
+        self._typing = self._faults.get("typing", {})
         self._read_early = _read_before_listed(profile) if self.is_hydra else {}
-        groups = (group for overlay in _CHECKS for group in profile.overlay(overlay)["checks"])
-        self._chosen = {entry["key"].rpartition(".")[2] for group in groups for entry in group.get("choices", ())}
+        groups = self._faults["checks"].values()
+        self._chosen = {key.rpartition(".")[2] for group in groups for key in group.get("choices", ())}
 
     def section(self, key: SchemaKey) -> Json:
         properties = {name: self._described(inner) for name, inner in key.inner.items()}
@@ -79,7 +78,7 @@ class _Writer:
     def _is_open(self, key: SchemaKey) -> bool:
         if key.is_open or not self.is_hydra or not key.path:
             return key.is_open and bool(key.path)
-        member, table = f"{key.dotted}.name", self._ignored["open"]
+        member, table = f"{key.dotted}.name", self._faults["open"]
         entry = entry_for(key.dotted, self.profile.system)
         is_listed = _among(member, table["keys"]) and not _among(member, table["except"])
         return is_listed or bool(entry and entry.is_map)
@@ -89,7 +88,7 @@ class _Writer:
         if not (self.is_hydra and key.path):
             return []
         read = reads_of(self.profile.base or self.profile).get(key.path[-1], ())
-        forwarded = self._ignored.get("forwarded", {}).get(key.dotted, ())
+        forwarded = self._faults.get("forwarded", {}).get(key.dotted, ())
         return sorted({"_target_", *read, *forwarded, *self._read_early.get(key.dotted, ())} - set(dir(dict)))
 
     def _plain_type(self, key: SchemaKey) -> Json:
@@ -122,10 +121,7 @@ class _Writer:
     def _choices(self, key: SchemaKey) -> Json:
         if key.path[-1] not in self._chosen:
             return {}
-        by_engine = [
-            [check for overlay in _CHECKS for check in StockKey(key.dotted, config).choice_checks(overlay)]
-            for config in key.configs
-        ]
+        by_engine = [list(StockKey(key.dotted, config).choice_checks()) for config in key.configs]
         checks = [check for found in by_engine for check in found]
         names = [name for _, listed in checks for name in listed]
         if not names or not all(isinstance(name, str) for name in names):

@@ -2,10 +2,7 @@
 
 import os
 import re
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from verlc.core.errors import InputError, SettingsError
 from verlc.core.source import Source
@@ -37,13 +34,7 @@ def from_comment(source: Source | None) -> Choice | None:
     return _named(found[1], Path(source.name).parent, place, f"named in the comment at {place}")
 
 
-def _lint_check(config: Any) -> Any:  # forwarded
-    return import_module("verlc.lint.checks" if find_spec("verlc.lint.checks") else "verlc.lint").check(config)
-
-
-def detect(
-    system: System, launch: Launch, source: Source | None, project: Project, check: StartUpCheck = _lint_check
-) -> Choice:
+def detect(system: System, launch: Launch, source: Source | None, project: Project, check: StartUpCheck) -> Choice:
     """The profile of `system` that the project's settings, source, pins or environment point to, or else a guess."""
     if choice := _from_settings(system, project) or trees.vendored(system, launch, project):
         return choice

@@ -9,8 +9,7 @@ from verlc.core.caching import per_run
 from verlc.core.errors import InputError
 from verlc.upstream.profiles.cache import cached_by_content
 from verlc.upstream.profiles.profile import Profile, bundled_profile
-from verlc.upstream.profiles.tree import NO_TREE_REMEDY, tree_at
-from verlc.upstream.profiles.tree import is_tree as is_tree  # forwarded
+from verlc.upstream.profiles.tree import NO_TREE_REMEDY, is_tree, tree_at
 
 
 @per_run

@@ -17,7 +17,7 @@ def match_release(extraction: Extraction) -> dict[str, Any]:
     base = _nearest(facts, is_partial=bool(extraction.unread))
     unread = _no_longer_maps(facts, base) | extraction.unread
     known = base.facts("syntax")
-    cited = known.keys() & set(_cited(base.overlay("checks")))
+    cited = known.keys() & set(_cited(base.overlay("faults")))
     changed = sorted(file for file in cited if extraction.syntax_of(file) != known[file])
     if not changed and not unread and _is_stock(facts, base):
         return {"base": base.id, "facts": None}
@@ -67,11 +67,12 @@ def _features(facts: Callable[[str], Any], uses_hydra: bool) -> Iterator[tuple[s
     yield from (("module", "verl", module) for module in facts("modules") if module.startswith("verl."))
 
 
-def _cited(node: Any) -> Iterator[str]:
-    if isinstance(node, Mapping) and isinstance(node.get("source"), str):
-        yield from node["source"].split(", ")
-    for child in node.values() if isinstance(node, Mapping) else node if isinstance(node, list) else ():
-        yield from _cited(child)
+def _cited(faults: Mapping[str, Any]) -> Iterator[str]:
+    """The files behind the checks that are made before training."""
+    for table in ("sections", "conversions", "checks"):
+        for entry in faults.get(table, {}).values():
+            if entry.get("stage") != "training":
+                yield from entry["source"].split(", ")
 
 
 def _is_stock(facts: Mapping[str, Any], base: Profile) -> bool:

@@ -43,8 +43,6 @@ class Profile:
 
     def overlay(self, name: str) -> Mapping[str, Any]:
         """`overlay/NAME.toml` on top of the previous release's. A release without the file has changed nothing."""
-        if name == "compose":  # forwarded
-            return {**self.release, "verl_names": self.release.get("counterparts")}
         if self.base:
             return self.base.overlay(name)
         if name not in self._parts:
