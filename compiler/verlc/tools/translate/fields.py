@@ -23,7 +23,10 @@ def list_entries(source: NormalisedJob, job: Raising, approximations: list[Class
     for each in approximations:
         if each.reason not in ours and each.key not in carried:
             about = each.target or next((s for s, keys in job.keys_of.items() if each.key in keys), each.key)
-            job.approximations.setdefault(about, _from_the_target(each.reason))
+            # A second approximation of one field goes by its upstream key, so that both are reported.
+            job.approximations.setdefault(
+                each.key if about in job.approximations else about, _from_the_target(each.reason)
+            )
     entries = [entry for each in own if (entry := _entry(source, job, each, theirs))]
     return [*entries, *_at_no_key(job, entries)]
 
