@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
 from typing import Any, NoReturn, TextIO
 
-DEMANDS = (signal.SIGINT, signal.SIGTERM)
+STOP_REQUESTS = (signal.SIGINT, signal.SIGTERM)
 # A closing terminal sends two hang-ups, and SIGTERM follows Slurm's warning, so none of these is a second signal.
-NOTICES = tuple(signal.Signals[name] for name in ("SIGHUP", "SIGUSR1", "SIGUSR2") if hasattr(signal, name))
-STOP_SIGNALS = (*DEMANDS, *NOTICES)
+WARNINGS = tuple(signal.Signals[name] for name in ("SIGHUP", "SIGUSR1", "SIGUSR2") if hasattr(signal, name))
+STOP_SIGNALS = (*STOP_REQUESTS, *WARNINGS)
 LAST_SAVE_SECONDS = 10.0
 
 _received: list[signal.Signals] = []
-_deferring: list[None] = []
+_deferrals: list[None] = []
 _saves: list[Callable[[], None]] = []
 _countdown: list[threading.Timer] = []
 
@@ -30,9 +30,11 @@ class Interrupt(KeyboardInterrupt):
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
     # `nohup` asks for hang-ups to be ignored.
-    heeded = [number for number in STOP_SIGNALS if number in DEMANDS or signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, _stop) for number in heeded}
-    stderr: Any = _OutlivingItsReader(sys.stderr)
+    handled = [
+        number for number in STOP_SIGNALS if number in STOP_REQUESTS or signal.getsignal(number) != signal.SIG_IGN
+    ]
+    previous = {number: signal.signal(number, _stop) for number in handled}
+    stderr: Any = _TolerantStream(sys.stderr)
     try:
         with redirect_stderr(stderr):
             yield
@@ -56,11 +58,11 @@ def raise_if_interrupted() -> None:
 def uninterrupted() -> Iterator[None]:
     """A first signal waits for the end of the block. A second one does not."""
     earlier = len(_received)
-    _deferring.append(None)
+    _deferrals.append(None)
     try:
         yield
     finally:
-        _deferring.pop()
+        _deferrals.pop()
     if len(_received) > earlier:
         raise_if_interrupted()
 
@@ -95,7 +97,7 @@ def abandon(message: str, status: int) -> NoReturn:
 
 @contextmanager
 def keeping_handlers() -> Iterator[None]:
-    """For libraries that install their own as they start."""
+    """Restore the signal handlers afterwards, for libraries that install their own as they start."""
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
         yield
@@ -107,8 +109,8 @@ def keeping_handlers() -> Iterator[None]:
 
 @contextmanager
 def shielding_children() -> Iterator[None]:
-    """A hang-up goes to the whole process group. Processes started here never take it, so they live to be saved."""
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, NOTICES)
+    """A hang-up goes to the whole process group. Processes started here never take it, so they can still save."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, WARNINGS)
     try:
         yield
     finally:
@@ -117,14 +119,14 @@ def shielding_children() -> Iterator[None]:
 
 def _stop(number: int, frame: object) -> None:
     _received.append(signal.Signals(number))
-    insists = number in DEMANDS and sum(one in DEMANDS for one in _received) > 1
-    if insists and _countdown and _countdown[0].ident is None:
+    is_second = number in STOP_REQUESTS and sum(one in STOP_REQUESTS for one in _received) > 1
+    if is_second and _countdown and _countdown[0].ident is None:
         _countdown[0].start()
-    elif insists or not _deferring:
+    elif is_second or not _deferrals:
         raise_if_interrupted()
 
 
-class _OutlivingItsReader:
+class _TolerantStream:
     """A stream whose terminal or `tee` may be gone, which must not fail the update that is being finished."""
 
     def __init__(self, stream: TextIO) -> None:

@@ -33,7 +33,7 @@ class Logger(Protocol):
     def close(self) -> None: ...
 
 
-class File:
+class FileLogger:
     """One line a step, in the form that upstream's file logger writes."""
 
     def __init__(self, recipe: Recipe, run: Path) -> None:
@@ -74,7 +74,7 @@ class Wandb:
 
         self._table: Any = wandb.Table
         name, config = recipe.name or run.name, _settings(recipe)
-        # It would keep the command line and all that is printed, ahead of the mask.
+        # It would keep the command line and all that is printed, with any secrets in them.
         settings = wandb.Settings(console="off", x_disable_meta=True)
         self._run = wandb.init(
             project=recipe.logging.project, name=name, group=run.name, dir=run, config=config, settings=settings
@@ -117,7 +117,7 @@ class Mlflow:
 
 
 def _mlflow_name(name: str) -> str:
-    """Data sources and a reward's keys get into names. The digest keeps two that are changed alike apart."""
+    """Data sources and a reward's keys get into names. The digest keeps a changed name unique."""
     name = name.replace("@", "_at_")
     parts = (re.sub(r"[^\w.\- :]|^\.\.|^\.?$", "_", part) for part in name.split("/"))
     fit = "/".join(parts)[:_LONGEST_MLFLOW_NAME]
@@ -130,7 +130,7 @@ class Swanlab:
 
         self._swanlab: Any = swanlab
         names = {"project": recipe.logging.project, "experiment_name": recipe.name or run.name}
-        # It would keep the command line and all that is printed, ahead of the mask.
+        # It would keep the command line and all that is printed, with any secrets in them.
         settings = self._swanlab.Settings(probe={"runtime": False}, terminal={"proxy_type": "none"})
         self._swanlab.init(**names, config=_settings(recipe), logdir=str(run / "swanlab"), settings=settings)
 
@@ -143,7 +143,7 @@ class Swanlab:
 
 
 LOGGERS: dict[str, Callable[[Recipe, Path], Logger]] = {
-    "file": File,
+    "file": FileLogger,
     "mlflow": Mlflow,
     "swanlab": Swanlab,
     "tensorboard": TensorBoard,
@@ -152,7 +152,7 @@ LOGGERS: dict[str, Callable[[Recipe, Path], Logger]] = {
 
 
 def _settings(recipe: Recipe) -> dict[str, Any]:
-    """A reward's arguments stay here, because they are where a judge's key would be."""
+    """A reward's arguments are left out, because a judge's key would be among them."""
     return without_secrets(recipe.model_dump(exclude={"reward": {"kwargs"}}), known_secrets())
 
 
@@ -160,13 +160,13 @@ def _as_text(samples: Samples) -> str:
     return "\n\n".join(f"input: {one.prompt}\noutput: {one.response}\nscore: {one.score:g}" for one in samples)
 
 
-def _obstacle(name: str) -> str | None:
+def _why_unusable(name: str) -> str | None:
     """Found without the network, and without asking anyone to type a key."""
     if name != "file" and not find_spec(name):
         return f"it is not installed; run `pip install '.[{name}]'` in a clone of verlc"
     prefix = name.upper()
-    stays_here = os.environ.get(f"{prefix}_MODE", "online") not in ("online", "cloud", "shared")
-    if name not in ("wandb", "swanlab") or stays_here or os.environ.get(f"{prefix}_API_KEY") or _has_login(name):
+    is_offline = os.environ.get(f"{prefix}_MODE", "online") not in ("online", "cloud", "shared")
+    if name not in ("wandb", "swanlab") or is_offline or os.environ.get(f"{prefix}_API_KEY") or _has_login(name):
         return None
     return f"it is not logged in; run `{name} login`, or set {prefix}_API_KEY or {prefix}_MODE=offline"
 
@@ -187,13 +187,13 @@ class Loggers:
         self._open: dict[str, Logger] = {}
         self._usable = []
         for name in filter(LOGGERS.__contains__, dict.fromkeys(recipe.logging.to)):
-            if obstacle := _obstacle(name):
-                warn(f"not logging to {name}: {obstacle}")
+            if reason := _why_unusable(name):
+                warn(f"not logging to {name}: {reason}")
             else:
                 self._usable.append(name)
 
     def start(self, run: Path) -> None:
-        """Call it after each rewind. Trackers drop a step that they have seen, so each begins anew, with the past."""
+        """Call it after each rewind. Trackers drop a step that they have seen, so each gets a new, complete run."""
         self.close()
         self._open = {}
         for name in self._usable:

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from verlc.recipe import Recipe
-from verlc_runtime.plan import plan_run
+from verlc.recipe.batches import count_run
 from verlc_runtime.runs.checkpoints import step_name, writing_checkpoint
 from verlc_runtime.runs.records import (
     FINAL,
@@ -40,7 +40,7 @@ def write_run(folder, iterations=12, *, groups=2, tokens=3, figures=None, score=
         "schedule": {"prompts_per_iteration": groups, "prompts_per_update": groups},
     }
     job = Recipe.model_validate(settings | dict(recipe))
-    plan = plan_run(job, groups * iterations)
+    plan = count_run(job, groups * iterations)
     identities = {name: {} for name in ("model", "data", "reward", "code", "environment")}
     start = {"run_id": folder.name, "status": "running", "started_at": now()}
     create_run(folder, Manifest(**start, plan=plan, recipe=job.model_dump(), **identities), {})

@@ -11,7 +11,7 @@ import pytest
 from tests.runtime.workspace import QUESTIONS, verl_row, write_jsonl
 from verlc_runtime import loggers
 from verlc_runtime.failures import WorkerLostError
-from verlc_runtime.steps.journal import Journal
+from verlc_runtime.trainer.checkpointing import CheckpointManager
 
 VALIDATED = "validation={data: [rows.jsonl], logged_samples: 1}"
 SCORE = "critic/score/mean"
@@ -75,15 +75,15 @@ def test_a_tracker_ends_with_each_step_once_as_it_was_replayed(workspace, verlc,
     write_jsonl("held.jsonl", [verl_row(text, data_source=name) for text, name in zip(QUESTIONS, sources, strict=True)])
     job = ["logging.to=[file, tensorboard, mlflow]", "validation.data=[held.jsonl]", "checkpoints.every=1"]
     if how == "restart":
-        save, losses = Journal.save_if_due, [WorkerLostError("a worker died")]
+        save, losses = CheckpointManager.save_if_due, [WorkerLostError("a worker died")]
 
         def lose_the_second_iteration(self):
             if self.position.iteration == 2 and losses:
-                self._is_whole = False
+                self._is_consistent = False
                 raise losses.pop()
             save(self)
 
-        monkeypatch.setattr(Journal, "save_if_due", lose_the_second_iteration)
+        monkeypatch.setattr(CheckpointManager, "save_if_due", lose_the_second_iteration)
     run = workspace.train(*job)
     if how == "resume":
         assert "missed step" not in verlc("train", "--resume-from", run.final.parent / "step-000002").stderr
@@ -100,6 +100,45 @@ def test_a_tracker_ends_with_each_step_once_as_it_was_replayed(workspace, verlc,
     assert sum(key.startswith("val-core/") for key in newest.data.metrics) == 5
 
 
+REPLAY = """
+import sys
+from pathlib import Path
+from verlc_runtime.loggers import Loggers
+from verlc_runtime.runs.inspection import recipe_of
+from verlc_runtime.runs.reading import read_manifest
+
+run = Path("r")
+recipe = recipe_of(run, read_manifest(run))
+logging = recipe.logging.model_copy(update={"to": sys.argv[1:]})
+loggers = Loggers(recipe.model_copy(update={"logging": logging}), sys.exit)
+for attempt in ("lost", "kept"):
+    loggers.start(run)
+    loggers.log(3, {attempt: 1.0, "critic/score/mean": 0.5})
+loggers.close()
+"""
+
+
+def test_wandb_and_swanlab_get_a_replayed_step_and_those_before_it(finished_run, tmp_path):
+    from swanlab.converter.wb.wbdatastore import WBDataStoreReader
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    run = shutil.copytree(finished_run.folder, tmp_path / "r")
+    command = [sys.executable, "-c", REPLAY, "wandb", "swanlab"]
+    done = subprocess.run(command, cwd=tmp_path, env={**os.environ, **STAY_HERE}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+    def newest(pattern):
+        (file,) = (file for file in run.glob(pattern) if b"kept" in file.read_bytes())
+        return file
+
+    with WBDataStoreReader() as reader:
+        reader.open(newest("wandb/offline-run-*/*.wandb"))
+        records = list(map(Record.FromString, iter(reader.scan, None)))
+    assert [record.history.step.num for record in records if record.HasField("history")] == [1, 2, 3]
+    # One record declares the column, and one holds each step.
+    assert newest("swanlab/run-*/*.swanlab").read_bytes().count(SCORE.encode()) >= 3
+
+
 @pytest.mark.parametrize("name", ["wandb", "swanlab"])
 def test_a_logger_without_a_login_is_reported_before_the_model_loads(workspace, name):
     shutil.copytree(workspace.model, "weightless", ignore=shutil.ignore_patterns("*.safetensors"))
@@ -109,7 +148,7 @@ def test_a_logger_without_a_login_is_reported_before_the_model_loads(workspace, 
 
 def test_a_missing_or_failing_logger_does_not_stop_the_run(workspace, monkeypatch):
     monkeypatch.setattr(loggers, "find_spec", lambda name: None)
-    monkeypatch.setattr(loggers.File, "log", lambda *given: 1 / 0)
+    monkeypatch.setattr(loggers.FileLogger, "log", lambda *given: 1 / 0)
     result = workspace.invoke("logging.to=[tensorboard, file]", options=["--json"])
     assert "not logging to tensorboard: it is not installed; run `pip install '.[tensorboard]'`" in result.stderr
     assert "file missed step 2: ZeroDivisionError" in result.stderr

@@ -6,26 +6,24 @@ import click
 
 from verlc.cli import data_check
 from verlc.cli.data_convert import convert
-from verlc.cli.output import counted, json_option, print_json, printable
+from verlc.cli.output import json_option, print_json
+from verlc.cli.text import counted, say
 from verlc.core.files import refuse_existing
-from verlc_runtime.data.samples import REWARD_PROFILES, sample_rows, write_rows
+from verlc_runtime.data.samples import TASKS, write_sample
 
 MOST_ROWS = 1_000_000
 
 
-@click.group("data", commands=[convert])
+@click.group("data", commands=[convert, data_check.command])
 def command() -> None:
     """Write sample data, convert a data set, or check it against a reward."""
-
-
-command.add_command(data_check.command)
 
 
 @command.command("sample")
 @click.option(
     "--reward-profile",
     "profile",
-    type=click.Choice(list(REWARD_PROFILES)),
+    type=click.Choice(list(TASKS)),
     default="target-length",
     show_default=True,
     help="The task, which decides the reward function.",
@@ -42,9 +40,8 @@ def sample(profile: str, rows: int, out: Path, overwrite: bool, as_json: bool) -
     """Write prompts in verl's layout, the same ones every time."""
     if not overwrite:
         refuse_existing([out])
-    write_rows(out, sample_rows(profile, rows))
-    reward = REWARD_PROFILES[profile].reward
+    result = write_sample(out, profile, rows)
     if as_json:
-        print_json({"path": str(out), "rows": rows, "reward_profile": profile, "reward_function": reward})
+        print_json(result)
     else:
-        click.echo(f"wrote {counted(rows, 'row')} to {printable(str(out))}\nscore them with {reward}")
+        say(f"wrote {counted(result.rows, 'row')} to {result.path}\nscore them with {result.reward_function}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ _WRITTEN, _READ = click.Choice(["verl", "easyr1"]), click.Choice(["verl", "easyr
 @click.command("convert")
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("--to", "target", type=_WRITTEN, required=True, help="The layout to write.")
-@click.option("--from", "source", type=_READ, help="The input's layout. Told from its columns if left out.")
+@click.option("--from", "source", type=_READ, help="The input's layout. By default, its columns decide.")
 @click.option(
     "--out", type=click.Path(path_type=Path), required=True, metavar="FILE", help="A .parquet or .jsonl file."
 )
@@ -36,23 +35,20 @@ _WRITTEN, _READ = click.Choice(["verl", "easyr1"]), click.Choice(["verl", "easyr
 @click.option("--keep-numbers", is_flag=True, help="Write an answer that is a number as one, and not as text.")
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
 @json_option
-def convert(
-    inputs: tuple[str, ...], out: Path, data_source: str | None, overwrite: bool, as_json: bool, **settings: Any
-) -> None:
+def convert(inputs: tuple[str, ...], out: Path, overwrite: bool, as_json: bool, **settings: Any) -> None:
     """Write a data set in verl's layout or EasyR1's.
 
     INPUT is a Parquet, JSONL, JSON, CSV or TSV file, or a folder or hub id with an optional @split.
     """
-    from verlc_runtime.data.convert import Conversion, convert_files
+    from verlc_runtime.data.convert import convert_data
 
     if not overwrite:
         refuse_existing([out])
     if settings.pop("no_answers"):
         settings["answer_key"] = None
-    name = Path(inputs[0]).stem if os.path.exists(inputs[0]) else inputs[0].partition("@")[0].partition(":")[0]
-    summary = convert_files(inputs, out, Conversion(data_source=data_source or name, **settings))
+    result = convert_data(inputs, out, **settings)
     if as_json:
-        print_json({"path": str(out), "layout": settings["target"], **summary._asdict()})
+        print_json(result)
     else:
-        images = f" with {counted(summary.images, 'image')}" if summary.images else ""
-        say(f"wrote {counted(summary.rows, 'row')}{images} to {out}, in the columns {', '.join(summary.columns)}")
+        images = f" with {counted(result.images, 'image')}" if result.images else ""
+        say(f"wrote {counted(result.rows, 'row')}{images} to {out}, in the columns {', '.join(result.columns)}")

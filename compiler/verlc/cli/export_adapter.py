@@ -64,31 +64,15 @@ def command(
     as_json: bool,
 ) -> None:
     """Export a run's weights as a PEFT adapter or a Hugging Face model."""
-    from verlc.tools.handoff.listing import WEIGHTS, check_target, replacing_folder, write_listing
-    from verlc_runtime.handoff import weights
+    from verlc.tools.handoff.listing import WEIGHTS, check_target
+    from verlc_runtime.handoff.export import export_weights
 
     check_target(out, WEIGHTS, overwrite)
-    run = open_run(folder, checkpoint, base, out)
-    model, has_critic = run.recipe.model, critic and run.recipe.active_critic is not None
-    is_adapter, warnings = model.lora is not None and not merge, []
-    started_from = {name: run.manifest.model.get(name) for name in ("path", "revision", "sha256")}
-    with replacing_folder(out) as partial, weights.unpacked(run, partial, has_critic):
-        weights.export_policy(run, partial, merge=merge, dtype=dtype)
-        if has_critic:
-            weights.export_critic(run, partial / weights.CRITIC, merge=merge, dtype=dtype)
-        if is_adapter and base:
-            started_from["path"] = str(run.base_folder)
-            weights.point_at_base(partial, str(started_from["path"]))
-        facts = {"kind": "adapter" if is_adapter else "model", "base_model": started_from, "run": run.origin}
-        listing = write_listing(partial, WEIGHTS, facts)
-    if is_adapter and model.config_overrides:
-        warnings.append("an adapter does not hold `model.config_overrides`: load the base with them, or use --merge")
+    result = export_weights(open_run(folder, checkpoint, base, out), out, merge=merge, dtype=dtype, with_critic=critic)
     if as_json:
-        print_json(
-            {"path": out, "critic": out / weights.CRITIC if has_critic else None, "warnings": warnings, **listing}
-        )
+        print_json(result)
         return
-    for warning in warnings:
+    for warning in result.warnings:
         say(f"warning: {warning}", err=True)
-    what = f"a PEFT adapter for {started_from['path']}" if is_adapter else "a Hugging Face model"
-    say(f"wrote {what} to {out}" + (f", and the critic to {out / weights.CRITIC}" if has_critic else ""))
+    what = f"a PEFT adapter for {result.base_model.path}" if result.kind == "adapter" else "a Hugging Face model"
+    say(f"wrote {what} to {out}" + (f", and the critic to {result.critic}" if result.critic else ""))

@@ -5,21 +5,28 @@ from __future__ import annotations
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from verlc.cli.output import json_option, print_json, printable
-from verlc_runtime.runs.figures import figure
+from verlc.cli.output import json_option, print_json
+from verlc.cli.text import printable
+from verlc.core.tables import aligned
+from verlc_runtime.runs.formatting import format_number as figure
 
 if TYPE_CHECKING:
     from verlc_runtime.runs.inspection import Inspection
-    from verlc_runtime.runs.samples import Sample
     from verlc_runtime.runs.summary import RunSummary
+    from verlc_runtime.runs.trajectories import Sample
 
-__all__ = ["HEADINGS", "command", "figure", "print_facts", "run_document"]
+__all__ = [
+    "HEADINGS",
+    "command",
+    "figure",
+    "print_facts",
+    "run_document",
+]  # forwarded
 
 HEADINGS = {
     "reward": "reward",
@@ -47,48 +54,37 @@ ROWS_SHOWN = 30
 def command(folder: Path, wanted: tuple[str, ...], verify: bool, strict: bool, as_json: bool) -> None:
     """Summarise, check and diagnose a finished or live run."""
     from verlc_runtime.runs.inspection import inspect_run
-    from verlc_runtime.runs.reading import RESTORE, find_run
-    from verlc_runtime.runs.samples import find_samples
+    from verlc_runtime.runs.reading import RESTORE
 
-    folder = find_run(folder)
     found = inspect_run(folder, by_digest=verify)
-    extremes, completed = {"best": found.best, "worst": found.worst}, found.run.status == "completed"
-    samples = [
-        sample
-        for name in wanted
-        for sample in (extremes[name] if name in extremes else find_samples(folder, completed, name))
-    ]
+    samples = found.samples(wanted)
     if as_json:
-        checked = {"checkpoints": list(map(asdict, found.checkpoints)), "diagnoses": list(map(asdict, found.symptoms))}
-        print_json({**run_document(found.run), **checked, "samples": [sample.fields() for sample in samples]})
+        print_json(found.result(samples))
     elif wanted:
         _print_samples(samples)
     else:
         _print_summary(found)
-    damage = [entry.damage for entry in found.checkpoints if entry.damage]
-    for message in damage:
+    for message in found.damage:
         click.echo(f"{click.style('error', fg='red', bold=True)}: {printable(message)}", err=True)
-    if damage:
+    if found.damage:
         click.echo(f"help: {RESTORE}, or replay from a sound checkpoint with `verlc train --resume`", err=True)
-    if damage or (strict and found.symptoms):
+    if found.damage or (strict and found.problems):
         sys.exit(1)
 
 
-def run_document(run: RunSummary) -> dict[str, Any]:
-    return {**asdict(run), "planned": run.planned.model_dump()}
+def run_document(run: RunSummary) -> RunSummary:  # forwarded
+    return run
 
 
 def print_facts(facts: Mapping[str, str]) -> None:
-    width = max(map(len, facts))
-    for label, text in facts.items():
-        click.echo(f"{click.style(label.ljust(width), bold=True)}  {printable(text)}")
+    click.echo("\n".join(aligned((click.style(label, bold=True), printable(text)) for label, text in facts.items())))
 
 
 def _print_summary(found: Inspection) -> None:
     from verlc_runtime.runs import tables
 
     run = found.run
-    print_facts(tables.facts(run))
+    print_facts(tables.overview(run))
     for table in [*tables.details(found, ROWS_SHOWN), *([tables.history(run, ROWS_SHOWN)] if run.history else [])]:
         click.echo()
         _print_table(table)
@@ -99,9 +95,9 @@ def _print_summary(found: Inspection) -> None:
     ):
         if len(entries) > ROWS_SHOWN:
             click.echo(f"{ROWS_SHOWN} of {len(entries)} {what} are shown; --json has them all")
-    for symptom in found.symptoms:
-        label = click.style(f"warning[{symptom.code}]", fg="yellow", bold=True)
-        click.echo(f"\n{label}: {printable(symptom.message)}\n  help: {printable(symptom.help)}")
+    for problem in found.problems:
+        label = click.style(f"warning[{problem.code}]", fg="yellow", bold=True)
+        click.echo(f"\n{label}: {printable(problem.message)}\n  help: {printable(problem.help)}")
 
 
 def _print_samples(samples: Sequence[Sample]) -> None:
@@ -121,8 +117,5 @@ def _one_line(text: str) -> str:
 
 
 def _print_table(table: Sequence[Sequence[str]]) -> None:
-    rows = [list(map(_one_line, row)) for row in table]
-    first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    for number, (label, *cells) in enumerate(rows):
-        line = "  ".join([label.ljust(first), *map(str.rjust, cells, others)])
-        click.secho(line, bold=number == 0)
+    heading, *lines = aligned([list(map(_one_line, row)) for row in table], right=range(1, len(table[0])))
+    click.echo("\n".join([click.style(heading, bold=True), *lines]))

@@ -52,7 +52,7 @@ def masked_stderr() -> Iterator[None]:
         return
     # For the rest of the process, since a traceback and a reward's exit handlers come after the run.
     real = os.fdopen(os.dup(2), "w", buffering=1, encoding=encoding, errors="backslashreplace")
-    # A process, so that the last words of a crash still come through; in its own session, so that it outlives Ctrl-C.
+    # A process, so that the output of a crash is still shown; in its own session, so that it outlives Ctrl-C.
     command = [sys.executable, "-c", f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import relay; relay()"]
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=real, start_new_session=True)
     assert child.stdin is not None

@@ -1,4 +1,4 @@
-"""Telling a credential from an ordinary value, by its name and by its looks.
+"""Telling a credential from an ordinary value, by its name and by its form.
 
 Training scripts are full of `prompt_key` and `max_token`, so most names count only if the value looks random.
 """
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from verlc.core.unknown import is_unknown
 
-_TELLING_NAME = (
+_CERTAIN_NAME = (
     r"(?i:(?:(?:api|access|secret|private|wandb|swanlab|openai)[_-]?key|secret|passw(?:or)?d"
     r"|(?:hf|hub|api|auth|access|github|bearer|session)[_-]token)s?(?:_id|_?\d+)?)$"
     r"|^(?:--token|[A-Z\d_]+_(?:PASS|PWD|[AS]K))$|(?i:(?:^|[_-])(?:authorization|cookie|passphrase))$"
@@ -21,12 +21,14 @@ _ENDING = (
 )
 _POSSIBLE_NAME = re.compile(f"{_ENDING}$")
 _NAME_ENDING = re.compile(rf"""{_ENDING}(?=\\?["']?\]?[ \t]*[=:]|[ \t]+[\w"'])""")
-_JOINT = r"""\\?["']?\]?[ \t]*(?P<sign>:[-=]|[=:]|)[ \t]*(?:["']?\$\{(?:\w+:?[-=]|oc\.env:\w+, *))?(?P<list>[\[(])?"""
+_ASSIGNMENT = (
+    r"""\\?["']?\]?[ \t]*(?P<sign>:[-=]|[=:]|)[ \t]*(?:["']?\$\{(?:\w+:?[-=]|oc\.env:\w+, *))?(?P<list>[\[(])?"""
+)
 _BARE = r"""(?:[^\s"'`$;&|<>(){}\[\],\\]|\\[^\w\n\r"'])"""
 # A bare value is judged by its start, or a line of `token=token=...` would be read once for each name in it.
 _VALUE = rf"""\$?'([^'$\n][^'\n]*)'|"((?:[^"$`\n\\]|\\.)+)"|\\?["']?({_BARE}{{1,128}})\\?["']?"""
 _SCHEME = r"""(?i)\\?["']?(?:basic|bearer|token|digest|negotiate|api-?key|key|bot) +(?=[\w+/=.~-]{6})"""
-_STAND_IN = (
+_DUMMY_VALUE = (
     r"(?i)(?:basic|bearer|token)(?: +(?:%s|\{\w*\})?)?"
     r"|null|none|true|false|empty|dummy|\?\?\?|~|[|>][-+]?|#|!!\w+|[x*._-]+|<.*>|(?:\w\w[_-])?x{3,}"
     r"|.*\b(?:your|todo|changeme)(?:\b|_).*|.*_here"
@@ -37,6 +39,12 @@ _SHAPES = {
     "API_KEY": ("sk-", r"(?<![\w-])(sk-(?:[a-z]+\d*-){0,3}[\w-]{0,40}[A-Za-z0-9]{16}[\w-]*)"),
     "GITHUB_TOKEN": ("ghp_", r"(ghp_\w{30,})"),
     "GITHUB_PAT": ("github_pat_", r"(github_pat_\w{30,})"),
+    "GITLAB_TOKEN": ("glpat-", r"(glpat-[\w-]{20,})"),
+    "GOOGLE_API_KEY": ("AIza", r"(AIza[\w-]{35,})"),
+    "SLACK_TOKEN": ("xox", r"(xox[abpr]-\d[\w-]{20,})"),
+    "PRIVATE_KEY": ("PRIVATE KEY", r"BEGIN [A-Z ]{0,12}PRIVATE KEY-----(?:\s|\\n)*(\w[\w+/=\s\\]{40,}[\w+/=])"),
+    "URL_CODE": ("code=", r"[?&]code=([\w%=-]{20,})"),
+    "REJECTED_KEY": ("key provided", r"key provided: ([\w-]{16,})"),
     "AWS_ACCESS_KEY_ID": ("AKIA", r"(AKIA[0-9A-Z]{16})"),
     "WANDB_API_KEY": (
         "login",
@@ -68,7 +76,7 @@ class Credential(NamedTuple):
 
 
 def credentials_in(text: str) -> Iterator[Credential]:
-    """Where a script, a YAML file or a message spells out a credential."""
+    """Where a script, a YAML file or a message contains a credential."""
     # Only ASCII is folded, so that offsets hold.
     folded = text.lower() if text.isascii() else "".join(c.lower() if c.isascii() else c for c in text)
     done = 0
@@ -94,7 +102,7 @@ def is_credential(name: str, value: str, *, in_prose: bool = False) -> bool:
     if looks_random(value):
         return True
     is_path = re.match(r"[.~]{0,2}/", value) is not None
-    return not in_prose and not is_path and re.search(_TELLING_NAME, name) is not None
+    return not in_prose and not is_path and re.search(_CERTAIN_NAME, name) is not None
 
 
 @lru_cache(maxsize=4096)
@@ -111,20 +119,20 @@ def looks_random(value: str) -> bool:
 
 
 def _could_be_real(value: str) -> bool:
-    return bool(value) and not is_unknown(value) and "${" not in value and not re.fullmatch(_STAND_IN, value[:200])
+    return bool(value) and not is_unknown(value) and "${" not in value and not re.fullmatch(_DUMMY_VALUE, value[:200])
 
 
 def _assigned(text: str, start: int, end: int) -> Iterator[Credential]:
     before = text[max(0, start - 100) : start].rpartition("\n")[2]
     lead = before.rstrip("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-")
     name = before[len(lead) :] + text[start:end]
-    joint = re.compile(_JOINT).match(text, end)
-    assert joint is not None
-    if joint["sign"] == ":":
+    assignment = re.compile(_ASSIGNMENT).match(text, end)
+    assert assignment is not None
+    if assignment["sign"] == ":":
         in_prose = lead.strip(" \t#-") != "" and not lead.rstrip().endswith(("{", ",", '"', "'", "."))
     else:
-        in_prose = not joint["sign"] and not name.startswith("--")
-    at = joint.end()
+        in_prose = not assignment["sign"] and not name.startswith("--")
+    at = assignment.end()
     if name.lower().endswith("authorization") and (scheme := re.compile(_SCHEME).match(text, at)):
         at, in_prose = scheme.end(), False
     while value := re.compile(_VALUE).match(text, at):
@@ -132,7 +140,7 @@ def _assigned(text: str, start: int, end: int) -> Iterator[Credential]:
         if is_credential(name, value[group], in_prose=in_prose) and not value[0].startswith("--"):
             rest = re.compile(f"{_BARE}*").match(text, value.end(group)) if group == 3 else None
             yield Credential(name, value.start(group), rest.end() if rest else value.end(group))
-        gap = re.compile(r"[, ]+").match(text, value.end()) if joint["list"] else None
+        gap = re.compile(r"[, ]+").match(text, value.end()) if assignment["list"] else None
         if gap is None:
             return
         at = gap.end()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from verlc.core.secrets import Secrets
+from verlc.core.trees import map_text
 
 _known = Secrets()
 _environment: dict[str, str] = {}
@@ -31,11 +32,7 @@ def redact(text: str) -> str:
 
 
 def redact_tree(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: redact_tree(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(redact_tree, value))
-    return redact(value) if isinstance(value, str) else value
+    return map_text(value, redact)
 
 
 def redact_samples(samples: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:

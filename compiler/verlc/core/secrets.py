@@ -19,8 +19,9 @@ _DISTINCTIVE_LENGTH = 6
 # With more secrets than this, one pass over a text beats a search for each.
 _FEW = 64
 _LONG_RUN = r"[A-Za-z0-9]{12,}"
-# Tables whose names are the user's own, so that only a value's looks can tell.
+# Tables whose names are the user's own, so that only a value's form shows that it is a secret.
 _OPEN_TABLES = r"(?:^|[._])(?:env_vars|headers|cookies|auth)\."
+_LONG_MIXED_WORD = r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w-]{0,12}[A-Za-z0-9]{20,}"
 WITHHELD = placeholder("withheld")
 
 
@@ -48,7 +49,7 @@ class Secrets:
         return dict(self._variables)
 
     def include(self, secrets: Mapping[str, str]) -> None:
-        """Also as a URL or a quoted string would spell each."""
+        """Learn these secrets, and the forms that they take in a URL or a quoted string."""
         from urllib.parse import quote, quote_plus, unquote
 
         for secret, name in secrets.items():
@@ -59,9 +60,9 @@ class Secrets:
                 self._add(form, self._variables[secret])
 
     def scan(self, text: str, *, certain: bool = False) -> None:
-        """With `certain`, only what looks random, or stands in a URL, is taken."""
+        """With `certain`, only what looks random, or is in a URL or an Authorization header, is taken."""
         for name, start, end in credentials_in(text):
-            if not certain or name == "URL_PASSWORD" or looks_random(text[start:end]):
+            if not certain or name.upper() in ("URL_PASSWORD", "AUTHORIZATION") or looks_random(text[start:end]):
                 self._learn(name, secret := text[start:end])
                 # The shell takes the backslashes out before the value goes anywhere.
                 self._add(re.sub(r"\\(\W)", r"\1", secret), self._variables[secret])
@@ -161,6 +162,9 @@ class Secrets:
 
 
 def _is_opaque(key: str, text: str) -> bool:
+    # A reward's arguments also hold commits and model names, so there only one long word of mixed case counts.
+    if "kwargs." in key and re.fullmatch(_LONG_MIXED_WORD, text) and looks_random(text):
+        return True
     if len(text) < 12 or not re.search(_OPEN_TABLES, key):
         return False
     return looks_random(text) and not is_unknown(text) and not re.search(r"^[.~]{0,2}/|://|\$", text)
@@ -187,11 +191,11 @@ def without_strays(text: str, needed: str) -> str:
     """Withhold each random-looking word that is not among what a job needs, such as a key in a comment."""
     kept = set(re.findall(_LONG_RUN, needed))
 
-    def judged(word: re.Match[str]) -> str:
+    def replacement(word: re.Match[str]) -> str:
         return (
             WITHHELD
             if any(run not in kept and looks_random(run) for run in re.findall(_LONG_RUN, word[0]))
             else word[0]
         )
 
-    return re.sub(r"""[^\s"'`=:,;#$()\[\]{}<>|&\\]{12,}""", judged, text)
+    return re.sub(r"""[^\s"'`=:,;#$()\[\]{}<>|&\\]{12,}""", replacement, text)

@@ -3,32 +3,30 @@
 import io
 import json
 import math
-import pickle
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal
 
+from verlc.assets.data.files import split_entry
 from verlc.core.errors import InputError
-from verlc.core.files import replacing
 from verlc.recipe.model import Data
-from verlc_runtime.data.examples import Example, example_of
+from verlc_runtime.data.examples import Example, ReadExample, example_of
 from verlc_runtime.data.files import Row, find_files, read_rows
 from verlc_runtime.data.images import image_bytes, resized
 from verlc_runtime.data.messages import Template
+from verlc_runtime.data.writing import write_rows
 from verlc_runtime.environment import require
 from verlc_runtime.failures import cause
 
-ROWS_IN_MEMORY = 256
-
-Record = dict[str, Any]
+OutputRow = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Conversion:
-    target: str
+    target: Any
+    """`verl` or `easyr1`."""
     data_source: str
     source: str | None = None
     prompt_key: str = "prompt"
@@ -43,54 +41,65 @@ class Conversion:
     keep_numbers: bool = False
 
 
-class Summary(NamedTuple):
+@dataclass(frozen=True)
+class ConvertedData:
+    path: str
+    layout: Literal["verl", "easyr1"]
     rows: int
     images: int
     columns: list[str]
 
 
-def convert_files(entries: Sequence[str], out: Path, conversion: Conversion) -> Summary:
-    writers = {".parquet": _write_parquet, ".jsonl": _write_lines}
-    if out.suffix.lower() not in writers:
-        raise InputError(f"cannot tell which format {out} should have", "end its name with .parquet or .jsonl")
+SCHEMAS = {"data-convert": ("Converted data", ConvertedData)}
+
+
+def convert_data(entries: Sequence[str], out: Path, *, data_source: str | None, **settings: Any) -> ConvertedData:
+    """`settings` are the other fields of `Conversion`."""
+    source = split_entry(entries[0])[0]
+    name = Path(source).stem if os.path.exists(source) else source.partition(":")[0]
+    return convert_files(find_files(entries), out, Conversion(data_source=data_source or name, **settings))
+
+
+def convert_files(
+    sources: Sequence[str | Path], out: Path, conversion: Conversion, read: ReadExample = example_of
+) -> ConvertedData:
     if conversion.target != "easyr1" and (conversion.pack or conversion.join_messages):
         raise InputError("--pack and --join-messages shape EasyR1's layout", "leave them out, or pass --to easyr1")
     if (conversion.min_pixels or 0) > (conversion.max_pixels or math.inf):
         raise InputError("--min-pixels is above --max-pixels", "lower the one, or raise the other")
-    template, files = Template(conversion.template), find_files(entries)
+    template, files = Template(conversion.template), list(map(Path, sources))
     keys = {name: getattr(conversion, name) for name in ("prompt_key", "answer_key", "image_key")}
     if "" in keys.values():
         raise InputError("a column's name is empty", "check --prompt-key, --answer-key and --image-key")
     image_dir = str(conversion.image_dir) if conversion.image_dir else None
-    data = Data(train=list(entries), image_dir=image_dir, **keys)
+    data = Data(train=list(map(str, files)), image_dir=image_dir, **keys)
     layouts = {name: data.model_copy(update={"layout": name}) for name in ("verl", "easyr1", "columns")}
     if out.exists() and any(map(out.samefile, files)):
         raise InputError(f"{out} is an input, so it cannot be the output", "choose another --out")
     counts, columns = {"rows": 0, "images": 0}, dict[str, None]()
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[OutputRow]:
         for index, row in enumerate(row for file in files for row in read_rows(file)):
             layout = conversion.source or ("verl" if row.columns.get("reward_model") else "columns")
-            record = _record(row, example_of(row, layouts[layout], template), index, conversion)
+            record = _record(row, read(row, layouts[layout], template), index, conversion)
             counts.update(rows=index + 1, images=counts["images"] + len(record.get("images", ())))
             columns.update(dict.fromkeys(record))
             yield record
         if not counts["rows"]:
-            raise InputError(f"there are no rows in {', '.join(entries)}", "name files that hold your prompts")
+            raise InputError(f"there are no rows in {', '.join(data.train)}", "name files that hold your prompts")
 
-    with replacing(out) as temporary:
-        writers[out.suffix.lower()](records(), temporary, out)
-    return Summary(**counts, columns=list(columns))
+    write_rows(out, records())
+    return ConvertedData(str(out), conversion.target, **counts, columns=list(columns))
 
 
-def _record(row: Row, example: Example, index: int, conversion: Conversion) -> Record:
-    messages = [{"role": each["role"], "content": each["content"]} for each in example.messages]
+def _record(row: Row, example: Example, index: int, conversion: Conversion) -> OutputRow:
+    messages = [{"role": one["role"], "content": one["content"]} for one in example.messages]
     images, truth = _images(row, example, conversion), example.ground_truth
     extra, source = example.extra_info, example.data_source or conversion.data_source
     # Upstream's scorers compare text, and Parquet would turn 2 into 2.0 beside a 2.5.
     if isinstance(truth, int | float) and not (isinstance(truth, bool) or conversion.keep_numbers):
         truth = str(truth)
-    record: Record
+    record: OutputRow
     if conversion.target == "verl":
         reward = {"style": "rule", "ground_truth": truth}
         record = {
@@ -106,7 +115,7 @@ def _record(row: Row, example: Example, index: int, conversion: Conversion) -> R
     return {**record, "images": images} if images else record
 
 
-def _one_prompt(row: Row, conversion: Conversion, messages: list[Record]) -> str:
+def _one_prompt(row: Row, conversion: Conversion, messages: list[OutputRow]) -> str:
     roles = [message["role"] for message in messages]
     if roles != ["user"] and not conversion.join_messages:
         raise row.fault(
@@ -117,7 +126,7 @@ def _one_prompt(row: Row, conversion: Conversion, messages: list[Record]) -> str
     return "\n\n".join(message["content"] for message in messages)
 
 
-def _images(row: Row, example: Example, conversion: Conversion) -> list[Record]:
+def _images(row: Row, example: Example, conversion: Conversion) -> list[OutputRow]:
     if example.images:
         require("converting images", "pillow")
     stored = []
@@ -141,35 +150,3 @@ def _fitted(content: bytes, conversion: Conversion) -> bytes:
     buffer = io.BytesIO()
     result.convert("RGB").save(buffer, "PNG")
     return buffer.getvalue()
-
-
-def _write_lines(records: Iterable[Record], temporary: Path, out: Path) -> None:
-    with temporary.open("w", encoding="utf-8") as file:
-        for record in records:
-            if "images" in record:
-                raise InputError(f"{out} cannot hold the rows' images", "end its name with .parquet")
-            file.write(json.dumps(record, default=str) + "\n")
-
-
-def _write_parquet(records: Iterator[Record], temporary: Path, out: Path) -> None:
-    """Any row may add a column or settle a type, so the rows wait on disk until the schema is known."""
-    require(f"writing {out}", "pyarrow")
-    import pyarrow
-    import pyarrow.parquet
-
-    with tempfile.TemporaryFile(dir=temporary.parent) as waiting:
-        try:
-            schema, batches = pyarrow.schema([]), 0
-            while batch := list(islice(records, ROWS_IN_MEMORY)):
-                own = pyarrow.schema(pyarrow.array(batch).type)
-                schema, batches = pyarrow.unify_schemas([schema, own], promote_options="permissive"), batches + 1
-                pickle.dump(batch, waiting)
-            waiting.seek(0)
-            with pyarrow.parquet.ParquetWriter(temporary, schema) as writer:
-                for _ in range(batches):
-                    # EasyR1 takes the length of every row's images.
-                    rows = [{"images": [], **record} for record in pickle.load(waiting)]
-                    writer.write_table(pyarrow.Table.from_pylist(rows, schema))
-        except (pyarrow.ArrowException, OverflowError, UnicodeError) as error:
-            remedy = "give each column one type in all rows, or write .jsonl"
-            raise InputError(f"the rows do not fit one Parquet table in {out}: {cause(error)}", remedy) from None

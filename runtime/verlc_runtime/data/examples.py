@@ -1,17 +1,17 @@
 """Reading rows of any layout as chat messages with a ground truth."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from verlc.assets.data.columns import ANSWER_COLUMNS, decoded, find_column, is_blank, tool_column
+from verlc.assets.data.columns import ANSWER_COLUMNS, decoded, find_column, is_blank, is_chat, tool_column
 from verlc.assets.data.numbers import plain
 from verlc.core.errors import InputError
 from verlc.core.suggest import closest
-from verlc.recipe.model import BUILT_IN_REWARDS, Data, Reward
+from verlc.recipe.model import Data
 from verlc_runtime.data.files import Origin, Row, count_rows, read_rows
 from verlc_runtime.data.images import ImageSource, image_sources
 from verlc_runtime.data.messages import (
@@ -48,31 +48,7 @@ class Example:
         return "\n".join(f"{message['role']}: {message['content']}" for message in self.messages)
 
 
-def needs_answers(reward: Reward) -> bool:
-    is_built_in = reward.function in BUILT_IN_REWARDS or reward.function.startswith("pkg://verlc_runtime.rewards.")
-    return is_built_in and not reward.model
-
-
-def read_examples(
-    data: Data, files: Sequence[Path], max_rows: int | None, *, needs_answers: bool = False
-) -> Iterator[Example]:
-    """One at a time, in the files' order."""
-    template = Template(data.prompt_template)
-    rows: Iterator[Row] = (row for file in files for row in read_rows(file))
-    if max_rows and data.shuffle and max_rows < (count := sum(map(count_rows, files))):
-        chosen = set(random.Random(derive_seed(data.seed, "rows")).sample(range(count), max_rows))
-        rows = (row for index, row in enumerate(rows) if index in chosen)
-    row = None
-    for row in islice(rows, max_rows):
-        example = example_of(row, data, template)
-        if needs_answers and example.ground_truth in (None, [], {}):
-            raise InputError(
-                f"{row.origin} has no answer, and a built-in reward needs one",
-                "fill it in, remove the row, name its column in `data.answer_key`, or use a reward of your own",
-            )
-        yield example
-    if row is None:
-        raise InputError(f"there are no rows in {', '.join(map(str, files))}", "name files that hold your prompts")
+ReadExample = Callable[[Row, Data, Template], Example]
 
 
 def example_of(row: Row, data: Data, template: Template) -> Example:
@@ -86,10 +62,10 @@ def example_of(row: Row, data: Data, template: Template) -> Example:
     truth = _ground_truth(row, answer_key)
     taken = (prompt_key, answer_key, data.image_key, "data_source", "extra_info")
     others = {name: cell for name, cell in row.columns.items() if name not in taken}
-    # verl and EasyR1 read one column, and an imported job must get their prompt. An instruction is never whole.
-    is_upstreams = answer_key == "reward_model" if data.layout == "verl" else data.layout == "easyr1" and chat is None
-    is_spread = not is_upstreams or find_column([prompt_key], "instruction")
-    parts = {name: cell for name, cell in others.items() if is_spread and name not in template.variables}
+    # verl and EasyR1 read one column, and so must an imported job. But an `instruction` always needs its `input`.
+    is_one_column = answer_key == "reward_model" if data.layout == "verl" else data.layout == "easyr1" and not chat
+    joins_columns = not is_one_column or find_column([prompt_key], "instruction")
+    parts = {name: cell for name, cell in others.items() if joins_columns and name not in template.variables}
     if chat is None:
         prompt = template.wrap(row, whole_prompt(row, prompt_key, parts, truth))
         messages = [*earlier_turns(row, parts), {"role": "user", "content": prompt}]
@@ -127,11 +103,13 @@ def _answer_column(row: Row, data: Data) -> str | None:
 
 
 def _ground_truth(row: Row, key: str | None) -> Any:
-    truth = row.columns[key] if key else None
+    truth: Any = row.columns[key] if key else None
     if key == "reward_model":
         if not isinstance(nested := decoded(truth), dict) or "ground_truth" not in nested:
             raise row.fault(key, "expected an object with `ground_truth`", "add it")
         truth = nested["ground_truth"]
+    elif is_chat(truth):
+        truth = truth[-1].get("content", truth[-1].get("value"))  # As in TRL's `completion` column.
     return None if is_blank(truth) else plain(truth)
 
 
@@ -152,3 +130,27 @@ def _refuse_other_media(row: Row, image_key: str) -> None:
         # Hugging Face datasets store a picture or a clip as `bytes` and `path`, under any column name.
         if (name in MEDIA_COLUMNS and value) or (isinstance(first, dict) and first.keys() == {"bytes", "path"}):
             raise row.fault(name, "it holds images, videos or audio", TEXT_AND_IMAGES)
+
+
+def read_examples(
+    data: Data,
+    files: Sequence[Path],
+    max_rows: int | None,
+    read: ReadExample = example_of,
+    **_: Any,  # forwarded: **_
+) -> Iterator[Example]:
+    """One at a time, in the files' order."""
+    template = Template(data.prompt_template)
+    rows: Iterator[Row] = (row for file in files for row in read_rows(file))
+    if max_rows and data.shuffle and max_rows < (count := sum(map(count_rows, files))):
+        chosen = set(random.Random(derive_seed(data.seed, "rows")).sample(range(count), max_rows))
+        rows = (row for index, row in enumerate(rows) if index in chosen)
+    row = None
+    for row in islice(rows, max_rows):
+        yield read(row, data, template)
+    if row is None:
+        raise InputError(f"there are no rows in {', '.join(map(str, files))}", "name files that hold your prompts")
+
+
+def needs_answers(reward: object) -> bool:  # forwarded
+    return False

@@ -9,10 +9,19 @@ from typing import Any
 from jinja2 import TemplateSyntaxError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from verlc.assets.data.columns import CHOICE_COLUMNS, CONTEXT_COLUMNS, SYSTEM_COLUMNS, decoded, find_column, is_blank
+from verlc.assets.data.columns import (
+    CHOICE_COLUMNS,
+    CONTEXT_COLUMNS,
+    SYSTEM_COLUMNS,
+    decoded,
+    find_column,
+    is_blank,
+    lettered_choices,
+)
 from verlc.assets.data.numbers import plain
+from verlc.assets.data.text_rows import reading
 from verlc.core.errors import InputError
-from verlc_runtime.data.files import Row, read_text
+from verlc_runtime.data.files import Row
 from verlc_runtime.data.images import PLACEHOLDER
 from verlc_runtime.failures import cause
 
@@ -34,7 +43,8 @@ class Template:
         if file is None:
             return
         path = Path(file).expanduser()
-        text, sandbox = read_text(path), ImmutableSandboxedEnvironment()
+        with reading(path):
+            text, sandbox = path.read_text(encoding="utf-8-sig"), ImmutableSandboxedEnvironment()
         try:
             self.variables = meta.find_undeclared_variables(sandbox.parse(text))
             self._template = sandbox.from_string(text.strip())
@@ -93,7 +103,7 @@ def _part_text(part: Any) -> str | None:
 
 
 def whole_prompt(row: Row, key: str, others: dict[str, Any], answer: Any) -> str:
-    """The text in `key`, with the parts of the question that the `others` of its columns hold."""
+    """The text in `key`, with the parts of the question that are in `others`, the row's other columns."""
     prompt = str(row.columns[key])
 
     def parts(*names: str) -> list[str]:
@@ -104,8 +114,15 @@ def whole_prompt(row: Row, key: str, others: dict[str, Any], answer: Any) -> str
         texts = [prompt, *parts("input", *CONTEXT_COLUMNS)]
     else:
         texts = [*(part for part in parts(*CONTEXT_COLUMNS) if part not in prompt), prompt]
+        # An `input` that is not text is a test case, and is for the reward.
+        if (name := find_column(others, "input")) and isinstance(others[name], str):
+            texts += [part for part in parts("input") if part not in prompt]
     if (name := find_column(others, *CHOICE_COLUMNS)) and not is_blank(others[name]):
-        texts.append(_choices(row, name, prompt, answer))
+        texts.append(_choices(row, name, decoded(others[name]), prompt, answer))
+    # Columns named `A` and `B` are choices only if the answer is one of those letters.
+    elif (columns := lettered_choices(others)) and (columns["A"] != "A" or str(answer) in columns):
+        cells = {letter: plain(others[name]) for letter, name in columns.items() if not is_blank(others[name])}
+        texts.append(_choices(row, columns["A"], cells, prompt, answer))
     return "\n\n".join(filter(None, texts))
 
 
@@ -115,9 +132,9 @@ def _text(row: Row, name: str) -> str:
     return str(plain(cell))
 
 
-def _choices(row: Row, name: str, prompt: str, answer: Any) -> str:
+def _choices(row: Row, name: str, cell: Any, prompt: str, answer: Any) -> str:
     """One a line, labelled unless the answer is a choice's own text. Nothing if the prompt has them already."""
-    choices = plain(decoded(row.columns[name]))
+    choices = plain(cell)
     if isinstance(choices, dict) and choices.keys() == {"label", "text"}:
         choices = dict(zip(choices["label"], choices["text"], strict=False))
     if isinstance(choices, list) and len(choices) <= len(ascii_uppercase):
@@ -127,19 +144,26 @@ def _choices(row: Row, name: str, prompt: str, answer: Any) -> str:
     if any(len(str(label)) > 1 for label in choices):
         return ""  # Settings for the reward, which happen to be called `options`.
     texts = {str(label): str(text) for label, text in choices.items() if text is not None}
-    if all(text in prompt for text in texts.values()):
+    if _lists_choices(prompt, texts):
         return ""
     if answer is None or str(answer) in texts:
         is_labelled = all(re.match(rf"\(?{re.escape(label)}[.):]", text) for label, text in texts.items())
         return "\n".join(text if is_labelled else f"{label}. {text}" for label, text in texts.items())
-    if str(answer) in texts.values() and not isinstance(answer, int):
-        return "\n".join(texts.values())
+    is_in_prompt = all(text in prompt for text in texts.values())
+    if is_in_prompt or (str(answer) in texts.values() and not isinstance(answer, int)):
+        return "" if is_in_prompt else "\n".join(texts.values())
     problem = f"the answer {answer!r} is neither a choice's letter nor its text, so verlc cannot tell how to show them"
     raise row.fault(name, problem, USE_A_TEMPLATE)
 
 
+def _lists_choices(prompt: str, choices: dict[str, str]) -> bool:
+    """A question may name its choices in passing, as "Is 3 or 5 larger?" does. That does not show their letters."""
+    has_labels = all(re.search(rf"(?<!\w){re.escape(label)}\s*[.):\]]", prompt, re.IGNORECASE) for label in choices)
+    return has_labels and all(text in prompt for text in choices.values())
+
+
 def earlier_turns(row: Row, others: dict[str, Any]) -> list[Message]:
-    """What the `others` of a row's columns put before its prompt: a system message, and Alpaca's `history`."""
+    """The messages that the row's other columns put before its prompt: a system message, and Alpaca's `history`."""
     turns = []
     if (name := find_column(others, *SYSTEM_COLUMNS)) and not is_blank(others[name]):
         turns.append({"role": "system", "content": _text(row, name)})

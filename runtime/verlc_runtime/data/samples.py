@@ -1,14 +1,12 @@
 """Small made-up data sets in verl's layout, each scored by a reward in `verlc_runtime.rewards`."""
 
-import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from verlc.core.errors import InputError
-from verlc.core.files import replacing, write_text
-from verlc_runtime.environment import require
+from verlc_runtime.data.writing import write_rows
+
+__all__ = ["write_rows"]  # forwarded
 
 TOPICS = (
     "a lighthouse",
@@ -38,17 +36,20 @@ def _addition(index: int) -> tuple[str, str]:
     return f"What is {a} + {b}?", str(a + b)
 
 
+TASKS = {"target-length": _target_length, "addition": _addition}
+"""By the name of the built-in reward: the function that gives a row's question and ground truth."""
+
+
 @dataclass(frozen=True)
-class RewardProfile:
-    task: Callable[[int], tuple[str, str]]
-    """The question and the ground truth of a row."""
-    reward: str
+class SampleData:
+    path: str
+    rows: int
+    reward_profile: str
+    reward_function: str
+    """The value for `reward.function`."""
 
 
-REWARD_PROFILES = {
-    "target-length": RewardProfile(_target_length, "pkg://verlc_runtime.rewards.target_length:compute_score"),
-    "addition": RewardProfile(_addition, "pkg://verlc_runtime.rewards.addition:compute_score"),
-}
+SCHEMAS = {"data-sample": ("Sample data", SampleData)}
 
 
 def sample_rows(profile: str, count: int) -> list[dict[str, Any]]:
@@ -59,18 +60,12 @@ def sample_rows(profile: str, count: int) -> list[dict[str, Any]]:
             "reward_model": {"style": "rule", "ground_truth": ground_truth},
             "extra_info": {"index": index},
         }
-        for index, (question, ground_truth) in enumerate(map(REWARD_PROFILES[profile].task, range(count)))
+        for index, (question, ground_truth) in enumerate(map(TASKS[profile], range(count)))
     ]
 
 
-def write_rows(path: Path, rows: list[dict[str, Any]]) -> None:
-    if path.suffix == ".jsonl":
-        write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
-    elif path.suffix == ".parquet":
-        require(f"writing {path}", "pyarrow")
-        import pyarrow.parquet
+def write_sample(out: Path, profile: str, count: int) -> SampleData:
+    from verlc_runtime.rewards.built_in import built_in_reference  # It loads pydantic, which `--help` does not need.
 
-        with replacing(path) as temporary:
-            pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), temporary)
-    else:
-        raise InputError(f"cannot tell which format {path} should have", "end its name with .parquet or .jsonl")
+    write_rows(out, sample_rows(profile, count))
+    return SampleData(str(out), count, profile, built_in_reference(profile))

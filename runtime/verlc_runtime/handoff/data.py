@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from verlc.assets.data.files import MissingDataError
 from verlc.core.errors import InputError, VerlcError
 from verlc.recipe.model import Data
 from verlc_runtime.data.convert import Conversion, convert_files
-from verlc_runtime.data.examples import needs_answers
-from verlc_runtime.data.files import MissingDataError, find_files
+from verlc_runtime.data.examples import example_of
+from verlc_runtime.data.reader import DataReader
 from verlc_runtime.handoff.source import SavedRun
 from verlc_runtime.identity import file_digest
+from verlc_runtime.rewards.built_in import is_built_in
 
 NAME_OTHER_DATA = "put the original back, or choose the data with --set data.train=FILE and --set validation.data=FILE"
 
@@ -26,9 +28,10 @@ def export_data(
     is_own: bool,
 ) -> int:
     """Gives the number of rows. If the entries are the run's own, their files must be those that it read."""
+    legacy = is_own and run.manifest.has_legacy_data
+    reader = DataReader(run.recipe, run.warn, legacy=legacy)
     try:
-        by_split = not is_own or "by_split" in run.manifest.data
-        files = find_files(list(map(run.located, entries)) if is_own else entries, by_split=by_split)
+        files = reader.files(map(run.located, entries) if is_own else entries)
     except MissingDataError as error:
         raise InputError(error.message, NAME_OTHER_DATA) from None
     template, images = (Path(run.located(name)) if name else None for name in (data.prompt_template, data.image_dir))
@@ -44,7 +47,7 @@ def export_data(
         image_dir=images or run.home,
         pack=pack,
         join_messages=join,
-        keep_numbers=not needs_answers(run.recipe.reward),
+        keep_numbers=not is_built_in(run.recipe.reward),
         **data.model_dump(include={"prompt_key", "answer_key", "image_key", "min_pixels", "max_pixels"}),
     )
-    return convert_files(list(map(str, files)), out, conversion).rows
+    return convert_files(files, out, conversion, reader.example if legacy else example_of).rows

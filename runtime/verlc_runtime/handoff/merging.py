@@ -1,10 +1,11 @@
-"""The weights that a checkpoint does not hold ready: those of a stopped run, and merged ones."""
+"""The exports that need the model itself: a stopped run's weights, and merged ones."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from verlc.recipe.adapters import starting_adapters
 from verlc.recipe.model import Recipe
 from verlc_runtime.failures import explained, memory_advice
 from verlc_runtime.handoff.source import SavedRun
@@ -14,7 +15,6 @@ from verlc_runtime.models import sources
 from verlc_runtime.models.loading import load_critic, load_policy
 from verlc_runtime.models.quiet import quiet_libraries
 from verlc_runtime.models.trunk import Trunk
-from verlc_runtime.runs.adapters import starting_adapters
 from verlc_runtime.runs.checkpoints import STATE
 
 CHECK_THE_SPACE = "check the free space at --out"

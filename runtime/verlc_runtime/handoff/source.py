@@ -10,15 +10,17 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from verlc.assets.adapters import ADAPTER_CONFIG
+from verlc.assets.names import is_hub_id
 from verlc.core.errors import InputError, VerlcError
+from verlc.recipe.adapters import with_adapter_settings
 from verlc.recipe.load import apply_setting
-from verlc.recipe.local import is_hub_id
 from verlc.recipe.model import Recipe
 from verlc.recipe.problems import validate_tree
 from verlc_runtime.environment import require
 from verlc_runtime.failures import explained
 from verlc_runtime.identity import file_digest
-from verlc_runtime.runs.adapters import ADAPTER_CONFIG, with_adapter_settings
+from verlc_runtime.runs.base_model import hub_weight_digests, weight_files
 from verlc_runtime.runs.checkpoints import POSITION, list_checkpoints
 from verlc_runtime.runs.inspection import recipe_of
 from verlc_runtime.runs.reading import find_run, read_manifest
@@ -32,8 +34,11 @@ class SavedRun:
     def __init__(self, folder: Path, name: str | None, base: Path | None, warn: Callable[[str], None]) -> None:
         """`folder` is a run or one of its checkpoints. `base` is where the model that it started from is now."""
         self.folder, chosen = _run_and_checkpoint(find_run(folder), name)
-        self.manifest, self._base = read_manifest(self.folder), base
-        if not (checkpoint := verified(chosen) if chosen else latest_checkpoint(self.folder, warn)):
+        self.manifest, self._base, self.warn = read_manifest(self.folder), base, warn
+        checkpoint = (
+            verified(chosen, with_logs=False) if chosen else latest_checkpoint(self.folder, warn, with_logs=False)
+        )
+        if not checkpoint:
             raise VerlcError(
                 f"{self.folder} has no checkpoint to export; its status is {self.manifest.status}",
                 f"wait for its first save, or go on with `verlc train --resume {self.folder}`",
@@ -85,7 +90,7 @@ class SavedRun:
         return changed
 
     def located(self, name: str) -> str:
-        """A path of the recipe's as it reads from here. A hub id stays as it is."""
+        """Where a path in the recipe is now. A hub id stays as it is."""
         place = os.path.expanduser(name)
         for home in self._homes:
             if os.path.exists(home / place) or ("@" in place and os.path.exists(home / place.rpartition("@")[0])):
@@ -94,16 +99,25 @@ class SavedRun:
 
     @cached_property
     def base_folder(self) -> Path:
-        """The very model that the run started from."""
+        """The model that the run started from, checked against the run's checksums."""
         if self._base and not self._base.is_dir():
             raise InputError(f"{self._base} is not a folder", "--base-model names a Hugging Face model's folder")
         identity = self.manifest.model
         folder = self._base or self.model_folder(self.recipe.model.path, identity)
-        for name, digest in identity.get("sha256", {}).items():
+        digests = identity.get("sha256", {})
+        if self._base and not digests:
+            digests = identity.get("weights_sha256") or hub_weight_digests(identity)
+        if self._base and not digests:
+            self.warn(f"cannot check that {folder} is {identity['path']}: the run has no checksums of that model")
+        for name, digest in digests.items():
             if not (folder / name).is_file() or file_digest(folder / name) != digest:
                 message = f"{folder / name} is not the file that the run was trained on"
                 raise VerlcError(message, "name a copy of the original model with --base-model")
         return folder.absolute()
+
+    @property
+    def has_moved_base(self) -> bool:
+        return self._base is not None
 
     def local_base(self) -> Path | None:
         """Unverified, and without a download: it is only asked for its type."""
@@ -153,13 +167,9 @@ def _run_around(checkpoint: Path) -> Path:
     return above.parent if above.name == TAILS else above
 
 
-def weight_files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
-
-
 def _has_the_weights_of(recipe: Recipe, trained: Recipe) -> bool:
     """LoRA may change, as the run's adapter can be merged first, and the critic may be left behind."""
-    model, before = (each.model.model_dump(exclude={"lora", "freeze_vision_tower"}) for each in (recipe, trained))
+    model, before = (one.model.model_dump(exclude={"lora", "freeze_vision_tower"}) for one in (recipe, trained))
     critic, had = recipe.active_critic, trained.active_critic
     has_critic = critic is None or (had is not None and critic.path == had.path)
     return model == before and recipe.data.chat_template == trained.data.chat_template and has_critic

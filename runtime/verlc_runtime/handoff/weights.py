@@ -8,10 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from verlc.assets.adapters import ADAPTER_CONFIG
 from verlc_runtime.environment import require
-from verlc_runtime.handoff.dtypes import narrow, stored_type
-from verlc_runtime.handoff.source import MODEL_SUFFIXES, SavedRun, weight_files
-from verlc_runtime.runs.adapters import ADAPTER_CONFIG
+from verlc_runtime.handoff.dtypes import convert_dtype, stored_type
+from verlc_runtime.handoff.source import MODEL_SUFFIXES, SavedRun
+from verlc_runtime.runs.base_model import weight_files
 from verlc_runtime.runs.checkpoints import POSITION, STATE
 from verlc_runtime.runs.records import FINAL
 
@@ -48,7 +49,7 @@ def export_policy(run: SavedRun, out: Path, *, merge: bool, dtype: str | None = 
         _copy(_preprocessor(run), out)
     else:
         _copy(_saved(run, ""), out)
-    _retype(run, out, dtype)
+    _finish_model(run, out, dtype)
 
 
 def export_critic(run: SavedRun, out: Path, *, merge: bool, dtype: str | None) -> None:
@@ -58,15 +59,18 @@ def export_critic(run: SavedRun, out: Path, *, merge: bool, dtype: str | None) -
     else:
         _copy(_saved(run, CRITIC), out)
     _copy(_preprocessor(run), out)
-    _retype(run, out, dtype)
+    _finish_model(run, out, dtype)
 
 
-def _retype(run: SavedRun, model: Path, dtype: str | None) -> None:
+def _finish_model(run: SavedRun, model: Path, dtype: str | None) -> None:
     """A whole model gets its base's type unless asked. An adapter is small, and stays as it was trained."""
     if not (model / ADAPTER_CONFIG).exists():
         base = run.local_base()
-        own, wide = stored_type(base) if base else (run.manifest.model.get("dtype") or "float32", set())
-        narrow(model, dtype or own, () if own == "float32" else wide)
+        own, in_float32 = stored_type(base) if base else (run.manifest.model.get("dtype") or "float32", set())
+        convert_dtype(model, dtype or own, () if own == "float32" else in_float32)
+        # transformers' default attention leaves out the cap on its scores that Gemma 2 has.
+        if json.loads((model / "config.json").read_bytes()).get("attn_logit_softcapping"):
+            update_json(model / "config.json", {"attn_implementation": "eager"})
 
 
 def export_base(run: SavedRun, out: Path) -> None:
@@ -82,9 +86,12 @@ def export_reward_model(run: SavedRun, name: str, out: Path) -> None:
     _copy(_model_files(run.model_folder(name, run.manifest.reward if is_the_runs else {})), out)
 
 
-def point_at_base(adapter: Path, base: str) -> None:
-    file = adapter / ADAPTER_CONFIG
-    file.write_text(json.dumps({**json.loads(file.read_bytes()), "base_model_name_or_path": base}, indent=2) + "\n")
+def point_at_base(adapter: Path, base: str, revision: str | None = None) -> None:
+    update_json(adapter / ADAPTER_CONFIG, {"base_model_name_or_path": base, "revision": revision})
+
+
+def update_json(file: Path, changes: dict[str, Any]) -> None:
+    file.write_text(json.dumps({**json.loads(file.read_bytes()), **changes}, indent=2) + "\n")
 
 
 def has_standard_head(critic: Path) -> bool:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from verlc_runtime.runs.figures import figure, share
+from verlc_runtime.runs.formatting import format_number, format_share
 from verlc_runtime.runs.summary import IterationSummary, RunSummary
-from verlc_runtime.runs.tables import SHARES, thinned
+from verlc_runtime.runs.tables import SHARES, evenly_spaced
 
 WIDTH, HEIGHT = 360, 210
 LEFT, RIGHT, TOP, BOTTOM = 54, 344, 10, 186
-MOST_POINTS, MOST_DOTS, MOST_HINTS = 300, 20, 60
+MOST_POINTS, MOST_DOTS, MOST_TOOLTIPS = 300, 20, 60
 CURVES = {
     "reward": "Reward",
     "response_length": "Response length",
@@ -35,13 +35,13 @@ CURVES = {
 Point = tuple[float, float]
 
 
-class Line(NamedTuple):
+class Curve(NamedTuple):
     run: int
     points: list[Point]
     has_dots: bool
 
 
-class Hint(NamedTuple):
+class Tooltip(NamedTuple):
     """A strip of the chart, and what it says under the pointer."""
 
     left: float
@@ -52,14 +52,14 @@ class Hint(NamedTuple):
 @dataclass(frozen=True)
 class Chart:
     title: str
-    lines: list[Line]
+    lines: list[Curve]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
-    hints: list[Hint]
+    tooltips: list[Tooltip]
 
 
 def charts_of(runs: Sequence[RunSummary], labels: Sequence[str]) -> list[Chart]:
-    """One for each figure that some run has, with validation after the reward."""
+    """One for each metric that some run has, with validation after the reward."""
     curves = [
         (title, [[(entry.iteration, _plotted(entry, name)) for entry in run.history] for run in runs], name in SHARES)
         for name, title in CURVES.items()
@@ -93,7 +93,7 @@ def _averaged(points: list[Point]) -> list[Point]:
 def _chart(title: str, series: list[list[Point]], labels: Sequence[str], is_share: bool) -> Chart:
     xs, ys = sorted({x for points in series for x, _ in points}), [y for points in series for _, y in points]
     levels = _round_levels(0, max(ys) or 1) if is_share else _round_levels(min(ys), max(ys))
-    shown, start, span = share if is_share else figure, xs[0], xs[-1] - xs[0]
+    shown, start, span = format_share if is_share else format_number, xs[0], xs[-1] - xs[0]
 
     def across(x: float) -> float:
         return round(LEFT + (RIGHT - LEFT) * ((x - start) / span if span else 0.5), 1)
@@ -102,11 +102,11 @@ def _chart(title: str, series: list[list[Point]], labels: Sequence[str], is_shar
         return round(BOTTOM - (BOTTOM - TOP) * (y - levels[0]) / (levels[-1] - levels[0]), 1)
 
     lines = [
-        Line(run, [(across(x), up(y)) for x, y in points], len(points) <= MOST_DOTS)
+        Curve(run, [(across(x), up(y)) for x, y in points], len(points) <= MOST_DOTS)
         for run, points in enumerate(series)
         if points
     ]
-    stops, hints = thinned(xs, MOST_HINTS), []
+    stops, tooltips = evenly_spaced(xs, MOST_TOOLTIPS), []
     for before, x, after in zip([stops[0], *stops], stops, [*stops[1:], stops[-1]], strict=False):
         left, right = (across((before + x) / 2), across((x + after) / 2)) if span else (LEFT, RIGHT)
         figures = [
@@ -114,9 +114,9 @@ def _chart(title: str, series: list[list[Point]], labels: Sequence[str], is_shar
             for label, points in zip(labels, series, strict=True)
             if points and points[0][0] <= x <= points[-1][0]
         ]
-        hints.append(Hint(left, round(right - left, 1), "\n".join([f"iteration {x:.0f}", *figures])))
+        tooltips.append(Tooltip(left, round(right - left, 1), "\n".join([f"iteration {x:.0f}", *figures])))
     marks = [x for x in _round_levels(start, xs[-1]) if start <= x <= xs[-1] and x == int(x)] or [start]
-    return Chart(title, lines, [(across(x), f"{x:.0f}") for x in marks], [(up(y), shown(y)) for y in levels], hints)
+    return Chart(title, lines, [(across(x), f"{x:.0f}") for x in marks], [(up(y), shown(y)) for y in levels], tooltips)
 
 
 def _round_levels(low: float, high: float) -> list[float]:

@@ -1,14 +1,16 @@
-"""What a report says, apart from how it is written."""
+"""The content of a report, which the HTML page and the Markdown file share."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from verlc.core.secrets import Secrets
+from verlc.core.trees import flatten
 from verlc.recipe.model import Recipe
 from verlc_runtime.runs import tables
-from verlc_runtime.runs.figures import figure
+from verlc_runtime.runs.diagnoses import RunProblem
+from verlc_runtime.runs.formatting import format_number
 from verlc_runtime.runs.inspection import Inspection
 from verlc_runtime.runs.tables import Table
 
@@ -17,7 +19,7 @@ LONGEST_TEXT = 4000
 
 
 @dataclass(frozen=True)
-class Report:
+class RunReport:
     runs: Sequence[Inspection]
 
     @property
@@ -36,28 +38,24 @@ class Report:
         for label, found in zip(self.labels, self.runs, strict=True):
             run = found.run
             ends = (run.history[0].reward, run.history[-1].reward) if run.history else (None, None)
-            figures = map(figure, (*ends, sum(run.phase_seconds.values())))
+            figures = map(format_number, (*ends, sum(run.phase_seconds.values())))
             done = f"{run.iterations} of {run.planned.iterations}"
             rows.append([label, run.status, done, str(run.trajectories), *figures, str(len(warnings(found)))])
         return rows
 
     @property
     def differences(self) -> Table:
-        """Of the settings that some run takes off their default. A section that a run lacks shows as `-`."""
+        """Among the settings that some run changes from their default. A section that a run lacks shows as `-`."""
         recipes = [_settings(found.recipe) for found in self.runs]
         chosen = (found.recipe.model_dump(exclude_defaults=True) for found in self.runs)
-        keys = dict.fromkeys(key for tree in chosen for key, _ in _leaves(tree, ""))
+        keys = dict.fromkeys(key for tree in chosen for key, value in flatten(tree).items() if value != {})
         rows = [[key, *(recipe.get(key, "-") for recipe in recipes)] for key in keys]
         return [["setting", *self.labels], *(row for row in rows if len(set(row[1:])) > 1)]
 
 
-def warnings(found: Inspection) -> list[tuple[str, str, str]]:
-    """Each one's code, message and remedy."""
-    damage = [entry.damage for entry in found.checkpoints if entry.damage]
-    return [
-        *(("damaged-checkpoint", message, "restore it from a copy, or replay from a sound one") for message in damage),
-        *((symptom.code, symptom.message, symptom.help) for symptom in found.symptoms),
-    ]
+def warnings(found: Inspection) -> list[RunProblem]:
+    remedy = "restore it from a copy, or replay from a sound one"
+    return [*(RunProblem("damaged-checkpoint", message, remedy) for message in found.damage), *found.problems]
 
 
 def details(found: Inspection) -> list[Table]:
@@ -71,19 +69,11 @@ def shortened(text: str) -> str:
 
 
 def _settings(recipe: Recipe) -> dict[str, str]:
-    values, secrets = dict(_leaves(recipe.model_dump(), "")), Secrets()
+    values, secrets = {key: value for key, value in flatten(recipe.model_dump()).items() if value != {}}, Secrets()
     secrets.scan_tree(values)
     masked = secrets.mask_value(values)
-    return {key: "(secret)" if masked[key] != value else _spelt(value) for key, value in values.items()}
+    return {key: "(secret)" if masked[key] != value else _as_text(value) for key, value in values.items()}
 
 
-def _spelt(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return shortened(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-
-
-def _leaves(tree: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in tree.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from verlc.core.tables import markdown_table
 from verlc_runtime.report import content
-from verlc_runtime.report.content import Report
+from verlc_runtime.report.content import RunReport
 from verlc_runtime.runs import tables
-from verlc_runtime.runs.figures import visible
+from verlc_runtime.runs.formatting import escaped
 from verlc_runtime.runs.inspection import Inspection
 from verlc_runtime.runs.tables import Table
 
@@ -15,7 +16,7 @@ SAMPLES_SHOWN = 3
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@")
 
 
-def markdown_text(report: Report) -> str:
+def markdown_text(report: RunReport) -> str:
     blocks = [f"# {_text(report.title)}", _table(report.overview)]
     if len(differences := report.differences) > 1:
         blocks += ["## Settings that differ", _table(differences)]
@@ -25,9 +26,9 @@ def markdown_text(report: Report) -> str:
 
 
 def _run(found: Inspection) -> Iterator[str]:
-    yield "\n".join(f"- **{label}:** {_text(text)}" for label, text in tables.facts(found.run).items())
-    for code, message, remedy in content.warnings(found):
-        yield f"> **{code}:** {_text(message)}. Help: {_text(remedy)}."
+    yield "\n".join(f"- **{label}:** {_text(text)}" for label, text in tables.overview(found.run).items())
+    for warning in content.warnings(found):
+        yield f"> **{warning.code}:** {_text(warning.message)}. Help: {_text(warning.help)}."
     yield from map(_table, content.details(found))
     if found.run.history:
         yield _table(tables.history(found.run, content.ROWS_SHOWN))
@@ -39,15 +40,15 @@ def _run(found: Inspection) -> Iterator[str]:
 
 
 def _text(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", visible(text).replace("\n", "\\n"))
+    return _MARKUP.sub(r"\\\g<0>", escaped(text).replace("\n", "\\n"))
 
 
 def _fenced(text: str) -> str:
-    text = visible(content.shortened(text))
+    text = escaped(content.shortened(text))
     fence = "`" * (max(map(len, re.findall("`{2,}", text)), default=2) + 1)
     return f"{fence}text\n{text}\n{fence}"
 
 
 def _table(table: Table) -> str:
     heading, *rows = (list(map(_text, row)) for row in table)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---", *["--:"] * (len(heading) - 1)], *rows))
+    return "\n".join(markdown_table(heading, rows))

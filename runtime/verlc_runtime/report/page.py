@@ -8,16 +8,16 @@ from markupsafe import Markup
 
 from verlc import __version__
 from verlc_runtime.report import charts, content
-from verlc_runtime.report.content import Report
+from verlc_runtime.report.content import RunReport
 from verlc_runtime.runs import tables
-from verlc_runtime.runs.figures import visible
+from verlc_runtime.runs.formatting import escaped
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Beyond it, lines are dashed.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8a8a8a")
 PHASE_COLOURS = ("#4e79a7", "#f28e2b", "#76b7b2", "#b07aa1", "#edc948", "#e15759", "#59a14f", "#9c755f", "#bab0ac")
 
 
-def page_text(report: Report) -> str:
+def page_text(report: RunReport) -> str:
     templates = Environment(
         autoescape=True, undefined=StrictUndefined, finalize=_shown, trim_blocks=True, lstrip_blocks=True
     )
@@ -42,4 +42,4 @@ def _resource(name: str) -> str:
 
 
 def _shown(value: Any) -> Any:
-    return visible(value) if type(value) is str else value
+    return escaped(value) if type(value) is str else value

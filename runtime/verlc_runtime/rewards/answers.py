@@ -13,14 +13,21 @@ ALGEBRA_SECONDS = 10.0
 
 
 def answer_text(ground_truth: Any) -> str:
-    """A number is spelled as a person would write it: `2` and `0.00001`, not `2.0` and `1e-05`."""
-    is_float = isinstance(ground_truth, float)
-    if ground_truth is None or (is_float and math.isnan(ground_truth)) or not str(ground_truth).strip():
+    """A number is written as a person would write it: `2` and `0.00001`, not `2.0` and `1e-05`."""
+    truth = ground_truth[0] if isinstance(ground_truth, list) and len(ground_truth) == 1 else ground_truth
+    is_float = isinstance(truth, float)
+    if truth is None or truth in ([], {}) or (is_float and math.isnan(truth)) or not str(truth).strip():
         raise VerlcError(
-            "the row has no answer, which this built-in reward needs",
-            "give every row an answer, or set `reward.function` to FILE.py:NAME of a reward that needs none",
+            "the row has no answer, which a built-in reward needs",
+            "fill it in, remove the row, name its column in `data.answer_key`, or use a reward of your own; "
+            "if only the held-out rows lack answers, set `validation: null`",
         )
-    return f"{Decimal(str(ground_truth)):f}".removesuffix(".0") if is_float else str(ground_truth)
+    if isinstance(truth, dict) or (isinstance(truth, list) and any(isinstance(one, str | dict) for one in truth)):
+        raise VerlcError(
+            "the row's answer has several parts, and a built-in reward compares only one",
+            "write the answer as one text, or use a reward of your own",
+        )
+    return f"{Decimal(str(truth)):f}".removesuffix(".0") if is_float else str(truth)
 
 
 def closing_brace(text: str, start: int) -> int | None:

@@ -7,9 +7,9 @@ from typing import Any
 from verlc.core.errors import VerlcError
 
 SCORERS = {
-    r"openai/gsm8k": "gsm8k:compute_score",
-    r"lighteval/MATH|DigitalLearningGmbH/MATH-lighteval|HuggingFaceH4/MATH-500": "spelling:score_math",
-    r"math|math_dapo|math_dapo_reasoning|aime.*": "spelling:score_dapo",
+    r"openai/gsm8k": "gsm8k:score_as_verl",
+    r"lighteval/MATH|DigitalLearningGmbH/MATH-lighteval|HuggingFaceH4/MATH-500": "string_match:score_math",
+    r"math|math_dapo|math_dapo_reasoning|aime.*": "string_match:score_dapo",
     r"numina_(aops_forum|synthetic_math|amc_aime|synthetic_amc|cn_k12|olympiads)": "numina:compute_score",
     r"hiyouga/geometry3k": "geometry:compute_score",
     r"verlc/addition": "addition:compute_score",
@@ -28,9 +28,9 @@ def compute_score(
 ) -> Any:
     """The switches are for what verl's releases do differently."""
     module, name = scorer_for(data_source).split(":")
-    options = {"gsm8k": {"reads_all": gsm8k_reads_all}, "score_dapo": {"reads_box": dapo_reads_box}}
+    options = {"score_as_verl": {"reads_all": gsm8k_reads_all}, "score_dapo": {"reads_box": dapo_reads_box}}
     function = getattr(import_module(f"verlc_runtime.rewards.{module}"), name)
-    return function(data_source, solution_str, ground_truth, extra_info, **options.get(module, options.get(name, {})))
+    return function(data_source, solution_str, ground_truth, extra_info, **options.get(name, {}))
 
 
 def scorer_for(data_source: Any) -> str:

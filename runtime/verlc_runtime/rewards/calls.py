@@ -1,50 +1,60 @@
 """One call of a reward function, in whichever process and thread, and the check of what it returns."""
 
+import asyncio
+import inspect
 import math
-import reprlib
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from verlc.core.errors import VerlcError
+from verlc.core.redaction import redact
 from verlc_runtime.rewards.loading import RewardFunction
-from verlc_runtime.rewards.process_state import fingerprint, seed_generators
+from verlc_runtime.rewards.process_state import seed_generators, shared_state
 
-Reading = tuple[float, dict[str, float | str]]
+LONGEST_VALUE = 120
+
+ScoreFields = tuple[float, dict[str, float | str]]
 
 
 @dataclass(frozen=True)
-class Call:
-    subject: str
+class RewardCall:
+    label: str
     positional: tuple[Any, ...]
     keywords: dict[str, Any]
     seed: int
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CallResult:
     result: Any
     """What the function returned, or the error to raise for it."""
     needs_process: bool
-    """It used what threads share. If it ran beside others, its result is void."""
+    """It used state that threads share. If it ran beside others, its result is discarded."""
 
 
-def attempt(function: RewardFunction, call: Call, *, alone: bool) -> Outcome:
+def call_reward(
+    function: RewardFunction, call: RewardCall, *, alone: bool, loop: asyncio.AbstractEventLoop | None = None
+) -> CallResult:
+    """`alone` says that no other call runs in this process. With a `loop`, an async function runs to its end."""
     if alone:
         seed_generators(call.seed)
-    before = fingerprint()
+    before = shared_state()
     try:
         result = function.call(*call.positional, **call.keywords)
+        if loop and inspect.isawaitable(result):
+            result = loop.run_until_complete(result)
     except (Exception, SystemExit) as error:
-        result = function.blame(error, call.subject)
+        result = function.failure(error, call.label)
         result.__cause__ = error
-        # As sqlite3 and asyncio say of what belongs to the main thread.
+        # sqlite3 and asyncio raise such errors for objects that belong to the main thread.
         if not alone and "thread" in str(error).lower():
-            return Outcome(result, needs_process=True)
-    return Outcome(result, fingerprint() != before)
+            return CallResult(result, needs_process=True)
+    return CallResult(result, shared_state() != before)
 
 
-def read(function: RewardFunction, result: Any, subject: str, key: str) -> Reading:
+def read_score(function: RewardFunction, result: Any, label: str, key: str) -> ScoreFields:
     """The score under `key`, and the other finite numbers and strings."""
     if isinstance(result, VerlcError):
         raise result
@@ -53,11 +63,16 @@ def read(function: RewardFunction, result: Any, subject: str, key: str) -> Readi
     value = _finite_number(fields.get(key))
     if value is None:
         raise VerlcError(
-            f"{function} returned {reprlib.repr(result)} for {subject}",
+            f"{function} returned {brief(result)} for {label}",
             f"return {'a finite number, or ' if may_be_bare else ''}a dict with a finite number under `{key}`",
         )
     details = {str(name): str(item) if isinstance(item, str) else _finite_number(item) for name, item in fields.items()}
     return value, {name: item for name, item in details.items() if name != key and item is not None}
+
+
+def brief(value: Any) -> str:
+    """A value for a message. It is masked before it is cut, which could leave half a secret."""
+    return textwrap.shorten(redact(repr(value)), LONGEST_VALUE, placeholder=" ...")
 
 
 def _finite_number(value: Any) -> float | None:

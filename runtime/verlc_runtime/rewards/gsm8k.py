@@ -1,4 +1,4 @@
-"""GSM8K's reward: 1 if the last number after `#### ` is spelled as the answer is."""
+"""GSM8K's reward: 1 if the last number after `#### ` is written exactly as the answer is."""
 
 import re
 from typing import Any
@@ -9,14 +9,18 @@ ENDING_READ = 300
 MARKED_NUMBER = re.compile(r"#### (-?[0-9.,]+)")
 
 
-def compute_score(
+def compute_score(data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None) -> float:
+    """The ground truth is the number, or a worked solution that ends with it. It may be written `$1,000` or `2.0`."""
+    truth = answer_text(ground_truth)
+    number = re.sub(r"^\$|,|\.0+$", "", truth.rpartition("####")[2].strip())
+    return max(score_as_verl(data_source, solution_str, one) for one in (truth, number or truth))
+
+
+def score_as_verl(
     data_source: Any, solution_str: str, ground_truth: Any, extra_info: Any = None, *, reads_all: bool = False
 ) -> float:
-    """The ground truth is the number, or a worked solution that ends with it."""
-    truth = answer_text(ground_truth)
-    return float(
-        _last_marked(solution_str if reads_all else solution_str[-ENDING_READ:]) == (_last_marked(truth) or truth)
-    )
+    truth, response = answer_text(ground_truth), solution_str if reads_all else solution_str[-ENDING_READ:]
+    return float(_last_marked(response) == (_last_marked(truth) or truth))
 
 
 def _last_marked(text: str) -> str | None:

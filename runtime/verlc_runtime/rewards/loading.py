@@ -37,12 +37,12 @@ class RewardFunction:
         place = f"{code.co_filename}:{code.co_firstlineno}" if code else self.file or self.module.__name__
         return f"{place}: `{self.name}`"
 
-    def blame(self, error: BaseException, subject: str) -> VerlcError:
+    def failure(self, error: BaseException, label: str) -> VerlcError:
         if isinstance(error, VerlcError):
-            return VerlcError(f"{subject}: {error.message}", error.remedy)
+            return VerlcError(f"{label}: {error.message}", error.remedy)
         place = _failing_line(error, self.file)
-        culprit = f"{place}: `{self.name}`" if place else self
-        return VerlcError(f"{culprit} failed on {subject}: {cause(error)}", "make it give a score for any response")
+        who = f"{place}: `{self.name}`" if place else self
+        return VerlcError(f"{who} failed on {label}: {cause(error)}", "make it give a score for any response")
 
 
 def load_function(reference: str, source: bytes | None = None) -> RewardFunction:

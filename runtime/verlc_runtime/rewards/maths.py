@@ -1,19 +1,34 @@
 """The `math` reward: 1 if the last `\\boxed{}` holds the answer, or a formula with exactly its value."""
 
+import ast
 import re
+from contextlib import suppress
 from typing import Any
 
 from verlc_runtime.rewards.answers import answer_text, holds_in_time, last_boxed
-from verlc_runtime.rewards.spelling import math_spelling
+from verlc_runtime.rewards.string_match import normalise_math, rewritten
 
 SPACING = re.compile(r"\\(?:left|right|displaystyle|q?quad)(?![a-z])|(?<!\\)\\[!,;: ]|\\?\$")
 FONT = re.compile(r"\\(?:text(?:bf|it|rm)?|math(?:rm|bf|it)|mbox)\s*\{([^{}]*)\}")
 UNIT = re.compile(r"(.*[\d}]|.*\\pi)\s*\\(?:text|mbox|mathrm)\s*\{([^{}\d]+)\}(\^\{?\d\}?)?")
-SCALE = re.compile(r"(?i)\b(hundred|thousand|[mb]illion|trillion|i\b)")
+SCALE = re.compile(r"(?i)\b(hundred|thousand|[mb]illion|trillion|i\b)|^\s*(squared|cubed|and|or|is)\b")
+SYMBOLS = {
+    "\N{MINUS SIGN}": "-",
+    "\N{MULTIPLICATION SIGN}": "\\times ",
+    "π": "\\pi ",
+    "√": "\\sqrt ",
+    "∞": "\\infty ",
+    "\\varnothing": "\\emptyset",
+}
+ASSIGNED = re.compile(r"^\s*([a-zA-Z])\s*(=|\\in\b)(?=[^=]*$)")
+WORDS = re.compile(r"[^\W\d_]{2,}([ '-][^\W\d_]+)*")
 GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 DECIMAL = re.compile(r"(\d*\.\d+|\d+(?=[eE][-+]?\d))(?:[eE]([-+]?\d+))?")
-# Times, ratios, dates, codes, bases and spaced digits, which a parser of formulas would multiply or subtract.
-LABEL = re.compile(r":|\d\s+(\d|(?!pi)[a-zA-Z]{2})|\d_|(?<![\d.])0\d|^\d+[-/.]\d+[-/.]\d+$|^\d+-\d+$|\\text|\\mbox")
+# Times, ratios, dates, codes, paths, bases, vectors and spaced digits, which a parser of formulas would work out.
+LABEL = re.compile(
+    r"[:']|\d\s+(\d|(?!pi)[a-zA-Z]{2})|\d_|(?<![\d.])0\d|^\d+[-/.]\d+[-/.]\d+$|^\d+-\d+$|^\w( ?- ?\w){2,}$"
+    r"|\\(text|mbox|vec)"
+)
 MATRIX = re.compile(r"\\begin\{[pb]matrix\}(.*)\\end\{[pb]matrix\}", re.DOTALL)
 
 
@@ -22,10 +37,20 @@ def compute_score(data_source: Any, solution_str: str, ground_truth: Any, extra_
     truth, answer = answer_text(ground_truth), last_boxed(solution_str)
     if answer is None and "\\boxed " in solution_str:
         answer = solution_str.rpartition("\\boxed ")[2].partition("$")[0]
-    return float(answer is not None and _is_equal(answer, last_boxed(truth) or truth))
+    return float(answer is not None and _is_equal(answer, last_boxed(truth) or _final_answer(truth)))
+
+
+def _final_answer(truth: str) -> str:
+    """Of a worked solution in GSM8K's form, or of a list of one answer that was stored as text."""
+    if re.fullmatch(r"""\[("[^"]*"|'[^']*')\]""", truth):
+        with suppress(ValueError, SyntaxError):
+            return str(ast.literal_eval(truth)[0])
+    return truth.rpartition("#### ")[2]
 
 
 def _is_equal(answer: str, truth: str) -> bool:
+    if len({found[1] for found in map(ASSIGNED.match, (answer, truth)) if found}) > 1:
+        return False
     (answer, unit), (truth, wanted_unit) = _bare(answer), _bare(truth)
     if not answer or not truth or (unit and wanted_unit and unit != wanted_unit):
         return False
@@ -48,10 +73,11 @@ def _is_equal(answer: str, truth: str) -> bool:
 
 def _bare(text: str) -> tuple[str, str]:
     """Without spacing, fonts, degrees and a leading `x =`; and its unit."""
+    text = re.sub(r"^\s*\{([^{},]*)\}\s*$", r"\1", rewritten(text, SYMBOLS.items()))
     text, unit = re.sub(r"\^\s*(\\circ|\{\\circ\})|°", "", SPACING.sub("", text)).strip().removesuffix("."), ""
-    if (measure := UNIT.fullmatch(text)) and not SCALE.search(measure[2]) and not FONT.search(measure[1]):
-        text, unit = measure[1], measure[2].strip().removesuffix("s") + (measure[3] or "").strip("^{}")
-    text = re.sub(r"^[a-zA-Z]\s*(=|\\in\b)(?=[^=]*$)", "", FONT.sub(r"\1", text).replace("{,}", ",").strip()).strip()
+    if (quantity := UNIT.fullmatch(text)) and not SCALE.search(quantity[2]) and not FONT.search(quantity[1]):
+        text, unit = quantity[1], quantity[2].strip().removesuffix("s") + (quantity[3] or "").strip("^{}")
+    text = ASSIGNED.sub("", FONT.sub(r"\1", text).replace("{,}", ",").strip()).strip()
     text = re.sub(r"^\(([A-Z])\)$", r"\1", text)
     return text.replace(",", "") if GROUPED.fullmatch(text) else text, unit
 
@@ -77,12 +103,13 @@ def _split(text: str, joint: str) -> list[str]:
 
 
 def _is_same_item(answer: str, truth: str) -> bool:
-    spellings = [math_spelling(re.sub(r"(?<=\d)\s+(?=\d)", "~", one).replace("=", "==")) for one in (answer, truth)]
-    if spellings[0] and spellings[0] == spellings[1]:
+    normalised = [normalise_math(re.sub(r"(?<=\d)\s+(?=\d)", "~", one).replace("=", "==")) for one in (answer, truth)]
+    if normalised[0] and normalised[0] == normalised[1]:
         return True
     if re.fullmatch(r"0\d\d", truth):  # As AIME pads its answers.
         return answer == str(int(truth))
-    if re.fullmatch(r"[^\W\d_]{2,}([ '-][^\W\d_]+)*", truth) and truth[1:].islower():
+    is_plain_text = all(word[1:].islower() for word in truth.split()) or truth in ("YES", "TRUE", "FALSE")
+    if WORDS.fullmatch(truth) and (is_plain_text or truth[1:].islower()):
         return answer.lower() == truth.lower()
     if _is_formula(answer) and _is_formula(truth):
         return holds_in_time(lambda: _has_same_value(answer, truth))
@@ -108,6 +135,8 @@ def _has_same_value(answer: str, truth: str) -> bool:
             one.rel_op == wanted.rel_op and sympy.simplify(one.lhs - one.rhs - wanted.lhs + wanted.rhs) == 0
             for one in (given, given.reversed)
         )
+    if wanted.doit().has(sympy.zoo, sympy.nan):
+        return False
     return bool(given == wanted or sympy.simplify((given - wanted).doit()) == 0)
 
 

@@ -16,7 +16,7 @@ ITEMS_READ = 200
 
 
 def snapshot(function: RewardFunction) -> list[object]:
-    """It differs after a change to what the reward's own code can reach, or after work on a GPU."""
+    """A value that changes when any object that the reward's own code can reach does, or after work on a GPU."""
     package, seen = function.module.__name__.partition(".")[0], set()
 
     def is_own(module: object) -> bool:

@@ -14,7 +14,7 @@ from mathruler.grader import are_equal_under_sympy, split_tuple
 from pylatexenc.latex2text import LatexNodes2Text
 
 from verlc_runtime.rewards.answers import answer_text, closing_brace, holds_in_time
-from verlc_runtime.rewards.spelling import math_spelling, rewritten
+from verlc_runtime.rewards.string_match import normalise_math, rewritten
 
 LEADS = ("answer:", "answer is", "answers are")
 TRAILS = ("is answer", "is the answer", "are answers", "are the answers")
@@ -40,7 +40,7 @@ def compute_score(data_source: Any, solution_str: str, ground_truth: Any, extra_
     answer, truth = _find_answer(solution_str), answer_text(ground_truth)
     values_of_pi = (math.pi, 3.14) if "\\pi" in answer or "\\pi" in truth else (math.pi,)
     return float(
-        _spelling(answer) == _spelling(truth)
+        _normalised(answer) == _normalised(truth)
         or holds_in_time(lambda: _is_same_algebra(_plain(answer), _plain(truth)))
         or holds_in_time(lambda: max(_is_near(answer, truth, pi) for pi in values_of_pi))
     )
@@ -73,10 +73,10 @@ def _unwrapped(text: str) -> str:
     return whole[1] if whole else text
 
 
-def _spelling(text: str) -> str:
+def _normalised(text: str) -> str:
     text = _unwrapped(text.strip()).strip()
-    spelling = math_spelling(text)
-    return text if spelling is None else spelling
+    normalised = normalise_math(text)
+    return text if normalised is None else normalised
 
 
 def _plain(text: str) -> str:

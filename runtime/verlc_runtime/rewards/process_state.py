@@ -29,15 +29,15 @@ def seed_generators(seed: int) -> None:
         torch.manual_seed(seed)
 
 
-def fingerprint() -> object:
-    """It changes when anything draws a number or sets a handler."""
+def shared_state() -> object:
+    """A value that changes when anything draws a random number or sets a signal handler."""
     numpy, torch = _libraries()
     _, keys, *place = numpy.get_state() if numpy else (None, b"")
     return _handlers_set[0], random.getstate(), bytes(keys), place, torch and torch.get_state().numpy().tobytes()
 
 
 @contextmanager
-def borrowed() -> Iterator[None]:
+def restoring_state() -> Iterator[None]:
     """The generators end as they began, wherever the calls ran. Meanwhile, attempts to set a handler are counted."""
     (numpy, torch), signals = _libraries(), vars(sys.modules["_signal"])
     states = random.getstate(), numpy and numpy.get_state(), torch and torch.get_state()

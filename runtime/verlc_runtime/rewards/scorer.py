@@ -11,25 +11,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from verlc.core.errors import InputError, VerlcError
-from verlc.recipe.model import Reward
+from verlc.recipe.model import BUILT_IN_REWARDS, Reward
 from verlc_runtime.data.examples import Example
 from verlc_runtime.identity import derive_seed, file_digest
-from verlc_runtime.rewards.calls import Call, read
-from verlc_runtime.rewards.deadline import CLEAN_UP_SECONDS, Deadline, Overdue
+from verlc_runtime.rewards.built_in import built_in_reference
+from verlc_runtime.rewards.calls import RewardCall, brief, read_score
 from verlc_runtime.rewards.dispatch import Dispatcher
 from verlc_runtime.rewards.loading import load_function, user_code
-from verlc_runtime.rewards.process_state import borrowed
+from verlc_runtime.rewards.process_state import restoring_state
+from verlc_runtime.rewards.timeouts import CLEAN_UP_SECONDS, CallTimeout, Timeout
 
 VERL_KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
 # What verl adds to `extra_info` after one question and one answer.
 SINGLE_TURN_INFO = {"num_turns": 2, "rollout_reward_scores": {}}
-BUILT_IN = {
-    "by-data-source": "pkg://verlc_runtime.rewards.by_data_source:compute_score",
-    "gsm8k": "pkg://verlc_runtime.rewards.gsm8k:compute_score",
-    "math": "pkg://verlc_runtime.rewards.maths:compute_score",
-    "addition": "pkg://verlc_runtime.rewards.addition:compute_score",
-    "target-length": "pkg://verlc_runtime.rewards.target_length:compute_score",
-}
+BUILT_IN = {name: built_in_reference(name) for name in BUILT_IN_REWARDS}  # forwarded
 
 
 @dataclass(frozen=True)
@@ -73,23 +68,24 @@ class Score:
 
 class Scorer:
     def __init__(self, reward: Reward) -> None:
-        if reward.function in BUILT_IN:
+        if reward.function in BUILT_IN_REWARDS:
             reward = reward.model_copy(update={"signature": "verl"})
         self._reward = reward
         self._key = "score" if reward.signature == "verl" else "overall"
         with ExitStack() as stack:
-            self._deadline = stack.enter_context(closing(Deadline(reward.timeout_seconds)))
-            with self._deadline.watching(str, timed=False):
-                self._deadline.begin(reward.function)
-                self._function = load_function(BUILT_IN.get(reward.function, reward.function))
+            self._timeout = stack.enter_context(closing(CallTimeout(reward.timeout_seconds)))
+            with self._timeout.watching(str, timed=False):
+                self._timeout.begin(reward.function)
+                self._function = load_function(built_in_reference(reward.function))
             self._batched = reward.signature == "easyr1" and self._reward_type() == "batch"
             self._check_signature()
+            # A batch function may compare the responses that it is given, so a batch is never divided.
             concurrency = 1 if self._batched else reward.concurrency
-            self._dispatcher = Dispatcher(self._function, self._key, concurrency, self._deadline)
-            stack.callback(self._dispatcher.close)
             # One loop for the whole run, as async clients stay bound to the loop that they first ran on.
             self._loop = stack.enter_context(closing(asyncio.new_event_loop()))
             stack.callback(self._cancel_tasks)
+            self._dispatcher = Dispatcher(self._function, self._key, concurrency, self._timeout, self._loop)
+            stack.callback(self._dispatcher.close)
             self.close = stack.pop_all().close
         file = self._function.file
         self.identity = {"function": reward.function, "sha256": file_digest(file) if file and file.is_file() else None}
@@ -100,21 +96,21 @@ class Scorer:
 
     def score(self, responses: Sequence[Response]) -> list[Score]:
         # Each call has a seed of its own, so that its draws do not depend on where or when it runs.
-        seed, subjects = random.getrandbits(56), list(map(str, responses))
-        with user_code(self._function.file), self._watching(), borrowed():
+        seed, labels = random.getrandbits(56), list(map(str, responses))
+        with user_code(self._function.file), self._watching(), restoring_state():
             results = self._call_on_batch(responses, seed) if self._batched else self._call_on_each(responses, seed)
-        return [Score(*read(self._function, *pair, self._key)) for pair in zip(results, subjects, strict=True)]
+        return [Score(*read_score(self._function, *pair, self._key)) for pair in zip(results, labels, strict=True)]
 
     @contextmanager
     def _watching(self) -> Iterator[None]:
-        def explain(subject: object) -> str:
-            return f"{self._function} took over {self._reward.timeout_seconds:g} seconds on {subject}"
+        def explain(label: object) -> str:
+            return f"{self._function} took over {self._reward.timeout_seconds:g} seconds on {label}"
 
         try:
-            with self._deadline.watching(explain):
+            with self._timeout.watching(explain):
                 yield
-        except Overdue as overdue:
-            raise VerlcError(explain(overdue.subject), "bound its work, or raise `reward.timeout_seconds`") from None
+        except Timeout as timeout:
+            raise VerlcError(explain(timeout.label), "bound its work, or raise `reward.timeout_seconds`") from None
 
     def _cancel_tasks(self) -> None:
         if not (pending := asyncio.all_tasks(self._loop)):
@@ -122,7 +118,7 @@ class Scorer:
         for task in pending:
             task.cancel()
         with suppress(VerlcError, KeyboardInterrupt), self._watching():
-            self._deadline.begin("its cancellation")
+            self._timeout.begin("its cancellation")
             self._loop.run_until_complete(asyncio.wait(pending, timeout=CLEAN_UP_SECONDS))
         self._loop.set_exception_handler(lambda loop, context: None)
         for task in asyncio.all_tasks(self._loop):
@@ -150,11 +146,13 @@ class Scorer:
             raise InputError(message, remedy) from None
 
     def _call_on_batch(self, responses: Sequence[Response], seed: int) -> Sequence[Any]:
-        subject = f"a batch of {len(responses)} that starts with {responses[0]}"
-        (results,) = self._results([Call(subject, (list(map(_easyr1_input, responses)),), self._reward.kwargs, seed)])
+        label = f"a batch of {len(responses)} that starts with {responses[0]}"
+        (results,) = self._results(
+            [RewardCall(label, (list(map(_easyr1_input, responses)),), self._reward.kwargs, seed)]
+        )
         if not isinstance(results, list | tuple) or len(results) != len(responses):
             raise VerlcError(
-                f"{self._function} returned {reprlib.repr(results)} for {subject}",
+                f"{self._function} returned {brief(results)} for {label}",
                 "return a list with one dict per response, or set REWARD_TYPE = 'sequential' in the file",
             )
         return results
@@ -165,32 +163,36 @@ class Scorer:
             is_verl = self._reward.signature == "verl"
             positional, keywords = ((), _verl_keywords(response)) if is_verl else ((_easyr1_input(response),), {})
             keywords |= self._reward.kwargs
-            calls.append(Call(str(response), positional, keywords, derive_seed(seed, "call", index)))
+            calls.append(RewardCall(str(response), positional, keywords, derive_seed(seed, "call", index)))
         return self._results(calls)
 
-    def _results(self, calls: Sequence[Call]) -> list[Any]:
-        return self._settle(self._dispatcher.results(calls), [call.subject for call in calls])
+    def _results(self, calls: Sequence[RewardCall]) -> list[Any]:
+        results = self._dispatcher.results(calls)
+        if not any(map(inspect.isawaitable, results)):
+            return results
+        with self._dispatcher.timing_async_batch():
+            return self._gather(results, [call.label for call in calls])
 
-    def _settle(self, results: list[Any], subjects: Sequence[object]) -> list[Any]:
+    def _gather(self, results: list[Any], labels: Sequence[object]) -> list[Any]:
         """Wait for the results of an async function, all at once."""
 
-        unsettled = dict(enumerate(subjects))
+        pending = dict(enumerate(labels))
 
-        async def settle(index: int, result: Any) -> Any:
+        async def wait_for(index: int, result: Any) -> Any:
             try:
-                settled = await result if inspect.isawaitable(result) else result
+                value = await result if inspect.isawaitable(result) else result
             except (Exception, SystemExit) as error:
-                raise self._function.blame(error, str(subjects[index])) from error
+                raise self._function.failure(error, str(labels[index])) from error
             # Calls may queue behind a rate limit, so the time runs from the last one that ended.
-            del unsettled[index]
-            self._deadline.begin(next(iter(unsettled.values()), subjects[index]))
-            return settled
+            del pending[index]
+            self._timeout.begin(next(iter(pending.values()), labels[index]))
+            return value
 
-        async def settle_all() -> list[Any]:
-            self._deadline.begin(subjects[0])
-            return await asyncio.gather(*map(settle, range(len(results)), results))
+        async def wait_for_all() -> list[Any]:
+            self._timeout.begin(labels[0])
+            return await asyncio.gather(*map(wait_for, range(len(results)), results))
 
-        return self._loop.run_until_complete(settle_all()) if any(map(inspect.isawaitable, results)) else results
+        return self._loop.run_until_complete(wait_for_all())
 
 
 def _verl_keywords(response: Response) -> dict[str, Any]:

@@ -11,29 +11,32 @@ import sys
 import time
 from contextlib import suppress
 
-# The second is a heartbeat while no timeout runs.
-ALIVE, PATIENT, RESTING = 0, 254, 255
+# A heartbeat, a heartbeat while the reward has no time limit, and the end of a watch.
+ALIVE, NO_TIMEOUT, IDLE = 0, 254, 255
 
 
 def watch(parent: int, timeout: float, grace: float, stops: list[int]) -> None:
     for number in stops:
         signal.signal(number, signal.SIG_IGN)
-    heard, signals, limit = None, 0, timeout
+    last_beat, signals, limit = None, 0, timeout
     while os.getppid() == parent:
-        if select.select([0], [], [], None if heard is None else grace / 4)[0]:
+        if select.select([0], [], [], None if last_beat is None else grace / 4)[0]:
             if not (codes := os.read(0, 4096)):
                 return
             for code in codes:
                 if code in stops:
                     signals += 1
                     os.write(1, bytes([code]))
-                elif code in (ALIVE, PATIENT, RESTING):
-                    heard, limit = None if code == RESTING else time.monotonic(), timeout if code == ALIVE else math.inf
-        if heard is None:
+                elif code in (ALIVE, NO_TIMEOUT, IDLE):
+                    last_beat, limit = (
+                        None if code == IDLE else time.monotonic(),
+                        timeout if code == ALIVE else math.inf,
+                    )
+        if last_beat is None:
             continue
         if _is_suspended(parent):
-            heard = time.monotonic()
-        elif time.monotonic() - heard > grace + (0 if signals > 1 else limit):
+            last_beat = time.monotonic()
+        elif time.monotonic() - last_beat > grace + (0 if signals > 1 else limit):
             try:
                 os.write(2, b"error: the reward is stuck in compiled code, so the run is killed without a save\n")
             finally:

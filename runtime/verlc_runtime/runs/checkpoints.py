@@ -95,7 +95,7 @@ def writing_checkpoint(run: Path, name: str, position: Position) -> Iterator[Pat
             files = sorted(filter(Path.is_file, partial.rglob("*")))
             with ThreadPoolExecutor() as threads:
                 names = (file.relative_to(partial).as_posix() for file in files)
-                marks = dict(zip(names, threads.map(_mark, files), strict=True))
+                marks = dict(zip(names, threads.map(_size_and_digest, files), strict=True))
             (partial / CONTENTS).write_text(Contents(files=marks).model_dump_json(indent=2) + "\n")
             for path in (*partial.rglob("*"), partial):
                 sync_path(path)
@@ -107,14 +107,14 @@ def writing_checkpoint(run: Path, name: str, position: Position) -> Iterator[Pat
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _mark(file: Path) -> Mark:
+def _size_and_digest(file: Path) -> Mark:
     return Mark(size=file.stat().st_size, sha256=file_digest(file))
 
 
 def drop_old_checkpoints(run: Path, keep: int | None, *, upto: Checkpoint | None = None) -> None:
     """The newest, or `upto` and all after it, always stay.
 
-    A temporary one stays only as the spare of the newest, and never at the cost of one that was asked for.
+    A temporary one stays only if it is the second newest, and never in place of one that the recipe asked for.
     """
     for name in (_PARTIAL, _DISCARDED):
         shutil.rmtree(run / CHECKPOINTS / name, ignore_errors=True)

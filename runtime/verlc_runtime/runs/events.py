@@ -1,4 +1,4 @@
-"""What a run's event log comes to."""
+"""The counts, resumes and engine mismatches in a run's event log."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -15,32 +15,36 @@ from verlc_runtime.runs.records import EventRecord
 class Resume:
     time: str
     checkpoint: str | None
-    """None if the run started over."""
+    """Null if the run started again from the beginning."""
     identity: str | None
+    """The checksum of the checkpoint's weights and optimisers."""
     displaced: str
-    cause: str | None = None
-    """Of a restart that the run made by itself."""
+    """The folder that got the records and checkpoints which came after it."""
+    cause: str | None
+    """Why the run restarted by itself. Null if the user asked for the resume."""
 
 
 @dataclass(frozen=True)
-class Mismatch:
+class EngineMismatch:
     iteration: int
     gap: float
+    """The mean difference between the engine's log-probabilities and the learner's."""
 
 
-class EventTally:
+class EventCounts:
     def __init__(self, folder: Path, completed: bool) -> None:
         self.counts: Counter[str] = Counter()
         self.last_at: str | None = None
         self.resumes: list[Resume] = []
-        self.mismatches: list[Mismatch] = []
-        resume, mismatch = TypeAdapter(Resume), TypeAdapter(Mismatch)
+        self.mismatches: list[EngineMismatch] = []
+        resume, mismatch = TypeAdapter(Resume), TypeAdapter(EngineMismatch)
         for line, record in enumerate(read_log(folder, EventRecord, completed), start=1):
             self.counts[record.event] += 1
             self.last_at = record.time
             try:
                 if record.event == "run_resumed":
-                    self.resumes.append(resume.validate_python({**redact_tree(record.details), "time": record.time}))
+                    details = {"cause": None, **redact_tree(record.details), "time": record.time}
+                    self.resumes.append(resume.validate_python(details))
                 elif record.event == "engine_mismatch":
                     self.mismatches.append(mismatch.validate_python(record.details))
             except ValidationError as error:

@@ -1,7 +1,7 @@
-"""All that can be said of a run: its summary, its checkpoints held against its logs, and what ails it."""
+"""Inspecting a run: its summary, its checkpoints checked against its logs, and its problems."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from verlc.recipe.model import Recipe
 from verlc_runtime.runs.checkpoints import POSITION, Checkpoint, list_checkpoints, read_checkpoint
-from verlc_runtime.runs.reading import RESTORE, DamageError
+from verlc_runtime.runs.diagnoses import RunProblem, diagnose
+from verlc_runtime.runs.reading import RESTORE, DamageError, find_run
 from verlc_runtime.runs.records import CHECKPOINTS, FINAL, LOGS, MANIFEST, Manifest
-from verlc_runtime.runs.samples import Sample
 from verlc_runtime.runs.summary import RunSummary, read_run
-from verlc_runtime.runs.symptoms import Symptom, diagnose
+from verlc_runtime.runs.trajectories import MergedRecord, Sample, find_samples
 
 BLOCK = 1 << 16
 
@@ -21,11 +21,24 @@ BLOCK = 1 << 16
 @dataclass(frozen=True)
 class CheckpointSummary:
     name: str
-    iteration: int | None = None
-    actor_updates: int | None = None
-    identity: str | None = None
-    bytes: int | None = None
-    damage: str | None = None
+    iteration: int | None
+    actor_updates: int | None
+    identity: str | None
+    """The checksum of its weights and optimisers."""
+    bytes: int | None
+    damage: str | None
+    """Null if it is sound."""
+
+
+@dataclass(frozen=True)
+class InspectedRun(RunSummary):
+    checkpoints: list[CheckpointSummary]
+    diagnoses: list[RunProblem]
+    samples: list[MergedRecord]
+    """The responses that --trajectory names."""
+
+
+SCHEMAS = {"inspect": ("What a run did", InspectedRun)}
 
 
 @dataclass(frozen=True)
@@ -33,15 +46,31 @@ class Inspection:
     run: RunSummary
     recipe: Recipe
     checkpoints: list[CheckpointSummary]
-    symptoms: list[Symptom]
+    problems: list[RunProblem]
     best: list[Sample]
     worst: list[Sample]
+
+    @property
+    def damage(self) -> list[str]:
+        return [checkpoint.damage for checkpoint in self.checkpoints if checkpoint.damage]
+
+    def samples(self, names: Iterable[str]) -> list[Sample]:
+        """Each name is `best`, `worst` or ITERATION[.GROUP[.SAMPLE]]."""
+        extremes, found = {"best": self.best, "worst": self.worst}, []
+        for name in names:
+            is_completed = self.run.status == "completed"
+            found += extremes[name] if name in extremes else find_samples(Path(self.run.path), is_completed, name)
+        return found
+
+    def result(self, samples: Iterable[Sample]) -> InspectedRun:
+        merged = [sample.merged() for sample in samples]
+        return InspectedRun(**vars(self.run), checkpoints=self.checkpoints, diagnoses=self.problems, samples=merged)
 
 
 def inspect_run(folder: Path, *, by_digest: bool = False) -> Inspection:
     """Logs are always checked by digest, and checkpoints' large files by size unless `by_digest`."""
     try:
-        return _inspect(folder, by_digest)
+        return _inspect(find_run(folder), by_digest)
     except DamageError as error:
         error.remedy = f"{RESTORE}; if the damage is after a checkpoint, `verlc train --resume` replays from there"
         raise
@@ -57,14 +86,14 @@ def _inspect(folder: Path, by_digest: bool) -> Inspection:
             checkpoint.check_files(by_digest=by_digest)
         except (DamageError, FileNotFoundError) as error:
             if not path.exists():
-                continue  # A live run has just retired it.
+                continue  # A live run has just removed it.
             damage = error.message if isinstance(error, DamageError) else f"{error.filename} is missing"
         readable += [checkpoint] if checkpoint else []
         checkpoints.append(_summarised(path.name, checkpoint, damage))
     if run.status == "completed" and run.iterations and FINAL not in (entry.name for entry in checkpoints):
-        checkpoints.append(CheckpointSummary(FINAL, damage=f"{folder / CHECKPOINTS / FINAL} is missing"))
+        checkpoints.append(_summarised(FINAL, None, f"{folder / CHECKPOINTS / FINAL} is missing"))
     for log in LOGS:
-        _check_starts(folder / log.file, readable)
+        _check_log(folder / log.file, readable)
     recipe = recipe_of(folder, manifest)
     return Inspection(run, recipe, checkpoints, diagnose(run, recipe), samples.best, samples.worst)
 
@@ -80,18 +109,18 @@ def recipe_of(folder: Path, manifest: Manifest) -> Recipe:
 
 def _summarised(name: str, checkpoint: Checkpoint | None, damage: str | None) -> CheckpointSummary:
     if checkpoint is None:
-        return CheckpointSummary(name, damage=damage)
+        return CheckpointSummary(name, None, None, None, None, damage)
     at, size = checkpoint.position, sum(mark.size for mark in checkpoint.contents.files.values())
     return CheckpointSummary(name, at.iteration, at.actor_updates, checkpoint.identity, size, damage)
 
 
-def _check_starts(path: Path, checkpoints: Sequence[Checkpoint]) -> None:
-    """One pass for all of them: a pass for each would take time quadratic in the run's length."""
-    if other := next((each for each in checkpoints if path.name not in each.position.logs), None):
-        raise DamageError(f"{other.folder / POSITION} is corrupt: it does not bind {path.name}")
+def _check_log(path: Path, checkpoints: Sequence[Checkpoint]) -> None:
+    """Against all the checkpoints in one pass, since a pass for each would take quadratic time."""
+    if other := next((one for one in checkpoints if path.name not in one.position.logs), None):
+        raise DamageError(f"{other.folder / POSITION} is corrupt: it has no checksum for {path.name}")
     digest = hashlib.sha256()
     with path.open("rb") as log:
-        for checkpoint in sorted(checkpoints, key=lambda each: each.position.logs[path.name].size):
+        for checkpoint in sorted(checkpoints, key=lambda one: one.position.logs[path.name].size):
             mark = checkpoint.position.logs[path.name]
             while block := log.read(min(BLOCK, max(0, mark.size - log.tell()))):
                 digest.update(block)

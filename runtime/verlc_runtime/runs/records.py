@@ -2,9 +2,9 @@
 
 from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
-from verlc_runtime.plan import Plan
+from verlc.recipe.batches import RunCounts
 
 RUN_FORMAT = 1
 MANIFEST = "manifest.json"
@@ -27,14 +27,24 @@ class Manifest(Stored):
     started_at: str
     ended_at: str | None = None
     failure: str | None = None
-    plan: Plan
+    plan: RunCounts
     recipe: dict[str, Any]
-    """With every default spelled out. A resume is held against it."""
+    """With every default written out. A resume must have the same recipe."""
     model: dict[str, Any]
     data: dict[str, Any]
     reward: dict[str, Any]
     code: dict[str, Any]
     environment: dict[str, Any]
+
+    @field_validator("plan", mode="before")
+    @classmethod
+    def _as_counts(cls, plan: Any) -> Any:  # forwarded
+        return dict(plan) if isinstance(plan, BaseModel) else plan
+
+    @property
+    def has_legacy_data(self) -> bool:
+        """Whether verlc 0.1.0 began the run. It read folders and rows by other rules."""
+        return "by_split" not in self.data
 
 
 class Record(Stored):
@@ -82,7 +92,7 @@ class AdvantageRecord(SampleRecord):
     file = "advantages.jsonl"
 
     reward: float
-    """The score less any KL penalty."""
+    """The score minus any KL penalty."""
     advantage: float
     """The mean over its tokens."""
     advantages: list[float] | None
@@ -116,7 +126,7 @@ class ValidationRecord(Record):
     file = "validations.jsonl"
 
     iteration: int
-    """How many were done."""
+    """How many iterations were done by then."""
     policy_version: int
     metrics: dict[str, float | None]
     samples: list[ValidationSample]
@@ -126,7 +136,7 @@ LOGS = (TrajectoryRecord, RewardRecord, AdvantageRecord, MetricsRecord, Validati
 
 
 class Mark(BaseModel):
-    """The start of a file, or all of it."""
+    """The size and checksum of a file, or of its first bytes."""
 
     size: int
     sha256: str
@@ -140,7 +150,7 @@ class Position(Stored):
     iteration: int = 0
     prompts_drawn: int = 0
     actor_updates: int = 0
-    """With those that were skipped."""
+    """Including those that were skipped."""
     policy_version: int = 0
     kl_coef: float
     validated: int | None = None
@@ -155,3 +165,11 @@ class Contents(Stored):
     """A checkpoint's list of its other files."""
 
     files: dict[str, Mark]
+
+
+SCHEMAS = {
+    "run-manifest": ("manifest.json, in a run's folder", Manifest),
+    **{f"run-{log.file.removesuffix('.jsonl')}": (f"One line of a run's {log.file}", log) for log in LOGS},
+    "checkpoint-manifest": ("checkpoint.json, the list of a checkpoint's files", Contents),
+    "checkpoint-position": ("position.json, all of a checkpoint's state but its tensors", Position),
+}

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from verlc.assets.adapters import SET_BY_THE_ADAPTER
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.unknown import PLACEHOLDER, is_unknown
+from verlc.recipe.adapters import starting_adapters
 from verlc.recipe.model import Recipe
-from verlc_runtime.runs.adapters import SET_BY_THE_ADAPTER, starting_adapters
 from verlc_runtime.runs.checkpoints import Checkpoint, list_checkpoints, read_checkpoint
 from verlc_runtime.runs.reading import DamageError
 from verlc_runtime.runs.records import CHECKPOINTS, Manifest
@@ -26,21 +27,21 @@ def run_of(checkpoint: Path) -> Path:
     return checkpoint.parent.parent if checkpoint.parent.name == CHECKPOINTS else folder.parent.parent
 
 
-def verified(folder: Path) -> Checkpoint:
+def verified(folder: Path, *, with_logs: bool = True) -> Checkpoint:
+    """A resume needs the logs to match the checkpoint. An export needs only the checkpoint's own files."""
     checkpoint = read_checkpoint(folder)
     checkpoint.check_files()
-    # One that a resume displaced has lost its place in the logs, but not its weights.
-    if folder.parent.name == CHECKPOINTS:
+    if with_logs:
         checkpoint.check_logs()
     return checkpoint
 
 
-def latest_checkpoint(run: Path, warn: Callable[[str], None]) -> Checkpoint | None:
+def latest_checkpoint(run: Path, warn: Callable[[str], None], *, with_logs: bool = True) -> Checkpoint | None:
     """The newest that is sound. None if the run never saved one."""
     damage = []
     for folder in reversed(list_checkpoints(run)):
         try:
-            checkpoint = verified(folder)
+            checkpoint = verified(folder, with_logs=with_logs)
         except DamageError as error:
             damage.append(error.message)
             continue
@@ -72,7 +73,7 @@ def check_same(run: Path, what: str, before: Any, now: Any) -> None:
 
 
 def _stands_for(masked: Any, value: Any) -> bool:
-    """A secret may change, and so may what is known to be one."""
+    """Whether `masked` is `value` with placeholders for its secrets. A secret may change between resumes."""
     if not isinstance(masked, str) or not is_unknown(masked):
         return False
     return re.fullmatch(".+".join(map(re.escape, PLACEHOLDER.split(masked)[::2])), str(value), re.DOTALL) is not None

@@ -103,7 +103,7 @@ class RunStore:
         # A reward's forked worker could outlive this process, and would keep the lock.
         os.register_at_fork(after_in_child=self._lock.close)
         self._is_locked = True
-        self._claim: bytes | None = None
+        self._writer_id: bytes | None = None
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -118,15 +118,15 @@ class RunStore:
     def __enter__(self) -> "RunStore":
         if not self._is_locked:
             # A dead writer cannot be told from a live one, so the newest takes over, and any other stops.
-            claim = secrets.token_hex(8).encode()
+            writer_id = secrets.token_hex(8).encode()
             with suppress(OSError):  # On a full disk, the resume must get as far as making room.
-                (self.folder / LOCK).write_bytes(claim)
-                self._claim = claim
+                (self.folder / LOCK).write_bytes(writer_id)
+                self._writer_id = writer_id
         return self
 
-    def _check_claim(self) -> None:
+    def _check_still_writer(self) -> None:
         with suppress(OSError):
-            if self._claim and (self.folder / LOCK).read_bytes() != self._claim:
+            if self._writer_id and (self.folder / LOCK).read_bytes() != self._writer_id:
                 raise VerlcError(f"another process has resumed {self.folder}", "let that one go on")
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -142,7 +142,7 @@ class RunStore:
                 self._finish("failed", redact(error.message) if isinstance(error, VerlcError) else cause(error))
 
     def append(self, records: Iterable[Record]) -> None:
-        self._check_claim()
+        self._check_still_writer()
         lines = defaultdict(list)
         records = list(records)
         for record, fields in zip(records, redact_samples(record.model_dump() for record in records), strict=True):
@@ -169,7 +169,7 @@ class RunStore:
         return {name: Mark(size=size, sha256=self._digests[name].hexdigest()) for name, size in self._sizes.items()}
 
     def sync(self) -> None:
-        self._check_claim()
+        self._check_still_writer()
         with writing(self.folder, f"cannot write the logs of {self.folder}"):
             for name in self._sizes:
                 sync_path(self.folder / name)
@@ -182,7 +182,7 @@ class RunStore:
         tail = self.folder / TAILS / f"{max(earlier, default=0) + 1:03}"
         with writing(self.folder, f"cannot move what the replay displaces to {tail}"):
             tail.mkdir(parents=True)
-            # Checkpoints go first, the newest first: none may outlive the records that it binds.
+            # Checkpoints go first, the newest first: none may remain once its log records are gone.
             for later in checkpoints_after(self.folder, checkpoint):
                 later.rename(tail / later.name)
             for name, size in sizes.items():
@@ -199,7 +199,7 @@ class RunStore:
         self.event("run_resumed", **origin, displaced=str(tail.relative_to(self.folder)), **details)
 
     def update_manifest(self, **changes: Any) -> None:
-        self._check_claim()
+        self._check_still_writer()
         self.manifest = self.manifest.model_copy(update=changes)
         with writing(self.folder, f"cannot write {self.folder / MANIFEST}"):
             _write_manifest(self.folder, self.manifest)

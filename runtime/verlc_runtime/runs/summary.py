@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from verlc.core.redaction import redact
-from verlc_runtime.plan import Plan
-from verlc_runtime.runs.events import EventTally, Mismatch, Resume
+from verlc.recipe.batches import RunCounts
+from verlc_runtime.runs.events import EngineMismatch, EventCounts, Resume
 from verlc_runtime.runs.reading import DamageError, read_log, read_manifest
 from verlc_runtime.runs.records import (
     CHECKPOINTS,
@@ -20,8 +20,8 @@ from verlc_runtime.runs.records import (
     Status,
     ValidationRecord,
 )
-from verlc_runtime.runs.samples import SampleTally, Spread
 from verlc_runtime.runs.store import has_writer
+from verlc_runtime.runs.trajectories import SampleStatistics, Statistics
 
 TIMER = "timing_s/"
 
@@ -43,9 +43,12 @@ class IterationSummary:
     """From the policy that sampled the batch."""
     entropy: float | None
     clipped: float | None
+    """The share of tokens whose ratio was clipped."""
     grad_norm: float | None
     zero_variance_groups: float | None
+    """The share of groups whose responses all have the same score."""
     truncated: float | None
+    """The share of responses that reached the length limit."""
     response_length: float | None
     host_memory_gb: float | None
     gpu_memory_gb: float | None
@@ -68,7 +71,7 @@ class RunSummary:
     model: str | None
     started_at: str
     last_event_at: str | None
-    planned: Plan
+    planned: RunCounts
     iterations: int
     trajectories: int
     actor_updates: int
@@ -76,13 +79,15 @@ class RunSummary:
     skipped_updates: int
     skipped_critic_updates: int
     weights: str | None
-    spreads: dict[str, Spread | None]
+    """The folder of the final weights, once there is one."""
+    spreads: dict[str, Statistics | None]
+    """The statistics of rewards, advantages, returns, values and response lengths, over the whole run."""
     host_memory_gb: float | None
     gpu_memory_gb: float | None
     phase_seconds: dict[str, float]
     validations: list[ValidationSummary]
     resumes: list[Resume]
-    engine_mismatches: list[Mismatch]
+    engine_mismatches: list[EngineMismatch]
     history: list[IterationSummary]
 
 
@@ -116,7 +121,7 @@ def summarise_run(folder: Path) -> RunSummary:
     return read_run(folder)[0]
 
 
-def read_run(folder: Path) -> tuple[RunSummary, Manifest, SampleTally]:
+def read_run(folder: Path) -> tuple[RunSummary, Manifest, SampleStatistics]:
     # The lock is tried on both sides of the manifest, as the run may start or end in between.
     held_before, manifest = has_writer(folder), read_manifest(folder)
     is_killed = manifest.status == "running" and held_before is False and has_writer(folder) is False
@@ -124,7 +129,7 @@ def read_run(folder: Path) -> tuple[RunSummary, Manifest, SampleTally]:
     # An iteration's metrics are written last, so in a live run the other logs then hold at least as much.
     history = _read_history(folder, completed, phases)
     validations = _read_validations(folder, completed, phases)
-    events, samples = EventTally(folder, completed), SampleTally(folder, completed)
+    events, samples = EventCounts(folder, completed), SampleStatistics(folder, completed)
     if completed:
         _check_against_plan(folder, manifest.plan, len(history), events, samples)
     _check_scores(folder, manifest.plan, history, samples)
@@ -183,7 +188,9 @@ def _read_validations(folder: Path, completed: bool, phases: dict[str, float]) -
     return found
 
 
-def _check_against_plan(folder: Path, plan: Plan, iterations: int, events: EventTally, samples: SampleTally) -> None:
+def _check_against_plan(
+    folder: Path, plan: RunCounts, iterations: int, events: EventCounts, samples: SampleStatistics
+) -> None:
     for file, what, found, planned in (
         (MetricsRecord.file, "iterations", iterations, plan.iterations),
         (EventRecord.file, "actor updates", events.attempts("actor"), plan.actor_updates),
@@ -194,8 +201,8 @@ def _check_against_plan(folder: Path, plan: Plan, iterations: int, events: Event
             raise DamageError(f"{folder / file} holds {found} {what}, but the run completed with {planned}")
 
 
-def _check_scores(folder: Path, plan: Plan, history: list[IterationSummary], samples: SampleTally) -> None:
-    """This reaches what no checkpoint binds yet."""
+def _check_scores(folder: Path, plan: RunCounts, history: list[IterationSummary], samples: SampleStatistics) -> None:
+    """This also checks the records that were written after the last checkpoint."""
     size, metrics = (plan.trajectories or 0) // (plan.iterations or 1), folder / MetricsRecord.file
     for entry in history:
         count, total = samples.scores.get(entry.iteration, (0, 0.0))

@@ -1,12 +1,13 @@
 """A run as tables of text, which the terminal and both reports share. A table's first row is its heading."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from verlc_runtime.runs.figures import figure, share
+from verlc.recipe.disk import format_size
+from verlc_runtime.runs.formatting import format_number, format_share
 from verlc_runtime.runs.inspection import Inspection
-from verlc_runtime.runs.samples import Sample
 from verlc_runtime.runs.summary import RunSummary
+from verlc_runtime.runs.trajectories import Sample
 
 Table = list[list[str]]
 T = TypeVar("T")
@@ -40,13 +41,18 @@ SHARES = ("clipped", "zero_variance_groups", "truncated")
 IDENTITY_DIGITS = 12
 
 
-def thinned(entries: Sequence[T], most: int) -> list[T]:
-    """Evenly spaced, with the first and the last."""
+def evenly_spaced(entries: Sequence[T], most: int) -> list[T]:
+    """At most `most` entries, with the first and the last."""
     places = {row * (len(entries) - 1) // (most - 1) for row in range(most)} if entries else set()
     return [entries[place] for place in sorted(places)]
 
 
-def facts(run: RunSummary) -> dict[str, str]:
+def formatter(field: str) -> Callable[[float | None], str]:
+    """For a field of `IterationSummary`."""
+    return format_share if field in SHARES else format_number
+
+
+def overview(run: RunSummary) -> dict[str, str]:
     peaks = {"host": run.host_memory_gb, "GPU": run.gpu_memory_gb}
     found = {
         "run": run.run_id,
@@ -73,7 +79,7 @@ def counts(run: RunSummary) -> Table:
 
 def spreads(run: RunSummary) -> Table:
     rows = [
-        [_SPREADS.get(name, name), *map(figure, (spread.mean, spread.std, spread.min, spread.max))]
+        [_SPREADS.get(name, name), *map(format_number, (spread.mean, spread.std, spread.min, spread.max))]
         for name, spread in run.spreads.items()
         if spread
     ]
@@ -83,38 +89,43 @@ def spreads(run: RunSummary) -> Table:
 def history(run: RunSummary, most: int) -> Table:
     names = [name for name in _HISTORY if any(getattr(entry, name) is not None for entry in run.history)]
     rows = [
-        [str(entry.iteration), *((share if name in SHARES else figure)(getattr(entry, name)) for name in names)]
-        for entry in thinned(run.history, most)
+        [str(entry.iteration), *(formatter(name)(getattr(entry, name)) for name in names)]
+        for entry in evenly_spaced(run.history, most)
     ]
     return [["iteration", *(_HISTORY[name] for name in names)], *rows]
 
 
 def validations(run: RunSummary, most: int) -> Table:
     names = list(dict.fromkeys(name for entry in run.validations for name in entry.scores))
-    shown = thinned(run.validations, most)
-    rows = [[str(entry.iteration), *(figure(entry.scores.get(name)) for name in names)] for entry in shown]
+    shown = evenly_spaced(run.validations, most)
+    rows = [[str(entry.iteration), *(format_number(entry.scores.get(name)) for name in names)] for entry in shown]
     return [["validation after", *names], *rows]
 
 
 def phases(run: RunSummary) -> Table:
     total = sum(run.phase_seconds.values())
     by_time = sorted(run.phase_seconds.items(), key=lambda phase: -phase[1])
-    rows = [[PHASES.get(name, name), figure(took), share(took / total)] for name, took in by_time if took]
+    rows = [[PHASES.get(name, name), format_number(took), format_share(took / total)] for name, took in by_time if took]
     return [["phase", "seconds", "share"], *rows]
 
 
 def checkpoints(found: Inspection, most: int) -> Table:
     rows = [
-        [entry.name, figure(entry.iteration), _size(entry.bytes), "damaged" if entry.damage else _short(entry.identity)]
-        for entry in thinned(found.checkpoints, most)
+        [
+            entry.name,
+            format_number(entry.iteration),
+            _size(entry.bytes),
+            "damaged" if entry.damage else _short(entry.identity),
+        ]
+        for entry in evenly_spaced(found.checkpoints, most)
     ]
     return [["checkpoint", "iteration", "size", "identity"], *rows]
 
 
 def resumes(run: RunSummary) -> Table:
     rows = [
-        [each.checkpoint or "the start", _short(each.identity), each.time, each.displaced, each.cause or "requested"]
-        for each in run.resumes
+        [one.checkpoint or "the start", _short(one.identity), one.time, one.displaced, one.cause or "requested"]
+        for one in run.resumes
     ]
     return [["resumed from", "identity", "at", "displaced to", "cause"], *rows]
 
@@ -129,12 +140,15 @@ def details(found: Inspection, most: int) -> list[Table]:
 def caption(sample: Sample) -> str:
     trajectory, reward, advantage = sample
     parts = [
-        f"score {figure(reward.score)}",
-        *([f"length penalty {figure(reward.length_penalty)}"] if reward.length_penalty else []),
-        f"advantage {figure(advantage.advantage)}",
+        f"score {format_number(reward.score)}",
+        *([f"length penalty {format_number(reward.length_penalty)}"] if reward.length_penalty else []),
+        f"advantage {format_number(advantage.advantage)}",
         f"length {trajectory.response_length}" + " (cut off)" * (trajectory.finish_reason == "length"),
         f"policy version {trajectory.policy_version}",
-        *(f"{name} {value if isinstance(value, str) else figure(value)}" for name, value in reward.details.items()),
+        *(
+            f"{name} {value if isinstance(value, str) else format_number(value)}"
+            for name, value in reward.details.items()
+        ),
     ]
     return ", ".join(dict.fromkeys(parts))
 
@@ -144,7 +158,4 @@ def _short(identity: str | None) -> str:
 
 
 def _size(size: int | None) -> str:
-    if size is None:
-        return "-"
-    power = 3 if size >= 2**30 else 2 if size >= 2**20 else 1
-    return f"{size / 1024**power:.1f} {'KMG'[power - 1]}iB"
+    return "-" if size is None else format_size(size)

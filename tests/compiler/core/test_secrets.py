@@ -4,7 +4,8 @@ import pytest
 
 from tests.compiler.cli.jobs import VERL_WORDS, answer, write_script
 from verlc.core import credentials
-from verlc.core.secrets import Secrets
+from verlc.core.redaction import redact
+from verlc.core.secrets import Secrets, without_secrets
 from verlc.lint.job import load_job
 from verlc.tools.importing.copies import storable_copy
 
@@ -53,6 +54,12 @@ def masked(text):
         "url='https://x.invalid/d?sv=2021&sig={}%3D'",
         "url='https://x.invalid/d?X-Amz-Signature={}&b=1'",
         "export OSS_SK={}",
+        "GEMINI=AIza{}",
+        "x=glpat-{}",
+        "x=xoxb-12-{}",
+        "url=https://judge.invalid/api/score?code={}",
+        "Incorrect API key provided: {}",
+        "-----BEGIN RSA PRIVATE KEY-----\nMIIE{}\n-----END RSA PRIVATE KEY-----",
         "echo {} | docker login -u me --password-stdin",
         "docker login -u me -p {}",
         "https_proxy=http://me:pa@ss@{}@proxy:3128",
@@ -96,6 +103,16 @@ def test_a_secret_is_masked(line):
 )
 def test_ordinary_text_is_left_alone(line):
     assert masked(line) == line
+
+
+def test_a_key_among_a_rewards_arguments_needs_no_telling_name():
+    arguments = {"judge": "FAKE7Hq2Lm9Xv4Tn8Rw1Zc5Bd3", "model": "Qwen2-72B-Instruct-GPTQ-Int4", "commit": SECRET}
+    masked = without_secrets({"reward": {"kwargs": arguments}})["reward"]["kwargs"]
+    assert masked == {**arguments, "judge": "__UNKNOWN_JUDGE__"}
+
+
+def test_a_message_loses_even_a_short_basic_login():
+    assert "dTpw" not in redact("{'Authorization': 'Basic dTpwYXNz'}")
 
 
 def test_a_short_secret_is_masked_only_beside_its_name():

@@ -130,6 +130,8 @@ PLAIN = {"prompt": "Why?", "answer": "So."}
     ],
 )
 def test_bad_input_is_named_and_leaves_no_file(verlc, rows, words, cause):
+    Path("wrap.jinja").write_text("{{ content }}")
+    Path("reward.py").write_text("pass")
     result = verlc("data", "convert", write_rows(*rows), "--to", "verl", "--out", "out.parquet", *words)
     assert (result.exit_code, cause in result.stderr) == (2, True), result.output
     assert not list(Path().glob("*out.parquet*"))
@@ -144,7 +146,9 @@ def test_a_file_is_replaced_only_when_asked_and_an_input_never(verlc):
 
 def test_a_translation_s_data_step_makes_the_files_that_its_job_names(verlc):
     Path("wrap.jinja").write_text("Q: {{ content }}")
-    Path("job.sh").write_text(script_for(EASYR1, "data.format_prompt=wrap.jinja"))
+    write_rows({"prompt": "Count to three.", "answer": "3"}, name="rows.jsonl")
+    words = ["data.format_prompt=wrap.jinja", "data.train_files=rows.jsonl", "data.val_files=rows.jsonl"]
+    Path("job.sh").write_text(script_for(EASYR1, *words))
     argv = json.loads(verlc("translate", "job.sh", "--to", "verl", "--out", "out", "--json").stdout)["argv"]
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for _ in range(2):

@@ -10,13 +10,17 @@ import pytest
 
 from tests.runtime.tiny import WORDS, tiny_tokenizer
 from tests.runtime.workspace import QUESTIONS, verl_row, write_jsonl
+from verlc.assets.data.files import count_local_rows
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Data, Reward
+from verlc.tools.flags.request import Flags
+from verlc.tools.flags.submission import submit
 from verlc_runtime.data.encoding import Encoder
 from verlc_runtime.data.examples import read_examples
 from verlc_runtime.data.files import count_rows, find_files
+from verlc_runtime.data.hub import with_hub_validation
 from verlc_runtime.data.prompts import PromptSet
-from verlc_runtime.data.samples import write_rows
+from verlc_runtime.data.writing import write_rows
 from verlc_runtime.rewards.scorer import Response, Scorer
 
 ROWS = [verl_row(question, extra_info={"index": index}) for index, question in enumerate(QUESTIONS)]
@@ -236,7 +240,15 @@ def test_a_split_is_read_through_the_datasets_library(monkeypatch):
     assert (len(read("owner/name")), len(read("owner/name:main@test"))) == (4, 2)
     assert asked == [("owner/name", None), ("owner/name", "main")]
     with pytest.raises(VerlcError, match="counted only when it is loaded"):
-        find_files(["owner/name@test"], download=False)
+        count_local_rows(["owner/name@test"])
+
+    def validation(*settings):
+        recipe = submit(None, Flags(model="org/model", dataset="owner/name:main"), settings).recipe
+        return getattr(with_hub_validation(recipe).validation, "data", None)
+
+    assert validation() == validation("validation.data=[owner/name:main]") == ["owner/name:main@test"]
+    assert validation("validation.data=[owner/name@train]") == ["owner/name@train"]
+    assert validation("validation=null") is None
 
 
 @pytest.mark.parametrize("name", ["d.jsonl", "d.parquet"])

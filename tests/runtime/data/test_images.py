@@ -13,8 +13,11 @@ from transformers import AutoModelForImageTextToText
 from tests.runtime.vision import IMAGE_TOKEN, TOWERS, picture, save_vision_model, write_picture_rows
 from tests.runtime.workspace import verl_row, write_jsonl
 from verlc.recipe import load_recipe
+from verlc_runtime.data.encoding import Encoder
+from verlc_runtime.data.examples import read_examples
 from verlc_runtime.data.files import find_files
-from verlc_runtime.inputs import Inputs
+from verlc_runtime.data.prompts import PromptSet
+from verlc_runtime.models.sources import load_processor
 
 SMOL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 JOB = ("model.path=./model", "data.train=pictures.parquet")
@@ -31,7 +34,9 @@ def pictures(workspace):
 def stock_logprobs(model, run):
     """Each response through the stock model alone, which works out its own positions."""
     recipe = load_recipe(run.folder / "config.resolved.yaml")
-    prompts = Inputs(recipe, find_files(recipe.data.train), print).prompts
+    processor = load_processor(recipe.model, model.config, None)
+    examples = read_examples(recipe.data, find_files(recipe.data.train), None)
+    prompts = PromptSet(examples, Encoder(recipe.data, processor.tokenizer, processor))
     rows = []
     for record in run.log("trajectories"):
         context, response = prompts[record["data_row"] - 1].context, record["response_tokens"]

@@ -37,11 +37,20 @@ def sets_of(verlc, *words):
         ("data/train-0.jsonl data/train-1.jsonl", "data/test-0.jsonl", ".cache/a.json"),
         ("train/a.jsonl train/eval.jsonl", "test/a.jsonl", ""),
         ("a.jsonl b.jsonl", "", "old/a.jsonl"),
+        ("rows.jsonl", "holdout.jsonl", ""),
+        ("data/train.jsonl", "data/test.jsonl", "metadata.json"),
     ],
 )
 def test_a_folder_trains_on_one_split_and_validates_on_another(verlc, train, held_out, unused):
     folder_of(f"{train} {held_out} {unused}")
     assert sets_of(verlc, "--dataset=set") == [train, held_out]
+
+
+def test_a_data_sets_card_decides_its_splits(verlc):
+    files = "[{split: train, path: easy-*}, {split: test, path: [hard.jsonl]}]"
+    card = f"---\nconfigs:\n- config_name: default\n  data_files: {files}\n---\n# Riddles\n"
+    (folder_of("easy-0.jsonl easy-1.jsonl hard.jsonl") / "README.md").write_text(card)
+    assert sets_of(verlc, "--dataset=set") == ["easy-0.jsonl easy-1.jsonl", "hard.jsonl"]
 
 
 def test_the_user_s_choice_of_validation_stands(verlc):
@@ -57,6 +66,7 @@ def test_the_user_s_choice_of_validation_stands(verlc):
     [
         ("test.jsonl", "no training split.*\n.*set@test"),
         ("train.jsonl more.jsonl", "more.jsonl is named for no split.*\n.*set@train"),
+        ("data/train.jsonl sample.jsonl", "sample.jsonl is named for no split"),
         ("train_test.jsonl", "named for both"),
         ("train.jsonl train.csv", "the same rows in two formats"),
         ("main/train.jsonl socratic/train.jsonl", "several data sets: main, socratic"),
@@ -90,22 +100,6 @@ def test_a_run_validates_on_the_held_out_split_and_resumes(workspace):
         result = verlc_in(workspace, "train", "--resume-from", run.folder / "checkpoints/step-000002")
         assert result.exit_code == 0, result.stderr
         assert (run.manifest["data"]["rows"], run.column("validations", "iteration")) == (6, validated)
-
-
-def test_a_run_from_before_splits_resumes_on_the_files_that_it_began_with(workspace):
-    (folder := workspace.folder / "set").mkdir()
-    (
-        write_jsonl(folder / "a.jsonl", map(verl_row, QUESTIONS[:3])),
-        write_jsonl(folder / "b.jsonl", map(verl_row, QUESTIONS[3:])),
-    )
-    run = workspace.train("data.train=set", "checkpoints.every=1")
-    (folder / "b.jsonl").rename(folder / "test.jsonl")
-    manifest = run.manifest
-    del manifest["data"]["by_split"]
-    (run.folder / "manifest.json").write_text(json.dumps(manifest))
-    result = verlc_in(workspace, "train", "--resume-from", run.folder / "checkpoints/step-000002")
-    assert result.exit_code == 0, result.stderr
-    assert run.column("metrics", "iteration") == [1, 2]
 
 
 def verlc_in(workspace, *words):

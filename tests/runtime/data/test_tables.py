@@ -12,8 +12,7 @@ from tests.runtime.workspace import verl_row, write_jsonl
 from verlc.core.errors import VerlcError
 from verlc.tools.flags.request import Flags
 from verlc.tools.flags.submission import submit
-from verlc_runtime.data.examples import needs_answers, read_examples
-from verlc_runtime.data.files import find_files
+from verlc_runtime.data.reader import DataReader
 
 ROWS = [{"question": 'Is "a", b;\nc é?', "answer": "007"}, {"question": "Why?", "answer": "1.10"}]
 FRAME = pandas.DataFrame(ROWS)
@@ -27,8 +26,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 def read(name, *settings, reward=None):
     recipe = submit(None, Flags(model="org/model", dataset=str(name), reward=reward), settings).recipe
-    files = find_files(recipe.data.train)
-    return list(read_examples(recipe.data, files, None, needs_answers=needs_answers(recipe.reward)))
+    reader = DataReader(recipe, pytest.fail)
+    return list(reader.examples(reader.files(recipe.data.train), None))
 
 
 TEXTS = {
@@ -75,6 +74,16 @@ def test_every_way_to_save_a_table_gives_its_rows(name):
         (verl_row("Why?", system="verl never reads this."), "Why?", "a"),
         ({"prompt": "Why?", "options": {"timeout": 3}}, "Why?", None),
         ({"prompt": [USER]}, "Why?", None),
+        ({"prompt": [USER], "completion": [{"role": "assistant", "content": "So."}]}, "Why?", "So."),
+        ({"question": "Who?", "article": "Al did.", "answer": "Al"}, "Al did.\n\nWho?", "Al"),
+        ({"Question": "How many?", "Body": "Al has 2.", "Answer": 2}, "Al has 2.\n\nHow many?", 2),
+        ({"prompt": "Add.", "input": "1 and 2", "answer": 3}, "Add.\n\n1 and 2", 3),
+        ({"prompt": "Sort.", "input": [2, 1], "answer": "1 2"}, "Sort.", "1 2"),
+        ({"question": "Who?", "A": "Al", "B": "Bo", "C": None, "answer": "B"}, "Who?\n\nA. Al\nB. Bo", "B"),
+        ({"question": "Who?", "option_a": "Al", "option_b": "Bo", "answer": "A"}, "Who?\n\nA. Al\nB. Bo", "A"),
+        ({"question": "Sum?", "A": 1, "B": 2, "answer": 3}, "Sum?", 3),
+        ({"question": "3 or 5?", "choices": ["5", "3"], "answer": "A"}, "3 or 5?\n\nA. 5\nB. 3", "A"),
+        ({"question": "(A) 5 (B) 3", "choices": ["5", "3"], "answer": "A"}, "(A) 5 (B) 3", "A"),
     ],
 )
 def test_the_prompt_is_whole_and_holds_no_answer(row, prompt, truth):
@@ -103,8 +112,37 @@ def test_other_columns_reach_the_reward(verlc):
 def test_a_blank_answer_is_none_and_a_built_in_reward_refuses_it(shape, blank):
     write_jsonl("d.jsonl", map(shape, [0, blank]))
     assert [one.ground_truth for one in read("d.jsonl", reward="own.py")] == [0, None]
-    with pytest.raises(VerlcError, match=r"d\.jsonl, row 2 has no answer"):
-        read("d.jsonl")
+    with pytest.raises(VerlcError, match=r"d\.jsonl, row 2: the row has no answer"):
+        read("d.jsonl", reward="math")
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ({"data_source": "codeforces"}, "no built-in reward scores the `data_source` 'codeforces'"),
+        ({"reward_model": {"ground_truth": ["2", "3"]}}, "the row's answer has several parts"),
+        ({"reward_model": {"ground_truth": {"text": ["2"]}}}, "the row's answer has several parts"),
+    ],
+)
+def test_data_check_finds_a_late_row_that_the_reward_cannot_score(verlc, last, message):
+    good = verl_row("a", data_source="openai/gsm8k", reward_model={"ground_truth": ["2"]})
+    words = ["data", "check", "--model=m", "--dataset=d.jsonl"]
+    write_jsonl("d.jsonl", [good] * 9)
+    assert "9 rows read, and 3 scored" in verlc(*words).stdout
+    write_jsonl("d.jsonl", [good] * 9 + [good | last])
+    assert f"d.jsonl, row 10: {message}" in verlc(*words).stderr
+
+
+def test_a_changed_image_file_changes_the_datas_identity():
+    def identity(content):
+        Path("cat.png").write_bytes(content)
+        recipe = submit(None, Flags(model="org/model", dataset="d.jsonl", reward="own.py")).recipe
+        reader = DataReader(recipe, pytest.fail)
+        list(reader.examples([Path("d.jsonl")], None))
+        return reader.identity([Path("d.jsonl")])
+
+    write_jsonl("d.jsonl", [verl_row("<image>", images=["cat.png"])])
+    assert identity(b"one") == identity(b"one") != identity(b"two")
 
 
 def test_prompts_alone_need_a_reward_of_their_own():

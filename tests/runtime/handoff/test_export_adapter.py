@@ -20,6 +20,7 @@ from tests.runtime.exporting import LORA, PPO, SETTLED, assert_values_of_the_run
 from tests.runtime.tiny import save_tiny, tiny_model
 from tests.runtime.vision import IMAGE_TOKEN, save_vision_model, write_picture_rows
 from tests.runtime.workspace import Run, Workspace
+from verlc_runtime.runs.base_model import hub_weight_digests
 
 CLOSE = 1e-4
 
@@ -75,12 +76,38 @@ def test_a_tied_head_overrides_and_a_base_that_moved(export, workspace):
         "is not the file that the run was trained on" in export(run, "--merge", "--base-model", workspace.model).stderr
     )
     assert not any(Path().glob("*out*"))
-    assert "does not hold `model.config_overrides`" in export(run, "--base-model", "moved").stderr
-    assert json.loads(Path("out/adapter_config.json").read_text())["base_model_name_or_path"] == str(
-        Path.cwd() / "moved"
-    )
+    assert "load the adapter on out/base" in export(run, "--base-model", "moved").stderr
+    assert gap_to_the_run(AutoPeftModelForCausalLM.from_pretrained("out"), run) < CLOSE
     assert export(run, "--merge", "--base-model", "moved", "--overwrite").exit_code == 0
     assert gap_to_the_run(AutoModelForCausalLM.from_pretrained("out"), run) < CLOSE
+
+
+def test_a_hub_base_is_pinned_and_a_folder_in_its_place_is_checked(export, ppo, model_folder, monkeypatch):
+    def base_of(*options):
+        result = export(run, "--overwrite", *options)
+        config = json.loads(Path("out/adapter_config.json").read_text())
+        return config["base_model_name_or_path"], config["revision"], result.stderr
+
+    run, other = Run(Path(shutil.copytree(ppo.folder, "r"))), save_tiny(Path("other"), seed=1)
+    manifest = run.manifest
+    manifest["model"] = {"path": "org/tiny", "revision": "c0ffee", "type": "llama"}
+    (run.folder / "manifest.json").write_text(json.dumps(manifest))
+    monkeypatch.setenv("HF_HUB_CACHE", str(Path("cache").absolute()))
+    assert base_of() == ("org/tiny", "c0ffee", "")
+    assert "cannot check that other is org/tiny" in base_of("--base-model", other)[2]
+    shutil.copytree(model_folder, "cache/models--org--tiny/snapshots/c0ffee")
+    assert base_of("--base-model", model_folder) == (str(model_folder), None, "")
+    assert "is not the file that the run was trained on" in base_of("--base-model", other)[2]
+    manifest["model"]["weights_sha256"] = hub_weight_digests(manifest["model"])
+    (run.folder / "manifest.json").write_text(json.dumps(manifest))
+    shutil.rmtree("cache")
+    assert "is not the file that the run was trained on" in base_of("--base-model", other)[2]
+
+
+def test_weights_are_exported_though_a_log_was_deleted(export, ppo):
+    run = Run(Path(shutil.copytree(ppo.folder, "r")))
+    (run.folder / "trajectories.jsonl").unlink()
+    assert export(run).exit_code == 0
 
 
 def test_a_vision_language_model(export, verlc, workspace):

@@ -61,6 +61,8 @@ RIGHT = r"""
     \{3,2,1\} | \{1,2,3\} ;; (3,\infty)\cup(0,1) | (0,1) \cup (3,\infty) ;; 2 < x | x > 2 ;; 3i+2 | 2+3i
     \begin{pmatrix} 0.5 \\ 2 \end{pmatrix} | \begin{pmatrix}1/2\\2\end{pmatrix} ;; 7 | So it is $\boxed{7}$.
     y = 3+2x | y=2x+3 ;; \frac{1}{\sqrt{2}} | \frac{\sqrt2}{2} ;; 3:45 | 3:45 ;; -.25 | -\frac14 ;; 25 | 025
+    2π | 2\pi ;; √2 | \sqrt{2} ;; {5} | 5 ;; new york | New York ;; yes | YES ;; 72 | She has 72. #### 72 ;; 2 | ["2"]
+    \emptyset | \varnothing
 """
 WRONG = r"""
     BADC | ABCD ;; listen | silent ;; 3, 2, 1 | 1, 2, 3 ;; BA | AB ;; on | no ;; \text{tea} | \text{eat} ;; B, A | A, B
@@ -71,6 +73,8 @@ WRONG = r"""
     5 \text{ or } 6 | 5
     dog bites man | man bites dog ;; 3 cats | 3 acts ;; 3 cat | 3 act ;; 1.2.3 | 1.3.2 ;; 上海 | 海上 ;; 5m | 5
     \begin{pmatrix} 1 & 2 \end{pmatrix} | \begin{pmatrix}1\\2\end{pmatrix} ;; 2+2=5 | 1+1=3
+    y=1, x=2 | x=1, y=2 ;; 1 - 2 - 3 | 1 - 3 - 2 ;; a-b-c | a-c-b ;; 5\text{ squared} | 5 ;; 1/0 | 2/0
+    \vec{a}\times\vec{b} | \vec{b}\times\vec{a}
 """
 
 
@@ -92,8 +96,11 @@ def test_a_row_without_an_answer_is_refused(source, truth):
         reward.compute_score(source, f"Answer: \\boxed{{{truth}}}", truth)
 
 
-@pytest.mark.parametrize(("truth", "text"), [(2.0, "2"), (1e-5, "0.00001"), (0, "0"), (1e21, "1" + "0" * 21)])
-def test_an_answer_stored_as_a_number_is_spelled_out(truth, text):
+@pytest.mark.parametrize(
+    ("truth", "text"),
+    [(2.0, "2"), (1e-5, "0.00001"), (0, "0"), (1e21, "1" + "0" * 21), ("$1,000", "1000"), ("2.0\n", "2"), (["7"], "7")],
+)
+def test_an_answer_counts_however_it_is_stored(truth, text):
     assert gsm8k.compute_score(None, f"#### {text}", truth) == 1
 
 

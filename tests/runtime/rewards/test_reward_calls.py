@@ -16,7 +16,7 @@ from verlc.recipe.model import Reward
 from verlc_runtime import interrupts
 from verlc_runtime.data.examples import Example
 from verlc_runtime.data.files import Origin
-from verlc_runtime.rewards import pace
+from verlc_runtime.rewards import concurrency
 from verlc_runtime.rewards.scorer import Response, Scorer
 
 HEAD = """
@@ -37,8 +37,8 @@ WHERE = "dict(score=0, process=os.getpid())"
 @pytest.fixture(autouse=True)
 def _quick_to_spread(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(pace, "SLOW_BATCH_SECONDS", 0.03)
-    monkeypatch.setattr(pace, "core_count", lambda: 2)
+    monkeypatch.setattr(concurrency, "SLOW_BATCH_SECONDS", 0.03)
+    monkeypatch.setattr(concurrency, "core_count", lambda: 2)
 
 
 def opened(body, top="", kind="def", **fields):
@@ -67,6 +67,28 @@ def test_slow_calls_overlap(work, at_once, processes):
     with opened(f"{work}\nif solution_str == 'meet': meet({at_once})\nreturn {WHERE}") as scorer:
         until_in_workers(scorer)
         assert len({one.details["process"] for one in score(scorer, *["meet"] * 4)}) == processes
+
+
+def test_an_async_reward_that_computes_uses_the_cores():
+    body = f"compute()\nawait asyncio.sleep(0)\nif solution_str == 'meet': meet(2)\nreturn {WHERE}"
+    with opened(body, kind="async def") as scorer:
+        until_in_workers(scorer)
+        assert len({one.details["process"] for one in score(scorer, *["meet"] * 4)}) == 2
+
+
+@pytest.mark.parametrize("work", ["calls.append(1)", "random.random()", "await asyncio.sleep(0.05)"])
+def test_an_async_reward_that_keeps_state_draws_or_waits_stays_on_its_loop(work):
+    with opened(f"compute()\n{work}\nreturn 0", "calls = []", kind="async def") as scorer:
+        for _ in range(3):
+            score(scorer, *"abcdef")
+        assert (scorer._dispatcher._awaits_each, scorer._dispatcher._workers) == (False, {})
+
+
+def test_a_wrong_result_shows_no_part_of_a_secret(monkeypatch):
+    monkeypatch.setenv("JUDGE_API_KEY", "FAKE7Hq2Lm9Xv4Tn8Rw1Zc5Bd3Kf6Jy0Ps")
+    with opened("return 'bad ' + os.environ['JUDGE_API_KEY']") as scorer, pytest.raises(VerlcError) as failure:
+        score(scorer, "a")
+    assert "FAKE7" not in failure.value.message
 
 
 @pytest.mark.parametrize(
@@ -101,13 +123,13 @@ def test_a_reward_with_state_stays_in_this_process(top, count):
 )
 def test_what_threads_would_disturb_scores_as_it_does_one_by_one(top, value):
     body, results = f"wait()\nreturn dict({WHERE}, score={value} if solution_str == 'late' else 0)", []
-    for concurrency in (1, 3):
-        with opened(body, top, concurrency=concurrency) as scorer:
-            if concurrency > 1:
+    for limit in (1, 3):
+        with opened(body, top, concurrency=limit) as scorer:
+            if limit > 1:
                 until_in_workers(scorer)
             random.seed(0)
             results.append([one.value for one in score(scorer, *["late"] * 5)])
-            until_in_workers(scorer) if concurrency > 1 else None
+            until_in_workers(scorer) if limit > 1 else None
             random.seed(0)
             assert [one.value for one in score(scorer, *["late"] * 5)] == results[0]
     assert results[0] == results[1]

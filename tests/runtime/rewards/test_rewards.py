@@ -224,7 +224,7 @@ def test_data_check_tries_rows_and_the_reward_without_the_model(workspace, verlc
         ("rows.jsonl, row 2", "say b c"),
     ]
     assert (report["rows"][0]["scores"]["#### a"], report["warnings"]) == (1 / 6, [])
-    assert "score 0.5     'a a a'" in verlc(*check, "--reward", "reward.py:share_of_a", "--response", "a a a").stdout
+    assert "score 0.5  'a a a'" in verlc(*check, "--reward", "reward.py:share_of_a", "--response", "a a a").stdout
     assert "a wrong answer scores the same" in verlc(*check, "--set", "reward.kwargs={weight: 0}").stderr
     failed = verlc(*check, "--set", "reward.kwargs={weight: null}")
     assert (failed.exit_code, "rows.jsonl, row 1" in failed.stderr) == (1, True)

@@ -16,7 +16,7 @@ from verlc_runtime import training
 from verlc_runtime.learner.worker import Worker
 from verlc_runtime.runs import clock, disk
 from verlc_runtime.runs.store import RunStore
-from verlc_runtime.steps.journal import Journal
+from verlc_runtime.trainer.run_logger import RunLogger
 
 SIX = ("schedule={prompts_per_iteration: 3, prompts_per_update: 3, epochs: 3}",)
 
@@ -30,7 +30,7 @@ def time(monkeypatch):
         return lambda *given: state.update(now=state["now"] + seconds()) or function(*given)
 
     monkeypatch.setattr(clock, "monotonic", lambda: state["now"])
-    monkeypatch.setattr(Journal, "record_metrics", taking(Journal.record_metrics, lambda: 240))
+    monkeypatch.setattr(RunLogger, "record_metrics", taking(RunLogger.record_metrics, lambda: 240))
     monkeypatch.setattr(Worker, "save_state", taking(Worker.save_state, lambda: state["save"]))
     return state
 

@@ -6,6 +6,8 @@ import ast
 import json
 import math
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
+from string import ascii_uppercase
 from typing import Any
 
 PROMPT_COLUMNS = (
@@ -18,7 +20,7 @@ ANSWER_COLUMNS = (
     *("gold", "reference", "expected_output", "response", "completion"),
 )
 SYSTEM_COLUMNS = ("system", "system_prompt")
-CONTEXT_COLUMNS = ("instruction", "context", "passage")
+CONTEXT_COLUMNS = ("instruction", "context", "passage", "paragraph", "article", "document", "story", "body")
 CHOICE_COLUMNS = ("choices", "options")
 TOOL_COLUMNS = ("agent_name", "tools")
 
@@ -38,6 +40,25 @@ def _folded(name: str) -> str:
     return name.lower().replace("_", "").replace(" ", "").replace("-", "")
 
 
+def lettered_choices(columns: Iterable[str]) -> dict[str, str]:
+    """Where each choice has a column, such as `A` or `option_a`: that column, by its letter."""
+    names = list(columns)
+    for prefix in ("option", "choice", "op"):
+        found = takewhile(bool, (find_column(names, prefix + letter) or "" for letter in ascii_uppercase))
+        if len(lettered := dict(zip(ascii_uppercase, found, strict=False))) > 1:
+            return lettered
+    # Only capitals count here, since `a` and `b` are usual names for a task's numbers.
+    letters = list(takewhile(names.__contains__, ascii_uppercase))
+    return {letter: letter for letter in letters} if len(letters) > 1 else {}
+
+
+def has_prompt_parts(columns: Iterable[str], prompt: str) -> bool:
+    """Whether a column other than `prompt` holds something that the model must read."""
+    others = [name for name in columns if name != prompt]
+    parts = (*SYSTEM_COLUMNS, *CONTEXT_COLUMNS, *CHOICE_COLUMNS, "input", "history")
+    return bool(find_column(others, *parts) or lettered_choices(others))
+
+
 def is_blank(cell: Any) -> bool:
     return (
         cell is None or (isinstance(cell, str) and not cell.strip()) or (isinstance(cell, float) and math.isnan(cell))
@@ -50,7 +71,7 @@ def is_chat(cell: Any) -> bool:
 
 
 def decoded(cell: Any) -> Any:
-    """The list or object that a text cell spells, in JSON or as pandas writes it. Any other cell is unchanged."""
+    """The list or object that a text cell holds, in JSON or as pandas writes it. Any other cell is unchanged."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         for parse in (json.loads, ast.literal_eval):
             try:

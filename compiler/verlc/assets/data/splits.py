@@ -1,7 +1,7 @@
 """Which of a folder's files belong to which split.
 
 The rules are those of Hugging Face `datasets`, which the compiler does not need installed. Where that library would
-leave a file out, or put it in two splits, verlc asks.
+leave a file out, or put it in two splits, verlc stops and says why.
 """
 
 from __future__ import annotations
@@ -11,27 +11,29 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+import yaml
+
 from verlc.assets.data.text_rows import reading
+from verlc.assets.names import DATA_FORMATS, DATA_SUFFIXES
 from verlc.core.errors import InputError
-from verlc.recipe.local import DATA_FORMATS, DATA_SUFFIXES
 from verlc.recipe.model import Recipe, Validation
 
 SPLIT_WORDS = {
     "train": "train|training",
     "validation": "validation|valid|dev|val",
-    "test": "test|testing|eval|evaluation",
+    "test": "test|testing|eval|evaluation|holdout|held[_-]?out",
 }
 _NOT_ROWS = ("config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 _NAME_THE_FILES = "name the files themselves, or rename them"
 
 
 def split_files(folder: Path, split: str | None = None) -> list[Path]:
-    """The files of a split, if any. With none named, they are those to train on, and a doubt is an error."""
-    splits = _splits(folder)
+    """The files of a split, if any. By default they are the training files, and an unclear folder is an error."""
+    splits = _declared_splits(folder) or _splits(folder)
     unnamed = splits.pop(None, [])
     if split is not None:
-        usual = next((name for name, words in SPLIT_WORDS.items() if re.fullmatch(words, split.lower())), split)
-        return _once_each(splits.get(usual, unnamed if usual == "train" else []))
+        usual = _usual_name(split)
+        return _without_duplicates(splits.get(usual, unnamed if usual == "train" else []))
     if not (splits or unnamed):
         raise InputError(f"{folder} holds no {DATA_FORMATS} file", "name the folder that has them, or the files")
     if not (train := splits.get("train", unnamed)):
@@ -43,7 +45,7 @@ def split_files(folder: Path, split: str | None = None) -> list[Path]:
     if stray and "train" in splits:
         problem = f"{stray[0]} is named for no split, while {train[0].name} is named for `train`"
         raise InputError(problem, f"write {folder}@train to leave it out, or {_NAME_THE_FILES}")
-    return _once_each(train)
+    return _without_duplicates(train)
 
 
 def held_out_files(entry: str) -> list[str]:
@@ -58,7 +60,7 @@ def as_validation(entries: Iterable[str]) -> list[str]:
     return [file for entry in entries for file in held_out_files(entry) or [entry]]
 
 
-def with_held_out(recipe: Recipe) -> Recipe:
+def with_held_out(recipe: Recipe) -> Recipe:  # forwarded
     """Unless the recipe says otherwise, it validates on what its training folders hold out."""
     if recipe.validation:
         validation = recipe.validation.model_copy(update={"data": as_validation(recipe.validation.data)})
@@ -74,6 +76,25 @@ def held_out_of(train: Iterable[str]) -> list[str]:
     return [file for folder in folders for file in held_out_files(folder)]
 
 
+def _usual_name(split: str) -> str:
+    return next((name for name, words in SPLIT_WORDS.items() if re.fullmatch(words, split.lower())), split)
+
+
+def _declared_splits(folder: Path) -> dict[str | None, list[Path]]:
+    """A data set's card can assign files to splits, whatever their names. Empty if it does not."""
+    splits: dict[str | None, list[Path]] = {}
+    try:
+        configs = yaml.safe_load((folder / "README.md").read_text(encoding="utf-8-sig").split("---\n")[1])["configs"]
+        (config,) = [one for one in configs if one.get("default") or one["config_name"] == "default"] or configs
+        for entry in config["data_files"]:
+            patterns = [entry["path"]] if isinstance(entry["path"], str) else entry["path"]
+            if files := {file for pattern in patterns for path in folder.glob(pattern) for file in _data_under(path)}:
+                splits[_usual_name(entry["split"])] = sorted(files)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, NotImplementedError, yaml.YAMLError):
+        return {}
+    return splits
+
+
 def _splits(folder: Path) -> dict[str | None, list[Path]]:
     with reading(folder):
         inner = {child: files for child in _visible(folder) if child.is_dir() and (files := _data_under(child))}
@@ -87,6 +108,10 @@ def _splits(folder: Path) -> dict[str | None, list[Path]]:
         raise InputError(f"{folder} holds several data sets: {names}", f"name one, such as {next(iter(inner))}")
     if inner and not (splits or own):
         return _splits(next(iter(inner)))
+    if folder / "data" in inner and not any(map(_split_of, own)) and not splits:
+        # The hub's layout, where a file at the top is at most a sample.
+        nested = _splits(folder / "data")
+        splits = nested if "train" in nested else {}
     for file in own:
         splits.setdefault(_split_of(file), []).append(file)
     return splits
@@ -114,9 +139,9 @@ def _is_data(path: Path) -> bool:
     return path.suffix.lower() in DATA_SUFFIXES and path.name not in _NOT_ROWS and not path.is_dir()
 
 
-def _once_each(files: list[Path]) -> list[Path]:
+def _without_duplicates(files: list[Path]) -> list[Path]:
     seen: dict[Path, Path] = {}
     for file in files:
-        if (twin := seen.setdefault(file.with_suffix(""), file)) != file:
-            raise InputError(f"{twin} and {file.name} look like the same rows in two formats", _NAME_THE_FILES)
+        if (first := seen.setdefault(file.with_suffix(""), file)) != file:
+            raise InputError(f"{first} and {file.name} look like the same rows in two formats", _NAME_THE_FILES)
     return files

@@ -11,14 +11,15 @@ from typing import Any
 from verlc.assets.data.columns import is_blank
 from verlc.assets.data.delimited import delimited_rows
 from verlc.assets.data.json_rows import json_rows
+from verlc.assets.names import DATA_SUFFIXES
 from verlc.core.errors import InputError
 
 DELIMITED_SUFFIXES = (".csv", ".tsv")
-TEXT_SUFFIXES = (".jsonl", ".json", *DELIMITED_SUFFIXES)
+TEXT_SUFFIXES = tuple(suffix for suffix in DATA_SUFFIXES if suffix != ".parquet")
 
 
 def text_rows(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each with the number by which a person finds it. Empty rows are passed over."""
+    """Each row with its line number, or its place in a JSON array. Empty rows are skipped."""
     with reading(path):
         for number, row in delimited_rows(path) if path.suffix.lower() in DELIMITED_SUFFIXES else json_rows(path):
             if not isinstance(row, dict):

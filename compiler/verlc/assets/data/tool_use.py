@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from verlc.assets.data.columns import TOOL_COLUMNS, find_column, tool_column
+from verlc.assets.data.files import open_parquet
 from verlc.assets.data.splits import split_files
 from verlc.assets.data.text_rows import TEXT_SUFFIXES, text_rows
-from verlc.core.errors import InputError
+from verlc.core.errors import VerlcError
 
 # A column's name in JSON, or in a header.
-_NAMED = re.compile(rf"""({"|".join(TOOL_COLUMNS)})("|\s*[,;|\t\r\n])""".encode())
+_NAMED = re.compile(rf"""({"|".join(TOOL_COLUMNS)})("|\s*[,;|\t\r\n])""".encode(), re.IGNORECASE)
 
 
 def tool_use_in(path: Path) -> str | None:
-    """The first such row, in words. A file that cannot be read is left to the runtime, which says why."""
+    """A description of the first such row. A file that cannot be read is left to the runtime, which says why."""
     try:
         for file in split_files(path) if path.is_dir() else [path]:
             for number, row in _rows(file) if file.is_file() else ():
                 if column := tool_column(row):
                     return f"row {number} of `{file}` asks for tools or an agent in its column `{column}`"
-    except (InputError, OSError, ValueError):
+    except (VerlcError, OSError, ValueError):
         pass
     return None
 
@@ -35,10 +35,8 @@ def _rows(file: Path) -> Iterator[tuple[int, dict[str, Any]]]:
         with file.open("rb") as lines:
             is_named = any(map(_NAMED.search, lines))
         yield from text_rows(file) if is_named else ()
-    elif file.suffix.lower() == ".parquet" and find_spec("pyarrow"):
-        from pyarrow.parquet import ParquetFile
-
-        with ParquetFile(file) as table:
+    elif file.suffix.lower() == ".parquet":
+        with open_parquet(file) as table:
             columns = [name for name in table.schema_arrow.names if find_column([name], *TOOL_COLUMNS)]
             batches = table.iter_batches(columns=columns) if columns else ()
             yield from enumerate((row for batch in batches for row in batch.to_pylist()), start=1)

@@ -4,13 +4,12 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from verlc import __version__
 from verlc.core.errors import InputError, VerlcError
 
 BUNDLE, WEIGHTS = "provenance/bundle.json", "verlc-export.json"
@@ -59,14 +58,6 @@ def checksum_of(path: Path) -> FileChecksum:
 
 def checksums_in(folder: Path) -> dict[str, FileChecksum]:
     return {name: checksum_of(folder / name) for name in files_in(folder)}
-
-
-def write_listing(folder: Path, name: str, facts: Mapping[str, Any]) -> dict[str, Any]:  # forwarded
-    key, version = FORMATS[name]
-    marks = {file: asdict(checksum) for file, checksum in checksums_in(folder).items()}
-    listing = {key: version, "verlc_version": __version__, **facts, "files": marks}
-    (folder / name).write_text(json.dumps(listing, indent=2) + "\n")
-    return listing
 
 
 def read_listing(folder: Path, name: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-# A batch that costs less is not worth spreading, and neither is a call that costs less than sending it.
+# A quicker batch gains nothing from concurrency, and a quicker call takes longer to send to a process than to make.
 SLOW_BATCH_SECONDS = 0.2
 SLOW_CALL_SECONDS = 0.001
 MOST_PROCESSES = 32
@@ -17,17 +17,17 @@ WAITING_PROCESSES = 16
 
 
 @dataclass(frozen=True)
-class Layout:
+class Concurrency:
     processes: int
     """Zero for the training process."""
     threads: int
 
 
-ONE_BY_ONE = Layout(0, 1)
+ONE_BY_ONE = Concurrency(0, 1)
 
 
 @dataclass
-class Pace:
+class CallTimes:
     """Totals over calls made one by one."""
 
     calls: int = 0
@@ -36,7 +36,7 @@ class Pace:
     in_other_threads: float = 0.0
 
     @contextmanager
-    def measuring(self) -> Iterator[None]:
+    def timing(self) -> Iterator[None]:
         modules, before = len(sys.modules), _clocks()
         yield
         passed, own, everyone, children = (now - then for now, then in zip(_clocks(), before, strict=True))
@@ -52,7 +52,11 @@ class Pace:
             SLOW_BATCH_SECONDS, self.calls * SLOW_CALL_SECONDS
         )
 
-    def layout(self, limit: int, *, keeps_state: bool, needs_process: bool) -> Layout:
+    @property
+    def is_busy(self) -> bool:
+        return self.computing > max(SLOW_BATCH_SECONDS, self.waiting)
+
+    def concurrency(self, limit: int, *, keeps_state: bool, needs_process: bool) -> Concurrency:
         cores, waits = min(core_count(), MOST_PROCESSES), self.waiting > self.computing
         busy_share = max(self.computing / (self.computing + self.waiting), 1e-6)
         calls = min(limit, math.ceil(cores / busy_share) if waits else cores)
@@ -60,11 +64,11 @@ class Pace:
         if calls == 1 or uses_cores_itself:
             return ONE_BY_ONE
         if keeps_state:
-            return Layout(0, calls) if waits and not needs_process else ONE_BY_ONE
+            return Concurrency(0, calls) if waits and not needs_process else ONE_BY_ONE
         if needs_process or not waits:
-            return Layout(min(calls, max(cores, WAITING_PROCESSES)), 1)
+            return Concurrency(min(calls, max(cores, WAITING_PROCESSES)), 1)
         processes = min(cores, math.ceil(calls * busy_share))
-        return Layout(processes, calls // processes)
+        return Concurrency(processes, calls // processes)
 
 
 def core_count() -> int:
@@ -72,15 +76,18 @@ def core_count() -> int:
 
 
 def _clocks() -> tuple[float, float, float, float]:
-    """The first leaves out the time spent queueing for a core, so that a busy machine makes no reward look slow."""
+    """Elapsed time, and the CPU time of this thread, this process and its children.
+
+    The first leaves out the time spent queueing for a core, so that a busy machine makes no reward look slow.
+    """
     while True:
         queued, now = _queued_seconds(), time.monotonic()
         if queued == _queued_seconds():
-            times = os.times()
-            return now - queued, time.thread_time(), time.process_time(), times.children_user + times.children_system
+            used = os.times()
+            return now - queued, time.thread_time(), time.process_time(), used.children_user + used.children_system
 
 
 def _queued_seconds() -> float:
-    with suppress(OSError), open("/proc/thread-self/schedstat", "rb", buffering=0) as figures:  # noqa: PTH123
-        return int(figures.read(100).split()[1]) / 1e9
+    with suppress(OSError), open("/proc/thread-self/schedstat", "rb", buffering=0) as file:  # noqa: PTH123
+        return int(file.read(100).split()[1]) / 1e9
     return 0.0

@@ -1,4 +1,4 @@
-"""The common ways in which a run goes wrong, told from its latest iterations."""
+"""The common ways in which a run goes wrong, detected in its latest iterations."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -20,20 +20,20 @@ History = Sequence[IterationSummary]
 
 
 @dataclass(frozen=True)
-class Symptom:
+class RunProblem:
     code: str
     message: str
     help: str
 
 
-def diagnose(run: RunSummary, recipe: Recipe) -> list[Symptom]:
+def diagnose(run: RunSummary, recipe: Recipe) -> list[RunProblem]:
     history = run.history
     window = max(1, min(LONGEST_WINDOW, len(history) // 3), min(2, len(history) // 2))
     first, before, last = history[:window], history[-2 * window : -window], history[-window:]
-    found = list(_incidents(run))
+    found = list(_from_events(run))
     if history:
-        found += [*_equal_rewards(last, recipe), *_truncation(last, recipe), *_collapse(first, last)]
-        found += _runaway(before, last, recipe)
+        found += [*_equal_rewards(last, recipe), *_truncation(last, recipe), *_entropy_collapse(first, last)]
+        found += _runaway_kl(before, last, recipe)
     return found
 
 
@@ -47,71 +47,71 @@ def _span(entries: History) -> str:
     return f"iteration {end}" if start == end else f"iterations {start} to {end}"
 
 
-def _equal_rewards(last: History, recipe: Recipe) -> Iterator[Symptom]:
+def _equal_rewards(last: History, recipe: Recipe) -> Iterator[RunProblem]:
     scores = {score for entry in last for score in (entry.reward_min, entry.reward_max)}
     responses = len(last) * recipe.schedule.prompts_per_iteration * recipe.sampling.samples_per_prompt
     idle = _mean(last, "zero_variance_groups") or 0
     if len(scores) == 1 and None not in scores and responses > 1:
-        yield Symptom(
+        yield RunProblem(
             "equal-rewards",
             f"every response in {_span(last)} scored {last[0].reward_min:.4g}, so the reward prefers none",
             "see `--trajectory worst`: the reward may not find the answer, or the task is too hard or solved",
         )
     # A critic's baseline still gives equal scores an advantage.
     elif idle >= IDLE_GROUPS and not recipe.active_critic:
-        yield Symptom(
+        yield RunProblem(
             "equal-rewards",
             f"{idle:.0%} of the groups in {_span(last)} have one score throughout, so the reward prefers no response",
             "raise `sampling.samples_per_prompt` or `sampling.temperature`, set `filter`, or change the prompts",
         )
 
 
-def _truncation(last: History, recipe: Recipe) -> Iterator[Symptom]:
+def _truncation(last: History, recipe: Recipe) -> Iterator[RunProblem]:
     share, sampling = _mean(last, "truncated") or 0, recipe.sampling
     if share >= TRUNCATED and not sampling.ignore_eos:
-        yield Symptom(
+        yield RunProblem(
             "truncated-responses",
             f"{share:.0%} of the responses in {_span(last)} were cut off at {sampling.max_response_tokens} tokens",
             "raise `sampling.max_response_tokens`, or set `reward.length_penalty`",
         )
 
 
-def _collapse(first: History, last: History) -> Iterator[Symptom]:
+def _entropy_collapse(first: History, last: History) -> Iterator[RunProblem]:
     start, end = _mean(first, "entropy"), _mean(last, "entropy")
     if start is not None and end is not None and end < min(LOW_ENTROPY, start / ENTROPY_FALL):
-        yield Symptom(
+        yield RunProblem(
             "entropy-collapse",
             f"entropy fell from {start:.3g} in {_span(first)} to {end:.3g} in {_span(last)}",
             "unless the task is solved, lower `optimizer.lr`, or raise `loss.clip_high` or `loss.entropy_coef`",
         )
 
 
-def _runaway(before: History, last: History, recipe: Recipe) -> Iterator[Symptom]:
+def _runaway_kl(before: History, last: History, recipe: Recipe) -> Iterator[RunProblem]:
     earlier, now, step = _mean(before, "kl"), _mean(last, "kl") or 0, abs(_mean(last, "update_kl") or 0)
     if now > HIGH_KL or (earlier is not None and now > max(RISING_KL, KL_RISE * earlier)):
         rise = "" if earlier is None else f", after {earlier:.3g} in {_span(before)}"
-        yield Symptom(
+        yield RunProblem(
             "runaway-kl",
             f"the KL from the reference is {now:.3g} a token in {_span(last)}{rise}",
             f"lower `optimizer.lr`, or raise `kl.{'in_loss' if recipe.kl.in_loss else 'in_reward'}.coef`",
         )
     elif step > HIGH_UPDATE_KL:
-        yield Symptom(
+        yield RunProblem(
             "runaway-kl",
             f"within each of {_span(last)} the policy moves {step:.3g} a token from the one that sampled",
             "lower `optimizer.lr` or `schedule.passes`, or raise `schedule.prompts_per_update`",
         )
 
 
-def _incidents(run: RunSummary) -> Iterator[Symptom]:
+def _from_events(run: RunSummary) -> Iterator[RunProblem]:
     if run.status == "killed":
-        yield Symptom(
+        yield RunProblem(
             "killed",
             "the run never recorded its end, and no process holds it",
             f"`verlc train --resume {shlex.quote(run.path)}` goes on from its last sound checkpoint",
         )
     if run.skipped_updates or run.skipped_critic_updates:
-        yield Symptom(
+        yield RunProblem(
             "skipped-updates",
             f"gradients were not finite in {run.skipped_updates} of the actor's updates "
             f"and {run.skipped_critic_updates} of the critic's",
@@ -119,7 +119,7 @@ def _incidents(run: RunSummary) -> Iterator[Symptom]:
         )
     if run.engine_mismatches:
         worst = max(run.engine_mismatches, key=lambda mismatch: mismatch.gap)
-        yield Symptom(
+        yield RunProblem(
             "engine-mismatch",
             f"the engine's log-probabilities strayed from the learner's in {len(run.engine_mismatches)} of "
             f"{run.iterations} iterations, by up to {worst.gap:.2g} in iteration {worst.iteration}",

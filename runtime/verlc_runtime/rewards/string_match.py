@@ -1,4 +1,4 @@
-"""verl's scores for MATH and for DAPO, which compare the spelling of answers. Order matters in every table."""
+"""verl's scores for MATH and for DAPO, which compare answers as normalised text. Order matters in every table."""
 
 import re
 from collections.abc import Iterable
@@ -50,7 +50,7 @@ def score_math(data_source: Any, solution_str: str, ground_truth: Any, extra_inf
         answer = last_boxed(solution_str[max(0, solution_str.rfind("\\boxed")) :])
     if answer is None:
         return 0.0
-    given, wanted = math_spelling(answer), math_spelling(truth)
+    given, wanted = normalise_math(answer), normalise_math(truth)
     return float(answer == truth if given is None or wanted is None else given == wanted)
 
 
@@ -59,8 +59,8 @@ def score_dapo(
 ) -> dict[str, Any]:
     truth = answer_text(ground_truth)
     lines = re.findall(r"(?i)answer\s*:\s*(.+)", solution_str[-ENDING_READ:])
-    answer = _dapo_spelling(lines[-1]) if lines else NO_ANSWER
-    correct = answer == _dapo_spelling(truth)
+    answer = _normalise_dapo(lines[-1]) if lines else NO_ANSWER
+    correct = answer == _normalise_dapo(truth)
     if reads_box and answer == NO_ANSWER and (boxed := last_boxed(solution_str[-BOX_ENDING_READ:])) is not None:
         answer, correct = boxed, boxed == truth
     return {"score": 1.0 if correct else -1.0, "acc": float(correct), "pred": answer}
@@ -72,8 +72,8 @@ def rewritten(text: str, rewrites: Iterable[tuple[str, str]]) -> str:
     return text
 
 
-def math_spelling(text: str) -> str | None:
-    """None for what has no standard spelling: two units, or a root or a fraction of nothing."""
+def normalise_math(text: str) -> str | None:
+    """None for what has no normal form: two units, or a root or a fraction of nothing."""
     text, *units = rewritten(text, MATH_REWRITES.items()).split(UNIT)
     text = re.sub(r"^\.", "0.", rewritten(text, MATH_LATER_REWRITES.items()))
     text = re.sub(r"^[^=]{0,2}=(?=[^=]*$)", "", text)
@@ -99,7 +99,7 @@ def _braced(operands: str) -> str:
     return f"{{{top}}}{rest}" if rest[0] == "{" else f"{{{top}}}{{{rest[0]}}}{rest[1:]}"
 
 
-def _dapo_spelling(text: str) -> str:
+def _normalise_dapo(text: str) -> str:
     text = rewritten(text.rpartition("=")[2], DAPO_REWRITES.items())
     for pattern, replacement in DAPO_PATTERNS.items():
         text = re.sub(pattern, replacement, text)

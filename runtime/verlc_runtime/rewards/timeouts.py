@@ -1,4 +1,4 @@
-"""Stopping a reward at its timeout or on a signal, by ever stronger means.
+"""Stopping a reward at its timeout or on a signal, even if the reward resists.
 
 An exception comes first. Code that catches it is unwound line by line. If the main thread is in compiled code, another
 thread saves the run and exits; if that code holds the interpreter's lock, the watchdog kills the process.
@@ -19,20 +19,20 @@ from typing import Any
 from verlc_runtime.interrupts import STOP_SIGNALS, abandon, raise_if_interrupted
 from verlc_runtime.rewards import watchdog
 
-LOOK_EVERY_SECONDS = 0.1
+CHECK_EVERY_SECONDS = 0.1
 CLEAN_UP_SECONDS = 0.5
 GRACE_SECONDS = 4.0
 
 
-class Overdue(KeyboardInterrupt):
+class Timeout(KeyboardInterrupt):
     """No `except Exception` and no event loop swallows this kind."""
 
-    def __init__(self, subject: object) -> None:
+    def __init__(self, label: object) -> None:
         super().__init__()
-        self.subject = subject
+        self.label = label
 
 
-class Deadline:
+class CallTimeout:
     def __init__(self, seconds: float | None) -> None:
         self._seconds = seconds or math.inf
         self._calls: dict[int, tuple[object, float]] = {}
@@ -44,27 +44,28 @@ class Deadline:
     def close(self) -> None:
         self._watchdog.close()
 
-    def begin(self, subject: object) -> None:
+    def begin(self, label: object) -> None:
+        """`label` names the call in a message."""
         seconds = self._seconds if self._heartbeat == watchdog.ALIVE else math.inf
-        self._calls[threading.get_ident()] = (subject, time.monotonic() + seconds)
+        self._calls[threading.get_ident()] = (label, time.monotonic() + seconds)
 
     def end(self) -> None:
         """A call that was late, but caught the exception and returned, is still late."""
-        subject, due = self._calls.pop(threading.get_ident(), (None, math.inf))
+        label, due = self._calls.pop(threading.get_ident(), (None, math.inf))
         if time.monotonic() > due:
-            raise Overdue(subject)
+            raise Timeout(label)
 
     @contextmanager
     def watching(self, explain: Callable[[object], str], *, timed: bool = True) -> Iterator[None]:
-        """On the main thread. `explain` words the timeout of a subject."""
-        self._heartbeat = watchdog.ALIVE if timed else watchdog.PATIENT
+        """On the main thread. `explain` gives the message for a call's label when it times out."""
+        self._heartbeat = watchdog.ALIVE if timed else watchdog.NO_TIMEOUT
         done, trace = threading.Event(), sys.gettrace()
         watcher = threading.Thread(target=self._watch, args=(done, explain), daemon=True)
         handler = signal.signal(signal.SIGVTALRM, self._interrupt)
         wakeup = signal.set_wakeup_fd(self._watchdog.input, warn_on_full_buffer=False)
         # A regular expression that backtracks holds the interpreter's lock, and so starves the watcher.
         # The timer of processor time needs no lock. SIGALRM is left to the reward.
-        signal.setitimer(signal.ITIMER_VIRTUAL, LOOK_EVERY_SECONDS, LOOK_EVERY_SECONDS)
+        signal.setitimer(signal.ITIMER_VIRTUAL, CHECK_EVERY_SECONDS, CHECK_EVERY_SECONDS)
         try:
             self._watchdog.tell(self._heartbeat)
             watcher.start()
@@ -76,27 +77,27 @@ class Deadline:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             if watcher.ident:
                 watcher.join()
-            self._watchdog.tell(watchdog.RESTING)
+            self._watchdog.tell(watchdog.IDLE)
             signal.set_wakeup_fd(wakeup)
             signal.signal(signal.SIGVTALRM, handler)
 
     def _late(self) -> list[object]:
-        return [subject for subject, due in self._calls.copy().values() if time.monotonic() > due]
+        return [label for label, due in self._calls.copy().values() if time.monotonic() > due]
 
     def _watch(self, done: threading.Event, explain: Callable[[object], str]) -> None:
-        cause, looks = None, 0
-        while not done.wait(LOOK_EVERY_SECONDS):
+        cause, checks = None, 0
+        while not done.wait(CHECK_EVERY_SECONDS):
             self._watchdog.tell(self._heartbeat)
             cause, late = cause or self._watchdog.signal_seen(), self._late()
-            looks = looks + 1 if cause or late else 0
-            if looks > GRACE_SECONDS / LOOK_EVERY_SECONDS:
+            checks = checks + 1 if cause or late else 0
+            if checks > GRACE_SECONDS / CHECK_EVERY_SECONDS:
                 self._calls = {}
-                self._heartbeat = watchdog.RESTING
+                self._heartbeat = watchdog.IDLE
                 self._watchdog.tell(self._heartbeat)
                 if cause:
                     abandon(f"interrupted by {cause.name}", 128 + cause)
                 abandon(explain(late[0]), 1)
-            if looks:
+            if checks:
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGVTALRM)
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
@@ -106,8 +107,8 @@ class Deadline:
             return
         try:
             raise_if_interrupted()
-            for subject in self._late():
-                raise Overdue(subject)
+            for label in self._late():
+                raise Timeout(label)
         except KeyboardInterrupt as stop:
             if self._raised_at is None:
                 self._raised_at = time.monotonic()
@@ -125,13 +126,13 @@ def _unwind(frame: FrameType | None, stop: BaseException) -> None:
         if module.startswith(f"{__package__}.") and module != __name__:
             return
         if module.partition(".")[0] not in {*sys.stdlib_module_names, "verlc_runtime"}:
-            _Tripwire(frame, stop).arm()
+            _RaiseOnNextLine(frame, stop).arm()
         frame = frame.f_back
 
 
-class _Tripwire:
+class _RaiseOnNextLine:
     def __init__(self, frame: FrameType, stop: BaseException) -> None:
-        self._frame, self._stop, self._sprung = frame, stop, False
+        self._frame, self._stop, self._has_raised = frame, stop, False
 
     def arm(self) -> None:
         self._frame.f_trace = self
@@ -139,15 +140,15 @@ class _Tripwire:
 
     def __call__(self, frame: FrameType, event: str, argument: object) -> Any:
         if event == "line":
-            self._sprung = True
+            self._has_raised = True
             stop = self._stop
             del self  # The traceback must not keep it alive.
             raise stop.with_traceback(None)
 
     def __del__(self) -> None:
         """Python turns tracing off and drops a trace function that raises, but one `try` may be inside another."""
-        if self._sprung:
-            _Tripwire(self._frame, self._stop).arm()
+        if self._has_raised:
+            _RaiseOnNextLine(self._frame, self._stop).arm()
 
 
 class _Watchdog:

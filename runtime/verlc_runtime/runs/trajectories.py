@@ -1,4 +1,4 @@
-"""The three logs of responses, read side by side and held against each other."""
+"""The three logs of responses, read together and checked against each other."""
 
 import heapq
 import math
@@ -8,12 +8,23 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
+
 from verlc.core.errors import InputError
 from verlc_runtime.runs.reading import DamageError, read_log
 from verlc_runtime.runs.records import AdvantageRecord, RewardRecord, SampleRecord, TrajectoryRecord
 
 SAMPLE_LOGS: tuple[type[SampleRecord], ...] = (TrajectoryRecord, RewardRecord, AdvantageRecord)
 EXTREMES_KEPT = 5
+
+
+class MergedRecord(AdvantageRecord, RewardRecord, TrajectoryRecord):
+    """What the three logs say about one response."""
+
+    run_format: SkipJsonSchema[int] = Field(exclude=True)
+    name: str
+    """ITERATION.GROUP.SAMPLE"""
 
 
 class Sample(NamedTuple):
@@ -25,13 +36,12 @@ class Sample(NamedTuple):
     def name(self) -> str:
         return ".".join(map(str, _identity(self.trajectory)))
 
-    def fields(self) -> dict[str, Any]:
-        merged = {name: value for record in self for name, value in record.model_dump(exclude={"run_format"}).items()}
-        return {"name": self.name, **merged}
+    def merged(self) -> MergedRecord:
+        return MergedRecord(name=self.name, **{name: value for record in self for name, value in record})
 
 
 @dataclass
-class Spread:
+class Statistics:
     """Welford's running moments."""
 
     count: int = 0
@@ -51,12 +61,12 @@ class Spread:
         self.min, self.max = min(self.min, *values), max(self.max, *values)
 
 
-class SampleTally:
+class SampleStatistics:
     """What is kept of any number of responses: counts, moments, each iteration's total score, and the extremes."""
 
     def __init__(self, folder: Path, completed: bool) -> None:
         self.counts = dict.fromkeys((log.file for log in SAMPLE_LOGS), 0)
-        self.spreads = {name: Spread() for name in ("reward", "advantage", "return", "value", "response_length")}
+        self.spreads = {name: Statistics() for name in ("reward", "advantage", "return", "value", "response_length")}
         self.scores: dict[int, tuple[int, float]] = {}
         """By iteration: how many, and their sum."""
         self._extremes: dict[int, list[tuple[float, int, Sample]]] = {1: [], -1: []}

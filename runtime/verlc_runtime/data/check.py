@@ -1,0 +1,78 @@
+"""Reading every row as training would, and trying the reward on the first few. It needs no torch."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+from verlc.recipe.model import Recipe
+from verlc_runtime.data.examples import Example
+from verlc_runtime.data.hub import with_hub_validation
+from verlc_runtime.data.images import open_image
+from verlc_runtime.data.reader import DataReader
+from verlc_runtime.rewards.scorer import Response, Scorer
+
+SAME_SCORES = "a wrong answer scores the same as the right one in every usual format: try your own with --response"
+WRONG = "I do not know."
+RIGHT_IN_USUAL_FORMATS = (
+    "{}",
+    "#### {}",
+    "Answer: {}",
+    "<think>...</think> \\boxed{{{}}}",
+    "<think>...</think> <answer>{}</answer>",
+)
+
+
+@dataclass(frozen=True)
+class CheckedRow:
+    origin: str
+    """The file and the row's number."""
+    prompt: str
+    images: list[list[int]]
+    """The width and height of each."""
+    ground_truth: str
+    scores: dict[str, float]
+    """By the response's text."""
+
+
+@dataclass(frozen=True)
+class DataCheck:
+    rows: list[CheckedRow]
+    rows_read: int
+    """All the rows that the job uses, of which `rows` are the first in each data set."""
+    warnings: list[str]
+
+
+SCHEMAS = {"data-check": ("A few rows, and their scores", DataCheck)}
+
+
+def check_data(recipe: Recipe, count: int, responses: Sequence[str], warnings: Sequence[str] = ()) -> DataCheck:
+    """`warnings` are those that the job already has."""
+    recipe, found = with_hub_validation(recipe), list(warnings)
+    reader, sets = DataReader(recipe, found.append), [(recipe.data.train, recipe.data.max_rows)]
+    if recipe.validation:
+        sets.append((recipe.validation.data, recipe.validation.max_rows))
+    shown, rows_read = [], 0
+    for entries, max_rows in sets:
+        for index, example in enumerate(reader.examples(reader.files(entries), max_rows)):
+            sizes = [list(open_image(source, example.origin, recipe.data).size) for source in example.images]
+            rows_read += 1
+            if index < count:
+                shown.append((example, sizes))
+    rows = [CheckedRow(str(one.origin), one.text, sizes, str(one.ground_truth), {}) for one, sizes in shown]
+    if recipe.reward.model:
+        return DataCheck(rows, rows_read, [*found, "the reward is a model, which only training loads"])
+    with closing(Scorer(recipe.reward)) as scorer:
+        for row, (example, _) in zip(rows, shown, strict=True):
+            row.scores.update(_scores(scorer, example, responses))
+    if not responses and all(len(set(row.scores.values())) == 1 for row in rows):
+        found.append(SAME_SCORES)
+    return DataCheck(rows, rows_read, found)
+
+
+def _scores(scorer: Scorer, example: Example, given: Sequence[str]) -> dict[str, float]:
+    truth = example.ground_truth
+    truth = truth[0] if isinstance(truth, list) and len(truth) == 1 else truth
+    answer = "42" if truth is None else str(truth).rpartition("#### ")[2]
+    texts = given or [*(form.format(answer) for form in RIGHT_IN_USUAL_FORMATS), WRONG]
+    scores = scorer.score([Response(example, text, length=len(text.split())) for text in texts])
+    return {text: score.value for text, score in zip(texts, scores, strict=True)}

@@ -1,0 +1,71 @@
+"""Reading the data of one job, and checking that its reward can score every row."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from verlc.core.errors import InputError, VerlcError
+from verlc.recipe.model import Data, Recipe
+from verlc_runtime.data.examples import Example, example_of, read_examples
+from verlc_runtime.data.files import Row, find_files
+from verlc_runtime.data.legacy import legacy_example, legacy_files
+from verlc_runtime.data.messages import Template
+from verlc_runtime.identity import file_digest
+from verlc_runtime.rewards.built_in import check_scorable
+
+# No response matches it, so all the responses to such a row get the same score.
+NO_ANSWER = "(no answer)"
+IMAGES = "the image files that rows name"
+
+
+class DataReader:
+    def __init__(self, recipe: Recipe, warn: Callable[[str], None], *, legacy: bool = False) -> None:
+        """`legacy` is for a run that verlc 0.1.0 began."""
+        self._recipe, self._warn, self._legacy = recipe, warn, legacy
+        self._has_warned = False
+        self._images: dict[Path, None] = {}
+
+    def files(self, entries: Iterable[str]) -> list[Path]:
+        return legacy_files(entries) if self._legacy else find_files(entries)
+
+    def examples(self, files: Sequence[Path], max_rows: int | None) -> Iterator[Example]:
+        return read_examples(self._recipe.data, files, max_rows, self.example)
+
+    def example(self, row: Row, data: Data, template: Template) -> Example:
+        if self._legacy:
+            return self._legacy_example(row, data, template)
+        example = example_of(row, data, template)
+        try:
+            check_scorable(self._recipe.reward, example.data_source, example.ground_truth)
+        except VerlcError as error:
+            raise InputError(f"{row.origin}: {error.message}", error.remedy) from None
+        self._images.update((image, None) for image in example.images if isinstance(image, Path))
+        return example
+
+    def identity(self, files: Iterable[Path]) -> dict[str, Any]:
+        """What the manifest records, and a resume compares. Call it once all the rows have been read."""
+        digests = {str(file): file_digest(file) for file in files}
+        if self._images:
+            digests[IMAGES] = hashlib.sha256("".join(map(file_digest, self._images)).encode()).hexdigest()
+        return {"sha256": digests} if self._legacy else {"sha256": digests, "by_split": True}
+
+    def _legacy_example(self, row: Row, data: Data, template: Template) -> Example:
+        example, is_unchanged = legacy_example(row, data, template), False
+        try:
+            # Any known data source will do, since only the answer is checked here.
+            check_scorable(self._recipe.reward, "math", example.ground_truth)
+        except VerlcError:
+            example = replace(example, ground_truth=NO_ANSWER)
+        else:
+            with suppress(VerlcError):
+                is_unchanged = self._has_warned or example_of(row, data, template).messages == example.messages
+        if not (is_unchanged or self._has_warned):
+            self._has_warned = True
+            self._warn(
+                f"this run keeps the prompts that verlc 0.1.0 gave it; a new run would change or refuse {row.origin} "
+                "and perhaps others, as `verlc data check` shows"
+            )
+        return example

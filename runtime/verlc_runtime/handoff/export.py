@@ -1,0 +1,86 @@
+"""Exporting a run's weights as one folder, with a list of its files."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from verlc import __version__
+from verlc.core.files import write_text
+from verlc.core.results import jsonable
+from verlc.tools.handoff.listing import WEIGHTS, Listing, RunOrigin, checksums_in, replacing_folder
+from verlc_runtime.environment import require
+from verlc_runtime.handoff import weights
+from verlc_runtime.handoff.source import SavedRun
+
+BASE = "base"
+
+
+@dataclass(frozen=True)
+class BaseModelIdentity:
+    path: str | None
+    revision: str | None
+    """The commit of a hub model."""
+    sha256: dict[str, str] | None
+    """The checksum of each file of a local model."""
+
+
+@dataclass(frozen=True)
+class WeightsListing(Listing):
+    export_format: Literal[1]
+    kind: Literal["adapter", "model"]
+    base_model: BaseModelIdentity
+
+
+@dataclass(frozen=True)
+class ExportedWeights(WeightsListing):
+    path: str
+    critic: str | None
+    """The folder of the value model."""
+    warnings: list[str]
+
+
+SCHEMAS = {
+    "export-adapter": ("A run's exported weights", ExportedWeights),
+    "export-manifest": ("verlc-export.json, the list of an export's files", WeightsListing),
+}
+
+
+def export_weights(run: SavedRun, out: Path, *, merge: bool, dtype: str | None, with_critic: bool) -> ExportedWeights:
+    has_critic = with_critic and run.recipe.active_critic is not None
+    is_adapter = run.recipe.model.lora is not None and not merge
+    identity, warnings = run.manifest.model, list[str]()
+    base = BaseModelIdentity(identity.get("path"), identity.get("revision"), identity.get("sha256"))
+    with replacing_folder(out) as partial, weights.unpacked(run, partial, has_critic):
+        weights.export_policy(run, partial, merge=merge, dtype=dtype)
+        if has_critic:
+            weights.export_critic(run, partial / weights.CRITIC, merge=merge, dtype=dtype)
+        if is_adapter:
+            base = replace(base, path=_complete_adapter(run, partial, out, warnings.append))
+        kind: Literal["adapter", "model"] = "adapter" if is_adapter else "model"
+        listing = WeightsListing(__version__, RunOrigin(**run.origin), checksums_in(partial), 1, kind, base)
+        write_text(partial / WEIGHTS, json.dumps(jsonable(listing), indent=2) + "\n")
+    critic = str(out / weights.CRITIC) if has_critic else None
+    return ExportedWeights(**vars(listing), path=str(out), critic=critic, warnings=warnings)
+
+
+def _complete_adapter(run: SavedRun, adapter: Path, out: Path, warn: Callable[[str], None]) -> str:
+    """Make PEFT load the adapter onto the model that it was trained on, and return that model's path."""
+    identity = run.manifest.model
+    base, revision = identity["path"], identity.get("revision")
+    if run.has_moved_base:
+        base, revision = str(run.base_folder), None
+    has_processor = any(adapter.glob("*processor_config.json"))
+    if has_processor or run.recipe.model.config_overrides:
+        require("exporting this adapter", "torch", "transformers", "safetensors")
+        from verlc_runtime.handoff.loadable import add_text_only_names, export_overridden_base
+
+        if has_processor and add_text_only_names(adapter, identity["type"]):
+            warn("the adapter loads with or without the vision tower, so PEFT reports some keys as unexpected")
+        if run.recipe.model.config_overrides and export_overridden_base(run, adapter / BASE):
+            base, revision = os.path.abspath(out / BASE), None
+            warn(f"load the adapter on {out / BASE}, which is the base model with the run's `model.config_overrides`")
+    weights.point_at_base(adapter, base, revision)
+    return base
