@@ -7,10 +7,8 @@ from typing import Any
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Recipe
 from verlc_runtime.data.encoding import Encoder
-from verlc_runtime.data.examples import needs_answers, read_examples
-from verlc_runtime.data.files import find_files
 from verlc_runtime.data.prompts import PromptSet
-from verlc_runtime.identity import file_digest
+from verlc_runtime.data.reader import DataReader
 from verlc_runtime.models import sources
 from verlc_runtime.models.support import check_context
 from verlc_runtime.rollout.engine import Decoding
@@ -18,10 +16,10 @@ from verlc_runtime.rollout.engine import Decoding
 
 class Inputs:
     def __init__(
-        self, recipe: Recipe, files: Sequence[Path], warn: Callable[[str], None], by_split: bool = True
+        self, recipe: Recipe, files: Sequence[Path], warn: Callable[[str], None], reader: DataReader | None = None
     ) -> None:
-        """`files` are those of `data.train`, and `by_split` is as for `find_files`."""
-        self._recipe, self._warn, self._by_split = recipe, warn, by_split
+        """`files` are those of `data.train`. `reader` is the one that the job has already used, if any."""
+        self._recipe, self._warn, self._reader = recipe, warn, reader or DataReader(recipe, warn)
         model, data, sampling = recipe.model, recipe.data, recipe.sampling
         self.config = sources.load_config(model, warn)
         if sources.sees_images(self.config):
@@ -33,7 +31,7 @@ class Inputs:
         self._files = [*files, *([Path(data.prompt_template).expanduser()] if data.prompt_template else [])]
         self.prompts, self.held_out = self._prompt_set(files, data.max_rows, "prompts"), None
         if validation := recipe.validation:
-            self._files += (held_out := find_files(validation.data, by_split=by_split))
+            self._files += (held_out := self._reader.files(validation.data))
             self.held_out = self._prompt_set(held_out, validation.max_rows, "validation prompts")
         both = list(filter(None, (self.prompts, self.held_out)))
         self.longest = max(prompts.longest for prompts in both) + sampling.max_response_tokens
@@ -50,7 +48,7 @@ class Inputs:
 
     def _prompt_set(self, files: Sequence[Path], max_rows: int | None, what: str) -> PromptSet:
         name, data = self._recipe.model.path, self._recipe.data
-        examples = read_examples(data, files, max_rows, needs_answers=needs_answers(self._recipe.reward))
+        examples = self._reader.examples(files, max_rows)
         prompts = PromptSet(examples, self._encoder)
         if prompts.overlong:
             action = "dropped" if data.overlong == "drop" else "shortened"
@@ -73,6 +71,4 @@ class Inputs:
         return str(self._encoder.tokenizer.decode(tokens, skip_special_tokens=self._recipe.reward.skip_special_tokens))
 
     def identify_data(self) -> dict[str, Any]:
-        digests = {str(file): file_digest(file) for file in self._files}
-        counts = {"rows": self.prompts.rows, "overlong_rows": self.prompts.overlong}
-        return {"sha256": digests, **counts, **({"by_split": True} if self._by_split else {})}
+        return {**self._reader.identity(self._files), "rows": self.prompts.rows, "overlong_rows": self.prompts.overlong}

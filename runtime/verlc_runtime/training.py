@@ -20,8 +20,7 @@ from verlc.recipe.disk import disk_need, format_size
 from verlc.recipe.model import Placement, Recipe, Vllm
 from verlc.tools.plan.tuning import describe
 from verlc_runtime.cluster.connection import connected
-from verlc_runtime.data.examples import read_examples
-from verlc_runtime.data.files import find_files
+from verlc_runtime.data.reader import DataReader
 from verlc_runtime.environment import describe_environment, require
 from verlc_runtime.failures import EngineError, WorkerLostError, explained
 from verlc_runtime.identity import code_digest
@@ -33,11 +32,11 @@ from verlc_runtime.loggers import Loggers
 from verlc_runtime.models.loading import PRECISIONS
 from verlc_runtime.models.quiet import quiet_libraries
 from verlc_runtime.models.sources import identify_model, locate
-from verlc_runtime.plan import Plan
 from verlc_runtime.progress import Progress
 from verlc_runtime.rewards.classifier import Classifier
 from verlc_runtime.rewards.scorer import Scorer
 from verlc_runtime.rollout.engine import RolloutEngine
+from verlc_runtime.runs.base_model import hub_weight_digests
 from verlc_runtime.runs.checkpoints import STATE, Checkpoint, drop_old_checkpoints
 from verlc_runtime.runs.disk import size_of, writing
 from verlc_runtime.runs.records import CHECKPOINTS, FINAL, Manifest
@@ -81,7 +80,7 @@ def resume(recipe: Recipe, folder: Path, chosen: Path | None, progress: Progress
                 with store:
                     store.rewind(start)
             return
-        job = _TrainingJob(recipe, address, progress, stack, by_split="by_split" in store.manifest.data)
+        job = _TrainingJob(recipe, address, progress, stack, legacy_data=store.manifest.has_legacy_data)
         job.check_same_inputs(store)
         if start:
             job.recipe = as_checkpointed(job.recipe, start.folder / STATE)
@@ -100,14 +99,15 @@ def resume(recipe: Recipe, folder: Path, chosen: Path | None, progress: Progress
 
 class _TrainingJob:
     def __init__(
-        self, recipe: Recipe, address: str | None, progress: Progress, stack: ExitStack, by_split: bool = True
+        self, recipe: Recipe, address: str | None, progress: Progress, stack: ExitStack, legacy_data: bool = False
     ) -> None:
         self._progress = progress
         self._loggers = stack.enter_context(closing(Loggers(recipe, progress.warn)))
         stack.enter_context(quiet_libraries())
         progress.activity("checking the data and the reward")
-        files = find_files(recipe.data.train, by_split=by_split)
-        first = next(read_examples(recipe.data, files, None))
+        reader = DataReader(recipe, progress.warn, legacy=legacy_data)
+        files = reader.files(recipe.data.train)
+        first = next(reader.examples(files, None))
         if not recipe.reward.model:
             function = stack.enter_context(closing(Scorer(recipe.reward)))
             function.try_out(first, recipe.sampling.samples_per_prompt)
@@ -120,7 +120,7 @@ class _TrainingJob:
         """What a resume starts from. A server may have decided the number of workers."""
 
         progress.activity("tokenising the prompts")
-        self._inputs = Inputs(self.recipe, files, progress.warn, by_split)
+        self._inputs = Inputs(self.recipe, files, progress.warn, reader)
         self._counts = count_run(recipe, len(self._inputs.prompts))
         self._reward_model_bytes = 0
         if recipe.reward.model:
@@ -180,9 +180,14 @@ class _TrainingJob:
             run_id=run_id,
             status="running",
             started_at=now(),
-            plan=Plan(**dict(self._counts)),
+            plan=self._counts,
             recipe=_storable(self.recipe).model_dump(),
-            model={**self.identities["model"], **kind, **sizes},
+            model={
+                **self.identities["model"],
+                **kind,
+                **sizes,
+                "weights_sha256": hub_weight_digests(self.identities["model"]),
+            },
             data=self.identities["data"],
             reward=self.identities["reward"],
             code=_identify_code(),

@@ -9,11 +9,20 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
-from verlc.cli.inspect import HEADINGS, figure
 from verlc.cli.text import printable, wants_colour
+from verlc_runtime.runs.formatting import format_number
 
 if TYPE_CHECKING:
     from verlc_runtime.runs.summary import IterationSummary
+
+HEADINGS = {
+    "reward": "reward",
+    "loss": "loss",
+    "kl": "kl",
+    "entropy": "entropy",
+    "response_length": "length",
+    "seconds": "seconds",
+}
 
 
 @contextmanager
@@ -65,9 +74,11 @@ class Lines:
 
     def advance(self, summary: IterationSummary) -> None:
         values = {heading: getattr(summary, name) for name, heading in HEADINGS.items()}
-        figures = "  ".join(f"{heading} {figure(value)}" for heading, value in values.items() if value is not None)
+        columns = "  ".join(
+            f"{heading} {format_number(value)}" for heading, value in values.items() if value is not None
+        )
         if self._shows_iterations:
-            self.note(f"iteration {summary.iteration}/{self._iterations}  {figures}")
+            self.note(f"iteration {summary.iteration}/{self._iterations}  {columns}")
 
 
 class Bar(Lines):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import click
 
 from verlc.cli.dry_run import show_dry_run
-from verlc.cli.inspect import print_facts, run_document
+from verlc.cli.inspect import print_facts
 from verlc.cli.output import json_option, print_json
 from verlc.cli.progress import Bar, Lines, output_to_stderr
 from verlc.cli.text import counted
@@ -100,7 +100,7 @@ def command(
     resumed = _resumed_run(resume, resume_from, run_id, runs_dir)
     if resumed:
         begun = read_manifest(resumed)
-        request = replace(request, finds_validation="by_split" in begun.data and bool(begun.recipe.get("validation")))
+        request = replace(request, finds_validation=not begun.has_legacy_data and bool(begun.recipe.get("validation")))
     if resumed and request.input is None and request.flags.model is None:
         latest = resumed / "config.resumed.yaml"
         request = replace(request, input=str(latest if latest.exists() else resumed / "config.validated.yaml"))
@@ -115,7 +115,10 @@ def command(
         return
     with _training(recipe, folder) as progress:
         from verlc_runtime import training
+        from verlc_runtime.data.hub import with_hub_validation
 
+        if request.finds_validation:
+            recipe = with_hub_validation(recipe)
         if resumed:
             training.resume(recipe, folder, resume_from, progress, address)
         else:
@@ -182,7 +185,7 @@ def _show_result(folder: Path, as_json: bool) -> None:
 
     run = summarise_run(folder)
     if as_json:
-        print_json(run_document(run))
+        print_json(run)
         return
     work = f"{counted(run.trajectories, 'trajectory', 'trajectories')}, {counted(run.actor_updates, 'actor update')}"
     work += f", {counted(run.critic_updates, 'critic update')}" if run.critic_updates else ""

@@ -1,7 +1,7 @@
 """Noticing that a run learns nothing, because all the responses to a prompt get the same reward."""
 
 from verlc.recipe.model import Recipe, Reward
-from verlc_runtime.rewards.by_data_source import scorer_for
+from verlc_runtime.rewards.built_in import expected_format
 from verlc_runtime.trainer.batch import Batch
 from verlc_runtime.trainer.environment import Trajectory
 
@@ -10,17 +10,6 @@ THEN_EVERY = 100
 ENDING_SHOWN = 300
 # These also compare a response with those to other prompts.
 ACROSS_GROUPS = ("gae", "reinforce_plus_plus", "remax", "remax_outcome")
-BOXED = "the answer in `\\boxed{}`"
-FORMATS = {
-    "gsm8k": "`#### ` and the number, in the last 300 characters",
-    "math": BOXED,
-    "addition": "the bare sum",
-    "target-length": "a text with as many characters as the answer says",
-    "spelling:score_math": BOXED,
-    "spelling:score_dapo": "a line `Answer: ...` in the last 300 characters",
-    "numina": f"{BOXED}, or after `The answer is`",
-    "geometry": f"`<think>...</think>` first, and then {BOXED}",
-}
 
 
 class EqualRewards:
@@ -48,10 +37,7 @@ def describe_response(one: Trajectory, reward: Reward) -> str:
         said += ", and was cut off at `sampling.max_response_tokens`"
     if reward.model:
         return f"{said}. Check the reward model {reward.model.path}"
-    name = reward.function
-    if name == "by-data-source":
-        name = scorer_for(example.data_source).removesuffix(":compute_score").replace("_length", "-length")
     answer = "" if example.ground_truth is None else f"; the row's answer is {str(example.ground_truth)[-80:]!r}"
-    if name in FORMATS:
-        return f"{said}. The reward expects {FORMATS[name]}{answer}"
-    return f"{said}{answer}. `verlc data check` shows which formats {name} accepts"
+    if expected := expected_format(reward, example.data_source):
+        return f"{said}. The reward expects {expected}{answer}"
+    return f"{said}{answer}. `verlc data check` shows which formats {reward.function} accepts"

@@ -1,3 +1,0 @@
-from verlc_runtime.trainer.run_logger import RunLogger
-
-Journal = RunLogger  # forwarded
