@@ -10,6 +10,7 @@ import pytest
 from tests.compiler.tools.translate.recipes import recipe_with
 from verlc.recipe.model import BUILT_IN_REWARDS
 from verlc.tools.translate import translate_recipe, write_translation
+from verlc.upstream.raising.rewards import importable
 from verlc_runtime.data.convert import Conversion, convert_files
 from verlc_runtime.data.files import read_rows
 
@@ -127,7 +128,7 @@ def test_easyr1_s_adapter_applies_the_length_penalty():
 @pytest.mark.parametrize("name", BUILT_IN_REWARDS)
 def test_a_built_in_reward_scores_upstream_as_it_does_here(name):
     pytest.importorskip("math_verify")
-    module, _, function = import_module("verlc_runtime.rewards.scorer").BUILT_IN[name][6:].partition(":")
+    module, _, function = importable(name).removeprefix("pkg://").partition(":")
     results = [getattr(import_module(module), function)("openai/gsm8k", text, "42", {}) for text in RESPONSES]
     expected = [each["score"] if isinstance(each, dict) else each for each in results]
     assert len(set(expected)) > 1

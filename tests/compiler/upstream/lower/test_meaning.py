@@ -6,7 +6,7 @@ import pytest
 
 from tests.compiler.upstream.lower.jobs import EASYR1, VERL, Lowered, spelled_out
 from verlc.recipe import Recipe
-from verlc_runtime.data.samples import write_rows
+from verlc_runtime.data.writing import write_rows
 
 pytestmark = pytest.mark.usefixtures("inputs")
 
