@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import click
 
 from verlc.cli.output import print_json
-from verlc.cli.plan import count_rows
 from verlc.cli.text import printable
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ def show_dry_run(submission: Submission, as_json: bool) -> None:
     from verlc.recipe.dump import dump_tree
     from verlc.tools.plan.dry_run import dry_run
 
-    result = dry_run(submission, count_rows)
+    result = dry_run(submission)
     if as_json:
         print_json(result)
         return

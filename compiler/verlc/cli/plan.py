@@ -1,7 +1,6 @@
 """`verlc plan`: what a job's batch sizes mean, and whether it fits its GPUs."""
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -10,7 +9,7 @@ from verlc.cli.options import JobOptions, job_command
 from verlc.cli.output import json_option, print_json
 from verlc.cli.render import print_assumptions
 from verlc.cli.train_flags import is_upstream_job, read_once
-from verlc.core.errors import InputError, MissingExtraError
+from verlc.core.errors import InputError
 from verlc.tools.plan.gpus import gpu_named
 
 
@@ -67,24 +66,14 @@ def command(
             if settings:
                 raise InputError("--set is for recipes", "put upstream's overrides after `--`")
             job = options.load(input)
-            plan, assumptions = plan_upstream_job(job, mean_tokens, asked, count_rows), job.reading.assumptions
+            plan, assumptions = plan_upstream_job(job, mean_tokens, asked), job.reading.assumptions
         elif mean_tokens:
             raise InputError("--mean-tokens is for upstream jobs", "leave it out: verlc fills micro-batches by tokens")
         else:
-            plan, assumptions = plan_recipe(input, settings, asked, count_rows), []
+            plan, assumptions = plan_recipe(input, settings, asked), []
     if as_json:
         print_json(plan)
     else:
         print_plan(plan)
         print_assumptions(assumptions)
     sys.exit(int(plan.fit is not None and not plan.fit.found))
-
-
-def count_rows(entries: Sequence[str]) -> int | str:
-    """The rows are counted by the runtime's own code, so that a plan and a run cannot disagree."""
-    from verlc_runtime.data import files
-
-    try:
-        return sum(map(files.count_rows, files.find_files(entries, download=False)))
-    except (files.MissingDataError, MissingExtraError) as error:
-        return error.message

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from verlc.assets import reward_source
 from verlc.assets.data import columns as names
-from verlc.assets.data.columns import decoded, find_column, is_blank, is_chat
+from verlc.assets.data.columns import decoded, find_column, has_prompt_parts, is_blank, is_chat
+from verlc.assets.data.files import split_entry
 from verlc.assets.data.preview import DataPreview, preview_of, preview_of_rows
 from verlc.assets.data.splits import split_files
 from verlc.assets.data.text_rows import DELIMITED_SUFFIXES, TEXT_SUFFIXES, reading, text_rows
@@ -18,7 +19,6 @@ from verlc.core.errors import InputError
 from verlc.core.suggest import closest
 
 _ROWS_LOOKED_AT = 1000
-_PROMPT_PARTS = (*names.SYSTEM_COLUMNS, *names.CONTEXT_COLUMNS, *names.CHOICE_COLUMNS, "history")
 
 
 class DatasetColumns(NamedTuple):
@@ -54,16 +54,14 @@ def columns_of(place: str, prompt_key: object, answer_key: object) -> DatasetCol
     values["data.answer_key"] = answer
     if answer is None:
         return DatasetColumns(values, None)
-    if is_upstream_format and is_text and not find_column(row, *_PROMPT_PARTS):
+    if is_upstream_format and is_text and not has_prompt_parts(row, prompt):
         values["data.layout"] = "easyr1"
     seen = [text for text in preview.values.get(answer, ()) if not is_blank(text)]
     return DatasetColumns(values, "gsm8k" if seen and all("####" in text for text in seen) else "math")
 
 
 def _first_file(place: str) -> Path | None:
-    source, split = os.path.expanduser(place), None
-    if not os.path.exists(source) and "@" in source:
-        source, _, split = source.rpartition("@")
+    source, split = split_entry(place)
     if os.path.isdir(source):
         return next(iter(split_files(Path(source), split)), None)
     return Path(source) if os.path.isfile(source) else None

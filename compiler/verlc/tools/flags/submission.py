@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from verlc.assets.data.splits import with_held_out
+from verlc.assets.data.splits import as_validation, held_out_of
 from verlc.core.diagnostics import errors_in
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.redaction import remember
@@ -18,7 +18,7 @@ from verlc.lint.job import Job
 from verlc.recipe import Recipe, dump_recipe, load_recipe
 from verlc.recipe.dump import comment
 from verlc.recipe.load import apply_setting
-from verlc.recipe.model import RECIPE_FORMAT
+from verlc.recipe.model import RECIPE_FORMAT, Validation
 from verlc.recipe.problems import validate_tree
 from verlc.tools.flags.guard import OWN_BACKENDS, check_pair, upstream_of
 from verlc.tools.flags.losses import LossBackendError, loss_named, loss_of
@@ -74,7 +74,7 @@ def submit(
         secrets = Secrets()
         secrets.scan(text)
         text = without_strays(text, str(recipe.model_dump()))
-    recipe = with_held_out(recipe) if finds_validation else recipe
+    recipe = _with_held_out(recipe) if finds_validation else recipe
     secrets.scan_tree(recipe.model_dump())
     remember(secrets.values)
     if upstream and (loss := loss_of(recipe.loss.policy, recipe.advantage.estimator)):
@@ -92,6 +92,16 @@ def _check_backend(flags: Flags, dry_run: bool) -> Profile | None:
         remedy = f"add --dry-run to print its command, or train with --backend {' or '.join(OWN_BACKENDS)}"
         raise LossBackendError(f"verlc does not launch {upstream.id} itself", remedy)
     return upstream
+
+
+def _with_held_out(recipe: Recipe) -> Recipe:
+    """Unless the recipe says otherwise, it validates on the held-out split of its training folders."""
+    validation = recipe.validation
+    if validation:
+        validation = validation.model_copy(update={"data": as_validation(validation.data)})
+    elif "validation" not in recipe.model_fields_set and (files := held_out_of(recipe.data.train)):
+        validation = Validation(data=files)
+    return recipe.model_copy(update={"validation": validation}) if validation else recipe
 
 
 def _from_flags(flags: Flags, settings: Sequence[str]) -> tuple[Recipe, str, list[str]]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from verlc.assets.data.files import split_entry
 from verlc.assets.data.splits import held_out_of
 from verlc.assets.names import DATA_FORMATS, DATA_SUFFIXES, is_here, is_hub_data
 from verlc.core.errors import InputError
@@ -124,7 +125,7 @@ class FlagValues:
 
     def _put_users_data(self, dataset: str) -> str | None:
         """Returns the reward that suits the data, if any does."""
-        is_local = is_here(dataset) or is_here(dataset.rpartition("@")[0])
+        is_local = is_here(split_entry(dataset)[0])
         is_file = dataset.lower().endswith(DATA_SUFFIXES)
         if not (is_local or is_file or "/" in dataset):
             remedy = f"give `gsm8k`, a {DATA_FORMATS} file, a folder of them, or OWNER/NAME[:CONFIG][@SPLIT]"
@@ -189,7 +190,10 @@ class FlagValues:
             self.values["validation.every"] = flags.eval_every or None
             if not self._get("validation.data"):
                 train = self._get("data.train")
-                own = held_out_of(map(str, train)) if isinstance(train, list) else []
+                entries = list(map(str, train)) if isinstance(train, list) else []
+                own = held_out_of(entries)
                 self.values["validation.data"] = own or train
-                if not own:
+                # As validation data, a hub id with no split means its held-out split.
+                on_hub = (is_hub_data(entry) and "@" not in entry and not is_here(entry) for entry in entries)
+                if not (own or (entries and all(on_hub))):
                     self.warnings.append("validation uses the training data; give held-out rows with --eval-dataset")

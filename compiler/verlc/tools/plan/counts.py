@@ -1,16 +1,12 @@
 """A job's counts, as far as they are known: those of one step, and those of the whole run."""
 
-from collections.abc import Callable, Sequence
-
-from verlc.core.errors import InputError
+from verlc.assets.data.files import MissingDataError, count_local_rows
+from verlc.core.errors import InputError, MissingExtraError
 from verlc.recipe import batches
 from verlc.recipe.batches import RunCounts, TrainedRole
 from verlc.recipe.local import absent_files
 from verlc.tools.plan.planned_job import PlannedJob
 from verlc.tools.plan.result import PlannedStep, PlannedUpdates
-
-RowCounter = Callable[[Sequence[str]], int | str]
-"""The rows of some data as the runtime counts them, or why they cannot be counted here."""
 
 _BATCH, _MINI, _SAMPLES = "schedule.prompts_per_iteration", "schedule.prompts_per_update", "sampling.samples_per_prompt"
 _LENGTHS = ("data.max_prompt_tokens", "sampling.max_response_tokens")
@@ -24,13 +20,13 @@ _DEPENDS_ON = {
 }
 
 
-def forecast(job: PlannedJob, rows: int | None, count_rows: RowCounter) -> tuple[RunCounts, bool, list[str]]:
+def forecast(job: PlannedJob, rows: int | None) -> tuple[RunCounts, bool, list[str]]:
     """The whole run's counts, whether they are upper bounds, and notes. Prompts are counted, not tokenised."""
     recipe, data = job.recipe, job.recipe.data
     notes: list[str] = []
     is_fixed, upper_bound = batches.has_fixed_length(recipe.schedule), False
     if rows is None:
-        rows, notes = _upstream_rows(job, count_rows) if job.upstream else _recipe_rows(job, count_rows)
+        rows, notes = _upstream_rows(job) if job.upstream else _recipe_rows(job)
         upper_bound = rows is not None and data.overlong == "drop" and not is_fixed
     if upper_bound:
         dropped = f"prompts over {data.max_prompt_tokens} tokens will be dropped"
@@ -44,21 +40,23 @@ def forecast(job: PlannedJob, rows: int | None, count_rows: RowCounter) -> tuple
     return counts.model_copy(update=hidden), upper_bound, notes
 
 
-def _upstream_rows(job: PlannedJob, count_rows: RowCounter) -> tuple[int | None, list[str]]:
+def _upstream_rows(job: PlannedJob) -> tuple[int | None, list[str]]:
     """An upstream job's files are on its cluster, so their absence here needs no note."""
     try:
-        rows = count_rows(job.recipe.data.train) if job.knows("data.train") else None
+        return count_local_rows(job.recipe.data.train) if job.knows("data.train") else None, []
+    except (MissingDataError, MissingExtraError):
+        return None, []
     except InputError as error:
         return None, [error.message]
-    return rows if isinstance(rows, int) else None, []
 
 
-def _recipe_rows(job: PlannedJob, count_rows: RowCounter) -> tuple[int | None, list[str]]:
+def _recipe_rows(job: PlannedJob) -> tuple[int | None, list[str]]:
     recipe, schedule = job.recipe, job.recipe.schedule
     notes = [f"`{key}`: {place} does not exist" for key, place in absent_files(recipe) if key != "data.train"]
-    if isinstance(rows := count_rows(recipe.data.train), int):
-        return rows, notes
-    notes.append(f"the number of prompts is unknown: {rows}")
+    try:
+        return count_local_rows(recipe.data.train), notes
+    except (MissingDataError, MissingExtraError) as error:
+        notes.append(f"the number of prompts is unknown: {error.message}")
     if schedule.max_iterations and not batches.has_fixed_length(schedule):
         notes.append(f"training ends by iteration {schedule.max_iterations}, sooner if the epochs run out")
     return None, notes

@@ -10,7 +10,6 @@ from verlc.recipe.model import Recipe
 from verlc.tools.flags.guard import check_pair
 from verlc.tools.flags.losses import loss_of
 from verlc.tools.flags.submission import Submission
-from verlc.tools.plan.counts import RowCounter
 from verlc.tools.plan.planned_job import planned_recipe, planned_upstream_job
 from verlc.tools.plan.planning import PlanOptions, make_plan, without_secrets
 from verlc.tools.plan.result import Plan
@@ -38,7 +37,7 @@ class DryRun(Plan):
     warnings: list[str]
 
 
-def dry_run(submission: Submission, count_rows: RowCounter) -> DryRun:
+def dry_run(submission: Submission) -> DryRun:
     recipe, chosen = submission.recipe, submission.upstream
     profiles = [chosen] if chosen else newest_profiles()
     commands = [_upstream_command(recipe, profile, is_chosen=chosen is not None) for profile in profiles]
@@ -46,7 +45,7 @@ def dry_run(submission: Submission, count_rows: RowCounter) -> DryRun:
     if chosen and (argv := commands[0].argv):
         # The plan then shows the micro-batches and the GPUs of that command.
         job = replace(job, layout=planned_upstream_job(load_job(None, argv, profile=chosen.id)).layout)
-    plan = make_plan(job, PlanOptions(), count_rows)
+    plan = make_plan(job, PlanOptions())
     result = DryRun(**vars(plan), recipe=recipe.model_dump(), commands=commands, warnings=submission.warnings)
     return without_secrets(result, submission.secrets)
 

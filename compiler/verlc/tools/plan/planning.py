@@ -13,7 +13,7 @@ from verlc.recipe.disk import disk_need
 from verlc.tools.flags.request import Flags
 from verlc.tools.flags.submission import submit
 from verlc.tools.plan.changes import changed, changes_for_gpus, word_for
-from verlc.tools.plan.counts import RowCounter, count_checkpoints, forecast, step_of
+from verlc.tools.plan.counts import count_checkpoints, forecast, step_of
 from verlc.tools.plan.estimate import find_shapes, memory_of, omissions, tuned, why_unsized
 from verlc.tools.plan.fit import fit
 from verlc.tools.plan.gpus import Gpu
@@ -34,18 +34,18 @@ class PlanOptions(NamedTuple):
     fit: bool = False
 
 
-def plan_upstream_job(job: Job, mean_tokens: int | None, options: PlanOptions, count_rows: RowCounter) -> JobPlan:
-    plan = make_plan(planned_upstream_job(job, mean_tokens), options, count_rows)
+def plan_upstream_job(job: Job, mean_tokens: int | None, options: PlanOptions) -> JobPlan:
+    plan = make_plan(planned_upstream_job(job, mean_tokens), options)
     return JobPlan(**vars(plan), assumptions=list(map(reported_assumption, job.reading.assumptions)))
 
 
-def plan_recipe(path: str, settings: Sequence[str], options: PlanOptions, count_rows: RowCounter) -> JobPlan:
+def plan_recipe(path: str, settings: Sequence[str], options: PlanOptions) -> JobPlan:
     submission = submit(path, Flags(), settings)
-    plan = make_plan(planned_recipe(submission.recipe), options, count_rows)
+    plan = make_plan(planned_recipe(submission.recipe), options)
     return without_secrets(JobPlan(**vars(plan), assumptions=[]), submission.secrets)
 
 
-def make_plan(job: PlannedJob, options: PlanOptions, count_rows: RowCounter) -> Plan:
+def make_plan(job: PlannedJob, options: PlanOptions) -> Plan:
     gpu, fitted = options.gpu, None
     for_gpus = changes_for_gpus(job, options.gpus) if options.gpus else {}
     reasons, job = {word_for(job, *change): "for --gpus" for change in for_gpus.items()}, changed(job, for_gpus)
@@ -53,7 +53,7 @@ def make_plan(job: PlannedJob, options: PlanOptions, count_rows: RowCounter) -> 
     if options.fit and gpu:
         job, fitted = fit(job, shapes or shape_notes[0], gpu, reasons)
     given, job = job.recipe.placement, tuned(job, shapes, gpu)
-    counts, upper_bound, notes = forecast(job, options.rows, count_rows)
+    counts, upper_bound, notes = forecast(job, options.rows)
     notes += job.notes
     if job.errors:
         notes.append(f"upstream would stop on this job: {job.errors[0].message} (see `verlc lint`)")

@@ -124,6 +124,14 @@ def test_validation_data(dry_run):
     assert "validation uses the training data" in dry_run(*words)["warnings"][0]
     held_out = dry_run(*words, "--eval-dataset", "test.jsonl")
     assert (held_out["recipe"]["validation"]["data"], held_out["warnings"]) == (["test.jsonl"], [])
+    for dataset, warns in [("org/maths", False), ("org/maths@train", True)]:
+        warnings = dry_run("--model", "m", "--dataset", dataset, "--eval-every", 2)["warnings"]
+        assert any("validation uses the training data" in warning for warning in warnings) == warns
+
+
+def test_a_column_that_belongs_in_the_prompt_is_not_dropped(recipe_of):
+    write_rows("rows.jsonl", {"question": "who?", "article": "Ada wrote it.", "answer": "Ada"})
+    assert recipe_of("--dataset", "rows.jsonl")["data"]["layout"] == "columns"
 
 
 @pytest.mark.parametrize(
