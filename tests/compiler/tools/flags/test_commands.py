@@ -6,13 +6,14 @@ import shlex
 import pytest
 
 from counting.shapes import write_model
+from tests.compiler.tools.plan.releases import RELEASES
 from verlc.core.errors import VerlcError
 from verlc.tools.flags.guard import support
 from verlc.tools.flags.losses import LOSSES
 from verlc.tools.flags.request import Flags
 from verlc.tools.flags.submission import submit
 from verlc.tools.translate import translate_recipe
-from verlc.upstream.profiles import load_profile, profile_ids
+from verlc.upstream.profiles import load_profile
 
 
 def test_the_commands_have_the_flags_values(verlc, dry_run):
@@ -44,7 +45,7 @@ def test_a_chosen_release_gets_its_own_command_and_plan(dry_run, refusal):
     assert "cannot express `model.lora`" in refusal("--backend", "easyr1-0.3.2", status=1)
 
 
-@pytest.mark.parametrize("profile", profile_ids())
+@pytest.mark.parametrize("profile", RELEASES)
 def test_the_table_agrees_with_the_translator(profile):
     def translates(loss):
         try:

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from counting.shapes import write_model
-from verlc.upstream.profiles import profile_ids
+from tests.compiler.tools.plan.releases import RELEASES
 
 ACTOR = "actor_rollout_ref.actor"
 MICRO = f"{ACTOR}.ppo_micro_batch_size_per_gpu"
@@ -41,7 +41,7 @@ def fitted(plan, verlc):
     return run
 
 
-@pytest.mark.parametrize("profile", profile_ids())
+@pytest.mark.parametrize("profile", RELEASES)
 def test_every_release_can_be_fitted(plan, fitted, profile):
     input = "run.sh" if profile.startswith("verl") else "easy.yaml"
     # The oldest release reads only Parquet.
@@ -124,7 +124,7 @@ def test_a_recipe_is_fitted_by_its_placement(plan):
 @pytest.mark.parametrize(
     ("words", "obstacle"),
     [
-        (["--gpu", "l4-24g", "--gpus", 1], "more or larger GPUs"),
+        pytest.param(["--gpu", "l4-24g", "--gpus", 1], "more or larger GPUs", marks=pytest.mark.slow),
         (["--gpu", "h100-80g", "--", "actor_rollout_ref.rollout.name=vlm"], "would still stop"),
         (["--gpu", "h100-80g", "--", "actor_rollout_ref.model.path=org/name"], "--model-config"),
         (["--gpu", "h100-80g", "--", "model_engine=megatron"], "megatron"),

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.compiler.tools.migrate.jobs import verdicts_of_verl
+from tests.compiler.tools.plan.releases import RELEASES
 from tests.compiler.tools.scaffold.scripts import calls_of, shellcheck
 from verlc.tools.scaffold.parts import ALGORITHMS
 from verlc.upstream.profiles import profile_ids
@@ -62,7 +63,7 @@ def config_of(verlc, *options):
     return json.loads(verlc("resolve", "--json", "run.sh").stdout)["launches"][0]["config"]
 
 
-@pytest.mark.parametrize("profile", profile_ids())
+@pytest.mark.parametrize("profile", RELEASES)
 @pytest.mark.parametrize(
     "combinations", [LEAST_AND_MOST, pytest.param(EVERY_COMBINATION, marks=pytest.mark.slow)], ids=["some", "all"]
 )

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.compiler.cli.jobs import VERL_WORDS, write_script
+from tests.compiler.tools.plan.releases import RELEASES
 from tests.compiler.tools.scaffold.scripts import calls_of, shellcheck
-from verlc.upstream.profiles import profile_ids
 
 LAUNCHERS = ["ray-job", "slurm"]
 SLURM = {"SLURM_JOB_NODELIST": "one,two,three", "SLURM_CPUS_ON_NODE": "64"}
@@ -63,6 +63,7 @@ def test_each_slurm_job_has_one_token_of_its_own_unless_it_is_given_one(verlc):
     assert (tokens(RAY_AUTH_TOKEN="mine"), tokens(RAY_AUTH_TOKEN_PATH="/mine")) == ({"mine"}, {None})
 
 
+@pytest.mark.slow
 def test_slurm_gives_up_on_a_node_that_never_joins(verlc):
     launched(verlc, "slurm", "trainer.nnodes=2")
     with pytest.raises(subprocess.CalledProcessError) as failure:
@@ -108,9 +109,7 @@ def test_text_unknowns_and_secrets(verlc, launcher):
     assert shellcheck("launch.sh") == ""
 
 
-@pytest.mark.parametrize(
-    "profile", [pytest.param(name, marks=[pytest.mark.slow] * (name != "verl-0.9.0")) for name in profile_ids()]
-)
+@pytest.mark.parametrize("profile", RELEASES)
 def test_a_launched_starter_is_clean_and_the_same_job(verlc, profile):
     def config(script):
         return json.loads(verlc("resolve", "--json", "--profile", profile, script).stdout)["launches"][0]["config"]
