@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator
 
-from verlc.assets.names import DATA_FORMATS, DATA_SUFFIXES, is_here, is_hub_data, is_hub_id
+from verlc.assets.names import is_here, is_hub_data, is_hub_id
 from verlc.recipe.model import Recipe
-
-__all__ = ["DATA_FORMATS", "DATA_SUFFIXES", "absent_files", "is_here", "is_hub_data", "is_hub_id"]  # forwarded
 
 
 def absent_files(recipe: Recipe) -> Iterator[tuple[str, str]]:

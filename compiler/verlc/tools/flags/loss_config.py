@@ -37,7 +37,7 @@ def configure(loss: NamedLoss, text: str) -> dict[str, Any]:
     for name, value in _parse(text).items():
         if name not in keys:
             raise _wrong_key(loss, name)
-        kind = _THRESHOLDS.get(name) or recipe_fields()[keys[name]].rebuild_annotation()
+        kind: Any = _THRESHOLDS.get(name) or recipe_fields()[keys[name]].rebuild_annotation()
         try:
             TypeAdapter(kind, config=ConfigDict(strict=True, allow_inf_nan=False)).validate_python(value)
         except ValidationError as error:
