@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from importlib import import_module
 from io import TextIOWrapper
 from itertools import takewhile
@@ -19,7 +18,6 @@ from verlc.cli.text import printable, wants_colour
 from verlc.core.caching import start_run
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.redaction import redact
-from verlc.lint.results import ReportedError
 
 VERBS_BY_TASK = {
     "Check an upstream job": {"lint": "lint", "resolve": "resolve", "command": "command", "diagnose": "diagnose"},
@@ -35,14 +33,6 @@ MODULES = {verb: module for verbs in VERBS_BY_TASK.values() for verb, module in 
 ALIASES = {"import-verl": "import"}
 _READER_GONE = 141
 """The exit status once the reader of a pipe has closed it, as a shell reports SIGPIPE."""
-
-
-@dataclass(frozen=True)
-class ErrorResult:
-    error: ReportedError
-
-
-SCHEMAS = {"error": ("What any verb prints when it cannot do its work", ErrorResult)}
 
 
 class Verbs(click.Group):
@@ -106,7 +96,7 @@ def _reported(as_json: bool) -> Iterator[None]:
         yield
     except click.UsageError as error:
         if as_json:
-            print_json(ErrorResult(ReportedError(error.format_message(), None)))
+            _print_json_error(error.format_message(), None)
         raise
     except BrokenPipeError:
         raise
@@ -123,9 +113,15 @@ def _fail(error: VerlcError, as_json: bool) -> NoReturn:
     if error.remedy:
         click.echo(f"{click.style('help', fg='cyan', bold=True)}: {printable(error.remedy)}", err=True)
     if as_json:
-        print_json(ErrorResult(ReportedError(error.message, error.remedy)))
+        _print_json_error(error.message, error.remedy)
     sys.stdout.flush()
     sys.exit(error.exit_status)
+
+
+def _print_json_error(message: str, help: str | None) -> None:
+    from verlc.lint.results import ErrorResult, ReportedError
+
+    print_json(ErrorResult(ReportedError(message, help)))
 
 
 def _require_working_directory() -> None:

@@ -8,9 +8,8 @@ import click
 
 from verlc.cli.text import printable, say, wants_colour
 from verlc.core.diagnostics import Diagnostic
-from verlc.core.source import Position, Source
+from verlc.core.source import Position, Source, line_at
 from verlc.frontend.launch import Assumption
-from verlc.lint.results import line_at
 
 _VARIABLES_SHOWN = 3
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}

@@ -59,6 +59,11 @@ class Source:
         return cls(COMMAND_LINE, "\n".join(word.replace("\n", " ") for word in words))
 
 
+def line_at(position: Position, sources: Mapping[str, Source]) -> str | None:
+    lines = sources[position.file].lines if position.file in sources else []
+    return lines[position.line - 1] if 0 < position.line <= len(lines) else None
+
+
 @contextmanager
 def unsaved(texts: Mapping[str, str]) -> Iterator[None]:
     """Within the block, the files at these real paths read as these texts. Blocks may nest."""

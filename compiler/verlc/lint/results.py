@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from verlc.core.diagnostics import Diagnostic, Severity
-from verlc.core.source import Position, Source
+from verlc.core.source import Position, Source, line_at
 from verlc.frontend.launch import Assumption
 
 
@@ -40,6 +40,14 @@ class ReportedError:
     help: str | None
 
 
+@dataclass(frozen=True)
+class ErrorResult:
+    error: ReportedError
+
+
+SCHEMAS = {"error": ("What any verb prints when it cannot do its work", ErrorResult)}
+
+
 def location(position: Position | None) -> tuple[str | None, int | None, int | None]:
     """The first three arguments of `Location` and of its subclasses."""
     return position[:3] if position else (None, None, None)
@@ -62,8 +70,3 @@ def reported_diagnostic(diagnostic: Diagnostic, sources: Mapping[str, Source] | 
         help=diagnostic.help,
         excerpt=line_at(position, sources or {}) if position else None,
     )
-
-
-def line_at(position: Position, sources: Mapping[str, Source]) -> str | None:
-    lines = sources[position.file].lines if position.file in sources else []
-    return lines[position.line - 1] if 0 < position.line <= len(lines) else None

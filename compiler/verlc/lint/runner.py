@@ -12,7 +12,6 @@ from verlc.core.diagnostics import Diagnostic, Rule
 from verlc.core.errors import InputError, SettingsError
 from verlc.core.source import COMMAND_LINE, Position
 from verlc.core.trees import MISSING
-from verlc.frontend.discover import inputs_in
 from verlc.frontend.launch import Assumption
 from verlc.frontend.project import Project, shown
 from verlc.frontend.settings import settings_for
@@ -120,6 +119,8 @@ def _with_script(found: Diagnostic, job: Job) -> Diagnostic:
 
 
 def _inputs_in(folder: str) -> list[str]:
+    from verlc.frontend.discover import inputs_in  # Slow to import, and only a folder needs it.
+
     return [path for path in inputs_in(folder) if not settings_for(Project.around(path).folders[0]).excludes(path)]
 
 

@@ -39,9 +39,9 @@ def test_an_editor_with_utf8_columns_and_little_else(tmp_path):
 def test_a_check_that_breaks_is_reported_once_without_the_text_and_the_server_goes_on(tmp_path):
     program = """
 from verlc.__main__ import run
-from verlc.lsp import drafts
-check = drafts.check
-drafts.check = lambda buffer: {}[buffer.as_saved] if "hunter2" in buffer.as_saved else check(buffer)
+from verlc.lsp import checking
+check = checking.check
+checking.check = lambda buffer: {}[buffer.as_saved] if "hunter2" in buffer.as_saved else check(buffer)
 run()
 """
     editor, seen = Editor(tmp_path, program=("-c", program)), []

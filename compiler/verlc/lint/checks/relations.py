@@ -109,6 +109,8 @@ def _nearest(
     """The closest values below and above the current one for which all the relations hold."""
     if not all(abs(number) < math.inf for number in (current, *sides)):
         return []
+    if any(not each.holds and each.sources.isdisjoint([source, *fixed]) for each in required):
+        return []
     candidates = _candidates(int(current), *map(int, sides))
     below = (value for value in reversed(candidates) if value < current)
     above = (value for value in candidates if value > current)

@@ -4,7 +4,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from verlc.core.files import bundled, parse_toml
-from verlc.upstream.key_table import matching_keys
 from verlc.upstream.profiles import newest_profiles
 
 
@@ -74,6 +73,8 @@ def notes_on(keys: set[str], release: str) -> list[str]:
 @cache
 def twin_rows() -> list[tuple[str, Counterparts]]:
     """Each key of the system `twins_of` with the other's: as `across.toml` lists it, or else from the key tables."""
+    from verlc.upstream.key_table import matching_keys  # It loads pydantic.
+
     across = _read("across")
     listed = [
         (key, Counterparts([twins] if isinstance(twins, str) else twins, group.get("trap")))
