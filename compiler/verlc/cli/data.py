@@ -9,7 +9,7 @@ from verlc.cli.data_convert import convert
 from verlc.cli.output import json_option, print_json
 from verlc.cli.text import counted, say
 from verlc.core.files import refuse_existing
-from verlc_runtime.data.samples import TASKS, write_sample
+from verlc_runtime.data.synthetic import TASKS, write_sample
 
 MOST_ROWS = 1_000_000
 

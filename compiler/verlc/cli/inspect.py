@@ -13,29 +13,11 @@ import click
 from verlc.cli.output import json_option, print_json
 from verlc.cli.text import printable
 from verlc.core.tables import aligned
-from verlc_runtime.runs.formatting import format_number as figure
 
 if TYPE_CHECKING:
     from verlc_runtime.runs.inspection import Inspection
-    from verlc_runtime.runs.summary import RunSummary
     from verlc_runtime.runs.trajectories import Sample
 
-__all__ = [
-    "HEADINGS",
-    "command",
-    "figure",
-    "print_facts",
-    "run_document",
-]  # forwarded
-
-HEADINGS = {
-    "reward": "reward",
-    "loss": "loss",
-    "kl": "kl",
-    "entropy": "entropy",
-    "response_length": "length",
-    "seconds": "seconds",
-}
 ROWS_SHOWN = 30
 
 
@@ -70,10 +52,6 @@ def command(folder: Path, wanted: tuple[str, ...], verify: bool, strict: bool, a
         click.echo(f"help: {RESTORE}, or replay from a sound checkpoint with `verlc train --resume`", err=True)
     if found.damage or (strict and found.problems):
         sys.exit(1)
-
-
-def run_document(run: RunSummary) -> RunSummary:  # forwarded
-    return run
 
 
 def print_facts(facts: Mapping[str, str]) -> None:

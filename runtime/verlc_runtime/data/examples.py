@@ -133,11 +133,7 @@ def _refuse_other_media(row: Row, image_key: str) -> None:
 
 
 def read_examples(
-    data: Data,
-    files: Sequence[Path],
-    max_rows: int | None,
-    read: ReadExample = example_of,
-    **_: Any,  # forwarded: **_
+    data: Data, files: Sequence[Path], max_rows: int | None, read: ReadExample = example_of
 ) -> Iterator[Example]:
     """One at a time, in the files' order."""
     template = Template(data.prompt_template)
@@ -150,7 +146,3 @@ def read_examples(
         yield read(row, data, template)
     if row is None:
         raise InputError(f"there are no rows in {', '.join(map(str, files))}", "name files that hold your prompts")
-
-
-def needs_answers(reward: object) -> bool:  # forwarded
-    return False

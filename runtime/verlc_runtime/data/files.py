@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from verlc.assets.data.columns import find_column
-from verlc.assets.data.files import MissingDataError, count_file_rows, local_files, open_parquet, split_entry
+from verlc.assets.data.files import count_file_rows, local_files, open_parquet, split_entry
 from verlc.assets.data.text_rows import TEXT_SUFFIXES, reading, text_rows
 from verlc.core.errors import InputError
 from verlc.core.suggest import closest
 from verlc_runtime.data.hub import fetch_split
 from verlc_runtime.environment import require
-
-__all__ = ["MissingDataError"]  # forwarded
 
 ROWS_AT_ONCE = 64
 
@@ -47,10 +45,8 @@ class Row:
         return InputError(f"{self.origin}, column `{column}`: {problem}", remedy)
 
 
-def find_files(entries: Iterable[str], *, download: bool = True, by_split: bool = True) -> list[Path]:
-    # forwarded: `download` and `by_split`
-    if not download and (remote := [entry for entry in entries if not local_files(entry)]):
-        raise MissingDataError(f"{remote[0]} is counted only when it is loaded")
+def find_files(entries: Iterable[str]) -> list[Path]:
+    """It downloads what is not on this machine."""
     return [file for entry in entries for file in local_files(entry) or fetch_split(*split_entry(entry))]
 
 

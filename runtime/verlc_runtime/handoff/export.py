@@ -69,7 +69,7 @@ def export_weights(run: SavedRun, out: Path, *, merge: bool, dtype: str | None, 
 def _complete_adapter(run: SavedRun, adapter: Path, out: Path, warn: Callable[[str], None]) -> str:
     """Make PEFT load the adapter onto the model that it was trained on, and return that model's path."""
     identity = run.manifest.model
-    base, revision = identity["path"], identity.get("revision")
+    base, revision = str(identity["path"]), identity.get("revision")
     if run.has_moved_base:
         base, revision = str(run.base_folder), None
     has_processor = any(adapter.glob("*processor_config.json"))

@@ -24,7 +24,6 @@ from verlc_runtime.rewards.timeouts import CLEAN_UP_SECONDS, CallTimeout, Timeou
 VERL_KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
 # What verl adds to `extra_info` after one question and one answer.
 SINGLE_TURN_INFO = {"num_turns": 2, "rollout_reward_scores": {}}
-BUILT_IN = {name: built_in_reference(name) for name in BUILT_IN_REWARDS}  # forwarded
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict
 
 from verlc.recipe.batches import RunCounts
 
@@ -35,11 +35,6 @@ class Manifest(Stored):
     reward: dict[str, Any]
     code: dict[str, Any]
     environment: dict[str, Any]
-
-    @field_validator("plan", mode="before")
-    @classmethod
-    def _as_counts(cls, plan: Any) -> Any:  # forwarded
-        return dict(plan) if isinstance(plan, BaseModel) else plan
 
     @property
     def has_legacy_data(self) -> bool:

@@ -147,8 +147,8 @@ def test_a_file_is_replaced_only_when_asked_and_an_input_never(verlc):
 def test_a_translation_s_data_step_makes_the_files_that_its_job_names(verlc):
     Path("wrap.jinja").write_text("Q: {{ content }}")
     write_rows({"prompt": "Count to three.", "answer": "3"}, name="rows.jsonl")
-    words = ["data.format_prompt=wrap.jinja", "data.train_files=rows.jsonl", "data.val_files=rows.jsonl"]
-    Path("job.sh").write_text(script_for(EASYR1, *words))
+    words = "data.format_prompt=wrap.jinja data.train_files=rows.jsonl data.val_files=rows.jsonl"
+    Path("job.sh").write_text(script_for(EASYR1, words))
     argv = json.loads(verlc("translate", "job.sh", "--to", "verl", "--out", "out", "--json").stdout)["argv"]
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for _ in range(2):

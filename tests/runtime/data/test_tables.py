@@ -170,6 +170,11 @@ def test_a_number_reads_as_a_person_writes_it(name):
     assert truths == ["2", "0.00001", "-0.1", "1" + "0" * 22, "None"]
 
 
+def test_a_spreadsheets_thousands_marks_are_no_part_of_a_number():
+    Path("d.csv").write_text("prompt;answer\na;1\xa0200\nb;1.234,5\nc;100 200\n", encoding="utf-8")
+    assert [one.ground_truth for one in read("d.csv")] == ["1200", "1234.5", "100 200"]
+
+
 def test_a_job_on_a_table_converts_it_for_upstream(verlc):
     write_jsonl("d.jsonl", [{"messages": [USER], "answer": "So."}] * 64)
     commands = json.loads(verlc("train", "--model=m", "--dataset=d.jsonl", "--dry-run", "--json").stdout)["commands"]

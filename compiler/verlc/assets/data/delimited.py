@@ -16,9 +16,11 @@ _SEPARATORS = ",\t;|"
 _TITLE_LINES = 10
 _QUOTE = 'put a cell that holds a separator, a line break or a quote in double quotes, and write its quotes as ""'
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]\d\d)?")
-_FLOAT_SPELLING = re.compile(r".*(\.0|[eE][+-]\d\d)")
+_WRITTEN_AS_FLOAT = re.compile(r".*(\.0|[eE][+-]\d\d)")
 _WORD = re.compile(r"(?![eE][+-]\d)[^\W\d]")
 _MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+# Only spaces that do not break count: "100 200" may be two numbers.
+_SPACED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}([\xa0\u202f]\d{3})+([.,]\d+)?")
 _GAPS = ("", "nan", "na", "n/a", "#n/a", "null", "\\n")
 
 
@@ -87,9 +89,11 @@ def _number(cell: str, separator: str) -> str | None:
     """Undoes what pandas and spreadsheets do to a column with no words."""
     if (text := cell.strip()).lower() in _GAPS:
         return None
+    if _SPACED_THOUSANDS.fullmatch(text):
+        text = "".join(text.split())
     # Where semicolons separate cells, a comma is the decimal mark.
     if separator == ";" and not _MAYBE_THOUSANDS.fullmatch(text):
-        text = text.replace(",", ".")
+        text = re.sub(r"\.(?=\d{3}(\.\d{3})*,)", "", text).replace(",", ".")
     if not _NUMBER.fullmatch(text):
         return cell
-    return str(plain(float(text))) if _FLOAT_SPELLING.fullmatch(text) else text
+    return str(plain(float(text))) if _WRITTEN_AS_FLOAT.fullmatch(text) else text

@@ -16,7 +16,6 @@ import yaml
 from verlc.assets.data.text_rows import reading
 from verlc.assets.names import DATA_FORMATS, DATA_SUFFIXES
 from verlc.core.errors import InputError
-from verlc.recipe.model import Recipe, Validation
 
 SPLIT_WORDS = {
     "train": "train|training",
@@ -58,17 +57,6 @@ def held_out_files(entry: str) -> list[str]:
 def as_validation(entries: Iterable[str]) -> list[str]:
     """Entries of `validation.data`, where a folder stands for its held-out split."""
     return [file for entry in entries for file in held_out_files(entry) or [entry]]
-
-
-def with_held_out(recipe: Recipe) -> Recipe:  # forwarded
-    """Unless the recipe says otherwise, it validates on what its training folders hold out."""
-    if recipe.validation:
-        validation = recipe.validation.model_copy(update={"data": as_validation(recipe.validation.data)})
-    elif "validation" not in recipe.model_fields_set and (files := held_out_of(recipe.data.train)):
-        validation = Validation(data=files)
-    else:
-        return recipe
-    return recipe.model_copy(update={"validation": validation})
 
 
 def held_out_of(train: Iterable[str]) -> list[str]:

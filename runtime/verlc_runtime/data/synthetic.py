@@ -6,8 +6,6 @@ from typing import Any
 
 from verlc_runtime.data.writing import write_rows
 
-__all__ = ["write_rows"]  # forwarded
-
 TOPICS = (
     "a lighthouse",
     "fresh bread",
