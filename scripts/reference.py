@@ -12,6 +12,7 @@ from click.testing import CliRunner
 from verlc.cli.main import main
 from verlc.tools.diagnose.signatures import signatures
 from verlc.tools.flags.guard import support
+from verlc.tools.flags.loss_config import keys_of
 from verlc.tools.flags.losses import LOSSES
 from verlc.upstream.profiles import load_profile, profile_ids
 
@@ -219,7 +220,7 @@ def losses() -> Iterator[str]:
     yield "\n".join(f"{number}. {bug[0].upper()}{bug[1:]}." for bug, number in bugs.items())
     yield "## Settings of each loss"
     yield "`--loss-config` takes these keys. [Algorithms](algorithms.md#loss-settings) gives their meanings."
-    yield _table(["Loss", "Keys"], [(f"`{loss.name}`", _spans(loss.keys)) for loss in LOSSES if loss.keys])
+    yield _table(["Loss", "Keys"], [(f"`{loss.name}`", _spans(keys_of(loss))) for loss in LOSSES])
 
 
 _WRITERS = {

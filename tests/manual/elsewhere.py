@@ -117,7 +117,7 @@ EXCUSES = [
     Excuse(r"ray job submit ", "a cluster", _submitted),
     Excuse(r"ray job logs \S+$", "a cluster", lambda call: FAILURES["gpu-memory-actor-update"]),
     Excuse(r"sbatch ", "a cluster", lambda call: _bash_parses(call.words[-1])),
-    Excuse(r"python (benchmarks/|scripts/|-m planning)", "minutes, or the right to edit the clone", _script),
+    Excuse(r"python (benchmarks/|scripts/|-m tests\.)", "minutes, or the right to edit the clone", _script),
     Excuse(r"(pytest|test)\b", "a test run of its own", _tests),
     Excuse(r"demo$", "an installer and a download", lambda call: _bash_parses(ROOT / "scripts/demo")),
     Excuse(r"run$", "a test run of its own", lambda call: _bash_parses(ROOT / ".ci/run")),
