@@ -5,6 +5,7 @@ theme:
   name: readthedocs
   highlightjs: false # It would load from another site.
   navigation_depth: 2
+extra_css: [site.css]
 validation:
   omitted_files: warn
   absolute_links: warn
