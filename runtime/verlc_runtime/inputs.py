@@ -15,11 +15,9 @@ from verlc_runtime.rollout.engine import Decoding
 
 
 class Inputs:
-    def __init__(
-        self, recipe: Recipe, files: Sequence[Path], warn: Callable[[str], None], reader: DataReader | None = None
-    ) -> None:
-        """`files` are those of `data.train`. `reader` is the one that the job has already used, if any."""
-        self._recipe, self._warn, self._reader = recipe, warn, reader or DataReader(recipe, warn)
+    def __init__(self, recipe: Recipe, reader: DataReader, files: Sequence[Path], warn: Callable[[str], None]) -> None:
+        """`files` are those of `data.train`."""
+        self._recipe, self._warn, self._reader = recipe, warn, reader
         model, data, sampling = recipe.model, recipe.data, recipe.sampling
         self.config = sources.load_config(model, warn)
         if sources.sees_images(self.config):

@@ -107,7 +107,7 @@ class _TrainingJob:
         progress.activity("checking the data and the reward")
         reader = DataReader(recipe, progress.warn, legacy=legacy_data)
         files = reader.files(recipe.data.train)
-        first = next(reader.examples(files, None))
+        first = next(reader.examples(files, recipe.data.max_rows))
         if not recipe.reward.model:
             function = stack.enter_context(closing(Scorer(recipe.reward)))
             function.try_out(first, recipe.sampling.samples_per_prompt)
@@ -120,7 +120,7 @@ class _TrainingJob:
         """What a resume starts from. A server may have decided the number of workers."""
 
         progress.activity("tokenising the prompts")
-        self._inputs = Inputs(self.recipe, files, progress.warn, reader)
+        self._inputs = Inputs(self.recipe, reader, files, progress.warn)
         self._counts = count_run(recipe, len(self._inputs.prompts))
         self._reward_model_bytes = 0
         if recipe.reward.model:
@@ -176,18 +176,14 @@ class _TrainingJob:
         kind = {"type": config.model_type, "dtype": str(config.dtype or torch.float32).removeprefix("torch.")}
         device = self._backend.hardware.name_of(self.recipe.placement.device)
         machine = {"device": device, "threads": torch.get_num_threads()}
+        digests = hub_weight_digests(model := self.identities["model"])
         return Manifest(
             run_id=run_id,
             status="running",
             started_at=now(),
             plan=self._counts,
             recipe=_storable(self.recipe).model_dump(),
-            model={
-                **self.identities["model"],
-                **kind,
-                **sizes,
-                "weights_sha256": hub_weight_digests(self.identities["model"]),
-            },
+            model={**model, **kind, **sizes, **({"weights_sha256": digests} if digests else {})},
             data=self.identities["data"],
             reward=self.identities["reward"],
             code=_identify_code(),
