@@ -10,7 +10,7 @@ from verlc.cli.output import json_option, print_json
 from verlc.cli.text import printable
 from verlc.tools.explain.explanation import explain
 from verlc.tools.explain.history import listed, shown_default
-from verlc.tools.explain.keys import KeyDefault, KeyExplanation
+from verlc.tools.explain.keys import KeyExplanation, KeyWithDefault
 from verlc.tools.explain.rules import REPEATED, RuleExample, RuleExplanation
 
 _SAVED_WITH = {"crlf": "CRLF line endings", "bom": "a byte-order mark"}
@@ -87,7 +87,7 @@ def _key_rows(about: KeyExplanation) -> Iterator[tuple[str, str]]:
     yield from (("see also", f"`{key}`") for key in about.other_matches)
 
 
-def _default(about: KeyDefault) -> str:
+def _default(about: KeyWithDefault) -> str:
     return shown_default(about.default) + (f", following {listed(about.follows)}" if about.follows else "")
 
 

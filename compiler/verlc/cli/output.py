@@ -4,10 +4,7 @@ import json
 
 import click
 
-from verlc.cli.text import counted, printable
 from verlc.core.results import jsonable
-
-__all__ = ["counted", "json_option", "jsonable", "print_json", "printable"]  # forwarded
 
 COMPLETION_VARIABLE = "_VERLC_COMPLETE"
 

@@ -1,4 +1,4 @@
-"""Which key the cursor is at. It goes by the lines alone, since a file is seldom valid while a key is typed."""
+"""Which key the cursor is at. It looks only at the lines, since a file is seldom valid while a key is typed."""
 
 import re
 from collections.abc import Sequence

@@ -137,7 +137,9 @@ class Release:
         return {*re.findall(r"""[."'](\w+)""", code), "_target_"}
 
 
-@pytest.fixture(scope="module", params=EXTRAS)
+@pytest.fixture(
+    scope="module", params=[pytest.param(v, marks=() if v == "0.9.0" else pytest.mark.slow) for v in EXTRAS]
+)
 def release(request, verl_release):
     source = verl_release(request.param)
     command = [sys.executable, "-B", ORACLE, source]

@@ -172,7 +172,7 @@ EACH = [(profile, *rest) for profiles, *rest in CASES for profile in profiles]
 
 
 @pytest.mark.parametrize(("profile", "finding", "sound", "fault"), EACH)
-def test_a_fault_gives_one_diagnostic_and_its_fix_mends_it(profile, finding, sound, fault):
+def test_a_fault_gives_one_diagnostic_and_its_fix_removes_it(profile, finding, sound, fault):
     assert findings(sound, profile) == []
     (found,) = findings(f"{sound} {fault}", profile)
     assert f"{found.severity} {found.code}" == finding
@@ -180,11 +180,11 @@ def test_a_fault_gives_one_diagnostic_and_its_fix_mends_it(profile, finding, sou
     key = spelt_out(fault).lstrip("+").partition("=")[0]
     assert any(f"{key}.".startswith(f"{own}.") for own in found.keys)
     prefix = "++" if profile.startswith("verl") else ""
-    mends = [f"{prefix}{found.fix.key}={found.fix.to}"] if found.fix and found.fix.action == "set" else []
+    fixes = [f"{prefix}{found.fix.key}={found.fix.to}"] if found.fix and found.fix.action == "set" else []
     for key, *values in re.findall(r"`([\w.]+)` to (\d+)(?: or (\d+))?(?! or more)", found.help):
-        mends += [f"{prefix}{key}={value}" for value in values if value]
-    for mend in mends:
-        assert found.code not in [each.code for each in findings(f"{sound} {fault} {mend}", profile)], mend
+        fixes += [f"{prefix}{key}={value}" for value in values if value]
+    for fix in fixes:
+        assert found.code not in [each.code for each in findings(f"{sound} {fault} {fix}", profile)], fix
 
 
 def test_every_late_rule_has_a_case():

@@ -1,4 +1,4 @@
-"""What each rule says, on a config that fails and on its mended twin."""
+"""What each rule says, on a config that fails and on its fixed twin."""
 
 import re
 from dataclasses import replace
@@ -29,7 +29,7 @@ GAE = "algorithm.adv_estimator=gae"
 UPDATE = "micro_batch_size_per_device_for_update"
 EXPERIENCE = "micro_batch_size_per_device_for_experience"
 
-# The code, the words that both twins share, the faulty word, and what mends it.
+# The code, the words that both twins share, the faulty word, and what fixes it.
 VERL_CASES = [
     ("unknown-field", "", "+A.policy_loss.tau_pos=1", "A.tau_pos=1"),
     ("unknown-field", "", "+M.mtp.depth=1", "+M.override_config.depth=1"),
@@ -115,14 +115,14 @@ EASYR1_CASES = [
 CASES = [*((VERL, *case) for case in VERL_CASES), *((EASYR1, *case) for case in EASYR1_CASES)]
 
 
-@pytest.mark.parametrize(("profile", "code", "shared", "faulty", "mended"), CASES)
-def test_one_mistake_gives_one_diagnostic(profile, code, shared, faulty, mended):
+@pytest.mark.parametrize(("profile", "code", "shared", "faulty", "fixed"), CASES)
+def test_one_mistake_gives_one_diagnostic(profile, code, shared, faulty, fixed):
     (found,) = findings(f"{shared} {faulty}", profile)
     assert found.code == code
     assert spelt_out(faulty).lstrip("+~").partition("=")[0] in found.keys
     assert found.position
     assert found.help
-    assert findings(f"{shared} {mended}", profile) == []
+    assert findings(f"{shared} {fixed}", profile) == []
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_one_mistake_gives_one_diagnostic(profile, code, shared, faulty, mended)
         if re.search("size|budget", code)
     ],
 )
-def test_suggested_numbers_mend_the_fault(profile, code, words):
+def test_suggested_numbers_fix_the_fault(profile, code, words):
     (found,) = findings(words, profile)
     suggestions = re.findall(r"`([\w.]+)` to (\d+)(?: or (\d+))?", found.help)
     assert suggestions or "num_replicas" in found.help
@@ -204,8 +204,8 @@ def test_plugins_may_extend_registries_but_not_fixed_lists():
     assert check(config_of(words_of(GRPO, "algorithm.adv_estimator=mine"), environment=environment)) == []
 
 
-@pytest.mark.parametrize(("profile", "code", "shared", "faulty", "mended"), [c for c in CASES if c[3][0] not in "+~"])
-def test_an_unknown_value_passes(profile, code, shared, faulty, mended):
+@pytest.mark.parametrize(("profile", "code", "shared", "faulty", "fixed"), [c for c in CASES if c[3][0] not in "+~"])
+def test_an_unknown_value_passes(profile, code, shared, faulty, fixed):
     assert findings(f"{shared} {faulty.partition('=')[0]}=__UNKNOWN_X__", profile) == []
 
 

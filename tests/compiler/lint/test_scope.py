@@ -137,7 +137,9 @@ def without(config, key):
     return replace(config, tree=tree, values=values, origins={each: config.origins[each] for each in values})
 
 
-@pytest.mark.parametrize("name", profile_ids("verl"))
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name == "verl-0.5.0" else pytest.mark.slow) for name in profile_ids("verl")]
+)
 def test_a_fork_may_lack_any_key(name):
     config = fork_of(job(f"{KL} {CRITIC}", name))
     written = {setting.key for setting in config.settings}

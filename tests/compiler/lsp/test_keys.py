@@ -133,7 +133,7 @@ def test_accepting_a_completion_in_yaml(editor, typed, label, result):
     assert accepted(editor, "job.yaml", YAML + typed, label) == YAML + (result or typed.replace(CURSOR, "seed="))
 
 
-def test_yaml_offers_one_sections_keys_and_not_its_own_slips(editor):
+def test_yaml_offers_one_sections_keys_and_not_its_own_typos(editor):
     items = editor.complete("job.yaml", YAML + "data:\n  sede: 1\n  ‸\ntrainer:\n  nnodes: 1\n")
     assert "seed" in items
     assert not {"sede", "nnodes", "data"} & items.keys()

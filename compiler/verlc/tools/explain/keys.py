@@ -14,7 +14,7 @@ from verlc.upstream.profiles.history import explain_absence
 
 
 @dataclass(frozen=True)
-class KeyDefault:
+class KeyWithDefault:
     key: str
     in_defaults: bool
     default: Any
@@ -25,13 +25,13 @@ class KeyDefault:
 @dataclass(frozen=True)
 class OtherSystem:
     profile: str
-    keys: list[KeyDefault]
+    keys: list[KeyWithDefault]
     trap: str | None
     """How the meaning differs."""
 
 
 @dataclass(frozen=True)
-class KeyExplanation(KeyDefault):
+class KeyExplanation(KeyWithDefault):
     kind: Literal["key"]
     profile: str
     meaning: str | None
@@ -108,4 +108,4 @@ def _twin(names: set[str], profile: Profile) -> OtherSystem | None:
     if pair is None:
         return None
     other = next(other for other in newest_profiles() if other.system != profile.system)
-    return OtherSystem(other.id, [KeyDefault(*_default(key, find_key(key, other))) for key in pair.keys], pair.trap)
+    return OtherSystem(other.id, [KeyWithDefault(*_default(key, find_key(key, other))) for key in pair.keys], pair.trap)

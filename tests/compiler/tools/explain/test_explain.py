@@ -6,7 +6,8 @@ import pytest
 
 from verlc.lint.codes import known_codes
 from verlc.tools.explain import glossary
-from verlc.upstream.profiles import profile_ids
+from verlc.tools.explain.stock import is_field
+from verlc.upstream.profiles import load_profile, profile_ids
 from verlc.upstream.profiles.index import index_of
 
 EXAMPLE_KEYS = json.loads(Path(__file__).with_name("example_keys.json").read_text(encoding="utf-8"))
@@ -181,7 +182,8 @@ def test_no_key_is_described_twice(system):
 
 def test_twins_and_notes_name_what_exists():
     def is_known(key, system):
-        return key in index_of(system).keys or glossary.entry_for(key, system)
+        is_listed = key in index_of(system).keys or glossary.entry_for(key, system)
+        return is_listed or is_field(key, load_profile(system))
 
     for key, pair in glossary.twin_rows():
         assert is_known(key, "easyr1"), key

@@ -52,6 +52,7 @@ def test_nothing_is_lost_on_the_way_to_the_same_fork(verlc, fork):
     assert (answer.status, {field["class"] for field in answer.fields.values()}) == (0, {"exact"})
 
 
+@pytest.mark.slow
 def test_a_fork_that_only_edits_code_differs_from_its_release(verlc, verl_source):
     edit(copy_of(verl_source, Path()), "utils/reward_score/gsm8k.py", "score=1.0", "score=2.0")
     shutil.copy(write_script(), "old.sh")
