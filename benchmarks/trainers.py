@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from verlc_runtime.environment import limit_spinning
+from verlc_runtime.installation import limit_spinning
 
 SAMPLES = 8
 WORDS = "the old road runs past a farm and down to one small town by an open sea".split()  # noqa: SIM905

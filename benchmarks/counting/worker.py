@@ -16,7 +16,7 @@ from counting.memory import tensors_in
 from verlc_runtime.algorithms.losses import Totals
 from verlc_runtime.cluster import sharded_loading
 from verlc_runtime.cluster.fsdp import FsdpRanks
-from verlc_runtime.learner import fast_paths, models, trainee
+from verlc_runtime.learner import fast_paths, models, train_state
 from verlc_runtime.learner.protocol import Experience
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.learner.worker import Worker
@@ -35,7 +35,7 @@ def worker_on(tracker, recipe):
         ranks = _ranks(recipe.placement, stack)
         # The trials compare values, and every shape here passes them.
         stack.enter_context(patch.object(models, "choose_path", return_value=None))
-        stack.enter_context(patch.object(trainee, "fused_optimiser_problem", return_value=None))
+        stack.enter_context(patch.object(train_state, "fused_optimiser_problem", return_value=None))
         if recipe.placement.device == "cuda" and recipe.placement.gpu_kernels:
             _take_gpu_paths(tracker, stack)
         if isinstance(tracker, FakeGpu):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Placement, Vllm
-from verlc_runtime.environment import find_package
+from verlc_runtime.installation import find_package
 
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 # glibc's numbers for two of its allocator's settings.

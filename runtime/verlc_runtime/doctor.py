@@ -4,8 +4,8 @@ import platform
 from dataclasses import dataclass
 
 from verlc import __version__
-from verlc_runtime.environment import OPTIONAL, TRAIN_EXTRA, TRAINING_PACKAGES, find_package
 from verlc_runtime.failures import cause
+from verlc_runtime.installation import OPTIONAL, TRAIN_EXTRA, TRAINING_PACKAGES, find_package
 from verlc_runtime.qualification import Qualification
 
 QUALIFY = "check the GPU's fast paths with `verlc doctor --qualify`"

@@ -21,13 +21,12 @@ from verlc.recipe.model import Placement, Recipe, Vllm
 from verlc.tools.plan.tuning import describe
 from verlc_runtime.cluster.connection import connected
 from verlc_runtime.data.reader import DataReader
-from verlc_runtime.environment import describe_environment, require
 from verlc_runtime.failures import EngineError, WorkerLostError, explained
 from verlc_runtime.identity import code_digest
-from verlc_runtime.inputs import Inputs
+from verlc_runtime.installation import describe_environment, require
 from verlc_runtime.interrupts import raise_if_interrupted
 from verlc_runtime.learner.protocol import Learner
-from verlc_runtime.learner.trainee import as_checkpointed
+from verlc_runtime.learner.train_state import as_checkpointed
 from verlc_runtime.loggers import Loggers
 from verlc_runtime.models.loading import PRECISIONS
 from verlc_runtime.models.quiet import quiet_libraries
@@ -45,6 +44,7 @@ from verlc_runtime.runs.store import RunStore, create_run, now
 from verlc_runtime.trainer.checkpointing import CheckpointManager
 from verlc_runtime.trainer.collecting import Collector
 from verlc_runtime.trainer.environment import RewardEnvironment
+from verlc_runtime.trainer.inputs import Inputs
 from verlc_runtime.trainer.loop import Loop
 from verlc_runtime.trainer.run_logger import RunLogger
 from verlc_runtime.trainer.sizing import choose_sizes

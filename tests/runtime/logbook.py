@@ -10,8 +10,8 @@ from verlc_runtime.runs.records import (
     AdvantageRecord,
     Manifest,
     MetricsRecord,
-    Position,
     RewardRecord,
+    RunPosition,
     TrajectoryRecord,
     ValidationRecord,
 )
@@ -79,6 +79,6 @@ def _samples(iteration, groups, scores, tokens, text):
 
 def _validate_and_save(store, iteration, is_last, metrics):
     store.append([ValidationRecord(iteration=iteration, policy_version=iteration, metrics=metrics, samples=[])])
-    position = Position(iteration=iteration, actor_updates=iteration, kl_coef=0.0, logs=store.marks())
+    position = RunPosition(iteration=iteration, actor_updates=iteration, kl_coef=0.0, logs=store.marks())
     with writing_checkpoint(store.folder, FINAL if is_last else step_name(position), position):
         pass

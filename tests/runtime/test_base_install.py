@@ -7,7 +7,7 @@ from importlib import metadata
 
 import torch
 
-from verlc_runtime.environment import TRAIN_EXTRA
+from verlc_runtime.installation import TRAIN_EXTRA
 
 WITHOUT_THE_EXTRA = f"""
 import sys

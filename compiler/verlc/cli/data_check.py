@@ -7,7 +7,7 @@ import textwrap
 import click
 
 from verlc.cli.output import json_option, print_json
-from verlc.cli.progress import Lines, output_to_stderr
+from verlc.cli.progress import LogProgress, output_to_stderr
 from verlc.cli.text import counted, printable, say
 from verlc.cli.train_flags import TrainCommand, TrainRequest
 from verlc.core.tables import aligned
@@ -45,6 +45,6 @@ def command(request: TrainRequest, rows: int, responses: tuple[str, ...], as_jso
         table = [(label, textwrap.shorten(text, WIDTH_SHOWN, placeholder=" ...")) for label, text in cells]
         say("\n".join(aligned(table, indent="  ")))
     for warning in result.warnings:
-        Lines().warn(warning)
+        LogProgress().warn(warning)
     scored = f", and {len(result.rows)} scored" if result.rows[0].scores else ""
     say(f"{counted(result.rows_read, 'row')} read{scored}")

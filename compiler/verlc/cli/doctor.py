@@ -52,7 +52,7 @@ def command(qualify: bool, out: Path | None, overwrite: bool, as_json: bool) -> 
 
 
 def _qualify(out: Path, overwrite: bool, as_json: bool) -> None:
-    from verlc_runtime.environment import MODEL_PACKAGES, require
+    from verlc_runtime.installation import MODEL_PACKAGES, require
 
     if not overwrite:
         refuse_existing([out])

@@ -50,8 +50,8 @@ def command(
     The bundle holds the weights, the data, the reward and a launch script, and can be moved.
     """
     from verlc.tools.handoff import bundle, doctor, layout, listing
-    from verlc_runtime.environment import require
     from verlc_runtime.handoff import weights
+    from verlc_runtime.installation import require
 
     require("exporting a bundle", "pyarrow")
     from verlc_runtime.handoff.data import export_data

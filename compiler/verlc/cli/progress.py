@@ -53,7 +53,7 @@ def _stdout_to_stderr() -> Iterator[None]:
         atexit.register(os.dup2, 2, 1)
 
 
-class Lines:
+class LogProgress:
     """Progress for a log file: one plain line per iteration."""
 
     def __init__(self, shows_iterations: bool = True) -> None:
@@ -81,7 +81,7 @@ class Lines:
             self.note(f"iteration {summary.iteration}/{self._iterations}  {columns}")
 
 
-class Bar(Lines):
+class TerminalProgress(LogProgress):
     """Progress for a terminal: the same lines, above a live bar."""
 
     def __init__(self, shows_iterations: bool, stack: ExitStack) -> None:

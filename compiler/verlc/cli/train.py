@@ -15,7 +15,7 @@ import click
 from verlc.cli.dry_run import show_dry_run
 from verlc.cli.inspect import print_facts
 from verlc.cli.output import json_option, print_json
-from verlc.cli.progress import Bar, Lines, output_to_stderr
+from verlc.cli.progress import LogProgress, TerminalProgress, output_to_stderr
 from verlc.cli.text import counted
 from verlc.cli.train_flags import TrainCommand, TrainRequest
 from verlc.core.errors import InputError, VerlcError
@@ -107,7 +107,7 @@ def command(
     submission, address = _placed(request, {"workers": workers, "engine": engine}, address, dry_run)
     recipe, folder = submission.recipe, resumed or choose_folder(runs_dir, run_id)
     for warning in submission.warnings:
-        Lines().warn(warning)
+        LogProgress().warn(warning)
     if dry_run:
         if address:
             check_server(address, recipe)
@@ -162,8 +162,8 @@ def _resumed_run(run: Path | None, checkpoint: Path | None, run_id: str | None, 
 
 @contextmanager
 def _training(recipe: Recipe, folder: Path) -> Iterator[Progress]:
-    from verlc_runtime.environment import TRAINING_PACKAGES, limit_spinning, require
     from verlc_runtime.failures import explained
+    from verlc_runtime.installation import TRAINING_PACKAGES, limit_spinning, require
     from verlc_runtime.interrupts import Interrupt, stopping_on_signals
 
     require("training", *TRAINING_PACKAGES)
@@ -171,7 +171,7 @@ def _training(recipe: Recipe, folder: Path) -> Iterator[Progress]:
     try:
         with output_to_stderr(), stopping_on_signals(), ExitStack() as stack:
             on_console = "console" in recipe.logging.to
-            progress = Bar(on_console, stack) if sys.stderr.isatty() else Lines(on_console)
+            progress = TerminalProgress(on_console, stack) if sys.stderr.isatty() else LogProgress(on_console)
             progress.activity("loading torch")
             with explained("the training packages do not load", "see `verlc doctor`"):
                 import verlc_runtime.training  # noqa: F401

@@ -187,7 +187,7 @@ def without_secrets(tree: dict[str, Any], known: Secrets | None = None) -> dict[
     return masked
 
 
-def without_strays(text: str, needed: str) -> str:
+def without_random_words(text: str, needed: str) -> str:
     """Withhold each random-looking word that is not among what a job needs, such as a key in a comment."""
     kept = set(re.findall(_LONG_RUN, needed))
 

@@ -9,7 +9,7 @@ from verlc.core.errors import VerlcError
 from verlc.recipe.model import Recipe
 from verlc_runtime.cluster.connection import connected
 from verlc_runtime.cluster.state import ServerState, StateFolder
-from verlc_runtime.environment import MODEL_PACKAGES, require
+from verlc_runtime.installation import MODEL_PACKAGES, require
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.secrets import without_secrets
-from verlc_runtime.environment import require
 from verlc_runtime.failures import cause, explained
+from verlc_runtime.installation import require
 from verlc_runtime.interrupts import keeping_handlers, shielding_children
 
 NAMESPACE = "verlc"

@@ -16,8 +16,8 @@ from verlc_runtime.cluster.oom_sync import CheckedAllGather, CheckedReduceScatte
 from verlc_runtime.cluster.sharded_loading import ShardReader
 from verlc_runtime.cluster.ulysses import Ulysses
 from verlc_runtime.learner.ranks import Ranks
+from verlc_runtime.models.backbone import Backbone
 from verlc_runtime.models.loading import replace_weights
-from verlc_runtime.models.trunk import Trunk
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class FsdpRanks(Ranks):
             self.sequence_split = Ulysses(mesh.get_group("within"), self._oom_sync)
 
     @torch.no_grad()
-    def place(self, backbone: Trunk, offload: bool) -> dict[str, Tensor]:
+    def place(self, backbone: Backbone, offload: bool) -> dict[str, Tensor]:
         rows = {name: self._reader.rows(name, weight) for name, weight in backbone.named_parameters()}
         buffers = dict(backbone.named_buffers(remove_duplicate=False))
         replace_weights(
@@ -52,7 +52,7 @@ class FsdpRanks(Ranks):
         backbone(lambda: None)
         return dict(backbone.model.named_parameters())
 
-    def _shard(self, backbone: Trunk, offload: bool) -> None:
+    def _shard(self, backbone: Backbone, offload: bool) -> None:
         """A vision tower stays with the root, because not every rank has an image in every pass."""
         options: dict[str, Any] = {
             "mesh": self._mesh["within"],
@@ -85,7 +85,7 @@ class FsdpRanks(Ranks):
             distributed.all_reduce(gradient, group=self._mesh.get_group("across"))
 
     @contextmanager
-    def unsharded(self, backbone: Trunk) -> Iterator[None]:
+    def unsharded(self, backbone: Backbone) -> Iterator[None]:
         try:
             for unit in _units(backbone):
                 _set_resharding(unit, False)
@@ -97,7 +97,7 @@ class FsdpRanks(Ranks):
                 unit.reshard()
 
     @contextmanager
-    def synchronised(self, backbone: Trunk, reshard: bool) -> Iterator[None]:
+    def synchronised(self, backbone: Backbone, reshard: bool) -> Iterator[None]:
         self._reshard = reshard
         try:
             with self._oom_sync.voting(), nullcontext() if reshard else self.unsharded(backbone):
@@ -106,7 +106,7 @@ class FsdpRanks(Ranks):
             _reset_after_failure(backbone)
             raise
 
-    def before_pass(self, backbone: Trunk, number: int, count: int) -> None:
+    def before_pass(self, backbone: Backbone, number: int, count: int) -> None:
         for unit in _units(backbone):
             unit.set_requires_gradient_sync(self._reshard or number == count - 1, recurse=False)
         if not self._reshard and number == 0 and count > 1:
@@ -121,7 +121,7 @@ def _mesh_of_groups(world: distributed.ProcessGroup, size: int, device: str) -> 
     return init_device_mesh(device, (world.size() // size, size), mesh_dim_names=("across", "within"))
 
 
-def _units(backbone: Trunk) -> list[FSDPModule]:
+def _units(backbone: Backbone) -> list[FSDPModule]:
     return [module for module in (backbone, *backbone.layers) if isinstance(module, FSDPModule)]
 
 
@@ -130,7 +130,7 @@ def _set_resharding(unit: FSDPModule, reshard: bool) -> None:
     unit.set_reshard_after_backward(reshard, recurse=False)
 
 
-def _reset_after_failure(backbone: Trunk) -> None:
+def _reset_after_failure(backbone: Backbone) -> None:
     units: list[Any] = _units(backbone)
     units[0].reset_iter_state()
     # That leaves the gradients that were not yet reduced.

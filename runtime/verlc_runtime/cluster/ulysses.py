@@ -11,8 +11,8 @@ from torch.nn.functional import pad
 from verlc_runtime.cluster.oom_sync import OomSync
 from verlc_runtime.devices import upload
 from verlc_runtime.models.attention import Attention
+from verlc_runtime.models.backbone import Backbone, Head
 from verlc_runtime.models.packing import MicroBatch
-from verlc_runtime.models.trunk import Head, Trunk
 
 
 class Ulysses:
@@ -20,7 +20,7 @@ class Ulysses:
         self._group, self._oom_sync = group, oom_sync
         self.size, self._rank = group.size(), group.rank()
 
-    def __call__(self, backbone: Trunk, head: Head, batch: MicroBatch) -> Tensor:
+    def __call__(self, backbone: Backbone, head: Head, batch: MicroBatch) -> Tensor:
         """Every rank of the group gets all the outputs, and computes gradients for its own tokens."""
         width = batch.tokens.shape[1]
         share = math.ceil(width / self.size)

@@ -17,8 +17,8 @@ from verlc_runtime.data.files import Row, find_files, read_rows
 from verlc_runtime.data.images import image_bytes, resized
 from verlc_runtime.data.messages import Template
 from verlc_runtime.data.writing import write_rows
-from verlc_runtime.environment import require
 from verlc_runtime.failures import cause
+from verlc_runtime.installation import require
 
 OutputRow = dict[str, Any]
 

@@ -12,7 +12,7 @@ from verlc.assets.data.numbers import plain
 from verlc.core.errors import InputError
 from verlc.core.suggest import closest
 from verlc.recipe.model import Data
-from verlc_runtime.data.files import Origin, Row, count_rows, read_rows
+from verlc_runtime.data.files import Row, RowOrigin, count_rows, read_rows
 from verlc_runtime.data.images import ImageSource, image_sources
 from verlc_runtime.data.messages import (
     TEXT_AND_IMAGES,
@@ -32,7 +32,7 @@ NAME_THE_ANSWER = "name the answer's column in `data.answer_key`, or with `data 
 
 @dataclass(frozen=True)
 class Example:
-    origin: Origin
+    origin: RowOrigin
     messages: list[Message]
     ground_truth: Any
     data_source: Any

@@ -11,13 +11,13 @@ from verlc.assets.data.text_rows import TEXT_SUFFIXES, reading, text_rows
 from verlc.core.errors import InputError
 from verlc.core.suggest import closest
 from verlc_runtime.data.hub import fetch_split
-from verlc_runtime.environment import require
+from verlc_runtime.installation import require
 
 ROWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
-class Origin:
+class RowOrigin:
     path: Path
     row: int
     """Counted from 1. In JSON Lines, CSV and TSV it is the line."""
@@ -28,7 +28,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class Row:
-    origin: Origin
+    origin: RowOrigin
     columns: dict[str, Any]
 
     def name_of(self, name: str, remedy: str) -> str:
@@ -53,7 +53,7 @@ def find_files(entries: Iterable[str]) -> list[Path]:
 def read_rows(path: Path) -> Iterator[Row]:
     with reading(path):
         for number, columns in text_rows(path) if path.suffix.lower() in TEXT_SUFFIXES else _table_rows(path):
-            yield Row(Origin(path, number), columns)
+            yield Row(RowOrigin(path, number), columns)
 
 
 def count_rows(path: Path) -> int:

@@ -9,8 +9,8 @@ from verlc.assets.data.files import split_entry
 from verlc.assets.data.splits import SPLIT_WORDS
 from verlc.assets.names import is_hub_data
 from verlc.recipe.model import Recipe, Validation
-from verlc_runtime.environment import require
 from verlc_runtime.failures import explained
+from verlc_runtime.installation import require
 
 
 def fetch_split(source: str, split: str | None) -> list[Path]:

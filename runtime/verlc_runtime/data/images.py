@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from verlc.recipe.model import Data
-from verlc_runtime.data.files import Origin, Row
-from verlc_runtime.environment import require
+from verlc_runtime.data.files import Row, RowOrigin
 from verlc_runtime.failures import explained
+from verlc_runtime.installation import require
 
 PLACEHOLDER = "<image>"
 
@@ -47,7 +47,7 @@ def _source(row: Row, key: str, folder: str | Path | None, value: Any) -> ImageS
     return Path(folder or "").expanduser() / Path(value.removeprefix("file://")).expanduser()
 
 
-def open_image(source: ImageSource, origin: Origin, data: Data) -> Any:
+def open_image(source: ImageSource, origin: RowOrigin, data: Data) -> Any:
     require("reading images", "pillow")
     from PIL import Image
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from verlc.core.errors import InputError
 from verlc.core.files import replacing
-from verlc_runtime.environment import require
 from verlc_runtime.failures import cause
+from verlc_runtime.installation import require
 
 ROWS_IN_MEMORY = 256
 

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from verlc_runtime.environment import require
 from verlc_runtime.failures import explained
+from verlc_runtime.installation import require
 
 _NAMES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
 

@@ -11,9 +11,9 @@ from verlc import __version__
 from verlc.core.files import write_text
 from verlc.core.results import jsonable
 from verlc.tools.handoff.listing import WEIGHTS, Listing, RunOrigin, checksums_in, replacing_folder
-from verlc_runtime.environment import require
 from verlc_runtime.handoff import weights
 from verlc_runtime.handoff.source import SavedRun
+from verlc_runtime.installation import require
 
 BASE = "base"
 

@@ -10,11 +10,11 @@ from verlc.recipe.model import Recipe
 from verlc_runtime.failures import explained, memory_advice
 from verlc_runtime.handoff.source import SavedRun
 from verlc_runtime.learner.ranks import Ranks
-from verlc_runtime.learner.trainee import Trainee, as_checkpointed
+from verlc_runtime.learner.train_state import TrainState, as_checkpointed
 from verlc_runtime.models import sources
+from verlc_runtime.models.backbone import Backbone
 from verlc_runtime.models.loading import load_critic, load_policy
 from verlc_runtime.models.quiet import quiet_libraries
-from verlc_runtime.models.trunk import Trunk
 from verlc_runtime.runs.checkpoints import STATE
 
 CHECK_THE_SPACE = "check the free space at --out"
@@ -40,12 +40,14 @@ def save_from_state(run: SavedRun, out: Path, with_critic: bool) -> None:
             sources.load_tokenizer(recipe.model, template).save_pretrained(out)
 
 
-def _save_role(run: SavedRun, role: str, trunk: Trunk, out: Path) -> None:
-    trainee = Trainee(trunk, dict(trunk.model.named_parameters()), run.recipe.optimizer, Ranks(torch.device("cpu")))
+def _save_role(run: SavedRun, role: str, backbone: Backbone, out: Path) -> None:
+    state = TrainState(
+        backbone, dict(backbone.model.named_parameters()), run.recipe.optimizer, Ranks(torch.device("cpu"))
+    )
     with explained(f"cannot load {run.checkpoint.folder}", "choose another with --checkpoint"):
-        trainee.load_state(run.checkpoint.folder / STATE / role, with_moments=False)
+        state.load_state(run.checkpoint.folder / STATE / role, with_moments=False)
     with explained(f"cannot save the {role}", CHECK_THE_SPACE):
-        trainee.save_weights(out)
+        state.save_weights(out)
 
 
 def save_merged(run: SavedRun, role: str, out: Path) -> None:

@@ -17,9 +17,9 @@ from verlc.recipe.adapters import with_adapter_settings
 from verlc.recipe.load import apply_setting
 from verlc.recipe.model import Recipe
 from verlc.recipe.problems import validate_tree
-from verlc_runtime.environment import require
 from verlc_runtime.failures import explained
 from verlc_runtime.identity import file_digest
+from verlc_runtime.installation import require
 from verlc_runtime.runs.base_model import hub_weight_digests, weight_files
 from verlc_runtime.runs.checkpoints import POSITION, list_checkpoints
 from verlc_runtime.runs.inspection import recipe_of

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from verlc.assets.adapters import ADAPTER_CONFIG
-from verlc_runtime.environment import require
 from verlc_runtime.handoff.dtypes import convert_dtype, stored_type
 from verlc_runtime.handoff.source import MODEL_SUFFIXES, SavedRun
+from verlc_runtime.installation import require
 from verlc_runtime.runs.base_model import weight_files
 from verlc_runtime.runs.checkpoints import POSITION, STATE
 from verlc_runtime.runs.records import FINAL

@@ -15,13 +15,13 @@ from verlc_runtime.devices import wait_for
 from verlc_runtime.failures import cause
 from verlc_runtime.gpu.graphs import CudaGraphs
 from verlc_runtime.learner.ranks import Ranks
+from verlc_runtime.models.backbone import Backbone
 from verlc_runtime.models.linear import fold_adapters
 from verlc_runtime.models.loading import PRECISIONS, language_model_class, load_policy
 from verlc_runtime.models.packing import Context, MicroBatch, TokenSequence, unpack
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.models.sources import placeholder_tokens
 from verlc_runtime.models.support import choose_path
-from verlc_runtime.models.trunk import Trunk
 from verlc_runtime.qualification import PathCheck
 from verlc_runtime.rollout.embedded import sample
 from verlc_runtime.rollout.engine import Decoding, Request
@@ -36,21 +36,21 @@ MOST_COMPILATIONS = 64
 TRIAL_VOCABULARY = 20_000
 
 
-def _use_flash(backbone: Trunk) -> None:
+def _use_flash(backbone: Backbone) -> None:
     # An older torch lacks it, and a machine may lack Triton. Either is a failed trial.
     from verlc_runtime.gpu.flash import FlashAttention
 
     backbone.packed_attention = FlashAttention
 
 
-def _fuse_head(backbone: Trunk) -> None:
+def _fuse_head(backbone: Backbone) -> None:
     from verlc_runtime.gpu.head import FusedSoftmax
 
     if isinstance(backbone, Policy):
         backbone.softmax_kind = FusedSoftmax
 
 
-def _compile_layers(backbone: Trunk) -> None:
+def _compile_layers(backbone: Backbone) -> None:
     from torch.fx.experimental import _config as shapes
 
     # Sizes that are equal by chance in the first micro-batch must not be taken for one.
@@ -61,18 +61,18 @@ def _compile_layers(backbone: Trunk) -> None:
         layer.forward = torch.compile(layer.forward, dynamic=True)
 
 
-def _is_compilable(backbone: Trunk) -> bool:
+def _is_compilable(backbone: Backbone) -> bool:
     """PEFT adapts stacked experts by giving them a new class in every call, which would be compiled every time."""
     return backbone.shares_prompts and not (
         backbone.has_adapter and backbone.model.active_peft_config.target_parameters
     )
 
 
-def _use_graphs(backbone: Trunk) -> None:
+def _use_graphs(backbone: Backbone) -> None:
     backbone.step_recorder = CudaGraphs
 
 
-PATHS: dict[str, Callable[[Trunk], None]] = {
+PATHS: dict[str, Callable[[Backbone], None]] = {
     FLASH: _use_flash,
     HEAD: _fuse_head,
     COMPILED: _compile_layers,

@@ -10,8 +10,8 @@ from verlc.recipe.model import Placement
 from verlc_runtime.failures import is_out_of_memory
 from verlc_runtime.learner.models import Models
 from verlc_runtime.learner.ranks import Ranks
+from verlc_runtime.models.backbone import Backbone
 from verlc_runtime.models.packing import Context, Group, TokenSequence
-from verlc_runtime.models.trunk import Trunk
 from verlc_runtime.rollout.decoder import release
 
 DUMMY_INDEX = -1
@@ -27,7 +27,9 @@ class MicroBatcher:
         self._tokens, self._sequence_parallel = placement.tokens, placement.sequence_parallel or 1
         self._reshard = placement.reshard is not False or ranks.count == 1
 
-    def run(self, backbone: Trunk, sequences: Sequence[TokenSequence], passes: Callable[[list[list[Group]]], T]) -> T:
+    def run(
+        self, backbone: Backbone, sequences: Sequence[TokenSequence], passes: Callable[[list[list[Group]]], T]
+    ) -> T:
         """Call `passes` with the groups of each micro-batch. If memory runs out, call it again, to use less."""
         while True:
             packed = backbone.pack(sequences, self._tokens * self._sequence_parallel)
@@ -50,7 +52,7 @@ class MicroBatcher:
                 train_state.forget_gradients()
             gc.collect()
 
-    def _use_less(self, backbone: Trunk, widest: int) -> str | None:
+    def _use_less(self, backbone: Backbone, widest: int) -> str | None:
         """Make the cheapest change that is left, and name it. `widest` is 0 if that micro-batch cannot be divided."""
         if self._models.actor.step_recorder:
             self._models.actor.step_recorder = None

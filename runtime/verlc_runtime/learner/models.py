@@ -11,12 +11,12 @@ from verlc.recipe.model import Optimizer, Recipe
 from verlc_runtime.learner.fast_paths import PATHS, try_paths
 from verlc_runtime.learner.protocol import Role
 from verlc_runtime.learner.ranks import Ranks
-from verlc_runtime.learner.trainee import Trainee
+from verlc_runtime.learner.train_state import TrainState
+from verlc_runtime.models.backbone import Backbone
 from verlc_runtime.models.linear import speed_up_on_cpu
 from verlc_runtime.models.loading import load_critic, load_policy, load_reference
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.models.support import choose_path
-from verlc_runtime.models.trunk import Trunk
 from verlc_runtime.models.value import ValueModel
 
 M = TypeVar("M", Policy, ValueModel)
@@ -27,8 +27,8 @@ class Models:
         """`longest` is the most tokens that a prompt and its response will have."""
         self._recipe, self._ranks, self._longest, self._has_images = recipe, ranks, longest, has_images
         self.warnings: list[str] = []
-        self.train_states: dict[str, Trainee] = {}
-        self.backbones: list[Trunk] = []
+        self.train_states: dict[str, TrainState] = {}
+        self.backbones: list[Backbone] = []
         self.actor = self.reference = load_policy(recipe, ranks.read)
         # The trials come first, while the GPU is still empty.
         self.fast_paths = self._passing_paths()
@@ -51,7 +51,7 @@ class Models:
             speed_up_on_cpu(backbone.model)
         masters = ranks.place(backbone, bool(placement.offload))
         if optimizer:
-            self.train_states[role] = Trainee(backbone, masters, optimizer, ranks)
+            self.train_states[role] = TrainState(backbone, masters, optimizer, ranks)
         obstacle = choose_path(
             name, backbone, self._longest, self._has_images, lambda: ranks.synchronised(backbone, True)
         )

@@ -9,7 +9,7 @@ from transformers import AutoConfig
 
 from verlc.core.errors import VerlcError
 from verlc_runtime.devices import find_hardware, memory_peaks
-from verlc_runtime.environment import describe_environment
+from verlc_runtime.installation import describe_environment
 from verlc_runtime.learner.fast_paths import PATHS, Workload, check_path, fused_optimiser_problem, random_policy
 from verlc_runtime.models.quiet import quiet_libraries
 from verlc_runtime.qualification import PathCheck, Qualification

@@ -8,8 +8,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from verlc_runtime.models.backbone import Backbone, SequenceSplit
 from verlc_runtime.models.loading import Reader, read_weights
-from verlc_runtime.models.trunk import SequenceSplit, Trunk
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class Ranks:
         self.device = device
         self.read: Reader = read_weights
 
-    def place(self, backbone: Trunk, offload: bool) -> dict[str, Tensor]:
+    def place(self, backbone: Backbone, offload: bool) -> dict[str, Tensor]:
         """Move a model from the CPU to its device, in its precision. Returns its weights in the type that was read.
 
         Of these, the trained ones are the optimiser's master weights. Gradients accumulate there, in float32.
@@ -56,16 +56,16 @@ class Ranks:
         """Sum the gradients, in place, over the ranks that hold the same shard."""
 
     @contextmanager
-    def unsharded(self, backbone: Trunk) -> Iterator[None]:
+    def unsharded(self, backbone: Backbone) -> Iterator[None]:
         """In this block a rank has all the weights, so that it can work without waiting for the others."""
         yield
 
     @contextmanager
-    def synchronised(self, backbone: Trunk, reshard: bool) -> Iterator[None]:
+    def synchronised(self, backbone: Backbone, reshard: bool) -> Iterator[None]:
         """For passes that all ranks make. If one runs out of memory, all raise that error, and can try again."""
         yield
 
-    def before_pass(self, backbone: Trunk, number: int, count: int) -> None:
+    def before_pass(self, backbone: Backbone, number: int, count: int) -> None:
         """Inside `synchronised`, before each of the `count` forward and backward passes of an update."""
 
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from verlc_runtime.models.backbone import Backbone, recomputed
 from verlc_runtime.models.packing import MicroBatch
 from verlc_runtime.models.softmax import Softmax, SoftmaxFunction
-from verlc_runtime.models.trunk import Trunk, recomputed
 
 
 class PolicyOutput(NamedTuple):
@@ -19,7 +19,7 @@ class PolicyOutput(NamedTuple):
     """Summed over the vocabulary."""
 
 
-class Policy(Trunk):
+class Policy(Backbone):
     def __init__(self, model: Any, precision: torch.dtype, temperature: float) -> None:
         super().__init__(model, precision)
         self.temperature = temperature

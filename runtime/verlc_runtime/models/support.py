@@ -9,9 +9,9 @@ from torch import Tensor
 
 from verlc.core.errors import VerlcError
 from verlc_runtime.failures import cause, explained, is_out_of_memory
+from verlc_runtime.models.backbone import Backbone
 from verlc_runtime.models.packing import Context, MicroBatch, TokenSequence, unpack
 from verlc_runtime.models.policy import Policy
-from verlc_runtime.models.trunk import Trunk
 from verlc_runtime.models.value import ValueModel
 
 ATTENTION_LAYERS = {"full_attention", "sliding_attention", "chunked_attention", "global"}
@@ -74,7 +74,7 @@ def choose_path(
     return obstacle
 
 
-def _obstacle(backbone: Trunk, longest: int, has_images: bool) -> str | None:
+def _obstacle(backbone: Backbone, longest: int, has_images: bool) -> str | None:
     config = backbone.text_config
     kinds = set(getattr(config, "layer_types", None) or getattr(config, "attention_layers", None) or ())
     if others := sorted(kinds - ATTENTION_LAYERS):
@@ -117,6 +117,6 @@ def _stock_logprobs(policy: Policy, sequences: list[TokenSequence]) -> Tensor:
     return torch.cat(policy(lambda: [one(*sequence) for sequence in sequences])).cpu()
 
 
-def _agree(backbone: Trunk, first: Tensor, second: Tensor) -> bool:
+def _agree(backbone: Backbone, first: Tensor, second: Tensor) -> bool:
     sharpness = min(backbone.temperature, 1) if isinstance(backbone, Policy) else 1
     return float((first - second).abs().mean()) * sharpness <= TOLERANCES[backbone.precision]

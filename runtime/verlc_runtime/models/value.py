@@ -2,13 +2,13 @@
 
 from torch import Tensor
 
+from verlc_runtime.models.backbone import Backbone
 from verlc_runtime.models.packing import MicroBatch
-from verlc_runtime.models.trunk import Trunk
 
 HEAD_NAMES = ("score", "classifier")
 
 
-class ValueModel(Trunk):
+class ValueModel(Backbone):
     def evaluate(self, batch: MicroBatch) -> Tensor:
         """The value before each response token, laid out like `batch.response_mask`."""
         head = next(getattr(self.stock, name) for name in HEAD_NAMES if hasattr(self.stock, name))

@@ -49,7 +49,7 @@ class Score:
     def total(self) -> float:
         return self.value + self.penalty
 
-    def figure(self, name: str, setting: str) -> float:
+    def metric(self, name: str, setting: str) -> float:
         """A number by the name that upstream's filters use. A bare score also counts as `acc`."""
         bare = {} if self.details else {"acc": self.value}
         figures = {"score": self.value, "overall": self.value, "reward": self.total, **bare, **self.numbers}

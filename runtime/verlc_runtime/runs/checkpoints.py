@@ -13,7 +13,7 @@ from pathlib import Path
 from verlc_runtime.identity import file_digest, hash_start
 from verlc_runtime.runs.disk import writing
 from verlc_runtime.runs.reading import DamageError, parse
-from verlc_runtime.runs.records import CHECKPOINTS, FINAL, LOGS, Contents, Mark, Position
+from verlc_runtime.runs.records import CHECKPOINTS, FINAL, LOGS, CheckpointFiles, RunPosition, SizeAndDigest
 
 CONTENTS = "checkpoint.json"
 POSITION = "position.json"
@@ -24,8 +24,8 @@ _PARTIAL, _DISCARDED = ".partial", ".discarded"
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
-    position: Position
-    contents: Contents
+    position: RunPosition
+    contents: CheckpointFiles
 
     @property
     def identity(self) -> str:
@@ -44,7 +44,7 @@ class Checkpoint:
                 raise DamageError(f"the first {mark.size} bytes of {path} are not those that {self.folder} recorded")
 
 
-def step_name(position: Position) -> str:
+def step_name(position: RunPosition) -> str:
     return f"step-{position.actor_updates:06}"
 
 
@@ -63,16 +63,18 @@ def checkpoints_after(run: Path, checkpoint: Checkpoint | None) -> list[Path]:
 def read_checkpoint(folder: Path) -> Checkpoint:
     """Only its two small files are checked here."""
     try:
-        contents = parse(Contents, (folder / CONTENTS).read_bytes(), str(folder / CONTENTS))
+        contents = parse(CheckpointFiles, (folder / CONTENTS).read_bytes(), str(folder / CONTENTS))
         if POSITION not in contents.files:
             raise DamageError(f"{folder / CONTENTS} is corrupt: it does not list {POSITION}")
         _check_file(folder / POSITION, contents.files[POSITION], by_digest=True)
-        return Checkpoint(folder, parse(Position, (folder / POSITION).read_bytes(), str(folder / POSITION)), contents)
+        return Checkpoint(
+            folder, parse(RunPosition, (folder / POSITION).read_bytes(), str(folder / POSITION)), contents
+        )
     except OSError as error:
         raise DamageError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-def _check_file(path: Path, mark: Mark, by_digest: bool) -> None:
+def _check_file(path: Path, mark: SizeAndDigest, by_digest: bool) -> None:
     if not os.path.isfile(path):
         raise DamageError(f"{path} is missing")
     if path.stat().st_size != mark.size:
@@ -82,7 +84,7 @@ def _check_file(path: Path, mark: Mark, by_digest: bool) -> None:
 
 
 @contextmanager
-def writing_checkpoint(run: Path, name: str, position: Position) -> Iterator[Path]:
+def writing_checkpoint(run: Path, name: str, position: RunPosition) -> Iterator[Path]:
     """Yield a folder to fill. It takes its name only once everything in it is on disk."""
     target = run / CHECKPOINTS / name
     partial = target.with_name(_PARTIAL)
@@ -96,7 +98,7 @@ def writing_checkpoint(run: Path, name: str, position: Position) -> Iterator[Pat
             with ThreadPoolExecutor() as threads:
                 names = (file.relative_to(partial).as_posix() for file in files)
                 marks = dict(zip(names, threads.map(_size_and_digest, files), strict=True))
-            (partial / CONTENTS).write_text(Contents(files=marks).model_dump_json(indent=2) + "\n")
+            (partial / CONTENTS).write_text(CheckpointFiles(files=marks).model_dump_json(indent=2) + "\n")
             for path in (*partial.rglob("*"), partial):
                 sync_path(path)
             # While only the critic learns, the actor's count stands still, and the name comes up again.
@@ -107,8 +109,8 @@ def writing_checkpoint(run: Path, name: str, position: Position) -> Iterator[Pat
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _size_and_digest(file: Path) -> Mark:
-    return Mark(size=file.stat().st_size, sha256=file_digest(file))
+def _size_and_digest(file: Path) -> SizeAndDigest:
+    return SizeAndDigest(size=file.stat().st_size, sha256=file_digest(file))
 
 
 def drop_old_checkpoints(run: Path, keep: int | None, *, upto: Checkpoint | None = None) -> None:

@@ -130,14 +130,14 @@ class ValidationRecord(Record):
 LOGS = (TrajectoryRecord, RewardRecord, AdvantageRecord, MetricsRecord, ValidationRecord, EventRecord)
 
 
-class Mark(BaseModel):
+class SizeAndDigest(BaseModel):
     """The size and checksum of a file, or of its first bytes."""
 
     size: int
     sha256: str
 
 
-class Position(Stored):
+class RunPosition(Stored):
     """All of a run's state but its tensors. Schedules and random streams are functions of these counts."""
 
     model_config = ConfigDict(frozen=False)
@@ -153,18 +153,18 @@ class Position(Stored):
     """With `sampling.overlap`, the next samples, whose weights no longer exist."""
     temporary: bool = False
     """Saved by the clock or at a stop, so later checkpoints replace it."""
-    logs: dict[str, Mark]
+    logs: dict[str, SizeAndDigest]
 
 
-class Contents(Stored):
+class CheckpointFiles(Stored):
     """A checkpoint's list of its other files."""
 
-    files: dict[str, Mark]
+    files: dict[str, SizeAndDigest]
 
 
 SCHEMAS = {
     "run-manifest": ("manifest.json, in a run's folder", Manifest),
     **{f"run-{log.file.removesuffix('.jsonl')}": (f"One line of a run's {log.file}", log) for log in LOGS},
-    "checkpoint-manifest": ("checkpoint.json, the list of a checkpoint's files", Contents),
-    "checkpoint-position": ("position.json, all of a checkpoint's state but its tensors", Position),
+    "checkpoint-manifest": ("checkpoint.json, the list of a checkpoint's files", CheckpointFiles),
+    "checkpoint-position": ("position.json, all of a checkpoint's state but its tensors", RunPosition),
 }

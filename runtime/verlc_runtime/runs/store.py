@@ -24,7 +24,7 @@ from verlc_runtime.locks import is_locked
 from verlc_runtime.runs.checkpoints import Checkpoint, checkpoints_after, sync_path
 from verlc_runtime.runs.disk import writing
 from verlc_runtime.runs.reading import read_manifest
-from verlc_runtime.runs.records import LOGS, MANIFEST, TAILS, EventRecord, Manifest, Mark, Record, Status
+from verlc_runtime.runs.records import LOGS, MANIFEST, TAILS, EventRecord, Manifest, Record, SizeAndDigest, Status
 
 LOCK = ".lock"
 RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
@@ -165,8 +165,10 @@ class RunStore:
     def event(self, name: str, **details: Any) -> None:
         self.append([EventRecord(time=now(), event=name, details=details)])
 
-    def marks(self) -> dict[str, Mark]:
-        return {name: Mark(size=size, sha256=self._digests[name].hexdigest()) for name, size in self._sizes.items()}
+    def marks(self) -> dict[str, SizeAndDigest]:
+        return {
+            name: SizeAndDigest(size=size, sha256=self._digests[name].hexdigest()) for name, size in self._sizes.items()
+        }
 
     def sync(self) -> None:
         self._check_still_writer()

@@ -15,7 +15,7 @@ from verlc_runtime.learner.protocol import Learner
 from verlc_runtime.progress import Progress
 from verlc_runtime.runs.checkpoints import STATE, Checkpoint, drop_old_checkpoints, step_name, writing_checkpoint
 from verlc_runtime.runs.clock import SaveClock
-from verlc_runtime.runs.records import FINAL, Position
+from verlc_runtime.runs.records import FINAL, RunPosition
 from verlc_runtime.runs.store import RunStore
 from verlc_runtime.trainer.collecting import Collector, Completions
 
@@ -32,7 +32,7 @@ class CheckpointManager:
 
     def __post_init__(self) -> None:
         penalty = self.recipe.kl.in_reward
-        self.position = Position(kl_coef=penalty.coef if penalty else 0.0, logs=self.store.marks())
+        self.position = RunPosition(kl_coef=penalty.coef if penalty else 0.0, logs=self.store.marks())
         """It advances only between iterations."""
         self._is_consistent = True
         self._saved = 0
@@ -48,7 +48,7 @@ class CheckpointManager:
             self._ahead.set_result(TypeAdapter(Completions).validate_python(self.position.sampled_ahead))
 
     @contextmanager
-    def advancing_to(self, position: Position) -> Iterator[None]:
+    def advancing_to(self, position: RunPosition) -> Iterator[None]:
         """If the block fails, the weights may be past the old position, and nothing more can be saved."""
         self._is_consistent = False
         yield

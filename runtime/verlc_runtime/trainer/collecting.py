@@ -116,7 +116,7 @@ def seed_user_code(seed: int, purpose: str, iteration: int) -> None:
 
 
 def _is_kept(group: Sequence[Trajectory], rule: Filter) -> bool:
-    return passes_filter([one.score.figure(rule.metric, "filter.metric") for one in group], rule)
+    return passes_filter([one.score.metric(rule.metric, "filter.metric") for one in group], rule)
 
 
 def _too_few(rule: Filter, kept: int, wanted: int, dropped: str) -> VerlcError:

@@ -78,5 +78,5 @@ def compute_advantages(batch: Batch, recipe: Recipe, tracker: MetricsTracker) ->
 
 
 def _component(batch: Batch, name: str) -> Tensor:
-    figures = [one.score.figure(name, "advantage.components") for one in batch.trajectories]
+    figures = [one.score.metric(name, "advantage.components") for one in batch.trajectories]
     return torch.tensor(figures, dtype=torch.float64)

@@ -11,7 +11,7 @@ from verlc_runtime.algorithms.schedules import learning_rate, mini_batches
 from verlc_runtime.data.prompts import PromptSet
 from verlc_runtime.interrupts import saving_on_stop, uninterrupted
 from verlc_runtime.learner.protocol import Learner
-from verlc_runtime.runs.records import Position
+from verlc_runtime.runs.records import RunPosition
 from verlc_runtime.trainer.checkpointing import CheckpointManager
 from verlc_runtime.trainer.collecting import Collector
 from verlc_runtime.trainer.equal_rewards import EqualRewards
@@ -47,7 +47,7 @@ class Loop:
         with suppress(Exception):
             self.checkpoints.save_if_consistent()
 
-    def _iterate(self, at: Position) -> None:
+    def _iterate(self, at: RunPosition) -> None:
         recipe, tracker = self.recipe, self.collector.tracker
         tracker.restart()
         at.iteration += 1
@@ -80,7 +80,7 @@ class Loop:
         update: Callable[[Sequence[int], float, int], dict[str, float]],
         updates: Sequence[Sequence[int]],
         lr: float,
-        at: Position,
+        at: RunPosition,
     ) -> None:
         results = []
         for groups in updates:
@@ -107,7 +107,7 @@ class Loop:
             with uninterrupted(), self.checkpoints.advancing_to(at.model_copy(update={"validated": at.iteration})):
                 self.logger.record_validation(record)
 
-    def _mini_batches(self, schedule: Schedule, at: Position) -> list[list[int]]:
+    def _mini_batches(self, schedule: Schedule, at: RunPosition) -> list[list[int]]:
         return mini_batches(schedule, self.recipe.sampling.seed, at.iteration)
 
     def _rate(self, optimizer: Optimizer, step: int) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from verlc.recipe.model import Recipe
 from verlc_runtime.loggers import Loggers
 from verlc_runtime.progress import Progress
-from verlc_runtime.runs.records import MetricsRecord, Position, ValidationRecord
+from verlc_runtime.runs.records import MetricsRecord, RunPosition, ValidationRecord
 from verlc_runtime.runs.store import RunStore, finite
 from verlc_runtime.runs.summary import summarise_iteration
 from verlc_runtime.trainer.batch import Batch
@@ -28,7 +28,7 @@ class RunLogger:
         self.store.append(batch_records(batch, self.recipe.logging.token_records))
 
     def record_update(
-        self, role: str, applied: bool, at: Position, groups: Sequence[int], metrics: Mapping[str, float]
+        self, role: str, applied: bool, at: RunPosition, groups: Sequence[int], metrics: Mapping[str, float]
     ) -> None:
         where = {"iteration": at.iteration, "groups": list(groups), "policy_version": at.policy_version}
         self.store.event(f"{role}_update" if applied else f"{role}_update_skipped", **where, **finite(metrics))

@@ -4,8 +4,8 @@ from verlc.assets.model_shape import shapes_from
 from verlc.recipe.model import Placement, Recipe
 from verlc.tools.plan.gpus import Gpu
 from verlc.tools.plan.tuning import tune
-from verlc_runtime.inputs import Inputs
 from verlc_runtime.models.sources import critic_source, load_config
+from verlc_runtime.trainer.inputs import Inputs
 from verlc_runtime.workers.backend import Backend
 
 

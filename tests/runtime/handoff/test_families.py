@@ -13,7 +13,7 @@ from tests.runtime.tiny import GROUPED, save_classifier, save_tiny
 from tests.runtime.vision import TOWERS
 from verlc.recipe import load_recipe
 from verlc.recipe.model import RewardModel
-from verlc_runtime.learner.trainee import as_checkpointed
+from verlc_runtime.learner.train_state import as_checkpointed
 from verlc_runtime.rewards.classifier import Classifier
 
 QUICK = ("gemma2", "qwen2_moe", "qwen3_5")

@@ -7,8 +7,8 @@ import torch
 from torch.testing import assert_close
 
 from tests.runtime.learners import experiences_for, make_worker, trained_weights, update
+from verlc_runtime.models.backbone import Backbone
 from verlc_runtime.models.packing import Context
-from verlc_runtime.models.trunk import Trunk
 from verlc_runtime.rollout import decoder
 from verlc_runtime.rollout.engine import Decoding, Request
 
@@ -18,13 +18,13 @@ KL = "kl.in_loss={coef: 0.1, estimator: k3}"
 
 def limit_memory(monkeypatch, is_too_much):
     """Memory runs out at the end of a forward pass, when earlier ones have already left their gradients."""
-    states = Trunk.states
+    states = Backbone.states
 
     def limited(backbone, tokens, *given, **named):
         found = states(backbone, tokens, *given, **named)
         return torch.empty(2**60, dtype=torch.uint8) if is_too_much(backbone, tokens.shape[1]) else found
 
-    monkeypatch.setattr(Trunk, "states", limited)
+    monkeypatch.setattr(Backbone, "states", limited)
 
 
 def test_steps_too_small_for_bfloat16_add_up_in_the_masters(workspace):

@@ -15,7 +15,7 @@ from verlc.core.errors import VerlcError
 from verlc.recipe.model import Reward
 from verlc_runtime import interrupts
 from verlc_runtime.data.examples import Example
-from verlc_runtime.data.files import Origin
+from verlc_runtime.data.files import RowOrigin
 from verlc_runtime.rewards import concurrency
 from verlc_runtime.rewards.scorer import Response, Scorer
 
@@ -47,7 +47,7 @@ def opened(body, top="", kind="def", **fields):
 
 
 def score(scorer, *texts):
-    example = Example(Origin(Path("d.jsonl"), 4), [], "truth", "task", {})
+    example = Example(RowOrigin(Path("d.jsonl"), 4), [], "truth", "task", {})
     return scorer.score([Response(example, text, 1) for text in texts])
 
 

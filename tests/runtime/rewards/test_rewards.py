@@ -13,11 +13,11 @@ from tests.runtime.tiny import save_classifier, tiny_tokenizer
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Reward
 from verlc_runtime.data.examples import Example
-from verlc_runtime.data.files import Origin
+from verlc_runtime.data.files import RowOrigin
 from verlc_runtime.rewards import target_length
 from verlc_runtime.rewards.scorer import Response, Score, Scorer
 
-EXAMPLE = Example(Origin(Path("d.jsonl"), 4), [], ["truth"], "task", {"index": 3})
+EXAMPLE = Example(RowOrigin(Path("d.jsonl"), 4), [], ["truth"], "task", {"index": 3})
 RESPONSES = [Response(EXAMPLE, "one", 1), Response(EXAMPLE, "three", 2)]
 VERL = "def f(data_source, solution_str, ground_truth, extra_info):\n    "
 EASYR1 = "def f(given):\n    "

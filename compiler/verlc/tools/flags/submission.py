@@ -11,7 +11,7 @@ from verlc.assets.data.splits import as_validation, held_out_of
 from verlc.core.diagnostics import errors_in
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.redaction import remember
-from verlc.core.secrets import Secrets, without_strays
+from verlc.core.secrets import Secrets, without_random_words
 from verlc.core.source import COMMAND_LINE, Source
 from verlc.frontend.yaml import YamlError, read_yaml
 from verlc.lint.job import Job
@@ -73,7 +73,7 @@ def submit(
         recipe, text, warnings = _from_recipe(input, flags, settings) if input else _from_flags(flags, settings)
         secrets = Secrets()
         secrets.scan(text)
-        text = without_strays(text, str(recipe.model_dump()))
+        text = without_random_words(text, str(recipe.model_dump()))
     recipe = _with_held_out(recipe) if finds_validation else recipe
     secrets.scan_tree(recipe.model_dump())
     remember(secrets.values)

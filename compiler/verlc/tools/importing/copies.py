@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from verlc.core.secrets import WITHHELD, without_strays
+from verlc.core.secrets import WITHHELD, without_random_words
 from verlc.core.source import Position
 from verlc.core.unknown import PLACEHOLDER
 from verlc.frontend.shell import syntax
@@ -42,8 +42,8 @@ def storable_copy(job: Job) -> str:
     needed = "\n".join([*modules, *(word.text for launch in launches for word in launch.words)])
     text = job.secrets.mask(job.source.text)
     if job.is_script:
-        return without_strays(_ScriptCopier(text, needed, modules).copy(), needed)
-    return without_strays(text, "\n".join([needed, *(str(dict(config.values)) for config in job.configs)]))
+        return without_random_words(_ScriptCopier(text, needed, modules).copy(), needed)
+    return without_random_words(text, "\n".join([needed, *(str(dict(config.values)) for config in job.configs)]))
 
 
 class _Offsets:

@@ -28,10 +28,10 @@ class SequenceSplit(Protocol):
 
     size: int
 
-    def __call__(self, backbone: "Trunk", head: Head, batch: MicroBatch) -> Tensor: ...
+    def __call__(self, backbone: "Backbone", head: Head, batch: MicroBatch) -> Tensor: ...
 
 
-class Trunk(nn.Module):
+class Backbone(nn.Module):
     """Work on the weights goes through a call of this module, which is where FSDP gathers them."""
 
     def __init__(self, model: Any, precision: torch.dtype) -> None:

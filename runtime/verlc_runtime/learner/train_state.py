@@ -15,14 +15,14 @@ from verlc.recipe.model import Lora, Optimizer, Recipe
 from verlc_runtime.learner.fast_paths import fused_optimiser_problem
 from verlc_runtime.learner.ranks import Ranks
 from verlc_runtime.models.adapters import ALL_LINEAR, ROUTERS, save_adapter, target_names
+from verlc_runtime.models.backbone import Backbone
 from verlc_runtime.models.loading import saved_buffers
-from verlc_runtime.models.trunk import Trunk
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-class Trainee:
-    def __init__(self, backbone: Trunk, masters: dict[str, Tensor], settings: Optimizer, ranks: Ranks) -> None:
+class TrainState:
+    def __init__(self, backbone: Backbone, masters: dict[str, Tensor], settings: Optimizer, ranks: Ranks) -> None:
         """`masters` are from `ranks.place`."""
         self._backbone, self._masters, self._ranks = backbone, masters, ranks
         self._max_grad_norm = settings.max_grad_norm
