@@ -3,7 +3,7 @@
     python benchmarks/step_counts.py [WORD ...]
 
 The runtime's own worker takes the GPU's paths on fake tensors, with the sizes that verlc chooses. Words pick the jobs
-whose names hold them all. The exit status is 1 if a job misses a target. docs/performance.md has the method.
+whose names hold them all. The exit status is 1 if a job misses a target. docs/internals/benchmarks.md has the method.
 """
 
 import sys

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from verlc.cli.main import main
 from verlc.tools.diagnose.signatures import signatures
-from verlc.tools.flags.guard import support
+from verlc.tools.flags.backends import support
 from verlc.tools.flags.loss_config import keys_of
 from verlc.tools.flags.losses import LOSSES
 from verlc.upstream.profiles import load_profile, profile_ids

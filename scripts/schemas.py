@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Iterator
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
+from results import SCHEMAS
 
 from verlc.core.files import bundled, write_text
 from verlc.core.results import json_name
@@ -71,15 +71,6 @@ def _form_schema(form: type) -> dict[str, Any]:
     return own | ({"$defs": shared["$defs"]} if shared["$defs"] else {})
 
 
-def declared() -> Iterator[tuple[str, tuple[Any, ...]]]:
-    for package in ("compiler", "runtime"):
-        root = Path(__file__).parents[1] / package
-        for file in sorted(root.rglob("*.py")):
-            if "\nSCHEMAS" in file.read_text(encoding="utf-8"):
-                name = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-                yield from import_module(name).SCHEMAS.items()
-
-
 def document_schema(title: str, *forms: type) -> dict[str, Any]:
     """`forms` are the results that a verb's options choose between."""
     schemas = list(map(_form_schema, forms))
@@ -100,12 +91,14 @@ def all_schemas() -> Iterator[tuple[str, dict[str, Any]]]:
         "recipe",
         _headed("A recipe, the job that `verlc train` runs", Recipe.model_json_schema(schema_generator=Plain)),
     )
-    yield from ((name, document_schema(*described)) for name, described in declared())
+    yield from ((name, document_schema(*described)) for name, described in SCHEMAS.items())
     yield from ((f"profiles/{name}", config_schema(load_profile(name))) for name in profile_ids())
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]) if sys.argv[1:] else bundled("schemas")
     texts = {folder / f"{name}{SUFFIX}": schema_text(schema) for name, schema in all_schemas()}
+    for stale in set(folder.rglob(f"*{SUFFIX}")) - texts.keys():
+        stale.unlink()
     for path, text in texts.items():
         write_text(path, text)

@@ -1,4 +1,5 @@
 import hashlib
+import json
 import os
 import subprocess
 import sys
@@ -10,18 +11,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import ROOT
 from tests.compiler.tools.schemas.documents import run_verlc
 
-VERL_WHEELS = {
-    "0.4.1": "160a9fe5509f8d1c1ec98c00a18925128387b25c97420fb8e836f6e848cf20aa",
-    "0.5.0": "7c1896d67eaa09cd01ef67b1d8e8c371e69b9d3c9995fbc574d5eb80bb3cc99e",
-    "0.6.1": "a67dd50fb99b402db0c990d4c92710be9a728cb18607515daa0f1e8552e47983",
-    "0.7.0": "676d40f12214df482ec2d2298dc1e8590966ce75a1ab8a5e5afaf26d31cb58fd",
-    "0.7.1": "0f7fb1dd6a37d20f7d8795c65ed0d1b9797ffb9947f283bbefd758dced08e216",
-    "0.8.0": "4e32830aae80771ee3b5f0d26a2b794d793f3bcece67aff07c2a7c62e948714f",
-    "0.9.0": "6e9374db1e2ab346a0aafe9a202bee1b239a042def2f2ccd6db2a4cd04c6308b",
-    "0.9.1": "db6e6f2a8d9d5808d9ec32d357a42319fdc6967df688ff9d9810050f49bfdd14",
-}
+RELEASES = json.loads((ROOT / "tests/releases.json").read_bytes())
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -72,7 +65,8 @@ def verl_release(request, tmp_path_factory):
                 (fetched,) = Path(own).iterdir()
                 fetched.replace(wheels / fetched.name)
         (wheel,) = wheels.glob(f"verl-{version}-*.whl")
-        assert hashlib.sha256(wheel.read_bytes()).hexdigest() == VERL_WHEELS[version], f"delete {wheel} and try again"
+        digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
+        assert digest == RELEASES[f"verl-{version}"]["wheel"], f"delete {wheel} and try again"
         folder = tmp_path_factory.mktemp(f"verl-{version}-")
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(folder, [name for name in archive.namelist() if name.startswith("verl/")])

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from verlc import __version__
 from verlc_runtime.failures import cause
 from verlc_runtime.installation import OPTIONAL, TRAIN_EXTRA, TRAINING_PACKAGES, find_package
-from verlc_runtime.qualification import Qualification
 
 QUALIFY = "check the GPU's fast paths with `verlc doctor --qualify`"
 USE_VLLM = "on a GPU, vLLM samples much faster than the built-in decoder, and is used once it is installed"
@@ -30,14 +29,6 @@ class Installation:
     capabilities: dict[str, Capability]
     advice: list[str]
 
-
-SCHEMAS = {
-    "doctor": (
-        "What is installed, and what that allows, or with --qualify, the record of the GPU's paths",
-        Installation,
-        Qualification,
-    )
-}
 
 _AVAILABLE = Capability(True, None, None)
 

@@ -37,6 +37,3 @@ class Qualification:
     seconds: float
     memory: dict[str, float]
     """The peaks, in GiB."""
-
-
-SCHEMAS = {"qualification": ("qualification.json, the record of `doctor --qualify`", Qualification)}

@@ -10,9 +10,9 @@ import yaml
 
 from tests.manual.pages import ROOT, SKILL, Page
 from tests.manual.project import ALWAYS, write
-from verlc.lint.codes import known_codes
+from verlc.lint.registry import known_codes
 from verlc.tools.explain.stock import find_key
-from verlc.tools.migrate.passage import CLASSES
+from verlc.tools.migrate.launch import CLASSES
 from verlc.upstream.profiles import load_profile, profile_ids
 
 FOLDER = ROOT / "skills/verlc"

@@ -33,10 +33,10 @@ def command(input: str | None, options: JobOptions, as_json: bool, **choices: An
 
     job = options.load(input).as_fragment(False)
     target = job.only_target()
-    print_diagnostics([found for found in job.diagnostics if found.severity != "info"], job.reading.sources, err=True)
+    print_diagnostics([found for found in job.diagnostics if found.severity != "info"], job.analysis.sources, err=True)
     result = launch_command(job, **choices)
     if result.command:
-        print_assumptions(job.reading.assumptions, err=True)
+        print_assumptions(job.analysis.assumptions, err=True)
         for note in notes_on(job, result):
             say(f"note: {note}", err=True)
     else:

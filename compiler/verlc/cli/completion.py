@@ -10,7 +10,7 @@ import click
 from click.shell_completion import BashComplete, CompletionItem, FishComplete, ShellComplete, ZshComplete
 
 from verlc.cli.output import COMPLETION_VARIABLE, json_option, print_json
-from verlc.lint.codes import known_codes
+from verlc.lint.registry import known_codes
 from verlc.upstream.profiles import newest_profiles, profile_ids
 
 _SHELLS: dict[str, type[ShellComplete]] = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
@@ -22,9 +22,6 @@ _FILES = {"INPUT", "FILE", "RECIPE", "LOG", "A", "B", "CHECKOUT", "DATA", "MODEL
 class CompletionScript:
     shell: Literal["bash", "zsh", "fish"]
     script: str
-
-
-SCHEMAS = {"completion": ("A completion script", CompletionScript)}
 
 
 @click.command("completion")

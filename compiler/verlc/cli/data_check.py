@@ -31,9 +31,9 @@ def command(request: TrainRequest, rows: int, responses: tuple[str, ...], as_jso
     """Read every row as `train` would, and score some responses to the first few. This runs the reward's code."""
     from verlc_runtime.data.check import check_data
 
-    submission = request.submit(dry_run=True)
+    training_job = request.compile_job(dry_run=True)
     with output_to_stderr():
-        result = check_data(submission.recipe, rows, responses, submission.warnings)
+        result = check_data(training_job.recipe, rows, responses, training_job.warnings)
     if as_json:
         print_json(result)
         return

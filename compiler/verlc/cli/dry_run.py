@@ -10,15 +10,15 @@ from verlc.cli.output import print_json
 from verlc.cli.text import printable
 
 if TYPE_CHECKING:
-    from verlc.tools.flags.submission import Submission
+    from verlc.tools.flags.training_job import TrainingJob
 
 
-def show_dry_run(submission: Submission, as_json: bool) -> None:
+def show_dry_run(training_job: TrainingJob, as_json: bool) -> None:
     from verlc.cli.plan_page import print_plan
     from verlc.recipe.dump import dump_tree
     from verlc.tools.plan.dry_run import dry_run
 
-    result = dry_run(submission)
+    result = dry_run(training_job)
     if as_json:
         print_json(result)
         return

@@ -58,7 +58,7 @@ def command(
     if as_json:
         print_json(report)
     else:
-        print_diagnostics([found for found in written.diagnostics if found.severity != "info"], job.reading.sources)
+        print_diagnostics([found for found in written.diagnostics if found.severity != "info"], job.analysis.sources)
         click.echo("\n".join(_summary(report)))
         assumed = f", with {counted(len(report.assumptions), 'assumption')}" if report.assumptions else ""
         say(f"report: {written.report_file}{assumed}")

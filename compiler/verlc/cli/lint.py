@@ -15,8 +15,8 @@ from verlc.cli.output import json_option, print_json
 from verlc.cli.render import print_assumptions, print_diagnostics, print_patch
 from verlc.cli.text import counted, say
 from verlc.core.errors import InputError
-from verlc.lint.codes import first_unknown
-from verlc.lint.runner import LintRun, Selection, sweep
+from verlc.lint.registry import first_unknown
+from verlc.lint.runner import LintRun, Selection, lint_inputs
 from verlc.upstream.profiles import load_profile
 
 
@@ -69,7 +69,7 @@ def command(
     if options.profile:
         load_profile(options.profile)  # A wrong id is reported once, and not for each file.
     form = "json" if as_json else form
-    lint = partial(sweep, inputs, options.load, Selection(select, ignore or (), strict, only_jobs))
+    lint = partial(lint_inputs, inputs, options.load, Selection(select, ignore or (), strict, only_jobs))
     run = _fixed(lint, unsafe_fixes, verbose, form if diff else None) if fix or diff else lint()
     if form == "text":
         _print_text(run, verbose, unsafe_fixes)
@@ -118,10 +118,10 @@ def _print_text(run: LintRun, verbose: bool, unsafe: bool) -> None:
         if shown := [found for found in diagnostics if verbose or found.severity != "info"]:
             from verlc.lint.fix import fix_kind
 
-            print_diagnostics(shown, job.reading.sources)
+            print_diagnostics(shown, job.analysis.sources)
             fixable.update(fix_kind(found, job) for found in shown)
         if verbose or len(run.checked) == 1:
-            print_assumptions(job.reading.assumptions, verbose=verbose)
+            print_assumptions(job.analysis.assumptions, verbose=verbose)
     if run.checked or not run.unreadable:
         say("\n".join([*_summary(run), *_fix_hint(fixable["safe"], fixable["unsafe"], unsafe)]))
 
@@ -137,7 +137,7 @@ def _summary(run: LintRun) -> Iterator[str]:
     counts = Counter(found.severity for found in run.diagnostics)
     found = " and ".join(counted(counts[kind], kind) for kind in ("error", "warning") if counts[kind])
     subject = counted(len(jobs), "file") if len(jobs) > 1 else jobs[0].input or "the overrides"
-    if jobs[0].input is None and not any(launch.words for launch in jobs[0].reading.launches):
+    if jobs[0].input is None and not any(launch.words for launch in jobs[0].analysis.launches):
         subject = "the profile's defaults, as no input was named; `verlc lint .` checks this folder"
     yield f"Found {found or 'no faults'} in {subject}."
 

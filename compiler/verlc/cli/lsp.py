@@ -18,9 +18,6 @@ class ServerCommand:
     argv: list[str]
 
 
-SCHEMAS = {"lsp": ("The command that starts the language server", ServerCommand)}
-
-
 @click.command("lsp")
 @click.option("--stdio", is_flag=True, help="Use standard input and output, even if they are a terminal.")
 @click.option("--json", "as_json", is_flag=True, help="Print the command that starts this installation's server.")

@@ -15,7 +15,7 @@ from verlc.cli.text import counted, say
 from verlc.core.diagnostics import errors_in
 from verlc.lint.job import Job
 from verlc.tools.migrate import Migration, migrate
-from verlc.tools.migrate.passage import CLASSES, MigratedKey
+from verlc.tools.migrate.launch import CLASSES, MigratedKey
 from verlc.tools.migrate.scripts import value_text
 from verlc.upstream.profiles import load_profile
 
@@ -71,8 +71,8 @@ def _print_report(result: Migration, edited: Job, verbose: bool) -> None:
             groups[field.class_, field.reason].append(_change_text(field))
     for (kind, reason), changes in groups.items():
         say("\n    ".join([f"{kind}: {reason}", *dict.fromkeys(changes)]), err=True)
-    print_diagnostics(errors_in(edited.diagnostics_on_any_path), edited.reading.sources, err=True)
-    print_assumptions(edited.reading.assumptions, err=True)
+    print_diagnostics(errors_in(edited.diagnostics_on_any_path), edited.analysis.sources, err=True)
+    print_assumptions(edited.analysis.assumptions, err=True)
     say(f"from: {result.from_}, {result.from_reason}", err=True)
     if result.from_guessed:
         say("warning: what is pinned or removed depends on that release; name yours with --profile", err=True)

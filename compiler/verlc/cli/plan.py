@@ -66,7 +66,7 @@ def command(
             if settings:
                 raise InputError("--set is for recipes", "put upstream's overrides after `--`")
             job = options.load(input)
-            plan, assumptions = plan_upstream_job(job, mean_tokens, asked), job.reading.assumptions
+            plan, assumptions = plan_upstream_job(job, mean_tokens, asked), job.analysis.assumptions
         elif mean_tokens:
             raise InputError("--mean-tokens is for upstream jobs", "leave it out: verlc fills micro-batches by tokens")
         else:

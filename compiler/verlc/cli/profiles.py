@@ -122,7 +122,7 @@ def extract(path: Path, out: Path | None, overwrite: bool, as_json: bool, **orig
 
 def _load(name: str) -> Profile:
     profile = load_profile(name)
-    _note_unread(profile.gaps)
+    _note_unread(profile.unread)
     return profile
 
 

@@ -32,14 +32,14 @@ def command(input: str | None, options: JobOptions, changed: bool, as_json: bool
     from verlc.tools.resolve import resolve
 
     job = options.load(input)
-    print_diagnostics([d for d in job.reading.diagnostics if d.severity != "info"], job.reading.sources, err=True)
+    print_diagnostics([d for d in job.analysis.diagnostics if d.severity != "info"], job.analysis.sources, err=True)
     result = resolve(job, only_changed=changed, with_argv=as_json)
     if as_json:
         print_json(result)
     else:
         for number, launch in enumerate(result.launches, 1):
             click.echo(_launch_text(launch, f"launch {number}: " * (len(result.launches) > 1)))
-        print_assumptions(job.reading.assumptions, err=True)
+        print_assumptions(job.analysis.assumptions, err=True)
     sys.exit(int(bool(job.load_errors)))
 
 

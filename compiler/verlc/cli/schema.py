@@ -58,6 +58,6 @@ def _text_of(name: str) -> str:
         remedy = f"did you mean `{guess}`?" if guess else "`verlc schema` lists them; for a fork, give its path"
         raise InputError(f"there is no schema `{name}`", remedy)
     profile = load_profile(name)
-    for gap in profile.gaps:
+    for gap in profile.unread:
         say(f"note: {gap}", err=True)
     return schema_text(config_schema(profile))

@@ -22,9 +22,6 @@ class InstalledSkill:
     unchanged: list[str]
 
 
-SCHEMAS = {"skill-install": ("An installed skill", InstalledSkill)}
-
-
 @click.group("skill")
 def command() -> None:
     """Teach a coding agent to check its jobs with verlc."""

@@ -22,7 +22,7 @@ from verlc.core.errors import InputError, VerlcError
 
 if TYPE_CHECKING:
     from verlc.recipe import Recipe
-    from verlc.tools.flags.submission import Submission
+    from verlc.tools.flags.training_job import TrainingJob
     from verlc_runtime.progress import Progress
 
 
@@ -104,14 +104,14 @@ def command(
     if resumed and request.input is None and request.flags.model is None:
         latest = resumed / "config.resumed.yaml"
         request = replace(request, input=str(latest if latest.exists() else resumed / "config.validated.yaml"))
-    submission, address = _placed(request, {"workers": workers, "engine": engine}, address, dry_run)
-    recipe, folder = submission.recipe, resumed or choose_folder(runs_dir, run_id)
-    for warning in submission.warnings:
+    training_job, address = _placed(request, {"workers": workers, "engine": engine}, address, dry_run)
+    recipe, folder = training_job.recipe, resumed or choose_folder(runs_dir, run_id)
+    for warning in training_job.warnings:
         LogProgress().warn(warning)
     if dry_run:
         if address:
             check_server(address, recipe)
-        show_dry_run(submission, as_json)
+        show_dry_run(training_job, as_json)
         return
     with _training(recipe, folder) as progress:
         from verlc_runtime import training
@@ -122,13 +122,13 @@ def command(
         if resumed:
             training.resume(recipe, folder, resume_from, progress, address)
         else:
-            training.train(recipe, submission.submitted, folder, progress, address)
+            training.train(recipe, training_job.submitted, folder, progress, address)
     _show_result(folder, as_json)
 
 
 def _placed(
     request: TrainRequest, placement: dict[str, int | str | None], address: str | None, dry_run: bool
-) -> tuple[Submission, str | None]:
+) -> tuple[TrainingJob, str | None]:
     """Workers, an address or a server with the job's model each mean `fsdp`, unless the user chose otherwise."""
     from verlc_runtime.cluster.client import is_served, reach_server
 
@@ -136,15 +136,19 @@ def _placed(
     settings = [f"placement.{name}={value}" for name, value in placement.items() if value]
     if request.flags.backend is None and (address or placement["workers"]):
         settings = on_ray + settings
-    submission = request.submit(settings, dry_run=dry_run)
-    recipe = submission.recipe
-    if not submission.upstream and "backend" not in recipe.placement.model_fields_set and is_served(recipe.model.path):
-        submission = request.submit(on_ray + settings, dry_run=dry_run)
-    if submission.recipe.placement.backend == "fsdp":
-        return submission, reach_server(address)
+    training_job = request.compile_job(settings, dry_run=dry_run)
+    recipe = training_job.recipe
+    if (
+        not training_job.upstream
+        and "backend" not in recipe.placement.model_fields_set
+        and is_served(recipe.model.path)
+    ):
+        training_job = request.compile_job(on_ray + settings, dry_run=dry_run)
+    if training_job.recipe.placement.backend == "fsdp":
+        return training_job, reach_server(address)
     if address:
         raise InputError("--address names a Ray cluster, which only the fsdp backend uses", "leave out --backend")
-    return submission, None
+    return training_job, None
 
 
 def _resumed_run(run: Path | None, checkpoint: Path | None, run_id: str | None, runs_dir: Path) -> Path | None:

@@ -16,12 +16,12 @@ from verlc.cli.options import JobCommand, JobOptions
 from verlc.core.caching import per_run
 from verlc.core.errors import InputError
 from verlc.core.source import Source, unsaved
-from verlc.tools.flags.guard import backends_of
+from verlc.tools.flags.backends import backends_of
 from verlc.tools.flags.losses import LOSSES
 from verlc.tools.flags.request import DEFAULTS, FULL_TRAINING_LR, Flags
 
 if TYPE_CHECKING:
-    from verlc.tools.flags.submission import Submission
+    from verlc.tools.flags.training_job import TrainingJob
 
 _COUNT, _COUNT_OR_OFF = click.IntRange(min=1), click.IntRange(min=0)
 _FLAGS: dict[str, tuple[str, click.ParamType[Any], str]] = {
@@ -52,15 +52,15 @@ class TrainRequest:
     finds_validation: bool = True
     """Whether a folder's held-out split becomes the validation data."""
 
-    def submit(self, more_settings: Sequence[str] = (), *, dry_run: bool = False) -> Submission:
+    def compile_job(self, more_settings: Sequence[str] = (), *, dry_run: bool = False) -> TrainingJob:
         """The recipe and the submitted text, whatever was passed. `more_settings` are `KEY=VALUE`, as for `--set`."""
-        from verlc.tools.flags.submission import submit
+        from verlc.tools.flags.training_job import compile_job
 
         with read_once(self.input):
             is_upstream = is_upstream_job(self.input, self.options, has_flags=self.flags.model is not None)
             load_job = partial(self.options.load, self.input) if is_upstream else None
             settings = [*self.settings, *more_settings]
-            return submit(
+            return compile_job(
                 self.input, self.flags, settings, load_job, dry_run=dry_run, finds_validation=self.finds_validation
             )
 
@@ -81,7 +81,7 @@ def read_once(input: str | None) -> AbstractContextManager[None]:
 
 def is_upstream_job(input: str | None, options: JobOptions, has_flags: bool = False) -> bool:
     """Whether the input is an upstream job, as opposed to a recipe or flags."""
-    from verlc.tools.flags.submission import is_recipe
+    from verlc.tools.flags.training_job import is_recipe
 
     if input is not None and not os.path.lexists(input) and "=" in input:
         return True  # It is a misplaced override, which loading reports.

@@ -56,7 +56,7 @@ def command(
     profile = None if target == "recipe" else load_profile(target)
     source = read_normalised(input, options.words, options.load)
     if source.job:
-        print_assumptions(source.job.reading.assumptions, err=True)
+        print_assumptions(source.job.analysis.assumptions, err=True)
     if profile is None:
         if nodes or gpus:
             raise InputError("a recipe does not hold upstream's GPUs", "leave out --nodes and --gpus-per-node")

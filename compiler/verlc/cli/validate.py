@@ -20,11 +20,11 @@ def command(recipe: str, settings: tuple[str, ...], as_json: bool) -> None:
     """Check a recipe, and report every problem in it."""
     from verlc.tools.validate import validate
 
-    result, reading = validate(recipe, settings)
+    result, analysis = validate(recipe, settings)
     if as_json:
         print_json(result)
     else:
-        print_diagnostics(reading.diagnostics, reading.sources)
-        errors = counted(len(errors_in(reading.diagnostics)), "error")
+        print_diagnostics(analysis.diagnostics, analysis.sources)
+        errors = counted(len(errors_in(analysis.diagnostics)), "error")
         say(f"{recipe} is valid" if result.valid else f"{recipe} has {errors}")
     sys.exit(int(not result.valid))

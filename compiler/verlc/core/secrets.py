@@ -97,7 +97,7 @@ class Secrets:
         """`text` with a placeholder for each secret."""
         return self._replace(text, self._placeholder)
 
-    def blot(self, text: str) -> str:
+    def starred(self, text: str) -> str:
         """`text` with asterisks over each secret, so that lines and columns stay where they are."""
         return self._replace(text, lambda secret: re.sub(".", "*", secret))
 

@@ -52,11 +52,11 @@ class Launch:
     """An upstream YAML that was given in place of a script. The words apply on top of it."""
     condition: str | None = None
     """For a launch off the likely path, what leads to it: "when `MODE` is `fast`"."""
-    roots: tuple[str, ...] = ()
+    sys_path: tuple[str, ...] = ()
     """The folders in which Python would look for the module, the most likely first."""
 
 
-class Reading:
+class Analysis:
     """Everything learned from one input. Later stages add to its sources, assumptions and unknowns."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Reading:
         self.sources = {} if sources is None else sources
         """Every text that a position refers to, by name."""
 
-    def with_diagnostics(self, diagnostics: Iterable[Diagnostic]) -> "Reading":
-        other = Reading()
+    def with_diagnostics(self, diagnostics: Iterable[Diagnostic]) -> "Analysis":
+        other = Analysis()
         vars(other).update(vars(self), diagnostics=list(diagnostics))
         return other

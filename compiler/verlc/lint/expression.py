@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
+from verlc.lint.errors import OUT_OF_RANGE, BadValueError, UndecidableError, mistyped
 from verlc.lint.fault_table import fault_table
-from verlc.lint.faults import OUT_OF_RANGE, BadValueError, UndecidableError, mistyped
 from verlc.lint.reader import REQUIRED, Reader
 from verlc.upstream.compose.entries import upstream_name
 from verlc.upstream.profiles import Profile

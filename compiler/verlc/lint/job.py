@@ -12,18 +12,18 @@ from verlc.core.diagnostics import Diagnostic, Rule, errors_in
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.secrets import Secrets
 from verlc.core.source import COMMAND_LINE, Position, Source
-from verlc.frontend.launch import Environment, Launch, Reading
+from verlc.frontend.launch import Analysis, Environment, Launch
 from verlc.frontend.project import Project
 from verlc.lint import checks, committed_secrets, rules
 from verlc.lint.suppress import unsuppressed
 from verlc.upstream.compose.entries import system_of
 from verlc.upstream.config import Config
 from verlc.upstream.detect import Choice, from_comment, named_choice
-from verlc.upstream.detect.doubts import soften
+from verlc.upstream.detect.severity import downgrade_if_unsure
 from verlc.upstream.inputs import read_input
-from verlc.upstream.masking import mask_config, mask_launches, mask_reading, scan_config
+from verlc.upstream.masking import mask_analysis, mask_config, mask_launches, scan_config
 from verlc.upstream.profiles import Profile
-from verlc.upstream.targets import Surroundings, Target
+from verlc.upstream.targets import InputContext, Target
 
 NO_LAUNCH = Rule(
     "no-launch",
@@ -39,9 +39,9 @@ NO_LAUNCH = Rule(
 class Job:
     """One input's launches, each with its config."""
 
-    surroundings: Surroundings
+    context: InputContext
     is_script: bool
-    reading: Reading
+    analysis: Analysis
     targets: tuple[Target, ...]
     """The launches on the likely path."""
     secrets: Secrets
@@ -51,7 +51,7 @@ class Job:
     @property
     def source(self) -> Source | None:
         """The input as saved, secrets included. Pass its text through `secrets.mask` before it goes anywhere."""
-        return self.surroundings.source
+        return self.context.source
 
     @property
     def input(self) -> str | None:
@@ -68,25 +68,25 @@ class Job:
     @property
     def load_errors(self) -> list[Diagnostic]:
         """The errors that leave the config itself in doubt, as opposed to upstream's verdict on it."""
-        return errors_in(self._in_order(self.reading.diagnostics))
+        return errors_in(self._in_order(self.analysis.diagnostics))
 
     @cached_property
     def diagnostics(self) -> list[Diagnostic]:
         """Everything about the likely path."""
         composing = {found for faults in self.faults for found in faults}
-        reading = (found for found in self.reading.diagnostics if found not in composing)
+        analysis = (found for found in self.analysis.diagnostics if found not in composing)
         checked = (found for pair in zip(self.targets, self.faults, strict=True) for found in self._checked(*pair))
-        return self._in_order(unsuppressed([*reading, *checked], self.reading.sources))
+        return self._in_order(unsuppressed([*analysis, *checked], self.analysis.sources))
 
     @cached_property
     def diagnostics_on_any_path(self) -> list[Diagnostic]:
         """The same, with what goes wrong only on another side of a branch that depends on an unknown."""
         found = {(each.code, each.position, each.message): each for each in self.diagnostics}
-        for launch in self.reading.alternatives:
-            for each in self.judged(launch)[1]:
+        for launch in self.analysis.alternatives:
+            for each in self.check_launch(launch)[1]:
                 message = f"{each.message}, {self.secrets.mask(launch.condition)}" if launch.condition else each.message
                 found.setdefault((each.code, each.position, each.message), replace(each, message=message))
-        return self._in_order(unsuppressed(list(found.values()), self.reading.sources))
+        return self._in_order(unsuppressed(list(found.values()), self.analysis.sources))
 
     def as_fragment(self, fragment: bool) -> Job:
         """A copy in which a missing value is no fault, or is one."""
@@ -108,29 +108,29 @@ class Job:
         target = self.only_target()
         return target.config if target else None
 
-    def judged(self, launch: Launch) -> tuple[Target, list[Diagnostic]]:
+    def check_launch(self, launch: Launch) -> tuple[Target, list[Diagnostic]]:
         """Any one of the input's launches, on the likely path or not, with what is wrong in its config."""
-        target, faults = self._composed(launch, self.surroundings)
+        target, faults = self._composed(launch, self.context)
         return target, self._checked(target, faults)
 
     def _checked(self, target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
         findings = _findings(target, faults)
         choice = target.choice
-        if not (choice and (choice.guessed or choice.profile.gaps) and findings):
+        if not (choice and (choice.guessed or choice.profile.unread) and findings):
             return findings
 
         def findings_under(profile: Profile) -> list[Diagnostic] | None:
-            rival, faults = self._composed(target.launch, replace(self.surroundings, named=Choice(profile, "")))
+            rival, faults = self._composed(target.launch, replace(self.context, named=Choice(profile, "")))
             return _findings(rival, faults) if rival.config else None
 
-        return soften(findings, choice, findings_under)
+        return downgrade_if_unsure(findings, choice, findings_under)
 
-    def _composed(self, launch: Launch, surroundings: Surroundings) -> tuple[Target, list[Diagnostic]]:
+    def _composed(self, launch: Launch, context: InputContext) -> tuple[Target, list[Diagnostic]]:
         """Compose a launch without adding to the job's own findings."""
-        breaks = [found for found in self.reading.diagnostics if found.code == "broken-continuation"]
-        scratch = Reading(diagnostics=list(breaks), unknowns=self.reading.unknowns)
-        target, faults = _target(launch, surroundings, scratch, self.secrets)
-        self.reading.sources = scratch.sources | self.reading.sources
+        breaks = [found for found in self.analysis.diagnostics if found.code == "broken-continuation"]
+        scratch = Analysis(diagnostics=list(breaks), unknowns=self.analysis.unknowns)
+        target, faults = _target(launch, context, scratch, self.secrets)
+        self.analysis.sources = scratch.sources | self.analysis.sources
         return target, faults
 
     def _in_order(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
@@ -157,35 +157,35 @@ def load_job(
     """
     source = Source.read(input) if input is not None else None
     named = named_choice(profile, "chosen with --profile") if profile else from_comment(source)
-    surroundings = Surroundings(source, Project.around(input), named, checks.check)
-    is_script, reading = read_input(source, words, environment, module or (named and named.profile.module))
-    reading.launches = _for_either_system(reading.launches, surroundings)
-    reading.alternatives = _for_either_system(reading.alternatives, surroundings)
-    if not reading.launches and not any(found.severity != "info" for found in reading.diagnostics):
-        reading.diagnostics.append(_no_launch(input, module))
+    context = InputContext(source, Project.around(input), named, checks.check)
+    is_script, analysis = read_input(source, words, environment, module or (named and named.profile.module))
+    analysis.launches = _for_either_system(analysis.launches, context)
+    analysis.alternatives = _for_either_system(analysis.alternatives, context)
+    if not analysis.launches and not any(found.severity != "info" for found in analysis.diagnostics):
+        analysis.diagnostics.append(_no_launch(input, module))
     if launch_number is not None:
-        if launch_number > len(reading.launches) > 0:
-            raise InputError(f"there is no launch {launch_number}", f"choose from 1 to {len(reading.launches)}")
-        reading.launches, reading.alternatives = reading.launches[launch_number - 1 : launch_number], []
+        if launch_number > len(analysis.launches) > 0:
+            raise InputError(f"there is no launch {launch_number}", f"choose from 1 to {len(analysis.launches)}")
+        analysis.launches, analysis.alternatives = analysis.launches[launch_number - 1 : launch_number], []
 
-    secrets = Secrets(reading.unknowns)
+    secrets = Secrets(analysis.unknowns)
     secrets.scan_variables(environment.variables)
-    mask_launches(reading, secrets)
-    _report_committed(reading, reading.sources, secrets)
-    composed = [_target(launch, surroundings, reading, secrets) for launch in reading.launches]
-    mask_reading(reading, secrets)
+    mask_launches(analysis, secrets)
+    _report_committed(analysis, analysis.sources, secrets)
+    composed = [_target(launch, context, analysis, secrets) for launch in analysis.launches]
+    mask_analysis(analysis, secrets)
     targets, faults = tuple(target for target, _ in composed), tuple(tuple(found) for _, found in composed)
-    return Job(surroundings, is_script, reading, targets, secrets, faults)
+    return Job(context, is_script, analysis, targets, secrets, faults)
 
 
-def _report_committed(reading: Reading, names: Iterable[str], secrets: Secrets) -> None:
+def _report_committed(analysis: Analysis, names: Iterable[str], secrets: Secrets) -> None:
     if secrets:
-        reading.diagnostics += committed_secrets.check(reading.sources[name] for name in names)
+        analysis.diagnostics += committed_secrets.check(analysis.sources[name] for name in names)
 
 
-def _for_either_system(launches: list[Launch], surroundings: Surroundings) -> list[Launch]:
+def _for_either_system(launches: list[Launch], context: InputContext) -> list[Launch]:
     """A script also starts programs that prepare data or merge weights, which verlc does not check."""
-    return [launch for launch in map(surroundings.with_roots, launches) if system_of(launch)]
+    return [launch for launch in map(context.with_sys_path, launches) if system_of(launch)]
 
 
 def _no_launch(input: str | None, module: str | None) -> Diagnostic:
@@ -199,19 +199,19 @@ def _no_launch(input: str | None, module: str | None) -> Diagnostic:
 
 
 def _target(
-    launch: Launch, surroundings: Surroundings, reading: Reading, secrets: Secrets
+    launch: Launch, context: InputContext, analysis: Analysis, secrets: Secrets
 ) -> tuple[Target, list[Diagnostic]]:
     """The target and the faults that composing it added to `reading`, without their secrets."""
-    known, scanned = len(reading.diagnostics), set(reading.sources)
-    target = surroundings.target(launch, reading)
-    opened = sorted(reading.sources.keys() - scanned)
+    known, scanned = len(analysis.diagnostics), set(analysis.sources)
+    target = context.target(launch, analysis)
+    opened = sorted(analysis.sources.keys() - scanned)
     for name in opened:
-        secrets.scan(reading.sources[name].text)
+        secrets.scan(analysis.sources[name].text)
     if target.config:
         scan_config(target.config, secrets)
-    _report_committed(reading, opened, secrets)
-    mask_reading(reading, secrets)
-    return replace(target, config=mask_config(target.config, secrets)), reading.diagnostics[known:]
+    _report_committed(analysis, opened, secrets)
+    mask_analysis(analysis, secrets)
+    return replace(target, config=mask_config(target.config, secrets)), analysis.diagnostics[known:]
 
 
 def _findings(target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:

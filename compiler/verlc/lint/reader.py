@@ -7,7 +7,7 @@ from typing import Any
 
 from verlc.core.trees import MISSING
 from verlc.core.unknown import is_unknown
-from verlc.lint.faults import UndecidableError, absent, mistyped, unset
+from verlc.lint.errors import UndecidableError, absent, mistyped, unset
 from verlc.lint.view import Node, View
 
 SELF = "self."
@@ -35,7 +35,7 @@ class Reader:
     def read(self, path: str, fallback: Any = REQUIRED) -> Any:
         node = self.node if self.node and path.startswith(SELF) else None
         key = self.key(path) if node else path
-        if self.view.skipped and self.view.is_excused(key):
+        if self.view.skipped and self.view.is_skipped(key):
             raise UndecidableError
         if node:
             value = self._field(node, path.removeprefix(SELF), fallback)

@@ -40,16 +40,13 @@ class FixDiff:
     diff: str
 
 
-SCHEMAS = {"lint": ("A job's faults, or with --diff, the fixes", LintReport, FixDiff)}
-
-
 def lint_report(run: LintRun) -> LintReport:
     diagnostics = [LintDiagnostic(**vars(reported_diagnostic(found)), fix=None) for found in run.unreadable]
     inputs = []
     for job, findings in run.checked:
         for found in findings:
-            reported = reported_diagnostic(found, job.reading.sources)
+            reported = reported_diagnostic(found, job.analysis.sources)
             diagnostics.append(LintDiagnostic(**vars(reported), fix=fix_kind(found, job)))
         profiles = [ChosenProfile(choice.profile.id, choice.reason, choice.guessed) for choice in job.choices]
-        inputs.append(LintedInput(job.input, profiles, list(map(reported_assumption, job.reading.assumptions))))
+        inputs.append(LintedInput(job.input, profiles, list(map(reported_assumption, job.analysis.assumptions))))
     return LintReport(diagnostics, inputs)

@@ -45,9 +45,6 @@ class ErrorResult:
     error: ReportedError
 
 
-SCHEMAS = {"error": ("What any verb prints when it cannot do its work", ErrorResult)}
-
-
 def location(position: Position | None) -> tuple[str | None, int | None, int | None]:
     """The first three arguments of `Location` and of its subclasses."""
     return position[:3] if position else (None, None, None)

@@ -15,8 +15,8 @@ from verlc.core.trees import MISSING
 from verlc.frontend.launch import Assumption
 from verlc.frontend.project import Project, shown
 from verlc.frontend.settings import settings_for
-from verlc.lint.codes import first_unknown, matches
 from verlc.lint.job import Job
+from verlc.lint.registry import first_unknown, matches
 from verlc.upstream.profiles.history import releases_with
 
 UNREADABLE = Rule(
@@ -49,7 +49,7 @@ class LintRun:
         self.fails = False
 
     def add(self, job: Job, diagnostics: list[Diagnostic], selection: Selection) -> None:
-        settings = settings_for(job.surroundings.project.folders[0])
+        settings = settings_for(job.context.project.folders[0])
         if unknown := first_unknown([*(settings.select or ()), *(settings.ignore or ())]):
             raise SettingsError(f"{shown(settings.file)}: there is no rule `{unknown[0]}`", unknown[1])
         # As in ruff, `--select` also cancels the settings' `ignore`.
@@ -66,7 +66,7 @@ class LintRun:
         return [*self.unreadable, *(found for _, diagnostics in self.checked for found in diagnostics)]
 
 
-def sweep(inputs: Sequence[str], load: Callable[[str | None], Job], selection: Selection) -> LintRun:
+def lint_inputs(inputs: Sequence[str], load: Callable[[str | None], Job], selection: Selection) -> LintRun:
     """One bad file does not keep the others from being checked."""
     result, jobs = LintRun(), []
     if not inputs:
@@ -89,7 +89,7 @@ def sweep(inputs: Sequence[str], load: Callable[[str | None], Job], selection: S
             )
         else:
             jobs += [job] if path in named or is_a_job(job) else []
-    used = {_real_path(name) for job in jobs for name in job.reading.sources if name != job.input}
+    used = {_real_path(name) for job in jobs for name in job.analysis.sources if name != job.input}
     seen: set[tuple[object, ...]] = set()
     for job in jobs:
         if job.input not in named and not job.is_script:
@@ -113,7 +113,7 @@ def _with_script(found: Diagnostic, job: Job) -> Diagnostic:
     """A value in a shared config may be wrong for one script only, so among many the script is named."""
     file = found.position.file if found.position else ""
     is_shared = file != job.input and file.endswith(".yaml") and job.is_script
-    if not is_shared or found in job.reading.diagnostics:
+    if not is_shared or found in job.analysis.diagnostics:
         return found
     return replace(found, message=f"{found.message} (as launched by `{job.input}`)")
 
@@ -126,11 +126,11 @@ def _inputs_in(folder: str) -> list[str]:
 
 def is_a_job(job: Job) -> bool:
     """Without a launch, a script counts only if it seems to have one that verlc could not reach."""
-    if job.targets or job.reading.alternatives:
+    if job.targets or job.analysis.alternatives:
         return True
     if _never_launches(job):
         return bool(job.source and re.search(_HAS_A_LAUNCH, job.source.text))
-    return any(re.search(_SPEAKS_OF_A_TRAINER, source.text) for source in job.reading.sources.values())
+    return any(re.search(_SPEAKS_OF_A_TRAINER, source.text) for source in job.analysis.sources.values())
 
 
 def _never_launches(job: Job) -> bool:
@@ -157,11 +157,11 @@ def _as_found_config(job: Job) -> Job:
     if not (own := [name for name in added if not releases_with(name, config.profile.system)]):
         return job
     message = f"no script loads this file and `{own[0]}` is no section of verl's, so it may be another program's"
-    job.reading.assumptions.append(Assumption(message, target.launch.position))
+    job.analysis.assumptions.append(Assumption(message, target.launch.position))
     about_keys = {found for found in faults if found.code.endswith("-file-key")}
-    reading = job.reading.with_diagnostics(found for found in job.reading.diagnostics if found not in about_keys)
+    analysis = job.analysis.with_diagnostics(found for found in job.analysis.diagnostics if found not in about_keys)
     target = replace(target, config=replace(config, role="other"))
-    return replace(job, reading=reading, targets=(target,), faults=(tuple(f for f in faults if f not in about_keys),))
+    return replace(job, analysis=analysis, targets=(target,), faults=(tuple(f for f in faults if f not in about_keys),))
 
 
 def _is_left_to_a_launcher(found: Diagnostic, job: Job) -> bool:

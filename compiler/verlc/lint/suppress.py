@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from verlc.core.diagnostics import Diagnostic, Rule
 from verlc.core.source import Position, Source
-from verlc.lint.codes import first_unknown, matches
+from verlc.lint.registry import first_unknown, matches
 
 BAD_SUPPRESSION = Rule(
     "bad-suppression",

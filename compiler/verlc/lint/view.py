@@ -10,7 +10,7 @@ from verlc.core.diagnostics import Diagnostic, Fix, Rule, Severity
 from verlc.core.source import COMMAND_LINE, Position
 from verlc.core.trees import is_under, key_and_sections
 from verlc.frontend.omegaconf.structured import WRONG_TYPE
-from verlc.lint.faults import AbsentError, BadValueError
+from verlc.lint.errors import AbsentError, BadValueError
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
 
@@ -81,7 +81,7 @@ class View:
             key = copied
         return key
 
-    def is_excused(self, key: str) -> bool:
+    def is_skipped(self, key: str) -> bool:
         """Whether the value, or a section around it, already has a diagnostic."""
         if not self.skipped:
             return False
@@ -140,7 +140,7 @@ class View:
         """Report the fault of one key, which later checks then skip."""
         if self._is_by_design(fault):
             return
-        if not self.is_excused(fault.key) and not self.may_be_overridden([fault.key]):
+        if not self.is_skipped(fault.key) and not self.may_be_overridden([fault.key]):
             message = f"`{self.source_of(fault.key)}` {fault.complaint}"
             self.report(fault.rule, message, [fault.key], context, fault.help, fault.fix)
             if self.stops_upstream(fault.rule):

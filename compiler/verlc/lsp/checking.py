@@ -14,7 +14,7 @@ from verlc.frontend.project import Project
 from verlc.frontend.settings import settings_for
 from verlc.frontend.shell import likely_path_only
 from verlc.lint.job import Job, load_job
-from verlc.lint.runner import UNREADABLE, LintRun, Selection, is_a_job, sweep
+from verlc.lint.runner import UNREADABLE, LintRun, Selection, is_a_job, lint_inputs
 from verlc.lsp.buffers import Buffer
 from verlc.upstream.detect import PROFILE_COMMENT
 from verlc.upstream.profiles.tree import is_tree
@@ -55,16 +55,16 @@ def check(buffer: Buffer) -> FileCheck:
         job = load_job(name)
         if not is_a_job(job):
             return FileCheck()
-        result = sweep([name], lambda _: job, Selection())
+        result = lint_inputs([name], lambda _: job, Selection())
     except InputError as error:
         if not (buffer.is_yaml or may_launch(_encoded(buffer))):
             return FileCheck()
         return FileCheck([UNREADABLE.at(Position(name, 1, 1), error.message, help=error.remedy)])
-    return FileCheck(result.diagnostics, dict(job.reading.sources), result)
+    return FileCheck(result.diagnostics, dict(job.analysis.sources), result)
 
 
 def lint(name: str) -> LintRun:
-    return sweep([name], load_job, Selection())
+    return lint_inputs([name], load_job, Selection())
 
 
 def names_a_profile(buffer: Buffer) -> bool:

@@ -62,8 +62,8 @@ def _nearest(job: Job, buffer: Buffer, line: int) -> CursorContext:
     targets = [target for target in job.targets if target.config]
     least = min(distance(target.launch) for target in targets)
     targets = [target for target in targets if distance(target.launch) == least]
-    off_path = next((launch for launch in job.reading.alternatives if not distance(launch)), None) if least else None
-    if off_path and (target := job.judged(off_path)[0]).config:
+    off_path = next((launch for launch in job.analysis.alternatives if not distance(launch)), None) if least else None
+    if off_path and (target := job.check_launch(off_path)[0]).config:
         targets = [target]
     configs, choice = [target.config for target in targets if target.config], targets[0].choice
     assert choice is not None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from verlc.lint.faults import one_line
+from verlc.lint.errors import one_line
 from verlc.lsp.cursor import CursorKey
 from verlc.lsp.vocabulary import KeyDoc, Vocabulary
 

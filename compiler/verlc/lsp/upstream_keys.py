@@ -8,7 +8,7 @@ from typing import Any
 from verlc.core.source import Position
 from verlc.core.trees import key_and_sections
 from verlc.core.unknown import is_unknown
-from verlc.lint.rules.ignored.idle import DEAD_KEY
+from verlc.lint.rules.ignored.known_keys import DEAD_KEY
 from verlc.lsp.launches import CursorContext
 from verlc.lsp.markdown import code, codes, escaped
 from verlc.lsp.vocabulary import KeyDoc, KeyInfo, value_text
@@ -106,7 +106,7 @@ class UpstreamKeys:
             if key not in config.values or key in config.doubtful:
                 continue
             value = config.values[key]
-            text = code(job.reading.unknowns.restore(value_text(value)))
+            text = code(job.analysis.unknowns.restore(value_text(value)))
             notes = ["not known until the job runs"] if is_unknown(value) else []
             notes += self._origin(config.origins[key])
             notes += [escaped(job.secrets.mask(config.launch.condition))] if config.launch.condition else []

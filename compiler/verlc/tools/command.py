@@ -18,9 +18,9 @@ def split_unknowns(job: Job, target: Target) -> set[str]:
     """The words that the script writes as a bare `$X`, and that may so be any number of overrides."""
 
     def is_quoted(place: Position) -> bool:
-        line = job.reading.sources[place.file].line(place.line)
+        line = job.analysis.sources[place.file].line(place.line)
         return '"' in line[max(0, place.column - 2) : place.column]
 
     return {
-        word.text for word in target.launch.words if word.text in job.reading.unknowns and not is_quoted(word.position)
+        word.text for word in target.launch.words if word.text in job.analysis.unknowns and not is_quoted(word.position)
     }

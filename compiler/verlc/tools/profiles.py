@@ -104,19 +104,11 @@ class ProfileDiff:
     entry_points: ChangedNames
 
 
-SCHEMAS = {
-    "profiles-list": ("The bundled profiles", ProfileList),
-    "profiles-show": ("A profile and its keys", ProfileKeys),
-    "profiles-diff": ("What changed between two profiles", ProfileDiff),
-    "profiles-extract": ("The profile of a checkout or wheel", ExtractedProfile),
-}
-
-
 def summarise(profile: Profile) -> ProfileSummary:
     repository, commit, wheel = map(profile.identity.get, ("repository", "commit", "wheel"))
     identity = profile.id, profile.system, profile.module, repository, commit, wheel, profile.identity["digest"]
     base = profile.base.id if profile.base else None
-    return ProfileSummary(*identity, base, list(profile.gaps), sorted(profile.changed_files))
+    return ProfileSummary(*identity, base, list(profile.unread), sorted(profile.changed_files))
 
 
 def keys_with_prefix(profile: Profile, prefix: str) -> ProfileKeys:

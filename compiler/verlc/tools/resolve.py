@@ -67,9 +67,6 @@ class ResolvedJob(InputFindings):
     launches: list[ResolvedLaunch]
 
 
-SCHEMAS = {"resolve": ("Each launch's final config", ResolvedJob), "command": ("A launch command", LaunchCommand)}
-
-
 def resolve(job: Job, *, only_changed: bool, with_argv: bool) -> ResolvedJob:
     """`with_argv` can fail, since not every YAML file can be written as overrides."""
 
@@ -85,7 +82,7 @@ def resolve(job: Job, *, only_changed: bool, with_argv: bool) -> ResolvedJob:
         argv = launch_words(job, target) if with_argv else []
         return ResolvedLaunch(*location(launch.position), launch.module, profile, reason, argv, values, origins)
 
-    return ResolvedJob(*_findings(job, job.reading.diagnostics), list(map(resolved, job.targets)))
+    return ResolvedJob(*_findings(job, job.analysis.diagnostics), list(map(resolved, job.targets)))
 
 
 def launch_command(
@@ -95,7 +92,7 @@ def launch_command(
     if not target or (errors_in(job.diagnostics) and not force) or (target.launch.document and not target.config):
         return LaunchCommand(*findings, None, None, None)
     program, words, script = [python, "-m", module or target.launch.module], launch_words(job, target), None
-    text = join_command(program, words, job.reading.unknowns, multiline=multiline, split=split_unknowns(job, target))
+    text = join_command(program, words, job.analysis.unknowns, multiline=multiline, split=split_unknowns(job, target))
     if launcher:
         from verlc.tools.scaffold.launchers import launch_script  # It loads jinja2.
 
@@ -121,8 +118,8 @@ def _findings(
     job: Job, diagnostics: list[Diagnostic]
 ) -> tuple[list[ReportedAssumption], dict[str, str], list[ReportedDiagnostic]]:
     """The fields of `InputFindings`."""
-    reported = [reported_diagnostic(found, job.reading.sources) for found in diagnostics]
-    return list(map(reported_assumption, job.reading.assumptions)), dict(job.reading.unknowns), reported
+    reported = [reported_diagnostic(found, job.analysis.sources) for found in diagnostics]
+    return list(map(reported_assumption, job.analysis.assumptions)), dict(job.analysis.unknowns), reported
 
 
 def _is_changed(config: Config, key: str, seen: frozenset[str] = frozenset()) -> bool:

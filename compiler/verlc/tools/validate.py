@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from verlc.core.secrets import Secrets
-from verlc.frontend.launch import Reading
+from verlc.frontend.launch import Analysis
 from verlc.lint.results import ReportedDiagnostic, reported_diagnostic
 from verlc.recipe.load import check_recipe
-from verlc.upstream.masking import mask_reading
+from verlc.upstream.masking import mask_analysis
 
 
 @dataclass(frozen=True)
@@ -18,15 +18,12 @@ class RecipeCheck:
     diagnostics: list[ReportedDiagnostic]
 
 
-SCHEMAS = {"validate": ("A recipe's faults", RecipeCheck)}
-
-
-def validate(path: str, settings: Sequence[str]) -> tuple[RecipeCheck, Reading]:
+def validate(path: str, settings: Sequence[str]) -> tuple[RecipeCheck, Analysis]:
     """The second part holds the same diagnostics with their sources, for showing each in its place."""
     checked = check_recipe(path, settings)
-    reading, secrets = Reading(diagnostics=checked.diagnostics, sources=checked.sources), Secrets()
-    for source in reading.sources.values():
+    analysis, secrets = Analysis(diagnostics=checked.diagnostics, sources=checked.sources), Secrets()
+    for source in analysis.sources.values():
         secrets.scan(source.text)
-    mask_reading(reading, secrets)
-    diagnostics = [reported_diagnostic(found, reading.sources) for found in reading.diagnostics]
-    return RecipeCheck(checked.recipe is not None, diagnostics), reading
+    mask_analysis(analysis, secrets)
+    diagnostics = [reported_diagnostic(found, analysis.sources) for found in analysis.diagnostics]
+    return RecipeCheck(checked.recipe is not None, diagnostics), analysis

@@ -5,7 +5,7 @@ from typing import Any
 
 from verlc.core.source import COMMAND_LINE, Position
 from verlc.core.trees import ABSENT, value_at
-from verlc.frontend.launch import Environment, Launch, Reading, Word
+from verlc.frontend.launch import Analysis, Environment, Launch, Word
 from verlc.upstream.compose import compose
 from verlc.upstream.dialect import dialect_of
 from verlc.upstream.profiles import Profile
@@ -14,7 +14,7 @@ from verlc.upstream.profiles import Profile
 def defaults(profile: Profile, module: str, words: Sequence[str] = ()) -> dict[str, Any]:
     """An entry point's values by dotted key; none if its config does not compose."""
     placed = tuple(Word(word, Position(COMMAND_LINE, 1, 1)) for word in words)
-    config = compose(Launch(module, placed, Environment(complete=True), "/"), profile, Reading())
+    config = compose(Launch(module, placed, Environment(complete=True), "/"), profile, Analysis())
     return {key: value for key, value in config.values.items() if not key.endswith("._target_")} if config else {}
 
 

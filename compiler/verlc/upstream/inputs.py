@@ -9,7 +9,7 @@ from pathlib import Path
 from verlc.core.diagnostics import Rule
 from verlc.core.errors import InputError
 from verlc.core.source import COMMAND_LINE, Position, Source
-from verlc.frontend.launch import Environment, Launch, Reading, Word
+from verlc.frontend.launch import Analysis, Environment, Launch, Word
 from verlc.frontend.project import Project, started_from
 from verlc.upstream.detect import system_of_keys
 from verlc.upstream.profiles import load_profile, newest_profiles
@@ -31,7 +31,7 @@ _OTHER_SCRIPT = r"""(?m)^[^#\n]{0,200}?(?:\b(?:bash|sh|source)|(?<!\S)\.) +["']?
 
 def read_input(
     source: Source | None, words: Sequence[str], environment: Environment, module: str | None
-) -> tuple[bool, Reading]:
+) -> tuple[bool, Analysis]:
     """Whether the input is a script, and what it launches. A config or bare words launch `module`, or the trainer."""
     arguments = tuple(Word(text, Position(COMMAND_LINE, line, 1, len(text))) for line, text in enumerate(words, 1))
     script = _read_script(source, arguments, environment) if source else None
@@ -44,7 +44,7 @@ def read_input(
             raise InputError(message, "check it with `verlc validate`, and give it to `verlc train` or `translate`")
         module = module or load_profile(system_of_keys(source, list(words)) or newest_profiles()[0].system).module
         position = Position(source.name, 1, 1) if source else None
-        analysis = Reading([Launch(module, arguments, environment, str(Path.cwd()), position, document=source)])
+        analysis = Analysis([Launch(module, arguments, environment, str(Path.cwd()), position, document=source)])
     else:
         analysis = script
     if source:
@@ -62,7 +62,7 @@ def _is_ray_environment(text: str) -> bool:
     return bool(names) and names <= _RAY_FIELDS
 
 
-def _read_script(source: Source, arguments: Sequence[Word], environment: Environment) -> Reading | None:
+def _read_script(source: Source, arguments: Sequence[Word], environment: Environment) -> Analysis | None:
     """None for a YAML file that is not a task with a script in it."""
     is_yaml = source.name.lower().endswith((".yaml", ".yml"))
     if is_yaml and "run:" not in source.text:
@@ -79,7 +79,7 @@ def _read_script(source: Source, arguments: Sequence[Word], environment: Environ
     return analysis
 
 
-def _better_directory(script: Source, analysis: Reading) -> Path | None:
+def _better_directory(script: Source, analysis: Analysis) -> Path | None:
     """A folder above the script that has more of its `$PWD/...` paths and other scripts than the working directory."""
     here = Path.cwd()
     words = (word.text for launch in analysis.launches for word in launch.words)
@@ -93,7 +93,7 @@ def _better_directory(script: Source, analysis: Reading) -> Path | None:
     return None if home == here else home
 
 
-def _add_dropped_overrides(script: Source, arguments: Sequence[Word], analysis: Reading) -> None:
+def _add_dropped_overrides(script: Source, arguments: Sequence[Word], analysis: Analysis) -> None:
     """EasyR1's examples have no `"$@"`, yet whoever writes an override after `--` means it to apply."""
     if not arguments:
         return

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from verlc.core.secrets import Secrets
-from verlc.frontend.launch import Launch, Reading
+from verlc.frontend.launch import Analysis, Launch
 from verlc.upstream.config import Config
 
 
-def mask_launches(analysis: Reading, secrets: Secrets) -> None:
+def mask_launches(analysis: Analysis, secrets: Secrets) -> None:
     """Before composing: a secret in a word becomes an unknown, so that no message can quote it."""
     for source in analysis.sources.values():
         secrets.scan(source.text)
@@ -24,10 +24,10 @@ def scan_config(config: Config, secrets: Secrets) -> None:
     secrets.scan_variables({setting.key: config.values.get(setting.key) for setting in config.settings})
 
 
-def mask_reading(analysis: Reading, secrets: Secrets) -> None:
+def mask_analysis(analysis: Analysis, secrets: Secrets) -> None:
     if not secrets:
         return
-    analysis.sources = {name: replace(s, text=secrets.blot(s.text)) for name, s in analysis.sources.items()}
+    analysis.sources = {name: replace(s, text=secrets.starred(s.text)) for name, s in analysis.sources.items()}
     analysis.diagnostics = [
         replace(
             found,

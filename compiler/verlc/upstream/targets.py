@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from verlc.core.diagnostics import Diagnostic, Rule, errors_in
 from verlc.core.source import Source
-from verlc.frontend.launch import Launch, Reading
+from verlc.frontend.launch import Analysis, Launch
 from verlc.frontend.project import Project, started_from
 from verlc.upstream.compose import compose
 from verlc.upstream.compose.entries import system_of
@@ -50,7 +50,7 @@ class Target:
 
 
 @dataclass(eq=False, repr=False)
-class Surroundings:
+class InputContext:
     """What an input's launches have in common."""
 
     source: Source | None
@@ -59,7 +59,7 @@ class Surroundings:
     """The profile that an option or a comment names."""
     check: StartUpCheck
 
-    def target(self, launch: Launch, analysis: Reading) -> Target:
+    def target(self, launch: Launch, analysis: Analysis) -> Target:
         system = system_of(launch)
         assert system is not None
         if self.named and self.named.profile.system != system:
@@ -74,23 +74,23 @@ class Surroundings:
             remedy = "name a release with --profile"
             analysis.diagnostics.append(UNCHECKED_FORK.at(launch.position, message, help=remedy))
             return Target(launch, None, None)
-        if unread := choice.profile.gaps:
+        if unread := choice.profile.unread:
             more = f" (and {len(unread) - 1} more)" if len(unread) > 1 else ""
             message = (
                 f"part of the fork went unread, and so did any keys that it defines: {unread[0].rstrip('.')}{more}"
             )
             analysis.diagnostics.append(UNCHECKED_FORK.at(launch.position, message))
-        launch = replace(launch, roots=(*launch.roots, choice.tree)) if choice.tree else launch
+        launch = replace(launch, sys_path=(*launch.sys_path, choice.tree)) if choice.tree else launch
         launch, config = self._composed(launch, choice.profile, analysis)
         return Target(launch, choice, config)
 
-    def with_roots(self, launch: Launch) -> Launch:
+    def with_sys_path(self, launch: Launch) -> Launch:
         """People install their project or run it from its top, so any folder above the script may hold its modules."""
         own = (root for folder in self.project.folders for root in (str(folder), str(folder / "src")))
         sys_path = dict.fromkeys([launch.directory, *python_path(launch), *own])
-        return replace(launch, roots=tuple(filter(os.path.isdir, sys_path)))
+        return replace(launch, sys_path=tuple(filter(os.path.isdir, sys_path)))
 
-    def _composed(self, launch: Launch, profile: Profile, analysis: Reading) -> tuple[Launch, Config | None]:
+    def _composed(self, launch: Launch, profile: Profile, analysis: Analysis) -> tuple[Launch, Config | None]:
         """From the working directory, unless the job's files are found from a folder above the script instead."""
         best = _Attempt.of(launch, profile, analysis)
         # A script may go to where its author keeps the project, as in `cd ~/project`.
@@ -122,11 +122,11 @@ def _is_caused_by(breaks: list[Diagnostic], found: Diagnostic) -> bool:
 class _Attempt(NamedTuple):
     launch: Launch
     config: Config | None
-    analysis: Reading
+    analysis: Analysis
 
     @classmethod
-    def of(cls, launch: Launch, profile: Profile, analysis: Reading) -> _Attempt:
-        scratch = Reading(unknowns=analysis.unknowns, sources=dict(analysis.sources))
+    def of(cls, launch: Launch, profile: Profile, analysis: Analysis) -> _Attempt:
+        scratch = Analysis(unknowns=analysis.unknowns, sources=dict(analysis.sources))
         return cls(launch, compose(launch, profile, scratch), scratch)
 
     @property

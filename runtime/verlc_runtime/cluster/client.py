@@ -41,14 +41,6 @@ class StoppedServer:
     was_running: bool
 
 
-SCHEMAS = {
-    "serve-start": ("The state of the server", ServerStatus),
-    "serve-status": ("The state of the server", ServerStatus),
-    "serve-logs": ("The end of the server's log", ServerLog),
-    "serve-stop": ("A stopped server", StoppedServer),
-}
-
-
 def start_server(wanted: ServerState) -> ServerStatus:
     """Returns once the server is ready."""
     require("`verlc serve`", *MODEL_PACKAGES, "ray")

@@ -42,9 +42,6 @@ class DataCheck:
     warnings: list[str]
 
 
-SCHEMAS = {"data-check": ("A few rows, and their scores", DataCheck)}
-
-
 def check_data(recipe: Recipe, count: int, responses: Sequence[str], warnings: Sequence[str] = ()) -> DataCheck:
     """`warnings` are those that the job already has."""
     recipe, found = with_hub_validation(recipe), list(warnings)

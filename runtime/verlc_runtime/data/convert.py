@@ -50,9 +50,6 @@ class ConvertedData:
     columns: list[str]
 
 
-SCHEMAS = {"data-convert": ("Converted data", ConvertedData)}
-
-
 def convert_data(entries: Sequence[str], out: Path, *, data_source: str | None, **settings: Any) -> ConvertedData:
     """`settings` are the other fields of `Conversion`."""
     source = split_entry(entries[0])[0]

@@ -47,9 +47,6 @@ class SampleData:
     """The value for `reward.function`."""
 
 
-SCHEMAS = {"data-sample": ("Sample data", SampleData)}
-
-
 def sample_rows(profile: str, count: int) -> list[dict[str, Any]]:
     return [
         {

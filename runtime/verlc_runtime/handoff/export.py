@@ -42,12 +42,6 @@ class ExportedWeights(WeightsListing):
     warnings: list[str]
 
 
-SCHEMAS = {
-    "export-adapter": ("A run's exported weights", ExportedWeights),
-    "export-manifest": ("verlc-export.json, the list of an export's files", WeightsListing),
-}
-
-
 def export_weights(run: SavedRun, out: Path, *, merge: bool, dtype: str | None, with_critic: bool) -> ExportedWeights:
     has_critic = with_critic and run.recipe.active_critic is not None
     is_adapter = run.recipe.model.lora is not None and not merge

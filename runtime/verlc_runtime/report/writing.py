@@ -32,9 +32,6 @@ class WrittenReport:
     diagnoses: list[ReportWarning]
 
 
-SCHEMAS = {"report": ("A written report", WrittenReport)}
-
-
 def write_report(folders: Sequence[Path], out: Path | None, *, overwrite: bool) -> WrittenReport:
     runs = list({run.resolve(): run for run in map(find_run, folders)}.values())
     out = out or (runs[0] if len(runs) == 1 else Path("report"))

@@ -38,9 +38,6 @@ class InspectedRun(RunSummary):
     """The responses that --trajectory names."""
 
 
-SCHEMAS = {"inspect": ("What a run did", InspectedRun)}
-
-
 @dataclass(frozen=True)
 class Inspection:
     run: RunSummary

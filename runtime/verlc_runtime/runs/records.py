@@ -160,11 +160,3 @@ class CheckpointFiles(Stored):
     """A checkpoint's list of its other files."""
 
     files: dict[str, SizeAndDigest]
-
-
-SCHEMAS = {
-    "run-manifest": ("manifest.json, in a run's folder", Manifest),
-    **{f"run-{log.file.removesuffix('.jsonl')}": (f"One line of a run's {log.file}", log) for log in LOGS},
-    "checkpoint-manifest": ("checkpoint.json, the list of a checkpoint's files", CheckpointFiles),
-    "checkpoint-position": ("position.json, all of a checkpoint's state but its tensors", RunPosition),
-}

@@ -68,8 +68,8 @@ def test_the_progress_bar_follows_no_color():
     ids=" ".join,
 )
 def test_a_reader_that_has_gone_is_no_error_to_report(words):
-    reading, writing = os.pipe()
-    os.close(reading)
+    analysis, writing = os.pipe()
+    os.close(analysis)
     with os.fdopen(writing) as pipe:
         done = run(words, stdout=pipe)
     assert (done.returncode, done.stderr) == (141, "")

@@ -19,11 +19,11 @@ from verlc.frontend.omegaconf.expressions import ExpressionError, parse_text
 from verlc.frontend.overrides import OverrideError, parse_override
 from verlc.frontend.shell import read_script
 from verlc.frontend.yaml import read_yaml
-from verlc.lint.codes import known_codes
 from verlc.lint.fix import fix_all
 from verlc.lint.job import load_job
-from verlc.lint.runner import Selection, sweep
-from verlc.tools.explain.rules import REPEATED, page_of
+from verlc.lint.registry import known_codes
+from verlc.lint.runner import Selection, lint_inputs
+from verlc.tools.explain.rules import REPEATED, explain_rule
 
 
 class Reader(NamedTuple):
@@ -33,7 +33,7 @@ class Reader(NamedTuple):
 
 
 def failing_examples(suffix):
-    files = (file for code in known_codes() for file in page_of(code).failing.files)
+    files = (file for code in known_codes() for file in explain_rule(code).failing.files)
     return [file.text for file in files if file.name.endswith(suffix) and not REPEATED.search(file.text)]
 
 
@@ -196,7 +196,7 @@ def fix(name, text):
     """Fixes must leave nothing to fix, break no syntax and lose no launch."""
 
     def lint():
-        return sweep([name], load_job, Selection())
+        return lint_inputs([name], load_job, Selection())
 
     def unparsable(result):
         return sum(found.code in ("shell-syntax", "yaml-syntax", "unreadable-input") for found in result.diagnostics)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from verlc.lint.codes import known_codes
 from verlc.lint.expression import expressions
 from verlc.lint.fault_table import check_groups, checks_in, fault_table
-from verlc.lint.rules.ignored.idle import ignored_keys
+from verlc.lint.registry import known_codes
+from verlc.lint.rules.ignored.known_keys import ignored_keys
 from verlc.upstream.profiles import load_profile, profile_ids
 
 KINDS = ("moves", "types", "choices", "ranges", "one_of", "requirements", "relations")

@@ -14,7 +14,7 @@ from verlc.assets.data.files import count_local_rows
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Data, Reward
 from verlc.tools.flags.request import Flags
-from verlc.tools.flags.submission import submit
+from verlc.tools.flags.training_job import compile_job
 from verlc_runtime.data.encoding import Encoder
 from verlc_runtime.data.examples import read_examples
 from verlc_runtime.data.files import count_rows, find_files
@@ -243,7 +243,7 @@ def test_a_split_is_read_through_the_datasets_library(monkeypatch):
         count_local_rows(["owner/name@test"])
 
     def validation(*settings):
-        recipe = submit(None, Flags(model="org/model", dataset="owner/name:main"), settings).recipe
+        recipe = compile_job(None, Flags(model="org/model", dataset="owner/name:main"), settings).recipe
         return getattr(with_hub_validation(recipe).validation, "data", None)
 
     assert validation() == validation("validation.data=[owner/name:main]") == ["owner/name:main@test"]

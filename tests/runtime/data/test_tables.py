@@ -11,7 +11,7 @@ import pytest
 from tests.runtime.workspace import verl_row, write_jsonl
 from verlc.core.errors import VerlcError
 from verlc.tools.flags.request import Flags
-from verlc.tools.flags.submission import submit
+from verlc.tools.flags.training_job import compile_job
 from verlc_runtime.data.reader import DataReader
 
 ROWS = [{"question": 'Is "a", b;\nc é?', "answer": "007"}, {"question": "Why?", "answer": "1.10"}]
@@ -25,7 +25,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def read(name, *settings, reward=None):
-    recipe = submit(None, Flags(model="org/model", dataset=str(name), reward=reward), settings).recipe
+    recipe = compile_job(None, Flags(model="org/model", dataset=str(name), reward=reward), settings).recipe
     reader = DataReader(recipe, pytest.fail)
     return list(reader.examples(reader.files(recipe.data.train), None))
 
@@ -136,7 +136,7 @@ def test_data_check_finds_a_late_row_that_the_reward_cannot_score(verlc, last, m
 def test_a_changed_image_file_changes_the_datas_identity():
     def identity(content):
         Path("cat.png").write_bytes(content)
-        recipe = submit(None, Flags(model="org/model", dataset="d.jsonl", reward="own.py")).recipe
+        recipe = compile_job(None, Flags(model="org/model", dataset="d.jsonl", reward="own.py")).recipe
         reader = DataReader(recipe, pytest.fail)
         list(reader.examples([Path("d.jsonl")], None))
         return reader.identity([Path("d.jsonl")])

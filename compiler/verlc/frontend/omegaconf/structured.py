@@ -46,7 +46,7 @@ def _field_type(annotation: str) -> FieldType:
     return FieldType(kind) if kind in _NAMES else ANY
 
 
-class Schema:
+class StructuredConfig:
     """The tree of dataclasses that a root class spans."""
 
     def __init__(self, facts: Mapping[str, Any]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from verlc.core.source import Source
-from verlc.frontend.launch import Environment, Reading, Word
+from verlc.frontend.launch import Analysis, Environment, Word
 from verlc.frontend.shell import likely_path, other_paths, scripts
 from verlc.frontend.shell.state import Shell
 from verlc.frontend.shell.values import Value
@@ -26,7 +26,7 @@ def likely_path_only() -> Iterator[None]:
         _follows_other_paths = True
 
 
-def read_script(source: Source, arguments: Sequence[Word], environment: Environment, directory: str) -> Reading:
+def read_script(source: Source, arguments: Sequence[Word], environment: Environment, directory: str) -> Analysis:
     """What `bash SOURCE ARGUMENTS...` would launch from `directory`. Raises InputError past a limit."""
 
     def start(shell: Shell) -> None:
@@ -37,7 +37,7 @@ def read_script(source: Source, arguments: Sequence[Word], environment: Environm
     return _read(likely_path.Script(source.name, start, environment, directory, {}))
 
 
-def read_task(source: Source, arguments: Sequence[Word], environment: Environment, directory: str) -> Reading | None:
+def read_task(source: Source, arguments: Sequence[Word], environment: Environment, directory: str) -> Analysis | None:
     """What the `run:` block of a SkyPilot task would launch. None for any other YAML."""
     if not re.search(r"(?m)^\ufeff?run *:", source.text):
         return None
@@ -56,7 +56,7 @@ def read_task(source: Source, arguments: Sequence[Word], environment: Environmen
     return _read(likely_path.Script(source.name, start, on_the_cluster, directory, {}))
 
 
-def _read(script: likely_path.Script) -> Reading:
+def _read(script: likely_path.Script) -> Analysis:
     likely = likely_path.find_likely_path(script)
     if _follows_other_paths:
         other_paths.add_other_paths(script, likely)

@@ -34,10 +34,12 @@ def expand(shell: Shell, assignment: syntax.Assignment) -> Binding:
     return Binding(name, key, appends, expand_all(shell, written, globs=True), position)
 
 
-def expand_all(shell: Shell, words: Sequence[syntax.Word | syntax.Assignment], globs: bool) -> list[Value | Binding]:
+def expand_all(
+    shell: Shell, words: Sequence[syntax.ShellWord | syntax.Assignment], globs: bool
+) -> list[Value | Binding]:
     items: list[Value | Binding] = []
     for word in words:
-        items += fields_of(shell, [word], globs=globs) if isinstance(word, syntax.Word) else [expand(shell, word)]
+        items += fields_of(shell, [word], globs=globs) if isinstance(word, syntax.ShellWord) else [expand(shell, word)]
     return items
 
 

@@ -3,7 +3,7 @@
 import re
 
 from verlc.frontend.shell import syntax
-from verlc.frontend.shell.syntax import Command, Literal, Parameter, Word
+from verlc.frontend.shell.syntax import Command, Literal, Parameter, ShellWord
 
 _HARMLESS_COMMANDS = frozenset((
     ":", "[", "test", "true", "echo", "exit", "sleep", "mkdir", "rm", "cp", "mv", "ln", "touch", "chmod", "ls", "ps",
@@ -14,7 +14,7 @@ _HARMLESS_COMMANDS = frozenset((
 
 def has_no_effect(command: Command) -> bool:
     match command:
-        case syntax.Simple(assignments=[], words=[Word(plain=name), *_] as words, redirects=redirects):
+        case syntax.Simple(assignments=[], words=[ShellWord(plain=name), *_] as words, redirects=redirects):
             writes_a_file = name == "echo" and any(redirect.operator != ">&" for redirect in redirects)
             return name in _HARMLESS_COMMANDS and not writes_a_file and all(map(_assigns_nothing, words))
         case syntax.Block(commands) | syntax.Pipeline(commands):
@@ -49,7 +49,7 @@ def only_has_defaults(name: str, text: str) -> bool:
     return True
 
 
-def _assigns_nothing(word: Word | syntax.Assignment) -> bool:
-    return isinstance(word, Word) and not any(
+def _assigns_nothing(word: ShellWord | syntax.Assignment) -> bool:
+    return isinstance(word, ShellWord) and not any(
         isinstance(part, Parameter) and "=" in part.operator for part in word.parts
     )

@@ -4,7 +4,7 @@ from typing import NamedTuple, TypeAlias
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position, Source
-from verlc.frontend.launch import Assumption, Environment, Launch, Reading
+from verlc.frontend.launch import Analysis, Assumption, Environment, Launch
 from verlc.frontend.shell.decisions import Decisions
 from verlc.frontend.shell.limits import Budget
 from verlc.frontend.shell.syntax import Command, ParsedScript
@@ -57,7 +57,7 @@ class ScriptEvaluation:
 
     def __init__(
         self,
-        analysis: Reading,
+        analysis: Analysis,
         environment: Environment,
         directory: str,
         decisions: Decisions,

@@ -9,7 +9,7 @@ from verlc.frontend.shell import commands, conditions, expansion, faults, redire
 from verlc.frontend.shell.evaluation import Stream
 from verlc.frontend.shell.fields import fields_of
 from verlc.frontend.shell.state import Jump, Shell, Stop
-from verlc.frontend.shell.syntax import Block, Command, ExpansionError, Parameter, Simple, Word
+from verlc.frontend.shell.syntax import Block, Command, ExpansionError, Parameter, ShellWord, Simple
 from verlc.frontend.shell.values import Value
 
 MAX_WAITING_ROUNDS = 100
@@ -158,7 +158,7 @@ def _case(shell: Shell, command: syntax.Case) -> int:
 
 def _is_exit(command: Command) -> bool:
     first = command.words[0] if isinstance(command, Simple) and command.words else None
-    return isinstance(first, Word) and first.plain == "exit"
+    return isinstance(first, ShellWord) and first.plain == "exit"
 
 
 def _while(shell: Shell, loop: syntax.While) -> int:
@@ -183,7 +183,7 @@ def _while(shell: Shell, loop: syntax.While) -> int:
 
 
 def _for(shell: Shell, loop: syntax.For) -> int:
-    arguments = Word([Parameter("@", True, 0, 0)], None, loop.position, Value("", loop.position))
+    arguments = ShellWord([Parameter("@", True, 0, 0)], None, loop.position, Value("", loop.position))
     values = fields_of(shell, [arguments] if loop.words is None else loop.words, globs=True)
 
     def rounds() -> Iterator[bool]:

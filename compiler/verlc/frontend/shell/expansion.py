@@ -10,15 +10,15 @@ from verlc.frontend.shell.syntax import (
     ExpansionError,
     Literal,
     Parameter,
+    ShellWord,
     Simple,
     Subshell,
     Substitution,
-    Word,
 )
 from verlc.frontend.shell.values import BARE, BREAK, NOWHERE, QUOTED, SPLIT, Locator, Piece, Value
 
 
-def pieces_of(shell: Shell, word: Word) -> list[Piece]:
+def pieces_of(shell: Shell, word: ShellWord) -> list[Piece]:
     pieces = []
     length = 0
     for part in word.parts:
@@ -41,28 +41,28 @@ def pieces_of(shell: Shell, word: Word) -> list[Piece]:
     return pieces
 
 
-def text_of(shell: Shell, word: Word) -> str:
+def text_of(shell: Shell, word: ShellWord) -> str:
     return word.plain if word.plain is not None else "".join([piece.text for piece in pieces_of(shell, word)])
 
 
-def value_of(shell: Shell, word: Word) -> Value:
+def value_of(shell: Shell, word: ShellWord) -> Value:
     """The word as one string, as in an assignment."""
     if word.plain is not None:
         return Value(word.plain, word.position)
     return joined(shell, pieces_of(shell, word), word)
 
 
-def pattern_of(shell: Shell, word: Word) -> str:
+def pattern_of(shell: Shell, word: ShellWord) -> str:
     """The word as a glob or regular expression, in which quoted characters match themselves."""
     pieces = pieces_of(shell, word)
     return "".join(patterns.escape(piece.text) if piece.mode == QUOTED else piece.text for piece in pieces)
 
 
-def number_of(shell: Shell, word: Word) -> arithmetic.Number:
+def number_of(shell: Shell, word: ShellWord) -> arithmetic.Number:
     return arithmetic.calculate(shell, text_of(shell, word), word.position)
 
 
-def joined(shell: Shell, pieces: list[Piece], word: Word) -> Value:
+def joined(shell: Shell, pieces: list[Piece], word: ShellWord) -> Value:
     if len(pieces) == 1 and pieces[0].value is not None:
         value = pieces[0].value
     else:
@@ -72,12 +72,12 @@ def joined(shell: Shell, pieces: list[Piece], word: Word) -> Value:
     return value
 
 
-def _calculated(shell: Shell, part: Arithmetic, word: Word) -> str:
+def _calculated(shell: Shell, part: Arithmetic, word: ShellWord) -> str:
     position = word.locator.locate(part.start, part.end)
     return arithmetic.as_text(shell, arithmetic.calculate(shell, text_of(shell, part.expression), position))
 
 
-def _output(shell: Shell, part: Substitution, word: Word) -> str:
+def _output(shell: Shell, part: Substitution, word: ShellWord) -> str:
     if part.kind == ">":
         return "/dev/stdout"
     position = word.locator.locate(part.start, part.end)
@@ -156,7 +156,7 @@ def _pieces(shell: Shell, found: Found, part: Parameter, locator: Locator) -> li
 def _conditional(shell: Shell, part: Parameter, locator: Locator, found: Found, position: Position) -> list[Piece]:
     """The operators `-`, `=`, `+` and `?`, with or without a colon."""
     kind = part.operator[-1]
-    operand = part.operand or Word([], None, position, locator)
+    operand = part.operand or ShellWord([], None, position, locator)
     if parameters.is_absent(shell, part, found, position) == (kind == "+"):
         found = found._replace(values=[]) if kind == "+" else parameters.required(shell, part, found, position)
         return _pieces(shell, found, part, locator)

@@ -9,7 +9,7 @@ from verlc.core.source import Position, Source
 from verlc.frontend.shell import quoting
 from verlc.frontend.shell.evaluation import ScriptEvaluation
 from verlc.frontend.shell.state import Shell, Stop
-from verlc.frontend.shell.syntax import Command, Literal, Parameter, Simple, Word
+from verlc.frontend.shell.syntax import Command, Literal, Parameter, ShellWord, Simple
 from verlc.frontend.shell.values import Value
 
 SYNTAX_ERROR = Rule(
@@ -174,9 +174,9 @@ def broken_continuation(evaluation: ScriptEvaluation, texts: Sequence[str], posi
 def report_lost_overrides(shell: Shell, following: list[Command]) -> None:
     """After `exec`, bash never reaches what a broken continuation has cut off, but it is lost all the same."""
     match following:
-        case [Simple(words=[Word(parts=[Literal(text=name), *_]), *_] as words, position=position)]:
+        case [Simple(words=[ShellWord(parts=[Literal(text=name), *_]), *_] as words, position=position)]:
             if is_stray(name):
-                starts = [word.parts[0] for word in words if isinstance(word, Word) and word.parts]
+                starts = [word.parts[0] for word in words if isinstance(word, ShellWord) and word.parts]
                 texts = [start.text for start in starts if isinstance(start, Literal)]
                 broken_continuation(shell.evaluation, texts, position)
         case [Simple() as command]:
@@ -186,7 +186,7 @@ def report_lost_overrides(shell: Shell, following: list[Command]) -> None:
 def report_cut_off(shell: Shell, command: Simple) -> bool:
     """A command such as `"$@"`, empty or unknown here, may be the end of the launch above it. Whether it is."""
     match command:
-        case Simple([], [Word(parts=[Parameter() as part]), *_], _, stray) if shell.evaluation.analysis.launches:
+        case Simple([], [ShellWord(parts=[Parameter() as part]), *_], _, stray) if shell.evaluation.analysis.launches:
             lines = shell.evaluation.source(stray.file).lines[: stray.line]
         case _:
             return False

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from verlc.core.unknown import PLACEHOLDER
 from verlc.frontend.shell.expansion import joined, pieces_of
 from verlc.frontend.shell.state import Shell
-from verlc.frontend.shell.syntax import Word
+from verlc.frontend.shell.syntax import ShellWord
 from verlc.frontend.shell.values import BARE, BREAK, QUOTED, SPLIT, Piece, Value, has_blank
 
 _BLANKS = " \t\n"
 
 
-def fields_of(shell: Shell, words: Sequence[Word], *, globs: bool = False) -> list[Value]:
+def fields_of(shell: Shell, words: Sequence[ShellWord], *, globs: bool = False) -> list[Value]:
     """The arguments that the words become. A glob stays as it is, or with `globs` stands for unknown files."""
     fields = []
     for word in words:
@@ -36,7 +36,7 @@ def _is_glob(shell: Shell, text: str, pieces: list[Piece]) -> bool:
     return bool(is_path) and "noglob" not in shell.options and any(p.mode != QUOTED and "*" in p.text for p in pieces)
 
 
-def _matching_files(shell: Shell, pieces: list[Piece], word: Word) -> Value:
+def _matching_files(shell: Shell, pieces: list[Piece], word: ShellWord) -> Value:
     """The files are the cluster's, so even one that matches here says nothing."""
     pattern = ""
     for piece in pieces:

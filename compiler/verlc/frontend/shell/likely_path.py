@@ -7,7 +7,7 @@ from verlc.core.diagnostics import errors_in
 from verlc.core.errors import InputError
 from verlc.core.source import Source
 from verlc.core.unknown import Unknowns
-from verlc.frontend.launch import Assumption, Environment, Reading
+from verlc.frontend.launch import Analysis, Assumption, Environment
 from verlc.frontend.shell import executor, launches, unchecked, unset_variables
 from verlc.frontend.shell.decisions import MAX_ATTEMPTS, Decisions, attempts
 from verlc.frontend.shell.evaluation import ScriptEvaluation
@@ -28,7 +28,7 @@ class Script(NamedTuple):
 
 
 class PathResult(NamedTuple):
-    analysis: Reading
+    analysis: Analysis
     decisions: Decisions
     trains: bool
     finishes: bool
@@ -61,7 +61,7 @@ def evaluate(
 def _run(
     script: Script, decisions: Decisions, budget: Budget, unknowns: Unknowns, off_likely_path: bool
 ) -> tuple[ScriptEvaluation, Stop | None]:
-    analysis = Reading(unknowns=unknowns)
+    analysis = Analysis(unknowns=unknowns)
     evaluation = ScriptEvaluation(
         analysis, script.environment, script.directory, decisions, budget, script.parsed, off_likely_path
     )

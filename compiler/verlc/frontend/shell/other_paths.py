@@ -10,7 +10,7 @@ from verlc.core.diagnostics import Diagnostic
 from verlc.core.errors import InputError
 from verlc.core.source import Position
 from verlc.core.unknown import PLACEHOLDER, is_unknown
-from verlc.frontend.launch import Assumption, Launch, Reading
+from verlc.frontend.launch import Analysis, Assumption, Launch
 from verlc.frontend.shell import faults, quoting, unchecked
 from verlc.frontend.shell.decisions import OLD_RAY, Answers, BranchPoint, Decisions, Question, reversing, values_in
 from verlc.frontend.shell.effects import has_no_effect, only_has_defaults
@@ -172,7 +172,7 @@ class _Explorer:
         finally:
             self.steps += budget.steps - spent
 
-    def _adopt(self, found: Reading, path: _Path) -> bool:
+    def _adopt(self, found: Analysis, path: _Path) -> bool:
         analysis, condition = self.analysis, _condition(path)
         analysis.sources |= found.sources
         analysis.called |= found.called

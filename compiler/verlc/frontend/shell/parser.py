@@ -7,7 +7,7 @@ from verlc.frontend.shell import syntax
 from verlc.frontend.shell.limits import Budget
 from verlc.frontend.shell.scanner import NAME
 from verlc.frontend.shell.simple_parser import SimpleParser
-from verlc.frontend.shell.syntax import Block, Command, ParsedScript, ShellSyntaxError, Test, Word
+from verlc.frontend.shell.syntax import Block, Command, ParsedScript, ShellSyntaxError, ShellWord, Test
 from verlc.frontend.shell.values import Locator
 
 _KEYWORD = re.compile(
@@ -191,7 +191,7 @@ class Parser(SimpleParser):
             return self._counting_for(start, position)
         name = self.needed_word("a variable").plain or ""
         self.skip_lines()
-        words: list[Word] | None = None
+        words: list[ShellWord] | None = None
         if self._take_keyword("in"):
             words = []
             self.skip_blanks()
@@ -221,7 +221,7 @@ class Parser(SimpleParser):
         self.skip_lines()
         while self.peek() and self._keyword() != "esac":
             self.take("(")
-            patterns: list[Word] = []
+            patterns: list[ShellWord] = []
             while not patterns or self.take("|"):
                 patterns.append(self.needed_word("a pattern"))
                 self.skip_blanks()
@@ -265,7 +265,7 @@ class Parser(SimpleParser):
         self.at = found.end()
         return Test(found[0], [left, self._test_word(regex=found[0] == "=~")], [], self._since(start))
 
-    def _test_word(self, *, regex: bool = False) -> Word:
+    def _test_word(self, *, regex: bool = False) -> ShellWord:
         self.skip_blanks()
         if self._keyword() == "]]":
             raise self.unexpected("an operand")

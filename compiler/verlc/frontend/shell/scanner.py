@@ -12,8 +12,8 @@ from verlc.frontend.shell.syntax import (
     Parameter,
     Part,
     ShellSyntaxError,
+    ShellWord,
     Substitution,
-    Word,
 )
 from verlc.frontend.shell.values import Locator, Shifted
 
@@ -53,13 +53,13 @@ class Scanner(ABC):
         position = self.locator.locate(start, start + len(opener))
         return ShellSyntaxError(f"this `{opener}` is never closed", position, f"add the missing `{closer}`")
 
-    def word_of(self, parts: list[Part], start: int) -> Word:
+    def word_of(self, parts: list[Part], start: int) -> ShellWord:
         self.budget.spend(3 + len(parts))
         only = parts[0] if len(parts) == 1 else None
         plain = only.text if type(only) is Literal and not only.quoted else None
-        return Word(parts, plain, self.locator.locate(start, self.at), self.locator)
+        return ShellWord(parts, plain, self.locator.locate(start, self.at), self.locator)
 
-    def word(self, *, regex: bool = False) -> Word | None:
+    def word(self, *, regex: bool = False) -> ShellWord | None:
         """The word that starts here, if any. After `=~`, parentheses and `|` belong to it."""
         start, text = self.at, self.text
         parts: list[Part] = []
@@ -68,7 +68,9 @@ class Scanner(ABC):
             self.budget.spend(5 if bare[0] else 1)
             if not bare[0]:
                 return None
-            return Word([Literal(bare[0], False, start, end)], bare[0], self.locator.locate(start, end), self.locator)
+            return ShellWord(
+                [Literal(bare[0], False, start, end)], bare[0], self.locator.locate(start, end), self.locator
+            )
         while True:
             character = self._parts(parts, _BARE, quoted=False)
             at = self.at
@@ -82,14 +84,14 @@ class Scanner(ABC):
             else:
                 return self.word_of(parts, start) if parts else None
 
-    def document(self) -> Word:
+    def document(self) -> ShellWord:
         """All of the text, as the body of a here-document."""
         parts: list[Part] = []
         while self._parts(parts, _IN_QUOTES, quoted=True, escapable="$`\\"):
             self._character(parts, quoted=True)
         return self.word_of(parts, 0)
 
-    def until(self, stops: str, *, quoted: bool, opened_at: int) -> Word:
+    def until(self, stops: str, *, quoted: bool, opened_at: int) -> ShellWord:
         """Up to one of `stops` outside brackets: a subscript or an arithmetic expression."""
         start = self.at
         parts: list[Part] = []
@@ -104,7 +106,7 @@ class Scanner(ABC):
                 self._character(parts, quoted=quoted)
         raise self.unclosed(self.text[opened_at:start][:20], stops[-1], opened_at)
 
-    def arithmetic(self, opened_at: int) -> Word | None:
+    def arithmetic(self, opened_at: int) -> ShellWord | None:
         """After `((`, the expression up to `))`. None, with nothing consumed, if these are two subshells."""
         start = self.at
         expression = self.until(")", quoted=True, opened_at=opened_at)
@@ -229,7 +231,7 @@ class Scanner(ABC):
             name = self.text[start : self.at]
         return Parameter(name, quoted, start, self.at, operator, prefix, subscript, operand, second)
 
-    def _operand(self, stops: str, quoted: bool, opened_at: int) -> Word:
+    def _operand(self, stops: str, quoted: bool, opened_at: int) -> ShellWord:
         start = self.at
         parts: list[Part] = []
         # Between double quotes an apostrophe stays in the text, but a pair of them still hides a `}`.
@@ -258,7 +260,7 @@ class Scanner(ABC):
             body = Block([])
         return Substitution(body, "$", quoted, start, self.at)
 
-    def with_tildes(self, word: Word, *, assigned: bool = False) -> Word:
+    def with_tildes(self, word: ShellWord, *, assigned: bool = False) -> ShellWord:
         """Turn a leading `~` into a parameter; in an assigned value also one after a colon."""
         parts: list[Part] = []
         for index, part in enumerate(word.parts):
@@ -277,4 +279,4 @@ class Scanner(ABC):
                 parts.append(Parameter("PWD" if found[1] else "HOME", True, start, end, "~"))
                 done = found.end()
             parts.append(Literal(part.text[done:], False, part.start + done, part.end))
-        return word if len(parts) == len(word.parts) else Word(parts, None, word.position, word.locator)
+        return word if len(parts) == len(word.parts) else ShellWord(parts, None, word.position, word.locator)

@@ -5,7 +5,7 @@ import re
 from verlc.frontend.shell.braces import expand_braces
 from verlc.frontend.shell.limits import Budget
 from verlc.frontend.shell.scanner import NAME, Scanner
-from verlc.frontend.shell.syntax import Assignment, Literal, Part, Redirect, ShellSyntaxError, Simple, Word
+from verlc.frontend.shell.syntax import Assignment, Literal, Part, Redirect, ShellSyntaxError, ShellWord, Simple
 from verlc.frontend.shell.values import Locator, Shifted, Value
 
 DECLARATIONS = frozenset(("declare", "export", "local", "readonly", "typeset"))
@@ -46,13 +46,13 @@ class SimpleParser(Scanner):
             advice,
         )
 
-    def needed_word(self, wanted: str, *, regex: bool = False) -> Word:
+    def needed_word(self, wanted: str, *, regex: bool = False) -> ShellWord:
         self.skip_blanks()
         if word := self.word(regex=regex):
             return self.with_tildes(word)
         raise self.unexpected(wanted)
 
-    def arguments(self) -> list[Word]:
+    def arguments(self) -> list[ShellWord]:
         """The word that starts here, after brace expansion. Empty if none does."""
         start = self.at
         word = self.word()
@@ -67,7 +67,7 @@ class SimpleParser(Scanner):
                 return [self.with_tildes(word) for word in words if word] or [word._replace(parts=[], plain=None)]
         return [self.with_tildes(word) if "~" in written else word]
 
-    def _brace_tokens(self, word: Word, start: int) -> list[str]:
+    def _brace_tokens(self, word: ShellWord, start: int) -> list[str]:
         tokens = []
         for part in word.parts:
             if type(part) is Literal and not part.quoted:
@@ -78,7 +78,7 @@ class SimpleParser(Scanner):
     def simple(self) -> Simple:
         start = end = self.at
         assignments: list[Assignment] = []
-        words: list[Word | Assignment] = []
+        words: list[ShellWord | Assignment] = []
         redirects: list[Redirect] = []
         name = None
         while True:
@@ -98,7 +98,7 @@ class SimpleParser(Scanner):
             end = self.at
             self.skip_blanks()
 
-    def _with_parentheses(self, word: Word) -> Word:
+    def _with_parentheses(self, word: ShellWord) -> ShellWord:
         start = self.at
         self.at += 1
         inner = self.until(")", quoted=False, opened_at=start)
@@ -121,7 +121,7 @@ class SimpleParser(Scanner):
         if not self.take("="):
             self.at = start
             return None
-        value: Word | list[Word | Assignment]
+        value: ShellWord | list[ShellWord | Assignment]
         if name and self.take("("):
             value = self._elements(self.at - 1)
         else:
@@ -129,8 +129,8 @@ class SimpleParser(Scanner):
             value = self.with_tildes(value, assigned=True) if self.text.find("~", start, self.at) > 0 else value
         return Assignment(name, subscript, appends, value, self.locator.locate(start, self.at))
 
-    def _elements(self, opened_at: int) -> list[Word | Assignment]:
-        elements: list[Word | Assignment] = []
+    def _elements(self, opened_at: int) -> list[ShellWord | Assignment]:
+        elements: list[ShellWord | Assignment] = []
         while True:
             self.skip_lines()
             character = self.peek()
@@ -161,7 +161,7 @@ class SimpleParser(Scanner):
             self._documents.append(redirect)
         return redirect
 
-    def _document(self, redirect: Redirect) -> Word:
+    def _document(self, redirect: Redirect) -> ShellWord:
         written = redirect.target.plain or ""
         delimiter = re.sub(r"""\\(.)|['"]""", r"\1", written)
         tabs = "\t*" if redirect.operator == "<<-" else ""
@@ -175,4 +175,4 @@ class SimpleParser(Scanner):
                 return type(self)(body, Shifted(self.locator, start), self.budget).document()
             except ShellSyntaxError:
                 pass  # Bash finds this only when it runs the command, and carries on.
-        return Word([Literal(body, True, start, end)], None, self.locator.locate(start, end), self.locator)
+        return ShellWord([Literal(body, True, start, end)], None, self.locator.locate(start, end), self.locator)

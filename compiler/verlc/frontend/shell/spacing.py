@@ -10,7 +10,7 @@ from verlc.frontend.shell.evaluation import SpacedAssignment
 from verlc.frontend.shell.scanner import NAME
 from verlc.frontend.shell.simple_parser import DECLARATIONS
 from verlc.frontend.shell.state import Shell
-from verlc.frontend.shell.syntax import Assignment, Literal, Word
+from verlc.frontend.shell.syntax import Assignment, Literal, ShellWord
 from verlc.frontend.shell.values import Value
 from verlc.frontend.shell.variables import UNSET
 
@@ -20,10 +20,12 @@ _NO_COMMAND = r"-?\.?\d[\d.e+-]*|True|False|None|null|\[.+\]|\S+\.(?:parquet|jso
 def is_spaced_assignment(shell: Shell, command: syntax.Simple, expanded: Sequence[Value | Binding]) -> bool:
     """Whether the command is certainly one, and so need not run. One that only may be is noted too."""
     match command.assignments, command.words:
-        case [], [Word(plain=str(name)) as first, Word(parts=[Literal(text, False), *_]), *_] if text[:1] == "=":
+        case [], [ShellWord(plain=str(name)) as first, ShellWord(parts=[Literal(text, False), *_]), *_] if (
+            text[:1] == "="
+        ):
             if re.fullmatch(NAME, name) and name not in shell.functions and name not in builtins.BUILTINS:
                 return _failed(shell, name, first.position, f"with a space before `=`, bash runs `{name}` as a command")
-        case [Assignment(name, None, False, Word(parts=[]), position)], [Word()]:
+        case [Assignment(name, None, False, ShellWord(parts=[]), position)], [ShellWord()]:
             cause = "with a space after `=`, bash runs the value as a command"
             if isinstance(value := expanded[0], Value) and re.fullmatch(_NO_COMMAND, value.text[:300]):
                 return _failed(shell, name, position, cause)
@@ -31,7 +33,7 @@ def is_spaced_assignment(shell: Shell, command: syntax.Simple, expanded: Sequenc
             if isinstance(value, Value) and not _is_known_command(shell, value.text):
                 spaced = SpacedAssignment(position, cause, certain=False, stops=False)
                 shell.evaluation.spaced_assignments.setdefault((name, position), spaced)
-        case [], [Word(plain=declaration), first, Word() as second, *_] if declaration in DECLARATIONS:
+        case [], [ShellWord(plain=declaration), first, ShellWord() as second, *_] if declaration in DECLARATIONS:
             return _in_declaration(shell, first, second, f"with a space beside `=`, `{declaration}` refuses the value")
     return False
 
@@ -41,12 +43,12 @@ def _is_known_command(shell: Shell, text: str) -> bool:
     return is_script or text in shell.functions or (text in builtins.BUILTINS and text not in ("true", "false"))
 
 
-def _in_declaration(shell: Shell, first: Word | Assignment, second: Word, cause: str) -> bool:
+def _in_declaration(shell: Shell, first: ShellWord | Assignment, second: ShellWord, cause: str) -> bool:
     start = second.parts[0].text if second.parts and isinstance(second.parts[0], Literal) else ""
     match first:
-        case Word(plain=str(name)) if start.startswith("=") and re.fullmatch(NAME, name):
+        case ShellWord(plain=str(name)) if start.startswith("=") and re.fullmatch(NAME, name):
             return _failed(shell, name, first.position, cause)
-        case Assignment(name, None, False, Word(parts=[]), position) if start:
+        case Assignment(name, None, False, ShellWord(parts=[]), position) if start:
             if not re.match(rf"{NAME}(?:$|\+?=|\[)", start):
                 return _failed(shell, name, position, cause)
     return False

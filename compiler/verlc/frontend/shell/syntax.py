@@ -40,9 +40,9 @@ class Parameter(NamedTuple):
     end: int
     operator: str = ""
     prefix: str = ""
-    subscript: "Word | None" = None
-    operand: "Word | None" = None
-    second: "Word | None" = None
+    subscript: "ShellWord | None" = None
+    operand: "ShellWord | None" = None
+    second: "ShellWord | None" = None
 
 
 class Substitution(NamedTuple):
@@ -56,7 +56,7 @@ class Substitution(NamedTuple):
 
 
 class Arithmetic(NamedTuple):
-    expression: "Word"
+    expression: "ShellWord"
     quoted: bool
     start: int
     end: int
@@ -65,7 +65,7 @@ class Arithmetic(NamedTuple):
 Part: TypeAlias = Literal | Parameter | Substitution | Arithmetic
 
 
-class Word(NamedTuple):
+class ShellWord(NamedTuple):
     parts: Sequence[Part]
     plain: str | None
     """The text, if the word is nothing but unquoted characters."""
@@ -77,16 +77,16 @@ class Assignment(NamedTuple):
     """`NAME[SUBSCRIPT]=VALUE`. In `NAME=(...)` an element `[KEY]=VALUE` is an assignment without a name."""
 
     name: str
-    subscript: Word | None
+    subscript: ShellWord | None
     appends: bool
-    value: "Word | list[Word | Assignment]"
+    value: "ShellWord | list[ShellWord | Assignment]"
     position: Position
 
 
 class Redirect:
     __slots__ = ("descriptor", "operator", "target")
 
-    def __init__(self, descriptor: int, operator: str, target: Word) -> None:
+    def __init__(self, descriptor: int, operator: str, target: ShellWord) -> None:
         self.descriptor = descriptor
         self.operator = operator
         self.target = target
@@ -95,7 +95,7 @@ class Redirect:
 
 class Simple(NamedTuple):
     assignments: list[Assignment]
-    words: list[Word | Assignment]
+    words: list[ShellWord | Assignment]
     redirects: list[Redirect]
     position: Position
 
@@ -144,14 +144,14 @@ class While(NamedTuple):
 
 class For(NamedTuple):
     name: str
-    words: list[Word] | None
+    words: list[ShellWord] | None
     body: "Command"
     position: Position
 
 
 class Case(NamedTuple):
-    subject: Word
-    arms: list[tuple[list[Word], Block, str]]
+    subject: ShellWord
+    arms: list[tuple[list[ShellWord], Block, str]]
     """Patterns, body and the terminator: `;;`, `;&` or `;;&`."""
 
 
@@ -164,14 +164,14 @@ class Function(NamedTuple):
 class Calculation(NamedTuple):
     """`((...))`."""
 
-    expression: Word
+    expression: ShellWord
 
 
 class Test(NamedTuple):
     """`[[ ... ]]`, or a part of it: `!`, `&&` and `||` have `tests`, the other operators `words`."""
 
     operator: str
-    words: list[Word]
+    words: list[ShellWord]
     tests: "list[Test]"
     position: Position
 

@@ -7,9 +7,9 @@ from typing import Any
 from verlc.core.diagnostics import Rule
 from verlc.lint.checks.engine import run_checks
 from verlc.lint.checks.relations import Relation, is_size, remedy
+from verlc.lint.errors import OUT_OF_RANGE, BadValueError, mistyped, shown
 from verlc.lint.expression import Term, expressions, full_path
 from verlc.lint.fault_table import RangeCheck, RelationCheck
-from verlc.lint.faults import OUT_OF_RANGE, BadValueError, mistyped, shown
 from verlc.lint.reader import Reader
 from verlc.lint.view import View
 

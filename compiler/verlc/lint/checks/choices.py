@@ -9,11 +9,11 @@ from verlc.core.caching import per_run
 from verlc.core.diagnostics import Fix, Rule
 from verlc.core.suggest import closest
 from verlc.lint.checks.engine import run_checks
-from verlc.lint.codes import rule_named
+from verlc.lint.errors import MISSING_VALUE, BadValueError, UndecidableError, either, shown
 from verlc.lint.expression import full_path
 from verlc.lint.fault_table import ChoiceCheck, fault_table
-from verlc.lint.faults import MISSING_VALUE, BadValueError, UndecidableError, either, shown
 from verlc.lint.reader import Reader
+from verlc.lint.registry import rule_named
 from verlc.lint.view import View
 from verlc.upstream.profiles import Profile
 

@@ -4,11 +4,11 @@ import re
 
 from verlc.core.diagnostics import Fix, Rule
 from verlc.lint.checks.engine import run_checks
-from verlc.lint.codes import rule_named
+from verlc.lint.errors import MISSING_VALUE, shown
 from verlc.lint.expression import evaluate, full_path
 from verlc.lint.fault_table import OneOfCheck, RequirementCheck
-from verlc.lint.faults import MISSING_VALUE, shown
 from verlc.lint.reader import Reader
+from verlc.lint.registry import rule_named
 from verlc.lint.view import View
 from verlc.upstream.config import Config
 

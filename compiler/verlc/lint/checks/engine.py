@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+from verlc.lint.errors import OUT_OF_RANGE, AbsentError, BadValueError, UndecidableError
 from verlc.lint.expression import expressions
 from verlc.lint.fault_table import Check, CheckGroup, check_groups, checks_in
-from verlc.lint.faults import OUT_OF_RANGE, AbsentError, BadValueError, UndecidableError
 from verlc.lint.reader import Reader
 from verlc.lint.view import CheckInfo, Node, View
 from verlc.upstream.config import Config

@@ -7,8 +7,8 @@ from typing import Any
 from verlc.core.trees import MISSING, is_under
 from verlc.lint.checks.engine import run_checks
 from verlc.lint.checks.sections import UNKNOWN_FIELD
+from verlc.lint.errors import BadValueError, unset
 from verlc.lint.fault_table import MoveCheck
-from verlc.lint.faults import BadValueError, unset
 from verlc.lint.reader import Reader
 from verlc.lint.view import View
 from verlc.upstream.config import Origin

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from verlc.core.diagnostics import Fix, Rule
-from verlc.lint.codes import rule_named
+from verlc.lint.errors import BadValueError, UndecidableError, either
 from verlc.lint.expression import Term, full_path
 from verlc.lint.fault_table import RelationCheck
-from verlc.lint.faults import BadValueError, UndecidableError, either
 from verlc.lint.reader import Reader, TrialReader
+from verlc.lint.registry import rule_named
 from verlc.lint.view import CheckInfo
 
 _SEARCH_WIDTH = 256

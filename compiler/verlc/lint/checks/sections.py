@@ -10,8 +10,8 @@ from verlc.core.unknown import is_unknown
 from verlc.lint.checks.engine import checkers, context_if
 from verlc.lint.checks.value_types import coercion_fault
 from verlc.lint.classes import class_and_bases
+from verlc.lint.errors import AbsentError, BadValueError, UndecidableError, mistyped, shown, unset
 from verlc.lint.fault_table import BuiltSection, MapConversion, fault_table
-from verlc.lint.faults import AbsentError, BadValueError, UndecidableError, mistyped, shown, unset
 from verlc.lint.reader import Reader
 from verlc.lint.view import CheckInfo, Node, View
 
@@ -185,7 +185,7 @@ def _check_fields(view: View, node: Node, dataclass: str) -> None:
     engine = view.config.profile.release["engine_group"]
     for key in unknown:
         sibling = _sibling_with(view, dataclass, key.removeprefix(f"{node.key}."))
-        if view.is_excused(key) or (sibling and (view.is_excused(engine) or view.may_be_overridden([engine]))):
+        if view.is_skipped(key) or (sibling and (view.is_skipped(engine) or view.may_be_overridden([engine]))):
             continue
         complaint = f"is not a field of `{_bare(dataclass)}`, which upstream builds from that section"
         if sibling:

@@ -3,9 +3,9 @@
 from verlc.lint.checks.arithmetic import PARALLEL_SIZE
 from verlc.lint.checks.conflicts import CONFLICTING_SETTINGS
 from verlc.lint.checks.engine import run_checks
+from verlc.lint.errors import BadValueError, UndecidableError, mistyped, shown
 from verlc.lint.expression import evaluate
 from verlc.lint.fault_table import TeacherCheck
-from verlc.lint.faults import BadValueError, UndecidableError, mistyped, shown
 from verlc.lint.reader import Reader
 from verlc.lint.view import View
 

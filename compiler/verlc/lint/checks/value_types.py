@@ -9,9 +9,9 @@ from verlc.core.trees import MISSING
 from verlc.frontend.omegaconf.interpolate import ResolutionError
 from verlc.frontend.omegaconf.structured import FieldType, convert
 from verlc.lint.checks.engine import run_checks
+from verlc.lint.errors import BadValueError, either, mistyped
 from verlc.lint.expression import full_path
 from verlc.lint.fault_table import TypeCheck
-from verlc.lint.faults import BadValueError, either, mistyped
 from verlc.lint.reader import REQUIRED, Reader
 from verlc.lint.view import Node, View
 

@@ -11,8 +11,8 @@ from verlc.core.unknown import is_unknown
 from verlc.frontend.omegaconf.structured import WRONG_TYPE
 from verlc.lint.checks.engine import context_if
 from verlc.lint.classes import class_facts
+from verlc.lint.errors import BadValueError, mistyped, shown
 from verlc.lint.fault_table import fault_table
-from verlc.lint.faults import BadValueError, mistyped, shown
 from verlc.lint.reader import Reader
 from verlc.lint.view import CheckInfo, View
 from verlc.upstream.config import Config

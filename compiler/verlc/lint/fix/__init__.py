@@ -37,7 +37,7 @@ class FixRun:
 def edits_for(diagnostic: Diagnostic, job: Job) -> list[Edit]:
     """The changes that fix a diagnostic; none if it has no fix, or if what it is about is not written in a file."""
     position, fix = diagnostic.position, diagnostic.fix
-    if position is None or position.file not in job.reading.sources or not may_change(position.file, job):
+    if position is None or position.file not in job.analysis.sources or not may_change(position.file, job):
         return []
     if fix is None:
         return list(line_edit(diagnostic))
@@ -86,7 +86,7 @@ def may_change(file: str, job: Job) -> bool:
         return False
     if file == job.input:
         return True
-    path, project, here = Path(file).resolve(), job.surroundings.project, Path.cwd().resolve()
+    path, project, here = Path(file).resolve(), job.context.project, Path.cwd().resolve()
     if "site-packages" in path.parts:
         return False
     if path.is_relative_to(project.root.resolve()):

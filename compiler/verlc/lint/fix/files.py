@@ -22,7 +22,7 @@ def _file_diff(original: Source, text: str, known: Sequence[Secrets]) -> str:
     secrets.scan(original.text)
     texts = [original.text, text]
     for each in (secrets, *known):
-        texts = list(map(each.blot, texts))
+        texts = list(map(each.starred, texts))
     before, after = (re.findall(r"[^\n]*\n|[^\n]+", each) for each in texts)
     lines = difflib.unified_diff(before, after, original.name, original.name)
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

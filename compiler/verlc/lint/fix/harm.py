@@ -35,7 +35,7 @@ def _is_harmed(old: Job, new: Job, fixes: Sequence[Fix]) -> bool:
 
 def _count(job: Job, codes: Sequence[str]) -> int:
     """Whether or not the user has these rules reported."""
-    return sum(found.code in codes for found in job.reading.diagnostics)
+    return sum(found.code in codes for found in job.analysis.diagnostics)
 
 
 def _misfits(job: Job) -> set[tuple[str, ...]]:
@@ -47,4 +47,4 @@ def _other_words(job: Job, keys: set[str]) -> Counter[tuple[str, ...]]:
         return tuple(word.text for word in launch.words if keys.isdisjoint(key_and_sections(key_of(word))))
 
     likely = Counter(others(target.launch) for target in job.targets)
-    return likely | Counter(set(map(others, job.reading.alternatives)))
+    return likely | Counter(set(map(others, job.analysis.alternatives)))

@@ -14,7 +14,7 @@ class WordIndex:
     """Those on every path, each known by its number."""
 
     def __init__(self, job: Job) -> None:
-        self.all = [*(target.launch for target in job.targets), *job.reading.alternatives]
+        self.all = [*(target.launch for target in job.targets), *job.analysis.alternatives]
         self._holders: dict[Position | None, set[int]] = defaultdict(set)
         self._under: dict[tuple[int, str], list[Word]] = defaultdict(list)
         self._keys = {(number, key_of(word)) for number, launch in enumerate(self.all) for word in launch.words}

@@ -9,7 +9,7 @@ from verlc.core.caching import per_run
 from verlc.core.diagnostics import Diagnostic, Fix, Rule, Severity
 from verlc.core.source import MAX_FILE_BYTES, Position
 from verlc.core.unknown import is_unknown
-from verlc.lint.faults import UndecidableError
+from verlc.lint.errors import UndecidableError
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile

@@ -52,9 +52,6 @@ class CorpusManifest(_Record):
     examples: list[ExampleVerdict]
 
 
-SCHEMAS = {"corpus-manifest": ("corpus/ID.json, the verdict on each of a release's examples", CorpusManifest)}
-
-
 def manifest_path(profile: str) -> Path:
     return bundled("corpus") / f"{profile}.json"
 

@@ -46,9 +46,6 @@ class CorpusReport:
     path: str | None
 
 
-SCHEMAS = {"corpus": ("The verdicts on upstream's examples", CorpusReport)}
-
-
 def check_checkouts(checkouts: Iterable[Path], profile: str | None, *, update: bool = False) -> list[CheckoutReport]:
     """`update` records today's verdicts, and allows a release that has no manifest yet."""
     checked = [_check(checkout, profile, update) for checkout in checkouts]

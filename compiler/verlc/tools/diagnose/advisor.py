@@ -8,7 +8,7 @@ from typing import Any
 from verlc.core.unknown import is_unknown
 from verlc.lint.expression import expressions
 from verlc.lint.fault_table import fault_table
-from verlc.lint.rules.ignored.idle import OVERWRITTEN_KEY, entries_for
+from verlc.lint.rules.ignored.known_keys import OVERWRITTEN_KEY, entries_for
 from verlc.tools.diagnose.scan import Occurrence
 from verlc.tools.diagnose.settings import JobValues
 from verlc.upstream.profiles import Profile

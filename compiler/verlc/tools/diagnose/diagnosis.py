@@ -6,7 +6,7 @@ from typing import Literal
 
 from verlc.core.diagnostics import errors_in
 from verlc.core.secrets import Secrets
-from verlc.lint.faults import one_line
+from verlc.lint.errors import one_line
 from verlc.tools.diagnose import memory, overrides
 from verlc.tools.diagnose.advisor import Advisor, SuggestedOverride
 from verlc.tools.diagnose.scan import LogScan, Occurrence
@@ -101,9 +101,6 @@ class Diagnosis:
     """Where the job's settings were read from, and the releases that they fit."""
 
 
-SCHEMAS = {"diagnose": ("Why a job failed", Diagnosis)}
-
-
 def diagnose(log: str, scan: LogScan, known: KnownSettings | None, *, cut_short: bool = False) -> Diagnosis:
     job, readings = (known.job, known.readings) if known else (None, ())
     secrets = job.secrets if job else Secrets()
@@ -114,11 +111,11 @@ def diagnose(log: str, scan: LogScan, known: KnownSettings | None, *, cut_short:
 
     def finding(role: FindingRole, seen: _Seen, consequences: list[_Seen]) -> Finding:
         signature, lint = seen[0], None
-        suggested = [each for each in _overrides(seen, scan, known) if secrets.blot(each.word) == each.word]
+        suggested = [each for each in _overrides(seen, scan, known) if secrets.starred(each.word) == each.word]
         failure = _failure(seen, secrets)
         if signature.lint and role != "outlived":
             errors = errors_in(job.diagnostics)[:3] if job else []
-            lint = [LintError(e.code, secrets.blot(e.message), e.help and secrets.blot(e.help)) for e in errors]
+            lint = [LintError(e.code, secrets.starred(e.message), e.help and secrets.starred(e.help)) for e in errors]
         return Finding(
             **vars(failure),
             role=role,
@@ -204,5 +201,5 @@ def _excerpt(text: str, column: int, secrets: Secrets) -> str:
     """Masked before it is cut, so that no secret is cut in two and then missed."""
     secrets.scan(text)
     start = 0 if column < _EXCERPT - 40 else column - _EXCERPT // 2
-    piece = one_line(re.sub(r"\*{8,}", "********", secrets.blot(text)[start : start + _EXCERPT]))
+    piece = one_line(re.sub(r"\*{8,}", "********", secrets.starred(text)[start : start + _EXCERPT]))
     return ("…" if start else "") + piece.strip() + ("…" if start + _EXCERPT < len(text) else "")

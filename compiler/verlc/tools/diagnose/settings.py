@@ -44,7 +44,7 @@ def from_job(
     target = job.only_target()
     if target is None or target.config is None or target.choice is None:
         return None
-    names = _having_frames([target.choice.profile.id, *target.choice.rivals], found)
+    names = _having_frames([target.choice.profile.id, *target.choice.other_candidates], found)
     jobs = [job if name == target.choice.profile.id else load(name) for name in names]
     readings = [_known(config, whole and not each.load_errors) for each in jobs if (config := each.only_config())]
     return KnownSettings(origin, readings, jobs[0]) if readings else None

@@ -8,14 +8,14 @@ from typing import Any
 
 from verlc.core.trees import is_under, map_text
 from verlc.core.unknown import PLACEHOLDER, is_unknown
-from verlc.lint.rules.ignored.idle import is_revived
+from verlc.lint.rules.ignored.known_keys import is_revived
 from verlc.recipe.normal import RecipeValues, differing, is_learned
 from verlc.recipe.problems import is_open
 from verlc.tools.importing.normalised import NormalisedJob, labels_of
 from verlc.tools.migrate.rules import changes_of_meaning
 from verlc.tools.plan.planned_job import learned_micro_batches
 from verlc.upstream.compose.entries import upstream_name
-from verlc.upstream.detect.fork_code import fork_code, lacking, named
+from verlc.upstream.detect.fork_code import differing_parts, fork_code, list_parts
 from verlc.upstream.lower.report import BUILT_IN_SCORERS, NO_EFFECT_CLASSES, PLACEMENT_CLASSES, ClassifiedKey
 from verlc.upstream.placement import placement_keys
 
@@ -54,9 +54,6 @@ class JobComparison:
     """Those in where and in what pieces the job runs."""
     notes: list[str]
     """What the comparison cannot be sure of."""
-
-
-SCHEMAS = {"diff": ("Two jobs, compared by meaning", JobComparison)}
 
 
 def compare(a: NormalisedJob, b: NormalisedJob) -> JobComparison:
@@ -136,7 +133,12 @@ def _code(a: NormalisedJob, b: NormalisedJob) -> Iterator[JobDifference]:
     """A fork or an entry point of the user's own may do anything, so it equals only itself."""
     reason, left, right = "the jobs run different code", _fork_code(a), _fork_code(b)
     if left != right:
-        yield JobDifference("fork", named(lacking(left, right)) or None, named(lacking(right, left)) or None, reason)
+        yield JobDifference(
+            "fork",
+            list_parts(differing_parts(left, right)) or None,
+            list_parts(differing_parts(right, left)) or None,
+            reason,
+        )
     if _own_module(a) != _own_module(b):
         yield JobDifference("entry point", _own_module(a), _own_module(b), reason)
 

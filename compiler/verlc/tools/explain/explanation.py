@@ -1,22 +1,17 @@
 """Whether a name is a rule's code or a key, and its explanation."""
 
 from verlc.core.errors import InputError
-from verlc.lint.codes import advice_for, known_codes
+from verlc.lint.registry import advice_for, known_codes
 from verlc.tools.explain.keys import KeyExplanation, explain_key
 from verlc.tools.explain.lookup import bare_key, match_key
-from verlc.tools.explain.rules import RuleExplanation, RuleList, page_of
+from verlc.tools.explain.rules import RuleExplanation, explain_rule
 from verlc.upstream.profiles import load_profile, newest_profiles
-
-SCHEMAS = {
-    "explain": ("What a key means, or what a rule finds", KeyExplanation, RuleExplanation),
-    "rules": ("Every rule", RuleList),
-}
 
 
 def explain(name: str, profile: str | None) -> KeyExplanation | RuleExplanation:
     profiles, name = [load_profile(profile)] if profile else newest_profiles(), bare_key(name)
     if name in known_codes():
-        return page_of(name)
+        return explain_rule(name)
     if "-" in name and "." not in name:
         raise InputError(f"there is no rule `{name}`", advice_for(name))
     return explain_key(match_key(name, profiles))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from verlc.core.trees import MISSING
-from verlc.lint.rules.ignored.idle import DEAD_KEY
+from verlc.lint.rules.ignored.known_keys import DEAD_KEY
 from verlc.tools.explain.glossary import notes_on
 from verlc.tools.explain.stock import StockKey, find_key
 from verlc.upstream.profiles import load_profile

@@ -6,7 +6,7 @@ from typing import Literal
 
 from verlc.core.diagnostics import Severity
 from verlc.core.files import bundled
-from verlc.lint.codes import all_rules, rule_named
+from verlc.lint.registry import all_rules, rule_named
 
 _FENCED = re.compile(r"^```(\S*)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 REPEATED = re.compile(r"\{\{(\S+) x (\d+)\}\}")
@@ -51,7 +51,7 @@ def list_rules() -> RuleList:
     return RuleList([RuleSummary(rule.code, rule.severity, rule.summary) for rule in all_rules()])
 
 
-def page_of(code: str) -> RuleExplanation:
+def explain_rule(code: str) -> RuleExplanation:
     rule, text = rule_named(code), (bundled("rules") / f"{code}.md").read_text(encoding="utf-8")
     _, failing, passing = re.split(r"^## (?:Failing|Passing)$", text, flags=re.MULTILINE)
     return RuleExplanation(

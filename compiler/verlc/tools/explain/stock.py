@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from verlc.core.source import COMMAND_LINE, Position
 from verlc.core.trees import ABSENT
-from verlc.frontend.launch import Environment, Launch, Reading, Word
+from verlc.frontend.launch import Analysis, Environment, Launch, Word
 from verlc.lint.checks.choices import allowed_names
 from verlc.lint.classes import class_and_bases, class_facts
+from verlc.lint.errors import UndecidableError
 from verlc.lint.expression import expressions
 from verlc.lint.fault_table import CheckGroup, ChoiceCheck, check_groups, checks_in
-from verlc.lint.faults import UndecidableError
-from verlc.lint.rules.ignored import idle
+from verlc.lint.rules.ignored import known_keys
 from verlc.lint.view import View
 from verlc.upstream.catalog import entry_points
 from verlc.upstream.compose import compose
@@ -72,10 +72,10 @@ class StockKey(NamedTuple):
 
     @property
     def caveat(self) -> Caveat | None:
-        for ignored in idle.entries_for(self.key, self.config.profile) if self.config.role == "trainer" else ():
+        for ignored in known_keys.entries_for(self.key, self.config.profile) if self.config.role == "trainer" else ():
             entry, twin = ignored.entry, ignored.twin_of(self.key)
             is_exempt = "choices" in entry or self.key.rpartition(".")[2] in entry.get("excluding", ())
-            if not is_exempt and idle.holds(entry.get("when", "True"), View(self.config)):
+            if not is_exempt and known_keys.holds(entry.get("when", "True"), View(self.config)):
                 text = f"{'by default ' * ('when' in entry)}it {ignored.predicate(self.key, self.config)}"
                 return Caveat(ignored.rule.code, text + (f"; set `{twin}`" if twin and twin not in text else ""))
         return None
@@ -94,7 +94,7 @@ class StockKey(NamedTuple):
 @cache
 def stock_config(profile: Profile, module: str, words: tuple[str, ...] = ()) -> Config | None:
     placed = tuple(Word(word, Position(COMMAND_LINE, 1, 1)) for word in words)
-    return compose(Launch(module, placed, Environment(complete=True), "/"), profile, Reading())
+    return compose(Launch(module, placed, Environment(complete=True), "/"), profile, Analysis())
 
 
 def trainer_configs(profile: Profile) -> Iterator[tuple[str, Config]]:

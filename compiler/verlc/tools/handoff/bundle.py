@@ -40,9 +40,6 @@ class BundleListing(Listing):
     """What the job upstream does not take over from the run."""
 
 
-SCHEMAS = {"bundle-manifest": ("provenance/bundle.json, the list of a bundle's files", BundleListing)}
-
-
 class DataWriter(Protocol):
     def __call__(self, data: Data, entries: Sequence[str], out: Path, *, target: str, pack: bool, is_own: bool) -> int:
         """Convert the entries to one file, and return its number of rows. `is_own` says that the run read them."""

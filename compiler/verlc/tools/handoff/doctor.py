@@ -53,9 +53,6 @@ class BundleCheck:
     """The work that is left for the cluster."""
 
 
-SCHEMAS = dict.fromkeys(("export-verl", "bridge-doctor"), ("Whether a bundle can be launched", BundleCheck))
-
-
 def check_bundle(folder: Path, words: Sequence[str] = ()) -> BundleCheck:
     """`words` are the overrides that the launch will be given."""
     listing = read_listing(folder, BUNDLE)

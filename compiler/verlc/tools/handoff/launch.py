@@ -31,9 +31,6 @@ class BundleFields:
     notes: list[str]
 
 
-SCHEMAS = {"bundle-fields": ("recipe/fields.json, what became of each key of a bundle's recipe", BundleFields)}
-
-
 def translate_bundle(
     recipe: Recipe, folder: Path, profile: Profile, name: str, nodes: int | None, gpus: int | None
 ) -> Translation:

@@ -37,7 +37,7 @@ _HARMLESS = re.compile(
 def storable_copy(job: Job) -> str:
     if job.source is None:
         return ""
-    launches = [*job.reading.launches, *job.reading.alternatives]
+    launches = [*job.analysis.launches, *job.analysis.alternatives]
     modules = {launch.module for launch in launches}
     needed = "\n".join([*modules, *(word.text for launch in launches for word in launch.words)])
     text = job.secrets.mask(job.source.text)
@@ -54,7 +54,7 @@ class _Offsets:
 class _ScriptCopier:
     def __init__(self, text: str, needed: str, modules: set[str]) -> None:
         self._text, self._needed, self._modules = text, needed, modules
-        self._words: dict[str | None, list[syntax.Word]] = defaultdict(list)
+        self._words: dict[str | None, list[syntax.ShellWord]] = defaultdict(list)
         """By the variable that they are assigned to. Others are under "" if the launch needs them, or under None."""
 
     def copy(self) -> str:
@@ -81,7 +81,7 @@ class _ScriptCopier:
 
     def _visit(self, node: Any, owner: str | None, feeds: bool = False) -> None:
         """`feeds` says that another program reads what `node` prints."""
-        if isinstance(node, syntax.Word):
+        if isinstance(node, syntax.ShellWord):
             self._words[owner].append(node)
             self._visit(node.parts, owner)
         elif isinstance(node, syntax.Assignment):
@@ -99,13 +99,13 @@ class _ScriptCopier:
 
     def _visit_command(self, command: syntax.Simple, owner: str | None, feeds: bool) -> None:
         self._visit([*command.assignments, *command.redirects], owner)
-        names = [word.plain if isinstance(word, syntax.Word) else None for word in command.words]
+        names = [word.plain if isinstance(word, syntax.ShellWord) else None for word in command.words]
         name = (names[0] or "") if names else ""
         is_shown = name in ("echo", "printf") and not feeds and not command.redirects
         is_known = is_shown or _TAKES_NO_SECRET.fullmatch(name) or self._modules.intersection(names)
         for word in command.words[bool(name) :]:
             # As in `env NAME=VALUE` and `docker run -e NAME=VALUE`.
-            variable = isinstance(word, syntax.Word) and re.match(r"[A-Z][A-Z\d_]*(?==)", _literal(word))
+            variable = isinstance(word, syntax.ShellWord) and re.match(r"[A-Z][A-Z\d_]*(?==)", _literal(word))
             self._visit(word, variable[0] if variable else owner if is_known else None)
 
     def _used_variables(self) -> set[str]:
@@ -117,17 +117,17 @@ class _ScriptCopier:
             used |= read
         return used
 
-    def _may_stay(self, word: syntax.Word) -> bool:
+    def _may_stay(self, word: syntax.ShellWord) -> bool:
         text = _literal(word)
         value = re.sub(r"^[\w-]+=", "", text)
         return bool(_HARMLESS.fullmatch(value) or PLACEHOLDER.fullmatch(value)) or text in self._needed
 
 
-def _literal(word: syntax.Word) -> str:
+def _literal(word: syntax.ShellWord) -> str:
     return "".join(part.text for part in word.parts if isinstance(part, syntax.Literal))
 
 
-def _spans(word: syntax.Word) -> Iterator[tuple[int, int]]:
+def _spans(word: syntax.ShellWord) -> Iterator[tuple[int, int]]:
     for part in word.parts:
         if isinstance(part, syntax.Literal) and part.text:
             _, _, start, length = word.locator.locate(part.start, part.end)

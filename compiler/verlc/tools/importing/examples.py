@@ -39,9 +39,6 @@ class ExampleProvenance:
     """Each key in which the job differs from that script."""
 
 
-SCHEMAS = {"example-provenance": ("X.example-provenance.json, where a bundled example comes from", ExampleProvenance)}
-
-
 def example_path(name: str) -> Path:
     return bundled("examples") / f"{name}.verl.yaml"
 

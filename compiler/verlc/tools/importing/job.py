@@ -53,7 +53,7 @@ def import_job(job: Job, files: Files = _ALL_FILES) -> Import:
     if not target or not target.config:
         return Import("invalid", target.choice.profile if target and target.choice else None, job.diagnostics)
     profile = target.config.profile
-    lowering = lower_config(target.config, job.reading.unknowns, files)
+    lowering = lower_config(target.config, job.analysis.unknowns, files)
     tree = nest({"recipe_format": RECIPE_FORMAT, **lowering.recipe})
     _reject_bad_values(lowering, tree)
 

@@ -57,7 +57,7 @@ class NormalisedJob:
 
     @property
     def input_files(self) -> list[str]:
-        return [self.name, *(self.job.reading.sources if self.job else ())]
+        return [self.name, *(self.job.analysis.sources if self.job else ())]
 
 
 def read_normalised(input: str | None, words: Sequence[str], load_job: Callable[[str | None], Job]) -> NormalisedJob:
@@ -99,7 +99,7 @@ def normalise_job(job: Job) -> NormalisedJob:
         raise VerlcError(
             "\n  ".join([f"{name} does not describe a whole job", *lines]), "`verlc lint` shows each fault"
         )
-    recipe, unknowns, notes = normalise(result.values), dict(job.reading.unknowns), list(result.caveats)
+    recipe, unknowns, notes = normalise(result.values), dict(job.analysis.unknowns), list(result.caveats)
     recipe |= {key: str(label) for key, label in labels_of(config).items() if key in result.values}
     if job.input and (found := stand_in_beside(job.input, recipe)):
         recipe = {key: value for key, value in (recipe | found[0].original).items() if value is not None}

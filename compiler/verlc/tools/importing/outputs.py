@@ -51,7 +51,7 @@ def write_import(job: Job, words: Sequence[str], out: Path, overwrite: bool, exa
         if example:
             texts[out.with_name(f"{stem}.example-provenance.json")] = json_text(provenance(example, config))
     paths = list(dict.fromkeys([out, report_file, *texts]))
-    refuse_inputs(paths, job.reading.sources)
+    refuse_inputs(paths, job.analysis.sources)
     if not overwrite:
         refuse_existing(path for path in paths if not (path == report_file and _reports_failure(path)))
     stale_file = out.with_name(f"{out.name}.stale") if result.recipe is None and out.exists() else None

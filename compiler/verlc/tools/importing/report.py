@@ -71,9 +71,6 @@ class ImportReport:
     """Each placeholder, and the shell expression that it stands for."""
 
 
-SCHEMAS = {"import": ("What became of every key, also stored as X.import-report.json", ImportReport)}
-
-
 def key_report(entry: ClassifiedKey) -> KeyReport:
     place = location(entry.position)
     return KeyReport(*place, entry.key, entry.value, entry.kind, entry.target, entry.reason, entry.is_default)
@@ -96,6 +93,6 @@ def import_report(job: Job, words: Sequence[str], result: Import, recipe: Path) 
             ImportDiagnostic(*location(each.position), each.code, each.severity, each.message, [*each.keys], each.help)
             for each in result.diagnostics
         ],
-        assumptions=list(map(reported_assumption, job.reading.assumptions)),
-        unknowns=dict(job.reading.unknowns),
+        assumptions=list(map(reported_assumption, job.analysis.assumptions)),
+        unknowns=dict(job.analysis.unknowns),
     )

@@ -18,7 +18,7 @@ from verlc.lint.results import (
 )
 from verlc.tools.command import launch_words
 from verlc.tools.migrate import audit, forks, keys, pins, rules
-from verlc.tools.migrate.passage import BLOCKING, LaunchMigration, MigratedKey, TargetLaunch
+from verlc.tools.migrate.launch import BLOCKING, LaunchMigration, MigratedKey, TargetLaunch
 from verlc.tools.migrate.route import Route
 from verlc.tools.migrate.workspace import EditedJob, LaunchName, Loader
 from verlc.upstream.detect import PROFILE_COMMENT, Choice, named_choice
@@ -72,9 +72,6 @@ class Migration:
     """Each placeholder, and the shell expression that it stands for."""
 
 
-SCHEMAS = {"migrate": ("A job, edited for another release", Migration)}
-
-
 def migrate(
     job: Job, load: Loader, words: Sequence[str], to: str, *, is_whole: bool, write: bool, force: bool
 ) -> tuple[Migration, Job]:
@@ -115,9 +112,9 @@ def migrate(
         launches=launches,
         overrides=list(map(new.secrets.mask, edited.words)),
         fields=fields,
-        diagnostics=[reported_diagnostic(found, new.reading.sources) for found in errors],
-        assumptions=list(map(reported_assumption, new.reading.assumptions)),
-        unknowns=dict(new.reading.unknowns),
+        diagnostics=[reported_diagnostic(found, new.analysis.sources) for found in errors],
+        assumptions=list(map(reported_assumption, new.analysis.assumptions)),
+        unknowns=dict(new.analysis.unknowns),
     )
     return result, new
 
@@ -125,7 +122,7 @@ def migrate(
 def _edit(edited: EditedJob, route: Route, *, is_whole: bool) -> dict[LaunchName, LaunchMigration]:
     migrations = {}
     for name, launch in edited.launches().items():
-        target, faults = edited.job.judged(launch)
+        target, faults = edited.job.check_launch(launch)
         if target.config:
             migrations[name] = LaunchMigration(route, target.config, faults)
     _rename(edited, migrations, route)
@@ -156,7 +153,7 @@ def _rename(edited: EditedJob, migrations: dict[LaunchName, LaunchMigration], ro
     for name, migration in migrations.items():
         keys.rename(migration)
         flags[name] = keys.choose_engine(migration)
-    files = list(edited.job.reading.sources)
+    files = list(edited.job.analysis.sources)
     edited.apply_pending(migrations)
     references = {key for migration in migrations.values() for key in _references(migration) if route.key(key) != key}
     modules = {migration.source.launch.module for migration in migrations.values()}
@@ -200,7 +197,7 @@ def _recheck(edited: EditedJob, migrations: dict[LaunchName, LaunchMigration]) -
     for name in list(migrations):
         if name in launches:
             with unsaved(edited.texts):
-                target, diagnostics = edited.job.judged(launches[name])
+                target, diagnostics = edited.job.check_launch(launches[name])
             migrations[name].current = TargetLaunch(target.launch, target.config, diagnostics)
         elif name[0] is None:
             migrations[name].current = migrations[name].current._replace(config=None)
@@ -249,9 +246,9 @@ def _report(
         for field in migration.fields.values():
             fields.setdefault((field.key, field.file, field.line, field.column, field.class_, field.action), field)
     job = edited.job
-    scripts = [name for name in (job.input, *sorted(job.reading.called)) if name and job.is_script]
+    scripts = [name for name in (job.input, *sorted(job.analysis.called)) if name and job.is_script]
     accounted = {field.key for field in fields.values()}
-    missed = [field for field in audit.unreached(job.reading.sources, scripts, route) if field.key not in accounted]
+    missed = [field for field in audit.unreached(job.analysis.sources, scripts, route) if field.key not in accounted]
     return [*fields.values(), *missed]
 
 

@@ -10,7 +10,7 @@ from verlc.core.trees import ABSENT, is_under
 from verlc.core.unknown import is_unknown
 from verlc.lint.fix.word_index import key_of
 from verlc.tools.migrate import forks
-from verlc.tools.migrate.passage import BLOCKING, LaunchMigration, MigratedKey, noted
+from verlc.tools.migrate.launch import BLOCKING, LaunchMigration, MigratedKey, noted
 from verlc.tools.migrate.route import Route
 from verlc.tools.migrate.scripts import value_text
 from verlc.upstream.catalog import default_value

@@ -9,7 +9,7 @@ from verlc.frontend.overrides import format_value
 from verlc.frontend.yaml import read_yaml
 from verlc.lint.fix.documents import document_edits
 from verlc.lint.fix.edits import applied
-from verlc.tools.migrate.passage import KeyEdit
+from verlc.tools.migrate.launch import KeyEdit
 
 
 def edited(source: Source, changes: Sequence[KeyEdit]) -> str:

@@ -1,11 +1,11 @@
 """What a job loses with its fork: the fork's own keys, and the code behind them."""
 
 from verlc.core.trees import ABSENT, key_and_sections
-from verlc.tools.migrate.passage import LaunchMigration, MigratedKey, noted
+from verlc.tools.migrate.launch import LaunchMigration, MigratedKey, noted
 from verlc.tools.migrate.route import KeyClass, Route
 from verlc.upstream.catalog import default_value
 from verlc.upstream.detect import Choice
-from verlc.upstream.detect.fork_code import fork_code, lacking, named
+from verlc.upstream.detect.fork_code import differing_parts, fork_code, list_parts
 from verlc.upstream.lower.forks import added_keys, defaults_of
 from verlc.upstream.profiles.history import releases_with
 
@@ -40,7 +40,7 @@ def check_defaults(migration: LaunchMigration) -> None:
 
 
 def left_behind(source: Choice, target: Choice) -> list[MigratedKey]:
-    if not (code := fork_code(source)) or not (lost := lacking(code, fork_code(target))):
+    if not (code := fork_code(source)) or not (lost := differing_parts(code, fork_code(target))):
         return []
-    reason = f"the job runs a fork, and {target.profile.id} does not have its changes to {named(lost)}"
+    reason = f"the job runs a fork, and {target.profile.id} does not have its changes to {list_parts(lost)}"
     return [noted("fork", None, "approximate", reason)]

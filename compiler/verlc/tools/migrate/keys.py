@@ -2,11 +2,11 @@
 
 from verlc.core.diagnostics import errors_in
 from verlc.core.trees import ABSENT, MISSING
-from verlc.lint.faults import shown
-from verlc.lint.rules.ignored.idle import DEAD_KEY, OVERWRITTEN_KEY, is_harmless, is_revived, why_ignored
-from verlc.lint.rules.ignored.written import UserSettings
+from verlc.lint.errors import shown
+from verlc.lint.rules.ignored.known_keys import DEAD_KEY, OVERWRITTEN_KEY, is_harmless, is_revived, why_ignored
+from verlc.lint.rules.ignored.user_settings import UserSettings
 from verlc.tools.migrate import forks
-from verlc.tools.migrate.passage import KeyEdit, LaunchMigration, MigratedKey
+from verlc.tools.migrate.launch import KeyEdit, LaunchMigration, MigratedKey
 from verlc.tools.migrate.route import KeyClass
 from verlc.tools.migrate.rules import listed_for
 from verlc.upstream.catalog import default_value

@@ -6,10 +6,10 @@ from typing import Any
 
 from verlc.core.trees import MISSING
 from verlc.core.unknown import is_unknown
-from verlc.lint.faults import shown
-from verlc.lint.rules.ignored.idle import why_ignored
-from verlc.lint.rules.ignored.written import UserSettings
-from verlc.tools.migrate.passage import LaunchMigration
+from verlc.lint.errors import shown
+from verlc.lint.rules.ignored.known_keys import why_ignored
+from verlc.lint.rules.ignored.user_settings import UserSettings
+from verlc.tools.migrate.launch import LaunchMigration
 from verlc.tools.migrate.rules import listed_for
 from verlc.upstream.config import Config, Setting
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from verlc.lint.errors import BadValueError, UndecidableError
 from verlc.lint.expression import Expressions
 from verlc.lint.fault_table import fault_table
-from verlc.lint.faults import BadValueError, UndecidableError
 from verlc.lint.reader import Reader
 from verlc.lint.view import View
-from verlc.tools.migrate.passage import LaunchMigration
+from verlc.tools.migrate.launch import LaunchMigration
 from verlc.tools.migrate.route import MigrationEntry, Route, Table
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile

@@ -11,7 +11,7 @@ from verlc.frontend.overrides import format_value
 from verlc.lint.fix.edits import Edit, applied, line_around, newline_of, offset_of
 from verlc.lint.fix.word_index import key_of
 from verlc.lint.fix.words import WordSpan, quoted, removal, value_edit, word_span
-from verlc.tools.migrate.passage import KeyEdit
+from verlc.tools.migrate.launch import KeyEdit
 
 _ARGUMENTS = r"""(?<=\s)("?)\$(?:@|\{@(?::\d+)?\}|\*)\1(?![^\s;|&)])"""
 _EXPANSION = r"""(?<=\s)"?\$\{?\w+(?:\[@\])?[^\s=]*(?![^\s;|&)])"""

@@ -14,7 +14,7 @@ from verlc.lint.fix.edits import applied
 from verlc.lint.fix.word_index import key_of
 from verlc.lint.job import Job
 from verlc.tools.migrate import documents, scripts
-from verlc.tools.migrate.passage import KeyEdit, LaunchMigration
+from verlc.tools.migrate.launch import KeyEdit, LaunchMigration
 
 Loader = Callable[[Sequence[str], str], Job]
 """Reads the input with these words after `--`, against this profile."""
@@ -38,7 +38,7 @@ class EditedJob:
     def launches(self) -> dict[LaunchName, Launch]:
         """By names that survive an edit: the branch that leads to each, and its number among those there."""
         named: dict[LaunchName, Launch] = {}
-        for launch in (*self.job.reading.launches, *self.job.reading.alternatives):
+        for launch in (*self.job.analysis.launches, *self.job.analysis.alternatives):
             named[launch.condition, sum(condition == launch.condition for condition, _ in named)] = launch
         return named
 

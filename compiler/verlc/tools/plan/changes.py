@@ -8,12 +8,12 @@ from typing import Any
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.source import COMMAND_LINE, Position
 from verlc.core.trees import set_at
-from verlc.frontend.launch import Reading, Word
+from verlc.frontend.launch import Analysis, Word
 from verlc.lint.job import Job
 from verlc.recipe.problems import validate_tree
 from verlc.tools.plan.gpus import USUAL_NODE
 from verlc.tools.plan.planned_job import PlannedJob, planned_upstream_job
-from verlc.upstream.masking import mask_config, mask_reading
+from verlc.upstream.masking import mask_analysis, mask_config
 
 Changes = Mapping[str, Any]
 """By upstream's key for an upstream job, and by the recipe's for a recipe."""
@@ -48,12 +48,12 @@ def _with_words(job: Job, words: list[str]) -> Job:
     assert target is not None
     added = (Word(text, Position(COMMAND_LINE, line, 1, len(text))) for line, text in enumerate(words, 1))
     launch = replace(target.launch, words=(*target.launch.words, *added))
-    reading = Reading([launch], sources=dict(job.reading.sources), unknowns=job.reading.unknowns)
-    surroundings = replace(job.surroundings, named=target.choice)
-    target = surroundings.target(launch, reading)
-    mask_reading(reading, job.secrets)
+    analysis = Analysis([launch], sources=dict(job.analysis.sources), unknowns=job.analysis.unknowns)
+    context = replace(job.context, named=target.choice)
+    target = context.target(launch, analysis)
+    mask_analysis(analysis, job.secrets)
     target = replace(target, config=mask_config(target.config, job.secrets))
-    return Job(surroundings, job.is_script, reading, (target,), job.secrets, (tuple(reading.diagnostics),))
+    return Job(context, job.is_script, analysis, (target,), job.secrets, (tuple(analysis.diagnostics),))
 
 
 def changes_for_gpus(job: PlannedJob, gpus: int) -> Changes:

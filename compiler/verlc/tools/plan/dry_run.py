@@ -7,9 +7,9 @@ from typing import Any
 from verlc.core.errors import VerlcError
 from verlc.lint.job import load_job
 from verlc.recipe.model import Recipe
-from verlc.tools.flags.guard import check_pair
+from verlc.tools.flags.backends import check_loss_on_release
 from verlc.tools.flags.losses import loss_of
-from verlc.tools.flags.submission import Submission
+from verlc.tools.flags.training_job import TrainingJob
 from verlc.tools.plan.planned_job import planned_recipe, planned_upstream_job
 from verlc.tools.plan.planning import PlanOptions, make_plan, without_secrets
 from verlc.tools.plan.result import Plan
@@ -37,8 +37,8 @@ class DryRun(Plan):
     warnings: list[str]
 
 
-def dry_run(submission: Submission) -> DryRun:
-    recipe, chosen = submission.recipe, submission.upstream
+def dry_run(training_job: TrainingJob) -> DryRun:
+    recipe, chosen = training_job.recipe, training_job.upstream
     profiles = [chosen] if chosen else newest_profiles()
     commands = [_upstream_command(recipe, profile, is_chosen=chosen is not None) for profile in profiles]
     job = planned_recipe(recipe)
@@ -46,8 +46,8 @@ def dry_run(submission: Submission) -> DryRun:
         # The plan then shows the micro-batches and the GPUs of that command.
         job = replace(job, layout=planned_upstream_job(load_job(None, argv, profile=chosen.id)).layout)
     plan = make_plan(job, PlanOptions())
-    result = DryRun(**vars(plan), recipe=recipe.model_dump(), commands=commands, warnings=submission.warnings)
-    return without_secrets(result, submission.secrets)
+    result = DryRun(**vars(plan), recipe=recipe.model_dump(), commands=commands, warnings=training_job.warnings)
+    return without_secrets(result, training_job.secrets)
 
 
 def _upstream_command(recipe: Recipe, profile: Profile, is_chosen: bool) -> UpstreamCommand:
@@ -55,7 +55,7 @@ def _upstream_command(recipe: Recipe, profile: Profile, is_chosen: bool) -> Upst
     loss = loss_of(recipe.loss.policy, recipe.advantage.estimator)
     has_critic, bugs = recipe.active_critic is not None, []
     try:
-        bugs = check_pair(loss, profile, has_critic) if loss else []
+        bugs = check_loss_on_release(loss, profile, has_critic) if loss else []
         translation = translate_recipe(recipe, profile.id)
     except VerlcError as error:
         # For a critic that is known to be broken, the user has already been given a warning.

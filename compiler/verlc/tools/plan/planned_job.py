@@ -139,13 +139,13 @@ def planned_upstream_job(job: Job, mean_tokens: int | None = None) -> PlannedJob
     if job.load_errors or not (target and target.config):
         faults = [f"{found.position or name}: {found.message}" for found in job.load_errors or job.diagnostics]
         raise VerlcError("\n  ".join([f"{name} has no complete config", *faults[:3]]), "`verlc lint` shows each fault")
-    lowering = lower_config(target.config, job.reading.unknowns)
+    lowering = lower_config(target.config, job.analysis.unknowns)
     if lowering.meaningless:
         found = next(iter(lowering.meaningless.values()))
         raise VerlcError(f"{found.position or name}: {found.message}", found.help or "give it a value that makes sense")
     values = {"recipe_format": RECIPE_FORMAT, **lowering.recipe}
     # A name that depends on a variable is still worth showing, as the script wrote it.
-    values |= {key: job.reading.unknowns.restore(text) for key in _NAMES if isinstance(text := values.get(key), str)}
+    values |= {key: job.analysis.unknowns.restore(text) for key in _NAMES if isinstance(text := values.get(key), str)}
     # Where verl would ignore the user's reward function, `import` asks which was meant. A plan says what would run.
     profile = target.config.profile
     may_ignore = values.get("reward.function") == MISSING and moved_keys(profile) and not trainer_moves_keys(profile)

@@ -11,7 +11,7 @@ from verlc.lint.job import Job
 from verlc.lint.results import reported_assumption
 from verlc.recipe.disk import disk_need
 from verlc.tools.flags.request import Flags
-from verlc.tools.flags.submission import submit
+from verlc.tools.flags.training_job import compile_job
 from verlc.tools.plan.changes import changed, changes_for_gpus, word_for
 from verlc.tools.plan.counts import count_checkpoints, forecast, step_of
 from verlc.tools.plan.estimate import find_shapes, memory_of, omissions, tuned, why_unsized
@@ -36,13 +36,13 @@ class PlanOptions(NamedTuple):
 
 def plan_upstream_job(job: Job, mean_tokens: int | None, options: PlanOptions) -> JobPlan:
     plan = make_plan(planned_upstream_job(job, mean_tokens), options)
-    return JobPlan(**vars(plan), assumptions=list(map(reported_assumption, job.reading.assumptions)))
+    return JobPlan(**vars(plan), assumptions=list(map(reported_assumption, job.analysis.assumptions)))
 
 
 def plan_recipe(path: str, settings: Sequence[str], options: PlanOptions) -> JobPlan:
-    submission = submit(path, Flags(), settings)
-    plan = make_plan(planned_recipe(submission.recipe), options)
-    return without_secrets(JobPlan(**vars(plan), assumptions=[]), submission.secrets)
+    training_job = compile_job(path, Flags(), settings)
+    plan = make_plan(planned_recipe(training_job.recipe), options)
+    return without_secrets(JobPlan(**vars(plan), assumptions=[]), training_job.secrets)
 
 
 def make_plan(job: PlannedJob, options: PlanOptions) -> Plan:

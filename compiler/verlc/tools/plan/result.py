@@ -117,6 +117,3 @@ class Plan:
 @dataclass(frozen=True)
 class JobPlan(Plan):
     assumptions: list[ReportedAssumption]
-
-
-SCHEMAS = {"plan": ("What a job's batch sizes mean, and its memory", JobPlan)}

@@ -123,11 +123,12 @@ class RuntimeModel(ModelSize):
         recipe, shape, prompt = self.recipe, self.shape, self.recipe.data.max_prompt_tokens
         samples = recipe.sampling.samples_per_prompt
         prompts = ceil_div(sequences, samples) * prompt
-        reading = min(ceil_div(rows, samples) * prompt, max(recipe.placement.tokens, prompt))
+        analysis = min(ceil_div(rows, samples) * prompt, max(recipe.placement.tokens, prompt))
         cache = self.cache(rows * (not self.keeps_cache))
-        working = Parts(kv_cache=reading * self.size * shape.cache_per_token()) + largest(
+        working = Parts(kv_cache=analysis * self.size * shape.cache_per_token()) + largest(
             # The first prompts are read before the cache exists.
-            Parts(activations=reading * inference_bytes(shape, self.size)) + (cache if prompts > reading else Parts()),
+            Parts(activations=analysis * inference_bytes(shape, self.size))
+            + (cache if prompts > analysis else Parts()),
             Parts(logits=4 * SINGLE * rows * shape.vocabulary) + cache,
         )
         return working + (self._all_weights if self._is_sharded else Parts())

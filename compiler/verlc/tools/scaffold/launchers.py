@@ -16,7 +16,7 @@ from verlc.upstream.targets import Target
 
 def launch_script(launcher: str, job: Job, target: Target, program: list[str], words: list[str]) -> str:
     """`program` is the interpreter with `-m` and the module."""
-    launch, unknowns, split = target.launch, job.reading.unknowns, split_unknowns(job, target)
+    launch, unknowns, split = target.launch, job.analysis.unknowns, split_unknowns(job, target)
     directory = None if launch.directory == str(Path.cwd()) else quote_word(launch.directory, unknowns)
     exports = {name: _assigned(name, quote_word(f"{name}={text}", unknowns)) for name, text in launch.exports.items()}
     command = join_command(program, words, unknowns, multiline=True, split=split)

@@ -62,9 +62,6 @@ class Starter:
     """The warnings of `lint` on the script."""
 
 
-SCHEMAS = {"init": ("A starting script", Starter)}
-
-
 def starters_of(profile: Profile) -> StartersOverlay:
     return cast(StartersOverlay, profile.overlay("starters"))
 

@@ -30,9 +30,6 @@ class SchemaFile:
     path: str
 
 
-SCHEMAS = {"schema": ("The list of schemas, or with --out, the file", SchemaList, SchemaFile)}
-
-
 def list_schemas() -> SchemaList:
     own = [ListedSchema(name, json.loads(schema_path(name).read_bytes())["title"]) for name in schema_names()]
     return SchemaList([*own, *(ListedSchema(name, CONFIG_TITLE.format(name)) for name in profile_ids())])

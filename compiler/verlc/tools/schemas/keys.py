@@ -9,7 +9,7 @@ from typing import Any
 
 from verlc.core.trees import MISSING
 from verlc.core.unknown import is_unknown
-from verlc.frontend.omegaconf.structured import Schema
+from verlc.frontend.omegaconf.structured import StructuredConfig
 from verlc.tools.explain.stock import stock_config, trainer_configs
 from verlc.upstream.catalog import entry_points
 from verlc.upstream.config import Config
@@ -56,7 +56,7 @@ def keys_of(profile: Profile) -> SchemaKey:
 
 
 def _add_structured_keys(root: SchemaKey, profile: Profile) -> None:
-    schema, configs = Schema(profile.facts("dataclasses")), [config for _, config in trainer_configs(profile)]
+    schema, configs = StructuredConfig(profile.facts("dataclasses")), [config for _, config in trainer_configs(profile)]
     _add_values(root, schema.defaults(), None)
     for key in root.walk():
         wanted = schema.type_at(key.path)

@@ -44,12 +44,3 @@ class JobTranslationReport(_TranslationReport):
 @dataclass(frozen=True)
 class RecipeTranslationReport(_TranslationReport):
     recipe: dict[str, Any]
-
-
-SCHEMAS = {
-    "translate": (
-        "A job for another system, or a recipe; also stored as translate-report.json",
-        JobTranslationReport,
-        RecipeTranslationReport,
-    )
-}

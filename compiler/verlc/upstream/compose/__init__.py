@@ -1,7 +1,7 @@
 """Composing a launch's config against a profile, exactly as upstream would."""
 
 from verlc.core.diagnostics import Rule
-from verlc.frontend.launch import Launch, Reading
+from verlc.frontend.launch import Analysis, Launch
 from verlc.upstream.compose.entries import find_entry
 from verlc.upstream.compose.state import ComposeState
 from verlc.upstream.compose.unchecked import overrides_among, report_module
@@ -20,7 +20,7 @@ CONFIG_LIMIT = Rule(
 )
 
 
-def compose(launch: Launch, profile: Profile, analysis: Reading) -> Config | None:
+def compose(launch: Launch, profile: Profile, analysis: Analysis) -> Config | None:
     """The launch's config, or None if none can be had. What is found on the way is added to `analysis`."""
     entry, composer = find_entry(launch, profile), dialect_of(profile).composer
     state = ComposeState(launch, profile, analysis, entry)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from verlc.frontend.launch import Launch
 from verlc.upstream.compose.entry import EntryPoint, stock_entry, trainer_entry
-from verlc.upstream.compose.roots import file_under, module_file, roots_of
+from verlc.upstream.compose.sys_path import file_under, module_file, sys_path_of
 from verlc.upstream.profiles import Profile, newest_profiles
 from verlc.upstream.profiles.release import System
 
@@ -43,7 +43,7 @@ def find_entry(launch: Launch, profile: Profile) -> EntryPoint | None:
 
 def own_program(launch: Launch, module: str, profile: Profile | None = None) -> "EntryProgram | None":
     """What the module's source says, if that is on this machine."""
-    sys_path = roots_of(launch, profile)
+    sys_path = sys_path_of(launch, profile)
     if module.endswith(".py"):
         file = file_under((launch.directory, *sys_path), module)
         sys_path, module = (str(file.parent), *sys_path) if file else sys_path, "__main__"
@@ -79,7 +79,7 @@ def _entry_of(launch: Launch, profile: Profile, module: str, *, follow: bool = T
 
 def _is_importable(launch: Launch, profile: Profile, name: str, program: "EntryProgram") -> bool:
     """Whether a file that is run by its path is also the module of that name."""
-    return module_file(roots_of(launch, profile), name) == program.files[0]
+    return module_file(sys_path_of(launch, profile), name) == program.files[0]
 
 
 def upstream_name(module: str) -> str | None:

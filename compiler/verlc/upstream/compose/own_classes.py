@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from verlc.upstream.compose.roots import module_file
+from verlc.upstream.compose.sys_path import module_file
 from verlc.upstream.compose.user_module import UnreadableCodeError, UserModule
 from verlc.upstream.extract.classes import describe_classes
 from verlc.upstream.extract.package import Package, Symbol

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from verlc.core.caching import per_run
 from verlc.upstream.compose.entry import EntryPoint
 from verlc.upstream.compose.own_classes import classes_of
-from verlc.upstream.compose.roots import SysPath, folder_under, module_file
+from verlc.upstream.compose.sys_path import SysPath, folder_under, module_file
 from verlc.upstream.compose.user_module import NameMeaning, UnreadableCodeError, UserModule
 from verlc.upstream.config import Role
 from verlc.upstream.profiles import Profile

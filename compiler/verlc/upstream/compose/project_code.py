@@ -10,7 +10,7 @@ from verlc.core.caching import per_run
 from verlc.frontend.launch import Launch
 from verlc.frontend.project import text_of
 from verlc.upstream.compose.entry import EntryPoint
-from verlc.upstream.compose.roots import folder_under, module_file, roots_of
+from verlc.upstream.compose.sys_path import folder_under, module_file, sys_path_of
 from verlc.upstream.profiles import Profile
 
 MAX_FILES = 5_000
@@ -27,7 +27,7 @@ def registers_resolver(launch: Launch, profile: Profile, entry: EntryPoint, name
 
 
 def stores_configs(launch: Launch, profile: Profile, entry: EntryPoint) -> bool:
-    has_plugins = folder_under(roots_of(launch, profile), "hydra_plugins") is not None
+    has_plugins = folder_under(sys_path_of(launch, profile), "hydra_plugins") is not None
     return has_plugins or any(_registrations(place)[1] for place in _places(launch, profile, entry))
 
 
@@ -43,12 +43,12 @@ def is_named_nearby(file: Path, name: str) -> bool:
 
 def _places(launch: Launch, profile: Profile, entry: EntryPoint) -> set[Path]:
     """The entry's modules, the packages that they are in or import, and a fork's package."""
-    sys_path = roots_of(launch, profile)
+    sys_path = sys_path_of(launch, profile)
     places = {*entry.files, *([profile.root / "verl"] if profile.root else [])}
     if launch.document:
         # Nothing says which module will load the file, so any of its project's may.
         file = Path(launch.document.name).absolute()
-        places.update(Path(root) for root in launch.roots if file.is_relative_to(root))
+        places.update(Path(root) for root in launch.sys_path if file.is_relative_to(root))
     for file in entry.files:
         packages = [file.relative_to(root).parts[0] for root in sys_path if file.is_relative_to(root)][:1]
         for name in {*packages, *re.findall(_IMPORT, text_of(file))} - {"verl"}:

@@ -10,7 +10,7 @@ from verlc.core.diagnostics import Fix, Rule
 from verlc.core.source import Position
 from verlc.core.suggest import closest_key
 from verlc.core.trees import ABSENT, flatten, is_under, value_at
-from verlc.frontend.launch import Assumption, Launch, Reading, Word
+from verlc.frontend.launch import Analysis, Assumption, Launch, Word
 from verlc.frontend.omegaconf.interpolate import (
     INTERPOLATION_KEY,
     INTERPOLATION_LIMIT,
@@ -81,7 +81,7 @@ def _has_all(tree: Mapping[Any, Any], keys: Iterable[str]) -> bool:
 
 
 class ComposeState:
-    def __init__(self, launch: Launch, profile: Profile, analysis: Reading, entry: EntryPoint | None = None) -> None:
+    def __init__(self, launch: Launch, profile: Profile, analysis: Analysis, entry: EntryPoint | None = None) -> None:
         self.launch, self.profile, self.analysis = launch, profile, analysis
         self.entry = entry or trainer_entry(profile)
         self.primary: str | None = None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from verlc.core.source import MAX_FILE_BYTES
 from verlc.core.unknown import placeholder
-from verlc.upstream.compose.roots import SysPath, module_file
+from verlc.upstream.compose.sys_path import SysPath, module_file
 from verlc.upstream.extract.package import import_origin, parse
 
 _MOST_STEPS = 200

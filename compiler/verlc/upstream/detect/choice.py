@@ -17,7 +17,7 @@ class Choice(NamedTuple):
     reason: str
     guessed: bool = False
     """Whether nothing firm names this release, so that what another release accepts is no error."""
-    rivals: tuple[str, ...] = ()
+    other_candidates: tuple[str, ...] = ()
     """For a guess, the other profiles that fit as well, or the paths of the other vendored copies."""
     tree: str | None = None
     """The folder that holds the `verl` package, if the choice rests on one."""

@@ -22,12 +22,12 @@ def fork_code(choice: Choice) -> Mapping[str, str]:
     return edits or ({"its config": profile.identity["digest"]} if profile.base else {})
 
 
-def lacking(code: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
+def differing_parts(code: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
     """The parts that the other does not have as they are."""
     return [name for name, digest in code.items() if other.get(name) != digest]
 
 
-def named(parts: list[str]) -> str:
+def list_parts(parts: list[str]) -> str:
     more = f" and {len(parts) - _FILES_NAMED} more" * (len(parts) > _FILES_NAMED)
     return ", ".join(parts[:_FILES_NAMED]) + more
 

@@ -40,9 +40,11 @@ def best_guess(names: Sequence[str], launch: Launch, check: StartUpCheck) -> Cho
     mismatches = dict(rank(newest.system, keys, module))
     fewest = min(mismatches[name] for name in names)
     fitting = [name for name in names if mismatches[name] == fewest]
-    first, *rivals = matching_files(fitting, launch, check) if has_files else fitting
-    reason = "the newest of the releases that the keys fit best" if rivals else "the keys fit this release best"
-    return Choice(load_profile(first), f"a guess: {reason}", guessed=True, rivals=tuple(rivals))
+    first, *other_candidates = matching_files(fitting, launch, check) if has_files else fitting
+    reason = (
+        "the newest of the releases that the keys fit best" if other_candidates else "the keys fit this release best"
+    )
+    return Choice(load_profile(first), f"a guess: {reason}", guessed=True, other_candidates=tuple(other_candidates))
 
 
 def rank(system: str, keys: Mapping[str, str], module: str | None = None) -> list[tuple[str, int]]:

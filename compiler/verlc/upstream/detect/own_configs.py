@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from verlc.core.caching import per_run
-from verlc.frontend.launch import Launch, Reading, Word
+from verlc.frontend.launch import Analysis, Launch, Word
 from verlc.upstream.compose import compose
 from verlc.upstream.detect.choice import StartUpCheck
 from verlc.upstream.profiles import load_profile
@@ -35,9 +35,9 @@ def trial(launch: Launch, name: str, check: StartUpCheck) -> FileTrial:
     """Many launches share their files, so each outcome is kept."""
     words = _choosing_files(launch.words)
     document = launch.document and launch.document.name
-    trials = _trials(launch.module, tuple(word.text for word in words), launch.directory, launch.roots, document)
+    trials = _trials(launch.module, tuple(word.text for word in words), launch.directory, launch.sys_path, document)
     if name not in trials:
-        analysis = Reading()
+        analysis = Analysis()
         config = compose(replace(launch, words=words), load_profile(name), analysis)
         keys = frozenset(setting.key for setting in config.settings) if config else frozenset()
         faults = [*analysis.diagnostics, *check(config)] if config and keys else []

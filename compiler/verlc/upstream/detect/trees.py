@@ -41,10 +41,14 @@ def vendored(system: System, launch: Launch, project: Project) -> Choice | None:
     likely.sort(key=lambda root: _missing_keys(root, launch))
     choice = _choice(system, likely, "vendored", others=[root for root in copies if root != likely[0]])
     assert choice is not None
-    rivals = [
+    other_candidates = [
         shown(root) for root in likely[1:] if (other := _readable(root)) and other.identity != choice.profile.identity
     ]
-    return choice._replace(reason=f"a guess: {choice.reason}", guessed=True, rivals=tuple(rivals)) if rivals else choice
+    return (
+        choice._replace(reason=f"a guess: {choice.reason}", guessed=True, other_candidates=tuple(other_candidates))
+        if other_candidates
+        else choice
+    )
 
 
 def _copies(system: System, roots: Iterable[Path]) -> list[Path]:

@@ -33,9 +33,6 @@ class ExtractManifest:
     """Why each file that could not be read was left out."""
 
 
-SCHEMAS = {"profile-manifest": ("profile.json, in an extracted profile", ExtractManifest)}
-
-
 def read_extraction(path: Path) -> Extraction:
     """All the facts of a checkout, a wheel or an earlier extract."""
     if root := tree_at(path):

@@ -30,7 +30,7 @@ class Profile:
     """For a fork, the nearest bundled profile, whose overlays it uses."""
     root: Path | None = None
     """For a fork that is on disk, the folder that holds its `verl` package."""
-    gaps: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()
     """A sentence for each part of a fork that could not be read."""
     changed_files: frozenset[str] = frozenset()
     """The files that the base's checks cite and whose code the fork has edited or deleted."""

@@ -36,8 +36,8 @@ def read(text, *arguments, variables=HOME, complete=False, directory="/work", na
     return read_script(Source(name, text), words, Environment(variables, complete), str(directory))
 
 
-def words_of(reading):
-    return [[word.text for word in launch.words] for launch in reading.launches]
+def words_of(analysis):
+    return [[word.text for word in launch.words] for launch in analysis.launches]
 
 
 def in_bash(scripts, variables=HOME):
@@ -73,8 +73,8 @@ def disagreements(scripts):
     """Where the reader reports an error, bash must complain too. Elsewhere the words must be the same."""
     found = []
     for script, run in zip(scripts, in_bash(scripts), strict=True):
-        reading = read(PRELUDE + script, complete=True)
-        errors = [fault.message for fault in reading.diagnostics if fault.code not in _BASH_SAYS_NOTHING]
-        if (errors and not run.complained) or (not errors and words_of(reading) != run.launches):
-            found.append(f"{script}\n  bash:   {run}\n  reader: {words_of(reading)} {errors}")
+        analysis = read(PRELUDE + script, complete=True)
+        errors = [fault.message for fault in analysis.diagnostics if fault.code not in _BASH_SAYS_NOTHING]
+        if (errors and not run.complained) or (not errors and words_of(analysis) != run.launches):
+            found.append(f"{script}\n  bash:   {run}\n  reader: {words_of(analysis)} {errors}")
     return found

@@ -48,11 +48,11 @@ def test_mutated_scripts_never_crash(count):
     for seed in range(count):
         text = PRELUDE + mutated(seed)
         try:
-            reading = read(text, complete=seed % 2 == 0)
+            analysis = read(text, complete=seed % 2 == 0)
         except InputError:
             continue
-        lines = reading.sources["run.sh"].text.split("\n")
-        for item in (*reading.diagnostics, *(word for launch in reading.launches for word in launch.words)):
+        lines = analysis.sources["run.sh"].text.split("\n")
+        for item in (*analysis.diagnostics, *(word for launch in analysis.launches for word in launch.words)):
             assert 1 <= item.position.column <= len(lines[item.position.line - 1]) + 1, text
 
 
@@ -88,10 +88,10 @@ WITH_UNKNOWNS = [
 
 @pytest.mark.parametrize("script", WITH_UNKNOWNS)
 def test_restored_unknowns_give_what_the_script_gives(script):
-    reading = read(PRELUDE + script, variables={})
-    assert is_unknown(words_of(reading))
+    analysis = read(PRELUDE + script, variables={})
+    assert is_unknown(words_of(analysis))
     restored = "\n".join(
-        "p " + " ".join(f'"{in_quotes(word, reading.unknowns)}"' for word in words) for words in words_of(reading)
+        "p " + " ".join(f'"{in_quotes(word, analysis.unknowns)}"' for word in words) for words in words_of(analysis)
     )
     original, pasted = in_bash([script, restored], CALLER)
     assert not original.complained

@@ -79,9 +79,9 @@ def test_failed_arithmetic():
     ],
 )
 def test_files_as_saved_are_diagnosed_and_read_on(text, code, severity):
-    reading = read(text)
-    assert [(fault.code, fault.severity) for fault in reading.diagnostics] == [(code, severity)]
-    assert words_of(reading) == [["a.b=4", "c.d=2"]]
+    analysis = read(text)
+    assert [(fault.code, fault.severity) for fault in analysis.diagnostics] == [(code, severity)]
+    assert words_of(analysis) == [["a.b=4", "c.d=2"]]
 
 
 def test_a_carriage_return_in_a_comment_is_harmless():

@@ -37,10 +37,10 @@ LAUNCH = f"python3 -m {MAIN}"
     ],
 )
 def test_sees_through(script):
-    reading = read(script)
-    assert [launch.module for launch in reading.launches] == [MAIN]
-    assert words_of(reading) == [["a.b=1"]]
-    assert reading.diagnostics == []
+    analysis = read(script)
+    assert [launch.module for launch in analysis.launches] == [MAIN]
+    assert words_of(analysis) == [["a.b=1"]]
+    assert analysis.diagnostics == []
 
 
 @pytest.mark.parametrize(
@@ -57,18 +57,18 @@ def test_sees_through(script):
     ],
 )
 def test_is_no_launch(script):
-    reading = read(script)
-    assert (reading.launches, reading.diagnostics) == ([], [])
+    analysis = read(script)
+    assert (analysis.launches, analysis.diagnostics) == ([], [])
 
 
 def test_an_own_entry_point_goes_by_its_module_or_path():
-    reading = read("python -m mine.train a.b=1; python train.py a.b=2")
-    assert [launch.module for launch in reading.launches] == ["mine.train", "train.py"]
+    analysis = read("python -m mine.train a.b=1; python train.py a.b=2")
+    assert [launch.module for launch in analysis.launches] == ["mine.train", "train.py"]
 
 
 def test_a_sweep_launches_in_order():
-    reading = read(f"for seed in $(seq 150); do mkdir -p out; {LAUNCH} seed=$seed; done")
-    assert words_of(reading) == [[f"seed={seed}"] for seed in range(1, 151)]
+    analysis = read(f"for seed in $(seq 150); do mkdir -p out; {LAUNCH} seed=$seed; done")
+    assert words_of(analysis) == [[f"seed={seed}"] for seed in range(1, 151)]
 
 
 def test_environment_and_directory():
@@ -85,11 +85,11 @@ def test_sourced_and_called_files(tmp_path):
     (tmp_path / "common.sh").write_text('HERE=$(basename "$BASH_SOURCE")\nOPTIONS=(a.b=1)\nHIDDEN=1\n')
     (tmp_path / "train.sh").write_text(f'{LAUNCH} "$@" hidden=$HIDDEN\n')
     script = '. "$(cd "$(dirname "$0")" && pwd)/common.sh"\nbash train.sh "${OPTIONS[@]}" here=$HERE'
-    reading = read(script, directory=tmp_path, complete=True)
-    assert words_of(reading) == [["a.b=1", "here=common.sh", "hidden="]]
-    assert reading.launches[0].words[0].position == ("common.sh", 2, 10, 5)
-    assert set(reading.sources) == {"run.sh", "common.sh", "train.sh"}
-    assert reading.called == {"common.sh", "train.sh"}
+    analysis = read(script, directory=tmp_path, complete=True)
+    assert words_of(analysis) == [["a.b=1", "here=common.sh", "hidden="]]
+    assert analysis.launches[0].words[0].position == ("common.sh", 2, 10, 5)
+    assert set(analysis.sources) == {"run.sh", "common.sh", "train.sh"}
+    assert analysis.called == {"common.sh", "train.sh"}
 
 
 POSITIONS = f"""\

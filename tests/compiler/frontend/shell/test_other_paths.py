@@ -8,9 +8,9 @@ from verlc.frontend.shell import other_paths
 
 
 def others(script, **options):
-    reading = read(PRELUDE + script, **options)
-    assert reading.diagnostics == []
-    return {launch.condition: " ".join(word.text for word in launch.words) for launch in reading.alternatives}
+    analysis = read(PRELUDE + script, **options)
+    assert analysis.diagnostics == []
+    return {launch.condition: " ".join(word.text for word in launch.words) for launch in analysis.alternatives}
 
 
 @pytest.mark.parametrize(
@@ -71,8 +71,8 @@ def test_a_fault_on_another_path_says_what_leads_to_it():
 
 
 def test_unknowns_of_another_path_can_be_restored():
-    reading = read(f"{PRELUDE}[ $M = a ] && p c.d=$(date +%H) || p a.b=$(date +%M)")
-    words = [reading.unknowns.restore(launch.words[0].text) for launch in reading.launches + reading.alternatives]
+    analysis = read(f"{PRELUDE}[ $M = a ] && p c.d=$(date +%H) || p a.b=$(date +%M)")
+    words = [analysis.unknowns.restore(launch.words[0].text) for launch in analysis.launches + analysis.alternatives]
     assert words == ["a.b=$(date +%M)", "c.d=$(date +%H)"]
 
 
@@ -90,8 +90,8 @@ def test_the_cap():
 
 
 def test_a_limit_on_another_path_is_no_refusal():
-    reading = read(f"{PRELUDE}f() {{ f; }}; [ $M = a ] && f; p a.b=1")
-    assert ([fault.code for fault in reading.diagnostics], words_of(reading)) == (["unchecked-script"], [["a.b=1"]])
+    analysis = read(f"{PRELUDE}f() {{ f; }}; [ $M = a ] && f; p a.b=1")
+    assert ([fault.code for fault in analysis.diagnostics], words_of(analysis)) == (["unchecked-script"], [["a.b=1"]])
 
 
 TESTS = (
@@ -112,7 +112,7 @@ def test_every_path_is_one_that_bash_can_take(modern_bash):
         script = f"x=; {block(2)}; {block(2)}; p a.b=$x"
         worlds = [f"A={a} N={n}; {script}" for a, n in itertools.product(("", "a", "b", "ax", "bx", "c"), range(1, 6))]
         possible = {run.launches[0][0] for run in in_bash(worlds)}
-        reading = read(PRELUDE + script)
-        found = {launch.words[0].text for launch in reading.launches + reading.alternatives}
+        analysis = read(PRELUDE + script)
+        found = {launch.words[0].text for launch in analysis.launches + analysis.alternatives}
         assert found <= possible, script
         assert {*".".join(found).split(".")} == {*".".join(possible).split(".")}, script

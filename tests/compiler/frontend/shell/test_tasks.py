@@ -29,12 +29,12 @@ def task(text, variables=(), complete=False):
 
 @pytest.mark.parametrize("text", [TASK, "\ufeff" + TASK.replace("\n", "\r\n"), f"{TASK}---\nname: later\n"])
 def test_a_task(text):
-    reading = task(text)
-    (launch,) = reading.launches
-    words = [reading.unknowns.restore(word.text) for word in launch.words]
+    analysis = task(text)
+    (launch,) = analysis.launches
+    words = [analysis.unknowns.restore(word.text) for word in launch.words]
     assert words == ["a.b=8", "c.d=${MODEL}", "e.f=${SKYPILOT_NUM_NODES}", "g.h=${TOKEN}"]
     assert [word.position[1:] for word in launch.words[:2]] == [(10, 38, 9), (11, 8, 10)]
-    assert (launch.words[0].assigned_at[1:3], launch.directory, reading.diagnostics) == ((3, 9), "/work/src", [])
+    assert (launch.words[0].assigned_at[1:3], launch.directory, analysis.diagnostics) == ((3, 9), "/work/src", [])
 
 
 def test_given_variables_win_and_inherited_ones_only_fill_in():

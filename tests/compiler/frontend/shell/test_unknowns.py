@@ -5,9 +5,9 @@ from verlc.frontend.shell.quoting import in_quotes
 
 
 def restored(script, *arguments, **options):
-    reading = read(PRELUDE + script, *arguments, **options)
-    assert reading.diagnostics == []
-    return [[in_quotes(word, reading.unknowns) for word in words] for words in words_of(reading)]
+    analysis = read(PRELUDE + script, *arguments, **options)
+    assert analysis.diagnostics == []
+    return [[in_quotes(word, analysis.unknowns) for word in words] for words in words_of(analysis)]
 
 
 def assumptions(script, **options):
@@ -49,9 +49,9 @@ def test_a_complete_environment_leaves_others_unset():
 @pytest.mark.parametrize("line", ["source /cluster/env.sh", 'eval "$(conda shell.bash hook)"', "export $(cat .env)"])
 def test_after_unreadable_code_unset_variables_are_unknown(line):
     script = f'set -u; {line}; p $N "${{MORE[@]}}"'
-    reading = read(PRELUDE + script, complete=True)
-    assert [reading.unknowns.restore(word) for word in words_of(reading)[0]] == ["${N}", "${MORE[@]}"]
-    assert [diagnostic.code for diagnostic in reading.diagnostics] == ["unchecked-script"]
+    analysis = read(PRELUDE + script, complete=True)
+    assert [analysis.unknowns.restore(word) for word in words_of(analysis)[0]] == ["${N}", "${MORE[@]}"]
+    assert [diagnostic.code for diagnostic in analysis.diagnostics] == ["unchecked-script"]
     assert any("variables that it may set are unknown" in message for message in assumptions(script, complete=True))
 
 
@@ -87,8 +87,8 @@ def test_the_side_that_launches_is_taken():
 
 
 def test_a_default_is_not_given_up_to_pass_a_guard():
-    reading = read(f"{PRELUDE}N=${{N:-7}}; ((N % 2)) && exit 1; p")
-    assert [diagnostic.code for diagnostic in reading.diagnostics] == ["early-exit"]
+    analysis = read(f"{PRELUDE}N=${{N:-7}}; ((N % 2)) && exit 1; p")
+    assert [diagnostic.code for diagnostic in analysis.diagnostics] == ["early-exit"]
 
 
 def test_a_file_that_exists_is_known(tmp_path):

@@ -144,11 +144,11 @@ def test_glued_overrides():
     ],
 )
 def test_lookalike_characters(typed, name, meant):
-    reading = read(f"{P} {typed}")
-    (fault,) = reading.diagnostics
-    assert (fault.code, words_of(reading)) == ("lookalike-character", [meant])
+    analysis = read(f"{P} {typed}")
+    (fault,) = analysis.diagnostics
+    assert (fault.code, words_of(analysis)) == ("lookalike-character", [meant])
     assert fault.message.startswith(name)
-    assert ord(reading.sources["run.sh"].lines[fault.line - 1][fault.position.column - 1]) == int(name[2:6], 16)
+    assert ord(analysis.sources["run.sh"].lines[fault.line - 1][fault.position.column - 1]) == int(name[2:6], 16)
 
 
 def test_a_no_break_space_after_a_backslash():
@@ -169,9 +169,9 @@ def test_a_no_break_space_after_a_backslash():
     ],
 )
 def test_globs_and_probes_that_print_are_unknown(script, word):
-    reading = read(f'p() {{ {P} "$@"; }}; {script}')
-    assert [reading.unknowns.restore(text) for (text,) in words_of(reading)] == [word]
-    assert reading.alternatives == reading.diagnostics == []
+    analysis = read(f'p() {{ {P} "$@"; }}; {script}')
+    assert [analysis.unknowns.restore(text) for (text,) in words_of(analysis)] == [word]
+    assert analysis.alternatives == analysis.diagnostics == []
 
 
 @pytest.mark.parametrize(
@@ -204,7 +204,7 @@ def job_of(tmp_path, text, name="run.sh"):
 )
 def test_fixes(tmp_path, code, before, after, safe):
     job = job_of(tmp_path, before.replace("P", P))
-    (fault,) = job.reading.diagnostics
+    (fault,) = job.analysis.diagnostics
     edits = edits_for(fault, job)
     assert (fault.code, applied(job.source.text, edits)) == (code, after.replace("P", P))
     assert [edit.safe for edit in edits] == [safe] * (safe is not None)

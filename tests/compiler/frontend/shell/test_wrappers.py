@@ -56,21 +56,21 @@ def really_launched(script, folder):
     ],
 )
 def test_agrees_with_bash(script, project, modern_bash):
-    reading = read(script, directory=project, complete=True)
-    assert words_of(reading) == really_launched(script, project) != []
-    assert (reading.diagnostics, reading.alternatives) == ([], [])
+    analysis = read(script, directory=project, complete=True)
+    assert words_of(analysis) == really_launched(script, project) != []
+    assert (analysis.diagnostics, analysis.alternatives) == ([], [])
 
 
 @pytest.mark.parametrize("word", ["\"a.b='1,2'\"", r"'a.b=x\ny'", "'a.b=${N:-3}'", "'a.b=x $((1+1))'", "'a.b=1;c'"])
 def test_an_older_ray_has_a_second_shell_read_the_words(word, project, modern_bash):
     script = f"ray job submit -- {LAUNCH} 'c.d={{x:1,y:2}}' {word}"
-    reading = read(script, complete=True)
-    assert words_of(reading) == really_launched(script.partition("-- ")[2], project)
+    analysis = read(script, complete=True)
+    assert words_of(analysis) == really_launched(script.partition("-- ")[2], project)
     (project / "record").unlink()
-    (older,) = reading.alternatives
+    (older,) = analysis.alternatives
     assert [[word.text for word in older.words]] == really_launched(script, project)
     assert "older than 2.56" in older.condition
-    assert older.words[1].position == reading.launches[0].words[1].position
+    assert older.words[1].position == analysis.launches[0].words[1].position
 
 
 @pytest.mark.parametrize("word", ["'a.b=${data.x}'", "'a.b=(1)'"])
@@ -80,13 +80,13 @@ def test_what_breaks_only_an_older_ray_is_a_warning(word):
 
 
 def test_ray_needs_its_separator_only_before_options():
-    reading = read(f"ray job submit --no-wait --address x {LAUNCH} a.b=1")
-    assert ([fault.code for fault in reading.diagnostics], words_of(reading)) == (
+    analysis = read(f"ray job submit --no-wait --address x {LAUNCH} a.b=1")
+    assert ([fault.code for fault in analysis.diagnostics], words_of(analysis)) == (
         ["missing-ray-separator"],
         [["a.b=1"]],
     )
-    reading = read("ray job submit --address x python3 train.py a.b=1")
-    assert (reading.diagnostics, words_of(reading)) == ([], [["a.b=1"]])
+    analysis = read("ray job submit --address x python3 train.py a.b=1")
+    assert (analysis.diagnostics, words_of(analysis)) == ([], [["a.b=1"]])
 
 
 @pytest.mark.parametrize(
@@ -120,21 +120,21 @@ def test_a_wrapper_sets_variables_and_the_folder(prefix):
     ],
 )
 def test_sees_through(script):
-    reading = read(script)
-    assert (words_of(reading), reading.diagnostics) == ([["a.b=1"]], [])
+    analysis = read(script)
+    assert (words_of(analysis), analysis.diagnostics) == ([["a.b=1"]], [])
 
 
 def test_slurm_sets_its_variables():
-    reading = read(f"#SBATCH -N 2\nset -u\n{LAUNCH} a.b=${{SLURM_NNODES:-1}} c.d=$SLURM_JOB_ID", complete=True)
-    assert words_of(reading) == [["a.b=__UNKNOWN_SLURM_NNODES__", "c.d=__UNKNOWN_SLURM_JOB_ID__"]]
+    analysis = read(f"#SBATCH -N 2\nset -u\n{LAUNCH} a.b=${{SLURM_NNODES:-1}} c.d=$SLURM_JOB_ID", complete=True)
+    assert words_of(analysis) == [["a.b=__UNKNOWN_SLURM_NNODES__", "c.d=__UNKNOWN_SLURM_JOB_ID__"]]
     assert words_of(read(f"{LAUNCH} a.b=${{SLURM_NNODES:-1}}")) == [["a.b=1"]]
 
 
 @pytest.mark.parametrize("path", ["inner.sh", "lib/inner.sh", "$(git rev-parse --show-toplevel)/lib/inner.sh"])
 def test_a_file_is_sought_beside_the_script_and_above_it(path, project):
-    reading = read(f"bash {path}", directory=project / "stubs", name="../lib/run.sh")
-    assert words_of(reading) == [["a.b=1", "c.d=x y", "n=0"]]
-    assert reading.called == {"../lib/inner.sh", "../lib/common.sh"}
+    analysis = read(f"bash {path}", directory=project / "stubs", name="../lib/run.sh")
+    assert words_of(analysis) == [["a.b=1", "c.d=x y", "n=0"]]
+    assert analysis.called == {"../lib/inner.sh", "../lib/common.sh"}
 
 
 def test_a_python_file_that_trains_is_a_launch_without_overrides(project):

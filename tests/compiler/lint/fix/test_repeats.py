@@ -10,7 +10,7 @@ from tests.compiler.cli.jobs import write_script
 from verlc.core.caching import start_run
 from verlc.lint.fix import fix_all
 from verlc.lint.job import load_job
-from verlc.lint.runner import Selection, sweep
+from verlc.lint.runner import Selection, lint_inputs
 
 NAMED = "# verlc: profile=verl-0.9.0\n"
 STRAY = "+actor_rollout_ref.actor.zzz"
@@ -32,7 +32,7 @@ def write_config(lines):
 
 def fixed(name):
     start_run()
-    return fix_all(lambda: sweep([name], load_job, Selection()), unsafe=True, advice=False)
+    return fix_all(lambda: lint_inputs([name], load_job, Selection()), unsafe=True, advice=False)
 
 
 @pytest.mark.parametrize("fault", SCRIPTS)

@@ -9,7 +9,7 @@ import pytest
 from tests import ROOT
 from tests.compiler.lint.ignored.jobs import VERL
 from verlc.core.trees import flatten, key_and_sections
-from verlc.lint.rules.ignored.idle import ignored_keys
+from verlc.lint.rules.ignored.known_keys import ignored_keys
 from verlc.upstream.profiles import load_profile
 from verlc.upstream.verl.compose.engines import engines, stock_for_engine
 

@@ -44,7 +44,7 @@ def replay(example, words, profile, folder):
 def _shell_words(path, profile):
     """A script that starts the same launches. Call it `inside` the checkout."""
     job, root = load_job(path, profile=profile, environment=ENVIRONMENT), placeholder("checkout")
-    unknowns = {**job.reading.unknowns, root: "${root}"}
+    unknowns = {**job.analysis.unknowns, root: "${root}"}
 
     def quoted(text):
         return quote_word(text.replace(str(Path.cwd()), root), unknowns)

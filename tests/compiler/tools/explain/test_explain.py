@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from verlc.lint.codes import known_codes
+from verlc.lint.registry import known_codes
 from verlc.tools.explain import glossary
 from verlc.tools.explain.stock import is_field
 from verlc.upstream.profiles import load_profile, profile_ids

@@ -13,8 +13,8 @@ import pytest
 
 from tests import ROOT
 from verlc.core.diagnostics import Rule
-from verlc.lint.codes import all_rules, known_codes
-from verlc.tools.explain.rules import REPEATED, page_of
+from verlc.lint.registry import all_rules, known_codes
+from verlc.tools.explain.rules import REPEATED, explain_rule
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
 UPDATING = bool(os.environ.get("UPDATE_SNAPSHOTS"))
@@ -68,7 +68,7 @@ def test_no_snapshot_outlives_its_rule():
 
 @each_code
 def test_failing_example(verlc, code):
-    example = page_of(code).failing
+    example = explain_rule(code).failing
     words = write(example)
     result = verlc(*words)
     severities = {severity for severity, found in found_by(result) if found == code}
@@ -81,14 +81,14 @@ def test_failing_example(verlc, code):
 
 @each_code
 def test_passing_example(verlc, code):
-    result = verlc(*write(page_of(code).passing))
+    result = verlc(*write(explain_rule(code).passing))
     assert not [found for found in found_by(result) if found[0] != "info" or found[1] == code], result.output
     assert result.exit_code == 0, result.output
 
 
-@pytest.mark.parametrize("code", [code for code in known_codes() if " lint " in page_of(code).failing.command])
+@pytest.mark.parametrize("code", [code for code in known_codes() if " lint " in explain_rule(code).failing.command])
 def test_a_fix_removes_its_fault_once(verlc, code):
-    example = page_of(code).failing
+    example = explain_rule(code).failing
     verb, *words = write(example)
 
     def lint(*options):

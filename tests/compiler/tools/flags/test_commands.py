@@ -8,10 +8,10 @@ import pytest
 from counting.shapes import write_model
 from tests.compiler.tools.plan.releases import RELEASES
 from verlc.core.errors import VerlcError
-from verlc.tools.flags.guard import support
+from verlc.tools.flags.backends import support
 from verlc.tools.flags.losses import LOSSES
 from verlc.tools.flags.request import Flags
-from verlc.tools.flags.submission import submit
+from verlc.tools.flags.training_job import compile_job
 from verlc.tools.translate import translate_recipe
 from verlc.upstream.profiles import load_profile
 
@@ -50,7 +50,7 @@ def test_the_table_agrees_with_the_translator(profile):
     def translates(loss):
         try:
             return bool(
-                translate_recipe(submit(None, Flags("m", loss=loss.name, lora_rank=0)).recipe, profile).command()
+                translate_recipe(compile_job(None, Flags("m", loss=loss.name, lora_rank=0)).recipe, profile).command()
             )
         except VerlcError:
             return False

@@ -12,7 +12,7 @@ from tests.compiler.cli.jobs import VERL_WORDS, write_script
 from tests.compiler.tools.migrate.jobs import ACTOR, PPO, ROLLOUT, fixed_batches, migrate, verdicts_of_verl
 from verlc.tools.corpus.manifest import manifest_path, read_manifest
 from verlc.tools.corpus.verdicts import HOME, inside
-from verlc.tools.migrate.passage import BLOCKING, CLASSES
+from verlc.tools.migrate.launch import BLOCKING, CLASSES
 from verlc.tools.migrate.route import MigrationEntry, Table
 from verlc.upstream.profiles import load_profile, profile_ids
 

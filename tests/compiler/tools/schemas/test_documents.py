@@ -30,7 +30,7 @@ def test_the_schemas_are_current(tmp_path):
     made, kept = (
         {p.relative_to(top): p.read_text() for p in top.rglob("*.json")} for top in (tmp_path, ROOT / "schemas")
     )
-    drifted = [str(name) for name in made if made.get(name) != kept.get(name)]
+    drifted = [str(name) for name in made.keys() | kept.keys() if made.get(name) != kept.get(name)]
     assert not drifted, "run `python scripts/schemas.py`"
 
 

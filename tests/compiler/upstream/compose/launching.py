@@ -12,7 +12,7 @@ from omegaconf import OmegaConf, open_dict
 
 from verlc.core.source import COMMAND_LINE, Position, Source
 from verlc.core.trees import flatten
-from verlc.frontend.launch import Environment, Launch, Reading, Word
+from verlc.frontend.launch import Analysis, Environment, Launch, Word
 from verlc.upstream.compose import compose
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import load_profile
@@ -22,20 +22,20 @@ REFUSED = "refused"
 
 class Outcome(NamedTuple):
     config: Config | None
-    reading: Reading
+    analysis: Analysis
 
     @property
     def codes(self):
-        return [diagnostic.code for diagnostic in self.reading.diagnostics]
+        return [diagnostic.code for diagnostic in self.analysis.diagnostics]
 
     @property
     def only(self):
-        (diagnostic,) = self.reading.diagnostics
+        (diagnostic,) = self.analysis.diagnostics
         return diagnostic
 
     @property
     def verdict(self):
-        refused = any(diagnostic.severity == "error" for diagnostic in self.reading.diagnostics)
+        refused = any(diagnostic.severity == "error" for diagnostic in self.analysis.diagnostics)
         return REFUSED if refused else typed(self.config.tree)
 
 
@@ -44,17 +44,19 @@ def typed(tree):
     return {key: repr(value) for key, value in flatten(tree).items()}
 
 
-def launch_of(profile, words, *, module=None, roots=(), document=None, variables=None, complete=True, directory=None):
+def launch_of(
+    profile, words, *, module=None, sys_path=(), document=None, variables=None, complete=True, directory=None
+):
     placed = tuple(Word(text, Position(COMMAND_LINE, line, 1, len(text))) for line, text in enumerate(words, 1))
     environment = Environment(variables or {}, complete)
     source = Source.read(document) if document else None
-    folder, roots = str(directory or Path.cwd()), tuple(map(str, roots))
-    return Launch(module or profile.module, placed, environment, folder, document=source, roots=roots)
+    folder, sys_path = str(directory or Path.cwd()), tuple(map(str, sys_path))
+    return Launch(module or profile.module, placed, environment, folder, document=source, sys_path=sys_path)
 
 
 def _compose(profile, words, options):
-    reading = Reading(sources={COMMAND_LINE: Source.of_words(words)})
-    return Outcome(compose(launch_of(profile, words, **options), profile, reading), reading)
+    analysis = Analysis(sources={COMMAND_LINE: Source.of_words(words)})
+    return Outcome(compose(launch_of(profile, words, **options), profile, analysis), analysis)
 
 
 def verl(*words, **options):

@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 
 from tests.compiler.sweeps import sweep
 from tests.compiler.upstream.compose.launching import REFUSED, Outcome, each_word, easyr1, launch_of, typed
-from verlc.frontend.launch import Reading
+from verlc.frontend.launch import Analysis
 from verlc.frontend.omegaconf.tree import copied
 from verlc.frontend.overrides import format_value
 from verlc.upstream.compose.state import ComposeState
@@ -94,7 +94,7 @@ def by_hydra(tree, words):
 
 
 def by_verlc(tree, words):
-    state = ComposeState(launch_of(VERL, words, variables=VARIABLES), VERL, Reading())
+    state = ComposeState(launch_of(VERL, words, variables=VARIABLES), VERL, Analysis())
     state.tree.update(copied(tree))
     for parsed in parse_words(state, state.launch.words):
         apply_override(state, parsed, Stock(VERL, ()))

@@ -47,7 +47,7 @@ def test_words_win_over_the_file_and_derived_keys_over_both(project):
 
 def test_every_fault_of_a_file_is_found(project):
     write(project, {"bad.yaml": "data:\n  sede: 1\n  shuffle: maybe\nworkers:\n  a: 1\n  b: 2\n"})
-    found = easyr1("config=bad.yaml", directory=project).reading.diagnostics
+    found = easyr1("config=bad.yaml", directory=project).analysis.diagnostics
     assert [(each.code, each.position.line) for each in found] == [
         ("unknown-key", 2),
         ("wrong-type", 3),
@@ -76,7 +76,7 @@ def test_a_missing_path_is_dropped_with_a_warning(project, folder):
 def test_a_cluster_path_is_kept_as_an_assumption(path, directory):
     outcome = easyr1(f"data.format_prompt={path}", directory=directory)
     assert (outcome.codes, outcome.config.values["data.format_prompt"]) == ([], "/no/cluster/x.jinja")
-    assert len(outcome.reading.assumptions) == 1
+    assert len(outcome.analysis.assumptions) == 1
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_a_package_and_a_file_can_be_launched(tmp_path, module):
 
 def test_a_module_is_found_under_a_root(tmp_path):
     folder = project(tmp_path, PLAIN + RUN)
-    assert launched(RELEASE, "lab.train", "-cn", "shared", directory="/no/cluster", roots=[folder]).codes == []
+    assert launched(RELEASE, "lab.train", "-cn", "shared", directory="/no/cluster", sys_path=[folder]).codes == []
 
 
 def test_a_config_on_top_of_the_trainers(tmp_path, verl_release):

@@ -57,7 +57,7 @@ def test_one_mistake_gives_one_diagnostic_with_its_remedy(words, code, advice):
 
 def test_every_fault_is_found_and_the_good_words_apply():
     outcome = verl("a(", "model_engine=x", f"{ACTOR}.use_dynamic_bsx=true", "+trainer.nnodes=2", "data.seed=5")
-    assert sorted(found.position.line for found in outcome.reading.diagnostics) == [1, 2, 3, 4]
+    assert sorted(found.position.line for found in outcome.analysis.diagnostics) == [1, 2, 3, 4]
     assert outcome.config.values["data.seed"] == 5
     followers = {f"{ACTOR}.use_dynamic_bsz", f"{ROLLOUT}.log_prob_use_dynamic_bsz", "trainer.nnodes"}
     assert followers <= outcome.config.doubtful
@@ -126,9 +126,9 @@ def test_variables_come_from_the_launch(monkeypatch):
     monkeypatch.setenv("A", "this process")
     words = ["+a=${oc.env:A}", "+b=${oc.env:B,x}", "+c=${oc.env:C}", "+d=${now:%Y}"]
     outcome = verl(*words, variables={"C": "3"}, complete=False)
-    values, unknowns = outcome.config.values, outcome.reading.unknowns
+    values, unknowns = outcome.config.values, outcome.analysis.unknowns
     assert (unknowns[values["a"]], values["b"], values["c"], unknowns[values["d"]]) == ("${A}", "x", "3", "$(date +%Y)")
-    (assumption,) = outcome.reading.assumptions
+    (assumption,) = outcome.analysis.assumptions
     assert (assumption.message, assumption.position.line) == ("`B` is taken to be unset, so `b` uses its default", 2)
     assert verl(*words, variables={"C": "3"}).only.keys == ("a", "A")
 
@@ -138,7 +138,7 @@ def test_a_multirun_is_checked_at_its_first_point():
     values = outcome.config.values
     assert (values["data.seed"], values["trainer.nnodes"], values["model_engine"]) == (3, 2, "veomni")
     assert is_unknown(values["x"])
-    assert (outcome.codes, len(outcome.reading.assumptions)) == ([], 3)
+    assert (outcome.codes, len(outcome.analysis.assumptions)) == ([], 3)
 
 
 def test_a_flag_that_only_prints_is_a_warning():

@@ -98,7 +98,7 @@ def test_an_example_s_provenance_names_every_adaptation(verlc, name):
     keys = {setting.key for setting in (*theirs.settings, *ours.settings)}
     differing = {key: theirs.get(key) for key in keys if theirs.get(key) != ours.get(key)}
     recorded = {entry["key"]: entry["upstream"] for entry in record["adaptations"]}
-    assert recorded == json.loads(job.reading.unknowns.restore(json.dumps(differing)))
+    assert recorded == json.loads(job.analysis.unknowns.restore(json.dumps(differing)))
 
 
 def test_a_yaml_saved_on_windows_gives_the_same_recipe_and_its_own_copy(verlc):

@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 
 from tests import ROOT
 from tests.compiler.upstream.compose.launching import REFUSED, launch_of, real_hydra, typed
-from verlc.frontend.launch import Reading
+from verlc.frontend.launch import Analysis
 from verlc.upstream.compose import compose
 from verlc.upstream.extract.facts import digest, extract, write_facts
 from verlc.upstream.profiles import load_profile, profile_ids
@@ -47,7 +47,7 @@ def test_defaults_are_real_hydras_on_the_wheel(verl_release, name, primary):
     profile, words = load_profile(name), [f"--config-name={primary}"]
     wanted = real_hydra(verl_release(name.removeprefix("verl-")) / "verl/trainer/config", primary, [])
     assert wanted != REFUSED
-    assert typed(compose(launch_of(profile, words), profile, Reading()).tree) == wanted
+    assert typed(compose(launch_of(profile, words), profile, Analysis()).tree) == wanted
 
 
 def test_documents_are_what_omegaconf_reads(verl_source):

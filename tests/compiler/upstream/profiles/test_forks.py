@@ -8,7 +8,7 @@ from tests.compiler.upstream.compose.launching import launch_of, real_hydra, typ
 from tests.compiler.upstream.profiles.trees import add_key, copy_of, edit, tree
 from verlc.core.caching import start_run
 from verlc.core.errors import InputError
-from verlc.frontend.launch import Reading
+from verlc.frontend.launch import Analysis
 from verlc.upstream.catalog import defaults
 from verlc.upstream.compose import compose
 from verlc.upstream.profiles import cache, load_profile
@@ -41,9 +41,9 @@ def test_a_forks_keys_come_from_its_source_yaml(fork):
     tree(fork, {"__init__.py": "raise SystemExit('imported')"})
     profile = read(fork)
     assert (profile.id, profile.base, profile.root) == ("verl-0.5.0+fork", load_profile("verl-0.5.0"), fork)
-    assert (profile.gaps, profile.changed_files) == ((), set())
+    assert (profile.unread, profile.changed_files) == ((), set())
     assert profile.identity["digest"] != profile.base.identity["digest"]
-    found = compose(launch_of(profile, ["trainer.mine=2"]), profile, Reading())
+    found = compose(launch_of(profile, ["trainer.mine=2"]), profile, Analysis())
     assert typed(found.tree) == real_hydra(fork / "verl/trainer/config", "ppo_trainer", ["trainer.mine=2"])
 
 
@@ -67,7 +67,9 @@ def test_the_base_stands_in_for_files_that_do_not_parse(fork):
     broken = ["trainer/config/algorithm.py", "trainer/config/rollout/rollout.yaml", "trainer/main_ppo.py"]
     text = "<<<<<<< HEAD\n@hydra.main(: [\n"
     profile = read(tree(fork, dict.fromkeys([*broken, "trainer/ppo/core_algos.py"], text)))
-    assert [gap.split("`")[1] for gap in profile.gaps] == [f"verl/{n}" for n in [*broken, "trainer/ppo/core_algos.py"]]
+    assert [gap.split("`")[1] for gap in profile.unread] == [
+        f"verl/{n}" for n in [*broken, "trainer/ppo/core_algos.py"]
+    ]
     assert defaults(profile, profile.module) == {**defaults(profile.base, profile.module), "trainer.mine": 1}
     assert profile.facts("choices") == profile.base.facts("choices")
     assert profile.facts("dataclasses")["classes"].items() >= profile.base.facts("dataclasses")["classes"].items()
@@ -75,7 +77,7 @@ def test_the_base_stands_in_for_files_that_do_not_parse(fork):
 
 def test_a_config_that_is_no_map_is_a_gap_only_where_the_base_has_one(fork):
     profile = read(tree(fork, {"trainer/config/actor/actor.yaml": "[1]", "trainer/config/tools.yaml": "[1]"}))
-    assert profile.gaps == ("`verl/trainer/config/actor/actor.yaml` holds no map of keys",)
+    assert profile.unread == ("`verl/trainer/config/actor/actor.yaml` holds no map of keys",)
     assert profile.facts("configs") == profile.base.facts("configs")
 
 
@@ -92,7 +94,7 @@ def test_an_easyr1_fork_needs_no_readable_entry_point(tmp_path, config, keys):
     root = profile.facts("dataclasses")["classes"][profile.facts("dataclasses")["root"]]
     assert profile.system == "easyr1"
     assert list(root["fields"]) == (["mine"] if keys else ["data", "worker", "algorithm", "trainer"])
-    assert len(profile.gaps) == 2 - keys
+    assert len(profile.unread) == 2 - keys
 
 
 def test_another_folder_is_refused(tmp_path):

@@ -1,8 +1,8 @@
 """Keys that are set and do nothing. What holds in each release is in its `faults.toml` and `reads.json`."""
 
 from verlc.core.diagnostics import Diagnostic
-from verlc.lint.rules.ignored import idle, repeats, shapes, unread
-from verlc.lint.rules.ignored.written import UserSettings
+from verlc.lint.rules.ignored import known_keys, repeats, shapes, unread
+from verlc.lint.rules.ignored.user_settings import UserSettings
 from verlc.upstream.config import Config
 
 
@@ -12,4 +12,4 @@ def check(config: Config) -> list[Diagnostic]:
         return found
     written = UserSettings(config)
     # Each takes the settings that it explains out of `written`, so the most specific comes first.
-    return [*found, *idle.check(written), *shapes.check(written), *unread.check(written)]
+    return [*found, *known_keys.check(written), *shapes.check(written), *unread.check(written)]

@@ -11,7 +11,7 @@ from verlc.core.caching import per_run
 from verlc.core.errors import InputError
 from verlc.core.source import Source
 from verlc.upstream.compose.entries import find_entry
-from verlc.upstream.compose.roots import file_under, module_file, roots_of
+from verlc.upstream.compose.sys_path import file_under, module_file, sys_path_of
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
 
@@ -26,7 +26,7 @@ class OwnCode:
 
     def __init__(self, config: Config, plugins_for: str | None = None, *, whole_project: bool = False) -> None:
         self._config, self._key, self._whole_project = config, plugins_for, whole_project
-        self._roots = roots_of(config.launch, config.profile)
+        self._roots = sys_path_of(config.launch, config.profile)
 
     @property
     def is_available(self) -> bool:
@@ -75,7 +75,7 @@ class OwnCode:
         file = Path(launch.document.name).absolute()
         yield from map(_files_in, file.parents[:2])
         if self._whole_project:
-            yield from (_files_under(Path(root)) for root in launch.roots if file.is_relative_to(root))
+            yield from (_files_under(Path(root)) for root in launch.sys_path if file.is_relative_to(root))
 
     def _plugin_files(self) -> Iterator[Path | None]:
         if self._key is None:

@@ -7,7 +7,7 @@ from verlc.core.errors import InputError
 from verlc.core.source import COMMAND_LINE, Source
 from verlc.core.unknown import is_unknown
 from verlc.frontend.launch import Word
-from verlc.lint.faults import shown
+from verlc.lint.errors import shown
 from verlc.upstream.config import Config
 
 REPEATED_KEY = Rule(

@@ -5,8 +5,8 @@ from collections import defaultdict
 from verlc.core.diagnostics import Diagnostic, Fix, Rule
 from verlc.core.trees import key_and_sections, value_at
 from verlc.core.unknown import is_unknown
-from verlc.lint.faults import shown
-from verlc.lint.rules.ignored.written import UserSettings
+from verlc.lint.errors import shown
+from verlc.lint.rules.ignored.user_settings import UserSettings
 from verlc.upstream.catalog import default_tree
 from verlc.upstream.config import Setting
 

@@ -13,7 +13,7 @@ from verlc.core.trees import ABSENT, flatten, key_and_sections
 from verlc.lint.classes import class_facts
 from verlc.lint.fault_table import fault_table
 from verlc.lint.rules.ignored.own_code import OwnCode
-from verlc.lint.rules.ignored.written import UserSettings
+from verlc.lint.rules.ignored.user_settings import UserSettings
 from verlc.upstream.catalog import default_tree, default_value
 from verlc.upstream.config import Config, Setting
 from verlc.upstream.profiles import Profile, newest_profiles

@@ -11,7 +11,7 @@ from verlc.assets.quoting import quoted
 from verlc.assets.reading import DamagedFileError, read_head
 from verlc.core.diagnostics import Fix, Rule
 from verlc.core.suggest import closest
-from verlc.lint.faults import UndecidableError
+from verlc.lint.errors import UndecidableError
 from verlc.lint.rules.local_files import paths
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.rules.local_files.overlay import ScoringFacts
@@ -193,7 +193,7 @@ def _without_scorer(job: LocalJob, facts: ScoringFacts, sources: set[str]) -> li
         return []
     built_in = set(chain(*facts["scorers"].values()))
     # People add their source to the table in their own checkout, which leaves its profile as it was.
-    files = (Path(root, facts["scorer_source"]) for root in job.config.launch.roots)
+    files = (Path(root, facts["scorer_source"]) for root in job.config.launch.sys_path)
     code = next((read_head(file, 1 << 20).decode(errors="replace") for file in files if file.is_file()), "")
     added = set(re.findall(r"""["']([\w./ -]+)["']""", code)) - built_in
     others = (source for source in sources - built_in if not source.startswith(tuple(facts["scorer_prefixes"])))

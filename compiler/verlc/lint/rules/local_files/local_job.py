@@ -15,7 +15,7 @@ from verlc.core.source import COMMAND_LINE, Position, Source
 from verlc.core.trees import MISSING
 from verlc.core.unknown import is_unknown
 from verlc.frontend.launch import Launch
-from verlc.lint.faults import UndecidableError
+from verlc.lint.errors import UndecidableError
 from verlc.lint.rules.local_files.overlay import FilesOverlay, ModelKeys
 from verlc.lint.view import View
 from verlc.upstream.config import Config
@@ -24,7 +24,7 @@ from verlc.upstream.moved_keys import moved_keys, trainer_moves_keys
 
 def file_search(launch: Launch) -> FileSearch:
     """People also start a job from a folder above its script."""
-    return FileSearch(launch.directory, launch.roots, {**launch.environment.variables, **launch.exports})
+    return FileSearch(launch.directory, launch.sys_path, {**launch.environment.variables, **launch.exports})
 
 
 class LocalJob:
@@ -52,7 +52,7 @@ class LocalJob:
 
     def written(self, key: str, default: Any = None) -> Any:
         """The value, which may have unknown parts. `default` stands in for a key that the release lacks."""
-        if self._view.is_excused(key) or self._view.may_be_overridden([key]):
+        if self._view.is_skipped(key) or self._view.may_be_overridden([key]):
             raise UndecidableError
         return self.config.get(key, default)
 

@@ -9,7 +9,7 @@ from verlc.assets.quoting import quoted
 from verlc.assets.reading import DamagedFileError
 from verlc.assets.search import MODEL_CONFIG
 from verlc.core.diagnostics import Fix, Rule, Severity
-from verlc.lint.faults import UndecidableError
+from verlc.lint.errors import UndecidableError
 from verlc.lint.rules.local_files import parallel_sizes
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.rules.local_files.overlay import ModelKeys

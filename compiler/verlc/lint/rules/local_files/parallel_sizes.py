@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from verlc.assets.model_config import EXPERT_COUNT, ModelConfig, splits_heads
 from verlc.core.diagnostics import Fix, Rule
-from verlc.lint.faults import UndecidableError
+from verlc.lint.errors import UndecidableError
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.rules.local_files.overlay import ModelKeys
 

@@ -12,8 +12,8 @@ from verlc.assets.search import MODEL_CONFIG
 from verlc.core.diagnostics import Fix, Rule
 from verlc.core.suggest import closest
 from verlc.core.unknown import is_unknown
+from verlc.lint.errors import UNSET_INPUT
 from verlc.lint.expression import is_blank
-from verlc.lint.faults import UNSET_INPUT
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.rules.local_files.overlay import RewardCall
 

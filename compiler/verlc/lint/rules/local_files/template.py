@@ -6,7 +6,7 @@ from verlc.assets.quoting import quoted
 from verlc.assets.reading import DamagedFileError, read_whole
 from verlc.core.diagnostics import Rule
 from verlc.core.source import MAX_FILE_BYTES
-from verlc.lint.faults import UndecidableError
+from verlc.lint.errors import UndecidableError
 from verlc.lint.rules.local_files.local_job import LocalJob
 
 PROMPT_TEMPLATE = Rule(

@@ -12,7 +12,7 @@ from verlc.core.trees import MISSING
 from verlc.core.unknown import is_unknown
 from verlc.frontend.launch import Launch, Word
 from verlc.frontend.omegaconf.interpolate import Interpolator, KeyPath, ResolutionError, dotted
-from verlc.frontend.omegaconf.structured import ANY, WRONG_TYPE, FieldType, Schema, convert, mismatch
+from verlc.frontend.omegaconf.structured import ANY, WRONG_TYPE, FieldType, StructuredConfig, convert, mismatch
 from verlc.frontend.omegaconf.tree import Editor, ListOrMapError, leaves, nested, raw_at
 from verlc.upstream.compose.advice import report_unknown_key
 from verlc.upstream.compose.files import open_source, read_config
@@ -26,7 +26,7 @@ _Origins = Callable[[KeyPath], Origin]
 
 
 def compose(state: ComposeState) -> Config | None:
-    schema = Schema(state.entry.classes or state.profile.facts("dataclasses"))
+    schema = StructuredConfig(state.entry.classes or state.profile.facts("dataclasses"))
     state.tree.update(schema.defaults())
     dotlist = Dotlist(state, state.launch.words)
     has_file = state.launch.document is not None or "config" in dotlist.tree
@@ -72,7 +72,7 @@ def default_trees(profile: Profile) -> Iterator[dict[Any, Any]]:
 
 @cache
 def _default_tree(profile: Profile) -> dict[Any, Any]:
-    return Schema(profile.facts("dataclasses")).defaults()
+    return StructuredConfig(profile.facts("dataclasses")).defaults()
 
 
 def engine_words(profile: Profile) -> dict[str, list[str]]:
@@ -112,7 +112,7 @@ def _refuse_missing(state: ComposeState, tree: dict[Any, Any]) -> None:
 class _Merge:
     """One source's keys into the state, converting each to its field's type and going on past those that fail."""
 
-    def __init__(self, state: ComposeState, schema: Schema, origin: _Origins) -> None:
+    def __init__(self, state: ComposeState, schema: StructuredConfig, origin: _Origins) -> None:
         self._state, self._schema, self._origin = state, schema, origin
 
     def section(self, path: KeyPath, source: dict[Any, Any]) -> None:

@@ -9,7 +9,7 @@ from verlc.core.diagnostics import errors_in
 from verlc.core.errors import VerlcError
 from verlc.core.source import COMMAND_LINE, Position
 from verlc.core.trees import ABSENT, MISSING, is_under
-from verlc.frontend.launch import Launch, Reading, Word
+from verlc.frontend.launch import Analysis, Launch, Word
 from verlc.frontend.omegaconf.interpolate import KeyPath, dotted
 from verlc.frontend.omegaconf.tree import leaves, raw_at
 from verlc.frontend.overrides import format_value
@@ -52,13 +52,13 @@ def document_words(launch: Launch, profile: Profile) -> list[str]:
 
 
 def _file_tree(launch: Launch, profile: Profile) -> dict[Any, Any] | None:
-    state = ComposeState(launch, profile, Reading())
+    state = ComposeState(launch, profile, Analysis())
     return state.tree if compose_files(state) else None
 
 
 def _config(launch: Launch, profile: Profile) -> tuple[Config, set[str]] | None:
     """The config, and the codes of its errors."""
-    analysis = Reading()
+    analysis = Analysis()
     config = compose(ComposeState(launch, profile, analysis))
     return (config, {error.code for error in errors_in(analysis.diagnostics)}) if config else None
 

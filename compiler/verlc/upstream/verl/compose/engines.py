@@ -12,7 +12,7 @@ from verlc.upstream.verl.compose.defaults import DefaultsError
 from verlc.upstream.verl.compose.stock import Stock, stock_layers, stock_of
 
 
-class Engine(NamedTuple):
+class TrainingEngine(NamedTuple):
     name: str
     primary: str
     group: str | None = None
@@ -22,28 +22,28 @@ class Engine(NamedTuple):
     def choice(self) -> tuple[Override, ...]:
         return (Override("set", self.group, None, self.name),) if self.group else ()
 
-    def words_from(self, current: "Engine") -> list[str]:
+    def words_from(self, current: "TrainingEngine") -> list[str]:
         """What switches a launch of the stock trainer to this engine."""
         flag = [f"--config-name={self.primary}"] if self.primary != current.primary else []
         return [*flag, *([f"{self.group}={self.name}"] if self.group and self != current else [])]
 
 
 @cache
-def engines(profile: Profile) -> list[Engine]:
+def engines(profile: Profile) -> list[TrainingEngine]:
     """The default comes first. The overlay only names candidates, since a fork may lack any of them."""
     overlay, configs = profile.release, profile.facts("configs")
     group, primary = overlay["engine_group"], overlay["primary"]
-    default = stock_for_engine(profile, Engine("", primary)).tree.get(group)
+    default = stock_for_engine(profile, TrainingEngine("", primary)).tree.get(group)
     names = [name.removeprefix(f"{group}/") for name in configs if name.startswith(f"{group}/")]
-    found = [Engine(name, primary, group) for name in sorted(names, key=lambda name: (name != default, name))]
-    found = found if default in names else [Engine(overlay["default_engine"], primary)]
+    found = [TrainingEngine(name, primary, group) for name in sorted(names, key=lambda name: (name != default, name))]
+    found = found if default in names else [TrainingEngine(overlay["default_engine"], primary)]
     taken = {engine.name for engine in found}
     trees = overlay["engine_trees"].items()
-    return [*found, *(Engine(name, tree) for name, tree in trees if name not in taken and tree in configs)]
+    return [*found, *(TrainingEngine(name, tree) for name, tree in trees if name not in taken and tree in configs)]
 
 
 @cache
-def stock_for_engine(profile: Profile, engine: Engine) -> Stock:
+def stock_for_engine(profile: Profile, engine: TrainingEngine) -> Stock:
     """The trainer's defaults with one engine; empty if a fork's files do not compose."""
     try:
         return stock_of(profile, stock_layers(profile, engine.primary, engine.choice))
@@ -51,7 +51,7 @@ def stock_for_engine(profile: Profile, engine: Engine) -> Stock:
         return stock_of(profile, ())
 
 
-def best_engine(profile: Profile, tree: Mapping[Any, Any]) -> Engine:
+def best_engine(profile: Profile, tree: Mapping[Any, Any]) -> TrainingEngine:
     """The engine that a tree names, or else the one that has the most of its keys."""
     for engine in engines(profile):
         if engine.group and tree.get(engine.group) == engine.name:

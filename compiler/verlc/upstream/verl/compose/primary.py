@@ -12,8 +12,8 @@ from verlc.frontend.hydra_flags import INVALID_FLAG, Flag
 from verlc.frontend.omegaconf.interpolate import Interpolator, ResolutionError
 from verlc.frontend.omegaconf.tree import raw_at
 from verlc.frontend.project import shown
-from verlc.upstream.compose.roots import folder_under, roots_of
 from verlc.upstream.compose.state import CONFIG_NOT_FOUND, CONFIG_UNSEEN, ComposeState
+from verlc.upstream.compose.sys_path import folder_under, sys_path_of
 from verlc.upstream.compose.words import ParsedWord
 from verlc.upstream.verl.compose.defaults import DEFAULTS_LIST
 from verlc.upstream.verl.compose.engines import engines
@@ -123,7 +123,7 @@ def _add_config_path(state: ComposeState, search: SearchPath, flag: Flag | None)
 
 def _is_surely_absent(state: ComposeState, place: str) -> bool:
     """Not so if the entry's own folder cannot be found, or the path leads into a submodule that was not fetched."""
-    start = folder_under(roots_of(state.launch, state.profile), state.entry.folder)
+    start = folder_under(sys_path_of(state.launch, state.profile), state.entry.folder)
     if start is None:
         return False
     nearest = next(folder for folder in Path(posixpath.normpath(start / place), "_").parents if os.path.isdir(folder))

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from verlc.core.source import Position, Source
 from verlc.upstream.compose.project_code import stores_configs
-from verlc.upstream.compose.roots import folder_under, roots_of
 from verlc.upstream.compose.state import ComposeState
+from verlc.upstream.compose.sys_path import folder_under, sys_path_of
 from verlc.upstream.profiles import Profile
 
 STORED = "structured://"
@@ -77,7 +77,7 @@ class SearchPath:
 
     def add(self, place: str, named_at: Position | None) -> None:
         """Add a `pkg://` package, or a folder that may be relative to the launch's directory or to a root."""
-        launch, sys_path = self._state.launch, roots_of(self._state.launch, self._state.profile)
+        launch, sys_path = self._state.launch, sys_path_of(self._state.launch, self._state.profile)
         if place.startswith("pkg://"):
             path = place.removeprefix("pkg://").replace(".", "/").strip("/")
             folder = folder_under(sys_path, path)
@@ -99,7 +99,7 @@ class SearchPath:
         state = self._state
         if not self.unseen and stores_configs(state.launch, state.profile, state.entry):
             self.unseen.append((STORED, None))
-        if not self.unseen and state.profile.gaps:
+        if not self.unseen and state.profile.unread:
             self.unseen.append((UNREAD, None))
         return bool(self.unseen)
 

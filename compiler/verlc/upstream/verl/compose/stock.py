@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from verlc.core.trees import ABSENT
-from verlc.frontend.launch import Environment, Launch, Reading
+from verlc.frontend.launch import Analysis, Environment, Launch
 from verlc.frontend.omegaconf.interpolate import Interpolator, KeyPath
 from verlc.frontend.omegaconf.tree import Editor, nested, raw_at
 from verlc.frontend.overrides import Override
@@ -23,7 +23,7 @@ def placed(data: Any, package: str) -> dict[Any, Any]:
 
 
 def _blank_state(profile: Profile) -> ComposeState:
-    return ComposeState(Launch(profile.module, (), Environment(), "/"), profile, Reading())
+    return ComposeState(Launch(profile.module, (), Environment(), "/"), profile, Analysis())
 
 
 class Stock:

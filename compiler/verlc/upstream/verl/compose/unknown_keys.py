@@ -9,7 +9,7 @@ from verlc.frontend.omegaconf.interpolate import KeyPath, dotted
 from verlc.frontend.omegaconf.tree import raw_at
 from verlc.upstream.compose.advice import nearest_section, report_unknown_key
 from verlc.upstream.compose.state import UNKNOWN_KEY, ComposeState
-from verlc.upstream.verl.compose.engines import Engine, best_engine, engines, stock_for_engine
+from verlc.upstream.verl.compose.engines import TrainingEngine, best_engine, engines, stock_for_engine
 
 
 def report_refused_key(state: ComposeState, path: KeyPath, position: Position) -> None:
@@ -41,18 +41,18 @@ def _plus_advice(state: ComposeState, path: KeyPath) -> str | None:
     return None
 
 
-def engines_with(state: ComposeState, path: KeyPath) -> list[Engine]:
+def engines_with(state: ComposeState, path: KeyPath) -> list[TrainingEngine]:
     """The engines, other than the one in use, whose defaults have this key."""
     having = _engines_having(state, path)
     return [] if not having or best_engine(state.profile, state.tree) in having else having
 
 
-def _engines_having(state: ComposeState, path: KeyPath) -> list[Engine]:
+def _engines_having(state: ComposeState, path: KeyPath) -> list[TrainingEngine]:
     candidates = engines(state.profile) if state.role != "other" else []
     return [engine for engine in candidates if stock_for_engine(state.profile, engine).has(path)]
 
 
-def _other_engine(state: ComposeState, key: str, having: list[Engine]) -> tuple[str, str]:
+def _other_engine(state: ComposeState, key: str, having: list[TrainingEngine]) -> tuple[str, str]:
     current = best_engine(state.profile, state.tree)
     engine = next((engine for engine in having if engine.name in key.split(".")), having[0])
     switch = f"pass `{' '.join(engine.words_from(current))}`"

@@ -6,7 +6,7 @@ from typing import Any
 
 from verlc.core.trees import key_and_sections
 from verlc.core.unknown import is_unknown
-from verlc.lint.faults import shown
+from verlc.lint.errors import shown
 from verlc.lint.view import View
 from verlc.upstream.catalog import default_values
 from verlc.upstream.config import Config, Setting
@@ -23,7 +23,7 @@ class UserSettings:
             key: setting
             for key, setting in last.items()
             if setting.action in ("set", "add") and key in config.values and not is_unknown(key)
-            if not self.view.is_excused(key)
+            if not self.view.is_skipped(key)
         }
         """The settings that no later one replaces, and that no diagnostic has explained yet."""
 

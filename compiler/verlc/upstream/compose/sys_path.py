@@ -11,10 +11,10 @@ from verlc.upstream.profiles import Profile
 SysPath = tuple[str, ...]
 
 
-def roots_of(launch: Launch, profile: Profile | None = None) -> SysPath:
+def sys_path_of(launch: Launch, profile: Profile | None = None) -> SysPath:
     """The folders that an import may start from, the most likely first."""
     fork = [str(profile.root)] if profile and profile.root else []
-    return tuple(root for root in dict.fromkeys([*launch.roots, launch.directory, *fork]) if not is_unknown(root))
+    return tuple(root for root in dict.fromkeys([*launch.sys_path, launch.directory, *fork]) if not is_unknown(root))
 
 
 def folder_under(sys_path: Sequence[str], path: str) -> Path | None:

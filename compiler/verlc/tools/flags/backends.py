@@ -53,7 +53,7 @@ def upstream_of(backend: str) -> Profile | None:
     return load_profile(backend)
 
 
-def check_pair(loss: NamedLoss, profile: Profile, has_critic: bool = False) -> list[str]:
+def check_loss_on_release(loss: NamedLoss, profile: Profile, has_critic: bool = False) -> list[str]:
     """Refuse a loss that a release lacks. Returns a warning for each known bug of the loss in that release."""
     runs, bugs = support(loss, profile, has_critic)
     if not runs:

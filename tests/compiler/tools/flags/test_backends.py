@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from verlc.recipe.fields import choices_of, recipe_fields
-from verlc.tools.flags.guard import backends_of, check_pair
+from verlc.tools.flags.backends import backends_of, check_loss_on_release
 from verlc.tools.flags.losses import LOSSES, LossBackendError, loss_named
 from verlc.upstream.profiles import load_profile
 
@@ -28,7 +28,7 @@ def test_our_backends_run_every_loss(recipe_of, backend):
 
 def test_an_unsupported_pair_says_where_the_loss_runs(refusal):
     with pytest.raises(LossBackendError, match=r"runs on local, fsdp, verl-0\.7\.1 to verl-0\.9\.1\n"):
-        check_pair(loss_named("dppo"), load_profile("easyr1"))
+        check_loss_on_release(loss_named("dppo"), load_profile("easyr1"))
     message = refusal("--loss", "gspo", "--backend", "verl-0.5.0", "--dataset", "no-such-data", status=1)
     assert "LossBackendError: verl-0.5.0 has no `gspo` loss" in message
 

@@ -10,7 +10,7 @@ from verlc.core.source import Position
 from verlc.core.trees import is_under
 from verlc.frontend.launch import Launch
 from verlc.lint.results import Location, location
-from verlc.lint.rules.ignored.written import UserSettings
+from verlc.lint.rules.ignored.user_settings import UserSettings
 from verlc.tools.migrate.route import KeyClass, Route
 from verlc.upstream.config import Config, Setting
 

@@ -18,7 +18,7 @@ def _has_no_effect(found: Diagnostic) -> bool:
     return found.severity == "warning" and found.code in _NO_EFFECT
 
 
-def soften(
+def downgrade_if_unsure(
     diagnostics: Sequence[Diagnostic], choice: Choice, findings_under: Callable[[Profile], list[Diagnostic] | None]
 ) -> list[Diagnostic]:
     """An error is only a warning if another release has the key, or if one that fits as well runs the job so.
@@ -42,12 +42,12 @@ def soften(
             yield from (name for name in having if name != choice.profile.id)
         # Trying each release is slow, and none would have a key that the trainer lacks in all of them.
         if found.code != "unknown-key" or choice.tree:
-            yield from (name for name in choice.rivals if accepts(name, found))
+            yield from (name for name in choice.other_candidates if accepts(name, found))
 
     def softened(found: Diagnostic) -> Diagnostic:
         if not (found.severity == "error" or _has_no_effect(found)) or not found.keys or found.code in _SAME_EVERYWHERE:
             return found
-        if choice.profile.gaps and found.code in _ABOUT_A_KEY:
+        if choice.profile.unread and found.code in _ABOUT_A_KEY:
             return replace(found, severity="warning", message=f"{found.message}, unless an unread part defines it")
         if not choice.guessed:
             return found

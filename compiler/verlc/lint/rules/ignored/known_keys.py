@@ -9,12 +9,12 @@ from verlc.core.diagnostics import Diagnostic, Fix, Rule, Severity
 from verlc.core.suggest import closest
 from verlc.core.trees import key_and_sections
 from verlc.core.unknown import is_unknown
+from verlc.lint.errors import BadValueError, UndecidableError, either, shown
 from verlc.lint.expression import evaluate, expressions
 from verlc.lint.fault_table import IgnoredEntry
-from verlc.lint.faults import BadValueError, UndecidableError, either, shown
 from verlc.lint.reader import Reader
 from verlc.lint.rules.ignored.own_code import OwnCode
-from verlc.lint.rules.ignored.written import UserSettings
+from verlc.lint.rules.ignored.user_settings import UserSettings
 from verlc.lint.view import View
 from verlc.upstream.compose.entries import upstream_name
 from verlc.upstream.config import Config, Setting
@@ -208,7 +208,7 @@ def is_harmless(ignored: IgnoredKey, setting: Setting, written: UserSettings) ->
         return True
     if twin:
         applies = written.config.get(twin)
-        is_undecided = is_unknown(applies) or written.view.is_excused(twin)
+        is_undecided = is_unknown(applies) or written.view.is_skipped(twin)
         return value == applies or is_undecided or (is_unknown(value) and applies is not None)
     shows_intent = "switch" in entry or entry.get("default_matters")
     return is_unknown(value) or (not shows_intent and written.is_default(setting))

@@ -20,7 +20,7 @@ from verlc.recipe.dump import comment
 from verlc.recipe.load import apply_setting
 from verlc.recipe.model import RECIPE_FORMAT, Validation
 from verlc.recipe.problems import validate_tree
-from verlc.tools.flags.guard import OWN_BACKENDS, check_pair, upstream_of
+from verlc.tools.flags.backends import OWN_BACKENDS, check_loss_on_release, upstream_of
 from verlc.tools.flags.losses import LossBackendError, loss_named, loss_of
 from verlc.tools.flags.request import Flags
 from verlc.tools.flags.values import FlagValues, with_defaults
@@ -34,7 +34,7 @@ _CHECKPOINTS_KEPT = 2
 
 
 @dataclass(frozen=True)
-class Submission:
+class TrainingJob:
     recipe: Recipe
     submitted: str
     """What the user wrote, without its secrets, for the run's folder."""
@@ -49,7 +49,7 @@ def is_recipe(source: Source) -> bool:
     return not is_script and _RECIPE_KEY.search(source.text) is not None
 
 
-def submit(
+def compile_job(
     input: str | None,
     flags: Flags,
     settings: Sequence[str] = (),
@@ -57,7 +57,7 @@ def submit(
     *,
     dry_run: bool = False,
     finds_validation: bool = True,
-) -> Submission:
+) -> TrainingJob:
     """Flags override the input, and `settings` override both. `load_job` is given if the input is an upstream job."""
     upstream = _check_backend(flags, dry_run)
     backend = [f"placement.backend={flags.backend}"] if flags.backend in OWN_BACKENDS else []
@@ -78,8 +78,8 @@ def submit(
     secrets.scan_tree(recipe.model_dump())
     remember(secrets.values)
     if upstream and (loss := loss_of(recipe.loss.policy, recipe.advantage.estimator)):
-        warnings += check_pair(loss, upstream, recipe.active_critic is not None)
-    return Submission(recipe, secrets.mask(text), list(map(secrets.mask, warnings)), upstream, secrets)
+        warnings += check_loss_on_release(loss, upstream, recipe.active_critic is not None)
+    return TrainingJob(recipe, secrets.mask(text), list(map(secrets.mask, warnings)), upstream, secrets)
 
 
 def _check_backend(flags: Flags, dry_run: bool) -> Profile | None:
@@ -87,7 +87,7 @@ def _check_backend(flags: Flags, dry_run: bool) -> Profile | None:
     loss = None if flags.loss is None else loss_named(flags.loss)
     upstream = None if flags.backend is None else upstream_of(flags.backend)
     if upstream and loss:
-        check_pair(loss, upstream)
+        check_loss_on_release(loss, upstream)
     if upstream and not dry_run:
         remedy = f"add --dry-run to print its command, or train with --backend {' or '.join(OWN_BACKENDS)}"
         raise LossBackendError(f"verlc does not launch {upstream.id} itself", remedy)
@@ -133,7 +133,7 @@ def _from_job(job: Job, flags: Flags, settings: Sequence[str]) -> tuple[Recipe, 
     warnings += [f"`{key}`: {it.reason}" for key, it in verdicts if it.kind in ("approximate", "ignored-upstream")]
     if errors := errors_in(result.diagnostics):
         warnings.append(f"upstream would stop on this job, which runs here: {errors[0].message} (see `verlc lint`)")
-    overrides = job.reading.sources[COMMAND_LINE].text.splitlines()
+    overrides = job.analysis.sources[COMMAND_LINE].text.splitlines()
     text = storable_copy(job)
     if overrides:
         text += "\n" * (text[-1:] not in ("", "\n")) + comment(f"overrides: {shlex.join(overrides)}") + "\n"
