@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from verlc.assets.data.columns import find_column
+from verlc.assets.data.splits import SPLIT_WORDS, split_of, usual_name
 from verlc.core.errors import InputError, VerlcError
 from verlc.recipe.model import Data, Recipe
 from verlc_runtime.data.examples import Example, example_of, read_examples
@@ -27,6 +29,7 @@ class DataReader:
         self._recipe, self._warn, self._legacy = recipe, warn, legacy
         self._has_warned = False
         self._images: dict[Path, None] = {}
+        self._first_split: dict[Path, str] = {}
 
     def files(self, entries: Iterable[str]) -> list[Path]:
         return legacy_files(entries) if self._legacy else find_files(entries)
@@ -38,6 +41,7 @@ class DataReader:
         if self._legacy:
             return self._legacy_example(row, data, template)
         example = example_of(row, data, template)
+        self._refuse_mixed_splits(row)
         try:
             check_scorable(self._recipe.reward, example.data_source, example.ground_truth)
         except VerlcError as error:
@@ -51,6 +55,18 @@ class DataReader:
         if self._images:
             digests[IMAGES] = hashlib.sha256("".join(map(file_digest, self._images)).encode()).hexdigest()
         return {"sha256": digests} if self._legacy else {"sha256": digests, "by_split": True}
+
+    def _refuse_mixed_splits(self, row: Row) -> None:
+        """In a file that is named for one split, the column only says where each row came from."""
+        column, file = find_column(row.columns, "split"), row.origin.path
+        if not column or (split := usual_name(str(row.columns[column]).strip())) not in SPLIT_WORDS:
+            return
+        first = self._first_split.setdefault(file, split)
+        if split == first or "train" not in (split, first):
+            return
+        if not split_of(file) and usual_name(file.parent.name) not in SPLIT_WORDS:
+            remedy = f"save each split in a file of its own; to train on all the rows, name it train{file.suffix}"
+            raise row.fault(column, f"the file mixes `{first}` rows with `{split}` rows", remedy)
 
     def _legacy_example(self, row: Row, data: Data, template: Template) -> Example:
         example, is_unchanged = legacy_example(row, data, template), False

@@ -3,6 +3,8 @@
 import os
 import tempfile
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import IO, Any
 
@@ -35,7 +37,8 @@ class CudaIpc(ByReference):
     _held: Weights | None = None
 
     def export(self, weights: Weights) -> UpdateInfo:
-        self._held = _in_one_buffer(weights)
+        with _without_expandable_segments():
+            self._held = _in_one_buffer(weights)
         torch.cuda.synchronize()
         gpu = str(torch.cuda.get_device_properties(torch.cuda.current_device()).uuid)
         handles = [{gpu: reduce_tensor(tensor)[1]} for tensor in self._held.values()]  # type: ignore[no-untyped-call]
@@ -116,6 +119,24 @@ def _layout(weights: Weights) -> UpdateInfo:
         "dtype_names": [str(tensor.dtype).removeprefix("torch.") for tensor in weights.values()],
         "shapes": [list(tensor.shape) for tensor in weights.values()],
     }
+
+
+@contextmanager
+def _without_expandable_segments() -> Iterator[None]:
+    """Sharing an expandable segment takes `pidfd_getfd`, a system call that many containers forbid."""
+    if "expandable_segments" not in os.getenv("PYTORCH_CUDA_ALLOC_CONF", "") + os.getenv("PYTORCH_ALLOC_CONF", ""):
+        yield
+        return
+    with keeping_torch_settings():
+        import_vllm()
+        from vllm.device_allocator import alloc_conf
+
+    settings = alloc_conf.current_alloc_conf()
+    alloc_conf.set_alloc_conf(alloc_conf.with_conf_flag(settings, "expandable_segments", False))
+    try:
+        yield
+    finally:
+        alloc_conf.set_alloc_conf(settings)
 
 
 def _in_one_buffer(weights: Weights) -> Weights:

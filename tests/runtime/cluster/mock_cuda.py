@@ -1,11 +1,13 @@
 """Our GPU transports against vLLM's own IPC and NCCL engines, with only the calls into CUDA mocked. Run as a script."""
 
+import os
 from queue import SimpleQueue
 from types import SimpleNamespace
 from unittest.mock import MagicMock, patch
 
 import torch
 from torch.testing import assert_close
+from vllm.device_allocator import alloc_conf
 from vllm.distributed.weight_transfer import ipc_engine, nccl_common
 
 from verlc_runtime.rollout import receiver, transport
@@ -30,7 +32,14 @@ def through_ipc():
     ):
         worker = engine(receiver.SharedDevice, torch.device("cuda", 3))
         worker.init_transfer_engine(worker.parse_init_info({"packed": False}))
-        return worker.fetch(transport.CudaIpc().export(WEIGHTS))
+        settings = "expandable_segments:True,max_split_size_mb:512"
+        with (
+            patch.dict(os.environ, PYTORCH_CUDA_ALLOC_CONF=settings),
+            patch.object(alloc_conf, "set_alloc_conf") as set_to,
+        ):
+            info = transport.CudaIpc().export(WEIGHTS)
+        assert [call.args[0] for call in set_to.call_args_list] == [settings.replace("True", "False"), settings]
+        return worker.fetch(info)
 
 
 def through_nccl():

@@ -179,3 +179,12 @@ def test_a_job_on_a_table_converts_it_for_upstream(verlc):
     write_jsonl("d.jsonl", [{"messages": [USER], "answer": "So."}] * 64)
     commands = json.loads(verlc("train", "--model=m", "--dataset=d.jsonl", "--dry-run", "--json").stdout)["commands"]
     assert ["--from columns" in str(command["before"]) for command in commands] == [True, True]
+
+
+def test_a_split_column_keeps_held_out_rows_from_training():
+    text = FRAME.assign(Split=["train", "Test"]).to_csv(index=False)
+    Path("all.csv").write_text(text)
+    with pytest.raises(VerlcError, match=r"all\.csv, row 4, column `Split`: the file mixes `train` rows with `test`"):
+        read("all.csv")
+    Path("train.csv").write_text(text)
+    assert len(read("train.csv")) == 2

@@ -31,7 +31,7 @@ def split_files(folder: Path, split: str | None = None) -> list[Path]:
     splits = _declared_splits(folder) or _splits(folder)
     unnamed = splits.pop(None, [])
     if split is not None:
-        usual = _usual_name(split)
+        usual = usual_name(split)
         return _without_duplicates(splits.get(usual, unnamed if usual == "train" else []))
     if not (splits or unnamed):
         raise InputError(f"{folder} holds no {DATA_FORMATS} file", "name the folder that has them, or the files")
@@ -64,7 +64,7 @@ def held_out_of(train: Iterable[str]) -> list[str]:
     return [file for folder in folders for file in held_out_files(folder)]
 
 
-def _usual_name(split: str) -> str:
+def usual_name(split: str) -> str:
     return next((name for name, words in SPLIT_WORDS.items() if re.fullmatch(words, split.lower())), split)
 
 
@@ -77,7 +77,7 @@ def _declared_splits(folder: Path) -> dict[str | None, list[Path]]:
         for entry in config["data_files"]:
             patterns = [entry["path"]] if isinstance(entry["path"], str) else entry["path"]
             if files := {file for pattern in patterns for path in folder.glob(pattern) for file in _data_under(path)}:
-                splits[_usual_name(entry["split"])] = sorted(files)
+                splits[usual_name(entry["split"])] = sorted(files)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, NotImplementedError, yaml.YAMLError):
         return {}
     return splits
@@ -89,23 +89,23 @@ def _splits(folder: Path) -> dict[str | None, list[Path]]:
         own = list(filter(_is_data, _visible(folder)))
     splits: dict[str | None, list[Path]] = {}
     for child, files in inner.items():
-        if split := _split_of(child):
+        if split := split_of(child):
             splits.setdefault(split, []).extend(files)
     if len(inner) > 1 and not (splits or own):
         names = ", ".join(child.name for child in inner)
         raise InputError(f"{folder} holds several data sets: {names}", f"name one, such as {next(iter(inner))}")
     if inner and not (splits or own):
         return _splits(next(iter(inner)))
-    if folder / "data" in inner and not any(map(_split_of, own)) and not splits:
+    if folder / "data" in inner and not any(map(split_of, own)) and not splits:
         # The hub's layout, where a file at the top is at most a sample.
         nested = _splits(folder / "data")
         splits = nested if "train" in nested else {}
     for file in own:
-        splits.setdefault(_split_of(file), []).append(file)
+        splits.setdefault(split_of(file), []).append(file)
     return splits
 
 
-def _split_of(path: Path) -> str | None:
+def split_of(path: Path) -> str | None:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path.name).lower()
     named = [key for key, words in SPLIT_WORDS.items() if re.search(rf"(?<![a-z])({words})(set|data)?(?![a-z])", name)]
     if "train" in named and len(named) > 1:
