@@ -9,8 +9,17 @@ from typing import Literal
 import click
 from click.shell_completion import BashComplete, CompletionItem, FishComplete, ShellComplete, ZshComplete
 
-from verlc.cli.output import COMPLETION_VARIABLE, json_option, print_json
+from verlc.cli.options import (
+    Verb,
+)
+from verlc.cli.output import (
+    COMPLETION_VARIABLE,
+    show_page,
+)
 from verlc.lint.registry import known_codes
+from verlc.tools.flags.losses import LOSSES
+from verlc.tools.plan.gpus import GPUS
+from verlc.tools.schemas import schema_names
 from verlc.upstream.profiles import newest_profiles, profile_ids
 
 _SHELLS: dict[str, type[ShellComplete]] = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
@@ -24,10 +33,9 @@ class CompletionScript:
     script: str
 
 
-@click.command("completion")
+@click.command("completion", cls=Verb)
 @click.argument("shell", type=click.Choice(list(_SHELLS)))
-@json_option
-def command(shell: Literal["bash", "zsh", "fish"], as_json: bool) -> None:
+def command(shell: Literal["bash", "zsh", "fish"]) -> None:
     """Print a script that completes verbs, options, profiles and rules.
 
     \b
@@ -38,10 +46,7 @@ def command(shell: Literal["bash", "zsh", "fish"], as_json: bool) -> None:
     # Click's script for fish would cut a list of codes at its first comma.
     main = click.get_current_context().find_root().command
     script = _completer(main, shell).source().replace('string split ","', 'string split --max 1 ","')
-    if as_json:
-        print_json(CompletionScript(shell, script))
-    else:
-        click.echo(script)
+    show_page(CompletionScript(shell, script), [script])
 
 
 def print_completions(main: click.Group, shell: str) -> None:
@@ -99,20 +104,13 @@ def _names(path: tuple[str, ...], parameter: click.Parameter, kinds: set[str]) -
     if kinds & {"CODE", "CODES"}:
         return known_codes()
     if path == ("schema",) and "NAME" in kinds:
-        from verlc.tools.schemas import schema_names
-
         return [*schema_names(), *profiles]
     if parameter.name == "gpu":
-        from verlc.tools.plan.gpus import GPUS
-
         return GPUS
     if parameter.name == "loss":
-        from verlc.tools.flags.losses import LOSSES
-
         return [loss.name for loss in LOSSES]
     if parameter.name == "backend":
         return ["fsdp"] if path[0] == "serve" else ["local", "fsdp", *profiles]
-    if path == ("translate",) and parameter.name == "target":
+    if path == ("translate",) and parameter.name == "to":
         return [*profiles, "recipe"]
-    is_profile = path == ("profiles", "diff") or "ID" in kinds
-    return profiles if is_profile else ()
+    return profiles if path == ("profiles", "diff") or "ID" in kinds else ()

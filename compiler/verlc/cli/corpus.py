@@ -5,23 +5,20 @@ from pathlib import Path
 
 import click
 
-from verlc.cli.output import json_option, print_json
-from verlc.cli.text import counted, say
+from verlc.cli.options import PATH, Verb, check_out, flag, option, overwrite_flag
+from verlc.cli.output import say, show_file
 from verlc.core.errors import InputError
-from verlc.core.files import refuse_existing, write_text
+from verlc.core.text import counted
 from verlc.upstream.profiles import profile_ids
 
 
-@click.command("corpus")
+@click.command("corpus", cls=Verb)
 @click.argument("checkouts", nargs=-1, required=True, metavar="CHECKOUT...", type=Path)
-@click.option("--profile", metavar="ID", help="The release. Recognised from the scripts' hashes if left out.")
-@click.option("--out", metavar="FILE", type=Path, help="Write the report here, and not to standard output.")
-@click.option("--overwrite", is_flag=True, help="Replace an earlier report.")
-@click.option("--update", is_flag=True, help="Record today's verdicts in the manifest.")
-@json_option
-def command(
-    checkouts: tuple[Path, ...], profile: str | None, out: Path | None, overwrite: bool, update: bool, as_json: bool
-) -> None:
+@option("--profile ID", "The release. Recognised from the scripts' hashes if left out.")
+@option("--out FILE", "Write the report here, and not to standard output.", PATH)
+@overwrite_flag
+@flag("--update", "Record today's verdicts in the manifest.")
+def command(checkouts: tuple[Path, ...], profile: str | None, out: Path | None, overwrite: bool, update: bool) -> None:
     """Check upstream's examples against the recorded verdicts, and report on them.
 
     CHECKOUT is the root of a verl or EasyR1 release. The report, in Markdown, says which examples are broken, which
@@ -32,16 +29,10 @@ def command(
 
     if profile and len(checkouts) > 1:
         raise InputError("--profile names one release, and there are several checkouts", "give one at a time")
-    if out and not overwrite:
-        refuse_existing([out])
+    check_out(out, overwrite)
     reports = check_checkouts(checkouts, profile, update=update)
     text = markdown(sorted(reports, key=lambda report: profile_ids().index(report.profile)))
-    if out:
-        write_text(out, text)
-    if as_json:
-        print_json(CorpusReport(reports, str(out) if out else None))
-    elif not out:
-        click.echo(text, nl=False)
+    show_file(CorpusReport(reports, str(out) if out else None), text, out)
     for report in reports:
         for found in report.differences:
             say(f"{Path(report.checkout, found.path)}: {found.message}", err=True)

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import click
 
-from verlc.cli.options import JobOptions, job_command
-from verlc.cli.output import json_option, print_json
-from verlc.cli.text import printable, say
+from verlc.cli.options import JobOptions, JobVerb, option
+from verlc.cli.output import bold, labelled, printable, say, show_page
 from verlc.core.errors import InputError, VerlcError
 from verlc.tools.diagnose import settings
 from verlc.tools.diagnose.advisor import as_override_value
@@ -26,11 +25,10 @@ _ORIGINS = {
 }
 
 
-@job_command("diagnose")
+@click.command("diagnose", cls=JobVerb)
 @click.argument("log")
-@click.option("--config", "input", metavar="INPUT", help="The job's script or YAML. By default, read from the log.")
-@json_option
-def command(log: str, input: str | None, options: JobOptions, as_json: bool) -> None:
+@option("--config INPUT", "The job's script or YAML. By default, read from the log.", name="input")
+def command(log: str, input: str | None, options: JobOptions) -> None:
     """Find why a job failed, and the overrides that fix it.
 
     LOG is the job's output, plain or gzipped; `-` reads standard input.
@@ -51,10 +49,7 @@ def command(log: str, input: str | None, options: JobOptions, as_json: bool) -> 
     if job and not known:
         say(f"warning: {input or 'the input'} gives no config; `verlc lint` says why", err=True)
     result = diagnose(log, found, known or settings.from_log(found, options.profile), cut_short=source.cut_short)
-    if as_json:
-        print_json(result)
-    else:
-        click.echo("\n".join(text_lines(result)).rstrip())
+    show_page(result, ["\n".join(text_lines(result)).rstrip()])
 
 
 def text_lines(result: Diagnosis) -> Iterator[str]:
@@ -63,37 +58,38 @@ def text_lines(result: Diagnosis) -> Iterator[str]:
     for finding in live:
         yield from (*_finding_lines(finding, name), "")
     if not live:
-        yield _labelled("nothing recognised", "yellow", f" in {name}, read to line {result.lines:,}")
+        yield bold("nothing recognised", "yellow") + printable(f" in {name}, read to line {result.lines:,}")
     if last and not last.id and all(last.excerpt != finding.excerpt for finding in live):
-        yield _labelled("last exception", "yellow", f": {name}:{last.line}")
+        yield labelled("last exception", f"{name}:{last.line}", "yellow")
         yield from _quoted(last)
     elif not live and result.lines and not result.finished:
         yield "No exception ends it. If the job hangs, `ray status` shows what it waits for, and `ray stack` where."
         yield "If it vanished, look at `dmesg` and the scheduler's record, and see that the log has standard error."
     for finding in result.findings[len(live) :]:
         if live or result.finished:
-            yield _labelled("outlived", "cyan", _summary(finding, name))
+            yield bold("outlived", "cyan") + _summary(finding, name)
         else:
             # Standard error may have been put before standard output, so this can still be the cause.
             yield from _finding_lines(finding, name)
-    yield from (_labelled("note", "cyan", f": {note}") for note in _notes(result, live))
+    yield from (labelled("note", note, "cyan") for note in _notes(result, live))
 
 
 def _finding_lines(finding: Finding, name: str) -> Iterator[str]:
-    yield _labelled(_ROLES[finding.role], "red", f"[{finding.id}]: {finding.title}")
+    yield bold(_ROLES[finding.role], "red") + printable(f"[{finding.id}]: {finding.title}")
     yield printable(f"  --> {_where(finding, name)}")
     yield from _quoted(finding)
-    yield _labelled("  why", "cyan", f": {finding.cause}")
-    yield _labelled("  help", "cyan", f": {finding.help}")
+    yield labelled("  why", finding.cause, "cyan")
+    yield labelled("  help", finding.help, "cyan")
     if finding.overrides:
-        yield _labelled("  try", "green", ", from the top:")
+        yield bold("  try", "green") + ", from the top:"
     for each in finding.overrides:
         yield printable(f"    {shlex.quote(each.word)}  # now {as_override_value(each.current)}; {each.reason}")
     for error in finding.lint or ():
-        yield _labelled("  lint", "green", f"[{error.code}]: {'; '.join(filter(None, [error.message, error.help]))}")
+        advice = "; ".join(filter(None, [error.message, error.help]))
+        yield bold("  lint", "green") + printable(f"[{error.code}]: {advice}")
     if finding.lint is not None:
-        yield _labelled("  next time", "cyan", ": `verlc lint SCRIPT` checks the config before the job is queued")
-    yield from (_labelled("  effect", "yellow", _summary(effect, name)) for effect in finding.consequences)
+        yield labelled("  next time", "`verlc lint SCRIPT` checks the config before the job is queued", "cyan")
+    yield from (bold("  effect", "yellow") + _summary(effect, name) for effect in finding.consequences)
 
 
 def _notes(result: Diagnosis, live: list[Finding]) -> Iterator[str]:
@@ -119,12 +115,8 @@ def _quoted(place: LogPlace) -> list[str]:
 
 
 def _summary(failure: LoggedFailure, name: str) -> str:
-    return f"[{failure.id}]: {failure.title} ({_where(failure, name)})"
+    return printable(f"[{failure.id}]: {failure.title} ({_where(failure, name)})")
 
 
 def _where(failure: LoggedFailure, name: str) -> str:
     return f"{name}:{failure.line}" + (f", {failure.count:,} times" if failure.count > 1 else "")
-
-
-def _labelled(label: str, colour: str, text: str) -> str:
-    return click.style(label, fg=colour, bold=True) + printable(text)

@@ -6,61 +6,51 @@ from collections.abc import Iterator
 
 import click
 
-from verlc.cli.output import json_option, print_json
-from verlc.cli.text import printable
+from verlc.cli.options import Verb, option
+from verlc.cli.output import bold, dim, printable, show_page
 from verlc.tools.explain.explanation import explain
 from verlc.tools.explain.history import listed, shown_default
 from verlc.tools.explain.keys import KeyExplanation, KeyWithDefault
-from verlc.tools.explain.rules import REPEATED, RuleExample, RuleExplanation
+from verlc.tools.explain.rules import REPEATED, RuleExplanation
 
 _SAVED_WITH = {"crlf": "CRLF line endings", "bom": "a byte-order mark"}
 _LABEL_WIDTH = 10
 
 
-@click.command("explain")
+@click.command("explain", cls=Verb)
 @click.argument("name", metavar="CODE|KEY")
-@click.option("--profile", metavar="ID", help="The release, or a path to its source. By default, the newest.")
-@json_option
-def command(name: str, profile: str | None, as_json: bool) -> None:
+@option("--profile ID", "The release, or a path to its source. By default, the newest.")
+def command(name: str, profile: str | None) -> None:
     """Explain a rule, or a key of verl or EasyR1.
 
     CODE is a rule's code. KEY is a dotted key, the last part of one, or a whole override.
     """
     result = explain(name, profile)
-    if as_json:
-        print_json(result)
-    elif isinstance(result, RuleExplanation):
-        _print_rule(result)
-    else:
-        _print_key(result)
+    show_page(result, _rule_page(result) if isinstance(result, RuleExplanation) else _key_page(result))
 
 
-def _print_rule(rule: RuleExplanation) -> None:
-    click.echo(f"{click.style(rule.code, bold=True)} ({rule.severity})")
+def _rule_page(rule: RuleExplanation) -> Iterator[str]:
+    yield f"{bold(rule.code)} ({rule.severity})"
     for paragraph in [rule.summary, *rule.description.split("\n\n")]:
         is_prose = not paragraph.startswith(("|", "- ", "```"))
-        click.echo("\n" + (_wrapped(paragraph) if is_prose else paragraph))
+        yield "\n" + (_wrapped(paragraph) if is_prose else paragraph)
     for name, example in (("Failing", rule.failing), ("Passing", rule.passing)):
-        click.secho(f"\n{name}", bold=True)
-        _print_example(example)
+        yield bold(f"\n{name}")
+        for file in example.files:
+            notes = [f"saved with {_SAVED_WITH[form]}" for form in file.saved_with]
+            notes += ["where {{TEXT x N}} is TEXT, N times"] if REPEATED.search(file.text) else []
+            yield dim(f"  {', '.join([file.name, *notes])}:")
+            yield textwrap.indent(file.text, "    ")
+        yield f"  $ {example.command}"
 
 
-def _print_example(example: RuleExample) -> None:
-    for file in example.files:
-        notes = [f"saved with {_SAVED_WITH[form]}" for form in file.saved_with]
-        notes += ["where {{TEXT x N}} is TEXT, N times"] if REPEATED.search(file.text) else []
-        click.secho(f"  {', '.join([file.name, *notes])}:", dim=True)
-        click.echo(textwrap.indent(file.text, "    "))
-    click.echo(f"  $ {example.command}")
-
-
-def _print_key(about: KeyExplanation) -> None:
-    click.echo(f"{click.style(printable(about.key), bold=True)} ({printable(about.profile)})\n")
-    click.echo(_wrapped(about.meaning or "verlc has no description of this key.") + "\n")
+def _key_page(about: KeyExplanation) -> Iterator[str]:
+    yield f"{bold(about.key)} ({printable(about.profile)})\n"
+    yield _wrapped(about.meaning or "verlc has no description of this key.") + "\n"
     previous = ""
     for label, text in _key_rows(about):
         line = _wrapped(printable(text), indent=_LABEL_WIDTH)[_LABEL_WIDTH:]
-        click.echo(click.style(("" if label == previous else label).ljust(_LABEL_WIDTH), bold=True) + line)
+        yield bold(("" if label == previous else label).ljust(_LABEL_WIDTH)) + line
         previous = label
 
 

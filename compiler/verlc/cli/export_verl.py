@@ -4,61 +4,65 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from verlc.cli.bridge import report_check
+from verlc.cli.bridge import report_on_bundle
 from verlc.cli.export_adapter import export_options, open_run
-from verlc.cli.output import json_option
-from verlc.cli.text import say
-from verlc.cli.translate import GPUS_PER_NODE, NODES
+from verlc.cli.options import (
+    GPUS_PER_NODE,
+    NODES,
+    Verb,
+    flag,
+    option,
+)
+from verlc.cli.output import (
+    say,
+    wants_json,
+)
 
 if TYPE_CHECKING:
-    from verlc.recipe import Recipe
+    from verlc.recipe.model import Recipe
     from verlc.tools.handoff.layout import BundleLayout
     from verlc_runtime.handoff.source import SavedRun
 
 
-@click.command("export-verl")
+@click.command("export-verl", cls=Verb)
 @export_options
-@click.option("--target-verl", "version", metavar="VERSION", help="A release of verl, such as v0.9.0.")
-@click.option("--to", "target", metavar="ID", help="Any profile, EasyR1's included.  [default: the newest verl]")
-@click.option("--nodes", type=NODES, metavar="N", help="The cluster's nodes.  [default: 1]")
-@click.option("--gpus-per-node", "gpus", type=GPUS_PER_NODE, metavar="N", help="GPUs per node.  [default: the run's]")
-@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change the recipe for the cluster.")
-@click.option("--join-messages", is_flag=True, help="For EasyR1: join a system prompt or several turns into one.")
-@json_option
+@option("--target-verl VERSION", "A release of verl, such as v0.9.0.")
+@option("--to ID", "Any profile, EasyR1's included.  [default: the newest verl]")
+@option("--nodes N", "The cluster's nodes.  [default: 1]", NODES)
+@option("--gpus-per-node N", "GPUs per node.  [default: the run's]", GPUS_PER_NODE, name="gpus")
+@option("--set KEY=VALUE", "Change the recipe for the cluster.", name="settings", multiple=True)
+@flag("--join-messages", "For EasyR1: join a system prompt or several turns into one.")
 def command(
-    folder: Path,
-    checkpoint: str | None,
     out: Path,
     merge: bool,
     dtype: str | None,
-    base: Path | None,
     overwrite: bool,
-    version: str | None,
-    target: str | None,
+    target_verl: str | None,
+    to: str | None,
     nodes: int | None,
     gpus: int | None,
     settings: tuple[str, ...],
     join_messages: bool,
-    as_json: bool,
+    **which_run: Any,
 ) -> None:
     """Export a run as a bundle that verl or EasyR1 goes on training.
 
     The bundle holds the weights, the data, the reward and a launch script, and can be moved.
     """
-    from verlc.tools.handoff import bundle, doctor, layout, listing
+    from verlc.tools.handoff import bundle, layout, listing
     from verlc_runtime.handoff import weights
     from verlc_runtime.installation import require
 
     require("exporting a bundle", "pyarrow")
     from verlc_runtime.handoff.data import export_data
 
-    profile = bundle.target_profile(version, target, join_messages)
+    profile = bundle.target_profile(target_verl, to, join_messages)
     listing.check_target(out, listing.BUNDLE, overwrite)
-    run = open_run(folder, checkpoint, base, out)
+    run = open_run(out, **which_run)
     recipe = run.recipe_with(settings)
     keeps_adapter = not merge and layout.keeps_adapter(run.recipe, recipe, profile)
     with listing.replacing_folder(out) as new, weights.unpacked(run, new, recipe.active_critic is not None):
@@ -76,9 +80,9 @@ def command(
             write_weights=partial(_write_weights, run, recipe, places, new, dtype),
         )
         bundle.write_bundle(source, recipe, [setting.partition("=")[0] for setting in settings], places, new)
-    if not as_json:
+    if not wants_json():
         say(f"wrote {out}")
-    report_check(doctor.check_bundle(out), as_json)
+    report_on_bundle(out)
 
 
 def _write_weights(run: SavedRun, recipe: Recipe, layout: BundleLayout, folder: Path, dtype: str | None) -> list[str]:

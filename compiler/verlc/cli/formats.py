@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from verlc import __version__
-from verlc.cli.text import printable
+from verlc.cli.output import printable
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import COMMAND_LINE, Position
 from verlc.lint.runner import LintRun

@@ -7,14 +7,24 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import click
 
-from verlc.cli.options import JobOptions, job_command
-from verlc.cli.output import json_option, print_json
-from verlc.cli.render import print_assumptions, print_diagnostics, print_patch
-from verlc.cli.text import counted, say
+from verlc.cli.options import (
+    JobOptions,
+    JobVerb,
+    flag,
+    option,
+)
+from verlc.cli.output import (
+    print_json,
+    say,
+    wants_json,
+)
+from verlc.cli.render import print_assumptions, print_diagnostics, print_patch, without_info
 from verlc.core.errors import InputError
+from verlc.core.text import counted
 from verlc.lint.registry import first_unknown
 from verlc.lint.runner import LintRun, Selection, lint_inputs
 from verlc.upstream.profiles import load_profile
@@ -22,44 +32,33 @@ from verlc.upstream.profiles import load_profile
 
 def _codes(ctx: click.Context, parameter: click.Parameter, lists: tuple[str, ...]) -> tuple[str, ...] | None:
     if not lists:
-        return None
+        return None if parameter.name == "select" else ()  # Only None leaves the project's own `select` in force.
     patterns = tuple(",".join(lists).replace(",", " ").split()) or ("",)
     if unknown := first_unknown(patterns):
         raise InputError(f"--{parameter.name}: there is no rule `{unknown[0]}`", unknown[1])
     return patterns
 
 
-@job_command("lint")
+@click.command("lint", cls=JobVerb)
 @click.argument("inputs", nargs=-1, metavar="[INPUT]...")
-@click.option("--fix", is_flag=True, help="Edit the files to make the safe fixes.")
-@click.option("--unsafe-fixes", is_flag=True, help="Also make the fixes that guess what you meant.")
-@click.option("--diff", is_flag=True, help="Print the fixes as a diff, and change nothing.")
-@click.option("--select", metavar="CODES", multiple=True, callback=_codes, help="Report only these rules.")
-@click.option("--ignore", metavar="CODES", multiple=True, callback=_codes, help="Do not report these rules.")
-@click.option("--strict", is_flag=True, help="Exit with 1 on warnings too.")
-@click.option("--only-jobs", is_flag=True, help="Skip named files that are excluded or are not jobs. For commit hooks.")
-@click.option("-v", "--verbose", is_flag=True, help="Also show `info` diagnostics and every assumption.")
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["text", "json", "sarif", "github"]),
-    default="text",
-    help="The output format.",
-)
-@json_option
+@flag("--fix", "Edit the files to make the safe fixes.")
+@flag("--unsafe-fixes", "Also make the fixes that guess what you meant.")
+@flag("--diff", "Print the fixes as a diff, and change nothing.")
+@option("--select CODES", "Report only these rules.", multiple=True, callback=_codes)
+@option("--ignore CODES", "Do not report these rules.", multiple=True, callback=_codes)
+@flag("--strict", "Exit with 1 on warnings too.")
+@flag("--only-jobs", "Skip named files that are excluded or are not jobs. For commit hooks.")
+@flag("-v --verbose", "Also show `info` diagnostics and every assumption.")
+@option("--format", "The output format.", click.Choice(["text", "json", "sarif", "github"]), default="text")
 def command(
     inputs: tuple[str, ...],
     options: JobOptions,
     fix: bool,
     unsafe_fixes: bool,
     diff: bool,
-    select: tuple[str, ...] | None,
-    ignore: tuple[str, ...] | None,
-    strict: bool,
-    only_jobs: bool,
     verbose: bool,
-    form: str,
-    as_json: bool,
+    format: str,
+    **selection: Any,
 ) -> None:
     """Find what would stop or silently change a job, without running it.
 
@@ -68,8 +67,8 @@ def command(
     """
     if options.profile:
         load_profile(options.profile)  # A wrong id is reported once, and not for each file.
-    form = "json" if as_json else form
-    lint = partial(lint_inputs, inputs, options.load, Selection(select, ignore or (), strict, only_jobs))
+    form = "json" if wants_json() else format
+    lint = partial(lint_inputs, inputs, options.load, Selection(**selection))
     run = _fixed(lint, unsafe_fixes, verbose, form if diff else None) if fix or diff else lint()
     if form == "text":
         _print_text(run, verbose, unsafe_fixes)
@@ -106,7 +105,7 @@ def _print_for_programs(run: LintRun, form: str, verbose: bool) -> None:
     from verlc.lint.report import lint_report
 
     if form == "github":
-        for line in formats.as_github([found for found in run.diagnostics if verbose or found.severity != "info"]):
+        for line in formats.as_github(without_info(run.diagnostics, verbose)):
             click.echo(line)
     else:
         print_json(lint_report(run) if form == "json" else formats.as_sarif(run, verbose))
@@ -115,7 +114,7 @@ def _print_for_programs(run: LintRun, form: str, verbose: bool) -> None:
 def _print_text(run: LintRun, verbose: bool, unsafe: bool) -> None:
     fixable: Counter[str | None] = Counter()
     for job, diagnostics in run.checked:
-        if shown := [found for found in diagnostics if verbose or found.severity != "info"]:
+        if shown := without_info(diagnostics, verbose):
             from verlc.lint.fix import fix_kind
 
             print_diagnostics(shown, job.analysis.sources)

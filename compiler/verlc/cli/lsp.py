@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from verlc.cli.options import flag
 from verlc.cli.output import print_json
 from verlc.core.errors import InputError, MissingExtraError
 
@@ -19,7 +20,7 @@ class ServerCommand:
 
 
 @click.command("lsp")
-@click.option("--stdio", is_flag=True, help="Use standard input and output, even if they are a terminal.")
+@flag("--stdio", "Use standard input and output, even if they are a terminal.")
 @click.option("--json", "as_json", is_flag=True, help="Print the command that starts this installation's server.")
 def command(stdio: bool, as_json: bool) -> None:
     """Start a language server, for diagnostics and completion in an editor.

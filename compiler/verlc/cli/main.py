@@ -13,23 +13,27 @@ from typing import Any, NoReturn
 import click
 
 from verlc import __version__
-from verlc.cli.output import COMPLETION_VARIABLE, print_json
-from verlc.cli.text import printable, wants_colour
+from verlc.cli.output import (
+    COMPLETION_VARIABLE,
+    labelled,
+    print_json,
+    wants_colour,
+)
 from verlc.core.caching import start_run
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.redaction import redact
 
 VERBS_BY_TASK = {
-    "Check an upstream job": {"lint": "lint", "resolve": "resolve", "command": "command", "diagnose": "diagnose"},
-    "Write or move a job": {"init": "init", "migrate": "migrate", "translate": "translate", "diff": "diff"},
-    "Turn it into a recipe": {"import": "importing", "validate": "validate"},
-    "Train": {"plan": "plan", "train": "train", "serve": "serve", "data": "data", "doctor": "doctor"},
-    "Use a run": {"inspect": "inspect", "report": "report"},
-    "Export a run": {"export-adapter": "export_adapter", "export-verl": "export_verl", "bridge": "bridge"},
-    "Look things up": {"explain": "explain", "rules": "rules", "profiles": "profiles", "corpus": "corpus"},
-    "Set up your tools": {"lsp": "lsp", "schema": "schema", "skill": "skill", "completion": "completion"},
+    "Check an upstream job": ("lint", "resolve", "command", "diagnose"),
+    "Write or move a job": ("init", "migrate", "translate", "diff"),
+    "Turn it into a recipe": ("import", "validate"),
+    "Train": ("plan", "train", "serve", "data", "doctor"),
+    "Use a run": ("inspect", "report"),
+    "Export a run": ("export-adapter", "export-verl", "bridge"),
+    "Look things up": ("explain", "rules", "profiles", "corpus"),
+    "Set up your tools": ("lsp", "schema", "skill", "completion"),
 }
-MODULES = {verb: module for verbs in VERBS_BY_TASK.values() for verb, module in verbs.items()}
+MODULES = {verb: verb.replace("-", "_") for verbs in VERBS_BY_TASK.values() for verb in verbs} | {"import": "importing"}
 ALIASES = {"import-verl": "import"}
 _READER_GONE = 141
 """The exit status once the reader of a pipe has closed it, as a shell reports SIGPIPE."""
@@ -109,9 +113,9 @@ def _reported(as_json: bool) -> Iterator[None]:
 
 def _fail(error: VerlcError, as_json: bool) -> NoReturn:
     error.message, error.remedy = redact(error.message), error.remedy and redact(error.remedy)
-    click.echo(f"{click.style('error', fg='red', bold=True)}: {printable(error.message)}", err=True)
+    click.echo(labelled("error", error.message, "red"), err=True)
     if error.remedy:
-        click.echo(f"{click.style('help', fg='cyan', bold=True)}: {printable(error.remedy)}", err=True)
+        click.echo(labelled("help", error.remedy, "cyan"), err=True)
     if as_json:
         _print_json_error(error.message, error.remedy)
     sys.stdout.flush()

@@ -1,7 +1,5 @@
 """Passing all that a run prints through the mask, whoever prints it: a reward, a library, C code or a child."""
 
-from __future__ import annotations
-
 import atexit
 import json
 import os
@@ -9,7 +7,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, TextIO, cast
 
 from verlc.core.redaction import known_secrets, redact, remember
@@ -44,7 +42,28 @@ class _Masked:
 
 
 @contextmanager
-def masked_stderr() -> Iterator[None]:
+def output_to_stderr() -> Iterator[None]:
+    """Keep standard output for the result, even if a reward prints from C, in a child process or at exit."""
+    import ctypes
+
+    with _masked_stderr():
+        stdout, descriptor = sys.stdout, os.dup(1)
+        os.dup2(2, 1)
+        try:
+            with redirect_stdout(sys.stderr):
+                yield
+        finally:
+            stdout.flush()
+            if os.name == "posix":
+                ctypes.CDLL(None).fflush(None)
+            os.dup2(descriptor, 1)
+            os.close(descriptor)
+            # Exit handlers run last to first, so this one precedes the reward's.
+            atexit.register(os.dup2, 2, 1)
+
+
+@contextmanager
+def _masked_stderr() -> Iterator[None]:
     stream, encoding = sys.stderr, sys.stderr.encoding
     if stream is not sys.__stderr__:
         with redirect_stderr(cast(TextIO, _Masked(stream))):

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import click
 
-from verlc.cli.options import JobOptions, job_command
-from verlc.cli.output import json_option, print_json
+from verlc.cli.options import JobOptions, JobVerb, flag, option
+from verlc.cli.output import print_json, say, wants_json
 from verlc.cli.render import print_assumptions, print_diagnostics, print_patch
-from verlc.cli.text import counted, say
 from verlc.core.diagnostics import errors_in
+from verlc.core.text import counted
 from verlc.lint.job import Job
 from verlc.tools.migrate import Migration, migrate
 from verlc.tools.migrate.launch import CLASSES, MigratedKey
@@ -22,16 +22,13 @@ from verlc.upstream.profiles import load_profile
 _ROUTINE = ("exact", "informational", "ignored-upstream")
 
 
-@job_command("migrate")
+@click.command("migrate", cls=JobVerb)
 @click.argument("input", required=False)
-@click.option("--to", required=True, metavar="ID", help="The release to move to, or a path to its source.")
-@click.option("--write", is_flag=True, help="Edit the files, instead of printing a diff.")
-@click.option("--force", is_flag=True, help="Write even if the current release is a guess, or some settings are lost.")
-@click.option("-v", "--verbose", is_flag=True, help="Also list the keys that stay as they are.")
-@json_option
-def command(
-    input: str | None, options: JobOptions, to: str, write: bool, force: bool, verbose: bool, as_json: bool
-) -> None:
+@option("--to ID", "The release to move to, or a path to its source.", required=True)
+@flag("--write", "Edit the files, instead of printing a diff.")
+@flag("--force", "Write even if the current release is a guess, or some settings are lost.")
+@flag("-v --verbose", "Also list the keys that stay as they are.")
+def command(input: str | None, options: JobOptions, to: str, write: bool, force: bool, verbose: bool) -> None:
     """Edit a job so that it trains the same on another release.
 
     INPUT is a launch script or an upstream YAML file, and --profile is the release that it runs on now. Without INPUT,
@@ -47,7 +44,7 @@ def command(
 
     is_whole = options.launch_number is None
     result, edited = migrate(job, load, options.words, to, is_whole=is_whole, write=write, force=force)
-    if as_json:
+    if wants_json():
         print_json(result)
     elif input is None:
         say(shlex.join(result.overrides))
@@ -95,13 +92,8 @@ def _verdict(result: Migration, write: bool, has_new_words: bool) -> str:
     caveats = f" It still has {counted(len(result.diagnostics), 'error')} from before." if result.diagnostics else ""
     if any(field.class_ == "approximate" for field in result.fields):
         caveats += " It will not train quite the same; see `approximate` above."
-    if result.written or not result.files:
-        done = (
-            f"Changed {files}"
-            if result.written
-            else "Changed the words"
-            if has_new_words
-            else "Nothing needs to change"
-        )
-        return f"{done} for {result.to}.{caveats}"
-    return f"Would change {files} for {result.to}; --write does it.{caveats}"
+    if result.written:
+        return f"Changed {files} for {result.to}.{caveats}"
+    if result.files:
+        return f"Would change {files} for {result.to}; --write does it.{caveats}"
+    return f"{'Changed the words' if has_new_words else 'Nothing needs to change'} for {result.to}.{caveats}"

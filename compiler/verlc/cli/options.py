@@ -1,20 +1,57 @@
-"""What every verb that reads an upstream job accepts: `[INPUT] [options] [-- WORD...]`."""
-
-from __future__ import annotations
+"""How verbs declare their options, and the options that they share."""
 
 import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from verlc.core.errors import InputError
+from verlc.core.files import refuse_existing
 from verlc.frontend.launch import Environment
 
 if TYPE_CHECKING:
     from verlc.lint.job import Job
+
+Decorator = Callable[[Any], Any]
+
+PATH, FILE = click.Path(path_type=Path), click.Path(path_type=Path, dir_okay=False)
+COUNT, NODES, GPUS_PER_NODE = click.IntRange(min=1), click.IntRange(1, 4096), click.IntRange(1, 64)
+
+
+def option(usage: str, help: str, kind: Any = None, *, name: str = "", **settings: Any) -> Decorator:
+    """`usage` is as --help shows it, such as `--out FILE`. `name` is the callback's, if that differs."""
+    spelling, _, metavar = usage.partition(" ")
+    settings |= {"metavar": metavar or None, "type": kind, "show_default": "default" in settings}
+    return click.option(spelling, *filter(None, [name]), help=help, **settings)
+
+
+def flag(spellings: str, help: str) -> Decorator:
+    return click.option(*spellings.split(), is_flag=True, help=help)
+
+
+overwrite_flag = flag("--overwrite", "Replace FILE if it exists.")
+
+
+def check_out(out: Path | None, overwrite: bool) -> None:
+    if out and not overwrite:
+        refuse_existing([out])
+
+
+class Verb(click.Command):
+    """Adds --json. The callback does not get it, since `show` and `wants_json` find it in the context."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        flag("--json", "Print one JSON document instead of text.")(self)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        rest = super().parse_args(ctx, args)
+        ctx.meta["json"] = ctx.params.pop("json", False)
+        return rest
 
 
 @dataclass(frozen=True)
@@ -24,42 +61,31 @@ class JobOptions:
     environment: Environment
     launch_number: int | None
 
-    def load(self, input: str | None) -> Job:
+    def load(self, input: str | None) -> "Job":
         from verlc.lint.job import load_job
 
         if input and re.match(r"[+~]*[\w.]+=", input) and not os.path.lexists(input):
             raise InputError(f"`{input.partition('=')[0]}=…` is an override, not a file", "put overrides after `--`")
-        return load_job(
-            input, self.words, profile=self.profile, environment=self.environment, launch_number=self.launch_number
-        )
+        return load_job(input, **vars(self))
 
 
-class JobCommand(click.Command):
-    """Passes the shared options and the words after `--` to the callback as one argument, `options`."""
+class JobVerb(Verb):
+    """For a verb that reads an upstream job. The callback gets these options and the words after `--` as `options`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.params += [
-            click.Option(
-                ["--profile"], metavar="ID", help="The release, or a path to its source. By default verlc detects it."
-            ),
-            click.Option(
-                ["--env", "variables"],
-                metavar="NAME=VALUE",
+        for add in (
+            option("--profile ID", "The release, or a path to its source. By default verlc detects it."),
+            option(
+                "--env NAME=VALUE",
+                "Set a variable that the script reads. Repeatable.",
                 multiple=True,
                 callback=_variables,
-                help="Set a variable that the script reads. Repeat it for more.",
             ),
-            click.Option(
-                ["--inherit-env"], is_flag=True, help="Use this shell's variables, and treat all others as unset."
-            ),
-            click.Option(
-                ["--launch", "launch_number"],
-                metavar="N",
-                type=click.IntRange(min=1),
-                help="Use only the Nth trainer that the script starts.",
-            ),
-        ]
+            flag("--inherit-env", "Use this shell's variables, and treat all others as unset."),
+            option("--launch N", "Use only the Nth trainer that the script starts.", COUNT),
+        ):
+            add(self)
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- WORD...]"]
@@ -67,21 +93,12 @@ class JobCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # Click would drop the `--` and mix the overrides in with the inputs.
         cut = args.index("--") if "--" in args else len(args)
-        words = tuple(args[cut + 1 :])
-        rest = super().parse_args(ctx, args[:cut])
-        if ctx.resilient_parsing:  # A half-typed line is being completed.
-            return rest
-        inherit = ctx.params.pop("inherit_env")
-        variables = {**(os.environ if inherit else {}), **(ctx.params.pop("variables") or {})}
-        environment = Environment(variables, complete=inherit)
-        ctx.params["options"] = JobOptions(
-            words, ctx.params.pop("profile"), environment, ctx.params.pop("launch_number")
-        )
+        words, rest = tuple(args[cut + 1 :]), super().parse_args(ctx, args[:cut])
+        if not ctx.resilient_parsing:  # Otherwise a half-typed line is being completed.
+            profile, variables, inherit, launch = map(ctx.params.pop, ("profile", "env", "inherit_env", "launch"))
+            environment = Environment({**(os.environ if inherit else {}), **variables}, complete=inherit)
+            ctx.params["options"] = JobOptions(words, profile, environment, launch)
         return rest
-
-
-def job_command(name: str) -> Callable[[Callable[..., None]], click.Command]:
-    return click.command(name, cls=JobCommand)
 
 
 def _variables(ctx: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:

@@ -5,40 +5,23 @@ from pathlib import Path
 
 import click
 
-from verlc.cli.options import JobOptions, job_command
-from verlc.cli.output import json_option, print_json
+from verlc.cli.options import COUNT, PATH, JobOptions, JobVerb, flag, option
+from verlc.cli.output import show_page, wants_json
 from verlc.cli.render import print_assumptions
 from verlc.cli.train_flags import is_upstream_job, read_once
 from verlc.core.errors import InputError
 from verlc.tools.plan.gpus import gpu_named
 
 
-@job_command("plan")
+@click.command("plan", cls=JobVerb)
 @click.argument("input", required=False)
-@click.option(
-    "--gpu", metavar="NAME", help="Check that the job fits this GPU: a name such as h100-80g, or a size, 48g."
-)
-@click.option("--gpus", metavar="N", type=click.IntRange(1, 1 << 20), help="Plan for this many GPUs in total.")
-@click.option(
-    "--fit", is_flag=True, help="Find overrides that make the job fit --gpu and do not change what it learns."
-)
-@click.option(
-    "--model-config",
-    metavar="FILE",
-    type=click.Path(path_type=Path),
-    help="The model's config.json, if the model is not in a local folder or the Hugging Face cache.",
-)
-@click.option(
-    "--rows", metavar="N", type=click.IntRange(min=1), help="The number of training rows, if the data is elsewhere."
-)
-@click.option(
-    "--mean-tokens",
-    metavar="N",
-    type=click.IntRange(min=1),
-    help="For an upstream job, the mean length of a prompt with its response.  [default: the longest]",
-)
-@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a value of a recipe. Repeatable.")
-@json_option
+@option("--gpu NAME", "Check that the job fits this GPU: a name such as h100-80g, or a size, 48g.")
+@option("--gpus N", "Plan for this many GPUs in total.", click.IntRange(1, 1 << 20))
+@flag("--fit", "Find overrides that make the job fit --gpu and do not change what it learns.")
+@option("--model-config FILE", "The model's config.json, if it is not in a folder or the Hugging Face cache.", PATH)
+@option("--rows N", "The number of training rows, if the data is elsewhere.", COUNT)
+@option("--mean-tokens N", "An upstream job's mean length of prompt plus response.  [default: the longest]", COUNT)
+@option("--set KEY=VALUE", "Change a value of a recipe. Repeatable.", name="settings", multiple=True)
 def command(
     input: str | None,
     gpu: str | None,
@@ -48,14 +31,13 @@ def command(
     rows: int | None,
     mean_tokens: int | None,
     settings: tuple[str, ...],
-    as_json: bool,
     options: JobOptions,
 ) -> None:
     """Show a job's batches, steps, loss and GPU memory.
 
     INPUT is a verl or EasyR1 script or YAML, or a recipe. Nothing is run or downloaded.
     """
-    from verlc.cli.plan_page import print_plan
+    from verlc.cli.plan_page import plan_page
     from verlc.tools.plan.planning import PlanOptions, plan_recipe, plan_upstream_job
 
     if fit and gpu is None:
@@ -71,9 +53,6 @@ def command(
             raise InputError("--mean-tokens is for upstream jobs", "leave it out: verlc fills micro-batches by tokens")
         else:
             plan, assumptions = plan_recipe(input, settings, asked), []
-    if as_json:
-        print_json(plan)
-    else:
-        print_plan(plan)
-        print_assumptions(assumptions)
+    show_page(plan, plan_page(plan))
+    print_assumptions([] if wants_json() else assumptions)
     sys.exit(int(plan.fit is not None and not plan.fit.found))

@@ -3,9 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-import click
-
-from verlc.cli.text import printable
+from verlc.cli.output import bold, printable
 from verlc.core.tables import aligned
 from verlc.tools.plan.gpus import GIB
 from verlc.tools.plan.result import FitResult, Plan, PlannedUpdates
@@ -19,16 +17,18 @@ _HEADINGS = {"kl": "KL", "optimizer": "optimiser", "kv_cache": "KV cache"}
 _COLUMNS = ("weights", "gradients", "optimizer", "activations", "logits", "kv_cache", "total")
 
 
-def print_plan(plan: Plan) -> None:
-    rows = [("model", _model(plan)), _GAP, *_step(plan), ("whole run", _run(plan)), *_disk(plan), _GAP]
-    rows += [(_HEADINGS.get(name, name), text or "unknown") for name, text in plan.objective.items()]
+def plan_page(plan: Plan) -> Iterator[str]:
+    rows = [("model", _model(plan)), _GAP, *_step(plan), ("whole run", _run(plan))]
+    if plan.profile is None:
+        rows.append(("disk", str(plan.disk or "unknown: it depends on the model's size and the number of steps")))
+    rows += [_GAP, *((_HEADINGS.get(name, name), text or "unknown") for name, text in plan.objective.items())]
     rows += [_GAP, *[("chosen", in_words(plan.chosen))] * bool(plan.chosen), *_memory(plan)]
     if plan.fit:
         rows += [_GAP, *_fit(plan.fit, is_upstream=plan.profile is not None)]
     if notes := [*plan.notes, *(plan.memory_notes if plan.memory else [])]:
         rows += [_GAP, *(("note", note) for note in notes)]
-    styled = [(click.style(label, bold=label[:1] != " ") if label else "", printable(text)) for label, text in rows]
-    click.echo("\n".join(aligned(styled)))
+    # An indented label belongs to the one above it.
+    yield from aligned((bold(label) if label[:1].strip() else label, printable(text)) for label, text in rows)
 
 
 def _number(count: int | None, noun: str, plural: str = "") -> str:
@@ -44,13 +44,12 @@ def _model(plan: Plan) -> str:
     model = plan.model
     parts = [model.path or "unknown"]
     if model.parameters:
-        parts.append(
-            f"{_rounded(model.parameters)} parameters" + f" with {model.experts} experts" * bool(model.experts)
-        )
+        experts = f" with {model.experts} experts" if model.experts else ""
+        parts.append(f"{_rounded(model.parameters)} parameters{experts}")
     if model.lora_rank:
         trained = model.trained_parameters
         parts.append(f"LoRA rank {model.lora_rank}" + (f" ({_rounded(trained)} trained)" if trained else ""))
-    gpus = _number(plan.gpus, "GPU") if plan.profile else _number(plan.gpus, "device")
+    gpus = _number(plan.gpus, "GPU" if plan.profile else "device")
     return f"{', '.join(parts)}; under {plan.profile or 'verlc'} on {gpus}"
 
 
@@ -90,11 +89,6 @@ def _run(plan: Plan) -> str:
     return ", ".join(parts) + (f", from {_number(plan.prompts, 'prompt')}" if plan.prompts else "")
 
 
-def _disk(plan: Plan) -> Iterator[Row]:
-    if plan.profile is None:
-        yield "disk", str(plan.disk or "unknown: it depends on the model's size and the number of steps")
-
-
 def _gib(size: int) -> str:
     return f"{size / GIB:.1f}" if size else "-"
 
@@ -109,12 +103,12 @@ def _memory(plan: Plan) -> Iterator[Row]:
     lengths = f"sequences of {mean} tokens on average" if mean else "every sequence at its longest"
     yield "memory", f"{basis}: GiB on one GPU, with {lengths}"
     # Each heading is at least as wide as the largest usual figure, so that plans line up with each other.
-    table = [[_HEADINGS.get(name, name).rjust(7) for name in _COLUMNS]]
+    cells = [[_HEADINGS.get(name, name).rjust(7) for name in _COLUMNS]]
     for phase in memory.phases:
         mark = "too much" if gpu and phase.total > gpu.usable_bytes else ""
-        table.append([*(_gib(getattr(phase, name)) for name in _COLUMNS), mark])
+        cells.append([*(_gib(getattr(phase, name)) for name in _COLUMNS), mark])
     labels = ["", *(f"  {phase.phase}" for phase in memory.phases)]
-    yield from zip(labels, aligned(table, right=range(len(_COLUMNS))), strict=True)
+    yield from zip(labels, aligned(cells, right=range(len(_COLUMNS))), strict=True)
     if gpu and plan.fits is None:
         yield "fits", f"not as it is: each {gpu.name} has room, but upstream would stop on the job (see the note)"
     elif gpu:

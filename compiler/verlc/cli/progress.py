@@ -1,56 +1,16 @@
 """How `train` shows a run on standard error."""
 
-from __future__ import annotations
-
-import atexit
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from verlc.cli.text import printable, wants_colour
+from verlc.cli.output import printable, wants_colour
 from verlc_runtime.runs.formatting import format_number
 
 if TYPE_CHECKING:
     from verlc_runtime.runs.summary import IterationSummary
 
-HEADINGS = {
-    "reward": "reward",
-    "loss": "loss",
-    "kl": "kl",
-    "entropy": "entropy",
-    "response_length": "length",
-    "seconds": "seconds",
-}
-
-
-@contextmanager
-def output_to_stderr() -> Iterator[None]:
-    """Keep standard output for the result, even if a reward prints from C, in a child process or at exit."""
-    from verlc.cli.masked_output import masked_stderr
-
-    with masked_stderr(), _stdout_to_stderr():
-        yield
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    import ctypes
-
-    stdout, descriptor = sys.stdout, os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        stdout.flush()
-        if os.name == "posix":
-            ctypes.CDLL(None).fflush(None)
-        os.dup2(descriptor, 1)
-        os.close(descriptor)
-        # Exit handlers run last to first, so this one precedes the reward's.
-        atexit.register(os.dup2, 2, 1)
+_COLUMNS = ("reward", "loss", "kl", "entropy", "response_length", "seconds")
 
 
 class LogProgress:
@@ -72,11 +32,9 @@ class LogProgress:
     def begin(self, iterations: int, done: int) -> None:
         self._iterations = iterations
 
-    def advance(self, summary: IterationSummary) -> None:
-        values = {heading: getattr(summary, name) for name, heading in HEADINGS.items()}
-        columns = "  ".join(
-            f"{heading} {format_number(value)}" for heading, value in values.items() if value is not None
-        )
+    def advance(self, summary: "IterationSummary") -> None:
+        values = {name.removeprefix("response_"): getattr(summary, name) for name in _COLUMNS}
+        columns = "  ".join(f"{name} {format_number(value)}" for name, value in values.items() if value is not None)
         if self._shows_iterations:
             self.note(f"iteration {summary.iteration}/{self._iterations}  {columns}")
 
@@ -111,6 +69,6 @@ class TerminalProgress(LogProgress):
         super().begin(iterations, done)
         self._bar.reset(self._task, total=iterations, completed=done)
 
-    def advance(self, summary: IterationSummary) -> None:
+    def advance(self, summary: "IterationSummary") -> None:
         super().advance(summary)
         self._bar.advance(self._task)

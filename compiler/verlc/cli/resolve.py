@@ -1,40 +1,29 @@
 """`verlc resolve`: the final config, and where each value came from."""
 
-from __future__ import annotations
-
-import json
 import sys
-from typing import TYPE_CHECKING
 
 import click
 
-from verlc.cli.options import JobOptions, job_command
-from verlc.cli.output import json_option, print_json
-from verlc.cli.render import print_assumptions, print_diagnostics
-from verlc.cli.text import printable
-from verlc.core.results import jsonable
-
-if TYPE_CHECKING:
-    from verlc.tools.resolve import ResolvedLaunch, ValueOrigin
+from verlc.cli.options import JobOptions, JobVerb, flag
+from verlc.cli.output import bold, dim, json_text, print_json, printable, wants_json
+from verlc.cli.render import print_assumptions, print_diagnostics, without_info
+from verlc.tools.resolve import ResolvedLaunch, ValueOrigin, resolve
 
 _ORIGIN_COLUMN = 72
 
 
-@job_command("resolve")
+@click.command("resolve", cls=JobVerb)
 @click.argument("input", required=False)
-@click.option("--changed", is_flag=True, help="Show only what you set, and what follows from it.")
-@json_option
-def command(input: str | None, options: JobOptions, changed: bool, as_json: bool) -> None:
+@flag("--changed", "Show only what you set, and what follows from it.")
+def command(input: str | None, options: JobOptions, changed: bool) -> None:
     """Show the final config, with the origin of each value.
 
     INPUT is a launch script or an upstream YAML. Without one, the profile's defaults are the starting point.
     """
-    from verlc.tools.resolve import resolve
-
     job = options.load(input)
-    print_diagnostics([d for d in job.analysis.diagnostics if d.severity != "info"], job.analysis.sources, err=True)
-    result = resolve(job, only_changed=changed, with_argv=as_json)
-    if as_json:
+    print_diagnostics(without_info(job.analysis.diagnostics), job.analysis.sources, err=True)
+    result = resolve(job, only_changed=changed, with_argv=wants_json())
+    if wants_json():
         print_json(result)
     else:
         for number, launch in enumerate(result.launches, 1):
@@ -45,10 +34,10 @@ def command(input: str | None, options: JobOptions, changed: bool, as_json: bool
 
 def _launch_text(launch: ResolvedLaunch, label: str) -> str:
     profile = f"; profile: {launch.profile}, {launch.profile_reason}" if launch.profile else ""
-    lines = [click.style(printable(f"# {label}{launch.module}{profile}"), bold=True)]
+    lines = [bold(f"# {label}{launch.module}{profile}")]
     for (key, value), origin in zip((launch.config or {}).items(), (launch.origins or {}).values(), strict=True):
-        setting = printable(f"{key} = {json.dumps(jsonable(value), ensure_ascii=False)}")
-        lines.append(f"{setting:{_ORIGIN_COLUMN}}  {click.style(printable(f'# {_origin_text(origin)}'), dim=True)}")
+        setting = printable(f"{key} = {json_text(value)}")
+        lines.append(f"{setting:{_ORIGIN_COLUMN}}  {dim(f'# {_origin_text(origin)}')}")
     return "\n".join(lines)
 
 

@@ -5,51 +5,49 @@ from pathlib import Path
 
 import click
 
-from verlc.cli.output import json_option, print_json
-from verlc.cli.text import say
+from verlc.cli.options import (
+    FILE,
+    Verb,
+    check_out,
+    option,
+    overwrite_flag,
+)
+from verlc.cli.output import (
+    say,
+    show,
+    show_page,
+    table,
+)
 from verlc.core.errors import InputError
-from verlc.core.files import refuse_existing, write_text
+from verlc.core.files import write_text
 from verlc.core.suggest import closest
-from verlc.core.tables import aligned
 from verlc.tools.schemas import SchemaFile, list_schemas, schema_names, schema_path, schema_text
+from verlc.tools.schemas.configs import config_schema
 from verlc.upstream.profiles import load_profile, newest_profiles, profile_ids
 
 
-@click.command("schema")
+@click.command("schema", cls=Verb)
 @click.argument("name", metavar="[NAME|ID]", required=False)
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), metavar="FILE", help="Write the schema here.")
-@click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
-@json_option
-def command(name: str | None, out: Path | None, overwrite: bool, as_json: bool) -> None:
+@option("--out FILE", "Write the schema here.", FILE)
+@overwrite_flag
+def command(name: str | None, out: Path | None, overwrite: bool) -> None:
     """Print the JSON Schema of a recipe, a report or a release's YAML.
 
     NAME is `recipe`, a verb or a stored file. ID is a release, or a path to its source. Leave it out for a list.
     """
+    if name is None and out:
+        raise InputError("--out needs a schema to write", "name one; `verlc schema` lists them")
     if name is None:
-        if out:
-            raise InputError("--out needs a schema to write", "name one; `verlc schema` lists them")
-        if as_json:
-            print_json(list_schemas())
-        else:
-            rows = ((click.style(schema.name, bold=True), schema.title) for schema in list_schemas().schemas)
-            click.echo("\n".join(aligned(rows)))
-        return
-    if out and not overwrite:
-        refuse_existing([out])
-    text = _text_of(name)
-    if out is None:
-        click.echo(text, nl=False)
-        return
-    write_text(out, text)
-    if as_json:
-        print_json(SchemaFile(str(out)))
+        show_page(listed := list_schemas(), table((schema.name, schema.title) for schema in listed.schemas))
+    elif out:
+        check_out(out, overwrite)
+        write_text(out, _text_of(name))
+        show(SchemaFile(str(out)), f"wrote {out}")
     else:
-        say(f"wrote {out}")
+        click.echo(_text_of(name), nl=False)
 
 
 def _text_of(name: str) -> str:
-    from verlc.tools.schemas.configs import config_schema
-
     if name in schema_names():
         return schema_path(name).read_text(encoding="utf-8")
     releases = [*profile_ids(), *(newest.system for newest in newest_profiles())]

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import click
 
-from verlc.cli.output import json_option, print_json
-from verlc.cli.text import counted, say
+from verlc.cli.options import Verb, flag
+from verlc.cli.output import show
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.files import bundled, write_text
+from verlc.core.text import counted
 
 # The specification requires a skill's folder to have the skill's name.
 NAME = "verlc"
@@ -27,11 +28,10 @@ def command() -> None:
     """Teach a coding agent to check its jobs with verlc."""
 
 
-@command.command("install")
+@command.command(cls=Verb)
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-@click.option("--overwrite", is_flag=True, help="Replace files of the skill that differ from this version's.")
-@json_option
-def install(folder: Path, overwrite: bool, as_json: bool) -> None:
+@flag("--overwrite", "Replace files of the skill that differ from this version's.")
+def install(folder: Path, overwrite: bool) -> None:
     """Copy the Agent Skill to DIR/verlc.
 
     DIR is the folder of your agent's skills, such as .agents/skills or .claude/skills.
@@ -49,11 +49,8 @@ def install(folder: Path, overwrite: bool, as_json: bool) -> None:
     # SKILL.md is what makes the folder a skill, so it comes once its references are there.
     for path in sorted(written, key=lambda path: path.name == "SKILL.md"):
         write_text(path, texts[path])
-    if as_json:
-        unchanged = [str(path) for path in texts if path not in written]
-        print_json(InstalledSkill(str(target), list(map(str, written)), unchanged))
-    else:
-        say(f"wrote {counted(len(written), 'file')} to {target}" if written else f"{target} is up to date")
+    result = InstalledSkill(str(target), list(map(str, written)), [str(path) for path in texts if path not in written])
+    show(result, f"wrote {counted(len(written), 'file')} to {target}" if written else f"{target} is up to date")
 
 
 def _holds(path: Path, text: str) -> bool:

@@ -12,18 +12,31 @@ from typing import TYPE_CHECKING
 
 import click
 
-from verlc.cli.dry_run import show_dry_run
-from verlc.cli.inspect import print_facts
-from verlc.cli.output import json_option, print_json
-from verlc.cli.progress import LogProgress, TerminalProgress, output_to_stderr
-from verlc.cli.text import counted
-from verlc.cli.train_flags import TrainCommand, TrainRequest
+from verlc.cli.masked_output import output_to_stderr
+from verlc.cli.options import (
+    COUNT,
+    PATH,
+    flag,
+    option,
+)
+from verlc.cli.output import (
+    bold,
+    printable,
+    say,
+    show_page,
+    table,
+)
+from verlc.cli.progress import LogProgress, TerminalProgress
+from verlc.cli.train_flags import TrainRequest, TrainVerb
 from verlc.core.errors import InputError, VerlcError
+from verlc.core.text import counted
 
 if TYPE_CHECKING:
-    from verlc.recipe import Recipe
+    from verlc.recipe.model import Recipe
     from verlc.tools.flags.training_job import TrainingJob
     from verlc_runtime.progress import Progress
+
+_ENGINES = click.Choice(["embedded", "vllm"])
 
 
 class RunInterruptedError(VerlcError):
@@ -35,47 +48,15 @@ class RunInterruptedError(VerlcError):
         self.exit_status = 128 + cause
 
 
-@click.command("train", cls=TrainCommand)
-@click.option(
-    "--dry-run",
-    is_flag=True,
-    help="Do not train. Show the recipe, the amount of work and the equivalent upstream commands. Needs no torch.",
-)
-@click.option("--run-id", metavar="NAME", help="The run folder's name.  [default: the date and time]")
-@click.option(
-    "--runs-dir",
-    type=click.Path(path_type=Path),
-    default="runs",
-    show_default=True,
-    metavar="DIR",
-    help="The folder that holds the run folders.",
-)
-@click.option(
-    "--resume",
-    type=click.Path(path_type=Path),
-    metavar="RUN",
-    help="Continue this run from its newest valid checkpoint.",
-)
-@click.option(
-    "--resume-from",
-    type=click.Path(path_type=Path),
-    metavar="CHECKPOINT",
-    help="Continue a run from this checkpoint. Its later logs and checkpoints move to recovery-tails/.",
-)
-@click.option(
-    "--workers", type=click.IntRange(min=1), metavar="N", help="Train with FSDP in N processes, one for each GPU."
-)
-@click.option(
-    "--engine",
-    type=click.Choice(["embedded", "vllm"]),
-    help="The engine that samples responses.  [default: vllm on a GPU, if installed]",
-)
-@click.option(
-    "--address",
-    metavar="HOST:PORT",
-    help="Train on this Ray cluster, not on a private one or on that of `verlc serve`.",
-)
-@json_option
+@click.command("train", cls=TrainVerb)
+@flag("--dry-run", "Do not train. Show the recipe, the work and the equivalent upstream commands. Needs no torch.")
+@option("--run-id NAME", "The run folder's name.  [default: the date and time]")
+@option("--runs-dir DIR", "The folder that holds the run folders.", PATH, default="runs")
+@option("--resume RUN", "Continue this run from its newest valid checkpoint.", PATH)
+@option("--resume-from CHECKPOINT", "Continue from this checkpoint. What came later moves to recovery-tails/.", PATH)
+@option("--workers N", "Train with FSDP in N processes, one for each GPU.", COUNT)
+@option("--engine", "The engine that samples responses.  [default: vllm on a GPU, if installed]", _ENGINES)
+@option("--address HOST:PORT", "Train on this Ray cluster, not on a private one or on that of `verlc serve`.")
 def command(
     request: TrainRequest,
     dry_run: bool,
@@ -86,7 +67,6 @@ def command(
     workers: int | None,
     engine: str | None,
     address: str | None,
-    as_json: bool,
 ) -> None:
     """Train from a recipe, an upstream job or flags, and record the run in runs/ID.
 
@@ -107,11 +87,11 @@ def command(
     training_job, address = _placed(request, {"workers": workers, "engine": engine}, address, dry_run)
     recipe, folder = training_job.recipe, resumed or choose_folder(runs_dir, run_id)
     for warning in training_job.warnings:
-        LogProgress().warn(warning)
+        say(f"warning: {warning}", err=True)
     if dry_run:
         if address:
             check_server(address, recipe)
-        show_dry_run(training_job, as_json)
+        _show_dry_run(training_job)
         return
     with _training(recipe, folder) as progress:
         from verlc_runtime import training
@@ -123,7 +103,7 @@ def command(
             training.resume(recipe, folder, resume_from, progress, address)
         else:
             training.train(recipe, training_job.submitted, folder, progress, address)
-    _show_result(folder, as_json)
+    _show_result(folder)
 
 
 def _placed(
@@ -138,11 +118,8 @@ def _placed(
         settings = on_ray + settings
     training_job = request.compile_job(settings, dry_run=dry_run)
     recipe = training_job.recipe
-    if (
-        not training_job.upstream
-        and "backend" not in recipe.placement.model_fields_set
-        and is_served(recipe.model.path)
-    ):
+    has_backend = training_job.upstream or "backend" in recipe.placement.model_fields_set
+    if not has_backend and is_served(recipe.model.path):
         training_job = request.compile_job(on_ray + settings, dry_run=dry_run)
     if training_job.recipe.placement.backend == "fsdp":
         return training_job, reach_server(address)
@@ -184,14 +161,27 @@ def _training(recipe: Recipe, folder: Path) -> Iterator[Progress]:
         raise RunInterruptedError(error.cause if isinstance(error, Interrupt) else signal.SIGINT, folder) from None
 
 
-def _show_result(folder: Path, as_json: bool) -> None:
+def _show_result(folder: Path) -> None:
     from verlc_runtime.runs.summary import summarise_run
 
     run = summarise_run(folder)
-    if as_json:
-        print_json(run)
-        return
     work = f"{counted(run.trajectories, 'trajectory', 'trajectories')}, {counted(run.actor_updates, 'actor update')}"
     work += f", {counted(run.critic_updates, 'critic update')}" if run.critic_updates else ""
     skipped = f", {run.skipped_updates} skipped" if run.skipped_updates else ""
-    print_facts({"completed": work + skipped, "weights": run.weights or "none", "next": f"verlc inspect {folder}"})
+    facts = {"completed": work + skipped, "weights": run.weights or "none", "next": f"verlc inspect {folder}"}
+    show_page(run, table(facts.items()))
+
+
+def _show_dry_run(training_job: TrainingJob) -> None:
+    from verlc.cli.plan_page import plan_page
+    from verlc.recipe.dump import dump_tree
+    from verlc.tools.plan.dry_run import dry_run
+
+    result = dry_run(training_job)
+    page = [printable(dump_tree(result.recipe)), *plan_page(result)]
+    for upstream in result.commands:
+        # The notes are comments, so that all the lines can be pasted into a shell.
+        comments = [f"# {line}" for note in upstream.notes for line in note.splitlines()]
+        lines = filter(None, [*comments, *upstream.before, upstream.command])
+        page += ["", bold(upstream.profile), *map(printable, lines)]
+    show_page(result, page)

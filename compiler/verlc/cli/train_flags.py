@@ -12,7 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from verlc.cli.options import JobCommand, JobOptions
+from verlc.cli.options import (
+    COUNT,
+    JobOptions,
+    JobVerb,
+)
 from verlc.core.caching import per_run
 from verlc.core.errors import InputError
 from verlc.core.source import Source, unsaved
@@ -23,22 +27,22 @@ from verlc.tools.flags.request import DEFAULTS, FULL_TRAINING_LR, Flags
 if TYPE_CHECKING:
     from verlc.tools.flags.training_job import TrainingJob
 
-_COUNT, _COUNT_OR_OFF = click.IntRange(min=1), click.IntRange(min=0)
+_COUNT_OR_OFF = click.IntRange(min=0)
 _FLAGS: dict[str, tuple[str, click.ParamType[Any], str]] = {
     "model": ("MODEL", click.STRING, "A Hugging Face folder or hub id."),
     "dataset": ("DATA", click.STRING, "`gsm8k`, a Parquet, JSON, CSV or TSV file, a folder of them, or a hub id."),
     "reward": ("REWARD", click.STRING, "A built-in reward, or FILE.py:FUNCTION. By default, one that suits the data."),
     "loss": ("NAME", click.STRING, "One of the losses below."),
     "loss_config": ("JSON", click.STRING, """The loss's settings, such as '{"clip_low_threshold": 0.8}'."""),
-    "group_size": ("N", _COUNT, "The number of responses sampled for each prompt."),
-    "batch_size": ("N", _COUNT, "The number of prompts in one step."),
+    "group_size": ("N", COUNT, "The number of responses sampled for each prompt."),
+    "batch_size": ("N", COUNT, "The number of prompts in one step."),
     "lr": ("RATE", click.FloatRange(min=0), f"The learning rate; {FULL_TRAINING_LR:g} by default without LoRA."),
-    "max_tokens": ("N", _COUNT, "The most tokens in one response."),
+    "max_tokens": ("N", COUNT, "The most tokens in one response."),
     "lora_rank": ("N", _COUNT_OR_OFF, "The rank of the LoRA adapters. 0 trains every weight instead."),
     "save_every": ("N", _COUNT_OR_OFF, "Steps between checkpoints. With 0, save only by time and at the end."),
     "eval_every": ("N", _COUNT_OR_OFF, "Steps between validations; 0 turns validation off."),
     "eval_dataset": ("DATA", click.STRING, "The validation data. By default, the held-out split of --dataset."),
-    "max_steps": ("N", _COUNT, "Train this many steps, repeating the data. By default, one epoch."),
+    "max_steps": ("N", COUNT, "Train this many steps, repeating the data. By default, one epoch."),
     "backend": ("NAME", click.STRING, "`local` or `fsdp`; with --dry-run, also a release such as verl-0.9.0."),
 }
 
@@ -97,7 +101,7 @@ def is_upstream_job(input: str | None, options: JobOptions, has_flags: bool = Fa
     return False
 
 
-class TrainCommand(JobCommand):
+class TrainVerb(JobVerb):
     """Hands the input, the flags and `--set` to the callback as one argument, `request`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -105,9 +109,7 @@ class TrainCommand(JobCommand):
         self.params[:0] = [
             click.Argument(["inputs"], nargs=-1, metavar="[rl] [INPUT]"),
             *(_option(name, *details) for name, details in _FLAGS.items()),
-            click.Option(
-                ["--set", "settings"], metavar="KEY=VALUE", multiple=True, help="Change a value of the recipe."
-            ),
+            click.Option(["--set"], metavar="KEY=VALUE", multiple=True, help="Change a value of the recipe."),
         ]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -116,7 +118,7 @@ class TrainCommand(JobCommand):
             return rest
         flags = Flags(**{name: ctx.params.pop(name) for name in _FLAGS})
         input = _only_input(list(ctx.params.pop("inputs") or ()))
-        ctx.params["request"] = TrainRequest(input, flags, ctx.params.pop("settings"), ctx.params.pop("options"))
+        ctx.params["request"] = TrainRequest(input, flags, ctx.params.pop("set"), ctx.params.pop("options"))
         return rest
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

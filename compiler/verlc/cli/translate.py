@@ -1,20 +1,29 @@
 """`verlc translate`: a job for one system as a job for another."""
 
-from __future__ import annotations
-
 import sys
 import textwrap
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from verlc.cli.options import JobOptions, job_command
-from verlc.cli.output import json_option, print_json
-from verlc.cli.render import print_assumptions
-from verlc.cli.text import counted, say
+from verlc.cli.options import (
+    GPUS_PER_NODE,
+    NODES,
+    PATH,
+    JobOptions,
+    JobVerb,
+    flag,
+    option,
+)
+from verlc.cli.output import (
+    print_json,
+    say,
+    show_file,
+    wants_json,
+)
+from verlc.cli.render import print_assumptions, tally
 from verlc.core.errors import InputError
 from verlc.upstream.profiles import load_profile
 
@@ -22,28 +31,16 @@ if TYPE_CHECKING:
     from verlc.tools.importing.normalised import NormalisedJob
     from verlc.tools.translate.report import JobTranslationReport
 
-NODES, GPUS_PER_NODE = click.IntRange(1, 4096), click.IntRange(1, 64)
 
-
-@job_command("translate")
+@click.command("translate", cls=JobVerb)
 @click.argument("input", required=False)
-@click.option("--to", "target", metavar="ID", required=True, help="A profile, `verl`, `easyr1` or `recipe`.")
-@click.option("--out", metavar="DIR", type=click.Path(path_type=Path), help="Write the script and all that it needs.")
-@click.option("--overwrite", is_flag=True, help="Replace the files of an earlier translation.")
-@click.option("--nodes", type=NODES, metavar="N", help="In place of the source's number of nodes.")
-@click.option(
-    "--gpus-per-node", "gpus", type=GPUS_PER_NODE, metavar="N", help="In place of the source's GPUs per node."
-)
-@json_option
+@option("--to ID", "A profile, `verl`, `easyr1` or `recipe`.", required=True)
+@option("--out DIR", "Write the script and all that it needs.", PATH)
+@flag("--overwrite", "Replace the files of an earlier translation.")
+@option("--nodes N", "In place of the source's number of nodes.", NODES)
+@option("--gpus-per-node N", "In place of the source's GPUs per node.", GPUS_PER_NODE, name="gpus")
 def command(
-    input: str | None,
-    target: str,
-    out: Path | None,
-    overwrite: bool,
-    nodes: int | None,
-    gpus: int | None,
-    as_json: bool,
-    options: JobOptions,
+    input: str | None, to: str, out: Path | None, overwrite: bool, options: JobOptions, **cluster: int | None
 ) -> None:
     """Translate a job between verl, EasyR1 and recipes.
 
@@ -53,28 +50,25 @@ def command(
     from verlc.tools.importing.normalised import read_normalised
     from verlc.tools.translate import outputs, translate
 
-    profile = None if target == "recipe" else load_profile(target)
+    profile = None if to == "recipe" else load_profile(to)
     source = read_normalised(input, options.words, options.load)
     if source.job:
         print_assumptions(source.job.analysis.assumptions, err=True)
     if profile is None:
-        if nodes or gpus:
+        if any(cluster.values()):
             raise InputError("a recipe does not hold upstream's GPUs", "leave out --nodes and --gpus-per-node")
-        _print_recipe(source, out, overwrite, as_json)
+        _print_recipe(source, out, overwrite)
         return
-    translation = translate(source, profile, nodes, gpus)
+    translation = translate(source, profile, cluster["nodes"], cluster["gpus"])
     report = outputs.report_of(translation, out)
     if refusal := translation.refusal:
-        if not as_json:
+        if not wants_json():
             raise refusal
         say(f"error: {refusal.message}", err=True)
         print_json(report)
         sys.exit(refusal.exit_status)
     written = outputs.write_translation(translation, out, overwrite) if out else []
-    if as_json:
-        print_json(report)
-    else:
-        click.echo(outputs.script_text(translation), nl=False)
+    show_file(report, outputs.script_text(translation))
     say("\n".join(_summary(report)), err=True)
     if out:
         say(f"wrote {', '.join(path.name for path in written)} to {out}\nnext: bash {out / outputs.SCRIPT}", err=True)
@@ -82,7 +76,7 @@ def command(
         say(f"the script needs {' and '.join(report.needs)} beside it: pass --out DIR to write them", err=True)
 
 
-def _summary(report: JobTranslationReport) -> Iterator[str]:
+def _summary(report: "JobTranslationReport") -> Iterator[str]:
     for kind in ("ignored-upstream", "approximate"):
         fields = [field for field in report.fields if field.class_ == kind]
         for reason in dict.fromkeys(field.reason for field in fields):
@@ -90,21 +84,16 @@ def _summary(report: JobTranslationReport) -> Iterator[str]:
             yield from textwrap.wrap(reason, 116, initial_indent="    ", subsequent_indent="    ")
     yield from (f"note: {note}" for note in report.notes)
     yield from report.warnings
-    counts = Counter(field.class_ for field in report.fields)
-    tally = ", ".join(f"{number} {kind}" for kind, number in counts.most_common())
-    yield f"{report.from_} to {report.to}, {counted(counts.total(), 'key')}: {tally}"
+    yield f"{report.from_} to {report.to}, {tally([field.class_ for field in report.fields], 'key')}"
 
 
-def _print_recipe(source: NormalisedJob, out: Path | None, overwrite: bool, as_json: bool) -> None:
+def _print_recipe(source: "NormalisedJob", out: Path | None, overwrite: bool) -> None:
     from verlc.tools.translate.to_recipe import to_recipe
 
     text, report, written = to_recipe(source, out, overwrite)
     if written:
         say(f"wrote {' and '.join(path.name for path in written)} to {out}", err=True)
-    if as_json:
-        print_json(report)
-    else:
-        click.echo(text, nl=False)
+    show_file(report, text)
     for field in report.fields:
         if field.class_ in ("approximate", "needs-input"):
             say(f"{field.class_}: {field.key}: {field.reason}", err=True)

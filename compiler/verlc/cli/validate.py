@@ -1,30 +1,25 @@
 """`verlc validate`: every problem in a recipe."""
 
-from __future__ import annotations
-
 import sys
 
 import click
 
-from verlc.cli.output import json_option, print_json
+from verlc.cli.options import Verb, option
+from verlc.cli.output import show, wants_json
 from verlc.cli.render import print_diagnostics
-from verlc.cli.text import counted, say
 from verlc.core.diagnostics import errors_in
+from verlc.core.text import counted
 
 
-@click.command("validate")
+@click.command("validate", cls=Verb)
 @click.argument("recipe")
-@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a recipe's value first.")
-@json_option
-def command(recipe: str, settings: tuple[str, ...], as_json: bool) -> None:
+@option("--set KEY=VALUE", "Change a recipe's value first.", name="settings", multiple=True)
+def command(recipe: str, settings: tuple[str, ...]) -> None:
     """Check a recipe, and report every problem in it."""
     from verlc.tools.validate import validate
 
     result, analysis = validate(recipe, settings)
-    if as_json:
-        print_json(result)
-    else:
-        print_diagnostics(analysis.diagnostics, analysis.sources)
-        errors = counted(len(errors_in(analysis.diagnostics)), "error")
-        say(f"{recipe} is valid" if result.valid else f"{recipe} has {errors}")
+    print_diagnostics([] if wants_json() else analysis.diagnostics, analysis.sources)
+    errors = counted(len(errors_in(analysis.diagnostics)), "error")
+    show(result, f"{recipe} is valid" if result.valid else f"{recipe} has {errors}")
     sys.exit(int(not result.valid))

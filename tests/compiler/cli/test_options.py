@@ -26,7 +26,7 @@ def options_of(verb):
 def test_a_verb_keeps_the_conventions(verb):
     options = options_of(verb)
     assert "--json" in options
-    assert verb in schema_names(), "describe its JSON in scripts/documents.py"
+    assert verb in schema_names(), "describe its JSON in scripts/results.py"
     assert "--overwrite" in options or "--out" not in options
     for name, option in options.items():
         assert (option.help or "").split("  [")[0].endswith("."), name

@@ -16,9 +16,9 @@ STYLE = re.compile(r"\x1b\[[0-9;]*m")
 COLOURED = [["lint", "run.sh"], ["lint", "-v", "run.sh"], ["rules"], ["explain", "no-such-rule"]]
 BAR = """
 from contextlib import ExitStack
-from verlc.cli.progress import Bar
+from verlc.cli.progress import TerminalProgress
 with ExitStack() as stack:
-    Bar(True, stack).begin(4, 2)
+    TerminalProgress(True, stack).begin(4, 2)
 """
 
 
