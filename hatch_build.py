@@ -1,4 +1,4 @@
-"""Puts a JSON copy of each of the profiles' TOML files into the wheel, where it spares every run the parsing.
+"""Puts the profiles' TOML into the wheel as JSON, with each overlay already merged. That spares every run the work.
 
 It also adds the schemas, but for the profiles', which `verlc schema` makes from the profiles themselves.
 """
@@ -10,19 +10,21 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 
 class JsonCopies(BuildHookInterface):
     def initialize(self, version, build_data):
+        sys.path.insert(0, str(Path(self.root, "compiler")))
+        from verlc.core.files import read_bundled
+        from verlc.upstream.profiles.profile import OVERLAYS, bundled_profile, profile_ids
+
+        copies = {file.name: read_bundled(file) for file in Path(self.root).glob("profiles/*.toml")}
+        for release in profile_ids():
+            copies |= {f"{release}/overlay/{name}.toml": bundled_profile(release).overlay(name) for name in OVERLAYS}
         self._folder = tempfile.TemporaryDirectory()
-        for number, source in enumerate(sorted(Path(self.root).glob("profiles/**/*.toml"))):
+        for number, (name, content) in enumerate(copies.items()):
             copy = Path(self._folder.name, str(number))
-            copy.write_text(json.dumps(tomllib.loads(source.read_text(encoding="utf-8"))), encoding="utf-8")
-            build_data["force_include"][str(copy)] = f"verlc/_data/{source.relative_to(self.root).as_posix()}.json"
+            copy.write_text(json.dumps(content), encoding="utf-8")
+            build_data["force_include"][str(copy)] = f"verlc/_data/profiles/{name}.json"
         for schema in sorted(Path(self.root).glob("schemas/*.json")):
             build_data["force_include"][str(schema)] = f"verlc/_data/schemas/{schema.name}"
 

@@ -1,15 +1,12 @@
 """A profile's `overlay/keys.toml`: what each of a release's keys means.
 
 `fields` is read in both directions: lowering makes a recipe's field from its key, and raising makes the key from the
-field. `placement` and `moves` name the keys that place the job and those that the release moves. `dead`, `limits` and
-`rules` give a class and a reason to every other key.
+field. `placement` and `layout` name the keys that place the job, and `moves` those that the release moves. `dead`,
+`limits`, `approximations` and `rules` give a class and a reason to every other key.
 
 A key may start with one of the file's `prefixes`. Patterns take `*` and `{a,b}`, and `a.*` also matches `a` itself.
 TOML has no null, so it is written "null". In a condition, a key that the config lacks counts as null.
-A `source` is a file of the release whose overlay states it.
 """
-
-from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
@@ -21,6 +18,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from verlc.recipe.fields import recipe_fields
 from verlc.upstream.profiles import Profile
+from verlc.upstream.profiles.inherit import alternatives
 
 FieldClass = Literal[
     "informational",
@@ -51,6 +49,9 @@ Key = Annotated[str, AfterValidator(_expand)]
 Keys = Annotated[list[Key], BeforeValidator(lambda keys: [keys] if isinstance(keys, str) else keys)]
 RecipeKey = Annotated[str, AfterValidator(_recipe_key)]
 Value = Annotated[Any, AfterValidator(lambda value: None if value == "null" else value)]
+Choices = Annotated[dict[str, str], BeforeValidator(lambda own: {n: n for n in own} if isinstance(own, list) else own)]
+Layout = dict[str, dict[str, bool | int | Keys]]
+"""The settings of each part of a job. A setting is a constant, or keys of which the first in the config counts."""
 
 
 class _Table(BaseModel):
@@ -117,7 +118,7 @@ class EngineRows(_Table):
 class KeyRule(_Table):
     """A class and its reason for the keys that match, in the jobs that meet the conditions."""
 
-    kind: FieldClass = Field("unsupported", alias="class")
+    kind: FieldClass = Field("informational", alias="class")
     keys: list[Key] = []
     reason: str
     source: str
@@ -139,11 +140,11 @@ class KeyRule(_Table):
 
     def names(self, key: str) -> bool:
         """Whether the key is spelled out, and not matched by a `*`."""
-        return any(key in _alternatives(pattern) for pattern in self.keys)
+        return key in alternatives(*self.keys)
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
-        patterns = [pattern for key in self.keys for pattern in _alternatives(key)]
+        patterns = alternatives(*self.keys)
         patterns += [pattern.removesuffix(".*") for pattern in patterns]
         return re.compile("|".join(map(translate, patterns)))
 
@@ -151,12 +152,19 @@ class KeyRule(_Table):
 class RuntimeLimit(KeyRule):
     """Something that the runtime lacks. Its switches get its class even at their defaults, and its `keys` if set."""
 
+    kind: FieldClass = Field("unsupported", alias="class")
     unless: dict[Key, list[Value]] = {}
     """The switches, each with its harmless values. Without any, the first key of `when` is the switch."""
     name: str | None = None
     """What the job does not use while the switches are harmless. Its keys are then informational."""
     feature: str | None = None
     """What the job needs otherwise, if that is not `name`. `{}` stands for the switch's value."""
+
+
+class Approximation(RuntimeLimit):
+    """Something that the runtime does a little differently."""
+
+    kind: FieldClass = Field("approximate", alias="class")
 
 
 class DeadKeys(KeyRule):
@@ -193,6 +201,21 @@ class LossBug(_Table):
     parts: list[str] = Field(alias="in")
     """The policy losses that have it, or `critic`."""
     says: str
+    source: str
+
+
+class LearnedMicroBatches(_Table):
+    """A case in which the size of a role's micro-batches changes what is learned."""
+
+    role: Literal["actor", "critic"] = "actor"
+    legacy_workers: bool = False
+    """Whether it holds only with those."""
+    when: dict[RecipeKey, list[Any]] = {}
+    keys: dict[Key, list[Any]] = {}
+    """One match in `when` or here is enough."""
+    unless: RecipeKey = ""
+    """This must be null."""
+    because: str
     source: str
 
 
@@ -235,6 +258,8 @@ class Behaviour(_Table):
     """Whether a micro-batch's budget of tokens is given as a number of full-length sequences."""
     shares_out_prompts: bool = False
     """Whether prompts are split over the GPUs before they are sampled."""
+    always_saves_end: bool = False
+    """Whether the last step is saved even if no other is."""
 
 
 _Rule = TypeVar("_Rule", bound=KeyRule)
@@ -250,12 +275,17 @@ class KeyTable(_Table):
     """The rows that differ in the DAPO recipe's entry point."""
     critic_twins: dict[Key, Key]
     """The actor's sections, with the critic's that mirror them. The first that matches applies."""
-    choices: dict[str, dict[str, str]]
-    """Upstream's names for a thing, with the recipe's name for each."""
+    choices: dict[str, Choices]
+    """Upstream's names for a thing, with the recipe's name for each. A list will do where they are the same."""
     layers: dict[str, list[str]] = {}
     """Megatron's names for layers, as Hugging Face modules."""
     placement: dict[str, Keys]
     """For each field of `UpstreamPlacement`, and for `packs`. A `+` marks a key that the defaults lack."""
+    layout: Layout
+    """What `plan` reads besides those."""
+    layout_variants: dict[Literal["legacy", "v1"], Layout] = {}
+    """What differs with the legacy workers, and under the V1 trainer."""
+    learned: dict[str, LearnedMicroBatches]
     sequence_budgets: dict[Key, int]
     """The budgets of tokens that must hold the longest sequence, with their defaults."""
     moves: dict[Key, Key] = {}
@@ -273,6 +303,7 @@ class KeyTable(_Table):
     """`trainer` is the main trainer. The last entry that matches applies."""
     dead: dict[str, DeadKeys] = {}
     limits: dict[str, RuntimeLimit]
+    approximations: dict[str, Approximation]
     rules: dict[str, KeyRule]
     """For the keys that neither a row nor a limit has read. The last rule that matches applies."""
 
@@ -299,7 +330,7 @@ class KeyTable(_Table):
 
     @cached_property
     def all_limits(self) -> list[RuntimeLimit]:
-        return list(self._with_critics(self.limits.values()))
+        return list(self._with_critics([*self.limits.values(), *self.approximations.values()]))
 
     @cached_property
     def all_rules(self) -> list[KeyRule]:
@@ -339,11 +370,3 @@ def matching_keys(one: Profile, other: Profile) -> dict[str, str]:
 
     theirs = keys_by_field(other)
     return {key: theirs[field] for field, key in keys_by_field(one).items() if field in theirs}
-
-
-def _alternatives(pattern: str) -> Iterator[str]:
-    if braces := re.search(r"\{([^{}]*)\}", pattern):
-        for choice in braces[1].split(","):
-            yield from _alternatives(pattern[: braces.start()] + choice + pattern[braces.end() :])
-    else:
-        yield pattern

@@ -54,8 +54,3 @@ def test_cited_files_are_in_the_release(profile):
     cited = {file for entry in (*entries, *ignored_entries(profile)) for file in entry["source"].split(", ")}
     # A profile is made from the package, and the recipes are outside it.
     assert {file for file in cited if not file.startswith("recipe/")} - set(profile.facts("syntax")) == set()
-
-
-@each_profile
-def test_lines_are_short(profile):
-    assert max(map(len, (profile.folder / "overlay/faults.toml").read_text().splitlines())) <= 120

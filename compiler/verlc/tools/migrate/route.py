@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
-from functools import cache
-from typing import Any, Literal, TypedDict, cast
+from typing import Literal
 
 from verlc.core.errors import VerlcError
 from verlc.core.trees import moved_key
@@ -11,54 +10,11 @@ from verlc.lint.expression import expressions
 from verlc.upstream.profiles import Profile, load_profile
 from verlc.upstream.profiles.history import renames_in
 from verlc.upstream.profiles.index import index_of
+from verlc.upstream.profiles.release import Changes
+from verlc.upstream.profiles.release import KeyClass as KeyClass
+from verlc.upstream.profiles.release import MigrationEntry as MigrationEntry
 
-KeyClass = Literal[
-    "exact", "informational", "ignored-upstream", "lowered", "conformant", "approximate", "needs-input", "unsupported"
-]
-"""From the least to the most important for a reader."""
 Table = Literal["up", "down", "both", "absent", "unpinned", "unlisted"]
-
-_renames_in = cache(renames_in)
-
-
-class MigrationEntry(TypedDict, total=False):
-    """One change between two releases."""
-
-    source: str
-    kind: KeyClass
-    says: str
-    when: str
-    """A condition on the source's config."""
-    arrives: str
-    """A condition on the target's config."""
-    until: str
-    """The entry does not apply to a migration that goes on past this release."""
-    trainer_only: bool
-    keys: list[str]
-    about: str
-    set: dict[str, Any]
-    move: dict[str, str]
-    remove: list[str]
-    beyond_recipe: bool
-    """Whether `diff` must report it, since no recipe shows it."""
-
-
-class MigrationTable(TypedDict, total=False):
-    """`overlay/migration.toml`, which describes the step from the release before."""
-
-    names: dict[str, str]
-    """In addition to those of `faults.toml`."""
-    modules: dict[str, str]
-    """The entry points that moved."""
-    up: list[MigrationEntry]
-    down: list[MigrationEntry]
-    both: list[MigrationEntry]
-    absent: list[MigrationEntry]
-    """What it means to lose `keys` that only one of the two releases has."""
-    unpinned: list[MigrationEntry]
-    """`keys` whose old default is meaningless or refused in the other release."""
-    unlisted: list[MigrationEntry]
-    """`keys` that the older release reads although its defaults lack them."""
 
 
 class Route:
@@ -78,14 +34,14 @@ class Route:
         return self._index.releases[step]
 
     def entries(self, table: Table) -> Iterator[tuple[int, MigrationEntry]]:
-        """Those of one array of tables in `migration.toml`, in the order of travel."""
+        """Those of one array of tables in `changes`, in the order of travel."""
         for step in self.steps:
-            for entry in _migration(self.release(step)).get(table, ()):
+            for entry in self._changes(step).get(table, ()):
                 if not self._goes_past(entry.get("until")):
                     yield step, entry
 
     def names(self, step: int) -> Mapping[str, str]:
-        return _migration(self.release(step)).get("names", {})
+        return self._changes(step).get("names", {})
 
     def key(self, key: str, after: int | None = None) -> str:
         """The target's name for a key of the source, or for one as it is called just `after` a step."""
@@ -95,7 +51,7 @@ class Route:
 
     def module(self, module: str) -> str:
         for step in self.steps:
-            pairs = _migration(self.release(step)).get("modules", {})
+            pairs = self._changes(step).get("modules", {})
             module = (pairs if self.is_upward else {new: old for old, new in pairs.items()}).get(module, module)
         return module
 
@@ -118,6 +74,9 @@ class Route:
         """Whether one of the glob patterns names the key, or a section around it."""
         return any(fnmatchcase(key, each) or fnmatchcase(key, f"{each}.*") for each in map(self.full_key, patterns))
 
+    def _changes(self, step: int) -> Changes:
+        return load_profile(self.release(step)).release.get("changes", {})
+
     def _goes_past(self, release: str | None) -> bool:
         left = (step - 1 if self.is_upward else step for step in self.steps)
         return any(release == self.release(step) for step in left)
@@ -128,13 +87,9 @@ class Route:
         # Going up, an old name that is still accepted changes too. A key that returns in a later release does not.
         if has(key, there) if not self.is_upward else not has(key, there) and has(key, self._end):
             return key
-        renames = _renames_in(load_profile(self.release(step)))
+        renames = renames_in(load_profile(self.release(step)))
         pairs = [(old, new) if self.is_upward else (new, old) for old, new, _ in renames]
         for old, new in sorted(pairs, key=lambda pair: -len(pair[0])):
             if (moved := moved_key(key, old, new)) and (has(moved, there) or not has(key, here)):
                 return moved
         return key
-
-
-def _migration(release: str) -> MigrationTable:
-    return cast("MigrationTable", load_profile(release).overlay("migration"))

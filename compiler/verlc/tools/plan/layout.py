@@ -1,28 +1,23 @@
-"""Where and in what micro-batches an upstream job works, read by the keys in its profile's `placement.toml`."""
+"""Where and in what micro-batches an upstream job works, read by the keys that its key table names."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypedDict, cast
+from typing import Any
 
-from verlc.core.trees import value_at
 from verlc.recipe.batches import MicroBatches, ceil_div
 from verlc.recipe.problems import is_open
 from verlc.tools.plan.models import PHASES
 from verlc.upstream.config import Config
-from verlc.upstream.placement import placement_keys
-from verlc.upstream.profiles.inherit import extend
+from verlc.upstream.key_table import key_table
 
 _FSDP = (None, "fsdp", "fsdp2")
-_SettingSource = str | list[str] | bool | int
-"""A key, a list of which the job's first key counts, or a constant."""
-
-# The rows of the key table that each group takes, and the group's name for a row where that differs.
-_IN_KEY_TABLE = {
+# The rows of `placement` that each group takes.
+_SHARED_ROWS = {
     "cluster": ("nodes", "gpus_per_node"),
     "engine": ("tensor_parallel", "memory_share"),
-    "workers.actor": ("weights_dtype", "padding_free", "offload_parameters", "offload_optimizer"),
-    "passes.old": ("scoring_sequences", "scoring_tokens", "sequence_parallel"),
-    "passes.actor": ("update_sequences", "update_tokens", "sequence_parallel", "packs"),
+    "actor_worker": ("weights_dtype", "padding_free", "offload_parameters", "offload_optimizer"),
+    "old_pass": ("scoring_sequences", "scoring_tokens", "sequence_parallel"),
+    "actor_pass": ("update_sequences", "update_tokens", "sequence_parallel", "packs"),
 }
 _NAMES = {
     "scoring_sequences": "size",
@@ -32,51 +27,18 @@ _NAMES = {
 }
 
 
-class _LearnedWhen(TypedDict, total=False):
-    when: dict[str, list[str | bool]]
-    """Recipe keys, with values. One match here or in `keys` is enough."""
-    keys: dict[str, list[str]]
-    """The same with upstream's keys."""
-    unless: str
-    """A recipe key that must be null."""
-
-
-class LearnedMicroBatches(_LearnedWhen):
-    """A case in which the size of a role's micro-batches changes what is learned."""
-
-    id: str
-    source: str
-    role: str
-    because: str
-
-
-class _PlacementTables(TypedDict, total=False):
-    cluster: dict[str, _SettingSource]
-    engine: dict[str, _SettingSource]
-    workers: dict[str, dict[str, _SettingSource]]
-    passes: dict[str, dict[str, _SettingSource]]
-    learned: list[LearnedMicroBatches]
-
-
-class PlacementOverlay(_PlacementTables, total=False):
-    always_saves_end: bool
-    legacy: _PlacementTables
-    v1: _PlacementTables
-    """What differs with the older workers, and under the V1 trainer."""
-
-
 @dataclass(frozen=True)
 class SettingGroup:
     """The settings of one part of the job, such as its engine, under names that all releases share."""
 
-    entries: Mapping[str, _SettingSource]
+    entries: Mapping[str, list[str] | int]
     config: Config
 
     def key(self, name: str) -> str | None:
         """None for a constant, and for a setting that the release lacks."""
-        entry = self.entries.get(name)
-        keys = entry if isinstance(entry, list) else [entry] if isinstance(entry, str) else []
-        return next((key for key in keys if key in self.config.values), keys[0] if keys else None)
+        if not isinstance(keys := self.entries.get(name), list):
+            return None
+        return next((key for key in keys if key in self.config.values), keys[0])
 
     def get(self, name: str, default: Any = None) -> Any:
         key = self.key(name)
@@ -101,23 +63,22 @@ class SettingGroup:
 
 
 class UpstreamLayout:
-    def __init__(self, config: Config, variants: Iterable[str]) -> None:
-        """`variants` name the overlay's tables of differences that apply to the job."""
-        tables, rows = config.profile.overlay("placement"), placement_keys(config.profile)
-        for variant in variants:
-            tables = extend(tables, tables.get(variant, {}))
+    def __init__(self, config: Config, variants: Collection[str]) -> None:
+        """`variants` are those of the key table's `layout_variants` that apply to the job."""
+        table = key_table(config.profile)
+        layouts = [table.layout, *(layout for name, layout in table.layout_variants.items() if name in variants)]
 
-        def group(path: str) -> SettingGroup:
-            shared = {
-                _NAMES.get(row, row): rows[row][0].lstrip("+") for row in _IN_KEY_TABLE.get(path, ()) if row in rows
-            }
-            return SettingGroup(shared | value_at(tables, path, {}), config)
+        def group(name: str) -> SettingGroup:
+            rows = (row for row in _SHARED_ROWS.get(name, ()) if row in table.placement)
+            shared = {_NAMES.get(row, row): [table.placement[row][0].lstrip("+")] for row in rows}
+            own = {setting: keys for layout in layouts for setting, keys in layout.get(name, {}).items()}
+            return SettingGroup({**shared, **own}, config)
 
-        overlay = cast(PlacementOverlay, tables)
-        self.config, self._learned, self.always_saves_end = config, overlay["learned"], overlay["always_saves_end"]
+        self.config, self.always_saves_end = config, table.behaviour.always_saves_end
+        self._learned = [case for case in table.learned.values() if "legacy" in variants or not case.legacy_workers]
         self.cluster, self.engine = group("cluster"), group("engine")
-        self.workers = {role: group(f"workers.{role}") for role in ("actor", "reference", "critic")}
-        self.passes = {name: group(f"passes.{name}") for name in PHASES}
+        self.workers = {role: group(f"{role}_worker") for role in ("actor", "reference", "critic")}
+        self.passes = {name: group(f"{name}_pass") for name in PHASES}
 
     @property
     def gpus(self) -> int | None:
@@ -156,9 +117,9 @@ class UpstreamLayout:
 
     def why_learned(self, name: str, recipe: Mapping[str, Any]) -> str | None:
         """Why the size of a pass's micro-batches changes what is learned, if it does. `recipe` is by dotted key."""
-        for rule in self._learned:
-            matches = [recipe.get(key) in among for key, among in rule.get("when", {}).items()]
-            matches += [self.config.values.get(key) in among for key, among in rule.get("keys", {}).items()]
-            if rule["role"] == name and any(matches) and recipe.get(rule.get("unless", "")) is None:
-                return rule["because"]
+        for case in self._learned:
+            matches = [recipe.get(key) in among for key, among in case.when.items()]
+            matches += [self.config.values.get(key) in among for key, among in case.keys.items()]
+            if case.role == name and any(matches) and recipe.get(case.unless) is None:
+                return case.because
         return None

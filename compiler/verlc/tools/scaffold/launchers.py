@@ -50,10 +50,9 @@ def _allocation(config: Config | None) -> dict[str, object]:
             "the config cannot be composed, so the number of nodes is unknown",
             "fix the errors that `verlc lint` reports",
         )
+    pools = starters_of(config.profile)["pools"]
     sections = [
-        pool["id"]
-        for pool in starters_of(config.profile)["pools"]
-        if all(map(config.get, pool.get("switches", ()))) and config.get(f"{pool['id']}.nnodes")
+        section for section, switches in pools.items() if all(map(config.get, [*switches, f"{section}.nnodes"]))
     ]
     nodes = sum(_count(config, f"{section}.nnodes") for section in sections or ["trainer"])
     gpus = max(_count(config, f"{section}.n_gpus_per_node") for section in sections)

@@ -51,18 +51,9 @@ PARTS = {
 }
 
 
-class _PoolSwitches(TypedDict, total=False):
-    switches: list[str]
-    """The keys that must all be on for the pool to be used."""
-
-
-class GpuPool(_PoolSwitches):
-    id: str
-    """The section of the config that has the pool's `nnodes` and `n_gpus_per_node`."""
-
-
 class StartersOverlay(TypedDict):
-    pools: list[GpuPool]
+    pools: dict[str, list[str]]
+    """Each section with `nnodes` and `n_gpus_per_node`, and the keys that must all be on for its pool to be used."""
     samples: dict[str, dict[str, str]]
     """The default parameters, for `text` and for `vision`."""
     refused: dict[str, str]

@@ -1,13 +1,14 @@
 """What became of a key from one release to the next."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from verlc.core.suggest import closest_key
 from verlc.core.trees import is_under, moved_key
 from verlc.upstream.moved_keys import moved_keys
 from verlc.upstream.profiles.index import Index, index_of
+from verlc.upstream.profiles.inherit import alternatives
 from verlc.upstream.profiles.profile import Profile, bundled_profile, newest_profiles, profile_ids
 
 
@@ -48,23 +49,22 @@ def other_system_with(key: str, profile: Profile) -> Profile | None:
 
 def counterpart(key: str, other: Profile, profile: Profile, known_keys: Collection[str]) -> str | None:
     """The profile's name for a key of `other`. Spelling misleads here, so a guess must have the same last name."""
-    names = {theirs: own for own, theirs in profile.release.get("counterparts", {}).items()}
+    from verlc.upstream.key_table import matching_keys  # It loads pydantic.
+
+    names = matching_keys(other, profile) | other.release.get("counterparts", {})
+    names |= {theirs: own for own, theirs in profile.release.get("counterparts", {}).items()}
     same_name = (known for known in known_keys if known.rpartition(".")[2] == key.rpartition(".")[2])
-    guess = (names | other.release.get("counterparts", {})).get(key) or closest_key(key, same_name)
-    return guess if guess in known_keys else None
+    return names[key] if names.get(key) in known_keys else closest_key(key, same_name)
 
 
 @cache
 def renames_in(profile: Profile) -> list[KeyRename]:
     """The keys that this release renamed. The oldest profile lists those of earlier releases too."""
-    moved_before = moved_keys(profile.previous or profile)
-    moves = [KeyRename(old, new, profile.id) for old, new in moved_keys(profile).items() if old not in moved_before]
-    listed = ((change, pair) for change in _changes(profile) for pair in change.get("renamed", {}).items())
-    return [*(KeyRename(old, new, change.get("release", profile.id)) for change, (old, new) in listed), *moves]
-
-
-def _changes(profile: Profile) -> list[Mapping[str, Any]]:
-    return list(profile.overlay("renames").get("changes", ()))
+    changes, moved_before = profile.release.get("changes", {}), moved_keys(profile.previous or profile)
+    moves = {old: new for old, new in moved_keys(profile).items() if old not in moved_before}
+    renamed = {release: each.get("renamed", {}) for release, each in changes.get("earlier", {}).items()}
+    renamed[profile.id] = renamed.get(profile.id, changes.get("renamed", {})) | moves
+    return [KeyRename(old, new, release) for release, pairs in renamed.items() for old, new in pairs.items()]
 
 
 def _renames(index: Index, release: int) -> list[KeyRename]:
@@ -75,9 +75,9 @@ def _since(index: Index, key: str, here: int) -> Absence | None:
     """Follow a key forward, from the last release that had it."""
     last = max((release for release in range(here) if index.has(key, release)), default=-1)
     if last < 0:
-        for change in _changes(bundled_profile(index.releases[0])):
-            if is_under(key, *change.get("removed", ())):
-                return Absence(f"removed in {change['release']}", None)
+        for name, changes in bundled_profile(index.releases[0]).release["changes"]["earlier"].items():
+            if is_under(key, *alternatives(*changes.get("removed", ()))):
+                return Absence(f"removed in {name}", None)
         if not any(moved_key(key, rename.old, rename.new) for rename in _renames(index, 0)):
             return None
     renamed_in = None

@@ -1,41 +1,39 @@
-"""An overlay as a short list of differences from another release's."""
+"""An overlay as a short list of differences from the previous release's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from operator import methodcaller
 from typing import Any
+
+from verlc.core.trees import map_text
 
 
 def extend(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`base` with `changes` laid over it.
-
-    Tables merge key by key, and a table's `drop` lists what it does not inherit: its keys, or `ARRAY.ID` for one entry
-    of an array of tables. There, an entry changes the inherited one with the same `id`, and new entries go first.
-    """
-    dropped = set(changes.get("drop", ()))
-    known = {*base, *(f"{key}.{entry.get('id')}" for key in base if _is_tables(base[key]) for entry in base[key])}
-    if unknown := dropped - known:
-        raise ValueError(f"an overlay drops what it does not inherit: {sorted(unknown)}")
-    merged = {
-        key: [entry for entry in value if f"{key}.{entry.get('id')}" not in dropped] if _is_tables(value) else value
-        for key, value in base.items()
-        if key not in dropped
-    }
-    for key, change in changes.items():
-        inherited = merged.get(key)
-        if isinstance(inherited, dict) and isinstance(change, dict):
-            merged[key] = extend(inherited, change)
-        elif _is_tables(inherited) and _is_tables(change):
-            merged[key] = _extend_entries(merged[key], change)
-        elif key != "drop":
-            merged[key] = change
+    """Tables merge by name, and other values are replaced. A table's `drop` lists what it does not inherit."""
+    dropped = alternatives(*changes.get("drop", ()))
+    if unknown := [name for name in dropped if name not in base]:
+        raise ValueError(f"an overlay drops what it does not inherit: {unknown}")
+    merged = {name: value for name, value in base.items() if name not in dropped}
+    for written, change in changes.items():
+        for name, value in _spelled_out(written, change):
+            if isinstance(value, dict):
+                inherited = merged.get(name)
+                merged[name] = extend(inherited if isinstance(inherited, dict) else {}, value)
+            elif name != "drop":
+                merged[name] = value
     return merged
 
 
-def _is_tables(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+def alternatives(*patterns: str) -> list[str]:
+    """`a.{b,c}` stands for `a.b` and `a.c`."""
+    return [name for pattern in patterns for name, _ in _spelled_out(pattern, None)]
 
 
-def _extend_entries(inherited: list[dict[str, Any]], changes: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    ids = {entry["id"] for entry in inherited if "id" in entry}
-    by_id = {change["id"]: change for change in changes if change.get("id") in ids}
-    kept = [extend(entry, by_id[entry["id"]]) if entry.get("id") in by_id else entry for entry in inherited]
-    return [*(change for change in changes if change.get("id") not in ids), *kept]
+def _spelled_out(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """One entry for each alternative in the name. Where the value repeats the braces, it takes the same one."""
+    if "{" not in name:
+        yield name, value
+        return
+    inside = name.rpartition("{")[2].partition("}")[0]
+    for choice in inside.split(","):
+        choose = methodcaller("replace", f"{{{inside}}}", choice)
+        yield from _spelled_out(choose(name), map_text(value, choose))

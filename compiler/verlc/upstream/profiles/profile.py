@@ -13,10 +13,7 @@ from verlc.core.files import bundled, read_bundled
 from verlc.upstream.profiles.inherit import extend
 from verlc.upstream.profiles.release import Release, System
 
-_INHERITED = frozenset({"faults", "release"})
-"""The overlays that extend the previous release's without saying so."""
-_PER_RELEASE = frozenset({"renames", "migration"})
-"""The overlays that list what one release changed, and so are never inherited."""
+OVERLAYS = ("release", "keys", "faults", "starters")
 
 
 @dataclass(eq=False, repr=False)
@@ -42,17 +39,17 @@ class Profile:
         return self._parts[file]
 
     def overlay(self, name: str) -> Mapping[str, Any]:
-        """`overlay/NAME.toml` on top of the previous release's. A release without the file has changed nothing."""
+        """`overlay/NAME.toml` on top of the previous release's, whose `changes` alone are not inherited."""
         if self.base:
             return self.base.overlay(name)
         if name not in self._parts:
             file = self.folder / "overlay" / f"{name}.toml"
-            own = read_bundled(file) if file.exists() else {}
-            parent = self.previous if name in _INHERITED or not (own or name in _PER_RELEASE) else None
-            if "extends" in own:
-                parent = bundled_profile(own.pop("extends"))
-            inherited = parent.overlay(name) if parent else {}
-            self._parts[name] = extend(inherited, own) if inherited and own else own or inherited
+            if Path(f"{file}.json").exists():  # A wheel holds the merged result.
+                self._parts[name] = read_bundled(file)
+            else:
+                before = self.previous.overlay(name) if self.previous else {}
+                inherited = {table: content for table, content in before.items() if table != "changes"}
+                self._parts[name] = extend(inherited, read_bundled(file) if file.exists() else {})
         part: Mapping[str, Any] = self._parts[name]
         return part
 

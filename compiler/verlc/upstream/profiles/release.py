@@ -1,20 +1,21 @@
-"""The format of `overlay/release.toml`: how a release is started and recognised, and how it builds its config."""
+"""The format of `overlay/release.toml`: how a release starts, how it builds its config, and what it changed."""
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 System = Literal["verl", "easyr1"]
 ConfigLibrary = Literal["hydra", "omegaconf"]
+KeyClass = Literal[
+    "exact", "informational", "ignored-upstream", "lowered", "conformant", "approximate", "needs-input", "unsupported"
+]
+"""From the least to the most important for a reader."""
 
 
-class _OptionalDetection(TypedDict, total=False):
-    file_word: str
-    """How the word starts that names the job's YAML file."""
-
-
-class Detection(_OptionalDetection):
+class Detection(TypedDict, total=False):
     package_file: str
     """A file that tells this system's `verl` package from the other's."""
     on_pypi: bool
+    file_word: str
+    """How the word starts that names the job's YAML file, in a system that takes one."""
     launch_words: str
     """A regular expression for the start of a word that only this system's trainers take."""
     config_lines: str
@@ -47,6 +48,55 @@ class PostInit(TypedDict):
     """A path that does not exist becomes null. The text says what the job does then."""
 
 
+class MigrationEntry(TypedDict, total=False):
+    """One change between two releases."""
+
+    source: str
+    kind: KeyClass
+    says: str
+    when: str
+    """A condition on the source's config."""
+    arrives: str
+    """A condition on the target's config."""
+    until: str
+    """The entry does not apply to a migration that goes on past this release."""
+    trainer_only: bool
+    keys: list[str]
+    about: str
+    set: dict[str, Any]
+    move: dict[str, str]
+    remove: list[str]
+    beyond_recipe: bool
+    """Whether `diff` must report it, since no recipe shows it."""
+
+
+class EarlierChanges(TypedDict, total=False):
+    renamed: dict[str, str]
+    removed: list[str]
+
+
+class Changes(TypedDict, total=False):
+    """The step from the release before. The next release does not inherit it."""
+
+    renamed: dict[str, str]
+    """Old keys and sections with their new names, besides the `moves` of `keys.toml`. The first that fits applies."""
+    earlier: dict[str, EarlierChanges]
+    """In the oldest profile: what each release up to it changed."""
+    names: dict[str, str]
+    """In addition to those of `faults.toml`."""
+    modules: dict[str, str]
+    """The entry points that moved."""
+    up: list[MigrationEntry]
+    down: list[MigrationEntry]
+    both: list[MigrationEntry]
+    absent: list[MigrationEntry]
+    """What it means to lose `keys` that only one of the two releases has."""
+    unpinned: list[MigrationEntry]
+    """`keys` whose old default is meaningless or refused in the other release."""
+    unlisted: list[MigrationEntry]
+    """`keys` that the older release reads although its defaults lack them."""
+
+
 class _OptionalRelease(TypedDict, total=False):
     wheel_leftovers: list[str]
     """Modules that the published wheel has and the tag does not."""
@@ -65,7 +115,8 @@ class _OptionalRelease(TypedDict, total=False):
     same_job: list[list[str]]
     post_init: PostInit
     counterparts: dict[str, str]
-    """The other system's key for each of these."""
+    """The other system's key for each of these, where the key tables do not pair them."""
+    changes: Changes
 
 
 class Release(_OptionalRelease):

@@ -1,6 +1,5 @@
 """The key tables cover their profiles, and what they say holds."""
 
-import re
 from dataclasses import asdict
 
 import pytest
@@ -228,14 +227,6 @@ def test_each_registered_name_is_carried(release, table, registry):
     registered = profile.facts("choices")[f"verl.trainer.ppo.core_algos.{registry}"]["values"]
     # The oldest releases call the default loss directly.
     assert key_table(profile).choices[table].keys() - {"vanilla"} == set(registered) - {"vanilla"}
-
-
-@pytest.mark.parametrize("release", profile_ids("verl"))
-def test_each_rule_cites_a_file_that_its_release_has(release, verl_release):
-    text = (load_profile(release).folder / "overlay/keys.toml").read_text()
-    cited, package = set(re.findall(r'^source = "(.*)"', text, re.MULTILINE)), verl_release(release[5:]) / "verl"
-    assert cited
-    assert {source for source in cited if not (package / source).is_file()} == set()
 
 
 @pytest.mark.parametrize("release", profile_ids())

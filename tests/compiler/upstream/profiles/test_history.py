@@ -10,6 +10,7 @@ from verlc.upstream.detect.guess import rank
 from verlc.upstream.profiles import load_profile, profile_ids
 from verlc.upstream.profiles.history import explain_absence, releases_with
 from verlc.upstream.profiles.index import index_of
+from verlc.upstream.profiles.inherit import alternatives
 
 ROLLOUT = "actor_rollout_ref.rollout"
 
@@ -25,19 +26,12 @@ def test_each_rename_leads_from_a_real_key_to_a_real_key(name):
     profile = load_profile(name)
     index = index_of(profile.system)
     here = index.releases.index(name)
-    for change in profile.overlay("renames").get("changes", ()):
-        assert change["source"]
-        assert not [key for key in change.get("removed", ()) if index.has(key, here)]
+    changes = profile.release.get("changes", {})
+    for change in (changes, *changes.get("earlier", {}).values()):
+        assert not [key for key in alternatives(*change.get("removed", ())) if index.has(key, here)]
         for old, new in change.get("renamed", {}).items():
             assert index.has(new, here), new
             assert index.has(old, here - 1) if here else not index.has(old, here), old
-
-
-@pytest.mark.parametrize("name", profile_ids("verl"))
-def test_renames_cite_files_of_their_release(verl_release, name):
-    root = verl_release(name.removeprefix("verl-"))
-    changes = load_profile(name).overlay("renames").get("changes", ())
-    assert [file for change in changes for file in change["source"].split(", ") if not (root / file).is_file()] == []
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from verlc.assets.reading import CannotTellError
 from verlc.assets.search import FileSearch
@@ -16,7 +16,8 @@ from verlc.core.trees import MISSING
 from verlc.core.unknown import is_unknown
 from verlc.frontend.launch import Launch
 from verlc.lint.errors import UndecidableError
-from verlc.lint.rules.local_files.overlay import FilesOverlay, ModelKeys
+from verlc.lint.fault_table import fault_table
+from verlc.lint.rules.local_files.overlay import ModelKeys
 from verlc.lint.view import View
 from verlc.upstream.config import Config
 from verlc.upstream.moved_keys import moved_keys, trainer_moves_keys
@@ -30,7 +31,7 @@ def file_search(launch: Launch) -> FileSearch:
 class LocalJob:
     def __init__(self, config: Config) -> None:
         self.config = config
-        self.overlay = cast(FilesOverlay, config.profile.overlay("files"))
+        self.overlay = fault_table(config.profile)["files"]
         self.files = file_search(config.launch)
         self.diagnostics: list[Diagnostic] = []
         self._view = View(config)

@@ -1,6 +1,6 @@
-"""The format of a profile's `overlay/files.toml`: what the release does with a job's files and variables.
+"""The table `files` of a profile's `faults.toml`: what the release does with a job's files and variables.
 
-A table or an optional field is absent where the release lacks the behaviour. Most text fields are config keys.
+A table or a field is absent where the release lacks the behaviour. Most text fields are config keys.
 """
 
 from typing import Literal, TypedDict
@@ -23,15 +23,12 @@ class PathFacts(Cited, total=False):
     no_trailing_slash: list[str]
 
 
-class _OptionalModelKeys(TypedDict, total=False):
-    config_path: str
-    reference: str
-
-
-class ModelKeys(_OptionalModelKeys):
+class ModelKeys(TypedDict, total=False):
     path: str
     overrides: str
     trainer: str
+    config_path: str
+    reference: str
 
 
 class LoadingFacts(Cited, total=False):
@@ -60,7 +57,9 @@ class ContextFacts(Cited):
     async_overwrites_max_model_len: bool
 
 
-class _OptionalLoraFacts(Cited, total=False):
+class LoraFacts(Cited, total=False):
+    rank: str
+    targets: str
     exclude: str
     adapter: str
     merge: str
@@ -71,16 +70,15 @@ class _OptionalLoraFacts(Cited, total=False):
     sync_reads_adapter_rank: bool
 
 
-class LoraFacts(_OptionalLoraFacts):
-    rank: str
-    targets: str
-
-
 class ImageFacts(Cited):
     model_types: list[str]
 
 
-class _OptionalDataFacts(Cited, total=False):
+class DataFacts(Cited, total=False):
+    prompt: Literal["messages", "text"]
+    batch_keys: list[str]
+    """The prompts that are drawn at once, and those of a step."""
+    epochs_end_training: bool
     suffixes: list[str]
     splits: bool
     """Whether `FILE@SPLIT` chooses a split."""
@@ -88,38 +86,23 @@ class _OptionalDataFacts(Cited, total=False):
     """Keys that put the user's own code in place of upstream's."""
 
 
-class DataFacts(_OptionalDataFacts):
-    prompt: Literal["messages", "text"]
-    batch_keys: list[str]
-    """The prompts that are drawn at once, and those of a step."""
-    epochs_end_training: bool
-
-
 class TemplateFacts(Cited):
     key: str
 
 
-class _OptionalRewardFacts(Cited, total=False):
+class RewardFacts(Cited, total=False):
+    section: str
+    keys: list[str]
+    """The file, the function's name and its keywords."""
+    awaits: AnyOf
+    score_field: str
     file_prefix: str
     name_follows_colon: bool
     type_key: str
     passes_router: AnyOf
 
 
-class RewardFacts(_OptionalRewardFacts):
-    section: str
-    keys: list[str]
-    """The file, the function's name and its keywords."""
-    awaits: AnyOf
-    score_field: str
-
-
-class _OptionalScoringFacts(Cited, total=False):
-    manager_sources: list[str]
-    source_key: str
-
-
-class ScoringFacts(_OptionalScoringFacts):
+class ScoringFacts(Cited, total=False):
     manager_key: str
     managers: dict[str, RewardCall]
     replaced_by: list[str]
@@ -127,18 +110,17 @@ class ScoringFacts(_OptionalScoringFacts):
     scorer_prefixes: list[str]
     scorers: dict[str, list[str]]
     """The data sources of each built-in scorer."""
+    manager_sources: list[str]
+    source_key: str
 
 
-class _OptionalFilterFacts(Cited, total=False):
+class FilterFacts(Cited, total=False):
+    switches: list[str]
+    key: str
     replaced_by: list[str]
     of_a_number: list[str]
     """The fields that a bare number becomes."""
     always: list[str]
-
-
-class FilterFacts(_OptionalFilterFacts):
-    switches: list[str]
-    key: str
 
 
 class VariableNames(Cited):
@@ -164,7 +146,15 @@ class EngineFacts(_VllmFacts, total=False):
     backends_without_v1: list[str]
 
 
-class _OptionalFileFacts(TypedDict, total=False):
+class FilesOverlay(TypedDict, total=False):
+    paths: PathFacts
+    models: dict[str, ModelKeys]
+    loading: LoadingFacts
+    ulysses: UlyssesFacts
+    rollout: RolloutFacts
+    context: ContextFacts
+    data: DataFacts
+    reward: RewardFacts
     lora: LoraFacts
     images: ImageFacts
     template: TemplateFacts
@@ -177,14 +167,3 @@ class _OptionalFileFacts(TypedDict, total=False):
     forced: ForcedVariables
     sleep_mode: SleepModeFacts
     engine: EngineFacts
-
-
-class FilesOverlay(_OptionalFileFacts):
-    paths: PathFacts
-    models: dict[str, ModelKeys]
-    loading: LoadingFacts
-    ulysses: UlyssesFacts
-    rollout: RolloutFacts
-    context: ContextFacts
-    data: DataFacts
-    reward: RewardFacts
