@@ -122,8 +122,8 @@ class CheckGroup(_Cited, _Conditional, total=False):
     excluding: str
     sections: list[str]
     severity: Severity
-    relation_rule: str
-    """The rule of the relations that name none."""
+    rule: str
+    """The rule of the requirements and relations that name none."""
     moves: dict[str, MoveCheck]
     types: dict[str, TypeCheck | str]
     choices: dict[str, ChoiceCheck]
@@ -257,6 +257,6 @@ def _for_each_role(group: CheckGroup) -> list[CheckGroup]:
 
 def checks_in(group: Mapping[str, Any], kind: str) -> Iterator[Any]:
     """A group's entries of one kind, such as `choices`, with their defaults filled in."""
-    rule = {"rule": group["relation_rule"]} if kind == "relations" and "relation_rule" in group else {}
+    rule = {"rule": group["rule"]} if kind in ("requirements", "relations") and "rule" in group else {}
     for name, entry in group.get(kind, {}).items():
         yield {"key": name, **rule, **({"type": entry} if isinstance(entry, str) else entry)}

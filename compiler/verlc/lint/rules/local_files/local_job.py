@@ -1,6 +1,7 @@
 """A job's config together with this machine: the values that can be judged, and the files that they name."""
 
 import os
+from collections import ChainMap
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -32,6 +33,7 @@ class LocalJob:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.overlay = fault_table(config.profile)["files"]
+        self.rollout = fault_table(config.profile)["names"]["rollout"]
         self.files = file_search(config.launch)
         self.diagnostics: list[Diagnostic] = []
         self._view = View(config)
@@ -50,6 +52,15 @@ class LocalJob:
         """Run a check, which passes if it needs a value that cannot be known or a file that cannot be read."""
         with suppress(UndecidableError, CannotTellError, OSError):
             check(self, *arguments)
+
+    def key(self, field: str) -> str:
+        """The key table's key for a field of a recipe or of the placement, with FSDP. Empty if the release has none."""
+        table = self.config.profile.overlay("keys")
+        fsdp = table.get("engines", {}).get("fsdp", {})
+        rows = ChainMap(fsdp.get("legacy_fields", {}), fsdp.get("fields", {}), table["fields"], table["placement"])
+        written = rows.get(field, "")
+        head, dot, rest = (written if isinstance(written, str) else written["key"]).partition(".")
+        return f"{table['prefixes'].get(head, head)}{dot}{rest}"
 
     def written(self, key: str, default: Any = None) -> Any:
         """The value, which may have unknown parts. `default` stands in for a key that the release lacks."""
