@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -13,6 +13,8 @@ from verlc.upstream.profiles import Profile
 
 if TYPE_CHECKING:
     from verlc.upstream.compose.state import ComposeState
+    from verlc.upstream.lower.state import Lowering
+    from verlc.upstream.raising.state import Raising
 
 
 class Composer(Protocol):
@@ -33,30 +35,47 @@ class Composer(Protocol):
         """Each engine's name, with the words that select it. The default engine comes first."""
 
 
+class Lowerer(Protocol):
+    def lower(self, job: Lowering) -> None:
+        """Apply the rows of the key table, and whatever needs more than a row."""
+
+
+class Raiser(Protocol):
+    YAML_HEAD: Mapping[str, Any]
+    """What a job's YAML file holds before its settings."""
+    YAML_USAGE: str
+    """The words that launch that file, with `{file}` for its name and `{name}` for its name without the suffix."""
+    MISREAD_IN_PATHS: str
+    """The characters that the system misreads in a path."""
+    NEW_KEY_PREFIX: str
+    """What an override starts with if the defaults lack its key."""
+
+    def raise_recipe(self, job: Raising) -> None:
+        """Apply the rows of the key table, and whatever needs more than a row."""
+
+    def format_value(self, value: Any) -> str:
+        """An override's part after the `=`."""
+
+
 class Dialect:
     """Each part loads when it is first used, since `lint` needs only the composer."""
 
     def __init__(self, system: str) -> None:
-        self.system = system
+        self.package = f"verlc.upstream.{system}"
 
     @cached_property
     def composer(self) -> Composer:
-        return cast("Composer", self._part("compose"))
+        return cast("Composer", import_module(f"{self.package}.compose"))
 
     @cached_property
-    def lowerer(self) -> Any:
-        return self._part("lower")
+    def lowerer(self) -> Lowerer:
+        return cast("Lowerer", import_module(f"{self.package}.lower"))
 
     @cached_property
-    def raiser(self) -> Any:
-        return self._part("raising")
-
-    def _part(self, name: str) -> object:
-        return import_module(f"verlc.upstream.{self.system}.{name}")
+    def raiser(self) -> Raiser:
+        return cast("Raiser", import_module(f"{self.package}.raising"))
 
 
-_dialect = cache(Dialect)
-
-
+@cache
 def dialect_of(profile: Profile) -> Dialect:
-    return _dialect(profile.system)
+    return Dialect(profile.system)

@@ -34,8 +34,8 @@ def read_input(
 ) -> tuple[bool, Analysis]:
     """Whether the input is a script, and what it launches. A config or bare words launch `module`, or the trainer."""
     arguments = tuple(Word(text, Position(COMMAND_LINE, line, 1, len(text))) for line, text in enumerate(words, 1))
-    script = _read_script(source, arguments, environment) if source else None
-    if script is None:
+    analysis = script = _read_script(source, arguments, environment) if source else None
+    if analysis is None:
         if source and _is_ray_environment(source.text):
             message = f"{source.name} is a runtime environment for Ray, not a job's config"
             raise InputError(message, "name the script that hands it to `ray job submit`")
@@ -45,8 +45,6 @@ def read_input(
         module = module or load_profile(system_of_keys(source, list(words)) or newest_profiles()[0].system).module
         position = Position(source.name, 1, 1) if source else None
         analysis = Analysis([Launch(module, arguments, environment, str(Path.cwd()), position, document=source)])
-    else:
-        analysis = script
     if source:
         analysis.sources.setdefault(source.name, source)
     analysis.sources[COMMAND_LINE] = Source.of_words(words)

@@ -4,8 +4,6 @@ A row under an optional section of the recipe, such as `filter`, is read only in
 also left out if the dialect has already written its field.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -52,13 +50,13 @@ def raise_rows(job: Raising) -> None:
 
 
 def note_unread(job: Lowering, key: str, reader: str) -> None:
-    job.note(key, Verdict("informational", f"`{reader}` does not read it"))
+    job.note(key, "informational", f"`{reader}` does not read it")
 
 
 def turn_on(job: Lowering, section: str, why: str, *switches: str) -> None:
     """Read the rows of an optional section. If a switch is unknown, the section's first value is unknown too."""
     for switch in switches:
-        job.note(switch, Verdict("conformant", why, section))
+        job.note(switch, "conformant", why, section)
     lower_rows(job, section)
     if unknown := [switch for switch in switches if not job.known(switch)]:
         first = next(field for field in job.rows if optional_section_of(field) == section)
@@ -150,7 +148,7 @@ def _lower_rank(job: Lowering, field: str, key: str) -> None:
         return
     job.convert(field, None, key, why="every weight is trained")
     if (adapter := job.rows.get(f"{field}.adapter")) and job.get(adapter.key):
-        job.note(adapter.key, Verdict("ignored-upstream", f"verl loads no adapter while `{key}` is 0"))
+        job.note(adapter.key, "ignored-upstream", f"verl loads no adapter while `{key}` is 0")
 
 
 def _raise_rank(job: Raising, field: str) -> None:
@@ -182,7 +180,7 @@ def _lower_layers(job: Lowering, field: str, key: str) -> None:
         job.put(field, [module for name in names for module in layers[name]], key, kind="approximate", why=why)
     elif job.known(key):
         reason = f"verlc knows the Hugging Face modules only for {', '.join(layers)}"
-        job.note(key, Verdict("unsupported", reason, feature="other kinds of adapter"))
+        job.note(key, "unsupported", reason, feature="other kinds of adapter")
 
 
 def _lower_pair(job: Lowering, field: str, _: str) -> None:
@@ -222,7 +220,7 @@ def _raise_first_actor_step(job: Raising, field: str) -> None:
 def _lower_seed(job: Lowering, field: str, key: str) -> None:
     row = job.rows[field]
     if job.get(key) in (None, row.off):
-        job.note(key, Verdict("informational", "no seed is given, so the runtime's default applies", field))
+        job.note(key, "informational", "no seed is given, so the runtime's default applies", field)
     else:
         why = f"the same seed, though another generator makes the {row.says} differ from upstream's"
         job.convert(field, job.whole(key), key, why=why)
@@ -305,7 +303,7 @@ def _raise_label(job: Raising, field: str) -> None:
 
 def _lower_loggers(job: Lowering, field: str, key: str) -> None:
     if is_open(given := job.get(key)):
-        job.note(key, Verdict("informational", f"{job.why_open(given)}, so the recipe logs to the console", field))
+        job.note(key, "informational", f"{job.why_open(given)}, so the recipe logs to the console", field)
         return
     written = given if isinstance(given, list) else [] if given is None else [given]
     aliases = job.table.choices.get(str(job.rows[field].choices), {})
@@ -326,7 +324,7 @@ def _lower_checkpointing(job: Lowering, field: str, key: str) -> None:
     if not job.get(key):
         job.recipe[field] = False
     why = "the runtime recomputes layers if memory is short" if job.get(key) else "the runtime recomputes no layer"
-    job.note(key, Verdict("lowered", why, field))
+    job.note(key, "lowered", why, field)
 
 
 def _left_to_the_dialect(*_: object) -> None:

@@ -1,7 +1,5 @@
 """From a launch to its config: choosing the profile and the working directory, and composing."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -76,10 +74,8 @@ class InputContext:
             return Target(launch, None, None)
         if unread := choice.profile.unread:
             more = f" (and {len(unread) - 1} more)" if len(unread) > 1 else ""
-            message = (
-                f"part of the fork went unread, and so did any keys that it defines: {unread[0].rstrip('.')}{more}"
-            )
-            analysis.diagnostics.append(UNCHECKED_FORK.at(launch.position, message))
+            message = f"part of the fork went unread, and so did any keys that it defines: {unread[0].rstrip('.')}"
+            analysis.diagnostics.append(UNCHECKED_FORK.at(launch.position, message + more))
         launch = replace(launch, sys_path=(*launch.sys_path, choice.tree)) if choice.tree else launch
         launch, config = self._composed(launch, choice.profile, analysis)
         return Target(launch, choice, config)
@@ -92,12 +88,12 @@ class InputContext:
 
     def _composed(self, launch: Launch, profile: Profile, analysis: Analysis) -> tuple[Launch, Config | None]:
         """From the working directory, unless the job's files are found from a folder above the script instead."""
-        best = _Attempt.of(launch, profile, analysis)
+        best = _attempt(launch, profile, analysis)
         # A script may go to where its author keeps the project, as in `cd ~/project`.
         may_move = launch.directory == str(Path.cwd()) or not os.path.isdir(launch.directory)
         if best.missing_paths and may_move and self.source:
             folders = (folder for folder in self.project.folders if str(folder) != launch.directory)
-            others = (_Attempt.of(replace(launch, directory=str(folder)), profile, analysis) for folder in folders)
+            others = (_attempt(replace(launch, directory=str(folder)), profile, analysis) for folder in folders)
             best = min([best, *others], key=lambda attempt: (attempt.config is None, attempt.missing_paths))
         if best.launch.directory != launch.directory:
             best.analysis.assumptions.append(started_from(Path(best.launch.directory), launch.position))
@@ -123,12 +119,10 @@ class _Attempt(NamedTuple):
     launch: Launch
     config: Config | None
     analysis: Analysis
+    missing_paths: int
 
-    @classmethod
-    def of(cls, launch: Launch, profile: Profile, analysis: Analysis) -> _Attempt:
-        scratch = Analysis(unknowns=analysis.unknowns, sources=dict(analysis.sources))
-        return cls(launch, compose(launch, profile, scratch), scratch)
 
-    @property
-    def missing_paths(self) -> int:
-        return sum(found.code in _ABOUT_A_PATH for found in self.analysis.diagnostics)
+def _attempt(launch: Launch, profile: Profile, analysis: Analysis) -> _Attempt:
+    scratch = Analysis(unknowns=analysis.unknowns, sources=dict(analysis.sources))
+    config = compose(launch, profile, scratch)
+    return _Attempt(launch, config, scratch, sum(found.code in _ABOUT_A_PATH for found in scratch.diagnostics))

@@ -1,7 +1,5 @@
 """The differences between two jobs, with those in what is learned listed separately."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -74,7 +72,8 @@ def compare(a: NormalisedJob, b: NormalisedJob) -> JobComparison:
     if a.config or b.config:
         placement += [each for each in _placement(a, b) if each.key not in shown | listed]
     learned += [*beyond, *_micro_batches(a, b), *_code(a, b), *_unknown_words(a, b)]
-    for key, reason, target in (*_approximations(a, b), *_changes_between_releases(a, b)):
+    changes = changes_of_meaning(a.config, b.config) if a.config and b.config else {}
+    for key, reason, target in (*_approximations(a, b), *((key, reason, None) for key, reason in changes.items())):
         if key not in listed:
             listed.add(key)
             old, new = (_restored(side.config.get(key), side) if side.config else None for side in (a, b))
@@ -115,11 +114,6 @@ def _approximations(a: NormalisedJob, b: NormalisedJob) -> Iterator[tuple[str, s
                 yield entry.key, f"only in {name}: {entry.reason}", entry.target
 
 
-def _changes_between_releases(a: NormalisedJob, b: NormalisedJob) -> Iterator[tuple[str, str, None]]:
-    if a.config and b.config:
-        yield from ((key, reason, None) for key, reason in changes_of_meaning(a.config, b.config).items())
-
-
 def _micro_batches(a: NormalisedJob, b: NormalisedJob) -> Iterator[JobDifference]:
     """Their sizes, where both jobs' losses depend on them."""
     if a.job and b.job:
@@ -133,12 +127,8 @@ def _code(a: NormalisedJob, b: NormalisedJob) -> Iterator[JobDifference]:
     """A fork or an entry point of the user's own may do anything, so it equals only itself."""
     reason, left, right = "the jobs run different code", _fork_code(a), _fork_code(b)
     if left != right:
-        yield JobDifference(
-            "fork",
-            list_parts(differing_parts(left, right)) or None,
-            list_parts(differing_parts(right, left)) or None,
-            reason,
-        )
+        only_a, only_b = list_parts(differing_parts(left, right)), list_parts(differing_parts(right, left))
+        yield JobDifference("fork", only_a or None, only_b or None, reason)
     if _own_module(a) != _own_module(b):
         yield JobDifference("entry point", _own_module(a), _own_module(b), reason)
 

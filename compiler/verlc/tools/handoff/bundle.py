@@ -1,24 +1,21 @@
 """Writing a bundle. The compiler knows the target, and the caller supplies what only the runtime can write."""
 
-from __future__ import annotations
-
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from verlc import __version__
 from verlc.core.errors import InputError
 from verlc.core.files import write_text
 from verlc.core.secrets import without_secrets
 from verlc.core.trees import is_under
-from verlc.recipe.model import Data, Recipe
-from verlc.tools.handoff.launch import launch_texts, translate_bundle
+from verlc.recipe.model import Recipe
+from verlc.tools.handoff.launch import launch_texts, not_carried, readme_text, translate_bundle
 from verlc.tools.handoff.layout import TRAIN, VALIDATION, BundleLayout
 from verlc.tools.handoff.listing import BUNDLE, Listing, RunOrigin, checksum_of, checksums_in
-from verlc.tools.handoff.readme import not_carried, readme_text
 from verlc.tools.handoff.reward import location_of, packs_rows, reward_files
 from verlc.tools.importing.outputs import json_text
 from verlc.tools.translate.outputs import write_texts
@@ -40,11 +37,6 @@ class BundleListing(Listing):
     """What the job upstream does not take over from the run."""
 
 
-class DataWriter(Protocol):
-    def __call__(self, data: Data, entries: Sequence[str], out: Path, *, target: str, pack: bool, is_own: bool) -> int:
-        """Convert the entries to one file, and return its number of rows. `is_own` says that the run read them."""
-
-
 @dataclass(frozen=True)
 class RunToExport:
     recipe: Recipe
@@ -59,7 +51,8 @@ class RunToExport:
     """Its value at the checkpoint."""
     located: Callable[[str], str]
     """Gives a path of the recipe as it reads from the working directory."""
-    write_data: DataWriter
+    write_data: Callable[..., int]
+    """Converts data entries to one file, and returns its number of rows. `is_own` says that the run read them."""
     write_weights: Callable[[], list[str]]
     """Returns a sentence for each part of them that the target cannot load."""
 
@@ -92,12 +85,10 @@ def write_bundle(run: RunToExport, recipe: Recipe, changed_keys: list[str], layo
     if recipe.validation:
         sets["validation.data"] = (VALIDATION, recipe.validation.data)
     target, pack = job.data.layout, packs_rows(recipe, signature)
-    rows = {
-        name: run.write_data(
-            recipe.data, entries, folder / name, target=target, pack=pack, is_own=not is_under(key, *changed_keys)
-        )
-        for key, (name, entries) in sets.items()
-    }
+    rows = {}
+    for key, (name, entries) in sets.items():
+        is_own = not is_under(key, *changed_keys)
+        rows[name] = run.write_data(recipe.data, entries, folder / name, target=target, pack=pack, is_own=is_own)
     lost = [*not_carried(run.recipe, recipe, layout, translation, run.kl_coef), *run.write_weights(), *changes]
     texts = {**launch_texts(translation, job), "README.md": readme_text(layout.profile.id, lost)}
     write_texts(texts, folder, overwrite=False, inputs=())

@@ -1,7 +1,5 @@
 """Checking a bundle where it has arrived. Its files are read, and none is run or imported."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,7 +26,7 @@ from verlc.tools.handoff.listing import BUNDLE, EXPORT_AGAIN, checksum_of, files
 from verlc.tools.handoff.reward import SOURCE
 from verlc.tools.importing.normalised import NormalisedJob, normalise_job
 from verlc.tools.translate.outputs import SCRIPT
-from verlc.tools.translate.words import raiser_of
+from verlc.upstream.dialect import dialect_of
 from verlc.upstream.profiles import Profile, load_profile, profile_ids
 
 # A stray file in these could be loaded in place of the run's own.
@@ -61,7 +59,7 @@ def check_bundle(folder: Path, words: Sequence[str] = ()) -> BundleCheck:
     remaining: list[str] = []
     if not (folder / SCRIPT).is_file():
         problems = problems or [f"{folder / SCRIPT} is missing"]
-    elif misread := [char for char in os.path.abspath(folder) if char in raiser_of(profile).MISREAD_IN_PATHS]:
+    elif misread := [char for char in os.path.abspath(folder) if char in dialect_of(profile).raiser.MISREAD_IN_PATHS]:
         problems.append(f"upstream misreads a path with `{misread[0]}`, so move {folder} to one without")
     else:
         job = load_job(str(folder / SCRIPT), profile=profile.id)
@@ -113,10 +111,8 @@ def _differences_from_recipe(folder: Path, profile: Profile, job: Job) -> list[s
     whole, found = Path(os.path.abspath(folder)), normalise_job(job)
     sizes = [size if isinstance(size, int) else None for size in (found.placement.nodes, found.placement.gpus_per_node)]
     translation = translate_bundle(_recipe_of(folder), whole, profile, RECIPE, *sizes)
-    wanted, given = (
-        normalise_job(load_job(None, translation.words(str(whole)), profile=profile.id)).recipe,
-        found.recipe,
-    )
+    wanted = normalise_job(load_job(None, translation.words(str(whole)), profile=profile.id)).recipe
+    given = found.recipe
     return [
         f"{folder / SCRIPT} has `{key}: {shown(given.get(key))}`, where {RECIPE} comes to {shown(wanted.get(key))}"
         for key in differing(wanted, given)

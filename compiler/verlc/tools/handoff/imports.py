@@ -2,11 +2,11 @@
 
 import ast
 import sys
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from verlc.core.errors import VerlcError
+from verlc.upstream.extract.package import PARSE_ERRORS, parse
 
 
 def module_files(module: str, roots: Sequence[Path]) -> dict[str, Path]:
@@ -40,10 +40,8 @@ def outside_imports(root: Path) -> list[str]:
 
 def _imported(path: Path, name: str) -> Iterator[str]:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(path.read_bytes())
-    except (SyntaxError, ValueError, RecursionError) as error:
+        tree = parse(path.read_bytes())
+    except PARSE_ERRORS as error:
         raise VerlcError(f"{path} is not valid Python: {error}", "fix it") from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):

@@ -38,11 +38,8 @@ class BundleLayout:
         model, reward = tree["model"], tree["reward"]
         model |= {"path": self.model, "tokenizer": None}
         if self.adapter:
-            model["lora"] |= {
-                "adapter": ADAPTER,
-                "rank": largest_rank(self.adapter),
-                "alpha": self.adapter["lora_alpha"],
-            }
+            rank, alpha = largest_rank(self.adapter), self.adapter["lora_alpha"]
+            model["lora"] |= {"adapter": ADAPTER, "rank": rank, "alpha": alpha}
         else:
             model |= {"config_overrides": {}, "lora": model["lora"] and {**model["lora"], "adapter": None}}
         if critic := tree["critic"]:

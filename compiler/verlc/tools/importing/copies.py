@@ -4,8 +4,6 @@ No list of patterns finds every secret. So the copy of a script keeps the values
 that are plainly harmless, and withholds all others.
 """
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterator

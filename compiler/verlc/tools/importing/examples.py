@@ -1,7 +1,5 @@
 """The bundled examples, and where each comes from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -45,13 +43,11 @@ def example_path(name: str) -> Path:
 
 def provenance(name: str, config: Config) -> ExampleProvenance:
     record = read_bundled(bundled("examples") / "provenance.toml")
-    adaptations = {
-        key: Adaptation(
-            key=key, upstream=None if value == "null" else value, reason=group["reason"], value=config.get(key)
-        )
-        for group in record["adaptations"]
-        for key, value in (group.get("upstream", {}) | group.get(name, {})).items()
-    }
+    adaptations: dict[str, Adaptation] = {}
+    for group in record["adaptations"]:
+        for key, value in (group.get("upstream", {}) | group.get(name, {})).items():
+            upstream = None if value == "null" else value
+            adaptations[key] = Adaptation(key=key, upstream=upstream, reason=group["reason"], value=config.get(key))
     for key, _, position, _ in config.settings:
         if position and position.file == COMMAND_LINE:
             adaptation = adaptations.setdefault(key, Adaptation(key=key, reason="", value=config.get(key)))

@@ -1,24 +1,24 @@
-"""One job taken through lowering: its status, its recipe and the verdict on each key."""
+"""One job taken through lowering: its status, its recipe, the verdict on each key, and what stays uncertain."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.errors import VerlcError
-from verlc.core.trees import nest
+from verlc.core.trees import is_under, nest
+from verlc.core.unknown import is_unknown
 from verlc.lint.job import Job
 from verlc.recipe.fields import owning_key, recipe_fields
 from verlc.recipe.model import RECIPE_FORMAT
 from verlc.recipe.problems import NEEDS_VALUE, validate_tree
-from verlc.tools.importing.caveats import caveats_of, foreign_trainer, unapplied_words
 from verlc.upstream.config import Config
+from verlc.upstream.detect import Choice
 from verlc.upstream.dialect import dialect_of
 from verlc.upstream.lower.classify import apply_limits, list_fields
-from verlc.upstream.lower.report import ClassifiedKey, Status
-from verlc.upstream.lower.state import Files, Lowerer, Lowering
+from verlc.upstream.lower.forks import added_keys, defaults_of
+from verlc.upstream.lower.report import ClassifiedKey, Status, Verdict
+from verlc.upstream.lower.state import Files, Lowering
 from verlc.upstream.profiles import Profile
 from verlc.upstream.targets import Target
 
@@ -57,10 +57,11 @@ def import_job(job: Job, files: Files = _ALL_FILES) -> Import:
     tree = nest({"recipe_format": RECIPE_FORMAT, **lowering.recipe})
     _reject_bad_values(lowering, tree)
 
-    fields = [*list_fields(lowering), *foreign_trainer(lowering)]
-    doubts = config_errors(job)
-    fields += [] if doubts else unapplied_words(lowering, target.config)
-    caveats = list(caveats_of(lowering, target.choice))
+    fields, doubts = list(list_fields(lowering)), config_errors(job)
+    if lowering.entry and lowering.entry.unsupported:
+        fields.append(_unsupported_module(target.config, lowering.entry.unsupported, lowering.entry.feature))
+    fields += [] if doubts else _unapplied_words(lowering, target.config)
+    caveats = list(_caveats_of(lowering, target.choice))
     classes = {entry.kind for entry in fields}
     diagnostics = _with_meaningless(job, lowering)
     if doubts or lowering.meaningless:
@@ -87,10 +88,10 @@ def is_other_program(job: Job, target: Target) -> bool:
 
 
 def lower_config(config: Config, unknowns: Mapping[str, str], files: Files = _ALL_FILES) -> Lowering:
-    lowering = Lowering(config, unknowns, files)
+    profile = config.profile
+    lowering = Lowering(config, unknowns, files, added_keys(profile), defaults_of(profile.base) if profile.base else {})
     apply_limits(lowering)
-    lowerer: Lowerer = dialect_of(config.profile).lowerer
-    lowerer.lower(lowering)
+    dialect_of(profile).lowerer.lower(lowering)
     return lowering
 
 
@@ -111,3 +112,42 @@ def _with_meaningless(job: Job, lowering: Lowering) -> list[Diagnostic]:
     faulted |= {key for key, origin in lowering.config.origins.items() if not faulted.isdisjoint(origin.follows)}
     faulted |= {new for new, old in lowering.written_as.items() if old in faulted}
     return [*job.diagnostics, *(found for key, found in lowering.meaningless.items() if key not in faulted)]
+
+
+def _caveats_of(job: Lowering, choice: Choice | None) -> Iterator[str]:
+    profile, module = job.config.profile, job.config.launch.module
+    release = (profile.base or profile).id
+    if choice and choice.guessed:
+        yield f"{release} is only a guess, and the maths depends on the release; name yours with --profile"
+    if profile.base:
+        yield f"the job runs a fork, whose code may do anything; the recipe has the maths of {release}"
+    if job.entry is None:
+        yield f"`{module}` is an entry point of its own, which may do anything; the recipe has the maths of {release}"
+
+
+def _unapplied_words(job: Lowering, config: Config) -> Iterator[ClassifiedKey]:
+    """Words that composing skipped without an error. `config` is the job's as composed."""
+    explained = False
+    for word in config.launch.words:
+        key = word.text.partition("=")[0].lstrip("+~")
+        if any(is_under(setting.key, key) for setting in config.settings):
+            continue
+        if is_unknown(key) and config.partial:
+            reason = f"{job.why_open(key)}, and it could set any key; give it a value, even an empty one"
+            verdict = Verdict("needs-input", reason)
+        elif is_unknown(word.text) and (config.partial or key in config.doubtful):
+            verdict = Verdict("needs-input", f"{job.why_open(word.text)}, and it chooses the values of other keys")
+        elif key in config.doubtful:
+            verdict = Verdict("needs-input", "verlc cannot apply it while part of the config is unknown")
+        else:
+            continue
+        explained |= is_unknown(word.text)
+        yield ClassifiedKey(key, word.text if is_unknown(key) else word.text.partition("=")[2], verdict, word.position)
+    if config.partial and not explained:
+        reason = "verlc cannot read part of the config, which could set any key"
+        yield _unsupported_module(config, reason, "a config that is out of sight")
+
+
+def _unsupported_module(config: Config, reason: str, feature: str | None) -> ClassifiedKey:
+    verdict = Verdict("unsupported", reason, feature=feature)
+    return ClassifiedKey("module", config.launch.module, verdict, config.launch.position)

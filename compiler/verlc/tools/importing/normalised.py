@@ -1,7 +1,5 @@
 """A recipe or an upstream job in a recipe's normal form, which is what `diff` and `translate` work on."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -89,16 +87,11 @@ def normalise_job(job: Job) -> NormalisedJob:
     name, result, config = job.input or "the job", import_job(job), job.only_config()
     if result.status == "invalid" or not config:
         errors = errors_in(result.diagnostics)
-        faults = (
-            config_errors(job)
-            or [found for found in errors if found.code == NO_MEANING.code]
-            or errors
-            or result.diagnostics
-        )
+        meaningless = [found for found in errors if found.code == NO_MEANING.code]
+        faults = config_errors(job) or meaningless or errors or result.diagnostics
         lines = [f"{found.position or name}: {found.message}" for found in faults[:_FAULTS_SHOWN]]
-        raise VerlcError(
-            "\n  ".join([f"{name} does not describe a whole job", *lines]), "`verlc lint` shows each fault"
-        )
+        heading = f"{name} does not describe a whole job"
+        raise VerlcError("\n  ".join([heading, *lines]), "`verlc lint` shows each fault")
     recipe, unknowns, notes = normalise(result.values), dict(job.analysis.unknowns), list(result.caveats)
     recipe |= {key: str(label) for key, label in labels_of(config).items() if key in result.values}
     if job.input and (found := stand_in_beside(job.input, recipe)):

@@ -1,8 +1,7 @@
 """The files that an import writes: the recipe, its report, and a copy of the input."""
 
-from __future__ import annotations
-
 import json
+import os
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -41,10 +40,8 @@ def write_import(job: Job, words: Sequence[str], out: Path, overwrite: bool, exa
     report, report_file = import_report(job, words, result, out), out.with_name(f"{stem}.import-report.json")
     texts: dict[Path, str] = {}
     if result.recipe is not None and (config := job.only_config()):
-        copy, text = (
-            out.with_name(f"{stem}.{config.profile.system}.{'sh' if job.is_script else 'yaml'}"),
-            storable_copy(job),
-        )
+        copy = out.with_name(f"{stem}.{config.profile.system}.{'sh' if job.is_script else 'yaml'}")
+        text = storable_copy(job)
         if job.source and not (_is_same(copy, Path(job.source.name)) or _holds(copy, text)):
             texts[copy] = text
         texts[out] = _header(job, result, report_file) + dump_tree(result.recipe, comments=result.comments)
@@ -111,10 +108,7 @@ def _remedy(result: Import) -> str:
 
 
 def _is_same(path: Path, other: Path) -> bool:
-    try:
-        return path.samefile(other)
-    except OSError:
-        return False
+    return os.path.exists(path) and os.path.exists(other) and path.samefile(other)
 
 
 def _holds(path: Path, text: str) -> bool:

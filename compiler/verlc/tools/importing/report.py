@@ -1,7 +1,5 @@
 """The report of an import: what became of every key that the user set."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The files that a translation made stand for the source's data and reward. `diff` compares those originals."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The translation's verdict on every key that the source sets."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from verlc.core.trees import is_under
@@ -24,9 +22,8 @@ def list_entries(source: NormalisedJob, job: Raising, approximations: list[Class
         if each.reason not in ours and each.key not in carried:
             about = each.target or next((s for s, keys in job.keys_of.items() if each.key in keys), each.key)
             # A second approximation of one field goes by its upstream key, so that both are reported.
-            job.approximations.setdefault(
-                each.key if about in job.approximations else about, _from_the_target(each.reason)
-            )
+            reason = each.reason.replace("the runtime", "the source").replace("the recipe", "the source")
+            job.approximations.setdefault(each.key if about in job.approximations else about, reason)
     entries = [entry for each in own if (entry := _entry(source, job, each, theirs))]
     return [*entries, *_at_no_key(job, entries)]
 
@@ -44,12 +41,8 @@ def _entry(source: NormalisedJob, job: Raising, field: ClassifiedKey, target_rea
     placed = _placement_field(source, field.key)
     keys = job.keys_of.get(placed or about or "", [])
     if not keys and about and verdict.kind not in PLACEMENT_CLASSES:
-        keys = [
-            key
-            for other, each in job.keys_of.items()
-            if is_under(about, other) or is_under(other, about)
-            for key in each
-        ]
+        related = (other for other in job.keys_of if is_under(about, other) or is_under(other, about))
+        keys = [key for other in related for key in job.keys_of[other]]
     file = next((name for section, name in job.stand_ins.items() if about and is_under(about, section)), None)
     kind: FieldClass
     if verdict.kind == "unsupported":
@@ -59,7 +52,8 @@ def _entry(source: NormalisedJob, job: Raising, field: ClassifiedKey, target_rea
     elif placed and keys:
         kind, reason = "lowered", "placement, fitted to the target's rules"
     elif verdict.kind in NO_EFFECT_CLASSES and not (about and keys and about in job.recipe):
-        kind, reason = verdict.kind, _without_the_runtime(verdict.reason)
+        left = "it does not change what is learned, and is left to the target"
+        kind, reason = verdict.kind, left if "runtime" in verdict.reason else verdict.reason
     elif approximation := _reason_for(about, job.approximations):
         kind, reason = "approximate", approximation
     elif verdict.kind == "approximate" and verdict.reason not in target_reasons:
@@ -107,11 +101,3 @@ def _from_the_source(reason: str) -> str:
     if reason == BUILT_IN_SCORERS:
         return reason.replace("the runtime", "the adapter")
     return reason.replace("the runtime", "the translation").replace("the recipe", "the translation")
-
-
-def _from_the_target(reason: str) -> str:
-    return reason.replace("the runtime", "the source").replace("the recipe", "the source")
-
-
-def _without_the_runtime(reason: str) -> str:
-    return "it does not change what is learned, and is left to the target" if "runtime" in reason else reason

@@ -1,21 +1,18 @@
 """The files of a translation: the script, the YAML, the reward adapter, the data step and the report."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from verlc import __version__
 from verlc.core.errors import InputError
 from verlc.core.files import refuse_existing, write_text
-from verlc.core.trees import MISSING, nest
+from verlc.core.trees import MISSING, map_text, nest
 from verlc.core.unknown import PLACEHOLDER, placeholder
 from verlc.frontend.quoting import join_command, quote_word
 from verlc.lint.results import ReportedError
@@ -25,7 +22,8 @@ from verlc.tools.importing.report import key_report
 from verlc.tools.importing.stand_ins import REPORT_NAME, in_folder
 from verlc.tools.translate.report import JobTranslationReport
 from verlc.tools.translate.translation import Translation
-from verlc.tools.translate.words import literal, raiser_of
+from verlc.tools.translate.words import literal
+from verlc.upstream.dialect import dialect_of
 from verlc.upstream.raising.data import DATA_STEP
 from verlc.upstream.raising.state import HERE, digest
 
@@ -70,11 +68,7 @@ def script_text(translation: Translation) -> str:
     lines = [f"export {quote_word(f'{name}={value}', unknowns)}" for name, value in translation.variables.items()]
     lines += [f'bash "$here/{DATA_STEP}"', ""] if translation.conversions else []
     lines.append(join_command(program, words, unknowns, multiline=True) + ' \\\n    "$@"')
-    return _script(
-        [*_header(translation), f"# verlc: profile={translation.profile.id}"],
-        lines,
-        [*words, *translation.variables.values()],
-    )
+    return _script(_header(translation), lines, [*words, *translation.variables.values()])
 
 
 def data_step_text(translation: Translation) -> str:
@@ -82,51 +76,42 @@ def data_step_text(translation: Translation) -> str:
     for file, words in translation.conversions.items():
         command = " ".join(quote_word(word, unknowns) for word in words)
         lines += [f'if [ ! -e "$here/{file}" ]; then', f'    verlc data convert --out "$here/{file}" {command}', "fi"]
-    return _script(
-        [f"# Converts the job's data for {translation.profile.id}, once. {SCRIPT} calls it."],
-        lines,
-        chain(*translation.conversions.values()),
-    )
+    header = f"# Converts the job's data for {translation.profile.id}, once. {SCRIPT} calls it."
+    return _script([header], lines, chain(*translation.conversions.values()))
 
 
-def _script(header: list[str], lines: list[str], words: Iterable[str]) -> str:
+def _script(header: Iterable[str], lines: list[str], words: Iterable[str]) -> str:
     body = "\n".join(lines)
     # A value's own `$` is meant to stay in its quotes, and the caller's variables may have any name.
-    quiet = ["SC2016"] * any(set(word) & set("$`") for word in words) + ["SC2154"] * bool(
-        re.search(r"\$\{[a-z_]", body)
-    )
+    checks = {"SC2016": any(set(word) & set("$`") for word in words), "SC2154": re.search(r"\$\{[a-z_]", body)}
+    quiet = [code for code, would_fire in checks.items() if would_fire]
     directive = [f"# shellcheck disable={','.join(quiet)}"] if quiet else []
     start = ["set -euo pipefail", *([_FIND_HERE] if "$here" in body else [])]
     return "\n".join(["#!/usr/bin/env bash", *header, *directive, *start, "", body, ""])
 
 
-def _header(translation: Translation) -> Iterator[str]:
+def _header(translation: Translation, *more: str) -> Iterator[str]:
     source = translation.source
     yield comment(f"Translated by verlc from {Path(source.name).name} ({source.profile_id}).")
     approximate = {entry.reason: entry.key for entry in reversed(translation.entries) if entry.kind == "approximate"}
     yield from (comment(f"Approximate: {key}: {reason}.") for reason, key in reversed(approximate.items()))
+    yield from (*more, f"# verlc: profile={translation.profile.id}")
 
 
 def yaml_text(translation: Translation, folder: Path) -> str:
     """The script's settings as a file for `config=`, or for Hydra's `--config-path` and `--config-name`."""
     profile, place = translation.profile, os.path.abspath(folder)
-    values = {
-        key: _from_the_environment(literal(in_folder(value, place)), translation.source.unknowns)
-        for key, value in translation.values.items()
-    }
-    raiser = raiser_of(profile)
+    written = literal(in_folder(translation.values, place))
+    values = map_text(written, lambda text: _from_the_environment(text, translation.source.unknowns))
+    raiser = dialect_of(profile).raiser
     usage = f"python3 -m {profile.module} {raiser.YAML_USAGE.format(name=Path(CONFIG).stem, file=CONFIG)}"
     tree = {**raiser.YAML_HEAD, **nest(values)}
-    head = [*_header(translation), f"# Launch it with: {usage}", f"# verlc: profile={profile.id}"]
+    head = _header(translation, f"# Launch it with: {usage}")
     return "\n".join([*head, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, width=1 << 20)])
 
 
-def _from_the_environment(value: Any, unknowns: Mapping[str, str]) -> Any:
+def _from_the_environment(value: str, unknowns: Mapping[str, str]) -> str:
     """YAML can read a variable, and cannot run a command."""
-    if isinstance(value, list):
-        return [_from_the_environment(item, unknowns) for item in value]
-    if not isinstance(value, str):
-        return value
     expressions = {found[0]: unknowns[found[0]] for found in PLACEHOLDER.finditer(value) if found[0] in unknowns}
     if not all(re.fullmatch(r"\$\{\w+\}", text) for text in expressions.values()):
         return MISSING

@@ -1,7 +1,5 @@
 """The report of a translation, to another system or to a recipe."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """`translate --to recipe`: what `import` makes, without its other files."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from verlc import __version__

@@ -1,27 +1,31 @@
-"""One job taken from its source to a target profile."""
-
-from __future__ import annotations
+"""One job raised to a target profile, and then composed, linted and lowered again to check it against its source."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from verlc.core.diagnostics import Diagnostic
+from verlc.core.diagnostics import Diagnostic, errors_in
 from verlc.core.errors import InputError, VerlcError
-from verlc.core.trees import MISSING, flatten
+from verlc.core.trees import MISSING, flatten, is_under
 from verlc.frontend.quoting import join_command
+from verlc.lint.job import load_job
+from verlc.lint.rules import local_files
+from verlc.recipe.fields import recipe_fields
 from verlc.recipe.model import Recipe
+from verlc.recipe.normal import RecipeValues, differing, is_learned, normalise
+from verlc.recipe.problems import shown
+from verlc.tools.importing import Import, import_job
 from verlc.tools.importing.normalised import NormalisedJob, normalise_recipe
 from verlc.tools.importing.stand_ins import StandIn
-from verlc.tools.translate.checking import check
 from verlc.tools.translate.fields import list_entries
-from verlc.tools.translate.words import needed_values, raiser_of, stock_config, words_of
+from verlc.tools.translate.words import needed_values, stock_config, words_of
+from verlc.upstream.dialect import dialect_of
 from verlc.upstream.lower.report import ClassifiedKey
 from verlc.upstream.placement import UpstreamPlacement
 from verlc.upstream.profiles import Profile, load_profile
 from verlc.upstream.raising.placement import put_placement
-from verlc.upstream.raising.state import Raising
+from verlc.upstream.raising.state import Raising, digest
 
 _REFUSALS_SHOWN = 8
 
@@ -34,6 +38,7 @@ class Translation:
     """What differs from the target's defaults, by its dotted key."""
     entries: list[ClassifiedKey]
     stand_in: StandIn
+    """Without the data step's hash, as that is not written yet."""
     files: dict[str, str]
     """The reward adapter and the chat template, where the job needs them."""
     conversions: dict[str, list[str]]
@@ -77,17 +82,18 @@ def translate(
         raise InputError("verlc knows a fork's keys and not its maths", f"translate to {profile.base.id}, its base")
     _require_values(source)
     job = Raising(source.recipe, stock_config(profile))
-    raiser_of(profile).raise_recipe(job)
+    dialect_of(profile).raiser.raise_recipe(job)
     own = source.placement
     put_placement(job, replace(own, nodes=nodes or own.nodes, gpus_per_node=gpus or own.gpus_per_node))
     values = needed_values(job.values, profile)
-    checked = check(job, words_of(values, profile))
-    entries = list_entries(source, job, checked.approximations)
+    result, stand_in = _round_trip(job, words_of(values, profile))
+    entries = list_entries(source, job, [entry for entry in result.fields if entry.kind == "approximate"])
+    warnings = [found for found in result.diagnostics if found.severity != "info"]
     notes = [*source.notes, *job.notes]
     if exported := list(source.config.launch.exports) if source.config else []:
         notes.append(f"the source exports {shlex.join(exported)}, which the translation leaves to you")
-    parts = (job.files, job.conversions, job.adapter_variables, notes, checked.diagnostics)
-    return Translation(source, profile, values, entries, checked.stand_in, *parts)
+    parts = (job.files, job.conversions, job.adapter_variables, notes, warnings)
+    return Translation(source, profile, values, entries, stand_in, *parts)
 
 
 def _require_values(source: NormalisedJob) -> None:
@@ -111,3 +117,46 @@ def translate_recipe(recipe: Recipe, profile_id: str, placement: UpstreamPlaceme
     if translation.refusal:
         raise translation.refusal
     return translation
+
+
+def _round_trip(job: Raising, words: Sequence[str]) -> tuple[Import, StandIn]:
+    """Each difference that the dialect has not declared becomes a refusal, or outside the maths an approximation."""
+    loaded = load_job(None, words, profile=job.profile.id)
+    result, config = import_job(loaded), loaded.only_config()
+    # The files that a job names may exist only on the cluster.
+    about_files = local_files.check(config) if config else []
+    errors = [found for found in errors_in(result.diagnostics) if found not in about_files]
+    made = normalise(result.values) if result.values else {}
+    replaced = [key for key in recipe_fields() if is_under(key, *job.stand_ins)]
+    stand_in = StandIn(
+        {key: made.get(key) for key in replaced if key != "data.chat_template"},
+        {key: job.get(key) for key in replaced if key != "data.chat_template"},
+        {name: digest(text) for name, text in job.files.items()},
+    )
+    for key in differing(job.recipe, made) if made else ():
+        if key not in replaced and not is_under(key, *job.approximations, *job.refusals):
+            _report_difference(job, key, made)
+    for found in errors if not job.refusals else ():
+        source = next((source for source, keys in job.keys_of.items() if set(keys) & set(found.keys)), found.code)
+        job.refusals.setdefault(source, f"{job.profile.id} would stop: {found.message}")
+    return result, stand_in
+
+
+def _report_difference(job: Raising, key: str, made: RecipeValues) -> None:
+    if is_learned(key):
+        if _follows_a_refusal(job, key):
+            return
+        section = key.rpartition(".")[0]
+        is_whole = section in recipe_fields() and not any(is_under(other, section) for other in made)
+        job.refuse(section if is_whole else key)
+    elif not is_under(key, "placement", "name", "logging.project"):
+        job.approximate(f"{job.profile.id} has `{shown(made.get(key))}` for `{shown(job.get(key))}`", key)
+
+
+def _follows_a_refusal(job: Raising, key: str) -> bool:
+    """A refused choice leaves the target at its default one, with that one's own settings."""
+    choices = ("advantage.estimator", "loss.policy", "loss.aggregation", "optimizer.lr_schedule")
+    section = key.partition(".")[0]
+    if key not in job.recipe and job.refusals:
+        return True
+    return any(is_under(choice, section) for choice in job.refusals if choice in choices)

@@ -1,7 +1,5 @@
 """Upstream values as the fewest words that give them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -14,7 +12,7 @@ from verlc.upstream.config import Config
 from verlc.upstream.dialect import dialect_of
 from verlc.upstream.key_table import key_table
 from verlc.upstream.profiles import Profile
-from verlc.upstream.raising.state import HERE, Raiser
+from verlc.upstream.raising.state import HERE
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
 
@@ -24,11 +22,6 @@ def stock_config(profile: Profile) -> Config:
     config = load_job(None, [], profile=profile.id).only_config()
     assert config is not None
     return config
-
-
-def raiser_of(profile: Profile) -> Raiser:
-    raiser: Raiser = dialect_of(profile).raiser
-    return raiser
 
 
 def needed_values(values: Mapping[str, Any], profile: Profile) -> dict[str, Any]:
@@ -77,14 +70,14 @@ def _leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def words_of(values: Mapping[str, Any], profile: Profile, folder: str = HERE) -> list[str]:
     """`folder` is where the translation's own files are."""
-    stock, raiser = stock_config(profile).values, raiser_of(profile)
+    stock, raiser = stock_config(profile).values, dialect_of(profile).raiser
 
     def word(key: str, value: Any) -> str:
-        name = raiser.spell_key(key, key not in stock or isinstance(value, dict))
+        name = raiser.NEW_KEY_PREFIX + key if key not in stock or isinstance(value, dict) else key
         if isinstance(value, str) and value.startswith(HERE):
             # The folder's name may hold anything that the grammar reserves.
             return f"{name}='{value}'"
-        return f"{name}={raiser.spell_value(literal(value))}"
+        return f"{name}={raiser.format_value(literal(value))}"
 
     return [word(key, in_folder(value, folder)) for key, value in values.items()]
 

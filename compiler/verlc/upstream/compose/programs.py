@@ -31,6 +31,7 @@ _OWN_POOL = re.compile(
 _EDITS_WORDS = re.compile(
     r"^[^#\n]*\b(?:argv(?:\[[^\]\n]*\])? *\+?=[^=]|argv\.(?:append|extend|insert|pop|remove)|del +sys\.argv)", re.M
 )
+_HYDRA_MAIN = ("hydra.main", "hydra.main.main")
 _FOLDER_ARGUMENTS = {
     "hydra.initialize": "config_path",
     "hydra.initialize_config_dir": "config_dir",
@@ -77,12 +78,8 @@ class EntryProgram(NamedTuple):
         return entry._replace(role=role, files=self.files, stores_configs=self.stores_configs, one_pool=self.one_pool)
 
 
-def read_program(file: Path, name: str, sys_path: SysPath) -> EntryProgram:
-    return _read(file, name, sys_path, file.stat().st_mtime_ns)
-
-
 @per_run
-def _read(file: Path, name: str, sys_path: SysPath, _version: int) -> EntryProgram:
+def read_program(file: Path, name: str, sys_path: SysPath) -> EntryProgram:
     walk, start, obstacle = _Walk(sys_path), None, None
     try:
         start = walk.only_start(file, name)
@@ -214,8 +211,7 @@ def _calls_in(body: list[ast.stmt]) -> Iterator[ast.Call]:
 
 def _hydra_main(module: UserModule, expression: ast.expr) -> ast.Call | None:
     call = module.assigned(expression)
-    is_main = isinstance(call, ast.Call) and module.imported_name(call.func) in ("hydra.main", "hydra.main.main")
-    return call if isinstance(call, ast.Call) and is_main else None
+    return call if isinstance(call, ast.Call) and module.imported_name(call.func) in _HYDRA_MAIN else None
 
 
 def _arguments(call: ast.Call, *names: str) -> dict[str, ast.expr]:
@@ -224,20 +220,18 @@ def _arguments(call: ast.Call, *names: str) -> dict[str, ast.expr]:
     return dict(zip(names, call.args, strict=False)) | {str(keyword.arg): keyword.value for keyword in call.keywords}
 
 
-def _config_path(module: UserModule, given: dict[str, ast.expr], name: str) -> str | None:
-    if name in given:
-        return module.text_of(given[name])
-    is_legacy = "version_base" not in given or module.text_of(given["version_base"]) == "1.1"
-    return "." if is_legacy else None
-
-
-def _config_name(module: UserModule, given: dict[str, ast.expr]) -> str | None:
-    return module.text_of(given["config_name"]) if "config_name" in given else None
+def _hydra_entry(module: UserModule, folder: str, given: dict[str, ast.expr], path_argument: str) -> EntryPoint:
+    """`given` holds the arguments of `hydra.main`, or those of `hydra.compose` and the call before it."""
+    texts = {name: module.text_of(given[name]) for name in (path_argument, "config_name") if name in given}
+    if path_argument not in given and ("version_base" not in given or module.text_of(given["version_base"]) == "1.1"):
+        texts[path_argument] = "."
+    path = f"pkg://{texts.get(path_argument)}" if path_argument == "config_module" else texts.get(path_argument)
+    return EntryPoint("derived", folder, path, texts.get("config_name"))
 
 
 def _app_entry(module: UserModule, decorator: ast.Call, folder: str) -> EntryPoint:
     given = _arguments(decorator, "config_path", "config_name", "version_base")
-    return EntryPoint("derived", folder, _config_path(module, given, "config_path"), _config_name(module, given))
+    return _hydra_entry(module, folder, given, "config_path")
 
 
 def _composing_entry(module: UserModule, calls: dict[str, ast.Call]) -> EntryPoint:
@@ -246,9 +240,8 @@ def _composing_entry(module: UserModule, calls: dict[str, ast.Call]) -> EntryPoi
     if len(starters) != 1 or not _is_argv(module, given.get("overrides")):
         raise UnreadableCodeError("gives `hydra.compose` other words than its own arguments")
     argument = _FOLDER_ARGUMENTS[starters[0]]
-    path = _config_path(module, _arguments(calls[starters[0]], argument), argument)
-    path = f"pkg://{path}" if argument == "config_module" else path
-    return EntryPoint("derived", str(module.file.parent), path, _config_name(module, given), takes_flags=False)
+    given |= _arguments(calls[starters[0]], argument)
+    return _hydra_entry(module, str(module.file.parent), given, argument)._replace(takes_flags=False)
 
 
 def _is_argv(module: UserModule, expression: ast.expr | None) -> bool:

@@ -63,21 +63,27 @@ WRONG_SHAPE = Rule(
     merge the two.""",
 )
 
-MAX_KEY_DEPTH = 64
 _MOST_GUESSES = 100
 _DEFAULT = Origin("default")
 
 
 def _one_line(text: str) -> str:
     """Users' keys and paths can be of any length, and hold any character."""
-    shortened = re.sub(
-        r"`([^`]*)`", lambda quoted: quoted[0] if len(quoted[0]) < 160 else f"`{quoted[1][:150]}…`", text
-    )
+    shortened = re.sub(r"`([^`]*)`", lambda code: code[0] if len(code[0]) < 160 else f"`{code[1][:150]}…`", text)
     return "".join(character if character.isprintable() else repr(character)[1:-1] for character in shortened)
 
 
 def _has_all(tree: Mapping[Any, Any], keys: Iterable[str]) -> bool:
     return all(value_at(tree, key) is not ABSENT for key in keys)
+
+
+def _leaf(node: Any, path: KeyPath) -> tuple[str, Any]:
+    """The dotted key that holds `path`, and its value. A list is one leaf."""
+    for depth, name in enumerate(path):
+        if type(node) is not dict:
+            return dotted(path[:depth]), node
+        node = node[name]
+    return dotted(path), node
 
 
 class ComposeState:
@@ -124,9 +130,8 @@ class ComposeState:
         fix: Fix | None = None,
     ) -> None:
         """Add a diagnostic. Later checks skip the keys of an error."""
-        diagnostic = rule.at(
-            position or self.launch.position, _one_line(message), keys=keys, help=help and _one_line(help), fix=fix
-        )
+        message, help = _one_line(message), help and _one_line(help)
+        diagnostic = rule.at(position or self.launch.position, message, keys=keys, help=help, fix=fix)
         self.analysis.diagnostics.append(diagnostic)
         if rule.severity == "error":
             self.doubtful.update(diagnostic.keys)
@@ -142,10 +147,8 @@ class ComposeState:
         else:
             item = key[len(name) + 1 :].split(".")[0]
             what = "cannot take a map" if name.startswith(key) else f"has no item `{item}`"
-            message, remedy = (
-                f"`{name}` is a list of {len(error.node)}, and {what}",
-                f"set the whole list: `{name}=[a,b]`",
-            )
+            message = f"`{name}` is a list of {len(error.node)}, and {what}"
+            remedy = f"set the whole list: `{name}=[a,b]`"
         self.report(WRONG_SHAPE, position, message, [key, name], remedy)
 
     def closest_key(self, key: str) -> str | None:
@@ -170,36 +173,31 @@ class ComposeState:
     def at_key(self, word: Word) -> Position:
         return self.within(word, 0, len(word.text.partition("=")[0]))
 
-    def record(self, path: KeyPath, origin: Origin, *, added: bool = False) -> None:
-        """Note that the user set what now stands at `path`."""
-        node = self.tree
-        for depth, name in enumerate(path, 1):
-            node = node[name]
-            if isinstance(node, list):
-                path = path[:depth]
-                break
-        key = dotted(path)
+    def record(self, path: KeyPath, value: Any, origin: Origin, *, added: bool = False) -> bool:
+        """Note that the user set `value` at `path`. False if it was refused or replaced, and so is not there."""
+        if (now := raw_at(self.tree, path)) is not value and now != value:
+            return False
+        key, leaf = _leaf(self.tree, path)
         self.origins[key] = origin
-        self.settings.append(Setting(key, node, origin.position, "add" if added else "set"))
+        self.settings.append(Setting(key, leaf, origin.position, "add" if added else "set"))
+        return True
 
     def resolve(self, convert: Callable[[KeyPath, Any], Any] | None = None) -> dict[Any, Any]:
         """The resolved tree. Reports each cause of failure once, and notes which keys each value follows."""
         self.functions.assumed.clear()
         interpolator = Interpolator(self.tree, self.functions, convert)
         tree = interpolator.resolve()
-        causes = {
-            INTERPOLATION_LIMIT if e.rule is INTERPOLATION_LIMIT else e: e for e in interpolator.failures.values()
-        }
-        for failure in causes.values():
+        failures = interpolator.failures.values()
+        for failure in {e.rule if e.rule is INTERPOLATION_LIMIT else e: e for e in failures}.values():
             self._report_failure(failure)
-        self.doubtful.update(self._leaf_key(path) for path in interpolator.failures)
+        self.doubtful.update(_leaf(self.tree, path)[0] for path in interpolator.failures)
         for path, names in self.functions.assumed.items():
-            key = self._leaf_key(path)
+            key = _leaf(self.tree, path)[0]
             for name in names:
                 self.assume(f"`{name}` is taken to be unset, so `{key}` uses its default", self._position(key))
         for path, followed in interpolator.follows.items():
             if followed:
-                self._note_follows(path, raw_at(tree, path), followed)
+                self._note_follows(*_leaf(tree, path), followed)
         return tree
 
     def finish(self, tree: dict[Any, Any]) -> Config:
@@ -211,38 +209,28 @@ class ComposeState:
         flags = self.partial, self.fragment, self.role, self.entry.one_pool
         return Config(self.profile, self.launch, tree, values, origins, tuple(self.settings), doubtful, *flags)
 
-    def _leaf_key(self, path: KeyPath) -> str:
-        node: Any = self.tree
-        for depth, name in enumerate(path):
-            if not isinstance(node, dict):
-                return dotted(path[:depth])
-            node = node[name]
-        return dotted(path)
-
     def _position(self, key: str) -> Position | None:
         """Where the user last set or deleted `key` or a section above it."""
         related = (setting for setting in reversed(self.settings) if is_under(key, setting.key))
         return next((setting.position for setting in related), None)
 
-    def _note_follows(self, path: KeyPath, value: Any, followed: list[str]) -> None:
-        key = self._leaf_key(path)
+    def _note_follows(self, key: str, value: Any, followed: list[str]) -> None:
         if len(followed) == 1 and key not in self.origins and type(value) is not dict:
             self.origins[key] = Origin("default", None, (followed[0],))
             return
         kind, position, earlier, assigned_at = self.origins.get(key, _DEFAULT)
-        for below, _ in leaves(value if key == dotted(path) else None):
+        for below, _ in leaves(value):
             suffix = f".{dotted(below)}" if below else ""
             follows = tuple(dict.fromkeys([*earlier, *[target + suffix for target in followed]]))
             self.origins[key + suffix] = Origin(kind, position, follows, assigned_at)
 
     def _report_failure(self, failure: ResolutionError) -> None:
-        key, remedy = self._leaf_key(failure.path), failure.remedy
+        key, remedy = _leaf(self.tree, failure.path)[0], failure.remedy
         if failure.rule is INTERPOLATION_KEY and failure.keys:
             target = failure.keys[0]
             if self.partial or target in self.doubtful or self._is_left_out(target):
                 return
-            if remedy is None:
-                remedy = self._remedy_for_absent(key, target)
+            remedy = remedy or self._remedy_for_absent(key, target)
         position = next(filter(None, map(self._position, (key, *failure.keys))), None)
         if position is None and self.role == "other":
             return  # Only the trainers resolve their whole config, so a default that is never read does no harm.

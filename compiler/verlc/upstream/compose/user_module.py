@@ -8,18 +8,16 @@ from pathlib import Path
 from verlc.core.source import MAX_FILE_BYTES
 from verlc.core.unknown import placeholder
 from verlc.upstream.compose.sys_path import SysPath, module_file
-from verlc.upstream.extract.package import import_origin, parse
+from verlc.upstream.extract.package import PARSE_ERRORS, imported_names, parse
 
 _MOST_STEPS = 200
 _LONGEST_TEXT = 4096
 _ON_PATHS: dict[str, Callable[..., str]] = {
-    **dict.fromkeys(
-        ("os.path.join", "pathlib.Path", "pathlib.PurePath", "str", "os.fspath", "joinpath"), posixpath.join
-    ),
+    **dict.fromkeys(("os.path.join", "pathlib.Path", "pathlib.PurePath", "joinpath"), posixpath.join),
+    **dict.fromkeys(("str", "os.fspath", "as_posix"), str),
     "os.path.dirname": posixpath.dirname,
     "os.path.basename": posixpath.basename,
     "os.path.normpath": posixpath.normpath,
-    "as_posix": posixpath.join,
     "with_name": lambda path, name: posixpath.join(posixpath.dirname(path), name),
 }
 _MAKE_ABSOLUTE = ("os.path.abspath", "os.path.realpath", "resolve", "absolute")
@@ -39,7 +37,6 @@ class UserModule:
         self.file, self.name, self.sys_path = file, name, sys_path
         self.text, self.tree = _parse(file)
         self.bindings: dict[str, list[NameMeaning]] = {}
-        self.starred: list[str] = []
         self._steps = 0
         for statement in self.tree.body:
             if isinstance(statement, ast.FunctionDef | ast.ClassDef):
@@ -49,7 +46,8 @@ class UserModule:
     def meanings(self, expression: ast.AST) -> list[NameMeaning]:
         """What a name, or an attribute of an imported name, may stand for."""
         if isinstance(expression, ast.Name):
-            return self.bindings.get(expression.id) or [f"{origin}.{expression.id}" for origin in self.starred]
+            starred = (str(path).replace("*", expression.id) for path in self.bindings.get("*", ()))
+            return self.bindings.get(expression.id) or list(starred)
         if isinstance(expression, ast.Attribute):
             return [f"{owner}.{expression.attr}" for owner in self.meanings(expression.value) if isinstance(owner, str)]
         return []
@@ -154,18 +152,8 @@ class UserModule:
             elif isinstance(node, ast.arg):
                 self._add(node.arg, node)
             elif isinstance(node, ast.Import | ast.ImportFrom):
-                self._bind_import(node)
-
-    def _bind_import(self, node: ast.Import | ast.ImportFrom) -> None:
-        is_package = self.file.name in ("__init__.py", "__main__.py")
-        for alias in node.names:
-            if isinstance(node, ast.Import):
-                package = alias.name.partition(".")[0]
-                self._add(alias.asname or package, alias.name if alias.asname else package)
-            elif alias.name == "*":
-                self.starred.append(import_origin(node, self.name, is_package))
-            else:
-                self._add(alias.asname or alias.name, f"{import_origin(node, self.name, is_package)}.{alias.name}")
+                for name, path in imported_names(node, self.name, self.file.name in ("__init__.py", "__main__.py")):
+                    self._add(name, path)
 
     def _add(self, name: str, binding: NameMeaning) -> None:
         if binding not in (bindings := self.bindings.setdefault(name, [])):
@@ -181,6 +169,6 @@ def _parse(file: Path) -> tuple[str, ast.Module]:
         return content.decode("utf-8", "replace"), parse(content)
     except OSError as error:
         raise UnreadableCodeError(f"needs `{file.name}`, which cannot be read ({error.strerror})") from None
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+    except PARSE_ERRORS as error:
         line = f" at line {error.lineno}" if isinstance(error, SyntaxError) and error.lineno else ""
         raise UnreadableCodeError(f"needs `{file.name}`, which this Python cannot parse{line}") from None

@@ -1,7 +1,7 @@
 """Parsing a launch's overrides, and explaining the words that Hydra cannot parse."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from verlc.core.diagnostics import Rule
@@ -10,7 +10,7 @@ from verlc.frontend.launch import Word
 from verlc.frontend.omegaconf.expressions import ExpressionError, parse_text
 from verlc.frontend.omegaconf.interpolate import ResolutionError, syntax_failure
 from verlc.frontend.overrides import Override, OverrideError, parse_override
-from verlc.upstream.compose.state import MAX_KEY_DEPTH, ComposeState
+from verlc.upstream.compose.state import ComposeState
 
 OVERRIDE_SYNTAX = Rule(
     "override-syntax",
@@ -30,6 +30,7 @@ SPLIT_VALUE = Rule(
 )
 
 _MOST_PIECES = 64
+_MAX_KEY_DEPTH = 64
 _WORD_OF_ITS_OWN = re.compile(r"[+~-]*[\w.@/$-]+=|~[\w.@/$-]+$|[a-z_]+(\.[a-z_]+)+$|\s*$|__UNKNOWN_")
 
 
@@ -43,7 +44,7 @@ def key_of(word: Word) -> str:
     return word.text.partition("=")[0].strip().lstrip("+~-")[:200]
 
 
-def count_pieces(words: Sequence[Word], start: int) -> int:
+def _count_pieces(words: Sequence[Word], start: int) -> int:
     """How many words from `start` on look like one `key=value` with spaces in it."""
     text = words[start].text
     for count, word in enumerate(words[start + 1 : start + _MOST_PIECES], 1):
@@ -58,7 +59,7 @@ def count_pieces(words: Sequence[Word], start: int) -> int:
     return len(words[start : start + _MOST_PIECES])
 
 
-def report_split(state: ComposeState, pieces: Sequence[Word]) -> None:
+def _report_split(state: ComposeState, pieces: Sequence[Word]) -> None:
     key, text = key_of(pieces[0]), " ".join(piece.text for piece in pieces)
     name, _, value = text.partition("=")
     if name != name.rstrip() or value != value.lstrip():
@@ -71,7 +72,7 @@ def report_split(state: ComposeState, pieces: Sequence[Word]) -> None:
     state.report(SPLIT_VALUE, pieces[0].position, message, [key], remedy)
 
 
-def report_blank(state: ComposeState, word: Word) -> None:
+def _report_blank(state: ComposeState, word: Word) -> None:
     # Reading a script has already reported the usual cause, a space after a backslash.
     if not any(found.position and found.position[:3] == word.position[:3] for found in state.analysis.diagnostics):
         remedy = "look for an empty variable in quotes"
@@ -92,20 +93,33 @@ def check_value(value: Any) -> None:
             check_value(item)
 
 
-def parse_words(state: ComposeState, words: Sequence[Word]) -> list[ParsedWord]:
-    parsed = []
+def single_words(state: ComposeState, words: Sequence[Word], refuse: Callable[[int], int]) -> Iterator[Word]:
+    """The words that each hold one whole setting. `refuse` gives how many words from an index on it has reported."""
     index = 0
     while index < len(words):
-        word = words[index]
-        count = 1
+        word, count = words[index], 1
         if is_unknown(word.text.partition("=")[0]):
             state.partial = True
-        elif word.text.strip() and (count := count_pieces(words, index)) > 1:
-            report_split(state, words[index : index + count])
-        elif override := _parse(state, word):
-            parsed.append(ParsedWord(word, override))
+        elif not word.text.strip():
+            _report_blank(state, word)
+        elif refused := refuse(index):
+            count = refused
+        elif (count := _count_pieces(words, index)) > 1:
+            _report_split(state, words[index : index + count])
+        else:
+            yield word
         index += count
-    return parsed
+
+
+def parse_words(state: ComposeState, words: Sequence[Word]) -> list[ParsedWord]:
+    single = single_words(state, words, refuse=lambda _: 0)
+    return [ParsedWord(word, override) for word in single if (override := _parse(state, word))]
+
+
+def is_too_deep(state: ComposeState, word: Word, levels: int) -> bool:
+    if levels > _MAX_KEY_DEPTH:
+        state.report(OVERRIDE_SYNTAX, word.position, f"this key passes the limit of {_MAX_KEY_DEPTH} levels")
+    return levels > _MAX_KEY_DEPTH
 
 
 def _parse(state: ComposeState, word: Word) -> Override | None:
@@ -117,10 +131,7 @@ def _parse(state: ComposeState, word: Word) -> Override | None:
             return parse_override(f"{word.text.partition('=')[0]}={unknown[0]}")
         _report_syntax(state, word, error)
         return None
-    if override.key.count(".") < MAX_KEY_DEPTH:
-        return override
-    state.report(OVERRIDE_SYNTAX, word.position, f"this key passes the limit of {MAX_KEY_DEPTH} levels")
-    return None
+    return None if is_too_deep(state, word, override.key.count(".") + 1) else override
 
 
 def _could_parse(text: str) -> bool:
@@ -135,22 +146,17 @@ def _could_parse(text: str) -> bool:
 
 
 def _report_syntax(state: ComposeState, word: Word, error: OverrideError) -> None:
-    key = key_of(word)
-    if not word.text.strip():
-        report_blank(state, word)
-    elif error.kind == "no-value":
+    key, place = key_of(word), state.within(word, error.offset, 1)
+    if error.kind == "no-value":
         remedy = f"write `{key}=VALUE`" if "." in key else "settings are written `section.key=value`"
         name = f"`{key}`" if "." in key else "this word"
         state.report(OVERRIDE_SYNTAX, word.position, f"{name} has no `=` and no value", [key], remedy)
     elif error.kind == "key":
-        message = f"Hydra cannot parse this word: {error.reason}"
-        key = re.split(r"[^\w.@/-]", key)[0]
-        state.report(
-            OVERRIDE_SYNTAX, state.within(word, error.offset, 1), message, filter(None, [key]), _key_help(word)
-        )
+        keys = re.findall(r"^[\w.@/-]+", key)
+        state.report(OVERRIDE_SYNTAX, place, f"Hydra cannot parse this word: {error.reason}", keys, _key_help(word))
     else:
         message = f"Hydra cannot parse the value of `{key}`: {error.reason}"
-        state.report(OVERRIDE_SYNTAX, state.within(word, error.offset, 1), message, [key], _value_help(word, error))
+        state.report(OVERRIDE_SYNTAX, place, message, [key], _value_help(word, error))
 
 
 def _key_help(word: Word) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from verlc.core.caching import per_run
 from verlc.upstream.detect.choice import Choice
-from verlc.upstream.extract.package import parse
+from verlc.upstream.extract.package import PARSE_ERRORS, parse
 from verlc.upstream.extract.syntax import syntax_digest
 from verlc.upstream.profiles import Profile
 
@@ -40,7 +40,7 @@ def _edits(root: Path, base: Profile) -> dict[str, str]:
         name = file.relative_to(root).as_posix()
         try:
             digest = syntax_digest(parse(file.read_bytes()))
-        except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        except (OSError, *PARSE_ERRORS):
             digest = "unreadable"
         if digest != stock.get(name) and not name.replace("/", ".").startswith(leftovers):
             edits[name] = digest

@@ -1,22 +1,30 @@
-"""Guessing the release from the keys that a job sets, when nothing names one."""
+"""Guessing the release from the keys that a job sets, and from how its own config files compose under each."""
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
+from verlc.core.caching import per_run
 from verlc.core.errors import InputError
 from verlc.core.source import Source
 from verlc.core.trees import flatten
-from verlc.frontend.launch import Launch
+from verlc.frontend.launch import Analysis, Launch, Word
+from verlc.upstream.compose import compose
 from verlc.upstream.compose.entries import own_program
 from verlc.upstream.detect.choice import Choice, StartUpCheck
-from verlc.upstream.detect.own_configs import matching_files, trial
 from verlc.upstream.detect.pins import Pin
 from verlc.upstream.profiles import load_profile, profile_ids
 from verlc.upstream.profiles.index import ABSENT, FILLED, Index, index_of
 
 _KEY = re.compile(r"(\+{0,2}|~)(\w[\w.]*)(?:=|$)")
 _NAMES_A_FOLDER = re.compile(r"--config-(?:path|dir)|-c[pd]")
+_MISMATCHES = ("unknown-field", "foreign-file-key", "misspelt-file-key")
+# One stray key is more likely a typo, which the user should hear of, than a sign of another release.
+_TOLERANCE = 1
+_NO_CONFIG = 1_000_000
 
 
 def within_pin(pin: Pin, launch: Launch, check: StartUpCheck) -> Choice:
@@ -35,16 +43,14 @@ def best_guess(names: Sequence[str], launch: Launch, check: StartUpCheck) -> Cho
     keys = _keys_of(launch)
     if has_files := newest.uses_hydra and _may_have_own_config(launch, newest.module):
         # A key that the files define can be overridden under any release.
-        own = trial(launch, newest.id, check).keys
+        own = _trial(launch, newest.id, check).keys
         keys = {key: prefix for key, prefix in keys.items() if key not in own}
     mismatches = dict(rank(newest.system, keys, module))
     fewest = min(mismatches[name] for name in names)
     fitting = [name for name in names if mismatches[name] == fewest]
-    first, *other_candidates = matching_files(fitting, launch, check) if has_files else fitting
-    reason = (
-        "the newest of the releases that the keys fit best" if other_candidates else "the keys fit this release best"
-    )
-    return Choice(load_profile(first), f"a guess: {reason}", guessed=True, other_candidates=tuple(other_candidates))
+    first, *others = _matching_files(fitting, launch, check) if has_files else fitting
+    reason = "the newest of the releases that the keys fit best" if others else "the keys fit this release best"
+    return Choice(load_profile(first), f"a guess: {reason}", guessed=True, other_candidates=tuple(others))
 
 
 def rank(system: str, keys: Mapping[str, str], module: str | None = None) -> list[tuple[str, int]]:
@@ -89,3 +95,42 @@ def _keys_of(launch: Launch) -> dict[str, str]:
     except InputError:
         return keys  # Composing reports the cause.
     return {**dict.fromkeys(flatten(data) if isinstance(data, dict) else (), ""), **keys}
+
+
+class FileTrial(NamedTuple):
+    keys: frozenset[str]
+    """Those that the files set."""
+    mismatches: int
+
+
+def _matching_files(names: list[str], launch: Launch, check: StartUpCheck) -> list[str]:
+    """The releases that the files match about as well as they match any. All stay if the first will do."""
+    if _trial(launch, names[0], check).mismatches <= _TOLERANCE:
+        return names
+    counts = {name: _trial(launch, name, check).mismatches for name in names}
+    return [name for name in names if counts[name] <= min(counts.values()) + _TOLERANCE]
+
+
+def _trial(launch: Launch, name: str, check: StartUpCheck) -> FileTrial:
+    """Many launches share their files, so each outcome is kept."""
+    words = _choosing_files(launch.words)
+    document = launch.document and launch.document.name
+    trials = _trials(launch.module, tuple(word.text for word in words), launch.directory, launch.sys_path, document)
+    if name not in trials:
+        analysis = Analysis()
+        config = compose(replace(launch, words=words), load_profile(name), analysis)
+        keys = frozenset(setting.key for setting in config.settings) if config else frozenset()
+        faults = [*analysis.diagnostics, *check(config)] if config and keys else []
+        trials[name] = FileTrial(keys, sum(found.code in _MISMATCHES for found in faults) if config else _NO_CONFIG)
+    return trials[name]
+
+
+@per_run
+def _trials(*_what_chooses_the_files: object) -> dict[str, FileTrial]:
+    return {}
+
+
+def _choosing_files(words: tuple[Word, ...]) -> tuple[Word, ...]:
+    """Hydra's flags with their values, and its search path."""
+    values = {word for flag, word in pairwise(words) if re.fullmatch(r"--config-\w+|-c[npd]", flag.text)}
+    return tuple(word for word in words if word in values or word.text.startswith(("-", "hydra.searchpath=")))

@@ -86,9 +86,8 @@ def _pins_in(system: System, name: str, text: str) -> list[Pin]:
     release = load_profile(system).release
     repository, by_version = release["title"], (*_RANGES, _IMAGE) if release["detect"]["on_pypi"] else ()
     # Most scripts mention verl only to launch it, and these patterns are slow to compile.
-    if not re.search(rf"{repository}(?!\.(?!git)|_|/(?!archive))", text) or (
-        name.endswith(".sh") and not re.search(r"\b(?:install|clone|uv run)\b", text)
-    ):
+    installs = not name.endswith(".sh") or re.search(r"\b(?:install|clone|uv run)\b", text)
+    if not (installs and re.search(rf"{repository}(?!\.(?!git)|_|/(?!archive))", text)):
         return []
     text = re.sub(r"(?m)(?:^|(?<=\s))#.*", "", text)
     patterns = [*(ref.replace("NAME", repository) for ref in _REFS), *by_version]

@@ -49,9 +49,7 @@ def downgrade_if_unsure(
             return found
         if choice.profile.unread and found.code in _ABOUT_A_KEY:
             return replace(found, severity="warning", message=f"{found.message}, unless an unread part defines it")
-        if not choice.guessed:
-            return found
-        if (other := next(accepting(found), None)) is None:
+        if not choice.guessed or (other := next(accepting(found), None)) is None:
             return found
         verdict = "acts on it" if _has_no_effect(found) else "accepts this"
         message = f"{found.message}; but {other} {verdict}, and {choice.profile.id} is only a guess"

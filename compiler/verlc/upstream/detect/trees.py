@@ -31,30 +31,26 @@ def vendored(system: System, launch: Launch, project: Project) -> Choice | None:
     moved = [Path(launch.directory)] if launch.directory != str(Path.cwd()) else []
     direct = [*moved, *map(Path, python_path(launch)), *project.folders]
     if in_reach := _copies(system, direct):
-        return _choice(system, in_reach, "vendored", others=in_reach[1:])
-    copies = _copies(system, _nearest_first(project))
+        return _choice(in_reach[0], "vendored", in_reach[1:])
+    below = sorted(_trees_below(project.root), key=lambda root: (_distance(root, project), len(root.parts)))
+    copies = _copies(system, below)
     if len(copies) < 2:
-        return _choice(system, copies, "vendored")
+        return _choice(copies[0], "vendored") if copies else None
     editable = {os.path.realpath(root) for root in _installed_roots(site_folders(project))}
     nearest = [root for root in copies if _distance(root, project) == _distance(copies[0], project)]
     likely = [root for root in copies if os.path.realpath(root) in editable] or nearest
-    likely.sort(key=lambda root: _missing_keys(root, launch))
-    choice = _choice(system, likely, "vendored", others=[root for root in copies if root != likely[0]])
-    assert choice is not None
-    other_candidates = [
-        shown(root) for root in likely[1:] if (other := _readable(root)) and other.identity != choice.profile.identity
-    ]
-    return (
-        choice._replace(reason=f"a guess: {choice.reason}", guessed=True, other_candidates=tuple(other_candidates))
-        if other_candidates
-        else choice
-    )
+    best, *rest = sorted(likely, key=lambda root: _missing_keys(root, launch))
+    choice = _choice(best, "vendored", [root for root in copies if root != best])
+    if rivals := [root for root in rest if (other := _readable(root)) and other.identity != choice.profile.identity]:
+        guess = f"a guess: {choice.reason}"
+        return choice._replace(reason=guess, guessed=True, other_candidates=tuple(map(shown, rivals)))
+    return choice
 
 
 def _copies(system: System, roots: Iterable[Path]) -> list[Path]:
     """A link to a package is no second copy of it."""
     copies: dict[str, Path] = {}
-    for root in (root for root in roots if system_in(root) == system):
+    for root in (root for root in roots if _system_in(root) == system):
         copies.setdefault(os.path.realpath(root / "verl"), root)
     return list(copies.values())
 
@@ -84,7 +80,8 @@ def _missing_keys(root: Path, launch: Launch) -> float:
 
 
 def installed(system: System, project: Project) -> Choice | None:
-    return _choice(system, _installed_roots(site_folders(project)), "installed")
+    roots = _installed_roots(site_folders(project))
+    return next((_choice(root, "installed") for root in roots if _system_in(root) == system), None)
 
 
 def python_path(launch: Launch) -> list[str]:
@@ -96,24 +93,18 @@ def python_path(launch: Launch) -> list[str]:
 
 def site_folders(project: Project) -> tuple[Path, ...]:
     """Where packages are installed: in the active environment, the project's own, and verlc's."""
-    active = (os.environ.get(name) for name in ("VIRTUAL_ENV", "CONDA_PREFIX"))
-    environments = (
-        *map(Path, filter(None, active)),
-        *(f / name for f in project.folders for name in (".venv", "venv")),
-    )
-    found = (site for environment in environments for site in _sites_in(environment))
+    active = [Path(folder) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if (folder := os.environ.get(name))]
+    own = [folder / name for folder in project.folders for name in (".venv", "venv")]
+    found = (site for environment in (*active, *own) for site in _sites_in(environment))
     return tuple(dict.fromkeys([*found, *(Path(folder) for folder in sys.path if folder)]))
 
 
-def system_in(root: Path) -> System | None:
+def _system_in(root: Path) -> System | None:
     candidates = newest_profiles() if is_tree(root) else ()
     return next((p.system for p in candidates if os.path.isfile(root / p.release["detect"]["package_file"])), None)
 
 
-def _choice(system: System, roots: Iterable[Path], how: str, others: Sequence[Path] = ()) -> Choice | None:
-    root = next((root for root in roots if system_in(root) == system), None)
-    if root is None:
-        return None
+def _choice(root: Path, how: str, others: Sequence[Path] = ()) -> Choice:
     reason = f"read from the package {how} at {shown(root / 'verl')}"
     if others:
         more = f" or {len(others) - _COPIES_NAMED} more" * (len(others) > _COPIES_NAMED)
@@ -123,10 +114,6 @@ def _choice(system: System, roots: Iterable[Path], how: str, others: Sequence[Pa
 
 class UnreadableTreeError(Exception):
     """The package that the launch would run is on this machine, and none of its keys can be read."""
-
-
-def _nearest_first(project: Project) -> list[Path]:
-    return sorted(_trees_below(project.root), key=lambda root: (_distance(root, project), len(root.parts)))
 
 
 def _distance(root: Path, project: Project) -> int:
@@ -142,7 +129,7 @@ def _trees_below(top: Path) -> list[Path]:
     for _ in range(depth):
         level = [child for folder in level for child in _subfolders(folder)][: _MOST_FOLDERS - seen]
         seen += len(level)
-        trees += [folder for folder in level if os.path.isdir(folder / "verl") and system_in(folder)]
+        trees += [folder for folder in level if os.path.isdir(folder / "verl")]
     return trees
 
 

@@ -1,7 +1,5 @@
 """Lowering an EasyR1 job: what needs more than a row of the key table."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 
@@ -10,7 +8,6 @@ from verlc.assets.names import DATA_FORMATS, DATA_SUFFIXES, is_hub_data
 from verlc.core.trees import MISSING
 from verlc.core.unknown import is_unknown
 from verlc.upstream.lower import common, paths
-from verlc.upstream.lower.report import Verdict
 from verlc.upstream.lower.state import Lowering
 from verlc.upstream.rows import lower_rows, turn_on
 
@@ -89,7 +86,7 @@ def _match_reward_type(job: Lowering, key: str, path: str) -> None:
     if not job.known(key):
         job.need("reward.function", key, f"{job.why_open(job.get(key))}; set `REWARD_TYPE` in the reward's file")
     elif wanted == paths.reward_type_in(paths.reward_source(path) if job.files.has(path) else None):
-        job.note(key, Verdict("informational", "the runtime calls the reward function in the same way"))
+        job.note(key, "informational", "the runtime calls the reward function in the same way")
     else:
         reason = f"the runtime reads this from the reward's file; put `REWARD_TYPE = {wanted!r}` there"
         job.need("reward.function", key, reason)
@@ -98,7 +95,7 @@ def _match_reward_type(job: Lowering, key: str, path: str) -> None:
 def _put_kl(job: Lowering) -> None:
     off, in_loss = "algorithm.disable_kl", "algorithm.use_kl_loss"
     if job.flag(off) and job.known(off):
-        job.note(off, Verdict("conformant", "no KL in the loss or the reward", "kl"))
+        job.note(off, "conformant", "no KL in the loss or the reward", "kl")
     else:
         place = "loss" if job.flag(in_loss) else "reward"
         turn_on(job, f"kl.in_{place}", f"KL is in the {place}", off, in_loss)
@@ -114,7 +111,7 @@ def _put_filter(job: Lowering) -> None:
 
 def _put_critic(job: Lowering) -> None:
     if job.get(key := job.key("critic.path")) is None:
-        job.note(key, Verdict("approximate", "EasyR1 stops without it; the recipe takes the actor's", "critic.path"))
+        job.note(key, "approximate", "EasyR1 stops without it; the recipe takes the actor's", "critic.path")
         job.rows["critic.path"] = job.rows["model.path"]
     common.put_critic(job)
 
@@ -136,4 +133,4 @@ def _put_schedule(job: Lowering) -> None:
     is_uneven = isinstance(batch, int) and isinstance(draw, int) and draw > 0 and batch % draw
     if is_uneven and not job.get(job.key("filter")):
         reason = f"EasyR1 draws {draw} prompts at a time and discards those past {batch}; the runtime discards none"
-        job.note(key, Verdict("approximate", reason, "schedule.prompts_per_iteration"))
+        job.note(key, "approximate", reason, "schedule.prompts_per_iteration")

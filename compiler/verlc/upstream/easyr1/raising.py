@@ -1,7 +1,5 @@
 """Raising a recipe to EasyR1: what needs more than a row of the key table."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
@@ -17,6 +15,7 @@ from verlc.upstream.raising.state import Raising
 from verlc.upstream.rows import raise_rows
 
 YAML_HEAD: dict[str, Any] = {}
+NEW_KEY_PREFIX = ""
 YAML_USAGE = "config={file}"
 # A quote ends the value, `datasets` expands variables and patterns, and `@` starts the name of a split.
 MISREAD_IN_PATHS = "'$*?[@"
@@ -24,14 +23,10 @@ MISREAD_IN_PATHS = "'$*?[@"
 _PLAIN_TEXT = re.compile(r"(?:[A-Za-z_/]|\./)[\w./@+,:-]*(?<!:)", re.ASCII)
 
 
-def spell_key(key: str, is_new: bool) -> str:
-    return key
-
-
-def spell_value(value: Any) -> str:
+def format_value(value: Any) -> str:
     """OmegaConf reads it as YAML."""
     if isinstance(value, list):
-        return f"[{','.join(json.dumps(item) if ',' in str(item) else spell_value(item) for item in value)}]"
+        return f"[{','.join(json.dumps(item) if ',' in str(item) else format_value(item) for item in value)}]"
     if isinstance(value, float) and math.isinf(value):
         return ".inf"
     is_plain = isinstance(value, str) and _PLAIN_TEXT.fullmatch(value) and value.lower() not in YAML_KEYWORDS
@@ -60,9 +55,8 @@ def raise_recipe(job: Raising) -> None:
 def _put_data(job: Raising) -> None:
     """EasyR1 reads one file, folder or hub id, without a hub's `:CONFIG`."""
     has_answers = job.known("data.layout") == "easyr1" and job.uses("data.answer_key") and not packs_rows(job)
-    are_single = all(
-        len(each) == 1 and not (is_hub_data(each[0]) and ":" in each[0]) for each in data_sets(job).values()
-    )
+    sets = data_sets(job).values()
+    are_single = all(len(each) == 1 and not (is_hub_data(each[0]) and ":" in each[0]) for each in sets)
     put_data(job, has_answers and are_single, [*COLUMN_OPTIONS, "data.image_dir"])
     if job.get("data.layout") != "easyr1":
         job.notes.append("EasyR1's prompt is one user turn, so the data step stops at a row with other messages")

@@ -22,9 +22,8 @@ def find_choices(package: Package, classes: Mapping[str, Any]) -> dict[str, Any]
     findings = [finding for path in classes for finding in _in_config_class(package, path)]
     for module in package.modules:
         # What a recipe registers exists only once that recipe is imported.
-        if module.startswith("verl.") and (
-            module.endswith(_ALGORITHMS) or _WORTH_PARSING.search(package.content(module))
-        ):
+        is_verl = module.startswith("verl.")
+        if is_verl and (module.endswith(_ALGORITHMS) or _WORTH_PARSING.search(package.content(module))):
             findings += [*_registered(package, module), *_declared(module, module, package.tree(module).body)]
     choices: dict[str, Any] = {}
     for name, module, values in sorted(findings):
@@ -73,8 +72,7 @@ def _declared(module: str, owner: str, body: list[ast.stmt]) -> Iterator[_Findin
 
 
 def _in_config_class(package: Package, path: str) -> Iterator[_Finding]:
-    symbol = package.locate(path)
-    if symbol is None:
+    if (symbol := package.locate(path)) is None:
         return
     for node in getattr(symbol.node, "body", []):
         if isinstance(node, ast.AnnAssign):

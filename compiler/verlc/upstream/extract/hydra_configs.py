@@ -47,12 +47,10 @@ def _read(source: Source) -> dict[str, Any]:
 
 def find_entries(package: Package) -> dict[str, dict[str, str]]:
     entries = {}
-    for module in package.modules:
-        if not _MENTIONS_MAIN.search(package.content(module)):
-            continue
-        for node in ast.walk(package.tree(module)):
+    for module, file in package.modules.items():
+        for node in ast.walk(package.tree(module)) if _MENTIONS_MAIN.search(package.content(module)) else ():
             for decorator in getattr(node, "decorator_list", ()):
-                if entry := _entry(package.file(module), decorator):
+                if entry := _entry(file, decorator):
                     entries[module] = entry
     return entries
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from verlc.core.trees import key_and_sections
 from verlc.upstream.profiles.tree import source_files
 
+PARSE_ERRORS = (SyntaxError, ValueError, RecursionError, MemoryError)
+
 
 class Symbol(NamedTuple):
     """A class, function or assignment at the top level of a module."""
@@ -35,7 +37,7 @@ class Package:
         code = sorted((file for file in self.files if file.endswith(".py")), key=lambda file: "/__init__." in file)
         self.modules = dict(sorted({_module_name(file): file for file in code}.items()))
         self._trees: dict[str, ast.Module] = {}
-        self._top_levels: dict[str, list[ast.stmt]] = {}
+        self._bound: dict[str, list[tuple[str, ast.stmt | str]]] = {}
 
     def file(self, module: str) -> str:
         return self.modules.get(module, module)
@@ -56,14 +58,14 @@ class Package:
         if module not in self._trees:
             try:
                 self._trees[module] = parse(self.content(module))
-            except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            except PARSE_ERRORS as error:
                 line = getattr(error, "lineno", None)
                 self.unread[self.file(module)] = "is not valid Python" + (f" at line {line}" if line else "")
                 self._trees[module] = ast.Module([], [])
         return self._trees[module]
 
     def classes(self, module: str) -> list[Symbol]:
-        return [Symbol(module, node.name, node) for node in self._top_level(module) if isinstance(node, ast.ClassDef)]
+        return [Symbol(module, name, node) for name, node in self._bindings(module) if isinstance(node, ast.ClassDef)]
 
     def locate(self, path: str) -> Symbol | None:
         """What a dotted import path names."""
@@ -76,60 +78,55 @@ class Package:
             return self.lookup(module, expression.id)
         if isinstance(expression, ast.Attribute):
             owner = ast.unparse(expression.value)
-            return self.lookup(self._imported_module(module, owner) or owner, expression.attr)
+            paths = (path for name, path in self._bindings(module) if name == owner and isinstance(path, str))
+            return self.lookup(next(paths, owner), expression.attr)
         return None
 
     def lookup(self, module: str, name: str, visited: frozenset[tuple[str, str]] = frozenset()) -> Symbol | None:
         """The definition that `name` is last bound to in a module, or None if it lies outside the package."""
-        if module not in self.modules or (module, name) in visited:
+        if (module, name) in visited:
             return None
         visited |= {(module, name)}
-        for node in reversed(self._top_level(module)):
-            if name == defined_name(node):
-                return Symbol(module, name, node)
-            if isinstance(node, ast.ImportFrom):
-                origin = self._origin(module, node)
-                for alias in node.names:
-                    if (alias.asname or alias.name) == name:
-                        return self.lookup(origin, alias.name, visited)
-                    starred = alias.name == "*" and self._exports(origin, name)
-                    if starred and (found := self.lookup(origin, name, visited)):
-                        return found
-        return None
-
-    def _imported_module(self, module: str, name: str) -> str | None:
-        for node in self._top_level(module):
-            if isinstance(node, ast.ImportFrom):
-                for alias in node.names:
-                    if (alias.asname or alias.name) == name:
-                        return f"{self._origin(module, node)}.{alias.name}"
-            elif isinstance(node, ast.Import):
-                for alias in node.names:
-                    if alias.asname == name:
-                        return alias.name
+        for bound, meaning in reversed(self._bindings(module)):
+            if bound == name and not isinstance(meaning, str):
+                return Symbol(module, name, meaning)
+            if bound in (name, "*"):
+                origin, _, imported = str(meaning).rpartition(".")
+                if bound == name:
+                    return self.lookup(origin, imported, visited)
+                if self._exports(origin, name) and (found := self.lookup(origin, name, visited)):
+                    return found
         return None
 
     def _exports(self, module: str, name: str) -> bool:
         """Whether `import *` may bring in a name. An `__all__` that is computed is taken to allow it."""
-        for node in self._top_level(module) if module in self.modules else ():
-            if defined_name(node) == "__all__" and isinstance(value := assigned_value(node), ast.List | ast.Tuple):
+        for bound, node in self._bindings(module):
+            if bound == "__all__" and isinstance(value := assigned_value(node), ast.List | ast.Tuple):
                 return any(isinstance(item, ast.Constant) and item.value == name for item in value.elts)
         return not name.startswith("_")
 
-    def _origin(self, module: str, node: ast.ImportFrom) -> str:
-        return import_origin(node, module, self.modules[module].endswith("/__init__.py"))
+    def _bindings(self, module: str) -> list[tuple[str, ast.stmt | str]]:
+        """Each name at the top level, in order, with its definition or the path that it is imported from."""
+        if module in self.modules and module not in self._bound:
+            bound = self._bound[module] = []
+            for node in _unconditional(self.tree(module).body):
+                if name := defined_name(node):
+                    bound.append((name, node))
+                bound += imported_names(node, module, self.modules[module].endswith("/__init__.py"))
+        return self._bound.get(module, [])
 
-    def _top_level(self, module: str) -> list[ast.stmt]:
-        if module not in self._top_levels:
-            self._top_levels[module] = list(_unconditional(self.tree(module).body))
-        return self._top_levels[module]
 
-
-def import_origin(node: ast.ImportFrom, module: str, is_package: bool) -> str:
-    """The absolute name of what `from ... import` names inside `module`."""
-    parts = module.split(".")
-    above = parts[: len(parts) - node.level + is_package] if node.level else []
-    return ".".join([*above, *filter(None, [node.module])])
+def imported_names(node: ast.AST, module: str, is_package: bool) -> Iterator[tuple[str, str]]:
+    """Each name that an import inside `module` binds, with its absolute dotted path. A star counts as a name."""
+    if isinstance(node, ast.Import):
+        for alias in node.names:
+            path = alias.name if alias.asname else alias.name.partition(".")[0]
+            yield alias.asname or path, path
+    elif isinstance(node, ast.ImportFrom):
+        parts = module.split(".")
+        above = parts[: len(parts) - node.level + is_package] if node.level else []
+        origin = ".".join([*above, *filter(None, [node.module])])
+        yield from ((alias.asname or alias.name, f"{origin}.{alias.name}") for alias in node.names)
 
 
 def defined_name(node: ast.stmt) -> str | None:
@@ -139,7 +136,7 @@ def defined_name(node: ast.stmt) -> str | None:
     return target.id if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(target, ast.Name) else None
 
 
-def assigned_value(node: ast.stmt) -> ast.expr | None:
+def assigned_value(node: object) -> ast.expr | None:
     return node.value if isinstance(node, ast.Assign | ast.AnnAssign) else None
 
 

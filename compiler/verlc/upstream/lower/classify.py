@@ -1,13 +1,11 @@
 """Applying the key table's dead keys, limits and rules, and listing each key with its verdict."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from verlc.core.trees import flatten, is_under
 from verlc.recipe.problems import is_open
-from verlc.upstream.key_table import KeyRule, RuntimeLimit
+from verlc.upstream.key_table import KeyRule
 from verlc.upstream.lower.report import ClassifiedKey, Verdict
 from verlc.upstream.lower.state import Lowering
 
@@ -30,25 +28,23 @@ def apply_limits(job: Lowering) -> None:
         if _applies(job, dead):
             # A fork that adds a key has surely added its reader.
             for key in (key for key in dead.acts_as if key not in job.fork_keys):
-                job.note(key, Verdict("ignored-upstream", dead.reason), spread=False)
+                job.note(key, "ignored-upstream", dead.reason, spread=False)
                 job.dead[key] = dead.acts_as[key]
     for limit in job.table.all_limits:
         if not _applies(job, limit, unknown_passes=bool(limit.unless)):
             continue
-        turned_on = [
-            key for key, harmless in limit.unless.items() if not job.lacks(key) and job.get(key) not in harmless
-        ]
+        turned_on = [key for key, off in limit.unless.items() if not job.lacks(key) and job.get(key) not in off]
         switches = turned_on if limit.unless else [next(iter(limit.when))]
         doubts = [key for key in (*switches, *limit.when) if is_open(job.get(key))]
         if switches and doubts and limit.kind == "unsupported":
             for key in doubts:
                 reason = f"{job.why_open(job.get(key))}, and the recipe assumes a value that the runtime supports"
-                job.note(key, Verdict("needs-input", reason))
+                job.note(key, "needs-input", reason)
         elif switches:
             feature = limit.feature.format(job.get(switches[0])) if limit.feature else limit.name
             for key in (*switches, *filter(limit.matches, job.settings)):
                 # A critic's path may follow the actor's, which is not at fault.
-                job.note(key, Verdict(limit.kind, limit.reason, feature=feature), spread=key in switches)
+                job.note(key, limit.kind, limit.reason, feature=feature, spread=key in switches)
 
 
 def list_fields(job: Lowering) -> Iterator[ClassifiedKey]:
@@ -83,13 +79,10 @@ def verdict_for(job: Lowering, key: str) -> Verdict:
 
 def _unused_feature(job: Lowering, key: str) -> Verdict | None:
     for limit in job.table.all_limits:
-        if limit.name and _covers(job, limit, key):
+        is_engines = limit.engines is None or job.engine in limit.engines
+        if limit.name and is_engines and (key in limit.unless or limit.matches(key)):
             return Verdict("informational", f"the job does not use {limit.name}")
     return None
-
-
-def _covers(job: Lowering, limit: RuntimeLimit, key: str) -> bool:
-    return (key in limit.unless or limit.matches(key)) and (limit.engines is None or job.engine in limit.engines)
 
 
 def _by_rule(job: Lowering, key: str) -> Verdict | None:
@@ -120,6 +113,6 @@ def _applies(job: Lowering, rule: KeyRule, unknown_passes: bool = False) -> bool
 
     if rule.engines is not None and job.engine not in rule.engines:
         return False
-    if rule.legacy_workers not in (None, job.has_legacy_workers) or rule.stock not in (None, job.is_stock):
+    if rule.legacy_workers not in (None, job.has_legacy_workers) or rule.stock not in (None, job.config.is_stock):
         return False
     return meets(rule.when, unknown_passes) and not (rule.exception and meets(rule.exception, False))

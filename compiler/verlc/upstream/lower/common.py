@@ -1,8 +1,5 @@
 """The steps of lowering that need more than a row, and that the systems share."""
 
-from __future__ import annotations
-
-from verlc.upstream.lower.report import Verdict
 from verlc.upstream.lower.state import Lowering
 from verlc.upstream.rows import lower_rows
 
@@ -27,14 +24,12 @@ def put_batches(job: Lowering, batch_key: str) -> None:
     elif batch % update:
         uneven = job.behaviour.uneven_batch
         reason = f"{update} does not divide the batch of {batch}: {uneven}; the runtime's last update is smaller"
-        job.note(update_key, Verdict("approximate", reason))
+        job.note(update_key, "approximate", reason)
 
 
 def check_group_size(job: Lowering) -> None:
-    if (
-        job.recipe["advantage.estimator"] == "grpo_passk"
-        and job.get(key := job.key("sampling.samples_per_prompt")) == 1
-    ):
+    key = job.key("sampling.samples_per_prompt")
+    if job.recipe["advantage.estimator"] == "grpo_passk" and job.get(key) == 1:
         job.reject(key, f"`grpo_passk` compares two samples, and `{key}` is 1", "raise it")
 
 
@@ -49,6 +44,6 @@ def put_critic(job: Lowering) -> None:
 
 def put_validation(job: Lowering) -> None:
     if not job.flag(first := job.key("validation.before_training")):
-        job.note(job.key("validation.only"), Verdict("ignored-upstream", f"it acts only with `{first}`"))
+        job.note(job.key("validation.only"), "ignored-upstream", f"it acts only with `{first}`")
         job.put("validation.only", False)
     lower_rows(job, "validation")

@@ -1,7 +1,5 @@
 """How a fork's keys differ from those of the release that it is nearest to."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cache
 from typing import Any

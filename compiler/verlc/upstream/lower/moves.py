@@ -1,8 +1,6 @@
 """Moving old keys to their new places, as some entry points do when they start."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,10 +21,10 @@ def move_keys(config: Config, moves: Mapping[str, str]) -> MovedConfig:
     """Each old key or section that holds anything but null replaces the new one, whole."""
     values, origins, written_as, replaced = dict(config.values), dict(config.origins), {}, {}
     for old, new in moves.items():
-        leaves = list(_under(config.values, old))
+        leaves = [key for key in config.values if is_under(key, old)]
         if all(config.values[key] is None for key in leaves):
             continue
-        for key in list(_under(values, new)):
+        for key in [key for key in values if is_under(key, new)]:
             del values[key]
             replaced[key] = old
         for key in leaves:
@@ -41,7 +39,3 @@ def move_keys(config: Config, moves: Mapping[str, str]) -> MovedConfig:
     overwritten = {s.key: (s, replaced[s.key]) for s in config.settings if s.key in replaced}
     after = replace(config, tree=nest(values), values=values, origins=origins, settings=settings)
     return MovedConfig(after, written_as, list(overwritten.values()))
-
-
-def _under(values: Mapping[str, object], section: str) -> Iterator[str]:
-    return (key for key in values if is_under(key, section))

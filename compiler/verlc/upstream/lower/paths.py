@@ -1,7 +1,5 @@
 """The files that a job names, and whether this machine has them. Nothing here imports or downloads them."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -14,7 +12,6 @@ from verlc.core.errors import InputError
 from verlc.core.source import Source
 from verlc.core.unknown import is_unknown
 from verlc.recipe.problems import is_open
-from verlc.upstream.lower.report import Verdict
 from verlc.upstream.lower.state import Lowering
 
 _TOOL_KEYS = (".tool_config_path", ".function_tool_path")
@@ -70,15 +67,15 @@ def put_data(job: Lowering, target: str, key: str, paths: list[str], media_keys:
             job.need("data.prompt_key", "data.prompt_key", reason)
         if columns >= {"instruction", "input"} and prompt == "instruction":
             reason = f"upstream leaves out the column `input` of `{path}`; the runtime adds it to the instruction"
-            job.note("data.prompt_key", Verdict("approximate", reason, "data.prompt_key"))
+            job.note("data.prompt_key", "approximate", reason, "data.prompt_key")
         if use := tool_use_in(Path(path)):
             reason = f"{use}, and the runtime samples one turn, without tools"
             for each in (key, *(name for name in job.settings if name.endswith(_TOOL_KEYS) and job.get(name))):
-                job.note(each, Verdict("unsupported", reason, feature="tools, agents or several turns"))
+                job.note(each, "unsupported", reason, feature="tools, agents or several turns")
         for media_key in media_keys:
             if isinstance(column := job.get(media_key), str) and column in columns:
                 reason = f"`{path}` has a column `{column}`, and the runtime trains on text and images only"
-                job.note(media_key, Verdict("unsupported", reason, feature="videos or sound"))
+                job.note(media_key, "unsupported", reason, feature="videos or sound")
 
 
 def _columns(file: Path) -> set[str]:

@@ -1,7 +1,5 @@
 """What became of one upstream key, in an import or in a translation."""
 
-from __future__ import annotations
-
 from typing import Any, Literal, NamedTuple, get_args
 
 from verlc.core.source import Position

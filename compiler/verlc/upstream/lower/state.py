@@ -1,11 +1,9 @@
 """The state of one lowering: typed reads of the config, and the recipe and the verdicts that come from them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from verlc.assets.names import is_here
 from verlc.core.diagnostics import Diagnostic, Rule
@@ -17,7 +15,6 @@ from verlc.recipe.fields import kinds_of, recipe_fields
 from verlc.recipe.problems import is_open, shown
 from verlc.upstream.config import Config
 from verlc.upstream.key_table import FieldClass, KeyTable, TrainerEntry, key_table
-from verlc.upstream.lower import forks
 from verlc.upstream.lower.moves import move_keys
 from verlc.upstream.lower.report import Verdict
 
@@ -30,13 +27,6 @@ NO_MEANING = Rule(
     name belongs. No recipe is written. The code appears only where no other rule has reported the key.""",
 )
 WORKERS_KEY = "trainer.use_legacy_worker_impl"
-
-
-class Lowerer(Protocol):
-    """The module `lower` of a dialect."""
-
-    def lower(self, job: Lowering) -> None:
-        """Apply the rows of the key table, and whatever needs more than a row."""
 
 
 class Files(NamedTuple):
@@ -60,16 +50,21 @@ class Lowering:
     `put` then writes `???` in place of whatever was computed from it.
     """
 
-    def __init__(self, config: Config, unknowns: Mapping[str, str], files: Files) -> None:
-        self.files = files
+    def __init__(
+        self,
+        config: Config,
+        unknowns: Mapping[str, str],
+        files: Files,
+        fork_keys: Collection[str],
+        base_defaults: Mapping[str, Any],
+    ) -> None:
+        self.files, self.fork_keys = files, fork_keys
         self.table = key_table(config.profile)
         self.behaviour = self.table.behaviour
         self.entry = _entry_of(config, self.table)
         moves = self.table.moves if (self.entry or self.table.entries["trainer"]).moves_keys else {}
         self.config, self.written_as, self.overwritten = move_keys(config, moves)
         self.settings = {setting.key: setting for setting in self.config.settings}
-        self.is_stock = config.is_stock
-        self.fork_keys = forks.added_keys(config.profile)
         self.dead: dict[str, Any] = {}
         """The keys that upstream does not read in this job, with the value that it behaves as if each had."""
         workers = self.behaviour.legacy_workers
@@ -91,8 +86,7 @@ class Lowering:
         self._unknowns = unknowns
         self._open: dict[str, str] = {}
         """The keys whose value is not known, with the reason."""
-        base = config.profile.base
-        self._borrowed = {**forks.defaults_of(base), **self.table.before} if base else {}
+        self._borrowed = {**base_defaults, **self.table.before} if config.profile.base else {}
         """What a fork's job has for the keys that it lacks."""
 
     def key(self, field: str) -> str:
@@ -180,15 +174,20 @@ class Lowering:
         for name, value in flatten(entries).items():
             if is_open(value):
                 self.need(f"{target}.{name}", f"{key}.{name}", self.why_open(value))
-            self.note(f"{key}.{name}", Verdict("exact", "the same value", f"{target}.{name}"))
+            self.note(f"{key}.{name}", "exact", "the same value", f"{target}.{name}")
         if not entries:
-            self.note(key, Verdict("exact", "the same value", target))
+            self.note(key, "exact", "the same value", target)
 
     def put(self, target: str, value: Any, *keys: str, kind: FieldClass = "exact", why: str = "the same value") -> None:
         """Write a recipe value that comes from these upstream keys."""
         self.recipe[target], self.keys_of[target] = value, keys
+        base = self.config.profile.base
         for key in keys:
-            self.note(key, self._unsure(key, target) or Verdict(kind, why, target))
+            if base and key in self._borrowed and self.lacks(key):
+                assumed = f"the fork lacks this key of {base.id}, so verlc assumes the value shown"
+                self.note(key, "approximate", assumed, target)
+            else:
+                self.note(key, kind, why, target)
             if key in self._open:
                 self.need(target, key, self._open[key])
             if not self.known(key):
@@ -201,7 +200,7 @@ class Lowering:
 
     def need(self, target: str, key: str, reason: str) -> None:
         """Record that the user must supply a recipe value."""
-        self.note(key, Verdict("needs-input", reason, target))
+        self.note(key, "needs-input", reason, target)
         self.comments.setdefault(target, f"{key}: {reason}")
 
     def ask(self, target: str, key: str, reason: str) -> None:
@@ -211,34 +210,37 @@ class Lowering:
 
     def reject(self, key: str, message: str, remedy: str | None = None) -> None:
         self.meaningless.setdefault(key, NO_MEANING.at(self.position(key), message, keys=[key], help=remedy))
-        self.note(key, Verdict("unsupported", message))
+        self.note(key, "unsupported", message)
 
-    def note(self, key: str, verdict: Verdict, spread: bool = True) -> None:
+    def note(
+        self,
+        key: str,
+        kind: FieldClass,
+        reason: str,
+        target: str | None = None,
+        feature: str | None = None,
+        *,
+        spread: bool = True,
+    ) -> None:
         """Give this verdict to a key, and with `spread` to the keys that it follows. The later class wins."""
         if key in self.dead:
             return
+        verdict = Verdict(kind, reason, target, feature)
         for each in (key, *(self._followed(key) if spread else ())):
             earlier = self.verdicts.get(each)
             if earlier is None or verdict.weight > earlier.weight:
-                self.verdicts[each] = verdict._replace(target=verdict.target or (earlier and earlier.target))
+                self.verdicts[each] = verdict._replace(target=target or (earlier and earlier.target))
             elif earlier.target is None and earlier.kind == "approximate":
-                self.verdicts[each] = earlier._replace(target=verdict.target)
+                self.verdicts[each] = earlier._replace(target=target)
 
     def why_open(self, value: Any) -> str:
-        expressions = dict.fromkeys(
-            self._unknowns.get(found[0], found[0]) for found in PLACEHOLDER.finditer(str(value))
-        )
+        marks = (found[0] for found in PLACEHOLDER.finditer(str(value)))
+        expressions = dict.fromkeys(self._unknowns.get(mark, mark) for mark in marks)
         if not expressions:
             return "it has no value yet"
         named = " and ".join(f"`{text}`" for text in expressions)
         are_variables = all(re.fullmatch(r"\$\{\w+\}", text) for text in expressions)
         return f"it depends on {named}, which verlc cannot know" + (" (see --env)" if are_variables else "")
-
-    def _unsure(self, key: str, target: str) -> Verdict | None:
-        base = self.config.profile.base
-        if not (base and key in self._borrowed and self.lacks(key)):
-            return None
-        return Verdict("approximate", f"the fork lacks this key of {base.id}, so verlc assumes the value shown", target)
 
     def _followed(self, key: str) -> list[str]:
         found = [key]

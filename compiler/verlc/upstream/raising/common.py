@@ -1,7 +1,5 @@
 """The steps of raising that need more than a row, and that the systems share."""
 
-from __future__ import annotations
-
 from verlc.recipe.normal import BEYOND_ANY_RATIO
 from verlc.upstream.raising.state import Raising
 
@@ -17,9 +15,8 @@ def put_policy_loss(job: Raising) -> None:
 
 def put_first_validation(job: Raising) -> None:
     """Upstream validates first by default, and stops after that validation if the job only validates."""
-    job.write(
-        "validation.before_training", job.get("validation.only") or job.get("validation.before_training") or False
-    )
+    first = "validation.before_training"
+    job.write(first, job.get("validation.only") or job.get(first) or False)
 
 
 def put_requirements(job: Raising) -> None:

@@ -1,7 +1,5 @@
 """The data of a translated job: its own files if the target can read them, and otherwise a step that converts them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from verlc.assets.data.splits import as_validation

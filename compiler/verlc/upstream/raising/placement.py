@@ -1,7 +1,5 @@
 """Fitting the source's placement to the target's rules. Nothing here changes what is learned."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import asdict, replace
 from typing import Any
@@ -37,9 +35,8 @@ def _put_sampling_workers(job: Raising) -> None:
     key, batches = job.behaviour.sampling_workers, _batches(job)
     if job.has(key) and batches and not job.values.get("trainer.use_v1", job.stock.get("trainer.use_v1")):
         is_remax = str(job.get("advantage.estimator")).startswith("remax")
-        job.set(
-            key, math.gcd(job.stock.get(key), job.get("schedule.prompts_per_iteration") if is_remax else batches[0])
-        )
+        requests = job.get("schedule.prompts_per_iteration") if is_remax else batches[0]
+        job.set(key, math.gcd(job.stock.get(key), requests))
 
 
 def _batches(job: Raising) -> list[int] | None:
@@ -82,11 +79,9 @@ def _micro_batches(job: Raising, placement: UpstreamPlacement) -> dict[str, Any]
             stock = job.stock.get(job.table.placement[f"{work}_sequences"][0])
             sequences, tokens = tokens * ways // length if isinstance(tokens, int) and length else stock, None
         elif packs:
-            budget = tokens or job.stock.get(job.table.placement[f"{work}_tokens"][0])
-            sequences, tokens = (
-                None,
-                max(budget, math.ceil((length or 0) / ways)) if isinstance(budget, int) else budget,
-            )
+            sequences, tokens = None, tokens or job.stock.get(job.table.placement[f"{work}_tokens"][0])
+            if isinstance(tokens, int):
+                tokens = max(tokens, math.ceil((length or 0) / ways))
         values[f"{work}_sequences"] = _dividing_the_share(job, placement, work, sequences)
         values[f"{work}_tokens"] = tokens if packs else None
     has_legacy_workers = job.behaviour.legacy_workers != "never"

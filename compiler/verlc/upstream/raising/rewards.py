@@ -1,7 +1,5 @@
 """The reward of a translated job: its own file if the target can call it, and otherwise an adapter around it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

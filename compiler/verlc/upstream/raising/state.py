@@ -4,11 +4,8 @@ A dialect writes what it can. The result is then lowered again, and each differe
 the dialect has declared it an approximation.
 """
 
-from __future__ import annotations
-
 import hashlib
-from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 from verlc.core.errors import VerlcError
 from verlc.core.trees import is_under
@@ -21,26 +18,6 @@ from verlc.upstream.key_table import key_table
 
 HERE = placeholder("translation folder")
 """The start of the path of each file that a translation makes, until its folder is chosen."""
-
-
-class Raiser(Protocol):
-    """The module `raising` of a dialect."""
-
-    YAML_HEAD: Mapping[str, Any]
-    """What a job's YAML file holds before its settings."""
-    YAML_USAGE: str
-    """The words that launch that file, with `{file}` for its name and `{name}` for its name without the suffix."""
-    MISREAD_IN_PATHS: str
-    """The characters that the system misreads in a path."""
-
-    def raise_recipe(self, job: Raising) -> None:
-        """Apply the rows of the key table, and whatever needs more than a row."""
-
-    def spell_key(self, key: str, is_new: bool) -> str:
-        """An override's part before the `=`. `is_new` says that the defaults lack the key."""
-
-    def spell_value(self, value: Any) -> str:
-        """An override's part after the `=`."""
 
 
 def digest(text: str) -> str:

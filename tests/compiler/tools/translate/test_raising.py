@@ -213,3 +213,13 @@ def test_a_recipes_sizes_go_upstream_and_its_open_ones_are_left_to_the_target():
 def test_a_release_whose_own_scorers_differ_is_approximate(profile, differs):
     entries = translate_recipe(recipe_with({"reward.function": "by-data-source"}), profile).entries
     assert any(entry.kind == "approximate" and "GSM8K or DAPO" in entry.reason for entry in entries) == differs
+
+
+def test_an_unfrozen_vision_tower_goes_to_its_key_and_a_frozen_one_needs_workers_that_read_it():
+    entries = translate_recipe(recipe_with({"model.freeze_vision_tower": False}), VERL).entries
+    [entry] = [entry for entry in entries if entry.key == "model.freeze_vision_tower"]
+    assert (entry.kind, entry.target) == ("exact", "actor_rollout_ref.actor.freeze_vision_tower")
+    frozen = recipe_with({"model.freeze_vision_tower": True})
+    assert translate_recipe(frozen, "verl-0.7.1").values[entry.target] is True
+    with pytest.raises(VerlcError, match="freeze_vision_tower: true"):
+        translate_recipe(frozen, VERL)

@@ -21,7 +21,7 @@ from verlc.upstream.compose.state import ComposeState
 from verlc.upstream.compose.words import parse_words
 from verlc.upstream.profiles import load_profile
 from verlc.upstream.verl.compose.apply import apply_override
-from verlc.upstream.verl.compose.stock import Stock
+from verlc.upstream.verl.compose.engines import Stock
 
 VERL = load_profile("verl-0.9.0")
 PARSER = OverridesParser.create()

@@ -22,8 +22,6 @@ from verlc.upstream.easyr1.compose.dotlist import Dotlist
 from verlc.upstream.easyr1.compose.post_init import locate, post_init, remedy_for_missing
 from verlc.upstream.profiles import Profile
 
-_Origins = Callable[[KeyPath], Origin]
-
 
 def compose(state: ComposeState) -> Config | None:
     schema = StructuredConfig(state.entry.classes or state.profile.facts("dataclasses"))
@@ -112,7 +110,7 @@ def _refuse_missing(state: ComposeState, tree: dict[Any, Any]) -> None:
 class _Merge:
     """One source's keys into the state, converting each to its field's type and going on past those that fail."""
 
-    def __init__(self, state: ComposeState, schema: StructuredConfig, origin: _Origins) -> None:
+    def __init__(self, state: ComposeState, schema: StructuredConfig, origin: Callable[[KeyPath], Origin]) -> None:
         self._state, self._schema, self._origin = state, schema, origin
 
     def section(self, path: KeyPath, source: dict[Any, Any]) -> None:
@@ -138,7 +136,7 @@ class _Merge:
             state.doubtful.add(dotted(path))
         elif wanted.kind not in ("section", "dict") or not isinstance(value, dict):
             parent[path[-1]] = convert(wanted, value)
-            state.record(path, self._origin(path))
+            state.record(path, parent[path[-1]], self._origin(path))
         elif wanted.kind == "section":
             self.section(path, value)
         else:
@@ -151,8 +149,7 @@ class _Merge:
             raise ResolutionError(WRONG_TYPE, f"has a key that {error.message}", "put the key in quotes")
         Editor(state.tree, state.functions).merge(nested(path, value))
         for below, leaf in leaves(value, path):
-            if (now := raw_at(state.tree, below)) is leaf or now == leaf:
-                state.record(below, self._origin(below), added=below != path)
+            state.record(below, leaf, self._origin(below), added=below != path)
 
     def _refuse(self, path: KeyPath, value: Any) -> None:
         state, classes = self._state, self._state.entry.classes

@@ -6,13 +6,12 @@ from typing import Any
 
 from verlc.core.diagnostics import Fix, Rule
 from verlc.core.source import Source
-from verlc.core.unknown import is_unknown
 from verlc.frontend.launch import Word
 from verlc.frontend.omegaconf.interpolate import KeyPath, ResolutionError
 from verlc.frontend.omegaconf.tree import Editor, ListOrMapError, leaves
 from verlc.frontend.yaml import YamlError, read_yaml
-from verlc.upstream.compose.state import MAX_KEY_DEPTH, ComposeState
-from verlc.upstream.compose.words import OVERRIDE_SYNTAX, check_value, count_pieces, key_of, report_blank, report_split
+from verlc.upstream.compose.state import ComposeState
+from verlc.upstream.compose.words import OVERRIDE_SYNTAX, check_value, is_too_deep, key_of, single_words
 
 PREFIXED_KEY = Rule(
     "prefixed-key",
@@ -30,22 +29,8 @@ class Dotlist:
         self.words: dict[KeyPath, Word] = {}
         """The last word to write at or below each path."""
         self._state = state
-        index = 0
-        while index < len(words):
-            count = 1
-            if is_unknown(words[index].text.partition("=")[0]):
-                state.partial = True
-            elif words[index].text.startswith(("+", "~", "-")):
-                self._refuse_prefix(words[index])
-                has_loose_value = "=" not in "".join(word.text for word in words[index : index + 2])
-                count += words[index].text.startswith("-") and has_loose_value
-            elif not words[index].text.strip():
-                report_blank(state, words[index])
-            elif (count := count_pieces(words, index)) > 1:
-                report_split(state, words[index : index + count])
-            else:
-                self._add(words[index])
-            index += count
+        for word in single_words(state, words, lambda index: self._refuse_prefix(words[index : index + 2])):
+            self._add(word)
 
     def _add(self, word: Word) -> None:
         state, key = self._state, key_of(word)
@@ -54,8 +39,7 @@ class Dotlist:
         end = name.rfind("]") + 1
         dotted = re.sub(r"\[([^\]]*)\]", r".\1", name[:end]) + name[end:]
         names = dotted.removeprefix("." if name.startswith("[") else "").split(".")
-        if len(names) > MAX_KEY_DEPTH:
-            state.report(OVERRIDE_SYNTAX, word.position, f"this key passes the limit of {MAX_KEY_DEPTH} levels")
+        if is_too_deep(state, word, len(names)):
             return
         try:
             value = read_yaml(Source(word.position.file, text)).data
@@ -71,10 +55,13 @@ class Dotlist:
             for path, _ in leaves(value, tuple(names)):
                 self.words.update((path[:depth], word) for depth in range(1, len(path) + 1))
 
-    def _refuse_prefix(self, word: Word) -> None:
-        key = key_of(word)
-        prefix = word.text[: len(word.text) - len(word.text.lstrip("+~-"))][:4]
+    def _refuse_prefix(self, pair: Sequence[Word]) -> int:
+        """How many of a word and the next are refused: `--key value` takes both."""
+        word, key = pair[0], key_of(pair[0])
+        if not (prefix := word.text.removesuffix(word.text.lstrip("+~-"))[:4]):
+            return 0
         remedy = f"keys cannot be deleted; write `{key}=null`" if prefix == "~" else f"write `{key}=VALUE`"
         message = f"EasyR1 has no `{prefix}` prefix, and reads `{prefix}{key}` as a key that does not exist"
         fix = Fix("rename", key, key, safe=True) if prefix != "~" and "=" in word.text else None
         self._state.report(PREFIXED_KEY, self._state.at_key(word), message, [key], remedy, fix)
+        return 2 if prefix.startswith("-") and not any("=" in each.text for each in pair) else 1

@@ -69,9 +69,8 @@ def post_init(state: ComposeState, tree: dict[Any, Any]) -> None:
             set_at(tree, key, path)
             derive(into, name, key)
     for key, text in texts(steps["absolute"]).items():
-        set_at(
-            tree, key, text if text.startswith("__UNKNOWN_") else posixpath.normpath(posixpath.join(directory, text))
-        )
+        absolute = posixpath.normpath(posixpath.join(directory, text))
+        set_at(tree, key, text if text.startswith("__UNKNOWN_") else absolute)
     for key, text in texts(steps["absolute_if_found"]).items():
         path, exists = locate(directory, text)
         set_at(tree, key, path if exists else text)

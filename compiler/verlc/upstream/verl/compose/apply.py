@@ -10,7 +10,7 @@ from verlc.frontend.omegaconf.tree import Editor, ListOrMapError, leaves, raw_at
 from verlc.upstream.compose.state import UNKNOWN_KEY, ComposeState
 from verlc.upstream.compose.words import ParsedWord, check_value
 from verlc.upstream.config import Origin, Setting
-from verlc.upstream.verl.compose.stock import Stock
+from verlc.upstream.verl.compose.engines import Stock
 from verlc.upstream.verl.compose.unknown_keys import engines_with, report_refused_key
 
 KEY_EXISTS = Rule(
@@ -56,8 +56,7 @@ def _set(state: ComposeState, parsed: ParsedWord, stock: Stock) -> None:
         _refuse(state, parsed, path)
     origin = Origin("override", word.position, (), word.assigned_at)
     for path, leaf in leaves(value, names) if isinstance(value, dict) else [(names, value)]:
-        if (now := raw_at(state.tree, path)) is leaf or now == leaf:
-            state.record(path, origin, added=not stock.has(path))
+        state.record(path, leaf, origin, added=not stock.has(path))
 
 
 def _refuse(state: ComposeState, parsed: ParsedWord, path: KeyPath) -> None:

@@ -17,6 +17,7 @@ from verlc.upstream.compose.state import ComposeState
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
 from verlc.upstream.verl.compose.engines import best_engine
+from verlc.upstream.verl.compose.search import NoConfigError
 from verlc.upstream.verl.compose.stages import compose, compose_files
 
 _PLAIN_NAME = r"(?a)[A-Za-z_$][\w$-]*|0|[1-9][0-9]*"
@@ -29,7 +30,8 @@ def document_words(launch: Launch, profile: Profile) -> list[str]:
     written, wanted = _file_tree(launch, profile), _config(launch, profile)
     if written is None or wanted is None:
         raise VerlcError(f"{name} does not compose, so it cannot be written as overrides", f"run `verlc lint {name}`")
-    choice = _engine_choice(launch, profile, written)
+    already = best_engine(profile, _file_tree(_without_file(launch, []), profile) or {})
+    choice = best_engine(profile, written).words_from(already)
     stock = _file_tree(_without_file(launch, choice), profile) or {}
     # A dump spells out what the stock config interpolates. Such a value needs a word only if it comes out differently.
     spelt_out = {
@@ -52,8 +54,11 @@ def document_words(launch: Launch, profile: Profile) -> list[str]:
 
 
 def _file_tree(launch: Launch, profile: Profile) -> dict[Any, Any] | None:
-    state = ComposeState(launch, profile, Analysis())
-    return state.tree if compose_files(state) else None
+    try:
+        compose_files(state := ComposeState(launch, profile, Analysis()))
+    except NoConfigError:
+        return None
+    return state.tree
 
 
 def _config(launch: Launch, profile: Profile) -> tuple[Config, set[str]] | None:
@@ -66,11 +71,6 @@ def _config(launch: Launch, profile: Profile) -> tuple[Config, set[str]] | None:
 def _without_file(launch: Launch, words: list[str]) -> Launch:
     added = (Word(text, Position(COMMAND_LINE, 1, 1)) for text in words)
     return replace(launch, document=None, words=(*added, *launch.words))
-
-
-def _engine_choice(launch: Launch, profile: Profile, written: dict[Any, Any]) -> list[str]:
-    already = best_engine(profile, _file_tree(_without_file(launch, []), profile) or {})
-    return best_engine(profile, written).words_from(already)
 
 
 def _wrong_keys(found: Config, wanted: Config) -> set[str]:

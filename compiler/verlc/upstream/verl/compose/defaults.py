@@ -91,12 +91,9 @@ def group_key(override: Override) -> str:
     return override.key if override.package is None else f"{override.key}@{override.package}"
 
 
-def expand_defaults(search: SearchPath, primary: ConfigFile, overrides: Sequence[Override]) -> list[Layer]:
-    """The files to merge, first to last, given the command line's overrides of config groups."""
-    return _Expansion(search, overrides).run(primary)
+class Expansion:
+    """`overrides` are the command line's, for config groups."""
 
-
-class _Expansion:
     def __init__(self, search: SearchPath, overrides: Sequence[Override]) -> None:
         self._search = search
         self._appended = [_Default(o.key, o.value, o.package) for o in overrides if o.action == "add"]
@@ -109,7 +106,8 @@ class _Expansion:
         self._leaves: set[str] = set()
         self._files = 0
 
-    def run(self, primary: ConfigFile) -> list[Layer]:
+    def layers(self, primary: ConfigFile) -> list[Layer]:
+        """The files to merge, first to last."""
         layers = self._expand(_Default(None, primary.name), primary, 0, deferred=False)
         for (action, key), position in self._unused.items():
             known = [other for other in self._chosen if other.partition("@")[0] == key.partition("@")[0] != ""]

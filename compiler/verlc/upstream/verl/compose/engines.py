@@ -1,15 +1,66 @@
-"""verl's training backends. Each has its own tree of keys, chosen by a config group or by another primary config."""
+"""verl's own config trees. Each training engine has one, chosen by a config group or by another primary config."""
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from verlc.frontend.omegaconf.interpolate import ResolutionError
-from verlc.frontend.omegaconf.tree import ListOrMapError, leaves, raw_at
+from verlc.core.trees import ABSENT
+from verlc.frontend.launch import Analysis, Environment, Launch
+from verlc.frontend.omegaconf.interpolate import Interpolator, KeyPath, ResolutionError
+from verlc.frontend.omegaconf.tree import Editor, ListOrMapError, leaves, nested, raw_at
 from verlc.frontend.overrides import Override
+from verlc.upstream.compose.state import CONFIG_NOT_FOUND, ComposeState
 from verlc.upstream.profiles import Profile
-from verlc.upstream.verl.compose.defaults import DefaultsError
-from verlc.upstream.verl.compose.stock import Stock, stock_layers, stock_of
+from verlc.upstream.verl.compose.defaults import DefaultsError, Expansion, Layer
+from verlc.upstream.verl.compose.search import SearchPath, bundled_configs
+
+
+def placed(data: Any, package: str) -> dict[Any, Any]:
+    """A config file's keys, without its defaults list, under its package."""
+    content = {key: value for key, value in data.items() if key != "defaults"}
+    tree: dict[Any, Any] = nested(package.split(".") if package else (), content)
+    return tree
+
+
+def _blank_state(profile: Profile) -> ComposeState:
+    return ComposeState(Launch(profile.module, (), Environment(), "/"), profile, Analysis())
+
+
+class Stock:
+    """A tree of stock configs. It is shared, so never change it."""
+
+    def __init__(self, profile: Profile, files: Iterable[tuple[str, str, str]]) -> None:
+        state = _blank_state(profile)
+        self.tree, self._functions = state.tree, state.functions
+        for folder, name, package in files:
+            document = bundled_configs(profile, folder)[name]["document"]
+            Editor(self.tree, self._functions).merge(placed(document or {}, package))
+        self.tree.pop("hydra", None)
+
+    @cached_property
+    def resolved(self) -> dict[Any, Any]:
+        return Interpolator(self.tree, self._functions).resolve()
+
+    def has(self, path: KeyPath) -> bool:
+        return raw_at(self.tree, path) is not ABSENT or raw_at(self.resolved, path) is not ABSENT
+
+
+_merged = lru_cache(maxsize=32)(Stock)
+
+
+def stock_of(profile: Profile, layers: Iterable[Layer]) -> Stock:
+    return _merged(profile, tuple((layer.file.bundled_in, layer.file.name, layer.package) for layer in layers))
+
+
+@lru_cache(maxsize=32)
+def stock_layers(profile: Profile, name: str, overrides: tuple[Override, ...]) -> tuple[Layer, ...]:
+    """The files of a stock primary config, when there are no others to choose from."""
+    search = SearchPath(_blank_state(profile))
+    search.add_stock()
+    primary = search.load(name)
+    if primary is None:
+        raise DefaultsError(CONFIG_NOT_FOUND, f"there is no config `{name}`", "check the fork's config folder")
+    return tuple(Expansion(search, overrides).layers(primary))
 
 
 class TrainingEngine(NamedTuple):
@@ -49,6 +100,16 @@ def stock_for_engine(profile: Profile, engine: TrainingEngine) -> Stock:
         return stock_of(profile, stock_layers(profile, engine.primary, engine.choice))
     except (DefaultsError, ListOrMapError, ResolutionError):
         return stock_of(profile, ())
+
+
+def default_trees(profile: Profile) -> Iterator[dict[Any, Any]]:
+    # Most launches have merged the first tree already, and most callers need no other.
+    yield stock_for_engine(profile, TrainingEngine("", profile.release["primary"])).tree
+    yield from (stock_for_engine(profile, engine).tree for engine in engines(profile)[1:])
+
+
+def engine_words(profile: Profile) -> dict[str, list[str]]:
+    return {engine.name: engine.words_from(engines(profile)[0]) for engine in engines(profile)}
 
 
 def best_engine(profile: Profile, tree: Mapping[Any, Any]) -> TrainingEngine:

@@ -8,10 +8,10 @@ from verlc.frontend.overrides import Override
 from verlc.upstream.compose.state import CONFIG_NOT_FOUND, ComposeState
 from verlc.upstream.compose.words import ParsedWord
 from verlc.upstream.config import Origin, Setting
-from verlc.upstream.verl.compose.defaults import CONFIG_GROUP, DefaultsError, Layer, expand_defaults, group_key
+from verlc.upstream.verl.compose.defaults import CONFIG_GROUP, DefaultsError, Expansion, Layer, group_key
+from verlc.upstream.verl.compose.engines import stock_layers
 from verlc.upstream.verl.compose.primary import report_unseen
-from verlc.upstream.verl.compose.search import ConfigFile, SearchPath
-from verlc.upstream.verl.compose.stock import stock_layers
+from verlc.upstream.verl.compose.search import ConfigFile, NoConfigError, SearchPath
 
 
 def split_off_groups(
@@ -57,7 +57,7 @@ def choose_layers(
     primary: ConfigFile,
     groups: Sequence[ParsedWord],
     implied: Sequence[Override],
-) -> list[Layer] | None:
+) -> list[Layer]:
     """Expand the defaults lists, leaving out each word that makes them fail. Words win over `implied` choices."""
     groups = list(groups)
     while True:
@@ -67,7 +67,7 @@ def choose_layers(
         except DefaultsError as error:
             if error.rule is CONFIG_NOT_FOUND and search.may_hold_more():
                 report_unseen(state, search)
-                return None
+                raise NoConfigError from None
             cause = _word_at_fault(error, groups)
             keys = [cause.override.key, group_key(cause.override)] if cause else filter(None, [error.key])
             remedy = error.remedy
@@ -76,13 +76,11 @@ def choose_layers(
                 remedy = f"to use verl's own configs, put `pkg://{package}` in `hydra.searchpath`"
             state.report(error.rule, cause.word.position if cause else error.position, error.message, keys, remedy)
             if cause is None:
-                return None
+                raise NoConfigError from None
             groups.remove(cause)
     for word, override in groups:
-        key = group_key(override)
-        state.settings.append(
-            Setting(key, None if override.action == "delete" else override.value, word.position, "group")
-        )
+        key, choice = group_key(override), None if override.action == "delete" else override.value
+        state.settings.append(Setting(key, choice, word.position, "group"))
         state.origins[key] = Origin("override", word.position, (), word.assigned_at)
     return layers
 
@@ -94,12 +92,11 @@ def _expand(
     if is_stock and not any(isinstance(override.value, list) for override in overrides):
         with suppress(DefaultsError):  # A choice may yet be found in the user's folders.
             return list(stock_layers(state.profile, primary.name, overrides))
-    return expand_defaults(search, primary, overrides)
+    return Expansion(search, overrides).layers(primary)
 
 
 def _word_at_fault(error: DefaultsError, groups: Sequence[ParsedWord]) -> ParsedWord | None:
     """The last word for the group at fault. A fault of stock configs alone can only come from some word."""
-    latest_first = list(reversed(groups))
-    exact = [parsed for parsed in latest_first if group_key(parsed.override) == error.key]
-    related = [parsed for parsed in latest_first if parsed.override.key == error.key.partition("@")[0]]
-    return next(iter(exact or ([] if error.position else related or latest_first)), None)
+    exact = [parsed for parsed in groups if group_key(parsed.override) == error.key]
+    related = [parsed for parsed in groups if parsed.override.key == error.key.partition("@")[0]]
+    return next(reversed(exact or ([] if error.position else related or groups)), None)

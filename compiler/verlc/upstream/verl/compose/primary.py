@@ -17,8 +17,9 @@ from verlc.upstream.compose.sys_path import folder_under, sys_path_of
 from verlc.upstream.compose.words import ParsedWord
 from verlc.upstream.verl.compose.defaults import DEFAULTS_LIST
 from verlc.upstream.verl.compose.engines import engines
-from verlc.upstream.verl.compose.search import STORED, UNREAD, ConfigFile, SearchPath
+from verlc.upstream.verl.compose.search import STORED, UNREAD, ConfigFile, NoConfigError, SearchPath
 
+_SEARCH_PATH = "hydra.searchpath"
 _ONLY_SYNTAX = "only the syntax of the overrides was checked"
 
 
@@ -53,9 +54,8 @@ def search_from_document(state: ComposeState, search: SearchPath, flags: Mapping
     _add_config_dir(search, flags)
 
 
-def primary_from_flags(state: ComposeState, search: SearchPath, flags: Mapping[str, Flag]) -> ConfigFile | None:
-    if not _add_config_path(state, search, flags.get("--config-path")):
-        return None
+def primary_from_flags(state: ComposeState, search: SearchPath, flags: Mapping[str, Flag]) -> ConfigFile:
+    _add_config_path(state, search, flags.get("--config-path"))
     _add_config_dir(search, flags)
     if state.entry.stores_configs:
         search.unseen.append((STORED, None))
@@ -66,14 +66,14 @@ def primary_from_flags(state: ComposeState, search: SearchPath, flags: Mapping[s
     if is_unknown(name):
         message = f"the config's name is not known, so {_ONLY_SYNTAX}"
         state.report(CONFIG_UNSEEN, position, message, help="give the variable with `--env NAME=VALUE`")
-        return None
+        raise NoConfigError
     if primary := search.load(name):
         return primary._replace(name=name.removesuffix(".yaml"))
     if search.has_stock and (dump := _dump(state, name.removesuffix(".yaml"))):
         return dump
     if search.may_hold_more():
         report_unseen(state, search)
-        return None
+        raise NoConfigError
     guess = closest(name.removesuffix(".yaml"), search.options(""))
     remedy = f"did you mean `{guess}`?" if guess else "name the folder of your own config with `--config-path`"
     if name.endswith(".yml"):
@@ -81,7 +81,7 @@ def primary_from_flags(state: ComposeState, search: SearchPath, flags: Mapping[s
     if position is None and "--config-path" in flags:
         position = flags["--config-path"].word.position
     state.report(CONFIG_NOT_FOUND, position, f"there is no config `{name}`", ["config-name"], remedy)
-    return None
+    raise NoConfigError
 
 
 def _dump(state: ComposeState, name: str) -> ConfigFile | None:
@@ -99,26 +99,26 @@ def _add_config_dir(search: SearchPath, flags: Mapping[str, Flag]) -> None:
         search.add(flag.value, flag.word.position)
 
 
-def _add_config_path(state: ComposeState, search: SearchPath, flag: Flag | None) -> bool:
+def _add_config_path(state: ComposeState, search: SearchPath, flag: Flag | None) -> None:
     start = state.entry.folder
     place, position = (flag.value, flag.word.position) if flag else (state.entry.config_path, None)
     if place is None:
-        return True
+        return
     if place.endswith((".yaml", ".yml")):
         remedy = "give the folder here, and the file with `--config-name`"
         state.report(INVALID_FLAG, position, "`--config-path` names a file", ["config-path"], remedy)
-        return False
+        raise NoConfigError
     is_relative = not place.startswith(("/", "pkg://", "__UNKNOWN_"))
     search.add(posixpath.join(start, place) if is_relative else place, position)
     if not search.unseen:
-        return True
+        return
     if is_relative and not is_unknown(place) and _is_surely_absent(state, place):
         folder = shown(Path(start)) if start.startswith("/") else start
         message = f"there is no folder `{place}` in `{folder}`, where a relative config path starts"
         state.report(CONFIG_NOT_FOUND, position, message, ["config-path"], "give an absolute path, such as `$PWD/...`")
     else:
         report_unseen(state, search)
-    return False
+    raise NoConfigError
 
 
 def _is_surely_absent(state: ComposeState, place: str) -> bool:
@@ -134,25 +134,23 @@ def extend_search_path(
     state: ComposeState, search: SearchPath, primary: ConfigFile, words: Sequence[ParsedWord]
 ) -> None:
     """Add `hydra.searchpath`: the first word that sets it, or else the primary config's."""
-    word = next((p for p in words if p.override.key == "hydra.searchpath" and p.override.action == "set"), None)
+    word = next((p for p in words if p.override.key == _SEARCH_PATH and p.override.action == "set"), None)
     if word:
         places, position = word.override.value, word.word.position
     elif raw_at(primary.data, ("hydra", "searchpath")) in (ABSENT, None):
         return
     else:
-        position = (primary.positions or {}).get("hydra.searchpath")  # type: ignore[assignment]
+        position = (primary.positions or {}).get(_SEARCH_PATH)  # type: ignore[assignment]
         scope = Interpolator(dict(primary.data), state.functions)
         try:
-            places = scope.plain(scope.select("hydra.searchpath"))
+            places = scope.plain(scope.select(_SEARCH_PATH))
         except ResolutionError:
             places = None
     if isinstance(places, str) and is_unknown(places):
         places = [places]
-    if not (isinstance(places, list) and all(isinstance(place, str) for place in places)):
+    if isinstance(places, list) and all(isinstance(place, str) for place in places):
+        for place in places:
+            search.add(place, position)
+    else:
         remedy = "write it as `[pkg://package.name]` or `[file:///folder]`"
-        state.report(
-            DEFAULTS_LIST, position, "`hydra.searchpath` must be a list of places", ["hydra.searchpath"], remedy
-        )
-        return
-    for place in places:
-        search.add(place, position)
+        state.report(DEFAULTS_LIST, position, f"`{_SEARCH_PATH}` must be a list of places", [_SEARCH_PATH], remedy)

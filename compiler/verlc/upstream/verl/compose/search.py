@@ -30,8 +30,8 @@ class ConfigFile(NamedTuple):
     """For a stock config, its folder in upstream's tree."""
 
 
-class UnreadableConfigError(Exception):
-    """A user's config file cannot be loaded, which has been reported."""
+class NoConfigError(Exception):
+    """The config files cannot be found, read or merged. The cause has been reported."""
 
 
 def bundled_configs(profile: Profile, folder: str) -> Mapping[str, Any]:
@@ -52,7 +52,7 @@ def user_config(state: ComposeState, name: str, source: Source | None) -> Config
 
     document = read_config(state, source) if source else None
     if source is None or document is None:
-        raise UnreadableConfigError
+        raise NoConfigError
     header = re.match(r"(?:\s*#\s*@.*)*", source.text.removeprefix("\ufeff")[:512])
     packages = re.findall(r"@package +(\S+)", header[0] if header else "")
     return ConfigFile(name, packages[-1] if packages else None, document.data, document.positions)
@@ -70,7 +70,7 @@ class SearchPath:
         self._stock_folder: str = state.profile.release["config_folder"]
         self._places: list[Path | str] = []
         """A folder on this machine, or the name of one whose configs the profile holds."""
-        self._loaded: dict[str, ConfigFile] = {}
+        self._loaded: dict[str, ConfigFile | None] = {}
 
     def add_stock(self) -> None:
         self._places.append(self._stock_folder)
@@ -113,20 +113,14 @@ class SearchPath:
 
     def load(self, name: str) -> ConfigFile | None:
         name = posixpath.normpath(name.removesuffix(".yaml"))
-        if name not in self._loaded:
-            found = next(filter(None, (self._load_from(place, name) for place in self._places)), None)
-            if found is None:
-                return None
-            self._loaded[name] = found
+        if not self._loaded.get(name):
+            self._loaded[name] = next(filter(None, (self._load_from(place, name) for place in self._places)), None)
         return self._loaded[name]
 
     def is_group(self, name: str) -> bool:
-        if "." in name:
-            return False
-        return any(
-            name in _bundled_groups(self._state.profile, place)
-            if isinstance(place, str)
-            else os.path.isdir(place / name)
+        profile = self._state.profile
+        return "." not in name and any(
+            name in _bundled_groups(profile, place) if isinstance(place, str) else os.path.isdir(place / name)
             for place in self._places
         )
 

@@ -14,13 +14,11 @@ from verlc.upstream.compose.words import ParsedWord, parse_words
 from verlc.upstream.config import Config, Origin
 from verlc.upstream.verl.compose.apply import apply_override
 from verlc.upstream.verl.compose.defaults import Layer
-from verlc.upstream.verl.compose.engines import best_engine, stock_for_engine
-from verlc.upstream.verl.compose.file_keys import check_added_keys
+from verlc.upstream.verl.compose.engines import Stock, best_engine, placed, stock_for_engine, stock_of
 from verlc.upstream.verl.compose.groups import choose_layers, split_off_groups
-from verlc.upstream.verl.compose.hydra_keys import check_hydra_word, is_hydra_word
 from verlc.upstream.verl.compose.primary import extend_search_path, primary_from_flags, search_from_document
-from verlc.upstream.verl.compose.search import ConfigFile, SearchPath, UnreadableConfigError, user_config
-from verlc.upstream.verl.compose.stock import Stock, placed, stock_of
+from verlc.upstream.verl.compose.search import ConfigFile, NoConfigError, SearchPath, user_config
+from verlc.upstream.verl.compose.unknown_keys import check_added_keys, check_hydra_word, is_hydra_word
 
 SWEEP_WITHOUT_MULTIRUN = Rule(
     "sweep-without-multirun",
@@ -35,35 +33,24 @@ _NAMED_BY_A_WHOLE_JOB = ("actor_rollout_ref.model.path", "data.train_files")
 
 
 def compose(state: ComposeState) -> Config | None:
-    composed = compose_files(state)
-    if composed is None:
+    try:
+        stock, words = compose_files(state)
+    except NoConfigError:
         return None
-    stock, words = composed
     for parsed in words:
         apply_override(state, parsed, stock)
     return state.finish(state.resolve())
 
 
-def compose_files(state: ComposeState) -> tuple[Stock, list[ParsedWord]] | None:
+def compose_files(state: ComposeState) -> tuple[Stock, list[ParsedWord]]:
     """Fill the state's tree from config files. Gives the defaults beneath it, and the words that are left to apply."""
     given = state.launch.words
     line = read_command_line(given) if state.entry.takes_flags else CommandLine(list(given), {}, [])
     for diagnostic in line.diagnostics:
         state.analysis.diagnostics.append(diagnostic)
         state.doubtful.update(diagnostic.keys)
-    words = parse_words(state, line.overrides)
-    try:
-        return _compose_files(state, line.flags, words)
-    except UnreadableConfigError:
-        return None
-
-
-def _compose_files(
-    state: ComposeState, flags: Mapping[str, Flag], words: list[ParsedWord]
-) -> tuple[Stock, list[ParsedWord]] | None:
-    search = SearchPath(state)
+    words, flags, search = parse_words(state, line.overrides), line.flags, SearchPath(state)
     document = user_config(state, "", state.launch.document) if state.launch.document else None
-    primary: ConfigFile | None
     implied: Sequence[Override] = ()
     if document and "defaults" in document.data:
         search_from_document(state, search, flags)
@@ -73,8 +60,7 @@ def _compose_files(
             # Such a file cannot choose an engine, but its keys show which one it was written for.
             engine = best_engine(state.profile, placed(document.data, _package_of(document)))
             state.entry, implied = state.entry._replace(config_name=engine.primary), engine.choice
-        if (primary := primary_from_flags(state, search, flags)) is None:
-            return None
+        primary = primary_from_flags(state, search, flags)
     state.primary = primary.name
     if document:
         state.note_document(document.data)
@@ -84,8 +70,6 @@ def _compose_files(
         check_hydra_word(state, parsed)
     groups, values = split_off_groups(state, search, [parsed for parsed in words if not is_hydra_word(parsed)])
     layers = choose_layers(state, search, primary, groups, implied)
-    if layers is None:
-        return None
     stock = _merge(state, [*layers, Layer(document, _package_of(document))] if document else layers)
     if state.launch.document and not document:
         # A base that scripts complete leaves the model or the data to them.
@@ -98,11 +82,8 @@ def _package_of(document: ConfigFile) -> str:
 
 
 def _is_multirun(flags: Mapping[str, Flag], primary: ConfigFile, words: Sequence[ParsedWord]) -> bool:
-    modes = [
-        raw_at(primary.data, ("hydra", "mode")),
-        *(p.override.value for p in words if p.override.key == "hydra.mode"),
-    ]
-    return "--multirun" in flags or modes[-1] == "MULTIRUN"
+    modes = (parsed.override.value for parsed in reversed(words) if parsed.override.key == "hydra.mode")
+    return "--multirun" in flags or next(modes, raw_at(primary.data, ("hydra", "mode"))) == "MULTIRUN"
 
 
 def _settle_sweeps(state: ComposeState, words: Sequence[ParsedWord], multirun: bool) -> list[ParsedWord]:
@@ -143,7 +124,7 @@ def _merge(state: ComposeState, layers: list[Layer]) -> Stock:
             state.partial = True
         except ResolutionError as error:
             state.report(error.rule, None, f"merging the config files {error.message}", help=error.remedy)
-            raise UnreadableConfigError from None
+            raise NoConfigError from None
     state.tree.pop("hydra", None)
     stock = stock_for_engine(state.profile, best_engine(state.profile, state.tree))
     for layer in layers:
@@ -160,10 +141,9 @@ def _position(layer: Layer, path: KeyPath) -> Position | None:
 def _record_file(state: ComposeState, layer: Layer, stock: Stock) -> None:
     added = {}
     for path, value in leaves(placed(layer.file.data, layer.package)):
-        if path and ((now := raw_at(state.tree, path)) is value or now == value):
-            state.record(path, Origin("file", _position(layer, path)), added=not stock.has(path))
-            if not stock.has(path):
-                added[path] = _position(layer, path)
+        position, is_new = _position(layer, path), not stock.has(path)
+        if path and state.record(path, value, Origin("file", position), added=is_new) and is_new:
+            added[path] = position
     # Another entry point reads keys of its own.
     if added and state.role == "trainer":
         check_added_keys(state, stock, added)

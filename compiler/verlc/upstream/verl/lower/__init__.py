@@ -1,12 +1,9 @@
 """Lowering a verl job: what needs more than a row of the key table."""
 
-from __future__ import annotations
-
 from verlc.core.trees import MISSING
 from verlc.recipe.normal import SUM_NORM
 from verlc.recipe.problems import is_open, shown
 from verlc.upstream.lower import common, paths
-from verlc.upstream.lower.report import Verdict
 from verlc.upstream.lower.state import WORKERS_KEY, Lowering
 from verlc.upstream.rows import lower_rows, turn_on
 from verlc.upstream.verl.lower.loss import follow_micro_batches, put_aggregation, put_policy_loss
@@ -33,12 +30,16 @@ def lower(job: Lowering) -> None:
     if job.recipe["advantage.estimator"] == "gdpo":
         put_components(job)
     put_aggregation(job)
-    _put_length_of_run(job)
+    epochs, steps = job.key("schedule.epochs"), job.key("schedule.max_iterations")
+    if job.entry and job.entry.streams:
+        _put_length_of_stream(job, job.get(epochs))
+    elif job.get(epochs) is None and job.get(steps) is None:
+        job.reject(epochs, f"neither `{epochs}` nor `{steps}` is set, so training has no end", "set one of them")
     if job.recipe["advantage.estimator"] == "gae":
         _put_critic(job)
     _put_validation(job)
     if job.behaviour.legacy_workers == "by-default" and is_open(workers := job.get(WORKERS_KEY)):
-        job.note(WORKERS_KEY, Verdict("needs-input", f"{job.why_open(workers)}, and the maths depends on it"))
+        job.note(WORKERS_KEY, "needs-input", f"{job.why_open(workers)}, and the maths depends on it")
 
 
 def _put_config_overrides(job: Lowering) -> None:
@@ -95,16 +96,14 @@ def _put_lengths(job: Lowering) -> None:
     job.put(field, response := job.whole(response_key), response_key)
     for key, winner in ((cap_key, filter_key), (filter_key, cap_key), (job.key(field), response_key)):
         if job.get(key) == job.get(winner) or is_open(job.get(key)):
-            job.note(key, Verdict("informational", f"`{winner}` sets this limit"))
+            job.note(key, "informational", f"`{winner}` sets this limit")
         else:
-            job.note(key, Verdict("ignored-upstream", f"`{winner}` sets this limit, at {job.get(winner)}"))
+            job.note(key, "ignored-upstream", f"`{winner}` sets this limit, at {job.get(winner)}")
 
     context, prompt = job.get(key := f"{ROLLOUT}.max_model_len"), min(limit, cap)
     if isinstance(context, int) and job.known(filter_key, cap_key, response_key) and context < prompt + response:
-        reason = (
-            f"it is below {prompt} + {response}, so verl cuts responses to long prompts short; the runtime does not"
-        )
-        job.note(key, Verdict("approximate", reason, field))
+        reason = f"it is below {prompt} + {response}, so verl cuts responses to long prompts short"
+        job.note(key, "approximate", f"{reason}; the runtime does not", field)
 
 
 def _put_overlong(job: Lowering, switch: str, drops: bool) -> None:
@@ -115,7 +114,7 @@ def _put_overlong(job: Lowering, switch: str, drops: bool) -> None:
     if action == "fail" and job.known(*keys):
         job.put("data.overlong", "drop")
         for key in keys:
-            job.note(key, Verdict("informational", stops, "data.overlong"))
+            job.note(key, "informational", stops, "data.overlong")
     else:
         job.convert("data.overlong", action, *keys, why=common.OVERLONG_REASONS.get(action, stops))
 
@@ -128,7 +127,7 @@ def _put_schedule(job: Lowering, filters: bool) -> None:
         # Without group filtering, the older trainer learns from as many prompts as it draws.
         common.put_batches(job, draw_key)
         if batch_key not in job.verdicts:
-            job.note(batch_key, Verdict("ignored-upstream", f"`{draw_key}` sets the batch"))
+            job.note(batch_key, "ignored-upstream", f"`{draw_key}` sets the batch")
     else:
         common.put_batches(job, batch_key)
 
@@ -140,15 +139,7 @@ def _put_stream(job: Lowering, *unread_keys: str) -> None:
     batch = update * job.whole(count_key)
     job.convert("schedule.prompts_per_iteration", batch, count_key, update_key, why="a batch is this many mini-batches")
     for key in unread_keys:
-        job.note(key, Verdict("informational", f"`{count_key}` sets the batch"))
-
-
-def _put_length_of_run(job: Lowering) -> None:
-    epochs, steps = job.key("schedule.epochs"), job.key("schedule.max_iterations")
-    if job.entry and job.entry.streams:
-        _put_length_of_stream(job, job.get(epochs))
-    elif job.get(epochs) is None and job.get(steps) is None:
-        job.reject(epochs, f"neither `{epochs}` nor `{steps}` is set, so training has no end", "set one of them")
+        job.note(key, "informational", f"`{count_key}` sets the batch")
 
 
 def _put_length_of_stream(job: Lowering, epochs: object) -> None:
@@ -158,9 +149,8 @@ def _put_length_of_stream(job: Lowering, epochs: object) -> None:
     else:
         unknown = [each for each in job.keys_of["schedule.prompts_per_iteration"] if not job.known(each)]
         iterations = job.whole(key) // (1 if unknown else max(batch, 1))
-        job.convert(
-            "schedule.max_iterations", iterations, key, *unknown, why="the same length, in batches and not in prompts"
-        )
+        why = "the same length, in batches and not in prompts"
+        job.convert("schedule.max_iterations", iterations, key, *unknown, why=why)
     passes = job.get(key := "rollout.total_epochs")
     if is_open(passes) or (isinstance(passes, int) and isinstance(epochs, int) and passes < epochs):
         job.copy(key, "schedule.epochs")
@@ -180,4 +170,4 @@ def _put_critic(job: Lowering) -> None:
     for key, field in shared.items():
         if (job.get(key) or None) != (job.recipe.get(field) or None):
             reason = "the runtime's critic takes this setting from the actor"
-            job.note(key, Verdict("approximate", reason), spread=False)
+            job.note(key, "approximate", reason, spread=False)

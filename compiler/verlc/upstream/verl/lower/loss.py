@@ -1,19 +1,21 @@
-"""Lowering verl's loss: its formula, its bounds, and how token losses become one number."""
+"""Lowering verl's loss: its formula and bounds, its aggregation, and the correction for the sampler's mismatch."""
 
-from __future__ import annotations
+from typing import Any
 
 from verlc.core.trees import MISSING
 from verlc.recipe.normal import SUM_NORM, is_read
-from verlc.upstream.lower.report import Verdict
+from verlc.recipe.problems import is_open, shown
 from verlc.upstream.lower.state import Lowering
-from verlc.upstream.rows import lower_choice, note_unread
-from verlc.upstream.verl.lower.correction import ACTOR, put_correction
+from verlc.upstream.rows import lower_choice, note_unread, split_commas
 
 _BY_SEQUENCE = "seq-mean-token-mean"
+ACTOR = "actor_rollout_ref.actor"
+CORRECTION, IN_LOSS = "algorithm.rollout_correction", f"{ACTOR}.policy_loss.rollout_correction"
+_NAMES = ("rollout_is", "rollout_is_threshold", "rollout_is_batch_normalize", "rollout_rs", "rollout_rs_threshold")
 
 
 def put_policy_loss(job: Lowering) -> None:
-    if policy := put_correction(job):
+    if policy := _put_correction(job):
         job.recipe.setdefault("loss.policy", policy)
     else:
         policy = lower_choice(job, "loss.policy", job.key("loss.policy"))
@@ -38,7 +40,7 @@ def put_aggregation(job: Lowering) -> None:
     mode = lower_choice(job, target, key, "aggregation")
     if forced and mode != forced and job.known(key):
         why = f"`{policy}` always takes `{forced}`, so this acts on the entropy and KL terms alone"
-        job.note(key, Verdict("conformant", why, target))
+        job.note(key, "conformant", why, target)
     if mode == SUM_NORM or not job.known(key):
         job.copy(job.key("loss.scale_tokens"), "loss.scale_tokens")
     if not (job.has_legacy_workers and job.known(key)):
@@ -71,7 +73,7 @@ def follow_micro_batches(job: Lowering, worker: str, mode: str, target: str) -> 
     elif size is None and job.get(f"{worker}.use_dynamic_bsz") and job.engine == "megatron":
         reason = "verl weights every micro-batch alike, whatever it holds; the runtime weights every sequence alike"
     if reason:
-        job.note(mode_key, Verdict("approximate", reason, target))
+        job.note(mode_key, "approximate", reason, target)
 
 
 def _micro_batch_size(job: Lowering, worker: str) -> int | None:
@@ -79,3 +81,102 @@ def _micro_batch_size(job: Lowering, worker: str) -> int | None:
     size = job.get(f"{worker}.ppo_micro_batch_size_per_gpu")
     is_fixed = not job.get(f"{worker}.use_dynamic_bsz") and job.get(f"{worker}.ppo_micro_batch_size") is None
     return size if is_fixed and isinstance(size, int) and size > 0 else None
+
+
+def _put_correction(job: Lowering) -> str | None:
+    """Returns the policy loss, if bypass mode chooses one."""
+    switch, loss_key = f"{CORRECTION}.bypass_mode", job.key("loss.policy")
+    names_bypass = job.table.choices["policy"].get(str(job.get(loss_key))) == "bypass"
+    if not (job.get(switch) and job.flag(switch)):
+        job.convert("correction.old_policy", "learner", switch, why="the learner scores the samples again")
+        if names_bypass:
+            reason = f"this loss corrects for the sampler, whose probabilities it gets only with `{switch}`"
+            job.note(loss_key, "unsupported", reason, feature="the bypass loss without bypass mode")
+        _put_weights(job, CORRECTION)
+        _put_rejection(job, CORRECTION)
+        return "clipped" if names_bypass else None
+    job.convert("correction.old_policy", "engine", switch, why="the ratio starts from the sampler")
+    # The older trainer copies its section into the loss; the newer one leaves the loss as the user set it.
+    section = IN_LOSS if job.has_v1_trainer else CORRECTION
+    policy = _bypass_loss(job, section) if names_bypass or not job.has_v1_trainer else "unchanged"
+    if section == IN_LOSS or policy == "unchanged":
+        reason = "in bypass mode only the bypass loss corrects, and this trainer does not hand the key to it"
+        for name in (*_NAMES, *([job.behaviour.bypass_loss_key] if section == IN_LOSS else [])):
+            if section != IN_LOSS or policy == "unchanged" or job.get(f"{IN_LOSS}.{name}") is None:
+                job.note(f"{CORRECTION}.{name}", "ignored-upstream", reason)
+    if policy == "unchanged":
+        return None
+    if names_bypass:
+        job.note(loss_key, "conformant", f"with bypass mode, the `{policy}` loss", "loss.policy")
+    else:
+        job.note(loss_key, "ignored-upstream", "bypass mode replaces the loss")
+    if policy == "gpg":
+        _put_weights(job, section)
+    else:
+        job.note(f"{section}.rollout_is", "ignored-upstream", "the clipped bypass loss applies no weights")
+    _put_rejection(job, section)
+    return policy
+
+
+def _bypass_loss(job: Lowering, section: str) -> str:
+    key = f"{section}.{job.behaviour.bypass_loss_key}"
+    policy = job.choice(key, "bypass_loss")
+    if policy == "unchanged" and job.known(key):
+        job.note(key, "informational", "bypass mode leaves the loss as it is")
+    else:
+        job.convert("loss.policy", policy, key, why=f"a recipe calls this loss `{policy}`")
+    return policy
+
+
+def _put_weights(job: Lowering, section: str) -> None:
+    if job.get(key := f"{section}.rollout_is") is None:
+        job.convert("correction.weights", None, key, why="no importance weights")
+        return
+    lower_choice(job, "correction.weights.level", key, "weight_level")
+    job.copy(f"{section}.rollout_is_batch_normalize", "correction.weights.normalise")
+    key = f"{section}.rollout_is_threshold"
+    lower, upper = _bounds(job, key, job.text(key))
+    job.put("correction.weights.upper", upper, key)
+    if lower is not None:
+        job.put("correction.weights.lower", lower, key)
+
+
+def _put_rejection(job: Lowering, section: str) -> None:
+    key, bounds_key = f"{section}.rollout_rs", f"{section}.rollout_rs_threshold"
+    if job.get(key) is None:
+        job.convert("correction.reject", [], key, why="no sample is rejected")
+        return
+    names, limits = (split_commas(job.text(each)) for each in (key, bounds_key))
+    known, rules = job.table.choices["rejection"], []
+    if job.known(key) and (not names or not known.keys() >= set(names)):
+        job.reject(key, f"`{key}` is `{shown(job.get(key))}`, which upstream does not know", f"use {', '.join(known)}")
+    elif job.known(key, bounds_key) and len(limits) not in (1, len(names)):
+        job.reject(bounds_key, f"`{bounds_key}` must hold one threshold, or one for each of the {len(names)} measures")
+    elif job.known(key, bounds_key):
+        pairs = zip(names, limits * len(names), strict=False)
+        rules = [_rule(job, known[name], bounds_key, limit) for name, limit in pairs]
+    job.convert("correction.reject", rules, bounds_key, key, why="the same measures and bounds")
+
+
+def _rule(job: Lowering, measure: str, key: str, text: str) -> dict[str, Any]:
+    lower, upper = _bounds(job, key, text)
+    if job.behaviour.rejects_by_inverse_ratio and job.get(lower_key := f"{key}_lower") is not None:
+        given = job.number(lower_key)
+        job.convert("correction.reject", MISSING, lower_key, why="the same bound, on the inverse ratio")
+        if not (job.known(lower_key) and given > 0 and upper > 0):
+            if not is_open(job.get(lower_key)):
+                job.reject(lower_key, f"`{lower_key}` and `{key}` must be above 0")
+            return {"measure": measure, "upper": MISSING}
+        lower, upper = 1 / upper, 1 / given
+    return {"measure": measure, "upper": upper} | ({} if lower is None else {"lower": lower})
+
+
+def _bounds(job: Lowering, key: str, text: str) -> tuple[float | None, float]:
+    """`UPPER` or `LOWER_UPPER`."""
+    lower, mark, upper = text.rpartition("_")
+    try:
+        return float(lower) if mark else None, float(upper)
+    except ValueError:
+        if job.known(key):
+            job.reject(key, f"`{key}` must be a number or LOWER_UPPER, not `{shown(job.get(key))}`")
+        return None, 1.0

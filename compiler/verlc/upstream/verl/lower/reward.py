@@ -1,11 +1,9 @@
 """Lowering how verl scores responses and filters groups."""
 
-from __future__ import annotations
-
 from verlc.core.trees import MISSING
 from verlc.recipe.problems import is_open, shown
 from verlc.upstream.lower import paths
-from verlc.upstream.lower.report import BUILT_IN_SCORERS, Verdict
+from verlc.upstream.lower.report import BUILT_IN_SCORERS
 from verlc.upstream.lower.state import Lowering
 from verlc.upstream.moved_keys import trainer_moves_keys
 from verlc.upstream.rows import lower_rows, turn_on
@@ -16,7 +14,7 @@ COMPONENT_KEYS = ("algorithm.gdpo_reward_keys", "algorithm.gdpo_reward_weights")
 def put_reward(job: Lowering) -> None:
     if "reward.model.path" in job.recipe:
         for key in (f"{job.key('reward.function')}.path", job.key("reward.length_penalty")):
-            job.note(key, Verdict("ignored-upstream", "the reward model's score takes its place"))
+            job.note(key, "ignored-upstream", "the reward model's score takes its place")
     else:
         _put_function(job)
         _put_length_penalty(job)
@@ -30,7 +28,7 @@ def _put_function(job: Lowering) -> None:
         if job.get(name_key) is None and name_key in job.written_as:
             paths.put_reward(job, job.text(path_key), "compute_score", path_key)
             reason = "verl stops, as this section has no default name; the recipe takes `compute_score`"
-            job.note(name_key, Verdict("approximate", reason, "reward.function"))
+            job.note(name_key, "approximate", reason, "reward.function")
         else:
             paths.put_reward(job, job.text(path_key), job.text(name_key), path_key, name_key)
         job.copy(f"{section}.reward_kwargs", "reward.kwargs")
@@ -45,13 +43,13 @@ def _put_function(job: Lowering) -> None:
 
 def _put_length_penalty(job: Lowering) -> None:
     section, dapo = "reward.length_penalty", job.table.dapo_fields
-    if dapo and not job.is_stock and job.get(dapo[section].key):
+    if dapo and not job.config.is_stock and job.get(dapo[section].key):
         job.rows |= dapo
     switch, manager = job.key(section), job.behaviour.reward_manager
     if not job.get(switch):
         job.convert(section, None, switch, why="no penalty for long responses")
     elif job.get(manager) != "dapo" and not is_open(job.get(manager)):
-        job.note(switch, Verdict("ignored-upstream", "only the `dapo` reward manager applies the length penalty"))
+        job.note(switch, "ignored-upstream", "only the `dapo` reward manager applies the length penalty")
     else:
         # Reading the two keys records whether they are known.
         job.flag(switch)
@@ -86,8 +84,8 @@ def put_filter(job: Lowering) -> bool:
     if not job.get(switch := job.key("filter")):
         job.convert("filter", None, switch, why="every group is kept")
         return False
-    if job.is_stock and not job.has_v1_trainer:
-        job.note(switch, Verdict("ignored-upstream", "this trainer does not filter groups"))
+    if job.config.is_stock and not job.has_v1_trainer:
+        job.note(switch, "ignored-upstream", "this trainer does not filter groups")
         return False
     job.flag(switch)
     job.convert("filter.keep", "varied", switch, why="groups whose metric does not vary are dropped")
@@ -96,6 +94,6 @@ def put_filter(job: Lowering) -> bool:
         for field in ("filter.max_draws", "filter.prompts_per_draw"):
             job.put(field, None)
             reason = "this trainer draws two prompts for each group that it drops"
-            job.note(job.key(field), Verdict("ignored-upstream", reason))
+            job.note(job.key(field), "ignored-upstream", reason)
     lower_rows(job, "filter")
     return True
