@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from verlc.core.secrets import Secrets
-from verlc.frontend.launch import Analysis, Launch
+from verlc.frontend.launch import Analysis, Environment, Launch
 from verlc.upstream.config import Config
 
 
@@ -57,5 +57,5 @@ def _masked_launch(launch: Launch, secrets: Secrets) -> Launch:
         launch,
         words=tuple(word._replace(text=secrets.mask(word.text)) for word in launch.words),
         exports=secrets.mask_value(dict(launch.exports)),
-        environment=replace(launch.environment, variables=secrets.mask_value(dict(launch.environment.variables))),
+        environment=Environment(secrets.mask_value(dict(launch.environment.variables)), launch.environment.complete),
     )

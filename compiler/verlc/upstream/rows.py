@@ -42,11 +42,16 @@ def lower_rows(job: Lowering, section: str = "") -> None:
 
 
 def raise_rows(job: Raising) -> None:
+    """Then the settings that the release requires for what the recipe uses."""
     for field, row in job.rows.items():
         section = optional_section_of(field)
         is_settled = field in job.keys_of or is_under(field, *job.refusals, *job.stand_ins, *job.skipped)
         if not is_settled and is_read(field, job.recipe) and (not section or job.uses(section)):
             CONVERSIONS[row.conversion].raise_(job, field)
+    for entry in job.table.requires.values():
+        is_used = not entry.uses or any(map(job.uses, entry.uses))
+        if is_used and all(job.get(field) in values for field, values in entry.when.items()):
+            job.values |= entry.set
 
 
 def note_unread(job: Lowering, key: str, reader: str) -> None:

@@ -54,7 +54,10 @@ class BundleCheck:
 def check_bundle(folder: Path, words: Sequence[str] = ()) -> BundleCheck:
     """`words` are the overrides that the launch will be given."""
     listing = read_listing(folder, BUNDLE)
-    profile, problems = _profile_of(folder, listing), list(_damage(folder, listing["files"]))
+    if listing.get("profile") not in profile_ids():
+        message = f"{folder / BUNDLE} is for {shown(listing.get('profile'))}, a release that this verlc does not know"
+        raise VerlcError(message, f"upgrade verlc, or {EXPORT_AGAIN}")
+    profile, problems = load_profile(listing["profile"]), list(_damage(folder, listing["files"]))
     diagnostics: list[Diagnostic] = []
     remaining: list[str] = []
     if not (folder / SCRIPT).is_file():
@@ -81,13 +84,6 @@ def check_bundle(folder: Path, words: Sequence[str] = ()) -> BundleCheck:
         diagnostics=list(map(reported_diagnostic, diagnostics)),
         remaining=remaining,
     )
-
-
-def _profile_of(folder: Path, listing: Mapping[str, Any]) -> Profile:
-    if listing.get("profile") not in profile_ids():
-        message = f"{folder / BUNDLE} is for {shown(listing.get('profile'))}, a release that this verlc does not know"
-        raise VerlcError(message, f"upgrade verlc, or {EXPORT_AGAIN}")
-    return load_profile(listing["profile"])
 
 
 def _texts(listing: Mapping[str, Any], key: str) -> list[str]:

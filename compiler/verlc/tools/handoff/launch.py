@@ -24,9 +24,6 @@ from verlc.upstream.profiles import Profile
 from verlc.upstream.raising.state import HERE
 
 FOLDER_VARIABLE = "VERLC_BUNDLE"
-_ONE_AT_A_TIME = (
-    "verl calls the reward with batches of one, and any `response_length` comes from encoding the text again."
-)
 README = """# A warm start for {profile}
 
 ```sh
@@ -108,7 +105,10 @@ def not_carried(
         if not location_of(recipe)[0].startswith("pkg://verlc_runtime."):
             yield "The reward comes with the local modules that it imports, and without any file that it opens."
         if (signature_of(recipe), key_table(layout.profile).behaviour.reward_signature) == ("easyr1", "verl"):
-            yield _ONE_AT_A_TIME
+            yield (
+                "verl calls the reward with batches of one, "
+                "and any `response_length` comes from encoding the text again."
+            )
     reasons = {entry.reason: entry.key for entry in translation.entries if entry.kind == "approximate"}
     yield from (f"`{key}` is approximate: {reason}." for reason, key in reasons.items())
     yield from (f"{note[0].upper()}{note[1:]}." for note in translation.notes)

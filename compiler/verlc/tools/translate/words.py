@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from verlc.core.trees import key_and_sections, map_text
+from verlc.core.trees import ABSENT, key_and_sections, map_text
 from verlc.lint.job import load_job
 from verlc.tools.importing.stand_ins import in_folder
 from verlc.upstream.config import Config
@@ -31,7 +31,8 @@ def needed_values(values: Mapping[str, Any], profile: Profile) -> dict[str, Any]
     def follows(key: str) -> bool:
         return key in stock.origins and bool(stock.origins[key].follows) and stock.origins[key].kind != "derived"
 
-    needed = {key: value for key, value in wanted.items() if not follows(key) and not _is_stock(key, value, profile)}
+    defaults = {**key_table(profile).implied, **stock.values}
+    needed = {key: value for key, value in wanted.items() if not follows(key) and defaults.get(key, ABSENT) != value}
     followers = [key for key in wanted if follows(key)]
     while followers:
         config = load_job(None, words_of(needed, profile), profile=profile.id).only_config()
@@ -51,13 +52,6 @@ def _in_stock_order(values: Mapping[str, Any], keys: list[str]) -> dict[str, Any
         return next((places[section] for section in key_and_sections(key) if section in places), -1)
 
     return {key: values[key] for key in sorted(values, key=place_of)}
-
-
-def _is_stock(key: str, value: Any, profile: Profile) -> bool:
-    stock = stock_config(profile)
-    if key in stock.values:
-        return bool(stock.values[key] == value)
-    return key in (implied := key_table(profile).implied) and implied[key] == value
 
 
 def _leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

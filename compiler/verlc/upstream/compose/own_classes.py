@@ -7,7 +7,7 @@ from typing import Any
 
 from verlc.upstream.compose.sys_path import module_file
 from verlc.upstream.compose.user_module import UnreadableCodeError, UserModule
-from verlc.upstream.extract.classes import describe_classes
+from verlc.upstream.extract.classes import ClassReader
 from verlc.upstream.extract.package import Package, Symbol
 from verlc.upstream.profiles import Profile
 
@@ -19,29 +19,16 @@ def classes_of(module: UserModule, root: ast.expr, profile: Profile) -> Mapping[
     """Facts in the profile's form, with `root` as their root; None if a class cannot be found."""
     stock = profile.facts("dataclasses")
     project = _Project(module, stock)
+    reader = ClassReader(project, stock["classes"])
     try:
-        symbol = project.resolve(module.name, root)
-        own = describe_classes(project, [symbol] if symbol else [])["classes"]
-        if symbol is None or symbol.path not in own or project.unread:
-            return None
-        return {**stock, "classes": _joined(own, stock["classes"]), "root": symbol.path}
+        path = reader.describe(project.resolve(module.name, root))
     except (UnreadableCodeError, RecursionError):
         return None
-
-
-def _joined(own: Mapping[str, Any], stock: Mapping[str, Any]) -> dict[str, Any]:
-    """Both sets of classes, with the fields that the user's inherit from upstream's."""
-    classes = {**own, **stock}
-
-    def fields(path: str) -> dict[str, Any]:
-        bases = reversed(classes[path]["bases"])
-        return {**{name: field for base in bases for name, field in fields(base).items()}, **classes[path]["fields"]}
-
-    return {path: {**found, "fields": fields(path)} for path, found in classes.items()}
+    return {**stock, "classes": reader.classes, "root": path} if path and not project.unread else None
 
 
 class _Project(Package):
-    """The user's modules, found as they are imported. Each of upstream's classes stands there as an empty one."""
+    """The user's modules, found as they are imported. Upstream's classes are known only by their paths."""
 
     def __init__(self, entry: UserModule, stock: Mapping[str, Any]) -> None:
         self.modules = {}
@@ -62,7 +49,7 @@ class _Project(Package):
         path = self._stock["aliases"].get(path, path)
         origin, _, name = path.rpartition(".")
         if path in self._stock["classes"]:
-            return Symbol(origin, name, ast.parse("@dataclass\nclass Stock: pass").body[0])
+            return Symbol(origin, name, ast.Pass())
         if origin not in self._read and (file := module_file(self._sys_path, origin)):
             self._read[origin] = UserModule(file, origin, self._sys_path)
         return self.resolve(origin, ast.Name(name), links - 1)

@@ -17,7 +17,7 @@ from verlc.upstream.compose.entries import own_program
 from verlc.upstream.detect.choice import Choice, StartUpCheck
 from verlc.upstream.detect.pins import Pin
 from verlc.upstream.profiles import load_profile, profile_ids
-from verlc.upstream.profiles.index import ABSENT, FILLED, Index, index_of
+from verlc.upstream.profiles.index import ABSENT, FILLED, index_of
 
 _KEY = re.compile(r"(\+{0,2}|~)(\w[\w.]*)(?:=|$)")
 _NAMES_A_FOLDER = re.compile(r"--config-(?:path|dir)|-c[pd]")
@@ -65,15 +65,12 @@ def rank(system: str, keys: Mapping[str, str], module: str | None = None) -> lis
     mismatches = {}
     for release, name in enumerate(index.releases):
         lacks_module = module is not None and module in index.modules and index.modules[module][release] == ABSENT
-        refused = [key for key, prefix in keys.items() if _is_refused(index, release, module, key, prefix)]
+        marks = {key: index.mark(key, release, module) for key in keys if keys[key] != "++"}
+        refused = [key for key, mark in marks.items() if mark == (FILLED if keys[key] == "+" else ABSENT)]
         # EasyR1 lets a plain key into an open map, where Hydra wants a plus.
         refused = [key for key in refused if load_profile(system).uses_hydra or not index.in_open_map(key, release)]
         mismatches[name] = len(refused) + lacks_module
     return sorted(((name, mismatches[name]) for name in profile_ids(system)), key=lambda pair: pair[1])
-
-
-def _is_refused(index: Index, release: int, module: str | None, key: str, prefix: str) -> bool:
-    return prefix != "++" and index.mark(key, release, module) == (FILLED if prefix == "+" else ABSENT)
 
 
 def _may_have_own_config(launch: Launch, trainer: str) -> bool:

@@ -85,7 +85,7 @@ def _match_reward_type(job: Lowering, key: str, path: str) -> None:
     wanted = job.choice(key, "reward_type")
     if not job.known(key):
         job.need("reward.function", key, f"{job.why_open(job.get(key))}; set `REWARD_TYPE` in the reward's file")
-    elif wanted == paths.reward_type_in(paths.reward_source(path) if job.files.has(path) else None):
+    elif wanted == (paths.reward_type_in(path) if job.files.has(path) else "batch"):
         job.note(key, "informational", "the runtime calls the reward function in the same way")
     else:
         reason = f"the runtime reads this from the reward's file; put `REWARD_TYPE = {wanted!r}` there"

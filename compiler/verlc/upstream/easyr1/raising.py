@@ -7,7 +7,7 @@ from typing import Any
 
 from verlc.assets.names import is_hub_data
 from verlc.recipe.dump import YAML_KEYWORDS
-from verlc.upstream.lower.paths import reward_source, reward_type_in
+from verlc.upstream.lower.paths import reward_type_in
 from verlc.upstream.raising import common
 from verlc.upstream.raising.data import COLUMN_OPTIONS, data_sets, packs_rows, put_data
 from verlc.upstream.raising.rewards import reward_function
@@ -49,7 +49,6 @@ def raise_recipe(job: Raising) -> None:
     _put_schedule(job)
     _put_validation(job)
     raise_rows(job)
-    common.put_requirements(job)
 
 
 def _put_data(job: Raising) -> None:
@@ -69,7 +68,7 @@ def _put_reward(job: Raising) -> None:
     job.set(job.key("reward.function"), function := reward_function(job), "reward.function", "reward.signature")
     if key := job.behaviour.reward_type:
         # The adapter is not written yet, and takes batches, as does a file that cannot be read.
-        job.set(key, reward_type_in(reward_source(function.rpartition(":")[0])))
+        job.set(key, reward_type_in(function.rpartition(":")[0]))
 
 
 def _put_objective(job: Raising) -> None:

@@ -2,7 +2,7 @@
 
 import ast
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from verlc.core.trees import MISSING, key_and_sections
@@ -28,26 +28,25 @@ def structured_root(package: Package) -> Symbol | None:
 
 def describe_classes(package: Package, seeds: Iterable[Symbol]) -> dict[str, Any]:
     """The dataclasses among `seeds`, with all those that they inherit from or hold."""
-    reader = _ClassReader(package)
+    reader = ClassReader(package, {})
     for symbol in seeds:
         reader.describe(symbol)
     classes = dict(sorted(reader.classes.items()))
     return {"classes": classes, "aliases": _aliases(package, classes)}
 
 
-class _ClassReader:
-    def __init__(self, package: Package) -> None:
-        self.package = package
-        self.classes: dict[str, dict[str, Any]] = {}
+class ClassReader:
+    def __init__(self, package: Package, known: Mapping[str, Any]) -> None:
+        self.package, self.classes = package, dict(known)
 
     def describe(self, symbol: Symbol | None) -> str | None:
         """Record a dataclass and return its path. Anything else gives None."""
         if symbol and isinstance(alias := assigned_value(symbol.node), ast.Name | ast.Attribute):
             symbol = self.package.resolve(symbol.module, alias)
+        if symbol and symbol.path in self.classes:
+            return symbol.path
         if symbol is None or not isinstance(node := symbol.node, ast.ClassDef):
             return None
-        if symbol.path in self.classes:
-            return symbol.path
         # Entered before its parts are read, since a class may refer to itself.
         fields: dict[str, Any] = {}
         bases: list[str] = []
@@ -68,7 +67,7 @@ class _ClassReader:
     def _note_unseen_bases(self, symbol: Symbol, node: ast.ClassDef) -> None:
         for base in node.bases:
             base = base.value if isinstance(base, ast.Subscript) else base
-            if last_name(base) not in _FIELDLESS and self.package.resolve(symbol.module, base) is None:
+            if last_name(base) not in _FIELDLESS and self.package.resolve(symbol.module, base) in (None, symbol):
                 problem = f"derives `{symbol.name}` from `{last_name(base)}`, whose fields cannot be found"
                 self.package.unread.setdefault(self.package.file(symbol.module), problem)
 

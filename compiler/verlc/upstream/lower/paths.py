@@ -3,14 +3,14 @@
 import json
 import os
 import re
-from importlib.util import find_spec
 from pathlib import Path
 
+from verlc.assets.data.files import open_parquet
 from verlc.assets.data.tool_use import tool_use_in
 from verlc.assets.names import DATA_FORMATS, DATA_SUFFIXES, is_hub_id
-from verlc.core.errors import InputError
-from verlc.core.source import Source
+from verlc.core.errors import VerlcError
 from verlc.core.unknown import is_unknown
+from verlc.frontend.project import text_of
 from verlc.recipe.problems import is_open
 from verlc.upstream.lower.state import Lowering
 
@@ -81,29 +81,20 @@ def put_data(job: Lowering, target: str, key: str, paths: list[str], media_keys:
 def _columns(file: Path) -> set[str]:
     """The columns in use, judged by the schema or the first row. The runtime checks the rest."""
     try:
-        if file.suffix == ".parquet" and find_spec("pyarrow"):
-            from pyarrow.parquet import read_schema
-
-            return {column.name for column in read_schema(file) if not str(column.type).endswith(("null", "null>"))}
+        if file.suffix == ".parquet":
+            with open_parquet(file) as table:
+                return {each.name for each in table.schema_arrow if not str(each.type).endswith(("null", "null>"))}
         if file.suffix == ".jsonl" and file.is_file():
             with file.open("rb") as lines:
                 return {name for name, value in json.loads(lines.readline(1 << 26)).items() if value}
-    except (OSError, ValueError, AttributeError, RecursionError):
+    except (VerlcError, OSError, ValueError, AttributeError, RecursionError):
         pass
     return set()
 
 
-def reward_source(file: str) -> str | None:
-    """None if the file cannot be read."""
-    try:
-        return Source.read(file).text if os.path.isfile(file) else None
-    except InputError:
-        return None
-
-
-def reward_type_in(source: str | None) -> str:
-    """Whether a reward with EasyR1's signature takes a `batch` or is `sequential`."""
-    declared = re.search(r"""^REWARD_TYPE\b[^=\n]*=\s*["'](\w+)["']""", source or "", re.MULTILINE)
+def reward_type_in(file: str) -> str:
+    """Whether a reward with EasyR1's signature takes a `batch` or is `sequential`. An unread one takes a batch."""
+    declared = re.search(r"""^REWARD_TYPE\b[^=\n]*=\s*["'](\w+)["']""", text_of(Path(file)), re.MULTILINE)
     return declared[1] if declared else "batch"
 
 

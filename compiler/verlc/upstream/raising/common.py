@@ -17,10 +17,3 @@ def put_first_validation(job: Raising) -> None:
     """Upstream validates first by default, and stops after that validation if the job only validates."""
     first = "validation.before_training"
     job.write(first, job.get("validation.only") or job.get(first) or False)
-
-
-def put_requirements(job: Raising) -> None:
-    for entry in job.table.requires.values():
-        is_used = not entry.uses or any(map(job.uses, entry.uses))
-        if is_used and all(job.get(field) in values for field, values in entry.when.items()):
-            job.values |= entry.set

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from verlc.core.unknown import is_unknown
+from verlc.frontend.project import text_of
 from verlc.recipe.model.reward import BUILT_IN_MODULES
-from verlc.upstream.lower.paths import reward_source, reward_type_in
+from verlc.upstream.lower.paths import reward_type_in
 from verlc.upstream.raising.data import packs_rows
 from verlc.upstream.raising.state import HERE, Raising
 
@@ -58,14 +59,14 @@ def _settings(job: Raising, function: str, signature: str) -> dict[str, Any]:
         settings["length_penalty"] = {name: job.known(f"reward.length_penalty.{name}") for name in names}
         job.stand_in(ADAPTER, "reward.length_penalty")
     if (signature, job.behaviour.reward_signature) == ("easyr1", "verl"):
-        text = reward_source(function.rpartition(":")[0])
-        if text is None or "response_length" in text:
+        file = function.rpartition(":")[0]
+        if not (text := text_of(Path(file))) or "response_length" in text:
             reason = (
                 "verl gives a reward no token count, so the adapter encodes the response again for `response_length`; "
                 "that can be a few tokens off the number that was sampled"
             )
             job.approximate(reason, "reward.function")
-        if reward_type_in(text) == "batch":
+        if reward_type_in(file) == "batch":
             job.notes.append("verl scores one response at a time, so the adapter calls the reward with batches of one")
         settings |= {
             "tokenizer": job.get("model.tokenizer") or job.get("model.path"),

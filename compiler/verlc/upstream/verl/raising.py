@@ -49,7 +49,6 @@ def raise_recipe(job: Raising) -> None:
     for field in ("optimizer.lr_schedule", "critic.optimizer.lr_schedule"):
         if job.get(field) == "linear":
             job.refuse(field, "with FSDP it has only constant and cosine")
-    common.put_requirements(job)
     for field, keys in job.keys_of.items():
         if any("${" in str(job.values[key]) for key in keys):
             job.refuse(field, "verl resolves its config twice, so no escape keeps a `${` as text")

@@ -228,7 +228,7 @@ def test_a_common_launch_imports_no_heavy_library():
     script = """if True:
         import sys
         from verlc.upstream.compose import compose
-        from verlc.frontend.launch import Environment, Launch, Reading, Word
+        from verlc.frontend.launch import Analysis, Environment, Launch, Word
         from verlc.upstream.profiles import load_profile
         from verlc.core.source import Position
 
@@ -236,7 +236,7 @@ def test_a_common_launch_imports_no_heavy_library():
             texts = (f"model_engine={engine}", "trainer.logger=['a', b]", "+a={b:${oc.env:X,1}}", "data.nope=1")
             words = tuple(Word(text, Position("", 1, 1)) for text in texts)
             launch = Launch("verl.trainer.main_ppo", words, Environment(), "/")
-            assert compose(launch, load_profile("verl-0.9.0"), Reading()).values["a.b"] == "1"
+            assert compose(launch, load_profile("verl-0.9.0"), Analysis()).values["a.b"] == "1"
         print(*{"yaml", "omegaconf", "hydra"} & set(sys.modules))
     """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout.strip() == b""
