@@ -13,6 +13,10 @@ def closest(word: str, candidates: Iterable[str]) -> str | None:
     return by_folded[matches[0]] if matches else None
 
 
+def did_you_mean(word: str, candidates: Iterable[str], otherwise: str) -> str:
+    return f"did you mean `{guess}`?" if (guess := closest(word, candidates)) else otherwise
+
+
 def closest_key(key: str, known_keys: Iterable[str]) -> str | None:
     """The dotted key that `key` most likely means: misspelt in place, or the right name in another section."""
     paths = [tuple(known.split(".")) for known in known_keys if known != key]

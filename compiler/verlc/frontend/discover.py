@@ -1,17 +1,13 @@
 """Finding the launch scripts, SkyPilot tasks and trainer configs in a folder."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from verlc.core.source import MAX_FILE_BYTES
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
 
 SCRIPT_SUFFIXES = frozenset((".sh", ".bash", ".zsh", ".slurm", ".sbatch"))
 YAML_SUFFIXES = frozenset((".yaml", ".yml"))
@@ -37,6 +33,13 @@ _TOP_LEVEL_KEY = re.compile(rb"""(?m)^["']?(\w+)["']?[ \t]*:""")
 _INHERITS_A_TRAINER = re.compile(rb"(?m)^(?:[ \t]*-|defaults:)[^#\n]*\bppo_(?:megatron_)?trainer\b")
 
 
+class _IgnoreRule(NamedTuple):
+    prefix: str
+    pattern: Any
+    """One of pathspec's."""
+    only_folders: bool
+
+
 def inputs_in(folder: str) -> list[str]:
     """The files that may start or configure a trainer. A script may yet turn out to launch nothing."""
     files = list(_walk(Path(folder), _rules_above(Path(folder))))
@@ -55,7 +58,11 @@ def inputs_in(folder: str) -> list[str]:
         except OSError:
             # Reading it again reports the cause, while skipping it would hide the problem.
             found.update([path] * (path.suffix in SCRIPT_SUFFIXES))
-    _add_callers(found, other_scripts)
+    added = found
+    while added:  # A script that names one of those may launch too.
+        names = {os.fsencode(path.name) for path in added}
+        added = {path for path, named in other_scripts.items() if path not in found and named & names}
+        found |= added
     return [str(path) for path in files if path in found]
 
 
@@ -82,14 +89,6 @@ def may_launch(text: bytes) -> bool:
     return any(map(_SOUNDS_LIKE_TRAINING.search, _SCRIPT_NAME.findall(text)))
 
 
-def _add_callers(found: set[Path], scripts_named_by: dict[Path, set[bytes]]) -> None:
-    added = found
-    while added:
-        names = {os.fsencode(path.name) for path in added}
-        added = {path for path, named in scripts_named_by.items() if path not in found and named & names}
-        found |= added
-
-
 def is_task_or_config(text: bytes) -> bool:
     keys = set(_TOP_LEVEL_KEY.findall(text))
     if b"run" in keys and may_launch(text):
@@ -102,7 +101,7 @@ def is_task_or_config(text: bytes) -> bool:
     return is_easyr1 or ({b"algorithm", b"trainer"} <= keys and b"adv_estimator" in text)
 
 
-def _walk(top: Path, rules: tuple[_IgnoreFile, ...]) -> Iterator[Path]:
+def _walk(top: Path, rules: tuple[_IgnoreRule, ...]) -> Iterator[Path]:
     """Regular files in a fixed order. As in git, a link to a folder is not followed."""
     pending = [(top, top.resolve(), rules)]
     while pending:
@@ -134,28 +133,21 @@ def _is_verl_package(folder: Path, entries: dict[str, os.DirEntry[str]]) -> bool
     return folder.name == "verl" and "trainer" in entries and bool({"__init__.py", "protocol.py"} & entries.keys())
 
 
-class _IgnoreFile(NamedTuple):
-    prefix: str
-    for_files: GitIgnoreSpec
-    for_folders: GitIgnoreSpec
-
-
 # Git holds each pattern against one path, where pathspec also matches everything below it. Ending both patterns and
 # paths with a character that no name can hold gives git's behaviour.
 _END = "\0"
 
 
-def _is_ignored(rules: tuple[_IgnoreFile, ...], path: Path, is_folder: bool) -> bool:
-    for prefix, for_files, for_folders in reversed(rules):
-        spec = for_folders if is_folder else for_files
-        if (ignored := spec.check_file(str(path).removeprefix(prefix) + _END).include) is not None:
-            return ignored
+def _is_ignored(rules: tuple[_IgnoreRule, ...], path: Path, is_folder: bool) -> bool:
+    for prefix, pattern, only_folders in reversed(rules):
+        if (is_folder or not only_folders) and pattern.match_file(str(path).removeprefix(prefix) + _END):
+            return bool(pattern.include)
     return False
 
 
-def _rules_above(folder: Path) -> tuple[_IgnoreFile, ...]:
+def _rules_above(folder: Path) -> tuple[_IgnoreRule, ...]:
     """The rules of the repository that holds `folder`, outermost first."""
-    rules: tuple[_IgnoreFile, ...] = ()
+    rules: tuple[_IgnoreRule, ...] = ()
     for parent in folder.resolve().parents:
         rules = _read_rules(parent, ".gitignore") + rules
         if os.path.exists(parent / ".git"):
@@ -163,7 +155,7 @@ def _rules_above(folder: Path) -> tuple[_IgnoreFile, ...]:
     return ()
 
 
-def _read_rules(folder: Path, name: str) -> tuple[_IgnoreFile, ...]:
+def _read_rules(folder: Path, name: str) -> tuple[_IgnoreRule, ...]:
     try:
         text = os.fsdecode(_content(folder / name)) if (folder / name).is_file() else ""
     except OSError:
@@ -173,13 +165,9 @@ def _read_rules(folder: Path, name: str) -> tuple[_IgnoreFile, ...]:
         return ()
     from pathspec import GitIgnoreSpec  # Slow to load.
 
-    for_files: list[Any] = []
-    for_folders: list[Any] = []
+    prefix, rules = str(folder).rstrip(os.sep) + os.sep, []
     for line in lines:
-        try:
+        with suppress(ValueError, re.error):  # Git lets a malformed pattern match nothing.
             spec = GitIgnoreSpec.from_lines([re.sub(r"/\*\*$", "/**/*", line.removesuffix("/")) + _END])
-        except (ValueError, re.error):
-            continue  # Git lets a malformed pattern match nothing.
-        for_folders += spec.patterns
-        for_files += [] if line.endswith("/") else spec.patterns
-    return (_IgnoreFile(str(folder).rstrip(os.sep) + os.sep, GitIgnoreSpec(for_files), GitIgnoreSpec(for_folders)),)
+            rules += [_IgnoreRule(prefix, pattern, line.endswith("/")) for pattern in spec.patterns]
+    return tuple(rules)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from verlc.core.diagnostics import Diagnostic, Rule
-from verlc.core.suggest import closest
+from verlc.core.suggest import did_you_mean
 from verlc.core.unknown import is_unknown
 from verlc.frontend.launch import Word
 
@@ -159,8 +159,7 @@ def _unknown_flag(word: Word) -> Diagnostic:
     elif key == "config":
         remedy = "name a config with `--config-path=FOLDER --config-name=NAME`"
     else:
-        guess = closest(name, _LONG)
-        remedy = f"did you mean `{guess}`?" if guess else "settings are written `section.key=value`"
+        remedy = did_you_mean(name, _LONG, "settings are written `section.key=value`")
     return UNKNOWN_FLAG.at(word.position, f"Hydra has no flag `{name}`", keys=[key], help=remedy)
 
 

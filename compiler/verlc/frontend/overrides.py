@@ -15,12 +15,11 @@ _ID = r"[A-Za-z_][\w-]*"
 _WHOLE = r"(?:0|[1-9](?:_?\d)*)"
 _DIGITS = r"\d(?:_?\d)*"
 _NAME = r"[A-Za-z_$][\w$-]*"
-_PART = rf"(?:{_NAME}|{_WHOLE})"
-_PATH = rf"{_PART}(?:\.{_PART})+|{_NAME}"
+_PATH = rf"(?:{_NAME}|{_WHOLE}(?=\.[\w$]))(?:\.(?:{_NAME}|{_WHOLE}))*"
 _HEAD = re.compile(rf"(\+\+|\+|~|)({_ID}(?:/{_ID})+|{_PATH})(?:@({_PATH}|))?(=[ \t]*)?", re.ASCII)
 _NUMBER = re.compile(
-    rf"[+-]?(?:(?P<int>{_WHOLE})|(?:{_WHOLE}\.?|{_WHOLE}?\.{_DIGITS})(?:e[+-]?{_DIGITS})?|inf|nan)",
-    re.ASCII | re.IGNORECASE,
+    rf"[+-]?(?:(?P<int>{_WHOLE})|(?:{_WHOLE}\.?|{_WHOLE}?\.{_DIGITS})(?:[eE][+-]?{_DIGITS})?|(?i:inf|nan))",
+    re.ASCII,
 )
 _PLAIN = r"[\w/+.%*@?|-]"
 _TOKEN = re.compile(
@@ -33,13 +32,14 @@ _TOKEN = re.compile(
     r"|(?P<space>[ \t]+)",
     re.ASCII | re.DOTALL,
 )
-_BARE = re.compile(rf"{_PLAIN}+", re.ASCII)
+BARE_TEXT = re.compile(rf"{_PLAIN}+", re.ASCII)
 _KEYWORDS = {"true": True, "false": False, "null": None}
 _KEY_TOKENS = frozenset({"plain", "escape", "backslash", "space"})
 _TEXT_TOKENS = _KEY_TOKENS | {"interpolation", ":"}
 _FUNCTIONS = {"int", "str", "bool", "float", "choice", "range", "interval", "tag", "sort", "shuffle", "glob"}
 
 Action = Literal["set", "add", "force", "delete"]
+Sweep = Literal["commas", "function"]
 _ACTIONS: dict[str, Action] = {"": "set", "+": "add", "++": "force", "~": "delete"}
 
 
@@ -49,7 +49,7 @@ class Override(NamedTuple):
     package: str | None
     value: Any
     """None for a bare `~key`. For a sweep, its first value, or None if it has no list of values."""
-    sweep: Literal["commas", "function"] | None = None
+    sweep: Sweep | None = None
 
 
 class OverrideError(Exception):
@@ -78,7 +78,7 @@ def parse_override(text: str) -> Override:
         return Override(action, key, package, None)
     if end == len(text):
         return Override(action, key, package, "")
-    if _BARE.fullmatch(text, end):
+    if BARE_TEXT.fullmatch(text, end):
         return Override(action, key, package, typed_scalar(text[end:]))
     try:
         values = _Parser(text, end).values()
@@ -213,7 +213,7 @@ def _unquote(text: str) -> str:
     return re.sub(rf"(\\+)({quote}?)", lambda run: run[1][1::2] + quote if run[2] else run[0], text[1:])[:-1]
 
 
-def _call_hydra(text: str, offset: int) -> tuple[Any, Literal["commas", "function"] | None]:
+def _call_hydra(text: str, offset: int) -> tuple[Any, Sweep | None]:
     from hydra.core.override_parser.overrides_parser import OverridesParser
     from hydra.core.override_parser.types import Transformer, ValueType
 
@@ -225,8 +225,7 @@ def _call_hydra(text: str, offset: int) -> tuple[Any, Literal["commas", "functio
             parsed = OverridesParser.create().parse_override(text)
         if not parsed.is_sweep_override():
             return parsed.value(), None
-        kind: Literal["commas", "function"]
-        kind = "commas" if parsed.value_type is ValueType.SIMPLE_CHOICE_SWEEP else "function"
+        kind: Sweep = "commas" if parsed.value_type is ValueType.SIMPLE_CHOICE_SWEEP else "function"
         if not (parsed.is_choice_sweep() or parsed.is_range_sweep()) or "shuffle" in text or "glob" in text:
             return None, kind
         first = next(parsed.sweep_iterator(Transformer.identity), None)
@@ -245,7 +244,7 @@ def format_value(value: Any) -> str:
         return f"[{','.join(map(format_value, value))}]"
     if isinstance(value, Mapping):
         return "{" + ",".join(f"{_format_key(key)}:{format_value(item)}" for key, item in value.items()) + "}"
-    if _BARE.fullmatch(value) and isinstance(typed_scalar(value), str):
+    if BARE_TEXT.fullmatch(value) and isinstance(typed_scalar(value), str):
         return str(value)
     # Hydra also reads each word as an interpolation, and there an escaped quote inside `${...}` is an error.
     mark = '"' if "'" in value and '"' not in value else "'"

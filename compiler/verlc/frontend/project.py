@@ -1,7 +1,5 @@
 """The project around an input: the folders above it, and reading the files in them."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +17,7 @@ class Project(NamedTuple):
     a project or the working directory, whichever is higher."""
 
     @classmethod
-    def around(cls, input: str | None) -> Project:
+    def around(cls, input: str | None) -> "Project":
         return _project(Path(os.path.abspath(input)).parent if input else Path.cwd(), Path.cwd())
 
     @property

@@ -92,7 +92,9 @@ def read_yaml(source: Source) -> YamlDocument:
         message = f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB"
         raise YamlError(YAML_LIMIT.at(Position(source.name, 1, 1), message, help="check that it is a config"))
     try:
-        return _Loader(source.name, text).document()
+        loader = _Loader(source.name, text)
+        root = loader.get_single_node()
+        return YamlDocument(None if root is None else loader.build(root, ""), loader.positions)
     except yaml.reader.ReaderError as error:
         raise YamlError(_bad_character(source.name, text, error.position)) from None
     except yaml.MarkedYAMLError as error:
@@ -142,11 +144,7 @@ class _Loader(yaml.SafeLoader):
         self._file = file
         self._depth = self._aliased_nodes = self._aliased_characters = 0
         self._extents: dict[yaml.Node, _Extent] = {}
-        self._positions: dict[str, Position] = {}
-
-    def document(self) -> YamlDocument:
-        root = self.get_single_node()
-        return YamlDocument(None if root is None else self._build(root, ""), self._positions)
+        self.positions: dict[str, Position] = {}
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
@@ -206,15 +204,15 @@ class _Loader(yaml.SafeLoader):
                 raise YamlError(YAML_DUPLICATE_KEY.at(position, message, keys=[key.value], help="keep one of them"))
             lines[key.value] = position.line
 
-    def _build(self, node: yaml.Node, prefix: str) -> Any:
+    def build(self, node: yaml.Node, prefix: str) -> Any:
         if node.tag not in _PLAIN_TAGS:
             raise self._error_at(YAML_SYNTAX, node, "this is a YAML tag, not a plain value", f"remove it, or {_QUOTE}")
         if isinstance(node, yaml.ScalarNode):
             return self._scalar(node)
         built = {}
         for key, written, child in self._children(node):
-            self._positions[f"{prefix}{key}"] = self._position(written)
-            built[key] = self._build(child, f"{prefix}{key}.")
+            self.positions[f"{prefix}{key}"] = self._position(written)
+            built[key] = self.build(child, f"{prefix}{key}.")
         return built if isinstance(node, yaml.MappingNode) else list(built.values())
 
     def _children(self, node: yaml.Node) -> Iterator[tuple[Any, yaml.Node, yaml.Node]]:
@@ -223,7 +221,7 @@ class _Loader(yaml.SafeLoader):
             return
         self.flatten_mapping(node)
         for written, child in node.value:
-            key = self._build(written, "")
+            key = self.build(written, "")
             if key is None or isinstance(key, list | dict):
                 raise self._error_at(YAML_SYNTAX, written, "a key must be a name or a number", "put it in quotes")
             yield key, written, child

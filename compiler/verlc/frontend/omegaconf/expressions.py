@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from verlc.frontend.overrides import typed_scalar
+from verlc.frontend.overrides import BARE_TEXT, typed_scalar
 
 MAX_NESTING = 16
 MAX_UNCOMMON_MARKS = 10_000
@@ -12,7 +12,6 @@ MAX_UNCOMMON_MARKS = 10_000
 
 _LOOKUP = re.compile(r"\$\{(\.*[\w-]+(?:\.[\w-]+)*)\}", re.ASCII)
 _CALL = re.compile(r"\$\{([a-z_]\w*(?:\.[a-z_]\w*)*):", re.ASCII)
-_PLAIN = re.compile(r"[\w/+.%*@?|-]+", re.ASCII)
 _EMPTY: dict[str, Any] = {"[]": [], "{}": {}, "''": "", '""': ""}
 
 
@@ -51,7 +50,7 @@ def parse_text(text: str) -> Any:
 
 def parse_element(text: str) -> Any:
     """What `oc.decode` makes of its argument."""
-    return typed_scalar(text) if _PLAIN.fullmatch(text) else _uncommon(text, "singleElement", "VALUE_MODE")
+    return typed_scalar(text) if BARE_TEXT.fullmatch(text) else _uncommon(text, "singleElement", "VALUE_MODE")
 
 
 def _common_text(text: str) -> Any:
@@ -87,7 +86,7 @@ def _common_interpolation(text: str, offset: int, depth: int) -> tuple[Any, int]
 
 
 def _common_argument(text: str, offset: int, depth: int) -> tuple[Any, int] | None:
-    if plain := _PLAIN.match(text, offset):
+    if plain := BARE_TEXT.match(text, offset):
         return typed_scalar(plain[0]), plain.end()
     if (pair := text[offset : offset + 2]) in _EMPTY:
         return _EMPTY[pair], offset + 2

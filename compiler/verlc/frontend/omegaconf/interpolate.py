@@ -209,7 +209,7 @@ class Interpolator:
     def evaluate(self, expression: Any, path: KeyPath) -> Any:
         self._spend(1)
         if isinstance(expression, ResolverCall):
-            arguments = [each if type(each) is str else self.evaluate(each, path) for each in expression.arguments]
+            arguments = [self.evaluate(it, path) if isinstance(it, tuple) else it for it in expression.arguments]
             return self._functions(self, path, expression.name, tuple(arguments))
         if isinstance(expression, Lookup):
             return self.look_up(expression.key, path)

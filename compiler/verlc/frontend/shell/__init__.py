@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from verlc.core.source import Source
 from verlc.frontend.launch import Analysis, Environment, Word
 from verlc.frontend.shell import likely_path, other_paths, scripts
+from verlc.frontend.shell.evaluation import Script
 from verlc.frontend.shell.state import Shell
 from verlc.frontend.shell.values import Value
-
-__all__ = ["likely_path_only", "read_script", "read_task"]
 
 _follows_other_paths = True
 
@@ -34,7 +33,7 @@ def read_script(source: Source, arguments: Sequence[Word], environment: Environm
         shell.shifted = None if arguments or environment.complete else 0
         scripts.run_source(shell, source)
 
-    return _read(likely_path.Script(source.name, start, environment, directory, {}))
+    return _read(Script(source.name, start, environment, directory, {}))
 
 
 def read_task(source: Source, arguments: Sequence[Word], environment: Environment, directory: str) -> Analysis | None:
@@ -53,12 +52,12 @@ def read_task(source: Source, arguments: Sequence[Word], environment: Environmen
             tasks.run_task(shell, task, environment)
 
     on_the_cluster = Environment() if environment.complete else environment
-    return _read(likely_path.Script(source.name, start, on_the_cluster, directory, {}))
+    return _read(Script(source.name, start, on_the_cluster, directory, {}))
 
 
-def _read(script: likely_path.Script) -> Analysis:
+def _read(script: Script) -> Analysis:
     likely = likely_path.find_likely_path(script)
-    if _follows_other_paths:
-        other_paths.add_other_paths(script, likely)
+    if _follows_other_paths and likely.decisions.branch_points:
+        other_paths.Explorer(likely).explore()
     likely.analysis.called.discard(script.name)
     return likely.analysis

@@ -86,9 +86,8 @@ class _Calculator:
 
     def _error(self, cause: str) -> ExpansionError:
         remedy = "bash calculates with whole numbers only" if re.search(r"\d\.\d|\de-?\d", self.text) else None
-        return ExpansionError(
-            f"cannot calculate `{self.shell.describe(self.text)[:80]}`: {cause}", self.position, remedy
-        )
+        message = f"cannot calculate `{self.shell.describe(self.text)[:80]}`: {cause}"
+        return ExpansionError(message, self.position, remedy)
 
     def _unexpected(self) -> ExpansionError:
         return self._error(f"unexpected `{self.token[:20]}`" if self.token else "it ends too soon")
@@ -228,7 +227,7 @@ class _Calculator:
         variable = self.shell.variables.get(name) or UNSET
         if isinstance(key, str) and is_unknown(key):
             return quoting.in_quotes(element_at_unknown(self.shell, name, key), self.shell.unknowns)
-        value = variable.scalar() if key is None else variable.elements().get(key)
+        value = variable.at(key)
         if variable.content is None and "nounset" in self.shell.options:
             raise faults.unset_variable(self.shell, name, self.position)
         return calculate(self.shell, value.text, self.position) if value else 0

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from verlc.core.source import Position
 from verlc.core.unknown import is_unknown
 from verlc.frontend.shell import arithmetic, expansion, strings, syntax
-from verlc.frontend.shell.fields import fields_of
 from verlc.frontend.shell.state import Shell
 from verlc.frontend.shell.syntax import ExpansionError
 from verlc.frontend.shell.values import Value
@@ -39,7 +38,11 @@ def expand_all(
 ) -> list[Value | Binding]:
     items: list[Value | Binding] = []
     for word in words:
-        items += fields_of(shell, [word], globs=globs) if isinstance(word, syntax.ShellWord) else [expand(shell, word)]
+        if isinstance(word, syntax.ShellWord):
+            items += expansion.fields_of(shell, word, globs=globs)
+        else:
+            items.append(expand(shell, word))
+    shell.budget.spend(len(items) // 4)
     return items
 
 
@@ -61,7 +64,6 @@ def assign(shell: Shell, binding: Binding) -> None:
     _, subscript, appends, value, position = binding
     name = shell.variables.resolve(binding.name)
     old = shell.variables.table.get(name, UNSET)
-    shell.budget.spend()
     if isinstance(value, list):
         flags = old.flags if "A" in old.flags or "a" in old.flags else old.flags + "a"
         elements = _elements(shell, name, value, dict(old.elements()) if appends else {}, flags, position)
@@ -70,10 +72,9 @@ def assign(shell: Shell, binding: Binding) -> None:
         key = None if subscript is None else _key(shell, name, subscript, position)
         before = None
         if appends:
-            before = old.scalar() if key is None else old.elements().get(key)
-            if shell.is_callers(name) and (
-                name.endswith("PATH") or not shell.takes_unset(name, position, reversible=False)
-            ):
+            before = old.at(key)
+            is_callers = shell.is_callers(name)
+            if is_callers and (name.endswith("PATH") or not shell.takes_unset(name, position, reversible=False)):
                 before = Value(shell.unknown(name, f"${{{name}}}"), position)
         shell.store(name, _converted(shell, before, value, old.flags, position), position, key)
 

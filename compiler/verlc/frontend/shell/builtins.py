@@ -4,38 +4,38 @@ import re
 from collections.abc import Callable
 
 from verlc.core.unknown import is_unknown
-from verlc.frontend.shell import arithmetic, assignments, conditions, faults, inputs, printing, scripts
+from verlc.frontend.shell import arithmetic, assignments, conditions, faults, scripts, streams
 from verlc.frontend.shell.parameters import OPTION_LETTERS
 from verlc.frontend.shell.state import Invocation, Jump, Shell
 from verlc.frontend.shell.values import Value
 
 
-def _count(call: Invocation, default: int) -> int:
+def _count(texts: list[str], default: int) -> int:
     """The numeric argument of `exit`, `return`, `shift`, `break` or `continue`."""
-    if len(call.words) < 2:
+    if not texts:
         return default
-    return int(call.words[1].text) if re.fullmatch(r"[-+]?[0-9]{1,18}", call.words[1].text) else 1
+    return int(texts[0]) if re.fullmatch(r"[-+]?[0-9]{1,18}", texts[0]) else 1
 
 
 def _exit(shell: Shell, call: Invocation) -> int:
-    raise faults.early_exit(shell, _count(call, shell.status) % 256, call.position)
+    raise faults.early_exit(shell, _count(call.arguments, shell.status) % 256, call.position)
 
 
 def _return(shell: Shell, call: Invocation) -> int:
     if not shell.variables.frames and not shell.sourcing:
         return 2
     shell.unknown_command = shell.unknown_command if len(call.words) == 1 else None
-    raise Jump("return", _count(call, shell.status) % 256)
+    raise Jump("return", _count(call.arguments, shell.status) % 256)
 
 
 def _leave_loop(shell: Shell, call: Invocation) -> int:
     if shell.loops:
-        raise Jump(call.name, min(_count(call, 1), shell.loops))
+        raise Jump(call.name, min(_count(call.arguments, 1), shell.loops))
     return 0
 
 
 def _shift(shell: Shell, call: Invocation) -> int:
-    count = _count(call, 1)
+    count = _count(call.arguments, 1)
     if count < 0 or (shell.shifted is None and count > len(shell.arguments)):
         return 1
     shell.budget.spend(len(shell.arguments) // 256)
@@ -106,19 +106,12 @@ def _let(shell: Shell, call: Invocation) -> int:
     return int(not numbers or numbers[-1] == 0)
 
 
-def _test(shell: Shell, call: Invocation) -> int:
-    words = call.arguments
-    if call.name == "[" and (not words or words.pop() != "]"):
-        return 2
-    return conditions.run_bracket(shell, words, call.position)
-
-
 def _getopts(shell: Shell, call: Invocation) -> int:
     if len(call.words) < 3:
         return 2
     letters, target = call.arguments[:2]
     words = call.words[3:] or shell.arguments
-    index = _count(call._replace(words=[call.words[0], Value(shell.variables.text("OPTIND"))]), 1) - 1
+    index = _count([shell.variables.text("OPTIND")], 1) - 1
     text = words[index].text if 0 <= index < len(words) else ""
     argument: Value | None = None
     if finished := text == "--" or len(text) < 2 or text[0] != "-" or is_unknown(text):
@@ -158,16 +151,16 @@ BUILTINS: dict[str, Callable[[Shell, Invocation], int]] = {
     "popd": _popd,
     "pwd": _pwd,
     "let": _let,
-    "test": _test,
-    "[": _test,
+    "test": conditions.run_bracket,
+    "[": conditions.run_bracket,
     "getopts": _getopts,
     "unset": lambda shell, call: assignments.unset(shell, call.words[1:]),
     "eval": scripts.run_eval,
     "source": scripts.run_sourced,
     ".": scripts.run_sourced,
-    "echo": printing.echo,
-    "printf": printing.printf,
-    "read": inputs.read,
-    "mapfile": inputs.mapfile,
-    "readarray": inputs.mapfile,
+    "echo": streams.echo,
+    "printf": streams.printf,
+    "read": streams.read,
+    "mapfile": streams.mapfile,
+    "readarray": streams.mapfile,
 }

@@ -1,16 +1,20 @@
 """Runs a simple command: an assignment, a function, a builtin or a program."""
 
-from verlc.frontend.shell import assignments, builtins, faults, programs, redirections, spacing, syntax
+from verlc.frontend.shell import assignments, builtins, expansion, faults, programs, spacing, syntax
+from verlc.frontend.shell.evaluation import HereDocument, Stream
 from verlc.frontend.shell.simple_parser import DECLARATIONS
 from verlc.frontend.shell.state import Invocation, Jump, Shell, Stop
 from verlc.frontend.shell.values import Value
 from verlc.frontend.shell.variables import UNSET, Variable, indexed
 
 _KEEPS_TERMINAL = frozenset(("echo", "printf", "cat", "exit", "return", "shift", "local"))
+_DEVICES = {"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}
 
 
 def run_simple(shell: Shell, command: syntax.Simple) -> int:
     shell.substituted = False
+    if not command.words:
+        return _run_without_words(shell, command)
     words = assignments.expand_all(shell, command.words, globs=False)
     shell.budget.check_items(len(words))
     shell.budget.spend(1 + len(words) // 4)
@@ -21,11 +25,7 @@ def run_simple(shell: Shell, command: syntax.Simple) -> int:
         shell.unknown_command = None
         return int(shell.testing)
     if not words:
-        for assignment in command.assignments:
-            assignments.assign(shell, assignments.expand(shell, assignment))
-        redirections.applied(shell, command.redirects)
-        shell.unknown_command, shell.pipe_statuses = shell.unknown_command if shell.substituted else None, []
-        return shell.status if shell.substituted else 0
+        return _run_without_words(shell, command)
     streams = shell.streams
     hidden: dict[str, Variable | None] = {}
     try:
@@ -34,7 +34,7 @@ def run_simple(shell: Shell, command: syntax.Simple) -> int:
             hidden.setdefault(binding.name, shell.variables.table.get(binding.name))
             assignments.declare(shell, "export", [binding])
         if command.redirects:
-            shell.streams = redirections.applied(shell, command.redirects)
+            shell.streams = redirected_streams(shell, command.redirects)
         values = [word for word in words if isinstance(word, Value)]
         shell.pipe_statuses = []
         if values[0].text in DECLARATIONS:
@@ -47,6 +47,41 @@ def run_simple(shell: Shell, command: syntax.Simple) -> int:
     finally:
         shell.streams = streams
         shell.variables.restore(hidden)
+
+
+def _run_without_words(shell: Shell, command: syntax.Simple) -> int:
+    for assignment in command.assignments:
+        assignments.assign(shell, assignments.expand(shell, assignment))
+    if command.redirects:
+        redirected_streams(shell, command.redirects)
+    shell.unknown_command, shell.pipe_statuses = shell.unknown_command if shell.substituted else None, []
+    return shell.status if shell.substituted else 0
+
+
+def redirected_streams(shell: Shell, redirects: list[syntax.Redirect]) -> dict[int, Stream]:
+    """The shell's streams with the redirections in force."""
+    streams = shell.streams.copy()
+    for redirect in redirects:
+        operator, descriptor = redirect.operator, redirect.descriptor
+        value = expansion.value_of(shell, redirect.target)
+        target = value.text
+        shell.budget.spend(2)
+        if operator.startswith("<<"):
+            document = HereDocument(target)
+            document.value = value
+            streams[descriptor] = [document, "\n"] if operator == "<<<" else [document]
+        elif operator in (">&", "<&") and (target.isdecimal() or target == "-"):
+            streams[descriptor] = streams.get(int(target[:9]), []) if target != "-" else []
+        elif target in _DEVICES:
+            streams[descriptor] = streams.get(_DEVICES[target], [])
+        elif operator.startswith("<"):
+            streams[descriptor] = shell.read_file(target, redirect.target.position)
+        else:
+            kept = shell.read_file(target, redirect.target.position) if operator.endswith(">>") else []
+            streams[descriptor] = shell.evaluation.files[shell.path(target)] = kept
+            if "&" in operator:
+                streams[2] = kept
+    return streams
 
 
 def _dispatch(shell: Shell, call: Invocation, *, functions: bool = True) -> int:
@@ -92,7 +127,7 @@ def _call_function(shell: Shell, function: syntax.Function, call: Invocation) ->
     saved = shell.arguments, shell.shifted, shell.loops
     shell.arguments, shell.shifted, shell.loops = list(call.words[1:]), None, 0
     shell.budget.spend(4 + len(variables.frames))
-    variables.push()
+    variables.frames.append({})
     for name, innermost in (("FUNCNAME", function.name), ("BASH_SOURCE", function.position.file)):
         outer = [value.text for value in (variables.get(name) or UNSET).elements().values()]
         variables.make_local(name, indexed(innermost, *outer or ["main"]))
@@ -102,5 +137,5 @@ def _call_function(shell: Shell, function: syntax.Function, call: Invocation) ->
     except Jump as jump:
         return jump.number
     finally:
-        variables.pop()
+        variables.restore(variables.frames.pop())
         shell.arguments, shell.shifted, shell.loops = saved

@@ -2,78 +2,55 @@
 
 import os
 import re
-from collections.abc import Sequence
 
 from verlc.core.source import Position
 from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.frontend.shell import arithmetic, expansion, faults, parameters, patterns, quoting
+from verlc.frontend.shell.arithmetic import Number
 from verlc.frontend.shell.decisions import Question
-from verlc.frontend.shell.state import Shell
+from verlc.frontend.shell.state import Invocation, Shell
 from verlc.frontend.shell.syntax import BINARY_TESTS, NUMERIC_TESTS, UNARY_TESTS, Test
 from verlc.frontend.shell.variables import indexed
 
 _SYMBOLS = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
 _COMPARISON = r"\((\$\{\w+\}|\$#|\$?\(.*\)) (==|!=|<=?|>=?) (-?[0-9]{1,19})\)"
 _REGEX = "=~ "
-_FILE_TESTS = {
-    "-d": os.path.isdir,
-    "-f": os.path.isfile,
-    "-s": os.path.isfile,
-    "-L": os.path.islink,
-    "-h": os.path.islink,
-}
+_OPPOSITES = {"!=": "==", "<=": ">", ">=": "<"}
+"""A test and its opposite ask the same question."""
+_FILE_TESTS = {"d": os.path.isdir, "f": os.path.isfile, "s": os.path.isfile, "L": os.path.islink, "h": os.path.islink}
 
 
 class _MalformedError(Exception):
     """The test has status 2, and bash carries on."""
 
 
-def run_bracket(shell: Shell, words: Sequence[str], position: Position) -> int:
-    """`test` and `[`, without the closing bracket."""
+def run_bracket(shell: Shell, call: Invocation) -> int:
+    """`test` and `[`."""
+    words = call.arguments
+    if call.name == "[" and (not words or words.pop() != "]"):
+        return 2
     try:
-        return int(not _Bracket(shell, position).by_count(list(words)))
+        return int(not _Bracket(shell, call.position).by_count(words))
     except _MalformedError:
         return 2
 
 
-def run_test(shell: Shell, test: Test) -> int:
-    try:
-        return int(not _holds(shell, test))
-    except patterns.PatternError:
-        return 2
-
-
-def is_nonzero(shell: Shell, number: arithmetic.Number, position: Position, shown: str = "") -> bool:
+def _is_nonzero(shell: Shell, number: Number, position: Position, shown: str = "") -> bool:
     if isinstance(number, int):
         return number != 0
-    if compared := re.fullmatch(_COMPARISON, number[:2000]):
-        subject, symbol, bound = compared.groups()
-        return _compares(shell, f"$({subject})" if subject[0] == "(" else subject, symbol, bound, position)
-    shown = shown or f"`{shell.describe(arithmetic.as_text(shell, number))}`"
-    return _guess_truth(shell, Question("holds", number), shown, position)
-
-
-def _guess_truth(shell: Shell, question: Question, shown: str, position: Position) -> bool:
-    outcomes = f"{shown} is false", f"{shown} is true"
-    assumed = f"{shown} is taken to be false", f"{shown} is taken to be true"
-    return shell.guess(question, False, position, outcomes, assumed)
-
-
-def _compares(shell: Shell, subject: str, symbol: str, bound: str, position: Position) -> bool:
-    """An unknown against a number. A test and its opposite ask the same question."""
-    opposite = {"!=": "==", "<=": ">", ">=": "<"}.get(symbol)
-    symbol, shown = opposite or symbol, quoting.named(subject)
+    if not (compared := re.fullmatch(_COMPARISON, number[:2000])):
+        shown = shown or f"`{shell.describe(arithmetic.as_text(shell, number))}`"
+        return shell.guess(Question("holds", number), shown, position)
+    subject, written, bound = compared.groups()
+    subject, symbol = f"$({subject})" if subject[0] == "(" else subject, _OPPOSITES.get(written, written)
     if re.fullmatch(r"-?[0-9]{1,19}", known := shell.evaluation.decisions.learned.get(subject, "")):
-        holds = bool(arithmetic.OPERATIONS[symbol](int(known), int(bound)))
+        answer = bool(arithmetic.OPERATIONS[symbol](int(known), int(bound)))
     elif symbol == "==":
-        holds = _is_value(shell, subject, bound, position, likely=False)
+        answer = _is_value(shell, subject, bound, position, likely=False)
     else:
         question = Question("above" if symbol == ">" else "below", subject, bound)
-        phrase = f"{question.kind} {bound}"
-        outcomes = f"{shown} is not {phrase}", f"{shown} is {phrase}"
-        assumed = f"{shown} is taken not to be {phrase}", f"{shown} is taken to be {phrase}"
-        holds = shell.guess(question, False, position, outcomes, assumed)
-    return holds != bool(opposite)
+        answer = shell.guess(question, quoting.named(subject), position)
+    return answer == (symbol == written)
 
 
 def _as_learned(shell: Shell, text: str) -> str:
@@ -84,7 +61,7 @@ def _is_value(shell: Shell, subject: str, value: str, position: Position, *, lik
     taken, other = f"`{shown or quoting.abridged(subject)}` is taken to", f"the value on line {position.line}"
     other = value if re.fullmatch(r"-?[0-9]{1,4}", value) else other
     assumed = f"{taken} differ from {other}", f"{taken} be {other}"
-    return shell.guess(Question("equals", subject, value), likely, position, faults.equality(subject, value), assumed)
+    return shell.decide(Question("equals", subject, value), likely, position, faults.equality(subject, value), assumed)
 
 
 def glob_matches(shell: Shell, text: str, glob: str, position: Position, *, likely: bool = False) -> bool:
@@ -106,7 +83,7 @@ def _guess_match(shell: Shell, text: str, pattern: str, position: Position, like
     shown = shell.describe(pattern.removeprefix(_REGEX).replace("\\", ""))[:40]
     outcomes = f"{subject} does not match `{shown}`", f"{subject} matches `{shown}`"
     taken, other = f"`{shell.describe(text)}` is taken", f"to match the pattern on line {position.line}"
-    return shell.guess(question, likely, position, outcomes, (f"{taken} not {other}", f"{taken} {other}"))
+    return shell.decide(question, likely, position, outcomes, (f"{taken} not {other}", f"{taken} {other}"))
 
 
 def _equal(shell: Shell, left: str, right: str, position: Position, likely: bool = False) -> bool:
@@ -117,7 +94,7 @@ def _equal(shell: Shell, left: str, right: str, position: Position, likely: bool
         return left == right
     if is_unknown(right):
         question = Question("holds", " = ".join(sorted(map(shell.expression, (left, right)))))
-        return _guess_truth(shell, question, f"`{shell.describe(left)} = {shell.describe(right)}`", position)
+        return shell.guess(question, f"`{shell.describe(left)} = {shell.describe(right)}`", position)
     stretches = PLACEHOLDER.split(left)
     head, tail = stretches[0], stretches[-1]
     if not (right.startswith(head) and right[len(head) :].endswith(tail)):
@@ -141,27 +118,21 @@ def _unary(shell: Shell, operator: str, text: str, position: Position) -> bool:
     if operator in ("-t", "-R") or not text:
         return False
     path = shell.path(text)
-    if not is_unknown(path) and _FILE_TESTS.get(operator, os.path.exists)(path):
+    if not is_unknown(path) and _FILE_TESTS.get(operator[1], os.path.exists)(path):
         return True
     if path in shell.evaluation.files and operator not in ("-d", "-L", "-h"):
         return True
     # A path that is absent here may well exist on the cluster.
-    shown = f"`{shell.describe(text)}`"
-    outcomes = f"{shown} does not exist", f"{shown} exists"
-    assumed = f"{shown} is taken not to exist", f"{shown} is taken to exist"
-    return shell.guess(Question("exists", shell.expression(path)), False, position, outcomes, assumed)
+    return shell.guess(Question("exists", shell.expression(path)), f"`{shell.describe(text)}`", position)
 
 
-def _compare(
-    shell: Shell, operator: str, left: arithmetic.Number, right: arithmetic.Number, position: Position
-) -> bool:
+def _compare(shell: Shell, operator: str, left: Number, right: Number, position: Position) -> bool:
+    written = _SYMBOLS[operator]
     if isinstance(left, int) and isinstance(right, int):
-        return bool(arithmetic.OPERATIONS[_SYMBOLS[operator]](left, right))
-    # A test and its opposite ask the same question.
-    opposite = {"-ne": "-eq", "-le": "-gt", "-ge": "-lt"}.get(operator)
-    symbol = _SYMBOLS[opposite or operator]
+        return bool(arithmetic.OPERATIONS[written](left, right))
+    symbol = _OPPOSITES.get(written, written)
     shown = f"`{quoting.abridged(str(left))} {symbol} {quoting.abridged(str(right))}`"
-    return is_nonzero(shell, f"({left} {symbol} {right})", position, shown) != bool(opposite)
+    return _is_nonzero(shell, f"({left} {symbol} {right})", position, shown) == (symbol == written)
 
 
 def _binary(shell: Shell, operator: str, left: str, right: str, position: Position) -> bool:
@@ -170,16 +141,20 @@ def _binary(shell: Shell, operator: str, left: str, right: str, position: Positi
     if operator in ("<", ">") and not is_unknown(left + right):
         return left < right if operator == "<" else left > right
     question = Question("holds", shell.expression(f"{left} {operator} {right}"))
-    return _guess_truth(shell, question, f"the `{operator}` test on line {position.line}", position)
+    return shell.guess(question, f"the `{operator}` test on line {position.line}", position)
 
 
-def _holds(shell: Shell, test: Test) -> bool:
+def holds(shell: Shell, test: Test) -> bool:
     operator, words, tests, position = test
     shell.budget.spend()
     if tests:
-        results = (_holds(shell, inner) for inner in tests)
+        results = (holds(shell, inner) for inner in tests)
         return all(results) if operator == "&&" else any(results) != (operator == "!")
     left = expansion.text_of(shell, words[0])
+    if operator == "((":
+        number = arithmetic.calculate(shell, left, position)
+        is_ignored = isinstance(number, str) and not shell.testing
+        return is_ignored or _is_nonzero(shell, number, position)
     if len(words) == 1:
         return _unary(shell, operator, left, position)
     if operator in NUMERIC_TESTS:
@@ -259,7 +234,7 @@ class _Bracket:
             return _compare(self.shell, operator, self._number(left), self._number(right), self.position)
         return _binary(self.shell, operator, left, right, self.position)
 
-    def _number(self, text: str) -> arithmetic.Number:
+    def _number(self, text: str) -> Number:
         if is_unknown(text):
             return arithmetic.calculate(self.shell, text, self.position)
         if not re.fullmatch(r"\s*[-+]?[0-9]{1,19}\s*", text):

@@ -5,15 +5,13 @@ that answer reversed.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, TypeAlias
 
 from verlc.core.source import Position
 from verlc.frontend.shell.syntax import Command
 
-MAX_ATTEMPTS = 64
 ARGUMENT_COUNT = "$#"
-_Outcome = TypeVar("_Outcome")
 
 
 class Question(NamedTuple):
@@ -25,17 +23,25 @@ class Question(NamedTuple):
 
 
 Answers: TypeAlias = Mapping[Question, bool]
+Outcomes: TypeAlias = tuple[str, str]
+"""What no and yes mean, as phrases."""
 NO_ARGUMENTS = Question("empty", ARGUMENT_COUNT)
 OLD_RAY = Question("old ray", "ray")
+WORDING = {
+    "empty": ("is not empty", "is empty", "to be non-empty", "to be empty"),
+    "above": ("is not above {}", "is above {}", "not to be above {}", "to be above {}"),
+    "below": ("is not below {}", "is below {}", "not to be below {}", "to be below {}"),
+    "exists": ("does not exist", "exists", "not to exist", "to exist"),
+    "holds": ("is false", "is true", "to be false", "to be true"),
+    **dict.fromkeys(("succeeds", "imports"), ("fails", "succeeds", "to fail", "to succeed")),
+}
+"""By kind: no and yes as a path's condition, and the same after `is taken`."""
 
 
 class BranchPoint(NamedTuple):
-    """A question as it was asked at one place."""
+    """What a question means at one place where it is asked."""
 
-    question: Question
-    position: Position
-    outcomes: tuple[str, str]
-    """What no and yes mean, as phrases."""
+    outcomes: Outcomes
     branches: tuple[Command, ...]
     """The commands whose course the answer decides. Empty if it may decide anything."""
 
@@ -50,15 +56,14 @@ class Decisions:
         self.learned = dict(self.values)
         """The same, and those that a test has since been taken to find."""
         self.answers = dict(fixed)
+        self._subjects = {question.subject for question in fixed}
         self.branch_points: dict[tuple[Question, Position], BranchPoint] = {}
         """Where another evaluation may answer the other way, in the order last asked."""
         self.guards: dict[Question, None] = {}
         """The questions that came last before an exit."""
 
-    def answer(self, question: Question, likely: bool, point: BranchPoint | None = None) -> bool:
-        if point:
-            self.branch_points.pop((question, point.position), None)
-            self.branch_points[question, point.position] = point
+    def answer(self, question: Question, likely: bool) -> bool:
+        self._subjects.add(question.subject)
         answer = self.answers.setdefault(question, likely)
         if answer and question.kind == "equals":
             self.learned[question.subject] = question.operand
@@ -67,9 +72,9 @@ class Decisions:
     def implied(self, question: Question) -> bool | None:
         """The answer, if those about the same subject leave only one."""
         subject = question.subject
-        known = {q: yes for q, yes in self.answers.items() if q.subject == subject and q != question}
-        if not known and question.kind == "empty":
+        if subject not in self._subjects and question.kind == "empty":
             return None
+        known = {q: yes for q, yes in self.answers.items() if q.subject == subject and q != question}
         if not _possible({**known, question: True}):
             return False if _possible(known) else None
         return None if _possible({**known, question: False}) else True
@@ -86,10 +91,8 @@ class Decisions:
             self.guards[next(reversed(self.branch_points))[0]] = None
 
     def open_questions(self) -> list[Question]:
-        latest_first = dict.fromkeys(
-            question for question, _ in reversed(self.branch_points) if question not in self.fixed
-        )
-        return list(latest_first)[::-1]
+        latest_first = dict.fromkeys(question for question, _ in reversed(self.branch_points))
+        return [question for question in reversed(latest_first) if question not in self.fixed]
 
 
 def values_in(answers: Answers) -> dict[str, str]:
@@ -139,19 +142,3 @@ def _share_a_number(answers: Answers) -> bool:
         elif kind == "equals":
             excluded.add(number)
     return sum(low <= number <= high for number in excluded) <= high - low
-
-
-def attempts(evaluate: Callable[[Decisions], _Outcome]) -> Iterator[_Outcome]:
-    """Outcomes under different answers, the most likely first."""
-    pending: list[Answers] = [{}]
-    seen: set[Question] = set()
-    while pending:
-        decisions = Decisions(pending.pop())
-        yield evaluate(decisions)
-        # Each question is reversed once, which keeps the search linear. The last one is what a guard would have asked,
-        # so it is always worth another try.
-        questions = decisions.open_questions()
-        for question in questions:
-            if question not in seen or question == questions[-1]:
-                pending.append(reversing(decisions.fixed, question, not decisions.answers[question]))
-        seen.update(questions)

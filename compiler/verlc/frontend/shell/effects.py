@@ -3,13 +3,16 @@
 import re
 
 from verlc.frontend.shell import syntax
-from verlc.frontend.shell.syntax import Command, Literal, Parameter, ShellWord
+from verlc.frontend.shell.syntax import Command, Parameter, ShellWord
+from verlc.frontend.shell.values import Piece
 
 _HARMLESS_COMMANDS = frozenset((
     ":", "[", "test", "true", "echo", "exit", "sleep", "mkdir", "rm", "cp", "mv", "ln", "touch", "chmod", "ls", "ps",
     "grep", "kill", "pkill", "pgrep", "pip", "pip3", "wget", "curl", "git", "hf", "huggingface-cli", "wandb",
     "nvidia-smi", "npu-smi", "ulimit",
 ))  # fmt: skip
+_COPY = r'\s*(?:export )?"?\+*([\w.]+)="?[\w./:${}-]*"?(?: \\)?'
+_MAX_COPIES = 16
 
 
 def has_no_effect(command: Command) -> bool:
@@ -27,13 +30,11 @@ def has_no_effect(command: Command) -> bool:
             return all(has_no_effect(body) for _, body, _ in arms)
         case syntax.While(condition, _, body):
             return has_no_effect(condition) and has_no_effect(body)
+        case syntax.Test("((", [expression]):
+            text = "".join(part.text for part in expression.parts if isinstance(part, Piece))
+            return not re.search(r"=|\+\+|--", re.sub("[=!<>]=", "", text))
         case syntax.Test(operator, _, tests):
             return operator != "=~" and all(map(has_no_effect, tests))
-        case syntax.Calculation(expression):
-            text = "".join(part.text for part in expression.parts if isinstance(part, Literal))
-            for comparison in ("==", "!=", "<=", ">="):
-                text = text.replace(comparison, "")
-            return not any(operator in text for operator in ("=", "++", "--"))
     return False
 
 
@@ -46,6 +47,20 @@ def only_has_defaults(name: str, text: str) -> bool:
                 use[2].endswith("}") and not before.lstrip().removeprefix("export ").startswith(f"{name}=")
             ):
                 return False
+    return True
+
+
+def only_fills_values(name: str, text: str) -> bool:
+    """Whether it is only copied, line by line, to variables and overrides, so that no test or command ever sees it."""
+    lines, names = text.split("\n"), [name]
+    for name in names:
+        for line in lines:
+            if name not in line or name not in re.findall(r"\w+", line) or line.lstrip().startswith("#"):
+                continue
+            if not (copy := re.fullmatch(_COPY, line)) or len(names) > _MAX_COPIES:
+                return False
+            if copy[1] not in names:
+                names.append(copy[1])
     return True
 
 

@@ -1,9 +1,11 @@
 """What a shell and its subshells share: the findings, the guesses, and the world outside."""
 
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position, Source
+from verlc.core.unknown import Unknowns
 from verlc.frontend.launch import Analysis, Assumption, Environment, Launch
 from verlc.frontend.shell.decisions import Decisions
 from verlc.frontend.shell.limits import Budget
@@ -29,62 +31,52 @@ class HereDocument(str):
 Stream: TypeAlias = list[str | UnknownOutput]
 
 
-class UncheckedPart(NamedTuple):
-    """Something that could not be read. Unless it is `certain` to matter, it does so only if nothing else trains."""
-
-    diagnostic: Diagnostic
-    certain: bool
-
-
-class UnsetRead(NamedTuple):
-    """A use of a variable that has no value. One in a loop or a function `repeats`, and may find one next time."""
-
-    position: Position
-    repeats: bool
-
-
 class SpacedAssignment(NamedTuple):
     """A command that looks like an assignment with a space beside its `=`."""
 
-    position: Position
     cause: str
     certain: bool
     stops: bool
+
+
+class Script(NamedTuple):
+    """What stays the same from one evaluation to the next."""
+
+    name: str
+    start: Callable[[Any], object]
+    """Runs the script in the shell that it is given."""
+    environment: Environment
+    directory: str
+    parsed: dict[Source, ParsedScript]
 
 
 class ScriptEvaluation:
     """One evaluation of a script, and all that it finds."""
 
     def __init__(
-        self,
-        analysis: Analysis,
-        environment: Environment,
-        directory: str,
-        decisions: Decisions,
-        budget: Budget,
-        parsed: dict[Source, ParsedScript],
-        off_likely_path: bool,
+        self, script: Script, decisions: Decisions, budget: Budget, unknowns: Unknowns, off_likely_path: bool = False
     ) -> None:
-        self.analysis = analysis
-        self.off_likely_path = off_likely_path
-        self.directory = directory
+        self.script = script
         self.decisions = decisions
         self.budget = budget
-        self.parsed = parsed
-        """Kept from one evaluation to the next."""
-        self.may_be_set = not environment.complete
+        self.analysis = Analysis(unknowns=unknowns)
+        self.off_likely_path = off_likely_path
+        self.may_be_set = not script.environment.complete
         self.unread_source = False
         """Whether code that could not be read may have set variables."""
         self.terminal: Stream = []
         self.files: dict[str, Stream] = {}
-        self.unchecked_parts: list[UncheckedPart] = []
-        self.has_unread_launch = False
-        """Whether a trainer's arguments went to a command that could not be followed."""
+        self.unchecked: list[tuple[Diagnostic, bool]] = []
+        """What could not be read, and whether it is certain to matter. Otherwise it does only if nothing trains."""
+        self.trains = False
+        """Also if a trainer's arguments went to a command that could not be followed."""
+        self.finishes = True
         self.branches: tuple[Command, ...] = ()
         """The branching commands whose conditions are being evaluated."""
-        self.inner_exit: Diagnostic | None = None
-        """The last failing exit of a subshell, in case the launch was to come from there."""
-        self.unset_reads: dict[str, dict[Position, UnsetRead]] = {}
+        self.early_exit: Diagnostic | None = None
+        """The script's exit, or else the last failing one of a subshell, in case the launch was to come from there."""
+        self.unset_reads: dict[str, dict[Position, bool]] = {}
+        """Where each variable is used without a value, and whether that is in a loop or a function."""
         self.set_late: dict[str, tuple[Variable, int]] = {}
         """The first value of each variable that was read before it had one, and the number of launches by then."""
         self.spaced_assignments: dict[tuple[str, Position], SpacedAssignment] = {}
@@ -97,7 +89,7 @@ class ScriptEvaluation:
         self._noted: set[object] = set()
 
     def assume(self, message: str, position: Position | None, unset: str | None = None) -> None:
-        if message not in self._noted:
+        if not self.off_likely_path and message not in self._noted:
             self._noted.add(message)
             self.analysis.assumptions.append(Assumption(message, position, unset))
 

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from verlc.core.source import Position
-from verlc.frontend.shell import commands, conditions, expansion, faults, redirections, syntax
+from verlc.frontend.shell import commands, conditions, expansion, faults, patterns, syntax
 from verlc.frontend.shell.evaluation import Stream
-from verlc.frontend.shell.fields import fields_of
 from verlc.frontend.shell.state import Jump, Shell, Stop
 from verlc.frontend.shell.syntax import Block, Command, ExpansionError, Parameter, ShellWord, Simple
 from verlc.frontend.shell.values import Value
@@ -122,7 +121,7 @@ def _subshell(shell: Shell, subshell: syntax.Subshell) -> int:
 
 
 def _redirected(shell: Shell, command: syntax.Redirected) -> int:
-    streams, shell.streams = shell.streams, redirections.applied(shell, command.redirects)
+    streams, shell.streams = shell.streams, commands.redirected_streams(shell, command.redirects)
     try:
         return run(shell, command.command)
     finally:
@@ -184,7 +183,9 @@ def _while(shell: Shell, loop: syntax.While) -> int:
 
 def _for(shell: Shell, loop: syntax.For) -> int:
     arguments = ShellWord([Parameter("@", True, 0, 0)], None, loop.position, Value("", loop.position))
-    values = fields_of(shell, [arguments] if loop.words is None else loop.words, globs=True)
+    words = [arguments] if loop.words is None else loop.words
+    values = [value for word in words for value in expansion.fields_of(shell, word, globs=True)]
+    shell.budget.check_items(len(values))
 
     def rounds() -> Iterator[bool]:
         for value in values:
@@ -236,30 +237,17 @@ def _function(shell: Shell, function: syntax.Function) -> int:
     return 0
 
 
-def _calculation(shell: Shell, command: syntax.Calculation) -> int:
-    position = command.expression.position
-
-    def status() -> int:
-        number = expansion.number_of(shell, command.expression)
-        is_ignored = isinstance(number, str) and not shell.testing
-        return 0 if is_ignored else int(not conditions.is_nonzero(shell, number, position))
-
-    return _status_or_failure(shell, status, position)
-
-
 def _test(shell: Shell, test: syntax.Test) -> int:
-    return _status_or_failure(shell, lambda: conditions.run_test(shell, test), test.position)
-
-
-def _status_or_failure(shell: Shell, evaluate: Callable[[], int], position: Position) -> int:
     """In `((...))` and `[[...]]`, bad arithmetic only makes the command fail."""
     try:
-        status = evaluate()
+        status = int(not conditions.holds(shell, test))
+    except patterns.PatternError:
+        status = 2
     except ExpansionError as error:
         shell.evaluation.report(error.diagnostic(faults.EXPANSION_ERROR, "warning"))
         status = 1
     shell.unknown_command = None
-    return _checked(shell, status, position)
+    return _checked(shell, status, test.position)
 
 
 _RUNNERS: dict[type, Callable[[Shell, Any], int]] = {
@@ -274,6 +262,5 @@ _RUNNERS: dict[type, Callable[[Shell, Any], int]] = {
     syntax.While: _while,
     syntax.For: _for,
     syntax.Function: _function,
-    syntax.Calculation: _calculation,
     syntax.Test: _test,
 }

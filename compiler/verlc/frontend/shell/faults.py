@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
-from verlc.core.diagnostics import Rule
+from verlc.core.diagnostics import Rule, Severity
 from verlc.core.source import Position, Source
 from verlc.frontend.shell import quoting
 from verlc.frontend.shell.evaluation import ScriptEvaluation
 from verlc.frontend.shell.state import Shell, Stop
-from verlc.frontend.shell.syntax import Command, Literal, Parameter, ShellWord, Simple
-from verlc.frontend.shell.values import Value
+from verlc.frontend.shell.syntax import Command, Parameter, ShellWord, Simple
+from verlc.frontend.shell.values import Piece, Value
 
 SYNTAX_ERROR = Rule(
     "shell-syntax",
@@ -174,10 +173,10 @@ def broken_continuation(evaluation: ScriptEvaluation, texts: Sequence[str], posi
 def report_lost_overrides(shell: Shell, following: list[Command]) -> None:
     """After `exec`, bash never reaches what a broken continuation has cut off, but it is lost all the same."""
     match following:
-        case [Simple(words=[ShellWord(parts=[Literal(text=name), *_]), *_] as words, position=position)]:
+        case [Simple(words=[ShellWord(parts=[Piece(text=name), *_]), *_] as words, position=position)]:
             if is_stray(name):
                 starts = [word.parts[0] for word in words if isinstance(word, ShellWord) and word.parts]
-                texts = [start.text for start in starts if isinstance(start, Literal)]
+                texts = [start.text for start in starts if isinstance(start, Piece)]
                 broken_continuation(shell.evaluation, texts, position)
         case [Simple() as command]:
             report_cut_off(shell, command)
@@ -209,9 +208,9 @@ def report_cut_off(shell: Shell, command: Simple) -> bool:
     cause, remedy, position = _find_break(shell.evaluation, stray)
     lost = "the script's arguments never reach" if part.name in ("@", "*") else f"`{part.name}` never reaches"
     # An escaped blank is a word, which upstream refuses. Otherwise nothing is lost as long as the list is empty.
-    is_fatal = re.search(r"\\\s+(?:#|$)", lines[last]) is not None
-    diagnostic = BROKEN_CONTINUATION.at(position, f"{cause}, so {lost} the trainer", help=remedy)
-    shell.evaluation.report(diagnostic if is_fatal else replace(diagnostic, severity="warning"))
+    severity: Severity = "error" if re.search(r"\\\s+(?:#|$)", lines[last]) else "warning"
+    message = f"{cause}, so {lost} the trainer"
+    shell.evaluation.report(BROKEN_CONTINUATION.at(position, message, help=remedy, severity=severity))
     return True
 
 

@@ -61,10 +61,8 @@ def _entry_file(words: Sequence[Value]) -> tuple[str, Sequence[Value]] | None:
     path = words[0].text if words else ""
     if found := re.fullmatch(_ENTRY_FILE, path[-300:]):
         return _module(found[1].replace("/", "."), words[1:])
-    overridden = path.endswith(".py") and any(
-        faults.override_key(w.text) or re.match(_HYDRA_FLAG, w.text) for w in words[1:]
-    )
-    return (path, words[1:]) if overridden else None
+    overridden = any(faults.override_key(word.text) or re.match(_HYDRA_FLAG, word.text) for word in words[1:])
+    return (path, words[1:]) if path.endswith(".py") and overridden else None
 
 
 def record(shell: Shell, call: Invocation, module: str, words: Sequence[Value]) -> None:
@@ -81,17 +79,11 @@ def record(shell: Shell, call: Invocation, module: str, words: Sequence[Value]) 
     evaluation.external_commands += 1
     environment = Environment(variables, not evaluation.may_be_set and not shell.provided)
     own = {name: variables[name] for name in exported if exported[name].assigned_at and name not in ("PWD", "OLDPWD")}
-    launch = Launch(module, _without_typos(shell, call, words), environment, shell.directory, call.position, own)
+    placed = [Word(v.text, call.position if v.position is NOWHERE else v.position, v.assigned_at) for v in words]
+    launch = Launch(module, typos.corrected(evaluation, placed), environment, shell.directory, call.position, own)
     evaluation.analysis.launches.append(launch)
     if (evaluation.unset_reads or evaluation.spaced_assignments) and is_training(launch):
         evaluation.scopes.append((launch, shell.variables.table.copy()))
-
-
-def _without_typos(shell: Shell, call: Invocation, values: Sequence[Value]) -> tuple[Word, ...]:
-    words = [Word(v.text, call.position if v.position is NOWHERE else v.position, v.assigned_at) for v in values]
-    if any(word.text.count("=") > 1 or not word.text.isascii() for word in words):
-        words = typos.corrected(shell.evaluation, words)
-    return tuple(words)
 
 
 def is_training(launch: Launch) -> bool:

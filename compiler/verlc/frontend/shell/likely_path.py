@@ -1,110 +1,90 @@
 """Evaluating a script once, and again until a path through it reaches training."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 from verlc.core.diagnostics import errors_in
 from verlc.core.errors import InputError
-from verlc.core.source import Source
 from verlc.core.unknown import Unknowns
-from verlc.frontend.launch import Analysis, Assumption, Environment
+from verlc.frontend.launch import Assumption, Environment
 from verlc.frontend.shell import executor, launches, unchecked, unset_variables
-from verlc.frontend.shell.decisions import MAX_ATTEMPTS, Decisions, attempts
-from verlc.frontend.shell.evaluation import ScriptEvaluation
+from verlc.frontend.shell.decisions import Answers, Decisions, Question, reversing
+from verlc.frontend.shell.evaluation import Script, ScriptEvaluation
 from verlc.frontend.shell.limits import MAX_STEPS, Budget
 from verlc.frontend.shell.state import Shell, Stop
-from verlc.frontend.shell.syntax import ParsedScript
 from verlc.frontend.shell.variables import Variables
 
-
-class Script(NamedTuple):
-    """What stays the same from one evaluation to the next."""
-
-    name: str
-    start: Callable[[Shell], object]
-    environment: Environment
-    directory: str
-    parsed: dict[Source, ParsedScript]
+MAX_ATTEMPTS = 64
 
 
-class PathResult(NamedTuple):
-    analysis: Analysis
-    decisions: Decisions
-    trains: bool
-    finishes: bool
-    commands: int
-
-    def beats(self, other: "PathResult") -> bool:
-        """Where neither trains, the evaluation that got further has more to say."""
-        if self.trains or other.trains:
-            return self.trains and (self.finishes or not other.trains)
-        return self.commands > other.commands and self.analysis.diagnostics != other.analysis.diagnostics
-
-
-def evaluate(
-    script: Script, decisions: Decisions, budget: Budget, unknowns: Unknowns, *, off_likely_path: bool = False
-) -> PathResult:
-    """Follow one path. Off the likely path, an exit is no fault."""
-    evaluation, stop = _run(script, decisions, budget, unknowns, off_likely_path)
-    analysis = evaluation.analysis
-    early_exit, finishes = (stop.diagnostic, not stop.status) if stop else (evaluation.inner_exit, True)
-    trains = evaluation.has_unread_launch or any(map(launches.is_training, analysis.launches))
-    if evaluation.scopes or evaluation.spaced_assignments:
-        analysis.diagnostics += unset_variables.check(evaluation, _traced(script, evaluation), trains=trains)
-    warnings = unchecked.warnings(evaluation, trains=trains)
-    if early_exit and not (off_likely_path or trains or warnings or errors_in(analysis.diagnostics)):
-        analysis.diagnostics.append(early_exit)
-    analysis.diagnostics += warnings
-    return PathResult(analysis, decisions, trains, finishes, evaluation.commands)
-
-
-def _run(
-    script: Script, decisions: Decisions, budget: Budget, unknowns: Unknowns, off_likely_path: bool
-) -> tuple[ScriptEvaluation, Stop | None]:
-    analysis = Analysis(unknowns=unknowns)
-    evaluation = ScriptEvaluation(
-        analysis, script.environment, script.directory, decisions, budget, script.parsed, off_likely_path
-    )
-    shell = Shell(evaluation, Variables(script.environment.variables), script.name, script.directory, executor.run)
-    try:
-        script.start(shell)
-    except Stop as stop:
-        return evaluation, stop
-    except RecursionError:
-        # The depth limit leaves room for most callers' stacks, but not for all.
-        raise budget.too_deep() from None
-    return evaluation, None
-
-
-def _traced(script: Script, done: ScriptEvaluation) -> ScriptEvaluation:
-    """A variable that is known to be unset leaves no trace in a word, so the evaluation is repeated with it unknown."""
-    if not (script.environment.complete and done.unset_reads and done.scopes):
-        return done
-    script = script._replace(environment=Environment(script.environment.variables))
-    decisions = Decisions(done.decisions.fixed, done.decisions.values)
-    try:
-        return _run(script, decisions, Budget(script.name), Unknowns(), done.off_likely_path)[0]
-    except InputError:
-        return done
-
-
-def find_likely_path(script: Script) -> PathResult:
+def find_likely_path(script: Script) -> ScriptEvaluation:
     """Raises InputError past a limit."""
     budget = Budget(script.name)
-    results = attempts(lambda decisions: evaluate(script, decisions, budget, Unknowns()))
-    best = next(results)
+    best = latest = evaluate(ScriptEvaluation(script, Decisions({}), budget, Unknowns()))
+    pending: list[Answers] = []
+    seen: set[Question] = set()
     for _ in range(MAX_ATTEMPTS):
-        if budget.steps > MAX_STEPS // 2:
+        if budget.steps > MAX_STEPS // 2 or (best.trains and best.finishes):
             break
+        # Each question is reversed once, which keeps the search linear. The last one is what a guard would have asked,
+        # so it is always worth another try.
+        questions = latest.decisions.open_questions()
+        for question in questions:
+            if question not in seen or question == questions[-1]:
+                pending.append(reversing(latest.decisions.fixed, question, not latest.decisions.answers[question]))
+        seen.update(questions)
+        if not pending:
+            return best
         try:
-            if (best.trains and best.finishes) or (another := next(results, None)) is None:
-                return best
+            latest = evaluate(ScriptEvaluation(script, Decisions(pending.pop()), budget, Unknowns()))
         except InputError:
             # A limit on a path that the script is unlikely to take is no reason to refuse it.
             if best.trains or best.finishes:
                 break
             raise
-        best = another if another.beats(best) else best
+        best = latest if _beats(latest, best) else best
     if not best.trains:
         best.analysis.assumptions.append(Assumption("not every branch that depends on an unknown was tried", None))
     return best
+
+
+def _beats(one: ScriptEvaluation, other: ScriptEvaluation) -> bool:
+    """Where neither trains, the evaluation that got further has more to say."""
+    if one.trains or other.trains:
+        return one.trains and (one.finishes or not other.trains)
+    return one.commands > other.commands and one.analysis.diagnostics != other.analysis.diagnostics
+
+
+def evaluate(evaluation: ScriptEvaluation) -> ScriptEvaluation:
+    """Follow one path, and report its faults. Off the likely path, an exit is no fault."""
+    analysis = _run(evaluation).analysis
+    if evaluation.scopes or evaluation.spaced_assignments:
+        analysis.diagnostics += unset_variables.check(evaluation, _traced(evaluation))
+    warnings = unchecked.warnings(evaluation)
+    is_explained = evaluation.off_likely_path or evaluation.trains or warnings or errors_in(analysis.diagnostics)
+    if evaluation.early_exit and not is_explained:
+        analysis.diagnostics.append(evaluation.early_exit)
+    analysis.diagnostics += warnings
+    return evaluation
+
+
+def _run(evaluation: ScriptEvaluation) -> ScriptEvaluation:
+    name, start, environment, directory, _ = evaluation.script
+    try:
+        start(Shell(evaluation, Variables(environment.variables), name, directory, executor.run))
+    except Stop as stop:
+        evaluation.early_exit, evaluation.finishes = stop.diagnostic, not stop.status
+    except RecursionError:
+        # The depth limit leaves room for most callers' stacks, but not for all.
+        raise evaluation.budget.too_deep() from None
+    evaluation.trains |= any(map(launches.is_training, evaluation.analysis.launches))
+    return evaluation
+
+
+def _traced(done: ScriptEvaluation) -> ScriptEvaluation:
+    """A variable that is known to be unset leaves no trace in a word, so the evaluation is repeated with it unknown."""
+    if not (done.script.environment.complete and done.unset_reads and done.scopes):
+        return done
+    script = done.script._replace(environment=Environment(done.script.environment.variables))
+    decisions = Decisions(done.decisions.fixed, done.decisions.values)
+    try:
+        return _run(ScriptEvaluation(script, decisions, Budget(script.name), Unknowns(), done.off_likely_path))
+    except InputError:
+        return done

@@ -20,31 +20,23 @@ class Budget:
     def spend(self, steps: int = 1) -> None:
         self.steps += steps
         if self.steps > MAX_STEPS:
-            raise InputError(
-                f"{self.file} takes more than the limit of {MAX_STEPS:,} evaluation steps",
-                "look for a loop that never ends, or split the script",
-            )
+            message = f"{self.file} takes more than the limit of {MAX_STEPS:,} evaluation steps"
+            raise InputError(message, "look for a loop that never ends, or split the script")
 
     def check_text(self, length: int) -> None:
         if length > MAX_TEXT:
-            raise InputError(
-                f"{self.file} builds a string longer than the limit of {MAX_TEXT:,} characters",
-                "look for a value that grows in a loop",
-            )
+            message = f"{self.file} builds a string longer than the limit of {MAX_TEXT:,} characters"
+            raise InputError(message, "look for a value that grows in a loop")
         self.spend(length // _CHARACTERS_PER_STEP)
 
     def check_items(self, count: int) -> None:
         if count > MAX_ITEMS:
-            raise InputError(
-                f"{self.file} builds a list longer than the limit of {MAX_ITEMS:,} words",
-                "look for an array that grows in a loop, or a very wide range",
-            )
+            message = f"{self.file} builds a list longer than the limit of {MAX_ITEMS:,} words"
+            raise InputError(message, "look for an array that grows in a loop, or a very wide range")
 
     def too_deep(self) -> InputError:
-        return InputError(
-            f"{self.file} nests deeper than the limit of {MAX_DEPTH} levels",
-            "look for a function, variable or file that refers to itself",
-        )
+        message = f"{self.file} nests deeper than the limit of {MAX_DEPTH} levels"
+        return InputError(message, "look for a function, variable or file that refers to itself")
 
     def __enter__(self) -> None:
         self._depth += 1

@@ -13,8 +13,9 @@ from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.frontend.launch import Analysis, Assumption, Launch
 from verlc.frontend.shell import faults, quoting, unchecked
 from verlc.frontend.shell.decisions import OLD_RAY, Answers, BranchPoint, Decisions, Question, reversing, values_in
-from verlc.frontend.shell.effects import has_no_effect, only_has_defaults
-from verlc.frontend.shell.likely_path import PathResult, Script, evaluate
+from verlc.frontend.shell.effects import has_no_effect, only_fills_values, only_has_defaults
+from verlc.frontend.shell.evaluation import ScriptEvaluation
+from verlc.frontend.shell.likely_path import evaluate
 from verlc.frontend.shell.limits import MAX_STEPS, Budget
 
 MAX_PATHS = 64
@@ -40,14 +41,8 @@ class _Path(NamedTuple):
     goal: _Edge | None
 
 
-def add_other_paths(script: Script, likely: PathResult) -> None:
-    if likely.decisions.branch_points:
-        _Explorer(script, likely).explore()
-
-
-class _Explorer:
-    def __init__(self, script: Script, likely: PathResult) -> None:
-        self.script = script
+class Explorer:
+    def __init__(self, likely: ScriptEvaluation) -> None:
         self.likely = likely
         self.analysis = likely.analysis
         self.taken: set[_Edge] = set()
@@ -56,8 +51,9 @@ class _Explorer:
         self.followed: list[Answers] = []
         self.missed: list[_Path] = []
         self.steps = 0
-        self.unknowns = self.analysis.unknowns
-        self.seen: set[Hashable] = set()
+        self.unknowns = self.analysis.unknowns.copy()
+        """The other paths add their unknowns to the analysis only if they add a launch."""
+        self.seen = set(map(_identity, self.analysis.launches))
 
     def explore(self) -> None:
         start = _Path({}, {}, None)
@@ -65,15 +61,7 @@ class _Explorer:
         if values := values_in(self.likely.decisions.answers):
             # Its answers give values to unknowns, so the likely path is followed again with those values.
             self.pending.appendleft(start._replace(conditions=dict.fromkeys(values, "")))
-        if not self.pending:
-            return
-        # The other paths add their unknowns to the analysis only if they add a launch.
-        self.unknowns = self.analysis.unknowns.copy()
-        self.seen = set(map(_identity, self.analysis.launches))
-        with_new_launch = []
-        for path in islice(self._untaken(), MAX_PATHS):
-            if self._follow(path):
-                with_new_launch.append(path)
+        with_new_launch = [path for path in islice(self._untaken(), MAX_PATHS) if self._follow(path)]
         if beyond := next(self._untaken(), None):
             self._warn_of(beyond, f"{MAX_PATHS} paths")
         elif self.missed:
@@ -110,11 +98,10 @@ class _Explorer:
         if self.analysis.launches or self.analysis.alternatives:
             message = f"what runs {_condition(path)} went unchecked, since it is past the limit of {limit}"
             remedy = "give values with `--env NAME=VALUE`, or arguments after `--`, to choose a path"
-            self.analysis.diagnostics.append(
-                unchecked.UNCHECKED.at(path.goal and path.goal.position, message, help=remedy)
-            )
+            position = path.goal and path.goal.position
+            self.analysis.diagnostics.append(unchecked.UNCHECKED.at(position, message, help=remedy))
 
-    def _queue_branches(self, done: PathResult, path: _Path) -> None:
+    def _queue_branches(self, done: ScriptEvaluation, path: _Path) -> None:
         decisions = done.decisions
         for (question, position), point in decisions.branch_points.items():
             edge = _Edge(question, position, decisions.answers[question])
@@ -123,7 +110,7 @@ class _Explorer:
                 self.taken.add(edge)
             goal = edge._replace(answer=not edge.answer)
             leads_back = path.goal is not None and path.goal.question == question
-            if goal not in self.taken and not leads_back and _may_matter(point, done):
+            if goal not in self.taken and not leads_back and _may_matter(question, point, done):
                 conditions = {**path.conditions, question.subject: point.outcomes[goal.answer]}
                 self.pending.append(_Path(reversing(path.answers, question, goal.answer), conditions, goal))
 
@@ -138,7 +125,7 @@ class _Explorer:
         self._queue_branches(done, path)
         return self._adopt(done.analysis, path)
 
-    def _past_guards(self, path: _Path) -> PathResult:
+    def _past_guards(self, path: _Path) -> ScriptEvaluation:
         """A path may have guards of its own, which are answered so as to let it through."""
         answers = _merged(self.likely.decisions.fixed, path.answers)
         values = {} if path.answers else values_in(self.likely.decisions.answers)
@@ -164,11 +151,12 @@ class _Explorer:
         # After `X=${X:-}` a guard on X asks nothing more.
         return [question for question in open_questions if question.kind == "empty" and decisions.answers[question]]
 
-    def _evaluate(self, answers: Answers, values: dict[str, str]) -> PathResult:
-        budget = Budget(self.script.name)
+    def _evaluate(self, answers: Answers, values: dict[str, str]) -> ScriptEvaluation:
+        budget = Budget(self.likely.script.name)
         budget.steps = spent = max(0, self.steps + MAX_STEPS - _MAX_TOTAL_STEPS)
         try:
-            return evaluate(self.script, Decisions(answers, values), budget, self.unknowns, off_likely_path=True)
+            decisions = Decisions(answers, values)
+            return evaluate(ScriptEvaluation(self.likely.script, decisions, budget, self.unknowns, True))
         finally:
             self.steps += budget.steps - spent
 
@@ -182,24 +170,27 @@ class _Explorer:
         ]
         count = len(analysis.alternatives)
         for launch in found.launches:
-            if _identity(launch) not in self.seen and not any(
-                _is_less_specific(launch, old) for old in analysis.launches
-            ):
+            is_known = _identity(launch) in self.seen
+            if not is_known and not any(_is_less_specific(launch, old) for old in analysis.launches):
                 self.seen.add(_identity(launch))
                 analysis.alternatives.append(replace(launch, condition=condition))
                 analysis.unknowns = self.unknowns
         return len(analysis.alternatives) > count
 
 
-def _may_matter(point: BranchPoint, done: PathResult) -> bool:
-    if point.question.kind == "imports":
+def _may_matter(question: Question, point: BranchPoint, done: ScriptEvaluation) -> bool:
+    if question.kind == "imports":
         return False
-    if point.question in done.decisions.guards:
+    if question in done.decisions.guards:
         return True
     if point.branches:
         return not all(map(has_no_effect, point.branches))
-    name = quoting.variable_of(point.question.subject) if point.question.kind == "empty" else None
-    return not name or not all(only_has_defaults(name, source.text) for source in done.analysis.sources.values())
+    name = quoting.variable_of(question.subject) if question.kind == "empty" else None
+    text = "\n".join(source.text for source in done.analysis.sources.values())
+    # Setting a variable that was unset, and that only fills values, would just put an unknown into them.
+    if name and done.decisions.answers[question] and only_fills_values(name, text):
+        return False
+    return not name or not only_has_defaults(name, text)
 
 
 def _merged(answers: Answers, later: Answers) -> Answers:
@@ -208,7 +199,7 @@ def _merged(answers: Answers, later: Answers) -> Answers:
     return answers
 
 
-def _with_final_conditions(path: _Path, done: PathResult, likely: PathResult) -> _Path:
+def _with_final_conditions(path: _Path, done: ScriptEvaluation, likely: ScriptEvaluation) -> _Path:
     """Leaving one arm of a `case` may have led into another, which says more."""
     conditions = path.conditions.copy()
     for (question, _), point in (*likely.decisions.branch_points.items(), *done.decisions.branch_points.items()):
@@ -252,14 +243,11 @@ def _is_less_specific(launch: Launch, other: Launch) -> bool:
     others = [word.text for word in other.words if word.text and not PLACEHOLDER.fullmatch(word.text)]
     return (
         len(words) == len(others)
-        and all(
-            word == old or (is_unknown(word) and _key(word) == _key(old))
-            for word, old in zip(words, others, strict=True)
-        )
+        and all(_generalises(word, old) for word, old in zip(words, others, strict=True))
         and launch.exports.keys() >= other.exports.keys()
         and all(is_unknown(text) or text == other.exports.get(name) for name, text in launch.exports.items())
     )
 
 
-def _key(word: str) -> str:
-    return word.partition("=")[0]
+def _generalises(word: str, old: str) -> bool:
+    return word == old or (is_unknown(word) and word.partition("=")[0] == old.partition("=")[0])

@@ -8,8 +8,8 @@ from verlc.core.unknown import is_unknown
 from verlc.frontend.shell import arithmetic, faults, quoting, strings
 from verlc.frontend.shell.decisions import ARGUMENT_COUNT, NO_ARGUMENTS, Question
 from verlc.frontend.shell.state import SET_BY_BASH, Shell
-from verlc.frontend.shell.syntax import ExpansionError, Literal, Parameter
-from verlc.frontend.shell.values import Value
+from verlc.frontend.shell.syntax import ExpansionError, Parameter, ShellWord
+from verlc.frontend.shell.values import Piece, Value
 from verlc.frontend.shell.variables import UNSET, Key, Variable, indexed
 
 OPTION_LETTERS = {"a": "allexport", "e": "errexit", "f": "noglob", "u": "nounset", "x": "xtrace"}
@@ -27,15 +27,14 @@ class Found(NamedTuple):
     """Only the caller knows it, so `values` is empty although it may be set."""
 
 
-def target(shell: Shell, part: Parameter, subscript: str | None, position: Position) -> Found:
-    if part.prefix == "!" and part.operator in ("@", "*"):
+def indirect(shell: Shell, part: Parameter, subscript: str | None, position: Position) -> Found:
+    """`${!...}`: the names with a prefix, an array's keys, or the variable that another names."""
+    if part.operator in ("@", "*"):
         table = shell.variables.table
         names = sorted(name for name in table if name.startswith(part.name) and table[name].content is not None)
         shell.budget.spend(len(table) // 16)
         return Found(part.name, [Value(name) for name in names], part.operator)
     found = look_up(shell, part.name, subscript, position)
-    if part.prefix != "!":
-        return found
     if found.many and subscript:
         return Found(part.name, [Value(str(key)) for key in found.variable.ordered_keys()], found.many)
     reference = " ".join(value.text for value in required(shell, part._replace(operator=""), found, position).values)
@@ -50,37 +49,36 @@ def target(shell: Shell, part: Parameter, subscript: str | None, position: Posit
 def look_up(shell: Shell, name: str, subscript: str | None, position: Position) -> Found:
     if not (name[0].isalpha() or name[0] == "_"):
         return _special(shell, name, position)
-    variable = shell.variables.get(name) or _dynamic(shell, name, position)
+    variable = shell.variables.get(name)
     many = subscript if subscript in ("@", "*") else ""
-    if variable is None:
-        return _untouched(shell, shell.variables.resolve(name), subscript, position)
+    if variable is None and name == "LINENO":
+        variable = Variable(Value(str(position.line)))
+    elif variable is None and name == "PIPESTATUS":
+        variable = indexed(*map(str, shell.pipe_statuses or [shell.tested_status()]))
+    elif variable is None:
+        name, variable = shell.variables.resolve(name), UNSET
+        if shell.is_callers(name):
+            return (
+                Found(name, [], callers=True) if subscript is None else _unseen_array(shell, name, subscript, position)
+            )
     if many:
         elements = variable.elements()
         return Found(name, [elements[key] for key in variable.ordered_keys()], many, variable)
     key = None if subscript is None else arithmetic.key_of(shell, name, subscript, position)
-    if isinstance(key, str) and is_unknown(key) and key not in variable.elements():
+    if isinstance(key, str) and is_unknown(key) and key not in variable.elements() and variable is not UNSET:
         return Found(name, [Value(arithmetic.element_at_unknown(shell, name, key))])
     if isinstance(key, int):
         values = list(variable.elements().values())
         shell.budget.spend(len(values) // 64)
         if any(value.spread for value in values[: key + 1]):
             return Found(name, [Value(_of_spread(shell, name, values, f"v[{key}]"))])
-    value = variable.scalar() if key is None else variable.elements().get(key)
+    value = variable.at(key)
     return Found(name, [value] if value else [], "", variable, key)
 
 
-def _dynamic(shell: Shell, name: str, position: Position) -> Variable | None:
-    if name == "LINENO":
-        return Variable(Value(str(position.line)))
-    return indexed(*map(str, shell.pipe_statuses or [shell.tested_status()])) if name == "PIPESTATUS" else None
-
-
-def _untouched(shell: Shell, name: str, subscript: str | None, position: Position) -> Found:
-    """A variable that the script has not set. A caller cannot pass an array, but a sourced file can define one."""
+def _unseen_array(shell: Shell, name: str, subscript: str, position: Position) -> Found:
+    """An array that the script has not set. A caller cannot pass one, but a sourced file can define one."""
     many = subscript if subscript in ("@", "*") else ""
-    if subscript is None or not shell.is_callers(name):
-        key = None if many or subscript is None else arithmetic.key_of(shell, name, subscript, position)
-        return Found(name, [], many, UNSET, key, shell.is_callers(name))
     if shell.evaluation.unread_source or name in SET_BY_BASH:
         expression = f"${{{name}[{quoting.in_quotes(subscript, shell.unknowns)}]}}"
         spread = f'v+=("{expression}")' if many else None
@@ -116,7 +114,7 @@ def _argument_count(shell: Shell, position: Position) -> str:
         return str(max(0, int(known) - shell.shifted)) if known.isdecimal() else "0"
     outcomes = "the script is given arguments", "the script is given no arguments"
     assumed = "the script is taken to be given arguments", "the script is taken to be given no arguments"
-    if not decisions.has_arguments() and shell.guess(NO_ARGUMENTS, True, position, outcomes, assumed):
+    if not decisions.has_arguments() and shell.decide(NO_ARGUMENTS, True, position, outcomes, assumed):
         return "0"
     return shell.unknown("argument_count", f"$(($# - {shell.shifted}))" if shell.shifted else ARGUMENT_COUNT)
 
@@ -131,19 +129,18 @@ def required(shell: Shell, part: Parameter, found: Found, position: Position) ->
     return found
 
 
-def is_absent(shell: Shell, part: Parameter, found: Found, position: Position) -> bool:
-    kind = part.operator[-1]
-    text = " ".join(value.text for value in found.values)
+def is_absent(shell: Shell, operator: str, operand: ShellWord, found: Found, position: Position) -> bool:
+    kind = operator[-1]
+    text = " ".join([value.text for value in found.values]) if found.values else ""
     if kind == "?" and (found.callers or is_unknown(text)):
         if found.callers:
             shell.evaluation.decisions.answer(Question("empty", f"${{{found.name}}}"), False)
         return False
     # `${X:-}` only looks whether X is set, so a guard that fails on it may be answered the other way.
-    has_default = part.operand and any(type(item) is not Literal or item.text for item in part.operand.parts)
-    reversible = kind == "+" or not has_default
+    reversible = kind == "+" or not (operand.plain or any(type(it) is not Piece or it.text for it in operand.parts))
     if found.callers:
         return shell.takes_unset(found.name, position, reversible=reversible)
-    if part.operator[0] == ":" and found.values:
+    if operator[0] == ":" and found.values:
         return shell.is_empty(text, position, reversible=reversible)
     return not found.values
 

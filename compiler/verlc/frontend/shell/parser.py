@@ -15,28 +15,26 @@ _KEYWORD = re.compile(
     r"(?=[ \t\n|&;()<>]|\\\n|\Z)"
 )
 _FUNCTION = re.compile(r"""([^ \t\n|&;()<>'"\\$`=]+)[ \t]*\([ \t]*\)""")
+_LIST_END = re.compile(r"\)|;[;&]|\Z")
 _CLOSING = frozenset(("then", "elif", "else", "fi", "do", "done", "esac", "}"))
 
 
 def parse(text: str, locator: Locator, budget: Budget) -> ParsedScript:
-    return Parser(text, locator, budget).program()
+    parser, lines = Parser(text, locator, budget), []
+    try:
+        parser.skip_lines()
+        while parser.peek():
+            commands = [parser.statement()]
+            while parser.peek() not in ("\n", ""):
+                commands.append(parser.statement())
+            parser.skip_lines()
+            lines.append(Block(commands))
+    except ShellSyntaxError as error:
+        return ParsedScript(lines, error)
+    return ParsedScript(lines, None)
 
 
 class Parser(SimpleParser):
-    def program(self) -> ParsedScript:
-        lines = []
-        try:
-            self.skip_lines()
-            while self.peek():
-                commands = [self._statement()]
-                while self.peek() not in ("\n", ""):
-                    commands.append(self._statement())
-                self.skip_lines()
-                lines.append(Block(commands))
-        except ShellSyntaxError as error:
-            return ParsedScript(lines, error)
-        return ParsedScript(lines, None)
-
     def commands_until(self, closer: str, opened_at: int) -> Block:
         block = self._block(may_be_empty=True)
         if closer and not self.peek():
@@ -64,17 +62,14 @@ class Parser(SimpleParser):
         commands = []
         with self.budget:
             self.skip_lines()
-            while self.peek() not in (")", "") and not self._at_arm_end() and self._keyword() not in _CLOSING:
-                commands.append(self._statement())
+            while not _LIST_END.match(self.text, self.at) and self._keyword() not in _CLOSING:
+                commands.append(self.statement())
                 self.skip_lines()
         if not commands and not may_be_empty and self.peek():
             raise self.unexpected("a command")
         return Block(commands)
 
-    def _at_arm_end(self) -> bool:
-        return self.text.startswith((";;", ";&"), self.at)
-
-    def _statement(self) -> Command:
+    def statement(self) -> Command:
         """Pipelines joined by `&&` and `||`, with the `;` or `&` after them."""
         start = self.at
         command = self._pipeline()
@@ -83,9 +78,8 @@ class Parser(SimpleParser):
             self.at += 2
             self.skip_lines()
             rest.append((operator, self._pipeline()))
-        if rest:
-            command = syntax.AndOr(command, rest)
-        if self.peek() in ("\n", ")", "") or self._at_arm_end():
+        command = syntax.AndOr(command, rest) if rest else command
+        if self.peek() == "\n" or _LIST_END.match(self.text, self.at):
             return command
         if self.take("&"):
             command = syntax.Subshell(command, "background", self._since(start))
@@ -143,7 +137,7 @@ class Parser(SimpleParser):
     def _compound(self, keyword: str) -> Command:
         start = self.at
         if self.take("((") and (expression := self.arithmetic(start)):
-            return syntax.Calculation(expression)
+            return Test("((", [expression], [], expression.position)
         self.at = start
         if self.take("("):
             return syntax.Subshell(self.commands_until(")", start), "parentheses", self._since(start))
@@ -205,7 +199,8 @@ class Parser(SimpleParser):
         for closer in (";", ";", "))"):
             begin = self.at
             expression = self.until(";)", quoted=True, opened_at=start)
-            clauses.append(syntax.Calculation(expression) if self.text[begin : self.at].strip() else Block([]))
+            is_written = self.text[begin : self.at].strip()
+            clauses.append(Test("((", [expression], [], expression.position) if is_written else Block([]))
             if not self.take(closer):
                 raise self.unexpected(f"`{closer}`")
         first, condition, step = clauses

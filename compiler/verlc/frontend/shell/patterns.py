@@ -6,6 +6,7 @@ reachable offset forward at once, so it is never exponential, and its work count
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import TypeAlias
 
 from verlc.frontend.shell.limits import Budget
@@ -15,10 +16,10 @@ Marks: TypeAlias = tuple[tuple[int, int], ...]
 States: TypeAlias = dict[int, Marks]
 Matcher: TypeAlias = Callable[[str, States], States]
 
-_CLASSES = {
-    "alnum": "09AZaz", "alpha": "AZaz", "blank": "  \t\t", "cntrl": "\0\x1f", "digit": "09", "graph": "!~",
-    "lower": "az", "print": " ~", "punct": "!/:@[`{~", "space": "  \t\r", "upper": "AZ", "word": "09AZaz__",
-    "xdigit": "09AFaf",
+CLASSES = {
+    "alnum": "0-9A-Za-z", "alpha": "A-Za-z", "blank": "\t-\t - ", "cntrl": "\0-\x1f", "digit": "0-9", "graph": "!-~",
+    "lower": "a-z", "print": " -~", "punct": "!-/:-@[-`{-~", "space": "\t-\r - ", "upper": "A-Z",
+    "word": "0-9A-Za-z_-_", "xdigit": "0-9A-Fa-f",
 }  # fmt: skip
 _SHORTHANDS = {"w": "word", "s": "space"}
 
@@ -39,20 +40,15 @@ def literal_of(glob: str) -> str | None:
     return re.sub(r"(?s)\\(.)", r"\1", glob)
 
 
-class Glob:
-    """With `backwards`, the glob is mirrored, to be matched against reversed text."""
-
-    def __init__(self, glob: str, budget: Budget, *, backwards: bool = False) -> None:
-        self._matcher = _Compiler(glob, budget).glob("", backwards)
-
-    def ends(self, text: str, start: int = 0) -> list[int]:
-        """Every offset at which a match from `start` can end, in ascending order."""
-        return sorted(self._matcher(text, {start: ()}))
+def compile_glob(glob: str, budget: Budget, *, backwards: bool = False) -> Callable[[str, int], list[int]]:
+    """Gives, for a text and a start, each offset at which a match can end. `backwards` is for reversed text."""
+    matcher = _Compiler(glob, budget).glob("", backwards)
+    return lambda text, start: sorted(matcher(text, {start: ()}))
 
 
 def matches(glob: str, text: str, budget: Budget) -> bool:
     literal = literal_of(glob)
-    return text == literal if literal is not None else len(text) in Glob(glob, budget).ends(text)
+    return text == literal if literal is not None else len(text) in compile_glob(glob, budget)(text, 0)
 
 
 def search(expression: str, text: str, budget: Budget) -> list[str] | None:
@@ -155,7 +151,7 @@ class _Compiler:
         if character == ".":
             return _one(lambda _: True)
         if character == "\\" and (character := self._next()).lower() in _SHORTHANDS:
-            return _among(_CLASSES[_SHORTHANDS[character.lower()]], character.isupper())
+            return _among(CLASSES[_SHORTHANDS[character.lower()]], character.isupper())
         return _one(character.__eq__)
 
     def _bracket(self, negators: str) -> Matcher | None:
@@ -166,14 +162,14 @@ class _Compiler:
             named = re.compile(r":([a-z]+):\]").match(self.pattern, self.at) if character == "[" else None
             if named:
                 self.at = named.end()
-                bounds += _CLASSES.get(named[1], "10")
+                bounds += CLASSES.get(named[1], "1-0")
                 continue
             # A backslash escapes only in a glob's brackets.
             low = high = (self._next() or "\\") if character == "\\" and "!" in negators else character
             if self._peek() == "-" and self.pattern[self.at + 1 : self.at + 2] not in ("]", ""):
                 self.at += 1
                 high = self._next()
-            bounds += low + high
+            bounds += f"{low}-{high}"
         if character:
             return _among(bounds, negated)
         self.at = start
@@ -216,16 +212,9 @@ def _one(accepts: Callable[[str], bool]) -> Matcher:
 
 
 def _among(bounds: str, negated: bool) -> Matcher:
-    """`bounds` holds the first and last character of each range."""
-    ranges = set(zip(bounds[::2], bounds[1::2], strict=True))
-    known: dict[str, bool] = {}
-
-    def accepts(character: str) -> bool:
-        if character not in known:
-            known[character] = any(low <= character <= high for low, high in ranges) != negated
-        return known[character]
-
-    return _one(accepts)
+    """`bounds` is a run of ranges such as `a-z`."""
+    ranges = set(zip(bounds[::3], bounds[2::3], strict=True))
+    return _one(cache(lambda character: any(low <= character <= high for low, high in ranges) != negated))
 
 
 def _either(choices: list[Matcher]) -> Matcher:

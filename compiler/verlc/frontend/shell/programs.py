@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import dropwhile
 
 from verlc.core.unknown import is_unknown
-from verlc.frontend.shell import inputs, launches, lookup, scripts, unchecked, wrappers
+from verlc.frontend.shell import launches, scripts, streams, unchecked, wrappers
 from verlc.frontend.shell.decisions import Question
 from verlc.frontend.shell.evaluation import UnknownOutput
 from verlc.frontend.shell.state import Invocation, Shell
@@ -83,7 +83,7 @@ def _python(shell: Shell, call: Invocation) -> int | None:
         return _launch(shell, call, *found)
     operands = list(dropwhile(lambda word: word.text == "-u", words))
     if operands and operands[0].text.endswith(".py"):
-        script = lookup.load(shell, operands[0], call.position)
+        script = scripts.load(shell, operands[0], call.position)
         trains = script and re.search(_USES_A_TRAINER, script.text)
         return _launch(shell, call, operands[0].text, operands[1:]) if trains else None
     code = [*call.arguments, *(chunk for chunk in shell.streams.get(0, ()) if isinstance(chunk, str))]
@@ -111,7 +111,7 @@ def _probe(shell: Shell, call: Invocation) -> int | None:
     if not found or ("print" in code and not shell.testing):
         return None
     probe = f"the probe that imports `{shell.describe(found[1])}`"
-    succeeds = shell.guess_success(Question("imports", code), False, call.position, probe)
+    succeeds = shell.guess(Question("imports", code), probe, call.position)
     if succeeds and "print" in code:
         shell.write(_output_of(shell, call))
     return int(not succeeds)
@@ -136,14 +136,14 @@ def _command_line(shell: Shell, call: Invocation) -> str:
         line += " 2>&1" * (shell.streams.get(1) is not shell.evaluation.terminal)
     elif shell.streams.get(2) is not shell.evaluation.terminal:
         line += " 2>/dev/null"
-    if shell.directory != shell.evaluation.directory and call.name != "date":
+    if shell.directory != shell.evaluation.script.directory and call.name != "date":
         line = f"{{ cd {shell.quote(shell.directory)} && {line}; }}"
-    return f"{inputs.producer(shell, shell.streams[0])} | {line}" if shell.streams.get(0) else line
+    return f"{streams.producer(shell, shell.streams[0])} | {line}" if shell.streams.get(0) else line
 
 
 def _argument(shell: Shell, word: Value) -> str:
     if word.text.startswith("/dev/fd/") and word.text in shell.evaluation.files:
-        return f"<({inputs.producer(shell, shell.evaluation.files[word.text])})"
+        return f"<({streams.producer(shell, shell.evaluation.files[word.text])})"
     if not re.fullmatch(r"[\w./*?-]*/[\w.*?-]*[*?][\w./*?-]*", word.text[:200]):
         return shell.quote(word.text)
     # A path with a wildcard is left for the shell to match.

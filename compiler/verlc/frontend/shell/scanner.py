@@ -3,28 +3,18 @@
 import re
 from abc import ABC, abstractmethod
 
-from verlc.frontend.shell.escapes import decode_quoted
+from verlc.frontend.shell import syntax
 from verlc.frontend.shell.limits import Budget
-from verlc.frontend.shell.syntax import (
-    Arithmetic,
-    Block,
-    Literal,
-    Parameter,
-    Part,
-    ShellSyntaxError,
-    ShellWord,
-    Substitution,
-)
-from verlc.frontend.shell.values import Locator, Shifted
+from verlc.frontend.shell.quoting import decode_quoted
+from verlc.frontend.shell.syntax import Parameter, Part, ShellSyntaxError, ShellWord, Substitution
+from verlc.frontend.shell.values import BARE, QUOTED, Locator, Piece, Shifted
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _BARE = re.compile(r"""[^ \t\n|&;()<>'"\\$`]+""")
-# Most words have no quotes or expansions, and every command ends with an attempt that finds no word.
-_WHOLLY_BARE = re.compile(r"""[^ \t\n|&;()<>'"\\$`]*(?=[ \t\n;)])""")
 _IN_QUOTES = re.compile(r'[^"\\$`]+')
 _IN_BRACKETS = re.compile(r"""[^][(){}/:;'"\\$`]+""")
 _IN_OPERAND = re.compile(r"""[^}'"\\$`]+""")
-_SIMPLE_PARAMETER = re.compile(rf"\$(?:\{{({NAME})\}}|({NAME}|[0-9@*#?$!-]))")
+_SIMPLE_PARAMETER = re.compile(rf"\$(?:\{{({NAME})(?::-([\w./-]+))?\}}|({NAME}|[0-9@*#?$!-]))")
 _PARAMETER_HEAD = re.compile(rf"([#!](?=[\w@*]|[#?$!-]\}}))?({NAME}|[0-9]+|[@*#?$!-])")
 _OPERATOR = re.compile(r":?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|@[A-Za-z](?=\})|[@*](?=\})|:|(?=\})")
 _CLOSERS = {"(": ")", "[": "]"}
@@ -38,7 +28,7 @@ class Scanner(ABC):
         self.budget = budget
 
     @abstractmethod
-    def commands_until(self, closer: str, opened_at: int) -> Block:
+    def commands_until(self, closer: str, opened_at: int) -> syntax.Block:
         """The commands up to `closer`, which is consumed; up to the end of the text if it is empty."""
 
     def peek(self) -> str:
@@ -53,28 +43,23 @@ class Scanner(ABC):
         position = self.locator.locate(start, start + len(opener))
         return ShellSyntaxError(f"this `{opener}` is never closed", position, f"add the missing `{closer}`")
 
-    def word_of(self, parts: list[Part], start: int) -> ShellWord:
-        self.budget.spend(3 + len(parts))
+    def literal(self, text: str, quoted: bool, start: int, end: int) -> Piece:
+        return Piece(text, QUOTED if quoted else BARE, self.locator, start, end)
+
+    def word_of(self, parts: list[Part], start: int, end: int) -> ShellWord:
+        self.budget.spend(4 + len(parts))
         only = parts[0] if len(parts) == 1 else None
-        plain = only.text if type(only) is Literal and not only.quoted else None
-        return ShellWord(parts, plain, self.locator.locate(start, self.at), self.locator)
+        plain = only.text if type(only) is Piece and only.mode == BARE else None
+        return ShellWord(parts, plain, self.locator.locate(start, end), self.locator)
 
     def word(self, *, regex: bool = False) -> ShellWord | None:
         """The word that starts here, if any. After `=~`, parentheses and `|` belong to it."""
         start, text = self.at, self.text
         parts: list[Part] = []
-        if not regex and (bare := _WHOLLY_BARE.match(text, start)):
-            self.at = end = bare.end()
-            self.budget.spend(5 if bare[0] else 1)
-            if not bare[0]:
-                return None
-            return ShellWord(
-                [Literal(bare[0], False, start, end)], bare[0], self.locator.locate(start, end), self.locator
-            )
         while True:
             character = self._parts(parts, _BARE, quoted=False)
             at = self.at
-            if character == "(" and (regex or (parts and type(parts[-1]) is Literal and text[at - 1] in "?*+@!")):
+            if character == "(" and (regex or (parts and type(parts[-1]) is Piece and text[at - 1] in "?*+@!")):
                 self._bracketed(parts, quoted=False)
             elif character == "|" and regex:
                 self._character(parts, quoted=False)
@@ -82,14 +67,14 @@ class Scanner(ABC):
                 self.at += 2
                 parts.append(Substitution(self.commands_until(")", at), character, True, at, self.at))
             else:
-                return self.word_of(parts, start) if parts else None
+                return self.word_of(parts, start, self.at) if parts else None
 
     def document(self) -> ShellWord:
         """All of the text, as the body of a here-document."""
         parts: list[Part] = []
         while self._parts(parts, _IN_QUOTES, quoted=True, escapable="$`\\"):
             self._character(parts, quoted=True)
-        return self.word_of(parts, 0)
+        return self.word_of(parts, 0, self.at)
 
     def until(self, stops: str, *, quoted: bool, opened_at: int) -> ShellWord:
         """Up to one of `stops` outside brackets: a subscript or an arithmetic expression."""
@@ -97,7 +82,7 @@ class Scanner(ABC):
         parts: list[Part] = []
         while character := self._parts(parts, _IN_BRACKETS, quoted=quoted):
             if character in stops:
-                return self.word_of(parts, start)
+                return self.word_of(parts, start, self.at)
             if character in _CLOSERS:
                 self._bracketed(parts, quoted=quoted)
             elif character == '"':
@@ -119,13 +104,10 @@ class Scanner(ABC):
         """Read until a character that `plain` leaves to the caller, and return that character."""
         text = self.text
         while True:
-            self.budget.spend()
-            at = self.at
-            if found := plain.match(text, at):
-                start, at = at, found.end()
-                parts.append(Literal(found[0], quoted, start, at))
-                self.at = at
-            character = text[at : at + 1]
+            if found := plain.match(text, start := self.at):
+                self.at = found.end()
+                parts.append(Piece(found[0], QUOTED if quoted else BARE, self.locator, start, self.at))
+            character = text[self.at : self.at + 1]
             if character == "$":
                 self._dollar(parts, quoted, decodes=not quoted or plain is _IN_OPERAND)
             elif character == "\\":
@@ -138,13 +120,15 @@ class Scanner(ABC):
                 end = text.find("'", self.at + 1)
                 if end < 0:
                     raise self.unclosed("'", "'", self.at)
-                parts.append(Literal(text[self.at + 1 : end], True, self.at + 1, end))
+                parts.append(self.literal(text[self.at + 1 : end], True, self.at + 1, end))
                 self.at = end + 1
             else:
                 return character
+            self.budget.spend()
 
     def _character(self, parts: list[Part], *, quoted: bool) -> None:
-        parts.append(Literal(self.peek(), quoted, self.at, self.at + 1))
+        self.budget.spend()
+        parts.append(self.literal(self.peek(), quoted, self.at, self.at + 1))
         self.at += 1
 
     def _escape(self, parts: list[Part], escapable: str | None) -> None:
@@ -152,7 +136,7 @@ class Scanner(ABC):
         if escaped == "\n":
             self.at += 2
         elif escaped and (escapable is None or escaped in escapable):
-            parts.append(Literal(escaped, True, self.at, self.at + 2))
+            parts.append(self.literal(escaped, True, self.at, self.at + 2))
             self.at += 2
         else:
             self._character(parts, quoted=True)
@@ -163,7 +147,7 @@ class Scanner(ABC):
         if not self._parts(parts, _IN_QUOTES, quoted=True):
             raise self.unclosed('"', '"', start)
         if len(parts) == count:
-            parts.append(Literal("", True, self.at, self.at))
+            parts.append(self.literal("", True, self.at, self.at))
         self.at += 1
 
     def _bracketed(self, parts: list[Part], *, quoted: bool) -> None:
@@ -177,7 +161,9 @@ class Scanner(ABC):
         start = self.at
         if found := _SIMPLE_PARAMETER.match(self.text, start):
             self.at = found.end()
-            parts.append(Parameter(found[1] or found[2], quoted, start, self.at))
+            span = found.span(2)
+            default = self.word_of([self.literal(found[2], quoted, *span)], *span) if found[2] else None
+            parts.append(Parameter(found[1] or found[3], quoted, start, self.at, ":-" if default else "", default))
         elif self.text.startswith(("${", "$(", "$["), start):
             with self.budget:
                 parts.append(self._expansion(quoted))
@@ -185,7 +171,7 @@ class Scanner(ABC):
             if not (found := re.compile(r"(?s)((?:[^'\\]|\\.)*)'").match(self.text, self.at)):
                 raise self.unclosed("$'", "'", start)
             self.at = found.end()
-            parts.append(Literal(decode_quoted(found[1]).partition("\0")[0], True, *found.span(1)))
+            parts.append(self.literal(decode_quoted(found[1]).partition("\0")[0], True, *found.span(1)))
         elif not quoted and self.text.startswith('$"', start):
             self.at += 1
         else:
@@ -198,9 +184,9 @@ class Scanner(ABC):
         if self.take("$["):
             bracketed = self.until("]", quoted=True, opened_at=start)
             self.at += 1
-            return Arithmetic(bracketed, quoted, start, self.at)
+            return syntax.Arithmetic(bracketed, quoted, start, self.at)
         if self.take("$((") and (expression := self.arithmetic(start)):
-            return Arithmetic(expression, quoted, start, self.at)
+            return syntax.Arithmetic(expression, quoted, start, self.at)
         self.at = start + 2
         return Substitution(self.commands_until(")", start), "$", quoted, start, self.at)
 
@@ -218,7 +204,7 @@ class Scanner(ABC):
             operand = self.until(":}", quoted=True, opened_at=start)
             second = self.until("}", quoted=True, opened_at=start) if self.take(":") else None
         elif operator.startswith("/"):
-            slash = [Literal("/", True, self.at - 1, self.at)] if operator == "//" and self.take("/") else []
+            slash = [self.literal("/", True, self.at - 1, self.at)] if operator == "//" and self.take("/") else []
             operand = self._operand("/}", False, start)
             operand = operand._replace(parts=[*slash, *operand.parts], plain=None)
             second = self._operand("}", False, start) if self.take("/") else None
@@ -229,7 +215,7 @@ class Scanner(ABC):
             operator = "!"
         if operator == "!":
             name = self.text[start : self.at]
-        return Parameter(name, quoted, start, self.at, operator, prefix, subscript, operand, second)
+        return Parameter(name, quoted, start, self.at, operator, operand, second, prefix, subscript)
 
     def _operand(self, stops: str, quoted: bool, opened_at: int) -> ShellWord:
         start = self.at
@@ -239,7 +225,7 @@ class Scanner(ABC):
         plain = _IN_BRACKETS if "/" in stops else _IN_OPERAND
         while character := self._parts(parts, plain, quoted=quoted, escapable='$`"\\}'):
             if character in stops and not hidden:
-                return self.word_of(parts, start)
+                return self.word_of(parts, start, self.at)
             if character == '"':
                 self._double_quoted(parts)
             else:
@@ -257,14 +243,14 @@ class Scanner(ABC):
             body = type(self)(inner, Shifted(self.locator, start + 1), self.budget).commands_until("", 0)
         except ShellSyntaxError:
             # Bash parses backticks only when it runs them, and carries on with no output.
-            body = Block([])
+            body = syntax.Block([])
         return Substitution(body, "$", quoted, start, self.at)
 
     def with_tildes(self, word: ShellWord, *, assigned: bool = False) -> ShellWord:
         """Turn a leading `~` into a parameter; in an assigned value also one after a colon."""
         parts: list[Part] = []
         for index, part in enumerate(word.parts):
-            if type(part) is not Literal or part.quoted or "~" not in part.text:
+            if type(part) is not Piece or part.mode == QUOTED or "~" not in part.text:
                 parts.append(part)
                 continue
             before = ["^"] * (index == 0) + ["(?<=:)"] * assigned
@@ -275,8 +261,8 @@ class Scanner(ABC):
             self.budget.spend(10 + part.text.count("~"))
             for found in re.finditer(rf"(?:{'|'.join(before) or '(?!)'})~(\+?)(?={after})", part.text):
                 start, end = part.start + found.start(), part.start + found.end()
-                parts.append(Literal(part.text[done : found.start()], False, part.start + done, start))
+                parts.append(Piece(part.text[done : found.start()], BARE, part.locator, part.start + done, start))
                 parts.append(Parameter("PWD" if found[1] else "HOME", True, start, end, "~"))
                 done = found.end()
-            parts.append(Literal(part.text[done:], False, part.start + done, part.end))
+            parts.append(part._replace(text=part.text[done:], start=part.start + done))
         return word if len(parts) == len(word.parts) else ShellWord(parts, None, word.position, word.locator)

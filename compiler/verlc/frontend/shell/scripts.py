@@ -1,17 +1,20 @@
-"""Evaluates a text as a script: the file itself, `source`, `eval`, and a `bash` that it starts."""
+"""Finds and evaluates scripts: the file itself, `source`, `eval`, and a `bash` that it starts."""
 
-import posixpath
+import os.path
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
-from verlc.core.source import Source
-from verlc.frontend.shell import faults, lookup, unchecked
+from verlc.core.errors import InputError
+from verlc.core.source import Position, Source
+from verlc.core.unknown import PLACEHOLDER, is_unknown
+from verlc.frontend.shell import faults, unchecked
 from verlc.frontend.shell.evaluation import UnknownOutput
 from verlc.frontend.shell.parser import parse
 from verlc.frontend.shell.state import SLURM, Invocation, Jump, Shell, Stop
 from verlc.frontend.shell.syntax import ExpansionError, ParsedScript
 from verlc.frontend.shell.values import LineLocator, Value
-from verlc.frontend.shell.variables import UNSET, indexed
+from verlc.frontend.shell.variables import UNSET, Variables, indexed
 
 SHELLS = frozenset(("bash", "sh", "dash", "zsh"))
 SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch")
@@ -23,9 +26,9 @@ def run_source(shell: Shell, source: Source) -> int:
     text = faults.clean_text(source, shell.evaluation)
     if "#SBATCH" in text and re.search(r"(?m)^#SBATCH", text) and not shell.sourcing:
         shell.provided += (SLURM, "SLURMD_")
-    if source not in shell.evaluation.parsed:
-        shell.evaluation.parsed[source] = parse(text, LineLocator(source.name, text), shell.budget)
-    return _run_program(shell, shell.evaluation.parsed[source])
+    if source not in shell.evaluation.script.parsed:
+        shell.evaluation.script.parsed[source] = parse(text, LineLocator(source.name, text), shell.budget)
+    return _run_program(shell, shell.evaluation.script.parsed[source])
 
 
 def _run_text(shell: Shell, code: Value) -> int:
@@ -74,7 +77,7 @@ def _name_of(shell: Shell, script: Source | Value, written: str) -> str:
     """What `$0` or `BASH_SOURCE` holds. A file that was found elsewhere goes by where it is."""
     if isinstance(script, Value):
         return written
-    path = posixpath.normpath(posixpath.join(shell.evaluation.directory, script.name))
+    path = os.path.normpath(PurePosixPath(shell.evaluation.script.directory, script.name))
     return written if shell.path(written) == path else path
 
 
@@ -82,14 +85,13 @@ def run_sourced(shell: Shell, call: Invocation) -> int:
     if len(call.words) < 2:
         return 2
     name, *arguments = call.words[1:]
-    if (script := lookup.load(shell, name, call.position)) is None:
+    if (script := load(shell, name, call.position)) is None:
         unchecked.unread_source(shell, name, call.position)
         return 0
     table = shell.variables.table
     saved, outer = (shell.arguments, shell.shifted), table.get("BASH_SOURCE", UNSET)
-    table["BASH_SOURCE"] = indexed(
-        _name_of(shell, script, name.text), *(value.text for value in outer.elements().values())
-    )
+    callers = [value.text for value in outer.elements().values()]
+    table["BASH_SOURCE"] = indexed(_name_of(shell, script, name.text), *callers)
     if arguments:
         shell.arguments, shell.shifted = arguments, None
     shell.sourcing += 1
@@ -108,10 +110,12 @@ def run_sourced(shell: Shell, call: Invocation) -> int:
 
 def run_file(shell: Shell, call: Invocation) -> int | None:
     """A command that may be a script's path. None if it is not, or cannot be read."""
-    script = lookup.load(shell, call.words[0], call.position)
+    script = load(shell, call.words[0], call.position)
     if script is None and call.name.endswith(SUFFIXES):
         unchecked.unread_script(shell, call.words[0], call.position)
-    return run_child(shell, script, call.words) if script and lookup.is_shell_script(script.text) else None
+    # Bash runs a text file without a `#!` line itself.
+    is_bash = script and re.match(r"(?!#!)|#!.*\b(?:ba|da|z)?sh\b", script.text)
+    return run_child(shell, script, call.words) if script and is_bash else None
 
 
 def run_new_shell(shell: Shell, call: Invocation) -> int | None:
@@ -128,7 +132,7 @@ def run_new_shell(shell: Shell, call: Invocation) -> int | None:
         return run_child(shell, words[0], words[1:] or call.words[:1], flags)
     if not words or "s" in flags:
         return run_input(shell, call, [call.words[0], *words], flags)
-    if script := lookup.load(shell, words[0], call.position):
+    if script := load(shell, words[0], call.position):
         return run_child(shell, script, words, flags)
     unchecked.unread_script(shell, words[0], call.position)
     return None
@@ -138,18 +142,22 @@ def run_input(shell: Shell, call: Invocation, words: Sequence[Value], flags: str
     """Run the script that comes on standard input."""
     if (stream := shell.streams.get(0)) is None:
         return None
-    if (
-        len(stream) == 1
-        and isinstance(stream[0], UnknownOutput)
-        and (piped := re.fullmatch(r"cat (/\S+)", stream[0].command))
-    ):
-        return run_file(shell, call._replace(words=[Value(piped[1], call.position), *words[1:]]))
+    match stream:
+        case [UnknownOutput(command=command)] if piped := re.fullmatch(r"cat (/\S+)", command):
+            return run_file(shell, call._replace(words=[Value(piped[1], call.position), *words[1:]]))
     return run_child(shell, shell.value_of(stream, call.position), words, flags)
 
 
 def run_child(shell: Shell, script: Source | Value, words: Sequence[Value], flags: str = "") -> int:
-    """Run a script in a new shell. `words` are its `$0` and its arguments."""
-    child = _new_shell(shell, _name_of(shell, script, words[0].text), words[1:])
+    """Run a script in a new shell, which has only what is exported. `words` are its `$0` and its arguments."""
+    variables = Variables({})
+    shell.budget.spend(10 + len(shell.variables.table) // 8)
+    # A variable that was set without `export` may have come from the caller, and so be exported after all.
+    unset = {} if shell.evaluation.may_be_set else dict.fromkeys(shell.variables.table, UNSET)
+    variables.table = unset | shell.variables.exported()
+    child = Shell(shell.evaluation, variables, _name_of(shell, script, words[0].text), shell.directory, shell.run)
+    child.arguments, child.streams, child.functions = list(words[1:]), shell.streams.copy(), shell.functions.copy()
+    child.provided = shell.provided
     child.options = frozenset(option for letter, option in (("e", "errexit"), ("u", "nounset")) if letter in flags)
     try:
         with shell.budget:
@@ -158,15 +166,45 @@ def run_child(shell: Shell, script: Source | Value, words: Sequence[Value], flag
         return child.ended_by(stop)
 
 
-def _new_shell(shell: Shell, name: str, arguments: Sequence[Value]) -> Shell:
-    """A shell that has only what is exported."""
-    variables = shell.variables.copy()
-    exported = variables.exported()
-    shell.budget.spend(10 + len(variables.table) // 8)
-    # A variable that was set without `export` may have come from the caller, and so be exported after all.
-    kept = {} if shell.evaluation.may_be_set else dict.fromkeys(variables.table, UNSET)
-    variables.table, variables.frames = kept | exported, []
-    child = Shell(shell.evaluation, variables, name, shell.directory, shell.run)
-    child.arguments, child.streams, child.functions = list(arguments), shell.streams.copy(), shell.functions.copy()
-    child.provided = shell.provided
-    return child
+def load(shell: Shell, name: Value, caller: Position) -> Source | Value | None:
+    """A file on disk, or one that this script has written; None if it cannot be read."""
+    path = shell.path(name.text)
+    if (written := shell.evaluation.files.get(path)) is not None:
+        known = all(isinstance(chunk, str) for chunk in written)
+        return shell.value_of(written, name.position) if known else None
+    shell.budget.spend(20)
+    if is_unknown(path) or not os.path.isfile(path):
+        if not (path := next(filter(os.path.isfile, _other_places(shell, name.text, caller)), "")):
+            return None
+        message = f"`{shell.describe(name.text)}` is taken to be `{_shown(shell, path, caller)}`"
+        shell.evaluation.assume(message, caller)
+    try:
+        return Source(_shown(shell, path, caller), Source.read(path).text)
+    except InputError:
+        return None
+
+
+def _other_places(shell: Shell, name: str, caller: Position) -> Iterator[str]:
+    """Scripts are written to be run from their own folder or from one above it, up to the repository's root."""
+    if (root := PLACEHOLDER.match(name)) and not unchecked.sets_up_tools(shell, name) and "HOME" not in root[0]:
+        name = name[root.end() :].lstrip("/")
+    elif name.startswith(f"{shell.directory}/"):
+        name = name.removeprefix(f"{shell.directory}/")
+    if not name or name.startswith("/") or is_unknown(name):
+        return
+    for folder in PurePosixPath(
+        os.path.normpath(PurePosixPath(shell.evaluation.script.directory, caller.file))
+    ).parents:
+        if folder.name:
+            yield os.path.normpath(folder / name)
+        if os.path.exists(folder / ".git"):
+            return
+
+
+def _shown(shell: Shell, path: str, caller: Position) -> str:
+    """A name in the style of the caller's, so that a file has the same one whether it is called or linted."""
+    if caller.file.startswith("/"):
+        return path
+    if caller.file.startswith("../"):
+        return os.path.relpath(path, shell.evaluation.script.directory)
+    return path.removeprefix(f"{shell.evaluation.script.directory}/")

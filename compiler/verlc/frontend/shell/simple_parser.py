@@ -5,13 +5,14 @@ import re
 from verlc.frontend.shell.braces import expand_braces
 from verlc.frontend.shell.limits import Budget
 from verlc.frontend.shell.scanner import NAME, Scanner
-from verlc.frontend.shell.syntax import Assignment, Literal, Part, Redirect, ShellSyntaxError, ShellWord, Simple
-from verlc.frontend.shell.values import Locator, Shifted, Value
+from verlc.frontend.shell.syntax import Assignment, Redirect, ShellSyntaxError, ShellWord, Simple
+from verlc.frontend.shell.values import BARE, Locator, Piece, Shifted, Value
 
 DECLARATIONS = frozenset(("declare", "export", "local", "readonly", "typeset"))
 _BLANKS = re.compile(r"(?:[ \t]+|\\\n|\\\Z)*(?:#[^\n]*)?")
 _EMPTY_LINES = re.compile(r"(?:[ \t\n]+|\\\n|\\\Z|#[^\n]*)*")
-_ASSIGNMENT = re.compile(rf"({NAME})(?:\+?=|(?=\[[^\n]{{0,999}}?\]\+?=))")
+_SUBSCRIPTED = r"\[[^\n]{0,999}?\]\+?="
+_ASSIGNMENT = re.compile(rf"{NAME}(?=\+?=|{_SUBSCRIPTED})")
 _REDIRECT = re.compile(rf"([0-9]{{1,9}}|\{{{NAME}\}})?(<<<|<<-?|<&|<>|>>|>&|>\||&>>?|[<>](?!\())")
 
 
@@ -21,7 +22,7 @@ class SimpleParser(Scanner):
         self._documents: list[Redirect] = []
 
     def skip_blanks(self) -> None:
-        """PathResult over blanks, continuations and a comment, up to the end of the line."""
+        """Skip blanks, continuations and a comment, up to the end of the line."""
         if found := _BLANKS.match(self.text, self.at):
             self.at = found.end()
 
@@ -40,11 +41,8 @@ class SimpleParser(Scanner):
         token = found[0] if found else ""
         what = f"`{token}`" if token else "end of line" if self.peek() else "end of file"
         advice = "put the value in quotes if the parentheses are part of it" if token in ("(", ")") else None
-        return ShellSyntaxError(
-            f"unexpected {what}" + (f" where bash needs {wanted}" if wanted else ""),
-            self.locator.locate(self.at, self.at + len(token)),
-            advice,
-        )
+        message = f"unexpected {what}" + (f" where bash needs {wanted}" if wanted else "")
+        return ShellSyntaxError(message, self.locator.locate(self.at, self.at + len(token)), advice)
 
     def needed_word(self, wanted: str, *, regex: bool = False) -> ShellWord:
         self.skip_blanks()
@@ -70,7 +68,7 @@ class SimpleParser(Scanner):
     def _brace_tokens(self, word: ShellWord, start: int) -> list[str]:
         tokens = []
         for part in word.parts:
-            if type(part) is Literal and not part.quoted:
+            if type(part) is Piece and part.mode == BARE:
                 tokens += [self.text[start : part.start], *re.split("([{,}])", part.text)]
                 start = part.end
         return [token for token in (*tokens, self.text[start : self.at]) if token]
@@ -81,52 +79,51 @@ class SimpleParser(Scanner):
         words: list[ShellWord | Assignment] = []
         redirects: list[Redirect] = []
         name = None
-        while True:
+        while self.peek() != "\n":
             if redirect := self.redirect():
                 redirects.append(redirect)
-            elif (not words or name in DECLARATIONS) and (assignment := self._assignment()):
+            elif (not words or name in DECLARATIONS) and (assignment := self._assignment(_ASSIGNMENT)):
                 (words if words else assignments).append(assignment)
             elif found := self.arguments():
                 name = name if words else found[0].plain
                 words += found
                 if name in ("eval", "let") and self.text.startswith("=(", self.at - 1):
                     words[-1] = self._with_parentheses(found[-1])
-            elif end == start:
-                raise self.unexpected("a command")
             else:
-                return Simple(assignments, words, redirects, self.locator.locate(start, end))
+                break
             end = self.at
             self.skip_blanks()
+        if end == start:
+            raise self.unexpected("a command")
+        return Simple(assignments, words, redirects, self.locator.locate(start, end))
 
     def _with_parentheses(self, word: ShellWord) -> ShellWord:
+        """`eval a=(b c)` is the one place where an argument may hold them."""
         start = self.at
         self.at += 1
         inner = self.until(")", quoted=False, opened_at=start)
         self.at += 1
-        parts: list[Part] = [*word.parts, Literal("(", True, start, start), *inner.parts]
-        return word._replace(parts=[*parts, Literal(")", True, self.at, self.at)], plain=None)
+        opener, closer = self.literal("(", True, start, start), self.literal(")", True, self.at, self.at)
+        return word._replace(parts=[*word.parts, opener, *inner.parts, closer], plain=None)
 
-    def _assignment(self) -> Assignment | None:
-        found = _ASSIGNMENT.match(self.text, self.at)
-        return self._assigned(found[1]) if found else None
-
-    def _assigned(self, name: str) -> Assignment | None:
+    def _assignment(self, naming: re.Pattern[str]) -> Assignment | None:
         start = self.at
-        self.at += len(name)
-        subscript = None
+        if not (found := naming.match(self.text, start)):
+            return None
+        name, subscript, self.at = found[0], None, found.end()
         if self.take("["):
             subscript = self.until("]", quoted=False, opened_at=start)
             self.at += 1
-        appends = self.take("+")
-        if not self.take("="):
+        appends = self.text.startswith("+", self.at)
+        if not self.take("+=" if appends else "="):
             self.at = start
             return None
         value: ShellWord | list[ShellWord | Assignment]
         if name and self.take("("):
             value = self._elements(self.at - 1)
         else:
-            value = self.word() or self.word_of([], self.at)
-            value = self.with_tildes(value, assigned=True) if self.text.find("~", start, self.at) > 0 else value
+            value = self.word() or self.word_of([], self.at, self.at)
+            value = self.with_tildes(value, assigned=True) if "~" in self.text[start : self.at] else value
         return Assignment(name, subscript, appends, value, self.locator.locate(start, self.at))
 
     def _elements(self, opened_at: int) -> list[ShellWord | Assignment]:
@@ -139,8 +136,7 @@ class SimpleParser(Scanner):
                 return elements
             if not character:
                 raise self.unclosed("(", ")", opened_at)
-            keyed = character == "[" and re.compile(r"[^\n]{0,999}?\]\+?=").match(self.text, self.at)
-            if keyed and (element := self._assigned("")):
+            if character == "[" and (element := self._assignment(re.compile(f"(?={_SUBSCRIPTED})"))):
                 elements.append(element)
             elif words := self.arguments():
                 elements += words
@@ -175,4 +171,4 @@ class SimpleParser(Scanner):
                 return type(self)(body, Shifted(self.locator, start), self.budget).document()
             except ShellSyntaxError:
                 pass  # Bash finds this only when it runs the command, and carries on.
-        return ShellWord([Literal(body, True, start, end)], None, self.locator.locate(start, end), self.locator)
+        return ShellWord([self.literal(body, True, start, end)], None, self.locator.locate(start, end), self.locator)

@@ -10,8 +10,8 @@ from verlc.frontend.shell.evaluation import SpacedAssignment
 from verlc.frontend.shell.scanner import NAME
 from verlc.frontend.shell.simple_parser import DECLARATIONS
 from verlc.frontend.shell.state import Shell
-from verlc.frontend.shell.syntax import Assignment, Literal, ShellWord
-from verlc.frontend.shell.values import Value
+from verlc.frontend.shell.syntax import Assignment, ShellWord
+from verlc.frontend.shell.values import BARE, Piece, Value
 from verlc.frontend.shell.variables import UNSET
 
 _NO_COMMAND = r"-?\.?\d[\d.e+-]*|True|False|None|null|\[.+\]|\S+\.(?:parquet|jsonl?|ya?ml)"
@@ -20,8 +20,8 @@ _NO_COMMAND = r"-?\.?\d[\d.e+-]*|True|False|None|null|\[.+\]|\S+\.(?:parquet|jso
 def is_spaced_assignment(shell: Shell, command: syntax.Simple, expanded: Sequence[Value | Binding]) -> bool:
     """Whether the command is certainly one, and so need not run. One that only may be is noted too."""
     match command.assignments, command.words:
-        case [], [ShellWord(plain=str(name)) as first, ShellWord(parts=[Literal(text, False), *_]), *_] if (
-            text[:1] == "="
+        case [], [ShellWord(plain=str(name)) as first, ShellWord(parts=[Piece(text, mode), *_]), *_] if (
+            text[:1] == "=" and mode == BARE
         ):
             if re.fullmatch(NAME, name) and name not in shell.functions and name not in builtins.BUILTINS:
                 return _failed(shell, name, first.position, f"with a space before `=`, bash runs `{name}` as a command")
@@ -31,7 +31,7 @@ def is_spaced_assignment(shell: Shell, command: syntax.Simple, expanded: Sequenc
                 return _failed(shell, name, position, cause)
             # `X= command` is also how one clears X for a command. Later uses of X tell which it is.
             if isinstance(value, Value) and not _is_known_command(shell, value.text):
-                spaced = SpacedAssignment(position, cause, certain=False, stops=False)
+                spaced = SpacedAssignment(cause, certain=False, stops=False)
                 shell.evaluation.spaced_assignments.setdefault((name, position), spaced)
         case [], [ShellWord(plain=declaration), first, ShellWord() as second, *_] if declaration in DECLARATIONS:
             return _in_declaration(shell, first, second, f"with a space beside `=`, `{declaration}` refuses the value")
@@ -44,7 +44,7 @@ def _is_known_command(shell: Shell, text: str) -> bool:
 
 
 def _in_declaration(shell: Shell, first: ShellWord | Assignment, second: ShellWord, cause: str) -> bool:
-    start = second.parts[0].text if second.parts and isinstance(second.parts[0], Literal) else ""
+    start = second.parts[0].text if second.parts and isinstance(second.parts[0], Piece) else ""
     match first:
         case ShellWord(plain=str(name)) if start.startswith("=") and re.fullmatch(NAME, name):
             return _failed(shell, name, first.position, cause)
@@ -56,10 +56,8 @@ def _in_declaration(shell: Shell, first: ShellWord | Assignment, second: ShellWo
 
 def _failed(shell: Shell, name: str, position: Position, cause: str) -> bool:
     """The variable becomes an unknown, which shows where it is used and causes no further fault."""
-    stops = "errexit" in shell.options and not shell.testing
-    shell.evaluation.spaced_assignments.setdefault(
-        (name, position), SpacedAssignment(position, cause, certain=True, stops=stops)
-    )
+    spaced = SpacedAssignment(cause, certain=True, stops="errexit" in shell.options and not shell.testing)
+    shell.evaluation.spaced_assignments.setdefault((name, position), spaced)
     if "r" not in (shell.variables.get(name) or UNSET).flags:
         shell.store(name, Value(shell.unknown(name, f"${{{name}}}")), position)
     return True

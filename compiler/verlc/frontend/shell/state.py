@@ -5,14 +5,15 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import NamedTuple
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position
 from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.frontend.shell import quoting
-from verlc.frontend.shell.decisions import BranchPoint, Question
-from verlc.frontend.shell.evaluation import HereDocument, ScriptEvaluation, Stream, UnknownOutput, UnsetRead
+from verlc.frontend.shell.decisions import WORDING, BranchPoint, Outcomes, Question
+from verlc.frontend.shell.evaluation import HereDocument, ScriptEvaluation, Stream, UnknownOutput
 from verlc.frontend.shell.syntax import Command, ExpansionError, Function
 from verlc.frontend.shell.values import Value
 from verlc.frontend.shell.variables import UNSET, Key, Variable, Variables, indexed
@@ -24,6 +25,7 @@ SET_BY_BASH = frozenset((
 ))  # fmt: skip
 SLURM = "SLURM_"
 _ALWAYS_SET = SET_BY_BASH | {"HOME", "USER"}
+Runner = Callable[["Shell", Command], int]
 
 
 class Stop(Exception):  # noqa: N818
@@ -77,12 +79,7 @@ class Invocation(NamedTuple):
 
 class Shell:
     def __init__(
-        self,
-        evaluation: ScriptEvaluation,
-        variables: Variables,
-        name: str,
-        directory: str,
-        run: Callable[[Shell, Command], int],
+        self, evaluation: ScriptEvaluation, variables: Variables, name: str, directory: str, run: Runner
     ) -> None:
         self.evaluation = evaluation
         self.budget = evaluation.budget
@@ -122,8 +119,7 @@ class Shell:
 
     def fork(self) -> Shell:
         self.budget.spend(3 + (len(self.variables.table) + len(self.functions)) // 100)
-        child = Shell.__new__(Shell)
-        child.__dict__.update(self.__dict__)
+        child = copy(self)
         child.variables = self.variables.copy()
         child.functions = self.functions.copy()
         child.streams = self.streams.copy()
@@ -132,7 +128,7 @@ class Shell:
     def ended_by(self, stop: Stop) -> int:
         """The status of a subshell that has stopped."""
         if stop.status:
-            self.evaluation.inner_exit = stop.diagnostic
+            self.evaluation.early_exit = stop.diagnostic
         return stop.status
 
     def tested_status(self) -> int:
@@ -140,34 +136,34 @@ class Shell:
         if unknown_command := self.unknown_command:
             self.unknown_command = None
             question = Question("succeeds", unknown_command.command)
-            self.status = int(
-                not self.guess_success(question, True, unknown_command.position, f"`{unknown_command.name}`")
-            )
+            self.status = int(not self.guess(question, f"`{unknown_command.name}`", unknown_command.position, True))
         return self.status
 
-    def decide(self, question: Question, likely: bool, position: Position, outcomes: tuple[str, str]) -> bool:
-        """Answer what cannot be known. `outcomes` say what no and yes mean."""
-        evaluation = self.evaluation
-        evaluation.guesses += 1
-        if question not in evaluation.decisions.answers:
-            self.budget.spend(len(evaluation.decisions.answers) // 16)
-            if (implied := evaluation.decisions.implied(question)) is not None:
-                return implied
-        # Output that is captured can end up anywhere.
-        branches = evaluation.branches if self.streams.get(1) is evaluation.terminal else ()
-        return evaluation.decisions.answer(question, likely, BranchPoint(question, position, outcomes, branches))
-
-    def guess(
-        self, question: Question, likely: bool, position: Position, outcomes: tuple[str, str], assumed: tuple[str, str]
+    def decide(
+        self, question: Question, likely: bool, position: Position, outcomes: Outcomes, assumed: Outcomes | None = None
     ) -> bool:
-        """Decide, and list one of `assumed` as an assumption."""
-        answer = self.decide(question, likely, position, outcomes)
-        self.evaluation.assume(assumed[answer], position)
+        """Answer what cannot be known. `outcomes` say what no and yes mean; one of `assumed` becomes an assumption."""
+        evaluation, decisions = self.evaluation, self.evaluation.decisions
+        evaluation.guesses += 1
+        answer = None
+        if question not in decisions.answers:
+            self.budget.spend(len(decisions.answers) // 16)
+            answer = decisions.implied(question)
+        if answer is None:
+            # Output that is captured can end up anywhere.
+            branches = evaluation.branches if self.streams.get(1) is evaluation.terminal else ()
+            decisions.branch_points.pop((question, position), None)
+            decisions.branch_points[question, position] = BranchPoint(outcomes, branches)
+            answer = decisions.answer(question, likely)
+        if assumed:
+            evaluation.assume(assumed[answer], position)
         return answer
 
-    def guess_success(self, question: Question, likely: bool, position: Position, name: str) -> bool:
-        assumed = f"{name} is taken to fail", f"{name} is taken to succeed"
-        return self.guess(question, likely, position, (f"{name} fails", f"{name} succeeds"), assumed)
+    def guess(self, question: Question, subject: str, position: Position, likely: bool = False) -> bool:
+        """Decide, in the usual words for this kind of question. `subject` starts each sentence."""
+        no, yes, taken_no, taken_yes = (phrase.format(question.operand) for phrase in WORDING[question.kind])
+        assumed = f"{subject} is taken {taken_no}", f"{subject} is taken {taken_yes}"
+        return self.decide(question, likely, position, (f"{subject} {no}", f"{subject} {yes}"), assumed)
 
     def store(self, name: str, value: Value, position: Position, key: Key | None = None) -> None:
         """Set a variable, or one element of it."""
@@ -206,8 +202,8 @@ class Shell:
     def note_unset(self, name: str, position: Position) -> None:
         """The script uses a variable that it has not set, and gives no default."""
         if name not in _ALWAYS_SET and not name[0].isdigit():
-            read = UnsetRead(position, bool(self.loops or self.variables.frames))
-            self.evaluation.unset_reads.setdefault(name, {}).setdefault(position, read)
+            reads = self.evaluation.unset_reads.setdefault(name, {})
+            reads.setdefault(position, bool(self.loops or self.variables.frames))
 
     def unknown(self, name: str, expression: str) -> str:
         self.budget.check_text(len(expression))
@@ -250,10 +246,7 @@ class Shell:
             return not text
         if name := quoting.variable_of(self.unknowns[text]):
             return self.takes_unset(name, position, reversible=reversible)
-        shown = f"`{self.describe(text)}`"
-        outcomes = f"{shown} is not empty", f"{shown} is empty"
-        assumed = f"{shown} is taken to be non-empty", f"{shown} is taken to be empty"
-        return self.guess(Question("empty", self.unknowns[text]), False, position, outcomes, assumed)
+        return self.guess(Question("empty", self.unknowns[text]), f"`{self.describe(text)}`", position)
 
     def name_for(self, text: str) -> str:
         """A name for an unknown that derives from `text`."""
@@ -280,6 +273,14 @@ class Shell:
     def write(self, chunk: str | UnknownOutput) -> None:
         self.budget.check_text(len(chunk if isinstance(chunk, str) else chunk.command))
         self.streams.get(1, []).append(chunk)
+
+    def read_file(self, name: str, position: Position) -> Stream:
+        """No file is touched: what the script writes is kept in memory, and other files are unknown."""
+        if (path := self.path(name)) == "/dev/null":
+            return []
+        written = self.evaluation.files.get(path)
+        self.budget.spend(len(written or ()) // 64)
+        return [UnknownOutput("cat", f"cat {self.quote(path)}", position)] if written is None else written.copy()
 
     def value_of(self, stream: Stream, position: Position) -> Value:
         """The text of a stream as code, in which each here-document keeps its place."""

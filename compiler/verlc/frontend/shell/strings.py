@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from verlc.core.source import Position
 from verlc.core.unknown import PLACEHOLDER, is_unknown
-from verlc.frontend.shell import arithmetic, escapes, patterns, quoting
+from verlc.frontend.shell import arithmetic, patterns, quoting
 from verlc.frontend.shell.state import Shell
 from verlc.frontend.shell.syntax import ExpansionError
 from verlc.frontend.shell.values import Value
@@ -64,7 +64,7 @@ class Operation:
             return self._change_case(text)
         if self.operator == "@Q":
             return quoting.single_quoted(text)
-        return escapes.decode_quoted(text).partition("\0")[0] if self.operator == "@E" else None
+        return quoting.decode_quoted(text).partition("\0")[0] if self.operator == "@E" else None
 
     def _substring(self, text: str) -> str | None:
         if isinstance(self.start, str) or isinstance(self.count, str):
@@ -82,7 +82,8 @@ class Operation:
         return lengths[-1 if len(self.operator) == 2 else 0] if lengths else None
 
     def _match_lengths(self, text: str, *, at_end: bool) -> list[int]:
-        return patterns.Glob(self.pattern, self.shell.budget, backwards=at_end).ends(text[::-1] if at_end else text)
+        ends_of = patterns.compile_glob(self.pattern, self.shell.budget, backwards=at_end)
+        return ends_of(text[::-1] if at_end else text, 0)
 
     def _trim(self, text: str) -> str:
         length = self._trim_length(text) or 0
@@ -115,16 +116,13 @@ class Operation:
             filled = self._filled(literal)
             budget.check_text(len(filled) * (text.count(literal) if anchor else 1))
             return text.replace(literal, filled, -1 if anchor else 1)
-        return self._replace_matches(text, every=bool(anchor))
-
-    def _replace_matches(self, text: str, *, every: bool) -> str:
-        glob = patterns.Glob(self.pattern, self.shell.budget)
+        ends_of = patterns.compile_glob(self.pattern, budget)
         result, done = "", 0
         for start in range(len(text) or 1):
-            if start >= done and (ends := glob.ends(text, start)):
+            if start >= done and (ends := ends_of(text, start)):
                 result, done = result + text[done:start] + self._filled(text[start : ends[-1]]), ends[-1]
-                self.shell.budget.check_text(len(result))
-                if not every:
+                budget.check_text(len(result))
+                if not anchor:
                     break
         return result + text[done:]
 
@@ -138,5 +136,5 @@ class Operation:
         reach = len(text) if len(self.operator) == 2 else 1
         if not self.pattern:
             return convert(text[:reach]) + text[reach:]
-        glob = patterns.Glob(self.pattern, self.shell.budget)
-        return "".join(convert(letter) if 1 in glob.ends(letter) else letter for letter in text[:reach]) + text[reach:]
+        ends_of = patterns.compile_glob(self.pattern, self.shell.budget)
+        return "".join(convert(each) if 1 in ends_of(each, 0) else each for each in text[:reach]) + text[reach:]

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from verlc.core.diagnostics import Diagnostic, Rule, Severity
 from verlc.core.source import Position
-from verlc.frontend.shell.values import Locator
+from verlc.frontend.shell.values import Locator, Piece
 
 
 class BashError(Exception):
@@ -24,11 +24,7 @@ class ExpansionError(BashError):
     """A failure after which bash drops the rest of the line."""
 
 
-class Literal(NamedTuple):
-    text: str
-    quoted: bool
-    start: int
-    end: int
+Literal = Piece
 
 
 class Parameter(NamedTuple):
@@ -39,10 +35,10 @@ class Parameter(NamedTuple):
     start: int
     end: int
     operator: str = ""
-    prefix: str = ""
-    subscript: "ShellWord | None" = None
     operand: "ShellWord | None" = None
     second: "ShellWord | None" = None
+    prefix: str = ""
+    subscript: "ShellWord | None" = None
 
 
 class Substitution(NamedTuple):
@@ -62,7 +58,8 @@ class Arithmetic(NamedTuple):
     end: int
 
 
-Part: TypeAlias = Literal | Parameter | Substitution | Arithmetic
+Part: TypeAlias = Piece | Parameter | Substitution | Arithmetic
+"""Literal text needs no expanding, so the parser makes its piece, BARE or QUOTED."""
 
 
 class ShellWord(NamedTuple):
@@ -84,8 +81,6 @@ class Assignment(NamedTuple):
 
 
 class Redirect:
-    __slots__ = ("descriptor", "operator", "target")
-
     def __init__(self, descriptor: int, operator: str, target: ShellWord) -> None:
         self.descriptor = descriptor
         self.operator = operator
@@ -161,14 +156,8 @@ class Function(NamedTuple):
     position: Position
 
 
-class Calculation(NamedTuple):
-    """`((...))`."""
-
-    expression: ShellWord
-
-
 class Test(NamedTuple):
-    """`[[ ... ]]`, or a part of it: `!`, `&&` and `||` have `tests`, the other operators `words`."""
+    """`[[ ... ]]`, a part of it, or `((...))` as the operator `((`. `!`, `&&` and `||` have `tests`, others `words`."""
 
     operator: str
     words: list[ShellWord]
@@ -177,7 +166,7 @@ class Test(NamedTuple):
 
 
 Command: TypeAlias = (
-    Simple | Block | Pipeline | AndOr | Subshell | Redirected | If | While | For | Case | Function | Calculation | Test
+    Simple | Block | Pipeline | AndOr | Subshell | Redirected | If | While | For | Case | Function | Test
 )
 
 

@@ -3,9 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from verlc.core.diagnostics import Rule
+from verlc.core.diagnostics import Rule, Severity
 from verlc.core.source import Position
 from verlc.frontend.launch import Word
 from verlc.frontend.shell import faults
@@ -40,11 +39,10 @@ _QUOTES = "\u2018\u2019\u201c\u201d"
 _WRITTEN_WORD = r"""(?:"[^"]*"|'[^']*'|\$\(\(.*?\)\)|[^\s"'])*"""
 
 
-def corrected(evaluation: ScriptEvaluation, words: Sequence[Word]) -> list[Word]:
-    words = [piece for word in words for piece in _unglued(evaluation, word)]
-    if all(word.text.isascii() for word in words):
-        return words
-    return _Lookalikes(evaluation, words).corrected()
+def corrected(evaluation: ScriptEvaluation, words: Sequence[Word]) -> tuple[Word, ...]:
+    if any(word.text.count("=") > 1 for word in words):
+        words = [piece for word in words for piece in _unglued(evaluation, word)]
+    return tuple(words if all(word.text.isascii() for word in words) else _without_lookalikes(evaluation, words))
 
 
 def _unglued(evaluation: ScriptEvaluation, word: Word) -> Iterator[Word]:
@@ -67,70 +65,63 @@ def _unglued(evaluation: ScriptEvaluation, word: Word) -> Iterator[Word]:
     yield word
 
 
-class _Lookalikes:
+def _without_lookalikes(evaluation: ScriptEvaluation, words: Sequence[Word]) -> Iterator[Word]:
     """One diagnostic for each kind of character, since one paste brings many."""
-
-    def __init__(self, evaluation: ScriptEvaluation, words: Sequence[Word]) -> None:
-        self.evaluation = evaluation
-        self.words = words
-        self.found: dict[str, list[tuple[str, Word, str | None]]] = {}
-
-    def corrected(self) -> list[Word]:
-        result, waiting = [], list(reversed(self.words))
-        while waiting:
-            word = waiting.pop()
-            if word.text.isascii() or self._ends_a_line(word):
-                result.append(word)
-                continue
-            # Bash splits at the spaces between typographic quotes.
-            if sum(map(word.text.count, _QUOTES)) % 2 and re.search(f"(?:^|[=[,])[{_QUOTES}]", word.text):
-                while waiting and waiting[-1].position[:2] == word.position[:2] and "=" not in waiting[-1].text:
-                    word = word._replace(text=f"{word.text} {waiting.pop().text}")
-            result += self._correct(word)
-        for kind, found in self.found.items():
-            self._report(kind, found)
-        return result
-
-    def _ends_a_line(self, word: Word) -> bool:
-        """A blank after a backslash is a broken continuation."""
-        return not word.text.strip() and self._written(word).startswith("\\")
-
-    def _written(self, word: Word) -> str:
-        file, line, column, _ = word.position
-        return self.evaluation.source(file).line(line)[column - 1 :]
-
-    def _correct(self, word: Word) -> Iterator[Word]:
-        """Only where no text could be meant: a prompt may well hold any of these."""
-        if re.match(r"""[^=]*=[\[{]?["']""", word.text):
-            name, _, value = word.text.partition("=")
-            pieces = [f"{name.lstrip(_SPACES + _INVISIBLE)}={value.rstrip(_SPACES + _INVISIBLE)}"]
-        else:
-            gap = f"[{_SPACES}{_INVISIBLE}]+"
-            pieces = re.split(rf"^{gap}|{gap}(?=$|[+~]*\w+(?:\.\w+)+=)", word.text[:5000])
-        plain = [_plain(piece) for piece in pieces if piece]
-        if not all(faults.override_key(text) or text.startswith("--") for text in plain) or len(word.text) > 5000:
+    found: dict[str, list[tuple[str, Word, str | None]]] = {}
+    waiting = list(reversed(words))
+    while waiting:
+        word = waiting.pop()
+        # A blank after a backslash is a broken continuation.
+        if word.text.isascii() or (word.text.isspace() and _written(evaluation, word).startswith("\\")):
             yield word
-            return
+            continue
+        # Bash splits at the spaces between typographic quotes.
+        if sum(map(word.text.count, _QUOTES)) % 2 and re.search(f"(?:^|[=[,])[{_QUOTES}]", word.text):
+            while waiting and waiting[-1].position[:2] == word.position[:2] and "=" not in waiting[-1].text:
+                word = word._replace(text=f"{word.text} {waiting.pop().text}")
+        plain = _as_meant(word.text)
         kept = "".join(plain)
         for kind, characters in (("space", _SPACES + _INVISIBLE), ("quote", _QUOTES), ("dash", _DASHES)):
-            if lost := next((c for c in word.text if c in characters and word.text.count(c) > kept.count(c)), None):
-                self.found.setdefault(kind, []).append((lost, word, faults.override_key(plain[0]) if plain else None))
+            lost = [c for c in dict.fromkeys(word.text) if c in characters and word.text.count(c) > kept.count(c)]
+            if lost:
+                found.setdefault(kind, []).append((lost[0], word, faults.override_key(plain[0]) if plain else None))
         yield from (word._replace(text=text) for text in plain)
+    for kind, uses in found.items():
+        _report(evaluation, kind, uses, reads_yaml=any(word.text.startswith("config=") for word in words))
 
-    def _report(self, kind: str, found: list[tuple[str, Word, str | None]]) -> None:
-        character, word, _ = found[0]
-        position = word.position
-        if (offset := self._written(word).find(character)) >= 0:
-            position = position._replace(column=position.column + offset, length=1)
-        more = f", here and in {len(found) - 1} more word{'s' * (len(found) > 2)}" if found[1:] else ""
-        name = f"U+{ord(character):04X} ({unicodedata.name(character).lower()})"
-        plain = {"space": "an ordinary space", "quote": "`'` or `\"`", "dash": "`-`"}[kind]
-        # EasyR1 reads a value as YAML, which takes the quotes for a part of the text.
-        runs = kind == "quote" and character != word.text[0] and any(w.text.startswith("config=") for w in self.words)
-        message, keys = f"{name} is no {kind} to bash or to the trainer{more}", [key for _, _, key in found if key]
-        remedy = "delete it" if character in _INVISIBLE else f"type {plain} in its place"
-        diagnostic = LOOKALIKE_CHARACTER.at(position, message, keys=keys, help=remedy)
-        self.evaluation.report(replace(diagnostic, severity="warning") if runs else diagnostic)
+
+def _written(evaluation: ScriptEvaluation, word: Word) -> str:
+    file, line, column, _ = word.position
+    return evaluation.source(file).line(line)[column - 1 :]
+
+
+def _as_meant(text: str) -> list[str]:
+    """The words in plain characters, but only where no text could be meant: a prompt may well hold any of these."""
+    if re.match(r"""[^=]*=[\[{]?["']""", text):
+        name, _, value = text.partition("=")
+        pieces = [f"{name.lstrip(_SPACES + _INVISIBLE)}={value.rstrip(_SPACES + _INVISIBLE)}"]
+    else:
+        gap = f"[{_SPACES}{_INVISIBLE}]+"
+        pieces = re.split(rf"^{gap}|{gap}(?=$|[+~]*\w+(?:\.\w+)+=)", text[:5000])
+    plain = [_plain(piece) for piece in pieces if piece]
+    return plain if all(map(faults.is_stray, plain)) and len(text) <= 5000 else [text]
+
+
+def _report(
+    evaluation: ScriptEvaluation, kind: str, found: list[tuple[str, Word, str | None]], *, reads_yaml: bool
+) -> None:
+    character, word, _ = found[0]
+    position = word.position
+    if (offset := _written(evaluation, word).find(character)) >= 0:
+        position = position._replace(column=position.column + offset, length=1)
+    more = f", here and in {len(found) - 1} more word{'s' * (len(found) > 2)}" if found[1:] else ""
+    name = f"U+{ord(character):04X} ({unicodedata.name(character).lower()})"
+    plain = {"space": "an ordinary space", "quote": "`'` or `\"`", "dash": "`-`"}[kind]
+    # EasyR1 reads a value as YAML, which takes the quotes for a part of the text.
+    severity: Severity = "warning" if kind == "quote" and character != word.text[0] and reads_yaml else "error"
+    message, keys = f"{name} is no {kind} to bash or to the trainer{more}", [key for _, _, key in found if key]
+    remedy = "delete it" if character in _INVISIBLE else f"type {plain} in its place"
+    evaluation.report(LOOKALIKE_CHARACTER.at(position, message, keys=keys, help=remedy, severity=severity))
 
 
 def _plain(text: str) -> str:

@@ -7,7 +7,7 @@ from verlc.core.source import Position
 from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.frontend.shell import quoting
 from verlc.frontend.shell.decisions import Question
-from verlc.frontend.shell.evaluation import ScriptEvaluation, UncheckedPart
+from verlc.frontend.shell.evaluation import ScriptEvaluation
 from verlc.frontend.shell.state import Invocation, Shell
 from verlc.frontend.shell.values import Value
 
@@ -43,8 +43,7 @@ def sets_up_tools(shell: Shell, text: str) -> bool:
 
 
 def unread_script(shell: Shell, name: Value, position: Position) -> None:
-    message = f"{_unread(shell, name)}, so what it launches went unchecked"
-    _add(shell, position, message, _CHECK_THE_PATH)
+    _add(shell, position, f"{_unread(shell, name)}, so what it launches went unchecked", _CHECK_THE_PATH)
 
 
 def unread_source(shell: Shell, name: Value, position: Position) -> None:
@@ -66,25 +65,22 @@ def unknown_program(shell: Shell, call: Invocation, name: str) -> None:
     """`name` is the program's, in a form that is safe to show."""
     dotted = (word.text[:2000] for word in call.words if "." in word.text)
     if name not in _ONLY_MENTIONS and any(re.match(_TRAINER_WORD, text) for text in dotted):
-        shell.evaluation.has_unread_launch = True
+        shell.evaluation.trains = True
         subject = shell.describe(call.name) if is_unknown(call.name) and " " not in call.name else name
-        message = (
-            f"`{subject}` is given a trainer's arguments in a way that verlc cannot follow, so they went unchecked"
-        )
-        _add(shell, call.position, message)
+        cause = f"`{subject}` is given a trainer's arguments in a way that verlc cannot follow"
+        _add(shell, call.position, f"{cause}, so they went unchecked")
     elif call.name in shell.unknowns or (call.name.startswith(("./", "../")) and not call.name.endswith(".py")):
         message = f"what `{shell.describe(call.name)}` runs is unknown, so any launch in it went unchecked"
         _add(shell, call.position, message, certain=False)
 
 
 def inline_python(shell: Shell, position: Position) -> None:
-    message = "this Python code uses verl's trainer, and what it passes went unchecked"
-    _add(shell, position, message, certain=False)
+    _add(shell, position, "this Python code uses verl's trainer, and what it passes went unchecked", certain=False)
 
 
 def unknown_overrides(shell: Shell, word: Value, position: Position) -> None:
     """A word of a launch that is nothing but an unknown. One that the caller gives is the caller's to check."""
-    if not PLACEHOLDER.fullmatch(word.text) or any(part.certain for part in shell.evaluation.unchecked_parts):
+    if not PLACEHOLDER.fullmatch(word.text) or any(certain for _, certain in shell.evaluation.unchecked):
         return
     expression = shell.unknowns.get(word.text, "")
     if re.match(r"\$\([^(]", expression) or (shell.evaluation.unread_source and expression.endswith("[@]}")):
@@ -92,24 +88,19 @@ def unknown_overrides(shell: Shell, word: Value, position: Position) -> None:
         _add(shell, position, f"`{shown}` is unknown, so the overrides in it went unchecked")
 
 
-def warnings(evaluation: ScriptEvaluation, *, trains: bool) -> list[Diagnostic]:
+def warnings(evaluation: ScriptEvaluation) -> list[Diagnostic]:
     """One for each place or cause. In a script that trains, a command that is merely unknown is taken for a tool."""
-    found = (
-        part.diagnostic
-        for part in reversed(evaluation.unchecked_parts)
-        if part.certain or not (trains or evaluation.off_likely_path)
-    )
-    by_place = {diagnostic.position: diagnostic for diagnostic in found}
+    all_matter = not (evaluation.trains or evaluation.off_likely_path)
+    by_place = {found.position: found for found, certain in reversed(evaluation.unchecked) if certain or all_matter}
     return list({diagnostic.message: diagnostic for diagnostic in by_place.values()}.values())[::-1]
 
 
 def _unread(shell: Shell, name: Value) -> str:
-    return (
-        f"`{shell.describe(name.text)}` {'depends on an unknown' if is_unknown(name.text) else 'cannot be read here'}"
-    )
+    cause = "depends on an unknown" if is_unknown(name.text) else "cannot be read here"
+    return f"`{shell.describe(name.text)}` {cause}"
 
 
 def _add(
     shell: Shell, position: Position, message: str, remedy: str = _WRITE_THE_COMMAND, *, certain: bool = True
 ) -> None:
-    shell.evaluation.unchecked_parts.append(UncheckedPart(UNCHECKED.at(position, message, help=remedy), certain))
+    shell.evaluation.unchecked.append((UNCHECKED.at(position, message, help=remedy), certain))

@@ -5,17 +5,9 @@ import re
 from collections.abc import Callable
 
 from verlc.core.unknown import PLACEHOLDER, is_unknown
-from verlc.frontend.shell import arithmetic, escapes, redirections
+from verlc.frontend.shell import arithmetic, patterns, quoting
 from verlc.frontend.shell.evaluation import Stream
-from verlc.frontend.shell.quoting import single_quoted
 from verlc.frontend.shell.state import Invocation, Shell
-
-_INTEGER = r"-?[0-9]{1,18}"
-_LETTERS = "abcdefghijklmnopqrstuvwxyz"
-_CLASSES = {
-    "[:lower:]": _LETTERS, "[:upper:]": _LETTERS.upper(), "[:digit:]": "0123456789",
-    "[:space:]": "\t\n\v\f\r ", "[:blank:]": "\t ",
-}  # fmt: skip
 
 
 def _known_input(shell: Shell) -> str | None:
@@ -68,7 +60,7 @@ def _seq(shell: Shell, call: Invocation) -> Stream | None:
     options, words = call.split_options(valued="s")
     if not set(options) <= set("sw") or not 1 <= len(words) <= 3:
         return None
-    if not all(re.fullmatch(_INTEGER, word.text) for word in words):
+    if not all(re.fullmatch(r"-?[0-9]{1,18}", word.text) for word in words):
         return None
     *leading, last = (int(word.text) for word in words)
     first, step = [*leading, 1, 1][:2]
@@ -87,7 +79,7 @@ def _cat(shell: Shell, call: Invocation) -> Stream | None:
     if options or (not words and 0 not in shell.streams):
         return None
     if words:
-        return [chunk for word in words for chunk in redirections.contents(shell, word.text, call.position)]
+        return [chunk for word in words for chunk in shell.read_file(word.text, call.position)]
     output = shell.streams[0].copy()
     shell.streams[0].clear()
     return output
@@ -99,14 +91,13 @@ def _tee(shell: Shell, call: Invocation) -> Stream | None:
 
 def _characters(written: str) -> str | None:
     """A set as `tr` reads it."""
-    for name, members in _CLASSES.items():
-        written = written.replace(name, members)
+    written = re.sub(r"\[:(lower|upper|digit|space|blank):\]", lambda name: patterns.CLASSES[name[1]], written)
     if re.search(r"\[[:=]|\[.\*", written) or len(written) > 256 or not written.isascii():
         return None
     return re.sub(
         r"(?s)([\0-\x7f])-([\0-\x7f])",
         lambda span: "".join(map(chr, range(ord(span[1]), ord(span[2]) + 1))),
-        escapes.decode_quoted(written),
+        quoting.decode_quoted(written),
     )
 
 
@@ -126,10 +117,8 @@ def _tr(shell: Shell, call: Invocation) -> Stream | None:
 def _cut(shell: Shell, call: Invocation) -> Stream | None:
     options, words = call.split_options(valued="dfc")
     text, delimiter = _known_input(shell), options.get("d", "\t")
-    ranges = [
-        re.fullmatch(r"([0-9]{0,6})(-?)([0-9]{0,6})", item)
-        for item in (options.get("f") or options.get("c", "")).split(",")
-    ]
+    listed = (options.get("f") or options.get("c", "")).split(",")
+    ranges = [re.fullmatch(r"([0-9]{0,6})(-?)([0-9]{0,6})", item) for item in listed]
     if text is None or words or not set(options) <= set("dfc") or len(delimiter) != 1:
         return None
     spans = [
@@ -183,7 +172,7 @@ def _getopt(shell: Shell, call: Invocation) -> Stream | None:
             options += [name, value if joined else words.pop(0)]
         else:
             return None
-    return [" ".join(map(single_quoted, [*options, "--", *operands, *words])) + "\n"]
+    return [" ".join(map(quoting.single_quoted, [*options, "--", *operands, *words])) + "\n"]
 
 
 UTILITIES: dict[str, Callable[[Shell, Invocation], Stream | None]] = {

@@ -1,7 +1,5 @@
 """Strings that remember where they were written."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
@@ -28,10 +26,11 @@ class LineLocator:
     def __init__(self, name: str, text: str) -> None:
         self._name = name
         self._starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
+        self._last_line = len(self._starts) - 1
 
     def locate(self, start: int, end: int) -> Position:
         starts = self._starts
-        line = min(bisect_right(starts, start), len(starts) - 1)
+        line = bisect_right(starts, start, 0, self._last_line)
         if end >= starts[line]:
             end = starts[line] - 1
         return Position(self._name, line, start - starts[line - 1] + 1, end - start if end > start else 1)
@@ -48,14 +47,14 @@ class Shifted(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """What one part of a word expanded to. A BREAK stands between two elements of an array."""
+    """A stretch of a word, as written or as expanded. A BREAK stands between two elements of an array."""
 
     text: str
     mode: int
     locator: Locator
     start: int
     end: int
-    value: Value | None = None
+    value: "Value | None" = None
     assigned_at: Position | None = None
 
     def is_verbatim(self) -> bool:
@@ -84,32 +83,29 @@ class Value:
         self._starts: list[int] | None = None
 
     @classmethod
-    def of(cls, text: str, pieces: Sequence[Piece], position: Position) -> Value:
+    def of(cls, pieces: Sequence[Piece], position: Position) -> "Value":
         """Join the pieces of the word at `position`. A variable that brings the key brings its position too."""
         filled = [piece for piece in pieces if piece.text] or pieces
         assigned_at = None
-        if filled and (carried := filled[0].value) is not None:
+        if filled and (carried := filled[0].value):
             if len(filled) == 1:
                 return carried
             if "=" in carried.text:
-                position, assigned_at = carried.position, carried.assigned_at
-        for piece in pieces[1:] if filled and filled[0].value and "=" in filled[0].text else pieces:
+                position, assigned_at, pieces = carried.position, carried.assigned_at, pieces[1:]
+        for piece in pieces:
             assigned_at = piece.assigned_at or assigned_at
+        text = "".join([piece.text for piece in filled])
         return cls(text, position, assigned_at, _flatten(filled) if has_blank(text) else ())
 
     @classmethod
-    def joined(cls, values: Sequence[Value], position: Position, separator: str) -> Value:
+    def joined(cls, values: Sequence["Value"], position: Position, separator: str) -> "Value":
         pieces = []
         for value in values:
             pieces += [Piece(value.text, QUOTED, value, 0, len(value.text), value), Piece(separator, BARE, value, 0, 0)]
-        return cls(
-            separator.join(value.text for value in values),
-            position,
-            None,
-            _flatten([piece for piece in pieces if piece.text]),
-        )
+        text = separator.join(value.text for value in values)
+        return cls(text, position, None, _flatten([piece for piece in pieces if piece.text]))
 
-    def slice(self, start: int, end: int) -> Value:
+    def slice(self, start: int, end: int) -> "Value":
         text = self.text[start:end]
         if not self.pieces:
             return Value(text, self.position, self.assigned_at)

@@ -23,10 +23,12 @@ class Variable(NamedTuple):
             return {0: self.content}
         return self.content or {}
 
-    def scalar(self) -> Value | None:
-        if isinstance(self.content, dict):
-            return self.content.get("0" if "A" in self.flags else 0)
-        return self.content
+    def at(self, key: Key | None = None) -> Value | None:
+        """One element, or without a key what `$NAME` gives."""
+        if key is None and not isinstance(self.content, dict):
+            return self.content
+        first: Key = "0" if "A" in self.flags else 0
+        return self.elements().get(first if key is None else key)
 
     def ordered_keys(self) -> list[Key]:
         """In bash's order, which for an associative array is that of its hash table."""
@@ -79,19 +81,13 @@ class Variables:
         return self.table.get(self.resolve(name)) if variable and "n" in variable.flags else variable
 
     def text(self, name: str, default: str = "") -> str:
-        value = (self.get(name) or UNSET).scalar()
+        value = (self.get(name) or UNSET).at()
         return default if value is None else value.text
-
-    def push(self) -> None:
-        self.frames.append({})
 
     def make_local(self, name: str, initial: Variable) -> None:
         if name not in self.frames[-1]:
             self.frames[-1][name] = self.table.get(name)
             self.table[name] = initial
-
-    def pop(self) -> None:
-        self.restore(self.frames.pop())
 
     def restore(self, saved: Mapping[str, Variable | None]) -> None:
         for name, hidden in saved.items():

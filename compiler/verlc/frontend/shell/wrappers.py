@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
-from verlc.frontend.shell import assignments, faults, launches, lookup, scripts, unchecked
+from verlc.frontend.shell import assignments, faults, launches, scripts, unchecked
 from verlc.frontend.shell.decisions import OLD_RAY
 from verlc.frontend.shell.state import SLURM, Invocation, Shell
 from verlc.frontend.shell.values import Value
@@ -139,7 +139,7 @@ def run_sbatch(shell: Shell, call: Invocation) -> None:
         scripts.run_child(job, wrapped[-1], call.words[:1])
     elif not words:
         scripts.run_input(job, call, call.words[:1])
-    elif script := lookup.load(shell, words[0], call.position):
+    elif script := scripts.load(shell, words[0], call.position):
         scripts.run_child(job, script, words)
     else:
         unchecked.unread_script(shell, words[0], call.position)
@@ -158,9 +158,8 @@ def run_ray_job(shell: Shell, call: Invocation, run: Run) -> int | None:
     job = _ray_job(shell, options)
     fragile = next((word for word in entry if not _survives_old_ray(word.text)), None)
     if fragile and shell.decide(OLD_RAY, False, fragile.position, faults.RAY_VERSIONS):
-        return scripts.run_child(
-            job, Value.joined(list(map(_as_old_ray_writes, entry)), call.position, " "), call.words[:1]
-        )
+        code = Value.joined(list(map(_as_old_ray_writes, entry)), call.position, " ")
+        return scripts.run_child(job, code, call.words[:1])
     return run_env(job, call._replace(words=[call.words[0], *entry]), run)
 
 
@@ -168,16 +167,16 @@ def _ray_job(shell: Shell, options: Sequence[Value]) -> Shell:
     job = shell.fork()
     job.provided += ("RAY_JOB_",)
     folders = []
+    for file in _values_of(options, ["--runtime-env"]):
+        shell.evaluation.assume("the `--runtime-env` file is not read, so its `env_vars` are left out", file.position)
     for setting in _values_of(options, ["--runtime-env-json"]):
         try:
             runtime = json.loads(setting.text)
-            variables = [
-                Value(f"{name}={text}", setting.position) for name, text in runtime.get("env_vars", {}).items()
-            ]
+            variables = runtime.get("env_vars", {}).items()
         except (ValueError, AttributeError, RecursionError):
             shell.evaluation.assume("the runtime environment of the Ray job cannot be read", setting.position)
             continue
-        assignments.declare(job, "export", variables)
+        assignments.declare(job, "export", [Value(f"{name}={text}", setting.position) for name, text in variables])
         folders.append(str(runtime.get("working_dir", ".")))
     folders += [folder.text for folder in _values_of(options, ["--working-dir"])]
     if folders and "://" not in folders[-1]:

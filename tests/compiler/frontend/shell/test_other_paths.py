@@ -43,6 +43,8 @@ def others(script, **options):
             {"`A` is `x`": "a.b=10", "`B` is `y`": "a.b=01", "`A` is `x` and `B` is `y`": "a.b=11"},
         ),
         ("M=${M:-}\np a.b=${M:-1}", {}),
+        ('\nk=${M:-}\nn=$k\n[ -n "$n" ] && p a.b=1 || p a.b=2', {"`M` is set": "a.b=1"}),
+        ("\nk=${M:-}\nn=${k:+c.d=8}\np a.b=1 $n", {"`M` is set": "a.b=1 c.d=8"}),
         ('\nM=${M:-}\n[ -n "$M" ] && p a.b=1 || p a.b=2', {"`M` is set": "a.b=1"}),
         ('n=1; [ -n "$A" ] && x=1; [ -n "$B" ] && n=2; [ -n "$A" ] && exit 1; p a.b=$n', {"`B` is set": "a.b=2"}),
         ("M=${M:-a}; [ $M = a ] && p a.b=1 || p a.b=2", {}),
@@ -55,6 +57,11 @@ def others(script, **options):
 )
 def test_other_paths(script, expected):
     assert others(script) == {f"when {condition}": words for condition, words in expected.items()}
+
+
+def test_a_variable_that_only_fills_values_costs_no_evaluation(monkeypatch):
+    monkeypatch.setattr(other_paths, "evaluate", None)
+    assert others('\nn=${N:-}\nn=${n:-2}\nA=(\n  a.b=$n\n)\np "${A[@]}"') == {}
 
 
 def test_a_known_value_leaves_no_other_path():

@@ -107,6 +107,11 @@ def test_a_wrapper_sets_variables_and_the_folder(prefix):
     assert (launch.exports["N"], launch.directory) == ("7", "/work/src")
 
 
+def test_rays_environment_file_is_said_to_be_unread():
+    analysis = read(f"ray job submit --runtime-env env.yaml -- {LAUNCH} a.b=1")
+    assert (analysis.diagnostics, "`--runtime-env`" in analysis.assumptions[0].message) == ([], True)
+
+
 @pytest.mark.parametrize(
     "script",
     [
