@@ -41,11 +41,9 @@ def _in_source(source: Source) -> Iterator[Diagnostic]:
         if start < done or not _is_real(text[start:end]):
             continue
         done = end
-        position = Position(
-            source.name, text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start), end - start
-        )
+        line, column = text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start)
         yield COMMITTED_SECRET.at(
-            position,
+            Position(source.name, line, column, end - start),
             f"the value of `{name}` is a secret, and whoever can read this file can use it",
             keys=[name],
             help="revoke it, since history and copies keep it, and read the new one from the environment",
@@ -58,9 +56,5 @@ def _is_real(value: str) -> bool:
         return False
     if looks_random(value):
         return True
-    words = re.findall(r"[A-Za-z]+|\d+", value)
-    return len(value) >= 6 and value.isascii() and " " not in value and not all(map(_is_made_up, words))
-
-
-def _is_made_up(word: str) -> bool:
-    return re.fullmatch(_MADE_UP_WORD, word) is not None
+    is_made_up = all(re.fullmatch(_MADE_UP_WORD, word) for word in re.findall(r"[A-Za-z]+|\d+", value))
+    return len(value) >= 6 and value.isascii() and " " not in value and not is_made_up

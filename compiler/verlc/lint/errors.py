@@ -45,7 +45,7 @@ class UndecidableError(Exception):
 class BadValueError(Exception):
     """A fault of one key. `complaint` completes a sentence that starts with the key."""
 
-    def __init__(self, rule: Rule, key: str, complaint: str, help: str | None, fix: Fix | None = None) -> None:
+    def __init__(self, rule: Rule, key: str, complaint: str, help: str, fix: Fix | None = None) -> None:
         super().__init__(key)
         self.rule = rule
         self.key = key

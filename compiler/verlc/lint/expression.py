@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from verlc.lint.errors import OUT_OF_RANGE, BadValueError, UndecidableError, mistyped
 from verlc.lint.fault_table import fault_table
 from verlc.lint.reader import REQUIRED, Reader
+from verlc.lint.view import View
 from verlc.upstream.compose.entries import upstream_name
 from verlc.upstream.profiles import Profile
 
@@ -65,9 +66,8 @@ class Expressions:
     def __getitem__(self, text: str) -> Term:
         if text not in self._terms:
             is_key = "." in text and text.replace(".", "_").isidentifier()
-            self._terms[text] = (
-                _read(self.path(text), REQUIRED) if is_key else self._compile(ast.parse(f"({text})", mode="eval").body)
-            )
+            node = ast.Name(text) if is_key else ast.parse(f"({text})", mode="eval").body
+            self._terms[text] = self._compile(node)
         return self._terms[text]
 
     def path(self, text: str) -> str:
@@ -80,7 +80,7 @@ class Expressions:
             case ast.Name(name) if name in self._names:
                 return self[self._names[name]]
             case ast.Name() | ast.Attribute():
-                return _read(self.path(_dotted(node)), REQUIRED)
+                return _read(self.path(_dotted(node)))
             case ast.Constant() | ast.List() | ast.UnaryOp(ast.USub()):
                 constant = ast.literal_eval(node)
                 return Term(lambda _: constant)
@@ -132,6 +132,16 @@ def evaluate(text: str, reader: Reader) -> Any:
     return expressions(reader.view.config.profile)[text].evaluate(reader)
 
 
+def holds(condition: str, view: View) -> bool | None:
+    """None if it cannot be decided."""
+    reader = Reader(view)
+    try:
+        answer = bool(evaluate(condition, reader))
+    except (BadValueError, UndecidableError):
+        return None
+    return None if view.may_be_overridden(reader.seen) else answer
+
+
 def full_path(text: str, reader: Reader) -> str:
     return expressions(reader.view.config.profile).path(text)
 
@@ -140,8 +150,8 @@ def _dotted(node: ast.expr) -> str:
     return f"{_dotted(node.value)}.{node.attr}" if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
-def _read(path: str, fallback: Any) -> Term:
-    return Term(lambda reader: reader.read(path, fallback), path=path)
+def _read(path: str, fallback: Any = REQUIRED) -> Term:
+    return Term(operator.methodcaller("read", path, fallback), path=path)
 
 
 def _contains(items: Any, item: Any) -> bool:

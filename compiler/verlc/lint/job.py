@@ -1,7 +1,5 @@
 """One input taken through reading, composing and checking. Every verb that takes INPUT starts here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -46,7 +44,7 @@ class Job:
     """The launches on the likely path."""
     secrets: Secrets
     faults: tuple[tuple[Diagnostic, ...], ...] = ()
-    """What composing found for each target. `reading` holds these too."""
+    """What composing found for each target. `analysis` holds these too."""
 
     @property
     def source(self) -> Source | None:
@@ -88,7 +86,7 @@ class Job:
                 found.setdefault((each.code, each.position, each.message), replace(each, message=message))
         return self._in_order(unsuppressed(list(found.values()), self.analysis.sources))
 
-    def as_fragment(self, fragment: bool) -> Job:
+    def as_fragment(self, fragment: bool) -> "Job":
         """A copy in which a missing value is no fault, or is one."""
         targets = (replace(t, config=t.config and replace(t.config, fragment=fragment)) for t in self.targets)
         return replace(self, targets=tuple(targets))
@@ -201,7 +199,7 @@ def _no_launch(input: str | None, module: str | None) -> Diagnostic:
 def _target(
     launch: Launch, context: InputContext, analysis: Analysis, secrets: Secrets
 ) -> tuple[Target, list[Diagnostic]]:
-    """The target and the faults that composing it added to `reading`, without their secrets."""
+    """The target and the faults that composing it added to `analysis`, without their secrets."""
     known, scanned = len(analysis.diagnostics), set(analysis.sources)
     target = context.target(launch, analysis)
     opened = sorted(analysis.sources.keys() - scanned)

@@ -1,7 +1,5 @@
 """Reading values the way upstream's code does, so that a check fails exactly where that code would raise."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,8 +15,6 @@ REQUIRED: Any = object()
 
 class Reader:
     """The reads of one check. A path is a dotted key, or starts with `self.` for a field of the node under check."""
-
-    __slots__ = ("context", "node", "seen", "view")
 
     def __init__(self, view: View, node: Node | None = None, context: tuple[str, ...] = ()) -> None:
         self.view = view
@@ -39,10 +35,8 @@ class Reader:
             raise UndecidableError
         if node:
             value = self._field(node, path.removeprefix(SELF), fallback)
-        else:
-            value = self.view.config.values.get(key, REQUIRED)
-            if value is REQUIRED:
-                value = _descend(self.view.config.tree, "", key, fallback)
+        elif (value := self.view.config.values.get(key, REQUIRED)) is REQUIRED:
+            value = _descend(self.view.config.tree, "", key, fallback)
         if value == MISSING:
             if fallback is REQUIRED:
                 raise unset(key, is_absent=key not in self.view.config.values)
@@ -77,8 +71,6 @@ class Reader:
 
 class TrialReader(Reader):
     """Reads with some values replaced. A search tries hundreds of them, so the config itself is read only once."""
-
-    __slots__ = ("_known", "values")
 
     def __init__(self, reader: Reader) -> None:
         super().__init__(reader.view, reader.node)

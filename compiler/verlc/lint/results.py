@@ -1,7 +1,5 @@
 """The parts that the results of many verbs share: a location in a file, a diagnostic and an assumption."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -84,9 +84,8 @@ def lint_inputs(inputs: Sequence[str], load: Callable[[str | None], Job], select
             raise
         except InputError as error:
             result.unreadable_paths.append(path)
-            result.unreadable.append(
-                UNREADABLE.at(Position(path, 1, 1) if os.path.isfile(path) else None, error.message, help=error.remedy)
-            )
+            position = Position(path, 1, 1) if os.path.isfile(path) else None
+            result.unreadable.append(UNREADABLE.at(position, error.message, help=error.remedy))
         else:
             jobs += [job] if path in named or is_a_job(job) else []
     used = {_real_path(name) for job in jobs for name in job.analysis.sources if name != job.input}
@@ -94,12 +93,12 @@ def lint_inputs(inputs: Sequence[str], load: Callable[[str | None], Job], select
     for job in jobs:
         if job.input not in named and not job.is_script:
             # A config that a script uses has been checked with that script's overrides.
-            if os.path.realpath(job.input or "") in used:
+            if _real_path(job.input or "") in used:
                 continue
             job = _as_found_config(job)
         diagnostics = [each for each in job.diagnostics_on_any_path if not _is_left_to_a_launcher(each, job)]
         if job.input not in named and not job.targets:
-            if os.path.realpath(job.input or "") in used and _never_launches(job):
+            if _real_path(job.input or "") in used and _never_launches(job):
                 continue
             diagnostics = [_as_unchecked(each) if each.code == "no-launch" else each for each in diagnostics]
         identities = [_identity(each, job) for each in diagnostics]
@@ -179,10 +178,4 @@ def _real_path(file: str) -> str:
 def _identity(diagnostic: Diagnostic, job: Job) -> tuple[object, ...]:
     """The same for a fault in a shared file, whichever script led to it."""
     file, line, column, _ = diagnostic.position or Position(COMMAND_LINE, 0, 0)
-    return (
-        job.input if file == COMMAND_LINE else _real_path(file),
-        line,
-        column,
-        diagnostic.code,
-        diagnostic.message,
-    )
+    return job.input if file == COMMAND_LINE else _real_path(file), line, column, diagnostic.code, diagnostic.message

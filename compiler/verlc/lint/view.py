@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from verlc.core.diagnostics import Diagnostic, Fix, Rule, Severity
@@ -13,6 +13,19 @@ from verlc.frontend.omegaconf.structured import WRONG_TYPE
 from verlc.lint.errors import AbsentError, BadValueError
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
+
+
+def class_facts(profile: Profile, target: Any) -> Mapping[str, Any]:
+    """The `fields` and `bases` of the class that a `_target_` names. Empty if the profile has no such class."""
+    facts = profile.facts("dataclasses")
+    return facts["classes"].get(facts["aliases"].get(target, target), {}) if isinstance(target, str) else {}
+
+
+@cache
+def class_and_bases(profile: Profile, target: str) -> frozenset[str]:
+    """Their names, without the modules."""
+    bases = (class_and_bases(profile, base) for base in class_facts(profile, target).get("bases", ()))
+    return frozenset([target.rpartition(".")[2]]).union(*bases)
 
 
 class Node(NamedTuple):
@@ -44,6 +57,9 @@ class CheckInfo(NamedTuple):
         """verlc does not track a fork's edits to the code behind a late check, so in a fork that is only a warning."""
         return self._replace(severity="warning" if self.is_late and profile.base else severity)
 
+    def is_fatal(self, rule: Rule) -> bool:
+        return (self.severity or rule.severity) == "error"
+
 
 class View:
     def __init__(self, config: Config) -> None:
@@ -57,6 +73,8 @@ class View:
         self.running = CheckInfo()
         self.skipped = set(config.doubtful)
         """The keys that already have a diagnostic, so that no later check looks at them."""
+        self.conditions: dict[tuple[str, str | None], tuple[str, ...] | None] = {}
+        """By its text and node, the keys that make a condition true. Many checks share each."""
 
     @cached_property
     def classes(self) -> Mapping[str, Any]:
@@ -89,6 +107,7 @@ class View:
 
     def skip(self, keys: Iterable[str]) -> None:
         self.skipped.update(map(self.source_of, keys))
+        self.conditions.clear()
 
     def written_at(self, key: str) -> Position | None:
         """Where the user set, or deleted, this key or the one that it copies."""
@@ -107,13 +126,7 @@ class View:
         return (self.config.partial or self.config.fragment) and not all(map(self.written_at, keys))
 
     def report(
-        self,
-        rule: Rule,
-        message: str,
-        keys: Iterable[str],
-        context: Iterable[str],
-        help: str | None,
-        fix: Fix | None = None,
+        self, rule: Rule, message: str, keys: Iterable[str], context: Iterable[str], help: str, fix: Fix | None = None
     ) -> None:
         """`keys` are at fault, the most relevant first. `context` is what makes the check apply."""
         keys = [each for key in keys for each in (self.source_of(key), key)]
@@ -128,22 +141,12 @@ class View:
             found = replace(found, severity="warning", message=f"{message}; {doubt}")
         self.diagnostics.append(found)
 
-    def stops_upstream(self, rule: Rule) -> bool:
-        return (self.running.severity or rule.severity) == "error"
-
-    def findings(self) -> list[Diagnostic]:
-        """The diagnostics, less the warnings on a key that has an error."""
-        failing = {found.keys[0] for found in self.diagnostics if found.severity == "error"}
-        return [found for found in self.diagnostics if found.severity == "error" or found.keys[0] not in failing]
-
     def reject(self, fault: BadValueError, context: Iterable[str] = ()) -> None:
         """Report the fault of one key, which later checks then skip."""
-        if self._is_by_design(fault):
-            return
-        if not self.is_skipped(fault.key) and not self.may_be_overridden([fault.key]):
+        if not (self._is_by_design(fault) or self.is_skipped(fault.key) or self.may_be_overridden([fault.key])):
             message = f"`{self.source_of(fault.key)}` {fault.complaint}"
             self.report(fault.rule, message, [fault.key], context, fault.help, fault.fix)
-            if self.stops_upstream(fault.rule):
+            if self.running.is_fatal(fault.rule):
                 self.skip([fault.key])
 
     def _is_by_design(self, fault: BadValueError) -> bool:

@@ -201,3 +201,12 @@ def test_losing_only_the_callers_arguments_turns_no_check_off(verlc):
         "parallel-size",
         "broken-continuation",
     ]
+
+
+@pytest.mark.parametrize("setting", ["select", "ignore"])
+def test_an_unknown_code_in_the_settings_is_an_error_with_a_suggestion(verlc, setting):
+    Path("verlc.toml").write_text(f'{setting} = ["dead-kye"]\n')
+    result = verlc("lint", write_script())
+    assert result.exit_code == 2
+    assert "verlc.toml: there is no rule `dead-kye`" in result.stderr
+    assert "did you mean `dead-key`?" in result.stderr

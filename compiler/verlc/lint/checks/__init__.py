@@ -2,21 +2,9 @@
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.lint.checks import arithmetic, choices, conflicts, moves, sections, teachers, value_types, written_types
+from verlc.lint.checks.engine import run_checks
 from verlc.lint.view import View
 from verlc.upstream.config import Config
-
-# A value that one step rejects is unknown to the later ones, so the more specific findings come first.
-_STEPS = (
-    moves.apply,
-    sections.build,
-    value_types.check,
-    choices.check,
-    sections.check_mandatory,
-    written_types.check,
-    conflicts.check,
-    arithmetic.check,
-    teachers.check,
-)
 
 
 def check(config: Config) -> list[Diagnostic]:
@@ -24,6 +12,18 @@ def check(config: Config) -> list[Diagnostic]:
     if config.role == "other":
         return []
     view = View(config)
-    for step in _STEPS:
-        step(view)
-    return view.findings()
+    # A value that one step rejects is unknown to the later ones, so the more specific findings come first.
+    run_checks(view, "moves", moves.copy_old_keys)
+    sections.build(view)
+    run_checks(view, "types", value_types.check)
+    run_checks(view, "choices", choices.check)
+    sections.check_mandatory(view)
+    written_types.check(view)
+    run_checks(view, "one_of", conflicts.check_pair)
+    run_checks(view, "requirements", conflicts.check_requirement)
+    run_checks(view, "ranges", arithmetic.check_range)
+    arithmetic.check_relations(view)
+    run_checks(view, "teacher_routes", teachers.check_routes)
+    run_checks(view, "teacher_pools", teachers.check_pool)
+    failing = {found.keys[0] for found in view.diagnostics if found.severity == "error"}
+    return [found for found in view.diagnostics if found.severity == "error" or found.keys[0] not in failing]

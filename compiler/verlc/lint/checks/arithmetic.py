@@ -8,7 +8,7 @@ from verlc.core.diagnostics import Rule
 from verlc.lint.checks.engine import run_checks
 from verlc.lint.checks.relations import Relation, is_size, remedy
 from verlc.lint.errors import OUT_OF_RANGE, BadValueError, mistyped, shown
-from verlc.lint.expression import Term, expressions, full_path
+from verlc.lint.expression import Term, expressions
 from verlc.lint.fault_table import RangeCheck, RelationCheck
 from verlc.lint.reader import Reader
 from verlc.lint.view import View
@@ -46,8 +46,7 @@ _BOUNDS: dict[str, Any] = {"at_least": operator.ge, "above": operator.gt, "at_mo
 _SYMBOLS = {"*": "\N{MULTIPLICATION SIGN}", "//": "//", "+": "+"}
 
 
-def check(view: View) -> None:
-    run_checks(view, "ranges", _check_range)
+def check_relations(view: View) -> None:
     relations: list[Relation] = []
 
     def record(entry: RelationCheck, reader: Reader) -> None:
@@ -67,8 +66,8 @@ def check(view: View) -> None:
         _report(broken, relations)
 
 
-def _check_range(entry: RangeCheck, reader: Reader) -> None:
-    path = full_path(entry["key"], reader)
+def check_range(entry: RangeCheck, reader: Reader) -> None:
+    path = entry["key"]
     if not isinstance(value := reader.read(path), int | float):
         raise mistyped(reader.key(path), value, "a number")
     for name, limit in entry.items():
@@ -108,8 +107,7 @@ def _with_numbers(term: Term, reader: Reader) -> str:
 
 
 def _written_out(term: Term, reader: Reader, outer: str = "") -> tuple[str, str]:
-    if term.operator == "if":
-        return _written_out(_chosen(term, reader), reader, outer)
+    term = _chosen(term, reader)
     if term.operator not in _SYMBOLS:
         number = shown(term.evaluate(reader))
         return f"`{reader.view.source_of(reader.key(term.path))}`" if term.path else number, number

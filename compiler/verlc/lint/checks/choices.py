@@ -8,13 +8,10 @@ from typing import Any
 from verlc.core.caching import per_run
 from verlc.core.diagnostics import Fix, Rule
 from verlc.core.suggest import closest
-from verlc.lint.checks.engine import run_checks
 from verlc.lint.errors import MISSING_VALUE, BadValueError, UndecidableError, either, shown
-from verlc.lint.expression import full_path
 from verlc.lint.fault_table import ChoiceCheck, fault_table
 from verlc.lint.reader import Reader
 from verlc.lint.registry import rule_named
-from verlc.lint.view import View
 from verlc.upstream.profiles import Profile
 
 UNKNOWN_CHOICE = Rule(
@@ -28,13 +25,8 @@ UNKNOWN_CHOICE = Rule(
 )
 
 
-def check(view: View) -> None:
-    run_checks(view, "choices", _check_choice)
-
-
-def _check_choice(entry: ChoiceCheck, reader: Reader) -> None:
-    path = full_path(entry["key"], reader)
-    profile = reader.view.config.profile
+def check(entry: ChoiceCheck, reader: Reader) -> None:
+    path, profile = entry["key"], reader.view.config.profile
     names = allowed_names(entry, profile)
     try:
         value = reader.read(path)
@@ -45,7 +37,7 @@ def _check_choice(entry: ChoiceCheck, reader: Reader) -> None:
     is_list = entry.get("each") and isinstance(value, list)
     unknown = [item for item in (value if is_list else [value]) if not _is_allowed(item, names, entry)]
     if profile.base:
-        unknown = [item for item in unknown if not _fork_may_know(profile, item)]
+        unknown = [item for item in unknown if not (isinstance(item, str) and _fork_may_know(profile.root, item))]
     if unknown and not (entry.get("registry") and _loads_plugins(reader)):
         which = entry.get("which", "upstream does not know")
         complaint = f"{'holds' if is_list else 'is'} `{shown(unknown[0])}`, which {which}"
@@ -79,18 +71,16 @@ def allowed_names(entry: ChoiceCheck, profile: Profile) -> list[Any]:
 
 
 @per_run
-def _mentions(root: Path, name: str) -> bool:
+def _fork_may_know(root: Path | None, name: str) -> bool:
+    """Forks often test for a name of their own with a plain `==`, and list it nowhere."""
+    if root is None:
+        return True
     literals = [f"{quote}{name}{quote}".encode(errors="replace") for quote in "\"'"]
     for file in (root / "verl").rglob("*.py"):
         with suppress(OSError):
             if file.is_file() and any(map(file.read_bytes().__contains__, literals)):
                 return True
     return False
-
-
-def _fork_may_know(profile: Profile, name: Any) -> bool:
-    """Forks often test for a name of their own with a plain `==`, and list it nowhere."""
-    return isinstance(name, str) and (profile.root is None or _mentions(profile.root, name))
 
 
 def _is_allowed(value: Any, names: Sequence[str], entry: ChoiceCheck) -> bool:

@@ -1,15 +1,14 @@
 """Settings that exclude, or need, each other."""
 
 import re
+from typing import Any
 
 from verlc.core.diagnostics import Fix, Rule
-from verlc.lint.checks.engine import run_checks
 from verlc.lint.errors import MISSING_VALUE, shown
 from verlc.lint.expression import evaluate, full_path
 from verlc.lint.fault_table import OneOfCheck, RequirementCheck
 from verlc.lint.reader import Reader
 from verlc.lint.registry import rule_named
-from verlc.lint.view import View
 from verlc.upstream.config import Config
 
 CONFLICTING_SETTINGS = Rule(
@@ -24,12 +23,7 @@ CONFLICTING_SETTINGS = Rule(
 _SAMPLE_COUNT = r"(?!.*\.val_kwargs\.).*\b(n|n(um)?_(agent|sample|rollout|generation|traj)\w*|group_(size|n))"
 
 
-def check(view: View) -> None:
-    run_checks(view, "one_of", _check_pair)
-    run_checks(view, "requirements", _check_requirement)
-
-
-def _check_pair(entry: OneOfCheck, reader: Reader) -> None:
+def check_pair(entry: OneOfCheck, reader: Reader) -> None:
     paths = [full_path(path, reader) for path in entry["keys"]]
     given = [reader.read(path) is not None for path in paths]
     preferred, other = map(reader.key, paths)
@@ -47,28 +41,24 @@ def _check_pair(entry: OneOfCheck, reader: Reader) -> None:
         reader.view.skip([other])
 
 
-def _check_requirement(entry: RequirementCheck, reader: Reader) -> None:
-    if not evaluate(entry["must"], reader):
-        rule = rule_named(entry["rule"]) if "rule" in entry else CONFLICTING_SETTINGS
-        if rule.code == "group-of-one" and _may_form_own_groups(reader.view.config):
-            return
-        blamed = [reader.key(full_path(entry["blames"], reader))] if "blames" in entry else []
-        keys = [*blamed, *reader.seen]
-        _report(reader, rule, _filled(entry["says"], reader), _filled(entry["help"], reader), keys, _fix(entry, reader))
+def check_requirement(entry: RequirementCheck, reader: Reader) -> None:
+    if evaluate(entry["must"], reader):
+        return
+    rule = rule_named(entry["rule"]) if "rule" in entry else CONFLICTING_SETTINGS
+    if rule.code == "group-of-one" and _may_form_own_groups(reader.view.config):
+        return
+    blamed = [reader.key(full_path(entry["blames"], reader))] if "blames" in entry else []
+    keys, fix = [*blamed, *reader.seen], _fix(entry["fix"], reader) if "fix" in entry else None
+    _report(reader, rule, _filled(entry["says"], reader), _filled(entry["help"], reader), keys, fix)
 
 
 def _may_form_own_groups(config: Config) -> bool:
     """Forks for agents often leave upstream's count at 1, and repeat each prompt by a key of their own."""
-    if config.is_stock:
-        return False
     counts = (value for key, value in config.values.items() if type(value) is int and re.fullmatch(_SAMPLE_COUNT, key))
-    return any(count > 1 for count in counts)
+    return not config.is_stock and any(count > 1 for count in counts)
 
 
-def _fix(entry: RequirementCheck, reader: Reader) -> Fix | None:
-    if "fix" not in entry:
-        return None
-    fix = entry["fix"]
+def _fix(fix: dict[str, Any], reader: Reader) -> Fix:
     key = reader.key(full_path(fix.get("set") or fix["remove"], reader))
     return Fix("set" if "set" in fix else "remove", key, fix.get("to", ""), fix.get("safe", False))
 
@@ -79,7 +69,7 @@ def _report(reader: Reader, rule: Rule, message: str, help: str, keys: list[str]
     if is_new and not view.may_be_overridden([*keys, *reader.context]):
         view.report(rule, message, keys, reader.context, help, fix)
         # The values themselves are valid, so other checks still read them. Only a missing one would repeat.
-        if view.stops_upstream(rule):
+        if view.running.is_fatal(rule):
             view.skip(key for key in keys if key in reader.seen and reader.seen[key] in (None, ...))
 
 

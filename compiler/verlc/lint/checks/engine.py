@@ -5,30 +5,29 @@ from functools import cache
 from typing import Any
 
 from verlc.lint.errors import OUT_OF_RANGE, AbsentError, BadValueError, UndecidableError
-from verlc.lint.expression import expressions
+from verlc.lint.expression import evaluate, expressions
 from verlc.lint.fault_table import Check, CheckGroup, check_groups, checks_in
 from verlc.lint.reader import Reader
 from verlc.lint.view import CheckInfo, Node, View
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
 
-_Entries = list[tuple[Check, str | None]]
-"""Each with the key that must differ from its default for the entry to matter, if there is one."""
+_ON_ONE_KEY = ("types", "choices", "ranges")
 
 
 def run_checks(view: View, kind: str, check: Callable[[Any, Reader], None]) -> None:
     """Call `check` with a new reader for each entry of this kind whose conditions hold."""
     profile, origins = view.config.profile, view.config.origins
-    for group, info, candidates in _groups(profile, kind, checkers(view.config)):
-        entries = [e for e, key in candidates if key is None or (key in origins and origins[key].kind != "default")]
+    for group, info, entries in _groups(profile, kind, checkers(view.config)):
+        if info.is_late and kind in _ON_ONE_KEY:  # These matter only for a key that differs from its default.
+            entries = [each for each in entries if each["key"] in origins and origins[each["key"]].kind != "default"]
         for node in _nodes(view, group) if entries else ():
             view.running = info
-            built = node.context if node else ()
-            shared = context_if(group["when"], Reader(view, node, built)) if "when" in group else built
+            shared = context_if(group.get("when"), view, node, node.context if node else ())
             if shared is None:
                 continue
             for entry in entries:
-                context = context_if(entry["when"], Reader(view, node, shared)) if "when" in entry else shared
+                context = context_if(entry["when"], view, node, shared) if "when" in entry else shared
                 if context is None:
                     continue
                 view.running = info.with_severity(entry["severity"], profile) if "severity" in entry else info
@@ -46,17 +45,22 @@ def _proves_nothing(fault: BadValueError, kind: str) -> bool:
     return isinstance(fault, AbsentError) or not (kind in ("types", "choices") or fault.rule is OUT_OF_RANGE)
 
 
-def context_if(condition: str | None, reader: Reader) -> tuple[str, ...] | None:
-    """The keys that make a condition true, or None if it is false or cannot be decided."""
-    try:
-        if condition is None or expressions(reader.view.config.profile)[condition].evaluate(reader):
-            return (*reader.seen, *reader.context)
-    except BadValueError as fault:
-        if not reader.view.running.is_late:
-            reader.view.reject(fault, reader.context)
-    except UndecidableError:
-        pass
-    return None
+def context_if(
+    condition: str | None, view: View, node: Node | None = None, outer: tuple[str, ...] = ()
+) -> tuple[str, ...] | None:
+    """The keys that make a condition true, and then `outer`. None if it is false or cannot be decided."""
+    if condition is None:
+        return outer
+    if (name := (condition, node.key if node else None)) not in view.conditions:
+        reader = Reader(view, node)
+        try:
+            view.conditions[name] = tuple(reader.seen) if evaluate(condition, reader) else None
+        except (BadValueError, UndecidableError) as fault:
+            if isinstance(fault, BadValueError) and not view.running.is_late:
+                view.reject(fault, outer)
+            return None
+    keys = view.conditions[name]
+    return None if keys is None else keys + outer
 
 
 def checkers(config: Config) -> tuple[str, ...]:
@@ -67,15 +71,15 @@ def checkers(config: Config) -> tuple[str, ...]:
 
 
 @cache
-def _groups(profile: Profile, kind: str, checkers: tuple[str, ...]) -> list[tuple[CheckGroup, CheckInfo, _Entries]]:
+def _groups(profile: Profile, kind: str, checkers: tuple[str, ...]) -> list[tuple[CheckGroup, CheckInfo, list[Check]]]:
     groups, path = [], expressions(profile).path
     for group in (group for group in check_groups(profile) if kind in group):
         by = group.get("by", "workers" if "classes" in group else "trainer")
         info = CheckInfo(group["source"], is_late=group.get("stage") == "training")
-        needs_change = info.is_late and kind in ("types", "choices", "ranges")
-        entries = (entry for entry in checks_in(group, kind) if entry.get("by", by) in checkers)
-        keyed = [(entry, path(entry["key"]) if needs_change else None) for entry in entries]
-        groups.append((group, info.with_severity(group.get("severity"), profile), keyed))
+        entries = [entry for entry in checks_in(group, kind) if entry.get("by", by) in checkers]
+        if kind in _ON_ONE_KEY:
+            entries = [{**entry, "key": path(entry["key"])} for entry in entries]
+        groups.append((group, info.with_severity(group.get("severity"), profile), entries))
     return groups
 
 

@@ -5,21 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from verlc.core.trees import MISSING, is_under
-from verlc.lint.checks.engine import run_checks
 from verlc.lint.checks.sections import UNKNOWN_FIELD
 from verlc.lint.errors import BadValueError, unset
 from verlc.lint.fault_table import MoveCheck
 from verlc.lint.reader import Reader
-from verlc.lint.view import View
 from verlc.upstream.config import Origin
 from verlc.upstream.moved_keys import moved_keys
 
 
-def apply(view: View) -> None:
-    run_checks(view, "moves", _copy_all)
-
-
-def _copy_all(entry: MoveCheck, reader: Reader) -> None:
+def copy_old_keys(entry: MoveCheck, reader: Reader) -> None:
     config = reader.view.config
     if not any(value is not None and is_under(key, entry["key"]) for key, value in config.values.items()):
         return
@@ -43,6 +37,7 @@ def _copy(old: str, new: str, value: Any, reader: Reader) -> None:
         complaint = f"is copied to `{new}`, which is not in the config"
         view.reject(BadValueError(UNKNOWN_FIELD, old, complaint, f"write `+{new}` in its place"))
         return
+    view.conditions.clear()
     view.config = replace(
         view.config,
         tree=_with(view.config.tree, new.split("."), value),

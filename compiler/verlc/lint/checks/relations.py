@@ -30,7 +30,7 @@ class Relation(NamedTuple):
 
     @property
     def is_fatal(self) -> bool:
-        return (self.info.severity or self.rule.severity) == "error"
+        return self.info.is_fatal(self.rule)
 
     @property
     def sources(self) -> set[str]:

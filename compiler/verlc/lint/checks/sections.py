@@ -9,11 +9,10 @@ from verlc.core.trees import MISSING, flatten, is_under
 from verlc.core.unknown import is_unknown
 from verlc.lint.checks.engine import checkers, context_if
 from verlc.lint.checks.value_types import coercion_fault
-from verlc.lint.classes import class_and_bases
 from verlc.lint.errors import AbsentError, BadValueError, UndecidableError, mistyped, shown, unset
 from verlc.lint.fault_table import BuiltSection, MapConversion, fault_table
 from verlc.lint.reader import Reader
-from verlc.lint.view import CheckInfo, Node, View
+from verlc.lint.view import CheckInfo, Node, View, class_and_bases
 
 BAD_TARGET = Rule(
     "bad-target",
@@ -33,7 +32,6 @@ UNKNOWN_FIELD = Rule(
 )
 
 TARGET = "_target_"
-_LEAVES = frozenset((bool, int, float, type(None)))
 # Hydra takes these for itself. The last three change how the class is called, so nothing can be said of it.
 _CALL_OPTIONS = ("_convert_", "_partial_", "_recursive_", "_args_")
 
@@ -44,7 +42,7 @@ def build(view: View) -> None:
         if section.get("by", "trainer") not in checkers(view.config):
             continue
         view.running = CheckInfo(section["source"])
-        context = context_if(section.get("when"), Reader(view))
+        context = context_if(section.get("when"), view)
         if context is None or view.may_be_overridden(context):
             continue
         try:
@@ -101,7 +99,7 @@ class _Builder:
         aliases = self.profile.facts("dataclasses")["aliases"]
         dataclass = aliases.get(target) if isinstance(target, str) else None
         is_forks_own = self.profile.base and not self.view.written_at(f"{key}.{TARGET}")
-        if dataclass is None and not is_forks_own and not _may_be_users_class(target):
+        if dataclass is None and not is_forks_own and not (isinstance(target, str) and _may_be_users_class(target)):
             meant = closest(str(target), aliases)
             help = f"did you mean `{meant}`?" if meant else "leave it at its default"
             complaint = f"is `{shown(target)}`, which names no config class"
@@ -121,7 +119,7 @@ class _Builder:
         for name, value in ({**left_out, **content} if left_out else content).items():
             if fields and name in fields:
                 self._coerce(f"{key}.{name}", value, fields[name], node)
-            elif type(value) not in _LEAVES and (value == MISSING or isinstance(value, (dict, list))):
+            elif isinstance(value, (dict, list)) or value == MISSING:
                 self._walk(f"{key}.{name}", value, node)
 
     def _coerce(self, key: str, value: Any, field: Mapping[str, Any], node: Node) -> None:
@@ -146,8 +144,7 @@ class _Builder:
             self._add(key, value, conversion["to"], conversion.get("coerced", False))
         else:
             for name, item in value.items():
-                if item == MISSING or isinstance(item, (dict, list)):
-                    self._walk(f"{key}.{name}", item, node)
+                self._walk(f"{key}.{name}", item, node)
 
     def _conversion(self, key: str, node: Node) -> MapConversion | None:
         """How a class's own code makes a dataclass of a plain map that it holds."""
@@ -159,9 +156,7 @@ class _Builder:
         return None
 
 
-def _may_be_users_class(target: Any) -> bool:
-    if not isinstance(target, str):
-        return False
+def _may_be_users_class(target: str) -> bool:
     return is_unknown(target) or ("." in target.strip(".") and not target.startswith("verl."))
 
 

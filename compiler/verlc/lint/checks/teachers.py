@@ -2,17 +2,10 @@
 
 from verlc.lint.checks.arithmetic import PARALLEL_SIZE
 from verlc.lint.checks.conflicts import CONFLICTING_SETTINGS
-from verlc.lint.checks.engine import run_checks
-from verlc.lint.errors import BadValueError, UndecidableError, mistyped, shown
+from verlc.lint.errors import BadValueError, mistyped, shown
 from verlc.lint.expression import evaluate
 from verlc.lint.fault_table import TeacherCheck
 from verlc.lint.reader import Reader
-from verlc.lint.view import View
-
-
-def check(view: View) -> None:
-    run_checks(view, "teacher_routes", _check_routes)
-    run_checks(view, "teacher_pools", _check_pool)
 
 
 def _teachers(entry: TeacherCheck, reader: Reader) -> list[Reader]:
@@ -30,7 +23,7 @@ def _teachers(entry: TeacherCheck, reader: Reader) -> list[Reader]:
     return teachers
 
 
-def _check_routes(entry: TeacherCheck, reader: Reader) -> None:
+def check_routes(entry: TeacherCheck, reader: Reader) -> None:
     owners: dict[str, str] = {}
     for teacher in _teachers(entry, reader):
         route, key = shown(teacher.read(entry["key"])), teacher.key(entry["key"])
@@ -39,13 +32,11 @@ def _check_routes(entry: TeacherCheck, reader: Reader) -> None:
             raise BadValueError(CONFLICTING_SETTINGS, key, complaint, "give each teacher its own key")
 
 
-def _check_pool(entry: TeacherCheck, reader: Reader) -> None:
+def check_pool(entry: TeacherCheck, reader: Reader) -> None:
     pool = evaluate(entry["pool"], reader)
     pool_keys = [*reader.seen]
     shares = [evaluate(entry["share"], teacher) for teacher in _teachers(entry, reader)]
-    if reader.view.may_be_overridden(reader.seen):
-        raise UndecidableError
-    if sum(shares) != pool:
+    if sum(shares) != pool and not reader.view.may_be_overridden(reader.seen):
         factors = " \N{MULTIPLICATION SIGN} ".join(f"`{key}`" for key in pool_keys)
         message = f"the teachers take {' + '.join(map(shown, shares))} GPUs, but their pool of {factors} has {pool}"
         help = f"size the pool to {sum(shares)} GPUs, or change the teachers' `num_replicas`"

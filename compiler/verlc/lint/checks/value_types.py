@@ -2,18 +2,15 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Any
 
 from verlc.core.trees import MISSING
 from verlc.frontend.omegaconf.interpolate import ResolutionError
 from verlc.frontend.omegaconf.structured import FieldType, convert
-from verlc.lint.checks.engine import run_checks
 from verlc.lint.errors import BadValueError, either, mistyped
-from verlc.lint.expression import full_path
 from verlc.lint.fault_table import TypeCheck
 from verlc.lint.reader import REQUIRED, Reader
-from verlc.lint.view import Node, View
+from verlc.lint.view import Node
 
 _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "any": ("anything", lambda _: True),
@@ -28,16 +25,9 @@ _KINDS: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "list": ("a list", lambda value: isinstance(value, list)),
     "texts": ("a list of names", lambda value: isinstance(value, list) and all(isinstance(x, str) for x in value)),
     "map": ("a map", lambda value: isinstance(value, Mapping | Node)),
-    "section": (
-        "a section",
-        lambda value: isinstance(value, Node) or (isinstance(value, dict) and "_target_" in value),
-    ),
+    "section": ("a section", lambda it: isinstance(it, Node) or (isinstance(it, dict) and "_target_" in it)),
 }
 _CONVERTED = ("bool", "dict", "float", "int", "list", "section", "str")
-
-
-def check(view: View) -> None:
-    run_checks(view, "types", _check_type)
 
 
 def coercion_fault(key: str, value: Any, field: Mapping[str, Any]) -> BadValueError | None:
@@ -50,26 +40,24 @@ def coercion_fault(key: str, value: Any, field: Mapping[str, Any]) -> BadValueEr
     try:
         convert(FieldType(kind, annotation != field["type"], item), value)
     except ResolutionError as error:
-        return BadValueError(
-            error.rule, key, error.message, error.remedy or f"give it a value of the type `{field['type']}`"
-        )
+        help = error.remedy or f"give it a value of the type `{field['type']}`"
+        return BadValueError(error.rule, key, error.message, help)
     return None
 
 
-def _check_type(entry: TypeCheck, reader: Reader) -> None:
-    path = full_path(entry["key"], reader)
+def check(entry: TypeCheck, reader: Reader) -> None:
+    key, values = reader.key(entry["key"]), reader.view.config.values
     if entry["type"] == "present":  # Upstream only assigns to it, so even `???` will do.
-        if reader.key(path) not in reader.view.config.values:
-            reader.read(path)
+        if key not in values:
+            reader.read(entry["key"])
         return
-    value = reader.read(path, ... if entry.get("optional") else REQUIRED)
-    kinds = _kinds(entry["type"])
-    for _, fits in kinds:
-        if value is ... or fits(value):
-            return
-    raise mistyped(reader.key(path), value, either(noun for noun, _ in kinds))
+    # Most values are plain and fit, which is far quicker to see than a read as upstream makes it.
+    if (value := values.get(key, MISSING)) != MISSING and _fits(value, entry["type"]):
+        return
+    value = reader.read(entry["key"], ... if entry.get("optional") else REQUIRED)
+    if value is not ... and not _fits(value, entry["type"]):
+        raise mistyped(key, value, either(_KINDS[name][0] for name in entry["type"].split(" | ")))
 
 
-@cache
-def _kinds(names: str) -> list[tuple[str, Callable[[Any], bool]]]:
-    return [_KINDS[name] for name in names.split(" | ")]
+def _fits(value: Any, kinds: str) -> bool:
+    return _KINDS[kinds][1](value) if kinds in _KINDS else any(_fits(value, name) for name in kinds.split(" | "))

@@ -10,16 +10,15 @@ from verlc.core.trees import ABSENT, MISSING, is_under, value_at
 from verlc.core.unknown import is_unknown
 from verlc.frontend.omegaconf.structured import WRONG_TYPE
 from verlc.lint.checks.engine import context_if
-from verlc.lint.classes import class_facts
 from verlc.lint.errors import BadValueError, mistyped, shown
 from verlc.lint.fault_table import fault_table
-from verlc.lint.reader import Reader
-from verlc.lint.view import CheckInfo, View
+from verlc.lint.view import CheckInfo, View, class_facts
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
 from verlc.upstream.verl.compose.engines import engines, stock_for_engine
 
 _KINDS = {"int": "number", "float": "number", "bool": "switch", "list": "list", "tuple": "list", "NoneType": "null"}
+_LISTED = {"number": "numbers", "switch": "switches"}
 _MEANT = {"true": "true", "yes": "true", "on": "true", "false": "false", "no": "false", "off": "false"}
 
 
@@ -41,10 +40,8 @@ def _fault(config: Config, key: str, value: Any) -> BadValueError | None:
     profile = config.profile
     if isinstance(value, int | float):
         if _among(profile, "labels", key):
-            complaint = f"is read as the value `{shown(value)}`, not as text"
-            return BadValueError(
-                WRONG_TYPE, key, complaint, "put it in quotes that reach Hydra, as in `\"'0102_0304'\"`"
-            )
+            help = "put it in quotes that reach Hydra, as in `\"'0102_0304'\"`"
+            return BadValueError(WRONG_TYPE, key, f"is read as the value `{shown(value)}`, not as text", help)
         is_count = isinstance(value, float) and _among(profile, "counts", key)
         return mistyped(key, value, "a whole number") if is_count else None
     # Another entry point may leave null what it never reads, or fills in later.
@@ -86,7 +83,7 @@ def _not_a_switch(key: str, text: str) -> BadValueError | None:
 def _is_used(view: View, key: str) -> bool:
     used = fault_table(view.config.profile)["typing"]["used"]
     conditions = [condition for section, condition in used.items() if is_under(key, section)]
-    return all(context_if(condition, Reader(view)) is not None for condition in conditions)
+    return all(context_if(condition, view) is not None for condition in conditions)
 
 
 def _among(profile: Profile, table: str, key: str) -> bool:
@@ -111,9 +108,7 @@ def _kinds(profile: Profile, key: str, target: str, strategy: str) -> frozenset[
         names.append(type(default).__name__)
     kinds = {_KINDS.get(name, "other") for name in names}
     if kinds <= {"null"}:
-        kinds |= {
-            kind for kind, table in (("number", "numbers"), ("switch", "switches")) if _among(profile, table, key)
-        }
+        kinds |= {kind for kind, table in _LISTED.items() if _among(profile, table, key)}
     return frozenset(kinds)
 
 

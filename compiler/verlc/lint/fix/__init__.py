@@ -12,10 +12,9 @@ from typing import Literal
 from verlc.core.caching import per_run, start_run
 from verlc.core.diagnostics import Diagnostic, Fix
 from verlc.core.source import COMMAND_LINE, Position, Source, is_unsaved, unsaved
-from verlc.lint.fix.documents import document_edits
 from verlc.lint.fix.edits import Edit, EditedSpans, applied
 from verlc.lint.fix.harm import does_harm
-from verlc.lint.fix.lines import line_edit
+from verlc.lint.fix.lines import line_edits
 from verlc.lint.fix.word_index import word_index
 from verlc.lint.fix.words import word_edits
 from verlc.lint.job import Job
@@ -40,7 +39,7 @@ def edits_for(diagnostic: Diagnostic, job: Job) -> list[Edit]:
     if position is None or position.file not in job.analysis.sources or not may_change(position.file, job):
         return []
     if fix is None:
-        return list(line_edit(diagnostic))
+        return list(line_edits(diagnostic, position))
     if fix.action == "rename" and not _is_document(position.file, job):
         # It renames every word for the key, so the findings on all of them share one answer.
         position = _first_asked(job, fix, word_index(job).at(position)).setdefault(position.file, position)
@@ -59,6 +58,8 @@ def _is_document(file: str, job: Job) -> bool:
 @per_run
 def _edits_of(fix: Fix, position: Position, job: Job) -> list[Edit]:
     if _is_document(position.file, job):
+        from verlc.lint.fix.documents import document_edits  # It loads PyYAML.
+
         edits = document_edits(fix, Source.read(position.file), _fixes_in(position.file, job))
     else:
         edits = list(word_edits(fix, position, job))
@@ -92,9 +93,8 @@ def may_change(file: str, job: Job) -> bool:
     if path.is_relative_to(project.root.resolve()):
         return True
     # A script of another checkout means its own `examples/config.yaml`, though from here the name finds ours.
-    return path.is_relative_to(here) and not any(
-        os.path.exists(folder / path.relative_to(here)) for folder in project.folders
-    )
+    copies = (folder / path.relative_to(here) for folder in project.folders)
+    return path.is_relative_to(here) and not any(map(os.path.exists, copies))
 
 
 def fix_all(lint: Callable[[], LintRun], *, unsafe: bool, advice: bool) -> FixRun:
@@ -114,7 +114,9 @@ def fix_all(lint: Callable[[], LintRun], *, unsafe: bool, advice: bool) -> FixRu
         if not batch:
             break
         texts = _edited(fixed, [edit for _, edits in batch for edit in edits])
-        result = _linted(lint, texts)
+        start_run()
+        with unsaved(texts):
+            result = lint()
         # A fix that changes nothing, or two that undo each other, would repeat forever.
         state = hash(tuple(sorted(texts.items())))
         if state not in seen and not does_harm(fixed.result, result, [found.fix for found, _ in batch if found.fix]):
@@ -163,9 +165,3 @@ def _edited(fixed: FixRun, edits: list[Edit]) -> dict[str, str]:
         original = fixed.originals.setdefault(path, Source.read(own[0].file))
         texts[path] = applied(texts.get(path, original.text), own)
     return {path: text for path, text in texts.items() if text != fixed.originals[path].text}
-
-
-def _linted(lint: Callable[[], LintRun], texts: dict[str, str]) -> LintRun:
-    start_run()
-    with unsaved(texts):
-        return lint()

@@ -32,9 +32,8 @@ def write_files(texts: Mapping[str, str], originals: Mapping[str, Source], conse
     # Replacing a file would get round its own permissions.
     for path in texts:
         if not (os.access(path, os.W_OK) and Path(path).stat().st_mode & 0o222):
-            raise InputError(
-                f"{originals[path].name} is read-only, so {consequence}", f"make it writable, or {other_way}"
-            )
+            message = f"{originals[path].name} is read-only, so {consequence}"
+            raise InputError(message, f"make it writable, or {other_way}")
     before: dict[str, bytes] = {}
     for path, text in texts.items():
         try:

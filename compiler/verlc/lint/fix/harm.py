@@ -24,18 +24,16 @@ def does_harm(before: LintRun, after: LintRun, fixes: Sequence[Fix]) -> bool:
 
 
 def _is_harmed(old: Job, new: Job, fixes: Sequence[Fix]) -> bool:
-    if any(_count(new, codes) > _count(old, codes) for codes in (_UNPARSABLE, _MISREAD)):
+    # Whether or not the user has these rules reported.
+    growth = Counter(found.code for found in new.analysis.diagnostics)
+    growth.subtract(found.code for found in old.analysis.diagnostics)
+    if any(sum(growth[code] for code in codes) > 0 for codes in (_UNPARSABLE, _MISREAD)):
         return True
     if not fixes:
         return False
     # A word may serve several launches, or hold a place in a list, and be wrong for only one of them.
     keys = {key for fix in fixes for key in (fix.key, fix.to.lstrip("+") if fix.action == "rename" else fix.key)}
     return bool(_misfits(new) - _misfits(old)) or _other_words(new, keys) != _other_words(old, keys)
-
-
-def _count(job: Job, codes: Sequence[str]) -> int:
-    """Whether or not the user has these rules reported."""
-    return sum(found.code in codes for found in job.analysis.diagnostics)
 
 
 def _misfits(job: Job) -> set[tuple[str, ...]]:

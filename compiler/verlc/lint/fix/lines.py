@@ -7,7 +7,6 @@ from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position, Source
 from verlc.lint.fix.edits import Edit, line_around, offset_of
 
-_Fixer = Callable[[Source, int], Edit | None]
 _QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
 _LINE_END = " \t\\"
 _COMMENT_LINES = r"(?:\n[ \t]*#[^`\r\n]*(?=\n))+"
@@ -15,12 +14,12 @@ _OVERRIDE_LINE = r"\n[ \t]*[+~]*\w+\.[\w.]+="
 _LOOSE_OVERRIDES = rf"(?:{_OVERRIDE_LINE}[\w.,/:=+-]*[ \t]*(?={_OVERRIDE_LINE}))+"
 
 
-def line_edit(diagnostic: Diagnostic) -> Iterator[Edit]:
-    if diagnostic.position and diagnostic.code == "mistyped-variable":
-        yield from _variable(diagnostic, diagnostic.position)
-    elif diagnostic.position and (fixer := _FIXERS.get(diagnostic.code)):
-        source = Source.read(diagnostic.position.file)
-        if edit := fixer(source, offset_of(diagnostic.position, source)):
+def line_edits(diagnostic: Diagnostic, position: Position) -> Iterator[Edit]:
+    if diagnostic.code == "mistyped-variable":
+        yield from _variable(diagnostic, position)
+    elif fixer := _FIXERS.get(diagnostic.code):
+        source = Source.read(position.file)
+        if edit := fixer(source, offset_of(position, source)):
             yield edit
 
 
@@ -48,25 +47,21 @@ def _continuation(source: Source, offset: int) -> Edit | None:
         code, remark = re.sub(r"(?<=\s)\\\s*$", "", line[: comment.start()]), line[comment.start() :].rstrip(_LINE_END)
         if "`" in remark:
             return None
-        below = [] if code.strip() else _lines_below(_COMMENT_LINES, source, end)
-        remarks = (each.partition("#") for each in below)
+        below = "" if code.strip() else _lines_below(_COMMENT_LINES, source, end)
+        remarks = (each.partition("#") for each in below.split("\n")[1:])
         fixed = "".join(f"\n{indent}`#{text.rstrip(_LINE_END)}` \\" for indent, _, text in remarks)
-        return Edit(source.name, start, end + _extent(below), f"{code}`{remark}` \\{fixed}", safe=True)
+        return Edit(source.name, start, end + len(below), f"{code}`{remark}` \\{fixed}", safe=True)
     if offset != start + len(line.rstrip()) - 1:
         return None
     below = _lines_below(_LOOSE_OVERRIDES, source, end)
-    fixed = "".join(f"\n{each.rstrip()} \\" for each in below)
-    return Edit(source.name, offset + 1, end + _extent(below), f" \\{fixed}")
+    fixed = "".join(f"\n{each.rstrip()} \\" for each in below.split("\n")[1:])
+    return Edit(source.name, offset + 1, end + len(below), f" \\{fixed}")
 
 
-def _lines_below(pattern: str, source: Source, end: int) -> list[str]:
+def _lines_below(pattern: str, source: Source, end: int) -> str:
     """Only a command's first break is reported, so each further line like it would cost another round of linting."""
     found = re.compile(pattern).match(source.text, end)
-    return found[0].split("\n")[1:] if found else []
-
-
-def _extent(lines: list[str]) -> int:
-    return sum(len(line) + 1 for line in lines)
+    return found[0] if found else ""
 
 
 def _split_value(source: Source, offset: int) -> Edit | None:
@@ -100,7 +95,7 @@ def _variable(diagnostic: Diagnostic, position: Position) -> Iterator[Edit]:
         yield from (Edit(source.name, *use.span(), meant[1]) for use in (typed, *later))
 
 
-_FIXERS: dict[str, _Fixer] = {
+_FIXERS: dict[str, Callable[[Source, int], Edit | None]] = {
     "crlf-line-endings": _line_endings,
     "byte-order-mark": _byte_order_mark,
     "broken-continuation": _continuation,

@@ -11,13 +11,12 @@ from verlc.lint.job import Job
 
 
 class WordIndex:
-    """Those on every path, each known by its number."""
+    """The launches on every path, each known by its number."""
 
     def __init__(self, job: Job) -> None:
         self.all = [*(target.launch for target in job.targets), *job.analysis.alternatives]
         self._holders: dict[Position | None, set[int]] = defaultdict(set)
         self._under: dict[tuple[int, str], list[Word]] = defaultdict(list)
-        self._keys = {(number, key_of(word)) for number, launch in enumerate(self.all) for word in launch.words}
         for number, launch in enumerate(self.all):
             self._holders[launch.position].add(number)
             for word in launch.words:
@@ -35,13 +34,8 @@ class WordIndex:
     def under(self, number: int, key: str) -> list[Word]:
         return self._under.get((number, key), [])
 
-    def sets(self, number: int, key: str) -> bool:
-        return (number, key) in self._keys
 
-
-@per_run
-def word_index(job: Job) -> WordIndex:
-    return WordIndex(job)
+word_index = per_run(WordIndex)
 
 
 def key_of(word: Word) -> str:

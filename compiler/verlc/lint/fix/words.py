@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -29,10 +29,8 @@ class WordSpan(NamedTuple):
     @property
     def is_in_a_list(self) -> bool:
         """False for the whole value of a variable, which would leave an empty word behind."""
-        text = self.source.text
-        return text[self.start - 1] in " \t\n(" or (
-            text[self.start - 1] in "'\"" and text[self.end : self.end + 1] == " "
-        )
+        before = self.source.text[self.start - 1]
+        return before in " \t\n(" or (before in "'\"" and self.source.text.startswith(" ", self.end))
 
     @property
     def is_literal(self) -> bool:
@@ -53,9 +51,8 @@ def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
         return
     words = named = launches.under(sharing[0], fix.key)
     if fix.action != "rename":
-        words = [word for word in named if lies_in(position, word.position)] or named[
-            -1 if fix.action == "set" else 0 :
-        ]
+        elsewhere = named[-1:] if fix.action == "set" else named
+        words = [word for word in named if lies_in(position, word.position)] or elsewhere
     read = cache(Source.read)
     written = [word_span(word, read) for word in words]
     if not all(written):
@@ -79,7 +76,8 @@ def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
             yield value_edit(places[0], key.strip("'\""), fix.to)
     elif others := launches.all[sharing[0]].words:
         beside = next((word for word in others if lies_in(position, word.position)), others[0])
-        yield from _inserted(word_span(beside), f"{fix.key}={shlex.quote(fix.to)}")
+        if place := word_span(beside):
+            yield _inserted(place, f"{fix.key}={shlex.quote(fix.to)}")
 
 
 def _joined(places: set[WordSpan]) -> list[WordSpan]:
@@ -109,7 +107,7 @@ def _renamed(fix: Fix, words: dict[WordSpan, Word], sharing: tuple[int, ...], jo
     new_keys = {place: name + key_of(word).removeprefix(fix.key) for place, word in words.items()}
     # If the new key is set as well, only the user knows which value is meant.
     others = {key for key in new_keys.values() if not is_under(key, fix.key)}
-    if any(word_index(job).sets(number, key) for number in sharing for key in others):
+    if any(key_of(word) == key for number in sharing for key in others for word in word_index(job).under(number, key)):
         return
     for (source, _, _, start), new_key in new_keys.items():
         # `++` stands for a section with both known and added keys, and only the latter need a prefix.
@@ -146,14 +144,19 @@ def removal(place: WordSpan) -> Edit:
     return Edit(name, start, text.find("\n", end) + 1 or len(text), "", safe)
 
 
-def _inserted(beside: WordSpan | None, word: str) -> Iterator[Edit]:
-    if beside is None:
-        return
-    name, text = beside.source.name, beside.source.text
-    start, _ = line_around(text, beside.start)
-    indent = text[start : beside.start]
-    if indent.strip() or not indent:
-        yield Edit(name, beside.start, beside.start, f"{word} ", safe=True)
-    else:
-        ending = " \\" if text[:start].rstrip("\r\n").endswith("\\") else ""
-        yield Edit(name, start, start, f"{indent}{word}{ending}{newline_of(text)}", safe=True)
+def _inserted(beside: WordSpan, word: str) -> Edit:
+    inline = Edit(beside.source.name, beside.start, beside.start, f"{word} ", safe=True)
+    return lines_above(beside.source, beside.start, [word]) or inline
+
+
+def lines_above(source: Source, offset: int, words: Sequence[str]) -> Edit | None:
+    """Puts each word on a line of its own, if the word at `offset` starts its line."""
+    start, _ = line_around(source.text, offset)
+    if (indent := source.text[start:offset]).strip():
+        return None
+    ending = " \\" * is_continuation(source.text, start) + newline_of(source.text)
+    return Edit(source.name, start, start, "".join(f"{indent}{word}{ending}" for word in words), safe=True)
+
+
+def is_continuation(text: str, line_start: int) -> bool:
+    return text[:line_start].rstrip("\r\n").endswith("\\")

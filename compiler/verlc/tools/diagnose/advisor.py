@@ -1,7 +1,7 @@
 """The steps that suggest overrides. Each gives an override only if the job has the key and would change."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,6 @@ from verlc.lint.expression import expressions
 from verlc.lint.fault_table import fault_table
 from verlc.lint.rules.ignored.known_keys import OVERWRITTEN_KEY, entries_for
 from verlc.tools.diagnose.scan import Occurrence
-from verlc.tools.diagnose.settings import JobValues
 from verlc.upstream.profiles import Profile
 
 TENSOR_PARALLEL = "rollout.tensor_model_parallel_size|rollout.tensor_parallel_size"
@@ -25,9 +24,6 @@ class SuggestedOverride:
     word: str
     """The override as it goes on the command line."""
     reason: str
-
-
-Overrides = Iterator[SuggestedOverride]
 
 
 def as_override_value(value: Any) -> str:
@@ -47,17 +43,19 @@ def largest_divisor(number: int, limit: int) -> int | None:
 class Advisor:
     """A key may start with a short name of `faults.toml`, and `a|b` is whichever of the two keys the job has."""
 
-    settings: JobValues
+    profile: Profile
+    values: Mapping[str, Any]
     occurrence: Occurrence
-    rows: Sequence[int] = ()
+    rows: Sequence[int]
+    overrides: list[SuggestedOverride]
+    """Those suggested so far."""
 
     def key(self, names: str) -> str | None:
-        profile = self.settings.profile
-        keys = (key for key in map(expressions(profile).path, names.split("|")) if key in self.settings.values)
-        return next((key for key in keys if not _is_overwritten(key, profile)), None)
+        keys = (key for key in map(expressions(self.profile).path, names.split("|")) if key in self.values)
+        return next((key for key in keys if not _is_overwritten(key, self.profile)), None)
 
     def get(self, names: str) -> Any:
-        value = self.settings.values.get(self.key(names) or "")
+        value = self.values.get(self.key(names) or "")
         return None if is_unknown(value) else value
 
     def count(self, names: str) -> int:
@@ -85,26 +83,24 @@ class Advisor:
     @property
     def has_engine_workers(self) -> bool:
         """verl's newer workers ignore several keys that the older ones read."""
-        has_older = "verl.workers.fsdp_workers" in self.settings.profile.facts("modules")
+        has_older = "verl.workers.fsdp_workers" in self.profile.facts("modules")
         return not has_older or self.get("trainer.use_legacy_worker_impl") == "disable"
 
-    def set(self, names: str, value: Any, reason: str) -> Overrides:
-        if key := self.key(names):
-            current = self.settings.values[key]
-            if current != value and not is_unknown(current):
-                yield SuggestedOverride(key, value, current, f"{key}={as_override_value(value)}", reason)
+    def set(self, names: str, value: Any, reason: str) -> None:
+        if (key := self.key(names)) and (current := self.values[key]) != value and not is_unknown(current):
+            self.overrides.append(SuggestedOverride(key, value, current, f"{key}={as_override_value(value)}", reason))
 
-    def raise_to(self, names: str, value: int, reason: str) -> Overrides:
+    def raise_to(self, names: str, value: int, reason: str) -> None:
         if 0 < self.count(names) < value:
-            yield from self.set(names, value, reason)
+            self.set(names, value, reason)
 
-    def double(self, names: str, reason: str) -> Overrides:
-        yield from self.raise_to(names, 2 * self.count(names), reason)
+    def double(self, names: str, reason: str) -> None:
+        self.raise_to(names, 2 * self.count(names), reason)
 
-    def halve(self, names: str, reason: str) -> Overrides:
+    def halve(self, names: str, reason: str) -> None:
         """To a divisor of the size, so that whatever it divided before, it still does."""
         if smaller := largest_divisor(self.count(names), self.count(names) // 2):
-            yield from self.set(names, smaller, reason)
+            self.set(names, smaller, reason)
 
     def min_budget(self, role: str) -> int:
         """The tokens of the longest sequence that fall on one GPU."""
@@ -112,16 +108,16 @@ class Advisor:
         ways = self.count(f"{role}.ulysses_sequence_parallel_size|{role}.megatron.context_parallel_size") or 1
         return -(-self.sequence // ways)
 
-    def halve_budget(self, names: str, role: str) -> Overrides:
+    def halve_budget(self, names: str, role: str) -> None:
         budget, least = self.count(names), self.min_budget(role)
         if 0 < least < budget:
             reason = "half the token budget" if budget // 2 >= least else "the least that holds the longest sequence"
-            yield from self.set(names, max(budget // 2, least), reason)
+            self.set(names, max(budget // 2, least), reason)
 
-    def shift_share(self, step: float, reason: str) -> Overrides:
+    def shift_share(self, step: float, reason: str) -> None:
         share = self.get("rollout.gpu_memory_utilization")
         if isinstance(share, float) and 0.2 <= (shifted := round(share + step, 2)) <= 0.9:
-            yield from self.set("rollout.gpu_memory_utilization", shifted, reason)
+            self.set("rollout.gpu_memory_utilization", shifted, reason)
 
 
 def _is_overwritten(key: str, profile: Profile) -> bool:

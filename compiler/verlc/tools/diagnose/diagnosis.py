@@ -1,6 +1,7 @@
 """From a scanned log to its diagnosis: the root cause first, with its overrides."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,22 +10,14 @@ from verlc.core.secrets import Secrets
 from verlc.lint.errors import one_line
 from verlc.tools.diagnose import memory, overrides
 from verlc.tools.diagnose.advisor import Advisor, SuggestedOverride
-from verlc.tools.diagnose.scan import LogScan, Occurrence
-from verlc.tools.diagnose.settings import KnownSettings
-from verlc.tools.diagnose.signatures import Signature
+from verlc.tools.diagnose.scan import LastStep, LogScan, Occurrence
+from verlc.tools.diagnose.settings import KnownSettings, Readings
+from verlc.tools.diagnose.signatures import UNRECOGNISED, Signature
 
-_UNRECOGNISED = Signature(
-    id="unrecognised-exception",
-    title="a process raised an exception that verlc does not know",
-    cause="The failures below come from a process that has stopped, so this exception is the likely cause.",
-    remedy="Read its traceback, above this line of the log.",
-    source="",
-)
 _TIERS = ("cause", "symptom", "aftermath")
 _EXCERPT = 220
 
 FindingRole = Literal["root", "other", "outlived"]
-_Seen = tuple[Signature, Occurrence]
 
 
 @dataclass(frozen=True)
@@ -72,12 +65,6 @@ class LastException(LogPlace):
 
 
 @dataclass(frozen=True)
-class LastStep:
-    step: int
-    line: int
-
-
-@dataclass(frozen=True)
 class SettingsOrigin:
     from_: str
     """`input`, `printed-config`, `command` or `overrides`."""
@@ -102,16 +89,16 @@ class Diagnosis:
 
 
 def diagnose(log: str, scan: LogScan, known: KnownSettings | None, *, cut_short: bool = False) -> Diagnosis:
-    job, readings = (known.job, known.readings) if known else (None, ())
+    job, readings = (known.job, known.readings) if known else (None, {})
     secrets = job.secrets if job else Secrets()
     for echoed in (*scan.exports, scan.command, scan.overrides):
         secrets.scan(echoed)
-    for settings in readings:
-        secrets.scan_variables(settings.values)
+    for values in readings.values():
+        secrets.scan_variables(values)
 
-    def finding(role: FindingRole, seen: _Seen, consequences: list[_Seen]) -> Finding:
-        signature, lint = seen[0], None
-        suggested = [each for each in _overrides(seen, scan, known) if secrets.starred(each.word) == each.word]
+    def finding(role: FindingRole, seen: Occurrence, consequences: Sequence[Occurrence]) -> Finding:
+        signature, lint = seen.signature, None
+        suggested = [each for each in _overrides(seen, scan, readings) if secrets.starred(each.word) == each.word]
         failure = _failure(seen, secrets)
         if signature.lint and role != "outlived":
             errors = errors_in(job.diagnostics)[:3] if job else []
@@ -129,6 +116,7 @@ def diagnose(log: str, scan: LogScan, known: KnownSettings | None, *, cut_short:
         )
 
     findings, last = [finding(*each) for each in _ranked(scan)], scan.last_exception
+    last_id = last.signature.id if last and last.signature is not UNRECOGNISED else None
     return Diagnosis(
         log=log,
         lines=scan.lines,
@@ -136,37 +124,35 @@ def diagnose(log: str, scan: LogScan, known: KnownSettings | None, *, cut_short:
         finished=scan.finished,
         recognised=any(each.role == "root" for each in findings),
         findings=findings,
-        last_exception=LastException(*_place(last, secrets), last.signature.id if last.signature else None)
-        if last
-        else None,
-        last_step=LastStep(*scan.last_step) if scan.last_step else None,
-        settings=SettingsOrigin(known.origin, [each.profile.id for each in readings]) if known else None,
+        last_exception=LastException(*_place(last, secrets), last_id) if last else None,
+        last_step=scan.last_step,
+        settings=SettingsOrigin(known.origin, [profile.id for profile in readings]) if known else None,
     )
 
 
-def _ranked(scan: LogScan) -> list[tuple[FindingRole, _Seen, list[_Seen]]]:
+def _ranked(scan: LogScan) -> Iterator[tuple[FindingRole, Occurrence, list[Occurrence]]]:
     """Each failure with its role and its consequences."""
-    seen = _merged({signature: first for signature, first in scan.occurrences.items() if signature})
-    order = sorted(seen.items(), key=lambda pair: (_TIERS.index(pair[0].tier), pair[1].line))
+    order = sorted(_merged(scan.occurrences).values(), key=lambda each: (_TIERS.index(each.signature.tier), each.line))
     outlived = _merged(scan.outlived)
     if scan.finished:
         # Workers log errors as they shut down. EasyR1 still has a checkpoint to save, so a real cause still counts.
-        outlived = {signature: first for signature, first in order if signature.tier != "cause"} | outlived
-        order = [pair for pair in order if pair[0].tier == "cause"]
-    if order and (exception := scan.occurrences.get(None)):
+        outlived = {each.signature: each for each in order if each.signature.tier != "cause"} | outlived
+        order = [each for each in order if each.signature.tier == "cause"]
+    if order and (exception := scan.occurrences.get(UNRECOGNISED)):
         # Ray reports an actor's death before the exception that caused it.
-        tier, line = order[0][0].tier, order[0][1].line
-        if tier == "aftermath" or (tier == "symptom" and exception.line < line):
-            order.insert(0, (_UNRECOGNISED, exception))
-    following = sorted((pair for pair in order[1:] if pair[0].tier != "cause"), key=lambda pair: pair[1].line)
-    ranked: list[tuple[FindingRole, _Seen, list[_Seen]]] = [("root", pair, following) for pair in order[:1]]
-    ranked += [("other", pair, []) for pair in order[1:] if pair[0].tier == "cause"]
-    return ranked + [("outlived", pair, []) for pair in outlived.items() if pair[0] not in dict(order)]
+        tier = order[0].signature.tier
+        if tier == "aftermath" or (tier == "symptom" and exception.line < order[0].line):
+            order.insert(0, exception)
+    following = sorted((each for each in order[1:] if each.signature.tier != "cause"), key=lambda each: each.line)
+    yield from (("root", each, following) for each in order[:1])
+    yield from (("other", each, []) for each in order[1:] if each.signature.tier == "cause")
+    fatal = {each.signature for each in order}
+    yield from (("outlived", each, []) for each in outlived.values() if each.signature not in fatal)
 
 
 def _merged(occurrences: dict[Signature, Occurrence]) -> dict[Signature, Occurrence]:
-    """An error repeated without its traceback is counted with the one whose traceback shows the phase."""
-    merged = dict(occurrences)
+    """The recognised ones. An error repeated without its traceback is counted with the one that shows the phase."""
+    merged = {signature: first for signature, first in occurrences.items() if signature is not UNRECOGNISED}
     for general, plain in occurrences.items():
         if special := next((each for each in occurrences if each.like == general.id), None):
             merged[special].count += plain.count
@@ -174,21 +160,21 @@ def _merged(occurrences: dict[Signature, Occurrence]) -> dict[Signature, Occurre
     return merged
 
 
-def _overrides(seen: _Seen, scan: LogScan, known: KnownSettings | None) -> list[SuggestedOverride]:
+def _overrides(seen: Occurrence, scan: LogScan, readings: Readings) -> list[SuggestedOverride]:
     """Those that are right under every release that the job may have run on."""
-    signature, occurrence = seen
-    if known is None or signature.overrides is None:
+    if not (readings and (name := seen.signature.overrides)):
         return []
-    suggest = getattr(memory, signature.overrides, None) or getattr(overrides, signature.overrides)
-    first, *others = (list(suggest(Advisor(settings, occurrence, scan.rows))) for settings in known.readings)
+    advisors = [Advisor(profile, values, seen, scan.rows, []) for profile, values in readings.items()]
+    for advisor in advisors:
+        (getattr(memory, name, None) or getattr(overrides, name))(advisor)
+    first, *others = (advisor.overrides for advisor in advisors)
     agreed = (each for each in first if all(each.word in (same.word for same in other) for other in others))
     # A value that came from the log cannot be trusted to survive quoting.
     return list({each.key: each for each in agreed if not re.search(r"'.*'.*'|\\", each.word)}.values())
 
 
-def _failure(seen: _Seen, secrets: Secrets) -> LoggedFailure:
-    signature, occurrence = seen
-    return LoggedFailure(*_place(occurrence, secrets), signature.id, signature.title, occurrence.count)
+def _failure(seen: Occurrence, secrets: Secrets) -> LoggedFailure:
+    return LoggedFailure(*_place(seen, secrets), seen.signature.id, seen.signature.title, seen.count)
 
 
 def _place(occurrence: Occurrence, secrets: Secrets) -> tuple[int, str, str | None]:

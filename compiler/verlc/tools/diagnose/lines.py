@@ -1,7 +1,5 @@
 """One line of a log: who wrote it, what it says, and the traceback above it."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 
@@ -34,7 +32,7 @@ class LogLine(NamedTuple):
     level: str | None
 
     @classmethod
-    def parse(cls, raw: bytes) -> LogLine:
+    def parse(cls, raw: bytes) -> "LogLine":
         text, process, level = _COLOUR.sub("", raw.decode("utf-8", "replace")).rstrip(), "", None
         # A progress bar leaves its line open for whoever writes next.
         if "%|" in text and (bar := re.match(r".*%\|[^|]*\|[^\[]*\[[^\]]*\](?=\S)", text[:400])):

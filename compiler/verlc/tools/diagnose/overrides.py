@@ -3,8 +3,9 @@
 import math
 import re
 from dataclasses import replace
+from functools import partial
 
-from verlc.tools.diagnose.advisor import MICRO_BATCH, TENSOR_PARALLEL, Advisor, Overrides, largest_divisor
+from verlc.tools.diagnose.advisor import MICRO_BATCH, TENSOR_PARALLEL, Advisor, largest_divisor
 
 _BUCKET = "rollout.checkpoint_engine.update_weights_bucket_megabytes"
 _RAY_CPUS = "ray_kwargs.ray_init.num_cpus|ray_init.num_cpus"
@@ -12,132 +13,127 @@ _BATCH = "data.train_batch_size|data.rollout_batch_size"
 _MINI_BATCH = "actor.ppo_mini_batch_size|actor.global_batch_size"
 
 
-def batched_tokens(job: Advisor) -> Overrides:
+def batched_tokens(job: Advisor) -> None:
     needed = max(job.sequence, job.count("rollout.max_model_len"), *map(int, job.numbers(r"max_model_len \(#\)")))
-    yield from job.raise_to("rollout.max_num_batched_tokens", needed, "holds the longest sequence")
+    job.raise_to("rollout.max_num_batched_tokens", needed, "holds the longest sequence")
 
 
-def fit_context(job: Advisor) -> Overrides:
+def fit_context(job: Advisor) -> None:
     context = int(min(job.numbers(r"max_position_embeddings(?:=| \()#"), default=0))
     prompt = job.count("data.max_prompt_length")
     if 0 < context < job.count("rollout.max_model_len"):
-        yield from job.set("rollout.max_model_len", context, "the model's context")
+        job.set("rollout.max_model_len", context, "the model's context")
     if 0 < prompt < context < job.sequence:
-        yield from job.set("data.max_response_length", context - prompt, "what the context leaves after the prompt")
+        job.set("data.max_response_length", context - prompt, "what the context leaves after the prompt")
 
 
-def tensor_parallel_for_heads(job: Advisor) -> Overrides:
+def tensor_parallel_for_heads(job: Advisor) -> None:
     heads = int(min(job.numbers(r"heads \(#\)"), default=0))
     if heads and (size := largest_divisor(math.gcd(heads, job.gpus), job.count(TENSOR_PARALLEL))):
-        yield from job.set(TENSOR_PARALLEL, size, f"the nearest size that divides {heads} heads and the GPUs")
+        job.set(TENSOR_PARALLEL, size, f"the nearest size that divides {heads} heads and the GPUs")
 
 
-def tensor_parallel_for_gpus(job: Advisor) -> Overrides:
+def tensor_parallel_for_gpus(job: Advisor) -> None:
     if "use_remove_padding" in job.occurrence.text:
-        yield from job.set("model.use_remove_padding", True, "sequence parallelism needs it")
+        job.set("model.use_remove_padding", True, "sequence parallelism needs it")
     if size := largest_divisor(job.gpus, job.count(TENSOR_PARALLEL)):
-        yield from job.set(TENSOR_PARALLEL, size, f"the nearest size that divides {job.gpus} GPUs")
+        job.set(TENSOR_PARALLEL, size, f"the nearest size that divides {job.gpus} GPUs")
 
 
-def larger_bucket(job: Advisor) -> Overrides:
+def larger_bucket(job: Advisor) -> None:
     if shape := job.numbers(r"Size\(\[#, #\]"):
         megabytes = math.prod(shape) * (4 if "float32" in job.occurrence.text else 2) / 2**20
-        yield from job.raise_to(_BUCKET, 512 * (int(megabytes) // 512 + 1), f"the weight takes {megabytes:.0f} MB")
+        job.raise_to(_BUCKET, 512 * (int(megabytes) // 512 + 1), f"the weight takes {megabytes:.0f} MB")
     else:
-        yield from job.double(_BUCKET, "twice the size")
+        job.double(_BUCKET, "twice the size")
 
 
-def no_compile(job: Advisor) -> Overrides:
+def no_compile(job: Advisor) -> None:
     for role in ("actor", "ref"):
         section = f"{role}.fsdp_config" if job.has_engine_workers else role
-        yield from job.set(f"{section}.use_torch_compile", False, "compiles nothing for this role")
+        job.set(f"{section}.use_torch_compile", False, "compiles nothing for this role")
 
 
-def eager_engine(job: Advisor) -> Overrides:
+def eager_engine(job: Advisor) -> None:
     if job.has_frame("vllm/|sglang/"):
-        yield from job.set("rollout.enforce_eager", True, "rules out CUDA graphs; generation is slower")
+        job.set("rollout.enforce_eager", True, "rules out CUDA graphs; generation is slower")
 
 
-def available_gpus(job: Advisor) -> Overrides:
+def available_gpus(job: Advisor) -> None:
     free, per_node = int(min(job.numbers("available GPUs #"), default=0)), job.count("trainer.n_gpus_per_node")
     if 0 < free < job.gpus:
         reason = f"Ray had {free} GPUs free"
-        yield from job.set("trainer.nnodes", max(1, free // per_node), reason)
-        yield from job.set("trainer.n_gpus_per_node", min(free, per_node), reason)
+        job.set("trainer.nnodes", max(1, free // per_node), reason)
+        job.set("trainer.n_gpus_per_node", min(free, per_node), reason)
         if size := largest_divisor(max(1, free // per_node) * min(free, per_node), job.count(TENSOR_PARALLEL)):
-            yield from job.set(TENSOR_PARALLEL, size, "must divide the GPUs")
+            job.set(TENSOR_PARALLEL, size, "must divide the GPUs")
 
 
-def fewer_ray_cpus(job: Advisor) -> Overrides:
+def fewer_ray_cpus(job: Advisor) -> None:
     if job.get(_RAY_CPUS) is None and job.count("trainer.nnodes") == 1 and job.gpus:
-        yield from job.set(_RAY_CPUS, max(16, 4 * job.gpus), "a first guess; use the number of cores that the job has")
+        job.set(_RAY_CPUS, max(16, 4 * job.gpus), "a first guess; use the number of cores that the job has")
 
 
-def unset_ray_cpus(job: Advisor) -> Overrides:
-    yield from job.set(_RAY_CPUS, None, "uses the running cluster's own CPUs")
+def unset_ray_cpus(job: Advisor) -> None:
+    job.set(_RAY_CPUS, None, "uses the running cluster's own CPUs")
 
 
-def longer_registration(job: Advisor) -> Overrides:
-    yield from job.double("trainer.ray_wait_register_center_timeout", "twice the seconds")
+def longer_registration(job: Advisor) -> None:
+    job.double("trainer.ray_wait_register_center_timeout", "twice the seconds")
 
 
-def longer_collectives(job: Advisor) -> Overrides:
+def longer_collectives(job: Advisor) -> None:
     if not job.has_engine_workers:
-        yield from job.double("actor_rollout_ref.nccl_timeout", "helps only if the rank was slow, not dead")
+        job.double("actor_rollout_ref.nccl_timeout", "helps only if the rank was slow, not dead")
 
 
-def _longer_prompts(job: Advisor, length: float, reason: str) -> Overrides:
+def _longer_prompts(job: Advisor, length: float, reason: str) -> None:
     """A longer prompt also needs room in each limit that must hold a whole sequence."""
     rounded = 256 * math.ceil(length / 256)
-    for override in job.raise_to("data.max_prompt_length", rounded, reason):
-        yield override
-        values = {**job.settings.values, override.key: rounded}
-        longer = replace(job, settings=replace(job.settings, values=values))
-        yield from token_budgets(longer)
+    if 0 < job.count("data.max_prompt_length") < rounded:
+        job.set("data.max_prompt_length", rounded, reason)
+        longer = replace(job, values={**job.values, "data.max_prompt_length": rounded})
+        token_budgets(longer)
         for limit in ("max_model_len", "max_num_batched_tokens"):
-            yield from longer.raise_to(f"rollout.{limit}", longer.sequence, "holds the longer sequence")
+            longer.raise_to(f"rollout.{limit}", longer.sequence, "holds the longer sequence")
 
 
-def image_tokens(job: Advisor) -> Overrides:
+def image_tokens(job: Advisor) -> None:
     tokens, features = job.numbers(r"tokens: #, features:? #") or (0, 0)
     if tokens < features:
-        yield from _longer_prompts(
-            job, job.count("data.max_prompt_length") + features - tokens, "room for what was cut"
-        )
+        _longer_prompts(job, job.count("data.max_prompt_length") + features - tokens, "room for what was cut")
     for length in job.numbers("produced # tokens"):
-        yield from _longer_prompts(job, length, f"holds this prompt of {length:.0f} tokens")
+        _longer_prompts(job, length, f"holds this prompt of {length:.0f} tokens")
     if tokens <= features:
-        yield from job.set("data.filter_overlong_prompts", True, "drops the rows that still do not fit")
+        job.set("data.filter_overlong_prompts", True, "drops the rows that still do not fit")
         if job.count("data.max_pixels") // 2 > job.count("data.min_pixels"):
-            yield from job.set("data.max_pixels", job.count("data.max_pixels") // 2, "half the tokens per large image")
+            job.set("data.max_pixels", job.count("data.max_pixels") // 2, "half the tokens per large image")
 
 
-def more_images(job: Advisor) -> Overrides:
+def more_images(job: Advisor) -> None:
     for limit in job.numbers("At most # image"):
-        yield from job.set(
-            "rollout.limit_images", max(2, 2 * int(limit)), "a first guess; use the most images in any row"
-        )
+        job.set("rollout.limit_images", max(2, 2 * int(limit)), "a first guess; use the most images in any row")
 
 
-def long_prompts(job: Advisor) -> Overrides:
-    yield from job.set("data.filter_overlong_prompts", True, "drops the rows that do not fit")
+def long_prompts(job: Advisor) -> None:
+    job.set("data.filter_overlong_prompts", True, "drops the rows that do not fit")
     for length in job.numbers(r"length[= (]+#"):
-        yield from _longer_prompts(job, length, f"holds this prompt of {length:.0f} tokens; others may be longer")
+        _longer_prompts(job, length, f"holds this prompt of {length:.0f} tokens; others may be longer")
 
 
-def token_budgets(job: Advisor) -> Overrides:
+def token_budgets(job: Advisor) -> None:
     reason = "holds the longest sequence"
     if job.get("actor.use_dynamic_bsz"):
-        yield from job.raise_to("actor.ppo_max_token_len_per_gpu", job.min_budget("actor"), reason)
+        job.raise_to("actor.ppo_max_token_len_per_gpu", job.min_budget("actor"), reason)
     for role in ("rollout", "ref"):
         if job.get(f"{role}.log_prob_use_dynamic_bsz"):
-            yield from job.raise_to(f"{role}.log_prob_max_token_len_per_gpu", job.min_budget(role), reason)
+            job.raise_to(f"{role}.log_prob_max_token_len_per_gpu", job.min_budget(role), reason)
     if job.has_frame("critic|compute_values") and not job.has_engine_workers:
         for kind in ("ppo", "forward"):
-            yield from job.raise_to(f"critic.{kind}_max_token_len_per_gpu", job.min_budget("critic"), reason)
+            job.raise_to(f"critic.{kind}_max_token_len_per_gpu", job.min_budget("critic"), reason)
 
 
-def empty_dataset(job: Advisor) -> Overrides:
+def empty_dataset(job: Advisor) -> None:
     batch, mini_batch = job.count(_BATCH), job.count(_MINI_BATCH)
     is_validation = "Validation" in job.occurrence.text or job.has_frame("val_dataloader")
     if is_validation or not job.rows or job.rows[0] >= batch:
@@ -145,68 +141,62 @@ def empty_dataset(job: Advisor) -> Overrides:
             reason = "lets filtering keep more rows"
             if len(job.rows) > 1 and not is_validation:
                 reason = f"filtering kept {job.rows[1]} of {job.rows[0]} rows"
-            yield from _longer_prompts(job, 2 * job.count("data.max_prompt_length"), reason)
+            _longer_prompts(job, 2 * job.count("data.max_prompt_length"), reason)
     elif mini_batch and (rows := job.rows[-1]):
         size = rows - rows % mini_batch or 1 << rows.bit_length() - 1
-        yield from job.set(_BATCH, size, f"the training set has {rows} rows")
-        yield from job.set(_MINI_BATCH, min(size, mini_batch), "cannot be over the batch")
+        job.set(_BATCH, size, f"the training set has {rows} rows")
+        job.set(_MINI_BATCH, min(size, mini_batch), "cannot be over the batch")
 
 
-def more_draws(job: Advisor) -> Overrides:
-    yield from job.double("algorithm.filter_groups.max_num_gen_batches|trainer.max_try_make_batch", "twice the draws")
+def more_draws(job: Advisor) -> None:
+    job.double("algorithm.filter_groups.max_num_gen_batches|trainer.max_try_make_batch", "twice the draws")
 
 
-def no_filtering(job: Advisor) -> Overrides:
-    yield from job.set("algorithm.online_filtering", False, "trains on every group, and so shows the scores")
+def no_filtering(job: Advisor) -> None:
+    job.set("algorithm.online_filtering", False, "trains on every group, and so shows the scores")
 
 
-def reward_key(job: Advisor) -> Overrides:
+def reward_key(job: Advisor) -> None:
     if (path := job.get("custom_reward_function.path")) and not job.get("reward.custom_reward_function.path"):
-        yield from job.set("reward.custom_reward_function.path", path, "the key that this release reads")
+        job.set("reward.custom_reward_function.path", path, "the key that this release reads")
         if name := job.get("custom_reward_function.name"):
-            yield from job.set("reward.custom_reward_function.name", name, "goes with the path")
+            job.set("reward.custom_reward_function.name", name, "goes with the path")
 
 
-def _without_logger(job: Advisor, name: str) -> Overrides:
+def _without_logger(job: Advisor, name: str) -> None:
     loggers = job.get("trainer.logger")
     loggers = [loggers] if isinstance(loggers, str) else loggers
     if isinstance(loggers, list | tuple) and name in loggers:
-        yield from job.set(
-            "trainer.logger", [each for each in loggers if each != name] or ["console"], f"without {name}"
-        )
+        job.set("trainer.logger", [each for each in loggers if each != name] or ["console"], f"without {name}")
 
 
-def without_wandb(job: Advisor) -> Overrides:
-    return _without_logger(job, "wandb")
+without_wandb = partial(_without_logger, name="wandb")
+without_swanlab = partial(_without_logger, name="swanlab")
 
 
-def without_swanlab(job: Advisor) -> Overrides:
-    return _without_logger(job, "swanlab")
-
-
-def fresh_start(job: Advisor) -> Overrides:
+def fresh_start(job: Advisor) -> None:
     reason = "only if this run was not meant to resume: it starts at step 0 and may overwrite those checkpoints"
     if job.get("trainer.resume_mode") == "auto":
-        yield from job.set("trainer.resume_mode", "disable", reason)
+        job.set("trainer.resume_mode", "disable", reason)
     if not job.get("trainer.load_checkpoint_path"):
-        yield from job.set("trainer.find_last_checkpoint", False, reason)
+        job.set("trainer.find_last_checkpoint", False, reason)
 
 
-def step_folder(job: Advisor) -> Overrides:
+def step_folder(job: Advisor) -> None:
     names = "trainer.resume_from_path|trainer.load_checkpoint_path"
     if folder := re.match(r".*global_step_\d+", str(job.get(names))):
-        yield from job.set(names, folder[0], "the step's own folder")
+        job.set(names, folder[0], "the step's own folder")
 
 
-def dividing_batches(job: Advisor) -> Overrides:
+def dividing_batches(job: Advisor) -> None:
     batch, mini_batch, samples = job.count(_BATCH), job.count(_MINI_BATCH), job.count("rollout.n")
     if not (batch and mini_batch and samples and job.gpus) or job.get("actor.strategy") not in ("fsdp", "fsdp2"):
         return
     ranks = max(1, job.gpus // (job.count("actor.ulysses_sequence_parallel_size|actor.ulysses_size") or 1))
     unit = job.gpus // math.gcd(job.gpus, samples)
     mini_batch = max(unit, unit * round(min(batch, mini_batch) / unit))
-    yield from job.set(_MINI_BATCH, mini_batch, f"times {samples} samples, it splits over {job.gpus} GPUs")
-    yield from job.set(_BATCH, mini_batch * max(1, round(batch / mini_batch)), "a whole number of mini-batches")
+    job.set(_MINI_BATCH, mini_batch, f"times {samples} samples, it splits over {job.gpus} GPUs")
+    job.set(_BATCH, mini_batch * max(1, round(batch / mini_batch)), "a whole number of mini-batches")
     share = mini_batch * samples // ranks
     if not job.get("actor.use_dynamic_bsz") and (size := largest_divisor(share, job.count(MICRO_BATCH))):
-        yield from job.set(MICRO_BATCH, size, f"divides each GPU's {share} sequences")
+        job.set(MICRO_BATCH, size, f"divides each GPU's {share} sequences")

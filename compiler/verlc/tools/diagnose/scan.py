@@ -7,10 +7,10 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 
 from verlc.tools.diagnose.lines import LONGEST, LogLine, bounds, traceback_above
-from verlc.tools.diagnose.signatures import Signature, candidates, signatures
+from verlc.tools.diagnose.signatures import UNRECOGNISED, Signature, candidates, signatures
 from verlc.tools.diagnose.stream import CONTEXT, Window
 
 _MARKERS = ("Error", "Exception", "step:", "Step ", " -m ", "{'actor_rollout_ref'", '"data": {', "dataset len: ")
@@ -29,23 +29,28 @@ _MESSAGE_LINES = 3
 class Occurrence:
     """The first line of one kind, and how many there were."""
 
+    signature: Signature
     line: int
     text: str
-    column: int = 0
-    frames: list[str] = field(default_factory=list)
+    column: int
+    frames: list[str]
     count: int = 0
     last_line: int = 0
-    signature: Signature | None = None
+
+
+@dataclass(frozen=True)
+class LastStep:
+    step: int
+    line: int
 
 
 @dataclass
 class LogScan:
-    occurrences: dict[Signature | None, Occurrence] = field(default_factory=dict)
-    """The errors that the job did not recover from. None stands for the exceptions that fit no signature."""
+    occurrences: dict[Signature, Occurrence] = field(default_factory=dict)
+    """The errors that the job did not recover from."""
     outlived: dict[Signature, Occurrence] = field(default_factory=dict)
     last_exception: Occurrence | None = None
-    last_step: tuple[int, int] | None = None
-    """The step and its line."""
+    last_step: LastStep | None = None
     finished: bool = False
     lines: int = 0
     exports: deque[str] = field(default_factory=lambda: deque(maxlen=200))
@@ -74,7 +79,7 @@ class _LogScanner:
         self._overhang = 0
         """How far into the next window the last line that was read reaches."""
         self._tracebacks_left = 0
-        self._matched: dict[tuple[Signature, ...], Signature | None] = {}
+        self._matched: dict[tuple[Signature, ...], Signature] = {}
         self._datasets = 0
 
     def read(self, window: Window) -> None:
@@ -116,15 +121,15 @@ class _LogScanner:
 
     def _step(self, step: int, number: int) -> None:
         # Ray forwards output late, so one more step after an error does not show that the job went on. Two do.
-        if self.found.last_step and step != self.found.last_step[0]:
-            self._mark_outlived(self.found.last_step[1])
-        self.found.last_step = step, number
+        if self.found.last_step and step != self.found.last_step.step:
+            self._mark_outlived(self.found.last_step.line)
+        self.found.last_step = LastStep(step, number)
 
     def _mark_outlived(self, number: int) -> None:
         found = self.found
         for signature in [each for each, occurrence in found.occurrences.items() if occurrence.last_line < number]:
             occurrence = found.occurrences.pop(signature)
-            if signature and (first := found.outlived.setdefault(signature, occurrence)) is not occurrence:
+            if (first := found.outlived.setdefault(signature, occurrence)) is not occurrence:
                 first.count += occurrence.count
         if found.last_exception and found.last_exception.line < number:
             found.last_exception = None
@@ -132,7 +137,7 @@ class _LogScanner:
     def _failure(self, line: LogLine, number: int, read_traceback: Callable[[], list[str]]) -> None:
         is_warning = line.is_warning
         is_exception = line.is_exception and not is_warning
-        fitting = {each: column for each, column in _candidates(line.text) if each.warning or not is_warning}
+        fitting = {each: column for each, column in candidates(line.text) if each.warning or not is_warning}
         if not fitting and not is_exception:
             return
         kinds, frames = tuple(fitting), []
@@ -140,12 +145,12 @@ class _LogScanner:
             self._tracebacks_left -= 1
             frames = read_traceback() or ([] if is_exception else self._frames_just_above(number))
             trace = "\n".join([*frames, line.text])
-            self._matched[kinds] = next((each for each in kinds if re.search(each.frames, trace)), None)
+            self._matched[kinds] = next((each for each in kinds if re.search(each.frames, trace)), UNRECOGNISED)
         signature = self._matched[kinds]
-        occurrence = Occurrence(number, line.text, fitting[signature] if signature else 0, frames, signature=signature)
+        occurrence = Occurrence(signature, number, line.text, fitting.get(signature, 0), frames)
         if is_exception:
             self.found.last_exception = occurrence
-        if signature or (is_exception and frames):
+        if signature is not UNRECOGNISED or (is_exception and frames):
             first = self.found.occurrences.setdefault(signature, occurrence)
             repeated = _REPEATED.search(line.text)
             first.count += int(repeated[1]) if repeated else 1
@@ -155,9 +160,6 @@ class _LogScanner:
         """NCCL names the cause in the last line of its exception's message."""
         above = self.found.last_exception
         return above.frames if above and number - above.line <= _MESSAGE_LINES else []
-
-
-_candidates = lru_cache(maxsize=64)(candidates)
 
 
 def _places(window: Window) -> Iterator[int]:

@@ -4,9 +4,10 @@ import ast
 import json
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 from verlc.core.errors import VerlcError
 from verlc.core.trees import flatten, is_under
@@ -20,20 +21,14 @@ from verlc.upstream.profiles.index import index_of
 _UNPARSABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _CONFIG_LINE = re.compile(r"""\s+["'\[\]{}\d-]|\s+(?:None|True|False|null|true|false)\b|}$""")
 
-
-@dataclass(frozen=True)
-class JobValues:
-    profile: Profile
-    values: Mapping[str, Any]
-    """By dotted key. A key is left out if its value is not known."""
+Readings = Mapping[Profile, Mapping[str, Any]]
+"""The values that are known, by dotted key, under each release that the job may have run on, the likeliest first."""
 
 
-@dataclass(frozen=True)
-class KnownSettings:
+class KnownSettings(NamedTuple):
     origin: str
     """`input`, `printed-config`, `command` or `overrides`."""
-    readings: Sequence[JobValues]
-    """One for each release that the job may have run on, the likeliest first."""
+    readings: Readings
     job: Job | None = None
 
 
@@ -46,7 +41,8 @@ def from_job(
         return None
     names = _having_frames([target.choice.profile.id, *target.choice.other_candidates], found)
     jobs = [job if name == target.choice.profile.id else load(name) for name in names]
-    readings = [_known(config, whole and not each.load_errors) for each in jobs if (config := each.only_config())]
+    configs = ((each.only_config(), whole and not each.load_errors) for each in jobs)
+    readings = {config.profile: _known(config, is_whole) for config, is_whole in configs if config}
     return KnownSettings(origin, readings, jobs[0]) if readings else None
 
 
@@ -55,55 +51,43 @@ def from_log(found: LogScan, profile: str | None) -> KnownSettings | None:
         shapes = {each.system: each.release["trainer_shape"] for each in newest_profiles()}
         system = max(shapes, key=lambda system: sum(is_under(key, *shapes[system]) for key in values))
         release = load_profile(profile or _having_keys(system, values))
-        return KnownSettings("printed-config", [JobValues(release, values)]) if release.system == system else None
+        return KnownSettings("printed-config", {release: values}) if release.system == system else None
     for origin, module, words in _echoed_words(found):
-        if evidence := _from_words(origin, module, words, found, profile):
-            return evidence
+        # The job's own YAML is on the cluster, and a file of that name here may be another.
+        kept = _without_files(words)
+        load = partial(_load, kept, module)
+        with suppress(VerlcError):
+            if known := from_job(load(profile), origin, found, load, whole=kept == words):
+                return known
     return None
 
 
-def _from_words(
-    origin: str, module: str | None, words: list[str], found: LogScan, profile: str | None
-) -> KnownSettings | None:
-    # The job's own YAML is on the cluster, and a file of that name here may be another.
-    words, files = _without_files(words)
-
-    def load(name: str | None) -> Job:
-        return load_job(None, words, profile=name, module=module)
-
-    try:
-        return from_job(load(profile), origin, found, load, whole=not files)
-    except VerlcError:
-        return None
+def _load(words: list[str], module: str | None, profile: str | None) -> Job:
+    return load_job(None, words, profile=profile, module=module)
 
 
-def _without_files(words: list[str]) -> tuple[list[str], bool]:
-    kept, has_files = [], False
-    rest = iter(words)
+def _without_files(words: list[str]) -> list[str]:
+    kept, rest = [], iter(words)
     for word in rest:
-        if re.match(r"config=|--config-(?:path|dir)\b|-c[pd]\b|hydra\.searchpath", word):
-            has_files = True
-            if "=" not in word:
-                next(rest, None)
-        else:
+        if not re.match(r"config=|--config-(?:path|dir)\b|-c[pd]\b|hydra\.searchpath", word):
             kept.append(word)
-    return kept, has_files
+        elif "=" not in word:
+            next(rest, None)
+    return kept
 
 
-def _known(config: Config, whole: bool) -> JobValues:
+def _known(config: Config, whole: bool) -> dict[str, Any]:
     """Unless the whole job was seen, a default may have been overridden."""
     own = {setting.key for setting in config.settings}
     trusted = whole and not config.partial
     keys = (key for key in config.values if (trusted or key in own) and key not in config.doubtful)
-    return JobValues(config.profile, {key: config.values[key] for key in keys})
+    return {key: config.values[key] for key in keys}
 
 
 def _echoed_words(found: LogScan) -> Iterator[tuple[str, str | None, list[str]]]:
-    try:
+    with suppress(ValueError):
         module, *words = shlex.split(found.command.partition(" -m ")[2])
         yield "command", module, words
-    except ValueError:
-        pass
     listed = _literal(found.overrides)
     if isinstance(listed, list) and listed and all(isinstance(word, str) for word in listed):
         yield "overrides", None, listed

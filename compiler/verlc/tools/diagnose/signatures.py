@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 
 from verlc.core.files import bundled, read_bundled
@@ -31,6 +31,15 @@ class Signature:
     warning: bool = False
     lint: bool = False
     overrides: str | None = None
+
+
+UNRECOGNISED = Signature(
+    id="unrecognised-exception",
+    title="a process raised an exception that verlc does not know",
+    cause="The failures below come from a process that has stopped, so this exception is the likely cause.",
+    remedy="Read its traceback, above this line of the log.",
+    source="",
+)
 
 
 @cache
@@ -63,6 +72,7 @@ def _described(name: str, check: dict[str, Any], source: str) -> Signature:
     return Signature(name, title, "The job's config causes this, and `verlc lint` finds it.", remedy, source)
 
 
+@lru_cache(maxsize=64)
 def candidates(message: str) -> list[tuple[Signature, int]]:
     """The signatures that a line's text fits, whatever its traceback, each with its fragment's column."""
     is_error = "Error" in message or "Exception" in message

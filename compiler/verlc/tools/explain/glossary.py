@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any, NamedTuple
 
-from verlc.core.files import bundled, parse_toml
+from verlc.core.files import bundled, read_bundled
 from verlc.upstream.profiles import newest_profiles
 
 
@@ -32,8 +32,8 @@ class Counterparts(NamedTuple):
 
 
 @cache
-def _read(name: str) -> dict[str, Any]:
-    return parse_toml((bundled("glossary") / f"{name}.toml").read_text(encoding="utf-8"))
+def _read(name: str) -> Any:
+    return read_bundled(bundled("glossary") / f"{name}.toml")
 
 
 @cache
@@ -83,9 +83,8 @@ def twin_rows() -> list[tuple[str, Counterparts]]:
     ]
     own, other = sorted(newest_profiles(), key=lambda profile: profile.system != across["twins_of"])
     known = {key for key, _ in listed}
-    return listed + [
-        (key, Counterparts([twin], None)) for key, twin in matching_keys(own, other).items() if key not in known
-    ]
+    matched = ((key, Counterparts([twin], None)) for key, twin in matching_keys(own, other).items())
+    return listed + [row for row in matched if row[0] not in known]
 
 
 def pair_for(keys: set[str], system: str) -> Counterparts | None:

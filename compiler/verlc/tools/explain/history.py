@@ -57,19 +57,15 @@ def _differences(old: StockKey | None, new: StockKey | None) -> Iterator[tuple[s
     else:
         if old.key != new.key:
             yield "renamed", f"renamed from `{old.key}` to `{new.key}`"
-        if not (old.is_section or new.is_section):
-            yield from (("default", text) for text in _default_changes(old, new))
+        has_defaults, followed = not (old.is_section or new.is_section), listed(old.follows or new.follows)
+        if has_defaults and old.default != new.default:
+            yield "default", f"the default goes from {shown_default(old.default)} to {shown_default(new.default)}"
+        if has_defaults and bool(old.follows) != bool(new.follows):
+            yield "default", f"the default {'now' if new.follows else 'no longer'} follows {followed}"
         if old.choices and new.choices and old.choices != new.choices:
             yield "choices", "; ".join([*_only_in(new, old, "gains"), *_only_in(old, new, "loses")])
     if (reason := _dead_reason(new)) and not (old and _dead_reason(old)):
         yield "dead", reason
-
-
-def _default_changes(old: StockKey, new: StockKey) -> Iterator[str]:
-    if old.default != new.default:
-        yield f"the default goes from {shown_default(old.default)} to {shown_default(new.default)}"
-    if bool(old.follows) != bool(new.follows):
-        yield f"the default {'now' if new.follows else 'no longer'} follows {listed(old.follows or new.follows)}"
 
 
 def _only_in(this: StockKey, other: StockKey, verb: str) -> list[str]:

@@ -7,7 +7,6 @@ from verlc.core.errors import InputError
 from verlc.core.trees import key_and_sections
 from verlc.tools.explain.glossary import GlossaryEntry, entry_for, pair_for
 from verlc.tools.explain.history import KeyChange, changes_in, lifetime_of, names_in
-from verlc.tools.explain.lookup import KeyMatch
 from verlc.tools.explain.stock import Caveat, StockKey, find_key, has_key, is_field, trainer_configs
 from verlc.upstream.profiles import Profile, newest_profiles
 from verlc.upstream.profiles.history import explain_absence
@@ -51,8 +50,7 @@ class KeyExplanation(KeyWithDefault):
     """Other keys that end in the same text."""
 
 
-def explain_key(match: KeyMatch) -> KeyExplanation:
-    key, profile, others = match
+def explain_key(key: str, profile: Profile, others: list[str]) -> KeyExplanation:
     stock, lifetime = find_key(key, profile), lifetime_of(key, profile.system)
     names = {key, *names_in(lifetime)}
     entry = next(filter(None, (entry_for(name, profile.system) for name in [key, *sorted(names)])), None)
@@ -90,9 +88,7 @@ def _absence(key: str, profile: Profile, entry: GlossaryEntry | None) -> str | N
     if not profile.uses_hydra:
         return None
     is_in_map = entry and any(entry.covers(outer) and find_key(outer, profile) for outer in key_and_sections(key))
-    if is_in_map or is_field(key, profile):
-        return "add it with `+`"
-    return "`verlc lint` tells whether a job may set it"
+    return "add it with `+`" if is_in_map or is_field(key, profile) else "`verlc lint` tells whether a job may set it"
 
 
 def _only_for(stock: StockKey) -> list[str]:
@@ -104,8 +100,7 @@ def _only_for(stock: StockKey) -> list[str]:
 
 
 def _twin(names: set[str], profile: Profile) -> OtherSystem | None:
-    pair = pair_for(names, profile.system)
-    if pair is None:
+    if not (pair := pair_for(names, profile.system)):
         return None
     other = next(other for other in newest_profiles() if other.system != profile.system)
     return OtherSystem(other.id, [KeyWithDefault(*_default(key, find_key(key, other))) for key in pair.keys], pair.trap)

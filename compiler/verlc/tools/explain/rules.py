@@ -53,10 +53,8 @@ def list_rules() -> RuleList:
 
 def explain_rule(code: str) -> RuleExplanation:
     rule, text = rule_named(code), (bundled("rules") / f"{code}.md").read_text(encoding="utf-8")
-    _, failing, passing = re.split(r"^## (?:Failing|Passing)$", text, flags=re.MULTILINE)
-    return RuleExplanation(
-        code, rule.severity, rule.summary, "rule", rule.description, _example(failing), _example(passing)
-    )
+    failing, passing = map(_example, re.split(r"(?m)^## (?:Failing|Passing)$", text)[1:])
+    return RuleExplanation(code, rule.severity, rule.summary, "rule", rule.description, failing, passing)
 
 
 def _example(section: str) -> RuleExample:

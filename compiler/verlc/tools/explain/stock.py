@@ -10,15 +10,15 @@ from verlc.core.source import COMMAND_LINE, Position
 from verlc.core.trees import ABSENT
 from verlc.frontend.launch import Analysis, Environment, Launch, Word
 from verlc.lint.checks.choices import allowed_names
-from verlc.lint.classes import class_and_bases, class_facts
 from verlc.lint.errors import UndecidableError
 from verlc.lint.expression import expressions
 from verlc.lint.fault_table import CheckGroup, ChoiceCheck, check_groups, checks_in
-from verlc.lint.rules.ignored import known_keys
-from verlc.lint.view import View
+from verlc.lint.rules.ignored.known_keys import why_ignored
+from verlc.lint.rules.ignored.user_settings import UserSettings
+from verlc.lint.view import class_and_bases, class_facts
 from verlc.upstream.catalog import entry_points
 from verlc.upstream.compose import compose
-from verlc.upstream.config import Config
+from verlc.upstream.config import Config, Setting
 from verlc.upstream.dialect import dialect_of
 from verlc.upstream.profiles import Profile
 from verlc.upstream.profiles.index import index_of
@@ -72,13 +72,12 @@ class StockKey(NamedTuple):
 
     @property
     def caveat(self) -> Caveat | None:
-        for ignored in known_keys.entries_for(self.key, self.config.profile) if self.config.role == "trainer" else ():
-            entry, twin = ignored.entry, ignored.twin_of(self.key)
-            is_exempt = "choices" in entry or self.key.rpartition(".")[2] in entry.get("excluding", ())
-            if not is_exempt and known_keys.holds(entry.get("when", "True"), View(self.config)):
-                text = f"{'by default ' * ('when' in entry)}it {ignored.predicate(self.key, self.config)}"
-                return Caveat(ignored.rule.code, text + (f"; set `{twin}`" if twin and twin not in text else ""))
-        return None
+        setting = Setting(self.key, self.default, None)
+        if self.config.role != "trainer" or not (ignored := why_ignored(setting, UserSettings(self.config))):
+            return None
+        twin = ignored.twin_of(self.key)
+        text = f"{'by default ' * ('when' in ignored.entry)}it {ignored.predicate(self.key, self.config)}"
+        return Caveat(ignored.rule.code, text + (f"; set `{twin}`" if twin and twin not in text else ""))
 
     def _is_checked(self, path: str, group: CheckGroup) -> bool:
         """Whether a check of `path` is one of this key. `self.` stands for a section of one of the group's classes."""

@@ -10,15 +10,10 @@ from verlc.core.source import Source, unsaved
 from verlc.lint.fix.edits import newline_of
 from verlc.lint.fix.files import unified_diff, write_files
 from verlc.lint.job import Job
-from verlc.lint.results import (
-    ReportedAssumption,
-    ReportedDiagnostic,
-    reported_assumption,
-    reported_diagnostic,
-)
+from verlc.lint.results import ReportedAssumption, ReportedDiagnostic, reported_assumption, reported_diagnostic
 from verlc.tools.command import launch_words
 from verlc.tools.migrate import audit, forks, keys, pins, rules
-from verlc.tools.migrate.launch import BLOCKING, LaunchMigration, MigratedKey, TargetLaunch
+from verlc.tools.migrate.launch import BLOCKING, LaunchMigration, MigratedKey
 from verlc.tools.migrate.route import Route
 from verlc.tools.migrate.workspace import EditedJob, LaunchName, Loader
 from verlc.upstream.detect import PROFILE_COMMENT, Choice, named_choice
@@ -155,14 +150,13 @@ def _rename(edited: EditedJob, migrations: dict[LaunchName, LaunchMigration], ro
         flags[name] = keys.choose_engine(migration)
     files = list(edited.job.analysis.sources)
     edited.apply_pending(migrations)
-    references = {key for migration in migrations.values() for key in _references(migration) if route.key(key) != key}
+    values = " ".join(str(setting.value) for migration in migrations.values() for setting in migration.source.settings)
+    references = {key for key in re.findall(r"\$\{(\w+\.[\w.]+)\}", values) if route.key(key) != key}
     modules = {migration.source.launch.module for migration in migrations.values()}
     swaps = [(rf"(?<=\$\{{){re.escape(key)}(?=\}})", route.key(key)) for key in references]
     swaps += [(rf"(?<![\w.]){re.escape(module)}(?![\w.])", route.module(module)) for module in modules]
     for pattern, new in swaps:
-        edited.words = [re.sub(pattern, new, word) for word in edited.words]
-        for file in files:
-            edited.substitute(file, pattern, new)
+        edited.substitute(files, pattern, new)
     edited.reload()
     for name, words in flags.items():
         launch = edited.launches().get(name)
@@ -171,18 +165,12 @@ def _rename(edited: EditedJob, migrations: dict[LaunchName, LaunchMigration], ro
     _recheck(edited, migrations)
 
 
-def _references(migration: LaunchMigration) -> list[str]:
-    return [
-        key for setting in migration.source.settings for key in re.findall(r"\$\{(\w+\.[\w.]+)\}", str(setting.value))
-    ]
-
-
 def _run_step(
     step: Callable[[LaunchMigration], None], edited: EditedJob, migrations: dict[LaunchName, LaunchMigration]
 ) -> bool:
     """Whether the step changed anything."""
     for migration in migrations.values():
-        if migration.current.config:
+        if migration.current:
             step(migration)
     if not any(migration.pending for migration in migrations.values()):
         return False
@@ -194,16 +182,15 @@ def _run_step(
 
 def _recheck(edited: EditedJob, migrations: dict[LaunchName, LaunchMigration]) -> None:
     launches = edited.launches()
-    for name in list(migrations):
+    for name, migration in migrations.items():
+        migration.current = None
         if name in launches:
             with unsaved(edited.texts):
-                target, diagnostics = edited.job.check_launch(launches[name])
-            migrations[name].current = TargetLaunch(target.launch, target.config, diagnostics)
-        elif name[0] is None:
-            migrations[name].current = migrations[name].current._replace(config=None)
-        else:
+                target, migration.diagnostics = edited.job.check_launch(launches[name])
+            migration.launch, migration.current = target.launch, target.config
+        elif name[0] is not None:
             # With a word removed, this side of a branch is the same as another.
-            migrations[name].current = migrations[name].current._replace(config=None, diagnostics=[])
+            migration.diagnostics = []
 
 
 def _restate_profile(edited: EditedJob, target: Profile, *, may_add: bool) -> None:
@@ -232,15 +219,15 @@ def _report(
         module = migration.source.launch.module
         if route.drops_module(module):
             migration.note(module, "unsupported", f"this entry point is not part of {route.target.id}")
-        elif migration.current.config:
+        elif migration.current:
             audit.check(migration)
             audit.name_refusals(migration, errors)
             audit.name_unread(migration)
             forks.check_defaults(migration)
             if not route.module(module).startswith("verl."):
                 migration.note(module, "approximate", "its code is not changed, and may use what the target has moved")
-        elif name[0] is None or migration.current.diagnostics:
-            cause = next((found for found in migration.current.diagnostics if found.severity != "info"), None)
+        elif name[0] is None or migration.diagnostics:
+            cause = next((found for found in migration.diagnostics if found.severity != "info"), None)
             reason = f"{route.target.id} cannot compose this launch" + (f": {cause.message}" if cause else "")
             migration.note(module, "unsupported", reason + (f" ({cause.help})" if cause and cause.help else ""))
         for field in migration.fields.values():

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position, Source
-from verlc.core.trees import ABSENT, is_under
+from verlc.core.trees import ABSENT
 from verlc.core.unknown import is_unknown
-from verlc.lint.fix.word_index import key_of
 from verlc.tools.migrate import forks
 from verlc.tools.migrate.launch import BLOCKING, LaunchMigration, MigratedKey, noted
 from verlc.tools.migrate.route import Route
@@ -25,19 +24,18 @@ def check(migration: LaunchMigration) -> None:
 
 def name_refusals(migration: LaunchMigration, errors: Iterable[Diagnostic]) -> None:
     """A key that the target refuses is reported as unsupported, whatever was done to it."""
-    for found in (found for found in errors if found.keys and found in migration.current.diagnostics):
+    for found in (found for found in errors if found.keys and found in migration.diagnostics):
         field = next(migration.remaining(found.keys[0]), None)
         if field is None or field.class_ not in BLOCKING:
-            migration.note(
-                field.key if field else found.keys[0], "unsupported", f"the target refuses it: {found.message}"
-            )
+            key = field.key if field else found.keys[0]
+            migration.note(key, "unsupported", f"the target refuses it: {found.message}")
 
 
 def name_unread(migration: LaunchMigration) -> None:
     """Hydra takes any key after a `+`, so one that only the source's code reads arrives without an error."""
     before, after = (
         {key for found in findings if found.code == "unread-key" for key in found.keys}
-        for findings in (migration.faults, migration.current.diagnostics)
+        for findings in (migration.faults, migration.diagnostics)
     )
     route = migration.route
     for field in [field for field in migration.remaining() if field.target in after]:
@@ -50,28 +48,22 @@ def name_unread(migration: LaunchMigration) -> None:
 
 
 def _left_undone(migration: LaunchMigration, field: MigratedKey) -> str | None:
-    target = migration.target
     if field.action == "removed":
         names = {field.key, migration.route.key(field.key)} - {other.target for other in migration.fields.values()}
         return "remove it" if any(_is_written(migration, name) for name in names) else None
     if field.target is None or field.action in ("kept", "noted"):
         return None
-    if not _is_written(migration, field.target):
-        return f"rename it to `{field.target}`" if field.action == "renamed" else _setting(field)
+    is_there = _is_written(migration, field.target)
+    if field.action == "renamed" and not is_there:
+        return f"rename it to `{field.target}`"
     is_plain = not is_unknown(field.target_value) and "${" not in str(field.target_value)
     is_new = field.action == "pinned" or field.target_value != field.value
-    return _setting(field) if is_new and is_plain and target.get(field.target) != field.target_value else None
-
-
-def _setting(field: MigratedKey) -> str:
-    return f"set `{field.target}={value_text(field.target_value)}`"
+    is_wrong = is_new and is_plain and migration.target.get(field.target) != field.target_value
+    return f"set `{field.target}={value_text(field.target_value)}`" if is_wrong or not is_there else None
 
 
 def _is_written(migration: LaunchMigration, key: str) -> bool:
-    words = (word for word in migration.current.launch.words if not word.text.startswith("-"))
-    return any(is_under(key_of(word), key) for word in words) or any(
-        each.key == key for each in migration.target.settings
-    )
+    return bool(migration.words_for(key)) or any(each.key == key for each in migration.target.settings)
 
 
 def unreached(sources: Mapping[str, Source], files: Iterable[str], route: Route) -> Iterator[MigratedKey]:

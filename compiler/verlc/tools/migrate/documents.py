@@ -34,11 +34,8 @@ def _sections(change: KeyEdit, waiting: dict[str, KeyEdit], leaves: Sequence[str
         if change.action == "rename" and not change.to.endswith(rest):
             continue
         moved = change.to and change.to.removesuffix(rest)
-        alike = (
-            KeyEdit(change.action, leaf, moved and moved + leaf[len(section) :])
-            for leaf in leaves
-            if is_under(leaf, section)
-        )
+        inside = (leaf for leaf in leaves if is_under(leaf, section))
+        alike = (KeyEdit(change.action, leaf, moved and moved + leaf[len(section) :]) for leaf in inside)
         if all(waiting.get(other.key) == other for other in alike):
             yield section
     yield change.key

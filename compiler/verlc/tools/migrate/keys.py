@@ -1,5 +1,7 @@
 """The keys that the user set: their new names, their prefixes, and those that the target lacks or ignores."""
 
+from collections.abc import Iterator
+
 from verlc.core.diagnostics import errors_in
 from verlc.core.trees import ABSENT, MISSING
 from verlc.lint.errors import shown
@@ -47,7 +49,7 @@ def fix_prefixes(migration: LaunchMigration) -> None:
     route = migration.route
     absent: dict[str, MigratedKey] = {}
     is_stock_now = f"{route.target.id} has it among its defaults, so the `+` goes"
-    for found in migration.current.diagnostics:
+    for found in migration.diagnostics:
         key = found.keys[0] if found.keys else ""
         if not (fields := list(migration.remaining(key))) or found.severity != "error":
             continue
@@ -65,7 +67,7 @@ def fix_prefixes(migration: LaunchMigration) -> None:
         if is_lost and field.target and not (route.is_unlisted(field.target) or route.is_open(field.target)):
             absent[field.key] = field
     # Nor does a `+` on a default of null, which would hide a later rename.
-    with_plus = {word.text[1:].partition("=")[0] for word in migration.current.launch.words if word.text[:1] == "+"}
+    with_plus = {word.text[1:].partition("=")[0] for word in migration.launch.words if word.text[:1] == "+"}
     for setting in migration.target.settings:
         fields = [field for field in migration.remaining(setting.key) if migration.settings[field.key].action == "add"]
         if fields and setting.action == "set" and setting.key in with_plus:
@@ -114,25 +116,23 @@ def _is_outdated(key: str, migration: LaunchMigration) -> bool:
 
 def follow_defaults(migration: LaunchMigration) -> None:
     """A dumped config lists the source's default classes and nulls, which must become the target's."""
-    refused = {found.keys[0] for found in errors_in(migration.current.diagnostics) if found.keys}
+    refused = {found.keys[0] for found in errors_in(migration.diagnostics) if found.keys}
     for field in list(migration.remaining()):
         is_filler = field.key.endswith("._target_") or (field.value is None and field.target in refused)
         if field.target and is_filler and _restates_default(migration, field):
             new = default_value(migration.route.target, field.target)
             if new not in (ABSENT, MISSING, field.value):
-                migration.set(
-                    field.key, field.target, new, "informational", "it was the default, and is now the target's"
-                )
+                reason = "it was the default, and is now the target's"
+                migration.set(field.key, field.target, new, "informational", reason)
 
 
 def drop_revived(migration: LaunchMigration) -> None:
     """A key that the source ignores would change the run if the target acted on it."""
     there, source = UserSettings(migration.target), migration.route.source.id
-    for field in list(migration.remaining()) if migration.source.is_stock else ():
-        setting = migration.settings[field.key]
-        before = why_ignored(setting, migration.written) if _is_valued(migration, field, there) else None
-        is_lost = before and before.rule in _UNREAD and not is_harmless(before, setting, migration.written)
-        if is_lost and not why_ignored(_in_target(field), there):
+    for field, old, new in _with_values(migration, there) if migration.source.is_stock else ():
+        before = why_ignored(old, migration.written)
+        is_lost = before and before.rule in _UNREAD and not is_harmless(before, old, migration.written)
+        if is_lost and not why_ignored(new, there):
             reason = f"{source} ignores it, but {migration.route.target.id} would not; put it back if you meant it"
             migration.remove(field, "ignored-upstream", reason)
 
@@ -140,15 +140,11 @@ def drop_revived(migration: LaunchMigration) -> None:
 def move_unread(migration: LaunchMigration) -> None:
     """A key that acts in the source, and that the target accepts but ignores."""
     there, release = UserSettings(migration.target), migration.route.target.id
-    for field in list(migration.remaining()):
-        ignored = why_ignored(_in_target(field), there) if _is_valued(migration, field, there) else None
-        if not ignored or not field.target or ignored.rule not in _UNREAD:
+    for field, old, new in _with_values(migration, there):
+        if not (ignored := why_ignored(new, there)) or ignored.rule not in _UNREAD:
             continue
-        harmless = is_harmless(ignored, _in_target(field), there)
-        twin = ignored.twin_of(field.target)
-        if why_ignored(migration.settings[field.key], migration.written) and not is_revived(
-            field.key, migration.source
-        ):
+        harmless, twin = is_harmless(ignored, new, there), ignored.twin_of(new.key)
+        if why_ignored(old, migration.written) and not is_revived(field.key, migration.source):
             migration.note(field.key, "ignored-upstream", "it has no effect on this job in either release")
         elif twin and "rename" in ignored.entry and not harmless:
             is_exact = ignored.entry["rename"] == "safe"
@@ -156,12 +152,11 @@ def move_unread(migration: LaunchMigration) -> None:
             migration.rename(field, twin, "exact" if is_exact else "approximate", reason)
         else:
             kind: KeyClass = "informational" if harmless or _restates_default(migration, field) else "approximate"
-            migration.note(field.key, kind, f"in {release} it {ignored.predicate(field.target, migration.target)}")
+            migration.note(field.key, kind, f"in {release} it {ignored.predicate(new.key, migration.target)}")
 
 
-def _is_valued(migration: LaunchMigration, field: MigratedKey, there: UserSettings) -> bool:
-    return field.key in migration.source.values and field.target in there.config.values
-
-
-def _in_target(field: MigratedKey) -> Setting:
-    return Setting(field.target or "", field.target_value, None)
+def _with_values(migration: LaunchMigration, there: UserSettings) -> Iterator[tuple[MigratedKey, Setting, Setting]]:
+    """The user's keys that have a value in both releases, each with its setting in the source and in the target."""
+    for field in list(migration.remaining()):
+        if field.key in migration.source.values and field.target and field.target in there.config.values:
+            yield field, migration.settings[field.key], Setting(field.target, field.target_value, None)

@@ -1,18 +1,21 @@
 """The migration of one launch: the edits still to make, and what became of every key."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
 
+from verlc.assets.quoting import quoted
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position
 from verlc.core.trees import is_under
-from verlc.frontend.launch import Launch
+from verlc.frontend.launch import Word
+from verlc.lint.fix.word_index import key_of
+from verlc.lint.fix.words import word_span
 from verlc.lint.results import Location, location
 from verlc.lint.rules.ignored.user_settings import UserSettings
 from verlc.tools.migrate.route import KeyClass, Route
-from verlc.upstream.config import Config, Setting
+from verlc.upstream.config import Config
 
 Action = Literal["kept", "renamed", "changed", "removed", "pinned", "noted"]
 
@@ -48,20 +51,15 @@ class KeyEdit(NamedTuple):
     sign: str | None = None
 
 
-class TargetLaunch(NamedTuple):
-    """A launch as the target sees it, with the edits made so far."""
-
-    launch: Launch
-    config: Config | None
-    diagnostics: list[Diagnostic]
-
-
 class LaunchMigration:
     def __init__(self, route: Route, source: Config, faults: list[Diagnostic]) -> None:
         self.route, self.source, self.faults = route, _as_whole_job(source), faults
-        self.current = TargetLaunch(source.launch, source, faults)
+        self.launch, self.diagnostics = source.launch, faults
+        self.current: Config | None = source
+        """These three are as the target sees them, with the edits made so far."""
         self.pending: list[KeyEdit] = []
-        self.settings = {each.key: each for each in source.settings if each.key in source.values or _has_no_value(each)}
+        kept = (each for each in source.settings if each.key in source.values or each.action in ("delete", "group"))
+        self.settings = {each.key: each for each in kept}
         reason = "it means the same in both releases"
         self.fields = {
             key: MigratedKey(*location(each.position), key, value, "exact", "kept", key, value, reason)
@@ -73,8 +71,8 @@ class LaunchMigration:
     @property
     def target(self) -> Config:
         """No key is marked as doubtful, since a later step handles each word that the target rejects."""
-        assert self.current.config is not None
-        return replace(_as_whole_job(self.current.config), doubtful=frozenset())
+        assert self.current is not None
+        return replace(_as_whole_job(self.current), doubtful=frozenset())
 
     @cached_property
     def written(self) -> UserSettings:
@@ -86,6 +84,10 @@ class LaunchMigration:
             field = self.fields[key]
             if field.target and (section is None or is_under(field.target, section)):
                 yield field
+
+    def words_for(self, key: str) -> list[Word]:
+        """Those that now set the key, or a key inside it."""
+        return [word for word in self.launch.words if word.text[:1] != "-" and is_under(key_of(word), key)]
 
     def note(self, key: str, kind: KeyClass, reason: str, **changes: Any) -> None:
         """Record what became of a key of the source. An earlier reason stays if it is a warning."""
@@ -110,18 +112,22 @@ class LaunchMigration:
         self.pending.append(KeyEdit("remove", field.target))
         self.note(field.key, kind, reason, action="removed", target=None, target_value=None)
 
-    def set(self, key: str, target: str, value: Any, kind: KeyClass, reason: str) -> None:
-        """Give the target's key a value, because of the source's `key`."""
+    def set(self, key: str, target: str, value: Any, kind: KeyClass, reason: str, inputs: Iterable[str] = ()) -> None:
+        """Give the target's key a value, because of the source's `key`. `inputs` are the keys that it comes from."""
         self.pending.append(KeyEdit("set", target, value))
         holder = next((field for field in self.fields.values() if field.target == target), None)
-        action = "changed" if holder and holder.key in self.settings else "pinned"
-        self.note(holder.key if holder else key, kind, reason, action=action, target=target, target_value=value)
+        key, action = holder.key if holder else key, "changed" if holder and holder.key in self.settings else "pinned"
+        if computed := sorted(filter(self._is_computed, {key, *map(self.written.source_of, inputs)})):
+            reason += f"; it is written as a constant, although the job computes {quoted(*computed)}"
+        self.note(key, kind, reason, action=action, target=target, target_value=value)
+
+    def _is_computed(self, key: str) -> bool:
+        """Whether the user's value comes from a variable, a command or an interpolation."""
+        places = (word_span(word) for word in self.source.launch.words if key_of(word) == key)
+        is_interpolated = key in self.settings and "${" in str(self.settings[key].value)
+        return is_interpolated or any(place and not place.is_literal for place in places)
 
 
 def _as_whole_job(config: Config) -> Config:
     """Words that a caller may add later are the caller's to migrate, so they leave nothing undecided here."""
     return replace(config, partial=False, fragment=False)
-
-
-def _has_no_value(setting: Setting) -> bool:
-    return setting.action in ("delete", "group")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from verlc.core.trees import MISSING
 from verlc.core.unknown import is_unknown
@@ -25,7 +24,7 @@ def pin(migration: LaunchMigration) -> None:
                 migration.set(key, new, f"${{{followed}}}", "exact", reason)
             elif not is_unknown(value):
                 reason = f"the default in {target.profile.id} is `{now}`"
-                migration.set(key, new, value, "exact", reason)
+                migration.set(key, new, value, "exact", reason, migration.source.origins[key].follows)
 
 
 def _changed(migration: LaunchMigration) -> Iterator[tuple[str, str]]:
@@ -46,20 +45,17 @@ def _changed(migration: LaunchMigration) -> Iterator[tuple[str, str]]:
             # The old default of a key that is no longer read belongs to the one that is.
             is_replaced = value is not None and after.entry.get("rename") == "safe"
             new = (after.twin_of(new) if is_replaced else None) or ""
-        if not _is_default(target, new) or new in accounted or _is_same(value, target.values[new]):
+        if not _is_default(target, new) or new in accounted:
             continue
-        if not why_ignored(Setting(key, value, None), migration.written) and not listed_for(
-            "unpinned", migration, key, new
-        ):
+        if value == target.values[new] or (is_unknown(value) and is_unknown(target.values[new])):
+            continue
+        was_ignored = why_ignored(Setting(key, value, None), migration.written)
+        if not was_ignored and not listed_for("unpinned", migration, key, new):
             yield new, key
 
 
 def _is_default(config: Config, key: str) -> bool:
     return key in config.origins and config.origins[key].kind == "default"
-
-
-def _is_same(old: Any, new: Any) -> bool:
-    return bool(old == new) or (is_unknown(old) and is_unknown(new))
 
 
 def _followed(migration: LaunchMigration, key: str) -> str | None:

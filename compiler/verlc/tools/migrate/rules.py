@@ -64,8 +64,9 @@ def listed_for(table: Table, migration: LaunchMigration, *keys: str) -> Migratio
 
 def _holds(condition: str | None, config: Config, route: Route, step: int) -> bool | None:
     """None if it depends on an unknown. A condition that reads a key which the release lacks does not hold."""
+    reader = Reader(View(config))
     try:
-        return condition is None or bool(_evaluate(condition, config, route, step))
+        return condition is None or bool(_expressions(config.profile, route, step)[condition].evaluate(reader))
     except BadValueError:
         return False
     except UndecidableError:
@@ -73,47 +74,44 @@ def _holds(condition: str | None, config: Config, route: Route, step: int) -> bo
 
 
 def _apply(migration: LaunchMigration, step: int, entry: MigrationEntry, values: Mapping[str, Any]) -> None:
-    kind, says, full_key = entry["kind"], entry["says"], migration.route.full_key
+    kind, says, route = entry["kind"], entry["says"], migration.route
     for old, new in entry.get("move", {}).items():
-        key = migration.route.key(full_key(new), after=step)
-        for field in [field for field in migration.remaining() if field.key == full_key(old) and field.target != key]:
+        key = route.key(route.full_key(new), after=step)
+        for field in [
+            field for field in migration.remaining() if field.key == route.full_key(old) and field.target != key
+        ]:
             migration.rename(field, key, kind, says)
-    for field in [
-        field for field in migration.fields.values() if migration.route.matches(field.key, entry.get("remove", []))
-    ]:
+    for field in [field for field in migration.fields.values() if route.matches(field.key, entry.get("remove", []))]:
         # This entry's reason replaces the general one for a key that the target lacks.
         migration.fields[field.key] = replace(field, class_="exact")
         if field.target is None:
             migration.note(field.key, kind, says)
         elif field.key in migration.settings:
             migration.remove(field, kind, says)
-    for name, value in values.items():
-        key = migration.route.key(full_key(name), after=step)
+    for name, (value, inputs) in values.items():
+        key = route.key(route.full_key(name), after=step)
         if repr(migration.target.values.get(key, ...)) != repr(value):
-            migration.set(full_key(name), key, value, kind, says)
-        elif migration.source.values.get(full_key(name), value) != value:
+            migration.set(route.full_key(name), key, value, kind, says, inputs)
+        elif migration.source.values.get(route.full_key(name), value) != value:
             # The target's default is right as it is, and must not be pinned to the source's.
-            migration.note(full_key(name), kind, says, target=key, target_value=value)
+            migration.note(route.full_key(name), kind, says, target=key, target_value=value)
     if "about" in entry:
-        migration.note(full_key(entry["about"]), kind, says)
+        migration.note(route.full_key(entry["about"]), kind, says)
 
 
 def _main_key(entry: MigrationEntry, route: Route) -> str:
     return route.full_key(entry.get("about") or next(iter(entry.get("set") or entry.get("move") or entry["remove"])))
 
 
-def _value(written: Any, migration: LaunchMigration, step: int) -> Any:
-    """A table stands for an expression over the source's config, or for such a list `without` one item."""
+def _value(written: Any, migration: LaunchMigration, step: int) -> tuple[Any, list[str]]:
+    """With the keys that it comes from. A table is an expression on the source, or such a list `without` one item."""
     if not isinstance(written, dict):
-        return written
-    value = _evaluate(written["of"], migration.source, migration.route, step)
-    return [item for item in value if item != written["without"]] if "without" in written else value
-
-
-def _evaluate(text: str, config: Config, route: Route, step: int) -> Any:
-    return _expressions(config.profile, tuple(route.names(step).items()))[text].evaluate(Reader(View(config)))
+        return written, []
+    reader = Reader(migration.written)
+    value = _expressions(migration.source.profile, migration.route, step)[written["of"]].evaluate(reader)
+    return [item for item in value if item != written["without"]] if "without" in written else value, [*reader.seen]
 
 
 @cache
-def _expressions(profile: Profile, names: tuple[tuple[str, str], ...]) -> Expressions:
-    return Expressions({**fault_table(profile)["names"], **dict(names)})
+def _expressions(profile: Profile, route: Route, step: int) -> Expressions:
+    return Expressions({**fault_table(profile)["names"], **route.names(step)})

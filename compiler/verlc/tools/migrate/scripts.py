@@ -10,7 +10,7 @@ from verlc.frontend.launch import Launch, Word
 from verlc.frontend.overrides import format_value
 from verlc.lint.fix.edits import Edit, applied, line_around, newline_of, offset_of
 from verlc.lint.fix.word_index import key_of
-from verlc.lint.fix.words import WordSpan, quoted, removal, value_edit, word_span
+from verlc.lint.fix.words import WordSpan, is_continuation, lines_above, quoted, removal, value_edit, word_span
 from verlc.tools.migrate.launch import KeyEdit
 
 _ARGUMENTS = r"""(?<=\s)("?)\$(?:@|\{@(?::\d+)?\}|\*)\1(?![^\s;|&)])"""
@@ -88,20 +88,16 @@ def _for_bash(word: str) -> str:
 
 
 def _before(source: Source, offset: int, words: Sequence[str]) -> Edit:
-    text = source.text
-    start, _ = line_around(text, offset)
-    lead, is_continued = text[start:offset], text[:start].rstrip("\r\n").endswith("\\")
-    if not lead.strip():
-        ending = " \\" * is_continued + newline_of(text)
-        return Edit(source.name, start, start, "".join(f"{lead}{word}{ending}" for word in words))
-    gap = _line_break(text, start) if is_continued else " "
-    return Edit(source.name, start + len(lead.rstrip()), offset, gap + gap.join(words) + " ")
+    text, (start, _) = source.text, line_around(source.text, offset)
+    gap = _line_break(text, start) if is_continuation(text, start) else " "
+    inline = Edit(source.name, len(text[:offset].rstrip()), offset, gap + gap.join(words) + " ")
+    return lines_above(source, offset, words) or inline
 
 
 def _after(source: Source, offset: int, words: Sequence[str], command_end: int) -> Edit:
     text = source.text
     start, end = line_around(text, offset)
-    if text[:start].rstrip("\r\n").endswith("\\"):
+    if is_continuation(text, start):
         gap = _line_break(text, start)
     else:
         gap = _line_break(text, text.find("\n", end) + 1) if text.find("\n", end, command_end) >= 0 else " "

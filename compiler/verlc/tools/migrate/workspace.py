@@ -11,7 +11,6 @@ from verlc.core.trees import is_under
 from verlc.frontend.launch import Launch, Word
 from verlc.lint.fix import may_change
 from verlc.lint.fix.edits import applied
-from verlc.lint.fix.word_index import key_of
 from verlc.lint.job import Job
 from verlc.tools.migrate import documents, scripts
 from verlc.tools.migrate.launch import KeyEdit, LaunchMigration
@@ -52,8 +51,10 @@ class EditedJob:
             self.originals.setdefault(os.path.realpath(file), source)
             self.texts[os.path.realpath(file)] = text
 
-    def substitute(self, file: str, pattern: str, replacement: str) -> None:
-        self.rewrite(file, lambda source: re.sub(pattern, lambda _: replacement, source.text))
+    def substitute(self, files: Sequence[str], pattern: str, name: str) -> None:
+        self.words = [re.sub(pattern, name, word) for word in self.words]
+        for file in files:
+            self.rewrite(file, lambda source: re.sub(pattern, lambda _: name, source.text))
 
     def apply_pending(self, migrations: dict[LaunchName, LaunchMigration]) -> None:
         """Make the pending changes. Where launches share a word, the first one decides."""
@@ -61,21 +62,16 @@ class EditedJob:
         files: dict[str, list[KeyEdit]] = defaultdict(list)
         additions: dict[LaunchName, dict[str, str]] = defaultdict(dict)
         for name, migration in reversed(migrations.items()):
-            launch = migration.current.launch
             for change in migration.pending:
-                own = [
-                    word
-                    for word in launch.words
-                    if not word.text.startswith("-") and is_under(key_of(word), change.key)
-                ]
-                holders = _files_with(migration, change.key, launch)
+                own, holders = migration.words_for(change.key), _files_with(migration, change.key)
                 for word in own:
                     words[word.position.file][word] = change
-                if change.action == "set" and not (own or holders) and not launch.document:
+                is_new = change.action == "set" and not (own or holders)
+                if is_new and migration.launch.document:
+                    holders = {migration.launch.document.name}
+                elif is_new:
                     sign = "+" * (change.key not in migration.target.values)
                     additions[name][change.key] = f"{sign}{change.key}={scripts.value_text(change.to)}"
-                elif change.action == "set" and not (own or holders) and launch.document:
-                    holders = {launch.document.name}
                 for file in holders:
                     files[file].append(change)
             migration.pending = []
@@ -100,9 +96,9 @@ class EditedJob:
         """Put new words into one launch, in the first place from which they reach the trainer and break nothing."""
         launch = self.launches()[name]
         if self.job.source is None or launch.document:
-            is_override = ("=" in word and not word.startswith("-") for word in self.words)
-            at = max((index + 1 for index, yes in enumerate(is_override) if yes), default=len(self.words))
-            self.words[0 if first else at : 0 if first else at] = words
+            ends = (at for at, word in enumerate(self.words, 1) if "=" in word and not word.startswith("-"))
+            at = 0 if first else max(ends, default=len(self.words))
+            self.words[at:at] = words
             self.reload()
             return
         with unsaved(self.texts):
@@ -123,13 +119,11 @@ class EditedJob:
         return {found.code for found in self.job.load_errors} - {"unknown-key", "key-exists"}
 
 
-def _files_with(migration: LaunchMigration, key: str, launch: Launch) -> set[str]:
+def _files_with(migration: LaunchMigration, key: str) -> set[str]:
     """The user's YAML files that set a key. One that rejects it, as EasyR1 does, has a diagnostic there instead."""
-    config = migration.current.config
+    config = migration.current
     places = [setting.position for setting in (config.settings if config else ()) if is_under(setting.key, key)]
-    rejected = (found for found in migration.current.diagnostics if found.code == "unknown-key" and found.keys)
+    rejected = (found for found in migration.diagnostics if found.code == "unknown-key" and found.keys)
     places += [found.position for found in rejected if is_under(key, found.keys[0])]
-    scripts_with_words = {word.position.file for word in launch.words}
-    return {place.file for place in places if place and place.file.lower().endswith((".yaml", ".yml"))} - (
-        scripts_with_words
-    )
+    files = {place.file for place in places if place and place.file.lower().endswith((".yaml", ".yml"))}
+    return files - {word.position.file for word in migration.launch.words}

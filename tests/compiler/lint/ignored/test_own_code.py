@@ -46,6 +46,8 @@ def test_a_dataset_class_may_read_keys_of_its_section_only():
 )
 def test_code_that_is_out_of_sight_may_read_any_added_key(word):
     assert findings("verl-0.9.0", word, "+data.weft=1") == []
+    job = load_job(None, [word, "+data.weft=1"], profile="verl-0.9.0")
+    assert ("unchecked-module", "info", "data.weft") in verdicts(job.diagnostics)
 
 
 def test_an_agent_loop_is_found_through_its_list():

@@ -6,7 +6,7 @@ from tests.compiler.tools.diagnose.logs import DYNAMIC, EASYR1_JOB, FAILURES, TI
 from verlc.lint.job import load_job
 from verlc.tools.diagnose import diagnosis
 from verlc.tools.diagnose.scan import scan
-from verlc.tools.diagnose.settings import JobValues, KnownSettings
+from verlc.tools.diagnose.settings import KnownSettings
 from verlc.tools.diagnose.signatures import signatures
 from verlc.tools.diagnose.stream import Window
 from verlc.upstream.profiles import load_profile, profile_ids
@@ -131,7 +131,7 @@ def test_every_override_is_accepted_by_its_release_and_changes_the_job(profile):
     offered = 0
     for job in [job_for(profile), *([[*VERL_JOB, *DYNAMIC]] if profile.startswith("verl") else [])]:
         before = load_job(None, job, profile=profile).only_config()
-        evidence = KnownSettings("input", [JobValues(before.profile, before.values)])
+        evidence = KnownSettings("input", {before.profile: before.values})
         for signature in signatures():
             log = FAILURES[signature.id].encode()
             (finding,) = diagnosis.diagnose("log", scan([Window(log, 0, len(log))]), evidence).findings

@@ -180,3 +180,14 @@ def test_easyr1_between_releases(verlc, source, target, word, fate):
     answer = migrate(verlc, source, target, "--", "worker.rollout.n=4", word)
     assert answer.fate(word.partition("=")[0]) == fate
     assert word not in answer.argv
+
+
+@pytest.mark.parametrize("is_computed", [True, False])
+def test_a_constant_that_stands_for_a_computed_value_is_named(verlc, is_computed):
+    size, mode = ("${SIZE:-16}", "${MODE:-sync}") if is_computed else ("16", "sync")
+    words = [*VERL_WORDS[:-1], f"{ROLLOUT}.log_prob_micro_batch_size_per_gpu=4", f"{ROLLOUT}.mode={mode}"]
+    answer = migrate_words(verlc, "0.6.1", "0.8.0", f"{ACTOR}.ppo_micro_batch_size={size}", base=words)
+    assert f"{ACTOR}.ppo_micro_batch_size_per_gpu=2" in answer.argv
+    for key, origin in ((f"{ACTOR}.ppo_micro_batch_size_per_gpu", "ppo_micro_batch_size"), (f"{ROLLOUT}.mode", "mode")):
+        caveat = answer.fields[key]["reason"].partition("written as a constant")[2]
+        assert caveat.endswith(f".{origin}`") == is_computed

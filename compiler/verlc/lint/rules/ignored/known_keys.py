@@ -1,7 +1,6 @@
 """Keys that a release knows but ignores, as its `faults.toml` describes them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -9,13 +8,11 @@ from verlc.core.diagnostics import Diagnostic, Fix, Rule, Severity
 from verlc.core.suggest import closest
 from verlc.core.trees import key_and_sections
 from verlc.core.unknown import is_unknown
-from verlc.lint.errors import BadValueError, UndecidableError, either, shown
-from verlc.lint.expression import evaluate, expressions
+from verlc.lint.errors import either, shown
+from verlc.lint.expression import expressions, holds
 from verlc.lint.fault_table import IgnoredEntry
-from verlc.lint.reader import Reader
 from verlc.lint.rules.ignored.own_code import OwnCode
 from verlc.lint.rules.ignored.user_settings import UserSettings
-from verlc.lint.view import View
 from verlc.upstream.compose.entries import upstream_name
 from verlc.upstream.config import Config, Setting
 from verlc.upstream.moved_keys import moved_keys
@@ -130,15 +127,15 @@ def is_revived(key: str, config: Config) -> bool:
     )
 
 
-def entries_for(key: str, profile: Profile) -> Iterator[IgnoredKey]:
+@cache
+def entries_for(key: str, profile: Profile) -> list[IgnoredKey]:
     """Those on the key itself come first, then those on each section around it."""
-    by_key = ignored_keys(profile)
-    for outer in key_and_sections(key):
-        for ignored in by_key.get(outer, ()):
-            if ignored.entry.get("moved"):
-                moves = moved_keys(profile)
-                yield from (ignored._replace(key=old, twin=moves[old]) for old in key_and_sections(key) if old in moves)
-            yield ignored
+    found = []
+    for ignored in (each for outer in key_and_sections(key) for each in ignored_keys(profile).get(outer, ())):
+        moves = moved_keys(profile) if ignored.entry.get("moved") else {}
+        found += [ignored._replace(key=old, twin=moves[old]) for old in key_and_sections(key) if old in moves]
+        found.append(ignored)
+    return found
 
 
 @cache
@@ -149,16 +146,6 @@ def ignored_keys(profile: Profile) -> dict[str, list[IgnoredKey]]:
             for key, twin in {**dict.fromkeys(entry.get("keys", ())), **entry.get("twins", {})}.items():
                 found[path(key)].append(IgnoredKey(rule, entry, path(key), twin and path(twin)))
     return dict(found)
-
-
-def holds(condition: str, view: View) -> bool | None:
-    """None if it cannot be decided."""
-    reader = Reader(view)
-    try:
-        answer = bool(evaluate(condition, reader))
-    except (BadValueError, UndecidableError):
-        return None
-    return None if view.may_be_overridden(reader.seen) else answer
 
 
 def _applies(ignored: IgnoredKey, setting: Setting, written: UserSettings) -> bool:
@@ -173,7 +160,7 @@ def _applies(ignored: IgnoredKey, setting: Setting, written: UserSettings) -> bo
         return False
     if "choices" in entry and (is_unknown(value := written.value(setting)) or value in entry["choices"]):
         return False
-    return "when" not in entry or bool(holds(entry["when"], written.view))
+    return "when" not in entry or bool(holds(entry["when"], written))
 
 
 def _report(group: list[tuple[IgnoredKey, Setting]], written: UserSettings) -> list[Diagnostic]:
@@ -202,13 +189,13 @@ def _is_worth_saying(ignored: IgnoredKey, setting: Setting, written: UserSetting
 def is_harmless(ignored: IgnoredKey, setting: Setting, written: UserSettings) -> bool:
     """Whether the job still trains as its author expects."""
     entry, value, twin = ignored.entry, written.value(setting), ignored.twin_of(setting.key)
-    if value is None or ("harmless" in entry and holds(entry["harmless"], written.view) is not False):
+    if value is None or ("harmless" in entry and holds(entry["harmless"], written) is not False):
         return True
-    if "switch" in entry and written.view.written_at(expressions(written.config.profile).path(entry["switch"])):
+    if "switch" in entry and written.written_at(expressions(written.config.profile).path(entry["switch"])):
         return True
     if twin:
         applies = written.config.get(twin)
-        is_undecided = is_unknown(applies) or written.view.is_skipped(twin)
+        is_undecided = is_unknown(applies) or written.is_skipped(twin)
         return value == applies or is_undecided or (is_unknown(value) and applies is not None)
     shows_intent = "switch" in entry or entry.get("default_matters")
     return is_unknown(value) or (not shows_intent and written.is_default(setting))
@@ -232,9 +219,9 @@ def _remedy(
         if meant := closest(str(value), entry["choices"]):
             return f"did you mean `{meant}`?", Fix("set", key, meant)
         return "choose " + either(f"`{choice}`" for choice in entry["choices"]), None
-    twin = ignored.twin_of(key)
-    if twin and ignored.twin and "rename" in entry and not any(_is_set(ignored, each, written) for each in settings):
-        absent = [ignored.twin_of(each.key) not in written.config.values for each in settings]
+    twin, twins = ignored.twin_of(key), [ignored.twin_of(each.key) for each in settings]
+    if ignored.twin and "rename" in entry and not any(other.key in twins for other in written.config.settings):
+        absent = [each not in written.config.values for each in twins]
         plus = "+" if all(absent) else "++" if any(absent) else ""
         renaming = Fix("rename", ignored.key, plus + ignored.twin, safe=entry["rename"] == "safe")
         return entry.get("help", f"set `{'+' * absent[0]}{twin}` instead"), renaming
@@ -245,8 +232,3 @@ def _remedy(
     if twin and "help" not in entry:
         return f"remove it, and keep the value that you want in `{twin}`", fix
     return entry.get("help", "remove it"), fix
-
-
-def _is_set(ignored: IgnoredKey, setting: Setting, written: UserSettings) -> bool:
-    twin = ignored.twin_of(setting.key)
-    return any(other.key == twin for other in written.config.settings)

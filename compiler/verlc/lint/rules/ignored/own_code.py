@@ -17,8 +17,8 @@ from verlc.upstream.profiles import Profile
 
 MAX_FILES = 3_000
 
-_IMPORT = re.compile(r"^\s*(?:from\s+([\w.]+)\s+import\s+\(?\s*(\w*)|import\s+([\w.]+))", re.MULTILINE)
-_CLASS_PATH = re.compile(r"""_target_["']?\s*:\s*["']?([\w.]+)|class_name["']?\s*:\s*["']?([\w.]+)""")
+_IMPORT = r"(?m)^\s*(?:from\s+([\w.]+)\s+import\s+\(?\s*(\w*)|import\s+([\w.]+))"
+_CLASS_PATH = r"""(?:_target_|class_name)["']?\s*:\s*["']?([\w.]+)"""
 
 
 class OwnCode:
@@ -46,11 +46,11 @@ class OwnCode:
     @cached_property
     def _files(self) -> frozenset[Path] | None:
         """None if some of it is not on this machine, or there is too much to search."""
-        starts = [*self._entry_files(), *self._plugin_files()]
-        files = {file for file in starts if file}
+        starts = [*self._entry_files()] if self._config.role != "trainer" else []
+        starts += self._plugin_files(self._key) if self._key else ()
         if None in starts:
             return None
-        reached = _with_imports(frozenset(files), self._roots)
+        reached = _with_imports(frozenset(filter(None, starts)), self._roots)
         beside = list(self._beside_document())
         if reached is None or None in beside:
             return None
@@ -59,8 +59,6 @@ class OwnCode:
 
     def _entry_files(self) -> Iterator[Path | None]:
         launch = self._config.launch
-        if self._config.role == "trainer":
-            return
         entry = find_entry(launch, self._config.profile)
         if entry and entry.files:
             yield from entry.files
@@ -77,13 +75,11 @@ class OwnCode:
         if self._whole_project:
             yield from (_files_under(Path(root)) for root in launch.sys_path if file.is_relative_to(root))
 
-    def _plugin_files(self) -> Iterator[Path | None]:
-        if self._key is None:
-            return
+    def _plugin_files(self, read: str) -> Iterator[Path | None]:
         config = self._config
         plugins = config.profile.overlay("faults").get("plugins", {})
         names = [config.launch.environment.variables.get(variable) for variable in plugins.get("variables", ())]
-        names += [config.get(key) for key, sees in plugins.get("keys", {}).items() if self._key.startswith(sees)]
+        names += [config.get(key) for key, sees in plugins.get("keys", {}).items() if read.startswith(sees)]
         for name in filter(None, names):
             for each in name if isinstance(name, list) else str(name).split(","):
                 yield from self._located(str(each).strip())
@@ -95,8 +91,8 @@ class OwnCode:
             yield file_under(self._roots, name)
         elif name.endswith((".yaml", ".yml")):
             listing = file_under(self._roots, name)
-            classes = _CLASS_PATH.findall(_text(listing)) if listing else []
-            yield from (file for found in classes for file in self._located("".join(found))) if listing else [None]
+            classes = re.findall(_CLASS_PATH, _text(listing)) if listing else []
+            yield from (file for found in classes for file in self._located(found)) if listing else [None]
         elif not (dotted := name.removeprefix("pkg://").replace("/", ".")).startswith("verl."):
             yield module_file(self._roots, dotted) or module_file(self._roots, dotted.rpartition(".")[0])
 
@@ -128,7 +124,7 @@ def _with_imports(starts: frozenset[Path], roots: tuple[str, ...]) -> frozenset[
 
 
 def _imports_of(file: Path, roots: tuple[str, ...]) -> Iterator[Path]:
-    for package, member, module in _IMPORT.findall(_text(file)):
+    for package, member, module in re.findall(_IMPORT, _text(file)):
         name = (package or module).lstrip(".")
         levels = len(package or module) - len(name)
         if levels > len(file.parents) or (not levels and name.partition(".")[0] == "verl"):

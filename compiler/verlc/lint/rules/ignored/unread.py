@@ -10,11 +10,12 @@ from typing import Any
 from verlc.core.diagnostics import Diagnostic, Fix, Rule
 from verlc.core.suggest import closest_key
 from verlc.core.trees import ABSENT, flatten, key_and_sections
-from verlc.lint.classes import class_facts
 from verlc.lint.fault_table import fault_table
 from verlc.lint.rules.ignored.own_code import OwnCode
 from verlc.lint.rules.ignored.user_settings import UserSettings
+from verlc.lint.view import class_facts
 from verlc.upstream.catalog import default_tree, default_value
+from verlc.upstream.compose.unchecked import UNCHECKED_MODULE
 from verlc.upstream.config import Config, Setting
 from verlc.upstream.profiles import Profile, newest_profiles
 from verlc.upstream.profiles.history import counterpart, explain_absence, other_system_with
@@ -31,7 +32,8 @@ UNREAD_KEY = Rule(
 
     A key passes if upstream's code reads it, if another value interpolates it, or if it lies in a map that goes to
     another library, such as `engine_kwargs`. It also passes if your fork, entry point, dataset class, reward manager
-    or agent loop names it, or if that code is not on this machine.""",
+    or agent loop names it. If that code is not on this machine, an `unchecked-module` finding of the severity `info`
+    lists the keys that went unchecked.""",
 )
 
 ANYWHERE, IN_WORKERS, UNSURE = "*", "*workers", "?"
@@ -50,9 +52,20 @@ def check(written: UserSettings) -> list[Diagnostic]:
         is_used = not may_be_new or _goes_to_a_library(key, upstream) or written.is_passed_on(key)
         if not is_used and (start := _new_part(key, upstream, config)):
             by_start[start].append(setting)
-    groups = [_unread_among(group, start, upstream, written) for start, group in by_start.items()]
-    unread = [(start, group) for start, group in zip(by_start, groups, strict=True) if group]
-    return [found for start, group in unread[:_MAX_FINDINGS] for found in _report(start, group, written)]
+    unread, unchecked = [], []
+    for start, group in by_start.items():
+        if _upstream_reads(start, upstream, written):
+            continue
+        if not (code := OwnCode(config, plugins_for=start, whole_project=True)).is_available:
+            unchecked += group
+        elif settings := _unread_among(group, start, code, config):
+            unread.append((start, settings))
+    found = [found for start, group in unread[:_MAX_FINDINGS] for found in _report(start, group, written)]
+    if unchecked:
+        message = written.sentence(unchecked, "went unchecked: only code that verlc cannot search here could read it")
+        help, keys = "run verlc in the project that holds the job's own code", [each.key for each in unchecked]
+        found.append(UNCHECKED_MODULE.at(unchecked[0].position, message, keys=keys, help=help, severity="info"))
+    return found
 
 
 def _goes_to_a_library(key: str, profile: Profile) -> bool:
@@ -77,13 +90,8 @@ def _new_part(key: str, upstream: Profile, config: Config) -> str | None:
     return f"{known}.{name}" if known else name
 
 
-def _unread_among(group: list[Setting], start: str, upstream: Profile, written: UserSettings) -> list[Setting]:
-    config = written.config
-    if _upstream_reads(start, upstream, written):
-        return []
-    code = OwnCode(config, plugins_for=start, whole_project=True)
-    if not code.is_available:
-        return []
+def _unread_among(group: list[Setting], start: str, code: OwnCode, config: Config) -> list[Setting]:
+    upstream = config.profile.base or config.profile
     if not code.uses(start.rpartition(".")[2]):
         return group
 
@@ -144,7 +152,7 @@ def _report(start: str, group: list[Setting], written: UserSettings) -> list[Dia
         return [UNREAD_KEY.at(first.position, message, keys=[first.key], help=help, fix=fix, severity="info")]
     if all(written.value(each) is None for each in group):
         return [UNREAD_KEY.at(first.position, message, keys=[first.key], help=help, severity="info")]
-    is_free = twin and len(group) == 1 and not written.view.written_at(twin)
+    is_free = twin and len(group) == 1 and not written.written_at(twin)
     renaming = Fix("rename", first.key, twin, safe=is_certain) if twin and is_free else None
     return [UNREAD_KEY.at(first.position, message, keys=[each.key for each in group], help=help, fix=renaming)]
 

@@ -14,16 +14,15 @@ from verlc.upstream.config import Config, Setting
 _MAX_NAMED = 3
 
 
-class UserSettings:
+class UserSettings(View):
     def __init__(self, config: Config) -> None:
-        self.config = config
-        self.view = View(config)
+        super().__init__(config)
         last = {setting.key: setting for setting in config.settings}
         self.settings = {
             key: setting
             for key, setting in last.items()
             if setting.action in ("set", "add") and key in config.values and not is_unknown(key)
-            if not self.view.is_skipped(key)
+            if not self.is_skipped(key)
         }
         """The settings that no later one replaces, and that no diagnostic has explained yet."""
 
@@ -37,8 +36,7 @@ class UserSettings:
         return self.config.values[setting.key] if is_interpolated else setting.value
 
     def is_in_file(self, setting: Setting) -> bool:
-        position = setting.position
-        return position is not None and position.file.endswith((".yaml", ".yml", ".json"))
+        return setting.position is not None and setting.position.file.endswith((".yaml", ".yml", ".json"))
 
     def is_default(self, setting: Setting) -> bool:
         """Under any engine, and whether or not an interpolation is written out."""

@@ -201,10 +201,11 @@ def _without_scorer(job: LocalJob, facts: ScoringFacts, sources: set[str]) -> li
 
 
 def _check_size(job: LocalJob) -> None:
-    rows = sum(map(_rows_of, paths.data_files(job, TRAIN)))
-    if not rows:
+    previews = [sound_preview(file) if file.split == "train" else None for file in paths.data_files(job, TRAIN)]
+    counts = [preview.rows or 0 if preview else 0 for preview in previews]
+    if not (counts and all(counts)):
         return
-    rows = min(rows, job.number("data.train_max_samples") or rows)
+    rows = min(sum(counts), job.number("data.train_max_samples") or sum(counts))
     drawn_key, batch_key = job.overlay["data"]["batch_keys"]
     key = drawn_key if job.number(drawn_key) else batch_key
     batch = job.size(key)
@@ -215,14 +216,12 @@ def _check_size(job: LocalJob) -> None:
         _check_steps(job, rows, batch)
 
 
-def _rows_of(file: DataFile) -> int:
+def sound_preview(file: DataFile) -> DataPreview | None:
+    """None if the file is not here, or is damaged."""
     try:
-        rows = preview_of(file.path).rows if file.path and file.split == "train" else None
+        return preview_of(file.path) if file.path else None
     except DamagedFileError:
-        rows = None
-    if not rows:
-        raise UndecidableError
-    return rows
+        return None
 
 
 def _check_steps(job: LocalJob, rows: int, batch: int) -> None:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from verlc.assets.data.preview import DataPreview, preview_of
 from verlc.assets.model_config import ModelConfig
-from verlc.assets.reading import DamagedFileError, read_head
+from verlc.assets.reading import read_head
 from verlc.core.diagnostics import Rule
 from verlc.lint.rules.local_files import paths
+from verlc.lint.rules.local_files.data import sound_preview
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.rules.local_files.model import actor_config
 
@@ -33,47 +33,32 @@ _JPEG_FRAMES = (0xC0, 0xC1, 0xC2)
 
 
 def check(job: LocalJob) -> None:
-    facts = job.overlay.get("images")
-    if not (facts and (model := actor_config(job)) and model.vision and model.model_type in facts["model_types"]):
+    if not ((model := actor_config(job)) and model.vision and model.model_type in job.overlay["images"]["model_types"]):
         return
-    preview, column = _training_preview(job), job.value("data.image_key")
+    files = [file for file in paths.data_files(job, paths.TRAIN) if file.path and file.path.is_file()]
+    preview, column = sound_preview(files[0]) if files else None, job.value("data.image_key")
     if not job.config.is_stock or (preview and column not in preview.example):
         return
     vision = ModelConfig(model.vision)
     side = vision.size("patch_size") * vision.size("spatial_merge_size")
     limit, smallest = job.size(_LIMIT), job.number(_SMALLEST) or 0
-    outcome = "the filter drops such rows" if job.value(_FILTER) else "the cut leaves images without their tokens"
+    filters = job.value(_FILTER)
+    outcome = "the filter drops such rows" if filters else "the cut leaves images without their tokens"
+    clash = f"but `{_LIMIT}` is {limit} and {outcome}"
     if (least := _tokens(smallest, side)) >= limit:
-        message = f"`{_SMALLEST}` is {smallest}, so each image takes about {least} tokens or more, "
-        message += f"but `{_LIMIT}` is {limit} and {outcome}"
+        message = f"`{_SMALLEST}` is {smallest}, so each image takes about {least} tokens or more, {clash}"
         remedy = f"raise `{_LIMIT}` well above {least}, or lower `{_SMALLEST}`"
         job.report(IMAGE_TOKENS, message, [_LIMIT, _SMALLEST], remedy, severity=None if preview else "warning")
-    else:
-        rows = preview.sample[:_ROWS_MEASURED] if preview else ()
-        _check_largest(
-            job, [tokens for row in rows for tokens in _row_tokens(job, row.get(column), side)], side, outcome
-        )
-
-
-def _check_largest(job: LocalJob, measured: list[int], side: int, outcome: str) -> None:
-    limit, largest, filters = job.size(_LIMIT), job.number(_LARGEST), job.value(_FILTER)
+        return
+    largest, rows = job.number(_LARGEST), preview.sample[:_ROWS_MEASURED] if preview else ()
+    measured = [tokens for row in rows for tokens in _row_tokens(job, row.get(column), side)]
     remedy = f"raise `{_LIMIT}`, or lower `{_LARGEST}` to well below {limit * side * side} for a whole prompt"
     if measured and (min(measured) if filters else max(measured)) > limit:
-        message = f"the images of a training row take about {max(measured)} tokens, "
-        message += f"but `{_LIMIT}` is {limit} and {outcome}"
+        message = f"the images of a training row take about {max(measured)} tokens, {clash}"
         job.report(IMAGE_TOKENS, message, [_LIMIT, _LARGEST], remedy, severity="warning" if filters else None)
     elif not measured and not filters and largest and (most := _tokens(largest, side)) > limit:
-        message = f"`{_LARGEST}` is {largest}, so a large image takes about {most} tokens, "
-        message += f"but `{_LIMIT}` is {limit} and {outcome}"
+        message = f"`{_LARGEST}` is {largest}, so a large image takes about {most} tokens, {clash}"
         job.report(IMAGE_TOKENS, message, [_LIMIT, _LARGEST, _FILTER], remedy, severity="warning")
-
-
-def _training_preview(job: LocalJob) -> DataPreview | None:
-    files = [file.path for file in paths.data_files(job, paths.TRAIN) if file.path and file.path.is_file()]
-    try:
-        return preview_of(files[0]) if files else None
-    except DamagedFileError:
-        return None
 
 
 def _tokens(pixels: int, side: int) -> int:

@@ -38,9 +38,7 @@ _MLP_NAMES = frozenset(("gate_proj", "up_proj", "down_proj"))
 
 
 def check(job: LocalJob) -> None:
-    facts = job.overlay.get("lora")
-    if not (facts and (job.number(facts["rank"]) or job.value(facts.get("adapter", "")))):
-        return
+    facts = job.overlay["lora"]
     if job.value(f"{job.overlay['models']['actor']['trainer']}.strategy") not in ("fsdp", "fsdp2"):
         return
     rollout = job.overlay["rollout"]["section"]

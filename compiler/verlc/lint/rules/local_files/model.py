@@ -10,9 +10,11 @@ from verlc.assets.reading import DamagedFileError
 from verlc.assets.search import MODEL_CONFIG
 from verlc.core.diagnostics import Fix, Rule, Severity
 from verlc.lint.errors import UndecidableError
+from verlc.lint.expression import holds
 from verlc.lint.rules.local_files import parallel_sizes
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.rules.local_files.overlay import ModelKeys
+from verlc.lint.view import View
 
 MODEL_FILES = Rule(
     "model-files",
@@ -61,7 +63,7 @@ def actor_config(job: LocalJob) -> ModelConfig | None:
 
 
 def _check_model(job: LocalJob, role: str, keys: ModelKeys) -> None:
-    if not (folder := job.model_folder(keys)) or (role == "critic" and not _has_critic(job)):
+    if not (folder := job.model_folder(keys)) or (role == "critic" and not holds("use_critic", View(job.config))):
         return
     if not (folder / MODEL_CONFIG).exists():
         _check_folder(job, keys["path"], folder)
@@ -74,18 +76,15 @@ def _check_model(job: LocalJob, role: str, keys: ModelKeys) -> None:
         return
     # An unknown override leaves an unknown in its own field only.
     model = saved.overridden(job.config.get(keys["overrides"]))
-    parallel_sizes.check_training(job, keys, model)
+    job.run(parallel_sizes.check_trainer, keys["trainer"], model)
+    if "reference" in keys:
+        job.run(parallel_sizes.check_reference, keys["reference"], model)
     if job.config.is_stock:
         job.run(_check_architecture, keys, model)
         job.run(_check_padding_free, keys, model)
     if role == "actor":
         job.run(parallel_sizes.check_rollout, saved)
         job.run(_check_context, model if job.overlay["context"]["sees_overrides"] else saved)
-
-
-def _has_critic(job: LocalJob) -> bool:
-    enabled = job.value("critic.enable")
-    return bool(job.value("algorithm.adv_estimator") == "gae" if enabled is None else enabled)
 
 
 def _check_folder(job: LocalJob, key: str, folder: Path) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from verlc.assets.model_config import EXPERT_COUNT, ModelConfig, splits_heads
 from verlc.core.diagnostics import Fix, Rule
 from verlc.lint.errors import UndecidableError
+from verlc.lint.expression import holds
 from verlc.lint.rules.local_files.local_job import LocalJob
-from verlc.lint.rules.local_files.overlay import ModelKeys
+from verlc.lint.view import View
 
 MODEL_SPLIT = Rule(
     "model-split",
@@ -38,20 +39,14 @@ def check_rollout(job: LocalJob, model: ModelConfig) -> None:
         _check_heads(job, f"{facts['section']}.{facts['tensor_parallel']}", model, repeats_kv_heads=True)
 
 
-def check_training(job: LocalJob, keys: ModelKeys, model: ModelConfig) -> None:
-    job.run(_check_trainer, keys["trainer"], model)
-    if "reference" in keys:
-        job.run(_check_reference, keys["reference"], model)
-
-
-def _check_reference(job: LocalJob, section: str, model: ModelConfig) -> None:
-    is_used = any(map(job.value, job.overlay["loading"].get("reference_switches", ())))
+def check_reference(job: LocalJob, section: str, model: ModelConfig) -> None:
+    is_used = holds("use_reference", View(job.config))
     # With LoRA the actor serves as its own reference.
     if is_used and not job.value(f"{section}.model.path") and not job.number(job.overlay["lora"]["rank"]):
-        _check_trainer(job, section, model)
+        check_trainer(job, section, model)
 
 
-def _check_trainer(job: LocalJob, section: str, model: ModelConfig) -> None:
+def check_trainer(job: LocalJob, section: str, model: ModelConfig) -> None:
     strategy = job.value(f"{section}.strategy")
     if strategy in ("fsdp", "fsdp2"):
         facts = job.overlay["ulysses"]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from verlc.assets import reward_source
 from verlc.assets.quoting import quoted
 from verlc.assets.reward_source import VERL_KEYWORDS, FunctionNode, RewardSource
-from verlc.core.diagnostics import Fix, Rule, Severity
+from verlc.core.diagnostics import Fix, Rule
 from verlc.core.suggest import closest
 from verlc.lint.rules.local_files import paths
 from verlc.lint.rules.local_files.local_job import LocalJob
@@ -90,8 +90,7 @@ class _CalledReward(NamedTuple):
 
 def check(job: LocalJob) -> None:
     keys = paths.reward_keys(job)
-    written = job.value(keys.path)
-    if not (written and isinstance(written, str)):
+    if not isinstance(written := job.value(keys.path), str):
         return
     if job.value(keys.name) is None:
         # The old section replaces the whole of the new one, so the default name is lost.
@@ -232,9 +231,8 @@ def _check_type(job: LocalJob, reward: _CalledReward) -> None:
             job.report(REWARD_TYPE, message, blamed, "use `batch` or `sequential`")
     elif written_for and written_for != declared:
         written, passed = ("a list of samples", "one") if written_for == "batch" else ("one sample", "a list")
-        message = (
-            f"`{function.name}` is written for {written}, but the reward type is `{declared}`, so it gets {passed}"
-        )
+        message = f"`{function.name}` is written for {written}, "
+        message += f"but the reward type is `{declared}`, so it gets {passed}"
         remedy = f"set `{key}={written_for}`" if key else f'set `REWARD_TYPE = "{written_for}"` in the reward file'
         job.report(REWARD_TYPE, message, blamed, remedy, fix=Fix("set", key, written_for) if key else None)
 
@@ -253,9 +251,9 @@ def _check_result(job: LocalJob, reward: _CalledReward) -> None:
         else:
             continue
         message = f"`{function.name}` gives {found} at line {result.lineno}, but the trainer reads its field `{field}`"
+        remedy = f'give `{{"{field}": ...}}` for each sample'
         # With several `return` statements, this one may never run.
         is_certain = len(reward_source.returned(function)) == 1
-        remedy = f'give `{{"{field}": ...}}` for each sample'
         job.report(REWARD_RESULT, message, [keys.path], remedy, severity=None if is_certain else "warning")
         return
 
@@ -272,8 +270,8 @@ def _check_filter(job: LocalJob, reward: _CalledReward) -> None:
         fields = facts.get("of_a_number") if reward_source.is_number(result) else reward_source.literal_keys(result)
         if fields and field not in fields:
             gives = f"`{function.name}` gives only {quoted(*fields)} at line {result.lineno}"
-            severity: Severity | None = None if len(reward_source.returned(function)) == 1 else "warning"
             message = f"`{key}` filters groups by {quoted(field)}, but {gives}"
             remedy = "name one of those, or add the field to the result"
-            job.report(REWARD_RESULT, message, [key, keys.path], remedy, severity=severity)
+            is_certain = len(reward_source.returned(function)) == 1
+            job.report(REWARD_RESULT, message, [key, keys.path], remedy, severity=None if is_certain else "warning")
             return

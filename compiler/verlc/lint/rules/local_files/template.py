@@ -27,10 +27,8 @@ _RAW = "put braces that are meant as text between `{% raw %}` and `{% endraw %}`
 
 
 def check(job: LocalJob) -> None:
-    key = job.overlay["template"]["key"] if "template" in job.overlay else None
-    if not (key and job.config.is_stock and (path := job.files.find(job.value(key)))):
-        return
-    if not (content := read_whole(path, MAX_FILE_BYTES)):
+    key = job.overlay["template"]["key"]
+    if not ((path := job.files.find(job.value(key))) and (content := read_whole(path, MAX_FILE_BYTES))):
         return
     file = f"the template {quoted(path.name)}"
     try:
