@@ -85,7 +85,7 @@ def read_once(input: str | None) -> AbstractContextManager[None]:
 
 def is_upstream_job(input: str | None, options: JobOptions, has_flags: bool = False) -> bool:
     """Whether the input is an upstream job, as opposed to a recipe or flags."""
-    from verlc.tools.flags.training_job import is_recipe
+    from verlc.recipe.load import is_recipe
 
     if input is not None and not os.path.lexists(input) and "=" in input:
         return True  # It is a misplaced override, which loading reports.

@@ -16,7 +16,7 @@ from verlc.lint.fix.edits import applied
 from verlc.lint.fix.harm import does_harm
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.checking import lint
-from verlc.lsp.problems import EditorDiagnostic, uri_of
+from verlc.lsp.problems import EditorDiagnostic
 from verlc.lsp.text import BOM, EditorText
 from verlc.lsp.workspace import Workspace
 
@@ -83,7 +83,7 @@ class Actions(NamedTuple):
             buffer = self.workspace.buffer_at(path)
             text = buffer.text if buffer else EditorText(Source.read(path).text.removeprefix(BOM), self.codec)
             if edits := text.edits_to(wanted if text.content.startswith(BOM) else wanted.removeprefix(BOM)):
-                changes.append((uri_of(path, self.workspace), buffer.version if buffer else None, edits))
+                changes.append((self.workspace.uri_of(path), buffer.version if buffer else None, edits))
         if not changes:
             return None
         if not self.versioned:

@@ -3,10 +3,12 @@
 import os
 import re
 from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from verlc.assets.reading import CannotTellError, read_head
 from verlc.core.source import MAX_FILE_BYTES, Source
 from verlc.frontend.discover import SCRIPT_SUFFIXES, YAML_SUFFIXES
 from verlc.lsp.cursor import in_yaml
@@ -15,8 +17,6 @@ from verlc.upstream.config import Config
 
 _SHELL_LANGUAGES = ("sh", "bash", "zsh", "shellscript")
 _RECIPE_FORMAT = r"""(?m)^\ufeff?(?:\{ *)?["']?recipe_format["']? *:"""
-
-Kind = Literal["script", "config", "recipe", "other"]
 
 
 @dataclass(eq=False, repr=False)
@@ -37,12 +37,8 @@ class Buffer:
 
     def look_for_mark(self) -> None:
         self.has_hidden_mark = False
-        try:
-            if self.path.is_file():
-                with self.path.open("rb") as file:
-                    self.has_hidden_mark = file.read(3) == BOM.encode()
-        except OSError:
-            pass  # The editor has the text, and that is enough.
+        with suppress(OSError, CannotTellError):  # The editor has the text, and that is enough.
+            self.has_hidden_mark = read_head(self.path, 3) == BOM.encode()
 
     def learn_package(self, config: Config, names: Container[str]) -> None:
         """From any key of the file that reached the config. `names` are what positions call the file."""
@@ -78,7 +74,7 @@ class Buffer:
         return len(self.text.content) <= MAX_FILE_BYTES and "\0" not in self.text.content
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> Literal["script", "config", "recipe", "other"]:
         """The language that its keys are written in, whether or not it is a job. A SkyPilot task holds a script."""
         if not self.fits:
             return "other"

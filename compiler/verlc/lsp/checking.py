@@ -16,6 +16,7 @@ from verlc.frontend.shell import likely_path_only
 from verlc.lint.job import Job, load_job
 from verlc.lint.runner import UNREADABLE, LintRun, Selection, is_a_job, lint_inputs
 from verlc.lsp.buffers import Buffer
+from verlc.lsp.text import BOM
 from verlc.upstream.detect import PROFILE_COMMENT
 from verlc.upstream.profiles.tree import is_tree
 
@@ -83,7 +84,7 @@ def _may_be_checked(buffer: Buffer) -> bool:
 
 
 def _encoded(buffer: Buffer) -> bytes:
-    return buffer.text.content.removeprefix("\ufeff").encode(errors="replace")
+    return buffer.text.content.removeprefix(BOM).encode(errors="replace")
 
 
 def full_check(buffer: Buffer) -> FileCheck:

@@ -4,33 +4,28 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
+from verlc.core.trees import key_and_sections
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.cursor import CursorKey, among_overrides
 from verlc.lsp.vocabulary import KeyInfo, Vocabulary, value_text
 
+_Items = Iterator[types.CompletionItem]
+
 
 def completions(buffer: Buffer, row: int, cursor: CursorKey, vocabulary: Vocabulary) -> list[types.CompletionItem]:
+    span, kind = buffer.text.span(row, cursor.start, cursor.end), types.CompletionItemKind.EnumMember
     if cursor.part == "value":
-        return list(_choices(buffer, row, cursor, vocabulary)) if cursor.is_plain else []
-    if buffer.kind == "script":
-        return list(_overrides(buffer, row, cursor, vocabulary))
-    return list(_entries(buffer, row, cursor, vocabulary))
+        choices = map(value_text, vocabulary.choices(cursor.key) if cursor.is_plain else ())
+        return [types.CompletionItem(choice, kind=kind, text_edit=types.TextEdit(span, choice)) for choice in choices]
+    if buffer.kind != "script":
+        return list(_entries(span, cursor, vocabulary))
+    around = key_and_sections(cursor.key.rpartition(".")[0])
+    section = next((outer for outer in around if outer in vocabulary.keys), "")
+    is_override = section or among_overrides(buffer.text.lines, row, cursor.start)
+    return list(_overrides(span, section, cursor, vocabulary)) if is_override else []
 
 
-def _choices(buffer: Buffer, row: int, cursor: CursorKey, vocabulary: Vocabulary) -> Iterator[types.CompletionItem]:
-    span = buffer.text.span(row, cursor.start, cursor.end)
-    for choice in map(value_text, vocabulary.choices(cursor.key)):
-        edit = types.TextEdit(span, choice)
-        yield types.CompletionItem(choice, kind=types.CompletionItemKind.EnumMember, text_edit=edit)
-
-
-def _overrides(buffer: Buffer, row: int, cursor: CursorKey, vocabulary: Vocabulary) -> Iterator[types.CompletionItem]:
-    section = cursor.key.rpartition(".")[0]
-    while section and section not in vocabulary.keys:
-        section = section.rpartition(".")[0]
-    if not (section or among_overrides(buffer.text.lines, row, cursor.start)):
-        return
-    span = buffer.text.span(row, cursor.start, cursor.end)
+def _overrides(span: types.Range, section: str, cursor: CursorKey, vocabulary: Vocabulary) -> _Items:
     for name, key in vocabulary.keys.items():
         # Hydra refuses `+` on a key that exists, and `~` on one that does not.
         is_refused = cursor.prefix == ("~" if key.needs_plus else "+")
@@ -40,8 +35,8 @@ def _overrides(buffer: Buffer, row: int, cursor: CursorKey, vocabulary: Vocabula
             yield _item(name, name, key, types.TextEdit(span, f"{plus}{name}{sign}"))
 
 
-def _entries(buffer: Buffer, row: int, cursor: CursorKey, vocabulary: Vocabulary) -> Iterator[types.CompletionItem]:
-    span, section = buffer.text.span(row, cursor.start, cursor.end), cursor.key.rpartition(".")[0]
+def _entries(span: types.Range, cursor: CursorKey, vocabulary: Vocabulary) -> _Items:
+    section = cursor.key.rpartition(".")[0]
     for name, key in vocabulary.keys.items():
         outer, _, own = name.rpartition(".")
         if outer == section:

@@ -36,7 +36,7 @@ class CursorContext(NamedTuple):
 
 def context_at(workspace: Workspace, buffer: Buffer, line: int) -> CursorContext | None:
     """None for a file that has nothing to do with a trainer."""
-    owners = workspace.jobs_of(buffer)
+    owners = [*([buffer] if workspace.is_checked_alone(buffer) else []), *workspace.users_of(buffer)]
     jobs = {owner: job for owner in owners if owner in workspace.reports and (job := workspace.reports[owner].job)}
     for owner, job in jobs.items():
         if job.configs:

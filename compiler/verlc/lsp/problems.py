@@ -1,7 +1,6 @@
 """Diagnostics in the protocol's terms, gathered by the file that they point into."""
 
 from collections import defaultdict
-from pathlib import Path
 from typing import NamedTuple
 
 from lsprotocol import types
@@ -44,11 +43,6 @@ def problems_by_file(workspace: Workspace, codec: PositionCodec) -> dict[str, li
                 shown = _shown(found, text.range_of(_in_buffer(position, saved, text)), job, path)
                 problems[path][identity] = EditorDiagnostic(found, job, shown)
     return {path: list(each.values()) for path, each in problems.items()}
-
-
-def uri_of(real_path: str, workspace: Workspace) -> str:
-    buffer = workspace.buffer_at(real_path)
-    return buffer.uri if buffer else Path(real_path).as_uri()
 
 
 def _in_buffer(position: Position, saved: str, text: EditorText) -> Position:

@@ -5,13 +5,13 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from verlc.lsp.markdown import code, codes
-from verlc.lsp.vocabulary import KeyDoc, KeyInfo, value_text
+from verlc.core.text import code_span
+from verlc.lsp.vocabulary import KeyInfo, Vocabulary, code_spans, page, value_text
 from verlc.recipe.fields import choices_of, kinds_of, recipe_fields, section_of
 from verlc.recipe.model import BUILT_IN_REWARDS
 
 
-class RecipeKeys:
+class RecipeKeys(Vocabulary):
     @property
     def keys(self) -> Mapping[str, KeyInfo]:
         return {key: KeyInfo(_default(field), section_of(field) is not None) for key, field in recipe_fields().items()}
@@ -23,22 +23,17 @@ class RecipeKeys:
             return BUILT_IN_REWARDS
         return choices_of(field) or ([True, False] if bool in kinds_of(field) else [])
 
-    def about(self, key: str) -> KeyDoc | None:
+    def about(self, key: str) -> str | None:
         if (field := recipe_fields().get(key)) is None:
             return None
         section, default = section_of(field), _default(field)
         meaning = field.description or (section.__doc__ if section else None)
         rows = [
-            ("Default", "none; it must be set" if field.is_required() else default and code(default)),
-            ("Choices", codes(map(value_text, choices_of(field)))),
+            ("Default", "none; it must be set" if field.is_required() else default and code_span(default)),
+            ("Choices", code_spans(choices_of(field))),
         ]
-        return KeyDoc(" ".join(meaning.split()) if meaning else None, rows)
-
-    def set_by(self, variable: str) -> Sequence[str]:
-        return []
+        return page(key, " ".join(meaning.split()) if meaning else None, rows)
 
 
 def _default(field: FieldInfo) -> str | None:
-    return (
-        None if field.is_required() or section_of(field) else value_text(field.get_default(call_default_factory=True))
-    )
+    return None if field.is_required() or section_of(field) else value_text(field.default)

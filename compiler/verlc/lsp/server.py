@@ -20,8 +20,7 @@ from verlc.lsp.buffers import Buffer
 from verlc.lsp.completion import completions
 from verlc.lsp.cursor import CursorKey, in_script, in_yaml
 from verlc.lsp.launches import context_at
-from verlc.lsp.markdown import hover_text, page
-from verlc.lsp.problems import problems_by_file, uri_of
+from verlc.lsp.problems import problems_by_file
 from verlc.lsp.text import EditorText
 from verlc.lsp.upstream_keys import UpstreamKeys
 from verlc.lsp.vocabulary import Vocabulary
@@ -112,14 +111,14 @@ class Session:
     def describe(self, item: types.CompletionItem) -> types.CompletionItem:
         """An editor asks only about the item that is highlighted in the latest list."""
         if self._completing and isinstance(item.data, str) and (about := self._completing.about(item.data)):
-            item.documentation = types.MarkupContent(types.MarkupKind.Markdown, page(item.data, about))
+            item.documentation = types.MarkupContent(types.MarkupKind.Markdown, about)
         return item
 
     def hover(self, params: types.HoverParams) -> types.Hover | None:
         if (found := self._at(params.text_document.uri, params.position, in_full=True)) is None:
             return None
         buffer, row, cursor, vocabulary = found
-        if (text := hover_text(cursor, vocabulary)) is None:
+        if (text := vocabulary.hover_text(cursor)) is None:
             return None
         span = buffer.text.span(row, cursor.start, cursor.end) if cursor.part == "key" else None
         return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, text), span)
@@ -197,7 +196,7 @@ class Session:
             buffer, last = workspace.buffer_at(path), self._published.pop(path, None)
             shown = [problem.shown for problem in problems.get(path, ())]
             # The editor may know a file that it has closed by a link's name.
-            uri = last[0] if last and not buffer else uri_of(path, workspace)
+            uri = last[0] if last and not buffer else workspace.uri_of(path)
             if (uri, version := buffer.version if buffer else None, shown) != last:
                 self._server.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, shown, version))
             if buffer or shown:

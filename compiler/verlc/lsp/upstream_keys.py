@@ -1,17 +1,17 @@
 """verl's or EasyR1's keys, as one launch has them."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 from verlc.core.source import Position
+from verlc.core.text import code_span
 from verlc.core.trees import key_and_sections
 from verlc.core.unknown import is_unknown
 from verlc.lint.rules.ignored.known_keys import DEAD_KEY
 from verlc.lsp.launches import CursorContext
-from verlc.lsp.markdown import code, codes, escaped
-from verlc.lsp.vocabulary import KeyDoc, KeyInfo, value_text
+from verlc.lsp.vocabulary import KeyInfo, Vocabulary, code_spans, escaped, page, value_text
 from verlc.tools.explain.glossary import GlossaryEntry, entry_for
 from verlc.tools.explain.history import lifetime_of, names_in
 from verlc.tools.explain.stock import StockKey, addable_keys, find_key, has_key, trainer_configs
@@ -22,7 +22,7 @@ from verlc.upstream.profiles.history import explain_absence
 _MAX_VALUES = 5
 
 
-class UpstreamKeys:
+class UpstreamKeys(Vocabulary):
     def __init__(self, context: CursorContext) -> None:
         self._context = context
         self._profile = context.choice.profile
@@ -37,9 +37,7 @@ class UpstreamKeys:
         added = {s.key for s in self._config.settings if s.action == "add" and self._is_here(s.position)}
         for key in self._config.values.keys() - added:
             if key not in keys or (keys[key].needs_plus and not keys[key].is_section):
-                keys |= {outer: KeyInfo(is_section=True) for outer in key_and_sections(key) if outer not in keys} | {
-                    key: KeyInfo()
-                }
+                keys |= _sections_around([key], keys) | {key: KeyInfo()}
         return {key: about for key, about in keys.items() if not key.endswith("_target_") and not is_unknown(key)}
 
     def choices(self, key: str) -> Sequence[Any]:
@@ -49,7 +47,7 @@ class UpstreamKeys:
         stock = self._stock_key(key)
         return (_choices(stock) or ([True, False] if isinstance(stock.default, bool) else [])) if stock else []
 
-    def about(self, key: str) -> KeyDoc | None:
+    def about(self, key: str) -> str | None:
         stock = self._stock_key(key) or find_key(key, self._profile)
         absence = None if stock else explain_absence(key, self._profile)
         is_known = stock or absence or key in self.keys or (self._config and key in self._config.values)
@@ -61,22 +59,18 @@ class UpstreamKeys:
             *(("Value", value) for value in list(dict.fromkeys(self._values(key)))[:_MAX_VALUES]),
             ("Unit", entry and entry.unit),
             ("Default", _default(stock) if stock and not stock.is_section else None),
-            ("Choices", codes(map(value_text, _choices(stock))) if stock else None),
+            ("Choices", code_spans(_choices(stock)) if stock else None),
             ("Caveat", caveat.text if caveat else None),
             ("Absent", absence and f"it was {absence.sentence}"),
             ("Profile", escaped(f"{choice.profile.id}, {choice.reason}")),
         ]
-        return KeyDoc(entry and entry.meaning, rows)
+        return page(key, entry and entry.meaning, rows)
 
-    def set_by(self, variable: str) -> Sequence[str]:
-        return list(
-            dict.fromkeys(
-                key
-                for config in (self._context.configs if self._context.job else ())
-                for key, origin in config.origins.items()
-                if (at := origin.assigned_at) and at.line == self._context.line and self._is_here(at)
-            )
-        )
+    def set_by_line(self) -> Sequence[str]:
+        configs = self._context.configs if self._context.job else ()
+        places = ((key, origin.assigned_at) for config in configs for key, origin in config.origins.items())
+        line = self._context.line
+        return list(dict.fromkeys(key for key, at in places if at and at.line == line and self._is_here(at)))
 
     @cached_property
     def _stock(self) -> Config | None:
@@ -95,9 +89,8 @@ class UpstreamKeys:
         if (entry := entry_for(key, system)) or (stock and stock.is_section):
             return entry
         # The glossary may have it under the name that another release uses.
-        return next(
-            filter(None, (entry_for(name, system) for name in sorted(names_in(lifetime_of(key, system))))), None
-        )
+        entries = (entry_for(name, system) for name in sorted(names_in(lifetime_of(key, system))))
+        return next(filter(None, entries), None)
 
     def _values(self, key: str) -> Iterator[str]:
         if (job := self._context.job) is None:
@@ -106,7 +99,7 @@ class UpstreamKeys:
             if key not in config.values or key in config.doubtful:
                 continue
             value = config.values[key]
-            text = code(job.analysis.unknowns.restore(value_text(value)))
+            text = code_span(job.analysis.unknowns.restore(value_text(value)))
             notes = ["not known until the job runs"] if is_unknown(value) else []
             notes += self._origin(config.origins[key])
             notes += [escaped(job.secrets.mask(config.launch.condition))] if config.launch.condition else []
@@ -116,10 +109,12 @@ class UpstreamKeys:
         if origin.position is None:
             yield "derived by upstream" if origin.kind == "derived" else "the default"
         for verb, at in (("set", origin.position), ("assigned", origin.assigned_at)):
-            if at and not (self._is_here(at) and at.line == self._context.line):
-                yield f"{verb} on line {at.line}" if self._is_here(at) else f"{verb} at {code(f'{at.file}:{at.line}')}"
+            if at and not self._is_here(at):
+                yield f"{verb} at {code_span(f'{at.file}:{at.line}')}"
+            elif at and at.line != self._context.line:
+                yield f"{verb} on line {at.line}"
         if origin.follows:
-            yield f"follows {codes(origin.follows)}"
+            yield f"follows {code_spans(origin.follows)}"
 
     def _is_here(self, position: Position | None) -> bool:
         return position is not None and os.path.realpath(position.file) == self._context.real_path
@@ -131,7 +126,7 @@ def _choices(stock: StockKey) -> list[Any]:
 
 
 def _default(stock: StockKey) -> str:
-    return code(value_text(stock.default)) + (f", following {codes(stock.follows)}" if stock.follows else "")
+    return code_span(value_text(stock.default)) + (f", following {code_spans(stock.follows)}" if stock.follows else "")
 
 
 @lru_cache(maxsize=8)
@@ -141,5 +136,8 @@ def _keys_of(stock: Config) -> dict[str, KeyInfo]:
         if not key.endswith("_target_"):
             caveat = StockKey(key, stock).caveat
             keys[key] = KeyInfo(value_text(value), is_dead=caveat is not None and caveat.code == DEAD_KEY.code)
-    sections = {outer: KeyInfo(is_section=True) for key in keys for outer in key_and_sections(key) if outer not in keys}
-    return {**sections, **keys, **{key: KeyInfo(needs_plus=True) for key in addable_keys(stock)}}
+    return _sections_around(keys, keys) | keys | {key: KeyInfo(needs_plus=True) for key in addable_keys(stock)}
+
+
+def _sections_around(keys: Iterable[str], known: Container[str]) -> dict[str, KeyInfo]:
+    return {outer: KeyInfo(is_section=True) for key in keys for outer in key_and_sections(key) if outer not in known}

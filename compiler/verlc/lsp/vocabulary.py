@@ -1,10 +1,15 @@
-"""The keys that a file may set, and what is known of each."""
+"""The keys that a file may set, and the page of Markdown on each."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-_LONGEST_VALUE = 200
+from verlc.core.text import code_span, one_line
+from verlc.lsp.cursor import CursorKey
+
+_LONGEST_VALUE, _MAX_PAGES = 200, 3
 
 
 class KeyInfo(NamedTuple):
@@ -15,24 +20,41 @@ class KeyInfo(NamedTuple):
     is_dead: bool = False
 
 
-class KeyDoc(NamedTuple):
-    """All of it is Markdown, in which the user's text is already escaped."""
-
-    meaning: str | None
-    rows: Sequence[tuple[str, str | None]]
-
-
-class Vocabulary(Protocol):
+class Vocabulary(ABC):
     @property
+    @abstractmethod
     def keys(self) -> Mapping[str, KeyInfo]:
         """Sections too, by dotted key."""
 
+    @abstractmethod
     def choices(self, key: str) -> Sequence[Any]: ...
 
-    def about(self, key: str) -> KeyDoc | None: ...
+    @abstractmethod
+    def about(self, key: str) -> str | None: ...
 
-    def set_by(self, variable: str) -> Sequence[str]:
-        """The keys that take their value from this assignment at the cursor."""
+    def set_by_line(self) -> Sequence[str]:
+        """The keys that take their value from the shell assignment at the cursor."""
+        return []
+
+    def hover_text(self, cursor: CursorKey) -> str | None:
+        if cursor.key and (about := self.about(cursor.key)):
+            return about
+        keys = self.set_by_line()[:_MAX_PAGES] if cursor.has_value else []
+        return "\n\n---\n\n".join(filter(None, map(self.about, keys))) or None
+
+
+def page(key: str, meaning: str | None, rows: Iterable[tuple[str, str | None]]) -> str:
+    """The meaning and the rows are Markdown, in which the user's text is already escaped."""
+    bullets = "\n".join(f"- **{label}:** {text}" for label, text in rows if text)
+    return "\n\n".join(filter(None, [code_span(key), meaning, bullets]))
+
+
+def code_spans(values: Iterable[Any]) -> str:
+    return ", ".join(code_span(value_text(value)) for value in values)
+
+
+def escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>&~$]", r"\\\g<0>", one_line(text))
 
 
 def value_text(value: Any) -> str:

@@ -90,16 +90,16 @@ class Workspace:
         job = report and report.job
         return bool(job and job.is_script and job.targets) or not self.users_of(buffer)
 
-    def jobs_of(self, buffer: Buffer) -> list[Buffer]:
-        """The files whose checks cover this one."""
-        return [*([buffer] if self.is_checked_alone(buffer) else []), *self.users_of(buffer)]
-
     def unsettled(self) -> set[str]:
         """The real paths whose diagnostics a waiting check may change."""
         return {path for buffer in self.waiting for path in (buffer.real_path, *self._reads.get(buffer, ()))}
 
     def buffer_at(self, real_path: str) -> Buffer | None:
         return next((buffer for buffer in self.buffers.values() if buffer.real_path == real_path), None)
+
+    def uri_of(self, real_path: str) -> str:
+        buffer = self.buffer_at(real_path)
+        return buffer.uri if buffer else Path(real_path).as_uri()
 
     def folder_of(self, path: Path | None) -> Path:
         around = [folder for folder in self.folders if path and path.is_relative_to(folder)]

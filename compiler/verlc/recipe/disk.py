@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from verlc.core.text import counted
 from verlc.recipe.batches import RunCounts
 from verlc.recipe.model import Recipe
 
@@ -22,7 +23,7 @@ class DiskNeed:
     """An upper bound."""
 
     def __str__(self) -> str:
-        kept = f"{self.checkpoints} checkpoint{'s' * (self.checkpoints != 1)}"
+        kept = counted(self.checkpoints, "checkpoint")
         return f"{format_size(self.checkpoint_bytes)} for {kept}, and up to {format_size(self.log_bytes)} for logs"
 
 

@@ -1,7 +1,5 @@
 """Writing a recipe as YAML that a person wants to read, and that every YAML reader reads alike."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -9,7 +7,8 @@ from typing import Any
 
 import yaml
 
-from verlc.recipe.fields import owning_key, recipe_fields, section_of
+from verlc.core.text import one_line
+from verlc.recipe.fields import fields_in, owning_key, section_of
 from verlc.recipe.model import Recipe
 
 ESSENTIALS = frozenset(
@@ -48,17 +47,16 @@ def dump_tree(tree: Mapping[str, Any], *, full: bool = False, comments: Mapping[
 
 def comment(text: str) -> str:
     """A YAML comment that stays one, whatever the text holds."""
-    return "# " + "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return f"# {one_line(text)}"
 
 
-def _lines(tree: Mapping[str, Any], prefix: str, full: bool, comments: Mapping[str, str]) -> Iterator[str]:
-    for key, field in recipe_fields().items():
-        name = key.removeprefix(prefix)
-        if not key.startswith(prefix) or "." in name or name not in tree:
+def _lines(tree: Mapping[str, Any], section: str, full: bool, comments: Mapping[str, str]) -> Iterator[str]:
+    for key, field in fields_in(section).items():
+        if (name := key.rpartition(".")[2]) not in tree:
             continue
         value = tree[name]
         if section_of(field) and isinstance(value, Mapping):
-            if body := [f"  {line}" for line in _lines(value, f"{key}.", full, comments)]:
+            if body := [f"  {line}" for line in _lines(value, key, full, comments)]:
                 yield from [f"{name}:", *body]
             continue
         remarks = [comment(text) for about, text in comments.items() if owning_key(about) == key]

@@ -1,7 +1,5 @@
 """What the recipe model says about its own keys."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache
 from types import UnionType
@@ -9,6 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from verlc.core.trees import key_and_sections
 from verlc.recipe.model import Recipe, Section
 
 
@@ -16,6 +15,12 @@ from verlc.recipe.model import Recipe, Section
 def recipe_fields() -> dict[str, FieldInfo]:
     """Every section and value by dotted key, in the model's order."""
     return dict(_fields_of(Recipe, ""))
+
+
+@cache
+def fields_in(section: str) -> dict[str, FieldInfo]:
+    """The part of `recipe_fields` that lies directly in a section. The top level is the empty section."""
+    return {key: field for key, field in recipe_fields().items() if key.rpartition(".")[0] == section}
 
 
 def _fields_of(section: type[Section], prefix: str) -> Iterator[tuple[str, FieldInfo]]:
@@ -31,10 +36,8 @@ def section_of(field: FieldInfo) -> type[Section] | None:
 
 def kinds_of(field: FieldInfo) -> set[type]:
     """The Python types that a field takes."""
-    kinds: set[type] = set()
-    for member in _members(field.annotation):
-        kinds |= set(map(type, get_args(member))) if get_origin(member) is Literal else {get_origin(member) or member}
-    return kinds
+    plain = {get_origin(member) or member for member in _members(field.annotation)} - {Literal}
+    return plain | set(map(type, choices_of(field)))
 
 
 def choices_of(field: FieldInfo) -> list[Any]:
@@ -61,6 +64,4 @@ def optional_section_of(key: str) -> str:
 
 def owning_key(key: str) -> str:
     """The longest start of a dotted key that is a field: the map or list that holds an entry."""
-    while key and key not in recipe_fields():
-        key = key.rpartition(".")[0]
-    return key
+    return next((outer for outer in key_and_sections(key) if outer in recipe_fields()), "")

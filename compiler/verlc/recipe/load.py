@@ -1,7 +1,6 @@
 """Reading a recipe file, with `--set` applied."""
 
-from __future__ import annotations
-
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +42,7 @@ ABSENT_FILE = Rule(
 )
 
 _ONLY_IN_RECIPES = ("recipe_format", "sampling", "schedule")
+_RECIPE_KEY = r"""(?m)(?:^\ufeff?(?:sampling|schedule)|(?:^\ufeff?|[{,])\s*["']?recipe_format["']?) *:"""
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,15 @@ class CheckedRecipe:
     """None if there are errors."""
     diagnostics: list[Diagnostic]
     sources: dict[str, Source]
+
+
+def is_recipe(source: Source) -> bool:
+    """Whether it is meant as one, even if it is not valid YAML."""
+    return not _is_script(source) and re.search(_RECIPE_KEY, source.text) is not None
+
+
+def _is_script(source: Source) -> bool:
+    return source.name.endswith((".sh", ".bash", ".slurm", ".sbatch")) or source.lines[0].startswith("#!")
 
 
 def load_recipe(path: str | Path, settings: Sequence[str] = ()) -> Recipe:
@@ -70,7 +79,7 @@ def load_recipe(path: str | Path, settings: Sequence[str] = ()) -> Recipe:
 def check_recipe(path: str | Path, settings: Sequence[str] = ()) -> CheckedRecipe:
     source = Source.read(path)
     sources = {source.name: source, COMMAND_LINE: Source.of_words(settings)}
-    if source.name.endswith((".sh", ".bash", ".slurm", ".sbatch")) or source.text.lstrip("\ufeff").startswith("#!"):
+    if _is_script(source):
         return CheckedRecipe(None, [_not_a_recipe(source, "a launch script")], sources)
     try:
         document = read_yaml(source)
@@ -88,20 +97,16 @@ def check_recipe(path: str | Path, settings: Sequence[str] = ()) -> CheckedRecip
         remedy = "a relative path starts at the folder where `train` runs"
         problems.append(RecipeProblem(ABSENT_FILE, key, f"`{place}` is not on this machine", remedy))
     diagnostics = [
-        rule.at(_position(key, positions) or _start(source), message, keys=[key], help=remedy)
+        rule.at(_position(key, positions) or Position(source.name, 1, 1), message, keys=[key], help=remedy)
         for rule, key, message, remedy in problems
     ]
     diagnostics.sort(key=lambda found: (found.position and found.position.file != source.name, found.position))
     return CheckedRecipe(recipe, diagnostics, sources)
 
 
-def _start(source: Source) -> Position:
-    return Position(source.name, 1, 1)
-
-
 def _not_a_recipe(source: Source, what: str) -> Diagnostic:
     remedy = "`verlc import` makes a recipe from a verl or EasyR1 script or YAML"
-    return NOT_A_RECIPE.at(_start(source), f"this is {what}, not a recipe", help=remedy)
+    return NOT_A_RECIPE.at(Position(source.name, 1, 1), f"this is {what}, not a recipe", help=remedy)
 
 
 def _refusal(source: Source, data: Any, positions: Mapping[str, Position]) -> Diagnostic | None:

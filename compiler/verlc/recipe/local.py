@@ -1,33 +1,28 @@
 """Whether the files that a recipe names are on this machine."""
 
-from collections.abc import Iterator
-
 from verlc.assets.names import is_here, is_hub_data, is_hub_id
+from verlc.core.trees import value_at
 from verlc.recipe.model import Recipe
 
+MODEL_KEYS = (
+    "model.path",
+    "model.tokenizer",
+    "model.lora.adapter",
+    "critic.path",
+    "critic.lora.adapter",
+    "reward.model.path",
+)
+DATA_KEYS = ("data.train", "validation.data")
+FILE_KEYS = ("data.image_dir", "data.prompt_template")
 
-def absent_files(recipe: Recipe) -> Iterator[tuple[str, str]]:
+
+def absent_files(recipe: Recipe) -> list[tuple[str, str]]:
     """The key and the value of each path that `train` would not find from the working directory."""
-    model, critic, reward = recipe.model, recipe.critic, recipe.reward
-    folders = {
-        "model.path": model.path,
-        "model.tokenizer": model.tokenizer,
-        "model.lora.adapter": model.lora and model.lora.adapter,
-        "critic.path": critic and critic.path,
-        "critic.lora.adapter": critic and critic.lora and critic.lora.adapter,
-        "reward.model.path": reward.model and reward.model.path,
-    }
-    data = {"data.train": recipe.data.train, "validation.data": recipe.validation.data if recipe.validation else []}
-    places = [
-        *((key, name) for key, name in folders.items() if name and not is_hub_id(name)),
-        *(
-            (key, name if is_here(name) else name.rpartition("@")[0] or name)
-            for key, names in data.items()
-            for name in names
-            if not is_hub_data(name)
-        ),
-        ("data.image_dir", recipe.data.image_dir),
-        ("data.prompt_template", recipe.data.prompt_template),
-        ("reward.function", None if reward.model else reward.function.rpartition(":")[0]),
-    ]
-    return ((key, place) for key, place in places if place and not is_here(place))
+    tree, reward = recipe.model_dump(), recipe.reward
+    places = [(key, name) for key in MODEL_KEYS if (name := value_at(tree, key, None)) and not is_hub_id(name)]
+    for key in DATA_KEYS:
+        files = (name for name in value_at(tree, key, []) if not is_hub_data(name))
+        places += [(key, name if is_here(name) else name.rpartition("@")[0] or name) for name in files]
+    places += [(key, value_at(tree, key)) for key in FILE_KEYS]
+    places.append(("reward.function", None if reward.model else reward.function.rpartition(":")[0]))
+    return [(key, place) for key, place in places if place and not is_here(place)]

@@ -4,8 +4,6 @@ It holds a recipe's values by dotted key, without those that are null or have no
 `Recipe`, because a value may be an unknown's placeholder.
 """
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator, Mapping
@@ -18,7 +16,8 @@ from verlc.assets.adapters import ADAPTER_CONFIG, lora_settings, read_adapter_co
 from verlc.assets.names import is_here, is_hub_data
 from verlc.assets.search import FileSearch
 from verlc.core.trees import is_under
-from verlc.recipe.fields import recipe_fields, section_of
+from verlc.recipe.fields import fields_in, recipe_fields, section_of
+from verlc.recipe.local import DATA_KEYS, FILE_KEYS, MODEL_KEYS
 from verlc.recipe.losses import POLICY_LOSSES, readers_of
 from verlc.recipe.model import BUILT_IN_REWARDS, Lora, Recipe
 from verlc.recipe.problems import is_open
@@ -39,16 +38,6 @@ _RUNTIME_ONLY = (
     "reward.concurrency",
     "logging.token_records",
     "checkpoints.minutes",
-)
-_PATHS = (
-    "model.path",
-    "model.tokenizer",
-    "model.lora.adapter",
-    "critic.path",
-    "critic.lora.adapter",
-    "reward.model.path",
-    "data.image_dir",
-    "data.prompt_template",
 )
 
 
@@ -114,14 +103,12 @@ def largest_rank(adapter_config: Mapping[str, Any]) -> int:
     return int(max([adapter_config["r"], *(adapter_config.get("rank_pattern") or {}).values()]))
 
 
-def _with_defaults(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, field in recipe_fields().items():
-        if not key.startswith(prefix) or "." in key.removeprefix(prefix):
-            continue
+def _with_defaults(values: Mapping[str, Any], section: str) -> Iterator[tuple[str, Any]]:
+    for key, field in fields_in(section).items():
         if not section_of(field):
             yield key, values.get(key, None if field.is_required() else field.default)
         elif field.default is not None or any(other.startswith(f"{key}.") for other in values):
-            yield from _with_defaults(values, f"{key}.")
+            yield from _with_defaults(values, key)
 
 
 def _drop(recipe: RecipeValues, *sections: str) -> None:
@@ -210,9 +197,9 @@ def _inputs(recipe: RecipeValues) -> None:
     elif ":" in recipe["reward.function"]:
         file, _, name = recipe["reward.function"].rpartition(":")
         recipe["reward.function"] = f"{_absolute(file)}:{name}"
-    for key in recipe.keys() & _PATHS:
+    for key in recipe.keys() & {*MODEL_KEYS, *FILE_KEYS}:
         recipe[key] = _absolute(recipe[key])
-    for key in ("data.train", "validation.data"):
+    for key in DATA_KEYS:
         if isinstance(recipe.get(key), list):
             recipe[key] = list(map(_data_path, recipe[key]))
 

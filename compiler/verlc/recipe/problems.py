@@ -1,22 +1,18 @@
 """What is wrong with a recipe's values, in a user's words."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from verlc.core.diagnostics import Rule
 from verlc.core.suggest import closest, closest_key
 from verlc.core.trees import MISSING, flatten, is_under
 from verlc.core.unknown import is_unknown
-from verlc.recipe.fields import choices_of, owning_key, recipe_fields, section_of
+from verlc.recipe.fields import choices_of, fields_in, owning_key, recipe_fields, section_of
 from verlc.recipe.model import RECIPE_FORMAT, Recipe
-
-if TYPE_CHECKING:
-    from pydantic_core import ErrorDetails
 
 UNKNOWN_KEY = Rule(
     "recipe-unknown-key",
@@ -57,7 +53,6 @@ _EXPECTED = {
     "less_than_equal": "at most {le:g}",
     "list_type": "a list",
     "model_type": "a section of keys",
-    "string_pattern_mismatch": "`FILE.py:NAME` or `pkg://MODULE:NAME`",
     "string_too_short": "some text",
     "string_type": "text",
     "too_long": "a list of at most {max_length}",
@@ -81,22 +76,19 @@ def is_open(value: Any) -> bool:
 
 def validate_tree(tree: Mapping[str, Any]) -> tuple[Recipe | None, list[RecipeProblem]]:
     """The recipe if it is valid, and otherwise every problem, one for each key."""
-    problems = {
-        key: _needs_value(key)
-        for key, value in flatten(tree).items()
-        if is_open(value) and key != "name" and _is_defined(key)
-    }
+    given = flatten(tree)
+    open_keys = (key for key, value in given.items() if is_open(value) and key != "name" and _is_defined(key))
+    problems = {key: _needs_value(key) for key in open_keys}
     try:
         recipe = Recipe.model_validate(tree)
     except ValidationError as error:
         for details in error.errors():
             for problem in _explain(details):
                 problems.setdefault(problem.key, problem)
-        meant = {_meant(problem.key) for problem in problems.values() if problem.rule is UNKNOWN_KEY}
-        given = flatten(tree)
-        return None, [
-            problem for key, problem in problems.items() if key in given or not is_under(key, *filter(None, meant))
-        ]
+        # A misspelt key is reported as unknown, and not again as missing.
+        unknown = (key for key, problem in problems.items() if problem.rule is UNKNOWN_KEY)
+        meant = [guess for key in unknown if (guess := closest_key(key, recipe_fields()))]
+        return None, [problem for key, problem in problems.items() if key in given or not is_under(key, *meant)]
     return None if problems else recipe, list(problems.values())
 
 
@@ -106,11 +98,10 @@ def _is_defined(key: str) -> bool:
 
 
 def _needs_value(key: str) -> RecipeProblem:
+    remedy = f"pass --set {key}=..., or write it in the recipe"
     if key == "recipe_format":
-        return RecipeProblem(
-            NEEDS_VALUE, key, f"`{key}` needs a value", f"start the recipe with `{key}: {RECIPE_FORMAT}`"
-        )
-    return RecipeProblem(NEEDS_VALUE, key, f"`{key}` needs a value", f"pass --set {key}=..., or write it in the recipe")
+        remedy = f"start the recipe with `{key}: {RECIPE_FORMAT}`"
+    return RecipeProblem(NEEDS_VALUE, key, f"`{key}` needs a value", remedy)
 
 
 def _explain(details: ErrorDetails) -> Iterator[RecipeProblem]:
@@ -128,10 +119,11 @@ def _explain(details: ErrorDetails) -> Iterator[RecipeProblem]:
 
 
 def _unknown_key_help(key: str) -> str:
+    siblings = ", ".join(f"`{sibling.rpartition('.')[2]}`" for sibling in fields_in(owning_key(key)))
     if key in UPSTREAM_SECTIONS:
-        return f"upstream's keys go to `verlc import`, after `--`; a recipe has {_siblings(key)}"
-    meant = _meant(key)
-    return f"did you mean `{meant}`?" if meant else f"the keys here are {_siblings(key)}"
+        return f"upstream's keys go to `verlc import`, after `--`; a recipe has {siblings}"
+    meant = closest_key(key, recipe_fields())
+    return f"did you mean `{meant}`?" if meant else f"the keys here are {siblings}"
 
 
 def _bad_value(key: str, details: ErrorDetails) -> RecipeProblem:
@@ -162,21 +154,9 @@ def shown(value: Any) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def _meant(key: str) -> str | None:
-    return closest_key(key, list(recipe_fields()))
-
-
-def _children(section: str) -> list[str]:
-    return [key for key in recipe_fields() if key.rpartition(".")[0] == section]
-
-
-def _siblings(key: str) -> str:
-    return ", ".join(f"`{child.rpartition('.')[2]}`" for child in _children(owning_key(key)))
-
-
 def _required_under(key: str) -> Iterator[str]:
     if not section_of(recipe_fields()[key]):
         yield key
-    for child in _children(key):
-        if recipe_fields()[child].is_required():
+    for child, field in fields_in(key).items():
+        if field.is_required():
             yield from _required_under(child)

@@ -1,7 +1,5 @@
 """Every problem in a recipe, with secrets masked."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What every section of a recipe is made of."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field

@@ -1,7 +1,5 @@
 """How responses are scored."""
 
-from __future__ import annotations
-
 import re
 from typing import Literal
 
@@ -18,6 +16,7 @@ BUILT_IN_MODULES = {
 }
 """Each built-in reward, with its module in `verlc_runtime.rewards`."""
 BUILT_IN_REWARDS = tuple(BUILT_IN_MODULES)
+FUNCTION_REFERENCE = re.compile(r".+:[^\W\d]\w*")
 
 
 class RewardModel(Section):
@@ -62,6 +61,6 @@ class Reward(Section):
     @field_validator("function")
     @classmethod
     def _names_a_function(cls, function: str) -> str:
-        if function not in BUILT_IN_REWARDS and not re.fullmatch(r".+:[^\W\d]\w*", function):
+        if function not in BUILT_IN_REWARDS and not FUNCTION_REFERENCE.fullmatch(function):
             raise ValueError(f"write FILE.py:NAME, pkg://MODULE:NAME, or one of {', '.join(BUILT_IN_REWARDS)}")
         return function

@@ -1,7 +1,5 @@
 """Validation, logging and checkpoints, which do not change what is learned."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal, get_args
 
 from pydantic import Field

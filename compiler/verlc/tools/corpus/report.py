@@ -1,10 +1,10 @@
 """The Markdown report on one or more releases."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from verlc.core.tables import markdown_table
+from verlc.core.text import code_span
 from verlc.tools.corpus.manifest import CorpusManifest, ExampleVerdict
 from verlc.tools.corpus.survey import CheckoutReport
 
@@ -21,7 +21,7 @@ def markdown(manifests: Sequence[CheckoutReport | CorpusManifest]) -> str:
     totals = list(map(_totals, manifests))
     blocks = [_INTRODUCTION, _table(list(totals[0]), (list(map(str, row.values())) for row in totals))]
     for manifest in manifests:
-        blocks += [f"## {manifest.profile}", f"{manifest.repository} at {_code(manifest.commit)}."]
+        blocks += [f"## {manifest.profile}", f"{manifest.repository} at {code_span(manifest.commit)}."]
         blocks += [*_broken(manifest.examples), *_importing(manifest.examples), *_lacking(manifest.examples)]
     return "\n\n".join(blocks) + "\n"
 
@@ -50,7 +50,7 @@ def _wants_input(example: ExampleVerdict) -> bool:
 
 def _broken(examples: list[ExampleVerdict]) -> Iterator[str]:
     rows = [
-        [_code(example.path), _code(error.code), ", ".join(map(_code, error.keys))]
+        [code_span(example.path), code_span(error.code), ", ".join(map(code_span, error.keys))]
         for example in examples
         if not _wants_input(example)
         for error in example.errors
@@ -80,17 +80,10 @@ def _groups(paths_by_title: dict[str, list[str]]) -> str:
     """The largest first, each folded away."""
     folds = []
     for title, paths in sorted(paths_by_title.items(), key=lambda group: (-len(group[1]), group[0])):
-        items = "\n".join(f"- {_code(path)}" for path in paths)
+        items = "\n".join(f"- {code_span(path)}" for path in paths)
         folds.append(f"<details><summary>{title.replace('`', '')} ({len(paths)})</summary>\n\n{items}\n\n</details>")
     return "\n".join(folds) or "None."
 
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(markdown_table(columns, ([cell.replace("|", r"\|") for cell in row] for row in rows)))
-
-
-def _code(text: str) -> str:
-    """A code span that a file's name or a key cannot end."""
-    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

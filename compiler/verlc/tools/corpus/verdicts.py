@@ -51,9 +51,8 @@ def judge(path: str, sha256: str, profile: str) -> ExampleVerdict:
     except InputError:
         unreadable = [ExampleFault(code="unreadable-input", keys=[])]
         return ExampleVerdict(path=path, sha256=sha256, lint="fails", errors=unreadable, status=None, needs=[])
-    found = dict.fromkeys(
-        (error.code, tuple(error.keys)) for error in errors_in(_skipping_outside_files(job).diagnostics)
-    )
+    diagnostics = _skipping_outside_files(job).diagnostics
+    found = dict.fromkeys((error.code, error.keys) for error in errors_in(diagnostics))
     errors = [ExampleFault(code=code, keys=list(keys)) for code, keys in found if code != "no-launch"]
     result = _first_import(job)
     status, needs = (result.status, _needs(result)) if result else (None, [])

@@ -42,9 +42,8 @@ def configure(loss: NamedLoss, text: str) -> dict[str, Any]:
             TypeAdapter(kind, config=ConfigDict(strict=True, allow_inf_nan=False)).validate_python(value)
         except ValidationError as error:
             complaint = error.errors()[0]["msg"].replace("Input should", "must")
-            raise InputError(
-                f"--loss-config: `{name}` {complaint}, not `{shown(value)}`", _remedy(name, value)
-            ) from None
+            message = f"--loss-config: `{name}` {complaint}, not `{shown(value)}`"
+            raise InputError(message, _remedy(name, value)) from None
         values[keys[name]] = _clip_distance(loss, name, value) if name in _THRESHOLDS else value
     return values
 

@@ -1,10 +1,9 @@
 """Whatever the user passed to `train` (a recipe, an upstream job or flags) as one recipe."""
 
 import copy
-import re
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from verlc.assets.data.splits import as_validation, held_out_of
@@ -15,10 +14,9 @@ from verlc.core.secrets import Secrets, without_random_words
 from verlc.core.source import COMMAND_LINE, Source
 from verlc.frontend.yaml import YamlError, read_yaml
 from verlc.lint.job import Job
-from verlc.recipe import Recipe, dump_recipe, load_recipe
-from verlc.recipe.dump import comment
-from verlc.recipe.load import apply_setting
-from verlc.recipe.model import RECIPE_FORMAT, Validation
+from verlc.recipe.dump import comment, dump_recipe
+from verlc.recipe.load import apply_setting, load_recipe
+from verlc.recipe.model import RECIPE_FORMAT, Recipe, Validation
 from verlc.recipe.problems import validate_tree
 from verlc.tools.flags.backends import OWN_BACKENDS, check_loss_on_release, upstream_of
 from verlc.tools.flags.losses import LossBackendError, loss_named, loss_of
@@ -28,7 +26,6 @@ from verlc.tools.importing import Import, import_job
 from verlc.tools.importing.copies import storable_copy
 from verlc.upstream.profiles import Profile
 
-_RECIPE_KEY = re.compile(r"""(?m)(?:^\ufeff?(?:sampling|schedule)|(?:^\ufeff?|[{,])\s*["']?recipe_format["']?) *:""")
 _PROBLEMS_SHOWN = 6
 _CHECKPOINTS_KEPT = 2
 
@@ -38,15 +35,10 @@ class TrainingJob:
     recipe: Recipe
     submitted: str
     """What the user wrote, without its secrets, for the run's folder."""
-    warnings: list[str] = field(default_factory=list)
-    upstream: Profile | None = None
+    warnings: list[str]
+    upstream: Profile | None
     """The release that `--backend` names, if it is not one of ours."""
-    secrets: Secrets = field(default_factory=Secrets)
-
-
-def is_recipe(source: Source) -> bool:
-    is_script = source.name.endswith((".sh", ".bash", ".slurm", ".sbatch")) or source.lines[0].startswith("#!")
-    return not is_script and _RECIPE_KEY.search(source.text) is not None
+    secrets: Secrets
 
 
 def compile_job(
@@ -142,9 +134,7 @@ def _from_job(job: Job, flags: Flags, settings: Sequence[str]) -> tuple[Recipe, 
 
 def _import_error(result: Import, name: str) -> VerlcError:
     if result.status == "unsupported":
-        keys = [
-            f"{entry.key}: {entry.verdict.reason}" for entry in result.fields if entry.verdict.kind == "unsupported"
-        ]
+        keys = [f"{each.key}: {each.verdict.reason}" for each in result.fields if each.verdict.kind == "unsupported"]
         remedy = "override those keys after `--`; `verlc import` reports on every key"
         return VerlcError(_listed(f"{name} needs what the runtime does not have", keys), remedy)
     found = errors_in(result.diagnostics) or [found for found in result.diagnostics if found.severity == "warning"]

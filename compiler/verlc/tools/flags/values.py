@@ -1,7 +1,6 @@
 """Flags as recipe values."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from verlc.core.errors import InputError
 from verlc.core.suggest import closest
 from verlc.core.trees import flatten
 from verlc.recipe.model import BUILT_IN_REWARDS, Loss
+from verlc.recipe.model.reward import FUNCTION_REFERENCE
 from verlc.tools.flags.local_files import columns_of, signature_of
 from verlc.tools.flags.loss_config import configure
 from verlc.tools.flags.losses import NamedLoss, loss_named, loss_of
@@ -39,7 +39,6 @@ class FlagValues:
     def __init__(self, flags: Flags, base: Mapping[str, Any], chosen: Mapping[str, Any]) -> None:
         """`chosen` is the part of `base` that comes from `--set`."""
         self._base, self._chosen = flatten(base), flatten(chosen)
-        self.values: dict[str, Any] = {}
         self.warnings: list[str] = []
         plain = {
             "model.path": flags.model,
@@ -47,7 +46,7 @@ class FlagValues:
             "sampling.max_response_tokens": flags.max_tokens,
             "optimizer.lr": flags.lr,
         }
-        self.values.update({key: value for key, value in plain.items() if value is not None})
+        self.values: dict[str, Any] = {key: value for key, value in plain.items() if value is not None}
         for key in ("critic.path", "model.tokenizer"):
             if flags.model and key in self._base and self._base[key] == self._base.get("model.path"):
                 self.values[key] = None
@@ -75,25 +74,23 @@ class FlagValues:
             old, loss = loss, loss_named(flags.loss)
             self._switch_loss(old, loss)
         if flags.loss_config is not None and loss:
-            self.values.update(configure(loss, flags.loss_config))
+            self.values |= configure(loss, flags.loss_config)
 
     def _switch_loss(self, old: NamedLoss | None, loss: NamedLoss) -> None:
         if old and old.policy != loss.policy:
             usual = {key: Loss.model_fields[key.removeprefix("loss.")].default for key in old.preset}
-            self.values.update({**usual, **loss.preset})
+            self.values |= {**usual, **loss.preset}
         self.values["loss.policy"] = loss.policy
         if loss.has_critic:
             self.values["advantage.estimator"] = "gae"
         elif loss.name == "ppo" and self._base.get("advantage.estimator") == "gae":
-            self.values.update({"advantage.estimator": "grpo", "critic": None})
+            self.values |= {"advantage.estimator": "grpo", "critic": None}
 
     def _put_lora(self, rank: int | None) -> None:
         if rank == 0:
             self.values["model.lora"] = None
         elif rank:
-            self.values.update(
-                {"model.lora.rank": rank, "model.lora.alpha": self._get("model.lora.alpha", _LORA_ALPHA)}
-            )
+            self.values |= {"model.lora.rank": rank, "model.lora.alpha": self._get("model.lora.alpha", _LORA_ALPHA)}
 
     def _put_schedule(self, flags: Flags) -> None:
         if flags.batch_size is not None:
@@ -103,14 +100,14 @@ class FlagValues:
             whole = self._get("schedule.prompts_per_iteration")
             self.values["schedule.prompts_per_update"] = update if is_split else whole
         if flags.max_steps is not None:
-            self.values.update({"schedule.max_iterations": flags.max_steps, "schedule.epochs": None})
+            self.values |= {"schedule.max_iterations": flags.max_steps, "schedule.epochs": None}
         if flags.save_every is not None:
             self.values["checkpoints.every"] = flags.save_every or None
 
     def _put_data(self, dataset: str, needs_reward: bool) -> None:
         if dataset == "gsm8k":
             columns = {"data.layout": "easyr1", "data.prompt_key": "question", "data.answer_key": "answer"}
-            self.values.update({"data.train": [f"{_GSM8K}@train"], **columns})
+            self.values |= {"data.train": [f"{_GSM8K}@train"], **columns}
             self.values["data.prompt_template"] = str(GSM8K_TEMPLATE)
             reward: str | None = "gsm8k"
         else:
@@ -133,7 +130,7 @@ class FlagValues:
         self.values["data.train"] = [dataset]
         columns = columns_of(dataset, self._get("data.prompt_key"), self._get("data.answer_key"))
         if columns:
-            self.values.update(columns.values)
+            self.values |= columns.values
             if columns.reward is None:
                 self.warnings.append(
                     f"{dataset} has no answer column that verlc knows, so its rows are taken to have none; "
@@ -147,20 +144,20 @@ class FlagValues:
                 f"the columns of {dataset} cannot be seen from here, so it is taken to have the `{layout}` layout; "
                 "--set data.layout, data.prompt_key and data.answer_key say otherwise"
             )
-        if self._get("data.layout", "verl") == "verl":
+        if is_verls := self._get("data.layout", "verl") == "verl":
             self.values["data.prompt_template"] = None
         if columns:
             return columns.reward
-        return "by-data-source" if self._get("data.layout", "verl") == "verl" else "math"
+        return "by-data-source" if is_verls else "math"
 
     def _put_reward(self, reward: str) -> None:
         if self._base.get("reward.model.path"):
             self.values["reward.model"] = None
         if reward in BUILT_IN_REWARDS:
-            self.values.update({"reward.function": reward, "reward.signature": "verl"})
+            self.values |= {"reward.function": reward, "reward.signature": "verl"}
             return
         function = f"{reward}:compute_score" if reward.endswith(".py") else reward
-        if not re.fullmatch(r".+:[^\W\d]\w*", function):
+        if not FUNCTION_REFERENCE.fullmatch(function):
             meant = closest(reward, BUILT_IN_REWARDS)
             choices = f"give FILE.py:FUNCTION, pkg://MODULE:FUNCTION, or one of {', '.join(BUILT_IN_REWARDS)}"
             raise InputError(f"there is no reward `{reward}`", f"did you mean `{meant}`?" if meant else choices)

@@ -33,11 +33,6 @@ def _halvings(size: int, least: int) -> list[int]:
     return sorted({max(size >> times, least) for times in range(1, size.bit_length())} - {size}, reverse=True)
 
 
-def _other_shares(share: Any) -> list[float]:
-    """The nearest first."""
-    return sorted((other for other in _SHARES if other != share), key=lambda other: abs(other - share))
-
-
 def _other_widths(width: int, gpus: int, shape: Shape) -> list[int]:
     """The wider ones first, since a narrower one saves no memory and can only fix an error."""
     widths = shape.tensor_parallel_sizes(gpus)
@@ -77,7 +72,8 @@ def _for_upstream(job: PlannedJob, layout: UpstreamLayout, shape: Shape, fixed: 
         if group.budget_key:
             yield _set(group, "size", [1], "upstream checks this size, though it batches by tokens")
     yield _set(actor, "chunked_entropy", [True], "computes the entropy in chunks")
-    yield _set(engine, "memory_share", _other_shares(engine.get("memory_share", 0.5)), "the engine's share of each GPU")
+    nearest_first = sorted(_SHARES, key=lambda share: abs(share - engine.get("memory_share", 0.5)))
+    yield _set(engine, "memory_share", nearest_first, "the engine's share of each GPU")
     for name, what in (("offload_optimizer", "the optimiser"), ("offload_parameters", "the weights")):
         yield from (_set(group, name, [True], f"keeps {what} in the host's memory between uses") for group in workers)
     node = min(gpus, layout.cluster.count("gpus_per_node", gpus))

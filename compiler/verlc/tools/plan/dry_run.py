@@ -30,8 +30,6 @@ class UpstreamCommand:
 
 @dataclass(frozen=True)
 class DryRun(Plan):
-    """with --dry-run, its plan"""
-
     recipe: dict[str, Any]
     commands: list[UpstreamCommand]
     warnings: list[str]
@@ -62,9 +60,8 @@ def _upstream_command(recipe: Recipe, profile: Profile, is_chosen: bool) -> Upst
         if is_chosen and not (has_critic and bugs):
             raise VerlcError(error.message, "change that with a flag or --set, or choose another --backend") from None
         return UpstreamCommand(profile.id, None, None, [], [error.message])
-    before = [
-        shlex.join(["verlc", "data", "convert", "--out", to, *how]) for to, how in translation.conversions.items()
-    ]
+    conversions = translation.conversions.items()
+    before = [shlex.join(["verlc", "data", "convert", "--out", to, *how]) for to, how in conversions]
     before += [f"export {name}={shlex.quote(value)}" for name, value in translation.variables.items()]
     notes = [*([] if is_chosen else bugs), *translation.notes]
     notes += dict.fromkeys(entry.reason for entry in translation.entries if entry.kind == "approximate")

@@ -10,6 +10,8 @@ from verlc.tools.plan.gpus import Gpu
 
 HALF, SINGLE = 2, 4
 """The bytes of a number in bfloat16 and in float32."""
+USUAL_SHARE = 0.5
+"""vLLM's share of a GPU, where none is given or chosen."""
 
 
 @dataclass(frozen=True)

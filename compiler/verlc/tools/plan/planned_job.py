@@ -13,13 +13,15 @@ from verlc.assets.adapters import ADAPTER_CONFIG, read_adapter_config
 from verlc.assets.search import MODEL_CONFIG, FileSearch
 from verlc.core.diagnostics import Diagnostic, errors_in
 from verlc.core.errors import VerlcError
-from verlc.core.trees import MISSING, flatten, is_under, nest
+from verlc.core.text import counted
+from verlc.core.trees import MISSING, is_under, nest
 from verlc.lint.job import Job
 from verlc.lint.rules.local_files.local_job import file_search
 from verlc.recipe.adapters import with_adapter_settings
 from verlc.recipe.batches import MicroBatches, longest_sequence, packed_micro_batches
 from verlc.recipe.fields import owning_key, recipe_fields
 from verlc.recipe.model import RECIPE_FORMAT, Recipe
+from verlc.recipe.normal import values_of
 from verlc.recipe.problems import validate_tree
 from verlc.tools.importing.job import is_other_program, lower_config
 from verlc.tools.plan.layout import UpstreamLayout
@@ -63,8 +65,7 @@ class PlannedJob:
     @cached_property
     def values(self) -> dict[str, Any]:
         """The recipe by dotted key, with the critic's defaults if it has one."""
-        critic = self.recipe.active_critic
-        return flatten({**self.recipe.model_dump(), "critic": critic and critic.model_dump()})
+        return values_of(self.recipe)
 
     @property
     def errors(self) -> list[Diagnostic]:
@@ -125,8 +126,8 @@ def learned_micro_batches(upstream: Job) -> dict[str, str]:
     sizes = {}
     for name in sorted(job.learned_passes):
         if micro := job.micro_batches(name):
-            in_tokens = f"{micro.tokens * micro.sequence_parallel} tokens"
-            sizes[name] = f"{micro.size} sequence{'s' * (micro.size != 1)}" if micro.size else in_tokens
+            tokens = f"{micro.tokens * micro.sequence_parallel} tokens"
+            sizes[name] = counted(micro.size, "sequence") if micro.size else tokens
     return sizes
 
 

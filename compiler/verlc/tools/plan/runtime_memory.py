@@ -5,7 +5,7 @@ from verlc.recipe.batches import ceil_div, longest_sequence, packed_micro_batche
 from verlc.recipe.limits import vllm_sequence_limit
 from verlc.recipe.model import Recipe
 from verlc.tools.plan.gpus import GIB, Gpu
-from verlc.tools.plan.memory import Memory, Parts, VllmMemory, largest
+from verlc.tools.plan.memory import USUAL_SHARE, Memory, Parts, VllmMemory, largest
 from verlc.tools.plan.models import PHASES, models_of, passes_of, sequences_in
 from verlc.tools.plan.runtime_model import RuntimeModel
 
@@ -49,7 +49,7 @@ def vllm_of(recipe: Recipe, gpu: Gpu | None) -> VllmMemory:
     """vLLM sets memory aside for its largest batch, whose tokens it chooses by the size of the GPU."""
     settings, length = recipe.placement.vllm, longest_sequence(recipe)
     sequences, tokens = vllm_sequence_limit(replica_sequences(recipe)), 16384 if gpu and gpu.bytes >= 70 * GIB else 8192
-    return VllmMemory(settings.tensor_parallel, settings.memory_share or 0.5, sequences, tokens, length, length)
+    return VllmMemory(settings.tensor_parallel, settings.memory_share or USUAL_SHARE, sequences, tokens, length, length)
 
 
 def estimate(recipe: Recipe, shapes: Shapes, gpu: Gpu | None) -> Memory:

@@ -139,9 +139,8 @@ class RuntimeModel(ModelSize):
         queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
         prompt, response = recipe.data.max_prompt_tokens, max(1, recipe.sampling.max_response_tokens - 1)
         ways = recipe.placement.sequence_parallel or 1
-        responses = max(
-            1, min(recipe.sampling.samples_per_prompt, (ways * recipe.placement.tokens - prompt) // response)
-        )
+        room = ways * recipe.placement.tokens - prompt
+        responses = max(1, min(recipe.sampling.samples_per_prompt, room // response))
         width = prompt + responses * response
         if self._has_kernels and self.size == HALF:
             return 2 * queries + 2 * keys * (1 + responses * prompt / width)
@@ -183,12 +182,10 @@ class RuntimeModel(ModelSize):
         earlier = self.gradients if micro_batches > 1 else Parts()
         # The head's gradient waits for that of the embeddings if they are tied, or are reduced together.
         waiting = Parts(gradients=head * (shape.tied or self._is_sharded))
-        # FSDP copies a unit's gradient to float32 to reduce it.
-        last = (
-            (size + SINGLE) * self._outside_layers
-            if self._is_sharded
-            else size * shape.embedding * (1 + 2 * shape.tied)
-        )
+        if self._is_sharded:  # FSDP copies a unit's gradient to float32 to reduce it.
+            last = (size + SINGLE) * self._outside_layers
+        else:
+            last = size * shape.embedding * (1 + 2 * shape.tied)
         return self._gathered + largest(
             earlier + self._gather_buffer,
             earlier + graph + self._logits(tokens, 2) + Parts(gradients=2 * head),

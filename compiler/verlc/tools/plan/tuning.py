@@ -12,7 +12,7 @@ from verlc.assets.model_shape import Shape, Shapes
 from verlc.recipe.batches import longest_sequence, packed_micro_batches, sequences_per_update
 from verlc.recipe.model import Placement, Recipe, Vllm
 from verlc.tools.plan.gpus import GIB, Gpu
-from verlc.tools.plan.memory import HALF, Parts
+from verlc.tools.plan.memory import HALF, USUAL_SHARE, Parts
 from verlc.tools.plan.runtime_memory import LearnerMemory, replica_sequences, vllm_of
 
 Sizes = dict[str, Any]
@@ -31,9 +31,6 @@ _MOST_VLLM_WEIGHTS = 0.45
 _WORTH_OFFLOADING = 1.25
 """How much larger the cache must get to repay two copies through the host in each step."""
 
-_FALLBACK: Sizes = {"micro_batch_tokens": 4096, "generation_batch": 64, "offload": False, "reshard": True}
-_FALLBACK |= {"sequence_parallel": 1, "memory_share": 0.5}
-
 
 def tune(
     recipe: Recipe, shapes: Shapes | None, gpu: Gpu | None, workers_per_node: int, can_split: bool = True
@@ -44,14 +41,12 @@ def tune(
         spread = recipe.model_copy(update={"placement": _with_vllm_spread(given, shapes.actor, gpu, workers_per_node)})
         return _SizeSearch(spread, shapes, gpu, workers_per_node, can_split).best()
     saves_memory = gpu is not None
-    sizes = _FALLBACK | {
-        "shard_size": given.workers,
-        "gradient_checkpointing": saves_memory,
-        "offload_learner": saves_memory,
-    }
+    sizes: Sizes = {"micro_batch_tokens": given.tokens, "generation_batch": given.rows, "memory_share": USUAL_SHARE}
+    sizes |= {"shard_size": given.workers, "reshard": True, "sequence_parallel": 1, "offload": False}
+    sizes |= {"gradient_checkpointing": saves_memory, "offload_learner": saves_memory}
     if gpu is None:
         # A CPU is no faster for a larger micro-batch, once that holds a prompt with a few responses.
-        sizes["micro_batch_tokens"] = min(4096, prompt + max(512, 4 * prompt))
+        sizes["micro_batch_tokens"] = min(given.tokens, prompt + max(512, 4 * prompt))
     return _filled(given, sizes)
 
 
@@ -192,9 +187,8 @@ class _SizeSearch:
         elif self._shares_with_vllm:
             share, weights = placement.vllm.memory_share, vllm_of(recipe, self.gpu).weights(self.shapes.actor)
             needs.append((learner.beside_vllm + weights + learner.actor.bucket).total)
-            needs.append(
-                learner.beside_vllm.total + (share * self.gpu.bytes if share else self._vllm_bytes(placement, 1))
-            )
+            awake = share * self.gpu.bytes if share else self._vllm_bytes(placement, 1)
+            needs.append(learner.beside_vllm.total + awake)
         return sum(max(0, need - self._room) for need in needs)
 
     def _rows(self, placement: Placement) -> int:
@@ -202,10 +196,9 @@ class _SizeSearch:
 
         def fits(rows: int) -> bool:
             learner = LearnerMemory(self._placed(placement, generation_batch=rows), self.shapes)
-            cache_fits = (
-                not learner.actor.keeps_cache or (learner.state + learner.actor.cache(rows)).total <= self._room
-            )
-            return cache_fits and _with_headroom(learner, learner.decoding()) <= self._room
+            if learner.actor.keeps_cache and (learner.state + learner.actor.cache(rows)).total > self._room:
+                return False
+            return _with_headroom(learner, learner.decoding()) <= self._room
 
         most = min(_MOST_ROWS, LearnerMemory(self._placed(placement), self.shapes).sequences)
         return _largest(range(1, most + 1), fits) or 1

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from hashlib import sha256
 from typing import Any
 
+from verlc.lint.fault_table import check_groups
 from verlc.lint.rules.ignored.unread import ANYWHERE, IN_WORKERS, reads_of
 from verlc.tools.explain.glossary import entry_for
 from verlc.tools.explain.stock import StockKey
@@ -52,8 +53,7 @@ class _Writer:
         self._faults = profile.overlay("faults")
         self._typing = self._faults.get("typing", {})
         self._read_early = _read_before_listed(profile) if self.is_hydra else {}
-        groups = self._faults["checks"].values()
-        self._chosen = {key.rpartition(".")[2] for group in groups for key in group.get("choices", ())}
+        self._chosen = {key.rpartition(".")[2] for group in check_groups(profile) for key in group.get("choices", ())}
 
     def section(self, key: SchemaKey) -> Json:
         properties = {name: self._described(inner) for name, inner in key.inner.items()}
@@ -166,9 +166,9 @@ def _follows_another(key: SchemaKey) -> bool:
 
 
 def _is_json(value: Any) -> bool:
-    return (
-        all(map(_is_json, value)) if isinstance(value, list) else not isinstance(value, float) or math.isfinite(value)
-    )
+    if isinstance(value, list):
+        return all(map(_is_json, value))
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 def _share_repeats(root: Json) -> dict[str, Json]:
