@@ -107,5 +107,7 @@ def omissions(job: PlannedJob, shapes: Shapes) -> Iterator[str]:
         yield "layers of linear attention are counted as ordinary ones with no KV cache"
     if job.recipe.reward.model:
         yield "the reward model is left out"
+    if not job.layout and job.recipe.sampling.samples_per_prompt > 1:
+        yield "an update can take more if responses end far below their limit, as each copies its prompt's keys"
     if job.layout and (name := job.layout.engine.get("name", "vllm")) != "vllm":
         yield f"`{name}` is taken to use memory as vLLM does"

@@ -188,6 +188,15 @@ def test_a_saved_adapter_gives_the_rank_and_the_targets(plan, words):
         assert (model["lora_rank"], is_noted) == (8, True)
 
 
+def test_a_note_says_that_short_responses_to_a_shared_prompt_take_more(plan):
+    def is_noted(*words):
+        return any("far below their limit" in note for note in plan(*words)["memory_notes"])
+
+    assert is_noted("recipe.yaml")
+    assert not is_noted("recipe.yaml", "--set", "sampling.samples_per_prompt=1")
+    assert not is_noted("run.sh")
+
+
 def test_a_critic_has_its_own_shape(phases):
     small = phases("run.sh", "--", *PPO, f"critic.model.path={write_model('qwen2.5-0.5b', 'small')}")
     assert small["values"]["optimizer"] == pytest.approx(SEVEN_B + 494_000_000, rel=0.01)
