@@ -9,13 +9,8 @@ from typing import Literal
 import click
 from click.shell_completion import BashComplete, CompletionItem, FishComplete, ShellComplete, ZshComplete
 
-from verlc.cli.options import (
-    Verb,
-)
-from verlc.cli.output import (
-    COMPLETION_VARIABLE,
-    show_page,
-)
+from verlc.cli.options import Verb
+from verlc.cli.output import COMPLETION_VARIABLE, show_page
 from verlc.lint.registry import known_codes
 from verlc.tools.flags.losses import LOSSES
 from verlc.tools.plan.gpus import GPUS

@@ -10,17 +10,8 @@ import click
 
 from verlc.cli.bridge import report_on_bundle
 from verlc.cli.export_adapter import export_options, open_run
-from verlc.cli.options import (
-    GPUS_PER_NODE,
-    NODES,
-    Verb,
-    flag,
-    option,
-)
-from verlc.cli.output import (
-    say,
-    wants_json,
-)
+from verlc.cli.options import GPUS_PER_NODE, NODES, Verb, flag, option
+from verlc.cli.output import say, wants_json
 
 if TYPE_CHECKING:
     from verlc.recipe.model import Recipe

@@ -8,21 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from verlc.cli.options import (
-    JobOptions,
-    JobVerb,
-    flag,
-    option,
-)
-from verlc.cli.output import (
-    bold,
-    dim,
-    labelled,
-    print_json,
-    printable,
-    say,
-    wants_json,
-)
+from verlc.cli.options import JobOptions, JobVerb, flag, option
+from verlc.cli.output import bold, dim, labelled, print_json, printable, say, wants_json
 from verlc.cli.render import print_diagnostics, tally, without_info
 from verlc.core.errors import InputError
 from verlc.core.text import counted

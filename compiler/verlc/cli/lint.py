@@ -11,17 +11,8 @@ from typing import Any
 
 import click
 
-from verlc.cli.options import (
-    JobOptions,
-    JobVerb,
-    flag,
-    option,
-)
-from verlc.cli.output import (
-    print_json,
-    say,
-    wants_json,
-)
+from verlc.cli.options import JobOptions, JobVerb, flag, option
+from verlc.cli.output import print_json, say, wants_json
 from verlc.cli.render import print_assumptions, print_diagnostics, print_patch, without_info
 from verlc.core.errors import InputError
 from verlc.core.text import counted

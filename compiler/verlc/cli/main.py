@@ -13,12 +13,7 @@ from typing import Any, NoReturn
 import click
 
 from verlc import __version__
-from verlc.cli.output import (
-    COMPLETION_VARIABLE,
-    labelled,
-    print_json,
-    wants_colour,
-)
+from verlc.cli.output import COMPLETION_VARIABLE, labelled, print_json, wants_colour
 from verlc.core.caching import start_run
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.redaction import redact

@@ -8,12 +8,7 @@ from unicodedata import east_asian_width
 
 import click
 
-from verlc.cli.output import (
-    bold,
-    dim,
-    labelled,
-    printable,
-)
+from verlc.cli.output import bold, dim, labelled, printable
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position, Source, line_at
 from verlc.core.text import counted

@@ -5,25 +5,14 @@ from pathlib import Path
 
 import click
 
-from verlc.cli.options import (
-    FILE,
-    Verb,
-    check_out,
-    option,
-    overwrite_flag,
-)
-from verlc.cli.output import (
-    say,
-    show,
-    show_page,
-    table,
-)
+from verlc.cli.options import FILE, Verb, check_out, option, overwrite_flag
+from verlc.cli.output import say, show, show_page, table
 from verlc.core.errors import InputError
 from verlc.core.files import write_text
-from verlc.core.suggest import closest
+from verlc.core.suggest import did_you_mean
 from verlc.tools.schemas import SchemaFile, list_schemas, schema_names, schema_path, schema_text
 from verlc.tools.schemas.configs import config_schema
-from verlc.upstream.profiles import load_profile, newest_profiles, profile_ids
+from verlc.upstream.profiles import is_bundled, load_profile, newest_profiles, profile_ids
 
 
 @click.command("schema", cls=Verb)
@@ -50,10 +39,9 @@ def command(name: str | None, out: Path | None, overwrite: bool) -> None:
 def _text_of(name: str) -> str:
     if name in schema_names():
         return schema_path(name).read_text(encoding="utf-8")
-    releases = [*profile_ids(), *(newest.system for newest in newest_profiles())]
-    if name not in releases and not os.path.exists(name):
-        guess = closest(name, [*schema_names(), *releases])
-        remedy = f"did you mean `{guess}`?" if guess else "`verlc schema` lists them; for a fork, give its path"
+    if not (is_bundled(name) or os.path.exists(name)):
+        names = [*schema_names(), *profile_ids(), *(newest.system for newest in newest_profiles())]
+        remedy = did_you_mean(name, names, "`verlc schema` lists them; for a fork, give its path")
         raise InputError(f"there is no schema `{name}`", remedy)
     profile = load_profile(name)
     for gap in profile.unread:

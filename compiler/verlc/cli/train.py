@@ -13,19 +13,8 @@ from typing import TYPE_CHECKING
 import click
 
 from verlc.cli.masked_output import output_to_stderr
-from verlc.cli.options import (
-    COUNT,
-    PATH,
-    flag,
-    option,
-)
-from verlc.cli.output import (
-    bold,
-    printable,
-    say,
-    show_page,
-    table,
-)
+from verlc.cli.options import COUNT, PATH, flag, option
+from verlc.cli.output import bold, printable, say, show_page, table
 from verlc.cli.progress import LogProgress, TerminalProgress
 from verlc.cli.train_flags import TrainRequest, TrainVerb
 from verlc.core.errors import InputError, VerlcError

@@ -12,11 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from verlc.cli.options import (
-    COUNT,
-    JobOptions,
-    JobVerb,
-)
+from verlc.cli.options import COUNT, JobOptions, JobVerb
 from verlc.core.caching import per_run
 from verlc.core.errors import InputError
 from verlc.core.source import Source, unsaved

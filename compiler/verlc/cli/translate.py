@@ -8,21 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from verlc.cli.options import (
-    GPUS_PER_NODE,
-    NODES,
-    PATH,
-    JobOptions,
-    JobVerb,
-    flag,
-    option,
-)
-from verlc.cli.output import (
-    print_json,
-    say,
-    show_file,
-    wants_json,
-)
+from verlc.cli.options import GPUS_PER_NODE, NODES, PATH, JobOptions, JobVerb, flag, option
+from verlc.cli.output import print_json, say, show_file, wants_json
 from verlc.cli.render import print_assumptions, tally
 from verlc.core.errors import InputError
 from verlc.upstream.profiles import load_profile
@@ -59,7 +46,7 @@ def command(
             raise InputError("a recipe does not hold upstream's GPUs", "leave out --nodes and --gpus-per-node")
         _print_recipe(source, out, overwrite)
         return
-    translation = translate(source, profile, cluster["nodes"], cluster["gpus"])
+    translation = translate(source, profile, **cluster)
     report = outputs.report_of(translation, out)
     if refusal := translation.refusal:
         if not wants_json():

@@ -4,7 +4,7 @@ import os
 from itertools import groupby
 from typing import NamedTuple
 
-from verlc.core.suggest import closest
+from verlc.core.suggest import did_you_mean
 from verlc.tools.flags.losses import LossBackendError, NamedLoss
 from verlc.upstream.profiles import Profile, load_profile, newest_profiles, profile_ids
 from verlc.upstream.release_losses import has_loss, known_bugs
@@ -47,9 +47,8 @@ def upstream_of(backend: str) -> Profile | None:
         raise LossBackendError(f"verlc has no `{backend}` backend", _NOT_OFFERED[backend])
     names = [*OWN_BACKENDS, *_systems(), *profile_ids()]
     if backend not in names and not os.path.exists(backend):
-        meant = closest(backend, names)
         choices = f"choose {' or '.join(OWN_BACKENDS)}, or with --dry-run one of {', '.join(profile_ids())}"
-        raise LossBackendError(f"there is no backend `{backend}`", f"did you mean `{meant}`?" if meant else choices)
+        raise LossBackendError(f"there is no backend `{backend}`", did_you_mean(backend, names, choices))
     return load_profile(backend)
 
 

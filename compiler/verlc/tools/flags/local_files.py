@@ -16,7 +16,7 @@ from verlc.assets.data.text_rows import DELIMITED_SUFFIXES, TEXT_SUFFIXES, readi
 from verlc.assets.reading import CannotTellError, DamagedFileError, is_lfs_pointer
 from verlc.assets.reward_source import VERL_KEYWORDS
 from verlc.core.errors import InputError
-from verlc.core.suggest import closest
+from verlc.core.suggest import did_you_mean
 
 _ROWS_LOOKED_AT = 1000
 
@@ -87,9 +87,8 @@ def signature_of(file: str, name: str, extras: Collection[str]) -> str | None:
     try:
         module = reward_source.read_reward_source(path)
         if module.lacks(name):
-            meant = closest(name, module.functions)
             listed = f"its functions are {', '.join(module.functions)}" if module.functions else "define it there"
-            raise InputError(f"{file} does not define `{name}`", f"did you mean `{meant}`?" if meant else listed)
+            raise InputError(f"{file} does not define `{name}`", did_you_mean(name, module.functions, listed))
         function = module.function(name)
     except SyntaxError as error:
         raise InputError(f"{file}, line {error.lineno or 1}: not valid Python: {error.msg}", "fix the file") from None

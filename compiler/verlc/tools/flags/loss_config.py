@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from verlc.core.errors import InputError
-from verlc.core.suggest import closest
+from verlc.core.suggest import did_you_mean
 from verlc.recipe.fields import recipe_fields
 from verlc.recipe.losses import POLICY_LOSSES
 from verlc.recipe.problems import shown
@@ -74,10 +74,10 @@ def _clip_distance(loss: NamedLoss, name: str, ratio: float) -> float:
 
 
 def _wrong_key(loss: NamedLoss, name: str) -> InputError:
-    owners = [other.name for other in LOSSES if name in keys_of(other)]
-    meant = None if owners else closest(name, keys_of(loss))
-    message = f"--loss-config: `{loss.name}` has no key `{name}`" + (f"; it is for {', '.join(owners)}" * bool(owners))
-    return InputError(message, f"did you mean `{meant}`?" if meant else f"its keys are {', '.join(keys_of(loss))}")
+    message, keys = f"--loss-config: `{loss.name}` has no key `{name}`", f"its keys are {', '.join(keys_of(loss))}"
+    if owners := [other.name for other in LOSSES if name in keys_of(other)]:
+        return InputError(f"{message}; it is for {', '.join(owners)}", keys)
+    return InputError(message, did_you_mean(name, keys_of(loss), keys))
 
 
 def _remedy(name: str, value: object) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from verlc.core.errors import VerlcError
-from verlc.core.suggest import closest
+from verlc.core.suggest import did_you_mean
 
 
 class LossBackendError(VerlcError):
@@ -50,8 +50,7 @@ def loss_named(name: str) -> NamedLoss:
     choices = f"choose from {', '.join(loss.name for loss in LOSSES)}"
     if name == "cross_entropy":
         raise LossBackendError("`cross_entropy` is for supervised training, which no backend here runs", choices)
-    meant = closest(name, _BY_NAME)
-    raise LossBackendError(f"no backend has a loss `{name}`", f"did you mean `{meant}`?" if meant else choices)
+    raise LossBackendError(f"no backend has a loss `{name}`", did_you_mean(name, _BY_NAME, choices))
 
 
 def loss_of(policy: object, estimator: object) -> NamedLoss | None:

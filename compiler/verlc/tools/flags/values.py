@@ -9,7 +9,7 @@ from verlc.assets.data.files import split_entry
 from verlc.assets.data.splits import held_out_of
 from verlc.assets.names import DATA_FORMATS, DATA_SUFFIXES, is_here, is_hub_data
 from verlc.core.errors import InputError
-from verlc.core.suggest import closest
+from verlc.core.suggest import did_you_mean
 from verlc.core.trees import flatten
 from verlc.recipe.model import BUILT_IN_REWARDS, Loss
 from verlc.recipe.model.reward import FUNCTION_REFERENCE
@@ -158,9 +158,8 @@ class FlagValues:
             return
         function = f"{reward}:compute_score" if reward.endswith(".py") else reward
         if not FUNCTION_REFERENCE.fullmatch(function):
-            meant = closest(reward, BUILT_IN_REWARDS)
             choices = f"give FILE.py:FUNCTION, pkg://MODULE:FUNCTION, or one of {', '.join(BUILT_IN_REWARDS)}"
-            raise InputError(f"there is no reward `{reward}`", f"did you mean `{meant}`?" if meant else choices)
+            raise InputError(f"there is no reward `{reward}`", did_you_mean(reward, BUILT_IN_REWARDS, choices))
         self.values["reward.function"] = function
         if "reward.signature" in self._chosen:
             return
