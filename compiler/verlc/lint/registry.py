@@ -12,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 from verlc.core.diagnostics import Rule
-from verlc.core.suggest import closest
+from verlc.core.suggest import did_you_mean
 
 _PACKAGES = ("lint", "upstream", "frontend", "recipe", "assets")
 
@@ -53,12 +53,9 @@ def matches(code: str, patterns: Iterable[str]) -> bool:
 
 def first_unknown(patterns: Iterable[str]) -> tuple[str, str] | None:
     """The first pattern that matches no code, and what to do about it."""
-    for pattern in patterns:
-        if not any(matches(code, [pattern]) for code in known_codes()):
-            return pattern, advice_for(pattern)
-    return None
+    unknown = (pattern for pattern in patterns if not any(matches(code, [pattern]) for code in known_codes()))
+    return next(((pattern, advice_for(pattern)) for pattern in unknown), None)
 
 
 def advice_for(wrong_code: str) -> str:
-    guess = closest(wrong_code, known_codes())
-    return f"did you mean `{guess}`?" if guess else "`verlc rules` lists the codes"
+    return did_you_mean(wrong_code, known_codes(), "`verlc rules` lists the codes")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple
 
 from verlc.core.diagnostics import Diagnostic, Fix, Rule, Severity
@@ -64,6 +64,7 @@ class CheckInfo(NamedTuple):
 class View:
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.classes: Mapping[str, Any] = config.profile.facts("dataclasses")["classes"]
         self.diagnostics: list[Diagnostic] = []
         self.nodes: dict[str, Node] = {}
         self.instances: dict[str, list[Node]] = defaultdict(list)
@@ -75,11 +76,6 @@ class View:
         """The keys that already have a diagnostic, so that no later check looks at them."""
         self.conditions: dict[tuple[str, str | None], tuple[str, ...] | None] = {}
         """By its text and node, the keys that make a condition true. Many checks share each."""
-
-    @cached_property
-    def classes(self) -> Mapping[str, Any]:
-        classes: Mapping[str, Any] = self.config.profile.facts("dataclasses")["classes"]
-        return classes
 
     def source_of(self, key: str) -> str:
         """The key that a default merely copies, and so the one to change. For any other key, itself."""

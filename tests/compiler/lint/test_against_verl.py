@@ -107,7 +107,9 @@ class BeforeTraining(Profile):
         if name != "faults":
             return overlay
         checks = {name: group for name, group in overlay["checks"].items() if group.get("stage") not in self.skipped}
-        return {name: table for name, table in overlay.items() if name != "typing"} | {"checks": checks}
+        return {name: table for name, table in overlay.items() if name not in ("typing", "training")} | {
+            "checks": checks
+        }
 
 
 class StartUpOnly(BeforeTraining):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from verlc.core.diagnostics import Fix, Rule
-from verlc.core.suggest import closest, closest_key
+from verlc.core.suggest import closest_key, did_you_mean
 from verlc.core.trees import MISSING, flatten, is_under
 from verlc.core.unknown import is_unknown
 from verlc.lint.checks.engine import checkers, context_if
@@ -100,8 +100,7 @@ class _Builder:
         dataclass = aliases.get(target) if isinstance(target, str) else None
         is_forks_own = self.profile.base and not self.view.written_at(f"{key}.{TARGET}")
         if dataclass is None and not is_forks_own and not (isinstance(target, str) and _may_be_users_class(target)):
-            meant = closest(str(target), aliases)
-            help = f"did you mean `{meant}`?" if meant else "leave it at its default"
+            help = did_you_mean(str(target), aliases, "leave it at its default")
             complaint = f"is `{shown(target)}`, which names no config class"
             self.view.reject(BadValueError(BAD_TARGET, f"{key}.{TARGET}", complaint, help), self.context)
         is_plain_call = content.keys().isdisjoint(_CALL_OPTIONS[1:])

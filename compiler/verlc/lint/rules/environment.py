@@ -80,7 +80,6 @@ OVERRIDDEN_VARIABLE = Rule(
 _RAY = "ray_kwargs.ray_init"
 _RAY_VARIABLES = f"{_RAY}.runtime_env.env_vars"
 _CUDA, _HIP, _ROCR = (f"{name}_VISIBLE_DEVICES" for name in ("CUDA", "HIP", "ROCR"))
-_ROLLOUT = "actor_rollout_ref.rollout"
 _BACKEND = "VLLM_ATTENTION_BACKEND"
 _LOG_LEVELS = ("NOTSET", "DEBUG", "INFO", "WARN", "WARNING", "ERROR", "FATAL", "CRITICAL")
 
@@ -129,8 +128,8 @@ def _runs(job: LocalJob, command: str) -> bool:
 def _check_visible(job: LocalJob) -> None:
     is_npu = job.config.get("trainer.device") == "npu"
     names = ["ASCEND_RT_VISIBLE_DEVICES"] if is_npu else [_CUDA, _HIP, _ROCR]
-    name = next((name for name in names if name in job.files.variables), None)
-    if name is None or (devices := _in_driver(job, name)) is None:
+    name = next((name for name in names if name in job.files.variables), "")
+    if (devices := _in_driver(job, name)) is None:
         return
     key = "trainer.n_gpus_per_node"
     visible, wanted = sum(device.strip() not in ("", "-1") for device in devices.split(",")), job.size(key)
@@ -167,10 +166,10 @@ def _check_allocator(job: LocalJob) -> None:
     name, facts = "PYTORCH_CUDA_ALLOC_CONF", job.overlay.get("sleep_mode")
     if not facts or "expandable_segments:True" not in (_in_workers(job, name) or ""):
         return
-    if job.value(f"{_ROLLOUT}.name") != "vllm" or job.config.get("trainer.device") == "npu":
+    if job.value(f"{job.rollout}.name") != "vllm" or job.config.get("trainer.device") == "npu":
         return
-    switch = facts["switches"].get(str(job.value(f"{_ROLLOUT}.mode")))
-    if (switch and not job.value(f"{_ROLLOUT}.{switch}", True)) or not _has_sleep_mode(job.config.profile):
+    switch = facts["switches"].get(str(job.value(f"{job.rollout}.mode")))
+    if (switch and not job.value(f"{job.rollout}.{switch}", True)) or not _has_sleep_mode(job.config.profile):
         return
     message = f"`{name}` turns on `expandable_segments`, which the sleep mode of {facts['vllm']} refuses at start"
     remedy = "remove `expandable_segments:True`"
@@ -189,13 +188,13 @@ def _has_sleep_mode(profile: Profile) -> bool:
 
 def _check_engine(job: LocalJob) -> None:
     name, facts = "VLLM_USE_V1", job.overlay.get("engine")
-    if not facts or job.value(f"{_ROLLOUT}.name") != "vllm":
+    if not facts or job.value(f"{job.rollout}.name") != "vllm":
         return
-    switch, is_async = _in_workers(job, name), job.value(f"{_ROLLOUT}.mode") == "async"
+    switch, is_async = _in_workers(job, name), job.value(f"{job.rollout}.mode") == "async"
     refused = facts.get("backends_without_v1", ())
     if switch == "0" and is_async:
         message = f"`{name}=0` turns off the V1 engine of {facts['vllm']}, the only one that async rollout can use"
-        keys, remedy = [*_keys(job, name), f"{_ROLLOUT}.mode"], f"set `{name}=1`"
+        keys, remedy = [*_keys(job, name), f"{job.rollout}.mode"], f"set `{name}=1`"
     elif (switch == "1" or is_async) and (backend := _in_workers(job, _BACKEND)) in refused:
         name = _BACKEND
         reason = "`VLLM_USE_V1=1` asks for" if switch == "1" else "async rollout needs"

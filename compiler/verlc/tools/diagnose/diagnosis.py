@@ -7,7 +7,7 @@ from typing import Literal
 
 from verlc.core.diagnostics import errors_in
 from verlc.core.secrets import Secrets
-from verlc.lint.errors import one_line
+from verlc.core.text import one_line
 from verlc.tools.diagnose import memory, overrides
 from verlc.tools.diagnose.advisor import Advisor, SuggestedOverride
 from verlc.tools.diagnose.scan import LastStep, LogScan, Occurrence

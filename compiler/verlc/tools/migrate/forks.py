@@ -2,12 +2,13 @@
 
 from verlc.core.trees import ABSENT, key_and_sections
 from verlc.tools.migrate.launch import LaunchMigration, MigratedKey, noted
-from verlc.tools.migrate.route import KeyClass, Route
+from verlc.tools.migrate.route import Route
 from verlc.upstream.catalog import default_value
 from verlc.upstream.detect import Choice
 from verlc.upstream.detect.fork_code import differing_parts, fork_code, list_parts
 from verlc.upstream.lower.forks import added_keys, defaults_of
 from verlc.upstream.profiles.history import releases_with
+from verlc.upstream.profiles.release import KeyClass
 
 _SWITCHES = ("enable", "enabled")
 

@@ -9,12 +9,12 @@ from verlc.lint.rules.ignored.known_keys import DEAD_KEY, OVERWRITTEN_KEY, is_ha
 from verlc.lint.rules.ignored.user_settings import UserSettings
 from verlc.tools.migrate import forks
 from verlc.tools.migrate.launch import KeyEdit, LaunchMigration, MigratedKey
-from verlc.tools.migrate.route import KeyClass
 from verlc.tools.migrate.rules import listed_for
 from verlc.upstream.catalog import default_value
 from verlc.upstream.config import Setting
 from verlc.upstream.dialect import dialect_of
 from verlc.upstream.profiles.history import explain_absence
+from verlc.upstream.profiles.release import KeyClass
 
 _UNREAD = (DEAD_KEY, OVERWRITTEN_KEY)
 

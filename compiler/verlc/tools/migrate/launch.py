@@ -14,8 +14,9 @@ from verlc.lint.fix.word_index import key_of
 from verlc.lint.fix.words import word_span
 from verlc.lint.results import Location, location
 from verlc.lint.rules.ignored.user_settings import UserSettings
-from verlc.tools.migrate.route import KeyClass, Route
+from verlc.tools.migrate.route import Route
 from verlc.upstream.config import Config
+from verlc.upstream.profiles.release import KeyClass
 
 Action = Literal["kept", "renamed", "changed", "removed", "pinned", "noted"]
 

@@ -1,4 +1,4 @@
-"""The changes of meaning that no comparison of defaults shows, as `migration.toml` lists them."""
+"""The changes of meaning that no comparison of defaults shows, as `changes` in `release.toml` lists them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,9 +11,10 @@ from verlc.lint.fault_table import fault_table
 from verlc.lint.reader import Reader
 from verlc.lint.view import View
 from verlc.tools.migrate.launch import LaunchMigration
-from verlc.tools.migrate.route import MigrationEntry, Route, Table
+from verlc.tools.migrate.route import Route, Table
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
+from verlc.upstream.profiles.release import MigrationEntry
 
 
 def apply(migration: LaunchMigration) -> None:
@@ -76,10 +77,8 @@ def _holds(condition: str | None, config: Config, route: Route, step: int) -> bo
 def _apply(migration: LaunchMigration, step: int, entry: MigrationEntry, values: Mapping[str, Any]) -> None:
     kind, says, route = entry["kind"], entry["says"], migration.route
     for old, new in entry.get("move", {}).items():
-        key = route.key(route.full_key(new), after=step)
-        for field in [
-            field for field in migration.remaining() if field.key == route.full_key(old) and field.target != key
-        ]:
+        key, old_key = route.key(route.full_key(new), after=step), route.full_key(old)
+        for field in [field for field in migration.remaining() if field.key == old_key and field.target != key]:
             migration.rename(field, key, kind, says)
     for field in [field for field in migration.fields.values() if route.matches(field.key, entry.get("remove", []))]:
         # This entry's reason replaces the general one for a key that the target lacks.

@@ -69,21 +69,12 @@ def test_a_scorer_added_to_the_checkout_counts():
 
 @pytest.mark.parametrize("profile", VERL)
 def test_the_scorers_are_the_releases_own(profile, verl_release):
-    facts = load_profile(profile).overlay("files")["scoring"]
+    facts = load_profile(profile).overlay("faults")["files"]["scoring"]
     tree = ast.parse((verl_release(profile.removeprefix("verl-")) / facts["scorer_source"]).read_text())
     function = next(node for node in tree.body if getattr(node, "name", "") == "default_compute_score")
     tests = [node.test for node in ast.walk(function) if isinstance(node, ast.If)]
     names = {node.value for test in tests for node in ast.walk(test) if isinstance(node, ast.Constant)}
     assert names == set(facts["scorer_prefixes"]).union(*facts["scorers"].values())
-
-
-@pytest.mark.parametrize("profile", VERL)
-def test_every_cited_file_is_in_the_release(profile, verl_release):
-    root = verl_release(profile.removeprefix("verl-"))
-    tables = load_profile(profile).overlay("files").values()
-    cited = {file for table in tables if "source" in table for file in table["source"].split(", ")}
-    assert cited
-    assert [file for file in cited if not (root / file).exists()] == []
 
 
 @pytest.mark.parametrize("profile", EASYR1)

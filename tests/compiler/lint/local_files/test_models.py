@@ -250,6 +250,7 @@ def test_lora_targets_as_one_text(verlc, profile, targets, is_faulty):
     ("targets", "matches"),
     [("q_proj,v_proj", False), ("q_proj", False), (["q_proj"], True), (".*[.](q_proj|v_proj)", True)],
 )
+@pytest.mark.slow
 def test_peft_takes_one_text_for_a_pattern(targets, matches):
     from peft import LoraConfig
     from peft.tuners.tuners_utils import check_target_module_exists

@@ -3,7 +3,6 @@
 import json
 import re
 from itertools import permutations
-from typing import get_args
 
 import pytest
 
@@ -12,9 +11,8 @@ from tests.compiler.cli.jobs import VERL_WORDS, write_script
 from tests.compiler.tools.migrate.jobs import ACTOR, PPO, ROLLOUT, fixed_batches, migrate, verdicts_of_verl
 from verlc.tools.corpus.manifest import manifest_path, read_manifest
 from verlc.tools.corpus.verdicts import HOME, inside
-from verlc.tools.migrate.launch import BLOCKING, CLASSES
-from verlc.tools.migrate.route import MigrationEntry, Table
-from verlc.upstream.profiles import load_profile, profile_ids
+from verlc.tools.migrate.launch import BLOCKING
+from verlc.upstream.profiles import profile_ids
 
 RELEASES = [name.removeprefix("verl-") for name in profile_ids("verl")]
 MEGATRON = ["--config-name=ppo_megatron_trainer", *fixed_batches(2)]
@@ -56,17 +54,6 @@ def test_a_round_trip_keeps_the_config(verlc, source, target):
     expected = {"data.seed", f"{ROLLOUT}.seed", "trainer.use_v1", "trainer.use_legacy_worker_impl"}
     expected |= {f"{ROLLOUT}.enforce_eager"} if "0.4.1" in (source, target) else set()
     assert {key for key in before if before[key] != after[key]} <= expected
-
-
-@pytest.mark.parametrize("name", profile_ids("verl")[:-1] + profile_ids("easyr1")[:-1])
-def test_each_rule_is_well_formed(name):
-    profile = load_profile(name)
-    modules = {module for each in profile_ids(profile.system) for module in load_profile(each).facts("modules")}
-    overlay = profile.overlay("migration")
-    for entry in (entry for table in get_args(Table) for entry in overlay.get(table, ())):
-        assert entry.get("kind", "exact") in CLASSES
-        assert entry.keys() <= MigrationEntry.__annotations__.keys()
-        assert {file[:-3].replace("/", ".") for file in re.findall(r"\S+\.py", entry["source"])} <= modules
 
 
 def migrate_examples(verlc, checkout, source, paths):

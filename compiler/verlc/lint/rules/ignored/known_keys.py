@@ -143,7 +143,8 @@ def ignored_keys(profile: Profile) -> dict[str, list[IgnoredKey]]:
     path, found = expressions(profile).path, defaultdict(list)
     for kind, rule in _RULES.items():
         for entry in profile.overlay("faults").get(kind, {}).values():
-            for key, twin in {**dict.fromkeys(entry.get("keys", ())), **entry.get("twins", {})}.items():
+            twins = profile.release["post_init"]["copy"] if entry.get("copied") else entry.get("twins", {})
+            for key, twin in {**dict.fromkeys(entry.get("keys", ())), **twins}.items():
                 found[path(key)].append(IgnoredKey(rule, entry, path(key), twin and path(twin)))
     return dict(found)
 

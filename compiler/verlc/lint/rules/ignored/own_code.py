@@ -153,13 +153,13 @@ def _files_under(top: Path) -> frozenset[Path] | None:
 @per_run
 def _is_edited(file: Path, root: Path, base: Profile) -> bool:
     # The extractor is slow to import, and only a fork needs it.
-    from verlc.upstream.extract.package import parse
+    from verlc.upstream.extract.package import PARSE_ERRORS, parse
     from verlc.upstream.extract.syntax import syntax_digest
 
     stock = base.facts("syntax").get(file.relative_to(root).as_posix())
     try:
         return stock is None or stock != syntax_digest(parse(_text(file).encode()))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except PARSE_ERRORS:
         return True
 
 

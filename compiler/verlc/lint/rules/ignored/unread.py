@@ -15,7 +15,7 @@ from verlc.lint.rules.ignored.own_code import OwnCode
 from verlc.lint.rules.ignored.user_settings import UserSettings
 from verlc.lint.view import class_facts
 from verlc.upstream.catalog import default_tree, default_value
-from verlc.upstream.compose.unchecked import UNCHECKED_MODULE
+from verlc.upstream.compose import UNCHECKED_MODULE
 from verlc.upstream.config import Config, Setting
 from verlc.upstream.profiles import Profile, newest_profiles
 from verlc.upstream.profiles.history import counterpart, explain_absence, other_system_with

@@ -26,18 +26,13 @@ def _has_a_model(job: LocalJob) -> bool:
     return any(map(job.files.find_model, {name for name in map(job.config.get, keys) if isinstance(name, str)}))
 
 
-def _has_lora(job: LocalJob) -> object:
-    facts = job.overlay.get("lora")
-    return facts and (job.number(facts["rank"]) or job.value(facts.get("adapter", "")))
-
-
 # Most jobs name no file that is here, so each module is loaded only for a job that has what it checks.
 _NEEDS: dict[str, Callable[[LocalJob], object]] = {
     "paths": lambda job: True,
     "model": _has_a_model,
-    "lora": _has_lora,
+    "lora": lambda job: job.number(job.key("model.lora")) or job.value(job.key("model.lora.adapter")),
     "images": lambda job: "images" in job.overlay and _has_a_model(job),
     "data": lambda job: any(file.path for key in paths.DATA for file in paths.data_files(job, key)),
     "reward": lambda job: job.value(paths.reward_keys(job).path),
-    "template": lambda job: "template" in job.overlay and job.config.is_stock,
+    "template": lambda job: job.config.is_stock and job.key("data.prompt_template"),
 }

@@ -206,7 +206,7 @@ def _check_size(job: LocalJob) -> None:
     if not (counts and all(counts)):
         return
     rows = min(sum(counts), job.number("data.train_max_samples") or sum(counts))
-    drawn_key, batch_key = job.overlay["data"]["batch_keys"]
+    drawn_key, batch_key = job.key("filter.prompts_per_draw"), job.key("schedule.prompts_per_iteration")
     key = drawn_key if job.number(drawn_key) else batch_key
     batch = job.size(key)
     if rows < batch:

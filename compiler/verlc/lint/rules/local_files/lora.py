@@ -9,7 +9,6 @@ from verlc.core.unknown import is_unknown
 from verlc.frontend.omegaconf.structured import WRONG_TYPE
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.rules.local_files.model import actor_config
-from verlc.lint.rules.local_files.overlay import LoraFacts
 
 LORA_VISION_TOWER = Rule(
     "lora-vision-tower",
@@ -38,18 +37,17 @@ _MLP_NAMES = frozenset(("gate_proj", "up_proj", "down_proj"))
 
 
 def check(job: LocalJob) -> None:
-    facts = job.overlay["lora"]
-    if job.value(f"{job.overlay['models']['actor']['trainer']}.strategy") not in ("fsdp", "fsdp2"):
+    facts, targets = job.overlay.get("lora"), job.key("model.lora.target_modules")
+    if not facts or job.value(f"{job.overlay['models']['actor']['trainer']}.strategy") not in ("fsdp", "fsdp2"):
         return
-    rollout = job.overlay["rollout"]["section"]
-    is_served = job.value(f"{rollout}.name") == "vllm" and not job.value(facts.get("merge", ""))
-    if adapter := job.value(facts.get("adapter", "")):
-        sizes_itself = facts.get("sync_reads_adapter_rank") and job.value(f"{rollout}.mode") == "sync"
-        _check_adapter(job, facts, adapter, is_served and not sizes_itself)
-    elif facts.get("text_is_pattern") and (names := _names_as_text(job.value(facts["targets"]))):
-        _report_names_as_text(job, facts["targets"], names)
-    elif is_served and not job.value(facts.get("freeze", "")):
-        _check_tower(job, facts)
+    is_served = job.value(f"{job.rollout}.name") == "vllm" and not job.value(facts.get("merge", ""))
+    if adapter := job.value(job.key("model.lora.adapter")):
+        sizes_itself = facts.get("sync_reads_adapter_rank") and job.value(f"{job.rollout}.mode") == "sync"
+        _check_adapter(job, adapter, is_served and not sizes_itself)
+    elif facts.get("text_is_pattern") and (names := _names_as_text(job.value(targets))):
+        _report_names_as_text(job, targets, names)
+    elif is_served and not job.value(job.key("model.freeze_vision_tower")):
+        _check_tower(job, targets)
 
 
 def _names_as_text(targets: object) -> list[str]:
@@ -70,40 +68,40 @@ def _report_names_as_text(job: LocalJob, key: str, names: list[str]) -> None:
     job.report(WRONG_TYPE, message, [key], remedy, fix=Fix("set", key, fixed), severity=severity)
 
 
-def _check_adapter(job: LocalJob, facts: LoraFacts, adapter: str, is_capped: bool) -> None:
+def _check_adapter(job: LocalJob, adapter: str, is_capped: bool) -> None:
     saved = ModelConfig(read_adapter_config(job.files.find(adapter))).size("r")
-    key, rank = facts["rank"], job.number(facts["rank"]) or 0
-    if rank == saved:
+    key, adapter_key = job.key("model.lora"), job.key("model.lora.adapter")
+    if (rank := job.number(key) or 0) == saved:
         return
-    cap = next((limit for limit in facts["vllm_ranks"] if limit >= rank), rank)
+    cap = next((limit for limit in job.overlay["lora"]["vllm_ranks"] if limit >= rank), rank)
     is_fatal = is_capped and rank > 0 and saved > cap
     if is_fatal:
         outcome = f"vLLM is started for ranks up to {cap} and refuses it"
     else:
         outcome = f"training goes on at rank {saved}" if rank else "the job does not run as a LoRA job throughout"
-    message = f"`{key}` is {rank}, but the adapter in `{facts['adapter']}` has rank {saved}, so {outcome}"
-    keys, fix = [key, facts["adapter"]], Fix("set", key, str(saved))
+    message = f"`{key}` is {rank}, but the adapter in `{adapter_key}` has rank {saved}, so {outcome}"
+    keys, fix = [key, adapter_key], Fix("set", key, str(saved))
     job.report(ADAPTER_RANK, message, keys, f"set `{key}={saved}`", fix=fix, severity=None if is_fatal else "warning")
 
 
-def _check_tower(job: LocalJob, facts: LoraFacts) -> None:
-    path_key, exclude_key = job.overlay["models"]["actor"]["path"], facts.get("exclude", "")
+def _check_tower(job: LocalJob, key: str) -> None:
+    path_key, exclude_key = job.key("model.path"), job.key("model.lora.exclude_modules")
     name = str(job.written(path_key)).rstrip("/").rpartition("/")[2]
     model = None if is_unknown(job.written(path_key)) else actor_config(job)
     if not (model.vision is not None if model else re.search(_VISION_NAME, name)):
         return
-    targets, excluded = job.value(facts["targets"]), job.value(exclude_key)
+    targets, excluded = job.value(key), job.value(exclude_key)
     if not _reaches_tower(targets, model) or _may_exclude_tower(excluded):
         return
     message = (
-        f"`{facts['targets']}` also puts adapters on the vision tower, which vLLM leaves out, "
+        f"`{key}` also puts adapters on the vision tower, which vLLM leaves out, "
         "so samples come from another policy than the one that is trained"
     )
     is_qwen = "qwen" in str(model.model_type if model else name).lower()
     pattern = "'.*visual.*'" if is_qwen else "'.*vision.*'"
     remedy = f"set `{exclude_key}={pattern}`" if exclude_key else "name only layers of the language model"
     fix = Fix("set", exclude_key, pattern) if exclude_key and is_qwen else None
-    keys = filter(None, [facts["targets"], exclude_key, facts["rank"]])
+    keys = filter(None, [key, exclude_key, job.key("model.lora")])
     job.report(LORA_VISION_TOWER, message, keys, remedy, fix=fix)
 
 

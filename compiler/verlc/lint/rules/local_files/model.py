@@ -118,7 +118,7 @@ def _check_padding_free(job: LocalJob, keys: ModelKeys, model: ModelConfig) -> N
 
 
 def _check_context(job: LocalJob, model: ModelConfig) -> None:
-    facts, rollout = job.overlay["context"], job.overlay["rollout"]["section"]
+    facts, rollout = job.overlay["context"], job.rollout
     engine = job.value(f"{rollout}.name")
     if engine not in parallel_sizes.ENGINES:
         return
@@ -137,11 +137,11 @@ def _check_context(job: LocalJob, model: ModelConfig) -> None:
     is_asserted = facts["long_sequences"] == "refused" and is_sync
     is_cut = facts["long_sequences"] == "cut"
     if is_asserted or (not (cap and refused_by != "nobody") and (is_cut or (engine == "vllm" and not is_unlimited))):
-        _check_lengths(job, rollout, limit, described, is_cut)
+        _check_lengths(job, limit, described, is_cut)
 
 
-def _check_lengths(job: LocalJob, rollout: str, limit: int, described: str, is_cut: bool) -> None:
-    keys = [job.source_of(f"{rollout}.{name}") for name in ("response_length", "prompt_length")]
+def _check_lengths(job: LocalJob, limit: int, described: str, is_cut: bool) -> None:
+    keys = [job.source_of(f"{job.rollout}.{name}") for name in ("response_length", "prompt_length")]
     response, prompt = map(job.size, keys)
     if prompt + response <= limit:
         return

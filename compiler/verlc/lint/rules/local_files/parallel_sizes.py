@@ -34,25 +34,22 @@ _UNEVEN_STAGES = (
 
 
 def check_rollout(job: LocalJob, model: ModelConfig) -> None:
-    facts = job.overlay["rollout"]
-    if job.value(f"{facts['section']}.name") in ENGINES:
-        _check_heads(job, f"{facts['section']}.{facts['tensor_parallel']}", model, repeats_kv_heads=True)
+    if job.value(f"{job.rollout}.name") in ENGINES:
+        _check_heads(job, job.key("tensor_parallel"), model, repeats_kv_heads=True)
 
 
 def check_reference(job: LocalJob, section: str, model: ModelConfig) -> None:
     is_used = holds("use_reference", View(job.config))
     # With LoRA the actor serves as its own reference.
-    if is_used and not job.value(f"{section}.model.path") and not job.number(job.overlay["lora"]["rank"]):
+    if is_used and not job.value(f"{section}.model.path") and not job.number(job.key("model.lora")):
         check_trainer(job, section, model)
 
 
 def check_trainer(job: LocalJob, section: str, model: ModelConfig) -> None:
-    strategy = job.value(f"{section}.strategy")
-    if strategy in ("fsdp", "fsdp2"):
-        facts = job.overlay["ulysses"]
-        if job.value(f"{section}.padding_free", True):
-            for name in facts["keys"]:
-                job.run(_check_heads, f"{section}.{name}", model, facts["repeats_kv_heads"])
+    strategy, facts = job.value(f"{section}.strategy"), job.overlay["ulysses"]
+    if strategy in ("fsdp", "fsdp2") and job.value(f"{section}.padding_free", True):
+        for name in facts["keys"]:
+            job.run(_check_heads, f"{section}.{name}", model, facts["repeats_kv_heads"])
     elif strategy == "megatron":
         job.run(_check_heads, f"{section}.megatron.tensor_model_parallel_size", model, True)
         job.run(_check_layers, f"{section}.megatron", model)

@@ -128,7 +128,7 @@ def format_fault(job: LocalJob, file: DataFile) -> tuple[str, str] | None:
 
 
 def _check_model_is_there(job: LocalJob) -> None:
-    key = job.overlay["models"]["actor"]["path"]
+    key = job.key("model.path")
     path = job.value(key)
     # Anything else may be a name on the hub.
     if isinstance(path, str) and path.startswith(("/", ".")) and not job.files.find(path):

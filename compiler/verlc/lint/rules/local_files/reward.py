@@ -263,7 +263,7 @@ def _check_filter(job: LocalJob, reward: _CalledReward) -> None:
     facts = job.overlay.get("filter")
     if not facts or not all(map(job.value, facts["switches"])) or any(map(job.value, facts.get("replaced_by", ()))):
         return
-    key, field = facts["key"], job.value(facts["key"])
+    field = job.value(key := job.key("filter.metric"))
     if not isinstance(field, str) or field in facts.get("always", ()):
         return
     for result in reward_source.results(function):

@@ -27,7 +27,7 @@ _RAW = "put braces that are meant as text between `{% raw %}` and `{% endraw %}`
 
 
 def check(job: LocalJob) -> None:
-    key = job.overlay["template"]["key"]
+    key = job.key("data.prompt_template")
     if not ((path := job.files.find(job.value(key))) and (content := read_whole(path, MAX_FILE_BYTES))):
         return
     file = f"the template {quoted(path.name)}"
