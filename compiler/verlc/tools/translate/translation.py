@@ -143,20 +143,17 @@ def _round_trip(job: Raising, words: Sequence[str]) -> tuple[Import, StandIn]:
 
 
 def _report_difference(job: Raising, key: str, made: RecipeValues) -> None:
-    if is_learned(key):
-        if _follows_a_refusal(job, key):
-            return
+    if not is_learned(key):
+        if not is_under(key, "placement", "name", "logging.project"):
+            job.approximate(f"{job.profile.id} has `{shown(made.get(key))}` for `{shown(job.get(key))}`", key)
+    elif not _follows_a_refusal(job, key):
         section = key.rpartition(".")[0]
         is_whole = section in recipe_fields() and not any(is_under(other, section) for other in made)
         job.refuse(section if is_whole else key)
-    elif not is_under(key, "placement", "name", "logging.project"):
-        job.approximate(f"{job.profile.id} has `{shown(made.get(key))}` for `{shown(job.get(key))}`", key)
 
 
 def _follows_a_refusal(job: Raising, key: str) -> bool:
     """A refused choice leaves the target at its default one, with that one's own settings."""
-    choices = ("advantage.estimator", "loss.policy", "loss.aggregation", "optimizer.lr_schedule")
-    section = key.partition(".")[0]
-    if key not in job.recipe and job.refusals:
-        return True
-    return any(is_under(choice, section) for choice in job.refusals if choice in choices)
+    choices = {"advantage.estimator", "loss.policy", "loss.aggregation", "optimizer.lr_schedule"} & job.refusals.keys()
+    is_added = bool(job.refusals) and key not in job.recipe
+    return is_added or any(is_under(choice, key.partition(".")[0]) for choice in choices)
