@@ -68,9 +68,8 @@ class Rule(NamedTuple):
         fix: Fix | None = None,
         severity: Severity | None = None,
     ) -> Diagnostic:
-        return Diagnostic(
-            self.code, severity or self.severity, message, position, tuple(dict.fromkeys(keys)), help, fix
-        )
+        unique = tuple(dict.fromkeys(keys))
+        return Diagnostic(self.code, severity or self.severity, message, position, unique, help, fix)
 
 
 def errors_in(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:

@@ -22,9 +22,7 @@ def bundled(folder: str) -> Path:
 def read_bundled(path: Path) -> Any:
     """A JSON or TOML file that ships with verlc. A wheel has a JSON copy of each TOML file, which loads faster."""
     copy = path if path.suffix == ".json" else Path(f"{path}.json")
-    return (
-        json.loads(copy.read_bytes()) if copy is path or copy.exists() else parse_toml(path.read_text(encoding="utf-8"))
-    )
+    return json.loads(copy.read_bytes()) if copy is path or copy.exists() else parse_toml(path.read_text("utf-8"))
 
 
 def parse_toml(text: str) -> dict[str, Any]:

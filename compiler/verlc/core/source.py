@@ -1,10 +1,7 @@
 """Users' text, and places in it."""
 
-from __future__ import annotations
-
 import codecs
 import os
-import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -49,12 +46,12 @@ class Source:
         return "".join(self.lines[number - 1 : number])
 
     @classmethod
-    def read(cls, path: str | Path) -> Source:
+    def read(cls, path: str | Path) -> "Source":
         text = _unsaved.get(os.path.realpath(path)) if _unsaved else None
         return cls(str(path), _decode(path, _read_bytes(path)) if text is None else text)
 
     @classmethod
-    def of_words(cls, words: Sequence[str]) -> Source:
+    def of_words(cls, words: Sequence[str]) -> "Source":
         """The words after `--` as a file with one word a line, so that they have positions too."""
         return cls(COMMAND_LINE, "\n".join(word.replace("\n", " ") for word in words))
 
@@ -84,19 +81,17 @@ def _read_bytes(path: str | Path) -> bytes:
     if path == "":
         raise InputError("the input's name is empty", "check that the variable which holds it is set")
     try:
-        if stat.S_ISDIR(Path(path).stat().st_mode):
-            raise InputError(f"{path} is a folder", "name a file in it")
         with Path(path).open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder", "name a file in it") from None
     except FileNotFoundError:
         raise InputError(f"{path} does not exist", f"check the path; it is looked up from {Path.cwd()}") from None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}", "check the path and its permissions") from None
     if len(content) > MAX_FILE_BYTES:
-        raise InputError(
-            f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB",
-            "check that this is the script or config that you meant",
-        )
+        message = f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB"
+        raise InputError(message, "check that this is the script or config that you meant")
     return content
 
 

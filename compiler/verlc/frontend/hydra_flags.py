@@ -142,8 +142,8 @@ def _read_flag(word: Word, pending: list[Word], line: CommandLine) -> bool:
     elif value is not None and not takes_value:
         fault = f"`{name}` takes no value", f"write `{name}` alone"
     elif value is not None and name in _CHOICES and value not in _CHOICES[name] and not is_unknown(value):
-        fault = f"this word is read as `{name}` with a value that it does not take", ", ".join(_CHOICES[name])
-        fault = fault[0], f"`{name}` takes {fault[1]}; a config's name goes after `--config-name=`"
+        remedy = f"`{name}` takes {', '.join(_CHOICES[name])}; a config's name goes after `--config-name=`"
+        fault = f"this word is read as `{name}` with a value that it does not take", remedy
     if fault:
         line.diagnostics.append(INVALID_FLAG.at(word.position, fault[0], keys=[name[2:]], help=fault[1]))
     else:

@@ -19,11 +19,10 @@ class Word(NamedTuple):
     """For `key=$X`, the assignment that gave X its value."""
 
 
-@dataclass(frozen=True)
-class Environment:
+class Environment(NamedTuple):
     """Variables that are known. The others are unset if `complete`, and unknown if not."""
 
-    variables: Mapping[str, str] = field(default_factory=dict)
+    variables: Mapping[str, str] = {}
     complete: bool = False
 
 

@@ -22,9 +22,8 @@ def join_command(
     # Unquoted, bash would take a first word with `=` for an assignment.
     name = shlex.quote(f"{program[0]} ")[:-2] + "'" if _KEY.match(program[0]) else _literal(program[0])
     head = " ".join([name, *(quote_word(word, unknowns) for word in program[1:])])
-    return (" \\\n    " if multiline else " ").join(
-        [head, *(unknowns[word] if word in split else quote_word(word, unknowns) for word in words)]
-    )
+    quoted = [unknowns[word] if word in split else quote_word(word, unknowns) for word in words]
+    return (" \\\n    " if multiline else " ").join([head, *quoted])
 
 
 def quote_word(word: str, unknowns: Mapping[str, str]) -> str:

@@ -18,7 +18,7 @@ Number: TypeAlias = int | str
 Place: TypeAlias = tuple[str, Key | None]
 
 _DIGITS = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ@_"
-_TOKEN = re.compile(r"\s*([0-9][\w#@]*|\w+|<<=?|>>=?|\*\*|\+\+|--|&&|\|\||[-+*/%&^|<>=!]=?|\S|)")
+_TOKEN = r"\s*([0-9][\w#@]*|\w+|<<=?|>>=?|\*\*|\+\+|--|&&|\|\||[-+*/%&^|<>=!]=?|\S|)"
 _LEVELS = ("||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %", "**")
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS, 1) for symbol in symbols.split()}
 _ASSIGNING = frozenset(("=", "+=", "-=", "*=", "/=", "%=", "<<=", ">>=", "&=", "^=", "|="))
@@ -79,7 +79,7 @@ class _Calculator:
 
     def _advance(self) -> str:
         self.shell.budget.spend()
-        token, found = self.token, _TOKEN.match(self.text, self.at)
+        token, found = self.token, re.compile(_TOKEN).match(self.text, self.at)
         if found:
             self.token, self.at = found[1], found.end()
         return token

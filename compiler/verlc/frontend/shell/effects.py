@@ -43,9 +43,8 @@ def only_has_defaults(name: str, text: str) -> bool:
     for use in re.finditer(r"\$\{?(\w+)(:?-[\"']*\}?)?", text):
         if use[1] == name:
             before = text[text.rfind("\n", 0, use.start()) + 1 : use.start()]
-            if not use[2] or (
-                use[2].endswith("}") and not before.lstrip().removeprefix("export ").startswith(f"{name}=")
-            ):
+            sets_itself = before.lstrip().removeprefix("export ").startswith(f"{name}=")
+            if not use[2] or (use[2].endswith("}") and not sets_itself):
                 return False
     return True
 

@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from verlc.core.source import Position
-from verlc.frontend.shell import commands, conditions, expansion, faults, patterns, syntax
+from verlc.frontend.shell import commands, conditions, expansion, faults, patterns, scripts, syntax
 from verlc.frontend.shell.evaluation import Stream
 from verlc.frontend.shell.state import Jump, Shell, Stop
-from verlc.frontend.shell.syntax import Block, Command, ExpansionError, Parameter, ShellWord, Simple
-from verlc.frontend.shell.values import Value
+from verlc.frontend.shell.syntax import Block, Command, ExpansionError, ShellWord, Simple
 
 MAX_WAITING_ROUNDS = 100
 
@@ -50,20 +49,13 @@ def _deciding(shell: Shell, branch: Command | None) -> Iterator[None]:
 
 
 def _simple(shell: Shell, command: Simple) -> int:
-    return _checked(shell, commands.run_simple(shell, command), command.position)
+    status = commands.run_simple(shell, command)
+    return status and _checked(shell, status, command.position)
 
 
 def _block(shell: Shell, block: Block) -> int:
-    status = 0
     with shell.budget:
-        for index, command in enumerate(block.commands):
-            try:
-                status = run(shell, command)
-            except Stop as stop:
-                if stop.replaced:
-                    faults.report_lost_overrides(shell, block.commands[index + 1 : index + 2])
-                raise
-    return status
+        return scripts.run_list(shell, block.commands)
 
 
 def _and_or(shell: Shell, chain: syntax.AndOr) -> int:
@@ -182,9 +174,7 @@ def _while(shell: Shell, loop: syntax.While) -> int:
 
 
 def _for(shell: Shell, loop: syntax.For) -> int:
-    arguments = ShellWord([Parameter("@", True, 0, 0)], None, loop.position, Value("", loop.position))
-    words = [arguments] if loop.words is None else loop.words
-    values = [value for word in words for value in expansion.fields_of(shell, word, globs=True)]
+    values = [value for word in loop.words for value in expansion.fields_of(shell, word, globs=True)]
     shell.budget.check_items(len(values))
 
     def rounds() -> Iterator[bool]:

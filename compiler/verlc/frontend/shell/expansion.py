@@ -11,6 +11,7 @@ from verlc.frontend.shell.parameters import Found
 from verlc.frontend.shell.state import Shell
 from verlc.frontend.shell.syntax import Arithmetic, ExpansionError, Parameter, ShellWord, Substitution
 from verlc.frontend.shell.values import BARE, BREAK, NOWHERE, QUOTED, SPLIT, Locator, Piece, Value, has_blank
+from verlc.frontend.shell.variables import DEFAULT_IFS
 
 _BLANKS = " \t\n"
 
@@ -31,10 +32,10 @@ def _pieces_of(shell: Shell, word: ShellWord) -> list[Piece]:
         pieces += expanded
         for piece in expanded:
             length += len(piece.text)
-        shell.budget.spend(1 + len(expanded) // 2)
-        if length > 255:
+        if length > 255 or len(expanded) > 1:
             shell.budget.check_text(length)
-    shell.budget.spend(1 + len(word.parts) // 2 + length // 256)
+            shell.budget.spend(len(expanded) // 2)
+    shell.budget.spend(1 + len(word.parts) + length // 256)
     return pieces
 
 
@@ -153,6 +154,9 @@ def _conditional(shell: Shell, part: Parameter, locator: Locator, found: Found, 
         return _pieces(shell, found, part, locator)
     if kind == "?":
         raise faults.unset_variable(shell, found.name, position, text_of(shell, operand))
+    match operand.parts:
+        case [Piece() as default] if kind != "=" and default.mode != BARE:
+            return [default]
     with shell.budget:
         if kind == "=":
             shell.store(found.name, value := value_of(shell, operand), position, found.key)
@@ -226,9 +230,10 @@ def delimiter_of(separators: str) -> re.Pattern[str]:
 def _split(shell: Shell, pieces: list[Piece]) -> list[list[Piece]]:
     fields: list[list[Piece]] = []
     current: list[Piece] = []
-    after_blank = False
+    after_blank, at_blanks = False, shell.variables.table.get("IFS") is DEFAULT_IFS
     for piece in pieces:
-        if piece.mode == QUOTED or (piece.mode == BARE and piece.text):
+        stays_whole = piece.mode == BARE or (piece.mode == SPLIT and at_blanks and not has_blank(piece.text))
+        if piece.mode == QUOTED or (stays_whole and piece.text):
             current.append(piece)
             continue
         for item in _cut(shell, piece) if piece.mode == SPLIT else (piece,):
@@ -245,9 +250,9 @@ def _split(shell: Shell, pieces: list[Piece]) -> list[list[Piece]]:
 
 def _cut(shell: Shell, piece: Piece) -> Sequence[Piece | bool]:
     """The stretches of an unquoted expansion, with a flag for each delimiter: whether it is hard."""
+    if not piece.text:
+        return ()
     separators = shell.variables.text("IFS", _BLANKS)
-    if separators == _BLANKS and not has_blank(piece.text):
-        return (piece,)
     items: list[Piece | bool] = []
     done = 0
     shell.budget.spend(len(separators) // 4)

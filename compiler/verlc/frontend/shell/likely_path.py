@@ -9,7 +9,8 @@ from verlc.frontend.shell.decisions import Answers, Decisions, Question, reversi
 from verlc.frontend.shell.evaluation import Script, ScriptEvaluation
 from verlc.frontend.shell.limits import MAX_STEPS, Budget
 from verlc.frontend.shell.state import Shell, Stop
-from verlc.frontend.shell.variables import Variables
+from verlc.frontend.shell.values import Value
+from verlc.frontend.shell.variables import Variable, Variables
 
 MAX_ATTEMPTS = 64
 
@@ -67,8 +68,9 @@ def evaluate(evaluation: ScriptEvaluation) -> ScriptEvaluation:
 
 def _run(evaluation: ScriptEvaluation) -> ScriptEvaluation:
     name, start, environment, directory, _ = evaluation.script
+    inherited = {variable: Variable(Value(text), "x") for variable, text in environment.variables.items()}
     try:
-        start(Shell(evaluation, Variables(environment.variables), name, directory, executor.run))
+        start(Shell(evaluation, Variables(inherited), name, directory, executor.run))
     except Stop as stop:
         evaluation.early_exit, evaluation.finishes = stop.diagnostic, not stop.status
     except RecursionError:

@@ -8,7 +8,7 @@ from verlc.frontend.shell.limits import Budget
 from verlc.frontend.shell.scanner import NAME
 from verlc.frontend.shell.simple_parser import SimpleParser
 from verlc.frontend.shell.syntax import Block, Command, ParsedScript, ShellSyntaxError, ShellWord, Test
-from verlc.frontend.shell.values import Locator
+from verlc.frontend.shell.values import Locator, Value
 
 _KEYWORD = re.compile(
     r"(?:if|then|elif|else|fi|for|select|while|until|do|done|case|esac|in|function|time|coproc|[{}!]|\[\[|\]\])"
@@ -23,12 +23,12 @@ def parse(text: str, locator: Locator, budget: Budget) -> ParsedScript:
     parser, lines = Parser(text, locator, budget), []
     try:
         parser.skip_lines()
-        while parser.peek():
+        while parser.at < len(text):
             commands = [parser.statement()]
             while parser.peek() not in ("\n", ""):
                 commands.append(parser.statement())
             parser.skip_lines()
-            lines.append(Block(commands))
+            lines.append(commands)
     except ShellSyntaxError as error:
         return ParsedScript(lines, error)
     return ParsedScript(lines, None)
@@ -79,7 +79,7 @@ class Parser(SimpleParser):
             self.skip_lines()
             rest.append((operator, self._pipeline()))
         command = syntax.AndOr(command, rest) if rest else command
-        if self.peek() == "\n" or _LIST_END.match(self.text, self.at):
+        if operator[:1] == "\n" or _LIST_END.match(self.text, self.at):
             return command
         if self.take("&"):
             command = syntax.Subshell(command, "background", self._since(start))
@@ -99,7 +99,7 @@ class Parser(SimpleParser):
             if self.peek() in ("\n", ";", ""):
                 return Block([])
         commands = [self._command(keyword)]
-        while self.peek() == "|" and not self.text.startswith("||", self.at):
+        while self.text.startswith("|", self.at) and not self.text.startswith("||", self.at):
             self.at += 2 if self.text.startswith("|&", self.at) else 1
             self.skip_lines()
             commands.append(self._command(self._keyword()))
@@ -114,7 +114,7 @@ class Parser(SimpleParser):
             found = _FUNCTION.match(self.text, self.at)
             self.at = found.end() if found else self.at
             return self._function(found[1] if found else self.needed_word("a name").plain or "", start)
-        if (keyword and keyword != "time") or self.peek() == "(":
+        if (keyword and keyword != "time") or self.text.startswith("(", start):
             return self._redirected(self._compound(keyword))
         if found := _FUNCTION.match(self.text, start):
             self.at = found.end()
@@ -185,7 +185,7 @@ class Parser(SimpleParser):
             return self._counting_for(start, position)
         name = self.needed_word("a variable").plain or ""
         self.skip_lines()
-        words: list[ShellWord] | None = None
+        words = [ShellWord([syntax.Parameter("@", True, 0, 0)], None, position, Value("", position))]
         if self._take_keyword("in"):
             words = []
             self.skip_blanks()

@@ -7,7 +7,7 @@ from verlc.frontend.shell import syntax
 from verlc.frontend.shell.limits import Budget
 from verlc.frontend.shell.quoting import decode_quoted
 from verlc.frontend.shell.syntax import Parameter, Part, ShellSyntaxError, ShellWord, Substitution
-from verlc.frontend.shell.values import BARE, QUOTED, Locator, Piece, Shifted
+from verlc.frontend.shell.values import BARE, NOWHERE, QUOTED, SPLIT, Locator, Piece, Shifted
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _BARE = re.compile(r"""[^ \t\n|&;()<>'"\\$`]+""")
@@ -46,11 +46,11 @@ class Scanner(ABC):
     def literal(self, text: str, quoted: bool, start: int, end: int) -> Piece:
         return Piece(text, QUOTED if quoted else BARE, self.locator, start, end)
 
-    def word_of(self, parts: list[Part], start: int, end: int) -> ShellWord:
+    def word_of(self, parts: list[Part], start: int) -> ShellWord:
         self.budget.spend(4 + len(parts))
         only = parts[0] if len(parts) == 1 else None
         plain = only.text if type(only) is Piece and only.mode == BARE else None
-        return ShellWord(parts, plain, self.locator.locate(start, end), self.locator)
+        return ShellWord(parts, plain, self.locator.locate(start, self.at), self.locator)
 
     def word(self, *, regex: bool = False) -> ShellWord | None:
         """The word that starts here, if any. After `=~`, parentheses and `|` belong to it."""
@@ -67,14 +67,14 @@ class Scanner(ABC):
                 self.at += 2
                 parts.append(Substitution(self.commands_until(")", at), character, True, at, self.at))
             else:
-                return self.word_of(parts, start, self.at) if parts else None
+                return self.word_of(parts, start) if parts else None
 
     def document(self) -> ShellWord:
         """All of the text, as the body of a here-document."""
         parts: list[Part] = []
         while self._parts(parts, _IN_QUOTES, quoted=True, escapable="$`\\"):
             self._character(parts, quoted=True)
-        return self.word_of(parts, 0, self.at)
+        return self.word_of(parts, 0)
 
     def until(self, stops: str, *, quoted: bool, opened_at: int) -> ShellWord:
         """Up to one of `stops` outside brackets: a subscript or an arithmetic expression."""
@@ -82,7 +82,7 @@ class Scanner(ABC):
         parts: list[Part] = []
         while character := self._parts(parts, _IN_BRACKETS, quoted=quoted):
             if character in stops:
-                return self.word_of(parts, start, self.at)
+                return self.word_of(parts, start)
             if character in _CLOSERS:
                 self._bracketed(parts, quoted=quoted)
             elif character == '"':
@@ -108,7 +108,9 @@ class Scanner(ABC):
                 self.at = found.end()
                 parts.append(Piece(found[0], QUOTED if quoted else BARE, self.locator, start, self.at))
             character = text[self.at : self.at + 1]
-            if character == "$":
+            if character == "$" and (found := _SIMPLE_PARAMETER.match(text, self.at)):
+                parts.append(self._simple_parameter(found, quoted))
+            elif character == "$":
                 self._dollar(parts, quoted, decodes=not quoted or plain is _IN_OPERAND)
             elif character == "\\":
                 self._escape(parts, escapable if quoted else None)
@@ -159,12 +161,7 @@ class Scanner(ABC):
 
     def _dollar(self, parts: list[Part], quoted: bool, *, decodes: bool) -> None:
         start = self.at
-        if found := _SIMPLE_PARAMETER.match(self.text, start):
-            self.at = found.end()
-            span = found.span(2)
-            default = self.word_of([self.literal(found[2], quoted, *span)], *span) if found[2] else None
-            parts.append(Parameter(found[1] or found[3], quoted, start, self.at, ":-" if default else "", default))
-        elif self.text.startswith(("${", "$(", "$["), start):
+        if self.text.startswith(("${", "$(", "$["), start):
             with self.budget:
                 parts.append(self._expansion(quoted))
         elif decodes and self.take("$'"):
@@ -176,6 +173,15 @@ class Scanner(ABC):
             self.at += 1
         else:
             self._character(parts, quoted=quoted)
+
+    def _simple_parameter(self, found: re.Match[str], quoted: bool) -> Parameter:
+        """`$X`, `${X}` or `${X:-word}`, which are most of a script. Such a default needs no expanding."""
+        start, self.at = found.span()
+        if not (text := found[2]):
+            return Parameter(found[1] or found[3], quoted, start, self.at)
+        default = Piece(text, QUOTED if quoted else SPLIT, self.locator, *found.span(2))
+        operand = ShellWord([default], text, NOWHERE, self.locator)
+        return Parameter(found[1], quoted, start, self.at, ":-", operand)
 
     def _expansion(self, quoted: bool) -> Part:
         start = self.at
@@ -225,7 +231,7 @@ class Scanner(ABC):
         plain = _IN_BRACKETS if "/" in stops else _IN_OPERAND
         while character := self._parts(parts, plain, quoted=quoted, escapable='$`"\\}'):
             if character in stops and not hidden:
-                return self.word_of(parts, start, self.at)
+                return self.word_of(parts, start)
             if character == '"':
                 self._double_quoted(parts)
             else:

@@ -12,7 +12,7 @@ from verlc.frontend.shell import faults, unchecked
 from verlc.frontend.shell.evaluation import UnknownOutput
 from verlc.frontend.shell.parser import parse
 from verlc.frontend.shell.state import SLURM, Invocation, Jump, Shell, Stop
-from verlc.frontend.shell.syntax import ExpansionError, ParsedScript
+from verlc.frontend.shell.syntax import Command, ExpansionError, ParsedScript
 from verlc.frontend.shell.values import LineLocator, Value
 from verlc.frontend.shell.variables import UNSET, Variables, indexed
 
@@ -42,21 +42,35 @@ def _run_text(shell: Shell, code: Value) -> int:
 
 def _run_program(shell: Shell, program: ParsedScript) -> int:
     status = 0
-    for index, line in enumerate(program.lines, 1):
-        try:
-            status = shell.run(shell, line)
-        except ExpansionError as error:
-            shell.evaluation.report(error.diagnostic(faults.EXPANSION_ERROR))
-            status = shell.status = 1
-        except Stop as stop:
-            if stop.replaced and index < len(program.lines):
-                faults.report_lost_overrides(shell, program.lines[index].commands[:1])
-            if stop.status == 0 and index == len(program.lines):
-                stop.diagnostic = None
-            raise
+    with shell.budget:
+        for index, line in enumerate(program.lines, 1):
+            shell.evaluation.commands += 1
+            try:
+                status = run_list(shell, line)
+            except ExpansionError as error:
+                shell.evaluation.report(error.diagnostic(faults.EXPANSION_ERROR))
+                status = shell.status = 1
+            except Stop as stop:
+                if stop.replaced and index < len(program.lines):
+                    faults.report_lost_overrides(shell, program.lines[index][:1])
+                if stop.status == 0 and index == len(program.lines):
+                    stop.diagnostic = None
+                raise
     if fault := program.error:
         shell.evaluation.report(fault.diagnostic(faults.SYNTAX_ERROR))
         return 2
+    return status
+
+
+def run_list(shell: Shell, commands: list[Command]) -> int:
+    status = 0
+    for index, command in enumerate(commands, 1):
+        try:
+            status = shell.run(shell, command)
+        except Stop as stop:
+            if stop.replaced:
+                faults.report_lost_overrides(shell, commands[index : index + 1])
+            raise
     return status
 
 
@@ -150,11 +164,10 @@ def run_input(shell: Shell, call: Invocation, words: Sequence[Value], flags: str
 
 def run_child(shell: Shell, script: Source | Value, words: Sequence[Value], flags: str = "") -> int:
     """Run a script in a new shell, which has only what is exported. `words` are its `$0` and its arguments."""
-    variables = Variables({})
     shell.budget.spend(10 + len(shell.variables.table) // 8)
     # A variable that was set without `export` may have come from the caller, and so be exported after all.
     unset = {} if shell.evaluation.may_be_set else dict.fromkeys(shell.variables.table, UNSET)
-    variables.table = unset | shell.variables.exported()
+    variables = Variables(unset | shell.variables.exported())
     child = Shell(shell.evaluation, variables, _name_of(shell, script, words[0].text), shell.directory, shell.run)
     child.arguments, child.streams, child.functions = list(words[1:]), shell.streams.copy(), shell.functions.copy()
     child.provided = shell.provided

@@ -1,8 +1,8 @@
-"""Reads simple commands: assignments, arguments, redirections and here-documents."""
+"""Reads simple commands: assignments, arguments with their brace expansion, redirections and here-documents."""
 
 import re
+from collections.abc import Sequence
 
-from verlc.frontend.shell.braces import expand_braces
 from verlc.frontend.shell.limits import Budget
 from verlc.frontend.shell.scanner import NAME, Scanner
 from verlc.frontend.shell.syntax import Assignment, Redirect, ShellSyntaxError, ShellWord, Simple
@@ -12,7 +12,7 @@ DECLARATIONS = frozenset(("declare", "export", "local", "readonly", "typeset"))
 _BLANKS = re.compile(r"(?:[ \t]+|\\\n|\\\Z)*(?:#[^\n]*)?")
 _EMPTY_LINES = re.compile(r"(?:[ \t\n]+|\\\n|\\\Z|#[^\n]*)*")
 _SUBSCRIPTED = r"\[[^\n]{0,999}?\]\+?="
-_ASSIGNMENT = re.compile(rf"{NAME}(?=\+?=|{_SUBSCRIPTED})")
+_ASSIGNMENT = re.compile(rf"({NAME})(?:(\+?=)|(?={_SUBSCRIPTED}))")
 _REDIRECT = re.compile(rf"([0-9]{{1,9}}|\{{{NAME}\}})?(<<<|<<-?|<&|<>|>>|>&|>\||&>>?|[<>](?!\())")
 
 
@@ -58,7 +58,7 @@ class SimpleParser(Scanner):
             return []
         written = self.text[start : self.at]
         if "{" in written and ("," in written or ".." in written):
-            texts = expand_braces(self._brace_tokens(word, start), self.budget)
+            texts = _expand_braces(self._brace_tokens(word, start), self.budget)
             if texts != [written]:
                 origin = Value("", word.position)
                 words = [type(self)(text, origin, self.budget).word() for text in texts]
@@ -79,7 +79,7 @@ class SimpleParser(Scanner):
         words: list[ShellWord | Assignment] = []
         redirects: list[Redirect] = []
         name = None
-        while self.peek() != "\n":
+        while not self.text.startswith("\n", self.at):
             if redirect := self.redirect():
                 redirects.append(redirect)
             elif (not words or name in DECLARATIONS) and (assignment := self._assignment(_ASSIGNMENT)):
@@ -107,26 +107,28 @@ class SimpleParser(Scanner):
         return word._replace(parts=[*word.parts, opener, *inner.parts, closer], plain=None)
 
     def _assignment(self, naming: re.Pattern[str]) -> Assignment | None:
+        """The groups of `naming` are the name, and the `=` or `+=` unless a subscript comes first."""
         start = self.at
         if not (found := naming.match(self.text, start)):
             return None
-        name, subscript, self.at = found[0], None, found.end()
-        if self.take("["):
+        name, sign, subscript, self.at = found[1], found[2], None, found.end()
+        if not sign:
+            self.at += 1
             subscript = self.until("]", quoted=False, opened_at=start)
             self.at += 1
-        appends = self.text.startswith("+", self.at)
-        if not self.take("+=" if appends else "="):
-            self.at = start
-            return None
+            if not (sign := next(filter(self.take, ("=", "+=")), "")):
+                self.at = start
+                return None
         value: ShellWord | list[ShellWord | Assignment]
-        if name and self.take("("):
-            value = self._elements(self.at - 1)
+        if name and self.text.startswith("(", self.at):
+            value = self._elements()
         else:
-            value = self.word() or self.word_of([], self.at, self.at)
+            value = self.word() or self.word_of([], self.at)
             value = self.with_tildes(value, assigned=True) if "~" in self.text[start : self.at] else value
-        return Assignment(name, subscript, appends, value, self.locator.locate(start, self.at))
+        return Assignment(name, subscript, sign == "+=", value, self.locator.locate(start, self.at))
 
-    def _elements(self, opened_at: int) -> list[ShellWord | Assignment]:
+    def _elements(self) -> list[ShellWord | Assignment]:
+        opened_at, self.at = self.at, self.at + 1
         elements: list[ShellWord | Assignment] = []
         while True:
             self.skip_lines()
@@ -136,7 +138,7 @@ class SimpleParser(Scanner):
                 return elements
             if not character:
                 raise self.unclosed("(", ")", opened_at)
-            if character == "[" and (element := self._assignment(re.compile(f"(?={_SUBSCRIPTED})"))):
+            if character == "[" and (element := self._assignment(re.compile(f"()()(?={_SUBSCRIPTED})"))):
                 elements.append(element)
             elif words := self.arguments():
                 elements += words
@@ -172,3 +174,61 @@ class SimpleParser(Scanner):
             except ShellSyntaxError:
                 pass  # Bash finds this only when it runs the command, and carries on.
         return ShellWord([self.literal(body, True, start, end)], None, self.locator.locate(start, end), self.locator)
+
+
+def _expand_braces(tokens: Sequence[str], budget: Budget) -> list[str]:
+    """Each unquoted `{`, `,` and `}` is a token of its own; no other token is one of those."""
+    words = [""]
+    done = index = 0
+    while index < len(tokens):
+        if tokens[index] == "{" and (group := _brace_group(tokens, index, budget)):
+            choices, end = group
+            between = "".join(tokens[done:index])
+            budget.check_items(len(words) * len(choices))
+            budget.spend(len(words) * len(choices) // 4)
+            budget.check_text(len(words) * len(choices) * (len(words[0]) + len(between) + max(map(len, choices))))
+            words = [word + between + choice for word in words for choice in choices]
+            done = index = end
+        else:
+            index += 1
+    rest = "".join(tokens[done:])
+    budget.check_text(len(words) * len(rest))
+    return [word + rest for word in words]
+
+
+def _brace_group(tokens: Sequence[str], start: int, budget: Budget) -> tuple[list[str], int] | None:
+    """The choices of the group that opens at `start`, and the index after it."""
+    depth, cuts = 0, [start]
+    for index in range(start + 1, len(tokens)):
+        budget.spend()
+        token = tokens[index]
+        if token == "{":
+            depth += 1
+        elif token == "}" and depth:
+            depth -= 1
+        elif token == "," and not depth:
+            cuts.append(index)
+        elif token == "}" and len(cuts) > 1:
+            choices: list[str] = []
+            with budget:
+                for begin, end in zip(cuts, [*cuts[1:], index], strict=True):
+                    choices += _expand_braces(tokens[begin + 1 : end], budget)
+            return choices, index + 1
+        elif token == "}" and index == start + 2 and (choices := _brace_range(tokens[start + 1], budget)):
+            return choices, index + 1
+    return None
+
+
+def _brace_range(text: str, budget: Budget) -> list[str]:
+    found = re.fullmatch(r"(?a)(?:(-?\d{1,18})\.\.(-?\d{1,18})|([a-zA-Z])\.\.([a-zA-Z]))(?:\.\.(-?\d{1,18}))?", text)
+    if not found:
+        return []
+    first, last = (int(found[1]), int(found[2])) if found[1] else (ord(found[3]), ord(found[4]))
+    step = abs(int(found[5] or 1)) or 1
+    numbers = range(first, last + 1, step) if first <= last else range(first, last - 1, -step)
+    budget.check_items(len(numbers))
+    if not found[1]:
+        return [chr(code) if chr(code).isalpha() else f"\\{chr(code)}" for code in numbers]
+    padded = any(re.match(r"-?0\d", end) for end in found.group(1, 2))
+    width = max(map(len, found.group(1, 2))) if padded else 0
+    return [str(number).zfill(width) for number in numbers]

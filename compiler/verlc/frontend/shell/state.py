@@ -1,7 +1,5 @@
 """The state of a shell, and the ways in which a command can end."""
 
-from __future__ import annotations
-
 import posixpath
 import re
 from collections.abc import Callable, Sequence
@@ -16,7 +14,7 @@ from verlc.frontend.shell.decisions import WORDING, BranchPoint, Outcomes, Quest
 from verlc.frontend.shell.evaluation import HereDocument, ScriptEvaluation, Stream, UnknownOutput
 from verlc.frontend.shell.syntax import Command, ExpansionError, Function
 from verlc.frontend.shell.values import Value
-from verlc.frontend.shell.variables import UNSET, Key, Variable, Variables, indexed
+from verlc.frontend.shell.variables import DEFAULT_IFS, UNSET, Key, Variable, Variables, indexed
 
 SET_BY_BASH = frozenset((
     "_", "BASH", "BASHOPTS", "BASHPID", "BASH_LINENO", "BASH_SUBSHELL", "BASH_VERSINFO", "BASH_VERSION",
@@ -110,17 +108,17 @@ class Shell:
         self.option_offset = 0
         variables.table |= {
             "PWD": Variable(Value(directory), variables.table.get("PWD", UNSET).flags),
-            "IFS": Variable(Value(" \t\n")),
+            "IFS": DEFAULT_IFS,
             "OPTIND": Variable(Value("1")),
             "BASH_SOURCE": indexed(name),
             "BASH_REMATCH": UNSET,
             "FUNCNAME": UNSET,
         }
 
-    def fork(self) -> Shell:
+    def fork(self) -> "Shell":
         self.budget.spend(3 + (len(self.variables.table) + len(self.functions)) // 100)
         child = copy(self)
-        child.variables = self.variables.copy()
+        child.variables = Variables(self.variables.table.copy(), self.variables.frames)
         child.functions = self.functions.copy()
         child.streams = self.streams.copy()
         return child
@@ -218,7 +216,7 @@ class Shell:
 
     def is_callers(self, name: str) -> bool:
         """Whether only the caller, or bash itself, knows this variable."""
-        if self.variables.get(name) is not None:
+        if name in self.variables.table and self.variables.get(name) is not None:
             return False
         return self.evaluation.may_be_set or name in SET_BY_BASH or name.startswith((SLURM, *self.provided))
 

@@ -139,7 +139,7 @@ class While(NamedTuple):
 
 class For(NamedTuple):
     name: str
-    words: list[ShellWord] | None
+    words: list[ShellWord]
     body: "Command"
     position: Position
 
@@ -173,7 +173,7 @@ Command: TypeAlias = (
 class ParsedScript(NamedTuple):
     """Bash runs a file line by line, so the lines before a syntax error still count."""
 
-    lines: list[Block]
+    lines: list[list[Command]]
     error: ShellSyntaxError | None
 
 

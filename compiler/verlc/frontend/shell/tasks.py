@@ -47,8 +47,7 @@ def tasks_in(source: Source) -> list[Task]:
         place = f" on line {mark.line + 1}" if mark else ""
         raise InputError(f"{source.name} is not valid YAML{place}", "check its indentation and quotes") from None
     lines = LineLocator(source.name, text)
-    found = (_task(_entries(document), text, lines) for document in documents)
-    return [task for task in found if task]
+    return [task for document in documents if (task := _task(_entries(document), text, lines))]
 
 
 def _entries(node: yaml.Node | None) -> dict[str, yaml.Node]:

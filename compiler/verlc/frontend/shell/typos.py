@@ -40,9 +40,9 @@ _WRITTEN_WORD = r"""(?:"[^"]*"|'[^']*'|\$\(\(.*?\)\)|[^\s"'])*"""
 
 
 def corrected(evaluation: ScriptEvaluation, words: Sequence[Word]) -> tuple[Word, ...]:
-    if any(word.text.count("=") > 1 for word in words):
-        words = [piece for word in words for piece in _unglued(evaluation, word)]
-    return tuple(words if all(word.text.isascii() for word in words) else _without_lookalikes(evaluation, words))
+    if not any(word.text.count("=") > 1 or not word.text.isascii() for word in words):
+        return tuple(words)
+    return tuple(_without_lookalikes(evaluation, [piece for word in words for piece in _unglued(evaluation, word)]))
 
 
 def _unglued(evaluation: ScriptEvaluation, word: Word) -> Iterator[Word]:

@@ -85,8 +85,8 @@ class Value:
     @classmethod
     def of(cls, pieces: Sequence[Piece], position: Position) -> "Value":
         """Join the pieces of the word at `position`. A variable that brings the key brings its position too."""
-        filled = [piece for piece in pieces if piece.text] or pieces
-        assigned_at = None
+        filled = pieces if len(pieces) == 1 else [piece for piece in pieces if piece.text] or pieces
+        text, assigned_at = "", None
         if filled and (carried := filled[0].value):
             if len(filled) == 1:
                 return carried
@@ -94,7 +94,8 @@ class Value:
                 position, assigned_at, pieces = carried.position, carried.assigned_at, pieces[1:]
         for piece in pieces:
             assigned_at = piece.assigned_at or assigned_at
-        text = "".join([piece.text for piece in filled])
+        for piece in filled:
+            text += piece.text
         return cls(text, position, assigned_at, _flatten(filled) if has_blank(text) else ())
 
     @classmethod

@@ -1,6 +1,6 @@
 """Shell variables and their scopes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
 from verlc.core.source import Position
@@ -40,6 +40,7 @@ class Variable(NamedTuple):
 
 
 UNSET = Variable(None)
+DEFAULT_IFS = Variable(Value(" \t\n"))
 
 
 def _bucket(key: Key) -> int:
@@ -56,16 +57,10 @@ def indexed(*texts: str) -> Variable:
 class Variables:
     """One table of what is visible. A name that it lacks has not been touched, so the caller may have set it."""
 
-    def __init__(self, inherited: Mapping[str, str]) -> None:
-        self.table = {name: Variable(Value(text), "x") for name, text in inherited.items()}
-        self.frames: list[dict[str, Variable | None]] = []
+    def __init__(self, table: dict[str, Variable], frames: Iterable[dict[str, Variable | None]] = ()) -> None:
+        self.table = table
+        self.frames = [frame.copy() for frame in frames]
         """For each function call, what its local variables hide."""
-
-    def copy(self) -> "Variables":
-        twin = Variables({})
-        twin.table = self.table.copy()
-        twin.frames = [frame.copy() for frame in self.frames]
-        return twin
 
     def resolve(self, name: str) -> str:
         """Follow `declare -n` references."""
