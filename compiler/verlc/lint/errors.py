@@ -85,11 +85,6 @@ def shown(value: Any) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def one_line(text: str) -> str:
-    """With line breaks and other control characters written as escapes."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
 def either(items: Iterable[str]) -> str:
     *others, last = items
     return f"{', '.join(others)} or {last}" if others else last

@@ -25,35 +25,27 @@ _COMMENT = r"(?:^|(?<=[\s`]))#\s*verlc\s*:\s*ignore(?P<file>-file)?(?: ?\[(?P<co
 
 
 class _Suppression(NamedTuple):
+    file: str
     lines: range
     codes: list[str]
     keys: list[str]
     ends_line: int | None
     """The comment's own line, where it may break a continued command. None if it is in backticks."""
 
-    def covers(self, diagnostic: Diagnostic, line: int) -> bool:
-        if diagnostic.code == "broken-continuation" and line == self.ends_line:
+    def covers(self, diagnostic: Diagnostic) -> bool:
+        file, line, *_ = diagnostic.position or Position("", 0, 0)
+        if file != self.file or (diagnostic.code == "broken-continuation" and line == self.ends_line):
             return False
-        named = (f".{tail}." in f".{key}." for key in diagnostic.keys for tail in self.keys)
+        named = (f".{tail.lstrip('+~')}." in f".{key}." for key in diagnostic.keys for tail in self.keys)
         return line in self.lines and matches(diagnostic.code, self.codes) and (not self.keys or any(named))
 
 
 def unsuppressed(diagnostics: Sequence[Diagnostic], sources: Mapping[str, Source]) -> list[Diagnostic]:
     """The diagnostics that no comment covers, and one for each comment that cannot work."""
-    by_file: dict[str, list[_Suppression]] = {}
-    problems = []
-    for name, source in sources.items():
-        for found in _comments(source) if "verlc" in source.text else ():
-            if isinstance(found, Diagnostic):
-                problems.append(found)
-            else:
-                by_file.setdefault(name, []).append(found)
-
-    def is_covered(diagnostic: Diagnostic) -> bool:
-        place = diagnostic.position
-        return place is not None and any(one.covers(diagnostic, place.line) for one in by_file.get(place.file, ()))
-
-    return [found for found in (*problems, *diagnostics) if not is_covered(found)]
+    comments = [found for source in sources.values() if "verlc" in source.text for found in _comments(source)]
+    problems = [found for found in comments if isinstance(found, Diagnostic)]
+    working = [found for found in comments if isinstance(found, _Suppression)]
+    return [found for found in (*problems, *diagnostics) if not any(comment.covers(found) for comment in working)]
 
 
 def _comments(source: Source) -> Iterator[_Suppression | Diagnostic]:
@@ -79,7 +71,7 @@ def _comments(source: Source) -> Iterator[_Suppression | Diagnostic]:
             lines = range(number, number + 1)
         else:
             lines = _statement_below(source.lines, code_lines, number, one_line=is_in_backticks)
-        yield _Suppression(lines, codes, [key.lstrip("+~") for key in keys], None if is_in_backticks else number)
+        yield _Suppression(source.name, lines, codes, keys, None if is_in_backticks else number)
 
 
 def _are_keys(words: list[str]) -> bool:

@@ -74,8 +74,6 @@ class View:
         self.running = CheckInfo()
         self.skipped = set(config.doubtful)
         """The keys that already have a diagnostic, so that no later check looks at them."""
-        self.conditions: dict[tuple[str, str | None], tuple[str, ...] | None] = {}
-        """By its text and node, the keys that make a condition true. Many checks share each."""
 
     def source_of(self, key: str) -> str:
         """The key that a default merely copies, and so the one to change. For any other key, itself."""
@@ -103,7 +101,6 @@ class View:
 
     def skip(self, keys: Iterable[str]) -> None:
         self.skipped.update(map(self.source_of, keys))
-        self.conditions.clear()
 
     def written_at(self, key: str) -> Position | None:
         """Where the user set, or deleted, this key or the one that it copies."""

@@ -107,9 +107,8 @@ class BeforeTraining(Profile):
         if name != "faults":
             return overlay
         checks = {name: group for name, group in overlay["checks"].items() if group.get("stage") not in self.skipped}
-        return {name: table for name, table in overlay.items() if name not in ("typing", "training")} | {
-            "checks": checks
-        }
+        early = {name: table for name, table in overlay.items() if name not in ("typing", "training")}
+        return early | {"checks": checks}
 
 
 class StartUpOnly(BeforeTraining):

@@ -63,7 +63,7 @@ def _remedy(key: str, value: Any, wrong: Any, names: Sequence[Any]) -> tuple[str
 
 def allowed_names(entry: ChoiceCheck, profile: Profile) -> list[Any]:
     if "choice_set" not in entry:
-        return list(entry["of"])
+        return entry["of"]
     extracted = profile.facts("choices").get(entry["choice_set"])
     if extracted is None:  # A fork may lack the set.
         raise UndecidableError

@@ -23,11 +23,12 @@ def run_checks(view: View, kind: str, check: Callable[[Any, Reader], None]) -> N
             entries = [each for each in entries if each["key"] in origins and origins[each["key"]].kind != "default"]
         for node in _nodes(view, group) if entries else ():
             view.running = info
-            shared = context_if(group.get("when"), view, node, node.context if node else ())
+            built = node.context if node else ()
+            shared = context_if(group["when"], Reader(view, node, built)) if "when" in group else built
             if shared is None:
                 continue
             for entry in entries:
-                context = context_if(entry["when"], view, node, shared) if "when" in entry else shared
+                context = context_if(entry["when"], Reader(view, node, shared)) if "when" in entry else shared
                 if context is None:
                     continue
                 view.running = info.with_severity(entry["severity"], profile) if "severity" in entry else info
@@ -45,22 +46,17 @@ def _proves_nothing(fault: BadValueError, kind: str) -> bool:
     return isinstance(fault, AbsentError) or not (kind in ("types", "choices") or fault.rule is OUT_OF_RANGE)
 
 
-def context_if(
-    condition: str | None, view: View, node: Node | None = None, outer: tuple[str, ...] = ()
-) -> tuple[str, ...] | None:
-    """The keys that make a condition true, and then `outer`. None if it is false or cannot be decided."""
-    if condition is None:
-        return outer
-    if (name := (condition, node.key if node else None)) not in view.conditions:
-        reader = Reader(view, node)
-        try:
-            view.conditions[name] = tuple(reader.seen) if evaluate(condition, reader) else None
-        except (BadValueError, UndecidableError) as fault:
-            if isinstance(fault, BadValueError) and not view.running.is_late:
-                view.reject(fault, outer)
-            return None
-    keys = view.conditions[name]
-    return None if keys is None else keys + outer
+def context_if(condition: str | None, reader: Reader) -> tuple[str, ...] | None:
+    """The keys that make a condition true, or None if it is false or cannot be decided."""
+    try:
+        if condition is None or evaluate(condition, reader):
+            return (*reader.seen, *reader.context)
+    except BadValueError as fault:
+        if not reader.view.running.is_late:
+            reader.view.reject(fault, reader.context)
+    except UndecidableError:
+        pass
+    return None
 
 
 def checkers(config: Config) -> tuple[str, ...]:
@@ -86,10 +82,7 @@ def _groups(profile: Profile, kind: str, checkers: tuple[str, ...]) -> list[tupl
 def _nodes(view: View, group: CheckGroup) -> Sequence[Node | None]:
     if "classes" not in group:
         return (None,)
-    excluded, sections = view.instances.get(group.get("excluding", ""), ()), group.get("sections")
-    return [
-        node
-        for name in group["classes"]
-        for node in view.instances.get(name, ())
-        if (sections is None or node.key in sections) and node not in excluded
-    ]
+    nodes = [node for name in group["classes"] for node in view.instances[name]]
+    if "excluding" in group:
+        nodes = [node for node in nodes if node not in view.instances[group["excluding"]]]
+    return [node for node in nodes if node.key in group["sections"]] if "sections" in group else nodes

@@ -37,7 +37,6 @@ def _copy(old: str, new: str, value: Any, reader: Reader) -> None:
         complaint = f"is copied to `{new}`, which is not in the config"
         view.reject(BadValueError(UNKNOWN_FIELD, old, complaint, f"write `+{new}` in its place"))
         return
-    view.conditions.clear()
     view.config = replace(
         view.config,
         tree=_with(view.config.tree, new.split("."), value),

@@ -98,9 +98,8 @@ _leaves = lru_cache(maxsize=4)(_read)
 
 
 @lru_cache(maxsize=4)
-def _root(text: str) -> yaml.Node | None:
-    node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
-    return node
+def _root(text: str) -> Any:
+    return yaml.compose(text, yaml.SafeLoader)
 
 
 @lru_cache(maxsize=4)
@@ -133,16 +132,12 @@ def _lines_of(text: str, entry: _YamlEntry) -> tuple[int, int]:
     return line_around(text, entry.key.start_mark.index)[0], text.find("\n", end) + 1 or len(text)
 
 
-def _outermost(entries: list[_YamlEntry]) -> _YamlEntry:
-    """The entry to remove so that no empty section is left, which would read as null."""
-    while len(entries) > 1 and len(entries[-1].parent.value) == 1:
-        entries = entries[:-1]
-    return entries[-1]
-
-
 def _without(text: str, path: Sequence[str]) -> Edit:
     entries = _entries(text, path)
-    entry = _outermost([*entries[: len(path) - 1], entries[len(path) - 1]])
+    depth = len(path) - 1
+    while depth and len(entries[depth].parent.value) == 1:  # An empty section would read as null, so it goes too.
+        depth -= 1
+    entry = entries[depth]
     if entry.parent.flow_style:
         start, end = entry.key.start_mark.index, entry.value.end_mark.index
         if following := re.compile(r"\s*,\s*").match(text, end):

@@ -96,8 +96,7 @@ def _echoed_words(found: LogScan) -> Iterator[tuple[str, str | None, list[str]]]
 def _printed_values(log: bytes) -> dict[str, Any]:
     """verl prints its config with `pprint`, and EasyR1 as JSON whose second line starts `log`."""
     lines = map(LogLine.parse, log.splitlines())
-    first = next(lines, None)
-    if first is None:
+    if not (first := next(lines, None)):
         return {}
     is_json, texts = first.text.startswith(" "), [first.text]
     for line in lines:

@@ -42,11 +42,10 @@ def _value(word: Word) -> str:
     return word.text.partition("=")[2]
 
 
-def _differ(*words: Word) -> bool:
-    values = [_value(word) for word in words]
-    if is_unknown(values) or any(value.startswith("{") for value in values):  # Maps are merged.
-        return False
-    return len(set(map(_meaning, values))) > 1
+def _differ(first: Word, later: Word) -> bool:
+    values = _value(first), _value(later)
+    is_undecided = is_unknown(values) or any(value.startswith("{") for value in values)  # Maps are merged.
+    return not is_undecided and _meaning(values[0]) != _meaning(values[1])
 
 
 def _meaning(text: str) -> float | str:

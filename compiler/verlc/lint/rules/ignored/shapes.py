@@ -32,7 +32,7 @@ def check(written: UserSettings) -> list[Diagnostic]:
             outer = next((key for key in key_and_sections(setting.key) if _is_plain(value_at(stock, key))), None)
             if outer and outer != setting.key:
                 values_made_maps[outer].append(setting)
-        elif _is_plain(setting.value) and isinstance(section := value_at(stock, setting.key), dict) and section:
+        elif isinstance(section := value_at(stock, setting.key), dict) and section and _is_plain(setting.value):
             found.append(_section_made_value(setting, [name for name in section if name != "_target_"]))
     for key, settings in values_made_maps.items():
         written.explained(settings)

@@ -180,7 +180,8 @@ def _check_call(job: LocalJob, reward: _CalledReward) -> None:
     if call == "keywords" and _holds(job, facts.get("passes_router", False)):
         names += _ROUTER_NAMES
     sections = [keys.kwargs, *(["reward_model.reward_kwargs"] if call == "plural keywords" else [])]
-    extras = {str(name): f"{section}.{name}" for section in sections for name in _names_in(job, section)}
+    maps = {key: section for key in sections if isinstance(section := job.written(key), Mapping)}
+    extras = {str(name): f"{key}.{name}" for key, section in maps.items() for name in section}
     if not (fault := reward_source.call_fault(function, positions, [*names, *extras])):
         return
     complaint, at_fault = fault
@@ -196,11 +197,6 @@ def _holds(job: LocalJob, condition: AnyOf) -> bool:
     if isinstance(condition, bool):
         return condition
     return any(job.value(key) == value for name, value in condition.items() for key in job.old_and_new(name))
-
-
-def _names_in(job: LocalJob, key: str) -> list[object]:
-    section = job.written(key)
-    return list(section) if isinstance(section, Mapping) else []
 
 
 def _remedy_for_call(reward: _CalledReward, names: tuple[str, ...], is_extra: bool) -> str:
