@@ -1,7 +1,6 @@
 """A profile's `overlay/faults.toml`: what upstream refuses, fails on or ignores, and how each fault shows in a log.
 
-Entries are tables named by an id, so a release changes an inherited entry by repeating its name, and removes it with
-`drop`. A condition is written in the syntax of `expression.py`. A key may start with a short name from `names`.
+A condition is written in the syntax of `expression.py`. A key may start with a short name from `names`.
 """
 
 import json
@@ -112,7 +111,7 @@ class TeacherCheck(Check, total=False):
 
 class CheckGroup(_Cited, _Conditional, total=False):
     stage: Literal["setup", "training"]
-    """When upstream fails, if not at start-up: as it sets up its workers, or in training (or never)."""
+    """When upstream fails, if not at start-up: as it sets up its workers. The table `training` implies its own."""
     runs_before: str
     """Another group's id. Of the relations that one mistake breaks, the first is reported."""
     roles: list[str]
@@ -226,6 +225,9 @@ class FaultTable(TypedDict, total=False):
     sections: dict[str, BuiltSection]
     conversions: dict[str, MapConversion]
     checks: dict[str, CheckGroup]
+    """The faults that stop a job before it trains."""
+    training: dict[str, CheckGroup]
+    """Those that show only in training, or never."""
     dead: dict[str, IgnoredEntry]
     overwritten: dict[str, IgnoredEntry]
     shadowed: dict[str, IgnoredEntry]
@@ -241,13 +243,14 @@ def fault_table(profile: Profile) -> FaultTable:
 @cache
 def check_groups(profile: Profile) -> list[CheckGroup]:
     """In the order in which they run, with one copy for each role."""
-    groups = fault_table(profile)["checks"]
+    table = fault_table(profile)
+    late: dict[str, Any] = {name: {**own, "stage": "training"} for name, own in table.get("training", {}).items()}
+    groups = table["checks"] | late
     order = list(groups)
     for name, group in groups.items():
         if (later := group.get("runs_before")) in groups:
             order.remove(name)
             order.insert(order.index(later), name)
-    order.sort(key=lambda name: groups[name].get("stage") == "training")
     return [copy for name in order for copy in _for_each_role(groups[name])]
 
 

@@ -50,7 +50,8 @@ def test_a_condition_uses_no_undefined_name(profile):
 @each_profile
 def test_cited_files_are_in_the_release(profile):
     table = fault_table(profile)
-    entries = [entry for name in ("sections", "conversions", "checks") for entry in table.get(name, {}).values()]
+    entries = [entry for name in ("sections", "conversions") for entry in table.get(name, {}).values()]
+    entries += check_groups(profile)
     cited = {file for entry in (*entries, *ignored_entries(profile)) for file in entry["source"].split(", ")}
     # A profile is made from the package, and the recipes are outside it.
     assert {file for file in cited if not file.startswith("recipe/")} - set(profile.facts("syntax")) == set()

@@ -16,8 +16,9 @@ def match_release(extraction: Extraction) -> dict[str, Any]:
     facts = extraction.facts
     base = _nearest(facts, is_partial=bool(extraction.unread))
     unread = _no_longer_maps(facts, base) | extraction.unread
-    known = base.facts("syntax")
-    cited = known.keys() & set(_cited(base.overlay("faults")))
+    known, faults = base.facts("syntax"), base.overlay("faults")
+    checks = (entry for table in ("sections", "conversions", "checks") for entry in faults.get(table, {}).values())
+    cited = known.keys() & {file for entry in checks for file in entry["source"].split(", ")}
     changed = sorted(file for file in cited if extraction.syntax_of(file) != known[file])
     if not changed and not unread and _is_stock(facts, base):
         return {"base": base.id, "facts": None}
@@ -65,14 +66,6 @@ def _features(facts: Callable[[str], Any], uses_hydra: bool) -> Iterator[tuple[s
     for path, described in facts("dataclasses")["classes"].items():
         yield from (("field", path, field) for field in described["fields"])
     yield from (("module", "verl", module) for module in facts("modules") if module.startswith("verl."))
-
-
-def _cited(faults: Mapping[str, Any]) -> Iterator[str]:
-    """The files behind the checks that are made before training."""
-    for table in ("sections", "conversions", "checks"):
-        for entry in faults.get(table, {}).values():
-            if entry.get("stage") != "training":
-                yield from entry["source"].split(", ")
 
 
 def _is_stock(facts: Mapping[str, Any], base: Profile) -> bool:
