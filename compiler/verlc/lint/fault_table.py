@@ -160,6 +160,8 @@ class IgnoredEntry(_Cited, total=False):
     keys: list[str]
     twins: dict[str, str]
     """More keys, each with the one that acts in its place."""
+    copied: bool
+    """Whether the twins are those of `post_init.copy` in `release.toml`."""
     moved: bool
     """Whether the twins of `keys` are the new names in the profile's key table."""
     excluding: list[str]

@@ -10,9 +10,7 @@ from verlc.lint.expression import expressions
 from verlc.upstream.profiles import Profile, load_profile
 from verlc.upstream.profiles.history import renames_in
 from verlc.upstream.profiles.index import index_of
-from verlc.upstream.profiles.release import Changes
-from verlc.upstream.profiles.release import KeyClass as KeyClass
-from verlc.upstream.profiles.release import MigrationEntry as MigrationEntry
+from verlc.upstream.profiles.release import Changes, MigrationEntry
 
 Table = Literal["up", "down", "both", "absent", "unpinned", "unlisted"]
 

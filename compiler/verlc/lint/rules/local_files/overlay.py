@@ -1,6 +1,6 @@
 """The table `files` of a profile's `faults.toml`: what the release does with a job's files and variables.
 
-A table or a field is absent where the release lacks the behaviour. Most text fields are config keys.
+A table or a field is absent where the release lacks the behaviour. Keys that the key table has are read from there.
 """
 
 from typing import Literal, TypedDict
@@ -34,18 +34,12 @@ class ModelKeys(TypedDict, total=False):
 class LoadingFacts(Cited, total=False):
     one_architecture: bool
     padding_free_types: list[str]
-    reference_switches: list[str]
 
 
 class UlyssesFacts(Cited):
     keys: list[str]
     """Under a model's `trainer` or `reference`."""
     repeats_kv_heads: bool
-
-
-class RolloutFacts(Cited):
-    section: str
-    tensor_parallel: str
 
 
 class ContextFacts(Cited):
@@ -58,12 +52,7 @@ class ContextFacts(Cited):
 
 
 class LoraFacts(Cited, total=False):
-    rank: str
-    targets: str
-    exclude: str
-    adapter: str
     merge: str
-    freeze: str
     vllm_ranks: list[int]
     text_is_pattern: bool
     refuses_lists: bool
@@ -76,18 +65,12 @@ class ImageFacts(Cited):
 
 class DataFacts(Cited, total=False):
     prompt: Literal["messages", "text"]
-    batch_keys: list[str]
-    """The prompts that are drawn at once, and those of a step."""
     epochs_end_training: bool
     suffixes: list[str]
     splits: bool
     """Whether `FILE@SPLIT` chooses a split."""
     replaced_by: list[str]
     """Keys that put the user's own code in place of upstream's."""
-
-
-class TemplateFacts(Cited):
-    key: str
 
 
 class RewardFacts(Cited, total=False):
@@ -116,7 +99,6 @@ class ScoringFacts(Cited, total=False):
 
 class FilterFacts(Cited, total=False):
     switches: list[str]
-    key: str
     replaced_by: list[str]
     of_a_number: list[str]
     """The fields that a bare number becomes."""
@@ -151,13 +133,11 @@ class FilesOverlay(TypedDict, total=False):
     models: dict[str, ModelKeys]
     loading: LoadingFacts
     ulysses: UlyssesFacts
-    rollout: RolloutFacts
     context: ContextFacts
     data: DataFacts
     reward: RewardFacts
     lora: LoraFacts
     images: ImageFacts
-    template: TemplateFacts
     scoring: ScoringFacts
     filter: FilterFacts
     devices: Cited
