@@ -15,6 +15,7 @@ from verlc.core.unknown import PLACEHOLDER
 from verlc.frontend.shell import syntax
 from verlc.frontend.shell.limits import Budget
 from verlc.frontend.shell.parser import parse
+from verlc.frontend.shell.values import Piece
 from verlc.lint.job import Job
 
 _TAKES_NO_SECRET = re.compile(
@@ -122,12 +123,12 @@ class _ScriptCopier:
 
 
 def _literal(word: syntax.ShellWord) -> str:
-    return "".join(part.text for part in word.parts if isinstance(part, syntax.Literal))
+    return "".join(part.text for part in word.parts if isinstance(part, Piece))
 
 
 def _spans(word: syntax.ShellWord) -> Iterator[tuple[int, int]]:
     for part in word.parts:
-        if isinstance(part, syntax.Literal) and part.text:
+        if isinstance(part, Piece) and part.text:
             _, _, start, length = word.locator.locate(part.start, part.end)
             # The newline that ends a here-document stays.
             yield start, start + length - part.text.endswith("\n")

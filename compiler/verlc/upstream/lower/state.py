@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from verlc.assets.names import is_here
 from verlc.core.diagnostics import Diagnostic, Rule
 from verlc.core.source import Position
-from verlc.core.suggest import closest
+from verlc.core.suggest import did_you_mean
 from verlc.core.trees import MISSING, flatten, is_under
 from verlc.core.unknown import PLACEHOLDER
 from verlc.recipe.fields import kinds_of, recipe_fields
@@ -146,8 +146,7 @@ class Lowering:
         verdict = self.verdicts.get(key)
         if name not in names and self.known(key) and not (verdict and verdict.kind == "unsupported"):
             others = [value for limit in self.table.all_limits for value in limit.when.get(key, [])]
-            meant = closest(name, [*names, *others])
-            remedy = f"did you mean `{meant}`?" if meant else f"choose from {', '.join(f'`{n}`' for n in names)}"
+            remedy = did_you_mean(name, [*names, *others], f"choose from {', '.join(f'`{n}`' for n in names)}")
             self.reject(key, f"`{key}` is `{name}`, a name that upstream does not know", remedy)
         return names.get(name, next(iter(names.values())))
 

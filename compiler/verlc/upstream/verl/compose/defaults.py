@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from verlc.core.diagnostics import Rule
 from verlc.core.source import Position
-from verlc.core.suggest import closest
+from verlc.core.suggest import did_you_mean
 from verlc.core.trees import MISSING
 from verlc.frontend.overrides import Override
 from verlc.upstream.compose.state import CONFIG_NOT_FOUND
@@ -203,14 +203,11 @@ class Expansion:
     def _not_found(self, entry: _Default) -> DefaultsError:
         group, name = entry.group_path, entry.path.rpartition("/")[2]
         options = self._search.options(group)
-        if name.startswith("fsdp") and "dp" in options:
-            remedy = "FSDP's config is called `dp`"
-        elif guess := closest(name, options):
-            remedy = f"did you mean `{guess}`?"
-        elif options and group:
+        remedy = "check the name, and that its folder is in `hydra.searchpath`"
+        if options and group:
             remedy = f"choose from {', '.join(f'`{option}`' for option in options[:12])}"
-        else:
-            remedy = "check the name, and that its folder is in `hydra.searchpath`"
+        means_dp = name.startswith("fsdp") and "dp" in options
+        remedy = "FSDP's config is called `dp`" if means_dp else did_you_mean(name, options, remedy)
         if name == MISSING:
             return DefaultsError(CONFIG_GROUP, f"the group `{group}` needs a choice", remedy, entry.key, entry.position)
         message = f"the group `{group}` has no config `{name}`" if group else f"there is no config `{name}`"

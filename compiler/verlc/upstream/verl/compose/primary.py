@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from verlc.core.suggest import closest
+from verlc.core.suggest import did_you_mean
 from verlc.core.trees import ABSENT
 from verlc.core.unknown import is_unknown
 from verlc.frontend.hydra_flags import INVALID_FLAG, Flag
@@ -67,15 +67,15 @@ def primary_from_flags(state: ComposeState, search: SearchPath, flags: Mapping[s
         message = f"the config's name is not known, so {_ONLY_SYNTAX}"
         state.report(CONFIG_UNSEEN, position, message, help="give the variable with `--env NAME=VALUE`")
         raise NoConfigError
+    stem = name.removesuffix(".yaml")
     if primary := search.load(name):
-        return primary._replace(name=name.removesuffix(".yaml"))
-    if search.has_stock and (dump := _dump(state, name.removesuffix(".yaml"))):
+        return primary._replace(name=stem)
+    if search.has_stock and (dump := _dump(state, stem)):
         return dump
     if search.may_hold_more():
         report_unseen(state, search)
         raise NoConfigError
-    guess = closest(name.removesuffix(".yaml"), search.options(""))
-    remedy = f"did you mean `{guess}`?" if guess else "name the folder of your own config with `--config-path`"
+    remedy = did_you_mean(stem, search.options(""), "name the folder of your own config with `--config-path`")
     if name.endswith(".yml"):
         remedy = "Hydra reads only files that end in `.yaml`"
     if position is None and "--config-path" in flags:
