@@ -42,7 +42,7 @@ def expand_all(
             items += expansion.fields_of(shell, word, globs=globs)
         else:
             items.append(expand(shell, word))
-    shell.budget.spend(len(items) // 4)
+    shell.budget.spend(1 + len(items) // 2)
     return items
 
 

@@ -17,7 +17,6 @@ def run_simple(shell: Shell, command: syntax.Simple) -> int:
         return _run_without_words(shell, command)
     words = assignments.expand_all(shell, command.words, globs=False)
     shell.budget.check_items(len(words))
-    shell.budget.spend(1 + len(words) // 4)
     if not words or (isinstance(words[0], Value) and words[0].text.startswith("__")):
         if faults.report_cut_off(shell, command):
             return 0

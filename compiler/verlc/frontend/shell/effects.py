@@ -54,7 +54,7 @@ def only_fills_values(name: str, text: str) -> bool:
     lines, names = text.split("\n"), [name]
     for name in names:
         for line in lines:
-            if name not in line or name not in re.findall(r"\w+", line) or line.lstrip().startswith("#"):
+            if name not in line or line.lstrip().startswith("#") or name not in re.findall(r"\w+", line):
                 continue
             if not (copy := re.fullmatch(_COPY, line)) or len(names) > _MAX_COPIES:
                 return False

@@ -50,7 +50,7 @@ def _deciding(shell: Shell, branch: Command | None) -> Iterator[None]:
 
 def _simple(shell: Shell, command: Simple) -> int:
     status = commands.run_simple(shell, command)
-    return status and _checked(shell, status, command.position)
+    return _checked(shell, status, command.position) if status else 0
 
 
 def _block(shell: Shell, block: Block) -> int:
@@ -176,6 +176,7 @@ def _while(shell: Shell, loop: syntax.While) -> int:
 def _for(shell: Shell, loop: syntax.For) -> int:
     values = [value for word in loop.words for value in expansion.fields_of(shell, word, globs=True)]
     shell.budget.check_items(len(values))
+    shell.budget.spend(len(values) // 2)
 
     def rounds() -> Iterator[bool]:
         for value in values:

@@ -130,8 +130,8 @@ class Explorer:
         answers = _merged(self.likely.decisions.fixed, path.answers)
         values = {} if path.answers else values_in(self.likely.decisions.answers)
         for _ in range(_MAX_GUARDS):
-            done = self._evaluate(answers, values | values_in(answers))
-            decisions = done.decisions
+            decisions = Decisions(answers, values | values_in(answers))
+            done = self._evaluate(decisions)
             if decisions.learned != decisions.values:
                 # Knowing these from the start, the next evaluation will not ask about them.
                 self._queue_branches(done, path)
@@ -151,12 +151,12 @@ class Explorer:
         # After `X=${X:-}` a guard on X asks nothing more.
         return [question for question in open_questions if question.kind == "empty" and decisions.answers[question]]
 
-    def _evaluate(self, answers: Answers, values: dict[str, str]) -> ScriptEvaluation:
-        budget = Budget(self.likely.script.name)
+    def _evaluate(self, decisions: Decisions) -> ScriptEvaluation:
+        script = self.likely.script
+        budget = Budget(script.name)
         budget.steps = spent = max(0, self.steps + MAX_STEPS - _MAX_TOTAL_STEPS)
         try:
-            decisions = Decisions(answers, values)
-            return evaluate(ScriptEvaluation(self.likely.script, decisions, budget, self.unknowns, True))
+            return evaluate(ScriptEvaluation(script, decisions, budget, self.unknowns, off_likely_path=True))
         finally:
             self.steps += budget.steps - spent
 

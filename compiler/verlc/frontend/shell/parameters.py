@@ -58,9 +58,7 @@ def look_up(shell: Shell, name: str, subscript: str | None, position: Position) 
     elif variable is None:
         name, variable = shell.variables.resolve(name), UNSET
         if shell.is_callers(name):
-            return (
-                Found(name, [], callers=True) if subscript is None else _unseen_array(shell, name, subscript, position)
-            )
+            return _of_caller(shell, name, subscript, position)
     if many:
         elements = variable.elements()
         return Found(name, [elements[key] for key in variable.ordered_keys()], many, variable)
@@ -76,8 +74,10 @@ def look_up(shell: Shell, name: str, subscript: str | None, position: Position) 
     return Found(name, [value] if value else [], "", variable, key)
 
 
-def _unseen_array(shell: Shell, name: str, subscript: str, position: Position) -> Found:
-    """An array that the script has not set. A caller cannot pass one, but a sourced file can define one."""
+def _of_caller(shell: Shell, name: str, subscript: str | None, position: Position) -> Found:
+    """A variable that the script has not set. A caller cannot pass an array, but a sourced file can define one."""
+    if subscript is None:
+        return Found(name, [], callers=True)
     many = subscript if subscript in ("@", "*") else ""
     if shell.evaluation.unread_source or name in SET_BY_BASH:
         expression = f"${{{name}[{quoting.in_quotes(subscript, shell.unknowns)}]}}"

@@ -45,8 +45,7 @@ class Parser(SimpleParser):
         return block
 
     def _keyword(self) -> str:
-        found = _KEYWORD.match(self.text, self.at)
-        return found[0] if found else ""
+        return found[0] if (found := _KEYWORD.match(self.text, self.at)) else ""
 
     def _take_keyword(self, keyword: str) -> bool:
         return self._keyword() == keyword and self.take(keyword)

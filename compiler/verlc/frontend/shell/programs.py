@@ -18,11 +18,10 @@ _ACTIVATORS = frozenset(("conda activate", "mamba activate", "micromamba activat
 
 
 def run_program(shell: Shell, call: Invocation) -> int:
-    status = _evaluated(shell, call)
-    if status is None:
-        unchecked.unknown_program(shell, call, _name(call))
-        return run_unknown(shell, call)
-    return status
+    if (status := _evaluated(shell, call)) is not None:
+        return status
+    unchecked.unknown_program(shell, call, _name(call))
+    return run_unknown(shell, call)
 
 
 def _program(text: str) -> str:

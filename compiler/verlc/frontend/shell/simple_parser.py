@@ -11,8 +11,7 @@ from verlc.frontend.shell.values import BARE, Locator, Piece, Shifted, Value
 DECLARATIONS = frozenset(("declare", "export", "local", "readonly", "typeset"))
 _BLANKS = re.compile(r"(?:[ \t]+|\\\n|\\\Z)*(?:#[^\n]*)?")
 _EMPTY_LINES = re.compile(r"(?:[ \t\n]+|\\\n|\\\Z|#[^\n]*)*")
-_SUBSCRIPTED = r"\[[^\n]{0,999}?\]\+?="
-_ASSIGNMENT = re.compile(rf"({NAME})(?:(\+?=)|(?={_SUBSCRIPTED}))")
+_ASSIGNMENT = re.compile(rf"({NAME}|)(?:(\+?=)|(?=\[[^\n]{{0,999}}?\]\+?=))")
 _REDIRECT = re.compile(rf"([0-9]{{1,9}}|\{{{NAME}\}})?(<<<|<<-?|<&|<>|>>|>&|>\||&>>?|[<>](?!\())")
 
 
@@ -82,7 +81,7 @@ class SimpleParser(Scanner):
         while not self.text.startswith("\n", self.at):
             if redirect := self.redirect():
                 redirects.append(redirect)
-            elif (not words or name in DECLARATIONS) and (assignment := self._assignment(_ASSIGNMENT)):
+            elif (not words or name in DECLARATIONS) and (assignment := self._assignment(named=True)):
                 (words if words else assignments).append(assignment)
             elif found := self.arguments():
                 name = name if words else found[0].plain
@@ -106,10 +105,9 @@ class SimpleParser(Scanner):
         opener, closer = self.literal("(", True, start, start), self.literal(")", True, self.at, self.at)
         return word._replace(parts=[*word.parts, opener, *inner.parts, closer], plain=None)
 
-    def _assignment(self, naming: re.Pattern[str]) -> Assignment | None:
-        """The groups of `naming` are the name, and the `=` or `+=` unless a subscript comes first."""
+    def _assignment(self, *, named: bool) -> Assignment | None:
         start = self.at
-        if not (found := naming.match(self.text, start)):
+        if not (found := _ASSIGNMENT.match(self.text, start)) or (named and not found[1]):
             return None
         name, sign, subscript, self.at = found[1], found[2], None, found.end()
         if not sign:
@@ -138,7 +136,7 @@ class SimpleParser(Scanner):
                 return elements
             if not character:
                 raise self.unclosed("(", ")", opened_at)
-            if character == "[" and (element := self._assignment(re.compile(f"()()(?={_SUBSCRIPTED})"))):
+            if character == "[" and (element := self._assignment(named=False)):
                 elements.append(element)
             elif words := self.arguments():
                 elements += words

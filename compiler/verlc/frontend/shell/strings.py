@@ -77,24 +77,22 @@ class Operation:
             raise ExpansionError(f"the substring's length of {self.count} ends it before it starts", self.position)
         return text[start:end]
 
-    def _trim_length(self, text: str) -> int | None:
-        lengths = self._match_lengths(text, at_end=self.operator[0] == "%")
-        return lengths[-1 if len(self.operator) == 2 else 0] if lengths else None
-
     def _match_lengths(self, text: str, *, at_end: bool) -> list[int]:
         ends_of = patterns.compile_glob(self.pattern, self.shell.budget, backwards=at_end)
         return ends_of(text[::-1] if at_end else text, 0)
 
     def _trim(self, text: str) -> str:
-        length = self._trim_length(text) or 0
-        return text[length:] if self.operator[0] == "#" else text[: len(text) - length]
+        at_end = self.operator[0] == "%"
+        lengths = self._match_lengths(text, at_end=at_end) or [0]
+        length = lengths[-1 if len(self.operator) == 2 else 0]
+        return text[: len(text) - length] if at_end else text[length:]
 
     def _trim_known_end(self, text: str) -> str | None:
         """`${X##*/}` and the like need only one end of a text, which may be known."""
         stretches = PLACEHOLDER.split(text)
         head, tail = stretches[0], stretches[-1]
         known = head if self.operator in ("#", "%%") else tail
-        if self._trim_length(known) is None:
+        if not self._match_lengths(known, at_end=self.operator[0] == "%"):
             return None
         if self.operator == "#":
             return self._trim(head) + text[len(head) :]

@@ -25,7 +25,7 @@ class LineLocator:
 
     def __init__(self, name: str, text: str) -> None:
         self._name = name
-        self._starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
+        self._starts = [0, *accumulate([len(line) + 1 for line in text.split("\n")])]
         self._last_line = len(self._starts) - 1
 
     def locate(self, start: int, end: int) -> Position:

@@ -144,3 +144,9 @@ def test_limits(name):
 def test_patterns_do_not_backtrack():
     script = f"x={'a' * 40}; [[ $x =~ ^(a+)+b$ || $x == +(+(a))b || $x == {'*a' * 20}b ]] || {LAUNCH} a.b=1"
     assert words_of(read(script)) == [["a.b=1"]]
+
+
+@pytest.mark.parametrize("body", ["y=(WORDS)", "for i in WORDS; do break; done"])
+def test_plain_words_count_against_the_limit(body):
+    with pytest.raises(InputError, match="evaluation steps"):
+        read(f"for n in {{1..100}}; do {body.replace('WORDS', 'a ' * 5000)}; done")
