@@ -24,9 +24,6 @@ class ExpansionError(BashError):
     """A failure after which bash drops the rest of the line."""
 
 
-Literal = Piece
-
-
 class Parameter(NamedTuple):
     """`${PREFIX NAME [SUBSCRIPT] OPERATOR OPERAND / SECOND}`. The operator `!` marks a form that bash rejects."""
 
