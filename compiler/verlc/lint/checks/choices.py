@@ -8,6 +8,7 @@ from typing import Any
 from verlc.core.caching import per_run
 from verlc.core.diagnostics import Fix, Rule
 from verlc.core.suggest import closest
+from verlc.core.trees import MISSING
 from verlc.lint.errors import MISSING_VALUE, BadValueError, UndecidableError, either, shown
 from verlc.lint.fault_table import ChoiceCheck, fault_table
 from verlc.lint.reader import Reader
@@ -28,6 +29,8 @@ UNKNOWN_CHOICE = Rule(
 def check(entry: ChoiceCheck, reader: Reader) -> None:
     path, profile = entry["key"], reader.view.config.profile
     names = allowed_names(entry, profile)
+    if reader.view.config.values.get(reader.key(path), MISSING) in names:  # Far quicker than a read.
+        return
     try:
         value = reader.read(path)
     except BadValueError as fault:
@@ -35,7 +38,9 @@ def check(entry: ChoiceCheck, reader: Reader) -> None:
             fault.help = _listing(names)
         raise
     is_list = entry.get("each") and isinstance(value, list)
-    unknown = [item for item in (value if is_list else [value]) if not _is_allowed(item, names, entry)]
+    allowed, suffix = [*names, *entry.get("tolerated", ())], entry.get("suffix", "")
+    items = value if is_list else [value]
+    unknown = [item for item in items if (item.removesuffix(suffix) if isinstance(item, str) else item) not in allowed]
     if profile.base:
         unknown = [item for item in unknown if not (isinstance(item, str) and _fork_may_know(profile.root, item))]
     if unknown and not (entry.get("registry") and _loads_plugins(reader)):
@@ -81,12 +86,6 @@ def _fork_may_know(root: Path | None, name: str) -> bool:
             if file.is_file() and any(map(file.read_bytes().__contains__, literals)):
                 return True
     return False
-
-
-def _is_allowed(value: Any, names: Sequence[str], entry: ChoiceCheck) -> bool:
-    if isinstance(value, str):
-        value = value.removesuffix(entry.get("suffix", ""))
-    return value in names or value in entry.get("tolerated", ())
 
 
 def _listing(names: Sequence[str]) -> str:

@@ -116,7 +116,7 @@ class _Builder:
         fields = self.view.classes[dataclass]["fields"] if dataclass and coerced else {}
         left_out: dict[str, Any] = {name: {} for name, field in fields.items() if "class" in field}
         for name, value in ({**left_out, **content} if left_out else content).items():
-            if fields and name in fields:
+            if name in fields:
                 self._coerce(f"{key}.{name}", value, fields[name], node)
             elif isinstance(value, (dict, list)) or value == MISSING:
                 self._walk(f"{key}.{name}", value, node)
@@ -149,8 +149,8 @@ class _Builder:
         """How a class's own code makes a dataclass of a plain map that it holds."""
         path = key[len(node.key) + 1 :]
         for conversion in fault_table(self.profile).get("conversions", {}).values():
-            matches = conversion["field"] in (path, f"{path.rpartition('.')[0]}.*")
-            if matches and path != conversion.get("excluding") and conversion["dataclass"] == node.dataclass:
+            is_for_class = conversion["dataclass"] == node.dataclass and path != conversion.get("excluding")
+            if is_for_class and conversion["field"] in (path, f"{path.rpartition('.')[0]}.*"):
                 return conversion
         return None
 

@@ -1,5 +1,6 @@
 """The migration of one launch: the edits still to make, and what became of every key."""
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -92,8 +93,7 @@ class LaunchMigration:
 
     def note(self, key: str, kind: KeyClass, reason: str, **changes: Any) -> None:
         """Record what became of a key of the source. An earlier reason stays if it is a warning."""
-        value = self.source.values.get(key)
-        old = self.fields.get(key) or noted(key, value, "exact", "")
+        old = self.fields.get(key) or noted(key, self.source.values.get(key), "exact", "")
         if CLASSES.index(old.class_) >= CLASSES.index("conformant") and old.reason != reason:
             kind, reason = max(old.class_, kind, key=CLASSES.index), f"{old.reason}; and {reason}"
         self.fields[key] = replace(old, class_=kind, reason=reason, **changes)
@@ -124,7 +124,8 @@ class LaunchMigration:
 
     def _is_computed(self, key: str) -> bool:
         """Whether the user's value comes from a variable, a command or an interpolation."""
-        places = (word_span(word) for word in self.source.launch.words if key_of(word) == key)
+        words = (word for word in self.source.launch.words if key_of(word) == key)
+        places = (word_span(word) for word in words if os.path.isfile(word.position.file))
         is_interpolated = key in self.settings and "${" in str(self.settings[key].value)
         return is_interpolated or any(place and not place.is_literal for place in places)
 

@@ -106,12 +106,10 @@ def _check_tower(job: LocalJob, key: str) -> None:
 
 
 def _reaches_tower(targets: object, model: ModelConfig | None) -> bool:
-    if targets == "all-linear":
-        return True
     # This tower names its feed-forward layers as the language model does.
     shares_names = model is not None and model.model_type == "qwen2_5_vl"
     names = targets if isinstance(targets, list) else str(targets).split(",")
-    return shares_names and any(str(name).strip() in _MLP_NAMES for name in names)
+    return targets == "all-linear" or (shares_names and any(str(name).strip() in _MLP_NAMES for name in names))
 
 
 def _may_exclude_tower(excluded: object) -> bool:
