@@ -8,7 +8,7 @@ from tests import ROOT
 from verlc.core.files import bundled
 from verlc.upstream.detect.guess import rank
 from verlc.upstream.profiles import load_profile, profile_ids
-from verlc.upstream.profiles.history import explain_absence, releases_with
+from verlc.upstream.profiles.history import counterpart, explain_absence, releases_with
 from verlc.upstream.profiles.index import index_of
 from verlc.upstream.profiles.inherit import alternatives
 
@@ -116,3 +116,15 @@ def test_an_entry_point_brings_its_own_keys():
 def test_only_easyr1_lets_plain_keys_into_an_open_map():
     assert fitting({"worker.reward.reward_function_kwargs.mine": ""}, system="easyr1") == {"0.3.2", "b44b311"}
     assert fitting({f"{ROLLOUT}.engine_kwargs.vllm.mine": ""}) == set()
+
+
+@pytest.mark.parametrize(
+    ("in_easyr1", "in_verl"),
+    [("trainer.val_freq", "trainer.test_freq"), ("trainer.load_checkpoint_path", "trainer.resume_from_path")],
+    ids=["by a recipe field", "by the release's list"],
+)
+def test_a_key_of_one_system_has_its_counterpart_in_the_other(in_easyr1, in_verl):
+    easyr1, verl = load_profile("easyr1"), load_profile("verl")
+    assert counterpart(in_easyr1, easyr1, verl, [in_verl]) == in_verl
+    assert counterpart(in_verl, verl, easyr1, [in_easyr1]) == in_easyr1
+    assert counterpart(in_easyr1, easyr1, verl, ["trainer.save_freq"]) is None
