@@ -11,7 +11,7 @@ from results import SCHEMAS
 
 from verlc.core.files import bundled, write_text
 from verlc.core.results import json_name
-from verlc.recipe import Recipe
+from verlc.recipe.model import Recipe
 from verlc.tools.schemas import DIALECT, SUFFIX, schema_text
 from verlc.tools.schemas.configs import config_schema
 from verlc.upstream.profiles import load_profile, profile_ids

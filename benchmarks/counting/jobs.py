@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from counting.shapes import MODELS, write_model
 from verlc.assets.model_shape import shapes_from
-from verlc.recipe import Recipe
+from verlc.recipe.model import Recipe
 
 
 class Job(NamedTuple):

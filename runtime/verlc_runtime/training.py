@@ -13,10 +13,10 @@ from verlc import __version__
 from verlc.core.files import write_text
 from verlc.core.redaction import known_secrets
 from verlc.core.secrets import without_secrets
-from verlc.recipe import dump_recipe
 from verlc.recipe.adapters import with_adapter_settings
 from verlc.recipe.batches import count_run
 from verlc.recipe.disk import disk_need, format_size
+from verlc.recipe.dump import dump_recipe
 from verlc.recipe.model import Placement, Recipe, Vllm
 from verlc.tools.plan.tuning import describe
 from verlc_runtime.cluster.connection import connected

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.runtime.models.test_packing import some_sequences
-from verlc.recipe import load_recipe
+from verlc.recipe.load import load_recipe
 from verlc_runtime.algorithms.losses import Totals
 from verlc_runtime.learner.protocol import Experience
 from verlc_runtime.learner.ranks import Ranks

@@ -2,8 +2,8 @@
 
 from contextlib import closing
 
-from verlc.recipe import Recipe
 from verlc.recipe.batches import count_run
+from verlc.recipe.model import Recipe
 from verlc_runtime.runs.checkpoints import step_name, writing_checkpoint
 from verlc_runtime.runs.records import (
     FINAL,

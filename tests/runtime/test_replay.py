@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoModelForTokenClassification
 
 from tests.runtime.tiny import plain_evaluate
 from tests.runtime.upstream import Bag, verl_correction, verl_loss, verl_scheduler
-from verlc.recipe import load_recipe
+from verlc.recipe.load import load_recipe
 from verlc_runtime.algorithms.losses import LossInputs
 
 CORRECTION = (

@@ -19,7 +19,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.runtime.tiny import END, WORDS, save_tiny, tiny_config, tiny_tokenizer
 from tests.runtime.workspace import Run, verl_row, write_jsonl
-from verlc.recipe import load_recipe
+from verlc.recipe.load import load_recipe
 from verlc_runtime import installation as environment
 from verlc_runtime.learner.worker import Worker
 from verlc_runtime.models.policy import Policy

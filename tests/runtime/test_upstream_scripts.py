@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from tests.checkouts import checkout
 from tests.runtime.tiny import plain_evaluate
 from tests.runtime.workspace import Run, write_jsonl
-from verlc.recipe import load_recipe
+from verlc.recipe.load import load_recipe
 
 pytestmark = pytest.mark.slow
 

@@ -6,13 +6,11 @@ A condition is written in the syntax of `expression.py`. A key may start with a 
 import json
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, cast
+from typing import Any, Literal, TypedDict, cast
 
 from verlc.core.diagnostics import Severity
+from verlc.lint.file_facts import FilesOverlay
 from verlc.upstream.profiles import Profile
-
-if TYPE_CHECKING:
-    from verlc.lint.rules.local_files.overlay import FilesOverlay
 
 Checker = Literal["workers", "pool", "trainer"]
 """Who makes a check: the workers wherever they run, the workers on one pool of all GPUs, or the stock trainer."""
@@ -235,7 +233,7 @@ class FaultTable(TypedDict, total=False):
     shadowed: dict[str, IgnoredEntry]
     inactive: dict[str, IgnoredEntry]
     fallbacks: dict[str, IgnoredEntry]
-    files: "FilesOverlay"
+    files: FilesOverlay
 
 
 def fault_table(profile: Profile) -> FaultTable:

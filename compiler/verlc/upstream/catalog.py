@@ -1,20 +1,27 @@
 """Every key of a profile with its default."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from verlc.core.source import COMMAND_LINE, Position
 from verlc.core.trees import ABSENT, value_at
 from verlc.frontend.launch import Analysis, Environment, Launch, Word
 from verlc.upstream.compose import compose
+from verlc.upstream.config import Config
 from verlc.upstream.dialect import dialect_of
 from verlc.upstream.profiles import Profile
 
 
+@cache
+def stock_config(profile: Profile, module: str, words: tuple[str, ...] = ()) -> Config | None:
+    placed = tuple(Word(word, Position(COMMAND_LINE, 1, 1)) for word in words)
+    return compose(Launch(module, placed, Environment(complete=True), "/"), profile, Analysis())
+
+
 def defaults(profile: Profile, module: str, words: Sequence[str] = ()) -> dict[str, Any]:
     """An entry point's values by dotted key; none if its config does not compose."""
-    placed = tuple(Word(word, Position(COMMAND_LINE, 1, 1)) for word in words)
-    config = compose(Launch(module, placed, Environment(complete=True), "/"), profile, Analysis())
+    config = stock_config(profile, module, tuple(words))
     return {key: value for key, value in config.values.items() if not key.endswith("._target_")} if config else {}
 
 

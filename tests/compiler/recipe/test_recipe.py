@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.source import Source
 from verlc.frontend.yaml import read_yaml
-from verlc.recipe import Recipe, dump_recipe, load_recipe
+from verlc.recipe.dump import dump_recipe
+from verlc.recipe.load import load_recipe
+from verlc.recipe.model import Recipe
 
 pytestmark = pytest.mark.usefixtures("inputs")
 

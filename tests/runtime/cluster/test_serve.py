@@ -13,7 +13,7 @@ from tests.runtime.cluster.island import VLLM, wait_for
 from tests.runtime.cluster.test_fsdp import LORA, WAITING
 from tests.runtime.cluster.test_vllm import JOB, assert_follows_the_learner, save_wide
 from verlc.core.errors import VerlcError
-from verlc.recipe import load_recipe
+from verlc.recipe.load import load_recipe
 from verlc.tools.flags.losses import LossBackendError
 from verlc_runtime.cluster.registry import ServerInfo, check_support
 

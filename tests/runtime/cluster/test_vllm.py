@@ -15,7 +15,7 @@ from tests.runtime.test_learning import SMOL, smol_job
 from tests.runtime.tiny import save_tiny
 from tests.runtime.vision import save_vision_model, write_picture_rows
 from tests.runtime.workspace import verl_row, write_jsonl
-from verlc.recipe import load_recipe
+from verlc.recipe.load import load_recipe
 from verlc_runtime.cluster.replicas import KEEP_VISIBLE_GPUS
 from verlc_runtime.rollout import vllm_arguments
 from verlc_runtime.rollout.vllm_arguments import engine_arguments

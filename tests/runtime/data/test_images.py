@@ -12,7 +12,7 @@ from transformers import AutoModelForImageTextToText
 
 from tests.runtime.vision import IMAGE_TOKEN, TOWERS, picture, save_vision_model, write_picture_rows
 from tests.runtime.workspace import verl_row, write_jsonl
-from verlc.recipe import load_recipe
+from verlc.recipe.load import load_recipe
 from verlc_runtime.data.encoding import Encoder
 from verlc_runtime.data.examples import read_examples
 from verlc_runtime.data.files import find_files

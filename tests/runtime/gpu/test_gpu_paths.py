@@ -11,7 +11,7 @@ from tests.runtime.families import EXPERTS
 from tests.runtime.gpu_on_cpu import pretend
 from tests.runtime.models.test_packing import micro_batches, some_sequences
 from tests.runtime.tiny import GROUPED, SIZES, save_tiny, tiny_model
-from verlc.recipe import load_recipe
+from verlc.recipe.load import load_recipe
 from verlc.recipe.model import Lora
 from verlc_runtime.learner import fast_paths, qualify
 from verlc_runtime.models.adapters import add_adapter

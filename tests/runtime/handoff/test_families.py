@@ -11,7 +11,7 @@ from tests.runtime.families import EXPERTS, FAMILIES, train_adapter
 from tests.runtime.learners import make_worker, trained_weights, update
 from tests.runtime.tiny import GROUPED, save_classifier, save_tiny
 from tests.runtime.vision import TOWERS
-from verlc.recipe import load_recipe
+from verlc.recipe.load import load_recipe
 from verlc.recipe.model import RewardModel
 from verlc_runtime.learner.train_state import as_checkpointed
 from verlc_runtime.rewards.classifier import Classifier

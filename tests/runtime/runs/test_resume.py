@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.runtime.workspace import verl_row, write_jsonl
-from verlc.recipe import dump_recipe, load_recipe
+from verlc.recipe.dump import dump_recipe
+from verlc.recipe.load import load_recipe
 from verlc_runtime.learner.worker import Worker
 from verlc_runtime.runs.store import RunStore
 

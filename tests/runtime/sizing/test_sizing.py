@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoConfig
 
 from counting.shapes import MODELS
-from verlc.recipe import load_recipe
+from verlc.recipe.load import load_recipe
 from verlc.recipe.model import Placement
 from verlc_runtime import devices
 from verlc_runtime.devices import Hardware, resolve_placement

@@ -3,12 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, NamedTuple
 
-from verlc.core.source import COMMAND_LINE, Position
 from verlc.core.trees import ABSENT
-from verlc.frontend.launch import Analysis, Environment, Launch, Word
 from verlc.lint.checks.choices import allowed_names
 from verlc.lint.errors import UndecidableError
 from verlc.lint.expression import expressions
@@ -16,8 +13,7 @@ from verlc.lint.fault_table import CheckGroup, ChoiceCheck, check_groups, checks
 from verlc.lint.rules.ignored.known_keys import why_ignored
 from verlc.lint.rules.ignored.user_settings import UserSettings
 from verlc.lint.view import class_and_bases, class_facts
-from verlc.upstream.catalog import entry_points
-from verlc.upstream.compose import compose
+from verlc.upstream.catalog import entry_points, stock_config
 from verlc.upstream.config import Config, Setting
 from verlc.upstream.dialect import dialect_of
 from verlc.upstream.profiles import Profile
@@ -88,12 +84,6 @@ class StockKey(NamedTuple):
         classes = class_and_bases(self.config.profile, str(self.config.get(f"{section}._target_")))
         is_named = section in group.get("sections", [section]) and group.get("excluding") not in classes
         return is_named and not classes.isdisjoint(group["classes"])
-
-
-@cache
-def stock_config(profile: Profile, module: str, words: tuple[str, ...] = ()) -> Config | None:
-    placed = tuple(Word(word, Position(COMMAND_LINE, 1, 1)) for word in words)
-    return compose(Launch(module, placed, Environment(complete=True), "/"), profile, Analysis())
 
 
 def trainer_configs(profile: Profile) -> Iterator[tuple[str, Config]]:

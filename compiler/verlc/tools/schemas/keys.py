@@ -10,8 +10,8 @@ from typing import Any
 from verlc.core.trees import MISSING
 from verlc.core.unknown import is_unknown
 from verlc.frontend.omegaconf.structured import StructuredConfig
-from verlc.tools.explain.stock import stock_config, trainer_configs
-from verlc.upstream.catalog import entry_points
+from verlc.tools.explain.stock import trainer_configs
+from verlc.upstream.catalog import entry_points, stock_config
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
 

@@ -4,7 +4,7 @@ import pytest
 
 from counting.shapes import MODELS, write_model
 from verlc.assets.model_shape import shapes_from
-from verlc.recipe import Recipe
+from verlc.recipe.model import Recipe
 from verlc.tools.plan.gpus import gpu_named
 from verlc.tools.plan.runtime_memory import estimate
 from verlc.tools.plan.tuning import choices, describe, tune

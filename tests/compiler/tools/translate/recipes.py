@@ -1,7 +1,7 @@
 """A recipe for each feature, with the profiles that cannot express it."""
 
 from verlc.core.trees import nest
-from verlc.recipe import Recipe
+from verlc.recipe.model import Recipe
 from verlc.upstream.profiles import profile_ids
 
 VERLS, EASYR1S = profile_ids("verl"), profile_ids("easyr1")

@@ -11,7 +11,7 @@ import pytest
 
 from tests.compiler.upstream.lower.jobs import EASYR1, VERL, script_for, spelled_out, words_for
 from verlc.lint.job import load_job
-from verlc.recipe import load_recipe
+from verlc.recipe.load import load_recipe
 
 ODD_FOLDER = "my (new) job é"
 

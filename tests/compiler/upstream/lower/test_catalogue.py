@@ -3,8 +3,9 @@
 import pytest
 
 from tests.compiler.upstream.lower.jobs import EASYR1, VERL, Lowered
-from verlc.recipe import Recipe, load_recipe
+from verlc.recipe.load import load_recipe
 from verlc.recipe.local import absent_files
+from verlc.recipe.model import Recipe
 
 pytestmark = pytest.mark.usefixtures("inputs")
 

@@ -12,7 +12,7 @@ from tests.compiler.tools.schemas.documents import check_document
 from tests.compiler.upstream.lower.jobs import EASYR1, VERL, script_for, words_for
 from verlc.core.files import bundled
 from verlc.lint.job import load_job
-from verlc.recipe import load_recipe
+from verlc.recipe.load import load_recipe
 
 pytestmark = pytest.mark.usefixtures("inputs")
 

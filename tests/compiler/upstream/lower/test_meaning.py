@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.compiler.upstream.lower.jobs import EASYR1, VERL, Lowered, spelled_out
-from verlc.recipe import Recipe
+from verlc.recipe.model import Recipe
 from verlc_runtime.data.writing import write_rows
 
 pytestmark = pytest.mark.usefixtures("inputs")

@@ -8,7 +8,7 @@ import pytest
 
 from tests.compiler.upstream.lower.jobs import VERL, script_for, spelled_out
 from verlc.core.trees import flatten
-from verlc.recipe import load_recipe
+from verlc.recipe.load import load_recipe
 from verlc.recipe.model import Filter, LengthPenalty
 
 pytestmark = pytest.mark.usefixtures("inputs")

@@ -8,7 +8,6 @@ import typing_extensions
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 
 from verlc.lint.fault_table import FaultTable
-from verlc.lint.rules.local_files.overlay import FilesOverlay
 from verlc.tools.scaffold.parts import StartersOverlay
 from verlc.upstream.key_table import key_table
 from verlc.upstream.profiles import load_profile, profile_ids
@@ -21,7 +20,7 @@ each_profile = pytest.mark.parametrize("profile", list(map(load_profile, profile
 def strict(kind):
     """The type with each TypedDict closed to unknown fields. Before Python 3.12, pydantic takes only the backport's."""
     if is_typeddict(kind):
-        hints = get_type_hints(kind, localns={"FilesOverlay": FilesOverlay})
+        hints = get_type_hints(kind)
         optional = {name: typing_extensions.NotRequired[strict(hints[name])] for name in kind.__optional_keys__}
         fields = {name: strict(hints[name]) for name in kind.__required_keys__} | optional
         return with_config(ConfigDict(extra="forbid", strict=True))(typing_extensions.TypedDict(kind.__name__, fields))

@@ -12,9 +12,9 @@ from verlc.assets.reading import DamagedFileError, read_head
 from verlc.core.diagnostics import Fix, Rule
 from verlc.core.suggest import closest
 from verlc.lint.errors import UndecidableError
+from verlc.lint.file_facts import ScoringFacts
 from verlc.lint.rules.local_files import paths
 from verlc.lint.rules.local_files.local_job import LocalJob
-from verlc.lint.rules.local_files.overlay import ScoringFacts
 from verlc.lint.rules.local_files.paths import TRAIN, VALIDATION, DataFile
 
 DATASET_FILE = Rule(

@@ -18,7 +18,7 @@ from verlc.core.unknown import is_unknown
 from verlc.frontend.launch import Launch
 from verlc.lint.errors import UndecidableError
 from verlc.lint.fault_table import fault_table
-from verlc.lint.rules.local_files.overlay import ModelKeys
+from verlc.lint.file_facts import ModelKeys
 from verlc.lint.view import View
 from verlc.upstream.config import Config
 from verlc.upstream.moved_keys import moved_keys, trainer_moves_keys

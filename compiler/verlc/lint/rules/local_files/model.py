@@ -11,9 +11,9 @@ from verlc.assets.search import MODEL_CONFIG
 from verlc.core.diagnostics import Fix, Rule, Severity
 from verlc.lint.errors import UndecidableError
 from verlc.lint.expression import holds
+from verlc.lint.file_facts import ModelKeys
 from verlc.lint.rules.local_files import parallel_sizes
 from verlc.lint.rules.local_files.local_job import LocalJob
-from verlc.lint.rules.local_files.overlay import ModelKeys
 from verlc.lint.view import View
 
 MODEL_FILES = Rule(

@@ -14,8 +14,8 @@ from verlc.core.suggest import closest
 from verlc.core.unknown import is_unknown
 from verlc.lint.errors import UNSET_INPUT
 from verlc.lint.expression import is_blank
+from verlc.lint.file_facts import RewardCall
 from verlc.lint.rules.local_files.local_job import LocalJob
-from verlc.lint.rules.local_files.overlay import RewardCall
 
 TRAILING_SLASH = Rule(
     "trailing-slash",

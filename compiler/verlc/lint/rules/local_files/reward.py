@@ -11,9 +11,9 @@ from verlc.assets.quoting import quoted
 from verlc.assets.reward_source import VERL_KEYWORDS, FunctionNode, RewardSource
 from verlc.core.diagnostics import Fix, Rule
 from verlc.core.suggest import closest
+from verlc.lint.file_facts import AnyOf, RewardCall
 from verlc.lint.rules.local_files import paths
 from verlc.lint.rules.local_files.local_job import LocalJob
-from verlc.lint.rules.local_files.overlay import AnyOf, RewardCall
 from verlc.lint.rules.local_files.paths import RewardKeys
 
 REWARD_FILE = Rule(
