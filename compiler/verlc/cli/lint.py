@@ -3,6 +3,8 @@
 Start-up time matters here, so the code for fixes and for reports in other formats loads only when it is needed.
 """
 
+import atexit
+import gc
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -56,6 +58,7 @@ def command(
     INPUT is a launch script, an upstream YAML file, a SkyPilot task, or a folder to search for these. Without INPUT,
     the overrides after -- are checked on top of the release's defaults.
     """
+    atexit.register(gc.freeze)  # Nothing that lint makes needs the last collection, which takes a tenth of the run.
     if options.profile:
         load_profile(options.profile)  # A wrong id is reported once, and not for each file.
     form = "json" if wants_json() else format
