@@ -15,9 +15,11 @@ _CERTAIN_NAME = (
     r"|(?:hf|hub|api|auth|access|github|bearer|session)[_-]token)s?(?:_id|_?\d+)?)$"
     r"|^(?:--token|[A-Z\d_]+_(?:PASS|PWD|[AS]K))$|(?i:(?:^|[_-])(?:authorization|cookie|passphrase))$"
 )
+# These must start a word. That is tested last, since a search is quicker if each branch starts with a letter.
+_ABBREVIATIONS = "|".join(f"{word}(?<![a-z]{word})" for word in ("ak", "sk", "sig", "pat", "pw", "jwt"))
 _ENDING = (
     r"(?:key|token|secret|pass(?:wd|word|phrase)?|pwd|auth(?:orization)?|credential|cookie|signature"
-    r"|(?<![a-z])(?:[as]k|sig|pat|pw|jwt))s?(?:_id|_?\d+)?"
+    rf"|{_ABBREVIATIONS})s?(?:_id|_?\d+)?"
 )
 _POSSIBLE_NAME = re.compile(f"{_ENDING}$")
 _NAME_ENDING = re.compile(rf"""{_ENDING}(?=\\?["']?\]?[ \t]*[=:]|[ \t]+[\w"'])""")
