@@ -12,7 +12,7 @@ from verlc.recipe.adapters import starting_adapters
 from verlc.recipe.model import Recipe
 from verlc_runtime.runs.checkpoints import Checkpoint, list_checkpoints, read_checkpoint
 from verlc_runtime.runs.reading import DamageError
-from verlc_runtime.runs.records import CHECKPOINTS, Manifest
+from verlc_runtime.runs.records import CHECKPOINTS, MANIFEST, Manifest
 
 MAY_CHANGE = ("placement", "logging", "checkpoints")
 
@@ -68,7 +68,8 @@ def check_same(run: Path, what: str, before: Any, now: Any) -> None:
     if differences := [one for one in _differences("", before, now) if not one.startswith(free)]:
         raise VerlcError(
             "\n  ".join([f"{run} cannot resume, because its {what} has changed:", *differences]),
-            f"undo the change, or start a new run; only {', '.join(f'`{name}`' for name in MAY_CHANGE)} may differ",
+            f"undo the change, or start a new run; only {', '.join(f'`{name}`' for name in MAY_CHANGE)} may differ. "
+            f"If you changed nothing, the earlier values in {run / MANIFEST} are damaged",
         )
 
 
