@@ -9,8 +9,9 @@ import click
 from verlc.cli.options import JobOptions, JobVerb, option
 from verlc.cli.output import bold, labelled, printable, say, show_page
 from verlc.core.errors import InputError, VerlcError
+from verlc.core.results import jsonable
+from verlc.frontend.overrides import format_value
 from verlc.tools.diagnose import settings
-from verlc.tools.diagnose.advisor import as_override_value
 from verlc.tools.diagnose.diagnosis import Diagnosis, Finding, LoggedFailure, LogPlace, diagnose
 from verlc.tools.diagnose.scan import scan
 from verlc.tools.diagnose.stream import Log
@@ -83,7 +84,7 @@ def _finding_lines(finding: Finding, name: str) -> Iterator[str]:
     if finding.overrides:
         yield bold("  try", "green") + ", from the top:"
     for each in finding.overrides:
-        yield printable(f"    {shlex.quote(each.word)}  # now {as_override_value(each.current)}; {each.reason}")
+        yield printable(f"    {shlex.quote(each.word)}  # now {format_value(jsonable(each.current))}; {each.reason}")
     for error in finding.lint or ():
         advice = "; ".join(filter(None, [error.message, error.help]))
         yield bold("  lint", "green") + printable(f"[{error.code}]: {advice}")

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from verlc.core.source import MAX_FILE_BYTES
+from verlc.frontend.file_kinds import SCRIPT_SUFFIXES, SHELL_SHEBANG, YAML_SUFFIXES
+from verlc.frontend.launch import TRAINER_OVERRIDE
 
-SCRIPT_SUFFIXES = frozenset((".sh", ".bash", ".zsh", ".slurm", ".sbatch"))
-YAML_SUFFIXES = frozenset((".yaml", ".yml"))
+SHELL_SUFFIXES = (*SCRIPT_SUFFIXES, ".zsh")
 _NEVER_SCRIPTS = re.compile(
     r"(?i)\.(?:py[ciox]?|md|mdx|rst|txt|log|out|err|jsonl?|ipynb|toml|cfg|ini|lock|[ct]sv|html?|css|[jt]sx?|tex|patch"
     r"|diff|j2|jinja2?|tmpl|template|bak|orig|bat|ps1|mk|c|cc|cpp|cu|h|go|rs|java|xml|svg|png|jpe?g|gif|pdf|parquet"
@@ -19,14 +20,15 @@ _NEVER_SCRIPTS = re.compile(
 _SKIPPED_FOLDERS = frozenset(("node_modules", "site-packages", "__pycache__", "venv", "wandb"))
 _HEAD_BYTES = 512
 
-_SHELL_SHEBANG = re.compile(rb"#![^\n]*\b(?:ba|da|z)?sh\b")
+_SHELL_SHEBANG = re.compile(SHELL_SHEBANG.encode())
 _NAMES_A_TRAINER = re.compile(
     rb"verl[./](?:trainer|experimental)[./]|\brecipe\.\w+\.\w|main_ppo|--config-(?:name|path)"
-    rb"|\b(?:actor_rollout_ref|algorithm|critic|data|trainer|worker)\.[\w.]+=|\bconfig=\S+\.ya?ml"
+    rb"|\b%b|\bconfig=\S+\.ya?ml" % TRAINER_OVERRIDE.encode()
 )
 _RUNS_A_MODULE = re.compile(rb"-m[ \t]+[\w.]*(?:main|train)|(?:main|train)\w*\.py\b")
 _STARTS_WITH_A_LAUNCH = re.compile(rb"(?m)^[ \t]*(?:\w+=\S* +){0,9}(?:python[\d.]*|torchrun|ray job|srun|uv run)\b")
-_SCRIPT_NAME = re.compile(rb"(?<![\w.${}-])[\w.${}-]{1,200}\.(?:sh|bash|slurm|sbatch)\b")
+_ANY_SUFFIX = "|".join(map(re.escape, SCRIPT_SUFFIXES)).encode()
+_SCRIPT_NAME = re.compile(rb"(?<![\w.${}-])[\w.${}-]{1,200}(?:%b)\b" % _ANY_SUFFIX)
 _RUNS_ANY_SCRIPT = re.compile(rb"""(?m)^[^#\n]{0,200}\b(?:sbatch\b|(?:bash|sh) +["']?\$\{?\w+\}?["']?(?:[\s;]|$))""")
 _SOUNDS_LIKE_TRAINING = re.compile(rb"(?i)train|ppo|grpo|dapo|sft|\$")
 _TOP_LEVEL_KEY = re.compile(rb"""(?m)^["']?(\w+)["']?[ \t]*:""")
@@ -57,7 +59,7 @@ def inputs_in(folder: str) -> list[str]:
                     other_scripts[path] = set(_SCRIPT_NAME.findall(text))
         except OSError:
             # Reading it again reports the cause, while skipping it would hide the problem.
-            found.update([path] * (path.suffix in SCRIPT_SUFFIXES))
+            found.update([path] * (path.suffix in SHELL_SUFFIXES))
     added = found
     while added:  # A script that names one of those may launch too.
         names = {os.fsencode(path.name) for path in added}
@@ -72,7 +74,7 @@ def _content(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
 
 
 def _script_text(path: Path) -> bytes | None:
-    if path.suffix in SCRIPT_SUFFIXES:
+    if path.suffix in SHELL_SUFFIXES:
         # Without its NULs a file saved as UTF-16 is found too, and then reported.
         return _content(path).replace(b"\0", b"")
     if _NEVER_SCRIPTS.search(path.name) or b"\0" in (head := _content(path, _HEAD_BYTES)):

@@ -8,6 +8,10 @@ from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position, Source
 from verlc.core.unknown import Unknowns
 
+TRAINER_SECTIONS = ("actor_rollout_ref", "algorithm", "critic", "data", "reward_model", "trainer", "worker")
+"""The top-level keys that mark a trainer's config before its release is known."""
+TRAINER_OVERRIDE = rf"(?:{'|'.join(TRAINER_SECTIONS)})\.[\w.]+="
+
 
 class Word(NamedTuple):
     """One argument as the process would receive it."""

@@ -41,13 +41,6 @@ class Check(_Conditional, total=False):
     """Parts of upstream's error message, under the id that `diagnose` reports."""
 
 
-class MoveCheck(Check):
-    """The trainer copies the old keys under `key` to their new names."""
-
-    sections: list[str]
-    """The old sections that it copies key by key."""
-
-
 class TypeCheck(Check, total=False):
     """In the file, a string alone stands for `type`."""
 
@@ -121,7 +114,8 @@ class CheckGroup(_Cited, _Conditional, total=False):
     severity: Severity
     rule: str
     """The rule of the requirements and relations that name none."""
-    moves: dict[str, MoveCheck]
+    moves: dict[str, Check]
+    """The trainer copies the old keys under each of these sections to their new names."""
     types: dict[str, TypeCheck | str]
     choices: dict[str, ChoiceCheck]
     ranges: dict[str, RangeCheck]

@@ -10,7 +10,7 @@ from verlc.core.diagnostics import Diagnostic, Rule, errors_in
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.secrets import Secrets
 from verlc.core.source import COMMAND_LINE, Position, Source
-from verlc.frontend.launch import Analysis, Environment, Launch
+from verlc.frontend.launch import Analysis, Environment, Launch, Word
 from verlc.frontend.project import Project
 from verlc.lint import checks, committed_secrets, rules
 from verlc.lint.suppress import unsuppressed
@@ -105,6 +105,17 @@ class Job:
     def only_config(self) -> Config | None:
         target = self.only_target()
         return target.config if target else None
+
+    def with_words(self, words: Sequence[str]) -> "Job":
+        """The words go to the only launch and not to its script, which might take the first for its own option."""
+        target = self.only_target()
+        assert target is not None
+        added = (Word(text, Position(COMMAND_LINE, line, 1, len(text))) for line, text in enumerate(words, 1))
+        launch = replace(target.launch, words=(*target.launch.words, *added))
+        analysis = Analysis([launch], sources=dict(self.analysis.sources), unknowns=self.analysis.unknowns)
+        context = replace(self.context, named=target.choice)
+        target, faults = _target(launch, context, analysis, self.secrets)
+        return Job(context, self.is_script, analysis, (target,), self.secrets, (tuple(faults),))
 
     def check_launch(self, launch: Launch) -> tuple[Target, list[Diagnostic]]:
         """Any one of the input's launches, on the likely path or not, with what is wrong in its config."""

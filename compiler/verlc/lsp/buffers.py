@@ -10,7 +10,8 @@ from typing import Literal
 
 from verlc.assets.reading import CannotTellError, read_head
 from verlc.core.source import MAX_FILE_BYTES, Source
-from verlc.frontend.discover import SCRIPT_SUFFIXES, YAML_SUFFIXES
+from verlc.frontend.discover import SHELL_SUFFIXES
+from verlc.frontend.file_kinds import YAML_SUFFIXES
 from verlc.lsp.cursor import in_yaml
 from verlc.lsp.text import BOM, EditorText
 from verlc.upstream.config import Config
@@ -79,7 +80,7 @@ class Buffer:
         if not self.fits:
             return "other"
         if not self.is_yaml:
-            return "script" if self.path.suffix in SCRIPT_SUFFIXES or self.language in _SHELL_LANGUAGES else "other"
+            return "script" if self.path.suffix in SHELL_SUFFIXES or self.language in _SHELL_LANGUAGES else "other"
         if re.search(r"(?m)^run *: *[|>]", self.text.content):
             return "script"
         # The command line also takes `schedule:` for a recipe, but so many other YAML files have that.

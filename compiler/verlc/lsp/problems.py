@@ -8,6 +8,7 @@ from pygls.workspace import PositionCodec
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position
+from verlc.frontend.file_kinds import is_yaml_name
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.text import BOM, EditorText
 from verlc.lsp.workspace import Workspace
@@ -49,7 +50,7 @@ def _in_buffer(position: Position, saved: str, text: EditorText) -> Position:
     """Bash's columns count a byte-order mark and YAML's do not, while a buffer may or may not hold it."""
     if position.line > 1 or not saved.startswith(BOM):
         return position
-    shift = text.content.startswith(BOM) - (not position.file.lower().endswith((".yaml", ".yml")))
+    shift = text.content.startswith(BOM) - (not is_yaml_name(position.file))
     return position._replace(column=max(1, position.column + shift))
 
 

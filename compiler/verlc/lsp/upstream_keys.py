@@ -12,8 +12,8 @@ from verlc.core.unknown import is_unknown
 from verlc.lint.rules.ignored.known_keys import DEAD_KEY
 from verlc.lsp.launches import CursorContext
 from verlc.lsp.vocabulary import KeyInfo, Vocabulary, code_spans, escaped, page, value_text
-from verlc.tools.explain.glossary import GlossaryEntry, entry_for
-from verlc.tools.explain.history import lifetime_of, names_in
+from verlc.tools.explain.glossary import entry_for
+from verlc.tools.explain.history import entry_under_any_name
 from verlc.tools.explain.stock import StockKey, addable_keys, find_key, has_key, trainer_configs
 from verlc.upstream.config import Config, Origin
 from verlc.upstream.dialect import dialect_of
@@ -53,7 +53,8 @@ class UpstreamKeys(Vocabulary):
         is_known = stock or absence or key in self.keys or (self._config and key in self._config.values)
         if not is_known:
             return None
-        entry, choice = self._entry(key, stock), self._context.choice
+        look_up = entry_for if stock and stock.is_section else entry_under_any_name
+        entry, choice = look_up(key, self._profile.system), self._context.choice
         caveat = stock.caveat if stock else None
         rows = [
             *(("Value", value) for value in list(dict.fromkeys(self._values(key)))[:_MAX_VALUES]),
@@ -83,14 +84,6 @@ class UpstreamKeys(Vocabulary):
 
     def _stock_key(self, key: str) -> StockKey | None:
         return StockKey(key, self._stock) if self._stock and has_key(self._stock, key) else None
-
-    def _entry(self, key: str, stock: StockKey | None) -> GlossaryEntry | None:
-        system = self._profile.system
-        if (entry := entry_for(key, system)) or (stock and stock.is_section):
-            return entry
-        # The glossary may have it under the name that another release uses.
-        entries = (entry_for(name, system) for name in sorted(names_in(lifetime_of(key, system))))
-        return next(filter(None, entries), None)
 
     def _values(self, key: str) -> Iterator[str]:
         if (job := self._context.job) is None:

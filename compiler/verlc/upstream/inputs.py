@@ -9,6 +9,7 @@ from pathlib import Path
 from verlc.core.diagnostics import Rule
 from verlc.core.errors import InputError
 from verlc.core.source import COMMAND_LINE, Position, Source
+from verlc.frontend.file_kinds import is_yaml_name
 from verlc.frontend.launch import Analysis, Environment, Launch, Word
 from verlc.frontend.project import Project, started_from
 from verlc.upstream.detect import system_of_keys
@@ -62,7 +63,7 @@ def _is_ray_environment(text: str) -> bool:
 
 def _read_script(source: Source, arguments: Sequence[Word], environment: Environment) -> Analysis | None:
     """None for a YAML file that is not a task with a script in it."""
-    is_yaml = source.name.lower().endswith((".yaml", ".yml"))
+    is_yaml = is_yaml_name(source.name)
     if is_yaml and "run:" not in source.text:
         return None
     from verlc.frontend.shell import read_script, read_task  # A YAML config needs no bash evaluator.

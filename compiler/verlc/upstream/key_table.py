@@ -230,7 +230,10 @@ class Behaviour(_Table):
     starts_afresh: str | bool
     """The value of the placement key `starts_afresh` that ignores earlier checkpoints."""
     legacy_workers: Literal["never", "always", "by-default"] = "never"
-    """`by-default`: unless `trainer.use_legacy_worker_impl` is `disable`."""
+    """`by-default`: unless the key `workers_switch` is `disable`."""
+    workers_switch: str = ""
+    v1_switch: str = ""
+    """The key that turns on the V1 trainer."""
     overlong: Literal["keep-end", "fail", "truncation"] = "keep-end"
     """What happens to an overlong prompt that is not filtered out. `truncation`: what `data.truncation` says."""
     forced_aggregation: dict[str, str] = {}
@@ -290,6 +293,8 @@ class KeyTable(_Table):
     """The budgets of tokens that must hold the longest sequence, with their defaults."""
     moves: dict[Key, Key] = {}
     """Old keys and sections, with the new ones that they replace at start-up."""
+    moved_key_by_key: list[str] = []
+    """The sections among `moves` that are merged into the new one. The others replace it."""
     behaviour: Behaviour
     paths_as_written: list[Key] = []
     """The keys that upstream rewrites at start-up, and that lowering reads as the user wrote them."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from verlc.recipe.model import Placement
@@ -12,6 +13,16 @@ from verlc.upstream.key_table import key_table
 from verlc.upstream.profiles import Profile
 
 _FULL_PRECISION = ("fp32", "float32", "32")
+RECIPE_FIELDS = {
+    "gpus_per_node": "workers",
+    "tensor_parallel": "vllm.tensor_parallel",
+    "sequence_parallel": "sequence_parallel",
+    "memory_share": "vllm.memory_share",
+    "update_tokens": "micro_batch_tokens",
+    "offload_parameters": "offload",
+    "offload_optimizer": "offload",
+}
+"""The field of a recipe's `placement` that gives each of these fields of `UpstreamPlacement`."""
 
 Size = int | str | None
 """Text is an unknown's placeholder."""
@@ -74,12 +85,7 @@ def placement_of_config(config: Config, length: int | None) -> UpstreamPlacement
 
 
 def placement_of_recipe(placement: Placement) -> UpstreamPlacement:
-    return UpstreamPlacement(
-        gpus_per_node=placement.workers,
-        tensor_parallel=placement.vllm.tensor_parallel,
-        sequence_parallel=placement.sequence_parallel or 1,
-        memory_share=None if placement.engine == "embedded" else placement.vllm.memory_share,
-        update_tokens=placement.micro_batch_tokens,
-        offload_parameters=placement.offload or None,
-        offload_optimizer=placement.offload or None,
-    )
+    values = {name: attrgetter(field)(placement) for name, field in RECIPE_FIELDS.items()}
+    if placement.engine == "embedded":
+        del values["memory_share"]
+    return UpstreamPlacement(**{name: value for name, value in values.items() if value})

@@ -1,6 +1,6 @@
 """Feeds mutated text to readers under caps on time and memory, in the working directory.
 
-`python -m tests.compiler.fuzzing.child FIRST_SEED SLIPS STRAINS [READER...]` prints each fault and keeps its input.
+`python -m tests.compiler.fuzzing.child FIRST_SEED TYPOS STRAINS [READER...]` prints each fault and keeps its input.
 """
 
 import resource
@@ -49,12 +49,12 @@ def report(name, read, text):
         print(f"{saved(name, text)}: {type(error).__name__} at {places}: {str(error)[:100]!a}", flush=True)
 
 
-def fuzz(first, slips, strains, names):
+def fuzz(first, typos, strains, names):
     for name in names:
         read, seeds, marks = READERS[name]
-        for seed in range(first, first + slips + strains):
+        for seed in range(first, first + typos + strains):
             mutator = Mutator(seed, marks)
-            text = mutator.slipped(seeds) if seed < first + slips else mutator.strained(seeds)
+            text = mutator.mistyped(seeds) if seed < first + typos else mutator.strained(seeds)
             report(f"{name}-{seed}.txt", read, text)
 
 

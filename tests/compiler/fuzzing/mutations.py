@@ -1,4 +1,4 @@
-"""Seeded changes to valid text: small slips, and shapes that strain a parser."""
+"""Seeded changes to valid text: small typos, and shapes that strain a parser."""
 
 import random
 import re
@@ -34,7 +34,7 @@ class Mutator(random.Random):
         self.pairs = [mark.split("…") for mark in marks if "…" in mark]
         self.marks = [half for mark in marks for half in mark.split("…")]
 
-    def slipped(self, seeds):
+    def mistyped(self, seeds):
         text = self.choice(seeds)
         for _ in range(self.choice((1, 1, 2, 3, 6))):
             before, part, after = self._cut(text)

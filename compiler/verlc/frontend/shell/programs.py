@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import dropwhile
 
 from verlc.core.unknown import is_unknown
+from verlc.frontend.file_kinds import SCRIPT_SUFFIXES
 from verlc.frontend.shell import launches, scripts, streams, unchecked, wrappers
 from verlc.frontend.shell.decisions import Question
 from verlc.frontend.shell.evaluation import UnknownOutput
@@ -49,7 +50,7 @@ def _evaluated(shell: Shell, call: Invocation) -> int | None:
         return wrappers.run_ray_job(shell, call, _evaluated)
     if launches.PYTHON.fullmatch(name):
         return _python(shell, call)
-    if name.endswith(scripts.SUFFIXES):
+    if name.endswith(SCRIPT_SUFFIXES):
         return scripts.run_file(shell, call)
     if _may_be_a_script(call.name) and (status := scripts.run_file(shell, call)) is not None:
         return status

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from verlc.core.errors import InputError
 from verlc.core.source import Position, Source
 from verlc.core.unknown import PLACEHOLDER, is_unknown
+from verlc.frontend.file_kinds import SCRIPT_SUFFIXES, SHELL_SHEBANG
 from verlc.frontend.shell import faults, unchecked
 from verlc.frontend.shell.evaluation import UnknownOutput
 from verlc.frontend.shell.parser import parse
@@ -17,7 +18,6 @@ from verlc.frontend.shell.values import LineLocator, Value
 from verlc.frontend.shell.variables import UNSET, Variables, indexed
 
 SHELLS = frozenset(("bash", "sh", "dash", "zsh"))
-SUFFIXES = (".sh", ".bash", ".slurm", ".sbatch")
 
 
 def run_source(shell: Shell, source: Source) -> int:
@@ -125,10 +125,10 @@ def run_sourced(shell: Shell, call: Invocation) -> int:
 def run_file(shell: Shell, call: Invocation) -> int | None:
     """A command that may be a script's path. None if it is not, or cannot be read."""
     script = load(shell, call.words[0], call.position)
-    if script is None and call.name.endswith(SUFFIXES):
+    if script is None and call.name.endswith(SCRIPT_SUFFIXES):
         unchecked.unread_script(shell, call.words[0], call.position)
     # Bash runs a text file without a `#!` line itself.
-    is_bash = script and re.match(r"(?!#!)|#!.*\b(?:ba|da|z)?sh\b", script.text)
+    is_bash = script and re.match(f"(?!#!)|{SHELL_SHEBANG}", script.text)
     return run_child(shell, script, call.words) if script and is_bash else None
 
 

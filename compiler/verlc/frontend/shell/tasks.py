@@ -7,13 +7,13 @@ import yaml
 
 from verlc.core.errors import InputError
 from verlc.core.source import Position, Source
-from verlc.frontend.launch import Environment
+from verlc.frontend.launch import TRAINER_SECTIONS, Environment
 from verlc.frontend.shell import scripts
 from verlc.frontend.shell.state import Shell
 from verlc.frontend.shell.values import BARE, LineLocator, Piece, Value
 from verlc.frontend.shell.variables import Variable
 
-_CONFIG_KEYS = frozenset(("defaults", "data", "trainer", "actor_rollout_ref", "worker", "hydra"))
+_CONFIG_KEYS = frozenset(("defaults", "hydra", *TRAINER_SECTIONS))
 
 
 class Task(NamedTuple):

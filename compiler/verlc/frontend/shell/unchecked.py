@@ -5,6 +5,7 @@ import re
 from verlc.core.diagnostics import Diagnostic, Rule
 from verlc.core.source import Position
 from verlc.core.unknown import PLACEHOLDER, is_unknown
+from verlc.frontend.launch import TRAINER_OVERRIDE
 from verlc.frontend.shell import quoting
 from verlc.frontend.shell.decisions import Question
 from verlc.frontend.shell.evaluation import ScriptEvaluation
@@ -25,7 +26,7 @@ _SETS_UP_TOOLS = (
     r"|/\.\w+/|module|lmod|spack|\bhook\b|\binit\b|ssh-agent|getopt|prox(?:y|ies)|network_turbo|secret"
 )
 _TRAINER_WORD = (
-    r"[+~]*(?:actor_rollout_ref|algorithm|critic|data|reward_model|trainer|worker)\.[\w.]+="
+    f"[+~]*{TRAINER_OVERRIDE}"
     r"|(?s:.*)(?:^|\s)-m\s+(?:verl\.trainer\.|recipe\.[\w.]*main)|verl\.trainer\.[\w.]+$"
 )
 _ONLY_MENTIONS = frozenset(

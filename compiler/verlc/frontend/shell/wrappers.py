@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, TypeAlias
 
+from verlc.frontend.file_kinds import SCRIPT_SUFFIXES
 from verlc.frontend.shell import assignments, faults, launches, scripts, unchecked
 from verlc.frontend.shell.decisions import OLD_RAY
 from verlc.frontend.shell.state import SLURM, Invocation, Shell
@@ -67,7 +68,7 @@ def _starts_a_command(shell: Shell, call: Invocation, index: int) -> bool:
         return True
     if name in ("sbatch", "env") or name in scripts.SHELLS or name in launches.RUNNERS:
         return True
-    return following == ["job", "submit"] or (name.endswith(scripts.SUFFIXES) and previous not in _TAKES_A_PROGRAM)
+    return following == ["job", "submit"] or (name.endswith(SCRIPT_SUFFIXES) and previous not in _TAKES_A_PROGRAM)
 
 
 def _inside(shell: Shell, options: Sequence[Value], wrapper: Wrapper) -> Shell:

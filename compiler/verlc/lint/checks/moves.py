@@ -7,27 +7,23 @@ from typing import Any
 from verlc.core.trees import MISSING, is_under
 from verlc.lint.checks.sections import UNKNOWN_FIELD
 from verlc.lint.errors import BadValueError, unset
-from verlc.lint.fault_table import MoveCheck
+from verlc.lint.fault_table import Check
 from verlc.lint.reader import Reader
 from verlc.upstream.config import Origin
-from verlc.upstream.moved_keys import moved_keys
+from verlc.upstream.moved_keys import moved_keys, moves_in
 
 
-def copy_old_keys(entry: MoveCheck, reader: Reader) -> None:
+def copy_old_keys(entry: Check, reader: Reader) -> None:
     config = reader.view.config
-    if not any(value is not None and is_under(key, entry["key"]) for key, value in config.values.items()):
-        return
-    for old, new in moved_keys(config.profile).items():
-        value = config.get(old) if is_under(old, entry["key"]) else None
-        if old not in entry["sections"]:
-            if value is not None and not isinstance(value, Mapping):
-                _copy(old, new, value, reader)
+    for old, new in moves_in(config.tree, config.profile):
+        value, is_listed = config.get(old), old in moved_keys(config.profile)
+        # No check reads inside the sections that are moved whole.
+        if not is_under(old, entry["key"]) or (is_listed and isinstance(value, Mapping)):
             continue
-        for name, item in value.items() if isinstance(value, Mapping) else ():
-            if item == MISSING:
-                reader.view.reject(unset(f"{old}.{name}"))
-            elif item is not None:
-                _copy(f"{old}.{name}", f"{new}.{name}", item, reader)
+        if value == MISSING and not is_listed:
+            reader.view.reject(unset(old))
+        else:
+            _copy(old, new, value, reader)
 
 
 def _copy(old: str, new: str, value: Any, reader: Reader) -> None:

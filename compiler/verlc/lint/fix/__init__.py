@@ -12,6 +12,7 @@ from typing import Literal
 from verlc.core.caching import per_run, start_run
 from verlc.core.diagnostics import Diagnostic, Fix
 from verlc.core.source import COMMAND_LINE, Position, Source, is_unsaved, unsaved
+from verlc.frontend.file_kinds import is_yaml_name
 from verlc.lint.fix.edits import Edit, EditedSpans, applied
 from verlc.lint.fix.harm import does_harm
 from verlc.lint.fix.lines import line_edits
@@ -52,7 +53,7 @@ def _first_asked(job: Job, fix: Fix, launches: tuple[int, ...]) -> dict[str, Pos
 
 
 def _is_document(file: str, job: Job) -> bool:
-    return file.lower().endswith((".yaml", ".yml")) and not (job.is_script and file == job.input)
+    return is_yaml_name(file) and not (job.is_script and file == job.input)
 
 
 @per_run

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from verlc.core.unknown import is_unknown
+from verlc.frontend.overrides import format_value
 from verlc.lint.expression import expressions
 from verlc.lint.fault_table import fault_table
 from verlc.lint.rules.ignored.known_keys import OVERWRITTEN_KEY, entries_for
@@ -24,15 +25,6 @@ class SuggestedOverride:
     word: str
     """The override as it goes on the command line."""
     reason: str
-
-
-def as_override_value(value: Any) -> str:
-    """A value as both systems read it on the command line."""
-    if isinstance(value, list):
-        return f"[{','.join(map(as_override_value, value))}]"
-    if isinstance(value, str):
-        return value if re.fullmatch(r"[\w./-]+", value, re.ASCII) else f"'{value}'"
-    return "null" if value is None else str(value).lower()
 
 
 def largest_divisor(number: int, limit: int) -> int | None:
@@ -88,7 +80,7 @@ class Advisor:
 
     def set(self, names: str, value: Any, reason: str) -> None:
         if (key := self.key(names)) and (current := self.values[key]) != value and not is_unknown(current):
-            self.overrides.append(SuggestedOverride(key, value, current, f"{key}={as_override_value(value)}", reason))
+            self.overrides.append(SuggestedOverride(key, value, current, f"{key}={format_value(value)}", reason))
 
     def raise_to(self, names: str, value: int, reason: str) -> None:
         if 0 < self.count(names) < value:

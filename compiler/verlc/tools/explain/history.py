@@ -7,7 +7,7 @@ from typing import Any
 
 from verlc.core.trees import MISSING
 from verlc.lint.rules.ignored.known_keys import DEAD_KEY
-from verlc.tools.explain.glossary import notes_on
+from verlc.tools.explain.glossary import GlossaryEntry, entry_for, notes_on
 from verlc.tools.explain.stock import StockKey, find_key
 from verlc.upstream.profiles import load_profile
 from verlc.upstream.profiles.history import explain_absence
@@ -36,6 +36,13 @@ def lifetime_of(key: str, system: str) -> Lifetime:
 
 def names_in(lifetime: Lifetime) -> set[str]:
     return {stock.key for stock in lifetime.values() if stock}
+
+
+def entry_under_any_name(key: str, system: str) -> GlossaryEntry | None:
+    """The glossary may have a key under the name that another release uses."""
+    if entry := entry_for(key, system):
+        return entry
+    return next(filter(None, (entry_for(name, system) for name in sorted(names_in(lifetime_of(key, system))))), None)
 
 
 def changes_in(lifetime: Lifetime) -> list[KeyChange]:

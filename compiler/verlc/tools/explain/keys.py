@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from verlc.core.errors import InputError
 from verlc.core.trees import key_and_sections
-from verlc.tools.explain.glossary import GlossaryEntry, entry_for, pair_for
-from verlc.tools.explain.history import KeyChange, changes_in, lifetime_of, names_in
+from verlc.tools.explain.glossary import GlossaryEntry, pair_for
+from verlc.tools.explain.history import KeyChange, changes_in, entry_under_any_name, lifetime_of, names_in
 from verlc.tools.explain.stock import Caveat, StockKey, find_key, has_key, is_field, trainer_configs
 from verlc.upstream.profiles import Profile, newest_profiles
 from verlc.upstream.profiles.history import explain_absence
@@ -52,8 +52,7 @@ class KeyExplanation(KeyWithDefault):
 
 def explain_key(key: str, profile: Profile, others: list[str]) -> KeyExplanation:
     stock, lifetime = find_key(key, profile), lifetime_of(key, profile.system)
-    names = {key, *names_in(lifetime)}
-    entry = next(filter(None, (entry_for(name, profile.system) for name in [key, *sorted(names)])), None)
+    entry = entry_under_any_name(key, profile.system)
     if stock and stock.is_section and not entry:
         raise InputError(f"`{key}` is a section", f"`verlc profiles show {profile.id} {key}.` lists its keys")
     return KeyExplanation(
@@ -68,7 +67,7 @@ def explain_key(key: str, profile: Profile, others: list[str]) -> KeyExplanation
         caveat=stock.caveat if stock else None,
         releases=[release for release, found in lifetime.items() if found],
         history=changes_in(lifetime),
-        twin=_twin(names, profile),
+        twin=_twin({key, *names_in(lifetime)}, profile),
         other_matches=others,
     )
 

@@ -11,13 +11,18 @@ from verlc.core.credentials import credentials_in
 from verlc.core.errors import InputError, VerlcError
 from verlc.recipe.model import BUILT_IN_REWARDS, Recipe
 from verlc.tools.handoff.imports import module_files, with_local_imports
-from verlc.upstream.raising.rewards import ADAPTER_TEMPLATE, BUILT_IN_PACKAGE, importable, with_settings
+from verlc.upstream.raising.rewards import (
+    ADAPTER_TEMPLATE,
+    BUILT_IN_PACKAGE,
+    importable,
+    needs_main_thread,
+    with_settings,
+)
 
 ENTRY, SOURCE = "reward/reward.py", "reward/source"
 FUNCTIONS = {"verl": "compute_score", "easyr1": "compute_scores"}
 """The entry's function for each signature."""
 _RUNTIME, _COPY = f"{BUILT_IN_PACKAGE}.", "verlc_rewards"
-_USE_SIGNALS = ("maths", "by_data_source")
 
 
 def packs_rows(recipe: Recipe, target: str) -> bool:
@@ -48,7 +53,7 @@ def reward_files(
     if place.startswith("pkg://") and module.startswith(_RUNTIME):
         own = module.removeprefix(_RUNTIME)
         sources, place = dict(_built_in(own)), f"pkg://{_COPY}.{own}"
-        settings["needs_main_thread"] = own in _USE_SIGNALS
+        settings["needs_main_thread"] = needs_main_thread(f"pkg://{module}:{name}")
     elif place.startswith("pkg://"):
         sources, place = _read(with_local_imports(module_files(module, [home]), [home])), f"pkg://{module}"
         packages = [] if sources else [module.partition(".")[0]]

@@ -11,6 +11,7 @@ from verlc.core.secrets import Secrets
 from verlc.core.source import Source
 from verlc.core.trees import flatten
 from verlc.core.unknown import PLACEHOLDER, Unknowns
+from verlc.frontend.file_kinds import is_yaml_name
 from verlc.frontend.project import shown
 from verlc.lint.job import Job
 from verlc.recipe.fields import owning_key
@@ -60,7 +61,7 @@ class NormalisedJob:
 
 def read_normalised(input: str | None, words: Sequence[str], load_job: Callable[[str | None], Job]) -> NormalisedJob:
     """`words` set the keys of a recipe. Any other input is left to `load_job`."""
-    if input and input.lower().endswith((".yaml", ".yml")) and declares_recipe(Source.read(input)):
+    if input and is_yaml_name(input) and declares_recipe(Source.read(input)):
         return normalise_recipe(load_recipe(input, words), input)
     return normalise_job(load_job(input))
 

@@ -12,6 +12,7 @@ from verlc.core.diagnostics import Diagnostic, errors_in
 from verlc.core.errors import InputError
 from verlc.core.files import refuse_existing, replacing, write_text
 from verlc.core.results import jsonable
+from verlc.frontend.file_kinds import YAML_SUFFIXES
 from verlc.lint.job import Job
 from verlc.recipe.dump import comment, dump_tree
 from verlc.tools.importing.copies import storable_copy
@@ -36,7 +37,7 @@ def write_import(job: Job, words: Sequence[str], out: Path, overwrite: bool, exa
     result = import_job(job, Files(promised=[EXAMPLE_DATA] if example else []))
     if out.is_dir() or not out.name:
         raise InputError(f"{out} is a folder", f"name the recipe's file, as in --out {out / 'recipe.yaml'}")
-    stem = out.stem if out.suffix.lower() in (".yaml", ".yml") else out.name
+    stem = out.stem if out.suffix.lower() in YAML_SUFFIXES else out.name
     report, report_file = import_report(job, words, result, out), out.with_name(f"{stem}.import-report.json")
     texts: dict[Path, str] = {}
     if result.recipe is not None and (config := job.only_config()):

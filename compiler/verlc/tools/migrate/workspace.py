@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from verlc.core.caching import start_run
 from verlc.core.source import COMMAND_LINE, Source, unsaved
 from verlc.core.trees import is_under
+from verlc.frontend.file_kinds import is_yaml_name
 from verlc.frontend.launch import Launch, Word
 from verlc.lint.fix import may_change
 from verlc.lint.fix.edits import applied
@@ -125,5 +126,5 @@ def _files_with(migration: LaunchMigration, key: str) -> set[str]:
     places = [setting.position for setting in (config.settings if config else ()) if is_under(setting.key, key)]
     rejected = (found for found in migration.diagnostics if found.code == "unknown-key" and found.keys)
     places += [found.position for found in rejected if is_under(key, found.keys[0])]
-    files = {place.file for place in places if place and place.file.lower().endswith((".yaml", ".yml"))}
+    files = {place.file for place in places if place and is_yaml_name(place.file)}
     return files - {word.position.file for word in migration.launch.words}

@@ -6,7 +6,7 @@ from verlc.core.trees import is_under
 from verlc.tools.importing.normalised import NormalisedJob
 from verlc.upstream.key_table import FieldClass
 from verlc.upstream.lower.report import BUILT_IN_SCORERS, NO_EFFECT_CLASSES, PLACEMENT_CLASSES, ClassifiedKey, Verdict
-from verlc.upstream.placement import placement_keys
+from verlc.upstream.placement import RECIPE_FIELDS, placement_keys
 from verlc.upstream.raising.state import Raising
 
 
@@ -73,9 +73,7 @@ def _entry(source: NormalisedJob, job: Raising, field: ClassifiedKey, target_rea
 
 def _placement_field(source: NormalisedJob, key: str) -> str | None:
     if not source.config:
-        names = {"workers": "gpus_per_node", "offload": "offload_parameters", "micro_batch_tokens": "update_tokens"}
-        name = key.rpartition(".")[2]
-        return names.get(name, name) if is_under(key, "placement") and name != "gradient_checkpointing" else None
+        return next((name for name, field in RECIPE_FIELDS.items() if key == f"placement.{field}"), None)
     table = placement_keys(source.config.profile)
     return next((name for name, keys in table.items() if key in keys or f"+{key}" in keys), None)
 

@@ -17,7 +17,7 @@ MAX_FILES = 5_000
 
 _RESOLVER = r"""register_(?:new_)?resolver\(\s*(?:name\s*=\s*)?(?:["']([\w.-]+)["']\s*,)?"""
 _ASSIGNMENT = r"(?m)^[ \t]*(?:self\.)?\w*(?:config|cfg)\.([\w.]+) *[-+*/]{0,2}=(?!=)"
-_IMPORT = r"(?m)^\s*(?:from|import)\s+(\w+)"
+_IMPORT = r"(?m)^\s*(?:from\s+([\w.]+)\s+import\s+\(?\s*(\w*)|import\s+([\w.]+))"
 
 
 def registers_resolver(launch: Launch, profile: Profile, entry: EntryPoint, name: str) -> bool:
@@ -41,6 +41,19 @@ def is_named_nearby(file: Path, name: str) -> bool:
     return any(name in _names_in(folder) for folder in file.absolute().parents[:2])
 
 
+def imports_in(code: str) -> list[tuple[str, str]]:
+    """Each imported module as it is written, with the first name that is taken from it, if any."""
+    return [(package or module, member) for package, member, module in re.findall(_IMPORT, code)]
+
+
+def modules_by_folder(top: Path, *skipped: str) -> Iterator[list[Path]]:
+    """The Python files of each folder that an import could reach."""
+    skipped += ("venv", "node_modules")
+    for folder, folders, files in os.walk(top):
+        folders[:] = sorted(name for name in folders if name.isidentifier() and name not in skipped)
+        yield [Path(folder, name) for name in files if name.endswith(".py")]
+
+
 def _places(launch: Launch, profile: Profile, entry: EntryPoint) -> set[Path]:
     """The entry's modules, the packages that they are in or import, and a fork's package."""
     sys_path = sys_path_of(launch, profile)
@@ -51,7 +64,8 @@ def _places(launch: Launch, profile: Profile, entry: EntryPoint) -> set[Path]:
         places.update(Path(root) for root in launch.sys_path if file.is_relative_to(root))
     for file in entry.files:
         packages = [file.relative_to(root).parts[0] for root in sys_path if file.is_relative_to(root)][:1]
-        for name in {*packages, *re.findall(_IMPORT, text_of(file))} - {"verl"}:
+        packages += [module.partition(".")[0] for module, _ in imports_in(text_of(file))]
+        for name in set(packages) - {"verl", ""}:
             near = (*sys_path, str(file.parent))
             places.update(filter(None, [folder_under(near, name) or module_file(near, name)]))
     return places
@@ -81,6 +95,5 @@ def _names_in(folder: Path) -> frozenset[str]:
 def _python_files(place: Path) -> Iterator[Path]:
     if place.suffix == ".py":
         yield place
-    for folder, folders, files in islice(os.walk(place), MAX_FILES):
-        folders[:] = sorted(name for name in folders if name.isidentifier() and name not in ("venv", "node_modules"))
-        yield from (Path(folder, name) for name in files if name.endswith(".py"))
+    for files in islice(modules_by_folder(place), MAX_FILES):
+        yield from files

@@ -8,12 +8,12 @@ from typing import Any
 
 from verlc.core.errors import InputError
 from verlc.core.source import Source
+from verlc.frontend.file_kinds import package_header
 from verlc.frontend.yaml import YamlError, read_yaml
 from verlc.upstream.extract.package import Package, last_name
 from verlc.upstream.profiles.tree import PACKAGES
 
 _MENTIONS_MAIN = re.compile(rb"hydra\.main|from hydra import")
-_PACKAGE_HEADER = re.compile(r"\A(?:[ \t]*(?:#[ \t]*@.*)?\n)*?[ \t]*#[ \t]*@package[ \t]+(\S+)")
 
 
 def read_documents(package: Package, folder: str) -> dict[str, Any]:
@@ -40,9 +40,8 @@ def targets_in(node: Any) -> set[str]:
 
 
 def _read(source: Source) -> dict[str, Any]:
-    header = _PACKAGE_HEADER.match(source.text.removeprefix("\ufeff").replace("\r\n", "\n"))
     # Through JSON, so that facts are the same fresh as stored.
-    return {"package": header and header[1], "document": json.loads(json.dumps(read_yaml(source).data or {}))}
+    return {"package": package_header(source.text), "document": json.loads(json.dumps(read_yaml(source).data or {}))}
 
 
 def find_entries(package: Package) -> dict[str, dict[str, str]]:

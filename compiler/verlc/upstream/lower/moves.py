@@ -1,11 +1,11 @@
 """Moving old keys to their new places, as some entry points do when they start."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from verlc.core.trees import is_under, nest
 from verlc.upstream.config import Config, Origin, Setting
+from verlc.upstream.moved_keys import moves_in
 
 
 class MovedConfig(NamedTuple):
@@ -17,13 +17,10 @@ class MovedConfig(NamedTuple):
     """Each setting that has no effect, and the old key or section that took its place."""
 
 
-def move_keys(config: Config, moves: Mapping[str, str]) -> MovedConfig:
-    """Each old key or section that holds anything but null replaces the new one, whole."""
+def move_keys(config: Config) -> MovedConfig:
     values, origins, written_as, replaced = dict(config.values), dict(config.origins), {}, {}
-    for old, new in moves.items():
+    for old, new in moves_in(config.tree, config.profile):
         leaves = [key for key in config.values if is_under(key, old)]
-        if all(config.values[key] is None for key in leaves):
-            continue
         for key in [key for key in values if is_under(key, new)]:
             del values[key]
             replaced[key] = old

@@ -26,7 +26,6 @@ NO_MEANING = Rule(
     `import` found a value that Hydra accepts but that describes no training job, such as a list where a column's
     name belongs. No recipe is written. The code appears only where no other rule has reported the key.""",
 )
-WORKERS_KEY = "trainer.use_legacy_worker_impl"
 
 
 class Files(NamedTuple):
@@ -62,14 +61,14 @@ class Lowering:
         self.table = key_table(config.profile)
         self.behaviour = self.table.behaviour
         self.entry = _entry_of(config, self.table)
-        moves = self.table.moves if (self.entry or self.table.entries["trainer"]).moves_keys else {}
-        self.config, self.written_as, self.overwritten = move_keys(config, moves)
+        moved = move_keys(config) if (self.entry or self.table.entries["trainer"]).moves_keys else (config, {}, [])
+        self.config, self.written_as, self.overwritten = moved
         self.settings = {setting.key: setting for setting in self.config.settings}
         self.dead: dict[str, Any] = {}
         """The keys that upstream does not read in this job, with the value that it behaves as if each had."""
-        workers = self.behaviour.legacy_workers
-        self.has_legacy_workers = workers == "always" or (workers != "never" and config.get(WORKERS_KEY) != "disable")
-        self.has_v1_trainer = bool(config.get("trainer.use_v1")) and not (self.entry and self.entry.streams)
+        workers, chosen = self.behaviour.legacy_workers, config.get(self.behaviour.workers_switch)
+        self.has_legacy_workers = workers == "always" or (workers != "never" and chosen != "disable")
+        self.has_v1_trainer = bool(config.get(self.behaviour.v1_switch)) and not (self.entry and self.entry.streams)
         engines = self.table.engines.items()
         self.engine = next((name for name, engine in engines if any(map(config.get, engine.sections))), None)
         self.rows = self.table.rows(self.engine, self.has_legacy_workers)

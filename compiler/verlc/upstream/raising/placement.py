@@ -32,8 +32,8 @@ def _is_used(job: Raising, key: str) -> bool:
 
 def _put_sampling_workers(job: Raising) -> None:
     """The older trainer gives each of them an equal share of the requests. ReMax also makes one for each prompt."""
-    key, batches = job.behaviour.sampling_workers, _batches(job)
-    if job.has(key) and batches and not job.values.get("trainer.use_v1", job.stock.get("trainer.use_v1")):
+    key, v1, batches = job.behaviour.sampling_workers, job.behaviour.v1_switch, _batches(job)
+    if job.has(key) and batches and not job.values.get(v1, job.stock.get(v1)):
         is_remax = str(job.get("advantage.estimator")).startswith("remax")
         requests = job.get("schedule.prompts_per_iteration") if is_remax else batches[0]
         job.set(key, math.gcd(job.stock.get(key), requests))

@@ -14,6 +14,7 @@ from verlc.upstream.raising.state import HERE, Raising
 ADAPTER = "reward_adapter.py"
 ADAPTER_TEMPLATE = Path(__file__).with_name("adapter.py")
 BUILT_IN_PACKAGE = "verlc_runtime.rewards"
+_MATHS_REWARDS = ("math", "by-data-source")
 _SETTINGS_START = "SETTINGS: dict[str, Any] = {"
 
 
@@ -21,6 +22,11 @@ def importable(function: str) -> str:
     """A recipe's `reward.function`, with a built-in reward as `pkg://MODULE:NAME`."""
     module = BUILT_IN_MODULES.get(function)
     return f"pkg://{BUILT_IN_PACKAGE}.{module}:compute_score" if module else function
+
+
+def needs_main_thread(function: str) -> bool:
+    """Whether a reward limits its time with a signal, which the adapter must allow for when verl calls it."""
+    return importable(function).rpartition(":")[0] in (importable(name).rpartition(":")[0] for name in _MATHS_REWARDS)
 
 
 def with_settings(template: Path, settings: Mapping[str, Any]) -> str:
@@ -33,7 +39,7 @@ def reward_function(job: Raising) -> str:
     """`FILE:NAME` for the target."""
     function, signature = job.get("reward.function"), job.known("reward.signature")
     if function in BUILT_IN_MODULES:
-        needs = "verlc[train]" if function in ("math", "by-data-source") else "verlc"
+        needs = "verlc[train]" if function in _MATHS_REWARDS else "verlc"
         job.notes.append(f"{ADAPTER} calls verlc's built-in reward, so install {needs} where the job runs")
     elif ":" not in function:
         job.known("reward.function")
@@ -52,7 +58,7 @@ def _adapter_penalises(job: Raising) -> bool:
 
 def _settings(job: Raising, function: str, signature: str) -> dict[str, Any]:
     settings: dict[str, Any] = {"function": function, "signature": signature, "packed": packs_rows(job)}
-    if job.get("reward.function") == "math":
+    if job.behaviour.reward_signature == "verl" and needs_main_thread(function):
         settings["needs_main_thread"] = True
     if _adapter_penalises(job):
         names = ("buffer_tokens", "max_tokens", "factor")

@@ -1,4 +1,4 @@
-"""The schemas of upstream's YAML: silent on what upstream takes, and loud on slips."""
+"""The schemas of upstream's YAML: silent on what upstream takes, and loud on mistakes."""
 
 import json
 from functools import cache
@@ -10,10 +10,10 @@ from jsonschema import Draft202012Validator
 
 from tests.compiler.tools.schemas.test_documents import ROOT, check_jsonschema, stored
 from tests.compiler.upstream.profiles.trees import add_key, copy_of
+from verlc.core.trees import nest
 from verlc.tools.explain.glossary import entry_for
 from verlc.tools.explain.stock import trainer_configs
 from verlc.tools.schemas import schema_path
-from verlc.upstream.lower.moves import nest
 from verlc.upstream.profiles import load_profile, profile_ids
 
 VERL, EASYR1 = "verl-0.9.0", "easyr1-b44b311"
@@ -111,7 +111,7 @@ def test_what_upstream_takes_passes(profile, text):
         (EASYR1, "algorithm.adv_estimator: dapo", "'dapo' is not one of"),
     ],
 )
-def test_a_slip_is_caught(profile, text, message):
+def test_a_mistake_is_caught(profile, text, message):
     (found,) = complaints(profile, setting(text))
     assert message in found
 

@@ -127,6 +127,12 @@ def test_the_last_key_gets_the_release_s_class(profile, changes, kind, status):
     assert (lowered.verdict(changes.split()[-1].partition("=")[0].lstrip("+")).kind, lowered.status) == (kind, status)
 
 
+def test_the_old_reward_rollout_section_is_merged_into_the_new_one():
+    kept, replaced = "reward.reward_model.rollout.name", "reward.reward_model.rollout.dtype"
+    lowered = Lowered(V08, f"reward_model.rollout.dtype=float16 {kept}=vllm {replaced}=float32")
+    assert lowered.keys_classed("ignored-upstream") & {kept, replaced} == {replaced}
+
+
 def test_the_reward_s_file_must_declare_the_type_that_the_key_gave():
     Path("reward.py").write_text('REWARD_TYPE = "sequential"\n')
     assert Lowered(R032, "worker.reward.reward_type=sequential").status == "ready"

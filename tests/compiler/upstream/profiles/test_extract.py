@@ -11,7 +11,7 @@ from verlc.upstream.extract.facts import digest, extract
 VERL = {
     "__init__.py": "raise SystemExit('imported')",
     "trainer/config/ppo_trainer.yaml": "defaults: [_self_]\nactor: {_target_: verl.parts.Actor, lr: 1e-6}",
-    "trainer/config/engine/dp.yaml": "# @package _global_\r\nengine: dp\r\n",
+    "trainer/config/engine/dp.yaml": "# @package first\r\n# @package _global_\r\nengine: dp\r\n",
     "trainer/config/_generated_ppo_trainer.yaml": "stale: true",
     "parts/__init__.py": "from .actor import *",
     "parts/base.py": """

@@ -1,6 +1,5 @@
 """A job's own code: a fork's edits, its own entry point, and the plug-ins that it names."""
 
-import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,14 +9,15 @@ from pathlib import Path
 from verlc.core.caching import per_run
 from verlc.core.errors import InputError
 from verlc.core.source import Source
+from verlc.frontend.file_kinds import YAML_SUFFIXES
 from verlc.upstream.compose.entries import find_entry
+from verlc.upstream.compose.project_code import imports_in, modules_by_folder
 from verlc.upstream.compose.sys_path import file_under, module_file, sys_path_of
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
 
 MAX_FILES = 3_000
 
-_IMPORT = r"(?m)^\s*(?:from\s+([\w.]+)\s+import\s+\(?\s*(\w*)|import\s+([\w.]+))"
 _CLASS_PATH = r"""(?:_target_|class_name)["']?\s*:\s*["']?([\w.]+)"""
 
 
@@ -89,7 +89,7 @@ class OwnCode:
         name = name.removeprefix("file://")
         if name.endswith(".py"):
             yield file_under(self._roots, name)
-        elif name.endswith((".yaml", ".yml")):
+        elif name.endswith(YAML_SUFFIXES):
             listing = file_under(self._roots, name)
             classes = re.findall(_CLASS_PATH, _text(listing)) if listing else []
             yield from (file for found in classes for file in self._located(found)) if listing else [None]
@@ -124,9 +124,9 @@ def _with_imports(starts: frozenset[Path], roots: tuple[str, ...]) -> frozenset[
 
 
 def _imports_of(file: Path, roots: tuple[str, ...]) -> Iterator[Path]:
-    for package, member, module in re.findall(_IMPORT, _text(file)):
-        name = (package or module).lstrip(".")
-        levels = len(package or module) - len(name)
+    for module, member in imports_in(_text(file)):
+        name = module.lstrip(".")
+        levels = len(module) - len(name)
         if levels > len(file.parents) or (not levels and name.partition(".")[0] == "verl"):
             continue
         places = (str(file.parents[levels - 1]),) if levels else (*roots, str(file.parent))
@@ -142,9 +142,8 @@ def _files_in(folder: Path) -> frozenset[Path]:
 def _files_under(top: Path) -> frozenset[Path] | None:
     """Without a copy of upstream's package further down. None if there are too many."""
     found: list[Path] = []
-    for count, (folder, folders, files) in enumerate(os.walk(top)):
-        folders[:] = [name for name in folders if name.isidentifier() and name not in ("verl", "venv", "node_modules")]
-        found += [Path(folder, name) for name in files if name.endswith(".py")]
+    for count, files in enumerate(modules_by_folder(top, "verl")):
+        found += files
         if max(count, len(found)) > MAX_FILES:
             return None
     return frozenset(found)

@@ -8,6 +8,7 @@ from pathlib import Path
 from verlc.core.suggest import did_you_mean
 from verlc.core.trees import ABSENT
 from verlc.core.unknown import is_unknown
+from verlc.frontend.file_kinds import YAML_SUFFIXES
 from verlc.frontend.hydra_flags import INVALID_FLAG, Flag
 from verlc.frontend.omegaconf.interpolate import Interpolator, ResolutionError
 from verlc.frontend.omegaconf.tree import raw_at
@@ -104,7 +105,7 @@ def _add_config_path(state: ComposeState, search: SearchPath, flag: Flag | None)
     place, position = (flag.value, flag.word.position) if flag else (state.entry.config_path, None)
     if place is None:
         return
-    if place.endswith((".yaml", ".yml")):
+    if place.endswith(YAML_SUFFIXES):
         remedy = "give the folder here, and the file with `--config-name`"
         state.report(INVALID_FLAG, position, "`--config-path` names a file", ["config-path"], remedy)
         raise NoConfigError

@@ -2,13 +2,13 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from verlc.core.source import Position, Source
+from verlc.frontend.file_kinds import package_header
 from verlc.upstream.compose.project_code import stores_configs
 from verlc.upstream.compose.state import ComposeState
 from verlc.upstream.compose.sys_path import folder_under, sys_path_of
@@ -53,9 +53,7 @@ def user_config(state: ComposeState, name: str, source: Source | None) -> Config
     document = read_config(state, source) if source else None
     if source is None or document is None:
         raise NoConfigError
-    header = re.match(r"(?:\s*#\s*@.*)*", source.text.removeprefix("\ufeff")[:512])
-    packages = re.findall(r"@package +(\S+)", header[0] if header else "")
-    return ConfigFile(name, packages[-1] if packages else None, document.data, document.positions)
+    return ConfigFile(name, package_header(source.text), document.data, document.positions)
 
 
 class SearchPath:

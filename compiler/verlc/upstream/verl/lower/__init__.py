@@ -4,7 +4,7 @@ from verlc.core.trees import MISSING
 from verlc.recipe.normal import SUM_NORM
 from verlc.recipe.problems import is_open, shown
 from verlc.upstream.lower import common, paths
-from verlc.upstream.lower.state import WORKERS_KEY, Lowering
+from verlc.upstream.lower.state import Lowering
 from verlc.upstream.rows import lower_rows, turn_on
 from verlc.upstream.verl.lower.loss import follow_micro_batches, put_aggregation, put_policy_loss
 from verlc.upstream.verl.lower.reward import put_components, put_filter, put_reward
@@ -38,8 +38,8 @@ def lower(job: Lowering) -> None:
     if job.recipe["advantage.estimator"] == "gae":
         _put_critic(job)
     _put_validation(job)
-    if job.behaviour.legacy_workers == "by-default" and is_open(workers := job.get(WORKERS_KEY)):
-        job.note(WORKERS_KEY, "needs-input", f"{job.why_open(workers)}, and the maths depends on it")
+    if job.behaviour.legacy_workers == "by-default" and is_open(workers := job.get(job.behaviour.workers_switch)):
+        job.note(job.behaviour.workers_switch, "needs-input", f"{job.why_open(workers)}, and the maths depends on it")
 
 
 def _put_config_overrides(job: Lowering) -> None:
