@@ -206,6 +206,7 @@ def test_a_few_mutations(release):
         ("0.9.1", 0, "++ray_kwargs.ray_init.runtime_env=0"),
         ("0.9.1", 15, "++distillation.teacher_models.math.num_replicas=???"),
         ("0.8.0", 0, "++reward_model.rollout.data_parallel_size=???"),
+        ("0.7.1", 0, "+reward_model.enable.stray=1"),
     ],
     indirect=["release"],
 )

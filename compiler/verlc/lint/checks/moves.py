@@ -17,8 +17,9 @@ def copy_old_keys(entry: Check, reader: Reader) -> None:
     config = reader.view.config
     for old, new in moves_in(config.tree, config.profile):
         value, is_listed = config.get(old), old in moved_keys(config.profile)
+        is_section = isinstance(value, Mapping) and isinstance(config.values.get(new, {}), Mapping)
         # No check reads inside the sections that are moved whole.
-        if not is_under(old, entry["key"]) or (is_listed and isinstance(value, Mapping)):
+        if not is_under(old, entry["key"]) or (is_listed and is_section):
             continue
         if value == MISSING and not is_listed:
             reader.view.reject(unset(old))

@@ -33,12 +33,13 @@ def check_round_trip(verlc, verl_verdict, script, folder, target=VERL):
     assert back["needs"] == []
     approximate = {field["key"] for field in there["fields"] if field["class"] == "approximate"}
     report = json.loads(verlc("diff", script, folder / "back/run.sh", "--profile-a", EASYR1, "--json").stdout)
-    unexplained = [
-        found
-        for found in (*report["learned"], *report["surroundings"])
-        if not (is_under(found["key"], *approximate) or approximate.intersection(found["a_keys"]))
+    differences = [*report["learned"], *report["surroundings"]]
+    explained = [
+        found for found in differences if is_under(found["key"], *approximate) or approximate & {*found["a_keys"]}
     ]
-    assert unexplained == []
+    # Where an approximation came back as another value, `diff` also says what EasyR1 does with that value.
+    came_back = {key for found in explained for key in found["b_keys"]}
+    assert [found for found in differences if found not in explained and found["key"] not in came_back] == []
     dropped = {field["key"] for field in there["fields"] if field["class"] == "distributed-only"}
     assert {found["key"] for found in report["placement"]} <= dropped
     return report
