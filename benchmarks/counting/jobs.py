@@ -5,6 +5,7 @@ from typing import NamedTuple
 from counting.shapes import MODELS, write_model
 from verlc.assets.model_shape import shapes_from
 from verlc.recipe.model import Recipe
+from verlc.tools.plan.models import ModelSize
 
 
 class Job(NamedTuple):
@@ -53,8 +54,8 @@ def useful_operations(recipe, shape):
     lora, samples = recipe.model.lora, recipe.sampling.samples_per_prompt
     prompt, read = recipe.data.max_prompt_tokens, recipe.sampling.max_response_tokens - 1
     visited = {True: shape.active_experts / (shape.experts or 1), False: 1}
-    matrices = sum(linear.parameters * visited[linear.is_expert] for linear in shape.linears)
-    adapters = shape.adapter_parameters(lora, fused_experts=True) if lora else 0
+    matrices = sum(linear.parameters * visited[linear.is_expert] for linear in shape.matrices)
+    adapters = ModelSize("actor", shape, lora, fused_experts=True).trained if lora else 0
     passes = 2 if lora else 3
     layers = 2 * (passes * matrices + 3 * adapters) * (prompt + samples * read)
     head = 2 * passes * shape.embedding * samples * (read + 1)
