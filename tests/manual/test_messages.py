@@ -8,7 +8,7 @@ import pytest
 from tests.manual.pages import ROOT
 from tests.manual.test_names import COMMANDS, OPTIONS, options_in, options_of
 
-_DATA = ("compiler/**/*.toml", "compiler/**/*.j2", "profiles/*/overlay/*.toml", "glossary/*.toml", "rules/*.md")
+_DATA = ("compiler/**/*.toml", "compiler/**/*.j2", "profiles/*/overlay/**/*.toml", "glossary/*.toml", "rules/*.md")
 # `verlc` and a word is a command after a backtick or a prompt, or where an option follows.
 _COMMAND = r"(?:(?<=`)|(?<=\$ )|(?<=next: ))verlc ([a-z][^`\n]*)|\bverlc ((?:[a-z-]+ ){1,2}--[^`\n;,]*)"
 _ADVICE = r"\b(?:with|pass|use|see|try|raise|another|leave out) `?(--[a-z][a-z-]*)"

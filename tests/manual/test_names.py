@@ -76,7 +76,7 @@ def test_every_option_and_profile_is_in_the_reference():
 
 
 def test_the_pages_that_source_files_cite_exist():
-    patterns = ("compiler/**/*.py", "runtime/**/*.py", "profiles/*/overlay/*.toml", "glossary/*.toml", "rules/*.md")
+    patterns = ("compiler/**/*.py", "runtime/**/*.py", "profiles/*/overlay/**/*.toml", "glossary/*.toml", "rules/*.md")
     texts = (file.read_text(encoding="utf-8") for pattern in patterns for file in ROOT.glob(pattern))
     cited = {name for text in texts for name in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", text)}
     assert cited

@@ -1,4 +1,4 @@
-"""A profile's `overlay/faults.toml`: what upstream refuses, fails on or ignores, and how each fault shows in a log.
+"""A profile's `overlay/faults/`: what upstream refuses, fails on or ignores, and how each fault shows in a log.
 
 A condition is written in the syntax of `expression.py`. A key may start with a short name from `names`.
 """

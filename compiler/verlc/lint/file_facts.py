@@ -1,4 +1,4 @@
-"""The table `files` of a profile's `faults.toml`: what the release does with a job's files and variables.
+"""The table `files` of a profile's `faults/`: what the release does with a job's files and variables.
 
 A table or a field is absent where the release lacks the behaviour. Keys that the key table has are read from there.
 """

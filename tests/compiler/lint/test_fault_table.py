@@ -1,4 +1,4 @@
-"""Each release's `faults.toml` refers only to things that exist."""
+"""Each release's `faults/` refers only to things that exist."""
 
 import pytest
 

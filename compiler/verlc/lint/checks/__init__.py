@@ -1,4 +1,4 @@
-"""The checks of `faults.toml`, with one module for each kind."""
+"""The checks of `faults/`, with one module for each kind."""
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.lint.checks import arithmetic, choices, conflicts, moves, sections, teachers, value_types, written_types

@@ -1,4 +1,4 @@
-"""Running one kind of check from `faults.toml` wherever it applies."""
+"""Running one kind of check from `faults/` wherever it applies."""
 
 from collections.abc import Callable, Sequence
 from functools import cache

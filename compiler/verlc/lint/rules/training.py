@@ -1,4 +1,4 @@
-"""Faults that show only in training, or never. Their checks are in `faults.toml`, and name these by code."""
+"""Faults that show only in training, or never. Their checks are in `faults/`, and name these by code."""
 
 from verlc.core.diagnostics import Rule
 

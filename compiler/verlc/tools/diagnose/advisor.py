@@ -33,7 +33,7 @@ def largest_divisor(number: int, limit: int) -> int | None:
 
 @dataclass(frozen=True)
 class Advisor:
-    """A key may start with a short name of `faults.toml`, and `a|b` is whichever of the two keys the job has."""
+    """A key may start with a short name of `faults/`, and `a|b` is whichever of the two keys the job has."""
 
     profile: Profile
     values: Mapping[str, Any]

@@ -61,7 +61,7 @@ def _folder() -> Path | None:
 def _verlc_state() -> str:
     """All that the result depends on besides the tree. A checkout's profiles change while its version stays."""
     folder = bundled("profiles")
-    files = [*folder.glob("*/generated/identity.json"), *folder.glob("*/overlay/*.toml")]
+    files = [*folder.glob("*/generated/identity.json"), *folder.glob("*/overlay/**/*.toml")]
     statuses = map(os.stat, sorted(files))
     return f"{CACHE_FORMAT} {__version__} {[(status.st_size, status.st_mtime_ns) for status in statuses]}"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
@@ -39,7 +39,7 @@ class Profile:
         return self._parts[file]
 
     def overlay(self, name: str) -> Mapping[str, Any]:
-        """`overlay/NAME.toml` on top of the previous release's, whose `changes` alone are not inherited."""
+        """`overlay/NAME.toml` or `overlay/NAME/*.toml` on top of the previous release's, less its `changes`."""
         if self.base:
             return self.base.overlay(name)
         if name not in self._parts:
@@ -49,7 +49,8 @@ class Profile:
             else:
                 before = self.previous.overlay(name) if self.previous else {}
                 inherited = {table: content for table, content in before.items() if table != "changes"}
-                self._parts[name] = extend(inherited, read_bundled(file) if file.exists() else {})
+                files = [file] if file.exists() else sorted(file.with_suffix("").glob("*.toml"))
+                self._parts[name] = reduce(extend, map(read_bundled, files), inherited)
         part: Mapping[str, Any] = self._parts[name]
         return part
 

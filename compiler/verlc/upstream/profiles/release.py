@@ -83,7 +83,7 @@ class Changes(TypedDict, total=False):
     earlier: dict[str, EarlierChanges]
     """In the oldest profile: what each release up to it changed."""
     names: dict[str, str]
-    """In addition to those of `faults.toml`."""
+    """In addition to those of `faults/`."""
     modules: dict[str, str]
     """The entry points that moved."""
     up: list[MigrationEntry]

@@ -36,7 +36,7 @@ VALIDATORS = {name: TypeAdapter(strict(model)).validate_python for name, model i
 
 @each_profile
 def test_each_file_fits_its_model(profile):
-    assert {file.name for file in profile.folder.glob("overlay/*")} <= {f"{name}.toml" for name in OVERLAYS}
+    assert {file.name.removesuffix(".toml") for file in profile.folder.glob("overlay/*")} <= set(OVERLAYS)
     assert key_table(profile)
     for name, validate in VALIDATORS.items():
         validate(profile.overlay(name))
@@ -50,7 +50,7 @@ def test_an_unknown_mistyped_or_missing_field_is_refused(entry):
 
 @each_profile
 def test_lines_are_short(profile):
-    lines = [line for file in profile.folder.glob("overlay/*") for line in file.read_text().splitlines()]
+    lines = [line for file in profile.folder.glob("overlay/**/*.toml") for line in file.read_text().splitlines()]
     assert [line for line in lines if len(line) > 120] == []
 
 

@@ -1,4 +1,4 @@
-"""Keys that are set and do nothing. What holds in each release is in its `faults.toml` and `reads.json`."""
+"""Keys that are set and do nothing. What holds in each release is in its `faults/` and `reads.json`."""
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.lint.rules.ignored import known_keys, repeats, shapes, unread

@@ -1,4 +1,4 @@
-"""Keys that a release knows but ignores, as its `faults.toml` describes them."""
+"""Keys that a release knows but ignores, as its `faults/` describes them."""
 
 from collections import defaultdict
 from functools import cache
