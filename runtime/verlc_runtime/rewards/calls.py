@@ -24,6 +24,8 @@ class RewardCall:
     positional: tuple[Any, ...]
     keywords: dict[str, Any]
     seed: int
+    in_list: bool = False
+    """The function takes and returns a batch, here of one."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,10 @@ def call_reward(
         seed_generators(call.seed)
     before = shared_state()
     try:
-        result = function.call(*call.positional, **call.keywords)
+        if call.in_list:
+            (result,) = function.call(list(call.positional), **call.keywords)
+        else:
+            result = function.call(*call.positional, **call.keywords)
         if loop and inspect.isawaitable(result):
             result = loop.run_until_complete(result)
     except (Exception, SystemExit) as error:

@@ -14,6 +14,7 @@ from verlc.core.errors import InputError, VerlcError
 from verlc.recipe.model import BUILT_IN_REWARDS, Reward
 from verlc_runtime.data.examples import Example
 from verlc_runtime.identity import derive_seed, file_digest
+from verlc_runtime.rewards.batch_functions import scores_each_alone
 from verlc_runtime.rewards.built_in import built_in_reference
 from verlc_runtime.rewards.calls import RewardCall, brief, read_score
 from verlc_runtime.rewards.dispatch import Dispatcher
@@ -76,9 +77,9 @@ class Scorer:
             with self._timeout.watching(str, timed=False):
                 self._timeout.begin(reward.function)
                 self._function = load_function(built_in_reference(reward.function))
-            self._batched = reward.signature == "easyr1" and self._reward_type() == "batch"
+            self._takes_list = reward.signature == "easyr1" and self._reward_type() == "batch"
+            self._batched = self._takes_list and (reward.concurrency == 1 or not scores_each_alone(self._function))
             self._check_signature()
-            # A batch function may compare the responses that it is given, so a batch is never divided.
             concurrency = 1 if self._batched else reward.concurrency
             # One loop for the whole run, as async clients stay bound to the loop that they first ran on.
             self._loop = stack.enter_context(closing(asyncio.new_event_loop()))
@@ -162,7 +163,8 @@ class Scorer:
             is_verl = self._reward.signature == "verl"
             positional, keywords = ((), _verl_keywords(response)) if is_verl else ((_easyr1_input(response),), {})
             keywords |= self._reward.kwargs
-            calls.append(RewardCall(str(response), positional, keywords, derive_seed(seed, "call", index)))
+            own_seed = derive_seed(seed, "call", index)
+            calls.append(RewardCall(str(response), positional, keywords, own_seed, self._takes_list))
         return self._results(calls)
 
     def _results(self, calls: Sequence[RewardCall]) -> list[Any]:

@@ -69,6 +69,47 @@ def test_slow_calls_overlap(work, at_once, processes):
         assert len({one.details["process"] for one in score(scorer, *["meet"] * 4)}) == processes
 
 
+def opened_on_batches(body, top="", **fields):
+    Path("r.py").write_text(f"{HEAD}{top}\ndef f(batch, weight=1):\n    " + body.replace("\n", "\n    "))
+    return closing(Scorer(Reward(function="r.py:f", signature="easyr1", **fields)))
+
+
+ONE = "def one(given):\n    compute()\n    if given['response'] == 'meet': meet(2)\n"
+ONE += "    return dict(overall=len(given['response']), process=os.getpid())"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "'Scores.'\nreturn [one(given) for given in batch]",
+        "if not isinstance(batch, list): raise TypeError\nall = []\nfor x in batch: all.append(one(x))\nreturn all",
+    ],
+    ids=["comprehension", "loop"],
+)
+def test_a_batch_that_is_scored_one_by_one_uses_the_cores(body):
+    with opened_on_batches(body, ONE) as scorer:
+        until_in_workers(scorer)
+        scores = score(scorer, "meet", "meet", "a", "bb")
+        assert [one.value for one in scores] == [4, 4, 1, 2]
+        assert len({one.details["process"] for one in scores}) == 2
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return [dict(overall=batch.index(x)) for x in batch]",
+        "return [dict(overall=n) for n, x in enumerate(batch)]",
+        "all = []\nfor x in batch: all.append(dict(overall=len(all)))\nreturn all",
+        "all, n = [], -1\nfor x in batch: n += 1; all.append(dict(overall=n))\nreturn all",
+        "all = []\nfor x in batch: weight += 1; all.append(dict(overall=weight - 2))\nreturn all",
+        "return [dict(overall=next(calls)) for x in batch]",
+    ],
+)
+def test_a_batch_whose_scores_depend_on_each_other_keeps_them(body):
+    with opened_on_batches(body, "import itertools\ncalls = itertools.count()") as scorer:
+        assert [one.value for one in score(scorer, *"abcd")] == [0, 1, 2, 3]
+
+
 def test_an_async_reward_that_computes_uses_the_cores():
     body = f"compute()\nawait asyncio.sleep(0)\nif solution_str == 'meet': meet(2)\nreturn {WHERE}"
     with opened(body, kind="async def") as scorer:
