@@ -39,6 +39,8 @@ class Check(_Conditional, total=False):
     """For a requirement: the key to point at."""
     log: dict[str, list[str]]
     """Parts of upstream's error message, under the id that `diagnose` reports."""
+    raised_in: str
+    """Where the crash comes from, if its message does not tell: `PATH:FUNCTION`, several joined by `, `."""
 
 
 class TypeCheck(Check, total=False):

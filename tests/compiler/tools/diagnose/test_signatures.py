@@ -16,6 +16,7 @@ from tests.compiler.tools.diagnose.logs import (
     step,
     trace,
 )
+from verlc.core.files import bundled, read_bundled
 from verlc.tools.diagnose.signatures import signatures
 
 HYDRA_APP = """
@@ -31,7 +32,7 @@ def ids(report):
 
 
 def test_every_signature_has_a_failure():
-    assert [signature.id for signature in signatures()] == list(FAILURES)
+    assert list(read_bundled(bundled("profiles") / "faults.toml")) == list(FAILURES)
 
 
 @pytest.mark.parametrize("name", FAILURES)
