@@ -1,8 +1,9 @@
 """A project's settings: `verlc.toml`, or `[tool.verlc]` in `pyproject.toml`."""
 
 import os
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from verlc.core.caching import per_run
@@ -11,12 +12,28 @@ from verlc.core.files import parse_toml
 from verlc.core.source import Source
 from verlc.frontend.project import shown, text_of
 
-_FORMS: dict[str, tuple[type, str]] = {
-    "profile": (str, '"verl-0.9.0"'),
-    "select": (list, '["unknown-key"]'),
-    "ignore": (list, '["unknown-key"]'),
-    "exclude": (list, '["old/*"]'),
-    "strict": (bool, "true"),
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list) and all(map(_is_text, value))
+
+
+def _table_of(is_item: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, dict) and all(map(is_item, value.values()))
+
+
+_FORMS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "profile": (_is_text, '"verl-0.9.0"'),
+    "select": (_is_list, '["unknown-key"]'),
+    "ignore": (_is_list, '["unknown-key"]'),
+    "per-file-ignores": (_table_of(_is_list), '{ "old/*" = ["unknown-key"] }'),
+    "exclude": (_is_list, '["old/*"]'),
+    "strict": (lambda value: isinstance(value, bool), "true"),
+    "paths": (_table_of(_is_text), '{ "/workspace/project" = "." }'),
+    "harmless-keys": (_is_list, '["trainer.my_note"]'),
 }
 
 
@@ -27,12 +44,36 @@ class Settings(NamedTuple):
     ignore: list[str] | None = None
     exclude: list[str] | None = None
     strict: bool = False
+    per_file_ignores: Mapping[str, Sequence[str]] = {}
+    paths: Mapping[str, str] = {}
+    """From a folder on the cluster to the same folder here, which may be relative to `file`."""
+    harmless_keys: Sequence[str] = ()
 
     def excludes(self, input: str) -> bool:
-        """Whether a pattern matches the input's path from the settings' folder, or a folder on the way."""
-        path = Path(os.path.relpath(input, self.file.parent))
-        patterns = [pattern.rstrip("/") for pattern in self.exclude or ()]
-        return any(fnmatchcase(str(part), pattern) for pattern in patterns for part in (path, *path.parents[:-1]))
+        return any(self._matches(input, pattern) for pattern in self.exclude or ())
+
+    def ignored_in(self, file: str) -> list[str]:
+        """The rule patterns that `per-file-ignores` gives for a file."""
+        return [code for glob, codes in self.per_file_ignores.items() if self._matches(file, glob) for code in codes]
+
+    def local_path(self, path: str) -> Path | None:
+        """Where a path on the cluster is on this machine, by the longest prefix in `paths`. It may not exist."""
+        remote = PurePosixPath(path)
+        prefixes = [prefix for prefix in self.paths if PurePosixPath(prefix).parts and remote.is_relative_to(prefix)]
+        if not prefixes:
+            return None
+        longest = max(prefixes, key=lambda prefix: len(PurePosixPath(prefix).parts))
+        return self.file.parent / os.path.expanduser(self.paths[longest]) / remote.relative_to(longest)
+
+    def is_harmless(self, key: str) -> bool:
+        """Whether `harmless-keys` names the key or a section that holds it."""
+        return any(fnmatchcase(f"{key}.", f"{pattern.lstrip('+')}.*") for pattern in self.harmless_keys)
+
+    def _matches(self, file: str, pattern: str) -> bool:
+        """Whether the pattern matches the file's path from the settings' folder, or a folder on the way."""
+        path = Path(os.path.relpath(file, self.file.parent))
+        pattern = pattern.removeprefix("./").rstrip("/")
+        return any(fnmatchcase(str(part), pattern) for part in (path, *path.parents[:-1]))
 
 
 @per_run
@@ -62,7 +103,7 @@ def _settings(path: Path, table: Any) -> Settings:
         if name not in _FORMS:
             remedy = f"the settings are {', '.join(f'`{known}`' for known in _FORMS)}"
             raise SettingsError(f"{shown(path)} has a setting `{name}` that verlc does not know", remedy)
-        kind, example = _FORMS[name]
-        if not isinstance(value, kind) or (isinstance(value, list) and not all(isinstance(v, str) for v in value)):
+        is_valid, example = _FORMS[name]
+        if not is_valid(value):
             raise SettingsError(f"`{name}` in {shown(path)} has the wrong form", f"write it as `{name} = {example}`")
-    return Settings(path, **table)
+    return Settings(path, **{name.replace("-", "_"): value for name, value in table.items()})
