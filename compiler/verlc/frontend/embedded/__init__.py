@@ -3,7 +3,6 @@
 This module only tells them apart, so it stays cheap to import. `reading` has the readers.
 """
 
-import os.path
 import re
 from typing import Literal, TypeAlias
 
@@ -23,7 +22,7 @@ _RUNS_COMMANDS = (
 
 def kind_of(path: str) -> Kind | None:
     """By the file's name. None for a shell script."""
-    name = os.path.basename(path).lower()
+    name = path.rpartition("/")[2].lower()
     if is_yaml_name(name):
         return "yaml"
     if name.endswith(".py"):
