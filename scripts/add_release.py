@@ -60,12 +60,13 @@ def main():
         parser.error("give --checkout, --wheel or both")
 
     previous = write_profile(name, checkout, wheel)
-    if (previous.folder / "reads.json").exists():
-        with tempfile.TemporaryDirectory() as unpacked:
-            if wheel:
-                with zipfile.ZipFile(wheel) as archive:
-                    archive.extractall(unpacked)
+    with tempfile.TemporaryDirectory() as unpacked:
+        if wheel:
+            with zipfile.ZipFile(wheel) as archive:
+                archive.extractall(unpacked)
+        if (previous.folder / "reads.json").exists():
             run_python("scripts/key_reads.py", name, unpacked if wheel else checkout)
+        run_python("scripts/sites.py", name, checkout or unpacked)
     run_python("scripts/key_index.py")
     run_python("scripts/schemas.py")
     if checkout:

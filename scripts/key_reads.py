@@ -18,6 +18,7 @@ from pathlib import Path
 
 from verlc.core.files import write_text
 from verlc.lint.rules.ignored.unread import ANYWHERE, IN_WORKERS, UNSURE
+from verlc.upstream.extract.key_flow import read_step
 from verlc.upstream.extract.package import Package
 from verlc.upstream.profiles import load_profile
 
@@ -40,7 +41,7 @@ def reads_json(tree: Path) -> str:
 def _reads_in(tree: ast.Module, module: str) -> Iterator[tuple[str, str]]:
     aliases = _aliases(tree)
     for node in ast.walk(tree):
-        if not (step := _step(node)):
+        if not (step := read_step(node)):
             continue
         holder, path, is_optional = step
         chain = [*_chain(holder), *path.split(".")]
@@ -79,29 +80,13 @@ def _aliases(tree: ast.Module) -> set[str]:
     }
 
 
-def _step(node: ast.AST) -> tuple[ast.expr, str, bool] | None:
-    """For a read: what is read from, the name or dotted path, and whether it allows for an absent key."""
-    match node:
-        case ast.Call(
-            ast.Attribute(_, "select") | ast.Name("getattr" | "hasattr"), [holder, ast.Constant(str(name)), *_]
-        ):
-            return holder, name, True
-        case ast.Call(ast.Attribute(holder, "get" | "pop"), [ast.Constant(str(name)), *_]):
-            return holder, name, True
-        case ast.Compare(ast.Constant(str(name)), [ast.In() | ast.NotIn()], [holder]):
-            return holder, name, True
-        case ast.Subscript(holder, ast.Constant(str(name)), ast.Load()) | ast.Attribute(holder, name, ast.Load()):
-            return holder, name, False
-    return None
-
-
 def _chain(node: ast.expr) -> list[str]:
     """`a.b.get("c")` as its names."""
     if isinstance(node, ast.Attribute):
         return [*_chain(node.value), node.attr]
     if isinstance(node, ast.BoolOp):
         return _chain(node.values[0])
-    if step := _step(node):
+    if step := read_step(node):
         return [*_chain(step[0]), *step[1].split(".")]
     return [node.id] if isinstance(node, ast.Name) else []
 
