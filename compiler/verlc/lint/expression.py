@@ -1,10 +1,12 @@
 """The expressions of the checks: a small part of Python's syntax, with config keys for names.
 
-There are `and`, `or`, `not`, `x if c else y`, one comparison at a time, `+ * // %`, constants, lists and these
+There are `and`, `or`, `not`, `x if c else y`, one comparison at a time, `+ - * // %`, constants, lists and these
 functions: `get(key, fallback)`, `has(key)`, `count(key)`, `written(key)` for a key that the user set,
 `matches(key, pattern)` for a whole text, `blank(key)` for a path or list of paths that names nothing, `variable(name)`
 for one that is set in the environment, `name()` for the last name of the node under check, and `module()` for the
-launched module if it is upstream's.
+launched module if it is upstream's, and `length(x)` of a text or a list.
+
+Names under `hf.`, `job.`, `env.` and `version.` are not keys but the facts of `facts/`.
 """
 
 import ast
@@ -24,6 +26,7 @@ from verlc.upstream.profiles import Profile
 _Binary = Callable[[Any, Any], Any]
 _NUMERIC: dict[type, tuple[str, _Binary]] = {
     ast.Add: ("+", operator.add),
+    ast.Sub: ("-", operator.sub),
     ast.Mult: ("*", operator.mul),
     ast.FloorDiv: ("//", operator.floordiv),
     ast.Mod: ("%", operator.mod),
@@ -84,6 +87,8 @@ class Expressions:
             case ast.Constant() | ast.List() | ast.UnaryOp(ast.USub()):
                 constant = ast.literal_eval(node)
                 return Term(lambda _: constant)
+            case ast.Compare(ast.Attribute(ast.Name("version")) as library, [op], [ast.Constant(str(version))]):
+                return _version(_dotted(library), (_NUMERIC | _GENERAL)[type(op)][0], version)
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
                 return _binary(type(op), self._compile(left), self._compile(right))
             case ast.UnaryOp(ast.Not(), operand):
@@ -112,6 +117,10 @@ class Expressions:
         if function == "matches":
             pattern = ast.literal_eval(arguments[1])
             return Term(lambda reader: re.fullmatch(pattern, str(reader.read(path))) is not None, path=path)
+        if function == "length":
+            return Term(
+                lambda reader: len(value) if isinstance(value := reader.read(path), str | list) else 0, path=path
+            )
         if function == "blank":
             return Term(lambda reader: is_blank(reader.read(path)), path=path)
         if function == "get":
@@ -152,6 +161,15 @@ def _dotted(node: ast.expr) -> str:
 
 def _read(path: str, fallback: Any = REQUIRED) -> Term:
     return Term(operator.methodcaller("read", path, fallback), path=path)
+
+
+def _version(path: str, symbol: str, version: str) -> Term:
+    def result(reader: Reader) -> bool:
+        if (answer := reader.read(path).compare(symbol, version)) is None:
+            raise UndecidableError
+        return bool(answer)
+
+    return Term(result, path=path)
 
 
 def _contains(items: Any, item: Any) -> bool:
@@ -220,11 +238,11 @@ def _binary(kind: type, left: Term, right: Term) -> Term:
 def _not_a_number(term: Term, value: Any, reader: Reader) -> Exception:
     # Arithmetic gives numbers, so this is the value of the key that was read last.
     key = next(reader.key(path) for path in reversed([*term.paths()]) if reader.seen.get(reader.key(path), 0) is value)
-    return mistyped(key, value, "a number")
+    return UndecidableError() if key in reader.view.facts else mistyped(key, value, "a number")
 
 
 def _zero_divisor(divisor: Term, reader: Reader) -> Exception:
     for key in map(reader.key, divisor.paths()):
-        if reader.seen.get(key) == 0:
+        if reader.seen.get(key) == 0 and key not in reader.view.facts:
             return BadValueError(OUT_OF_RANGE, key, "is 0, and upstream divides by it", "use 1 or more")
     return UndecidableError()  # A quotient came to 0, which the check on that division reports.

@@ -29,6 +29,9 @@ class ModelKeys(TypedDict, total=False):
     trainer: str
     config_path: str
     reference: str
+    tokenizer: str
+    templates: list[str]
+    """The keys that replace the tokenizer's chat template."""
 
 
 class LoadingFacts(Cited, total=False):

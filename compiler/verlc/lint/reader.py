@@ -6,7 +6,7 @@ from typing import Any
 from verlc.core.trees import MISSING
 from verlc.core.unknown import is_unknown
 from verlc.lint.errors import UndecidableError, absent, mistyped, unset
-from verlc.lint.view import Node, View
+from verlc.lint.view import FACT_PREFIXES, Node, View
 
 SELF = "self."
 REQUIRED: Any = object()
@@ -29,6 +29,8 @@ class Reader:
         return f"{self.node.key}.{self.node.spelling.get(name, name)}"
 
     def read(self, path: str, fallback: Any = REQUIRED) -> Any:
+        if path.startswith(FACT_PREFIXES):
+            return self._fact(path)
         node = self.node if self.node and path.startswith(SELF) else None
         key = self.key(path) if node else path
         if self.view.skipped and self.view.is_skipped(key):
@@ -45,6 +47,16 @@ class Reader:
             raise UndecidableError
         self.seen[key] = value
         return value
+
+    def _fact(self, path: str) -> Any:
+        if path not in self.view.facts:
+            from verlc.lint.facts import find
+
+            self.view.facts[path] = find(self.view, path)
+        if (fact := self.view.facts[path]) is None:
+            raise UndecidableError
+        self.seen[path] = fact.value
+        return fact.value
 
     def _field(self, node: Node, path: str, fallback: Any) -> Any:
         """Attribute reads on a built dataclass, where a deleted key leaves the field's default."""

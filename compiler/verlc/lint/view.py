@@ -45,6 +45,20 @@ class Node(NamedTuple):
     """The file that builds it."""
 
 
+FACT_PREFIXES = ("hf.", "job.", "env.", "version.")
+
+
+class Fact(NamedTuple):
+    """Something that a condition reads besides the config. `facts/` finds them."""
+
+    value: Any
+    keys: tuple[str, ...]
+    """The keys, variables or libraries that a finding names for it."""
+    position: Position | None = None
+    doubt: str = ""
+    """Why it may not hold. An error that rests on it is then a warning."""
+
+
 class CheckInfo(NamedTuple):
     source: str = ""
     """The upstream files that the check cites."""
@@ -71,6 +85,8 @@ class View:
         """The nodes by the bare name of their class, and of each class that it inherits from."""
         self.unset: list[tuple[str, Node]] = []
         """The `???` values inside nodes."""
+        self.facts: dict[str, Fact | None] = {}
+        """Those that were asked for, by path."""
         self.running = CheckInfo()
         self.skipped = set(config.doubtful)
         """The keys that already have a diagnostic, so that no later check looks at them."""
@@ -104,6 +120,8 @@ class View:
 
     def written_at(self, key: str) -> Position | None:
         """Where the user set, or deleted, this key or the one that it copies."""
+        if fact := self.facts.get(key):
+            return fact.position or next(filter(None, map(self.written_at, fact.keys)), None)
         key = self.source_of(key)
         origin = self.config.origins.get(key)
         if origin and origin.kind in ("override", "file"):
@@ -122,13 +140,18 @@ class View:
         self, rule: Rule, message: str, keys: Iterable[str], context: Iterable[str], help: str, fix: Fix | None = None
     ) -> None:
         """`keys` are at fault, the most relevant first. `context` is what makes the check apply."""
-        keys = [each for key in keys for each in (self.source_of(key), key)]
+        keys, context = [each for key in keys for each in (self.source_of(key), key)], list(context)
         keys += [self.source_of(key) for key in context if key in self.config.values and self.written_at(key)]
+        keys += [key for key in context if self.facts.get(key)]
+        facts = {key: fact for key in keys if (fact := self.facts.get(key))}
         # A word added after `--` is more likely at fault than a line that the script always had.
         places = sorted(filter(None, map(self.written_at, keys)), key=lambda place: place.file != COMMAND_LINE)
         position = places[0] if places else self.config.launch.position
         fix = fix and fix._replace(key=self.source_of(fix.key))
+        keys = [each for key in keys for each in (facts[key].keys if key in facts else [key])]
         found = rule.at(position, message, keys=keys, help=help, fix=fix, severity=self.running.severity)
+        if found.severity == "error" and (doubts := [fact.doubt for fact in facts.values() if fact.doubt]):
+            found = replace(found, severity="warning", message=f"{message}; {doubts[0]}")
         if edited := [file for file in self.running.source.split(", ") if file in self.config.profile.changed_files]:
             doubt = f"the fork has edited `{edited[0]}`, and may have changed this check"
             found = replace(found, severity="warning", message=f"{message}; {doubt}")

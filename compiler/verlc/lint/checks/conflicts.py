@@ -9,6 +9,7 @@ from verlc.lint.expression import evaluate, full_path
 from verlc.lint.fault_table import OneOfCheck, RequirementCheck
 from verlc.lint.reader import Reader
 from verlc.lint.registry import rule_named
+from verlc.lint.view import FACT_PREFIXES
 from verlc.upstream.config import Config
 
 CONFLICTING_SETTINGS = Rule(
@@ -76,6 +77,10 @@ def _report(reader: Reader, rule: Rule, message: str, help: str, keys: list[str]
 def _filled(template: str, reader: Reader) -> str:
     def fill(found: re.Match[str]) -> str:
         path = full_path(found[1], reader)
+        if path.startswith(FACT_PREFIXES):
+            value = reader.read(path)
+            text = str(value) if path.startswith("version.") else shown(value)
+            return f"{path.partition('.')[2]}={text}" if found[2] else text
         key = reader.view.source_of(reader.key(path))
         return f"{key}={shown(reader.read(path))}" if found[2] else key
 

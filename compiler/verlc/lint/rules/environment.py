@@ -98,20 +98,20 @@ def _in_driver(job: LocalJob, name: str) -> str | None:
     return value
 
 
-def _in_workers(job: LocalJob, name: str) -> str | None:
+def in_workers(job: LocalJob, name: str) -> str | None:
     key = f"{_RAY_VARIABLES}.{name}"
     return str(job.value(key)) if key in job.config.values else _in_driver(job, name)
 
 
-def _keys(job: LocalJob, name: str) -> list[str]:
+def variable_keys(job: LocalJob, name: str) -> list[str]:
     """The variable, and the key that hands it to Ray if the job has one."""
     key = f"{_RAY_VARIABLES}.{name}"
     return [name, key] if key in job.config.values else [name]
 
 
-def _place(job: LocalJob, name: str) -> Position | None:
+def variable_place(job: LocalJob, name: str) -> Position | None:
     """The override that sets a variable, or the script's only assignment to it."""
-    if position := next(map(job.written_at, _keys(job, name)[1:]), None):
+    if position := next(map(job.written_at, variable_keys(job, name)[1:]), None):
         return position
     places = [
         Position(job.script.name, number, found.start() + 1, len(found[0]))
@@ -143,14 +143,14 @@ def _check_visible(job: LocalJob) -> None:
     remedy = f"list {wanted} devices, with commas between them" + (f", or set `{key}={visible}`" if visible else "")
     fix = Fix("set", key, str(visible)) if visible else None
     severity: Severity | None = "warning" if _runs(job, r"\bray\s+start\b") else None
-    position = job.written_at(key) or _place(job, name)
+    position = job.written_at(key) or variable_place(job, name)
     job.report(VISIBLE_DEVICES, message, [key, name], remedy, fix=fix, severity=severity, position=position)
 
 
 def _check_agreement(job: LocalJob) -> None:
     if "devices" not in job.overlay:
         return
-    cuda, hip, rocr = (_in_workers(job, name) for name in (_CUDA, _HIP, _ROCR))
+    cuda, hip, rocr = (in_workers(job, name) for name in (_CUDA, _HIP, _ROCR))
     if rocr and (cuda or hip):
         names = [_ROCR, _CUDA if cuda else _HIP]
         message = f"`{names[0]}` and `{names[1]}` are both set, which each worker refuses"
@@ -159,12 +159,12 @@ def _check_agreement(job: LocalJob) -> None:
         message = f"`{_HIP}` is {quoted(hip)} but `{_CUDA}` is {quoted(cuda)}, and each worker needs them to agree"
     else:
         return
-    job.report(DEVICE_VARIABLES, message, names, f"unset `{names[0]}`", position=_place(job, names[0]))
+    job.report(DEVICE_VARIABLES, message, names, f"unset `{names[0]}`", position=variable_place(job, names[0]))
 
 
 def _check_allocator(job: LocalJob) -> None:
     name, facts = "PYTORCH_CUDA_ALLOC_CONF", job.overlay.get("sleep_mode")
-    if not facts or "expandable_segments:True" not in (_in_workers(job, name) or ""):
+    if not facts or "expandable_segments:True" not in (in_workers(job, name) or ""):
         return
     if job.value(f"{job.rollout}.name") != "vllm" or job.config.get("trainer.device") == "npu":
         return
@@ -173,8 +173,8 @@ def _check_allocator(job: LocalJob) -> None:
         return
     message = f"`{name}` turns on `expandable_segments`, which the sleep mode of {facts['vllm']} refuses at start"
     remedy = "remove `expandable_segments:True`"
-    severity, position = facts["severity"], _place(job, name)
-    job.report(EXPANDABLE_SEGMENTS, message, _keys(job, name), remedy, severity=severity, position=position)
+    severity, position = facts["severity"], variable_place(job, name)
+    job.report(EXPANDABLE_SEGMENTS, message, variable_keys(job, name), remedy, severity=severity, position=position)
 
 
 @per_run
@@ -190,28 +190,28 @@ def _check_engine(job: LocalJob) -> None:
     name, facts = "VLLM_USE_V1", job.overlay.get("engine")
     if not facts or job.value(f"{job.rollout}.name") != "vllm":
         return
-    switch, is_async = _in_workers(job, name), job.value(f"{job.rollout}.mode") == "async"
+    switch, is_async = in_workers(job, name), job.value(f"{job.rollout}.mode") == "async"
     refused = facts.get("backends_without_v1", ())
     if switch == "0" and is_async:
         message = f"`{name}=0` turns off the V1 engine of {facts['vllm']}, the only one that async rollout can use"
-        keys, remedy = [*_keys(job, name), f"{job.rollout}.mode"], f"set `{name}=1`"
-    elif (switch == "1" or is_async) and (backend := _in_workers(job, _BACKEND)) in refused:
+        keys, remedy = [*variable_keys(job, name), f"{job.rollout}.mode"], f"set `{name}=1`"
+    elif (switch == "1" or is_async) and (backend := in_workers(job, _BACKEND)) in refused:
         name = _BACKEND
         reason = "`VLLM_USE_V1=1` asks for" if switch == "1" else "async rollout needs"
         message = f"`{name}={backend}` does not work with the V1 engine of {facts['vllm']}, which {reason}"
-        keys, remedy = [*_keys(job, name), "VLLM_USE_V1"], f"unset `{name}`"
+        keys, remedy = [*variable_keys(job, name), "VLLM_USE_V1"], f"unset `{name}`"
     else:
         return
-    job.report(VLLM_VARIABLE, message, keys, remedy, severity=facts["severity"], position=_place(job, name))
+    job.report(VLLM_VARIABLE, message, keys, remedy, severity=facts["severity"], position=variable_place(job, name))
 
 
 def _check_log_levels(job: LocalJob) -> None:
     for name in job.overlay["log_levels"]["names"] if "log_levels" in job.overlay else ():
-        if (level := _in_workers(job, name)) is None or level in _LOG_LEVELS:
+        if (level := in_workers(job, name)) is None or level in _LOG_LEVELS:
             continue
         message = f"`{name}` is {quoted(level)}, which Python's logging refuses as verl is imported"
         remedy = f"use `{level.upper()}`" if level.upper() in _LOG_LEVELS else "use `DEBUG`, `INFO`, `WARN` or `ERROR`"
-        job.report(VARIABLE_VALUE, message, _keys(job, name), remedy, position=_place(job, name))
+        job.report(VARIABLE_VALUE, message, variable_keys(job, name), remedy, position=variable_place(job, name))
 
 
 def _check_ray_values(job: LocalJob) -> None:
@@ -236,4 +236,4 @@ def _check_forced(job: LocalJob) -> None:
         if value.lower() != forced.lower() and not is_unknown(value):
             message = f"`{name}` is {quoted(value)}, but {job.config.profile.id} sets it to `{forced}` in every worker"
             remedy = f"remove it, or change it in `{facts['source']}`"
-            job.report(OVERRIDDEN_VARIABLE, message, [name], remedy, position=_place(job, name))
+            job.report(OVERRIDDEN_VARIABLE, message, [name], remedy, position=variable_place(job, name))

@@ -55,14 +55,19 @@ def write_rows(name, rows):
         write(name, "".join(json.dumps(row) + "\n" for row in rows))
 
 
-def findings(profile, words="", before=""):
-    """What the two families say of a script. `@` stands for `actor_rollout_ref.` at the start of a word."""
+def config_for(profile, words="", before="", **options):
+    """Of a script. `@` stands for `actor_rollout_ref.` at the start of a word."""
     words = f" {words}".replace(" @", " actor_rollout_ref.").replace(" +@", " +actor_rollout_ref.")
     write("run.sh", f"{before}\npython3 -m {_BASES[profile.partition('-')[0]]}{words}\n")
     start_run()
-    job = load_job("run.sh", profile=profile)
+    job = load_job("run.sh", profile=profile, **options)
     assert not job.load_errors
     (config,) = job.configs
+    return config
+
+
+def findings(profile, words="", before=""):
+    config = config_for(profile, words, before)
     return [*local_files.check(config), *environment.check(config)]
 
 

@@ -200,12 +200,16 @@ def _without_scorer(job: LocalJob, facts: ScoringFacts, sources: set[str]) -> li
     return sorted(source for source in others if not any(text in source for text in added))
 
 
-def _check_size(job: LocalJob) -> None:
+def training_rows(job: LocalJob) -> int:
     previews = [sound_preview(file) if file.split == "train" else None for file in paths.data_files(job, TRAIN)]
     counts = [preview.rows or 0 if preview else 0 for preview in previews]
     if not (counts and all(counts)):
-        return
-    rows = min(sum(counts), job.number("data.train_max_samples") or sum(counts))
+        raise UndecidableError
+    return min(sum(counts), job.number("data.train_max_samples") or sum(counts))
+
+
+def _check_size(job: LocalJob) -> None:
+    rows = training_rows(job)
     drawn_key, batch_key = job.key("filter.prompts_per_draw"), job.key("schedule.prompts_per_iteration")
     key = drawn_key if job.number(drawn_key) else batch_key
     batch = job.size(key)

@@ -1,0 +1,37 @@
+"""What a condition can read besides the config: `hf.*`, `job.*`, `env.*` and `version.*`.
+
+A `job` fact is a function of the same name in one of these modules. Most jobs need none, so each loads on first use.
+"""
+
+from collections.abc import Callable
+from importlib import import_module
+
+from verlc.assets.reading import CannotTellError, DamagedFileError
+from verlc.lint.errors import UndecidableError
+from verlc.lint.rules.local_files.local_job import LocalJob
+from verlc.lint.view import Fact, View
+
+_MODULES = {
+    "model": "moe experts vision linear_attention remote_code quantized architecture largest_tensor",
+    "template": "has_template template_tools template_drops_thinking",
+    "data": "rows columns",
+    "checkpoint": "resume_step",
+}
+JOB_FACTS = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+
+def find(view: View, path: str) -> Fact | None:
+    """None if it is unknown. A damaged file is another rule's to report."""
+    try:
+        return _source(path)(LocalJob(view.config))
+    except (UndecidableError, CannotTellError, DamagedFileError, OSError):
+        return None
+
+
+def _source(path: str) -> Callable[[LocalJob], Fact]:
+    kind, _, name = path.partition(".")
+    if kind == "job":
+        function: Callable[[LocalJob], Fact] = getattr(import_module(f"{__name__}.{JOB_FACTS[name]}"), name)
+        return function
+    module = import_module(f"{__name__}.{'model' if kind == 'hf' else kind}")
+    return lambda job: module.named(job, name)

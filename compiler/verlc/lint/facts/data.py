@@ -1,0 +1,26 @@
+"""Facts about the training data, if all of its files are here."""
+
+from verlc.assets.data.preview import DataPreview
+from verlc.lint.errors import UndecidableError
+from verlc.lint.rules.local_files import paths
+from verlc.lint.rules.local_files.data import sound_preview, training_rows
+from verlc.lint.rules.local_files.local_job import LocalJob
+from verlc.lint.view import Fact
+
+
+def _previews(job: LocalJob) -> list[DataPreview]:
+    files = paths.data_files(job, paths.TRAIN)
+    previews = [preview for preview in map(sound_preview, files) if preview and preview.rows != 0]
+    if not (files and len(previews) == len(files) and paths.has_stock_loader(job)):
+        raise UndecidableError
+    return previews
+
+
+def rows(job: LocalJob) -> Fact:
+    """Before the filter of long prompts."""
+    _previews(job)
+    return Fact(training_rows(job), (paths.TRAIN,))
+
+
+def columns(job: LocalJob) -> Fact:
+    return Fact(sorted({column for preview in _previews(job) for column in preview.example}), (paths.TRAIN,))

@@ -1,0 +1,81 @@
+"""Facts about the actor's model, from its `config.json` or else from a well-known name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from verlc.assets.known_models import known_config
+from verlc.assets.model_config import EXPERT_COUNT, ModelConfig, read_model_config
+from verlc.lint.errors import UndecidableError
+from verlc.lint.rules.local_files.local_job import LocalJob
+from verlc.lint.view import Fact
+
+BY_NAME = "the model is known by its name only"
+
+
+def _model(job: LocalJob) -> tuple[ModelConfig, Fact]:
+    """With a fact that lacks only its value."""
+    keys = job.overlay["models"]["actor"]
+    path = job.written(keys["path"])
+    if not isinstance(path, str) or job.value(keys.get("config_path", "")):
+        folder = job.model_folder(keys)
+    else:
+        folder = job.files.find_model(path)
+    if not (model := read_model_config(folder) if folder else known_config(str(path))):
+        raise UndecidableError
+    fact = Fact(None, (keys["path"],), doubt="" if folder else BY_NAME)
+    return model.overridden(job.value(keys["overrides"])), fact
+
+
+def named(job: LocalJob, name: str) -> Fact:
+    model, fact = _model(job)
+    head, *rest = name.split(".")
+    value: Any = model.get(head)
+    for part in rest:
+        value = value.get(part) if isinstance(value, Mapping) else None
+    if value is None and fact.doubt:
+        raise UndecidableError
+    return fact._replace(value=value)
+
+
+def experts(job: LocalJob) -> Fact:
+    model, fact = _model(job)
+    return fact._replace(value=model.size(*EXPERT_COUNT) if model.get(*EXPERT_COUNT) else 0)
+
+
+def moe(job: LocalJob) -> Fact:
+    fact = experts(job)
+    return fact._replace(value=fact.value > 1)
+
+
+def vision(job: LocalJob) -> Fact:
+    model, fact = _model(job)
+    return fact._replace(value=model.vision is not None)
+
+
+def linear_attention(job: LocalJob) -> Fact:
+    model, fact = _model(job)
+    is_hybrid = "linear_attention" in str(model.get("layer_types")) or model.get("linear_num_value_heads")
+    return fact._replace(value=bool(is_hybrid))
+
+
+def remote_code(job: LocalJob) -> Fact:
+    fact = named(job, "auto_map")
+    return fact._replace(value=bool(fact.value))
+
+
+def quantized(job: LocalJob) -> Fact:
+    fact = named(job, "quantization_config")
+    return fact._replace(value=bool(fact.value))
+
+
+def architecture(job: LocalJob) -> Fact:
+    fact = named(job, "architectures")
+    if not (fact.value and isinstance(fact.value, list)):
+        raise UndecidableError
+    return fact._replace(value=fact.value[0])
+
+
+def largest_tensor(job: LocalJob) -> Fact:
+    """The embedding's numbers. Experts that are stored as one tensor may hold more."""
+    model, fact = _model(job)
+    return fact._replace(value=model.size("vocab_size") * model.size("hidden_size"))

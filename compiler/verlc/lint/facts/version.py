@@ -1,0 +1,58 @@
+"""The versions of a library that the job may run with."""
+
+import re
+from pathlib import Path
+
+from verlc.assets.versions import Versions, in_images, in_installs, in_project_file, installed_in
+from verlc.core.source import Position
+from verlc.frontend.project import Project, shown
+from verlc.lint.errors import UndecidableError
+from verlc.lint.rules.local_files.local_job import LocalJob
+from verlc.lint.view import Fact
+from verlc.upstream.detect.trees import site_folders
+
+_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
+_LISTS = ("requirements*.txt", "constraints*.txt", "environment*.y*ml", "pyproject.toml", "Dockerfile")
+_OTHER_PYTHON = r"\bactivate\b|\buv\s+run\b|\bjob\s+submit\b|\b(docker|apptainer|singularity|conda)\s+(run|exec)\b"
+
+
+def named(job: LocalJob, name: str) -> Fact:
+    project = Project.around(job.script.name or None)
+    fact = _from_script(job, name) or _installed(job, project, name) or _from_project(project, name)
+    if not fact:
+        raise UndecidableError
+    return fact
+
+
+def _from_script(job: LocalJob, name: str) -> Fact | None:
+    script, launch = job.script, job.config.launch.position
+    # A scheduler's file may list its set-up after its command.
+    lines = script.lines[: launch.line] if launch and script.name.endswith(".sh") else script.lines
+    text = "\n".join(lines)
+    if not (pins := in_installs(text, name) or in_images(text, name)):
+        return None
+    line = pins[-1].line
+    versions = Versions.spanning(name, pins, f"line {line}")
+    return Fact(versions, (name,), Position(script.name, line, 1, len(lines[line - 1])))
+
+
+def _installed(job: LocalJob, project: Project, name: str) -> Fact | None:
+    if not job.config.launch.environment.complete or re.search(_OTHER_PYTHON, job.script.text):
+        return None
+    # verlc's own environment may hold torch and transformers too, but not what only upstream needs.
+    site = next((site for site in site_folders(project) if installed_in(site, "tensordict")), None)
+    pins = installed_in(site, name) if site else []
+    return Fact(Versions.spanning(name, pins, "installed"), (name,)) if pins else None
+
+
+def _from_project(project: Project, name: str) -> Fact | None:
+    """The nearest folder that names the library. Its lists may be for different machines, so any of them may hold."""
+    for folder in project.folders:
+        for patterns in (_LOCKS, _LISTS):
+            files: list[Path] = [file for pattern in patterns for file in sorted(folder.glob(pattern))]
+            if found := {file: pins for file in files if (pins := in_project_file(file, name))}:
+                file, pins = next(iter(found.items()))
+                every = [pin for pins in found.values() for pin in pins]
+                versions = Versions.spanning(name, every, f"{shown(file)}:{pins[0].line}")
+                return Fact(versions, (name,), doubt="the job may run with other versions than the project lists")
+    return None
