@@ -76,8 +76,9 @@ class Wandb:
         name, config = recipe.name or run.name, _settings(recipe)
         # It would keep the command line and all that is printed, with any secrets in them.
         settings = wandb.Settings(console="off", x_disable_meta=True)
+        project, entity = recipe.logging.project, recipe.logging.entity
         self._run = wandb.init(
-            project=recipe.logging.project, name=name, group=run.name, dir=run, config=config, settings=settings
+            project=project, entity=entity, name=name, group=run.name, dir=run, config=config, settings=settings
         )
         # Under WANDB_RUN_ID it joins an earlier run, whose own step cannot go back.
         self._start = self._run.step if self._run.resumed else 0

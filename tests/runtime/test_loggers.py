@@ -33,7 +33,7 @@ def _no_account(tmp_path, monkeypatch):
 
 
 def test_every_logger_gets_the_metrics(workspace):
-    settings = [VALIDATED, "logging={to: [file, tensorboard, wandb, mlflow, swanlab], project: sums}"]
+    settings = [VALIDATED, "logging={to: [file, tensorboard, wandb, mlflow, swanlab], project: sums, entity: lab7}"]
     reward = "def f(solution_str, api_key, **rest):\n    print(api_key)\n    return len(solution_str)"
     (workspace.folder / "judge.py").write_text(reward)
     settings += ["reward.function=judge.py:f", "reward.kwargs.api_key=FAKE9Zk41Lm0Qx7"]
@@ -64,6 +64,7 @@ def test_every_logger_gets_the_metrics(workspace):
     for pattern in ("wandb/offline-run-*/*.wandb", "swanlab/run-*/*.swanlab"):
         (stored,) = run.folder.glob(pattern)
         assert all(text in stored.read_bytes() for text in (SCORE.encode(), b"sums", b"val/generations")), pattern
+    assert b"lab7" in next(run.folder.glob("wandb/offline-run-*/*.wandb")).read_bytes()
 
 
 @pytest.mark.parametrize("how", ["resume", "restart"])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from verlc.cli.options import JobOptions, JobVerb, flag, option
+from verlc.cli.options import JobOptions, JobVerb, flag, harmless_option, option
 from verlc.cli.output import bold, dim, json_text, printable, show_page
 from verlc.core.tables import aligned
 from verlc.core.text import counted
@@ -24,7 +24,16 @@ _LONGEST_KEY, _LONGEST_VALUE = 40, 100
 @option("--profile-a ID", "A's release, in place of --profile.")
 @option("--profile-b ID", "B's release, in place of --profile.")
 @flag("--strict", "Exit with 1 if the two learn differently.")
-def command(a: str, b: str, profile_a: str | None, profile_b: str | None, strict: bool, options: JobOptions) -> None:
+@harmless_option
+def command(
+    a: str,
+    b: str,
+    profile_a: str | None,
+    profile_b: str | None,
+    strict: bool,
+    harmless: tuple[str, ...],
+    options: JobOptions,
+) -> None:
     """Compare two jobs by meaning, across systems and releases.
 
     A and B are launch scripts, upstream YAMLs or recipes. Words after `--` apply to B alone.
@@ -34,7 +43,7 @@ def command(a: str, b: str, profile_a: str | None, profile_b: str | None, strict
 
     first = replace(options, profile=profile_a or options.profile, words=())
     second = replace(options, profile=profile_b or options.profile)
-    result = compare(read_normalised(a, first.words, first.load), read_normalised(b, second.words, second.load))
+    result = compare(*(read_normalised(name, own.words, own.load, harmless) for name, own in ((a, first), (b, second))))
     show_page(result, _page(result))
     sys.exit(int(strict and not result.learns_alike))
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from verlc.cli.options import JobOptions, JobVerb, flag, option
+from verlc.cli.options import JobOptions, JobVerb, flag, harmless_option, option
 from verlc.cli.output import bold, dim, labelled, print_json, printable, say, wants_json
 from verlc.cli.render import print_diagnostics, tally, without_info
 from verlc.core.errors import InputError
@@ -28,8 +28,15 @@ _KEYS_SHOWN = 3
 @option("--example", "A bundled example, in place of INPUT.", click.Choice(["grpo", "ppo"]))
 @option("--out FILE", "Where the recipe goes.", default="recipe.yaml")
 @flag("--overwrite", "Replace the files of an earlier import.")
+@harmless_option
 def command(
-    input: str | None, config: str | None, example: str | None, out: str, overwrite: bool, options: JobOptions
+    input: str | None,
+    config: str | None,
+    example: str | None,
+    out: str,
+    overwrite: bool,
+    harmless: tuple[str, ...],
+    options: JobOptions,
 ) -> None:
     """Turn a verl or EasyR1 job into a recipe that `train` runs.
 
@@ -43,7 +50,7 @@ def command(
     if len(inputs) > 1:
         raise InputError("there is more than one input", "give one of INPUT, --config and --example")
     job = options.load(inputs[0] if inputs else None)
-    written = write_import(job, options.words, Path(out), overwrite, example)
+    written = write_import(job, options.words, Path(out), overwrite, example, harmless)
     report = written.report
     if wants_json():
         print_json(report)

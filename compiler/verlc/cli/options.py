@@ -34,6 +34,9 @@ def flag(spellings: str, help: str) -> Decorator:
 
 
 overwrite_flag = flag("--overwrite", "Replace FILE if it exists.")
+harmless_option = option(
+    "--harmless KEY", "A key of your own code that does not change what is learned. Repeatable.", multiple=True
+)
 
 
 def check_out(out: Path | None, overwrite: bool) -> None:

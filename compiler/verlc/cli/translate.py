@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from verlc.cli.options import GPUS_PER_NODE, NODES, PATH, JobOptions, JobVerb, flag, option
+from verlc.cli.options import GPUS_PER_NODE, NODES, PATH, JobOptions, JobVerb, flag, harmless_option, option
 from verlc.cli.output import print_json, say, show_file, wants_json
 from verlc.cli.render import print_assumptions, tally
 from verlc.core.errors import InputError
@@ -26,8 +26,15 @@ if TYPE_CHECKING:
 @flag("--overwrite", "Replace the files of an earlier translation.")
 @option("--nodes N", "In place of the source's number of nodes.", NODES)
 @option("--gpus-per-node N", "In place of the source's GPUs per node.", GPUS_PER_NODE, name="gpus")
+@harmless_option
 def command(
-    input: str | None, to: str, out: Path | None, overwrite: bool, options: JobOptions, **cluster: int | None
+    input: str | None,
+    to: str,
+    out: Path | None,
+    overwrite: bool,
+    harmless: tuple[str, ...],
+    options: JobOptions,
+    **cluster: int | None,
 ) -> None:
     """Translate a job between verl, EasyR1 and recipes.
 
@@ -38,13 +45,13 @@ def command(
     from verlc.tools.translate import outputs, translate
 
     profile = None if to == "recipe" else load_profile(to)
-    source = read_normalised(input, options.words, options.load)
+    source = read_normalised(input, options.words, options.load, harmless)
     if source.job:
         print_assumptions(source.job.analysis.assumptions, err=True)
     if profile is None:
         if any(cluster.values()):
             raise InputError("a recipe does not hold upstream's GPUs", "leave out --nodes and --gpus-per-node")
-        _print_recipe(source, out, overwrite)
+        _print_recipe(source, out, overwrite, harmless)
         return
     translation = translate(source, profile, **cluster)
     report = outputs.report_of(translation, out)
@@ -74,10 +81,10 @@ def _summary(report: "JobTranslationReport") -> Iterator[str]:
     yield f"{report.from_} to {report.to}, {tally([field.class_ for field in report.fields], 'key')}"
 
 
-def _print_recipe(source: "NormalisedJob", out: Path | None, overwrite: bool) -> None:
+def _print_recipe(source: "NormalisedJob", out: Path | None, overwrite: bool, harmless: tuple[str, ...]) -> None:
     from verlc.tools.translate.to_recipe import to_recipe
 
-    text, report, written = to_recipe(source, out, overwrite)
+    text, report, written = to_recipe(source, out, overwrite, harmless)
     if written:
         say(f"wrote {' and '.join(path.name for path in written)} to {out}", err=True)
     show_file(report, text)

@@ -16,7 +16,7 @@ from verlc.assets.adapters import ADAPTER_CONFIG, lora_settings, read_adapter_co
 from verlc.assets.names import is_here, is_hub_data
 from verlc.assets.search import FileSearch
 from verlc.core.trees import is_under
-from verlc.recipe.fields import fields_in, recipe_fields, section_of
+from verlc.recipe.fields import choices_of, fields_in, recipe_fields, section_of
 from verlc.recipe.local import DATA_KEYS, FILE_KEYS, MODEL_KEYS
 from verlc.recipe.losses import POLICY_LOSSES, readers_of
 from verlc.recipe.model import BUILT_IN_REWARDS, Lora, Recipe
@@ -72,10 +72,10 @@ def is_learned(key: str) -> bool:
 
 
 def is_read(key: str, values: Mapping[str, Any]) -> bool:
-    """Whether the job's loss, estimator and learning-rate schedule read a field. An unknown one may read any."""
+    """Whether the job's loss, estimator and learning-rate schedule read a field. A foreign one may read any."""
     section, _, name = key.rpartition(".")
     if readers := readers_of(key):
-        return reader_of(key, values) in readers or is_open(reader_of(key, values))
+        return reader_of(key, values) in readers or has_foreign_reader(key, values)
     if name == "warmup_ratio":
         return not isinstance(values.get(f"{section}.warmup_iterations"), int)
     unread_by = {"min_lr_ratio": ["constant"], "cosine_cycles": ["constant", "linear"]}.get(name, [])
@@ -84,8 +84,17 @@ def is_read(key: str, values: Mapping[str, Any]) -> bool:
 
 def reader_of(key: str, values: Mapping[str, Any]) -> Any:
     """The job's policy loss for a field of `loss`, and its estimator for a field of `advantage`."""
-    choice = "loss.policy" if is_under(key, "loss") else "advantage.estimator"
+    choice = _choice_for(key)
     return values.get(choice, recipe_fields()[choice].default)
+
+
+def has_foreign_reader(key: str, values: Mapping[str, Any]) -> bool:
+    """Whether that is unknown, or is one that a recipe does not have."""
+    return reader_of(key, values) not in choices_of(recipe_fields()[_choice_for(key)])
+
+
+def _choice_for(key: str) -> str:
+    return "loss.policy" if is_under(key, "loss") else "advantage.estimator"
 
 
 def aggregates(values: Mapping[str, Any], mode: str) -> bool:

@@ -159,6 +159,8 @@ class RuntimeLimit(KeyRule):
     """What the job does not use while the switches are harmless. Its keys are then informational."""
     feature: str | None = None
     """What the job needs otherwise, if that is not `name`. `{}` stands for the switch's value."""
+    loads_code: bool = False
+    """Whether the switches name code of the user's, who alone can say that it is harmless."""
 
 
 class Approximation(RuntimeLimit):

@@ -13,6 +13,7 @@ from verlc.lint.errors import MISSING_VALUE, BadValueError, UndecidableError, ei
 from verlc.lint.fault_table import ChoiceCheck, fault_table
 from verlc.lint.reader import Reader
 from verlc.lint.registry import rule_named
+from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
 
 UNKNOWN_CHOICE = Rule(
@@ -43,7 +44,7 @@ def check(entry: ChoiceCheck, reader: Reader) -> None:
     unknown = [item for item in items if (item.removesuffix(suffix) if isinstance(item, str) else item) not in allowed]
     if profile.base:
         unknown = [item for item in unknown if not (isinstance(item, str) and _fork_may_know(profile.root, item))]
-    if unknown and not (entry.get("registry") and _loads_plugins(reader)):
+    if unknown and not (entry.get("registry") and _loads_plugins(reader.view.config)):
         which = entry.get("which", "upstream does not know")
         complaint = f"{'holds' if is_list else 'is'} `{shown(unknown[0])}`, which {which}"
         help, fix = _remedy(reader.key(path), value, unknown[0], names)
@@ -92,12 +93,17 @@ def _listing(names: Sequence[str]) -> str:
     return f"use {either(f'`{name}`' for name in names)}"
 
 
-def _loads_plugins(reader: Reader) -> bool:
+def may_be_own(name: str, config: Config) -> bool:
+    """Whether the job's fork, entry point or plug-ins may define a name that upstream lacks."""
+    return bool(config.profile.base and _fork_may_know(config.profile.root, name)) or _loads_plugins(config)
+
+
+def _loads_plugins(config: Config) -> bool:
     """Whether the job imports code of the user's that could add to a registry."""
-    config = reader.view.config
     module = config.launch.module
     if config.role != "trainer" and not (module.startswith("verl.") and module in config.profile.facts("entries")):
         return True
-    plugins = fault_table(config.profile)["plugins"]
+    plugins = fault_table(config.profile).get("plugins", {})
     variables = {**config.launch.environment.variables, **config.launch.exports}
-    return any(map(variables.get, plugins["variables"])) or any(map(config.get, plugins["registries"]))
+    names = [*map(variables.get, plugins.get("variables", ())), *map(config.get, plugins.get("registries", ()))]
+    return any(names)

@@ -42,6 +42,8 @@ class Logging(Section):
     """Where the metrics go."""
     project: Text = "verlc"
     """The project's name in those services."""
+    entity: Text | None = None
+    """The W&B user or team that owns the project. Null leaves it to `WANDB_ENTITY`, or to your account."""
     token_records: Share = 1.0
     """The share of groups whose tokens and per-token figures go into the run folder. Text and scores always do."""
 

@@ -7,7 +7,8 @@ from typing import Any
 from verlc.core.trees import is_under, map_text
 from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.lint.rules.ignored.known_keys import is_revived
-from verlc.recipe.normal import RecipeValues, differing, is_learned
+from verlc.recipe.losses import readers_of
+from verlc.recipe.normal import RecipeValues, differing, has_foreign_reader, is_learned
 from verlc.recipe.problems import is_open
 from verlc.tools.importing.normalised import NormalisedJob, labels_of
 from verlc.tools.migrate.rules import changes_of_meaning
@@ -59,6 +60,7 @@ def compare(a: NormalisedJob, b: NormalisedJob) -> JobComparison:
     found = [
         JobDifference(key, left.get(key), right.get(key), None, _keys_for(a, key), _keys_for(b, key))
         for key in differing(left, right)
+        if not (_is_only_offered(key, a, right) or _is_only_offered(key, b, left))
     ]
     learned = [each for each in found if is_learned(each.key)]
     placement = [each for each in found if is_under(each.key, "placement")]
@@ -81,6 +83,13 @@ def compare(a: NormalisedJob, b: NormalisedJob) -> JobComparison:
             (reporting if only_reports else learned).append(JobDifference(key, old, new, reason))
     first, second = (ComparedJob(side.name, side.profile_id) for side in (a, b))
     return JobComparison(first, second, not learned, learned, reporting, placement, list(_notes(a, b)))
+
+
+def _is_only_offered(key: str, side: NormalisedJob, other: RecipeValues) -> bool:
+    """Whether it is a default that one job's own loss or estimator could read, and that the other job does not have."""
+    if key in other or not (readers_of(key) and has_foreign_reader(key, side.recipe)):
+        return False
+    return not _keys_for(side, key)
 
 
 def _comparable(side: NormalisedJob, other: NormalisedJob) -> RecipeValues:

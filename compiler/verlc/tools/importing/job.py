@@ -1,6 +1,6 @@
 """One job taken through lowering: its status, its recipe, the verdict on each key, and what stays uncertain."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,21 +8,24 @@ from verlc.core.diagnostics import Diagnostic
 from verlc.core.errors import VerlcError
 from verlc.core.trees import is_under, nest
 from verlc.core.unknown import is_unknown
+from verlc.frontend.settings import Settings, settings_for
 from verlc.lint.job import Job
 from verlc.recipe.fields import owning_key, recipe_fields
 from verlc.recipe.model import RECIPE_FORMAT
 from verlc.recipe.problems import NEEDS_VALUE, validate_tree
+from verlc.tools.importing.own_code import LintedCode
 from verlc.upstream.config import Config
 from verlc.upstream.detect import Choice
 from verlc.upstream.dialect import dialect_of
 from verlc.upstream.lower.classify import apply_limits, list_fields
+from verlc.upstream.lower.common import put_entity
 from verlc.upstream.lower.forks import added_keys, defaults_of
 from verlc.upstream.lower.report import ClassifiedKey, Status, Verdict
 from verlc.upstream.lower.state import Files, Lowering
 from verlc.upstream.profiles import Profile
 from verlc.upstream.targets import Target
 
-_ALL_FILES = Files()
+_ALL_FILES, _NO_SETTINGS = Files(), Settings()
 _HOW_IT_WAS_SAVED = ("crlf-line-endings", "byte-order-mark")
 
 
@@ -42,8 +45,8 @@ class Import:
     """By dotted key, as much of the job as a recipe can hold, even if the rest is unsupported."""
 
 
-def import_job(job: Job, files: Files = _ALL_FILES) -> Import:
-    """Lower the job's one launch."""
+def import_job(job: Job, files: Files = _ALL_FILES, harmless: Sequence[str] = ()) -> Import:
+    """Lower the job's one launch. `harmless` adds to the keys that the project's settings declare harmless."""
     target = job.only_target()
     if target and is_other_program(job, target):
         raise VerlcError(
@@ -53,7 +56,7 @@ def import_job(job: Job, files: Files = _ALL_FILES) -> Import:
     if not target or not target.config:
         return Import("invalid", target.choice.profile if target and target.choice else None, job.diagnostics)
     profile = target.config.profile
-    lowering = lower_config(target.config, job.analysis.unknowns, files)
+    lowering = lower_config(target.config, job.analysis.unknowns, files, settings_of(job, harmless))
     tree = nest({"recipe_format": RECIPE_FORMAT, **lowering.recipe})
     _reject_bad_values(lowering, tree)
 
@@ -87,11 +90,20 @@ def is_other_program(job: Job, target: Target) -> bool:
     return not (is_trainer or job.load_errors or any(found.code == "config-unseen" for found in job.diagnostics))
 
 
-def lower_config(config: Config, unknowns: Mapping[str, str], files: Files = _ALL_FILES) -> Lowering:
+def settings_of(job: Job, harmless: Sequence[str] = ()) -> Settings:
+    settings = settings_for(job.context.project.folders[0])
+    return settings._replace(harmless_keys=[*settings.harmless_keys, *harmless])
+
+
+def lower_config(
+    config: Config, unknowns: Mapping[str, str], files: Files = _ALL_FILES, settings: Settings = _NO_SETTINGS
+) -> Lowering:
     profile = config.profile
-    lowering = Lowering(config, unknowns, files, added_keys(profile), defaults_of(profile.base) if profile.base else {})
+    base_defaults = defaults_of(profile.base) if profile.base else {}
+    lowering = Lowering(config, unknowns, files, LintedCode(config, settings), added_keys(profile), base_defaults)
     apply_limits(lowering)
     dialect_of(profile).lowerer.lower(lowering)
+    put_entity(lowering)
     return lowering
 
 

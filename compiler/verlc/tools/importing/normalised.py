@@ -59,11 +59,13 @@ class NormalisedJob:
         return [self.name, *(self.job.analysis.sources if self.job else ())]
 
 
-def read_normalised(input: str | None, words: Sequence[str], load_job: Callable[[str | None], Job]) -> NormalisedJob:
+def read_normalised(
+    input: str | None, words: Sequence[str], load_job: Callable[[str | None], Job], harmless: Sequence[str] = ()
+) -> NormalisedJob:
     """`words` set the keys of a recipe. Any other input is left to `load_job`."""
     if input and is_yaml_name(input) and declares_recipe(Source.read(input)):
         return normalise_recipe(load_recipe(input, words), input)
-    return normalise_job(load_job(input))
+    return normalise_job(load_job(input), harmless)
 
 
 def labels_of(config: Config) -> dict[str, object]:
@@ -84,8 +86,8 @@ def normalise_recipe(recipe: Recipe, name: str = "the recipe") -> NormalisedJob:
     return NormalisedJob(name, normal, placement_of_recipe(recipe.placement), unknowns, given=frozenset(given))
 
 
-def normalise_job(job: Job) -> NormalisedJob:
-    name, result, config = job.input or "the job", import_job(job), job.only_config()
+def normalise_job(job: Job, harmless: Sequence[str] = ()) -> NormalisedJob:
+    name, result, config = job.input or "the job", import_job(job, harmless=harmless), job.only_config()
     if result.status == "invalid" or not config:
         errors = errors_in(result.diagnostics)
         meaningless = [found for found in errors if found.code == NO_MEANING.code]

@@ -32,9 +32,11 @@ class WrittenImport:
     next_steps: list[str]
 
 
-def write_import(job: Job, words: Sequence[str], out: Path, overwrite: bool, example: str | None) -> WrittenImport:
+def write_import(
+    job: Job, words: Sequence[str], out: Path, overwrite: bool, example: str | None, harmless: Sequence[str] = ()
+) -> WrittenImport:
     """`words` are the job's overrides. Nothing is written if one of the files is in the way."""
-    result = import_job(job, Files(promised=[EXAMPLE_DATA] if example else []))
+    result = import_job(job, Files(promised=[EXAMPLE_DATA] if example else []), harmless)
     if out.is_dir() or not out.name:
         raise InputError(f"{out} is a folder", f"name the recipe's file, as in --out {out / 'recipe.yaml'}")
     stem = out.stem if out.suffix.lower() in YAML_SUFFIXES else out.name

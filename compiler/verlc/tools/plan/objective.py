@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 
+from verlc.core.trees import is_under
 from verlc.recipe.batches import updates_per_pass
 from verlc.recipe.losses import ESTIMATOR_SETTINGS, POLICY_LOSSES
 from verlc.recipe.model import Recipe
@@ -104,6 +105,10 @@ _LINES: dict[str, tuple[Callable[[Recipe], Iterator[str]], tuple[str, ...]]] = {
 
 def describe_objective(job: PlannedJob) -> dict[str, str | None]:
     """None where the job leaves a part unknown."""
-    return {
-        name: ", ".join(phrases(job.recipe)) if job.knows(*keys) else None for name, (phrases, keys) in _LINES.items()
-    }
+    lines: dict[str, str | None] = {}
+    for name, (phrases, keys) in _LINES.items():
+        if own := [choice for key, choice in job.own.items() if is_under(key, *keys)]:
+            lines[name] = None if name == "clip" else ", ".join(own)
+        else:
+            lines[name] = ", ".join(phrases(job.recipe)) if job.knows(*keys) else None
+    return lines

@@ -19,13 +19,14 @@ from verlc.lint.job import Job
 from verlc.lint.rules.local_files.local_job import file_search
 from verlc.recipe.adapters import with_adapter_settings
 from verlc.recipe.batches import MicroBatches, longest_sequence, packed_micro_batches
-from verlc.recipe.fields import owning_key, recipe_fields
+from verlc.recipe.fields import choices_of, owning_key, recipe_fields
 from verlc.recipe.model import RECIPE_FORMAT, Recipe
 from verlc.recipe.normal import values_of
 from verlc.recipe.problems import validate_tree
-from verlc.tools.importing.job import is_other_program, lower_config
+from verlc.tools.importing.job import is_other_program, lower_config, settings_of
 from verlc.tools.plan.layout import UpstreamLayout
 from verlc.tools.plan.models import passes_of, sequences_in
+from verlc.upstream.lower.state import OWN_CHOICES, OWN_MARK
 from verlc.upstream.moved_keys import moved_keys, trainer_moves_keys
 
 _NAMES = ("model.path", "critic.path", "reward.function", "reward.model.path")
@@ -54,6 +55,8 @@ class PlannedJob:
     notes: list[str] = field(default_factory=list)
     mean_tokens: int | None = None
     """The mean length of a prompt with its response, if the user gave it."""
+    own: Mapping[str, str] = field(default_factory=dict)
+    """The choices that the job's own code defines, by the recipe's key. The recipe holds a stand-in for each."""
 
     def knows(self, *keys: str) -> bool:
         """Whether no part of these keys or sections is a stand-in."""
@@ -140,7 +143,7 @@ def planned_upstream_job(job: Job, mean_tokens: int | None = None) -> PlannedJob
     if job.load_errors or not (target and target.config):
         faults = [f"{found.position or name}: {found.message}" for found in job.load_errors or job.diagnostics]
         raise VerlcError("\n  ".join([f"{name} has no complete config", *faults[:3]]), "`verlc lint` shows each fault")
-    lowering = lower_config(target.config, job.analysis.unknowns)
+    lowering = lower_config(target.config, job.analysis.unknowns, settings=settings_of(job))
     if lowering.meaningless:
         found = next(iter(lowering.meaningless.values()))
         raise VerlcError(f"{found.position or name}: {found.message}", found.help or "give it a value that makes sense")
@@ -152,17 +155,22 @@ def planned_upstream_job(job: Job, mean_tokens: int | None = None) -> PlannedJob
     may_ignore = values.get("reward.function") == MISSING and moved_keys(profile) and not trainer_moves_keys(profile)
     ignored = ["reward.function"] if may_ignore and lowering.known(*lowering.keys_of["reward.function"]) else []
     values |= dict.fromkeys(ignored, "by-data-source")
+    own = {key: value for key, value in values.items() if isinstance(value, str) and value.endswith(OWN_MARK)}
+    values |= {key: choices_of(recipe_fields()[key])[0] for key in own}
+    if "advantage.estimator" in own:
+        values["advantage.estimator"] = "gae" if "critic.value_clip" in values else "reinforce_plus_plus"
     recipe, unknown = _with_stand_ins(values, name)
     variants = ["legacy"] * lowering.has_legacy_workers + ["v1"] * lowering.has_v1_trainer
     missed = [key for key in sorted(unknown) if not key.startswith(_NOT_ON_THE_PAGE)]
     notes = [lowering.comments.get(key) or f"`{key}` has no usable value" for key in missed + ignored]
-    lacking = [verdict.feature for verdict in lowering.verdicts.values() if verdict.kind == "unsupported"]
-    if features := ", ".join(dict.fromkeys(filter(None, lacking))):
+    lacking = [each.feature for each in lowering.verdicts.values() if each.kind == "unsupported" and each.feature]
+    if features := ", ".join(dict.fromkeys(feature for feature in lacking if feature != OWN_CHOICES)):
         notes.append(f"the plan leaves out {features}")
     if target.config.partial:
         notes.append("a word of the command is unknown, and could change any of this")
     layout = UpstreamLayout(target.config, variants)
-    return _with_adapters(PlannedJob(recipe, frozenset(unknown), job, layout, list(dict.fromkeys(notes)), mean_tokens))
+    notes = list(dict.fromkeys(notes))
+    return _with_adapters(PlannedJob(recipe, frozenset(unknown), job, layout, notes, mean_tokens, own))
 
 
 def _with_stand_ins(values: dict[str, Any], name: str) -> tuple[Recipe, set[str]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from verlc.core.trees import is_under
 from verlc.tools.importing.normalised import NormalisedJob
 from verlc.upstream.key_table import FieldClass
+from verlc.upstream.lower.common import ENTITY_VARIABLE
 from verlc.upstream.lower.report import BUILT_IN_SCORERS, NO_EFFECT_CLASSES, PLACEMENT_CLASSES, ClassifiedKey, Verdict
 from verlc.upstream.placement import RECIPE_FIELDS, placement_keys
 from verlc.upstream.raising.state import Raising
@@ -49,6 +50,8 @@ def _entry(source: NormalisedJob, job: Raising, field: ClassifiedKey, target_rea
         kind, reason = "unsupported", f"a translation passes through a recipe, and {verdict.reason}"
     elif refusal := _reason_for(about, job.refusals):
         kind, reason = "unsupported", refusal
+    elif about == "logging.entity" and about in job.recipe:
+        kind, reason, keys = "conformant", "the script exports it", [ENTITY_VARIABLE]
     elif placed and keys:
         kind, reason = "lowered", "placement, fitted to the target's rules"
     elif verdict.kind in NO_EFFECT_CLASSES and not (about and keys and about in job.recipe):

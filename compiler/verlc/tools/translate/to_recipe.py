@@ -1,5 +1,6 @@
 """`translate --to recipe`: what `import` makes, without its other files."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from verlc import __version__
@@ -15,12 +16,12 @@ from verlc.tools.translate.report import RecipeTranslationReport
 
 
 def to_recipe(
-    source: NormalisedJob, out: Path | None, overwrite: bool
+    source: NormalisedJob, out: Path | None, overwrite: bool, harmless: Sequence[str] = ()
 ) -> tuple[str, RecipeTranslationReport, list[Path]]:
     """The recipe's text, the report, and the files that were written to `out`."""
     if source.job is None:
         raise InputError(f"{source.name} is already a recipe", "give --to a profile, such as `verl` or `easyr1`")
-    result = import_job(source.job)
+    result = import_job(source.job, harmless=harmless)
     if result.recipe is None:
         causes = {entry.reason: entry.key for entry in result.fields if entry.kind == "unsupported"}
         lines = [f"{source.name} cannot be translated to a recipe", *(f"{key}: {why}" for why, key in causes.items())]

@@ -21,6 +21,7 @@ from verlc.tools.importing.stand_ins import StandIn
 from verlc.tools.translate.fields import list_entries
 from verlc.tools.translate.words import needed_values, stock_config, words_of
 from verlc.upstream.dialect import dialect_of
+from verlc.upstream.lower.common import ENTITY_VARIABLE
 from verlc.upstream.lower.report import ClassifiedKey
 from verlc.upstream.placement import UpstreamPlacement
 from verlc.upstream.profiles import Profile, load_profile
@@ -44,7 +45,7 @@ class Translation:
     conversions: dict[str, list[str]]
     """The words after `verlc data convert`, by the file that they make."""
     variables: Mapping[str, str]
-    """What the launch must export for the adapter."""
+    """What the launch must export, for the adapter and for W&B."""
     notes: list[str]
     diagnostics: list[Diagnostic]
 
@@ -90,9 +91,12 @@ def translate(
     entries = list_entries(source, job, [entry for entry in result.fields if entry.kind == "approximate"])
     warnings = [found for found in result.diagnostics if found.severity != "info"]
     notes = [*source.notes, *job.notes]
-    if exported := list(source.config.launch.exports) if source.config else []:
+    variables = dict(job.adapter_variables)
+    if entity := job.get("logging.entity"):
+        variables[ENTITY_VARIABLE] = entity
+    if exported := [name for name in source.config.launch.exports if name not in variables] if source.config else []:
         notes.append(f"the source exports {shlex.join(exported)}, which the translation leaves to you")
-    parts = (job.files, job.conversions, job.adapter_variables, notes, warnings)
+    parts = (job.files, job.conversions, variables, notes, warnings)
     return Translation(source, profile, values, entries, stand_in, *parts)
 
 
@@ -144,7 +148,7 @@ def _round_trip(job: Raising, words: Sequence[str]) -> tuple[Import, StandIn]:
 
 def _report_difference(job: Raising, key: str, made: RecipeValues) -> None:
     if not is_learned(key):
-        if not is_under(key, "placement", "name", "logging.project"):
+        if not is_under(key, "placement", "name", "logging.project", "logging.entity"):
             job.approximate(f"{job.profile.id} has `{shown(made.get(key))}` for `{shown(job.get(key))}`", key)
     elif not _follows_a_refusal(job, key):
         section = key.rpartition(".")[0]

@@ -14,7 +14,8 @@ from verlc.upstream.rows import lower_rows, turn_on
 
 def lower(job: Lowering) -> None:
     """The steps before the rows write the fields whose row does not hold in every job."""
-    if job.text(key := job.key("loss.policy")) not in job.table.choices["policy"] and job.known(key):
+    loss = job.text(key := job.key("loss.policy"))
+    if loss not in job.table.choices["policy"] and job.known(key) and not job.own_code.may_define(loss):
         # EasyR1 takes a name that it does not know as its default loss.
         job.put("loss.policy", "clipped")
     _put_schedule(job)

@@ -9,14 +9,16 @@ from verlc.upstream.key_table import KeyRule
 from verlc.upstream.lower.report import ClassifiedKey, Verdict
 from verlc.upstream.lower.state import Lowering
 
+_WAY_OUT = "if it does not change what is learned, name it with --harmless"
+_HARMLESS = Verdict("informational", "you declared it harmless")
 UNCLASSIFIED = Verdict(
     "unsupported",
-    "verlc does not know what this key does; if it changes nothing, remove it",
+    f"verlc does not know what this key does; {_WAY_OUT}",
     feature="keys that verlc does not know",
 )
 _FORKS_OWN = Verdict(
     "unsupported",
-    "only the fork has this key, and verlc does not know what it does; if it changes nothing, remove it",
+    f"only the fork has this key, and verlc does not know what it does; {_WAY_OUT}",
     feature="a fork's own keys",
 )
 _WORTH_REPORTING_UNSET = ("approximate", "needs-input", "unsupported")
@@ -40,18 +42,21 @@ def apply_limits(job: Lowering) -> None:
             for key in doubts:
                 reason = f"{job.why_open(job.get(key))}, and the recipe assumes a value that the runtime supports"
                 job.note(key, "needs-input", reason)
+        elif switches and limit.loads_code and all(job.own_code.is_harmless(job.as_written(key)) for key in switches):
+            job.verdicts |= dict.fromkeys((*switches, *filter(limit.matches, job.settings)), _HARMLESS)
         elif switches:
+            reason = f"{limit.reason}; {_WAY_OUT}" if limit.loads_code else limit.reason
             feature = limit.feature.format(job.get(switches[0])) if limit.feature else limit.name
             for key in (*switches, *filter(limit.matches, job.settings)):
                 # A critic's path may follow the actor's, which is not at fault.
-                job.note(key, limit.kind, limit.reason, feature=feature, spread=key in switches)
+                job.note(key, limit.kind, reason, feature=feature, spread=key in switches)
 
 
 def list_fields(job: Lowering) -> Iterator[ClassifiedKey]:
     """Every key that the user set, then each default that the runtime cannot honour."""
     for key, setting in job.settings.items():
         value = job.written(key) if key in job.config.values or setting.action == "delete" else setting.value
-        yield ClassifiedKey(job.written_as.get(key, key), value, verdict_for(job, key), setting.position)
+        yield ClassifiedKey(job.as_written(key), value, verdict_for(job, key), setting.position)
     for setting, winner in job.overwritten:
         verdict = Verdict("ignored-upstream", f"`{winner}` is set too, and verl puts that in its place")
         yield ClassifiedKey(setting.key, setting.value, verdict, setting.position)
@@ -59,7 +64,7 @@ def list_fields(job: Lowering) -> Iterator[ClassifiedKey]:
         origin = job.config.origins.get(key)
         is_covered = bool(origin and origin.follows) or any(key.startswith(f"{other}.") for other in job.settings)
         if verdict.kind in _WORTH_REPORTING_UNSET and key not in job.settings and not is_covered:
-            yield ClassifiedKey(job.written_as.get(key, key), job.get(key), verdict, None, is_default=True)
+            yield ClassifiedKey(job.as_written(key), job.get(key), verdict, None, is_default=True)
 
 
 def verdict_for(job: Lowering, key: str) -> Verdict:
@@ -73,8 +78,17 @@ def verdict_for(job: Lowering, key: str) -> Verdict:
         return max(inner, key=lambda verdict: verdict.weight)
     if key in job.fork_keys and key in job.config.values:
         named = (rule for rule in job.table.all_rules if rule.names(key) and rule.kind != "ignored-upstream")
-        return next((Verdict(rule.kind, rule.reason, rule.target) for rule in named), _FORKS_OWN)
-    return _unused_feature(job, key) or _by_rule(job, key) or _structural(job, key) or UNCLASSIFIED
+        verdict = next((Verdict(rule.kind, rule.reason, rule.target) for rule in named), None)
+        return verdict or _without_effect(job, key) or _FORKS_OWN
+    verdict = _unused_feature(job, key) or _by_rule(job, key) or _structural(job, key)
+    return verdict or _without_effect(job, key) or UNCLASSIFIED
+
+
+def _without_effect(job: Lowering, key: str) -> Verdict | None:
+    """For a key that the key table does not know."""
+    if reason := job.own_code.why_unread(job.as_written(key)):
+        return Verdict("ignored-upstream", reason)
+    return _HARMLESS if job.own_code.is_harmless(job.as_written(key)) else None
 
 
 def _unused_feature(job: Lowering, key: str) -> Verdict | None:

@@ -1,8 +1,15 @@
 """The steps of lowering that need more than a row, and that the systems share."""
 
+import re
+
+from verlc.recipe.problems import is_open
+from verlc.upstream.lower.report import Verdict
 from verlc.upstream.lower.state import Lowering
 from verlc.upstream.rows import lower_rows
 
+ENTITY_VARIABLE = "WANDB_ENTITY"
+# Upstream has no key for it, so each fork names its own.
+_ENTITY_KEY = re.compile(r"(.*\bwandb\w*[._]|trainer\.)(entity(_name)?|team(_name)?)", re.IGNORECASE)
 OVERLONG_REASONS = {
     "drop": "overlong prompts are dropped",
     "keep-start": "an overlong prompt keeps its start",
@@ -47,3 +54,18 @@ def put_validation(job: Lowering) -> None:
         job.note(job.key("validation.only"), "ignored-upstream", f"it acts only with `{first}`")
         job.put("validation.only", False)
     lower_rows(job, "validation")
+
+
+def put_entity(job: Lowering) -> None:
+    """From a key, even one that nothing reads, or else from the variable that W&B itself reads."""
+    keys = [key for key in job.config.values if _ENTITY_KEY.fullmatch(key)]
+    exported = job.config.launch.exports.get(ENTITY_VARIABLE)
+    given = [job.get(key) for key in keys]
+    # Stock code reads only the variable.
+    names = [exported, *given] if job.config.is_stock else [*given, exported]
+    name = next((name for name in names if name and isinstance(name, str | int) and not is_open(name)), None)
+    if name is not None:
+        job.recipe["logging.entity"] = str(name)
+    for key, value in zip(keys, given, strict=True):
+        reason = f"{job.why_open(value)}, so W&B chooses the entity" if is_open(value) else "it names the W&B entity"
+        job.verdicts[key] = Verdict("informational", reason, "logging.entity")

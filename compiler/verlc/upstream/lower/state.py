@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from verlc.assets.names import is_here
 from verlc.core.diagnostics import Diagnostic, Rule
@@ -27,6 +27,10 @@ NO_MEANING = Rule(
     name belongs. No recipe is written. The code appears only where no other rule has reported the key.""",
 )
 
+OWN_CHOICES = "a loss, estimator or other choice of its own"
+OWN_MARK = " (the job's own)"
+"""Ends a choice that the job's code defines, which need not mean what a recipe means by the same name."""
+
 
 class Files(NamedTuple):
     """Which of the files that a job names count as being on this machine."""
@@ -43,6 +47,19 @@ class Files(NamedTuple):
         return is_here(path) and Path(path).resolve().is_relative_to(self.within)
 
 
+class OwnCodeFacts(Protocol):
+    """What is known of the job's fork, entry point and plug-ins."""
+
+    def may_define(self, name: str) -> bool:
+        """Whether they may add a loss, an estimator or another choice of this name."""
+
+    def why_unread(self, key: str) -> str | None:
+        """None unless it is sure that neither they nor upstream read a key that the user set."""
+
+    def is_harmless(self, key: str) -> bool:
+        """Whether the user says that a key does not change what is learned."""
+
+
 class Lowering:
     """Reading an unknown or meaningless value gives a dummy one, so that a dialect needs no special cases.
 
@@ -54,10 +71,11 @@ class Lowering:
         config: Config,
         unknowns: Mapping[str, str],
         files: Files,
+        own_code: OwnCodeFacts,
         fork_keys: Collection[str],
         base_defaults: Mapping[str, Any],
     ) -> None:
-        self.files, self.fork_keys = files, fork_keys
+        self.files, self.own_code, self.fork_keys = files, own_code, fork_keys
         self.table = key_table(config.profile)
         self.behaviour = self.table.behaviour
         self.entry = _entry_of(config, self.table)
@@ -114,6 +132,10 @@ class Lowering:
                 return written
         return value
 
+    def as_written(self, key: str) -> str:
+        """The key's name before the entry point moved it."""
+        return self.written_as.get(key, key)
+
     def position(self, key: str) -> Position | None:
         """Where the user set a key, or else a key that it follows."""
         known = [key, *self._followed(key)]
@@ -144,6 +166,12 @@ class Lowering:
         names, name = self.table.choices[table], self.text(key)
         verdict = self.verdicts.get(key)
         if name not in names and self.known(key) and not (verdict and verdict.kind == "unsupported"):
+            if self.own_code.may_define(name):
+                reason = (
+                    f"upstream has no `{name}`, so it must come from the job's own code, which a recipe cannot hold"
+                )
+                self.note(key, "unsupported", reason, feature=OWN_CHOICES)
+                return name + OWN_MARK
             others = [value for limit in self.table.all_limits for value in limit.when.get(key, [])]
             remedy = did_you_mean(name, [*names, *others], f"choose from {', '.join(f'`{n}`' for n in names)}")
             self.reject(key, f"`{key}` is `{name}`, a name that upstream does not know", remedy)

@@ -53,6 +53,9 @@ def test_a_fork_has_its_base_s_maths_and_says_so(imported, fork, verlc):
     assert caveat.endswith(f"fork, whose code may do anything; the recipe has the maths of {OLD}")
     assert caveat in Path("recipe.yaml").read_text()
     assert f"caution: {caveat}" in verlc("import", "run.sh", "--overwrite").stdout
+    assert imported(OLD, "A.fsdp_config.noise=1", named=False)["status"] == "ready"
+    with Path("verl/workers/fsdp_workers.py").open("a") as code:
+        code.write("\ndef noise_of(config):\n    return config.noise\n")
     report = imported(OLD, "A.fsdp_config.noise=1", named=False)
     assert (report["status"], report["classes"][spelled_out(OLD, "A.fsdp_config.noise")]) == ("unsupported",) * 2
 

@@ -42,7 +42,8 @@ ANYWHERE, IN_WORKERS, UNSURE = "*", "*workers", "?"
 _MAX_FINDINGS = 50
 
 
-def check(written: UserSettings) -> list[Diagnostic]:
+def unread_groups(written: UserSettings) -> tuple[list[tuple[str, list[Setting]]], list[Setting]]:
+    """The settings that nothing reads, by the first part that upstream lacks; and those that cannot be checked."""
     config = written.config
     upstream = config.profile.base or config.profile
     by_start = defaultdict(list)
@@ -60,6 +61,11 @@ def check(written: UserSettings) -> list[Diagnostic]:
             unchecked += group
         elif settings := _unread_among(group, start, code, config):
             unread.append((start, settings))
+    return unread, unchecked
+
+
+def check(written: UserSettings) -> list[Diagnostic]:
+    unread, unchecked = unread_groups(written)
     found = [found for start, group in unread[:_MAX_FINDINGS] for found in _report(start, group, written)]
     if unchecked:
         message = written.sentence(unchecked, "went unchecked: only code that verlc cannot search here could read it")

@@ -4,7 +4,7 @@ from verlc.core.trees import MISSING
 from verlc.recipe.normal import SUM_NORM
 from verlc.recipe.problems import is_open, shown
 from verlc.upstream.lower import common, paths
-from verlc.upstream.lower.state import Lowering
+from verlc.upstream.lower.state import OWN_MARK, Lowering
 from verlc.upstream.rows import lower_rows, turn_on
 from verlc.upstream.verl.lower.loss import follow_micro_batches, put_aggregation, put_policy_loss
 from verlc.upstream.verl.lower.reward import put_components, put_filter, put_reward
@@ -35,7 +35,8 @@ def lower(job: Lowering) -> None:
         _put_length_of_stream(job, job.get(epochs))
     elif job.get(epochs) is None and job.get(steps) is None:
         job.reject(epochs, f"neither `{epochs}` nor `{steps}` is set, so training has no end", "set one of them")
-    if job.recipe["advantage.estimator"] == "gae":
+    estimator = job.recipe["advantage.estimator"]
+    if estimator == "gae" or (estimator.endswith(OWN_MARK) and job.get("critic.enable")):
         _put_critic(job)
     _put_validation(job)
     if job.behaviour.legacy_workers == "by-default" and is_open(workers := job.get(job.behaviour.workers_switch)):
