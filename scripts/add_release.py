@@ -64,6 +64,7 @@ def main():
         if wheel:
             with zipfile.ZipFile(wheel) as archive:
                 archive.extractall(unpacked)
+        run_python("scripts/function_index.py", name, checkout or unpacked)
         if (previous.folder / "reads.json").exists():
             run_python("scripts/key_reads.py", name, unpacked if wheel else checkout)
         run_python("scripts/sites.py", name, checkout or unpacked)

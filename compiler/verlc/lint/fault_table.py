@@ -18,7 +18,7 @@ Checker = Literal["workers", "pool", "trainer"]
 
 class _Cited(TypedDict):
     source: str
-    """The upstream files that this was read from, joined by `, `."""
+    """The upstream code that this was read from, as in `a.py:function Class.method, b.py`."""
 
 
 class _Conditional(TypedDict, total=False):
@@ -31,6 +31,8 @@ class Check(_Conditional, total=False):
 
     key: str
     """The key under check. It defaults to the entry's id."""
+    source: str
+    """Replaces the group's."""
     rule: str
     severity: Severity
     fix: dict[str, Any]

@@ -14,6 +14,8 @@ from verlc.lint.errors import AbsentError, BadValueError
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
 
+_BUILDER = "omega_conf_to_dataclass"
+
 
 def class_facts(profile: Profile, target: Any) -> Mapping[str, Any]:
     """The `fields` and `bases` of the class that a `_target_` names. Empty if the profile has no such class."""
@@ -26,6 +28,20 @@ def class_and_bases(profile: Profile, target: str) -> frozenset[str]:
     """Their names, without the modules."""
     bases = (class_and_bases(profile, base) for base in class_facts(profile, target).get("bases", ()))
     return frozenset([target.rpartition(".")[2]]).union(*bases)
+
+
+class CheckInfo(NamedTuple):
+    source: str = ""
+    """The upstream functions that the check cites."""
+    severity: Severity | None = None
+    """Set if it differs from the rule's."""
+    is_late: bool = False
+    """Whether upstream finds the fault only in training, or never."""
+    section: str = ""
+    """The section that the cited code builds, if the finding rests on that and not on how it reads a key."""
+
+    def is_fatal(self, rule: Rule) -> bool:
+        return (self.severity or rule.severity) == "error"
 
 
 class Node(NamedTuple):
@@ -41,8 +57,7 @@ class Node(NamedTuple):
     """The name in the config of each field that upstream renames first."""
     coerced: bool = False
     """Whether OmegaConf converts its values to the fields' types."""
-    source: str = ""
-    """The file that builds it."""
+    built_by: CheckInfo = CheckInfo()
 
 
 FACT_PREFIXES = ("hf.", "job.", "env.", "version.")
@@ -57,22 +72,6 @@ class Fact(NamedTuple):
     position: Position | None = None
     doubt: str = ""
     """Why it may not hold. An error that rests on it is then a warning."""
-
-
-class CheckInfo(NamedTuple):
-    source: str = ""
-    """The upstream files that the check cites."""
-    severity: Severity | None = None
-    """Set if it differs from the rule's."""
-    is_late: bool = False
-    """Whether upstream finds the fault only in training, or never."""
-
-    def with_severity(self, severity: Severity | None, profile: Profile) -> "CheckInfo":
-        """verlc does not track a fork's edits to the code behind a late check, so in a fork that is only a warning."""
-        return self._replace(severity="warning" if self.is_late and profile.base else severity)
-
-    def is_fatal(self, rule: Rule) -> bool:
-        return (self.severity or rule.severity) == "error"
 
 
 class View:
@@ -141,6 +140,7 @@ class View:
     ) -> None:
         """`keys` are at fault, the most relevant first. `context` is what makes the check apply."""
         keys, context = [each for key in keys for each in (self.source_of(key), key)], list(context)
+        changed = self._changed_in_fork(keys, self.running.is_fatal(rule))
         keys += [self.source_of(key) for key in context if key in self.config.values and self.written_at(key)]
         keys += [key for key in context if self.facts.get(key)]
         facts = {key: fact for key in keys if (fact := self.facts.get(key))}
@@ -152,10 +152,22 @@ class View:
         found = rule.at(position, message, keys=keys, help=help, fix=fix, severity=self.running.severity)
         if found.severity == "error" and (doubts := [fact.doubt for fact in facts.values() if fact.doubt]):
             found = replace(found, severity="warning", message=f"{message}; {doubts[0]}")
-        if edited := [file for file in self.running.source.split(", ") if file in self.config.profile.changed_files]:
-            doubt = f"the fork has edited `{edited[0]}`, and may have changed this check"
-            found = replace(found, severity="warning", message=f"{message}; {doubt}")
+        if changed:
+            doubt = f"the fork has edited {changed}, and may have changed this check"
+            severity = "warning" if found.severity == "error" else found.severity
+            found = replace(found, severity=severity, message=f"{message}; {doubt}")
         self.diagnostics.append(found)
+
+    def _changed_in_fork(self, keys: list[str], is_fatal: bool) -> str:
+        """The code behind the running check that a fork has edited, in words. Empty if there is none."""
+        source, _, is_late, section = self.running
+        if not self.config.profile.base or not (source or (is_late and is_fatal)):
+            return ""
+        from verlc.upstream.profiles.functions import doubted  # Only a finding in a fork needs it.
+
+        names = [section, _BUILDER] if section else keys
+        file, name = doubted(self.config.profile, source, names, exact=is_late) or ("", "")
+        return f"`{name}` in `{file}`" if name else f"`{file}`" if file and is_fatal else ""
 
     def reject(self, fault: BadValueError, context: Iterable[str] = ()) -> None:
         """Report the fault of one key, which later checks then skip."""

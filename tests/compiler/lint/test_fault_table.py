@@ -7,6 +7,7 @@ from verlc.lint.fault_table import check_groups, checks_in, fault_table
 from verlc.lint.registry import known_codes
 from verlc.lint.rules.ignored.known_keys import ignored_keys
 from verlc.upstream.profiles import load_profile, profile_ids
+from verlc.upstream.profiles.functions import citations_in, release_functions
 
 KINDS = ("moves", "types", "choices", "ranges", "one_of", "requirements", "relations")
 each_profile = pytest.mark.parametrize("profile", list(map(load_profile, profile_ids())), ids=profile_ids())
@@ -48,10 +49,10 @@ def test_a_condition_uses_no_undefined_name(profile):
 
 
 @each_profile
-def test_cited_files_are_in_the_release(profile):
-    table = fault_table(profile)
-    entries = [entry for name in ("sections", "conversions") for entry in table.get(name, {}).values()]
-    entries += check_groups(profile)
-    cited = {file for entry in (*entries, *ignored_entries(profile)) for file in entry["source"].split(", ")}
+def test_cited_functions_are_in_the_release(profile):
+    table = {name: part for name, part in fault_table(profile).items() if name != "files"}
+    functions = release_functions(profile)
     # A profile is made from the package, and the recipes are outside it.
-    assert {file for file in cited if not file.startswith("recipe/")} - set(profile.facts("syntax")) == set()
+    cited = {each for each in citations_in(table) if not each.file.startswith("recipe/")}
+    assert any(each.name for each in cited)
+    assert sorted(str(each) for each in cited if each.name not in functions.get(each.file, ())) == []

@@ -162,13 +162,6 @@ def test_a_fork_may_lack_every_class_and_set_of_names(name, tmp_path):
     assert check(fork_of(config, tmp_path, folder=tmp_path)) == []
 
 
-def test_a_check_from_a_file_that_the_fork_edited_is_a_warning():
-    config = fork_of(job("trainer.nnodes=3 +R.stray=1"), changed_files=frozenset(["verl/utils/config.py"]))
-    found = {each.code: each for each in check(config)}
-    assert (found["batch-size"].severity, found["unknown-field"].severity) == ("warning", "error")
-    assert "the fork has edited `verl/utils/config.py`" in found["batch-size"].message
-
-
 def test_a_name_in_the_forks_source_is_known(tmp_path):
     (tmp_path / "verl").mkdir()
     (tmp_path / "verl/trainer.py").write_text("if estimator == 'mine':\n    pass\n")

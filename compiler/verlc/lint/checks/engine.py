@@ -13,6 +13,7 @@ from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
 
 _ON_ONE_KEY = ("types", "choices", "ranges")
+_OWN_INFO = frozenset(["source", "severity"])
 
 
 def run_checks(view: View, kind: str, check: Callable[[Any, Reader], None]) -> None:
@@ -31,7 +32,11 @@ def run_checks(view: View, kind: str, check: Callable[[Any, Reader], None]) -> N
                 context = context_if(entry["when"], Reader(view, node, shared)) if "when" in entry else shared
                 if context is None:
                     continue
-                view.running = info.with_severity(entry["severity"], profile) if "severity" in entry else info
+                view.running = (
+                    info._replace(**{name: entry[name] for name in _OWN_INFO if name in entry})
+                    if entry.keys() & _OWN_INFO
+                    else info
+                )
                 try:
                     check(entry, Reader(view, node, context))
                 except BadValueError as fault:
@@ -71,11 +76,11 @@ def _groups(profile: Profile, kind: str, checkers: tuple[str, ...]) -> list[tupl
     groups, path = [], expressions(profile).path
     for group in (group for group in check_groups(profile) if kind in group):
         by = group.get("by", "workers" if "classes" in group else "trainer")
-        info = CheckInfo(group["source"], is_late=group.get("stage") == "training")
+        info = CheckInfo(group["source"], group.get("severity"), is_late=group.get("stage") == "training")
         entries = [entry for entry in checks_in(group, kind) if entry.get("by", by) in checkers]
         if kind in _ON_ONE_KEY:
             entries = [{**entry, "key": path(entry["key"])} for entry in entries]
-        groups.append((group, info.with_severity(group.get("severity"), profile), entries))
+        groups.append((group, info, entries))
     return groups
 
 

@@ -41,7 +41,7 @@ def build(view: View) -> None:
     for section in fault_table(view.config.profile).get("sections", {}).values():
         if section.get("by", "trainer") not in checkers(view.config):
             continue
-        view.running = CheckInfo(section["source"])
+        view.running = CheckInfo(section["source"], section=section["key"])
         context = context_if(section.get("when"), Reader(view))
         if context is None or view.may_be_overridden(context):
             continue
@@ -55,13 +55,13 @@ def build(view: View) -> None:
         _skip_unbuilt(view)
     for node in view.nodes.values():
         if node.dataclass and not node.content.keys() <= view.classes[node.dataclass]["fields"].keys():
-            view.running = CheckInfo(node.source)
+            view.running = node.built_by
             _check_fields(view, node, node.dataclass)
 
 
 def check_mandatory(view: View) -> None:
     for key, node in view.unset:
-        view.running = CheckInfo(node.source)
+        view.running = node.built_by
         view.reject(unset(key), node.context)
 
 
@@ -109,7 +109,7 @@ class _Builder:
     def _add(self, key: str, content: Mapping[str, Any], dataclass: str | None, coerced: bool = False) -> None:
         spelling = self.section.get("spelling", {}) if key == self.section["key"] else {}
         dataclass = dataclass if dataclass in self.view.classes else None  # A fork may lack it.
-        node = Node(key, content, dataclass, self.context, spelling, coerced, self.section["source"])
+        node = Node(key, content, dataclass, self.context, spelling, coerced, self.view.running)
         self.view.nodes[key] = node
         for name in class_and_bases(self.profile, dataclass) if dataclass else ():
             self.view.instances[name].append(node)

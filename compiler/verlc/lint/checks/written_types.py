@@ -33,7 +33,7 @@ def check(view: View) -> None:
         fault = None if value == MISSING else _fault(config, key, value)
         if fault and not is_unknown(value) and _is_used(view, key):
             is_fatal = config.role == "trainer" and _among(config.profile, "essential", key)
-            view.running = view.running.with_severity(None if is_fatal else "warning", config.profile)
+            view.running = CheckInfo(severity=None if is_fatal else "warning", is_late=True)
             view.reject(fault)
 
 

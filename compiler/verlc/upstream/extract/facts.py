@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,13 +26,18 @@ class Extraction(NamedTuple):
     code_files: list[str]
     syntax_of: Callable[[str], str | None]
     origin: Mapping[str, str] = {}
+    content_of: Callable[[str], bytes] = lambda _: b""
+    """A code file's bytes. An extract has none."""
+    functions: Mapping[str, Mapping[str, str]] = {}
+    """What an extract holds in their place: the functions of each file that differs from the nearest release's."""
 
     def all_facts(self) -> dict[str, Any]:
         return {**self.facts, "syntax": {file: self.syntax_of(file) for file in self.code_files}}
 
     def complete(self) -> "Extraction":
-        """The same with every file's syntax read, so that the tree may be deleted."""
-        return self._replace(syntax_of=self.all_facts()["syntax"].get)
+        """The same with every file read, so that the tree may be deleted."""
+        contents = defaultdict(bytes, {file: self.content_of(file) for file in self.code_files})
+        return self._replace(syntax_of=self.all_facts()["syntax"].get, content_of=contents.__getitem__)
 
 
 def extract(source: Path) -> Extraction:
@@ -53,8 +59,11 @@ def extract(source: Path) -> Extraction:
     def syntax_of(file: str) -> str | None:
         return syntax_digest(package.tree(modules[file])) if file in modules else None
 
+    def content_of(file: str) -> bytes:
+        return package.content(modules[file]) if file in modules else b""
+
     # A file that does not parse and holds no facts does not count as unread, so later failures are left out.
-    return Extraction(facts, dict(package.unread), sorted(modules), syntax_of)
+    return Extraction(facts, dict(package.unread), sorted(modules), syntax_of, content_of=content_of)
 
 
 def _hydra_facts(package: Package, documents: dict[str, Any]) -> dict[str, Any]:

@@ -109,7 +109,7 @@ class Package:
         """Each name at the top level, in order, with its definition or the path that it is imported from."""
         if module in self.modules and module not in self._bound:
             bound = self._bound[module] = []
-            for node in _unconditional(self.tree(module).body):
+            for node in unconditional(self.tree(module).body):
                 if name := defined_name(node):
                     bound.append((name, node))
                 bound += imported_names(node, module, self.modules[module].endswith("/__init__.py"))
@@ -147,11 +147,11 @@ def last_name(expression: ast.expr) -> str:
     return expression.attr if isinstance(expression, ast.Attribute) else getattr(expression, "id", "")
 
 
-def _unconditional(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+def unconditional(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     """Statements with `if` and `try` opened up, since imports are often guarded."""
     for node in body:
         if isinstance(node, ast.If | ast.Try):
-            yield from _unconditional([*node.orelse, *node.body])
+            yield from unconditional([*node.orelse, *node.body])
         else:
             yield node
 

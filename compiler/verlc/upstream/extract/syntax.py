@@ -4,8 +4,10 @@ import ast
 from hashlib import sha256
 from typing import Any
 
+from verlc.upstream.extract.package import defined_name, unconditional
 
-def syntax_digest(tree: ast.Module) -> str:
+
+def syntax_digest(tree: ast.AST) -> str:
     words: list[str] = []
     pending: list[Any] = [tree]
     while pending:
@@ -24,6 +26,17 @@ def syntax_digest(tree: ast.Module) -> str:
         else:
             words.append(ascii(node))
     return sha256("\n".join(words).encode()).hexdigest()[:12]
+
+
+def definitions(tree: ast.Module | ast.ClassDef, owner: str = "") -> dict[str, ast.stmt]:
+    """The functions, classes and constants of a file, and those of its classes, by names such as `Trainer.fit`."""
+    found: dict[str, ast.stmt] = {}
+    for node in unconditional(tree.body):
+        # In a class, a name with an annotation is a dataclass's field.
+        if (name := defined_name(node)) and not (owner and isinstance(node, ast.AnnAssign)):
+            found[owner + name] = node
+            found |= definitions(node, f"{owner}{name}.") if isinstance(node, ast.ClassDef) else {}
+    return found
 
 
 def _is_docstring(node: Any) -> bool:

@@ -14,10 +14,12 @@ from typing import Any, Final, Literal
 from verlc.core.errors import InputError
 from verlc.core.files import write_text
 from verlc.upstream.extract.facts import Extraction, digest, extract, write_facts
+from verlc.upstream.profiles.nearest import edited_functions
 from verlc.upstream.profiles.tree import NO_TREE_REMEDY, PACKAGES, SUFFIXES, tree_at
 
 PROFILE_FORMAT: Final = 1
 MANIFEST = "profile.json"
+FUNCTIONS = "functions.json"
 MAX_UNPACKED_BYTES = 256 << 20
 MAX_UNPACKED_FILES = 20_000
 
@@ -52,12 +54,17 @@ def read_extraction(path: Path) -> Extraction:
 
 def files_of(folder: Path) -> list[Path]:
     """What `write_extraction` may replace."""
-    return [folder / MANIFEST, *(folder / "generated" / f"{part}.json" for part in (*_PARTS, "identity"))]
+    return [
+        folder / MANIFEST,
+        folder / FUNCTIONS,
+        *(folder / "generated" / f"{part}.json" for part in (*_PARTS, "identity")),
+    ]
 
 
 def write_extraction(extraction: Extraction, folder: Path, origin: Mapping[str, str]) -> None:
     facts = extraction.all_facts()
     write_facts(facts, folder / "generated", **{**origin, **extraction.origin})
+    write_text(folder / FUNCTIONS, json.dumps(edited_functions(extraction), indent=0) + "\n")
     manifest = ExtractManifest(PROFILE_FORMAT, sorted(facts), extraction.unread)
     write_text(folder / MANIFEST, json.dumps(asdict(manifest), indent=1) + "\n")
 
@@ -74,9 +81,12 @@ def _read_folder(folder: Path) -> Extraction:
         if digest(facts) != origin.pop("digest"):
             raise InputError(f"the facts in {folder} were edited: they do not match their digest", again)
         syntax = dict(facts.pop("syntax"))
+        # Without this file, every function of an edited file counts as changed.
+        stored = dict(_json(folder / FUNCTIONS)) if (folder / FUNCTIONS).exists() else {}
+        functions = {file: {name: str(text) for name, text in dict(own).items()} for file, own in stored.items()}
     except (LookupError, TypeError, ValueError):
         raise InputError(f"{folder / MANIFEST} is not one that `verlc profiles extract` wrote", again) from None
-    return Extraction(facts, unread, sorted(syntax), syntax.get, origin)
+    return Extraction(facts, unread, sorted(syntax), syntax.get, origin, functions=functions)
 
 
 def _json(path: Path) -> Any:

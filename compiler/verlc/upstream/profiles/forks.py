@@ -36,11 +36,11 @@ def profile_of_path(path: Path) -> Profile:
         return profile_of_tree(root)
     # A checkout, which is the usual case, needs neither zipfile nor the extractor.
     from verlc.upstream.profiles.archive import read_extraction
-    from verlc.upstream.profiles.nearest import match_release
+    from verlc.upstream.profiles.nearest import edited_functions, match_release
 
     extraction = read_extraction(path)
     try:
-        return _profile(match_release(extraction), None)
+        return _profile({**match_release(extraction), "functions": edited_functions(extraction)}, None)
     except (LookupError, TypeError, AttributeError):
         raise InputError(f"the facts in {path} are malformed", "run `verlc profiles extract` again") from None
 
@@ -55,7 +55,8 @@ def _profile(match: Mapping[str, Any], root: Path | None) -> Profile:
         return profile
     parts = {f"generated/{name}.json": content for name, content in match["facts"].items()}
     changed = frozenset(match["changed_files"])
-    profile = Profile(f"{base.id}+fork", base.folder, parts, base, root, tuple(match["gaps"]), changed)
+    gaps, functions = tuple(match["gaps"]), match.get("functions", {})
+    profile = Profile(f"{base.id}+fork", base.folder, parts, base, root, gaps, changed, functions)
     last[:] = match, profile
     return profile
 

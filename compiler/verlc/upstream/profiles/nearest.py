@@ -6,6 +6,7 @@ from typing import Any
 
 from verlc.core.trees import flatten
 from verlc.upstream.extract.facts import STOCK_FOLDER, Extraction, digest
+from verlc.upstream.profiles.functions import citations_in, release_functions, text_digest
 from verlc.upstream.profiles.profile import Profile, bundled_profile, profile_ids
 
 _MAX_NOTES = 20
@@ -16,17 +17,40 @@ def match_release(extraction: Extraction) -> dict[str, Any]:
     facts = extraction.facts
     base = _nearest(facts, is_partial=bool(extraction.unread))
     unread = _no_longer_maps(facts, base) | extraction.unread
-    known, faults = base.facts("syntax"), base.overlay("faults")
-    checks = (entry for table in ("sections", "conversions", "checks") for entry in faults.get(table, {}).values())
-    cited = known.keys() & {file for entry in checks for file in entry["source"].split(", ")}
-    changed = sorted(file for file in cited if extraction.syntax_of(file) != known[file])
-    if not changed and not unread and _is_stock(facts, base):
+    changed = [file for file in sorted(_cited_files(base)) if _is_edited(file, extraction, base)]
+    # A wheel may leave out files that the release's repository has.
+    if set(changed).isdisjoint(extraction.code_files) and not unread and _is_stock(facts, base):
         return {"base": base.id, "facts": None}
     notes = [f"`{file}` {why}" for file, why in sorted(unread.items())]
     if len(notes) > _MAX_NOTES:
         notes[_MAX_NOTES:] = [f"{len(notes) - _MAX_NOTES} more parts could not be read"]
     layered = {**_on_top_of(base, facts, unread), "identity": {"digest": digest(facts)}}
     return {"base": base.id, "facts": layered, "gaps": notes, "changed_files": changed}
+
+
+def edited_functions(extraction: Extraction) -> Mapping[str, Mapping[str, str]]:
+    """The functions of each file that differs from the nearest release's, for use without the source."""
+    from verlc.upstream.extract.functions import describe_functions
+
+    base = _nearest(extraction.facts, is_partial=bool(extraction.unread))
+    files = sorted({*base.facts("syntax"), *extraction.code_files})
+    edited = (file for file in files if _is_edited(file, extraction, base))
+    return {
+        file: extraction.functions.get(file) or describe_functions(extraction.content_of(file), base) for file in edited
+    }
+
+
+def _cited_files(base: Profile) -> set[str]:
+    faults = base.overlay("faults")
+    tables = {name: faults.get(name) for name in ("sections", "conversions", "checks", "training")}
+    return {citation.file for citation in citations_in(tables)}.intersection(base.facts("syntax"))
+
+
+def _is_edited(file: str, extraction: Extraction, base: Profile) -> bool:
+    is_same_text = text_digest(extraction.content_of(file)) == release_functions(base).get(file, {}).get("")
+    return not (is_same_text and file in extraction.code_files) and extraction.syntax_of(file) != base.facts(
+        "syntax"
+    ).get(file)
 
 
 def _nearest(facts: Mapping[str, Any], *, is_partial: bool) -> Profile:

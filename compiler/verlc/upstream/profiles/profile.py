@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, reduce
 from itertools import pairwise
 from pathlib import Path
@@ -31,6 +31,8 @@ class Profile:
     """A sentence for each part of a fork that could not be read."""
     changed_files: frozenset[str] = frozenset()
     """The files that the base's checks cite and whose code the fork has edited or deleted."""
+    edited_functions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For a fork that is not on disk, the functions of each file that it has edited."""
 
     def facts(self, name: str) -> Any:
         """`generated/NAME.json`, written by the extractor."""

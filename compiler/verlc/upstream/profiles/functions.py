@@ -1,0 +1,161 @@
+"""The functions that a fault record cites, in a release and in a fork of it.
+
+`profiles/ID/functions.json` describes each function of a release, as `extract/functions.py` does. In each file, the
+empty name holds the digest of the text.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from verlc.core.caching import per_run
+from verlc.core.files import read_bundled
+from verlc.core.trees import is_under
+from verlc.upstream.profiles.profile import Profile
+
+_MOST_KEYS_OF_A_HELPER = 3
+
+
+class Citation(NamedTuple):
+    file: str
+    name: str = ""
+    """A function, a class or a constant, such as `RayPPOTrainer.fit`. Empty for the whole file."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.name}" if self.name else self.file
+
+
+class _Statement(NamedTuple):
+    digest: str
+    names: frozenset[str]
+
+    @property
+    def is_check(self) -> bool:
+        return self.digest.startswith("!")
+
+
+def citations(source: str) -> list[Citation]:
+    """`a.py:f Class.g, b.py` cites two functions and a whole file."""
+    parts = (part.strip().partition(":") for part in source.split(",") if part.strip())
+    return [Citation(file, name) for file, _, names in parts for name in names.split() or [""]]
+
+
+def citations_in(table: Any) -> Iterator[Citation]:
+    """Those of every `source` in an overlay, at any depth."""
+    for name, value in table.items() if isinstance(table, dict) else ():
+        yield from citations(value) if name == "source" and isinstance(value, str) else citations_in(value)
+
+
+def text_digest(content: bytes) -> str:
+    """Far quicker than a digest of the code, and enough to tell that a file is the release's own."""
+    return sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:12]
+
+
+@cache
+def release_functions(release: Profile) -> Mapping[str, Mapping[str, str]]:
+    functions: Mapping[str, Mapping[str, str]] = read_bundled(release.folder / "functions.json")
+    return functions
+
+
+def function_digest(profile: Profile, citation: Citation) -> str | None:
+    """None if the release or the fork has no such function."""
+    return next(iter(_lines(profile, citation)), None)
+
+
+def doubted(profile: Profile, source: str, keys: Iterable[str], exact: bool = False) -> Citation | None:
+    """The cited function that may treat these keys differently in a fork.
+
+    A check on the keys need only still be there. With `exact`, or with no check, all that reads them must be as it was.
+    A file or class stands for its functions that read the keys, and an empty `source` for those of the whole release.
+    """
+    if (base := profile.base) is None:
+        return None
+    names = frozenset(key.rpartition(".")[2] for key in keys)
+    written = citations(source) or [Citation(file) for file in release_functions(base)]
+    reading = {each: _statements(base, each) for outer in written for each in _within(base, outer, names)}
+    if source and not reading:
+        return next((each for each in written if not _is_kept(profile, base, each, [], names)), None)
+    shared = {line.names & names for lines in reading.values() for line in lines if line.is_check} - {frozenset()}
+    # Of the checks on these keys, the record is about those that read the most of them.
+    closest = set() if exact else {each for each in shared if not any(each < other for other in shared)}
+    deciding = {
+        each: [line for line in lines if line.is_check and line.names & names in closest]
+        for each, lines in reading.items()
+    }
+    helpers = [each for each in written if each not in reading and _is_helper(base, each)]
+    for each in [*(each for each in reading if deciding[each] or not closest), *helpers]:
+        if not _is_kept(profile, base, each, deciding.get(each, []), names):
+            return each
+        if caller := _lost_call(profile, base, each):
+            return caller
+    return None
+
+
+def _within(release: Profile, citation: Citation, names: Collection[str]) -> list[Citation]:
+    """The function, or those of the file or class, if they read one of the names."""
+    every = filter(None, release_functions(release).get(citation.file, ()))
+    inner = (name for name in every if not citation.name or is_under(name, citation.name))
+    functions = (Citation(citation.file, name) for name in inner)
+    return [each for each in functions if any(line.names.intersection(names) for line in _statements(release, each))]
+
+
+def _is_helper(release: Profile, cited: Citation) -> bool:
+    """A function that is handed values. One that reads many other keys is cited for its group's other checks."""
+    functions = release_functions(release).get(cited.file, ())
+    is_function = cited.name and not any(name.startswith(f"{cited.name}.") for name in functions)
+    read = {name for line in _statements(release, cited) for name in line.names}
+    return bool(is_function) and len(read) <= _MOST_KEYS_OF_A_HELPER
+
+
+def _is_kept(fork: Profile, base: Profile, cited: Citation, deciding: list[_Statement], names: frozenset[str]) -> bool:
+    if not cited.name:
+        return cited.file not in fork.changed_files
+    if function_digest(fork, cited) == function_digest(base, cited):
+        return True
+    stock, own = _statements(base, cited), _statements(fork, cited)
+    if not deciding and (reads := {line.digest for line in stock if line.names & names}):
+        return reads == {line.digest for line in own if line.names & names}
+    # A function that names no key is handed their values, so any of its checks may be the one.
+    needed = {line.digest for line in deciding or stock if line.is_check}
+    return bool(needed) and needed <= {line.digest for line in own}
+
+
+def _lost_call(fork: Profile, base: Profile, cited: Citation) -> Citation | None:
+    """The function that no longer calls a validating one. Forks often turn validation off that way."""
+    name = cited.name.rpartition(".")[2]
+
+    def calls(profile: Profile, caller: Citation) -> int:
+        return sum(line.is_check and name in line.names for line in _statements(profile, caller))
+
+    functions = release_functions(base)
+    callers = (Citation(file, each) for file in functions for each, text in functions[file].items() if name in text)
+    return next(
+        (each for each in callers if function_digest(fork, each) and calls(fork, each) < calls(base, each)), None
+    )
+
+
+def _statements(profile: Profile, citation: Citation) -> list[_Statement]:
+    return [_Statement(digest, frozenset(names)) for digest, *names in map(str.split, _lines(profile, citation)[1:])]
+
+
+@per_run
+def _lines(profile: Profile, citation: Citation) -> list[str]:
+    file, name = citation
+    functions = release_functions(profile.base or profile).get(file, {})
+    if profile.root is None:
+        functions = profile.edited_functions.get(file, functions)
+    elif text_digest(content := _content(profile.root / file)) != functions.get(""):
+        from verlc.upstream.extract.functions import describe_functions  # The extractor is slow to import.
+
+        functions = describe_functions(content, profile.base or profile, only=name)
+    return functions[name].split(";") if name in functions else []
+
+
+@per_run
+def _content(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError:
+        return b""
