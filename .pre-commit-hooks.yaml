@@ -4,5 +4,5 @@
   entry: verlc lint --only-jobs
   language: python
   types: [text]
-  exclude_types: [python, markdown, json]
+  exclude_types: [markdown, json]
   require_serial: true

@@ -3,6 +3,7 @@
 from verlc.cli.completion import CompletionScript
 from verlc.cli.lsp import ServerCommand
 from verlc.cli.skill import InstalledSkill
+from verlc.lint.accepting import WrittenBaselines
 from verlc.lint.report import FixDiff, LintReport
 from verlc.lint.results import ErrorResult
 from verlc.tools.corpus.manifest import CorpusManifest
@@ -23,6 +24,7 @@ from verlc.tools.profiles import ExtractedProfile, ProfileDiff, ProfileKeys, Pro
 from verlc.tools.resolve import LaunchCommand, ResolvedJob
 from verlc.tools.scaffold.starter import Starter
 from verlc.tools.schemas import SchemaFile, SchemaList
+from verlc.tools.setup import Setup
 from verlc.tools.translate.report import JobTranslationReport, RecipeTranslationReport
 from verlc.tools.validate import RecipeCheck
 from verlc.upstream.profiles.archive import ExtractManifest
@@ -77,7 +79,12 @@ SCHEMAS = {
     "import": ("What became of every key, also stored as X.import-report.json", ImportReport),
     "init": ("A starting script", Starter),
     "inspect": ("What a run did", InspectedRun),
-    "lint": ("A job's faults, or with --diff, the fixes", LintReport, FixDiff),
+    "lint": (
+        "A job's faults; with --diff, the fixes; with --write-baseline, the files",
+        LintReport,
+        FixDiff,
+        WrittenBaselines,
+    ),
     "lsp": ("The command that starts the language server", ServerCommand),
     "migrate": ("A job, edited for another release", Migration),
     "plan": ("What a job's batch sizes mean, and its memory", JobPlan),
@@ -102,6 +109,7 @@ SCHEMAS = {
     "serve-start": ("The state of the server", ServerStatus),
     "serve-status": ("The state of the server", ServerStatus),
     "serve-stop": ("A stopped server", StoppedServer),
+    "setup": ("A repository that was set up", Setup),
     "skill-install": ("An installed skill", InstalledSkill),
     "train": ("A finished run, or with --dry-run, its plan", RunSummary, DryRun),
     "translate": (

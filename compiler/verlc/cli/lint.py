@@ -9,10 +9,11 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
+from verlc.cli.lint_summary import summary
 from verlc.cli.options import JobOptions, JobVerb, flag, option
 from verlc.cli.output import print_json, say, wants_json
 from verlc.cli.render import print_assumptions, print_diagnostics, print_patch, without_info
@@ -39,7 +40,10 @@ def _codes(ctx: click.Context, parameter: click.Parameter, lists: tuple[str, ...
 @flag("--diff", "Print the fixes as a diff, and change nothing.")
 @option("--select CODES", "Report only these rules.", multiple=True, callback=_codes)
 @option("--ignore CODES", "Do not report these rules.", multiple=True, callback=_codes)
-@flag("--strict", "Exit with 1 on warnings too.")
+@flag("--strict", "Exit with 1 on warnings too, such as a launch that went unchecked.")
+@flag("--write-baseline", "Record today's findings, so that later runs report only new ones.")
+@flag("--no-baseline", "Also report the findings that the baseline records.")
+@flag("--upstream-examples", "In a folder, also check upstream's unchanged examples.")
 @flag("--only-jobs", "Skip named files that are excluded or are not jobs. For commit hooks.")
 @flag("-v --verbose", "Also show `info` diagnostics and every assumption.")
 @option("--format", "The output format.", click.Choice(["text", "json", "sarif", "github"]), default="text")
@@ -49,6 +53,7 @@ def command(
     fix: bool,
     unsafe_fixes: bool,
     diff: bool,
+    write_baseline: bool,
     verbose: bool,
     format: str,
     **selection: Any,
@@ -62,6 +67,11 @@ def command(
     if options.profile:
         load_profile(options.profile)  # A wrong id is reported once, and not for each file.
     form = "json" if wants_json() else format
+    if write_baseline:
+        if fix or diff or options.words or options.launch_number or selection["only_jobs"]:
+            others = "--fix, --diff, --launch, --only-jobs or words after `--`"
+            raise InputError(f"--write-baseline records whole files as they are, so it takes no {others}")
+        _write_baseline(inputs or (".",), options, Selection(**selection | {"no_baseline": True}), form)
     lint = partial(lint_inputs, inputs, options.load, Selection(**selection))
     run = _fixed(lint, unsafe_fixes, verbose, form if diff else None) if fix or diff else lint()
     if form == "text":
@@ -70,6 +80,19 @@ def command(
         _print_for_programs(run, form, verbose)
     print_diagnostics(run.unreadable, {}, err=True)
     sys.exit(InputError.exit_status if run.unreadable else int(run.fails))
+
+
+def _write_baseline(inputs: tuple[str, ...], options: JobOptions, selection: Selection, form: str) -> NoReturn:
+    from verlc.lint.accepting import accept_findings
+
+    run = lint_inputs(inputs, options.load, selection)
+    written = accept_findings(run, inputs)
+    if form == "json":
+        print_json(written)
+    else:
+        lines = (f"Recorded {counted(each.findings, 'finding')} in {each.file}." for each in written.baselines)
+        say("\n".join([*summary(run, verbose=False), *lines]))
+    sys.exit(0)
 
 
 def _fixed(lint: Callable[[], LintRun], unsafe: bool, verbose: bool, diff_form: str | None) -> LintRun:
@@ -115,24 +138,8 @@ def _print_text(run: LintRun, verbose: bool, unsafe: bool) -> None:
             fixable.update(fix_kind(found, job) for found in shown)
         if verbose or len(run.checked) == 1:
             print_assumptions(job.analysis.assumptions, verbose=verbose)
-    if run.checked or not run.unreadable:
-        say("\n".join([*_summary(run), *_fix_hint(fixable["safe"], fixable["unsafe"], unsafe)]))
-
-
-def _summary(run: LintRun) -> Iterator[str]:
-    jobs = [job for job, _ in run.checked]
-    if not jobs:
-        yield "Found no launch script or trainer config to check."
-        return
-    uses = Counter(f"{choice.profile.id}, {choice.reason}" for job in jobs for choice in job.choices)
-    for use, files in uses.items():
-        yield f"profile: {use}" + (f" ({counted(files, 'file')})" if len(uses) > 1 else "")
-    counts = Counter(found.severity for found in run.diagnostics)
-    found = " and ".join(counted(counts[kind], kind) for kind in ("error", "warning") if counts[kind])
-    subject = counted(len(jobs), "file") if len(jobs) > 1 else jobs[0].input or "the overrides"
-    if jobs[0].input is None and not any(launch.words for launch in jobs[0].analysis.launches):
-        subject = "the profile's defaults, as no input was named; `verlc lint .` checks this folder"
-    yield f"Found {found or 'no faults'} in {subject}."
+    if run.checked or run.upstream_examples or not run.unreadable:
+        say("\n".join([*summary(run, verbose), *_fix_hint(fixable["safe"], fixable["unsafe"], unsafe)]))
 
 
 def _fix_hint(safe: int, unsafe: int, includes_unsafe: bool) -> Iterator[str]:

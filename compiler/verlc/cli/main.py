@@ -26,7 +26,7 @@ VERBS_BY_TASK = {
     "Use a run": ("inspect", "report"),
     "Export a run": ("export-adapter", "export-verl", "bridge"),
     "Look things up": ("explain", "rules", "profiles", "corpus"),
-    "Set up your tools": ("lsp", "schema", "skill", "completion"),
+    "Set up your tools": ("setup", "lsp", "schema", "skill", "completion"),
 }
 MODULES = {verb: verb.replace("-", "_") for verbs in VERBS_BY_TASK.values() for verb in verbs} | {"import": "importing"}
 ALIASES = {"import-verl": "import"}

@@ -25,6 +25,10 @@ class SettingsError(InputError):
     """The project's settings cannot be used, which is no single input's fault."""
 
 
+class LimitError(InputError):
+    """A script takes more to evaluate than verlc allows, though bash may run it."""
+
+
 class MissingExtraError(VerlcError):
     """The verb needs packages that the base install leaves out."""
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,9 +42,13 @@ class _IgnoreRule(NamedTuple):
     only_folders: bool
 
 
-def inputs_in(folder: str) -> list[str]:
-    """The files that may start or configure a trainer. A script may yet turn out to launch nothing."""
-    files = list(_walk(Path(folder), _rules_above(Path(folder))))
+def inputs_in(folder: str, only: Iterable[str] | None = None) -> list[str]:
+    """The files that may start or configure a trainer. A script may yet turn out to launch nothing.
+
+    With `only`, no other file is opened.
+    """
+    wanted = None if only is None else {step for path in map(_real_place, only) for step in (path, *path.parents)}
+    files = list(_walk(Path(folder), _rules_above(Path(folder)), wanted))
     found: set[Path] = set()
     other_scripts: dict[Path, set[bytes]] = {}
     for path in files:
@@ -53,7 +57,7 @@ def inputs_in(folder: str) -> list[str]:
                 # verl's flattened copies of its config are for people to read, and nothing loads them.
                 found.update([path] * (not path.name.startswith("_generated_") and is_task_or_config(_content(path))))
             elif text := _script_text(path):
-                if may_launch(text):
+                if may_launch(text) or (wanted and _SCRIPT_NAME.search(text)):
                     found.add(path)
                 else:
                     other_scripts[path] = set(_SCRIPT_NAME.findall(text))
@@ -68,6 +72,11 @@ def inputs_in(folder: str) -> list[str]:
     return [str(path) for path in files if path in found]
 
 
+def _real_place(file: str) -> Path:
+    """As the walk names it: the file itself may be a link."""
+    return Path(file).parent.resolve() / Path(file).name
+
+
 def _content(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
     with path.open("rb") as file:
         return file.read(most).removeprefix(b"\xef\xbb\xbf")
@@ -75,8 +84,12 @@ def _content(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
 
 def _script_text(path: Path) -> bytes | None:
     if path.suffix in SHELL_SUFFIXES:
-        # Without its NULs a file saved as UTF-16 is found too, and then reported.
-        return _content(path).replace(b"\0", b"")
+        text = _content(path)
+        if b"\0" not in text and len(text) < MAX_FILE_BYTES:
+            return text
+        # A job that is saved as UTF-16 is found, and then reported. An installer with its archive inside is no job.
+        text = text.replace(b"\0", b"")
+        return text if _NAMES_A_TRAINER.search(text) else None
     if _NEVER_SCRIPTS.search(path.name) or b"\0" in (head := _content(path, _HEAD_BYTES)):
         return None
     if head.startswith(b"#!"):
@@ -103,7 +116,7 @@ def is_task_or_config(text: bytes) -> bool:
     return is_easyr1 or ({b"algorithm", b"trainer"} <= keys and b"adv_estimator" in text)
 
 
-def _walk(top: Path, rules: tuple[_IgnoreRule, ...]) -> Iterator[Path]:
+def _walk(top: Path, rules: tuple[_IgnoreRule, ...], wanted: set[Path] | None) -> Iterator[Path]:
     """Regular files in a fixed order. As in git, a link to a folder is not followed."""
     pending = [(top, top.resolve(), rules)]
     while pending:
@@ -121,6 +134,8 @@ def _walk(top: Path, rules: tuple[_IgnoreRule, ...]) -> Iterator[Path]:
             rules += _read_rules(real, ".gitignore")
         subfolders = []
         for name, entry in sorted(entries.items()):
+            if wanted is not None and real / name not in wanted:
+                continue
             is_folder = entry.is_dir(follow_symlinks=False)
             if name.startswith(".") or name in _SKIPPED_FOLDERS or _is_ignored(rules, real / name, is_folder):
                 continue

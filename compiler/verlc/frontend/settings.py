@@ -12,6 +12,8 @@ from verlc.core.files import parse_toml
 from verlc.core.source import Source
 from verlc.frontend.project import shown, text_of
 
+BASELINE = "verlc-baseline.json"
+
 
 def _is_text(value: Any) -> bool:
     return isinstance(value, str)
@@ -87,6 +89,14 @@ def settings_for(folder: Path) -> Settings:
     if isinstance(tools, dict) and "verlc" in tools:
         return _settings(shared, tools["verlc"])
     return settings_for(folder.parent) if folder.parent != folder else Settings()
+
+
+@per_run
+def baseline_for(folder: Path) -> Path | None:
+    """The nearest baseline at or above a folder, within its repository."""
+    if os.path.isfile(folder / BASELINE):
+        return folder / BASELINE
+    return None if folder.parent == folder or os.path.isdir(folder / ".git") else baseline_for(folder.parent)
 
 
 def _read_toml(path: Path, text: str) -> dict[str, Any]:

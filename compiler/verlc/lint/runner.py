@@ -1,23 +1,23 @@
 """Linting many files and folders as one: each fault once, and nothing about files that are no jobs."""
 
 import os
-import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 from verlc.core.caching import per_run
 from verlc.core.diagnostics import Diagnostic, Rule
-from verlc.core.errors import InputError, SettingsError
+from verlc.core.errors import InputError, LimitError, SettingsError
 from verlc.core.source import COMMAND_LINE, Position
-from verlc.core.trees import MISSING
-from verlc.frontend.launch import Assumption
-from verlc.frontend.project import Project, shown
-from verlc.frontend.settings import settings_for
+from verlc.frontend.file_kinds import SCRIPT_SUFFIXES
+from verlc.frontend.project import Project, shown, text_of
+from verlc.frontend.settings import baseline_for, settings_for
+from verlc.lint.coverage import Gap, launches_of, unevaluated
+from verlc.lint.found import as_found_config, as_unreached, is_a_job, is_left_to_a_launcher, never_launches
 from verlc.lint.job import Job
 from verlc.lint.registry import first_unknown, matches
-from verlc.upstream.profiles.history import releases_with
 
 UNREADABLE = Rule(
     "unreadable-input",
@@ -27,8 +27,7 @@ UNREADABLE = Rule(
     One such limit is 1 MiB for a file. The other inputs are still checked, and the exit status is 2.""",
 )
 
-_SPEAKS_OF_A_TRAINER = r"actor_rollout_ref\.|worker\.actor\.|-m +verl\."
-_HAS_A_LAUNCH = r"(?m)^[^#\n]*\bpython[^\n]*(?:\\\r?\n[^\n]*){0,40}?\b(?:actor_rollout_ref|worker\.actor)\.[\w.]+="
+Load = Callable[[str | None], Job]
 
 
 class Selection(NamedTuple):
@@ -39,73 +38,152 @@ class Selection(NamedTuple):
     strict: bool = False
     only_jobs: bool = False
     """Whether named files count only if a search of the working directory would find them."""
+    no_baseline: bool = False
+    upstream_examples: bool = False
+    """Whether a search includes upstream's unchanged examples."""
+
+    def reports(self, code: str, input: str | None, file: str | None = None) -> bool:
+        """`file` is where the finding is, if that is not the input."""
+        settings = settings_for(Project.around(input).folders[0])
+        by_path = (code for codes in settings.per_file_ignores.values() for code in codes)
+        if unknown := first_unknown([*(settings.select or ()), *(settings.ignore or ()), *by_path]):
+            raise SettingsError(f"{shown(settings.file)}: there is no rule `{unknown[0]}`", unknown[1])
+        # As in ruff, `--select` also cancels the settings' `ignore`.
+        select, ignore = (self.select, None) if self.select else (settings.select, settings.ignore)
+        here = (each for path in (input, file) if path for each in settings.ignored_in(path))
+        return (select is None or matches(code, select)) and not matches(code, [*(ignore or ()), *self.ignore, *here])
 
 
 class LintRun:
-    def __init__(self) -> None:
+    def __init__(self, selection: Selection) -> None:
+        self.selection = selection
         self.checked: list[tuple[Job, list[Diagnostic]]] = []
+        """Each job with the findings to report."""
+        self.selected: list[tuple[Job, list[Diagnostic]]] = []
+        """The same, with those that an earlier job has too and those that a baseline accepts."""
+        self.in_baseline: list[Diagnostic] = []
+        self.launches: list[Gap | None] = []
+        self.upstream_examples: list[str] = []
+        """The files that a search left out."""
         self.unreadable: list[Diagnostic] = []
         self.unreadable_paths: list[str] = []
         self.fails = False
-
-    def add(self, job: Job, diagnostics: list[Diagnostic], selection: Selection) -> None:
-        settings = settings_for(job.context.project.folders[0])
-        if unknown := first_unknown([*(settings.select or ()), *(settings.ignore or ())]):
-            raise SettingsError(f"{shown(settings.file)}: there is no rule `{unknown[0]}`", unknown[1])
-        # As in ruff, `--select` also cancels the settings' `ignore`.
-        select, ignore = (selection.select, None) if selection.select else (settings.select, settings.ignore)
-        if select is not None or ignore or selection.ignore:
-            wanted, unwanted = ["*"] if select is None else select, [*(ignore or ()), *selection.ignore]
-            diagnostics = [d for d in diagnostics if matches(d.code, wanted) and not matches(d.code, unwanted)]
-        failing = ("error", "warning") if selection.strict or settings.strict else ("error",)
-        self.fails |= any(found.severity in failing for found in diagnostics)
-        self.checked.append((job, diagnostics))
+        self._seen: set[tuple[object, ...]] = set()
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
         return [*self.unreadable, *(found for _, diagnostics in self.checked for found in diagnostics)]
 
+    @property
+    def gaps(self) -> list[Gap]:
+        return [gap for gap in self.launches if gap]
 
-def lint_inputs(inputs: Sequence[str], load: Callable[[str | None], Job], selection: Selection) -> LintRun:
+    def add(self, job: Job, diagnostics: Sequence[Diagnostic], among_many: bool = False) -> None:
+        folder, selection = job.context.project.folders[0], self.selection
+        selection.reports("", job.input)  # A mistake in the settings shows even if there is no finding.
+        self.launches += launches_of(job, diagnostics)
+        selected = [d for d in diagnostics if selection.reports(d.code, job.input, d.position and d.position.file)]
+        self.selected.append((job, selected))
+        old: set[Diagnostic] = set()
+        if selected and job.input and not selection.no_baseline and (baseline := baseline_for(folder)):
+            from verlc.lint.baseline import accepted  # Hashing takes milliseconds to load.
+
+            old = accepted(selected, job, baseline)
+        fresh = [found for found in selected if _identity(found, job) not in self._seen]
+        self._seen.update(_identity(found, job) for found in fresh)
+        self.in_baseline += [found for found in fresh if found in old]
+        new = [_with_script(found, job) if among_many else found for found in fresh if found not in old]
+        failing = ("error", "warning") if selection.strict or settings_for(folder).strict else ("error",)
+        self.fails |= any(found.severity in failing for found in new)
+        self.checked.append((job, new))
+
+    def add_unreadable(self, path: str, error: InputError) -> None:
+        position = Position(path, 1, 1) if os.path.isfile(path) else None
+        found = UNREADABLE.at(position, error.message, help=error.remedy)
+        if position:
+            self.launches.append(Gap("not checked", path, found))
+        # Only an `ignore` hides it: to choose some rules with `select` is not to wave a file through.
+        if not position or self.selection._replace(select=[found.code]).reports(found.code, path):
+            self.unreadable_paths.append(path)
+            self.unreadable.append(found)
+
+
+def lint_inputs(inputs: Sequence[str], load: Load, selection: Selection) -> LintRun:
     """One bad file does not keep the others from being checked."""
-    result, jobs = LintRun(), []
+    run = LintRun(selection)
     if not inputs:
         job = load(None)
-        result.add(job, job.diagnostics_on_any_path, selection)
+        run.add(job, job.diagnostics_on_any_path)
     named = {name for name in inputs if not os.path.isdir(name)}
     paths = list(dict.fromkeys(path for name in inputs for path in ([name] if name in named else _inputs_in(name))))
     if selection.only_jobs:
-        named, found = set(), set(map(os.path.abspath, _inputs_in(".")))
-        paths = [path for path in paths if os.path.abspath(path) in found]
+        named, jobs = set(), _changed_jobs(paths, load, run)
+    else:
+        jobs = list(_jobs_in(paths, named, load, run))
+    used = {_real_path(name) for job in jobs for name in job.analysis.sources if name != job.input}
+    for job in jobs:
+        is_found, is_used = job.input not in named, _real_path(job.input or "") in used
+        # A config or a part of a script has been checked with the script that uses it.
+        if is_found and is_used and (not job.is_script or (not job.targets and never_launches(job))):
+            continue
+        job = as_found_config(job) if is_found and not job.is_script else job
+        diagnostics = [each for each in job.diagnostics_on_any_path if not is_left_to_a_launcher(each, job, is_found)]
+        if is_found:
+            diagnostics = [as_unreached(each) if each.code == "no-launch" else each for each in diagnostics]
+        run.add(job, diagnostics, among_many=len(jobs) > 1)
+    return run
+
+
+def _jobs_in(paths: Sequence[str], named: set[str], load: Load, run: LintRun) -> Iterator[Job]:
     for path in paths:
         try:
-            job = load(path)
+            if job := load(path) if path in named else _found_job(path, load, run):
+                yield job
         except SettingsError:
             raise
+        except LimitError as error:
+            yield unevaluated(path, error)
         except InputError as error:
-            result.unreadable_paths.append(path)
-            position = Position(path, 1, 1) if os.path.isfile(path) else None
-            result.unreadable.append(UNREADABLE.at(position, error.message, help=error.remedy))
-        else:
-            jobs += [job] if path in named or is_a_job(job) else []
-    used = {_real_path(name) for job in jobs for name in job.analysis.sources if name != job.input}
-    seen: set[tuple[object, ...]] = set()
-    for job in jobs:
-        if job.input not in named and not job.is_script:
-            # A config that a script uses has been checked with that script's overrides.
-            if _real_path(job.input or "") in used:
-                continue
-            job = _as_found_config(job)
-        diagnostics = [each for each in job.diagnostics_on_any_path if not _is_left_to_a_launcher(each, job)]
-        if job.input not in named and not job.targets:
-            if _real_path(job.input or "") in used and _never_launches(job):
-                continue
-            diagnostics = [_as_unchecked(each) if each.code == "no-launch" else each for each in diagnostics]
-        identities = [_identity(each, job) for each in diagnostics]
-        fresh = [each for each, identity in zip(diagnostics, identities, strict=True) if identity not in seen]
-        seen.update(identities)
-        result.add(job, [_with_script(each, job) for each in fresh] if len(jobs) > 1 else fresh, selection)
-    return result
+            run.add_unreadable(path, error)
+
+
+def _found_job(path: str, load: Load, run: LintRun) -> Job | None:
+    from verlc.lint.upstream_examples import came_with_a_fork, is_the_releases_own  # Only a search needs these.
+
+    leaves_out = not run.selection.upstream_examples
+    if not (leaves_out and came_with_a_fork(path)):
+        if not is_a_job(job := load(path)):
+            return None
+        if not (leaves_out and is_the_releases_own(job)):
+            return job
+    run.upstream_examples.append(path)
+    return None
+
+
+def _changed_jobs(changed: Sequence[str], load: Load, run: LintRun) -> list[Job]:
+    """The jobs among a commit's files, and those that load a config or source a script among them."""
+    found = set(map(os.path.abspath, _inputs_in(".", changed)))
+    jobs = list(_jobs_in([path for path in changed if os.path.abspath(path) in found], set(), load, run))
+    configs = [job.input for job in jobs if job.input and not job.is_script]
+    launching = {*run.upstream_examples, *(job.input for job in jobs if job.targets)}
+    parts = [path for path in changed if path.endswith(SCRIPT_SUFFIXES) and path not in launching]
+    if not configs and not parts:
+        return jobs
+    shared, names = set(map(_real_path, [*configs, *parts])), [Path(part).name for part in parts]
+    for path in (path for path in _inputs_in(".") if os.path.abspath(path) not in found):
+        # A script need not name its config, which its entry module may do.
+        if configs or any(name in text_of(Path(path)) for name in names):
+            with suppress(InputError):
+                job = _found_job(path, load, LintRun(run.selection))
+                jobs += [job] if job and not shared.isdisjoint(map(_real_path, job.analysis.sources)) else []
+    return jobs
+
+
+def _inputs_in(folder: str, only: Sequence[str] | None = None) -> list[str]:
+    from verlc.frontend.discover import inputs_in  # Slow to import, and only a folder needs it.
+
+    found = inputs_in(folder, only)
+    return [path for path in found if not settings_for(Project.around(path).folders[0]).excludes(path)]
 
 
 def _with_script(found: Diagnostic, job: Job) -> Diagnostic:
@@ -115,59 +193,6 @@ def _with_script(found: Diagnostic, job: Job) -> Diagnostic:
     if not is_shared or found in job.analysis.diagnostics:
         return found
     return replace(found, message=f"{found.message} (as launched by `{job.input}`)")
-
-
-def _inputs_in(folder: str) -> list[str]:
-    from verlc.frontend.discover import inputs_in  # Slow to import, and only a folder needs it.
-
-    return [path for path in inputs_in(folder) if not settings_for(Project.around(path).folders[0]).excludes(path)]
-
-
-def is_a_job(job: Job) -> bool:
-    """Without a launch, a script counts only if it seems to have one that verlc could not reach."""
-    if job.targets or job.analysis.alternatives:
-        return True
-    if _never_launches(job):
-        return bool(job.source and re.search(_HAS_A_LAUNCH, job.source.text))
-    return any(re.search(_SPEAKS_OF_A_TRAINER, source.text) for source in job.analysis.sources.values())
-
-
-def _never_launches(job: Job) -> bool:
-    return all(found.code == "no-launch" or found.severity == "info" for found in job.diagnostics)
-
-
-def _as_unchecked(no_launch: Diagnostic) -> Diagnostic:
-    message = "with its defaults this script does not reach its trainer command, which went unchecked"
-    remedy = "give what turns it on with `--env NAME=VALUE`, or as arguments after `--`"
-    return replace(no_launch, severity="warning", message=message, help=remedy)
-
-
-def _as_found_config(job: Job) -> Job:
-    """A config that a search found may be completed by a script, or may be for another program than the trainer."""
-    job = job.as_fragment(True)
-    if not job.configs:
-        return job
-    (target,), (faults,), (config,) = job.targets, job.faults, job.configs
-    sections = defaultdict(list)
-    for setting in (setting for setting in config.settings if "." in setting.key):
-        sections[setting.key.partition(".")[0]].append(setting.action)
-    misspelt = {found.keys[0].partition(".")[0] for found in faults if found.code == "misspelt-file-key"}
-    added = (name for name, actions in sections.items() if set(actions) == {"add"} and name not in misspelt)
-    if not (own := [name for name in added if not releases_with(name, config.profile.system)]):
-        return job
-    message = f"no script loads this file and `{own[0]}` is no section of verl's, so it may be another program's"
-    job.analysis.assumptions.append(Assumption(message, target.launch.position))
-    about_keys = {found for found in faults if found.code.endswith("-file-key")}
-    analysis = job.analysis.with_diagnostics(found for found in job.analysis.diagnostics if found not in about_keys)
-    target = replace(target, config=replace(config, role="other"))
-    return replace(job, analysis=analysis, targets=(target,), faults=(tuple(f for f in faults if f not in about_keys),))
-
-
-def _is_left_to_a_launcher(found: Diagnostic, job: Job) -> bool:
-    """A base config lists keys as null or `???` for scripts to fill in."""
-    if found.code not in ("missing-value", "unknown-choice") or not found.keys:
-        return False
-    return any(config.fragment and config.get(found.keys[0]) in (None, MISSING) for config in job.configs)
 
 
 @per_run

@@ -13,8 +13,9 @@ from verlc.frontend.discover import is_task_or_config, may_launch
 from verlc.frontend.project import Project
 from verlc.frontend.settings import settings_for
 from verlc.frontend.shell import likely_path_only
+from verlc.lint.found import is_a_job
 from verlc.lint.job import Job, load_job
-from verlc.lint.runner import UNREADABLE, LintRun, Selection, is_a_job, lint_inputs
+from verlc.lint.runner import UNREADABLE, LintRun, Selection, lint_inputs
 from verlc.lsp.buffers import Buffer
 from verlc.lsp.text import BOM
 from verlc.upstream.detect import PROFILE_COMMENT

@@ -1,6 +1,6 @@
 """Bounds on the work that one script may ask for."""
 
-from verlc.core.errors import InputError
+from verlc.core.errors import LimitError
 
 MAX_STEPS = 150_000
 MAX_DEPTH = 60
@@ -21,22 +21,22 @@ class Budget:
         self.steps += steps
         if self.steps > MAX_STEPS:
             message = f"{self.file} takes more than the limit of {MAX_STEPS:,} evaluation steps"
-            raise InputError(message, "look for a loop that never ends, or split the script")
+            raise LimitError(message, "look for a loop that never ends, or split the script")
 
     def check_text(self, length: int) -> None:
         if length > MAX_TEXT:
             message = f"{self.file} builds a string longer than the limit of {MAX_TEXT:,} characters"
-            raise InputError(message, "look for a value that grows in a loop")
+            raise LimitError(message, "look for a value that grows in a loop")
         self.spend(length // _CHARACTERS_PER_STEP)
 
     def check_items(self, count: int) -> None:
         if count > MAX_ITEMS:
             message = f"{self.file} builds a list longer than the limit of {MAX_ITEMS:,} words"
-            raise InputError(message, "look for an array that grows in a loop, or a very wide range")
+            raise LimitError(message, "look for an array that grows in a loop, or a very wide range")
 
-    def too_deep(self) -> InputError:
+    def too_deep(self) -> LimitError:
         message = f"{self.file} nests deeper than the limit of {MAX_DEPTH} levels"
-        return InputError(message, "look for a function, variable or file that refers to itself")
+        return LimitError(message, "look for a function, variable or file that refers to itself")
 
     def __enter__(self) -> None:
         self._depth += 1

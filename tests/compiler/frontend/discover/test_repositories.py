@@ -150,8 +150,19 @@ def test_a_found_config_with_a_section_of_its_own_is_another_programs(verlc):
     assert faults(verlc, ".", "--profile", "verl-0.9.0") == [("unknown-field", "error")]
     write("serve.yaml", config + "gateway: {port: 80}\n")
     report = lint(verlc, ".", "--profile", "verl-0.9.0")
-    assert report["diagnostics"] == []
-    assert "`gateway`" in report["inputs"][0]["assumptions"][0]["message"]
+    ((code, message),) = [(found["code"], found["message"]) for found in report["diagnostics"]]
+    assert (code, "`gateway`" in message, report["coverage"]["partly_checked"]) == ("unchecked-config", True, 1)
+
+
+def test_a_found_config_that_composes_onto_the_trainers_is_a_job(verlc):
+    rollout = "  rollout: {name: vllm, temprature: 1, tensor_model_parallel_size: 3}\n"
+    model = "actor_rollout_ref:\n  model: {path: my/model}\n  actor: {use_dynamic_bsz: true}\n"
+    write(
+        "job.yaml",
+        f"# verlc: profile=verl-0.9.0\n{BASE}my_env: {{size: 1}}\ndata: {{train_files: a.parquet}}\n{model}{rollout}",
+    )
+    assert {"unknown-field", "parallel-size"} <= {code for code, _ in faults(verlc)}
+    assert faults(verlc) == faults(verlc, "job.yaml") == faults(verlc, "--only-jobs", "job.yaml")
 
 
 def test_a_section_under_a_name_of_ones_own_is_no_misspelling(verlc):

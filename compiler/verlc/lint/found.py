@@ -1,0 +1,79 @@
+"""Telling the jobs among the files that a search found, and what may be asked of a file that nobody named."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+from verlc.core.diagnostics import Diagnostic, Rule
+from verlc.core.trees import MISSING
+from verlc.frontend.embedded import kind_of
+from verlc.lint.job import Job
+from verlc.upstream.profiles.history import releases_with
+
+UNCHECKED_CONFIG = Rule(
+    "unchecked-config",
+    "warning",
+    """A YAML file has a part of a trainer's config, and may be for another program.
+
+    No script loads the file, it has no `defaults` list, and it has a section that no release knows. So its keys and
+    values are not held against the trainer's. Name the file to check it as a job, or add it to `exclude`.""",
+)
+
+_SPEAKS_OF_A_TRAINER = r"actor_rollout_ref\.|worker\.actor\.|-m +verl\."
+_HAS_A_LAUNCH = r"(?m)^[^#\n]*\bpython[^\n]*(?:\\\r?\n[^\n]*){0,40}?\b(?:actor_rollout_ref|worker\.actor)\.[\w.]+="
+
+
+def is_a_job(job: Job) -> bool:
+    """Without a launch, a script counts only if it seems to have one that verlc could not reach."""
+    if job.targets or job.analysis.alternatives:
+        return True
+    if never_launches(job):
+        source = job.source
+        return bool(source and kind_of(source.name) != "python" and re.search(_HAS_A_LAUNCH, source.text))
+    return any(re.search(_SPEAKS_OF_A_TRAINER, source.text) for source in job.analysis.sources.values())
+
+
+def never_launches(job: Job) -> bool:
+    return all(found.code == "no-launch" or found.severity == "info" for found in job.diagnostics)
+
+
+def as_unreached(no_launch: Diagnostic) -> Diagnostic:
+    message = "with its defaults this script does not reach its trainer command, which went unchecked"
+    remedy = "give what turns it on with `--env NAME=VALUE`, or as arguments after `--`"
+    return replace(no_launch, severity="warning", message=message, help=remedy)
+
+
+def as_found_config(job: Job) -> Job:
+    """A config that a search found may be completed by a script, or may be for another program than the trainer."""
+    composes = job.source and re.search(r"""(?m)^\ufeff?["']?defaults["']? *:""", job.source.text)
+    if composes:
+        return job
+    if not any(config.fragment for config in job.configs):
+        return job.as_fragment(True)
+    (target,), (faults,), (config,) = job.targets, job.faults, job.configs
+    sections = defaultdict(list)
+    for setting in (setting for setting in config.settings if "." in setting.key):
+        sections[setting.key.partition(".")[0]].append(setting.action)
+    misspelt = {found.keys[0].partition(".")[0] for found in faults if found.code == "misspelt-file-key"}
+    added = (name for name, actions in sections.items() if set(actions) == {"add"} and name not in misspelt)
+    if not (own := [name for name in added if not releases_with(name, config.profile.system)]):
+        return job
+    message = f"no script loads this file and `{own[0]}` is no section of verl's, so its keys went unchecked"
+    remedy = "if it is the trainer's, name it or give it a `defaults` list; if not, add it to `exclude`"
+    gap = UNCHECKED_CONFIG.at(target.launch.position, message, help=remedy)
+    analysis = job.analysis.with_diagnostics([gap, *filter(_is_about_more_than_a_name, job.analysis.diagnostics)])
+    target = replace(target, config=replace(config, role="other"))
+    kept = (gap, *filter(_is_about_more_than_a_name, faults))
+    return replace(job, analysis=analysis, targets=(target,), faults=(kept,))
+
+
+def _is_about_more_than_a_name(found: Diagnostic) -> bool:
+    return not found.code.endswith("-file-key")
+
+
+def is_left_to_a_launcher(found: Diagnostic, job: Job, is_found: bool) -> bool:
+    """A base config lists keys as null or `???` for scripts to fill in."""
+    if found.code not in ("missing-value", "unknown-choice") or not found.keys:
+        return False
+    bases = (config for config in job.configs if config.fragment or (is_found and not job.is_script))
+    return any(config.get(found.keys[0]) in (None, MISSING) for config in bases)
