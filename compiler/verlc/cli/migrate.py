@@ -25,10 +25,18 @@ _ROUTINE = ("exact", "informational", "ignored-upstream")
 @click.command("migrate", cls=JobVerb)
 @click.argument("input", required=False)
 @option("--to ID", "The release to move to, or a path to its source.", required=True)
+@option(
+    "--pins WHICH",
+    "Keep `all` the old defaults, or only those that change the `maths`.",
+    click.Choice(["all", "maths"]),
+    default="all",
+)
 @flag("--write", "Edit the files, instead of printing a diff.")
 @flag("--force", "Write even if the current release is a guess, or some settings are lost.")
 @flag("-v --verbose", "Also list the keys that stay as they are.")
-def command(input: str | None, options: JobOptions, to: str, write: bool, force: bool, verbose: bool) -> None:
+def command(
+    input: str | None, options: JobOptions, to: str, pins: str, write: bool, force: bool, verbose: bool
+) -> None:
     """Edit a job so that it trains the same on another release.
 
     INPUT is a launch script or an upstream YAML file, and --profile is the release that it runs on now. Without INPUT,
@@ -43,7 +51,9 @@ def command(input: str | None, options: JobOptions, to: str, write: bool, force:
         return replace(options, words=tuple(words), profile=profile).load(input)
 
     is_whole = options.launch_number is None
-    result, edited = migrate(job, load, options.words, to, is_whole=is_whole, write=write, force=force)
+    result, edited = migrate(
+        job, load, options.words, to, is_whole=is_whole, write=write, force=force, only_maths=pins == "maths"
+    )
     if wants_json():
         print_json(result)
     elif input is None:

@@ -62,7 +62,7 @@ def command(
         print_json(report)
         sys.exit(refusal.exit_status)
     written = outputs.write_translation(translation, out, overwrite) if out else []
-    show_file(report, outputs.script_text(translation))
+    show_file(report, outputs.script_text(outputs.portable(translation, out)))
     say("\n".join(_summary(report)), err=True)
     if out:
         say(f"wrote {', '.join(path.name for path in written)} to {out}\nnext: bash {out / outputs.SCRIPT}", err=True)

@@ -233,7 +233,7 @@ def _absolute(name: Any) -> Any:
     """The absolute path of a local file, because each system is started from a folder of its own."""
     if not isinstance(name, str) or "://" in name or is_open(name):
         return name
-    if os.path.exists(path := os.path.expanduser(name)):
+    if os.path.exists(path := os.path.expanduser(name)) or (name.startswith("/") and "/../" in name):
         return os.path.abspath(path)
     folder, mark, split = path.rpartition("@")
     return f"{os.path.abspath(folder)}@{split}" if mark and os.path.isdir(folder) else name

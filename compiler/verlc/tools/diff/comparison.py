@@ -1,7 +1,8 @@
 """The differences between two jobs, with those in what is learned listed separately."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from verlc.core.trees import is_under, map_text
@@ -10,6 +11,7 @@ from verlc.lint.rules.ignored.known_keys import is_revived
 from verlc.recipe.losses import readers_of
 from verlc.recipe.normal import RecipeValues, differing, has_foreign_reader, is_learned
 from verlc.recipe.problems import is_open
+from verlc.tools.diff.renames import RenamedKeys
 from verlc.tools.importing.normalised import NormalisedJob, labels_of
 from verlc.tools.migrate.rules import changes_of_meaning
 from verlc.tools.plan.planned_job import learned_micro_batches
@@ -69,8 +71,8 @@ def compare(a: NormalisedJob, b: NormalisedJob) -> JobComparison:
     shown = {key for each in found for key in (*each.a_keys, *each.b_keys)}
     # An approximated key can be compared only with the same key of the same system.
     kinds = ("approximate", "unsupported") if a.system == b.system else ("unsupported",)
-    beyond = [each for each in _upstream_differences(a, b, kinds) if each.key not in shown]
-    listed = {each.key for each in beyond}
+    beyond = list(_upstream_differences(a, b, kinds, shown))
+    listed = {key for each in beyond for key in (*each.a_keys, *each.b_keys)}
     if a.config or b.config:
         placement += [each for each in _placement(a, b) if each.key not in shown | listed]
     learned += [*beyond, *_micro_batches(a, b), *_code(a, b), *_unknown_words(a, b)]
@@ -120,7 +122,8 @@ def _approximations(a: NormalisedJob, b: NormalisedJob) -> Iterator[tuple[str, s
             # The built-in scorers score alike, and a key that is set to null asks for nothing.
             has_effect = entry.reason != BUILT_IN_SCORERS and (entry.value is not None or entry.is_default)
             if has_effect and reason not in other:
-                yield entry.key, f"only in {name}: {entry.reason}", entry.target
+                why = entry.reason.replace("the runtime", "the other job") if a.config and b.config else entry.reason
+                yield entry.key, f"only in {name}: {why}", entry.target
 
 
 def _micro_batches(a: NormalisedJob, b: NormalisedJob) -> Iterator[JobDifference]:
@@ -167,8 +170,14 @@ def _unknown_words(a: NormalisedJob, b: NormalisedJob) -> Iterator[JobDifference
 
 
 def _restored(value: Any, side: NormalisedJob) -> Any:
-    """Two unknowns are the same if their shell expressions are."""
-    return map_text(value, lambda text: PLACEHOLDER.sub(lambda found: side.unknowns.get(found[0], found[0]), text))
+    """Two unknowns are the same if their shell expressions are. `~` is the same as `$HOME`."""
+
+    def restored(text: str) -> str:
+        text = PLACEHOLDER.sub(lambda found: side.unknowns.get(found[0], found[0]), text)
+        home = next(filter(text.startswith, ("~/", f"{Path.home()}/")), None)
+        return "${HOME}/" + text.removeprefix(home) if home else text
+
+    return map_text(value, restored)
 
 
 def _keys_for(side: NormalisedJob, key: str) -> list[str]:
@@ -184,28 +193,39 @@ def _classed(side: NormalisedJob, kinds: Iterable[str]) -> dict[str, Any]:
     return {entry.key: _restored(entry.value, side) for entry in side.fields if kind_of(entry) in kinds}
 
 
-def _upstream_differences(a: NormalisedJob, b: NormalisedJob, kinds: Iterable[str]) -> Iterator[JobDifference]:
-    """Among the keys of these classes. Within one system, the other job has its own value for each."""
-    left, right = _classed(a, kinds), _classed(b, kinds)
-    ignored = [_classed(side, ("ignored-upstream",)) for side in (a, b)]
+def _upstream_differences(
+    a: NormalisedJob, b: NormalisedJob, kinds: Iterable[str], covered: Collection[str]
+) -> Iterator[JobDifference]:
+    """Among the keys of these classes that are not `covered`. Within one system, both jobs have a value for each."""
+    left, right = _ClassedKeys(a, b, kinds), _ClassedKeys(b, a, kinds)
+    for name in left.written | right.written:
+        a_keys, b_keys = ([side.written[name]] if name in side.written else [] for side in (left, right))
+        if not any(key in covered for key in (name, *a_keys, *b_keys)) and left.value(name) != right.value(name):
+            yield JobDifference([*b_keys, *a_keys][0], left.value(name), right.value(name), None, a_keys, b_keys)
 
-    def value(key: str, side: NormalisedJob, own: Mapping[str, Any], unread: Mapping[str, Any]) -> Any:
-        if key in own or key in unread or not side.config or a.system != b.system:
-            return own.get(key)
-        return _restored(side.config.get(key), side)
 
-    for key in left | right:
-        values = value(key, a, left, ignored[0]), value(key, b, right, ignored[1])
-        if values[0] != values[1]:
-            yield JobDifference(key, *values, None)
+class _ClassedKeys:
+    """One job's keys of some classes, by the names that it shares with the other job."""
+
+    def __init__(self, side: NormalisedJob, other: NormalisedJob, kinds: Iterable[str]) -> None:
+        self._side, self._values = side, _classed(side, kinds)
+        self._keys = RenamedKeys(side.config, other.config) if side.config and side.system == other.system else None
+        self.written = {self._keys.name(key) if self._keys else key: key for key in self._values}
+        ignored = _classed(side, ("ignored-upstream",))
+        self._unread = {self._keys.name(key) for key in ignored} if self._keys else set()
+
+    def value(self, name: str) -> Any:
+        if name in self.written:
+            return self._values[self.written[name]]
+        return _restored(self._keys.value(name), self._side) if self._keys and name not in self._unread else None
 
 
 def _placement(a: NormalisedJob, b: NormalisedJob) -> Iterator[JobDifference]:
     left, right = (_restored(asdict(side.placement), side) for side in (a, b))
     yield from (JobDifference(name, left[name], right[name], None) for name in left if left[name] != right[name])
     if a.config and b.config and a.system == b.system:
-        carried = {key.lstrip("+") for keys in placement_keys(a.config.profile).values() for key in keys}
-        yield from (each for each in _upstream_differences(a, b, PLACEMENT_CLASSES) if each.key not in carried)
+        rows = [*placement_keys(a.config.profile).values(), *placement_keys(b.config.profile).values()]
+        yield from _upstream_differences(a, b, PLACEMENT_CLASSES, {key.lstrip("+") for keys in rows for key in keys})
 
 
 def _notes(a: NormalisedJob, b: NormalisedJob) -> Iterator[str]:

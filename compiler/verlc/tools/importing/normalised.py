@@ -45,6 +45,8 @@ class NormalisedJob:
     notes: list[str] = field(default_factory=list)
     given: frozenset[str] = frozenset()
     """For a recipe, the keys that it spells out."""
+    text: str = ""
+    """All that the user wrote: the files and the words."""
 
     @property
     def system(self) -> str:
@@ -83,7 +85,10 @@ def normalise_recipe(recipe: Recipe, name: str = "the recipe") -> NormalisedJob:
     secrets.scan_tree(values)
     normal = normalise(secrets.mask_value(values))
     given = frozenset(map(owning_key, flatten(recipe.model_dump(exclude_unset=True)))) & values.keys()
-    return NormalisedJob(name, normal, placement_of_recipe(recipe.placement), unknowns, given=frozenset(given))
+    placement = placement_of_recipe(recipe.placement)
+    return NormalisedJob(
+        name, normal, placement, unknowns, given=frozenset(given), text=repr(secrets.mask_value(values))
+    )
 
 
 def normalise_job(job: Job, harmless: Sequence[str] = ()) -> NormalisedJob:
@@ -103,7 +108,8 @@ def normalise_job(job: Job, harmless: Sequence[str] = ()) -> NormalisedJob:
         notes.append(f"its converted data and reward adapter count as their originals, which {REPORT_NAME} names")
     notes += _files_of_another_checkout(job.input, config) if job.input else ()
     placement = placement_of_config(config, longest_sequence_of(recipe))
-    return NormalisedJob(name, recipe, placement, unknowns, job, config, result.fields, notes)
+    text = job.secrets.mask("\n".join(source.text for source in job.analysis.sources.values()))
+    return NormalisedJob(name, recipe, placement, unknowns, job, config, result.fields, notes, text=text)
 
 
 def _files_of_another_checkout(input: str, config: Config) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """The files that a translation made stand for the source's data and reward. `diff` compares those originals."""
 
 import json
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +32,26 @@ def in_folder(value: Any, folder: str) -> Any:
     return map_text(value, lambda text: text.replace(HERE, folder))
 
 
+def from_working_directory(path: str | Path) -> str:
+    """It starts with a dot, so that nothing takes it for a hub id."""
+    relative = os.path.relpath(os.path.realpath(path))
+    return relative if relative.partition("/")[0] in (".", "..") else f"./{relative}"
+
+
+def _from_folder(folder: Path, text: str) -> str:
+    return os.path.normpath(text.replace(HERE, str(folder))) if text.startswith(HERE) else text
+
+
 def stand_in_beside(input: str, recipe: RecipeValues) -> tuple[StandIn, Mapping[str, str]] | None:
     """That of the translation which `input` is a part of, with its unknowns, unless a part has changed since."""
     folder = Path(input).absolute().parent
     try:
         report = json.loads((folder / REPORT_NAME).read_bytes())
         stand_in = StandIn(**report["stand_in"])
+        stand_in = replace(stand_in, original=map_text(stand_in.original, partial(_from_folder, folder.resolve())))
         texts = {name: (folder / name).read_text(encoding="utf-8-sig") for name in stand_in.sha256}
         is_intact = stand_in.sha256 == {name: digest(text) for name, text in texts.items()}
-        spellings = (str(folder), str(folder.resolve()))
+        spellings = (str(folder), str(folder.resolve()), from_working_directory(folder))
         is_used = all(
             recipe.get(key) in [in_folder(value, spelling) for spelling in spellings]
             for key, value in stand_in.made.items()

@@ -1,23 +1,22 @@
 """Moving a job to another release of its system, by editing the user's own files so that the run stays the same."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from verlc.core.diagnostics import Diagnostic, errors_in
 from verlc.core.errors import VerlcError
-from verlc.core.source import Source, unsaved
-from verlc.lint.fix.edits import newline_of
+from verlc.core.source import unsaved
 from verlc.lint.fix.files import unified_diff, write_files
 from verlc.lint.job import Job
 from verlc.lint.results import ReportedAssumption, ReportedDiagnostic, reported_assumption, reported_diagnostic
 from verlc.tools.command import launch_words
-from verlc.tools.migrate import audit, forks, keys, pins, rules
+from verlc.tools.migrate import audit, comments, forks, keys, maths, pins, rules
 from verlc.tools.migrate.launch import BLOCKING, LaunchMigration, MigratedKey
 from verlc.tools.migrate.route import Route
 from verlc.tools.migrate.workspace import EditedJob, LaunchName, Loader
-from verlc.upstream.detect import PROFILE_COMMENT, Choice, named_choice
-from verlc.upstream.profiles import Profile, load_profile
+from verlc.upstream.detect import Choice, named_choice
+from verlc.upstream.profiles import load_profile
 from verlc.upstream.targets import Target
 
 _MAX_ROUNDS = 6
@@ -30,8 +29,6 @@ _STEPS = (
     keys.fix_prefixes,
     pins.pin,
 )
-# What must stay first in a file: a byte-order mark, the `#!` line and Hydra's `# @package`.
-_HEADING = r"\ufeff?(?:#!.*\n)?(?:\s*#\s*@.*\n)*"
 
 
 @dataclass(frozen=True)
@@ -68,15 +65,30 @@ class Migration:
 
 
 def migrate(
-    job: Job, load: Loader, words: Sequence[str], to: str, *, is_whole: bool, write: bool, force: bool
+    job: Job,
+    load: Loader,
+    words: Sequence[str],
+    to: str,
+    *,
+    is_whole: bool,
+    write: bool,
+    force: bool,
+    only_maths: bool = False,
 ) -> tuple[Migration, Job]:
     """The result, and the edited job. `job` is the input under its own release: the whole, or one of its launches."""
     choice = _source_of(job)
     route = Route(choice.profile, load_profile(to))
     # A guess softens errors, so the release is named for a second reading. A fork has no id to name.
-    edited = EditedJob(job if choice.profile.base else load(words, choice.profile.id), load, words, to)
+    original = job if choice.profile.base else load(words, choice.profile.id)
+    edited = EditedJob(original, load, words, to)
     known = {(found.code, *map(route.key, found.keys[:1])) for found in errors_in(edited.job.diagnostics_on_any_path)}
-    migrations = _edit(edited, route, is_whole=is_whole)
+    migrations = _edit(edited, route, ())
+    if only_maths and (needless := maths.needless_pins(edited, migrations)):
+        edited = EditedJob(original, load, words, to)
+        migrations = _edit(edited, route, needless)
+    comments.explain_pins(edited, migrations)
+    comments.restate_profile(edited, route.target, may_add=is_whole and bool(route.steps or edited.texts))
+    edited.recheck(migrations)
     new = edited.job
     with unsaved(edited.texts):
         errors = errors_in(new.diagnostics_on_any_path)
@@ -114,19 +126,17 @@ def migrate(
     return result, new
 
 
-def _edit(edited: EditedJob, route: Route, *, is_whole: bool) -> dict[LaunchName, LaunchMigration]:
+def _edit(edited: EditedJob, route: Route, unpinned: Collection[str]) -> dict[LaunchName, LaunchMigration]:
     migrations = {}
     for name, launch in edited.launches().items():
         target, faults = edited.job.check_launch(launch)
         if target.config:
-            migrations[name] = LaunchMigration(route, target.config, faults)
+            migrations[name] = LaunchMigration(route, target.config, faults, unpinned)
     _rename(edited, migrations, route)
     for step in _STEPS:
         for _ in range(_MAX_ROUNDS if step in (keys.fix_prefixes, pins.pin) else 1):
             if not _run_step(step, edited, migrations):
                 break
-    _restate_profile(edited, route.target, may_add=is_whole)
-    _recheck(edited, migrations)
     return migrations
 
 
@@ -162,7 +172,7 @@ def _rename(edited: EditedJob, migrations: dict[LaunchName, LaunchMigration], ro
         launch = edited.launches().get(name)
         if words and launch and not any(word.text.startswith(words[0]) for word in launch.words):
             edited.add(name, words, first=True)
-    _recheck(edited, migrations)
+    edited.recheck(migrations)
 
 
 def _run_step(
@@ -176,39 +186,8 @@ def _run_step(
         return False
     before = dict(edited.texts), list(edited.words)
     edited.apply_pending(migrations)
-    _recheck(edited, migrations)
+    edited.recheck(migrations)
     return before != (edited.texts, edited.words)
-
-
-def _recheck(edited: EditedJob, migrations: dict[LaunchName, LaunchMigration]) -> None:
-    launches = edited.launches()
-    for name, migration in migrations.items():
-        migration.current = None
-        if name in launches:
-            with unsaved(edited.texts):
-                target, migration.diagnostics = edited.job.check_launch(launches[name])
-            migration.launch, migration.current = target.launch, target.config
-        elif name[0] is not None:
-            # With a word removed, this side of a branch is the same as another.
-            migration.diagnostics = []
-
-
-def _restate_profile(edited: EditedJob, target: Profile, *, may_add: bool) -> None:
-    """A file that was edited for a release says so, or the next `lint` would take it for the old one or guess."""
-    input = edited.job.input
-    if not input or target.base:
-        return
-
-    def restated(source: Source) -> str:
-        text, count = re.subn(PROFILE_COMMENT, lambda found: found[0].removesuffix(found[1]) + target.id, source.text)
-        if count or not (may_add and edited.texts) or input.lower().endswith(".json"):
-            return text
-        heading = re.match(_HEADING, text)
-        at = heading.end() if heading else 0
-        return f"{text[:at]}# verlc: profile={target.id}{newline_of(text)}{text[at:]}"
-
-    edited.rewrite(input, restated)
-    edited.reload()
 
 
 def _report(

@@ -1,7 +1,7 @@
 """The migration of one launch: the edits still to make, and what became of every key."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, get_args
@@ -54,7 +54,9 @@ class KeyEdit(NamedTuple):
 
 
 class LaunchMigration:
-    def __init__(self, route: Route, source: Config, faults: list[Diagnostic]) -> None:
+    def __init__(self, route: Route, source: Config, faults: list[Diagnostic], unpinned: Collection[str]) -> None:
+        """`unpinned` are the target's keys that are to keep its defaults."""
+        self._unpinned = unpinned
         self.route, self.source, self.faults = route, _as_whole_job(source), faults
         self.launch, self.diagnostics = source.launch, faults
         self.current: Config | None = source
@@ -79,6 +81,11 @@ class LaunchMigration:
     @cached_property
     def written(self) -> UserSettings:
         return UserSettings(self.source)
+
+    @property
+    def pins(self) -> dict[str, MigratedKey]:
+        """The keys that were added, by their names in the target."""
+        return {field.target: field for field in self.fields.values() if field.action == "pinned" and field.target}
 
     def remaining(self, section: str | None = None) -> Iterator[MigratedKey]:
         """The user's keys that are still there, or those of them that the target has under `section`."""
@@ -115,9 +122,13 @@ class LaunchMigration:
 
     def set(self, key: str, target: str, value: Any, kind: KeyClass, reason: str, inputs: Iterable[str] = ()) -> None:
         """Give the target's key a value, because of the source's `key`. `inputs` are the keys that it comes from."""
-        self.pending.append(KeyEdit("set", target, value))
         holder = next((field for field in self.fields.values() if field.target == target), None)
         key, action = holder.key if holder else key, "changed" if holder and holder.key in self.settings else "pinned"
+        if action == "pinned" and target in self._unpinned:
+            reason = "it is left to the new default, as it does not change the maths"
+            self.note(key, "lowered", reason, target=target, target_value=self.target.values.get(target))
+            return
+        self.pending.append(KeyEdit("set", target, value))
         if computed := sorted(filter(self._is_computed, {key, *map(self.written.source_of, inputs)})):
             reason += f"; it is written as a constant, although the job computes {quoted(*computed)}"
         self.note(key, kind, reason, action=action, target=target, target_value=value)

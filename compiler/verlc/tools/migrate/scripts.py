@@ -13,6 +13,8 @@ from verlc.lint.fix.word_index import key_of
 from verlc.lint.fix.words import WordSpan, is_continuation, lines_above, quoted, removal, value_edit, word_span
 from verlc.tools.migrate.launch import KeyEdit
 
+PIN_COMMENT = "kept from"
+_COMMENT_AFTER = re.compile(rf"[ \t]+(?:`# {PIN_COMMENT} [^`\n]*`|# {PIN_COMMENT} [^\r\n]*)")
 _ARGUMENTS = r"""(?<=\s)("?)\$(?:@|\{@(?::\d+)?\}|\*)\1(?![^\s;|&)])"""
 _EXPANSION = r"""(?<=\s)"?\$\{?\w+(?:\[@\])?[^\s=]*(?![^\s;|&)])"""
 
@@ -52,7 +54,13 @@ def _edits(place: WordSpan, word: Word, change: KeyEdit) -> Iterator[Edit]:
     elif change.action == "set" and place.is_whole:
         yield value_edit(place, head, value_text(change.to))
     elif change.action == "remove" and place.is_whole and place.is_in_a_list:
-        yield removal(place)
+        yield removal(place._replace(end=_end_with_comment(place)))
+
+
+def _end_with_comment(place: WordSpan) -> int:
+    """The comment from an earlier migration belongs to its pin."""
+    comment = _COMMENT_AFTER.match(place.source.text, place.end)
+    return comment.end() if comment else place.end
 
 
 def insertions(launch: Launch, words: Sequence[str], *, first: bool = False) -> Iterator[Edit]:
@@ -73,7 +81,7 @@ def insertions(launch: Launch, words: Sequence[str], *, first: bool = False) -> 
     inside = [place for place in places if place.source.name == source.name and start <= place.start < end]
     if not first:
         yield from (_before(source, at.start(), texts) for at in re.compile(_ARGUMENTS).finditer(text, start, end))
-        yield from (_after(source, place.end, texts, end) for place in inside[-1:] if place.is_whole)
+        yield from (_after(source, _end_with_comment(place), texts, end) for place in inside[-1:] if place.is_whole)
         expansions = list(re.compile(_EXPANSION).finditer(text, module.end() if module else start, end))
         yield from (_before(source, at.start(), texts) for at in expansions[-1:])
     if module:

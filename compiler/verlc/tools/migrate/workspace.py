@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from verlc.core.caching import start_run
 from verlc.core.source import COMMAND_LINE, Source, unsaved
@@ -42,6 +42,18 @@ class EditedJob:
             named[launch.condition, sum(condition == launch.condition for condition, _ in named)] = launch
         return named
 
+    def recheck(self, migrations: Mapping[LaunchName, LaunchMigration]) -> None:
+        launches = self.launches()
+        for name, migration in migrations.items():
+            migration.current = None
+            if name in launches:
+                with unsaved(self.texts):
+                    target, migration.diagnostics = self.job.check_launch(launches[name])
+                migration.launch, migration.current = target.launch, target.config
+            elif name[0] is not None:
+                # With a word removed, this side of a branch is the same as another.
+                migration.diagnostics = []
+
     def rewrite(self, file: str, change: Callable[..., str], *arguments: object) -> None:
         if not may_change(file, self.job):
             return
@@ -57,12 +69,12 @@ class EditedJob:
         for file in files:
             self.rewrite(file, lambda source: re.sub(pattern, lambda _: name, source.text))
 
-    def apply_pending(self, migrations: dict[LaunchName, LaunchMigration]) -> None:
+    def apply_pending(self, migrations: Mapping[LaunchName, LaunchMigration]) -> None:
         """Make the pending changes. Where launches share a word, the first one decides."""
         words: dict[str, dict[Word, KeyEdit]] = defaultdict(dict)
         files: dict[str, list[KeyEdit]] = defaultdict(list)
         additions: dict[LaunchName, dict[str, str]] = defaultdict(dict)
-        for name, migration in reversed(migrations.items()):
+        for name, migration in reversed(list(migrations.items())):
             for change in migration.pending:
                 own, holders = migration.words_for(change.key), _files_with(migration, change.key)
                 for word in own:

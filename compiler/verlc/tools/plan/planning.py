@@ -1,11 +1,11 @@
 """Making a job's plan: its counts, its objective, its memory and, if asked, a placement that fits."""
 
 from collections.abc import Sequence
-from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar
 
 from verlc.assets.model_shape import Shapes
+from verlc.core.results import map_result_text
 from verlc.core.secrets import Secrets
 from verlc.lint.job import Job
 from verlc.lint.results import reported_assumption
@@ -103,9 +103,4 @@ def _memory(job: PlannedJob, shapes: Shapes, gpu: Gpu | None) -> tuple[PlannedMe
 
 
 def without_secrets(result: _Result, secrets: Secrets) -> _Result:
-    def masked(value: Any) -> Any:
-        if is_dataclass(value) and not isinstance(value, type):
-            return replace(value, **{field.name: masked(getattr(value, field.name)) for field in fields(value)})
-        return list(map(masked, value)) if isinstance(value, list) else secrets.mask_value(value)
-
-    return cast(_Result, masked(result))
+    return map_result_text(result, secrets.mask)

@@ -19,12 +19,14 @@ from verlc.lint.results import ReportedError
 from verlc.recipe.dump import comment
 from verlc.tools.importing.outputs import json_text, refuse_inputs
 from verlc.tools.importing.report import key_report
-from verlc.tools.importing.stand_ins import REPORT_NAME, in_folder
+from verlc.tools.importing.stand_ins import REPORT_NAME, from_working_directory, in_folder
+from verlc.tools.translate.local_paths import HOME, LocalPaths
 from verlc.tools.translate.report import JobTranslationReport
 from verlc.tools.translate.translation import Translation
 from verlc.tools.translate.words import literal
 from verlc.upstream.dialect import dialect_of
 from verlc.upstream.raising.data import DATA_STEP
+from verlc.upstream.raising.rewards import ADAPTER, ADAPTER_TEMPLATE, with_settings
 from verlc.upstream.raising.state import HERE, digest
 
 SCRIPT, CONFIG = "run.sh", "config.yaml"
@@ -35,11 +37,36 @@ def write_translation(translation: Translation, folder: Path, overwrite: bool = 
     """Nothing is written if a file is in the way, and no input of the source is ever replaced."""
     if translation.refusal:
         raise translation.refusal
-    texts = {SCRIPT: script_text(translation), CONFIG: yaml_text(translation, folder), **translation.files}
+    moved = portable(translation, folder)
+    texts = {SCRIPT: script_text(moved), CONFIG: yaml_text(portable(translation, None), folder), **moved.files}
     if translation.conversions:
-        texts[DATA_STEP] = data_step_text(translation)
+        texts[DATA_STEP] = data_step_text(moved)
     texts[REPORT_NAME] = json_text(report_of(translation, folder))
     return write_texts(texts, folder, overwrite, translation.source.input_files)
+
+
+def portable(translation: Translation, folder: Path | None) -> Translation:
+    """With this machine's paths given from the translation's `folder`, or without one from the working directory."""
+    paths, source = LocalPaths(translation.source), translation.source
+    launched = (translation.values, translation.conversions, dict(translation.variables), translation.stand_in)
+    values, conversions, variables, stand_in = (
+        paths.from_folder(launched, folder) if folder else paths.from_working_directory(launched)
+    )
+    files = dict(translation.files)
+    if folder and ADAPTER in files:
+        settings = paths.from_folder(translation.adapter_settings, folder, here="$here", home="~")
+        files[ADAPTER] = with_settings(ADAPTER_TEMPLATE, settings)
+    uses_home = HOME in repr((values, conversions, variables, stand_in))
+    return replace(
+        translation,
+        source=replace(source, unknowns={**source.unknowns, HOME: "${HOME}"}) if uses_home else source,
+        values=values,
+        conversions=conversions,
+        variables=variables,
+        stand_in=replace(stand_in, sha256={name: digest(text) for name, text in files.items()}),
+        files=files,
+        entries=paths.from_working_directory(translation.entries, home="~"),
+    )
 
 
 def write_texts(texts: Mapping[str, str], folder: Path, overwrite: bool, inputs: Collection[str]) -> list[Path]:
@@ -58,11 +85,14 @@ def write_texts(texts: Mapping[str, str], folder: Path, overwrite: bool, inputs:
 
 
 def script_text(translation: Translation) -> str:
-    unknowns, words = dict(translation.source.unknowns), translation.words(HERE)
+    unknowns, words = {**translation.source.unknowns, HERE: "$here"}, translation.words(HERE)
     for number, word in enumerate(words):
         if HERE in word:
             key, _, path = word.partition("=")
-            unknowns[mark := placeholder(f"own file {number}")] = path.replace(HERE, "$here")
+            # One pair of double quotes reads better than bash's quotes around each of the grammar's own.
+            escaped = re.sub(r'["$`\\]', r"\\\g<0>", path)
+            mark = placeholder(f"own file {number}")
+            unknowns[mark] = PLACEHOLDER.sub(lambda found: unknowns.get(found[0], found[0]), escaped)
             words[number] = f"{key}={mark}"
     program = ["python3", "-m", translation.profile.module]
     lines = [f"export {quote_word(f'{name}={value}', unknowns)}" for name, value in translation.variables.items()]
@@ -100,13 +130,14 @@ def _header(translation: Translation, *more: str) -> Iterator[str]:
 
 def yaml_text(translation: Translation, folder: Path) -> str:
     """The script's settings as a file for `config=`, or for Hydra's `--config-path` and `--config-name`."""
-    profile, place = translation.profile, os.path.abspath(folder)
+    profile, place = translation.profile, from_working_directory(folder)
     written = literal(in_folder(translation.values, place))
     values = map_text(written, lambda text: _from_the_environment(text, translation.source.unknowns))
     raiser = dialect_of(profile).raiser
     usage = f"python3 -m {profile.module} {raiser.YAML_USAGE.format(name=Path(CONFIG).stem, file=CONFIG)}"
     tree = {**raiser.YAML_HEAD, **nest(values)}
-    head = _header(translation, f"# Launch it with: {usage}")
+    relative = ["# Its relative paths start at the folder in which it was translated."] * ("./" in str(values))
+    head = _header(translation, f"# Launch it with: {usage}", *relative)
     return "\n".join([*head, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True, width=1 << 20)])
 
 
@@ -122,8 +153,11 @@ def _from_the_environment(value: str, unknowns: Mapping[str, str]) -> str:
 
 def report_of(translation: Translation, folder: Path | None) -> JobTranslationReport:
     """`folder` is None if the files are not written."""
-    place, refusal = "." if folder is None else os.path.abspath(folder), translation.refusal
-    hashes = {DATA_STEP: digest(data_step_text(translation))} if translation.conversions else {}
+    moved, translation = portable(translation, folder), portable(translation, None)
+    place, refusal = from_working_directory(folder or "."), translation.refusal
+    hashes = {DATA_STEP: digest(data_step_text(moved))} if translation.conversions else {}
+    remarks = translation.notes, list(map(str, translation.diagnostics))
+    notes, warnings = LocalPaths(translation.source).from_working_directory(remarks, home="~")
     return JobTranslationReport(
         report_format=1,
         verlc_version=__version__,
@@ -135,9 +169,9 @@ def report_of(translation: Translation, folder: Path | None) -> JobTranslationRe
         command=None if refusal else translation.command(place),
         needs=[*translation.files, *hashes],
         fields=list(map(key_report, translation.entries)),
-        notes=translation.notes,
-        warnings=list(map(str, translation.diagnostics)),
-        stand_in=replace(translation.stand_in, sha256=translation.stand_in.sha256 | hashes),
-        unknowns=dict(translation.source.unknowns),
+        notes=notes,
+        warnings=warnings,
+        stand_in=replace(moved.stand_in, sha256=moved.stand_in.sha256 | hashes),
+        unknowns=dict(moved.source.unknowns),
         error=ReportedError(refusal.message, refusal.remedy) if refusal else None,
     )

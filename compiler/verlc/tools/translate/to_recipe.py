@@ -11,6 +11,7 @@ from verlc.tools.importing.normalised import NormalisedJob
 from verlc.tools.importing.outputs import json_text
 from verlc.tools.importing.report import key_report
 from verlc.tools.importing.stand_ins import REPORT_NAME
+from verlc.tools.translate.local_paths import LocalPaths
 from verlc.tools.translate.outputs import write_texts
 from verlc.tools.translate.report import RecipeTranslationReport
 
@@ -26,9 +27,9 @@ def to_recipe(
         causes = {entry.reason: entry.key for entry in result.fields if entry.kind == "unsupported"}
         lines = [f"{source.name} cannot be translated to a recipe", *(f"{key}: {why}" for why, key in causes.items())]
         raise VerlcError("\n  ".join(lines), "change those settings after `--`")
-    text, fields = dump_tree(result.recipe, comments=result.comments), list(map(key_report, result.fields))
-    report = RecipeTranslationReport(
-        1, __version__, result.status, source.profile_id, "recipe", None, fields, result.recipe
-    )
+    imported = result.recipe, result.comments, result.fields
+    recipe, comments, entries = LocalPaths(source).from_working_directory(imported, home="~")
+    text, fields = dump_tree(recipe, comments=comments), list(map(key_report, entries))
+    report = RecipeTranslationReport(1, __version__, result.status, source.profile_id, "recipe", None, fields, recipe)
     texts = {"recipe.yaml": text, REPORT_NAME: json_text(report)}
     return text, report, write_texts(texts, out, overwrite, source.input_files) if out else []

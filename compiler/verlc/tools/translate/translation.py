@@ -42,6 +42,7 @@ class Translation:
     """Without the data step's hash, as that is not written yet."""
     files: dict[str, str]
     """The reward adapter and the chat template, where the job needs them."""
+    adapter_settings: dict[str, Any]
     conversions: dict[str, list[str]]
     """The words after `verlc data convert`, by the file that they make."""
     variables: Mapping[str, str]
@@ -96,7 +97,7 @@ def translate(
         variables[ENTITY_VARIABLE] = entity
     if exported := [name for name in source.config.launch.exports if name not in variables] if source.config else []:
         notes.append(f"the source exports {shlex.join(exported)}, which the translation leaves to you")
-    parts = (job.files, job.conversions, variables, notes, warnings)
+    parts = (job.files, job.adapter_settings, job.conversions, variables, notes, warnings)
     return Translation(source, profile, values, entries, stand_in, *parts)
 
 

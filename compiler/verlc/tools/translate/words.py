@@ -68,10 +68,14 @@ def words_of(values: Mapping[str, Any], profile: Profile, folder: str = HERE) ->
 
     def word(key: str, value: Any) -> str:
         name = raiser.NEW_KEY_PREFIX + key if key not in stock or isinstance(value, dict) else key
-        if isinstance(value, str) and value.startswith(HERE):
-            # The folder's name may hold anything that the grammar reserves.
-            return f"{name}='{value}'"
-        return f"{name}={raiser.format_value(literal(value))}"
+        return f"{name}={text(value)}"
+
+    def text(value: Any) -> str:
+        if isinstance(value, list) and HERE in str(value):
+            return f"[{','.join(map(text, value))}]"
+        # The folder's name may hold anything that the grammar reserves.
+        needs_quotes = isinstance(value, str) and value.startswith(HERE) and not re.search(r"['\\$]", value)
+        return f"'{value}'" if needs_quotes else raiser.format_value(literal(value))
 
     return [word(key, in_folder(value, folder)) for key, value in values.items()]
 

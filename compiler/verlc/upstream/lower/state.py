@@ -256,7 +256,7 @@ class Lowering:
             earlier = self.verdicts.get(each)
             if earlier is None or verdict.weight > earlier.weight:
                 self.verdicts[each] = verdict._replace(target=target or (earlier and earlier.target))
-            elif earlier.target is None and earlier.kind == "approximate":
+            elif earlier.target is None and (earlier.kind == "approximate" or earlier.feature == OWN_CHOICES):
                 self.verdicts[each] = earlier._replace(target=target)
 
     def why_open(self, value: Any) -> str:

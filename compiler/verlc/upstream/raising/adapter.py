@@ -16,6 +16,7 @@ from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 SETTINGS: dict[str, Any] = {}
@@ -101,8 +102,11 @@ class _Response(dict[str, Any]):
 
 
 def _setting(name: str) -> str:
-    """What depends on the shell comes from a variable that the launch script exports."""
-    return str(SETTINGS[name]) if name in SETTINGS else os.environ[f"VERLC_REWARD_{name.upper()}"]
+    """What depends on the shell comes from a variable that the launch script exports. `$here` is this folder."""
+    text = str(SETTINGS[name]) if name in SETTINGS else os.environ[f"VERLC_REWARD_{name.upper()}"]
+    if text.startswith("$here/"):
+        return str(Path(__file__).resolve().parent) + text.removeprefix("$here")
+    return os.path.expanduser(text)
 
 
 def _once(load: Any) -> Any:
@@ -116,7 +120,7 @@ def _function() -> Any:
 
 @cache
 def _module() -> Any:
-    place = os.path.expanduser(_setting("function").rpartition(":")[0])
+    place = _setting("function").rpartition(":")[0]
     if place.startswith("pkg://"):
         return importlib.import_module(place.removeprefix("pkg://"))
     # A fixed name, so that a file called math.py does not replace the standard module.

@@ -47,7 +47,8 @@ def reward_function(job: Raising) -> str:
         is_loadable = job.behaviour.loads_packages or not function.startswith("pkg://")
         if signature == job.behaviour.reward_signature and is_loadable and not _adapter_penalises(job):
             return str(function)
-    job.files[ADAPTER] = with_settings(ADAPTER_TEMPLATE, _settings(job, importable(function), signature))
+    job.adapter_settings = _settings(job, importable(function), signature)
+    job.files[ADAPTER] = with_settings(ADAPTER_TEMPLATE, job.adapter_settings)
     job.stand_in(ADAPTER, "reward.function", "reward.signature")
     return f"{HERE}/{ADAPTER}:for_{job.behaviour.reward_signature}"
 

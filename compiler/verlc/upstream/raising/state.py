@@ -45,6 +45,7 @@ class Raising:
         """The text of each file that the job needs, by its name in the translation's folder."""
         self.conversions: dict[str, list[str]] = {}
         """The words after `verlc data convert`, by the file that they make."""
+        self.adapter_settings: dict[str, Any] = {}
         self.adapter_variables: dict[str, str] = {}
         """What the launch must export for the reward adapter."""
         self.stand_ins: dict[str, str] = {}

@@ -1,5 +1,6 @@
 """Edits to scripts and YAML, and the command's options."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -22,7 +23,10 @@ def rewritten(verlc, text, name="run.sh", source="0.8.0"):
     Path(name).write_bytes(text.encode())
     answer = migrate(verlc, source, "0.9.0", name, "--write")
     assert answer.status == 0, answer.document
-    return Path(name).read_bytes().decode()
+    # test_pins.py is about these comments.
+    return re.sub(
+        r" `# kept from .*`|  # kept from [^\r\n]*|# \S+ is kept from .*\n", "", Path(name).read_bytes().decode()
+    )
 
 
 def passed_by_bash(**variables):
@@ -180,8 +184,8 @@ def test_the_diff_applies_and_only_write_changes_the_file(verlc):
     diff = verlc("migrate", "run.sh", "--profile", "verl-0.8.0", "--to", "verl-0.9.0").stdout
     assert Path("run.sh").read_text() == before
     added = [line[1:] for line in diff.splitlines()[2:] if line.startswith("+")]
-    after = rewritten(verlc, before)
-    assert added == [line for line in after.splitlines() if line not in before.splitlines()]
+    rewritten(verlc, before)
+    assert added == [line for line in Path("run.sh").read_text().splitlines() if line not in before.splitlines()]
     assert not migrate(verlc, "0.9.0", "0.9.0", "run.sh").document["diff"]
 
 
@@ -207,7 +211,7 @@ def test_words_after_the_dashes_are_migrated_too(verlc):
 def test_launch_picks_one_command(verlc):
     Path("run.sh").write_text(f"{START} {DYNAMIC} {OLD}\n" * 2)
     migrate(verlc, "0.8.0", "0.9.0", "run.sh", "--launch", "2", "--write")
-    assert [NEW in line for line in Path("run.sh").read_text().splitlines()] == [False, True]
+    assert [NEW in line for line in Path("run.sh").read_text().splitlines() if START in line] == [False, True]
 
 
 def test_verbose_lists_the_keys_that_stay(verlc):

@@ -70,9 +70,10 @@ def test_the_written_script_launches_the_reported_words_from_any_folder(verlc, s
     assert json.loads(Path(ODD_FOLDER, "translate-report.json").read_text()) == report
     assert os.access(Path(ODD_FOLDER, "run.sh"), os.X_OK)
     launched = launched_words(f"{ODD_FOLDER}/run.sh")
-    configs = [load_job(None, words, profile=target).only_config().values for words in (launched, report["argv"])]
+    from_here = [word.replace(str(Path.cwd()), ".") for word in launched]
+    configs = [load_job(None, words, profile=target).only_config().values for words in (from_here, report["argv"])]
     assert configs[0] == configs[1]
-    assert configs[0]["data.train_files"].startswith(str(Path(ODD_FOLDER).resolve()))
+    assert any(f"{Path(ODD_FOLDER).resolve()}/data/train" in word for word in launched)
     assert verlc("lint", ODD_FOLDER, "--strict").exit_code == 0
 
 

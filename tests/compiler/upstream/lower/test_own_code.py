@@ -55,7 +55,7 @@ def test_a_registered_name_has_a_plan_and_a_diff_but_no_recipe(run, key, line):
     assert learned(f"{key}=yours") == [("mine (the job's own)", "yours (the job's own)")]
     assert learned(f"{key}=gpg") == [("mine (the job's own)", "gpg")]
     # The job's own code may read any setting.
-    assert learned("actor_rollout_ref.actor.tau_pos=3" if key == LOSS else "algorithm.lam=3") == [(1, 3)]
+    assert learned("actor_rollout_ref.actor.tau_pos=0.5" if key == LOSS else "algorithm.lam=0.5") == [(1, 0.5)]
     report = run("import", own)[1]
     assert (report["status"], report[key]) == ("unsupported", "unsupported")
 
