@@ -17,7 +17,9 @@ class JsonCopies(BuildHookInterface):
         from verlc.core.files import read_bundled
         from verlc.upstream.profiles.profile import OVERLAYS, bundled_profile, profile_ids
 
-        copies = {file.name: read_bundled(file) for file in Path(self.root).glob("profiles/*.toml")}
+        profiles = Path(self.root, "profiles")
+        tables = [*profiles.glob("*.toml"), *profiles.glob("bugs/*.toml")]
+        copies = {file.relative_to(profiles).as_posix(): read_bundled(file) for file in tables}
         for release in profile_ids():
             copies |= {f"{release}/overlay/{name}.toml": bundled_profile(release).overlay(name) for name in OVERLAYS}
         self._folder = tempfile.TemporaryDirectory()

@@ -40,6 +40,7 @@ nav:
       - reference/json.md
       - reference/rules.md
       - reference/failures.md
+      - reference/bugs.md
       - reference/profiles.md
       - reference/scripts.md
       - reference/configs.md

@@ -10,6 +10,7 @@ import click
 from click.testing import CliRunner
 
 from verlc.cli.main import main
+from verlc.core.files import read_bundled
 from verlc.tools.diagnose.signatures import signatures
 from verlc.tools.flags.backends import support
 from verlc.tools.flags.loss_config import keys_of
@@ -203,6 +204,23 @@ def failures() -> Iterator[str]:
         yield f"**Source:** `{signature.source}`"
 
 
+def bugs() -> Iterator[str]:
+    yield "# Known bugs in upstream's releases"
+    yield (
+        "`lint` reports a bug as [`known-bug`](rules.md#known-bug) when a job's release has it and the job's files "
+        "trigger it. A severity of `-` means that the files cannot decide it, or that most jobs meet it. "
+        "The short names of keys are those of the [conditions](../internals/overlays.md#conditions)."
+    )
+    for file in sorted(ROOT.glob("profiles/bugs/*.toml")):
+        yield f"## {file.stem}"
+        rows = []
+        for name, bug in read_bundled(file).items():
+            says, help = (re.sub(r"\{([\w.]+)=?\}", r"\1", bug[field]) for field in ("says", "help"))
+            severity = bug.get("severity", "warning") if "when" in bug else "-"
+            rows.append([f"`{name}`", bug["since"], bug.get("fixed_in", "-"), severity, says, help])
+        yield _table(["Id", "Since", "Fixed in", "Severity", "What goes wrong", "How to avoid it"], rows)
+
+
 def losses() -> Iterator[str]:
     yield "# Losses and backends"
     yield (
@@ -229,6 +247,7 @@ _WRITERS = {
     "json": documents,
     "rules": rules,
     "failures": failures,
+    "bugs": bugs,
     "losses": losses,
 }
 

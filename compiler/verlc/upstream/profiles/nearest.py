@@ -7,7 +7,7 @@ from typing import Any
 from verlc.core.trees import flatten
 from verlc.upstream.extract.facts import STOCK_FOLDER, Extraction, digest
 from verlc.upstream.profiles.functions import citations_in, release_functions, text_digest
-from verlc.upstream.profiles.profile import Profile, bundled_profile, profile_ids
+from verlc.upstream.profiles.profile import Profile, bundled_bugs, bundled_profile, profile_ids
 
 _MAX_NOTES = 20
 
@@ -43,7 +43,7 @@ def edited_functions(extraction: Extraction) -> Mapping[str, Mapping[str, str]]:
 def _cited_files(base: Profile) -> set[str]:
     faults = base.overlay("faults")
     tables = {name: faults.get(name) for name in ("sections", "conversions", "checks", "training")}
-    return {citation.file for citation in citations_in(tables)}.intersection(base.facts("syntax"))
+    return {citation.file for citation in citations_in({**tables, **bundled_bugs()})}.intersection(base.facts("syntax"))
 
 
 def _is_edited(file: str, extraction: Extraction, base: Profile) -> bool:

@@ -91,6 +91,13 @@ def _releases() -> dict[str, list[str]]:
     return releases
 
 
+@cache
+def bundled_bugs() -> Mapping[str, Any]:
+    """The records of `profiles/bugs/`, by id. Each spans several releases."""
+    files = sorted((bundled("profiles") / "bugs").glob("*.toml"))
+    return {name: bug for file in files for name, bug in read_bundled(file).items()}
+
+
 def profile_ids(system: str | None = None) -> list[str]:
     """The bundled profiles, of one system or of all. Within a system, the newest comes first."""
     return [name for own, names in _releases().items() if system in (None, own) for name in names]

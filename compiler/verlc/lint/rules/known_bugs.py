@@ -1,0 +1,99 @@
+"""The bugs of the job's release that its settings trigger."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+
+from verlc.core.diagnostics import Diagnostic, Rule
+from verlc.lint.bugs import Bug, bugs_in, fix_status, releases_with
+from verlc.lint.checks.conflicts import check_requirement
+from verlc.lint.checks.engine import checkers, context_if
+from verlc.lint.errors import BadValueError, UndecidableError
+from verlc.lint.fault_table import RequirementCheck
+from verlc.lint.reader import Reader
+from verlc.lint.view import CheckInfo, View
+from verlc.upstream.compose.entries import upstream_name
+from verlc.upstream.config import Config
+from verlc.upstream.profiles import Profile, load_profile, profile_ids
+
+KNOWN_BUG = Rule(
+    "known-bug",
+    "warning",
+    """The job's settings trigger a bug in its release.
+
+    The settings are valid, but this release mishandles them. The message says what goes wrong and which release
+    fixes it, and the help says how to avoid it on this release.
+
+    It is an error if the job is certain to fail, and `info` if only its metrics or its speed suffer. Most warnings
+    are about a job that runs to its end and trains something other than what its config says.
+
+    In a fork, the finding is left out if the function with the bug is that of a later release, and is never an error
+    if the fork has edited that function in another way.""",
+)
+
+
+def check(config: Config) -> list[Diagnostic]:
+    view = View(config)
+
+    @cache
+    def keys_if(condition: str) -> tuple[str, ...] | None:
+        view.running = CheckInfo(is_late=True)
+        return context_if(condition, Reader(view))
+
+    for bug in bugs_in((config.profile.base or config.profile).id).values():
+        if "when" in bug and _is_run(bug, config) and (keys := _triggers(bug, keys_if)) is not None:
+            with suppress(BadValueError, UndecidableError):
+                _report(bug, Reader(view, context=keys))
+    return view.diagnostics
+
+
+def _is_run(bug: Bug, config: Config) -> bool:
+    if "modules" in bug:
+        return upstream_name(config.launch.module) in bug["modules"]
+    return config.role != "other" and bug.get("by", "workers") in checkers(config)
+
+
+def _triggers(bug: Bug, keys_if: Callable[[str], tuple[str, ...] | None]) -> tuple[str, ...] | None:
+    """The keys that make every condition true, the last condition's first."""
+    found: tuple[str, ...] = ()
+    for condition in bug["when"]:
+        if (keys := keys_if(condition)) is None:
+            return None
+        found = (*keys, *found)
+    return found
+
+
+def _report(bug: Bug, reader: Reader) -> None:
+    profile, severity = reader.view.config.profile, bug.get("severity", "warning")
+    says = f"{bug['says']}; {fix_status(bug)}"
+    if profile.base:
+        if (edited := _edited_in_fork(bug, profile, profile.base)) is None:
+            return
+        if edited:
+            says += f", and the fork has edited `{edited[0]}`, so it may have a fix of its own"
+            severity = "warning" if severity == "error" else severity
+    entry = RequirementCheck(rule=KNOWN_BUG.code, must="False", says=says, help=bug["help"])
+    if blamed := bug.get("blames") or next(iter(reader.context), None):
+        entry["blames"] = blamed
+    if "fix" in bug:
+        entry["fix"] = bug["fix"]
+    reader.view.running = CheckInfo(severity=severity)
+    check_requirement(entry, reader)
+
+
+def _edited_in_fork(bug: Bug, fork: Profile, base: Profile) -> list[str] | None:
+    """The cited functions that are as in no release with the bug. None if they are as in a release with the fix."""
+    from verlc.upstream.profiles.functions import citations, function_digest  # Only a finding in a fork needs it.
+
+    own = {each: function_digest(fork, each) for each in citations(bug["source"])}
+    edited = {each: digest for each, digest in own.items() if digest != function_digest(base, each)}
+
+    def has_them(release: str) -> bool:
+        return all(digest == function_digest(load_profile(release), each) for each, digest in edited.items())
+
+    affected, releases = releases_with(bug), profile_ids(base.system)
+    if any(map(has_them, affected)):
+        return []
+    if any(map(has_them, releases[: releases.index(affected[-1])])):
+        return None
+    return [each.name or each.file for each in edited]

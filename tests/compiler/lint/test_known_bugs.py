@@ -1,0 +1,140 @@
+"""Each record of `profiles/bugs/` is well formed, and fires in each of its releases on the job in `bug_jobs.txt`."""
+
+import json
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from pydantic import TypeAdapter
+
+from tests import ROOT
+from tests.compiler.lint.jobs import CRITIC, EASYR1_GRPO, GRPO, KL, TEACHER, words_of
+from tests.compiler.upstream.profiles.test_overlays import strict
+from verlc.core.files import read_bundled
+from verlc.lint.bugs import Bug, all_bugs, releases_with
+from verlc.lint.job import load_job
+from verlc.lint.rules.known_bugs import check
+from verlc.upstream.profiles import load_profile, profile_ids
+from verlc.upstream.profiles.functions import citations, function_digest, release_functions
+
+LINES = Path(__file__).with_name("bug_jobs.txt").read_text().splitlines()
+JOBS = {name: words for name, *words in map(str.split, filter(re.compile("[^#]").match, LINES))}
+
+# The short forms of a job's line. `MODEL=JSON` is a local model's config, and `PIP=PIN` a library's version.
+WORDS = {
+    "KL": KL,
+    "CRITIC": CRITIC,
+    "TEACHER": TEACHER,
+    "ASYNC": "R.mode=async",
+    "TOOLS": "R.multi_turn.enable=true R.multi_turn.tool_config_path=/data/tools.yaml",
+    "VLM": "M.path=Qwen/Qwen2.5-VL-7B-Instruct",
+    "MOE": "M.path=Qwen/Qwen3-30B-A3B",
+    "REMOTE": 'MODEL={"model_type":"own","auto_map":{"AutoConfig":"own.Config"}} data.trust_remote_code=true',
+    "FULLY_ASYNC": "R.mode=async R.calculate_log_probs=true actor_rollout_ref.hybrid_engine=false",
+    "ONE_STEP_OFF": "actor_rollout_ref.hybrid_engine=false",
+}
+ENTRY_POINTS = {
+    "FULLY_ASYNC": "fully_async_main",
+    "ONE_STEP_OFF": "one_step_off_policy.main_ppo",
+    "DAPO": "main_dapo",
+    "FSDP_SFT": ".fsdp_sft_trainer",
+    "SFT": ".sft_trainer",
+}
+
+
+def script(short_words, release, folder):
+    profile = load_profile(release)
+    endings = tuple(ENTRY_POINTS[word] for word in short_words if word in ENTRY_POINTS)
+    module = next((each for each in profile.facts("entries") if each.endswith(endings)), profile.module)
+    base = "" if "sft" in module else GRPO if profile.system == "verl" else EASYR1_GRPO
+    head, words = [f"# verlc: profile={release}"], {}
+    if profile.system == "verl" and "sft" not in module:
+        # Before 0.8.0, Megatron has a config of its own, and the new workers have to be asked for.
+        megatron = "fully_async_ppo_megatron_trainer" if "FULLY_ASYNC" in short_words else "ppo_megatron_trainer"
+        is_old = "trainer.use_legacy_worker_impl" in load_job(None, profile=release).only_config().values
+        own = {
+            "MEGATRON": f"--config-name={megatron}" if is_old or release < "verl-0.5" else "model_engine=megatron",
+            "ENGINE": "trainer.use_legacy_worker_impl=disable" if is_old else "",
+        }
+    else:
+        own = {}
+    for word in words_of(base, *((dict.fromkeys(ENTRY_POINTS, "") | WORDS | own).get(w, w) for w in short_words)):
+        key, _, value = word.partition("=")
+        if key == "PIP":
+            head.append(f"pip install {value}")
+        elif key == "MODEL":
+            (folder / "config.json").write_text(json.dumps({"architectures": ["Model"], **json.loads(value)}))
+            words["actor_rollout_ref.model.path"] = f"actor_rollout_ref.model.path={folder}"
+        else:
+            words[key] = word
+    ordered = sorted(words.values(), key=lambda word: not word.startswith("--"))
+    (folder / "run.sh").write_text("\n".join([*head, shlex.join(["python", "-m", module, *ordered])]))
+    return str(folder / "run.sh")
+
+
+def is_about(bug, found):
+    pattern = ".*".join(map(re.escape, re.split(r"\{[\w.]+=?\}", bug["says"])))
+    return found.code == "known-bug" and re.match(pattern, found.message)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_bug_is_the_only_error_of_its_job_in_each_of_its_releases(name, tmp_path):
+    bug = all_bugs()[name]
+    for release in releases_with(bug):
+        findings = load_job(script(JOBS[name], release, tmp_path)).diagnostics
+        assert [found.severity for found in findings if is_about(bug, found)] == [bug.get("severity", "warning")], (
+            release,
+            [str(found) for found in findings],
+        )
+        errors = [str(found) for found in findings if found.severity == "error" and found.code != "known-bug"]
+        assert errors == [], release
+
+
+@pytest.mark.parametrize("release", profile_ids())
+def test_a_plain_job_meets_no_bug(release, tmp_path):
+    assert [str(each) for each in load_job(script([], release, tmp_path)).diagnostics if each.code == "known-bug"] == []
+
+
+def test_the_message_names_the_release_with_the_fix_which_has_no_finding(tmp_path):
+    words = JOBS["weights-never-synced"]
+    (found,) = (
+        each for each in load_job(script(words, "verl-0.6.1", tmp_path)).diagnostics if each.code == "known-bug"
+    )
+    assert found.message.endswith("; verl-0.7.0 fixes this")
+    assert found.keys[0] == found.fix.key == "actor_rollout_ref.rollout.free_cache_engine"
+    assert "known-bug" not in [each.code for each in load_job(script(words, "verl-0.7.0", tmp_path)).diagnostics]
+
+
+def test_a_fork_is_judged_by_the_function_with_the_bug(tmp_path):
+    config = load_job(script(JOBS["vectorized-grpo-device"], "verl-0.7.0", tmp_path)).only_config()
+    file, name = "verl/utils/groupwise.py", "_resolve_device"
+    stock = release_functions(config.profile)[file]
+
+    def findings(**functions):
+        fork = replace(config.profile, base=config.profile, edited_functions={file: stock | functions})
+        return [(each.severity, "fork has edited" in each.message) for each in check(replace(config, profile=fork))]
+
+    assert findings(group_mean_std="another") == [("error", False)]
+    assert findings(**{name: "another"}) == [("warning", True)]
+    assert findings(**{name: release_functions(load_profile("verl-0.7.1"))[file][name]}) == []
+
+
+def test_each_record_fits_its_model_and_has_a_job_if_it_has_a_condition():
+    files = list(ROOT.glob("profiles/bugs/*.toml"))
+    assert sum(len(read_bundled(file)) for file in files) == len(all_bugs()), "two records share an id"
+    TypeAdapter(dict[str, strict(Bug)]).validate_python(dict(all_bugs()))
+    assert {name for name, bug in all_bugs().items() if "when" in bug} == set(JOBS)
+    assert [name for name, bug in all_bugs().items() if not releases_with(bug)] == []
+
+
+def test_each_release_with_a_bug_has_a_function_that_it_cites():
+    missing = [
+        (name, release)
+        for name, bug in all_bugs().items()
+        for release in releases_with(bug)
+        if not bug["source"].startswith("recipe/")  # A profile is made from the package alone.
+        and not any(function_digest(load_profile(release), each) for each in citations(bug["source"]))
+    ]
+    assert missing == []
