@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from verlc.core.diagnostics import Rule
 from verlc.core.errors import InputError
 from verlc.core.source import COMMAND_LINE, Position, Source
-from verlc.frontend.file_kinds import is_yaml_name
+from verlc.frontend.embedded import is_task, kind_of
 from verlc.frontend.launch import Analysis, Environment, Launch, Word
 from verlc.frontend.project import Project, started_from
 from verlc.upstream.detect import system_of_keys
@@ -63,18 +64,23 @@ def _is_ray_environment(text: str) -> bool:
 
 def _read_script(source: Source, arguments: Sequence[Word], environment: Environment) -> Analysis | None:
     """None for a YAML file that is not a task with a script in it."""
-    is_yaml = is_yaml_name(source.name)
-    if is_yaml and "run:" not in source.text:
+    kind = kind_of(source.name)
+    if kind == "yaml" and not is_task(source.text):
         return None
-    from verlc.frontend.shell import read_script, read_task  # A YAML config needs no bash evaluator.
+    # A YAML config needs no bash evaluator, and a script needs no other reader.
+    if kind:
+        from verlc.frontend.embedded.reading import read_embedded
 
-    read = read_task if is_yaml else read_script
+        read = partial(read_embedded, kind)
+    else:
+        from verlc.frontend.shell import read_script
+
+        read = partial(read_script)
     analysis = read(source, arguments, environment, str(Path.cwd()))
-    if analysis and (folder := _better_directory(source, analysis)):
-        analysis = read(source, arguments, environment, str(folder)) or analysis
+    if folder := _better_directory(source, analysis):
+        analysis = read(source, arguments, environment, str(folder))
         analysis.assumptions.append(started_from(folder, Position(source.name, 1, 1)))
-    if analysis:
-        _add_dropped_overrides(source, arguments, analysis)
+    _add_dropped_overrides(source, arguments, analysis)
     return analysis
 
 
@@ -97,7 +103,8 @@ def _add_dropped_overrides(script: Source, arguments: Sequence[Word], analysis: 
     if not arguments:
         return
     passed = {word.text for launch in analysis.launches for word in launch.words}
-    has_own_options = re.search(_READS_ARGUMENTS, script.text) is not None
+    is_bash = kind_of(script.name) is None
+    has_own_options = not is_bash or re.search(_READS_ARGUMENTS, script.text) is not None
     dropped = [
         word
         for word in arguments
@@ -109,5 +116,5 @@ def _add_dropped_overrides(script: Source, arguments: Sequence[Word], analysis: 
         analysis.launches = [replace(launch, words=(*launch.words, *dropped)) for launch in analysis.launches]
         analysis.alternatives = [replace(launch, words=(*launch.words, *dropped)) for launch in analysis.alternatives]
         message = "this command does not take the script's arguments, so verlc added the overrides after `--` itself"
-        remedy = 'end the command with `"$@"` if bash is to apply them too'
+        remedy = 'end the command with `"$@"` if bash is to apply them too' if is_bash else "write them in the file"
         analysis.diagnostics.append(NOT_PASSED_ON.at(analysis.launches[0].position, message, help=remedy))

@@ -68,7 +68,7 @@ def glob_matches(shell: Shell, text: str, glob: str, position: Position, *, like
     if "nocasematch" in shell.options and not is_unknown(text + glob):
         text, glob = text.lower(), glob.lower()
     if (literal := patterns.literal_of(glob)) is not None:
-        return _equal(shell, text, literal, position, likely)
+        return equal(shell, text, literal, position, likely)
     text = _as_learned(shell, text)
     # Only a wildcard matches NUL, so a match with NUL in place of each unknown holds whatever they are.
     matched = patterns.matches(glob, PLACEHOLDER.sub("\0", text), shell.budget)
@@ -86,7 +86,7 @@ def _guess_match(shell: Shell, text: str, pattern: str, position: Position, like
     return shell.decide(question, likely, position, outcomes, (f"{taken} not {other}", f"{taken} {other}"))
 
 
-def _equal(shell: Shell, left: str, right: str, position: Position, likely: bool = False) -> bool:
+def equal(shell: Shell, left: str, right: str, position: Position, likely: bool = False) -> bool:
     left, right = _as_learned(shell, left), _as_learned(shell, right)
     if not is_unknown(left):
         left, right = right, left
@@ -105,7 +105,7 @@ def _equal(shell: Shell, left: str, right: str, position: Position, likely: bool
     return _is_value(shell, shell.expression(unknown), value, position, likely=likely, shown=shell.describe(unknown))
 
 
-def _unary(shell: Shell, operator: str, text: str, position: Position) -> bool:
+def unary(shell: Shell, operator: str, text: str, position: Position, likely: bool | None = None) -> bool:
     if operator in ("-z", "-n"):
         return shell.is_empty(text, position) == (operator == "-z")
     if operator == "-v":
@@ -123,7 +123,7 @@ def _unary(shell: Shell, operator: str, text: str, position: Position) -> bool:
     if path in shell.evaluation.files and operator not in ("-d", "-L", "-h"):
         return True
     # A path that is absent here may well exist on the cluster.
-    return shell.guess(Question("exists", shell.expression(path)), f"`{shell.describe(text)}`", position)
+    return shell.guess(Question("exists", shell.expression(path)), f"`{shell.describe(text)}`", position, bool(likely))
 
 
 def _compare(shell: Shell, operator: str, left: Number, right: Number, position: Position) -> bool:
@@ -137,7 +137,7 @@ def _compare(shell: Shell, operator: str, left: Number, right: Number, position:
 
 def _binary(shell: Shell, operator: str, left: str, right: str, position: Position) -> bool:
     if operator in ("=", "==", "!="):
-        return _equal(shell, left, right, position) == (operator != "!=")
+        return equal(shell, left, right, position) == (operator != "!=")
     if operator in ("<", ">") and not is_unknown(left + right):
         return left < right if operator == "<" else left > right
     question = Question("holds", shell.expression(f"{left} {operator} {right}"))
@@ -156,7 +156,7 @@ def holds(shell: Shell, test: Test) -> bool:
         is_ignored = isinstance(number, str) and not shell.testing
         return is_ignored or _is_nonzero(shell, number, position)
     if len(words) == 1:
-        return _unary(shell, operator, left, position)
+        return unary(shell, operator, left, position)
     if operator in NUMERIC_TESTS:
         number = arithmetic.calculate(shell, left, position)
         return _compare(shell, operator, number, expansion.number_of(shell, words[1]), position)
@@ -190,7 +190,7 @@ class _Bracket:
     def by_count(self, words: list[str]) -> bool:
         count = len(words)
         if count < 2:
-            return bool(words) and _unary(self.shell, "-n", words[0], self.position)
+            return bool(words) and unary(self.shell, "-n", words[0], self.position)
         if count == 3 and words[1] in BINARY_TESTS:
             return self._binary(*words)
         if count == 3 and words[1] in ("-a", "-o"):
@@ -226,8 +226,8 @@ class _Bracket:
         if len(stack) > 1 and stack[-1] in BINARY_TESTS:
             return self._binary(word, stack.pop(), stack.pop())
         if word in UNARY_TESTS and stack:
-            return _unary(self.shell, word, stack.pop(), self.position)
-        return _unary(self.shell, "-n", word, self.position)
+            return unary(self.shell, word, stack.pop(), self.position)
+        return unary(self.shell, "-n", word, self.position)
 
     def _binary(self, left: str, operator: str, right: str) -> bool:
         if operator in NUMERIC_TESTS:

@@ -66,6 +66,8 @@ class ScriptEvaluation:
         """Whether code that could not be read may have set variables."""
         self.terminal: Stream = []
         self.files: dict[str, Stream] = {}
+        self.mounted: dict[str, Source | Value] = {}
+        """The scripts that a container gets under a path of its own, by file name."""
         self.unchecked: list[tuple[Diagnostic, bool]] = []
         """What could not be read, and whether it is certain to matter. Otherwise it does only if nothing trains."""
         self.trains = False

@@ -4,7 +4,9 @@ import re
 from collections.abc import Sequence
 from itertools import dropwhile
 
+from verlc.core.source import Source
 from verlc.core.unknown import is_unknown
+from verlc.frontend.embedded import TRAINER_MODULE, is_launcher
 from verlc.frontend.file_kinds import SCRIPT_SUFFIXES
 from verlc.frontend.shell import launches, scripts, streams, unchecked, wrappers
 from verlc.frontend.shell.decisions import Question
@@ -48,8 +50,8 @@ def _evaluated(shell: Shell, call: Invocation) -> int | None:
         return scripts.run_new_shell(shell, call)
     if (name == "ray" or is_unknown(name)) and call.arguments[:2] == ["job", "submit"]:
         return wrappers.run_ray_job(shell, call, _evaluated)
-    if launches.PYTHON.fullmatch(name):
-        return _python(shell, call)
+    if name in ("make", "gmake") or launches.PYTHON.fullmatch(name):
+        return _make(shell, call) if name.endswith("make") else _python(shell, call)
     if name.endswith(SCRIPT_SUFFIXES):
         return scripts.run_file(shell, call)
     if _may_be_a_script(call.name) and (status := scripts.run_file(shell, call)) is not None:
@@ -77,19 +79,55 @@ def _may_wrap(call: Invocation, name: str) -> bool:
     return name not in _RUNS_ELSEWHERE and any(b.text == "-m" and launches.PYTHON.fullmatch(a.text) for a, b in pairs)
 
 
+def _make(shell: Shell, call: Invocation) -> int | None:
+    from verlc.frontend.embedded.make import run_make  # It builds on this module.
+
+    return run_make(shell, call)
+
+
 def _python(shell: Shell, call: Invocation) -> int | None:
     words = call.words[1:]
+    operands = list(dropwhile(lambda word: word.text == "-u", words))
+    script, arguments = _python_code(shell, call, operands)
+    if script and is_launcher(script.text) and (status := _launcher(shell, script, arguments)) is not None:
+        return status
     if found := launches.in_python(words):
         return _launch(shell, call, *found)
-    operands = list(dropwhile(lambda word: word.text == "-u", words))
     if operands and operands[0].text.endswith(".py"):
-        script = scripts.load(shell, operands[0], call.position)
         trains = script and re.search(_USES_A_TRAINER, script.text)
         return _launch(shell, call, operands[0].text, operands[1:]) if trains else None
     code = [*call.arguments, *(chunk for chunk in shell.streams.get(0, ()) if isinstance(chunk, str))]
     if any("trainer" in text and re.search(_USES_A_TRAINER, text) for text in code):
         unchecked.inline_python(shell, call.position)
     return _probe(shell, call)
+
+
+def _python_code(
+    shell: Shell, call: Invocation, words: Sequence[Value]
+) -> tuple[Source | Value | None, Sequence[Value]]:
+    """The project's own code that an interpreter is given, and its arguments."""
+    first = words[0].text if words else "-"
+    if first == "-":
+        stream = shell.streams.get(0, [])
+        is_written = bool(stream) and all(isinstance(chunk, str) for chunk in stream)
+        return shell.value_of(stream, call.position) if is_written else None, words[1:]
+    if first == "-c" and words[1:]:
+        return words[1], words[2:]
+    if first == "-m" and words[1:] and not re.match(rf"verl\.|{TRAINER_MODULE}", words[1].text):
+        return scripts.find(shell, f"{words[1].text.replace('.', '/')}.py", call.position), words[2:]
+    return scripts.load(shell, words[0], call.position) if first.endswith(".py") else None, words[1:]
+
+
+def _launcher(shell: Shell, code: Source | Value, arguments: Sequence[Value]) -> int | None:
+    """None if it turns out to launch nothing."""
+    from verlc.frontend.embedded.python import run_python  # It builds on this module.
+
+    child, before = shell.fork(), len(shell.evaluation.analysis.launches)
+    child.shifted = None if arguments else shell.shifted
+    run_python(child, code, arguments)
+    if isinstance(code, Source):
+        shell.evaluation.analysis.called.add(code.name)
+    return 0 if len(shell.evaluation.analysis.launches) > before else None
 
 
 def _launch(shell: Shell, call: Invocation, module: str, words: Sequence[Value]) -> int:

@@ -3,6 +3,7 @@
 import os.path
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import PurePosixPath
 
 from verlc.core.errors import InputError
@@ -170,7 +171,7 @@ def run_child(shell: Shell, script: Source | Value, words: Sequence[Value], flag
     variables = Variables(unset | shell.variables.exported())
     child = Shell(shell.evaluation, variables, _name_of(shell, script, words[0].text), shell.directory, shell.run)
     child.arguments, child.streams, child.functions = list(words[1:]), shell.streams.copy(), shell.functions.copy()
-    child.provided = shell.provided
+    child.provided, child.make_variables = shell.provided, shell.make_variables
     child.options = frozenset(option for letter, option in (("e", "errexit"), ("u", "nounset")) if letter in flags)
     try:
         with shell.budget:
@@ -185,14 +186,22 @@ def load(shell: Shell, name: Value, caller: Position) -> Source | Value | None:
     if (written := shell.evaluation.files.get(path)) is not None:
         known = all(isinstance(chunk, str) for chunk in written)
         return shell.value_of(written, name.position) if known else None
+    if mounted := shell.evaluation.mounted.get(path.rpartition("/")[2]):
+        return mounted
+    source = find(shell, name.text, caller)
+    if source and source.name != _shown(shell, path, caller):
+        shell.evaluation.assume(f"`{shell.describe(name.text)}` is taken to be `{source.name}`", caller)
+    return source
+
+
+def find(shell: Shell, name: str, caller: Position) -> Source | None:
     shell.budget.spend(20)
-    if is_unknown(path) or not os.path.isfile(path):
-        if not (path := next(filter(os.path.isfile, _other_places(shell, name.text, caller)), "")):
-            return None
-        message = f"`{shell.describe(name.text)}` is taken to be `{_shown(shell, path, caller)}`"
-        shell.evaluation.assume(message, caller)
+    path = shell.path(name)
+    places = chain([path] * (not is_unknown(path)), _other_places(shell, name, caller))
     try:
-        return Source(_shown(shell, path, caller), Source.read(path).text)
+        return next(
+            (Source(_shown(shell, at, caller), Source.read(at).text) for at in places if os.path.isfile(at)), None
+        )
     except InputError:
         return None
 
@@ -203,8 +212,16 @@ def _other_places(shell: Shell, name: str, caller: Position) -> Iterator[str]:
         name = name[root.end() :].lstrip("/")
     elif name.startswith(f"{shell.directory}/"):
         name = name.removeprefix(f"{shell.directory}/")
-    if not name or name.startswith("/") or is_unknown(name):
+    if not name or is_unknown(name) or (name.startswith("/") and unchecked.sets_up_tools(shell, name)):
         return
+    # A cluster or a container has the project under a path of its own, so the longest tail that is here counts.
+    parts = name.split("/")
+    for tail in ["/".join(parts[at:]) for at in range(1, max(len(parts) - 1, 4))] if name[0] == "/" else [name]:
+        places = _in_folders_above(shell, tail, caller) if tail else ()
+        yield from (place for place in places if tail == name or _shown(shell, place, caller) != caller.file)
+
+
+def _in_folders_above(shell: Shell, name: str, caller: Position) -> Iterator[str]:
     for folder in PurePosixPath(
         os.path.normpath(PurePosixPath(shell.evaluation.script.directory, caller.file))
     ).parents:

@@ -95,6 +95,8 @@ class Shell:
         self.directories: tuple[str, ...] = ()
         self.provided: tuple[str, ...] = ()
         """How the variables start that a scheduler has set for this shell."""
+        self.make_variables: tuple[Value, ...] = ()
+        """The `NAME=VALUE` words of each `make` that this shell runs under."""
         self.status = 0
         self.pipe_statuses: list[int] = []
         self.unknown_command: UnknownOutput | None = None

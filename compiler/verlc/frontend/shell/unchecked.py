@@ -44,7 +44,7 @@ def sets_up_tools(shell: Shell, text: str) -> bool:
 
 
 def unread_script(shell: Shell, name: Value, position: Position) -> None:
-    _add(shell, position, f"{_unread(shell, name)}, so what it launches went unchecked", _CHECK_THE_PATH)
+    add(shell, position, f"{_unread(shell, name)}, so what it launches went unchecked", _CHECK_THE_PATH)
 
 
 def unread_source(shell: Shell, name: Value, position: Position) -> None:
@@ -53,13 +53,13 @@ def unread_source(shell: Shell, name: Value, position: Position) -> None:
     exists = Question("exists", shell.expression(shell.path(name.text)))
     is_optional = shell.evaluation.off_likely_path and exists in shell.evaluation.decisions.fixed
     if not is_optional and not sets_up_tools(shell, name.text):
-        _add(shell, position, f"{_unread(shell, name)}, so what it sets or launches went unchecked", _CHECK_THE_PATH)
+        add(shell, position, f"{_unread(shell, name)}, so what it sets or launches went unchecked", _CHECK_THE_PATH)
 
 
 def unknown_code(shell: Shell, code: str, position: Position) -> None:
     if not sets_up_tools(shell, code):
         message = f"the code in `{shell.describe(code)}` is unknown, so what it sets or launches went unchecked"
-        _add(shell, position, message)
+        add(shell, position, message)
 
 
 def unknown_program(shell: Shell, call: Invocation, name: str) -> None:
@@ -69,14 +69,14 @@ def unknown_program(shell: Shell, call: Invocation, name: str) -> None:
         shell.evaluation.trains = True
         subject = shell.describe(call.name) if is_unknown(call.name) and " " not in call.name else name
         cause = f"`{subject}` is given a trainer's arguments in a way that verlc cannot follow"
-        _add(shell, call.position, f"{cause}, so they went unchecked")
+        add(shell, call.position, f"{cause}, so they went unchecked")
     elif call.name in shell.unknowns or (call.name.startswith(("./", "../")) and not call.name.endswith(".py")):
         message = f"what `{shell.describe(call.name)}` runs is unknown, so any launch in it went unchecked"
-        _add(shell, call.position, message, certain=False)
+        add(shell, call.position, message, certain=False)
 
 
 def inline_python(shell: Shell, position: Position) -> None:
-    _add(shell, position, "this Python code uses verl's trainer, and what it passes went unchecked", certain=False)
+    add(shell, position, "this Python code uses verl's trainer, and what it passes went unchecked", certain=False)
 
 
 def unknown_overrides(shell: Shell, word: Value, position: Position) -> None:
@@ -86,7 +86,7 @@ def unknown_overrides(shell: Shell, word: Value, position: Position) -> None:
     expression = shell.unknowns.get(word.text, "")
     if re.match(r"\$\([^(]", expression) or (shell.evaluation.unread_source and expression.endswith("[@]}")):
         shown = quoting.variable_of(expression.replace("[@]", "")) or shell.describe(word.text)
-        _add(shell, position, f"`{shown}` is unknown, so the overrides in it went unchecked")
+        add(shell, position, f"`{shown}` is unknown, so the overrides in it went unchecked")
 
 
 def warnings(evaluation: ScriptEvaluation) -> list[Diagnostic]:
@@ -101,7 +101,7 @@ def _unread(shell: Shell, name: Value) -> str:
     return f"`{shell.describe(name.text)}` {cause}"
 
 
-def _add(
+def add(
     shell: Shell, position: Position, message: str, remedy: str = _WRITE_THE_COMMAND, *, certain: bool = True
 ) -> None:
     shell.evaluation.unchecked.append((UNCHECKED.at(position, message, help=remedy), certain))

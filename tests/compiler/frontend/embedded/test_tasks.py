@@ -1,12 +1,13 @@
+from pathlib import Path
+
 import pytest
 
+from tests.compiler.frontend.embedded.harness import LAUNCH, cases_in, commands, misplaced, read
 from tests.compiler.frontend.shell.harness import words_of
 from verlc.core.errors import InputError
-from verlc.core.source import Source
-from verlc.frontend.launch import Environment
-from verlc.frontend.shell import read_task
+from verlc.frontend.embedded import is_task
 
-LAUNCH = "python3 -m verl.trainer.main_ppo"
+CASES = cases_in(Path(__file__).with_name("schedulers.txt"))
 TASK = f"""\
 workdir: src
 envs:
@@ -24,7 +25,22 @@ run: |  # on each node
 
 
 def task(text, variables=(), complete=False):
-    return read_task(Source("sky.yaml", text), (), Environment(dict(variables), complete), "/work")
+    return read("sky.yaml", text, variables=variables, complete=complete)
+
+
+@pytest.mark.parametrize("title", CASES)
+def test_schedulers(title):
+    text = CASES[title].replace("LAUNCH", LAUNCH)
+    for saved in (text, "\ufeff" + text.replace("\n", "\r\n")):
+        analysis = task(saved)
+        assert is_task(saved)
+        assert commands(analysis.launches) == [title.partition(" | ")[0]]
+        assert (misplaced(analysis), analysis.diagnostics) == ([], [])
+
+
+@pytest.mark.parametrize("rest", ["args: [trainer.nnodes=1]\n\n", "command: LAUNCH\n x: [\n"])
+def test_a_launch_that_is_not_read_is_reported(rest):
+    assert [found.code for found in task(f"apiVersion: v1\n{rest}").diagnostics] == ["unchecked-script"]
 
 
 @pytest.mark.parametrize("text", [TASK, "\ufeff" + TASK.replace("\n", "\r\n"), f"{TASK}---\nname: later\n"])
@@ -54,9 +70,11 @@ def test_a_fault_points_into_the_file():
     assert (fault.code, fault.position.line) == ("broken-continuation", 4)
 
 
-@pytest.mark.parametrize("text", ["trainer:\n  run: x", "run:\n  timeout: 5", "run: first\ntrainer: {}", "run: [a"])
+@pytest.mark.parametrize(
+    "text", ["trainer:\n  run: x", "run:\n  timeout: 5", "run: first\ntrainer: {}", "data:\n  script: x.sh"]
+)
 def test_other_yaml_is_no_task(text):
-    assert task(text) is None
+    assert not is_task(text)
 
 
 def test_a_broken_task_is_refused():
