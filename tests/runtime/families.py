@@ -23,10 +23,13 @@ TEXT_FAMILIES = {
 FAMILIES = [*TEXT_FAMILIES, *TOWERS]
 
 
-def train_adapter(workspace, kind):
+WIDE_ROPE = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [8, 4, 4], "partial_rotary_factor": 1.0}
+
+
+def train_adapter(workspace, kind, **changes):
     folder = Path(kind).absolute()
     if kind in TOWERS:
-        save_vision_model(folder, kind)
+        save_vision_model(folder, kind, **WIDE, rope_parameters=WIDE_ROPE, **changes)
     else:
         save_tiny(folder, kind, **WIDE, **TEXT_FAMILIES[kind])
     return workspace.train(

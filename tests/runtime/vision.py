@@ -36,7 +36,7 @@ RECURRENT = {
 PROCESSORS = {"qwen2_vl": "Qwen2VLProcessor", "qwen2_5_vl": "Qwen2_5_VLProcessor"}
 
 
-def save_vision_model(folder, kind="qwen2_5_vl"):
+def save_vision_model(folder, kind="qwen2_5_vl", **changes):
     text = {
         **SIZES,
         **GROUPED,
@@ -46,6 +46,7 @@ def save_vision_model(folder, kind="qwen2_5_vl"):
         "rope_parameters": {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]},
         **({"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8} if "moe" in kind else {}),
         **({**RECURRENT, "partial_rotary_factor": 1.0} if kind == "qwen3_5" else {}),
+        **changes,
     }
     names = ("vision_start_token_id", "vision_end_token_id", "image_token_id", "video_token_id")
     marks = {name: len(WORDS) + place for place, name in enumerate(names)}

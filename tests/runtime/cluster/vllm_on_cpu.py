@@ -13,7 +13,7 @@ from importlib import import_module
 from itertools import pairwise
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention, silu
+from torch.nn.functional import silu
 from vllm import __version_tuple__
 from vllm.v1.worker.cpu_worker import CPUWorker
 
@@ -53,16 +53,17 @@ def store(keys, values, key_cache, value_cache, slots, *unused, **more):
 
 
 def attend(query, key_cache, value_cache, output, starts, lengths, scale, causal, alibi, window, table, cap, *rest):
-    assert (causal, alibi, cap) == (True, None, 0)
-    assert window in (-1, None)
+    assert (causal, alibi) == (True, None)
+    assert window in (-1, None) or window >= lengths.max()
     for (first, end), length, blocks in zip(pairwise(starts.tolist()), lengths.tolist(), table, strict=False):
         places = torch.arange(length)
         where = (blocks[places // key_cache.shape[2]].long(), slice(None), places % key_cache.shape[2])
-        heads = (part.transpose(0, 1)[None] for part in (query[first:end], key_cache[where], value_cache[where]))
-        visible = places <= places[length - (end - first) :, None]
-        output[first:end] = scaled_dot_product_attention(*heads, visible, scale=scale, enable_gqa=True)[0].transpose(
-            0, 1
-        )
+        sharing = query.shape[1] // key_cache.shape[1]
+        keys, values = (cache[where].float().repeat_interleave(sharing, dim=1) for cache in (key_cache, value_cache))
+        scores = torch.einsum("qhd,khd->hqk", query[first:end].float(), keys) * scale
+        scores = cap * (scores / cap).tanh() if cap else scores
+        shares = scores.masked_fill(places > places[length - (end - first) :, None], -torch.inf).softmax(dim=2)
+        output[first:end] = torch.einsum("hqk,khd->qhd", shares, values)
 
 
 def run_experts(out, states, up, down, up_bias, down_bias, shares, chosen, skip_weighted, activation, isa):
