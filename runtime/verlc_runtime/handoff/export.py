@@ -69,8 +69,10 @@ def _complete_adapter(run: SavedRun, adapter: Path, out: Path, warn: Callable[[s
     has_processor = any(adapter.glob("*processor_config.json"))
     if has_processor or run.recipe.model.config_overrides:
         require("exporting this adapter", "torch", "transformers", "safetensors")
-        from verlc_runtime.handoff.loadable import add_text_only_names, export_overridden_base
+        from verlc_runtime.handoff.loadable import add_text_only_names, drop_untrained_tower, export_overridden_base
 
+        if has_processor and not drop_untrained_tower(adapter):
+            warn("the vision tower has trained adapters, which vLLM leaves out by default; for vLLM, pass `--merge`")
         if has_processor and add_text_only_names(adapter, identity["type"]):
             warn("the adapter loads with or without the vision tower, so PEFT reports some keys as unexpected")
         if run.recipe.model.config_overrides and export_overridden_base(run, adapter / BASE):

@@ -1,16 +1,18 @@
-"""What an adapter needs so that `AutoPeftModelForCausalLM.from_pretrained` gives the trained model."""
+"""What an adapter needs so that PEFT and vLLM load the trained model from it."""
 
 import json
+import re
 from pathlib import Path
 
 import transformers
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from verlc.assets.adapters import ADAPTER_CONFIG
 from verlc_runtime.handoff.source import SavedRun
 from verlc_runtime.handoff.weights import export_base, update_json
 from verlc_runtime.models.quiet import quiet_libraries
-from verlc_runtime.models.sources import load_config
+from verlc_runtime.models.sources import VISION_MODULES, load_config
 
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
 LANGUAGE_MODEL = "language_model."
@@ -28,6 +30,22 @@ def export_overridden_base(run: SavedRun, out: Path) -> bool:
     return True
 
 
+def drop_untrained_tower(adapter: Path) -> bool:
+    """vLLM refuses a vision tower's adapters when it serves only text. False if they have trained, and so must stay."""
+    tensors = load_file(adapter / ADAPTER_WEIGHTS)
+    tower = {name for name in tensors if re.search(VISION_MODULES, name)}
+    if any(tensors[name].any() for name in tower if "lora_A" not in name):
+        return False
+    if tower:
+        kept = {name: tensor for name, tensor in tensors.items() if name not in tower}
+        _replace_weights(adapter, kept)
+        modules = {name.removeprefix("base_model.model.").partition(".lora_")[0] for name in kept if ".lora_" in name}
+        update_json(
+            adapter / ADAPTER_CONFIG, {"target_modules": sorted(one for one in modules if ".experts" not in one)}
+        )
+    return True
+
+
 def add_text_only_names(adapter: Path, model_type: str) -> bool:
     """Store the language model's weights a second time, under their names in the family's text-only class.
 
@@ -42,14 +60,18 @@ def add_text_only_names(adapter: Path, model_type: str) -> bool:
         return False
     tensors = load_file(adapter / ADAPTER_WEIGHTS)
     copies = {_text_only(name): tensor.clone() for name, tensor in tensors.items() if LANGUAGE_MODEL in name}
-    (adapter / ADAPTER_WEIGHTS).unlink()  # The tensors still map the old file.
-    save_file(tensors | copies, adapter / ADAPTER_WEIGHTS, {"format": "pt"})
+    _replace_weights(adapter, tensors | copies)
     config = json.loads((adapter / ADAPTER_CONFIG).read_bytes())
     lists = {key: config[key] for key in ("target_modules", "target_parameters") if isinstance(config.get(key), list)}
     update_json(
         adapter / ADAPTER_CONFIG, {key: sorted({*names, *map(_text_only, names)}) for key, names in lists.items()}
     )
     return True
+
+
+def _replace_weights(adapter: Path, tensors: dict[str, Tensor]) -> None:
+    (adapter / ADAPTER_WEIGHTS).unlink()  # The tensors still map the old file.
+    save_file(tensors, adapter / ADAPTER_WEIGHTS, {"format": "pt"})
 
 
 def _text_only(name: str) -> str:

@@ -20,8 +20,8 @@ from verlc_runtime.rollout.transport import Broadcast, ByReference, CudaIpc, Sha
 class WeightSender:
     """It passes tensors by reference until `use_ipc` or `use_broadcast` is called."""
 
-    def __init__(self, actor: Policy, ranks: Ranks) -> None:
-        self._actor, self._ranks = actor, ranks
+    def __init__(self, actor: Policy, ranks: Ranks, has_images: bool) -> None:
+        self._actor, self._ranks, self._has_images = actor, ranks, has_images
         self._transport: ByReference | None = ByReference()
         self._buckets: list[Weights] = []
 
@@ -31,11 +31,18 @@ class WeightSender:
 
     def vision_adapter(self) -> str | None:
         """The name of an adapter's weight that trains outside the language model."""
-        stock = self._actor.stock
-        if not (self._actor.has_adapter and sees_images(stock.config)):
+        if not (self._actor.has_adapter and self._has_images):
             return None
-        language = set(stock.get_decoder().parameters())
-        return next((name for name, one in stock.named_parameters() if one.requires_grad and one not in language), None)
+        language = set(self._actor.stock.get_decoder().parameters())
+        return next((name for name, weight in self._adapter_weights().items() if weight not in language), None)
+
+    def _adapter_weights(self) -> Weights:
+        """Without images, a vision tower never runs, so its adapters are left out."""
+        stock = self._actor.stock
+        is_idle = sees_images(stock.config) and not self._has_images
+        used = [stock.get_decoder(), stock.get_output_embeddings()] if is_idle else [stock]
+        trained = {weight for part in used for weight in part.parameters() if weight.requires_grad}
+        return {name: weight for name, weight in self._actor.model.named_parameters() if weight in trained}
 
     def use_ipc(self) -> None:
         self._transport = CudaIpc() if self._ranks.device.type == "cuda" else SharedMemory()
@@ -48,7 +55,7 @@ class WeightSender:
         """The number of buckets in this sync. An adapter is one."""
         model = self._actor.model
         if self._actor.has_adapter:
-            self._buckets = [{name: weight for name, weight in model.named_parameters() if weight.requires_grad}]
+            self._buckets = [self._adapter_weights()]
         else:
             # Frozen weights go too, because a sleeping vLLM drops them all.
             self._buckets = list(_in_buckets(dict(model.named_parameters())))

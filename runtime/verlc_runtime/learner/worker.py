@@ -31,7 +31,7 @@ class Worker:
         """`longest` is the most tokens that a prompt and its response will have."""
         self._recipe, self._ranks = recipe, ranks
         self._models = Models(recipe, ranks, longest, has_images)
-        self._sender = WeightSender(self._models.actor, ranks)
+        self._sender = WeightSender(self._models.actor, ranks, has_images)
         self._batcher = MicroBatcher(recipe.placement, self._models, ranks)
         self._offloader = Offloader(self._models, ranks)
         if ranks.device.type == "cpu":

@@ -17,6 +17,8 @@ from verlc_runtime.identity import file_digest
 CHECK_THE_NAME = "check the name, the network and your Hugging Face login, or give a local folder with --model"
 PINNED: dict[str, str] = {}
 """In a worker, the commit of each hub model in the driver's cache."""
+VISION_MODULES = "visual|vision|connector|projector"
+"""A pattern for the names of a vision tower and its link to the language model."""
 
 
 def load_config(model: Model, warn: Callable[[str], None] = lambda text: None) -> Any:

@@ -15,6 +15,7 @@ from verlc_runtime.failures import EngineError, WorkerLostError, cause
 from verlc_runtime.learner.sender import WeightSender
 from verlc_runtime.learner.worker import Worker
 from verlc_runtime.models.packing import Context
+from verlc_runtime.models.sources import VISION_MODULES
 from verlc_runtime.rollout.engine import Completion, Decoding, Request
 from verlc_runtime.rollout.replica import Replica
 from verlc_runtime.rollout.transport import UpdateInfo
@@ -122,7 +123,7 @@ def replica_arguments(recipe: Recipe, longest: int, ranks: WorkerGroup[Worker]) 
     if name := senders.run_first(WeightSender.vision_adapter):
         raise EngineError(
             f"vLLM would sample without the adapter `{name}`, which is outside the language model",
-            "set `model.lora.exclude_modules` to '.*(visual|vision|connector).*', or use `--engine embedded`",
+            f"set `model.lora.exclude_modules` to '.*({VISION_MODULES}).*', or use `--engine embedded`",
         )
     return engine_arguments(recipe, longest, senders.run_first(WeightSender.adapter))
 

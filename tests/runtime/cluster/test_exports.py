@@ -1,10 +1,6 @@
 """Stock vLLM, given an exported adapter or merged model, samples from the policy that was trained."""
 
 import json
-import os
-import subprocess
-import sys
-from importlib.metadata import requires
 from pathlib import Path
 
 import pytest
@@ -37,18 +33,6 @@ CHANGES = {"qwen3_5": {"layer_types": ["full_attention"] * 2}}
 MIXTURES = ("mixtral", "qwen2_moe", "qwen3_moe", "qwen3_vl_moe")
 
 
-@pytest.fixture(scope="module")
-def torchvision(tmp_path_factory):
-    """vLLM's vision models import it. The other tests run without it, as the `train` extra does."""
-    pin = next(one for one in requires("vllm") if one.startswith("torchvision"))
-    folder = tmp_path_factory.mktemp("torchvision")
-    install = [sys.executable, "-m", "uv", "pip", "install", "--no-deps", "--python", sys.executable]
-    subprocess.run([*install, "--target", folder, pin], check=True)
-    # The wheel's own operators need CUDA's libraries, and no model uses them.
-    (folder / "torchvision/_meta_registrations.py").write_text("")
-    return folder
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_vllm_gives_the_trained_logprobs(workspace, island, verlc, torchvision, kind):
@@ -59,10 +43,9 @@ def test_vllm_gives_the_trained_logprobs(workspace, island, verlc, torchvision, 
     loader = AutoModelForImageTextToText if kind in TOWERS else AutoModelForCausalLM
     trained = PeftModel.from_pretrained(loader.from_pretrained(kind, attn_implementation="eager"), "adapter")
     exports = [("merged", None)] + [(kind, "adapter")] * (kind not in MIXTURES)
-    inputs = {"limit_mm_per_prompt": {"image": 0, "video": 0}} if kind in TOWERS else {"skip_tokenizer_init": True}
+    inputs = {"language_model_only": True} if kind in TOWERS else {"skip_tokenizer_init": True}
     task = json.dumps([exports, ON_CPU | inputs | {"enable_prefix_caching": False}, PROMPT])
-    paths = os.pathsep.join([island.environment["PYTHONPATH"], str(torchvision)])
-    done = island.python("-c", SAMPLING, task, PYTHONPATH=paths, VLLM_ENABLE_V1_MULTIPROCESSING="0")
+    done = island.python("-c", SAMPLING, task, VLLM_ENABLE_V1_MULTIPROCESSING="0")
     assert done.returncode == 0, done.stderr[-1500:]
     for model, _ in exports:
         tokens, logprobs = zip(*json.loads(Path(f"{model}.json").read_text()), strict=True)

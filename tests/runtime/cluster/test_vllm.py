@@ -6,11 +6,15 @@ from statistics import fmean
 
 import pytest
 from huggingface_hub import snapshot_download
+from peft import PeftModel
+from transformers import AutoModelForImageTextToText
 
 from tests.runtime.cluster.island import VLLM, as_options
 from tests.runtime.cluster.test_fsdp import KILLING, LORA, TWO
 from tests.runtime.cluster.test_weight_sync import EXPERTS
 from tests.runtime.data.test_images import SMOL_VLM, smol_vlm_job
+from tests.runtime.exporting import SETTLED, gap_to_the_run
+from tests.runtime.families import WIDE, WIDE_ROPE
 from tests.runtime.test_learning import SMOL, smol_job
 from tests.runtime.tiny import save_tiny
 from tests.runtime.vision import save_vision_model, write_picture_rows
@@ -201,6 +205,14 @@ def test_an_adapter_on_a_vision_tower_is_refused_before_vllm_starts(workspace):
     write_picture_rows("pictures.parquet")
     job = ("model.path=./vision", "data.train=pictures.parquet", LORA, *VLLM)
     assert "which is outside the language model" in workspace.refusal(*job)
+
+
+@pytest.mark.slow
+def test_a_vision_model_trains_on_text_through_vllm(island, torchvision):
+    save_vision_model(Path("vision"), "qwen3_vl", **WIDE, rope_parameters=WIDE_ROPE)
+    run = island.train(*SETTLED, *VLLM, "model.path=./vision", "model.tokenizer=./vision", LORA)
+    base = AutoModelForImageTextToText.from_pretrained("vision")
+    assert gap_to_the_run(base, run) > 0.01 > 1e-4 > gap_to_the_run(PeftModel.from_pretrained(base, run.final), run)
 
 
 @pytest.mark.slow

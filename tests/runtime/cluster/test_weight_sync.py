@@ -29,8 +29,10 @@ EXPERTS |= {"num_experts": 8, "num_experts_per_tok": 2}
 
 
 def sender_of(model):
-    actor = SimpleNamespace(model=model, precision=torch.bfloat16, has_adapter=isinstance(model, peft.PeftModel))
-    return sender.WeightSender(actor, Ranks(torch.device("cpu")))
+    actor = SimpleNamespace(
+        model=model, stock=model, precision=torch.bfloat16, has_adapter=isinstance(model, peft.PeftModel)
+    )
+    return sender.WeightSender(actor, Ranks(torch.device("cpu")), has_images=False)
 
 
 def all_buckets(source):

@@ -114,6 +114,8 @@ def test_a_vision_language_model(export, verlc, workspace):
     save_vision_model(Path("model"))
     write_picture_rows("pictures.parquet")
     run = workspace.train(*PPO, LORA, "model.path=./model", "data.train=pictures.parquet")
+    assert "which vLLM leaves out" in verlc("export-adapter", "--run", run.folder, "--out", "adapter").stderr
+    assert any("visual" in name for name in load_file("adapter/adapter_model.safetensors"))
     assert export(run, "--merge").exit_code == 0
     assert "processor_config.json" in names()
     bundle = json.loads(verlc("export-verl", "--run", run.folder, "--out", "bundle", "--json").stdout)

@@ -43,7 +43,7 @@ def test_an_adapter_and_a_merged_model_give_the_runs_logprobs(workspace, verlc, 
         adapted.config.image_token_id, adapted.config.video_token_id = banned
         assert gap_to_the_run(adapted, run) < 1e-4
     parts = {part for name in load_file("adapter/adapter_model.safetensors") for part in name.split(".")}
-    assert parts.isdisjoint({"gate", "router", "shared_expert_gate"})
+    assert parts.isdisjoint({"gate", "router", "shared_expert_gate", "visual"})
 
 
 def test_a_checkpoint_with_adapters_on_its_routers_goes_on_with_them(workspace, tmp_path):
