@@ -18,7 +18,7 @@ class JsonCopies(BuildHookInterface):
         from verlc.upstream.profiles.profile import OVERLAYS, bundled_profile, profile_ids
 
         profiles = Path(self.root, "profiles")
-        tables = [*profiles.glob("*.toml"), *profiles.glob("bugs/*.toml")]
+        tables = [*profiles.glob("*.toml"), *profiles.glob("bugs/*.toml"), *profiles.glob("failures/*.toml")]
         copies = {file.relative_to(profiles).as_posix(): read_bundled(file) for file in tables}
         for release in profile_ids():
             copies |= {f"{release}/overlay/{name}.toml": bundled_profile(release).overlay(name) for name in OVERLAYS}

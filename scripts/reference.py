@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from verlc.cli.main import main
 from verlc.core.files import read_bundled
-from verlc.tools.diagnose.signatures import signatures
+from verlc.tools.diagnose.signatures import all_signatures
 from verlc.tools.flags.backends import support
 from verlc.tools.flags.loss_config import keys_of
 from verlc.tools.flags.losses import LOSSES
@@ -197,7 +197,7 @@ def failures() -> Iterator[str]:
         "[`verlc diagnose`](../guides/troubleshooting.md) finds these failures in the log of a verl or EasyR1 job. "
         "The ids are stable. The source is where the message can be read."
     )
-    for signature in signatures():
+    for signature in all_signatures():
         yield f"## {signature.id}"
         yield _prose(f"**What happened:** {signature.title}. {signature.cause}")
         yield _prose(f"**What to do:** {signature.remedy}")

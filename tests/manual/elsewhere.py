@@ -8,7 +8,7 @@ from typing import NamedTuple
 import click
 from click.testing import CliRunner
 
-from tests.compiler.tools.diagnose.logs import FAILURES
+from tests.compiler.tools.diagnose.failures import FAILURES
 from tests.manual.pages import ROOT
 from tests.manual.project import HUB
 from tests.manual.shell import BASH, Call

@@ -5,7 +5,8 @@ import re
 import shutil
 
 from counting.shapes import MODELS
-from tests.compiler.tools.diagnose.logs import DIED, FAILURES, TIMEOUT, from_actor, step
+from tests.compiler.tools.diagnose.failures import FAILURES
+from tests.compiler.tools.diagnose.logs import DIED, TIMEOUT, from_actor, step
 from verlc.core.files import bundled
 
 TINY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -43,7 +43,7 @@ def test_every_command_and_option_in_the_source_exists():
     assert len(commands) > 50
     assert [pair for pair in commands if not _is_real(pair[1])] == []
     # The remedies for a failed job's log are options of pip, Docker and Ray.
-    own = [(file, text) for file, text in texts if file.parts[-2:] != ("profiles", "faults.toml")]
+    own = [(file, text) for file, text in texts if file.parent.name != "failures"]
     advised = {(file.name, option) for file, text in own for option in re.findall(_ADVICE, text)}
     assert {pair for pair in advised if pair[1] not in OPTIONS | _OF_HYDRA} == set()
 

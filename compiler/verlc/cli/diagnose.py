@@ -11,6 +11,7 @@ from verlc.cli.output import bold, labelled, printable, say, show_page
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.results import jsonable
 from verlc.frontend.overrides import format_value
+from verlc.lint.errors import shown
 from verlc.tools.diagnose import settings
 from verlc.tools.diagnose.diagnosis import Diagnosis, Finding, LoggedFailure, LogPlace, diagnose
 from verlc.tools.diagnose.scan import scan
@@ -49,7 +50,8 @@ def command(log: str, input: str | None, options: JobOptions) -> None:
     known = job and settings.from_job(job, "input", found, lambda name: replace(options, profile=name).load(input))
     if job and not known:
         say(f"warning: {input or 'the input'} gives no config; `verlc lint` says why", err=True)
-    result = diagnose(log, found, known or settings.from_log(found, options.profile), cut_short=source.cut_short)
+    known = known or settings.from_log(found, options.profile)
+    result = diagnose(log, found, known, profile=options.profile, cut_short=source.cut_short)
     show_page(result, ["\n".join(text_lines(result)).rstrip()])
 
 
@@ -79,15 +81,20 @@ def _finding_lines(finding: Finding, name: str) -> Iterator[str]:
     yield bold(_ROLES[finding.role], "red") + printable(f"[{finding.id}]: {finding.title}")
     yield printable(f"  --> {_where(finding, name)}")
     yield from _quoted(finding)
-    yield labelled("  why", finding.cause, "cyan")
+    yield labelled("  why", finding.cause.partition("\n")[0], "cyan")
+    if finding.keys:
+        yield bold("  settings", "cyan") + ":"
+    for key in finding.keys:
+        yield printable(f"    {key}={shown(jsonable(finding.values[key]))}" if key in finding.values else f"    {key}")
     yield labelled("  help", finding.help, "cyan")
     if finding.overrides:
         yield bold("  try", "green") + ", from the top:"
     for each in finding.overrides:
         yield printable(f"    {shlex.quote(each.word)}  # now {format_value(jsonable(each.current))}; {each.reason}")
     for error in finding.lint or ():
-        advice = "; ".join(filter(None, [error.message, error.help]))
-        yield bold("  lint", "green") + printable(f"[{error.code}]: {advice}")
+        if error.message != finding.title:
+            advice = "; ".join(filter(None, [error.message, error.help]))
+            yield bold("  lint", "green") + printable(f"[{error.code}]: {advice}")
     if finding.lint is not None:
         yield labelled("  next time", "`verlc lint SCRIPT` checks the config before the job is queued", "cyan")
     yield from (bold("  effect", "yellow") + _summary(effect, name) for effect in finding.consequences)
@@ -100,10 +107,10 @@ def _notes(result: Diagnosis, live: list[Finding]) -> Iterator[str]:
         yield "training reached its final validation"
     if result.cut_short:
         yield "the compressed data ends early, so the end of the log is missing"
-    if not any(finding.tunable or finding.lint for finding in live):
+    if not any(finding.tunable or finding.lint or finding.keys for finding in live):
         return
     if not (origin := result.settings):
-        yield "the job's settings are not known; add `--config SCRIPT` to get overrides with values"
+        yield "the job's settings are not known; add `--config SCRIPT` to get their values and overrides"
     elif len(origin.profiles) > 1:
         yield f"settings are from {_ORIGINS[origin.from_]}, which fits {len(origin.profiles)} releases"
         yield "only overrides that suit them all are shown; `--profile` names the release"

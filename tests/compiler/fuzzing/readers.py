@@ -10,7 +10,8 @@ from typing import NamedTuple
 from click.testing import CliRunner
 
 from tests import ROOT
-from tests.compiler.tools.diagnose.logs import FAILURES, VERL_JOB, from_actor, step
+from tests.compiler.tools.diagnose.failures import FAILURES
+from tests.compiler.tools.diagnose.logs import VERL_JOB, from_actor, step
 from verlc.cli.main import main
 from verlc.core.files import bundled
 from verlc.core.source import Source, unsaved

@@ -61,7 +61,7 @@ class Advisor:
         return [float(number) for number in found.groups()] if found else []
 
     def has_frame(self, pattern: str) -> bool:
-        return any(re.search(pattern, frame) for frame in self.occurrence.frames)
+        return any(re.search(pattern, line) for line in self.occurrence.traceback.text().splitlines())
 
     @property
     def gpus(self) -> int:

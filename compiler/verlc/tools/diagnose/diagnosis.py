@@ -3,19 +3,27 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
-from verlc.core.diagnostics import errors_in
+from verlc.core.diagnostics import Severity
+from verlc.core.results import jsonable
 from verlc.core.secrets import Secrets
 from verlc.core.text import one_line
+from verlc.lint.errors import shown
 from verlc.tools.diagnose import memory, overrides
 from verlc.tools.diagnose.advisor import Advisor, SuggestedOverride
+from verlc.tools.diagnose.explain import Explanation, explain
+from verlc.tools.diagnose.failed_job import FailedJob
+from verlc.tools.diagnose.metrics import Trouble, troubles
 from verlc.tools.diagnose.scan import LastStep, LogScan, Occurrence
-from verlc.tools.diagnose.settings import KnownSettings, Readings
-from verlc.tools.diagnose.signatures import UNRECOGNISED, Signature
+from verlc.tools.diagnose.settings import KnownSettings
+from verlc.tools.diagnose.signatures import UNRECOGNISED, Signature, chosen_by_code
+from verlc.tools.diagnose.tracebacks import Traceback
 
 _TIERS = ("cause", "symptom", "aftermath")
 _EXCERPT = 220
+_SAME_MESSAGE = 1
+"""Hydra gives the reason on the line below its own."""
 
 FindingRole = Literal["root", "other", "outlived"]
 
@@ -40,6 +48,7 @@ class LintError:
     code: str
     message: str
     help: str | None
+    severity: Severity
 
 
 @dataclass(frozen=True)
@@ -48,12 +57,16 @@ class Finding(LoggedFailure):
     """`root` is the likely cause, `other` another cause, and `outlived` an error after which the job went on."""
     cause: str
     help: str
+    keys: list[str]
+    """The settings that take part. `cause` names them too, below its first line."""
+    values: dict[str, Any]
+    """The values of those keys in this job, where they are known."""
     overrides: list[SuggestedOverride]
     """The most likely to help comes first."""
     tunable: bool
     """Whether this kind of failure can have overrides."""
     lint: list[LintError] | None
-    """The first errors that `lint` finds in the job. Null if `lint` cannot find this kind of failure."""
+    """What `lint` finds in the job that concerns this failure. Null if it finds nothing, and cannot find this kind."""
     source: str | None
     """Where the message comes from."""
     consequences: list[LoggedFailure]
@@ -80,7 +93,7 @@ class Diagnosis:
     finished: bool
     """Whether training reached its final validation."""
     recognised: bool
-    """Whether there is a finding with the role `root`."""
+    """Whether there is a finding with the role `root`, other than `unrecognised-exception`."""
     findings: list[Finding]
     last_exception: LastException | None
     last_step: LastStep | None
@@ -88,71 +101,116 @@ class Diagnosis:
     """Where the job's settings were read from, and the releases that they fit."""
 
 
-def diagnose(log: str, scan: LogScan, known: KnownSettings | None, *, cut_short: bool = False) -> Diagnosis:
-    job, readings = (known.job, known.readings) if known else (None, {})
-    secrets = job.secrets if job else Secrets()
-    for echoed in (*scan.exports, scan.command, scan.overrides):
-        secrets.scan(echoed)
-    for values in readings.values():
-        secrets.scan_variables(values)
-
-    def finding(role: FindingRole, seen: Occurrence, consequences: Sequence[Occurrence]) -> Finding:
-        signature, lint = seen.signature, None
-        suggested = [each for each in _overrides(seen, scan, readings) if secrets.starred(each.word) == each.word]
-        failure = _failure(seen, secrets)
-        if signature.lint and role != "outlived":
-            errors = errors_in(job.diagnostics)[:3] if job else []
-            lint = [LintError(e.code, secrets.starred(e.message), e.help and secrets.starred(e.help)) for e in errors]
-        return Finding(
-            **vars(failure),
-            role=role,
-            cause=signature.cause,
-            help=signature.remedy,
-            overrides=[replace(each, current=secrets.mask_value(each.current)) for each in suggested],
-            tunable=signature.overrides is not None,
-            lint=lint,
-            source=signature.source or None,
-            consequences=[_failure(each, secrets) for each in consequences],
-        )
-
-    findings, last = [finding(*each) for each in _ranked(scan)], scan.last_exception
-    last_id = last.signature.id if last and last.signature is not UNRECOGNISED else None
+def diagnose(
+    log: str, scan: LogScan, known: KnownSettings | None, *, profile: str | None = None, cut_short: bool = False
+) -> Diagnosis:
+    job = FailedJob(scan, known, profile)
+    findings = [_finding(job, *each) for each in _ranked(job)]
+    last = scan.last_exception
+    named = next((each.id for each in findings if last and each.excerpt == _place(last, job.secrets)[1]), None)
+    last_id = named or (last and last.signature.id)
     return Diagnosis(
         log=log,
         lines=scan.lines,
         cut_short=cut_short,
         finished=scan.finished,
-        recognised=any(each.role == "root" for each in findings),
+        recognised=any(each.role == "root" and each.id != UNRECOGNISED.id for each in findings),
         findings=findings,
-        last_exception=LastException(*_place(last, secrets), last_id) if last else None,
+        last_exception=last
+        and LastException(*_place(last, job.secrets), None if last_id == UNRECOGNISED.id else last_id),
         last_step=scan.last_step,
-        settings=SettingsOrigin(known.origin, [profile.id for profile in readings]) if known else None,
+        settings=SettingsOrigin(known.origin, [release.id for release in known.readings]) if known else None,
     )
 
 
-def _ranked(scan: LogScan) -> Iterator[tuple[FindingRole, Occurrence, list[Occurrence]]]:
+def _finding(job: FailedJob, role: FindingRole, seen: Occurrence, consequences: Sequence[Occurrence]) -> Finding:
+    explained = Explanation(seen.signature) if role == "outlived" else explain(seen, job)
+    signature, secrets = explained.signature, job.secrets
+    seen = replace(seen, signature=signature)
+    failure = _failure(seen, secrets)
+    suggested = [each for each in _overrides(seen, job) if secrets.starred(each.word) == each.word]
+    values = {key: secrets.mask_value(job.values[key], key) for key in explained.keys if key in job.values}
+    lint = [
+        LintError(each.code, secrets.starred(each.message), each.help and secrets.starred(each.help), each.severity)
+        for each in explained.lint
+    ]
+    return Finding(
+        **vars(failure),
+        role=role,
+        cause=secrets.starred("\n".join([signature.cause, *_about_settings(explained.keys, values)])),
+        help=secrets.starred(signature.remedy),
+        keys=explained.keys,
+        values=values,
+        overrides=[replace(each, current=secrets.mask_value(each.current)) for each in suggested],
+        tunable=signature.overrides is not None,
+        lint=lint if lint or (signature.lint and role != "outlived") else None,
+        source=signature.source or None,
+        consequences=[_failure(each, secrets) for each in consequences],
+    )
+
+
+def _about_settings(keys: list[str], values: dict[str, Any]) -> Iterator[str]:
+    if values:
+        words = (f"`{key}={shown(jsonable(value))}`" for key, value in values.items())
+        yield f"This job has {', '.join(words)}."
+    if unseen := [f"`{key}`" for key in keys if key not in values]:
+        yield f"Look at {', '.join(unseen)}."
+
+
+def _ranked(job: FailedJob) -> Iterator[tuple[FindingRole, Occurrence, list[Occurrence]]]:
     """Each failure with its role and its consequences."""
+    scan = job.scan
     order = sorted(_merged(scan.occurrences).values(), key=lambda each: (_TIERS.index(each.signature.tier), each.line))
     outlived = _merged(scan.outlived)
     if scan.finished:
         # Workers log errors as they shut down. EasyR1 still has a checkpoint to save, so a real cause still counts.
         outlived = {each.signature: each for each in order if each.signature.tier != "cause"} | outlived
         order = [each for each in order if each.signature.tier == "cause"]
-    if order and (exception := scan.occurrences.get(UNRECOGNISED)):
+    if exception := _root_exception(scan):
+        explained = explain(exception, job)
+        has_content = explained.signature is not UNRECOGNISED or explained.keys or explained.lint
+        has_frames = bool(exception.traceback.frames)
+        tier = order[0].signature.tier if order else None
+        if tier is None:
+            order = [exception] if has_content else []
         # Ray reports an actor's death before the exception that caused it.
-        tier = order[0].signature.tier
-        if tier == "aftermath" or (tier == "symptom" and exception.line < order[0].line):
-            order.insert(0, exception)
+        elif tier == "aftermath" or (tier == "symptom" and exception.line <= order[0].line + _SAME_MESSAGE):
+            order[:0] = [exception] if has_content or has_frames else []
+        elif exception.traceback.ends_the_job and explained.signature is not UNRECOGNISED:
+            order.append(exception)
     following = sorted((each for each in order[1:] if each.signature.tier != "cause"), key=lambda each: each.line)
     yield from (("root", each, following) for each in order[:1])
     yield from (("other", each, []) for each in order[1:] if each.signature.tier == "cause")
+    if wrong := list(map(_of_metrics, troubles(scan.steps))):
+        yield "other" if order else "root", wrong[0], wrong[1:]
     fatal = {each.signature for each in order}
     yield from (("outlived", each, []) for each in outlived.values() if each.signature not in fatal)
 
 
+def _root_exception(scan: LogScan) -> Occurrence | None:
+    """Of those that no signature fits: the one that ended the job, or else the first that is no reward's."""
+    unknown = [each for each in scan.unknown.values() if each.traceback.ends_the_job or not scan.finished]
+
+    def rank(each: Occurrence) -> tuple[bool, bool, bool]:
+        return not each.traceback.ends_the_job, not each.traceback.frames, "reward" in each.traceback.text()
+
+    root = min(unknown, key=rank, default=None)
+    if root and (cause := root.direct_cause):
+        if cause.signature is not UNRECOGNISED:
+            return None
+        # The traceback of a cause starts where it was caught.
+        frames = (*root.traceback.frames, *cause.traceback.frames)
+        return replace(cause, traceback=Traceback(frames), count=root.count)
+    return root
+
+
+def _of_metrics(trouble: Trouble) -> Occurrence:
+    return Occurrence(chosen_by_code("metrics")[trouble.id], trouble.step.line, trouble.evidence, 0, Traceback(), 1)
+
+
 def _merged(occurrences: dict[Signature, Occurrence]) -> dict[Signature, Occurrence]:
-    """The recognised ones. An error repeated without its traceback is counted with the one that shows the phase."""
-    merged = {signature: first for signature, first in occurrences.items() if signature is not UNRECOGNISED}
+    """An error repeated without its traceback is counted with the one that shows the phase."""
+    merged = dict(occurrences)
     for general, plain in occurrences.items():
         if special := next((each for each in occurrences if each.like == general.id), None):
             merged[special].count += plain.count
@@ -160,11 +218,11 @@ def _merged(occurrences: dict[Signature, Occurrence]) -> dict[Signature, Occurre
     return merged
 
 
-def _overrides(seen: Occurrence, scan: LogScan, readings: Readings) -> list[SuggestedOverride]:
+def _overrides(seen: Occurrence, job: FailedJob) -> list[SuggestedOverride]:
     """Those that are right under every release that the job may have run on."""
-    if not (readings and (name := seen.signature.overrides)):
+    if not (job.known and (name := seen.signature.overrides)):
         return []
-    advisors = [Advisor(profile, values, seen, scan.rows, []) for profile, values in readings.items()]
+    advisors = [Advisor(profile, values, seen, job.scan.rows, []) for profile, values in job.known.readings.items()]
     for advisor in advisors:
         (getattr(memory, name, None) or getattr(overrides, name))(advisor)
     first, *others = (advisor.overrides for advisor in advisors)
@@ -174,11 +232,11 @@ def _overrides(seen: Occurrence, scan: LogScan, readings: Readings) -> list[Sugg
 
 
 def _failure(seen: Occurrence, secrets: Secrets) -> LoggedFailure:
-    return LoggedFailure(*_place(seen, secrets), seen.signature.id, seen.signature.title, seen.count)
+    return LoggedFailure(*_place(seen, secrets), seen.signature.id, secrets.starred(seen.signature.title), seen.count)
 
 
 def _place(occurrence: Occurrence, secrets: Secrets) -> tuple[int, str, str | None]:
-    frame = next((frame for frame in reversed(occurrence.frames[:-1]) if not frame.startswith("ray:")), None)
+    frame = next(map(str, occurrence.traceback.inward), None)
     excerpt = _excerpt(occurrence.text, occurrence.column, secrets)
     return occurrence.line, excerpt, frame and _excerpt(frame, len(frame), secrets)
 

@@ -28,7 +28,7 @@ def fit_context(job: Advisor) -> None:
 
 
 def tensor_parallel_for_heads(job: Advisor) -> None:
-    heads = int(min(job.numbers(r"heads \(#\)"), default=0))
+    heads = int(min(job.numbers(r"heads \(#\)") or job.numbers("# is not divisible"), default=0))
     if heads and (size := largest_divisor(math.gcd(heads, job.gpus), job.count(TENSOR_PARALLEL))):
         job.set(TENSOR_PARALLEL, size, f"the nearest size that divides {heads} heads and the GPUs")
 
@@ -38,6 +38,13 @@ def tensor_parallel_for_gpus(job: Advisor) -> None:
         job.set("model.use_remove_padding", True, "sequence parallelism needs it")
     if size := largest_divisor(job.gpus, job.count(TENSOR_PARALLEL)):
         job.set(TENSOR_PARALLEL, size, f"the nearest size that divides {job.gpus} GPUs")
+
+
+def megatron_tensor_parallel(job: Advisor) -> None:
+    heads = int(min(job.numbers(r"(?:num_query_groups|num_attention_heads)\W+#"), default=0))
+    for key in ("actor.megatron.tensor_model_parallel_size", "ref.megatron.tensor_model_parallel_size"):
+        if size := heads and largest_divisor(math.gcd(heads, job.gpus), job.count(key)):
+            job.set(key, size, f"the nearest size that divides {heads} heads and the GPUs")
 
 
 def larger_bucket(job: Advisor) -> None:
@@ -88,11 +95,14 @@ def longer_collectives(job: Advisor) -> None:
 
 
 def _longer_prompts(job: Advisor, length: float, reason: str) -> None:
-    """A longer prompt also needs room in each limit that must hold a whole sequence."""
-    rounded = 256 * math.ceil(length / 256)
-    if 0 < job.count("data.max_prompt_length") < rounded:
-        job.set("data.max_prompt_length", rounded, reason)
-        longer = replace(job, values={**job.values, "data.max_prompt_length": rounded})
+    _with_room(job, "data.max_prompt_length", 256 * math.ceil(length / 256), reason)
+
+
+def _with_room(job: Advisor, key: str, length: int, reason: str) -> None:
+    """A longer prompt or response also needs room in each limit that must hold a whole sequence."""
+    if 0 < job.count(key) < length:
+        job.set(key, length, reason)
+        longer = replace(job, values={**job.values, key: length})
         token_budgets(longer)
         for limit in ("max_model_len", "max_num_batched_tokens"):
             longer.raise_to(f"rollout.{limit}", longer.sequence, "holds the longer sequence")
@@ -119,6 +129,23 @@ def long_prompts(job: Advisor) -> None:
     job.set("data.filter_overlong_prompts", True, "drops the rows that do not fit")
     for length in job.numbers(r"length[= (]+#"):
         _longer_prompts(job, length, f"holds this prompt of {length:.0f} tokens; others may be longer")
+
+
+def uneven_prompts(job: Advisor) -> None:
+    job.set("data.filter_overlong_prompts", True, "drops the rows that do not fit")
+    sizes = job.numbers("Expected size # but got size #")
+    if job.count("data.max_prompt_length") in sizes:
+        _longer_prompts(job, max(sizes), f"holds this prompt of {max(sizes):.0f} tokens; others may be longer")
+
+
+def longer_responses(job: Advisor) -> None:
+    if length := 2 * job.count("data.max_response_length"):
+        _with_room(job, "data.max_response_length", length, "twice the tokens, which takes more memory")
+
+
+def trust_remote_code(job: Advisor) -> None:
+    for section in ("model", "data"):
+        job.set(f"{section}.trust_remote_code", True, "runs the Python files in the model's folder")
 
 
 def token_budgets(job: Advisor) -> None:

@@ -8,10 +8,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import islice
 
-from verlc.tools.diagnose.lines import LONGEST, LogLine, bounds, traceback_above
+from verlc.tools.diagnose import metrics
+from verlc.tools.diagnose.lines import LONGEST, LogLine, bounds
 from verlc.tools.diagnose.signatures import UNRECOGNISED, Signature, candidates, signatures
 from verlc.tools.diagnose.stream import CONTEXT, Window
+from verlc.tools.diagnose.tracebacks import HEADER, Traceback, exception_below, traceback_above
 
 _MARKERS = ("Error", "Exception", "step:", "Step ", " -m ", "{'actor_rollout_ref'", '"data": {', "dataset len: ")
 _EXPORT, _FINISH = "+ export ", "Final validation metrics"
@@ -23,6 +26,8 @@ _OVERRIDES = "Error executing job with overrides: "
 # Reading a traceback is the slow part, and a flood of errors repeats the same few.
 _TRACEBACKS_PER_WINDOW = 200
 _MESSAGE_LINES = 3
+_UNKNOWN_KEPT = 20
+_STEPS_KEPT = 5000
 
 
 @dataclass
@@ -33,9 +38,11 @@ class Occurrence:
     line: int
     text: str
     column: int
-    frames: list[str]
+    traceback: Traceback
     count: int = 0
     last_line: int = 0
+    direct_cause: "Occurrence | None" = None
+    """The exception that this one was raised from."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,11 @@ class LogScan:
     occurrences: dict[Signature, Occurrence] = field(default_factory=dict)
     """The errors that the job did not recover from."""
     outlived: dict[Signature, Occurrence] = field(default_factory=dict)
+    unknown: dict[str, Occurrence] = field(default_factory=dict)
+    """The exceptions that no signature fits and that the job did not recover from: the first few, and the last."""
+    steps: deque[metrics.Step] = field(default_factory=lambda: deque(maxlen=_STEPS_KEPT))
+    system: str | None = None
+    """verl or EasyR1, by the way that steps are printed."""
     last_exception: Occurrence | None = None
     last_step: LastStep | None = None
     finished: bool = False
@@ -63,6 +75,10 @@ class LogScan:
     """The log from where the trainer starts to print its config."""
     rows: list[int] = field(default_factory=list)
     """The training set's size, and then its size after filtering."""
+
+    @property
+    def tracebacks(self) -> list[Traceback]:
+        return [each.traceback for each in (*self.occurrences.values(), *self.unknown.values())]
 
 
 def scan(windows: Iterable[Window]) -> LogScan:
@@ -81,11 +97,14 @@ class _LogScanner:
         self._tracebacks_left = 0
         self._matched: dict[tuple[Signature, ...], Signature] = {}
         self._datasets = 0
+        self._raised: set[int] = set()
+        """Where tracebacks of this window name their exceptions."""
 
     def read(self, window: Window) -> None:
         data, counted, done = window.data, window.start, window.start + self._overhang
         self._tracebacks_left = _TRACEBACKS_PER_WINDOW
-        for at in sorted(_places(window)):
+        self._raised = _exceptions(window)
+        for at in sorted([*_places(window, _needles()), *self._raised]):
             if at >= done:
                 start, end = bounds(data, at)
                 self._newlines += data.count(b"\n", counted, at)
@@ -100,6 +119,9 @@ class _LogScanner:
         found, text = self.found, line.text
         if step := _STEP.match(text):
             self._step(int(step[1] or step[2]), number)
+            found.system = "verl" if step[1] else "easyr1"
+            logged = metrics.in_line(text) if step[1] else metrics.in_block(data, start, line.process)
+            found.steps.append(metrics.Step(int(step[1] or step[2]), number, logged))
         elif _LAUNCH.match(text):
             self._mark_outlived(number)
             self.found = LogScan(outlived=found.outlived, exports=found.exports, command=text)
@@ -117,7 +139,7 @@ class _LogScanner:
             if self._datasets == 1:
                 found.rows = [*found.rows[:1], int(rows[2])]
         elif not line.is_quoted:
-            self._failure(line, number, partial(traceback_above, data, start, line.process))
+            self._failure(line, number, partial(traceback_above, data, start, line.process), start in self._raised)
 
     def _step(self, step: int, number: int) -> None:
         # Ray forwards output late, so one more step after an error does not show that the job went on. Two do.
@@ -131,40 +153,66 @@ class _LogScanner:
             occurrence = found.occurrences.pop(signature)
             if (first := found.outlived.setdefault(signature, occurrence)) is not occurrence:
                 first.count += occurrence.count
+        found.unknown = {text: each for text, each in found.unknown.items() if each.last_line >= number}
         if found.last_exception and found.last_exception.line < number:
             found.last_exception = None
 
-    def _failure(self, line: LogLine, number: int, read_traceback: Callable[[], list[str]]) -> None:
-        is_warning = line.is_warning
-        is_exception = line.is_exception and not is_warning
-        fitting = {each: column for each, column in candidates(line.text) if each.warning or not is_warning}
+    def _failure(self, line: LogLine, number: int, read_traceback: Callable[[], Traceback], is_raised: bool) -> None:
+        is_warning = line.is_warning and not is_raised
+        is_exception = (is_raised or line.is_exception) and not is_warning
+        fitting = {each: column for each, column in candidates(line.text, is_raised) if each.warning or not is_warning}
         if not fitting and not is_exception:
             return
-        kinds, frames = tuple(fitting), []
+        kinds, traceback = tuple(fitting), Traceback()
         if self._tracebacks_left > 0 or kinds not in self._matched:
             self._tracebacks_left -= 1
-            frames = read_traceback() or ([] if is_exception else self._frames_just_above(number))
-            trace = "\n".join([*frames, line.text])
+            traceback = read_traceback()
+            if not traceback.frames:
+                traceback = self._just_above(number, is_exception)
+            trace = f"{traceback.text()}\n{line.text}"
             self._matched[kinds] = next((each for each in kinds if re.search(each.frames, trace)), UNRECOGNISED)
         signature = self._matched[kinds]
-        occurrence = Occurrence(signature, number, line.text, fitting.get(signature, 0), frames)
+        if not traceback.is_ignored and (is_exception or signature is not UNRECOGNISED):
+            self._keep(Occurrence(signature, number, line.text, fitting.get(signature, 0), traceback), is_exception)
+
+    def _keep(self, occurrence: Occurrence, is_exception: bool) -> None:
+        found = self.found
         if is_exception:
-            self.found.last_exception = occurrence
-        if signature is not UNRECOGNISED or (is_exception and frames):
-            first = self.found.occurrences.setdefault(signature, occurrence)
-            repeated = _REPEATED.search(line.text)
-            first.count += int(repeated[1]) if repeated else 1
-            first.last_line = number
+            if occurrence.traceback.has_direct_cause and (above := found.last_exception):
+                occurrence.direct_cause = above.direct_cause or above
+            found.last_exception = occurrence
+        if occurrence.signature is not UNRECOGNISED:
+            first = found.occurrences.setdefault(occurrence.signature, occurrence)
+        else:
+            text = _REPEATED.sub("", occurrence.text)[:200].strip()
+            if text not in found.unknown and len(found.unknown) >= _UNKNOWN_KEPT:
+                found.unknown.popitem()
+            first = found.unknown.setdefault(text, occurrence)
+        # Ray thins out a worker's traceback, and the driver then prints it whole.
+        if occurrence.traceback.ends_the_job and not first.traceback.ends_the_job and is_exception:
+            first.traceback = occurrence.traceback
+        repeated = _REPEATED.search(occurrence.text)
+        first.count += int(repeated[1]) if repeated else 1
+        first.last_line = occurrence.line
 
-    def _frames_just_above(self, number: int) -> list[str]:
-        """NCCL names the cause in the last line of its exception's message."""
+    def _just_above(self, number: int, is_exception: bool) -> Traceback:
+        """NCCL names the cause in the last line of its exception's message, and Hydra in the second."""
         above = self.found.last_exception
-        return above.frames if above and number - above.line <= _MESSAGE_LINES else []
+        if above is None or number - above.line > _MESSAGE_LINES or (is_exception and not above.text.endswith(":")):
+            return Traceback()
+        return above.traceback
 
 
-def _places(window: Window) -> Iterator[int]:
+def _exceptions(window: Window) -> set[int]:
+    """Where the first tracebacks end. Any other is found only if its exception's name has `Error` or `Exception`."""
+    headers = _places(window._replace(start=max(0, window.start - LONGEST)), [HEADER.encode()])
+    ends = (exception_below(window.data, bounds(window.data, at)[0]) for at in islice(headers, _UNKNOWN_KEPT))
+    return {at for at in ends if at and at < window.end}
+
+
+def _places(window: Window, needles: list[bytes]) -> Iterator[int]:
     data, start, end = window
-    for needle in _needles():
+    for needle in needles:
         at, limit = start, end + len(needle) - 1
         while (at := data.find(needle, at, limit)) >= 0:
             yield at

@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,9 +15,12 @@ from verlc.core.trees import flatten, is_under
 from verlc.lint.job import Job, load_job
 from verlc.tools.diagnose.lines import LogLine
 from verlc.tools.diagnose.scan import LogScan
-from verlc.upstream.config import Config
+from verlc.upstream.config import Config, Origin
+from verlc.upstream.masking import mask_config
 from verlc.upstream.profiles import Profile, load_profile, newest_profiles, profile_ids
+from verlc.upstream.profiles.functions import release_functions
 from verlc.upstream.profiles.index import index_of
+from verlc.upstream.sites import function_at
 
 _UNPARSABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _CONFIG_LINE = re.compile(r"""\s+["'\[\]{}\d-]|\s+(?:None|True|False|null|true|false)\b|}$""")
@@ -39,7 +43,7 @@ def from_job(
     target = job.only_target()
     if target is None or target.config is None or target.choice is None:
         return None
-    names = _having_frames([target.choice.profile.id, *target.choice.other_candidates], found)
+    names = likeliest_releases([target.choice.profile.id, *target.choice.other_candidates], found)
     jobs = [job if name == target.choice.profile.id else load(name) for name in names]
     configs = ((each.only_config(), whole and not each.load_errors) for each in jobs)
     readings = {config.profile: _known(config, is_whole) for config, is_whole in configs if config}
@@ -47,11 +51,14 @@ def from_job(
 
 
 def from_log(found: LogScan, profile: str | None) -> KnownSettings | None:
-    if values := _printed_values(found.printed_config):
+    if tree := _printed_tree(found.printed_config):
+        values = flatten(tree)
         shapes = {each.system: each.release["trainer_shape"] for each in newest_profiles()}
         system = max(shapes, key=lambda system: sum(is_under(key, *shapes[system]) for key in values))
         release = load_profile(profile or _having_keys(system, values))
-        return KnownSettings("printed-config", {release: values}) if release.system == system else None
+        if release.system != system:
+            return None
+        return KnownSettings("printed-config", {release: values}, _printed_job(tree, profile or release.id))
     for origin, module, words in _echoed_words(found):
         # The job's own YAML is on the cluster, and a file of that name here may be another.
         kept = _without_files(words)
@@ -63,7 +70,26 @@ def from_log(found: LogScan, profile: str | None) -> KnownSettings | None:
 
 
 def _load(words: list[str], module: str | None, profile: str | None) -> Job:
-    return load_job(None, words, profile=profile, module=module)
+    """Hydra lists the overrides without the name of the config, which in older releases chooses Megatron."""
+    job = load_job(None, words, profile=profile, module=module)
+    if module is None and job.load_errors and any(".megatron." in word for word in words):
+        megatron = load_job(None, ["--config-name=ppo_megatron_trainer", *words], profile=profile)
+        return min(job, megatron, key=lambda each: len(each.load_errors))
+    return job
+
+
+def _printed_job(tree: dict[str, Any], profile: str) -> Job:
+    """A job with this config, in which what differs from the defaults counts as set."""
+    job = load_job(None, [], profile=profile)
+    (target,), values = job.targets, flatten(tree)
+    assert target.config is not None
+    defaults = target.config.values
+    origins = {
+        key: Origin("default" if defaults.get(key, value) == value else "override") for key, value in values.items()
+    }
+    config = replace(target.config, tree=tree, values=values, origins=origins)
+    job.secrets.scan_tree(tree)
+    return replace(job, targets=(replace(target, config=mask_config(config, job.secrets)),), faults=((),))
 
 
 def _without_files(words: list[str]) -> list[str]:
@@ -93,7 +119,7 @@ def _echoed_words(found: LogScan) -> Iterator[tuple[str, str | None, list[str]]]
         yield "overrides", None, listed
 
 
-def _printed_values(log: bytes) -> dict[str, Any]:
+def _printed_tree(log: bytes) -> dict[str, Any]:
     """verl prints its config with `pprint`, and EasyR1 as JSON whose second line starts `log`."""
     lines = map(LogLine.parse, log.splitlines())
     if not (first := next(lines, None)):
@@ -109,7 +135,7 @@ def _printed_values(log: bytes) -> dict[str, Any]:
         values = flatten(tree) if isinstance(tree, dict) else {}
     except _UNPARSABLE:
         return {}
-    return values if "data.max_prompt_length" in values else {}
+    return tree if "data.max_prompt_length" in values else {}
 
 
 def _literal(text: str) -> Any:
@@ -130,11 +156,21 @@ def _having_keys(system: str, values: Mapping[str, Any]) -> str:
     return min(profile_ids(system), key=misfit)
 
 
-def _having_frames(names: list[str], found: LogScan) -> list[str]:
-    """Of these releases, those that have the most of the upstream files in the log's tracebacks."""
-    if len(names) == 1:
+def likeliest_releases(names: list[str], found: LogScan) -> list[str]:
+    """Of these releases, those that have the most of the tracebacks' files and functions, at the lines shown."""
+    frames = {frame for traceback in found.tracebacks for frame in traceback.frames if frame.is_upstream}
+    if len(names) == 1 or not frames:
         return names
-    frames = (frame for occurrence in found.occurrences.values() for frame in occurrence.frames)
-    modules = {path[1].replace("/", ".") for frame in frames if (path := re.match(r"(?:.*/)?(verl/.+)\.py:", frame))}
-    shared = {name: len(modules.intersection(load_profile(name).facts("modules"))) for name in names}
-    return [name for name in names if shared[name] == max(shared.values())]
+
+    def fit(name: str) -> tuple[int, int]:
+        release = load_profile(name)
+        files = release_functions(release.base or release)
+        defined = {file: {each.rpartition(".")[2] for each in files.get(file, ())} for file in {f.file for f in frames}}
+        present = sum(bool(defined[frame.file]) + (frame.function in defined[frame.file]) for frame in frames)
+        places = [(frame.line, function_at(release, frame.file, frame.line, frame.function)) for frame in frames]
+        within = [function.first <= line <= function.last for line, function in places if function]
+        # In a fork some lines fall within their functions by chance.
+        return present, len(within) > 2 and all(within)
+
+    fits = {name: fit(name) for name in names}
+    return [name for name in names if fits[name] == max(fits.values())]

@@ -1,81 +1,102 @@
-"""The faults that a log can show: those of `profiles/faults.toml`, and each release's checks that have a `log`."""
+"""The failures that a log can show in any release: those of `profiles/failures/`."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, Literal
 
 from verlc.core.files import bundled, read_bundled
-from verlc.lint.fault_table import check_groups, checks_in
+from verlc.tools.diagnose.records import checks_of
 from verlc.upstream.profiles import load_profile, profile_ids
 
-_KINDS = ("types", "choices", "ranges", "one_of", "requirements", "relations")
+# For each line the first that fits wins, so the particular comes before the general.
+_BY_MESSAGE = "memory engines megatron environment cluster checkpoints rewards data models config endings".split()  # noqa: SIM905
 
 
 @dataclass(frozen=True, eq=False)
 class Signature:
-    """The head of `profiles/faults.toml` explains the fields."""
-
     id: str
     title: str
     cause: str
     remedy: str
     source: str
+    """Where the message, or for a special case the frames, can be read."""
     log: tuple[str, ...] = ()
+    """Parts of the message, any of which identifies it. The line must also tell of an error or an exception."""
     bare: tuple[str, ...] = ()
+    """Parts that count on any line. Each costs one more pass over the log."""
     like: str | None = None
+    """Take both from that failure, of which this one is a special case."""
     pattern: str = ""
+    """A regular expression that the line must also match."""
     frames: str = ""
+    """One that these lines must match: each frame as `PATH:FUNCTION`, the last one's statement, and the message."""
     tier: Literal["cause", "symptom", "aftermath"] = "cause"
+    """A symptom usually follows a cause, and an aftermath always does."""
     warning: bool = False
+    """Whether the library logs it as a warning."""
     lint: bool = False
+    """Whether `lint` can find it, from the job and the files on disk."""
     overrides: str | None = None
+    """The function in memory.py or overrides.py that computes overrides."""
+    keys: str = ""
+    """The settings that take part, by the short names of `faults/` and the groups of `failures/keys.toml`."""
+    libraries: str = ""
+    """Those whose versions matter."""
 
 
 UNRECOGNISED = Signature(
     id="unrecognised-exception",
     title="a process raised an exception that verlc does not know",
-    cause="The failures below come from a process that has stopped, so this exception is the likely cause.",
+    cause="It is the first sign of trouble since the job last made progress.",
     remedy="Read its traceback, above this line of the log.",
     source="",
 )
 
 
 @cache
+def failure_file(name: str) -> Mapping[str, Any]:
+    records: Mapping[str, Any] = read_bundled(bundled("profiles") / "failures" / f"{name}.toml")
+    return records
+
+
+@cache
 def signatures() -> tuple[Signature, ...]:
-    """The first that fits a line wins. Those that only a check describes are the narrowest, so they come first."""
-    general, own = {}, dict[str, Signature]()
-    records = read_bundled(bundled("profiles") / "faults.toml")
-    for name, record in records.items():
-        fragments = {field: tuple(records[record.get("like", name)].get(field, ())) for field in ("log", "bare")}
-        general[name] = Signature(name, **record | fragments)
-    for name, parts, described in _from_checks():
-        table = general if name in general else own
-        known = table.get(name, described)
-        table[name] = replace(known, log=tuple(dict.fromkeys([*parts, *known.log])), lint=True)
-    return (*own.values(), *general.values())
+    """Those that a line identifies. A release's check adds its own `log` to the failure of the same id."""
+    records = {name: dict(record) for file in _BY_MESSAGE for name, record in failure_file(file).items()}
+    for name, fragments in _logs_of_checks():
+        if name in records:
+            records[name] |= {"log": [*dict.fromkeys([*fragments, *records[name].get("log", ())])], "lint": True}
+
+    def shared(name: str) -> dict[str, Any]:
+        general = records[records[name].get("like", name)]
+        return {part: tuple(general.get(part, ())) for part in ("log", "bare")} | {
+            "pattern": general.get("pattern", "")
+        }
+
+    return tuple(Signature(name, **record | shared(name)) for name, record in records.items())
 
 
-def _from_checks() -> Iterator[tuple[str, list[str], Signature]]:
+@cache
+def chosen_by_code(file: Literal["metrics", "fallbacks"]) -> Mapping[str, Signature]:
+    return {name: Signature(name, **record) for name, record in failure_file(file).items()}
+
+
+def all_signatures() -> list[Signature]:
+    return [*signatures(), *chosen_by_code("metrics").values(), *chosen_by_code("fallbacks").values()]
+
+
+def _logs_of_checks() -> Iterator[tuple[str, list[str]]]:
     for release in profile_ids():
-        for group in check_groups(load_profile(release)):
-            for check in (check for kind in _KINDS for check in checks_in(group, kind)):
-                for name, fragments in check.get("log", {}).items():
-                    yield name, fragments, _described(name, check, f"{release}: {group['source']}")
-
-
-def _described(name: str, check: dict[str, Any], source: str) -> Signature:
-    """In the check's own words, without the values that only a config can give."""
-    texts = check.get("says", "`{key}` has a value that upstream refuses"), check.get("help", "Run `verlc lint`.")
-    title, remedy = (re.sub(r"\{([\w.]+)=?\}", r"\1", text.replace("{key}", check["key"])) for text in texts)
-    return Signature(name, title, "The job's config causes this, and `verlc lint` finds it.", remedy, source)
+        for _, check in checks_of(load_profile(release)):
+            yield from check.get("log", {}).items()
 
 
 @lru_cache(maxsize=64)
-def candidates(message: str) -> list[tuple[Signature, int]]:
+def candidates(message: str, is_exception: bool) -> list[tuple[Signature, int]]:
     """The signatures that a line's text fits, whatever its traceback, each with its fragment's column."""
-    is_error = "Error" in message or "Exception" in message
+    is_error = is_exception or "Error" in message or "Exception" in message
     present = {fragment for fragment in _fragments(is_error) if fragment in message}
     found = []
     for signature in signatures() if present else ():

@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.compiler.tools.diagnose.logs import DYNAMIC, EASYR1_JOB, FAILURES, TIMEOUT, VERL_JOB, printed_config, trace
+from tests.compiler.tools.diagnose.failures import FAILURES
+from tests.compiler.tools.diagnose.logs import DYNAMIC, EASYR1_JOB, TIMEOUT, VERL_JOB, printed_config, trace
 from verlc.lint.job import load_job
 from verlc.tools.diagnose import diagnosis
 from verlc.tools.diagnose.scan import scan
@@ -132,7 +133,7 @@ def test_every_override_is_accepted_by_its_release_and_changes_the_job(profile):
     for job in [job_for(profile), *([[*VERL_JOB, *DYNAMIC]] if profile.startswith("verl") else [])]:
         before = load_job(None, job, profile=profile).only_config()
         evidence = KnownSettings("input", {before.profile: before.values})
-        for signature in signatures():
+        for signature in (each for each in signatures() if each.overrides):
             log = FAILURES[signature.id].encode()
             (finding,) = diagnosis.diagnose("log", scan([Window(log, 0, len(log))]), evidence).findings
             after = load_job(None, [*job, *(each.word for each in finding.overrides)], profile=profile)

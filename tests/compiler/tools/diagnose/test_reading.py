@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.compiler.tools.diagnose.logs import DIED, FAILURES, OOM, TIMEOUT, VERL_JOB, from_actor, step, trace
+from tests.compiler.tools.diagnose.failures import FAILURES
+from tests.compiler.tools.diagnose.logs import DIED, OOM, TIMEOUT, VERL_JOB, from_actor, step, trace
 from verlc.cli.diagnose import text_lines
 from verlc.core.results import jsonable
 from verlc.tools.diagnose import diagnosis, stream
@@ -75,13 +76,13 @@ def test_an_unreadable_log(verlc, name, cause):
 
 
 def test_nothing_recognised_shows_the_last_exception(verlc):
-    Path("job.log").write_text(trace("ValueError: first", "a") + "\n" + trace("KeyError: 'answer'", "my.py:score"))
+    Path("job.log").write_text(trace("ValueError: first", "a") + "\n" + trace("KeyError: 'mine'", "my.py:score"))
     result = verlc("diagnose", "job.log")
     assert result.exit_code == 0
     assert result.stdout.splitlines() == [
         "nothing recognised in job.log, read to line 10",
         "last exception: job.log:10",
-        "   | KeyError: 'answer'",
+        "   | KeyError: 'mine'",
         "   | raised in /env/my.py:score",
     ]
 

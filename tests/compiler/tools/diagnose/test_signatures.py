@@ -5,9 +5,9 @@ import traceback
 
 import pytest
 
+from tests.compiler.tools.diagnose.failures import FAILURES
 from tests.compiler.tools.diagnose.logs import (
     DIED,
-    FAILURES,
     OOM,
     TIMEOUT,
     VERL_JOB,
@@ -16,8 +16,10 @@ from tests.compiler.tools.diagnose.logs import (
     step,
     trace,
 )
-from verlc.core.files import bundled, read_bundled
+from verlc.tools.diagnose import diagnosis
+from verlc.tools.diagnose.scan import scan
 from verlc.tools.diagnose.signatures import signatures
+from verlc.tools.diagnose.stream import Window
 
 HYDRA_APP = """
 import sys, hydra
@@ -32,15 +34,17 @@ def ids(report):
 
 
 def test_every_signature_has_a_failure():
-    assert list(read_bundled(bundled("profiles") / "faults.toml")) == list(FAILURES)
+    assert sorted(signature.id for signature in signatures()) == sorted(FAILURES)
 
 
-@pytest.mark.parametrize("name", FAILURES)
 @pytest.mark.parametrize("dress", [str, from_actor], ids=["plain", "ray"])
-def test_a_failure_is_recognised(diagnose, name, dress):
-    report = diagnose("starting", dress(FAILURES[name]), "bye")
-    assert ids(report) == [(name, "root")]
-    assert report["findings"][0]["line"] == report["lines"] - 1
+def test_each_failure_is_recognised(dress):
+    found = {}
+    for name, failure in FAILURES.items():
+        log = f"starting\n{dress(failure)}\nbye\n".encode()
+        report = diagnosis.diagnose("job.log", scan([Window(log, 0, len(log))]), None)
+        found[name] = [(each.id, each.role, report.lines - each.line) for each in report.findings]
+    assert found == {name: [(name, "root", 1)] for name in FAILURES}
 
 
 @pytest.mark.parametrize("release", ["0.4.1", "0.5.0", "0.9.0"])
@@ -51,15 +55,6 @@ def test_fragments_are_in_the_upstream_files_that_they_cite(verl_release, releas
         text = (verl_release(release) / signature.source.split()[1]).read_text(encoding="utf-8")
         pattern = signature.frames if signature.like else "|".join(map(re.escape, signature.log))
         assert re.search(pattern, text), signature.id
-
-
-def test_a_check_with_a_log_is_all_that_diagnose_needs(monkeypatch):
-    check = {"must": "data.seed != 13", "says": "`{data.seed=}` is refused", "help": "change `{data.seed}`"}
-    group = {"source": "verl/a.py", "requirements": {"seed": check | {"log": {"bad-seed": ["unlucky seed"]}}}}
-    monkeypatch.setattr("verlc.tools.diagnose.signatures.check_groups", lambda _: [group])
-    new = signatures.__wrapped__()[0]
-    assert (new.id, new.log, new.lint) == ("bad-seed", ("unlucky seed",), True)
-    assert (new.title, new.remedy) == ("`data.seed` is refused", "change `data.seed`")
 
 
 @pytest.mark.parametrize(
@@ -138,9 +133,9 @@ def test_consequences_fold_under_the_cause_whatever_their_order(diagnose):
 
 
 def test_an_unknown_exception_outranks_the_timeout_that_follows_it(diagnose):
-    mine = from_actor(trace("KeyError: 'answer'", "compute_score"))
+    mine = from_actor(trace("KeyError: 'mine'", "my_function"))
     (finding,) = diagnose(mine, TIMEOUT)["findings"]
-    assert (finding["id"], finding["excerpt"]) == ("unrecognised-exception", "KeyError: 'answer'")
+    assert (finding["id"], finding["excerpt"]) == ("unrecognised-exception", "KeyError: 'mine'")
     assert ids(diagnose(TIMEOUT, mine)) == [("nccl-timeout", "root")]
 
 

@@ -1,0 +1,108 @@
+"""Which library an exception finds fault with, and what that library lacks."""
+
+import builtins
+import re
+import sys
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from verlc.tools.diagnose.tracebacks import Frame
+from verlc.upstream.profiles import Profile
+from verlc.upstream.profiles.functions import release_functions
+
+_DISTRIBUTIONS = {"PIL": "pillow", "cv2": "opencv-python", "yaml": "pyyaml", "hydra": "hydra-core", "recipe": "verl"}
+_MODULE = re.compile(r"No module named '?([\w.]+)|No package metadata was found for ([\w.-]+)")
+_NAME = re.compile(r"cannot import name '(?P<name>\w+)' from (?:partially initialized module )?'(?P<module>[\w.]+)'")
+_ATTRIBUTE = re.compile(r"module '?(?P<module>[\w.]+)'? has no attribute '?(?P<name>\w+)")
+_MEMBER = re.compile(
+    r"AttributeError: (?:type object )?'?(?P<owner>\w+)'? (?:object )?has no attribute '?(?P<name>\w+)"
+)
+_CALL = re.compile(
+    r"TypeError\W+(?P<owner>[\w<>.]+)\(\) (?:got an unexpected keyword argument '(?P<name>\w+)'"
+    r"|missing \d+ required|takes .* positional|got multiple values)"
+)
+_DEMAND = re.compile(
+    r"(?i)\b(vllm|sglang|sgl.kernel|transformers|torch|ray|tensordict|flashinfer|flash.attn|peft|numpy|tokenizers"
+    r"|huggingface.hub|megatron|accelerate|triton)\b\S* ?(?:[<>=]=? ?|version |is installed with version )?\d+\.\d"
+)
+# These come from any code, and say nothing of a version.
+_PLAIN = {
+    *dir(builtins),
+    "NoneType",
+    "function",
+    "Tensor",
+    "ndarray",
+    "DictConfig",
+    "ListConfig",
+    "coroutine",
+    "Series",
+}
+_OWNERS = {
+    "megatron-core": r"TransformerConfig|OptimizerConfig|GPTModel|PackedSeqParams|ModelType|get_megatron",
+    "sglang": r"ServerArgs|ReqInput|TokenizerManager|Scheduler$",
+    "vllm": r"EngineArgs|SamplingParams|LLM|^(Model|Vllm|Cache|Compilation|Parallel|LoRA)Config|WorkerWrapper|LoRA",
+    "tensordict": r"TensorDict|NonTensor",
+    "peft": r"Peft|Lora",
+    "transformers": r"Tokenizer|Processor|For[A-Z]|Model\b|Attention|Cache$|Config\b|Embedding|Output|Layer\b",
+}
+# Upstream's files that deal with one library.
+_ADAPTERS = {
+    "vllm": "vllm",
+    "sglang": "sglang",
+    "megatron-core": "megatron|mcore",
+    "transformers": r"models/transformers|monkey_patch|utils/(model|tokenizer)\.py",
+    "torch": "fsdp",
+}
+
+
+class Mismatch(NamedTuple):
+    library: str
+    """As it is installed."""
+    lack: str
+    """What is wrong with it, as the end of a sentence. Empty if it is not installed at all."""
+
+
+def mismatch(message: str, frames: list[Frame], releases: Iterable[Profile]) -> Mismatch | None:
+    """`frames` has the innermost first."""
+    if found := _MODULE.search(message):
+        module = found[1] or found[2]
+        return Mismatch(distribution(module), f"has no module `{module}`" if "." in module else "")
+    if found := _NAME.search(message) or _ATTRIBUTE.search(message):
+        return Mismatch(distribution(found["module"]), f"has no `{found['name']}` in `{found['module']}`")
+    if (found := _MEMBER.search(message) or _CALL.search(message)) and frames:
+        owner, name = found["owner"].removesuffix(".__init__"), found["name"]
+        if found.re is _MEMBER:
+            lack = f"has no `{name}` in `{owner}`"
+        else:
+            lack = f"and its caller disagree on the argument{f' `{name}`' if name else 's'} of `{owner}`"
+        library = _owner(owner, frames[0], releases)
+        return Mismatch(library, lack) if library else None
+    if found := _DEMAND.search(message):
+        return Mismatch(distribution(found[1].lower()), "is not one that the message asks for")
+    return None
+
+
+def distribution(module: str) -> str:
+    top = module.partition(".")[0]
+    if top == "megatron":
+        return "megatron-bridge" if module.startswith("megatron.bridge") else "megatron-core"
+    return "Python" if top in sys.stdlib_module_names else _DISTRIBUTIONS.get(top, top.replace("_", "-"))
+
+
+def _owner(name: str, frame: Frame, releases: Iterable[Profile]) -> str | None:
+    """The library that a class or a function belongs to, by its name or else by the code that used it."""
+    head = name.partition(".")[0]
+    if head in _PLAIN:
+        return None
+    if frame.is_upstream and any(head in names for each in releases for names in _definitions(each)):
+        return None
+    if library := next((library for library, pattern in _OWNERS.items() if re.search(pattern, head)), None):
+        return library
+    if frame.is_upstream:
+        return next((library for library, pattern in _ADAPTERS.items() if re.search(pattern, frame.file)), None)
+    # torch raises for any module that lacks an attribute.
+    return distribution(frame.file.replace("/", ".")) if frame.package not in ("", "torch") else None
+
+
+def _definitions(profile: Profile) -> Iterable[Iterable[str]]:
+    return release_functions(profile.base or profile).values()
