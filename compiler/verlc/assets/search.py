@@ -1,7 +1,7 @@
 """Finding the files that a job names, on this machine and without a download."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,11 +24,15 @@ class FileSearch(NamedTuple):
     """Where else people might start it."""
     variables: Mapping[str, str] = {}
     """Those that the job sets."""
+    mapped: Callable[[str], Path | None] = lambda _: None
+    """Where the user says that a path on the cluster is here."""
 
     def candidates(self, path: object) -> list[Path]:
         """Where a path could be. A leading `~` is left alone, since the job may run as another user."""
         if not isinstance(path, str) or not path or is_unknown(path) or "://" in path or path.startswith("~"):
             return []
+        if own := self.mapped(path):
+            return [own]
         if path.startswith("/"):
             return [Path(path)]
         if is_unknown(self.directory) or not os.path.isdir(self.directory or os.curdir):

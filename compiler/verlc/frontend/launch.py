@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from verlc.core.diagnostics import Diagnostic
@@ -57,6 +58,8 @@ class Launch:
     """For a launch off the likely path, what leads to it: "when `MODE` is `fast`"."""
     sys_path: tuple[str, ...] = ()
     """The folders in which Python would look for the module, the most likely first."""
+    folders: tuple[Path, ...] = ()
+    """From the input's own folder up to the root of its project."""
 
 
 class Analysis:

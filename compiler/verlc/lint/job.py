@@ -18,6 +18,7 @@ from verlc.upstream.compose.entries import system_of
 from verlc.upstream.config import Config
 from verlc.upstream.detect import Choice, from_comment, named_choice
 from verlc.upstream.detect.severity import downgrade_if_unsure
+from verlc.upstream.fork_defaults import at_forks_defaults
 from verlc.upstream.inputs import read_input
 from verlc.upstream.masking import mask_analysis, mask_config, mask_launches, scan_config
 from verlc.upstream.profiles import Profile
@@ -123,7 +124,7 @@ class Job:
         return target, self._checked(target, faults)
 
     def _checked(self, target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
-        findings = _findings(target, faults)
+        findings = at_forks_defaults(_findings(target, faults), target.config, self.analysis)
         choice = target.choice
         if not (choice and (choice.guessed or choice.profile.unread) and findings):
             return findings

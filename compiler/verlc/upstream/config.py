@@ -35,6 +35,15 @@ class Setting(NamedTuple):
     """`add` means that the key is not among the profile's defaults."""
 
 
+class StockFile(NamedTuple):
+    """One of the profile's own configs."""
+
+    folder: str
+    name: str
+    package: str
+    """The section that it was merged into."""
+
+
 @dataclass(eq=False, repr=False)
 class Config:
     """One launch's config, as upstream would see it."""
@@ -59,6 +68,8 @@ class Config:
     role: Role = "trainer"
     one_pool: bool = False
     """Whether a derived entry point runs upstream's workers together on all the GPUs, as the trainer does."""
+    stock_files: tuple[StockFile, ...] = ()
+    """In the order in which they were merged."""
 
     @property
     def is_stock(self) -> bool:

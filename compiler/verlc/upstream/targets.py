@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from verlc.core.diagnostics import Diagnostic, Rule, errors_in
 from verlc.core.source import Source
+from verlc.frontend.cluster_paths import mapped
 from verlc.frontend.launch import Analysis, Launch
 from verlc.frontend.project import Project, started_from
 from verlc.upstream.compose import compose
@@ -15,6 +16,7 @@ from verlc.upstream.config import Config
 from verlc.upstream.detect import Choice, detect
 from verlc.upstream.detect.choice import StartUpCheck
 from verlc.upstream.detect.trees import UnreadableTreeError, python_path
+from verlc.upstream.fork_defaults import at_forks_defaults, unread_at
 from verlc.upstream.profiles import Profile
 
 WRONG_SYSTEM = Rule(
@@ -75,7 +77,8 @@ class InputContext:
         if unread := choice.profile.unread:
             more = f" (and {len(unread) - 1} more)" if len(unread) > 1 else ""
             message = f"part of the fork went unread, and so did any keys that it defines: {unread[0].rstrip('.')}"
-            analysis.diagnostics.append(UNCHECKED_FORK.at(launch.position, message + more))
+            position = unread_at(choice.profile, analysis) or launch.position
+            analysis.diagnostics.append(UNCHECKED_FORK.at(position, message + more))
         launch = replace(launch, sys_path=(*launch.sys_path, choice.tree)) if choice.tree else launch
         launch, config = self._composed(launch, choice.profile, analysis)
         return Target(launch, choice, config)
@@ -83,7 +86,8 @@ class InputContext:
     def with_sys_path(self, launch: Launch) -> Launch:
         """People install their project or run it from its top, so any folder above the script may hold its modules."""
         own = (root for folder in self.project.folders for root in (str(folder), str(folder / "src")))
-        sys_path = dict.fromkeys([launch.directory, *python_path(launch), *own])
+        launch = replace(launch, folders=self.project.folders)
+        sys_path = dict.fromkeys([str(mapped(launch, ".") or launch.directory), *python_path(launch), *own])
         return replace(launch, sys_path=tuple(filter(os.path.isdir, sys_path)))
 
     def _composed(self, launch: Launch, profile: Profile, analysis: Analysis) -> tuple[Launch, Config | None]:
@@ -98,7 +102,8 @@ class InputContext:
         if best.launch.directory != launch.directory:
             best.analysis.assumptions.append(started_from(Path(best.launch.directory), launch.position))
         breaks = [found for found in analysis.diagnostics if found.code == "broken-continuation"]
-        analysis.diagnostics += [found for found in best.analysis.diagnostics if not _is_caused_by(breaks, found)]
+        faults = (found for found in best.analysis.diagnostics if not _is_caused_by(breaks, found))
+        analysis.diagnostics += at_forks_defaults(faults, best.config, analysis)
         analysis.assumptions += [taken for taken in best.analysis.assumptions if taken not in analysis.assumptions]
         analysis.sources = best.analysis.sources | analysis.sources
         if errors_in(breaks) and best.config:

@@ -65,7 +65,7 @@ def test_what_only_the_editor_can_change_is_not_offered(editor):
 
 def test_a_fix_in_a_sourced_file_uses_both_unsaved_texts(editor):
     editor.open("common.sh", f"\n\nARGS=({DEAD})\n", saved="")
-    editor.open("train.sh", script('"${ARGS[@]}"', head="source ./common.sh\n"), saved="")
+    editor.open("train.sh", script('"${ARGS[@]}"', "trainer.use_v1=true", head="source ./common.sh\n"), saved="")
     assert editor.faults("common.sh") == ["dead-key"]
     (action,) = editor.actions("common.sh").values()
     assert action.title == f"{RENAME} (unsafe)"

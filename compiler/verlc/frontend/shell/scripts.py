@@ -10,6 +10,8 @@ from verlc.core.errors import InputError
 from verlc.core.source import Position, Source
 from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.frontend.file_kinds import SCRIPT_SUFFIXES, SHELL_SHEBANG
+from verlc.frontend.project import Project
+from verlc.frontend.settings import settings_for
 from verlc.frontend.shell import faults, unchecked
 from verlc.frontend.shell.evaluation import UnknownOutput
 from verlc.frontend.shell.parser import parse
@@ -208,6 +210,8 @@ def find(shell: Shell, name: str, caller: Position) -> Source | None:
 
 def _other_places(shell: Shell, name: str, caller: Position) -> Iterator[str]:
     """Scripts are written to be run from their own folder or from one above it, up to the repository's root."""
+    if own := settings_for(Project.around(caller.file).folders[0]).local_path(shell.path(name)):
+        yield str(own)
     if (root := PLACEHOLDER.match(name)) and not unchecked.sets_up_tools(shell, name) and "HOME" not in root[0]:
         name = name[root.end() :].lstrip("/")
     elif name.startswith(f"{shell.directory}/"):

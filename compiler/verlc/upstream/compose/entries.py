@@ -3,6 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
+from verlc.frontend.cluster_paths import local_file
 from verlc.frontend.launch import Launch
 from verlc.upstream.compose.entry import EntryPoint, stock_entry, trainer_entry
 from verlc.upstream.compose.sys_path import file_under, module_file, sys_path_of
@@ -45,7 +46,7 @@ def own_program(launch: Launch, module: str, profile: Profile | None = None) -> 
     """What the module's source says, if that is on this machine."""
     sys_path = sys_path_of(launch, profile)
     if module.endswith(".py"):
-        file = file_under((launch.directory, *sys_path), module)
+        file = file_under((launch.directory, *sys_path), module) or local_file(launch, module)
         sys_path, module = (str(file.parent), *sys_path) if file else sys_path, "__main__"
     else:
         file = module_file(sys_path, module, as_program=True)

@@ -21,9 +21,10 @@ from verlc.frontend.omegaconf.interpolate import (
 )
 from verlc.frontend.omegaconf.resolvers import Resolvers
 from verlc.frontend.omegaconf.tree import ListOrMapError, leaves, raw_at
+from verlc.frontend.project import shown
 from verlc.upstream.compose.entry import EntryPoint, trainer_entry
 from verlc.upstream.compose.project_code import assigned_keys, registers_resolver
-from verlc.upstream.config import Config, Origin, Role, Setting
+from verlc.upstream.config import Config, Origin, Role, Setting, StockFile
 from verlc.upstream.profiles import Profile
 
 UNKNOWN_KEY = Rule(
@@ -51,8 +52,8 @@ CONFIG_UNSEEN = Rule(
     """Part of the config is not on this machine, so it went unchecked.
 
     The launch needs a config file in a place that this machine lacks, such as a folder on the cluster. That is no
-    fault in itself, but verlc cannot know which keys exist, so it checks little more than the overrides' syntax. Run
-    verlc where the file is, or keep the file in the project.""",
+    fault in itself, but verlc cannot know which keys exist, so it checks little more than the overrides' syntax. Keep
+    the file in the project. If its path there ends in another way, map the folder with the `paths` setting.""",
 )
 WRONG_SHAPE = Rule(
     "wrong-shape",
@@ -100,6 +101,7 @@ class ComposeState:
         """Of the values that are not the profile's own."""
         self.doubtful: set[str] = set()
         self.partial = self.fragment = False
+        self.stock_files: tuple[StockFile, ...] = ()
         self._guesses = 0
 
     @property
@@ -160,6 +162,9 @@ class ComposeState:
         if (assumption := Assumption(message, position)) not in self.analysis.assumptions:
             self.analysis.assumptions.append(assumption)
 
+    def take_to_be(self, path: str, local: Path, position: Position | None) -> None:
+        self.assume(f"`{path}` is taken to be `{shown(local)}`", position)
+
     def within(self, word: Word, offset: int, length: int) -> Position:
         """The place of part of a word, if the word is written literally as far as that; else of the whole word."""
         file, line, column, _ = word.position
@@ -206,7 +211,7 @@ class ComposeState:
         origins.update((key, origin) for key, origin in self.origins.items() if key in values)
         self.doubtful.update(key for key in assigned_keys(self.entry) if key in values)
         doubtful = self._all_doubtful(origins) if self.doubtful else frozenset()
-        flags = self.partial, self.fragment, self.role, self.entry.one_pool
+        flags = self.partial, self.fragment, self.role, self.entry.one_pool, self.stock_files
         return Config(self.profile, self.launch, tree, values, origins, tuple(self.settings), doubtful, *flags)
 
     def _position(self, key: str) -> Position | None:

@@ -41,9 +41,10 @@ def detect(system: System, launch: Launch, source: Source | None, project: Proje
     from verlc.upstream.detect import guess, pins  # Milliseconds that a named or vendored release can save.
 
     pin = pins.find(system, source, project)
-    if not pin and (choice := trees.installed(system, project)):
-        return choice
-    pin = pin or pins.installed(system, trees.site_folders(project))
+    if not pin or pin.is_hint:
+        if choice := trees.installed(system, project):
+            return choice
+        pin = pins.installed(system, trees.site_folders(project)) or pin
     return guess.within_pin(pin, launch, check) if pin else guess.best_guess(profile_ids(system), launch, check)
 
 

@@ -1,5 +1,6 @@
 """Guessing the release from the keys that a job sets, and from how its own config files compose under each."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,15 +9,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from verlc.core.caching import per_run
+from verlc.core.diagnostics import errors_in
 from verlc.core.errors import InputError
 from verlc.core.source import Source
 from verlc.core.trees import flatten
+from verlc.frontend.cluster_paths import local_file
 from verlc.frontend.launch import Analysis, Launch, Word
 from verlc.upstream.compose import compose
 from verlc.upstream.compose.entries import own_program
 from verlc.upstream.detect.choice import Choice, StartUpCheck
 from verlc.upstream.detect.pins import Pin
 from verlc.upstream.profiles import load_profile, profile_ids
+from verlc.upstream.profiles.history import releases_with
 from verlc.upstream.profiles.index import ABSENT, FILLED, index_of
 
 _KEY = re.compile(r"(\+{0,2}|~)(\w[\w.]*)(?:=|$)")
@@ -24,17 +28,51 @@ _NAMES_A_FOLDER = re.compile(r"--config-(?:path|dir)|-c[pd]")
 _MISMATCHES = ("unknown-field", "foreign-file-key", "misspelt-file-key")
 # One stray key is more likely a typo, which the user should hear of, than a sign of another release.
 _TOLERANCE = 1
-_NO_CONFIG = 1_000_000
+_NO_CONFIG = 1_000
 
 
 def within_pin(pin: Pin, launch: Launch, check: StartUpCheck) -> Choice:
     if pin.is_exact:
         return Choice(load_profile(pin.profiles[0]), pin.place)
-    return best_guess(pin.profiles, launch, check)._replace(reason=f"a guess: {pin.place}")
+    names = pin.profiles
+    if pin.is_hint:
+        everything = profile_ids(load_profile(names[0]).system)
+        fitting = _fitting(everything, launch, check)
+        if not (names := [name for name in names if name in fitting]):
+            return best_guess(everything, launch, check)
+    return best_guess(names, launch, check)._replace(reason=f"a guess: {pin.place}")
 
 
 def best_guess(names: Sequence[str], launch: Launch, check: StartUpCheck) -> Choice:
-    """The newest of the profiles that have the launch's module and the most of its keys."""
+    """Of the profiles that fit the job's keys best, the first that refuses the least of it."""
+    fitting = _fitting(names, launch, check)
+    refused: dict[str, list[str]] = {}
+    for name in fitting if len(fitting) > 1 else ():
+        refused[name] = _refused(launch, name, check)
+        if not refused[name]:
+            break
+    best = min(refused, key=lambda name: len(refused[name]), default=fitting[0])
+    others = tuple(name for name in fitting if name != best)
+    reason = "the newest of the releases that the keys fit best" if others else "the keys fit this release best"
+    if best != fitting[0]:
+        cause = next((key for key in refused[fitting[0]] if key not in refused[best]), refused[fitting[0]][0])
+        reason = f"the keys fit {fitting[0]} as well, but it refuses `{cause}`"
+    return Choice(load_profile(best), f"a guess: {reason}", guessed=True, other_candidates=others)
+
+
+def _refused(launch: Launch, name: str, check: StartUpCheck) -> list[str]:
+    """The key of each error that a release finds in the job."""
+    analysis = Analysis()
+    if (config := compose(launch, load_profile(name), analysis)) is None:
+        return ["--config-name"] * _NO_CONFIG
+    errors, system = errors_in([*analysis.diagnostics, *check(config)]), config.profile.system
+    strays = [found for found in errors if found.code == "unknown-field" and not releases_with(found.keys[0], system)]
+    counted = (found for found in errors if found not in strays or len(strays) > _TOLERANCE)
+    return list(dict.fromkeys(found.keys[0] if found.keys else found.code for found in counted))
+
+
+def _fitting(names: Sequence[str], launch: Launch, check: StartUpCheck) -> list[str]:
+    """The profiles that have the launch's module and the most of its keys."""
     newest = load_profile(names[0])
     # A recipe on disk runs on releases that do not ship it, and may have other keys than those that do.
     module = None if launch.module == newest.module or own_program(launch, launch.module) else launch.module
@@ -48,9 +86,7 @@ def best_guess(names: Sequence[str], launch: Launch, check: StartUpCheck) -> Cho
     mismatches = dict(rank(newest.system, keys, module))
     fewest = min(mismatches[name] for name in names)
     fitting = [name for name in names if mismatches[name] == fewest]
-    first, *others = _matching_files(fitting, launch, check) if has_files else fitting
-    reason = "the newest of the releases that the keys fit best" if others else "the keys fit this release best"
-    return Choice(load_profile(first), f"a guess: {reason}", guessed=True, other_candidates=tuple(others))
+    return _matching_files(fitting, launch, check) if has_files else fitting
 
 
 def rank(system: str, keys: Mapping[str, str], module: str | None = None) -> list[tuple[str, int]]:
@@ -88,7 +124,11 @@ def _keys_of(launch: Launch) -> dict[str, str]:
     from verlc.frontend.yaml import read_yaml  # The YAML parser is slow to load.
 
     try:
-        data = read_yaml(launch.document or Source.read(Path(launch.directory, file or ""))).data
+        path = Path(launch.directory, file or "")
+        source = launch.document or Source.read(
+            path if os.path.exists(path) else local_file(launch, file or "") or path
+        )
+        data = read_yaml(source).data
     except InputError:
         return keys  # Composing reports the cause.
     return {**dict.fromkeys(flatten(data) if isinstance(data, dict) else (), ""), **keys}

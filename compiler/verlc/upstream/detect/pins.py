@@ -1,26 +1,22 @@
-"""Finding the release that a project asks for in its requirements, lock files and Dockerfiles."""
+"""Finding the release that a project asks for in its requirements, images, set-up code and submodules."""
 
-import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from verlc.core.caching import per_run
+from verlc.core.files import bundled, read_bundled
 from verlc.core.source import Source
 from verlc.frontend.project import Project, shown, text_of
+from verlc.upstream.detect.pin_files import pin_files, submodule_commits
 from verlc.upstream.detect.trees import distributions
 from verlc.upstream.profiles import load_profile, profile_ids
 from verlc.upstream.profiles.release import System
 
-# The most reliable kinds of file come first.
-_FILES = (
-    r"(?:uv|poetry|pdm|Pipfile)\.lock|pylock(?:\..+)?\.toml",
-    r"(?i:.*(?:require|constraints).*)\.(?:txt|in)",
-    r"pyproject\.toml|setup\.(?:py|cfg)|Pipfile|[^/]*(?:conda|env).*\.ya?ml",
-    r"(?i:.*(?:docker|container)file.*)|(?:install|setup).*\.sh|\.gitmodules",
-)
-_SUBFOLDERS = ("requirements", "docker")
+SHORT_COMMIT = 7
+
 _NAME = r"(?<![\w./-])verl(?:\[[\w, -]*\])?"
 _CLAUSE = r"(?:===?|~=|!=|[<>]=?) *\d[\w.*+]*"
 _RANGES = (
@@ -37,8 +33,11 @@ _REFS = (
     rf"(?:-b|--branch)[ =]{_REF}[^\n]{{0,200}}/NAME\b",
     rf"/NAME(?:\.git)?\b(?:(?!git clone)[\s\S]){{0,200}}?git (?:checkout|reset --hard) (?:tags/)?{_REF}",
     rf"/NAME(?:\.git)?\n\s*branch *= *{_REF}",
+    rf"""(?<![A-Za-z])UPPER_(?:GIT_)?(?:VERSION|REF|TAG|COMMIT|SHA|BRANCH) *[=:] *["']?(?:\$\{{\w+:-)?{_REF}""",
 )
-_IMAGE = r"(?m)^FROM .*\bverl:\S*?verl-?(?P<spec>\d\.\d+)"
+_IMAGE = r"\bverl:\S{0,100}?verl-?(?P<spec>\d\.\d+)"
+_MAY_PIN = r"""NAME(?:\.git|/archive|["'](?:\n|:|, )|\[|-\d|:\S| *\(?[=<>~!@?])|/NAME\s|UPPER_"""
+_INSTALLS = r"install|clone|uv run|\bpip\b|dependencies|(?i:requirements|image|container)"
 
 
 class Pin(NamedTuple):
@@ -47,13 +46,17 @@ class Pin(NamedTuple):
     is_exact: bool
     """Whether it names one bundled release and no other."""
     place: str
+    is_hint: bool = False
+    """Whether it only decides among the releases that fit the job."""
 
 
 def find(system: System, source: Source | None, project: Project) -> Pin | None:
-    """The input's own `pip install`, or else the nearest folder's pins. An exact one beats a range."""
-    own = _pins_in(system, source.name, source.text) if source else []
+    """The input's own `pip install`, or else the nearest folder's pin. An exact one may narrow it."""
+    own = _pins_in(system, Path(source.name), source.text) if source else []
     pins = [*own, *(pin for folder in project.folders for pin in _pins_of_folder(system, folder))]
-    return next((pin for pin in pins if pin.is_exact), pins[0] if pins else None)
+    if (first := min(pins, key=lambda pin: pin.is_hint, default=None)) is None:
+        return None
+    return next((pin for pin in pins if pin.is_exact and pin.profiles[0] in first.profiles), first)
 
 
 def installed(system: System, sites: Iterable[Path]) -> Pin | None:
@@ -66,50 +69,62 @@ def installed(system: System, sites: Iterable[Path]) -> Pin | None:
 
 @per_run
 def _pins_of_folder(system: System, folder: Path) -> list[Pin]:
-    return [pin for path in _pin_files(folder) for pin in _pins_in(system, shown(path), text_of(path))]
-
-
-def _pin_files(folder: Path) -> Iterator[Path]:
-    paths = [place / name for place in (folder, *(folder / sub for sub in _SUBFOLDERS)) for name in _names_in(place)]
-    for kind in _FILES:
-        yield from (path for path in paths if re.fullmatch(kind, str(path.relative_to(folder))))
-
-
-def _names_in(folder: Path) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))  # noqa: PTH208 (names only)
-    except OSError:
-        return []
-
-
-def _pins_in(system: System, name: str, text: str) -> list[Pin]:
-    release = load_profile(system).release
-    repository, by_version = release["title"], (*_RANGES, _IMAGE) if release["detect"]["on_pypi"] else ()
-    # Most scripts mention verl only to launch it, and these patterns are slow to compile.
-    installs = not name.endswith(".sh") or re.search(r"\b(?:install|clone|uv run)\b", text)
-    if not (installs and re.search(rf"{repository}(?!\.(?!git)|_|/(?!archive))", text)):
-        return []
-    text = re.sub(r"(?m)(?:^|(?<=\s))#.*", "", text)
-    patterns = [*(ref.replace("NAME", repository) for ref in _REFS), *by_version]
     pins = []
-    for pattern in patterns:
-        if found := re.search(pattern, text):
-            wanted = found[found.lastgroup or 0]
-            place = f"{name}:{text.count(chr(10), 0, found.end()) + 1}"
-            if pattern is _IMAGE:
-                pin = _admitted(system, f"=={wanted}.*", f"{place} uses an image for {wanted}")
-                pins.append(pin and pin._replace(is_exact=False))
-            else:
-                pin = _of_commit(system, wanted, place) or _admitted(system, wanted, f"{place} asks for {wanted}")
-                pins.append(pin)
+    for path, is_hint in pin_files(folder):
+        if path.name == ".gitmodules":
+            commits = submodule_commits(path, load_profile(system).release["title"])
+            pins += [_of_commit(system, commit, f"the submodule {shown(folder / name)}") for name, commit in commits]
+        found = _pins_in(system, path, text_of(path))
+        pins += [pin._replace(is_exact=False, is_hint=True) for pin in found] if is_hint else found
     return list(filter(None, pins))
+
+
+def _pins_in(system: System, file: Path, text: str) -> list[Pin]:
+    release = load_profile(system).release
+    repository, on_pypi = release["title"], release["detect"]["on_pypi"]
+    # Most files mention verl only to launch or import it, and the patterns are slow to compile.
+    if not re.search(_MAY_PIN.replace("NAME", repository).replace("UPPER", repository.upper()), text):
+        return []
+    # A script's own list of dependencies is a comment.
+    text = re.sub(r"(?ms)^# /// script$.*?^# ///$", lambda block: block[0].replace("#", " "), text)
+    text = re.sub(r"(?m)(?:^|(?<=\s))#.*", "", text)
+    if file.suffix in (".py", ".sh") and not re.search(_INSTALLS, text):
+        return []
+
+    def pins_by(*patterns: str, wording: str = "{} asks for {}", form: str = "{}") -> Iterator[Pin]:
+        for found in (found for pattern in patterns for found in re.finditer(pattern, text)):
+            wanted, line = found[found.lastgroup or 0], text.count("\n", 0, found.end()) + 1
+            place = f"{shown(file)}:{line}"
+            admitted = partial(_admitted, system, form.format(wanted), wording.format(place, wanted))
+            if pin := _of_commit(system, wanted, place) or admitted():
+                yield pin
+
+    refs = list(pins_by(*(ref.replace("NAME", repository).replace("UPPER", repository.upper()) for ref in _REFS)))
+    versions = list(pins_by(*_RANGES)) if on_pypi else []
+    images = pins_by(_IMAGE, wording="{} uses an image for {}", form="=={}.*") if on_pypi else ()
+    # A lock file gives a commit its version too, and an image is only what the rest is installed on.
+    pins = refs if refs and file.suffix == ".lock" else [*refs, *versions]
+    return [*_joined(pins), *(image._replace(is_exact=False, is_hint=True) for image in images)]
+
+
+def _joined(pins: list[Pin]) -> list[Pin]:
+    """A file that offers several releases allows each of them."""
+    exact = [pin for pin in pins if pin.is_exact]
+    if len({pin.profiles[0] for pin in exact}) == 1 and all(exact[0].profiles[0] in pin.profiles for pin in pins):
+        return exact[:1]
+    names = list(dict.fromkeys(name for pin in pins for name in pin.profiles))
+    return [Pin(names, False, pins[0].place + ", among others" * (names != pins[0].profiles))] if pins else []
 
 
 def _of_commit(system: System, ref: str, place: str) -> Pin | None:
     if not re.fullmatch("[0-9a-f]{7,40}", ref):
         return None
-    names = [name for name in profile_ids(system) if load_profile(name).identity.get("commit", "").startswith(ref)]
-    return Pin(names, True, f"{place} asks for commit {ref[:7]}") if names else None
+    short, place = ref[:SHORT_COMMIT], f"{place} asks for commit {ref[:SHORT_COMMIT]}"
+    if names := [name for name in profile_ids(system) if load_profile(name).identity.get("commit", "").startswith(ref)]:
+        return Pin(names, True, place)
+    groups = read_bundled(bundled("profiles") / "commits.json")[system]
+    around = next((names.split() for names, commits in groups.items() if short in commits), None)
+    return Pin(around, False, f"{place}, which is near {' and '.join(around)}") if around else None
 
 
 def _admitted(system: System, wanted: str, place: str) -> Pin | None:

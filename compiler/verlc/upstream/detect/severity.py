@@ -1,10 +1,10 @@
-"""Lowering an error to a warning when the release is only a guess, or part of a fork could not be read."""
+"""Lowering a finding when the release is only a guess, or part of a fork could not be read."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
-from verlc.core.diagnostics import Diagnostic, errors_in
+from verlc.core.diagnostics import Diagnostic, Severity, errors_in
 from verlc.upstream.detect.choice import Choice
 from verlc.upstream.profiles import Profile, load_profile
 from verlc.upstream.profiles.history import releases_with
@@ -12,29 +12,23 @@ from verlc.upstream.profiles.history import releases_with
 _ABOUT_A_KEY = ("unknown-key", "unknown-field")
 _NO_EFFECT = ("dead-key", "overwritten-key")
 _SAME_EVERYWHERE = ("override-syntax", "split-value", "yaml-syntax", "yaml-duplicate-key", "unknown-flag")
-
-
-def _has_no_effect(found: Diagnostic) -> bool:
-    return found.severity == "warning" and found.code in _NO_EFFECT
+_GAPS = ("unchecked-", "config-unseen")
 
 
 def downgrade_if_unsure(
     diagnostics: Sequence[Diagnostic], choice: Choice, findings_under: Callable[[Profile], list[Diagnostic] | None]
 ) -> list[Diagnostic]:
-    """An error is only a warning if another release has the key, or if one that fits as well runs the job so.
+    """A finding is only `info` if a release that runs the job as well would not give it.
 
-    The warning on a key that has no effect names a release in which it has one.
+    An error is a warning if the release that accepts it has other errors, or warns of the same key.
     """
 
     @cache
     def under(name: str) -> list[Diagnostic] | None:
         return findings_under(load_profile(name))
 
-    def accepts(name: str, found: Diagnostic) -> bool:
-        if (findings := under(name)) is None:
-            return False
-        faults = findings if _has_no_effect(found) else errors_in(findings)
-        return not any(key in found.keys for fault in faults for key in fault.keys)
+    def errors_under(name: str) -> list[Diagnostic]:
+        return errors_in(under(name) or [])
 
     def accepting(found: Diagnostic) -> Iterator[str]:
         if found.code in _ABOUT_A_KEY and not choice.tree:
@@ -42,18 +36,42 @@ def downgrade_if_unsure(
             yield from (name for name in having if name != choice.profile.id)
         # Trying each release is slow, and none would have a key that the trainer lacks in all of them.
         if found.code != "unknown-key" or choice.tree:
-            yield from (name for name in choice.other_candidates if accepts(name, found))
+            composing = (name for name in choice.other_candidates if under(name) is not None)
+            yield from (name for name in composing if not _is_among(found, errors_under(name)))
+
+    def silent_on(found: Diagnostic) -> Iterator[str]:
+        for name in choice.other_candidates:
+            is_plausible = (findings := under(name)) is not None and len(errors_under(name)) <= errors
+            if is_plausible and not _is_among(found, [each for each in findings or () if each.severity != "info"]):
+                yield name
 
     def softened(found: Diagnostic) -> Diagnostic:
-        if not (found.severity == "error" or _has_no_effect(found)) or not found.keys or found.code in _SAME_EVERYWHERE:
+        if found.severity == "info" or not found.keys or found.code in _SAME_EVERYWHERE or found.code.startswith(_GAPS):
             return found
-        if choice.profile.unread and found.code in _ABOUT_A_KEY:
+        if choice.profile.unread and found.severity == "error" and found.code in _ABOUT_A_KEY:
             return replace(found, severity="warning", message=f"{found.message}, unless an unread part defines it")
+        if choice.guessed and found.severity == "warning":
+            verdict = "acts on it" if found.code in _NO_EFFECT else "does not have this fault"
+            return next((_lowered(found, "info", f"{other} {verdict}", choice) for other in silent_on(found)), found)
         if not choice.guessed or (other := next(accepting(found), None)) is None:
             return found
-        verdict = "acts on it" if _has_no_effect(found) else "accepts this"
-        message = f"{found.message}; but {other} {verdict}, and {choice.profile.id} is only a guess"
-        remedy = "name your release with `# verlc: profile=ID`" + (f"; {found.help}" if found.help else "")
-        return replace(found, severity="warning", message=message, help=remedy)
+        runs_it = other in silent_on(found) and not errors_under(other)
+        return _lowered(found, "info" if runs_it else "warning", f"{other} accepts this", choice)
 
+    errors = len(errors_in(diagnostics))
     return list(map(softened, diagnostics))
+
+
+def _lowered(found: Diagnostic, severity: Severity, objection: str, choice: Choice) -> Diagnostic:
+    message = f"{found.message}; but {objection}, and {choice.profile.id} is only a guess"
+    remedy = "name your release with `# verlc: profile=ID`" + (f"; {found.help}" if found.help else "")
+    return replace(found, severity=severity, message=message, help=remedy)
+
+
+def _is_among(found: Diagnostic, others: Sequence[Diagnostic]) -> bool:
+    """Another release may word the same fault in another way, or find it by another rule."""
+    if found.severity == "error":
+        return any(key in found.keys for other in others for key in other.keys)
+    same_rule = (other for other in others if other.code == found.code)
+    is_repeated = any(other.position == found.position or found.keys[0] in other.keys for other in same_rule)
+    return is_repeated or any(other.keys[:1] == found.keys[:1] for other in others)

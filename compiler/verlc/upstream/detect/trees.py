@@ -11,6 +11,7 @@ from verlc.core.caching import per_run
 from verlc.core.errors import InputError
 from verlc.core.trees import ABSENT
 from verlc.core.unknown import is_unknown
+from verlc.frontend.cluster_paths import mapped
 from verlc.frontend.launch import Launch
 from verlc.frontend.project import Project, shown, text_of
 from verlc.upstream.catalog import default_value
@@ -28,7 +29,7 @@ _NEVER_SOURCE = {"node_modules", "site-packages", "__pycache__", "build", "wandb
 def vendored(system: System, launch: Launch, project: Project) -> Choice | None:
     """The package that Python would import, or else the one nearest to the input. Among equals it is a guess."""
     # The script's own folder outranks the working directory, unless the script itself goes elsewhere.
-    moved = [Path(launch.directory)] if launch.directory != str(Path.cwd()) else []
+    moved = [mapped(launch, ".") or Path(launch.directory)] if launch.directory != str(Path.cwd()) else []
     direct = [*moved, *map(Path, python_path(launch)), *project.folders]
     if in_reach := _copies(system, direct):
         return _choice(in_reach[0], "vendored", in_reach[1:])
@@ -88,7 +89,7 @@ def python_path(launch: Launch) -> list[str]:
     """The folders that the launch's PYTHONPATH names."""
     parts = launch.environment.variables.get("PYTHONPATH", "").split(":")
     folders = (os.path.normpath(Path(launch.directory, part)) for part in parts if part)
-    return [folder for folder in folders if not is_unknown(folder)]
+    return [str(mapped(launch, folder) or folder) for folder in folders if not is_unknown(folder)]
 
 
 def site_folders(project: Project) -> tuple[Path, ...]:

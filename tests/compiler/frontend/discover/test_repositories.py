@@ -101,7 +101,7 @@ def test_one_stray_key_does_not_steer_it_and_is_no_error(verlc):
 def test_a_key_that_own_files_define_says_nothing_of_the_release(verlc):
     own_entry("lab", BASE + "trainer: {use_v1: true}\n")
     write_script("trainer.use_v1=False", "actor_rollout_ref.rollout.mode=sync", module="lab.main")
-    assert faults(verlc) == [("conflicting-settings", "warning")]
+    assert (profiles(verlc), faults(verlc)) == (["verl-0.6.1"], [])
 
 
 @pytest.mark.parametrize(

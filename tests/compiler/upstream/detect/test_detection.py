@@ -1,10 +1,12 @@
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.compiler.cli.jobs import VERL_WORDS, answer, codes, write_script
+from verlc.upstream.profiles import load_profile
 
 OLD_KEY = "actor_rollout_ref.rollout.use_fire_sampling=False"
 NEW_KEY = "trainer.use_v1=True"
@@ -79,6 +81,18 @@ GIT = "https://github.com/volcengine/verl.git"
         ("Dockerfile", f"RUN git clone {GIT} --branch v0.5.0\n", "0.5.0", False),
         ("Dockerfile", f"RUN git clone {GIT} && cd verl && \\\n git checkout v0.6.1\n", "0.6.1", False),
         ("Dockerfile", "FROM verlai/verl:app-verl0.5-vllm0.10.0\n", "0.5.0", True),
+        ("Dockerfile", f"ARG VERL_REF=v0.6.1\nRUN pip install git+{GIT}@${{VERL_REF}}\n", "0.6.1", False),
+        ("image.py", 'image = modal.Image.debian_slim().uv_pip_install("verl==0.5.0")\n', "0.5.0", False),
+        ("infra/app.py", f'image.run_commands("git clone {GIT}", "cd verl && git checkout v0.7.0")', "0.7.0", False),
+        ("train.py", '# /// script\n# dependencies = [\n#   "verl==0.7.1",\n# ]\n# ///\n', "0.7.1", False),
+        ("Makefile", "install:\n\tuv pip install 'verl[vllm]==0.8.0'\n", "0.8.0", False),
+        ("train.def", "%post\n  pip install verl==0.6.1\n", "0.6.1", False),
+        ("scripts/install_env.sh", "pip install verl==0.6.1\n", "0.6.1", False),
+        ("README.md", "```\npip install verl==0.7.0\n```\n", "0.7.0", True),
+        ("deploy/ray.yaml", "image: verlai/verl:app-verl0.6-vllm0.10\n", "0.6.1", True),
+        ("requirements.txt", f"git+{GIT}@4de3ecf\n", "0.5.0", True),
+        ("requirements.txt", f"git+{GIT}@4c7812c\n", "0.6.1", True),
+        ("REQUIRED.txt", "A=pip install verl==0.5.0\nB=pip install verl==0.7.0\n", "0.5.0", True),
     ],
 )
 def test_a_pin_names_the_release(verlc, name, text, version, guessed):
@@ -86,6 +100,33 @@ def test_a_pin_names_the_release(verlc, name, text, version, guessed):
     profile = chosen(verlc, write_script(name="jobs/run.sh"))
     assert (profile["id"], profile["guessed"]) == (f"verl-{version}", guessed)
     assert name in profile["reason"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("check.py", 'raise SystemExit("this needs verl<0.5")\n'),
+        ("requirements.txt", f"git+{GIT}@0123456789abcdef\n"),
+        ("Dockerfile", "ARG OVERL_VERSION=0.5.0\n"),
+    ],
+)
+def test_other_mentions_are_no_pin(verlc, name, text):
+    write(name, text)
+    assert name not in chosen(verlc, write_script())["reason"]
+
+
+def test_a_readme_does_not_overrule_the_jobs_keys(verlc):
+    write("README.md", "pip install verl==0.5.0\n")
+    assert chosen(verlc, write_script(NEW_KEY))["id"] == "verl-0.9.1"
+
+
+def test_a_submodule_that_was_not_fetched_names_its_commit(verlc):
+    write(".gitmodules", f'[submodule "rl"]\n\tpath = lib/rl\n\turl = {GIT}\n')
+    link = f"160000,{load_profile('verl-0.7.0').identity['commit']},lib/rl"
+    for words in (["init", "--quiet"], ["add", "."], ["update-index", "--add", "--cacheinfo", link]):
+        subprocess.run(["git", *words], check=True)
+    profile = chosen(verlc, write_script())
+    assert (profile["id"], profile["guessed"], "submodule lib/rl" in profile["reason"]) == ("verl-0.7.0", False, True)
 
 
 def test_a_scripts_own_install_is_a_pin(verlc):
@@ -145,10 +186,12 @@ def test_under_a_guess_another_releases_key_is_no_error(verlc):
     assert [found["severity"] for found in named] == ["error", "error"]
 
 
-def test_under_a_guess_a_check_that_an_equal_fit_lacks_is_no_error(verlc):
+def test_a_guess_prefers_a_release_that_accepts_the_job(verlc):
     without_a_rollout = [word for word in VERL_WORDS if "rollout.name" not in word]
-    (found,) = answer(verlc("lint", "--json", "--", *without_a_rollout))["diagnostics"]
-    assert (found["severity"], "verl-0.5.0 accepts this" in found["message"]) == ("warning", True)
+    report = answer(verlc("lint", "--json", "--", *without_a_rollout))
+    (profile,) = report["inputs"][0]["profiles"]
+    assert (report["diagnostics"], profile["id"]) == ([], "verl-0.5.0")
+    assert "verl-0.9.1 as well, but it refuses `actor_rollout_ref.rollout.name`" in profile["reason"]
     assert verlc("lint", "--", *without_a_rollout, NEW_KEY).exit_code == 1
 
 
@@ -186,6 +229,50 @@ def test_under_a_guess_a_dead_key_names_a_release_that_reads_it(verlc):
     write_script("actor_rollout_ref.actor.grad_clip=0.3")
     (found,) = answer(verlc("lint", "--json", "--select", "dead-key", "."))["diagnostics"]
     assert found["message"].endswith("but verl-0.7.1 acts on it, and verl-0.9.1 is only a guess")
+    assert found["severity"] == "info"
+
+
+def test_under_a_guess_a_warning_that_every_release_gives_stays(verlc):
+    (found,) = answer(
+        verlc("lint", "--json", write_script("actor_rollout_ref.rollout.n=1", base=VERL_WORDS[::3] + VERL_WORDS[1:2]))
+    )["diagnostics"]
+    assert (found["code"], found["severity"], "guess" in found["message"]) == ("group-of-one", "warning", False)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "code"),
+    [
+        ("ppo_trainer.yaml", "my_bonus: 0", "my_bonus: ${no_such_key}", "interpolation-key"),
+        ("actor/actor.yaml", "loss_agg_mode: token-mean", "loss_agg_mode: token-maen", "unknown-choice"),
+        ("actor/actor.yaml", "loss_agg_mode: token-mean", "loss_agg_mode: a: b", "unchecked-fork"),
+        ("ppo_trainer.yaml", "- data@data: legacy_data", "- data@data: lost", "config-not-found"),
+    ],
+)
+def test_a_fault_in_a_forks_default_is_reported_once_at_its_line(verlc, fork, file, old, new, code):
+    fork(".")
+    path = Path("verl/trainer/config", file)
+    path.write_text(text := path.read_text().replace(old, new))
+    write_script(name="a.sh")
+    write_script(name="b.sh")
+    (found,) = answer(verlc("lint", "--json", "a.sh", "b.sh"))["diagnostics"]
+    assert (found["code"], found["file"]) == (code, str(path))
+    assert new in found["excerpt"] == text.splitlines()[found["line"] - 1]
+
+
+def test_what_a_fork_leaves_to_the_script_is_reported_there(verlc, fork):
+    fork(".")
+    (found,) = answer(
+        verlc(
+            "lint",
+            "--json",
+            write_script(
+                "actor_rollout_ref.actor.use_dynamic_bsz=false",
+                "actor_rollout_ref.rollout.log_prob_micro_batch_size_per_gpu=1",
+                base=VERL_WORDS[:3],
+            ),
+        )
+    )["diagnostics"]
+    assert (found["code"], found["file"]) == ("missing-value", "run.sh")
 
 
 def test_a_fork_without_sleep_mode_may_use_expandable_segments(verlc, fork):

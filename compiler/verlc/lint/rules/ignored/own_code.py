@@ -9,6 +9,7 @@ from pathlib import Path
 from verlc.core.caching import per_run
 from verlc.core.errors import InputError
 from verlc.core.source import Source
+from verlc.frontend.cluster_paths import local_file
 from verlc.frontend.file_kinds import YAML_SUFFIXES
 from verlc.upstream.compose.entries import find_entry
 from verlc.upstream.compose.project_code import imports_in, modules_by_folder
@@ -87,6 +88,8 @@ class OwnCode:
     def _located(self, name: str) -> Iterator[Path | None]:
         """The code behind a file's path, a module's or class's dotted name, or a YAML file that lists classes."""
         name = name.removeprefix("file://")
+        if name.endswith((".py", *YAML_SUFFIXES)):
+            name = str(file_under(self._roots, name) or local_file(self._config.launch, name) or name)
         if name.endswith(".py"):
             yield file_under(self._roots, name)
         elif name.endswith(YAML_SUFFIXES):

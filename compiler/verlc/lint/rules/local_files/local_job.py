@@ -4,7 +4,7 @@ import os
 from collections import ChainMap
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from verlc.core.errors import InputError
 from verlc.core.source import COMMAND_LINE, Position, Source
 from verlc.core.trees import MISSING
 from verlc.core.unknown import is_unknown
+from verlc.frontend.cluster_paths import mapped
 from verlc.frontend.launch import Launch
 from verlc.lint.errors import UndecidableError
 from verlc.lint.fault_table import fault_table
@@ -26,7 +27,8 @@ from verlc.upstream.moved_keys import moved_keys, trainer_moves_keys
 
 def file_search(launch: Launch) -> FileSearch:
     """People also start a job from a folder above its script."""
-    return FileSearch(launch.directory, launch.sys_path, {**launch.environment.variables, **launch.exports})
+    variables = {**launch.environment.variables, **launch.exports}
+    return FileSearch(launch.directory, launch.sys_path, variables, partial(mapped, launch))
 
 
 class LocalJob:

@@ -10,6 +10,7 @@ from typing import Any
 from verlc.core.source import Source
 from verlc.core.trees import MISSING
 from verlc.core.unknown import is_unknown
+from verlc.frontend.cluster_paths import local_file
 from verlc.frontend.launch import Launch, Word
 from verlc.frontend.omegaconf.interpolate import Interpolator, KeyPath, ResolutionError, dotted
 from verlc.frontend.omegaconf.structured import ANY, WRONG_TYPE, FieldType, StructuredConfig, convert, mismatch
@@ -91,12 +92,15 @@ def _config_file(state: ComposeState, name: Any, word: Word) -> Source | None:
     path, exists = locate(state.launch.directory, name)
     if exists:
         return open_source(state, Path(path), word.position)
+    if exists is None and (own := local_file(state.launch, name)):
+        state.take_to_be(name, own, word.position)
+        return open_source(state, own, word.position)
     if exists is False:
         remedy = remedy_for_missing(state, name)
         state.report(CONFIG_NOT_FOUND, word.position, f"there is no file `{name}`", ["config"], remedy)
     else:
         message = f"the config file `{name}` is not on this machine, so only the words' keys and types were checked"
-        state.report(CONFIG_UNSEEN, word.position, message, ["config"], "run verlc where the file is")
+        state.report(CONFIG_UNSEEN, word.position, message, ["config"], "say where it is with the `paths` setting")
     return None
 
 

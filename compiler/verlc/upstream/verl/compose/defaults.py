@@ -37,6 +37,9 @@ MAX_FILES = 1_000
 class DefaultsError(Exception):
     """`key` is the group at fault as an override would name it, if there is one."""
 
+    listed_in = ("", "")
+    """For a missing config that one of the profile's own asks for: that file, and the entry's key in it."""
+
     def __init__(self, rule: Rule, message: str, remedy: str, key: str = "", position: Position | None = None) -> None:
         self.rule, self.message, self.remedy, self.key, self.position = rule, message, remedy, key, position
 
@@ -56,6 +59,7 @@ class _Default(NamedTuple):
     position: Position | None = None
     folder: str = ""
     parent: str = ""
+    listed_in: tuple[str, str] = ("", "")
 
     @property
     def written_group(self) -> str:
@@ -198,7 +202,9 @@ class Expansion:
             return self._expand(entry, file, depth + 1, deferred)
         if "optional" in entry.keywords and entry.choice != MISSING:
             return []
-        raise self._not_found(entry)
+        error = self._not_found(entry)
+        error.listed_in = entry.listed_in
+        raise error
 
     def _not_found(self, entry: _Default) -> DefaultsError:
         group, name = entry.group_path, entry.path.rpartition("/")[2]
@@ -237,7 +243,8 @@ def _entries(file: ConfigFile, folder: str, parent: str) -> list[_Default]:
         if entry is None or (_is_self(entry) and (entry.package is not None or any(map(_is_self, entries)))):
             remedy = "write `- name`, `- group: name` or, once, `- _self_`"
             raise DefaultsError(DEFAULTS_LIST, "this is not a valid entry of a defaults list", remedy, "", position)
-        entries.append(entry._replace(position=position, folder=folder, parent=parent))
+        listed_in = (file.bundled_in and f"{file.bundled_in}/{file.name}.yaml", f"defaults.{index}")
+        entries.append(entry._replace(position=position, folder=folder, parent=parent, listed_in=listed_in))
     return entries
 
 

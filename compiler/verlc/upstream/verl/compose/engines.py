@@ -10,6 +10,7 @@ from verlc.frontend.omegaconf.interpolate import Interpolator, KeyPath, Resoluti
 from verlc.frontend.omegaconf.tree import Editor, ListOrMapError, leaves, nested, raw_at
 from verlc.frontend.overrides import Override
 from verlc.upstream.compose.state import CONFIG_NOT_FOUND, ComposeState
+from verlc.upstream.config import StockFile
 from verlc.upstream.profiles import Profile
 from verlc.upstream.verl.compose.defaults import DefaultsError, Expansion, Layer
 from verlc.upstream.verl.compose.search import SearchPath, bundled_configs
@@ -29,7 +30,7 @@ def _blank_state(profile: Profile) -> ComposeState:
 class Stock:
     """A tree of stock configs. It is shared, so never change it."""
 
-    def __init__(self, profile: Profile, files: Iterable[tuple[str, str, str]]) -> None:
+    def __init__(self, profile: Profile, files: Iterable[StockFile]) -> None:
         state = _blank_state(profile)
         self.tree, self._functions = state.tree, state.functions
         for folder, name, package in files:
@@ -49,7 +50,11 @@ _merged = lru_cache(maxsize=32)(Stock)
 
 
 def stock_of(profile: Profile, layers: Iterable[Layer]) -> Stock:
-    return _merged(profile, tuple((layer.file.bundled_in, layer.file.name, layer.package) for layer in layers))
+    return _merged(profile, stock_files(layers))
+
+
+def stock_files(layers: Iterable[Layer]) -> tuple[StockFile, ...]:
+    return tuple(StockFile(file.bundled_in, file.name, package) for file, package in layers if file.bundled_in)
 
 
 @lru_cache(maxsize=32)

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from verlc.core.source import Position
 from verlc.core.unknown import is_unknown
 from verlc.frontend.overrides import Override
 from verlc.upstream.compose.state import CONFIG_NOT_FOUND, ComposeState
 from verlc.upstream.compose.words import ParsedWord
 from verlc.upstream.config import Origin, Setting
+from verlc.upstream.fork_defaults import positions_in
 from verlc.upstream.verl.compose.defaults import CONFIG_GROUP, DefaultsError, Expansion, Layer, group_key
 from verlc.upstream.verl.compose.engines import stock_layers
 from verlc.upstream.verl.compose.primary import report_unseen
@@ -74,7 +76,8 @@ def choose_layers(
             if error.rule is CONFIG_NOT_FOUND and not search.has_stock:
                 package = state.profile.release["config_folder"].replace("/", ".")
                 remedy = f"to use verl's own configs, put `pkg://{package}` in `hydra.searchpath`"
-            state.report(error.rule, cause.word.position if cause else error.position, error.message, keys, remedy)
+            position = cause.word.position if cause else error.position or _in_fork(state, error)
+            state.report(error.rule, position, error.message, keys, remedy)
             if cause is None:
                 raise NoConfigError from None
             groups.remove(cause)
@@ -93,6 +96,12 @@ def _expand(
         with suppress(DefaultsError):  # A choice may yet be found in the user's folders.
             return list(stock_layers(state.profile, primary.name, overrides))
     return Expansion(search, overrides).layers(primary)
+
+
+def _in_fork(state: ComposeState, error: DefaultsError) -> Position | None:
+    """The entry of a fork's own defaults list."""
+    file, key = error.listed_in
+    return positions_in(state.profile, file, state.analysis).get(key) if file and state.profile.base else None
 
 
 def _word_at_fault(error: DefaultsError, groups: Sequence[ParsedWord]) -> ParsedWord | None:

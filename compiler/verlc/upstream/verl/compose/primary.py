@@ -39,7 +39,7 @@ def report_unseen(state: ComposeState, search: SearchPath, consequence: str = _O
         remedy = "run verlc in the project that holds it, or name its folder with `file://`"
     else:
         cause = f"the config path `{place}` is not on this machine"
-        remedy = "run verlc where the folder is, or give its YAML as the input"
+        remedy = "say where the folder is here with the `paths` setting, or give its YAML as the input"
     state.report(CONFIG_UNSEEN, position, f"{cause}, so {consequence}", help=remedy)
 
 
@@ -56,12 +56,12 @@ def search_from_document(state: ComposeState, search: SearchPath, flags: Mapping
 
 
 def primary_from_flags(state: ComposeState, search: SearchPath, flags: Mapping[str, Flag]) -> ConfigFile:
-    _add_config_path(state, search, flags.get("--config-path"))
+    flag = flags.get("--config-name")
+    name, position = (flag.value, flag.word.position) if flag else (state.entry.config_name, None)
+    _add_config_path(state, search, flags.get("--config-path"), name and name.removesuffix(".yaml"))
     _add_config_dir(search, flags)
     if state.entry.stores_configs:
         search.unseen.append((STORED, None))
-    flag = flags.get("--config-name")
-    name, position = (flag.value, flag.word.position) if flag else (state.entry.config_name, None)
     if name is None:
         return ConfigFile("", None, {}, {})
     if is_unknown(name):
@@ -100,7 +100,7 @@ def _add_config_dir(search: SearchPath, flags: Mapping[str, Flag]) -> None:
         search.add(flag.value, flag.word.position)
 
 
-def _add_config_path(state: ComposeState, search: SearchPath, flag: Flag | None) -> None:
+def _add_config_path(state: ComposeState, search: SearchPath, flag: Flag | None, name: str | None) -> None:
     start = state.entry.folder
     place, position = (flag.value, flag.word.position) if flag else (state.entry.config_path, None)
     if place is None:
@@ -110,7 +110,7 @@ def _add_config_path(state: ComposeState, search: SearchPath, flag: Flag | None)
         state.report(INVALID_FLAG, position, "`--config-path` names a file", ["config-path"], remedy)
         raise NoConfigError
     is_relative = not place.startswith(("/", "pkg://", "__UNKNOWN_"))
-    search.add(posixpath.join(start, place) if is_relative else place, position)
+    search.add(posixpath.join(start, place) if is_relative else place, position, name)
     if not search.unseen:
         return
     if is_relative and not is_unknown(place) and _is_surely_absent(state, place):

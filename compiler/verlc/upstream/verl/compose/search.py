@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from verlc.core.source import Position, Source
+from verlc.frontend.cluster_paths import ending_like, mapped
 from verlc.frontend.file_kinds import package_header
 from verlc.upstream.compose.project_code import stores_configs
 from verlc.upstream.compose.state import ComposeState
@@ -47,6 +48,10 @@ def _bundled_groups(profile: Profile, bundled: str) -> frozenset[str]:
     return frozenset("/".join(folder[:end]) for folder in folders for end in range(1, len(folder) + 1))
 
 
+def _has_configs(folder: Path) -> bool:
+    return any(folder.glob("*.yaml")) or any(folder.glob("*/*.yaml"))
+
+
 def user_config(state: ComposeState, name: str, source: Source | None) -> ConfigFile:
     from verlc.upstream.compose.files import read_config  # It loads the YAML parser.
 
@@ -68,13 +73,18 @@ class SearchPath:
         self._stock_folder: str = state.profile.release["config_folder"]
         self._places: list[Path | str] = []
         """A folder on this machine, or the name of one whose configs the profile holds."""
+        self._matched: list[tuple[str, Position | None]] = []
+        """The places for which a folder that ends alike stands in."""
         self._loaded: dict[str, ConfigFile | None] = {}
 
     def add_stock(self) -> None:
         self._places.append(self._stock_folder)
 
-    def add(self, place: str, named_at: Position | None) -> None:
-        """Add a `pkg://` package, or a folder that may be relative to the launch's directory or to a root."""
+    def add(self, place: str, named_at: Position | None, holding: str | None = None) -> None:
+        """Add a `pkg://` package, or a folder that may be relative to the launch's directory or to a root.
+
+        For a folder on the cluster, one here that ends alike stands in, if it has a config named `holding`.
+        """
         launch, sys_path = self._state.launch, sys_path_of(self._state.launch, self._state.profile)
         if place.startswith("pkg://"):
             path = place.removeprefix("pkg://").replace(".", "/").strip("/")
@@ -84,6 +94,11 @@ class SearchPath:
             path = place.removeprefix("file://")
             folder = folder_under((launch.directory, *sys_path), path.removeprefix(f"{launch.directory}/"))
             bundled = self._bundled_at(posixpath.normpath(posixpath.join(launch.directory, path)))
+            if (own := mapped(launch, path)) and os.path.isdir(own):
+                folder = own
+            elif not (folder or own) and (folder := self._ending_like(path, bundled, holding)):
+                self._state.take_to_be(path, folder, named_at)
+                self._matched += [] if bundled else [(place, named_at)]
         if bundled and not (folder and self._is_users_copy(bundled, folder)):
             self._places.append(bundled)
         # People also put their own files beside the stock ones.
@@ -95,6 +110,7 @@ class SearchPath:
     def may_hold_more(self) -> bool:
         """Whether a config that was not found may be where verlc cannot look."""
         state = self._state
+        self.unseen = self.unseen or self._matched
         if not self.unseen and stores_configs(state.launch, state.profile, state.entry):
             self.unseen.append((STORED, None))
         if not self.unseen and state.profile.unread:
@@ -131,6 +147,15 @@ class SearchPath:
             elif os.path.isdir(place / group):
                 names.update(file.stem for file in (place / group).glob("*.yaml"))
         return sorted(names)
+
+    def _ending_like(self, path: str, bundled: str | None, holding: str | None) -> Path | None:
+        launch = self._state.launch
+        roots = [*launch.folders, *sys_path_of(launch, self._state.profile)]
+        for folder in filter(os.path.isdir, ending_like(roots, path)):
+            has_config = os.path.isfile(f"{folder}/{holding}.yaml") if holding else _has_configs(folder)
+            if has_config and folder.as_posix().endswith(bundled or ""):
+                return folder
+        return None
 
     def _bundled_at(self, path: str) -> str | None:
         """The folder of upstream's tree that a path ends in."""

@@ -14,7 +14,7 @@ from verlc.upstream.compose.words import ParsedWord, parse_words
 from verlc.upstream.config import Config, Origin
 from verlc.upstream.verl.compose.apply import apply_override
 from verlc.upstream.verl.compose.defaults import Layer
-from verlc.upstream.verl.compose.engines import Stock, best_engine, placed, stock_for_engine, stock_of
+from verlc.upstream.verl.compose.engines import Stock, best_engine, placed, stock_files, stock_for_engine, stock_of
 from verlc.upstream.verl.compose.groups import choose_layers, split_off_groups
 from verlc.upstream.verl.compose.primary import extend_search_path, primary_from_flags, search_from_document
 from verlc.upstream.verl.compose.search import ConfigFile, NoConfigError, SearchPath, user_config
@@ -70,6 +70,7 @@ def compose_files(state: ComposeState) -> tuple[Stock, list[ParsedWord]]:
         check_hydra_word(state, parsed)
     groups, values = split_off_groups(state, search, [parsed for parsed in words if not is_hydra_word(parsed)])
     layers = choose_layers(state, search, primary, groups, implied)
+    state.stock_files = stock_files(layers)
     stock = _merge(state, [*layers, Layer(document, _package_of(document))] if document else layers)
     if state.launch.document and not document:
         # A base that scripts complete leaves the model or the data to them.
