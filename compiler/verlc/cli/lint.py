@@ -60,8 +60,9 @@ def command(
 ) -> None:
     """Find what would stop or silently change a job, without running it.
 
-    INPUT is a launch script, an upstream YAML file, a SkyPilot task, or a folder to search for these. Without INPUT,
-    the overrides after -- are checked on top of the release's defaults.
+    INPUT is a launch script, an upstream YAML file, a scheduler's YAML, Python that starts a trainer, a Makefile, a
+    Dockerfile, or a folder to search for these. Without INPUT, the overrides after -- are checked on top
+    of the release's defaults.
     """
     atexit.register(gc.freeze)  # Nothing that lint makes needs the last collection, which takes a tenth of the run.
     if options.profile:
@@ -74,6 +75,7 @@ def command(
         _write_baseline(inputs or (".",), options, Selection(**selection | {"no_baseline": True}), form)
     lint = partial(lint_inputs, inputs, options.load, Selection(**selection))
     run = _fixed(lint, unsafe_fixes, verbose, form if diff else None) if fix or diff else lint()
+    run.merge_causes()
     if form == "text":
         _print_text(run, verbose, unsafe_fixes)
     else:
@@ -87,6 +89,7 @@ def _write_baseline(inputs: tuple[str, ...], options: JobOptions, selection: Sel
 
     run = lint_inputs(inputs, options.load, selection)
     written = accept_findings(run, inputs)
+    run.merge_causes()
     if form == "json":
         print_json(written)
     else:

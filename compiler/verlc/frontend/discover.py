@@ -1,4 +1,4 @@
-"""Finding the launch scripts, SkyPilot tasks and trainer configs in a folder."""
+"""Finding the launch scripts, trainer configs and other files that start a trainer in a folder."""
 
 import os
 import re
@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from verlc.core.source import MAX_FILE_BYTES
-from verlc.frontend.file_kinds import SCRIPT_SUFFIXES, SHELL_SHEBANG, YAML_SUFFIXES
+from verlc.frontend.embedded import Kind, is_launcher, is_task, kind_of
+from verlc.frontend.file_kinds import SCRIPT_SUFFIXES, SHELL_SHEBANG
 from verlc.frontend.launch import TRAINER_OVERRIDE
 
 SHELL_SUFFIXES = (*SCRIPT_SUFFIXES, ".zsh")
 _NEVER_SCRIPTS = re.compile(
     r"(?i)\.(?:py[ciox]?|md|mdx|rst|txt|log|out|err|jsonl?|ipynb|toml|cfg|ini|lock|[ct]sv|html?|css|[jt]sx?|tex|patch"
     r"|diff|j2|jinja2?|tmpl|template|bak|orig|bat|ps1|mk|c|cc|cpp|cu|h|go|rs|java|xml|svg|png|jpe?g|gif|pdf|parquet"
-    r"|arrow|pth?|bin|pkl|np[yz]|safetensors|so|whl|zip|gz|tar)$|~$|^(?:readme|makefile|justfile)|dockerfile"
+    r"|arrow|pth?|bin|pkl|np[yz]|safetensors|so|whl|zip|gz|tar)$|~$|^(?:readme|justfile)|dockerignore"
 )
 _SKIPPED_FOLDERS = frozenset(("node_modules", "site-packages", "__pycache__", "venv", "wandb"))
 _HEAD_BYTES = 512
@@ -53,9 +54,8 @@ def inputs_in(folder: str, only: Iterable[str] | None = None) -> list[str]:
     other_scripts: dict[Path, set[bytes]] = {}
     for path in files:
         try:
-            if path.suffix.lower() in YAML_SUFFIXES:
-                # verl's flattened copies of its config are for people to read, and nothing loads them.
-                found.update([path] * (not path.name.startswith("_generated_") and is_task_or_config(_content(path))))
+            if kind := kind_of(path.name):
+                found.update([path] * _may_hold_a_job(path, kind))
             elif text := _script_text(path):
                 if may_launch(text) or (wanted and _SCRIPT_NAME.search(text)):
                     found.add(path)
@@ -70,6 +70,20 @@ def inputs_in(folder: str, only: Iterable[str] | None = None) -> list[str]:
         added = {path for path, named in other_scripts.items() if path not in found and named & names}
         found |= added
     return [str(path) for path in files if path in found]
+
+
+def _may_hold_a_job(path: Path, kind: Kind) -> bool:
+    # verl's flattened copies of its config are for people to read, and a test's command is often wrong on purpose.
+    if path.name.startswith("test_" if kind == "python" else "_generated_"):
+        return False
+    text = _content(path)
+    if len(text) >= MAX_FILE_BYTES or b"\0" in text:
+        return False
+    if kind == "python":
+        return is_launcher(text.decode(errors="replace"))
+    if ".github" in path.parts:  # Most workflows only call scripts, which are checked by themselves.
+        return bool(_NAMES_A_TRAINER.search(text)) and is_task(text.decode(errors="replace"))
+    return is_task_or_config(text) if kind == "yaml" else may_launch(text)
 
 
 def _real_place(file: str) -> Path:
@@ -105,9 +119,9 @@ def may_launch(text: bytes) -> bool:
 
 
 def is_task_or_config(text: bytes) -> bool:
+    if is_task(text.decode(errors="replace")):
+        return may_launch(text)
     keys = set(_TOP_LEVEL_KEY.findall(text))
-    if b"run" in keys and may_launch(text):
-        return True
     if re.search(rb"(?m)^# *@package\b", text):
         return False
     if b"actor_rollout_ref" in keys or (b"defaults" in keys and _INHERITS_A_TRAINER.search(text)):
@@ -137,7 +151,8 @@ def _walk(top: Path, rules: tuple[_IgnoreRule, ...], wanted: set[Path] | None) -
             if wanted is not None and real / name not in wanted:
                 continue
             is_folder = entry.is_dir(follow_symlinks=False)
-            if name.startswith(".") or name in _SKIPPED_FOLDERS or _is_ignored(rules, real / name, is_folder):
+            is_hidden = name.startswith(".") and name not in (".github", ".gitlab-ci.yml")
+            if is_hidden or name in _SKIPPED_FOLDERS or _is_ignored(rules, real / name, is_folder):
                 continue
             if is_folder:
                 subfolders.append((folder / name, real / name, rules))

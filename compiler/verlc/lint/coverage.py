@@ -1,5 +1,6 @@
 """How much of each launch was checked. Hiding a finding does not change the count."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -15,6 +16,9 @@ from verlc.upstream.masking import mask_analysis, mask_launches
 from verlc.upstream.targets import InputContext
 
 Extent = Literal["partly checked", "not checked"]
+
+_MAY_SET_KEYS = r"what it sets|overrides in it"
+"""How a finding on unread code says that it may change the script's launches, and not only start others."""
 
 
 class Gap(NamedTuple):
@@ -32,8 +36,8 @@ class Gap(NamedTuple):
 
 
 def leaves_a_gap(found: Diagnostic) -> bool:
-    is_unreached = found.code == "no-launch" and found.severity == "warning"
-    return is_unreached or found.code.startswith("unchecked-") or found.code == "config-unseen"
+    is_unchecked = found.code.startswith("unchecked-") or found.code in ("config-unseen", "no-launch")
+    return is_unchecked and found.severity == "warning"
 
 
 def launches_of(job: Job, findings: Sequence[Diagnostic]) -> Iterator[Gap | None]:
@@ -41,23 +45,23 @@ def launches_of(job: Job, findings: Sequence[Diagnostic]) -> Iterator[Gap | None
     composing = {found for faults in job.faults for found in faults}
     reading = [found for found in job.analysis.diagnostics if found not in composing]
     unread = list(filter(leaves_a_gap, reading))
+    may_set_keys = [found for found in unread if job.targets and re.search(_MAY_SET_KEYS, found.message)]
     for target, faults in zip(job.targets, job.faults, strict=True):
         own = list(filter(leaves_a_gap, faults))
         if target.config:
-            yield next((Gap("partly checked", job.input, cause) for cause in (*own, *unread)), None)
+            yield next((Gap("partly checked", job.input, cause) for cause in (*own, *may_set_keys)), None)
         elif own:
             yield Gap("not checked", job.input, own[0])
         else:
             # The words after a broken line may have named the config.
             yield _stopped("partly checked", job, [*faults, *reading])
-    elsewhere = [found for found in findings if leaves_a_gap(found) and found not in job.analysis.diagnostics]
-    if job.targets:
-        known = {(found.code, found.position) for found in job.analysis.diagnostics}
-        elsewhere = [found for found in elsewhere if (found.code, found.position) not in known]
-        yield from (Gap("not checked", job.input, cause) for cause in elsewhere)
-    elif causes := [*unread, *elsewhere]:
-        yield from (Gap("not checked", job.input, cause) for cause in causes)
-    elif job.analysis.alternatives:
+    known = {(found.code, found.position) for found in job.analysis.diagnostics if leaves_a_gap(found)}
+    off_path = [found for found in findings if leaves_a_gap(found) and (found.code, found.position) not in known]
+    hidden = [found for found in (*unread, *off_path) if found not in may_set_keys]
+    yield from (Gap("not checked", job.input, cause) for cause in hidden)
+    if job.targets or hidden:
+        return
+    if job.analysis.alternatives:
         yield from (None for _ in {launch.position for launch in job.analysis.alternatives})
     elif stops := [found for found in reading if found.code != "no-launch" and found.severity != "info"]:
         yield _stopped("not checked", job, stops)

@@ -1,12 +1,15 @@
-"""Telling the jobs among the files that a search found, and what may be asked of a file that nobody named."""
+"""Telling the jobs among the files that a search found, and what may be asked of a config that no script loads."""
 
 import re
 from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 
+from verlc.core.caching import per_run
 from verlc.core.diagnostics import Diagnostic, Rule
 from verlc.core.trees import MISSING
 from verlc.frontend.embedded import kind_of
+from verlc.frontend.project import text_of
 from verlc.lint.job import Job
 from verlc.upstream.profiles.history import releases_with
 
@@ -19,6 +22,7 @@ UNCHECKED_CONFIG = Rule(
     values are not held against the trainer's. Name the file to check it as a job, or add it to `exclude`.""",
 )
 
+_FOLDERS_UP = 3
 _SPEAKS_OF_A_TRAINER = r"actor_rollout_ref\.|worker\.actor\.|-m +verl\."
 _HAS_A_LAUNCH = r"(?m)^[^#\n]*\bpython[^\n]*(?:\\\r?\n[^\n]*){0,40}?\b(?:actor_rollout_ref|worker\.actor)\.[\w.]+="
 
@@ -65,6 +69,20 @@ def as_found_config(job: Job) -> Job:
     target = replace(target, config=replace(config, role="other"))
     kept = (gap, *filter(_is_about_more_than_a_name, faults))
     return replace(job, analysis=analysis, targets=(target,), faults=(kept,))
+
+
+def behind_own_code(job: Job) -> Job:
+    """A config near Python that builds on verl is most likely that code's, which may register names or bring data."""
+    folders = job.context.project.folders[:_FOLDERS_UP]
+    if not any(config.role == "trainer" for config in job.configs) or not any(map(_has_a_trainer, folders)):
+        return job
+    targets = (replace(t, config=t.config and replace(t.config, role="derived", one_pool=True)) for t in job.targets)
+    return replace(job, targets=tuple(targets))
+
+
+@per_run
+def _has_a_trainer(folder: Path) -> bool:
+    return any(re.search(r"(?m)^\s*(?:from|import) verl\.trainer\b", text_of(file)) for file in folder.glob("*.py"))
 
 
 def _is_about_more_than_a_name(found: Diagnostic) -> bool:

@@ -15,7 +15,14 @@ from verlc.frontend.file_kinds import SCRIPT_SUFFIXES
 from verlc.frontend.project import Project, shown, text_of
 from verlc.frontend.settings import baseline_for, settings_for
 from verlc.lint.coverage import Gap, launches_of, unevaluated
-from verlc.lint.found import as_found_config, as_unreached, is_a_job, is_left_to_a_launcher, never_launches
+from verlc.lint.found import (
+    as_found_config,
+    as_unreached,
+    behind_own_code,
+    is_a_job,
+    is_left_to_a_launcher,
+    never_launches,
+)
 from verlc.lint.job import Job
 from verlc.lint.registry import first_unknown, matches
 
@@ -67,12 +74,19 @@ class LintRun:
         """The files that a search left out."""
         self.unreadable: list[Diagnostic] = []
         self.unreadable_paths: list[str] = []
-        self.fails = False
         self._seen: set[tuple[object, ...]] = set()
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
         return [*self.unreadable, *(found for _, diagnostics in self.checked for found in diagnostics)]
+
+    @property
+    def fails(self) -> bool:
+        def failing(job: Job) -> tuple[str, ...]:
+            is_strict = self.selection.strict or settings_for(job.context.project.folders[0]).strict
+            return ("error", "warning") if is_strict else ("error",)
+
+        return any(found.severity in failing(job) for job, diagnostics in self.checked for found in diagnostics)
 
     @property
     def gaps(self) -> list[Gap]:
@@ -93,9 +107,14 @@ class LintRun:
         self._seen.update(_identity(found, job) for found in fresh)
         self.in_baseline += [found for found in fresh if found in old]
         new = [_with_script(found, job) if among_many else found for found in fresh if found not in old]
-        failing = ("error", "warning") if selection.strict or settings_for(folder).strict else ("error",)
-        self.fails |= any(found.severity in failing for found in new)
         self.checked.append((job, new))
+
+    def merge_causes(self) -> None:
+        """For a report, once no fix is left to make."""
+        if any(diagnostics for _, diagnostics in self.checked):
+            from verlc.lint.causes import one_for_each_cause
+
+            self.checked = [(job, one_for_each_cause(diagnostics, job)) for job, diagnostics in self.checked]
 
     def add_unreadable(self, path: str, error: InputError) -> None:
         position = Position(path, 1, 1) if os.path.isfile(path) else None
@@ -126,7 +145,8 @@ def lint_inputs(inputs: Sequence[str], load: Load, selection: Selection) -> Lint
         # A config or a part of a script has been checked with the script that uses it.
         if is_found and is_used and (not job.is_script or (not job.targets and never_launches(job))):
             continue
-        job = as_found_config(job) if is_found and not job.is_script else job
+        if not job.is_script:
+            job = behind_own_code(as_found_config(job) if is_found else job)
         diagnostics = [each for each in job.diagnostics_on_any_path if not is_left_to_a_launcher(each, job, is_found)]
         if is_found:
             diagnostics = [as_unreached(each) if each.code == "no-launch" else each for each in diagnostics]

@@ -8,7 +8,6 @@ from pathlib import Path
 from verlc.core.files import bundled, read_bundled
 from verlc.frontend.project import Project
 from verlc.lint.job import Job
-from verlc.upstream.profiles import profile_ids
 from verlc.upstream.profiles.tree import is_tree
 
 HISTORY = bundled("corpus") / "history.txt"
@@ -36,9 +35,8 @@ def is_the_releases_own(job: Job) -> bool:
     if not (job.source and job.choices):
         return False
     choice = job.choices[0]
-    releases = profile_ids(choice.profile.system) if choice.guessed else [(choice.profile.base or choice.profile).id]
     digest = hashlib.sha256(job.source.text.encode("utf-8", "surrogateescape")).hexdigest()
-    return any(digest in _examples_of(release) for release in releases)
+    return any(digest in _examples_of(release) for release in choice.releases)
 
 
 @cache
@@ -48,7 +46,7 @@ def _history() -> frozenset[str]:
 
 @cache
 def _examples_of(release: str) -> frozenset[str]:
+    """Not the recipes, which have a repository of their own that maintains them."""
     manifest = bundled("corpus") / f"{release}.json"
-    return (
-        frozenset(each["sha256"] for each in read_bundled(manifest)["examples"]) if manifest.exists() else frozenset()
-    )
+    examples = read_bundled(manifest)["examples"] if manifest.exists() else ()
+    return frozenset(each["sha256"] for each in examples if not each["path"].startswith("recipe/"))

@@ -42,6 +42,11 @@ def test_a_gap_whose_warning_is_hidden_still_counts(verlc):
     assert "no faults in what was checked of run.sh" in verlc("lint", ".").stdout
 
 
+def test_an_unread_script_is_one_more_launch(verlc):
+    write_script(before="bash /cluster/train.sh")
+    assert "launches: 1 checked, 0 partly checked, 1 not checked" in verlc("lint", ".").stdout
+
+
 def test_each_launch_of_a_loop_counts(verlc):
     path = Path(write_script("data.seed=$seed", before="for seed in 1 2 3; do"))
     path.write_text(path.read_text() + "done\n")

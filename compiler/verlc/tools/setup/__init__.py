@@ -19,7 +19,6 @@ from verlc.lint.job import load_job
 from verlc.lint.report import Coverage, coverage_of
 from verlc.lint.runner import LintRun, Selection, lint_inputs
 from verlc.tools.setup.edits import with_hook, with_profile
-from verlc.upstream.detect import Choice
 from verlc.upstream.profiles import is_bundled, load_profile, profile_ids
 
 
@@ -94,9 +93,9 @@ def _pin(run: LintRun, settings: Settings, project: Project, named: str | None) 
     if not choices:
         raise VerlcError("found no job that shows which release this is for", "name the release with --profile")
     # A script's own comment or `pip install` may name another release than the rest use.
-    votes = Counter(name for choice in choices for name in _releases_that_fit(choice))
+    votes = Counter(name for choice in choices for name in choice.releases)
     best = max(profile_ids(), key=votes.__getitem__)
-    if firm := next((choice for choice in choices if not choice.guessed and best in _releases_that_fit(choice)), None):
+    if firm := next((choice for choice in choices if not choice.guessed and best in choice.releases), None):
         return _Pin(best, f"pins {best}: {firm.reason}")
     fits = f"it fits {votes[best]} of {counted(len(choices), 'job')}"
     return _Pin(best, f"pins {best}, which is only a guess ({fits}); change it if you run another", guessed=True)
@@ -105,10 +104,6 @@ def _pin(run: LintRun, settings: Settings, project: Project, named: str | None) 
 def _is_part_of(project: Project, tree: Path) -> bool:
     """A package that is installed here is absent from other machines."""
     return tree.is_relative_to(project.root) and "site-packages" not in tree.parts
-
-
-def _releases_that_fit(choice: Choice) -> list[str]:
-    return [(choice.profile.base or choice.profile).id, *choice.other_candidates]
 
 
 def _write(original: Source, text: str, note: str) -> SetupFile:

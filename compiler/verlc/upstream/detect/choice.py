@@ -23,3 +23,8 @@ class Choice(NamedTuple):
     """The folder that holds the `verl` package, if the choice rests on one."""
     checkout: Path | None = None
     """The same for a folder that the user named, which says nothing of where the job's modules are."""
+
+    @property
+    def releases(self) -> list[str]:
+        """The bundled profiles that the job may be for."""
+        return [(self.profile.base or self.profile).id, *(() if self.tree else self.other_candidates)]

@@ -36,12 +36,20 @@ WANTED = {
     "config/full.yaml": "actor_rollout_ref:\n  rollout: {n: 4}\n",
     "config/child.yml": "defaults:\n  - ppo_trainer\n  - _self_\n",
     "config/easy.yaml": "data: {}\r\nworker:\r\n  actor: {}\r\n",
+    "docker/Dockerfile.train": f"FROM python\nCMD {LAUNCH}",
+    "Makefile": f"train:\n\t{LAUNCH}",
+    "launch.py": f"import os\nos.system({LAUNCH!r})",
+    "ray-job.yaml": f"apiVersion: ray.io/v1\nspec:\n  entrypoint: {LAUNCH}",
+    ".github/workflows/train.yml": f"jobs:\n  a:\n    steps:\n      - run: {LAUNCH}",
     "verl/examples/run.sh": LAUNCH,
 }
 UNWANTED = {
     "install.sh": "pip install -e .\nbash tools.sh",
     "README.md": LAUNCH,
-    "Dockerfile": LAUNCH,
+    "Dockerfile": "FROM python\nRUN pip install verl\n",
+    "test_launch.py": f"import os\nos.system({LAUNCH!r})",
+    "reward.py": "from verl.trainer.main_ppo import run_ppo\n",
+    ".github/workflows/ci.yml": "jobs:\n  a:\n    steps:\n      - run: bash train.sh\n",
     "NOTES": "we ran verl.trainer.main_ppo",
     "tool": f"#!/usr/bin/python3\n{LAUNCH}",
     "weights": b"\0" + LAUNCH.encode(),
@@ -60,6 +68,13 @@ UNWANTED = {
 def test_what_is_found(tmp_path):
     write(tmp_path, WANTED | UNWANTED)
     assert found(tmp_path) == set(WANTED)
+
+
+def test_a_choice_of_files_is_narrowed_to_what_a_search_finds(tmp_path):
+    write(tmp_path, WANTED | UNWANTED)
+    names = ["launch.py", "config/full.yaml", "outer.sh", "README.md", "py311/bin/run.sh", "gone.sh"]
+    chosen = inputs_in(str(tmp_path), [str(tmp_path / name) for name in names])
+    assert set(chosen) == {str(tmp_path / name) for name in names[:3]}
 
 
 def test_links_pipes_and_unreadable_files(tmp_path, monkeypatch):

@@ -226,3 +226,10 @@ def test_code_beside_a_loose_entry_module_may_read_a_key(verlc, code, count):
     write_script("+algorithm.bonus=1", module="main")
     found = answer(verlc("lint", "--json", "--select", "unread-key", "--profile", "verl-0.9.0", "."))
     assert len(found["diagnostics"]) == count
+
+
+def test_a_config_beside_own_trainer_code_may_use_its_names(verlc):
+    write("lab/config/mine.yaml", BASE + "algorithm: {adv_estimator: curious}\n")
+    assert faults(verlc, ".", "--profile", "verl-0.9.0") == [("unknown-choice", "error")]
+    write("lab/train.py", "from verl.trainer.ppo.core_algos import register_adv_est\n")
+    assert faults(verlc, ".", "--profile", "verl-0.9.0") == []

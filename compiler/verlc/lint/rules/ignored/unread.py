@@ -156,7 +156,11 @@ def _report(start: str, group: list[Setting], written: UserSettings) -> list[Dia
     if twin and written.value(first) == config.get(twin):
         help, fix = f"remove it; `{twin}` already has this value", Fix("remove", first.key)
         return [UNREAD_KEY.at(first.position, message, keys=[first.key], help=help, fix=fix, severity="info")]
-    if all(written.value(each) is None for each in group):
+    # A project's config often keeps a switch, turned off, for a feature that its code has lost.
+    is_left_over = not twin and all(
+        (written.is_in_file(each) or each.action == "set") and not written.value(each) for each in group
+    )
+    if is_left_over or all(written.value(each) is None for each in group):
         return [UNREAD_KEY.at(first.position, message, keys=[first.key], help=help, severity="info")]
     is_free = twin and len(group) == 1 and not written.written_at(twin)
     renaming = Fix("rename", first.key, twin, safe=is_certain) if twin and is_free else None

@@ -124,6 +124,10 @@ def check_added_keys(state: ComposeState, stock: Stock, added: Mapping[KeyPath, 
         absence = None if engines_with(state, path) else explain_absence(key, state.profile)
         # Releases often read a key before their YAML lists it, so a script's config is warned of renames only.
         if absence and (absence.twin or state.launch.document):
+            if not raw_at(state.tree, path) and not (
+                absence.twin and raw_at(state.tree, tuple(absence.twin.split(".")))
+            ):
+                continue  # It is off, and so is what replaced it.
             rule, remedy, twin = FOREIGN_FILE_KEY, f"it was {absence.sentence}", absence.twin
             message += ", so this line adds a new one"
         elif (twin := closest_key(key, known)) and _is_respelling(path, start, twin):
