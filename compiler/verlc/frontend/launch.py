@@ -60,6 +60,8 @@ class Launch:
     """The folders in which Python would look for the module, the most likely first."""
     folders: tuple[Path, ...] = ()
     """From the input's own folder up to the root of its project."""
+    processes: int | None = None
+    """How many copies of the module `torchrun` starts on all nodes together, if the script says."""
 
 
 class Analysis:

@@ -4,7 +4,8 @@ There are `and`, `or`, `not`, `x if c else y`, one comparison at a time, `+ - * 
 functions: `get(key, fallback)`, `has(key)`, `count(key)`, `written(key)` for a key that the user set,
 `matches(key, pattern)` for a whole text, `blank(key)` for a path or list of paths that names nothing, `variable(name)`
 for one that is set in the environment, `name()` for the last name of the node under check, and `module()` for the
-launched module if it is upstream's, and `length(x)` of a text or a list.
+launched module if it is upstream's, `length(x)` of a text or a list, and `item(key, index)` for a number in a list or
+in a text such as `0.5_2.0`.
 
 Names under `hf.`, `job.`, `env.` and `version.` are not keys but the facts of `facts/`.
 """
@@ -121,6 +122,9 @@ class Expressions:
             return Term(
                 lambda reader: len(value) if isinstance(value := reader.read(path), str | list) else 0, path=path
             )
+        if function == "item":
+            index = ast.literal_eval(arguments[1])
+            return Term(lambda reader: _item(reader.read(path), index), path=path)
         if function == "blank":
             return Term(lambda reader: is_blank(reader.read(path)), path=path)
         if function == "get":
@@ -195,6 +199,13 @@ def is_blank(value: Any) -> bool:
 def _is_exported(reader: Reader, name: str) -> bool:
     launch = reader.view.config.launch
     return name in launch.exports or name in launch.environment.variables
+
+
+def _item(value: Any, index: int) -> float:
+    try:
+        return float((value if isinstance(value, list) else str(value).split("_"))[index])
+    except (IndexError, TypeError, ValueError):
+        raise UndecidableError from None
 
 
 def _count(reader: Reader, path: str) -> int:

@@ -12,8 +12,13 @@ from verlc.core.diagnostics import Severity
 from verlc.lint.file_facts import FilesOverlay
 from verlc.upstream.profiles import Profile
 
-Checker = Literal["workers", "pool", "trainer"]
-"""Who makes a check: the workers wherever they run, the workers on one pool of all GPUs, or the stock trainer."""
+Checker = Literal[
+    "workers", "pool", "trainer", "loop", "validator", "dapo", "one-step-off", "fully-async", "fsdp-sft", "sft",
+    "resumable-sft", "generation", "generation-server",
+]  # fmt: skip
+"""Who makes a check: the `workers` wherever they run, the workers on one `pool` with the rollout, the stock `trainer`,
+any training `loop` of upstream's, or a `validator`, which calls the trainer's start-up checks. The other names stand
+for the modules that `entry_points` lists."""
 
 
 class _Cited(TypedDict):
@@ -212,6 +217,8 @@ class TypeHints(TypedDict):
 class FaultTable(TypedDict, total=False):
     names: dict[str, str]
     """Short names for keys, sections and whole conditions."""
+    entry_points: dict[Checker, list[str]]
+    """The modules that make each checker's checks. The stock trainer is a `loop` and a `validator` too."""
     never_suggest: list[str]
     """Keys for which `diagnose` must offer no override."""
     plugins: Plugins

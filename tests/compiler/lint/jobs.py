@@ -39,7 +39,7 @@ def words_of(*texts):
 
 def config_of(words, profile=VERL, **options):
     job = load_job(None, words, profile=profile, **options)
-    assert not job.load_errors
+    assert not job.load_errors, [found.message for found in job.load_errors]
     return job.only_config()
 
 

@@ -45,7 +45,7 @@ def test_a_condition_uses_no_undefined_name(profile):
     entries += fault_table(profile).get("sections", {}).values()
     texts = [entry[part] for entry in entries for part in ("when", "must", "harmless") if part in entry]
     bare = {path for text in texts for path in expressions(profile)[text].paths() if "." not in path}
-    assert bare <= {"model_engine", "distillation", "skip"}
+    assert bare <= {"model_engine", "distillation", "skip", "ulysses_sequence_parallel_size", "use_remove_padding"}
 
 
 @each_profile

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 from verlc.core.unknown import is_unknown
 from verlc.frontend.launch import Environment, Launch, Word
@@ -81,9 +82,17 @@ def record(shell: Shell, call: Invocation, module: str, words: Sequence[Value]) 
     own = {name: variables[name] for name in exported if exported[name].assigned_at and name not in ("PWD", "OLDPWD")}
     placed = [Word(v.text, call.position if v.position is NOWHERE else v.position, v.assigned_at) for v in words]
     launch = Launch(module, typos.corrected(evaluation, placed), environment, shell.directory, call.position, own)
+    if processes := _processes(call.words[: len(call.words) - len(words)]):
+        launch = replace(launch, processes=processes)
     evaluation.analysis.launches.append(launch)
     if (evaluation.unset_reads or evaluation.spaced_assignments) and is_training(launch):
         evaluation.scopes.append((launch, shell.variables.table.copy()))
+
+
+def _processes(runner: Sequence[Value]) -> int | None:
+    options = dict(re.findall(r"--(nnodes|nproc)(?:.per.node)?[= ](\S+)", " ".join(word.text for word in runner)))
+    sizes = options.get("nproc", ""), options.get("nnodes", "1")
+    return int(sizes[0]) * int(sizes[1]) if all(re.fullmatch("[0-9]{1,6}", size) for size in sizes) else None
 
 
 def is_training(launch: Launch) -> bool:

@@ -2,14 +2,14 @@
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.lint.checks import arithmetic, choices, conflicts, moves, sections, teachers, value_types, written_types
-from verlc.lint.checks.engine import run_checks
+from verlc.lint.checks.engine import checkers, run_checks
 from verlc.lint.view import View
 from verlc.upstream.config import Config
 
 
 def check(config: Config) -> list[Diagnostic]:
     """Every fault that the composed config alone decides, with one diagnostic for each cause."""
-    if config.role == "other":
+    if not checkers(config):
         return []
     view = View(config)
     # A value that one step rejects is unknown to the later ones, so the more specific findings come first.
@@ -18,7 +18,8 @@ def check(config: Config) -> list[Diagnostic]:
     run_checks(view, "types", value_types.check)
     run_checks(view, "choices", choices.check)
     sections.check_mandatory(view)
-    written_types.check(view)
+    if config.role != "other":
+        written_types.check(view)
     run_checks(view, "one_of", conflicts.check_pair)
     run_checks(view, "requirements", conflicts.check_requirement)
     run_checks(view, "ranges", arithmetic.check_range)

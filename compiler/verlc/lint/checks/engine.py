@@ -6,11 +6,13 @@ from typing import Any
 
 from verlc.lint.errors import OUT_OF_RANGE, AbsentError, BadValueError, UndecidableError
 from verlc.lint.expression import evaluate, expressions
-from verlc.lint.fault_table import Check, CheckGroup, check_groups, checks_in
+from verlc.lint.fault_table import Check, CheckGroup, check_groups, checks_in, fault_table
 from verlc.lint.reader import Reader
 from verlc.lint.view import CheckInfo, Node, View
+from verlc.upstream.compose.entries import upstream_name
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
+from verlc.upstream.profiles.inherit import alternatives
 
 _ON_ONE_KEY = ("types", "choices", "ranges")
 _OWN_INFO = frozenset(["source", "severity"])
@@ -67,15 +69,20 @@ def context_if(condition: str | None, reader: Reader) -> tuple[str, ...] | None:
 def checkers(config: Config) -> tuple[str, ...]:
     """The values of `by` that apply. Another entry point may replace what the trainer does, but shares the workers."""
     if config.role == "trainer":
-        return "workers", "pool", "trainer"
-    return ("workers", "pool") if config.one_pool else ("workers",)
+        return "workers", "pool", "trainer", "loop", "validator"
+    listed = fault_table(config.profile).get("entry_points", {})
+    module = upstream_name(config.launch.module)
+    own = tuple(name for name, modules in listed.items() if module in alternatives(*modules))
+    if config.role == "other":
+        return tuple(name for name in own if name not in ("loop", "validator"))
+    return ("workers", "pool", "loop", *own) if config.one_pool else ("workers", *own)
 
 
 @cache
 def _groups(profile: Profile, kind: str, checkers: tuple[str, ...]) -> list[tuple[CheckGroup, CheckInfo, list[Check]]]:
     groups, path = [], expressions(profile).path
     for group in (group for group in check_groups(profile) if kind in group):
-        by = group.get("by", "workers" if "classes" in group else "trainer")
+        by = group.get("by", checkers[0] if "classes" in group else "trainer")  # A class checks whoever builds it.
         info = CheckInfo(group["source"], group.get("severity"), is_late=group.get("stage") == "training")
         entries = [entry for entry in checks_in(group, kind) if entry.get("by", by) in checkers]
         if kind in _ON_ONE_KEY:

@@ -15,6 +15,7 @@ _MODULES = {
     "model": "moe experts vision linear_attention remote_code quantized architecture largest_tensor",
     "template": "has_template template_tools template_drops_thinking",
     "data": "rows columns",
+    "launch": "processes",
     "checkpoint": "resume_step",
 }
 JOB_FACTS = {name: module for module, names in _MODULES.items() for name in names.split()}
