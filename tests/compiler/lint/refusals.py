@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from tests.compiler.lint.jobs import CRITIC, GRPO, KL, TEACHER, config_of, words_of
+from tests.compiler.lint.jobs import CRITIC, GRPO, KL, TEACHER, TEACHERS, config_of, words_of
 from verlc.upstream.profiles import profile_ids
 
 VERSIONS = [name.removeprefix("verl-") for name in reversed(profile_ids("verl"))]
@@ -15,6 +15,7 @@ SHORT = {
     "KL": {"0.4.1": KL},
     "CRITIC": {"0.4.1": CRITIC},
     "TEACHER": {"0.8.0": TEACHER},
+    "TEACHERS": {"0.8.0": TEACHERS},
     "TOP_K": {"0.8.0": "distillation.distillation_loss.loss_mode=forward_kl_topk"},
     "V0": {"0.4.1": "", "0.9.0": "trainer.use_v1=false"},
     "ENGINE": {"0.7.0": "trainer.use_legacy_worker_impl=disable", "0.8.0": ""},

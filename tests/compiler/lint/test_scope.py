@@ -111,7 +111,8 @@ def test_a_reward_functions_file_may_register_a_manager(version):
 
 
 def test_upstreams_own_entry_points_register_nothing_unseen():
-    config = behind("verl.experimental.one_step_off_policy.main_ppo", job("A.policy_loss.loss_mode=mine"))
+    words = "A.policy_loss.loss_mode=mine actor_rollout_ref.hybrid_engine=false R.checkpoint_engine.backend=nccl"
+    config = behind("verl.experimental.one_step_off_policy.main_ppo", job(words))
     assert codes(config) == ["unknown-choice"]
 
 
