@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 from verlc.core.diagnostics import Severity
 from verlc.lint.fault_table import Checker
-from verlc.upstream.profiles.profile import bundled_bugs, profile_ids
+from verlc.upstream.profiles.profile import bundled_bugs, bundled_profile, profile_ids
 
 MAIN = "main"
 
@@ -72,4 +72,8 @@ def bugs_in(release: str) -> Mapping[str, Bug]:
 def fix_status(bug: Bug) -> str:
     if "fixed_in" not in bug:
         return "no release fixes this"
-    return "only upstream's main fixes this" if bug["fixed_in"] == MAIN else f"{bug['fixed_in']} fixes this"
+    if (release := bug["fixed_in"]) == MAIN:
+        return "only upstream's main fixes this"
+    if "modules" in bug and bundled_profile(release).facts("entries").keys().isdisjoint(bug["modules"]):
+        return f"{release} no longer has this entry point"
+    return f"{release} fixes this"

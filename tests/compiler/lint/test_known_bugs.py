@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from tests import ROOT
 from tests.compiler.lint.jobs import CRITIC, EASYR1_GRPO, GRPO, KL, TEACHER, words_of
 from tests.compiler.upstream.profiles.test_overlays import strict
 from verlc.core.files import read_bundled
-from verlc.lint.bugs import Bug, all_bugs, releases_with
+from verlc.lint.bugs import Bug, all_bugs, fix_status, releases_with
 from verlc.lint.job import load_job
 from verlc.lint.rules.known_bugs import check
 from verlc.upstream.profiles import load_profile, profile_ids
@@ -22,7 +23,8 @@ from verlc.upstream.profiles.functions import citations, function_digest, releas
 LINES = Path(__file__).with_name("bug_jobs.txt").read_text().splitlines()
 JOBS = {name: words for name, *words in map(str.split, filter(re.compile("[^#]").match, LINES))}
 
-# The short forms of a job's line. `MODEL=JSON` is a local model's config, and `PIP=PIN` a library's version.
+# The short forms of a job's line. `MODEL=JSON` is a local model's config, `COLUMN=NAME` a column of local data, and
+# `PIP=PIN` a library's version.
 WORDS = {
     "KL": KL,
     "CRITIC": CRITIC,
@@ -40,8 +42,14 @@ ENTRY_POINTS = {
     "ONE_STEP_OFF": "one_step_off_policy.main_ppo",
     "DAPO": "main_dapo",
     "FSDP_SFT": ".fsdp_sft_trainer",
+    "SYNC": "main_ppo_sync",
     "SFT": ".sft_trainer",
 }
+
+
+@cache
+def defaults_of(release):
+    return load_job(None, profile=release).only_config().values
 
 
 def script(short_words, release, folder):
@@ -53,10 +61,12 @@ def script(short_words, release, folder):
     if profile.system == "verl" and "sft" not in module:
         # Before 0.8.0, Megatron has a config of its own, and the new workers have to be asked for.
         megatron = "fully_async_ppo_megatron_trainer" if "FULLY_ASYNC" in short_words else "ppo_megatron_trainer"
-        is_old = "trainer.use_legacy_worker_impl" in load_job(None, profile=release).only_config().values
+        defaults = defaults_of(release)
+        is_old = "trainer.use_legacy_worker_impl" in defaults
         own = {
             "MEGATRON": f"--config-name={megatron}" if is_old or release < "verl-0.5" else "model_engine=megatron",
             "ENGINE": "trainer.use_legacy_worker_impl=disable" if is_old else "",
+            "V0": "trainer.use_v1=false" if "trainer.use_v1" in defaults else "",
         }
     else:
         own = {}
@@ -64,6 +74,10 @@ def script(short_words, release, folder):
         key, _, value = word.partition("=")
         if key == "PIP":
             head.append(f"pip install {value}")
+        elif key == "COLUMN":
+            row = {"prompt": [{"role": "user", "content": "?"}], "data_source": "openai/gsm8k", value: []}
+            (folder / "rows.jsonl").write_text(f"{json.dumps(row | {'reward_model': {'ground_truth': '1'}})}\n" * 64)
+            words["data.train_files"] = f"data.train_files={folder}/rows.jsonl"
         elif key == "MODEL":
             (folder / "config.json").write_text(json.dumps({"architectures": ["Model"], **json.loads(value)}))
             words["actor_rollout_ref.model.path"] = f"actor_rollout_ref.model.path={folder}"
@@ -105,6 +119,11 @@ def test_the_message_names_the_release_with_the_fix_which_has_no_finding(tmp_pat
     assert found.message.endswith("; verl-0.7.0 fixes this")
     assert found.keys[0] == found.fix.key == "actor_rollout_ref.rollout.free_cache_engine"
     assert "known-bug" not in [each.code for each in load_job(script(words, "verl-0.7.0", tmp_path)).diagnostics]
+
+
+def test_a_bug_that_went_with_its_entry_point_is_not_called_fixed():
+    assert fix_status(all_bugs()["sft-end-token-masked"]) == "verl-0.7.1 no longer has this entry point"
+    assert fix_status(all_bugs()["sft-mask-shifted"]) == "verl-0.6.1 fixes this"
 
 
 def test_a_fork_is_judged_by_the_function_with_the_bug(tmp_path):
