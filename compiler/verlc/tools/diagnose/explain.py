@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from verlc.core.diagnostics import Diagnostic, errors_in
 from verlc.tools.diagnose.failed_job import FailedJob
@@ -12,7 +13,7 @@ from verlc.tools.diagnose.scan import Occurrence
 from verlc.tools.diagnose.signatures import UNRECOGNISED, Signature, chosen_by_code
 from verlc.tools.diagnose.sites import keys_read, site_of
 
-_MOST_KEYS = 8
+_MOST_KEYS = 10
 _MOST_FINDINGS = 3
 _NEAR = 4
 """So many of upstream's innermost frames count as where a failure is. Those further out are in every traceback."""
@@ -26,79 +27,117 @@ class Explanation:
 
 
 def explain(seen: Occurrence, job: FailedJob) -> Explanation:
-    frames = seen.traceback.inward
-    near = [frame for frame in frames if frame.is_upstream][:_NEAR]
-    is_known = seen.signature is not UNRECOGNISED and not _is_a_librarys_field(seen, job)
-    site = site_of(seen.text, frames, job.releases)
-    site_keys = job.written_first(site.keys) + job.written_first(site.context) if site else []
-    # A message that has a record of its own also holds advice, and paths, that are beside the point.
-    statements = [frame.statement for frame in [*frames[:1], *near[:1]]]
-    named = [] if is_known and seen.signature.keys else job.named_in("\n".join([seen.text, *statements]))
-
-    records = [record for release in job.releases[:1] for record in records_of(release)]
-    logged = [each for release in job.releases for each in records_of(release) if _is_logged(each, seen.text)]
-    placed = [each for each in records if each.is_raised_in(frames)]
-    cited = [each for each in records if each.cites(near)]
-    found = {each: finding for each in (*logged, *placed, *cited) if (finding := each.finding_in(job.diagnostics))}
-
-    def signatures() -> Iterator[Signature]:
-        """From the most certain to the least."""
-        if is_known:
-            yield from (_of_record(each, found.get(each), job) for each in logged if each.fixed and each in found)
-            yield seen.signature
-        certain = [each for each in found if each in logged or each in placed]
-        yield from (_of_record(each, found.get(each), job) for each in [*certain, *logged])
-        yield from _of_library(seen, job)
-        yield from (_of_record(each, found[each], job) for each in found if each.cites(near[:1]))
-        if not job.values:
-            yield from (_of_record(each, None, job) for each in placed)
-        if "NoneType" in seen.text and (unset := [key for key in named if job.values.get(key, ...) is None]):
-            yield replace(_fallback("setting-null"), keys=" ".join(unset))
-        if site and (site_keys or named):
-            check = _fallback("upstream-check")
-            yield replace(check, title=f"upstream's check in `{site.function}` failed", source=site.file)
-        for frame in frames:
-            place = f"{frame.file}:{frame.function}"
-            yield from (each for each in chosen_by_code("fallbacks").values() if re.search(each.frames or "^$", place))
-        yield UNRECOGNISED
-
-    signature = next(signatures())
-    keys = [*named, *site_keys, *job.keys(signature.keys)]
-    if is_known:
-        own = job.keys(signature.keys)
-        keys = [*own, *(filter(job.is_written, site_keys) if own else site_keys), *named]
-    elif signature.frames or signature is UNRECOGNISED or not keys:
-        read = job.written_first(keys_read(near, job.releases))
-        keys += read if signature is UNRECOGNISED else filter(job.is_written, read)
-    keys = list(dict.fromkeys(keys))
-
-    related = [each for each in job.diagnostics if each.severity != "info" and set(each.keys[:1]) & set(keys)]
-    # An error is certain to stop the job, so it is worth seeing wherever the failure may be the config's.
-    others = errors_in(job.diagnostics) if signature.lint or (not is_known and _is_whole(job)) else []
-    lint = [*found.values(), *errors_in(related), *others, *related]
-    if is_known and (unconfirmed := [each for each in logged if each.id != signature.id and each not in found]):
-        record = _of_record(unconfirmed[0], None, job)
-        cause = f"{signature.cause} In this release the message can also mean that {record.title}. {record.remedy}"
+    failure = _Failure(seen, job)
+    certain = next(failure.certain(), None)
+    signature = certain or _joined(list(failure.clues()))
+    keys = list(dict.fromkeys(failure.keys(signature, is_certain=certain is not None)))[:_MOST_KEYS]
+    lint = list(dict.fromkeys(failure.lint(signature, keys)))[:_MOST_FINDINGS]
+    if suspect := next((each for each in failure.suspects() if each.id != signature.id), None):
+        other = _of_record(suspect, None, job)
+        fixed = f"; {suspect.fixed}" if suspect.fixed else ""
+        cause = f"{signature.cause} In this release it can also be that {other.title}{fixed}. {other.remedy}"
         signature = replace(signature, cause=cause)
-    return Explanation(signature, keys[:_MOST_KEYS], list(dict.fromkeys(lint))[:_MOST_FINDINGS])
+    return Explanation(signature, keys, lint)
+
+
+class _Failure:
+    def __init__(self, seen: Occurrence, job: FailedJob) -> None:
+        self.seen, self.job = seen, job
+        self.frames = seen.traceback.inward
+        self.near = [frame for frame in self.frames if frame.is_upstream][:_NEAR]
+        self.site = site_of(seen.text, self.frames, job.releases)
+        # Megatron's and vLLM's configs refuse an argument in the same words as upstream's.
+        is_foreign = seen.signature.id == "config-field" and mismatch(seen.text, self.frames, job.releases)
+        self.is_known = seen.signature is not UNRECOGNISED and not is_foreign
+
+        records = [record for release in job.releases for record in records_of(release)]
+        self.logged = [each for each in records if any(fragment in seen.text for fragment in each.log)]
+        self.placed = [each for each in records if each.is_raised_in(self.frames)]
+        self.cited = [each for each in records if each.cites(self.near)]
+        findings = ((each, each.finding_in(job.diagnostics)) for each in (*self.logged, *self.placed, *self.cited))
+        self.confirmed = {record: finding for record, finding in findings if finding}
+
+    @cached_property
+    def named(self) -> list[str]:
+        statements = (frame.statement for frame in (*self.frames[:1], *self.near[:1]))
+        return self.job.named_in("\n".join([self.seen.text, *statements]))
+
+    @cached_property
+    def checked(self) -> list[str]:
+        """The keys of upstream's check that failed."""
+        return self.job.written_first(self.site.keys) + self.job.written_first(self.site.context) if self.site else []
+
+    def certain(self) -> Iterator[Signature]:
+        """The explanations that stand alone, the best first."""
+        confirmed = [each for each in (*self.logged, *self.placed) if each in self.confirmed]
+        if self.is_known:
+            yield from (self._described(each) for each in confirmed if each.fixed)
+            yield self.seen.signature
+        yield from map(self._described, [*confirmed, *self.logged])
+        yield from _of_library(self.seen, self.job)
+        yield from (self._described(each) for each in self.confirmed if each.cites(self.near[:1]))
+
+    def clues(self) -> Iterator[Signature]:
+        """What can still be told: the check that failed, the kind of exception, and where it came from."""
+        if "NoneType" in self.seen.text and any(self.job.values.get(key, ...) is None for key in self.named):
+            yield _fallback("setting-null")
+        elif self.site and (self.checked or self.named):
+            title = f"upstream's check in `{self.site.function}` failed"
+            yield replace(_fallback("upstream-check"), title=title, source=self.site.file)
+        said = "\n".join([*(frame.statement for frame in self.frames[:1]), self.seen.text])
+        kinds = chosen_by_code("kinds").values() if self.frames else ()
+        yield from [each for each in kinds if re.search(each.pattern, said)][:1]
+        places = [f"{frame.file}:{frame.function}" for frame in self.frames]
+        for file in ("activities", "components"):
+            yield from [each for at in places for each in chosen_by_code(file).values() if re.search(each.frames, at)][
+                :1
+            ]
+
+    def suspects(self) -> Iterator[Record]:
+        """The records that fit the traceback, and that `lint` can neither confirm nor rule out."""
+        bugs = [each for each in self.cited if not each.is_decidable and each.cites(self.near[:1])]
+        fitting = (*self.logged, *(() if self.is_known else (*self.placed, *bugs)))
+        return (each for each in fitting if not (each.is_decidable and self.job.values))
+
+    def keys(self, signature: Signature, *, is_certain: bool) -> Iterator[str]:
+        own, is_written = self.job.keys(signature.keys), self.job.is_written
+        if is_certain and own:
+            # A known message also holds advice, and paths, that are beside the point.
+            yield from (*own, *filter(is_written, self.checked))
+            return
+        yield from (*self.named, *self.checked, *own)
+        if not is_certain:
+            read = self.job.written_first(keys_read(self.near, self.job.releases))
+            yield from filter(is_written, read) if own or self.checked else read
+
+    def lint(self, signature: Signature, keys: list[str]) -> Iterator[Diagnostic]:
+        diagnostics, known = self.job.diagnostics, self.job.known
+        related = [each for each in diagnostics if each.severity != "info" and set(each.keys[:1]) & set(keys)]
+        yield from (*self.confirmed.values(), *errors_in(related))
+        # An error is certain to stop the job. But what a log echoes may be for an entry point with keys of its own.
+        if signature.lint or (not self.is_known and known and known.origin == "input"):
+            yield from errors_in(diagnostics)
+        yield from related
+
+    def _described(self, record: Record) -> Signature:
+        return _of_record(record, self.confirmed.get(record), self.job)
 
 
 def _fallback(name: str) -> Signature:
     return chosen_by_code("fallbacks")[name]
 
 
-def _is_logged(record: Record, message: str) -> bool:
-    return any(fragment in message for fragment in record.log)
-
-
-def _is_whole(job: FailedJob) -> bool:
-    """What the log echoes may be for an entry point with keys of its own."""
-    return job.known is not None and job.known.origin == "input"
-
-
-def _is_a_librarys_field(seen: Occurrence, job: FailedJob) -> bool:
-    """Megatron's and vLLM's configs refuse an argument in the same words as upstream's."""
-    return seen.signature.id == "config-field" and bool(mismatch(seen.text, seen.traceback.inward, job.releases))
+def _joined(clues: list[Signature]) -> Signature:
+    """Under the first one's name, with the advice of the first two."""
+    if not clues:
+        return UNRECOGNISED
+    return replace(
+        clues[0],
+        cause=" ".join([clues[0].cause, *(f"{_sentence(each.title)} {each.cause}" for each in clues[1:2])]),
+        remedy=" ".join(each.remedy for each in clues[:2]),
+        keys=" ".join(each.keys for each in clues),
+        libraries=" ".join(each.libraries for each in clues),
+    )
 
 
 def _of_record(record: Record, finding: Diagnostic | None, job: FailedJob) -> Signature:
@@ -107,8 +146,12 @@ def _of_record(record: Record, finding: Diagnostic | None, job: FailedJob) -> Si
         says, help = finding.message, finding.help or help
     cause = f"This is a bug in upstream, and {record.fixed}." if record.fixed else "The job's settings cause this."
     keys = " ".join([*(finding.keys if finding else ()), record.keys])
-    remedy = f"{help[:1].upper()}{help[1:]}."
+    remedy = _sentence(help)
     return Signature(record.id, says, cause, remedy, record.source, lint=bool(finding) or not record.fixed, keys=keys)
+
+
+def _sentence(text: str) -> str:
+    return f"{text if text.startswith(('vLLM', 'verl', 'tensordict')) else text[:1].upper() + text[1:]}."
 
 
 def _of_library(seen: Occurrence, job: FailedJob) -> Iterator[Signature]:

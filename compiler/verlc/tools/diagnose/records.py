@@ -30,6 +30,8 @@ class Record:
     raised_in: str = ""
     fixed: str = ""
     """For a bug, which release fixes it."""
+    is_decidable: bool = True
+    """Whether `lint` can tell that a job has it."""
 
     def finding_in(self, diagnostics: Iterable[Diagnostic]) -> Diagnostic | None:
         """The one that `lint` made from this record."""
@@ -52,8 +54,8 @@ def records_of(profile: Profile) -> list[Record]:
     found = []
     for name, bug in bugs_in((profile.base or profile).id).items():
         keys, log = _keys(bug["says"], bug["help"]), tuple(bug.get("log", ()))
-        raised_in = bug.get("raised_in", "")
-        found.append(Record(name, bug["says"], bug["help"], bug["source"], keys, log, raised_in, fix_status(bug)))
+        rest = bug.get("raised_in", ""), fix_status(bug), "when" in bug
+        found.append(Record(name, bug["says"], bug["help"], bug["source"], keys, log, *rest))
     for group, check in checks_of(profile):
         says = check.get("says", f"upstream refuses the value of `{{{check['key']}}}`")
         help, source = check.get("help", "run `verlc lint` on the job"), check.get("source", group["source"])

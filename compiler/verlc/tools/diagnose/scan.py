@@ -12,11 +12,11 @@ from itertools import islice
 
 from verlc.tools.diagnose import metrics
 from verlc.tools.diagnose.lines import LONGEST, LogLine, bounds
-from verlc.tools.diagnose.signatures import UNRECOGNISED, Signature, candidates, signatures
+from verlc.tools.diagnose.signatures import ERROR_MARKS, UNRECOGNISED, Signature, candidates, signatures
 from verlc.tools.diagnose.stream import CONTEXT, Window
 from verlc.tools.diagnose.tracebacks import HEADER, Traceback, exception_below, traceback_above
 
-_MARKERS = ("Error", "Exception", "step:", "Step ", " -m ", "{'actor_rollout_ref'", '"data": {', "dataset len: ")
+_MARKERS = (*ERROR_MARKS, "step:", "Step ", " -m ", "{'actor_rollout_ref'", '"data": {', "dataset len: ")
 _EXPORT, _FINISH = "+ export ", "Final validation metrics"
 _STEP = re.compile(r"step:(\d{1,9}) - |Step (\d{1,9})$")
 _LAUNCH = re.compile(r"\++ .* -m (?:verl\.trainer\.main(?:_ppo\w*)?|[\w.]*(?:recipe|experimental)[\w.]*main\w*) ")

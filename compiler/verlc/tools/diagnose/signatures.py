@@ -10,6 +10,8 @@ from verlc.core.files import bundled, read_bundled
 from verlc.tools.diagnose.records import checks_of
 from verlc.upstream.profiles import load_profile, profile_ids
 
+ERROR_MARKS = ("Error", "Exception", " what(): ")
+"""The last is how C++ gives the message of an exception that nothing caught."""
 # For each line the first that fits wins, so the particular comes before the general.
 _BY_MESSAGE = "memory engines megatron environment cluster checkpoints rewards data models config endings".split()  # noqa: SIM905
 
@@ -79,12 +81,13 @@ def signatures() -> tuple[Signature, ...]:
 
 
 @cache
-def chosen_by_code(file: Literal["metrics", "fallbacks"]) -> Mapping[str, Signature]:
+def chosen_by_code(file: str) -> Mapping[str, Signature]:
     return {name: Signature(name, **record) for name, record in failure_file(file).items()}
 
 
 def all_signatures() -> list[Signature]:
-    return [*signatures(), *chosen_by_code("metrics").values(), *chosen_by_code("fallbacks").values()]
+    files = ("metrics", "fallbacks", "kinds", "activities", "components")
+    return [*signatures(), *(each for file in files for each in chosen_by_code(file).values())]
 
 
 def _logs_of_checks() -> Iterator[tuple[str, list[str]]]:
@@ -96,7 +99,7 @@ def _logs_of_checks() -> Iterator[tuple[str, list[str]]]:
 @lru_cache(maxsize=64)
 def candidates(message: str, is_exception: bool) -> list[tuple[Signature, int]]:
     """The signatures that a line's text fits, whatever its traceback, each with its fragment's column."""
-    is_error = is_exception or "Error" in message or "Exception" in message
+    is_error = is_exception or any(mark in message for mark in ERROR_MARKS)
     present = {fragment for fragment in _fragments(is_error) if fragment in message}
     found = []
     for signature in signatures() if present else ():

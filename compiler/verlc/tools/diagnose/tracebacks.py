@@ -80,11 +80,12 @@ class Traceback(NamedTuple):
 def traceback_above(data: bytes, start: int, process: str) -> Traceback:
     lines = _own(reversed(data[max(0, start - _REACH) : start].splitlines()[-1000:]), process)
     frames: list[Frame] = []
-    statement, strays, preface = "", 0, ""
+    # A log that was pasted into a page has lost its indentation, so a statement may stand loose below its frame.
+    statement, loose, strays, preface = "", "", 0, ""
     for line in lines:
         if frame := _FRAME.match(line.text):
-            frames.append(Frame(frame[1], int(frame[2]), frame[3], statement))
-            statement, strays = "", 0
+            frames.append(Frame(frame[1], int(frame[2]), frame[3], statement or loose[:1000]))
+            statement, loose, strays = "", "", 0
         elif call := _RAY_CALL.search(line.text):
             frames.append(Frame("ray", 0, call[1]))
         elif line.is_wrapper:
@@ -99,6 +100,8 @@ def traceback_above(data: bytes, start: int, process: str) -> Traceback:
             statement = f"{line.text.strip(' ^~')} {statement}".strip()[:1000]
         elif (strays := strays + 1) > 8:
             break
+        elif line.text.strip("^~"):
+            loose = line.text
     return Traceback(tuple(reversed(frames)), preface)
 
 

@@ -201,6 +201,8 @@ FAILURES = {
     "weights-only": "_pickle.UnpicklingError: Weights only load failed.",
     "generation-config": "ValueError: GenerationConfig is invalid:",
     "dump-not-json": "TypeError: Object of type bool_ is not JSON serializable",
+    "override-run-as-command": "run.sh: line 9: trainer.nnodes=2: command not found",
+    "entry-point-missing": "/usr/bin/python3: No module named recipe.dapo.main_dapo",
     "interrupted": trace("KeyboardInterrupt", "main"),
     "loader-died": "RuntimeError: DataLoader worker (pid 3) is killed by signal: Killed.",
     "engine-hung": "TimeoutError: RPC call to execute_model timed out.",
