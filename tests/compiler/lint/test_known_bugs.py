@@ -106,6 +106,15 @@ def test_a_bug_is_the_only_error_of_its_job_in_each_of_its_releases(name, tmp_pa
         assert errors == [], release
 
 
+@pytest.mark.parametrize("name", [name for name in JOBS if "fix" in all_bugs()[name]])
+def test_a_fix_ends_the_finding(name, tmp_path):
+    bug = all_bugs()[name]
+    release = releases_with(bug)[-1]
+    (fix,) = (each.fix for each in load_job(script(JOBS[name], release, tmp_path)).diagnostics if is_about(bug, each))
+    findings = load_job(script([*JOBS[name], f"{fix.key}={fix.to}"], release, tmp_path)).diagnostics
+    assert not any(is_about(bug, each) for each in findings)
+
+
 @pytest.mark.parametrize("release", profile_ids())
 def test_a_plain_job_meets_no_bug(release, tmp_path):
     assert [str(each) for each in load_job(script([], release, tmp_path)).diagnostics if each.code == "known-bug"] == []
@@ -132,12 +141,14 @@ def test_a_fork_is_judged_by_the_function_with_the_bug(tmp_path):
     stock = release_functions(config.profile)[file]
 
     def findings(**functions):
-        fork = replace(config.profile, base=config.profile, edited_functions={file: stock | functions})
+        kept = {each: digest for each, digest in (stock | functions).items() if digest}
+        fork = replace(config.profile, base=config.profile, edited_functions={file: kept})
         return [(each.severity, "fork has edited" in each.message) for each in check(replace(config, profile=fork))]
 
     assert findings(group_mean_std="another") == [("error", False)]
     assert findings(**{name: "another"}) == [("warning", True)]
     assert findings(**{name: release_functions(load_profile("verl-0.7.1"))[file][name]}) == []
+    assert findings(**{name: None}) == []
 
 
 def test_each_record_fits_its_model_and_has_a_job_if_it_has_a_condition():

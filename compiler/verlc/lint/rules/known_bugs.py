@@ -27,8 +27,8 @@ KNOWN_BUG = Rule(
     It is an error if the job is certain to fail, and `info` if only its metrics or its speed suffer. Most warnings
     are about a job that runs to its end and trains something other than what its config says.
 
-    In a fork, the finding is left out if the function with the bug is that of a later release, and is never an error
-    if the fork has edited that function in another way.""",
+    In a fork, the finding is left out if the function with the bug is gone, or is that of a later release. It is never
+    an error if the fork has edited that function in another way.""",
 )
 
 
@@ -82,7 +82,7 @@ def _report(bug: Bug, reader: Reader) -> None:
 
 
 def _edited_in_fork(bug: Bug, fork: Profile, base: Profile) -> list[str] | None:
-    """The cited functions that are as in no release with the bug. None if they are as in a release with the fix."""
+    """The cited functions that are as in no release with the bug. None if they are fixed or gone."""
     from verlc.upstream.profiles.functions import citations, function_digest  # Only a finding in a fork needs it.
 
     own = {each: function_digest(fork, each) for each in citations(bug["source"])}
@@ -94,6 +94,6 @@ def _edited_in_fork(bug: Bug, fork: Profile, base: Profile) -> list[str] | None:
     affected, releases = releases_with(bug), profile_ids(base.system)
     if any(map(has_them, affected)):
         return []
-    if any(map(has_them, releases[: releases.index(affected[-1])])):
+    if not any(own.values()) or any(map(has_them, releases[: releases.index(affected[-1])])):
         return None
     return [each.name or each.file for each in edited]
