@@ -7,6 +7,7 @@ from pathlib import PurePath
 from verlc.core.credentials import credentials_in, looks_random
 from verlc.core.diagnostics import Diagnostic, Rule
 from verlc.core.source import COMMAND_LINE, Position, Source
+from verlc.frontend.embedded import kind_of
 
 COMMITTED_SECRET = Rule(
     "committed-secret",
@@ -38,7 +39,7 @@ def check(sources: Iterable[Source]) -> list[Diagnostic]:
 def _in_source(source: Source) -> Iterator[Diagnostic]:
     text, done = source.text, 0
     for name, start, end in sorted(credentials_in(text), key=lambda credential: credential.start):
-        if start < done or not _is_real(text[start:end]):
+        if start < done or not _is_real(text[start:end]) or _is_a_name(source, name, start, end):
             continue
         done = end
         line, column = text.count("\n", 0, start) + 1, start - text.rfind("\n", 0, start)
@@ -48,6 +49,15 @@ def _in_source(source: Source) -> Iterator[Diagnostic]:
             keys=[name],
             help="revoke it, since history and copies keep it, and read the new one from the environment",
         )
+
+
+def _is_a_name(source: Source, name: str, start: int, end: int) -> bool:
+    """Python passes secrets around in variables, and a scheduler's file names the secrets that it keeps itself."""
+    kind = kind_of(source.name)
+    is_code = kind == "python" and source.text[start - 1] not in "\"'"
+    return (is_code or (kind is not None and name in ("secret", "secrets"))) and not looks_random(
+        source.text[start:end]
+    )
 
 
 def _is_real(value: str) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from verlc.core.diagnostics import Diagnostic, Rule
 from verlc.core.source import Position, Source
+from verlc.frontend.embedded import kind_of
 from verlc.lint.registry import first_unknown, matches
 
 BAD_SUPPRESSION = Rule(
@@ -71,6 +72,9 @@ def _comments(source: Source) -> Iterator[_Suppression | Diagnostic]:
             lines = range(number, number + 1)
         else:
             lines = _statement_below(source.lines, code_lines, number, one_line=is_in_backticks)
+            lines = (
+                _with_nested(source.lines, lines) if kind_of(source.name) and lines and not is_in_backticks else lines
+            )
         yield _Suppression(source.name, lines, codes, keys, None if is_in_backticks else number)
 
 
@@ -93,6 +97,19 @@ def _statement_below(lines: Sequence[str], code_lines: Sequence[int], comment: i
             break
         last = number
     return range(first, last + 1)
+
+
+def _with_nested(lines: Sequence[str], statement: range) -> range:
+    """Outside bash, a statement also takes what is indented below it, a YAML list's entries, and a long string."""
+    opening, end = lines[statement.start - 1], statement.start
+    is_in_string = len(re.findall("\"\"\"|'''", opening)) % 2
+    for line in lines[end:]:
+        is_entry = opening.rstrip().endswith(":") and line.startswith(" " * _indent(opening) + "- ")
+        if line.strip() and _indent(line) <= _indent(opening) and not (is_in_string or is_entry):
+            break
+        is_in_string ^= len(re.findall("\"\"\"|'''", line)) % 2
+        end += 1
+    return range(statement.start, max(statement.stop, end + 1))
 
 
 def _breaks_in_assignment(lines: Sequence[str]) -> int:

@@ -5,6 +5,7 @@ from functools import partial
 
 from verlc.core.source import Source
 from verlc.frontend.embedded import Kind, is_launcher
+from verlc.frontend.embedded.located import of_source
 from verlc.frontend.launch import Analysis, Environment, Launch, Word
 from verlc.frontend.shell import read_paths, unchecked
 from verlc.frontend.shell.evaluation import Script
@@ -32,7 +33,7 @@ def read_embedded(
     if kind == "yaml":
         from verlc.frontend.embedded.tasks import TaskFile
 
-        return read(partial(TaskFile(source).run, given=environment), elsewhere)
+        return read(partial(TaskFile(of_source(source), source.name).run, given=environment), elsewhere)
     if kind == "dockerfile":
         from verlc.frontend.embedded.dockerfile import run_dockerfile
 

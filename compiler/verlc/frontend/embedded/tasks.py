@@ -8,14 +8,16 @@ from typing import NamedTuple, TypeAlias
 import yaml
 
 from verlc.core.errors import InputError
-from verlc.core.source import Position, Source
+from verlc.core.source import Position
 from verlc.frontend.embedded import COMMAND_KEY, TRAINER_MODULE, commands, templates
-from verlc.frontend.embedded.located import Located, aligned, joined, of_source, of_value, split_words, substituted
+from verlc.frontend.embedded.located import Located, aligned, joined, of_value, split_words, substituted
 from verlc.frontend.file_kinds import SCRIPT_SUFFIXES
 from verlc.frontend.launch import Environment
 from verlc.frontend.shell import faults, launches, unchecked
 from verlc.frontend.shell.limits import Budget
 from verlc.frontend.shell.state import Shell, Stop
+from verlc.frontend.shell.values import Value
+from verlc.frontend.shell.variables import Variables
 
 Node: TypeAlias = "Located | list[Node] | dict[str, Node] | None"
 Section: TypeAlias = "dict[str, Node]"
@@ -38,24 +40,24 @@ class Task(NamedTuple):
 
 
 class TaskFile:
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, text: Located, name: str) -> None:
+        self.name = name
         self.tasks: list[Task] = []
         self.scripts: dict[str, Task] = {}
         """The files that the YAML holds as text, as a ConfigMap does, by name."""
         self.fault: Position | None = None
-        self._budget = Budget(source.name)
+        self._budget = Budget(name)
         # YAML allows no stray bytes, even in a comment.
-        text = substituted("[\udc80-\udcff]", lambda _: "?", of_source(source))
+        text = substituted("[\udc80-\udcff]", lambda _: "?", text)
         text, self._expressions = templates.with_tokens(text)
         try:
             for document in self._documents(text):
                 self._search("", document, ())
         except (yaml.YAMLError, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
-            self.fault = text.locate(mark.index, mark.index + 1) if mark else Position(source.name, 1, 1)
+            self.fault = text.locate(mark.index, mark.index + 1) if mark else Position(name, 1, 1)
             if re.search(r"(?m)^run: *[|>]", text):
-                message = f"{source.name} is not valid YAML on line {self.fault.line}"
+                message = f"{name} is not valid YAML on line {self.fault.line}"
                 raise InputError(message, "check its indentation and quotes") from None
 
     def _documents(self, text: Located) -> list[Node]:
@@ -136,13 +138,13 @@ class TaskFile:
                     commands.export(node, {name: commands.with_variables(node, text, _CAPITALS)})
             for key, folder in section.items():
                 if isinstance(folder, Located) and re.fullmatch(_FOLDER_KEY, key) and not folder.startswith("~"):
-                    start = PurePosixPath(self.source.name).parent if key == "code" else ""
+                    start = PurePosixPath(self.name).parent if key == "code" else ""
                     node.directory = shell.path(str(PurePosixPath(start, self._filled(node, folder, task.around))))
         return node
 
     def _run_task(self, shell: Shell, task: Task) -> None:
         items = [self._filled(shell, item, task.around) for item in task.items]
-        position = joined(items).position if joined(items).position.line else Position(self.source.name, 1, 1)
+        position = joined(items).position if joined(items).position.line else Position(self.name, 1, 1)
         if _is_compose(task.around):
             items = [commands.with_variables(shell, item) for item in items]
         if faults.is_stray(items[0]):
@@ -185,6 +187,12 @@ class TaskFile:
         text = substituted(templates.TOKEN, expression, text)
         # Kubernetes writes a variable as `$(NAME)`, and a dollar as `$$`.
         return text if _is_compose(around) else substituted(r"\$\$(?=[A-Za-z_{(])|\$\((\w+)\)", reference, text)
+
+
+def run_manifest(shell: Shell, manifest: Value) -> None:
+    """YAML that a script writes for `kubectl`. None of the script's variables reach it."""
+    cluster = Shell(shell.evaluation, Variables({}), "bash", shell.directory, shell.run)
+    TaskFile(of_value(manifest), manifest.position.file).run(cluster, Environment())
 
 
 def _scalar(node: yaml.ScalarNode, text: Located) -> Located:

@@ -1,13 +1,15 @@
 """Evaluates a bash script without running anything, to find the trainer commands that it would start."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from verlc.core.errors import InputError
 from verlc.core.source import Source
 from verlc.frontend.launch import Analysis, Environment, Word
 from verlc.frontend.shell import likely_path, other_paths, scripts
 from verlc.frontend.shell.evaluation import Script
 from verlc.frontend.shell.state import Shell
+from verlc.frontend.shell.switches import switches_in
 from verlc.frontend.shell.values import Value
 
 _follows_other_paths = True
@@ -32,7 +34,12 @@ def read_script(source: Source, arguments: Sequence[Word], environment: Environm
         shell.shifted = None if arguments or environment.complete else 0
         scripts.run_source(shell, source)
 
-    return read_paths(Script(source.name, start, environment, directory, {}))
+    script = Script(source.name, start, environment, directory, {})
+    analysis = read_paths(script)
+    if not environment.complete and _follows_other_paths and (switches := switches_in(source, analysis)):
+        with suppress(InputError):
+            return read_paths(script._replace(switches=switches))
+    return analysis
 
 
 def read_paths(script: Script) -> Analysis:

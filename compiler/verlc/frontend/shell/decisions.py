@@ -86,6 +86,21 @@ class Decisions:
             for question, yes in self.answers.items()
         )
 
+    def counts_at_least(self, count: int) -> bool:
+        """Whether the tests of `$#` so far leave the script no fewer arguments."""
+        known = {question: yes for question, yes in self.answers.items() if question.subject == ARGUMENT_COUNT}
+        fewer = Question("below", ARGUMENT_COUNT, str(count))
+        return count > 1 and (known.get(fewer) is False or not _possible(known | {fewer: True}))
+
+    def with_argument_count(self) -> Answers | None:
+        """The answers to start from, if an argument was taken to be missing before a test of `$#` demanded it."""
+        numbers = (
+            re.fullmatch(r"\$\{(\d{1,9})\}", q.subject) for q, yes in self.answers.items() if yes and q.kind == "empty"
+        )
+        if not any(number and self.counts_at_least(int(number[1])) for number in numbers):
+            return None
+        return {**self.fixed, **{q: yes for q, yes in self.answers.items() if q.subject == ARGUMENT_COUNT}}
+
     def note_exit(self) -> None:
         if self.branch_points:
             self.guards[next(reversed(self.branch_points))[0]] = None

@@ -48,6 +48,8 @@ class Script(NamedTuple):
     environment: Environment
     directory: str
     parsed: dict[Source, ParsedScript]
+    switches: frozenset[str] = frozenset()
+    """The variables for which a value other than the default is tried too."""
 
 
 class ScriptEvaluation:
@@ -68,6 +70,8 @@ class ScriptEvaluation:
         self.files: dict[str, Stream] = {}
         self.mounted: dict[str, Source | Value] = {}
         """The scripts that a container gets under a path of its own, by file name."""
+        self.panes: dict[str, Any] = {}
+        """The shell in each of tmux's panes."""
         self.unchecked: list[tuple[Diagnostic, bool]] = []
         """What could not be read, and whether it is certain to matter. Otherwise it does only if nothing trains."""
         self.trains = False

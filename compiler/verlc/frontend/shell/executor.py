@@ -156,6 +156,7 @@ def _while(shell: Shell, loop: syntax.While) -> int:
     def rounds() -> Iterator[bool]:
         evaluation, guessed = shell.evaluation, False
         at_start = evaluation.guesses, evaluation.external_commands
+        state = None
         while True:
             guesses, changes = evaluation.guesses, evaluation.changes
             if (_tested(shell, loop.condition, loop) == 0) == loop.until:
@@ -167,10 +168,20 @@ def _while(shell: Shell, loop: syntax.While) -> int:
             yield False
             if loop.step:
                 _tested(shell, loop.step)
-            if evaluation.changes == changes and (evaluation.guesses, evaluation.external_commands) != at_start:
-                yield True
+            if (evaluation.guesses, evaluation.external_commands) != at_start:
+                before, state = state, _state_of(shell)
+                if evaluation.changes == changes or state == before:
+                    yield True
 
     return _loop(shell, rounds(), loop.body, loop.position, bounded=bool(loop.step))
+
+
+def _state_of(shell: Shell) -> object:
+    """What a round of a loop can leave for the next. Changes inside a subshell or a function are gone by then."""
+    shell.budget.spend(len(shell.variables.table) // 16)
+    values = [[value.text for value in variable.elements().values()] for variable in shell.variables.table.values()]
+    inputs = [list(stream) for number, stream in shell.streams.items() if number not in (1, 2)]
+    return values, inputs, len(shell.arguments), shell.shifted, shell.option_offset, shell.directory
 
 
 def _for(shell: Shell, loop: syntax.For) -> int:

@@ -41,6 +41,9 @@ def find_likely_path(script: Script) -> ScriptEvaluation:
                 break
             raise
         best = latest if _beats(latest, best) else best
+    if best.trains and (answers := best.decisions.with_argument_count()):
+        again = evaluate(ScriptEvaluation(script, Decisions(answers), Budget(script.name), Unknowns()))
+        return again if again.trains else best
     if not best.trains:
         best.analysis.assumptions.append(Assumption("not every branch that depends on an unknown was tried", None))
     return best
@@ -67,7 +70,7 @@ def evaluate(evaluation: ScriptEvaluation) -> ScriptEvaluation:
 
 
 def _run(evaluation: ScriptEvaluation) -> ScriptEvaluation:
-    name, start, environment, directory, _ = evaluation.script
+    name, start, environment, directory, *_ = evaluation.script
     inherited = {variable: Variable(Value(text), "x") for variable, text in environment.variables.items()}
     try:
         start(Shell(evaluation, Variables(inherited), name, directory, executor.run))

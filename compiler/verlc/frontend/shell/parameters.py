@@ -138,6 +138,7 @@ def is_absent(shell: Shell, operator: str, operand: ShellWord, found: Found, pos
         return False
     # `${X:-}` only looks whether X is set, so a guard that fails on it may be answered the other way.
     reversible = kind == "+" or not (operand.plain or any(type(it) is not Piece or it.text for it in operand.parts))
+    reversible |= found.name in shell.evaluation.script.switches
     if found.callers:
         return shell.takes_unset(found.name, position, reversible=reversible)
     if operator[0] == ":" and found.values:

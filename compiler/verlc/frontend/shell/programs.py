@@ -8,14 +8,14 @@ from verlc.core.source import Source
 from verlc.core.unknown import is_unknown
 from verlc.frontend.embedded import TRAINER_MODULE, is_launcher
 from verlc.frontend.file_kinds import SCRIPT_SUFFIXES
-from verlc.frontend.shell import launches, scripts, streams, unchecked, wrappers
+from verlc.frontend.shell import launches, remote, scripts, streams, unchecked, wrappers
 from verlc.frontend.shell.decisions import Question
 from verlc.frontend.shell.evaluation import UnknownOutput
 from verlc.frontend.shell.state import Invocation, Shell
 from verlc.frontend.shell.utilities import UTILITIES
 from verlc.frontend.shell.values import Value
 
-_RUNS_ELSEWHERE = frozenset(("ssh", "pdsh", "xargs", "parallel", "tmux", "screen"))
+_STARTERS = {"env": wrappers.run_env, **remote.PROGRAMS}
 _USES_A_TRAINER = r"@hydra\.main|\bverl[./]trainer[./](?:main|\w+_trainer)"
 _ACTIVATORS = frozenset(("conda activate", "mamba activate", "micromamba activate", "module load", "spack load"))
 
@@ -41,8 +41,9 @@ def _evaluated(shell: Shell, call: Invocation) -> int | None:
             shell.budget.spend()
             shell.write(chunk)
         return int(name == "expr" and output == ["0\n"])
-    if name == "env":
-        return wrappers.run_env(shell, call, _evaluated)
+    if name in _STARTERS:
+        with shell.budget:
+            return _STARTERS[name](shell, call, _evaluated)
     if name == "sbatch":
         wrappers.run_sbatch(shell, call)
         return run_unknown(shell, call)
@@ -76,7 +77,7 @@ def _may_wrap(call: Invocation, name: str) -> bool:
     if name in wrappers.WRAPPERS or is_unknown(name) or "--no-python" in call.arguments:
         return True
     pairs = zip(call.words[1:], call.words[2:], strict=False)
-    return name not in _RUNS_ELSEWHERE and any(b.text == "-m" and launches.PYTHON.fullmatch(a.text) for a, b in pairs)
+    return any(b.text == "-m" and launches.PYTHON.fullmatch(a.text) for a, b in pairs)
 
 
 def _make(shell: Shell, call: Invocation) -> int | None:

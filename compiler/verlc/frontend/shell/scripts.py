@@ -10,8 +10,6 @@ from verlc.core.errors import InputError
 from verlc.core.source import Position, Source
 from verlc.core.unknown import PLACEHOLDER, is_unknown
 from verlc.frontend.file_kinds import SCRIPT_SUFFIXES, SHELL_SHEBANG
-from verlc.frontend.project import Project
-from verlc.frontend.settings import settings_for
 from verlc.frontend.shell import faults, unchecked
 from verlc.frontend.shell.evaluation import UnknownOutput
 from verlc.frontend.shell.parser import parse
@@ -167,19 +165,25 @@ def run_input(shell: Shell, call: Invocation, words: Sequence[Value], flags: str
 
 def run_child(shell: Shell, script: Source | Value, words: Sequence[Value], flags: str = "") -> int:
     """Run a script in a new shell, which has only what is exported. `words` are its `$0` and its arguments."""
-    shell.budget.spend(10 + len(shell.variables.table) // 8)
-    # A variable that was set without `export` may have come from the caller, and so be exported after all.
-    unset = {} if shell.evaluation.may_be_set else dict.fromkeys(shell.variables.table, UNSET)
-    variables = Variables(unset | shell.variables.exported())
-    child = Shell(shell.evaluation, variables, _name_of(shell, script, words[0].text), shell.directory, shell.run)
-    child.arguments, child.streams, child.functions = list(words[1:]), shell.streams.copy(), shell.functions.copy()
-    child.provided, child.make_variables = shell.provided, shell.make_variables
+    child = child_of(shell, _name_of(shell, script, words[0].text))
+    child.arguments = list(words[1:])
     child.options = frozenset(option for letter, option in (("e", "errexit"), ("u", "nounset")) if letter in flags)
     try:
         with shell.budget:
             return _run_loaded(child, script)
     except Stop as stop:
         return child.ended_by(stop)
+
+
+def child_of(shell: Shell, name: str) -> Shell:
+    shell.budget.spend(10 + len(shell.variables.table) // 8)
+    # A variable that was set without `export` may have come from the caller, and so be exported after all.
+    unset = {} if shell.evaluation.may_be_set else dict.fromkeys(shell.variables.table, UNSET)
+    variables = Variables(unset | shell.variables.exported())
+    child = Shell(shell.evaluation, variables, name, shell.directory, shell.run)
+    child.streams, child.functions = shell.streams.copy(), shell.functions.copy()
+    child.provided, child.make_variables = shell.provided, shell.make_variables
+    return child
 
 
 def load(shell: Shell, name: Value, caller: Position) -> Source | Value | None:
@@ -209,20 +213,22 @@ def find(shell: Shell, name: str, caller: Position) -> Source | None:
 
 
 def _other_places(shell: Shell, name: str, caller: Position) -> Iterator[str]:
-    """Scripts are written to be run from their own folder or from one above it, up to the repository's root."""
-    if own := settings_for(Project.around(caller.file).folders[0]).local_path(shell.path(name)):
-        yield str(own)
-    if (root := PLACEHOLDER.match(name)) and not unchecked.sets_up_tools(shell, name) and "HOME" not in root[0]:
-        name = name[root.end() :].lstrip("/")
-    elif name.startswith(f"{shell.directory}/"):
-        name = name.removeprefix(f"{shell.directory}/")
-    if not name or is_unknown(name) or (name.startswith("/") and unchecked.sets_up_tools(shell, name)):
-        return
-    # A cluster or a container has the project under a path of its own, so the longest tail that is here counts.
-    parts = name.split("/")
-    for tail in ["/".join(parts[at:]) for at in range(1, max(len(parts) - 1, 4))] if name[0] == "/" else [name]:
-        places = _in_folders_above(shell, tail, caller) if tail else ()
-        yield from (place for place in places if tail == name or _shown(shell, place, caller) != caller.file)
+    """Scripts are written to be run from their own folder or from one above it, up to the repository's root.
+
+    A cluster or a container has the project under a path of its own, so of such a path the longest tail counts.
+    """
+    name = name.removeprefix(f"{shell.directory}/")
+    if not name.startswith("/") and not is_unknown(name):
+        yield from _in_folders_above(shell, name, caller)
+    elif not unchecked.sets_up_tools(shell, name):
+        *before, known = PLACEHOLDER.split(name)
+        parts = known.split("/")[1:]
+        # A file's name alone says little, unless nothing but the project's folder can stand before it.
+        is_short = len(parts) <= (3 if not before else 2 if "HOME" in before[-1] or "USER" in before[-1] else 1)
+        is_below_root = len(before) == 2 and not before[0] and "HOME" not in before[1]
+        for at in range(len(parts) - (not is_short)):
+            places = _in_folders_above(shell, "/".join(parts[at:]), caller)
+            yield from (p for p in places if (is_below_root and not at) or _shown(shell, p, caller) != caller.file)
 
 
 def _in_folders_above(shell: Shell, name: str, caller: Position) -> Iterator[str]:

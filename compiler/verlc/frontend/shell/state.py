@@ -228,7 +228,7 @@ class Shell:
             return False
         decisions, question = self.evaluation.decisions, Question("empty", f"${{{name}}}")
         subject = f"argument `${name}`" if name.isdigit() else f"`{name}`"
-        if question.subject in decisions.values:
+        if question.subject in decisions.values or (name.isdigit() and decisions.counts_at_least(int(name[:9]))):
             return False
         if reversible:
             outcomes = f"{subject} is set", f"{subject} is unset"

@@ -1,5 +1,6 @@
 """What could not be read, and whether it may hide a launch or overrides."""
 
+import posixpath
 import re
 
 from verlc.core.diagnostics import Diagnostic, Rule
@@ -22,7 +23,7 @@ UNCHECKED = Rule(
 )
 
 _SETS_UP_TOOLS = (
-    r"activate|conda|mamba|bashrc|zshrc|profile\b|set_?env|setvars|setup[-_]env|\.env\b|/env$|^/etc/|/Ascend/"
+    r"activate|conda|mamba|bashrc|zshrc|profile\b|set_?env|setvars|[-_.]env\b|(?:^|/)env(?:[-_.][\w.-]*)?$|^/etc/|/Ascend/"
     r"|/\.\w+/|module|lmod|spack|\bhook\b|\binit\b|ssh-agent|getopt|prox(?:y|ies)|network_turbo|secret"
 )
 _TRAINER_WORD = (
@@ -98,7 +99,8 @@ def warnings(evaluation: ScriptEvaluation) -> list[Diagnostic]:
 
 def _unread(shell: Shell, name: Value) -> str:
     cause = "depends on an unknown" if is_unknown(name.text) else "cannot be read here"
-    return f"`{shell.describe(name.text)}` {cause}"
+    path = name.text if is_unknown(name.text) else posixpath.normpath(name.text)
+    return f"`{shell.describe(path.removeprefix(f'{shell.evaluation.script.directory}/'))}` {cause}"
 
 
 def add(

@@ -28,7 +28,8 @@ _CONTAINER = Wrapper(("-e", "--env"), ("-w", "--workdir"))
 _APPTAINER = Wrapper(("--env",), ("--pwd", "--cwd"))
 _SLURM = Wrapper(("--export",), ("-D", "--chdir"), (SLURM, "SLURMD_"))
 _PLAIN = (
-    "chrt ionice mpiexec mpirun nice nohup nsys numactl pixi poetry setsid stdbuf sudo taskset time timeout unbuffer"
+    "chrt enroot flock gosu ionice mpiexec mpirun nice nohup nsys numactl pixi poetry screen setsid stdbuf sudo "
+    "taskset time timeout tini unbuffer"
 )
 WRAPPERS = {
     **dict.fromkeys(_PLAIN.split(), Wrapper()),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position, Source
+from verlc.frontend.embedded import kind_of
 from verlc.lint.fix.edits import Edit, line_around, offset_of
 
 _QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\""
@@ -17,7 +18,7 @@ _LOOSE_OVERRIDES = rf"(?:{_OVERRIDE_LINE}[\w.,/:=+-]*[ \t]*(?={_OVERRIDE_LINE}))
 def line_edits(diagnostic: Diagnostic, position: Position) -> Iterator[Edit]:
     if diagnostic.code == "mistyped-variable":
         yield from _variable(diagnostic, position)
-    elif fixer := _FIXERS.get(diagnostic.code):
+    elif (fixer := _FIXERS.get(diagnostic.code)) and kind_of(position.file) != "python":
         source = Source.read(position.file)
         if edit := fixer(source, offset_of(position, source)):
             yield edit

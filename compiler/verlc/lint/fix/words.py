@@ -9,8 +9,11 @@ from typing import NamedTuple
 from verlc.core.diagnostics import Fix
 from verlc.core.source import COMMAND_LINE, Position, Source
 from verlc.core.trees import is_under
+from verlc.frontend.embedded import kind_of
 from verlc.frontend.launch import Word
+from verlc.lint.fix import entries
 from verlc.lint.fix.edits import Edit, line_around, newline_of, offset_of
+from verlc.lint.fix.entries import Entry
 from verlc.lint.fix.word_index import key_of, lies_in, word_index
 from verlc.lint.job import Job
 
@@ -25,20 +28,29 @@ class WordSpan(NamedTuple):
     end: int
     key_start: int
     """At the prefix, after any opening quote."""
+    entry: Entry | None = None
+    is_exact: bool = True
+    """Whether the word is all there. Python can put one together from several strings."""
 
     @property
     def is_in_a_list(self) -> bool:
         """False for the whole value of a variable, which would leave an empty word behind."""
+        if self.entry:
+            return True
         before = self.source.text[self.start - 1]
         return before in " \t\n(" or (before in "'\"" and self.source.text.startswith(" ", self.end))
 
     @property
     def is_literal(self) -> bool:
-        return not re.search("[$`]", self.source.text[self.start : self.end])
+        fields = r"|\{|%" if kind_of(self.source.name) else ""
+        written = self.source.text[self.start : self.end]
+        return self.entry.is_literal if self.entry else not re.search(f"[$`]{fields}", written)
 
     @property
     def is_whole(self) -> bool:
         """False for a word that goes on over another line, or is put together from several places."""
+        if self.entry or not self.is_exact:
+            return bool(self.entry)
         try:
             return len(shlex.split(self.source.text[self.start : self.end].replace("$(", "'").replace(")", "'"))) == 1
         except ValueError:
@@ -72,12 +84,12 @@ def word_edits(fix: Fix, position: Position, job: Job) -> Iterator[Edit]:
     elif places:
         key, equals, _ = places[0].source.text[places[0].start : places[0].end].partition("=")
         # A value that comes from a variable is left alone, since other settings may share it.
-        if equals and places[0].is_literal:
-            yield value_edit(places[0], key.strip("'\""), fix.to)
+        if (equals or places[0].entry) and places[0].is_literal:
+            yield from value_edits(places[0], key.strip("'\""), fix.to)
     elif others := launches.all[sharing[0]].words:
         beside = next((word for word in others if lies_in(position, word.position)), others[0])
         if place := word_span(beside):
-            yield _inserted(place, f"{fix.key}={shlex.quote(fix.to)}")
+            yield from inserted(place, [f"{fix.key}={fix.to}"])
 
 
 def _joined(places: set[WordSpan]) -> list[WordSpan]:
@@ -99,7 +111,19 @@ def word_span(word: Word, read: Callable[[str], Source] = Source.read) -> WordSp
     start = offset_of(word.position, source)
     key_start = start + (source.text[start : start + 1] in ("'", '"'))
     is_written_out = source.text.startswith(word.text.partition("=")[0], key_start)
-    return WordSpan(source, start, start + word.position.length, key_start) if is_written_out else None
+    place = WordSpan(source, start, start + word.position.length, key_start)
+    return (_embedded(place, word) if kind_of(source.name) else place) if is_written_out else None
+
+
+def _embedded(place: WordSpan, word: Word) -> WordSpan | None:
+    source, start, end, *_ = place
+    if kind_of(source.name) != "python":
+        return place._replace(entry=entries.in_a_list(source, start, end))
+    written = source.text[start:end]
+    if "=" not in written and source.text.count(written) > 1:
+        return None  # A dict's key that the code uses again.
+    is_exact = written.strip("'\"") == word.text or ("=" in written and source.text[end : end + 1].isspace())
+    return place._replace(entry=entries.in_python(source, start, end), is_exact=is_exact)
 
 
 def _renamed(fix: Fix, words: dict[WordSpan, Word], sharing: tuple[int, ...], job: Job) -> Iterator[Edit]:
@@ -109,7 +133,7 @@ def _renamed(fix: Fix, words: dict[WordSpan, Word], sharing: tuple[int, ...], jo
     others = {key for key in new_keys.values() if not is_under(key, fix.key)}
     if any(key_of(word) == key for number in sharing for key in others for word in word_index(job).under(number, key)):
         return
-    for (source, _, _, start), new_key in new_keys.items():
+    for (source, _, _, start, *_), new_key in new_keys.items():
         # `++` stands for a section with both known and added keys, and only the latter need a prefix.
         is_known = fix.to.startswith("++") and job.configs and all(new_key in each.values for each in job.configs)
         old = re.compile(rf"[+-]*{re.escape(fix.key)}").match(source.text, start)
@@ -117,10 +141,22 @@ def _renamed(fix: Fix, words: dict[WordSpan, Word], sharing: tuple[int, ...], jo
             yield Edit(source.name, start, old.end(), name if is_known else fix.to, safe=True)
 
 
-def value_edit(place: WordSpan, key: str, value: str) -> Edit:
+def value_edits(place: WordSpan, key: str, value: str) -> Iterator[Edit]:
+    if not can_hold(place.source, [value], in_entry=bool(place.entry)):
+        return
     is_inside_quotes = place.source.text[place.start - 1 : place.start] in ("'", '"')
-    word = f"{key}={value if is_inside_quotes else quoted(value)}"
-    return Edit(place.source.name, place.start, place.end, word, safe=True)
+    word = f"{key}={value if is_inside_quotes or place.entry else quoted(value)}"
+    yield (
+        place.entry.replaced(word) if place.entry else Edit(place.source.name, place.start, place.end, word, safe=True)
+    )
+
+
+def can_hold(source: Source, texts: Sequence[str], *, in_entry: bool = False) -> bool:
+    """Whether bash's quotes would keep these as they are. Make and Compose read a `$` first, and Python has its own."""
+    kind = kind_of(source.name)
+    if kind == "python" or in_entry:
+        return all(quoted(text.replace("=", "")) == text.replace("=", "") for text in texts)
+    return not any("$" in text for text in texts) or not (kind == "makefile" or (kind and "services:" in source.text))
 
 
 def quoted(value: str) -> str:
@@ -128,6 +164,8 @@ def quoted(value: str) -> str:
 
 
 def removal(place: WordSpan) -> Edit:
+    if place.entry:
+        return place.entry.removed()
     name, text = place.source.name, place.source.text
     # Whoever launches the script may give a variable a value that matters.
     safe = place.is_literal
@@ -144,9 +182,21 @@ def removal(place: WordSpan) -> Edit:
     return Edit(name, start, text.find("\n", end) + 1 or len(text), "", safe)
 
 
-def _inserted(beside: WordSpan, word: str) -> Edit:
-    inline = Edit(beside.source.name, beside.start, beside.start, f"{word} ", safe=True)
-    return lines_above(beside.source, beside.start, [word]) or inline
+def inserted(beside: WordSpan, words: list[str]) -> Iterator[Edit]:
+    """Puts the words before another, in the way that it is written."""
+    if not can_hold(beside.source, words, in_entry=bool(beside.entry)):
+        return
+    if beside.entry:
+        yield beside.entry.preceded_by(words)
+    elif kind_of(beside.source.name) != "python" or beside.is_in_a_list:
+        texts = [for_bash(word) for word in words]
+        inline = Edit(beside.source.name, beside.start, beside.start, f"{' '.join(texts)} ", safe=True)
+        yield lines_above(beside.source, beside.start, texts) or inline
+
+
+def for_bash(word: str) -> str:
+    key, equals, value = word.partition("=")
+    return key + equals + quoted(value) if equals else shlex.quote(word)
 
 
 def lines_above(source: Source, offset: int, words: Sequence[str]) -> Edit | None:

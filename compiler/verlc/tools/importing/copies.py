@@ -12,6 +12,8 @@ from typing import Any
 from verlc.core.secrets import WITHHELD, without_random_words
 from verlc.core.source import Position
 from verlc.core.unknown import PLACEHOLDER
+from verlc.frontend.embedded import kind_of
+from verlc.frontend.quoting import join_command
 from verlc.frontend.shell import syntax
 from verlc.frontend.shell.limits import Budget
 from verlc.frontend.shell.parser import parse
@@ -39,6 +41,15 @@ def storable_copy(job: Job) -> str:
     launches = [*job.analysis.launches, *job.analysis.alternatives]
     modules = {launch.module for launch in launches}
     needed = "\n".join([*modules, *(word.text for launch in launches for word in launch.words)])
+    if job.is_script and kind_of(job.source.name):
+        # Only bash is understood well enough to withhold the right parts, so any other file leaves just its commands.
+        commands = (
+            join_command(
+                ["python3", "-m", each.module], [w.text for w in each.words], job.analysis.unknowns, multiline=True
+            )
+            for each in job.analysis.launches
+        )
+        return "".join(f"{command}\n" for command in commands)
     text = job.secrets.mask(job.source.text)
     if job.is_script:
         return without_random_words(_ScriptCopier(text, needed, modules).copy(), needed)

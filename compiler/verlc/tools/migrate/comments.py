@@ -13,8 +13,8 @@ from verlc.tools.migrate.workspace import EditedJob, LaunchName
 from verlc.upstream.detect import PROFILE_COMMENT
 from verlc.upstream.profiles import Profile
 
-# What must stay first in a file: a byte-order mark, the `#!` line and Hydra's `# @package`.
-_HEADING = r"\ufeff?(?:#!.*\n)?(?:\s*#\s*@.*\n)*"
+# What must stay first: a byte-order mark, the `#!` line, Docker's and Python's directives, and Hydra's `# @package`.
+_HEADING = r"\ufeff?(?:#!.*\n)?(?:# *(?:syntax|escape|check) *=.*\n|#.*coding[:=].*\n)*(?:\s*#\s*@.*\n)*"
 
 
 def restate_profile(edited: EditedJob, target: Profile, *, may_add: bool) -> None:

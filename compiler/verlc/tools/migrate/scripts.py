@@ -1,16 +1,26 @@
 """Edits to the words of a launch, where they are written in a script."""
 
 import re
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from verlc.core.source import COMMAND_LINE, Source
+from verlc.frontend.embedded import kind_of
 from verlc.frontend.launch import Launch, Word
 from verlc.frontend.overrides import format_value
 from verlc.lint.fix.edits import Edit, applied, line_around, newline_of, offset_of
 from verlc.lint.fix.word_index import key_of
-from verlc.lint.fix.words import WordSpan, is_continuation, lines_above, quoted, removal, value_edit, word_span
+from verlc.lint.fix.words import (
+    WordSpan,
+    can_hold,
+    for_bash,
+    inserted,
+    is_continuation,
+    lines_above,
+    removal,
+    value_edits,
+    word_span,
+)
 from verlc.tools.migrate.launch import KeyEdit
 
 PIN_COMMENT = "kept from"
@@ -43,7 +53,9 @@ def edited(source: Source, changes: Mapping[Word, KeyEdit]) -> str:
     places = {place.start: (place, word) for word in changes if (place := word_span(word))}
     text = source.text
     for _, (place, word) in sorted(places.items(), reverse=True):
-        text = applied(text, _edits(place._replace(source=Source(source.name, text)), word, changes[word]))
+        now = Source(source.name, text)
+        place = place._replace(source=now, entry=place.entry and place.entry._replace(source=now))
+        text = applied(text, _edits(place, word, changes[word]))
     return text
 
 
@@ -52,7 +64,7 @@ def _edits(place: WordSpan, word: Word, change: KeyEdit) -> Iterator[Edit]:
     if change.action == "rename":
         yield Edit(name, place.key_start, place.key_start + len(head), _renamed_head(head, change))
     elif change.action == "set" and place.is_whole:
-        yield value_edit(place, head, value_text(change.to))
+        yield from value_edits(place, head, value_text(change.to))
     elif change.action == "remove" and place.is_whole and place.is_in_a_list:
         yield removal(place._replace(end=_end_with_comment(place)))
 
@@ -71,13 +83,18 @@ def insertions(launch: Launch, words: Sequence[str], *, first: bool = False) -> 
     if launch.position is None or launch.position.file == COMMAND_LINE:
         return
     source = Source.read(launch.position.file)
-    text, texts = source.text, [_for_bash(word) for word in words]
+    text, texts = source.text, [for_bash(word) for word in words]
     start = offset_of(launch.position, source)
     ending = re.compile(r"(?<!\\)(?<!\\\r)\n|\Z").search(text, start)
     end = ending.start() if ending else len(text)
     module = re.compile(rf"(?<![\w.]){re.escape(launch.module)}(?=\s|\Z)").search(text, start, end)
     overrides = (word for word in launch.words if "." in key_of(word) and "=" in word.text and word.text[0] != "-")
     places = [place for word in overrides if (place := word_span(word))]
+    if kind_of(source.name) == "python" or any(place.entry for place in places):
+        yield from (edit for place in places[:3] for edit in inserted(place, list(words)))
+        return
+    if not can_hold(source, words):
+        return
     inside = [place for place in places if place.source.name == source.name and start <= place.start < end]
     if not first:
         yield from (_before(source, at.start(), texts) for at in re.compile(_ARGUMENTS).finditer(text, start, end))
@@ -88,11 +105,6 @@ def insertions(launch: Launch, words: Sequence[str], *, first: bool = False) -> 
         yield _after(source, module.end(), texts, end)
     # An array or a string that holds the command.
     yield from (_before(place.source, place.start, texts) for place in places[:1] if place.is_in_a_list)
-
-
-def _for_bash(word: str) -> str:
-    key, equals, value = word.partition("=")
-    return key + equals + quoted(value) if equals else shlex.quote(word)
 
 
 def _before(source: Source, offset: int, words: Sequence[str]) -> Edit:
