@@ -5,34 +5,37 @@ from typing import Any
 
 from verlc.assets.model_config import ModelConfig
 
-_FIELDS = ("num_hidden_layers", "hidden_size", "num_attention_heads", "num_key_value_heads", "vocab_size")
-_Sizes = dict[str, tuple[int, int, int, int, int]]
+_FIELDS = (
+    *("num_hidden_layers", "hidden_size", "num_attention_heads", "num_key_value_heads"),
+    *("vocab_size", "intermediate_size"),
+)
+_Sizes = dict[str, tuple[int, int, int, int, int, int]]
 _QWEN2: _Sizes = {
-    "0.5b": (24, 896, 14, 2, 151936),
-    "1.5b": (28, 1536, 12, 2, 151936),
-    "2b": (28, 1536, 12, 2, 151936),
-    "3b": (36, 2048, 16, 2, 151936),
-    "7b": (28, 3584, 28, 4, 152064),
-    "14b": (48, 5120, 40, 8, 152064),
-    "32b": (64, 5120, 40, 8, 152064),
-    "72b": (80, 8192, 64, 8, 152064),
+    "0.5b": (24, 896, 14, 2, 151936, 4864),
+    "1.5b": (28, 1536, 12, 2, 151936, 8960),
+    "2b": (28, 1536, 12, 2, 151936, 8960),
+    "3b": (36, 2048, 16, 2, 151936, 11008),
+    "7b": (28, 3584, 28, 4, 152064, 18944),
+    "14b": (48, 5120, 40, 8, 152064, 13824),
+    "32b": (64, 5120, 40, 8, 152064, 27648),
+    "72b": (80, 8192, 64, 8, 152064, 29568),
 }
 _QWEN3: _Sizes = {
-    "0.6b": (28, 1024, 16, 8, 151936),
-    "1.7b": (28, 2048, 16, 8, 151936),
-    "2b": (28, 2048, 16, 8, 151936),
-    "4b": (36, 2560, 32, 8, 151936),
-    "8b": (36, 4096, 32, 8, 151936),
-    "14b": (40, 5120, 40, 8, 151936),
-    "32b": (64, 5120, 64, 8, 151936),
-    "30b": (48, 2048, 32, 4, 151936),
-    "235b": (94, 4096, 64, 4, 151936),
+    "0.6b": (28, 1024, 16, 8, 151936, 3072),
+    "1.7b": (28, 2048, 16, 8, 151936, 6144),
+    "2b": (28, 2048, 16, 8, 151936, 6144),
+    "4b": (36, 2560, 32, 8, 151936, 9728),
+    "8b": (36, 4096, 32, 8, 151936, 12288),
+    "14b": (40, 5120, 40, 8, 151936, 17408),
+    "32b": (64, 5120, 64, 8, 151936, 25600),
+    "30b": (48, 2048, 32, 4, 151936, 6144),
+    "235b": (94, 4096, 64, 4, 151936, 12288),
 }
 _LLAMA3: _Sizes = {
-    "1b": (16, 2048, 32, 8, 128256),
-    "3b": (28, 3072, 24, 8, 128256),
-    "8b": (32, 4096, 32, 8, 128256),
-    "70b": (80, 8192, 64, 8, 128256),
+    "1b": (16, 2048, 32, 8, 128256, 8192),
+    "3b": (28, 3072, 24, 8, 128256, 8192),
+    "8b": (32, 4096, 32, 8, 128256, 14336),
+    "70b": (80, 8192, 64, 8, 128256, 28672),
 }
 _SIZE = r"(?P<size>\d+(?:\.\d+)?b)"
 _VISION = {"vision_config": {"patch_size": 14, "spatial_merge_size": 2}}
@@ -68,3 +71,17 @@ def known_config(path: str) -> ModelConfig | None:
             numbers = dict(zip(_FIELDS, sizes.get(found.groupdict().get("size", ""), ()), strict=False))
             return ModelConfig({"model_type": kind, **numbers, **others})
     return None
+
+
+def known_shape(path: str) -> ModelConfig | None:
+    """With all the sizes that an estimate of memory needs. Those added here are only usual, so no check uses them."""
+    config = known_config(path)
+    if config is None or not config.get("intermediate_size"):
+        return None
+    usual: dict[str, Any] = {"tie_word_embeddings": config.size("hidden_size") <= 3072}
+    if str(config.model_type).startswith("qwen3"):
+        usual["head_dim"] = 128
+    if config.get("num_experts"):
+        width = config.size("intermediate_size") // 8
+        usual |= {"tie_word_embeddings": False, "num_experts_per_tok": 8, "moe_intermediate_size": width}
+    return ModelConfig({**config.tree, **usual})

@@ -80,6 +80,11 @@ class Shape:
         router = self.sparse_layers * self.experts * self.hidden
         return sum(matrix.parameters for matrix in self.matrices) + router + (2 * self.layers + 1) * self.hidden
 
+    @property
+    def expert_parameters(self) -> int:
+        """The part of `layer_parameters` that is in routed experts."""
+        return sum(matrix.parameters for matrix in self.matrices if matrix.is_expert)
+
     def parameters(self, with_head: bool = True) -> int:
         """A critic has no output head."""
         embeddings = self.embedding * (2 if with_head and not self.tied else 1)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from verlc.cli.output import bold, printable
 from verlc.core.tables import aligned
 from verlc.tools.plan.gpus import GIB
-from verlc.tools.plan.result import FitResult, Plan, PlannedUpdates
+from verlc.tools.plan.result import FitResult, Plan, PlannedGpu, PlannedUpdates
 from verlc.tools.plan.tuning import in_words
 
 Row = tuple[str, str]
@@ -69,7 +69,8 @@ def _step(plan: Plan) -> Iterator[Row]:
 
 
 def _micro_batches(part: PlannedUpdates, mean: int | None) -> str:
-    holder = "GPU" if part.sequence_parallel == 1 else f"group of {part.sequence_parallel} GPUs"
+    gpus = (part.sequence_parallel or 1) * part.model_parallel
+    holder = "GPU" if gpus == 1 else f"group of {gpus} GPUs"
     batches = _number(part.micro_batches_per_gpu, "micro-batch", "micro-batches")
     if part.micro_batch_sequences:
         pieces = f"{batches} of {part.micro_batch_sequences}"
@@ -109,17 +110,24 @@ def _memory(plan: Plan) -> Iterator[Row]:
         cells.append([*(_gib(getattr(phase, name)) for name in _COLUMNS), mark])
     labels = ["", *(f"  {phase.phase}" for phase in memory.phases)]
     yield from zip(labels, aligned(cells, right=range(len(_COLUMNS))), strict=True)
-    if gpu and plan.fits is None:
+    if gpu:
+        yield from _verdict(plan, memory.peak, gpu)
+
+
+def _verdict(plan: Plan, peak: int, gpu: PlannedGpu) -> Iterator[Row]:
+    room, mean = f"{_gib(gpu.usable_bytes)} GiB usable on each {gpu.name}", plan.fits_up_to_mean_tokens
+    if plan.fits is None and not mean:
         yield "fits", f"not as it is: each {gpu.name} has room, but upstream would stop on the job (see the note)"
-    elif gpu:
-        verdict = "yes" if plan.fits else "no"
-        room = f"{_gib(gpu.usable_bytes)} GiB usable on each {gpu.name}"
-        verdict += f": a peak of {_gib(memory.peak)} of {room}"
-        if not plan.fits and memory.peak <= gpu.usable_bytes:
+    elif plan.fits is None:
+        yield "fits", f"if a prompt and its response average at most {mean:,} tokens, in the {room}"
+        yield "", f"at their longest the peak is {_gib(peak)}" + "; --fit makes room for that" * (not plan.fit)
+    else:
+        verdict = f"{'yes' if plan.fits else 'no'}: a peak of {_gib(peak)} of {room}"
+        if not plan.fits and peak <= gpu.usable_bytes:
             verdict += ", but see the note on vLLM"
-        if not (plan.fits or plan.fit):
-            verdict += "; try --fit" + ", or --mean-tokens" * bool(plan.profile and not mean)
-        yield "fits", verdict
+        yield "fits", verdict + "; try --fit" * (not (plan.fits or plan.fit))
+        if mean:
+            yield "", f"it would if a prompt and its response averaged at most {mean:,} tokens"
 
 
 def _fit(fit: FitResult, is_upstream: bool) -> Iterator[Row]:

@@ -51,7 +51,8 @@ RecipeKey = Annotated[str, AfterValidator(_recipe_key)]
 Value = Annotated[Any, AfterValidator(lambda value: None if value == "null" else value)]
 Choices = Annotated[dict[str, str], BeforeValidator(lambda own: {n: n for n in own} if isinstance(own, list) else own)]
 Layout = dict[str, dict[str, bool | int | Keys]]
-"""The settings of each part of a job. A setting is a constant, or keys of which the first in the config counts."""
+"""The settings of each part of a job. A setting is a constant, or keys of which the first in the config counts.
+A key that starts with a dot is under the part's `section`."""
 
 
 class _Table(BaseModel):
@@ -288,8 +289,8 @@ class KeyTable(_Table):
     """For each field of `UpstreamPlacement`, and for `packs`. A `+` marks a key that the defaults lack."""
     layout: Layout
     """What `plan` reads besides those."""
-    layout_variants: dict[Literal["legacy", "v1"], Layout] = {}
-    """What differs with the legacy workers, and under the V1 trainer."""
+    layout_variants: dict[Literal["legacy", "v1", "megatron", "veomni"], Layout] = {}
+    """What differs with the legacy workers, under the V1 trainer, and with each other engine. A later one wins."""
     learned: dict[str, LearnedMicroBatches]
     sequence_budgets: dict[Key, int]
     """The budgets of tokens that must hold the longest sequence, with their defaults."""

@@ -1,6 +1,7 @@
 """The changes of placement that `--fit` may make, the least costly first."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from verlc.assets.model_shape import Shape
@@ -15,6 +16,8 @@ _TUNED = (
     *("micro_batch_tokens", "generation_batch", "vllm.memory_share", "vllm.offload_learner", "reshard"),
     *("gradient_checkpointing", "shard_size", "sequence_parallel", "offload"),
 )
+_RECOMPUTE = {"recompute": "full", "recompute_method": "uniform", "recompute_layers": 1}
+_CPU_OPTIMIZER = {"cpu_optimizer": True, "cpu_optimizer_share": 1, "precision_aware": True}
 _SHARES = [step / 20 for step in range(2, 19)]
 
 
@@ -58,12 +61,36 @@ def _set(group: SettingGroup, name: str, values: list[Any], reason: str) -> Adju
     return Adjustment([{str(key): value} for value in values if is_free and value != group.get(name)], reason)
 
 
+def _set_together(group: SettingGroup, values: Mapping[str, Any], reason: str) -> Adjustment:
+    """Settings that verl passes on to Megatron, which need not be among its defaults."""
+    option = {key: value for name, value in values.items() if (key := group.key(name))}
+    return Adjustment([option] * (len(option) == len(values) and not group.open_keys(values)), reason)
+
+
+def _model_splits(workers: Sequence[SettingGroup], shape: Shape, gpus: int, node: int) -> Iterator[Adjustment]:
+    """Every model gets the same sizes, as they share their process groups."""
+    actor = workers[0]
+    tensor, pipeline = actor.count("tensor_parallel", 1), actor.count("pipeline_parallel", 1)
+    left = gpus // (tensor * pipeline)
+    expert_tensor = actor.count("expert_tensor_parallel", tensor)
+    for name, total, reason in (
+        ("expert_parallel", math.gcd(shape.experts or 1, gpus // (pipeline * expert_tensor)), "the experts"),
+        ("tensor_parallel", math.gcd(shape.kv_heads, node, tensor * left), "each layer"),
+        ("pipeline_parallel", math.gcd(shape.layers, pipeline * left), "the layers"),
+    ):
+        keys = [key for group in workers if (key := group.key(name)) and key in group.config.values]
+        sizes = [size for size in range(actor.count(name, 1) + 1, total + 1) if total % size == 0]
+        yield Adjustment([dict.fromkeys(keys, size) for size in sizes if keys], f"splits {reason} over more GPUs")
+
+
 def _for_upstream(job: PlannedJob, layout: UpstreamLayout, shape: Shape, fixed: frozenset[str]) -> Iterator[Adjustment]:
     passes, engine, gpus = passes_of(job.recipe), layout.engine, layout.gpus or 1
     workers = [layout.workers[role] for role in dict.fromkeys(passes.values())]
     actor = layout.workers["actor"]
     for group in workers:
         yield _set(group, "checkpointing", [True], "recomputes activations instead of keeping them")
+        yield _set_together(group, _RECOMPUTE, "recomputes activations instead of keeping them")
+        yield _set(group, "distributed_optimizer", [True], "shards the optimiser over the replicas")
     yield _set(engine, "sleeps", [True], "the engine gives its memory back while the others work")
     if engine.get("context_is_the_models") and not 0 < engine.count("context") <= job.length:
         yield _set(engine, "context", [job.length], "the longest prompt and response, not the model's limit")
@@ -85,9 +112,11 @@ def _for_upstream(job: PlannedJob, layout: UpstreamLayout, shape: Shape, fixed: 
     yield _set(actor, "fused_head", [True], "never holds all the logits")
     for group in workers:
         yield _set(group, "activation_offload", [True], "keeps activations in the host's memory")
+    yield from _model_splits(workers, shape, gpus, node)
     yield from (_split(job, layout, name, shape) for name in passes if name not in fixed)
     for group in workers:
-        if group.get("strategy") == "fsdp2":
+        yield _set_together(group, _CPU_OPTIMIZER, "steps the optimiser on the CPU, which is slow")
+        if group.get("strategy") in ("fsdp2", "veomni"):
             yield _set(group, "cpu_offload", [True], "steps the optimiser on the CPU, which is slow")
 
 
@@ -98,7 +127,7 @@ def _smaller_micro_batches(job: PlannedJob, layout: UpstreamLayout, name: str) -
         budget, least = group.budget, ceil_div(job.length, ways)
         budgets = _halvings(budget, least) if budget >= least else [least]
         return Adjustment([{key: tokens} for tokens in budgets], "the tokens in one micro-batch")
-    own, key = ceil_div(job.sequences_in(name), gpus // ways), group.key("size")
+    own, key = ceil_div(job.sequences_in(name), layout.replicas(ways)), group.key("size")
     most = min(own, group.count("size", _LARGEST_MICRO_BATCH + 1) - 1, 4096)
     # Upstream refuses a size for all GPUs together beside one for each.
     cleared = {str(group.key("global_size")): None} if group.get("global_size") else {}
@@ -110,7 +139,7 @@ def _split(job: PlannedJob, layout: UpstreamLayout, name: str, shape: Shape) -> 
     group, actor, key = layout.passes[name], layout.workers["actor"], layout.passes[name].key("sequence_parallel")
     options: list[Changes] = []
     # The old log-probabilities use the actor's setting, so it is changed only for the actor's pass.
-    widths = _other_widths(group.count("sequence_parallel", 1), layout.gpus or 1, shape)
+    widths = _other_widths(group.count("sequence_parallel", 1), layout.replicas(1), shape)
     for ways in widths if key and name != "old" else ():
         option: dict[str, Any] = {str(key): ways}
         if budget := group.budget_key:

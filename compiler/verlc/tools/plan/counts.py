@@ -77,7 +77,8 @@ def _updates(job: PlannedJob, role: TrainedRole) -> PlannedUpdates:
     passes = schedule.passes if job.knows("schedule.passes", f"{role}.passes") else None
     sequences = job.sequences_in(role) if job.knows(*sizes, _SAMPLES) else None
     micro = job.micro_batches(role) if sequences and job.knows(*_LENGTHS) else None
-    return PlannedUpdates(count, sequences, passes, count and passes and count * passes, *(micro or [None] * 5))
+    updates, sharers = count and passes and count * passes, job.layout.model_parallel if job.layout else 1
+    return PlannedUpdates(count, sequences, passes, updates, *(micro or (None, None, None, None, None)), sharers)
 
 
 def count_checkpoints(job: PlannedJob, iterations: int | None) -> int | None:

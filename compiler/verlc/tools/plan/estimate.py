@@ -1,11 +1,13 @@
 """Memory for any job: finding its models' shapes, and choosing the model of memory that applies."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from verlc.assets.known_models import known_shape
 from verlc.assets.model_config import ModelConfig
 from verlc.assets.model_shape import Shape, Shapes, shape_of
 from verlc.assets.reading import CannotTellError, DamagedFileError, parse_json_object
@@ -35,25 +37,39 @@ def find_shapes(job: PlannedJob, model_config: Path | None) -> tuple[Shapes | No
     """The shapes, or None, with notes. Only a file that the user names is an error if it cannot be read."""
     model, critic = job.recipe.model, job.recipe.active_critic
     remedy = "`verlc plan --model-config FILE` takes its config.json"
+    actor: Shape | None
+    notes: list[str] = []
     if model_config:
         actor = _read_shape(model_config, model.config_overrides)
     elif not job.knows("model.path"):
         return None, [f"the model is unknown; {remedy}"]
     elif not (path := job.find_model(model.path)):
-        return None, [f"{model.path} is neither a folder here nor in the Hugging Face cache; {remedy}"]
+        absent = f"{model.path} is neither a folder here nor in the Hugging Face cache"
+        if not (actor := _shape_by_name(model.path, model.config_overrides)):
+            return None, [f"{absent}; {remedy}"]
+        notes.append(f"{absent}, so its sizes come from its name; {remedy}")
     else:
         try:
             actor = _read_shape(path, model.config_overrides)
         except InputError as error:
             return None, [f"{error.message}; {error.remedy}"]
     if not critic or (job.knows("critic.path") and critic.path in (None, model.path)):
-        return Shapes(actor, actor), []
+        return Shapes(actor, actor), notes
     try:
-        if path := job.find_model(critic.path or ""):
-            return Shapes(actor, _read_shape(path, {})), []
+        path, why = job.find_model(critic.path or ""), "the critic's config.json was not found"
+        if shape := _read_shape(path, {}) if path else _shape_by_name(critic.path or "", {}):
+            return Shapes(actor, shape), notes
     except InputError as error:
-        return Shapes(actor, actor), [f"{error.message}, so the critic is taken to have the actor's shape"]
-    return Shapes(actor, actor), ["the critic's config.json was not found, so it is taken to have the actor's shape"]
+        why = error.message
+    return Shapes(actor, actor), [*notes, f"{why}, so the critic is taken to have the actor's shape"]
+
+
+def _shape_by_name(name: str, overrides: Mapping[str, Any]) -> Shape | None:
+    config = known_shape(name)
+    try:
+        return config and shape_of(config.overridden(overrides))
+    except DamagedFileError:
+        return None
 
 
 def _read_shape(path: Path, overrides: Mapping[str, Any]) -> Shape:
@@ -99,12 +115,24 @@ def memory_of(job: PlannedJob, shapes: Shapes, gpu: Gpu | None) -> Memory | str:
     return runtime_memory.estimate(tuned(job, shapes, gpu).recipe, shapes, gpu)
 
 
+def largest_mean_that_fits(job: PlannedJob, shapes: Shapes, gpu: Gpu) -> int | None:
+    """In tokens, for an upstream job. Its micro-batches hold only the tokens that its sequences really have."""
+
+    def is_too_long(mean: int) -> bool:
+        memory = memory_of(replace(job, mean_tokens=mean), shapes, gpu)
+        return isinstance(memory, str) or memory.excess(gpu) > 0
+
+    return bisect_left(range(1, job.length + 1), True, key=is_too_long) or None
+
+
 def omissions(job: PlannedJob, shapes: Shapes) -> Iterator[str]:
     """What the figures leave out."""
     if shapes.actor.vision_parameters:
         yield "the vision tower's weights are approximate, and its activations are left out"
     if shapes.actor.attention_layers < shapes.actor.layers:
         yield "layers of linear attention are counted as ordinary ones with no KV cache"
+    if shapes.actor.experts and job.layout and job.layout.workers["actor"].count("expert_parallel") > 1:
+        yield "tokens are taken to spread evenly over the experts; a GPU with popular ones needs more"
     if job.recipe.reward.model:
         yield "the reward model is left out"
     if not job.layout and job.recipe.sampling.samples_per_prompt > 1:

@@ -10,7 +10,8 @@ from verlc.tools.plan.models import PHASES
 from verlc.upstream.config import Config
 from verlc.upstream.key_table import key_table
 
-_FSDP = (None, "fsdp", "fsdp2")
+_STRATEGIES = {"fsdp": (None, "fsdp", "fsdp2"), "megatron": ("megatron",), "veomni": ("veomni",)}
+_ENTROPY_CHUNK = 2048
 # The rows of `placement` that each group takes.
 _SHARED_ROWS = {
     "cluster": ("nodes", "gpus_per_node"),
@@ -61,6 +62,10 @@ class SettingGroup:
     def budget(self) -> int:
         return self.count("budget", self.count("default_budget"))
 
+    def entropy_tokens(self, tokens: int) -> int:
+        """For a worker, how many of a micro-batch's tokens have their entropy computed at once."""
+        return min(tokens, _ENTROPY_CHUNK) if self.get("chunked_entropy") else tokens
+
 
 class UpstreamLayout:
     def __init__(self, config: Config, variants: Collection[str]) -> None:
@@ -72,10 +77,15 @@ class UpstreamLayout:
             rows = (row for row in _SHARED_ROWS.get(name, ()) if row in table.placement)
             shared = {_NAMES.get(row, row): [table.placement[row][0].lstrip("+")] for row in rows}
             own = {setting: keys for layout in layouts for setting, keys in layout.get(name, {}).items()}
+            section = own.pop("section", None)
+            for setting, keys in own.items():
+                if isinstance(keys, list) and isinstance(section, list):
+                    own[setting] = [section[0] + key if key.startswith(".") else key for key in keys]
             return SettingGroup({**shared, **own}, config)
 
         self.config, self.always_saves_end = config, table.behaviour.always_saves_end
         self._learned = [case for case in table.learned.values() if "legacy" in variants or not case.legacy_workers]
+        self.backend = next((name for name in _STRATEGIES if name in variants), "fsdp")
         self.cluster, self.engine = group("cluster"), group("engine")
         self.workers = {role: group(f"{role}_worker") for role in ("actor", "reference", "critic")}
         self.passes = {name: group(f"{name}_pass") for name in PHASES}
@@ -85,22 +95,36 @@ class UpstreamLayout:
         return self.cluster.count("nodes") * self.cluster.count("gpus_per_node") or None
 
     @property
+    def model_parallel(self) -> int:
+        """The GPUs over which Megatron splits the layers that one token passes."""
+        actor = self.workers["actor"]
+        return actor.count("tensor_parallel", 1) * actor.count("pipeline_parallel", 1)
+
+    @property
     def unsupported(self) -> str | None:
-        """What the job uses in place of FSDP with a colocated engine, if anything."""
-        if (strategy := self.cluster.get("strategy")) not in _FSDP:
-            return f"the `{strategy}` strategy"
+        """What the job uses that no estimate covers, if anything."""
+        if (strategy := self.cluster.get("strategy")) not in _STRATEGIES[self.backend]:
+            return f"the `{strategy}` strategy" + " without that engine's config" * (strategy in _STRATEGIES)
+        if name := next(filter(self.cluster.get, ("megatron_fsdp", "dynamic_context")), None):
+            return f"`{self.cluster.key(name)}`"
         shares_gpus = self.config.role == "trainer" or self.config.one_pool
         if not (shares_gpus and self.cluster.get("colocated", True)) or "separate" in str(self.cluster.get("mode")):
             return "an engine on GPUs of its own"
         return None
+
+    def replicas(self, sequence_parallel: int) -> int:
+        """The groups of GPUs that each take their own sequences."""
+        return max(1, (self.gpus or 1) // (sequence_parallel * self.model_parallel))
 
     def micro_batches(self, name: str, sequences: int, longest: int, mean: int | None) -> MicroBatches | None:
         """None if a size is unset or unknown. Without a `mean`, or with padding, every sequence is the longest."""
         settings = self.passes[name]
         if not self.gpus or settings.open_keys(["sequence_parallel", "packs"]):
             return None
-        ways = min(settings.count("sequence_parallel", 1), self.gpus)
-        groups, packs = self.gpus // ways, bool(settings.get("packs"))
+        if self.workers["actor"].open_keys(["tensor_parallel", "pipeline_parallel"]):
+            return None
+        ways, packs = min(settings.count("sequence_parallel", 1), self.gpus), bool(settings.get("packs"))
+        groups = self.replicas(ways)
         own = ceil_div(sequences, groups)
         usual = min(mean or longest, longest) if self.workers["actor"].get("padding_free") else longest
         size = None

@@ -12,6 +12,8 @@ HALF, SINGLE = 2, 4
 """The bytes of a number in bfloat16 and in float32."""
 USUAL_SHARE = 0.5
 """vLLM's share of a GPU, where none is given or chosen."""
+FUSED_TOKENS = 512
+"""How many tokens' logits upstream's fused head holds at once."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,10 @@ class Memory:
         return self.shortfall + sum(max(0, parts.total - gpu.usable) for parts in self.phases.values())
 
 
+def bytes_of(dtype: object) -> int:
+    return HALF if str(dtype) in ("bf16", "bfloat16", "fp16", "float16", "16") else SINGLE
+
+
 def layer_bytes(shape: Shape) -> float:
     """What a layer in bfloat16 keeps of one token for its backward pass, on average over the layers."""
     queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
@@ -85,9 +91,13 @@ class VllmMemory(NamedTuple):
     length: int
     context: int
     """The tokens that its cache must hold, or it does not start."""
+    expert_parallel: int = 1
+    weight_bytes: int = HALF
 
     def weights(self, shape: Shape) -> Parts:
-        return Parts(weights=HALF * shape.parameters() / self.tensor_parallel)
+        experts = shape.expert_parameters / max(self.tensor_parallel, self.expert_parallel)
+        others = (shape.parameters() - shape.expert_parameters) / self.tensor_parallel
+        return Parts(weights=self.weight_bytes * (experts + others))
 
     def working(self, shape: Shape) -> Parts:
         return Parts(

@@ -160,7 +160,7 @@ def planned_upstream_job(job: Job, mean_tokens: int | None = None) -> PlannedJob
     if "advantage.estimator" in own:
         values["advantage.estimator"] = "gae" if "critic.value_clip" in values else "reinforce_plus_plus"
     recipe, unknown = _with_stand_ins(values, name)
-    variants = ["legacy"] * lowering.has_legacy_workers + ["v1"] * lowering.has_v1_trainer
+    variants = ["legacy"] * lowering.has_legacy_workers + ["v1"] * lowering.has_v1_trainer + [lowering.engine or ""]
     missed = [key for key in sorted(unknown) if not key.startswith(_NOT_ON_THE_PAGE)]
     notes = [lowering.comments.get(key) or f"`{key}` has no usable value" for key in missed + ignored]
     lacking = [each.feature for each in lowering.verdicts.values() if each.kind == "unsupported" and each.feature]

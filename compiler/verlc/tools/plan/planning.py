@@ -14,7 +14,7 @@ from verlc.tools.flags.request import Flags
 from verlc.tools.flags.training_job import compile_job
 from verlc.tools.plan.changes import changed, changes_for_gpus, word_for
 from verlc.tools.plan.counts import count_checkpoints, forecast, step_of
-from verlc.tools.plan.estimate import find_shapes, memory_of, omissions, tuned, why_unsized
+from verlc.tools.plan.estimate import find_shapes, largest_mean_that_fits, memory_of, omissions, tuned, why_unsized
 from verlc.tools.plan.fit import fit
 from verlc.tools.plan.gpus import Gpu
 from verlc.tools.plan.models import models_of
@@ -22,6 +22,9 @@ from verlc.tools.plan.objective import describe_objective
 from verlc.tools.plan.planned_job import PlannedJob, planned_recipe, planned_upstream_job
 from verlc.tools.plan.result import JobPlan, PhaseMemory, Plan, PlannedGpu, PlannedMemory, PlannedModel
 from verlc.tools.plan.tuning import choices
+
+_SHORTEST_USUAL_MEAN = 256
+"""In tokens. Few tasks have shorter sequences, so a job that needs them is said not to fit."""
 
 _Result = TypeVar("_Result")
 
@@ -58,6 +61,9 @@ def make_plan(job: PlannedJob, options: PlanOptions) -> Plan:
     if job.errors:
         notes.append(f"upstream would stop on this job: {job.errors[0].message} (see `verlc lint`)")
     memory, fits, memory_notes = _memory(job, shapes, gpu) if shapes else (None, None, [])
+    mean = largest_mean_that_fits(job, shapes, gpu) if fits is False and job.layout and shapes and gpu else None
+    if mean and mean >= _SHORTEST_USUAL_MEAN and not job.mean_tokens:
+        fits = None
     disk = None
     if shapes and not job.layout and counts.iterations is not None and not why_unsized(job):
         trained = sum(model.trained for model in models_of(job.recipe, shapes, fused_experts=True).values())
@@ -77,6 +83,7 @@ def make_plan(job: PlannedJob, options: PlanOptions) -> Plan:
         chosen=choices(given, job.recipe.placement),
         memory=memory,
         fits=fits,
+        fits_up_to_mean_tokens=mean,
         memory_notes=[*shape_notes, *memory_notes],
         fit=fitted,
     )

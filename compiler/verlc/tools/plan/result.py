@@ -21,6 +21,8 @@ class PlannedUpdates:
     """An upper bound if micro-batches are filled by tokens."""
     micro_batch_sequences: int | None
     micro_batch_tokens: int | None
+    model_parallel: int
+    """Megatron's tensor times pipeline size. These GPUs take the same sequences, as sequence-parallel ones do."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,9 @@ class Plan:
     """The sizes that a recipe leaves open, as a run on this GPU would choose them, by their key under `placement`."""
     memory: PlannedMemory | None
     fits: bool | None
+    """Null also if that depends on how long the sequences turn out to be."""
+    fits_up_to_mean_tokens: int | None
+    """For an upstream job that does not fit as planned, the largest mean length at which it would."""
     memory_notes: list[str]
     fit: FitResult | None
 

@@ -46,7 +46,7 @@ def test_every_release_can_be_fitted(plan, fitted, profile):
     input = "run.sh" if profile.startswith("verl") else "easy.yaml"
     # The oldest release reads only Parquet.
     own = ["data.train_files=far.parquet", "data.val_files=far.parquet", "data.max_prompt_length=1024"]
-    own += ["worker.rollout.gpu_memory_utilization=0.8"] * (input == "easy.yaml")
+    own += [f"{'worker' if input == 'easy.yaml' else 'actor_rollout_ref'}.rollout.gpu_memory_utilization=0.8"]
     assert plan(input, "--profile", profile, "--gpu", "a100-40g", "--", *own)["fits"] is False
     assert fitted(input, profile, "a100-40g", 8, *own)
 
@@ -62,7 +62,7 @@ def test_no_override_is_needless(plan, fitted):
     assert len(overrides) > 2
     for left_out in overrides:
         words = [f"++{key}={value}" for key, value in overrides.items() if key != left_out]
-        assert plan("run.sh", "--profile", "verl-0.9.0", "--gpu", "a100-40g", "--", *PPO, *words)["fits"] is False
+        assert plan("run.sh", "--profile", "verl-0.9.0", "--gpu", "a100-40g", "--", *PPO, *words)["fits"] is not True
 
 
 def test_faults_of_placement_are_fixed(fitted):
@@ -103,6 +103,21 @@ def test_a_long_context_is_split_over_gpus(fitted):
     assert int(fitted("run.sh", "verl-0.9.0", "a100-40g", 8, *own)[f"{ACTOR}.ulysses_sequence_parallel_size"]) > 1
 
 
+@pytest.mark.parametrize(
+    ("model", "gpus", "changed"),
+    [
+        ("qwen2.5-7b", 8, "recompute_granularity"),
+        pytest.param("qwen3-30b-a3b", 16, "expert_model_parallel_size", marks=pytest.mark.slow),
+    ],
+)
+def test_megatron_is_fitted(fitted, model, gpus, changed):
+    write_model(model)
+    overrides = fitted(
+        "run.sh", "verl-0.9.0", "h100-80g", gpus, "model_engine=megatron", "data.max_response_length=8192"
+    )
+    assert f" {changed} " in " ".join(["", *(key.rpartition(".")[2] for key in overrides), ""])
+
+
 def test_a_script_with_arguments_of_its_own(plan):
     usual = plan("run.sh", "--gpu", "a100-40g", "--fit")["fit"]
     Path("run.sh").write_text(Path("run.sh").read_text().replace("name=vllm", "name=${1:-vllm}").replace(' "$@"', ""))
@@ -127,7 +142,7 @@ def test_a_recipe_is_fitted_by_its_placement(plan):
         pytest.param(["--gpu", "l4-24g", "--gpus", 1], "more or larger GPUs", marks=pytest.mark.slow),
         (["--gpu", "h100-80g", "--", "actor_rollout_ref.rollout.name=vlm"], "would still stop"),
         (["--gpu", "h100-80g", "--", "actor_rollout_ref.model.path=org/name"], "--model-config"),
-        (["--gpu", "h100-80g", "--", "model_engine=megatron"], "megatron"),
+        (["--gpu", "h100-80g", "--", "model_engine=torchtitan"], "torchtitan"),
     ],
 )
 def test_when_nothing_fits_it_says_why(plan, verlc, words, obstacle):

@@ -70,13 +70,23 @@ def test_the_states_of_full_training_are_sharded(phases):
         ),
         (
             "run.sh",
-            f"{ACTOR}.fsdp_config.entropy_from_logits_with_chunking=True",
+            f"{ACTOR}.fsdp_config.use_torch_compile=False",
             "old log-probs",
             "logits",
-            (0.3, 0.4),
+            (3, 3),
         ),
+        (
+            "run.sh",
+            f"{ACTOR}.fsdp_config.use_torch_compile=False {ACTOR}.fsdp_config.entropy_from_logits_with_chunking=True",
+            "old log-probs",
+            "logits",
+            (1.125, 1.125),
+        ),
+        ("run.sh", f"{ROLLOUT}.temperature=1", "old log-probs", "logits", (0.5, 0.5)),
+        ("run.sh", f"{ACTOR}.calculate_entropy=True", "actor update", "logits", (1.5, 1.5)),
+        ("run.sh", f"{ROLLOUT}.quantization=fp8", "sampling", "weights", (0.66, 0.67)),
         ("run.sh", f"{ACTOR}.ppo_micro_batch_size_per_gpu=16", "actor update", "logits", (2, 2)),
-        ("run.sh", f"{ACTOR}.entropy_coeff=0.01", "actor update", "logits", (3, 3)),
+        ("run.sh", f"{ACTOR}.entropy_coeff=0.01", "actor update", "logits", (1.5, 1.5)),
         ("run.sh", f"{MODEL}.enable_gradient_checkpointing=False", "actor update", "activations", (20, 40)),
         ("run.sh", f"{MODEL}.enable_activation_offload=True", "actor update", "activations", (0, 0.1)),
         ("run.sh", f"{MODEL}.use_fused_kernels=True", "old log-probs", "logits", (0, 0.1)),
@@ -101,6 +111,9 @@ def test_a_setting_has_its_effect(phases, input, setting, phase, part, ratio):
     words = [f"--set={each}" for each in setting.split()] if input == "recipe.yaml" else ["--", *setting.split()]
     sizes = ["engine=embedded", "generation_batch=64", "offload=false", "reshard=true"] * (input == "recipe.yaml")
     fixed = ["--gpu", "h100-80g", *(f"--set=placement.{size}" for size in sizes)]
+    if input == "run.sh":
+        fixed += ["--", f"{ROLLOUT}.temperature=0.7"]
+        words = words[1:]
     before, after = (phases(input, *fixed, *more)[phase][part] for more in ([], words))
     assert ratio[0] <= round(after / before, 4) <= ratio[1]
 
@@ -122,11 +135,44 @@ def test_experts_weigh_in_full_and_act_in_part(plan, phases):
 def test_the_verdict(plan):
     assert plan("run.sh")["fits"] is None
     assert plan("run.sh", "--gpu", "h100-80g")["fits"] is True
-    assert plan("run.sh", "--gpu", "h100-80g", "--gpus", 2)["fits"] is False
+    assert plan("run.sh", "--gpu", "h100-80g", "--gpus", 1)["fits"] is False
     starved = plan("run.sh", "--gpu", "h100-80g", "--", f"{ROLLOUT}.gpu_memory_utilization=0.05")
     assert (starved["fits"], "cannot hold" in starved["memory_notes"][0]) == (False, True)
     assert gpu_named(" H200 ").name == "h200-141g"
     assert gpu_named("48GB").bytes == 48 * GIB
+
+
+def test_a_job_that_fits_only_with_shorter_sequences_is_not_called_too_large(plan, verlc):
+    def words(size, *options):
+        return ["run.sh", "--gpu", "h100-80g", *options, "--", f"{ACTOR}.ppo_micro_batch_size_per_gpu={size}", *wide]
+
+    wide = ["data.max_response_length=15360", f"{ROLLOUT}.log_prob_micro_batch_size_per_gpu=1"]
+    found = plan(*words(16))
+    mean = found["fits_up_to_mean_tokens"]
+    assert found["fits"] is None
+    assert [plan(*words(16, "--mean-tokens", each))["fits"] for each in (mean, mean + 1)] == [True, False]
+    assert f"average at most {mean:,} tokens" in verlc("plan", *words(16)).stdout
+    padded = plan(*words(16), f"{MODEL}.use_remove_padding=False")
+    assert (padded["fits"], padded["fits_up_to_mean_tokens"]) == (False, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "billions"),
+    [
+        ("Qwen/Qwen2.5-0.5B-Instruct", 0.49),
+        ("/models/Qwen2.5-14B", 14.77),
+        ("Qwen/Qwen2.5-72B", 72.71),
+        ("Qwen/Qwen3-4B", 4.02),
+        ("Qwen/Qwen3-32B", 32.76),
+        ("Qwen/Qwen3-30B-A3B", 30.53),
+        ("Qwen/Qwen3-235B-A22B", 235.09),
+        ("meta-llama/Llama-3.1-8B", 8.03),
+    ],
+)
+def test_a_well_known_model_is_sized_by_its_name(plan, name, billions):
+    found = plan("run.sh", "--", f"{MODEL}.path={name}")
+    assert found["model"]["parameters"] / 1e9 == pytest.approx(billions, abs=0.01)
+    assert "come from its name" in found["memory_notes"][0]
 
 
 def test_a_mean_length_shrinks_only_micro_batches_that_go_by_unpadded_sequences(plan):
@@ -205,7 +251,7 @@ def test_a_critic_has_its_own_shape(phases):
 @pytest.mark.parametrize(
     ("override", "note"),
     [
-        ("model_engine=megatron", "`megatron` strategy"),
+        ("model_engine=torchtitan", "`torchtitan` strategy"),
         (f"{ACTOR}.ppo_micro_batch_size_per_gpu=null", "ppo_micro_batch_size_per_gpu"),
         (f"{MODEL}.path=broken", "not valid JSON"),
     ],
