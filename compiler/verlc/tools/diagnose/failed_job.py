@@ -70,7 +70,9 @@ class FailedJob:
             return {}
         release = self.releases[0].base or self.releases[0]
         index = index_of(release.system)
-        return {key: None for key in index.keys if index.has(key, index.releases.index(release.id))}
+        keys = [key for key in index.keys if index.has(key, index.releases.index(release.id))]
+        sections = {key.rpartition(".")[0] for key in keys}
+        return {key: None for key in keys if key not in sections}
 
     def is_written(self, key: str) -> bool:
         """Whether the job sets it, rather than leaving the default."""
@@ -79,8 +81,17 @@ class FailedJob:
 
     def keys(self, names: str) -> list[str]:
         """Of the keys that short names and groups stand for, those that the job has."""
-        paths = map(expressions(self.releases[0]).path, _members(names)) if self.releases else ()
-        return [key for key in dict.fromkeys(paths) if key in self._keys]
+        if not self.releases:
+            return []
+        path = expressions(self.releases[0]).path
+        # Fine-tuning has sections such as `model` at the top.
+        found = (self._matching(path(name)) or self._matching(name) for name in _members(names))
+        return list(dict.fromkeys(key for keys in found for key in keys))
+
+    def _matching(self, path: str) -> list[str]:
+        if path.endswith(".*"):
+            return [key for key in self._keys if key.startswith(path[:-1]) and self.is_written(key)]
+        return [path] if path in self._keys else []
 
     def written_first(self, keys: Iterable[str]) -> list[str]:
         own = (key for key in dict.fromkeys(keys) if key in self._keys)
@@ -92,8 +103,9 @@ class FailedJob:
         found = [key for key in self.values if self.is_written(key) and _holds(text, self.values[key])]
         for word in words:
             namesakes = self.written_first(key for key in self._keys if key.endswith(f".{word}"))
+            with_section = [key for key in namesakes if ".".join(key.split(".")[-2:]) in text]
             written = [key for key in namesakes if self.is_written(key)]
-            found += written[:_MOST_NAMESAKES] or namesakes[:1]
+            found += (with_section or written)[:_MOST_NAMESAKES] or namesakes[:1]
             found += self.keys(failure_file("keys")["arguments"].get(word, ""))
         return list(dict.fromkeys(found))
 

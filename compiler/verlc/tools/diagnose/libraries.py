@@ -12,6 +12,9 @@ from verlc.upstream.profiles.functions import release_functions
 
 _DISTRIBUTIONS = {"PIL": "pillow", "cv2": "opencv-python", "yaml": "pyyaml", "hydra": "hydra-core", "recipe": "verl"}
 _MODULE = re.compile(r"No module named '?([\w.]+)|No package metadata was found for ([\w.-]+)")
+_ADVICE = re.compile(
+    r"ImportError.*?(?:pip install (?:-U |--upgrade )?['\"`]?|requires the |[Pp]lease install `?)([\w-]+)"
+)
 _NAME = re.compile(r"cannot import name '(?P<name>\w+)' from (?:partially initialized module )?'(?P<module>[\w.]+)'")
 _ATTRIBUTE = re.compile(r"module '?(?P<module>[\w.]+)'? has no attribute '?(?P<name>\w+)")
 _MEMBER = re.compile(
@@ -79,6 +82,8 @@ def mismatch(message: str, frames: list[Frame], releases: Iterable[Profile]) -> 
         return Mismatch(library, lack) if library else None
     if found := _DEMAND.search(message):
         return Mismatch(distribution(found[1].lower()), "is not one that the message asks for")
+    if found := _ADVICE.search(message):
+        return Mismatch(distribution(found[1]), "")
     return None
 
 

@@ -14,7 +14,7 @@ from verlc.tools.diagnose import metrics
 from verlc.tools.diagnose.lines import LONGEST, LogLine, bounds
 from verlc.tools.diagnose.signatures import ERROR_MARKS, UNRECOGNISED, Signature, candidates, signatures
 from verlc.tools.diagnose.stream import CONTEXT, Window
-from verlc.tools.diagnose.tracebacks import HEADER, Traceback, exception_below, traceback_above
+from verlc.tools.diagnose.tracebacks import HEADER, Traceback, exception_below, message_below, traceback_above
 
 _MARKERS = (*ERROR_MARKS, "step:", "Step ", " -m ", "{'actor_rollout_ref'", '"data": {', "dataset len: ")
 _EXPORT, _FINISH = "+ export ", "Final validation metrics"
@@ -110,7 +110,10 @@ class _LogScanner:
                 self._newlines += data.count(b"\n", counted, at)
                 # Where a huge line is cut, the next piece overlaps, so that no fragment is lost in the cut.
                 counted, done = at, end if end - at < LONGEST else end - 200
-                self._take(data, start, LogLine.parse(data[start:end]), self._newlines + 1)
+                line = LogLine.parse(data[start:end])
+                if line.is_exception:
+                    line = line._replace(text=line.text + message_below(data, end, line))
+                self._take(data, start, line, self._newlines + 1)
         self._newlines += data.count(b"\n", counted, window.end)
         self._overhang = max(0, done - window.end)
         self.found.lines = self._newlines + (data[-1:] not in b"\n")

@@ -10,6 +10,8 @@ from verlc.upstream.sites import Site, function_at, functions_of, sites_of
 _TELLING = 20
 """With this much of its text in the message, a site is known without its frame."""
 _FEW_KEYS = 12
+_ENTRIES = ("main", "run_ppo", "run")
+"""Every traceback passes through these."""
 
 
 def site_of(message: str, frames: Sequence[Frame], releases: Sequence[Profile]) -> Site | None:
@@ -34,7 +36,7 @@ def site_of(message: str, frames: Sequence[Frame], releases: Sequence[Profile]) 
 def keys_read(frames: Sequence[Frame], releases: Sequence[Profile]) -> Iterator[str]:
     """By the innermost function that reads any, and by its callers while they read few."""
     is_first = True
-    for frame in frames:
+    for frame in (each for each in frames if each is frames[0] or each.function not in _ENTRIES):
         functions = (function_at(release, frame.file, frame.line, frame.function) for release in releases)
         if (function := next(filter(None, functions), None)) and function.keys:
             if not is_first and len(function.keys) > _FEW_KEYS:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from verlc.tools.diagnose.lines import LogLine
@@ -11,6 +11,7 @@ HEADER = "Traceback (most recent call last)"
 _FRAME = re.compile(r'\s*File "([^"]+)", line (\d{1,9}), in (\S+)')
 _RAY_CALL = re.compile(r"\bray::([\w.]+)\(\)")
 _RAISED = re.compile(r"(?:\w+\.)*[A-Z][a-z]\w+(?::|$)")
+_CONTINUED = re.compile(r"validation errors? for \w+$|^[\w.]+:$")
 _REACH = 1 << 17
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.+)")
 # A library run from its checkout. Upstream has folders of the same names, with other contents.
@@ -117,6 +118,15 @@ def exception_below(data: bytes, start: int) -> int | None:
             has_frame = has_frame or _FRAME.match(line.text) is not None
         at += len(raw)
     return None
+
+
+def message_below(data: bytes, end: int, line: LogLine) -> str:
+    """The rest of a message whose first line only announces it, as pydantic's does."""
+    if not _CONTINUED.search(line.text):
+        return ""
+    below = (each for each in _own(data[end : end + 4000].splitlines(), line.process) if each.text)
+    own = takewhile(lambda each: not (each.is_exception or HEADER in each.text or _FRAME.match(each.text)), below)
+    return "".join(f" {each.text.strip()}" for each in islice(own, 2))
 
 
 def _own(lines: Iterable[bytes], process: str) -> Iterator[LogLine]:

@@ -14,7 +14,8 @@ def test_a_public_report_is_explained(diagnose, number):
     case = REPORTS[number]
     frames = ["verl/trainer/main_ppo.py:main", *case.get("frames", ())]
     log = trace(case["error"], *frames, statement=case.get("statement", "go_on()")) if frames[1:] else case["error"]
-    report = diagnose(log, options=["--profile", case["profile"], "--", *VERL_JOB, *case.get("job", ())])
+    job = VERL_JOB if case["profile"].startswith("verl") else []
+    report = diagnose(log, options=["--profile", case["profile"], "--", *job, *case.get("job", ())])
     assert report["recognised"]
     said = json.dumps([report["findings"][0][part] for part in ("title", "cause", "help", "overrides", "lint")]).lower()
     for wanted in filter(None, [case.get("keys"), case["words"]]):
