@@ -5,28 +5,27 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
-from statistics import fmean, median
+from statistics import fmean, quantiles
 
 from verlc.tools.diagnose.lines import LogLine
 
-GRADIENT, SCORE, CUT_OFF, LENGTH = (
-    "actor/grad_norm",
-    "critic/score/mean",
-    "response_length/clip_ratio",
-    "response_length/mean",
-)
+GRADIENT, SCORE = "actor/grad_norm", "critic/score/mean"
+CUT_OFF, LENGTH = "response_length/clip_ratio", "response_length/mean"
+_PROMPT, _TOKENS = "prompt_length/mean", "perf/total_num_tokens"
 _LOSSES = (GRADIENT, "actor/pg_loss", "critic/grad_norm", "train/grad_norm", "train/loss", SCORE)
 _SCORES = ("critic/score/min", "critic/score/max")
 _ADVANTAGES = ("critic/advantages/min", "critic/advantages/max")
 _ENTROPIES = ("actor/entropy", "actor/entropy_loss")
 _MISMATCH, _UPDATE_KL = "training/rollout_probs_diff_mean", "actor/ppo_kl"
-_WANTED = (*_LOSSES, *_SCORES, *_ADVANTAGES, *_ENTROPIES, CUT_OFF, LENGTH, _MISMATCH, _UPDATE_KL)
+_WANTED = (*_LOSSES, *_SCORES, *_ADVANTAGES, *_ENTROPIES, CUT_OFF, LENGTH, _PROMPT, _TOKENS, _MISMATCH, _UPDATE_KL)
 _LABELS = [(name, f" {name}:") for name in _WANTED]
 _NUMBER = re.compile(r"(?:np\.float\d+\(| )?(-?\.?(?:nan|inf)|-?\d+\.?\d*(?:e[-+]?\d+)?)")
 _ENTRY = re.compile(r"( *)([\w@.-]+):(| \S+)")
 _STEPS = 3
 """A condition must hold for this many steps, as one batch may be odd."""
 _WINDOW = 5
+_RESPONSES = 300
+"""So many must score alike before that is more than bad luck."""
 
 
 @dataclass
@@ -91,12 +90,16 @@ def _last(steps: Sequence[Step], name: str, default: float = math.nan) -> float:
 
 
 def _stays(id: str, steps: Sequence[Step], name: str, since: Step) -> Trouble:
-    return Trouble(id, since, f"{name} is {_last(steps, name):.4g}, and has been so since step {since.number}")
+    return Trouble(id, since, f"{name} is {_last(steps, name):.4g}, and has been like that since step {since.number}")
 
 
 def _not_finite(steps: Sequence[Step]) -> Iterator[Trouble]:
     for name in _LOSSES:
-        series = _series(steps, name)[-2 * _WINDOW :]
+        whole = _series(steps, name)
+        start = max(0, len(whole) - 2 * _WINDOW)
+        while start and not math.isfinite(whole[start][1]):
+            start -= 1
+        series = whole[start:]
         bad = [step for step, value in series if not math.isfinite(value)]
         # Loss scaling in float16 overflows now and then, by design.
         if len(bad) > len(series) / 3 + 1 or (bad and not math.isfinite(series[-1][1]) and _is_lasting(series)):
@@ -150,7 +153,9 @@ def _lengths(steps: Sequence[Step]) -> Iterator[Trouble]:
 def _no_signal(steps: Sequence[Step]) -> Iterator[Trouble]:
     score = _last(steps, SCORE)
     # With a sparse reward and small batches, a few steps in a row may find no right answer.
-    least = max(_STEPS, min(len(_series(steps, SCORE)), 4 * _WINDOW))
+    responses = _last(steps, _TOKENS) / max(1, _last(steps, LENGTH, 0) + _last(steps, _PROMPT, 0))
+    enough = math.ceil(_RESPONSES / responses) if responses >= 1 else _STEPS
+    least = max(_STEPS, enough, min(len(_series(steps, SCORE)), 4 * _WINDOW))
     if math.isnan(_last(steps, _SCORES[1])):
         flat = [_since(steps, SCORE, 0, 0, least)]
     else:
@@ -171,5 +176,5 @@ def _large_updates(steps: Sequence[Step]) -> Iterator[Trouble]:
     if since := _since(steps, _UPDATE_KL, 0.2, math.inf):
         yield _stays("updates-too-large", steps, _UPDATE_KL, since)
     earlier = [value for _, value in _series(steps, GRADIENT)[:-_STEPS] if 0 < value < math.inf]
-    if len(earlier) >= _WINDOW and (since := _since(steps, GRADIENT, max(10, 100 * median(earlier)), math.inf)):
+    if len(earlier) >= _WINDOW and (since := _since(steps, GRADIENT, max(10, 100 * quantiles(earlier)[0]), math.inf)):
         yield _stays("updates-too-large", steps, GRADIENT, since)

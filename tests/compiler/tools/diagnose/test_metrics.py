@@ -103,6 +103,7 @@ def test_a_noisy_run_that_learns_raises_no_alarm_at_any_step(batch, start):
             "critic/score/min": min(scores),
         }
         own |= {"actor/grad_norm": rng.lognormvariate(0, 1), "actor/entropy": 0.5 * 0.97**number}
+        own |= {"perf/total_num_tokens": 400 * batch, "prompt_length/mean": 100}
         steps.append(Step(number, number, HEALTHY | own))
         assert troubles(steps) == [], number
 
