@@ -51,23 +51,31 @@ def inputs_in(folder: str, only: Iterable[str] | None = None) -> list[str]:
     wanted = None if only is None else {step for path in map(_real_place, only) for step in (path, *path.parents)}
     files = list(_walk(Path(folder), _rules_above(Path(folder)), wanted))
     found: set[Path] = set()
-    other_scripts: dict[Path, set[bytes]] = {}
+    other_scripts: dict[Path, bytes] = {}
+    with_jobs: set[Path] = set()
     for path in files:
         try:
             if kind := kind_of(path.name):
                 found.update([path] * _may_hold_a_job(path, kind))
             elif text := _script_text(path):
-                if may_launch(text) or (wanted and _SCRIPT_NAME.search(text)):
+                if names_a_trainer := _NAMES_A_TRAINER.search(text):
+                    with_jobs.update(path.parents)
+                if names_a_trainer or _RUNS_A_MODULE.search(text):
                     found.add(path)
                 else:
-                    other_scripts[path] = set(_SCRIPT_NAME.findall(text))
+                    other_scripts[path] = text
         except OSError:
             # Reading it again reports the cause, while skipping it would hide the problem.
             found.update([path] * (path.suffix in SHELL_SUFFIXES))
+    # A script that runs others is slow to evaluate, and far from any job it is most likely a tool.
+    near = (path for path in other_scripts if wanted or path.parent.parent in with_jobs)
+    found.update(path for path in near if may_launch(other_scripts[path]))
+    calls = {path: set(_SCRIPT_NAME.findall(text)) for path, text in other_scripts.items()}
+    found.update(path for path in calls if wanted and calls[path])
     added = found
     while added:  # A script that names one of those may launch too.
         names = {os.fsencode(path.name) for path in added}
-        added = {path for path, named in other_scripts.items() if path not in found and named & names}
+        added = {path for path, named in calls.items() if path not in found and named & names}
         found |= added
     return [str(path) for path in files if path in found]
 

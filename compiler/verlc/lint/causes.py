@@ -42,7 +42,7 @@ def _cause_of(found: Diagnostic, configs: Sequence[Config]) -> _Cause | None:
         return _Cause(file, "info" if is_meant else "warning", f"`{switch}` is off anyway")
     if found.code == "foreign-file-key":
         return _Cause(file, found.severity, "the file seems to be written for another release")
-    if found.code == "unknown-key" and not found.fix:
+    if found.code == "unknown-key":
         absent = [name for name in key_and_sections(key) if all(c.get(name, ABSENT) is ABSENT for c in configs)]
         if len(absent) > 1:
             return _Cause(file, found.severity, f"there is no section `{min(absent, key=len)}`")

@@ -90,8 +90,8 @@ def _is_about_more_than_a_name(found: Diagnostic) -> bool:
 
 
 def is_left_to_a_launcher(found: Diagnostic, job: Job, is_found: bool) -> bool:
-    """A base config lists keys as null or `???` for scripts to fill in."""
-    if found.code not in ("missing-value", "unknown-choice") or not found.keys:
+    """A base config lists keys as null, empty or `???` for scripts to fill in."""
+    if found.code not in ("missing-value", "unknown-choice", "unset-input") or not found.keys:
         return False
     bases = (config for config in job.configs if config.fragment or (is_found and not job.is_script))
-    return any(config.get(found.keys[0]) in (None, MISSING) for config in bases)
+    return any(config.get(found.keys[0]) in (None, MISSING, "") for config in bases)

@@ -101,7 +101,8 @@ def may_be_own(name: str, config: Config) -> bool:
 def _loads_plugins(config: Config) -> bool:
     """Whether the job imports code of the user's that could add to a registry."""
     module = config.launch.module
-    if config.role != "trainer" and not (module.startswith("verl.") and module in config.profile.facts("entries")):
+    is_stock = not config.launch.document and module.startswith("verl.") and module in config.profile.facts("entries")
+    if config.role != "trainer" and not is_stock:
         return True
     plugins = fault_table(config.profile).get("plugins", {})
     variables = {**config.launch.environment.variables, **config.launch.exports}

@@ -157,9 +157,8 @@ def _report(start: str, group: list[Setting], written: UserSettings) -> list[Dia
         help, fix = f"remove it; `{twin}` already has this value", Fix("remove", first.key)
         return [UNREAD_KEY.at(first.position, message, keys=[first.key], help=help, fix=fix, severity="info")]
     # A project's config often keeps a switch, turned off, for a feature that its code has lost.
-    is_left_over = not twin and all(
-        (written.is_in_file(each) or each.action == "set") and not written.value(each) for each in group
-    )
+    in_files = {each.key for each in config.settings if written.is_in_file(each)}
+    is_left_over = not (twin and config.get(twin)) and all(s.key in in_files and not written.value(s) for s in group)
     if is_left_over or all(written.value(each) is None for each in group):
         return [UNREAD_KEY.at(first.position, message, keys=[first.key], help=help, severity="info")]
     is_free = twin and len(group) == 1 and not written.written_at(twin)
