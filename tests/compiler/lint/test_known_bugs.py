@@ -29,12 +29,13 @@ WORDS = {
     "KL": KL,
     "CRITIC": CRITIC,
     "TEACHER": TEACHER,
-    "ASYNC": "R.mode=async",
+    "ASYNC": "R.mode=async data.return_raw_chat=true",
     "TOOLS": "R.multi_turn.enable=true R.multi_turn.tool_config_path=/data/tools.yaml",
     "VLM": "M.path=Qwen/Qwen2.5-VL-7B-Instruct",
     "MOE": "M.path=Qwen/Qwen3-30B-A3B",
     "REMOTE": 'MODEL={"model_type":"own","auto_map":{"AutoConfig":"own.Config"}} data.trust_remote_code=true',
-    "FULLY_ASYNC": "R.mode=async R.calculate_log_probs=true actor_rollout_ref.hybrid_engine=false",
+    "FULLY_ASYNC": "R.mode=async data.return_raw_chat=true R.calculate_log_probs=true data.train_batch_size=0 "
+    "actor_rollout_ref.hybrid_engine=false",
     "ONE_STEP_OFF": "actor_rollout_ref.hybrid_engine=false",
 }
 ENTRY_POINTS = {
@@ -103,7 +104,7 @@ def test_a_bug_is_the_only_error_of_its_job_in_each_of_its_releases(name, tmp_pa
             [str(found) for found in findings],
         )
         errors = [str(found) for found in findings if found.severity == "error" and found.code != "known-bug"]
-        assert errors == [], release
+        assert not errors, (release, errors)
 
 
 @pytest.mark.parametrize("name", [name for name in JOBS if "fix" in all_bugs()[name]])
