@@ -15,11 +15,12 @@ class JsonCopies(BuildHookInterface):
     def initialize(self, version, build_data):
         sys.path.insert(0, str(Path(self.root, "compiler")))
         from verlc.core.files import read_bundled
-        from verlc.upstream.profiles.profile import OVERLAYS, bundled_profile, profile_ids
+        from verlc.upstream.profiles.profile import OVERLAYS, bundled_bugs, bundled_profile, profile_ids
 
         profiles = Path(self.root, "profiles")
-        tables = [*profiles.glob("*.toml"), *profiles.glob("bugs/*.toml"), *profiles.glob("failures/*.toml")]
+        tables = [*profiles.glob("*.toml"), *profiles.glob("failures/*.toml")]
         copies = {file.relative_to(profiles).as_posix(): read_bundled(file) for file in tables}
+        copies["bugs.toml"] = bundled_bugs()
         for release in profile_ids():
             copies |= {f"{release}/overlay/{name}.toml": bundled_profile(release).overlay(name) for name in OVERLAYS}
         self._folder = tempfile.TemporaryDirectory()

@@ -112,6 +112,8 @@ class TeacherCheck(Check, total=False):
 class CheckGroup(_Cited, _Conditional, total=False):
     stage: Literal["setup", "training"]
     """When upstream fails, if not at start-up: as it sets up its workers. The table `training` implies its own."""
+    in_any_fork: bool
+    """Whether the fault stays whatever a fork does to the cited code."""
     runs_before: str
     """Another group's id. Of the relations that one mistake breaks, the first is reported."""
     roles: list[str]

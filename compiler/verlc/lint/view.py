@@ -14,6 +14,7 @@ from verlc.lint.errors import AbsentError, BadValueError
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
 
+FORK_HAS = "the fork has"
 _BUILDER = "omega_conf_to_dataclass"
 
 
@@ -39,6 +40,7 @@ class CheckInfo(NamedTuple):
     """Whether upstream finds the fault only in training, or never."""
     section: str = ""
     """The section that the cited code builds, if the finding rests on that and not on how it reads a key."""
+    in_any_fork: bool = False
 
     def is_fatal(self, rule: Rule) -> bool:
         return (self.severity or rule.severity) == "error"
@@ -153,21 +155,27 @@ class View:
         if found.severity == "error" and (doubts := [fact.doubt for fact in facts.values() if fact.doubt]):
             found = replace(found, severity="warning", message=f"{message}; {doubts[0]}")
         if changed:
-            doubt = f"the fork has edited {changed}, and may have changed this check"
+            doubt = f"{FORK_HAS} {changed}"
             severity = "warning" if found.severity == "error" else found.severity
             found = replace(found, severity=severity, message=f"{message}; {doubt}")
         self.diagnostics.append(found)
 
     def _changed_in_fork(self, keys: list[str], is_fatal: bool) -> str:
-        """The code behind the running check that a fork has edited, in words. Empty if there is none."""
-        source, _, is_late, section = self.running
-        if not self.config.profile.base or not (source or (is_late and is_fatal)):
+        """What a fork has done to the code behind the running check, in words. Empty if nothing."""
+        source, _, is_late, section, in_any_fork = self.running
+        profile = self.config.profile
+        if not profile.base or in_any_fork or not (source or (is_late and is_fatal)):
             return ""
-        from verlc.upstream.profiles.functions import doubted  # Only a finding in a fork needs it.
+        from verlc.upstream.profiles.functions import doubted, function_digest  # Only a finding in a fork needs it.
 
         names = [section, _BUILDER] if section else keys
-        file, name = doubted(self.config.profile, source, names, exact=is_late) or ("", "")
-        return f"`{name}` in `{file}`" if name else f"`{file}`" if file and is_fatal else ""
+        cited = doubted(profile, source, names, exact=is_late)
+        if cited is None or not (cited.name or is_fatal):
+            return ""
+        code = f"`{cited.name}` in `{cited.file}`" if cited.name else f"`{cited.file}`"
+        if cited.name and function_digest(profile, cited) is None:
+            return f"no {code}, so it may not make this check"
+        return f"edited {code}, and may have changed this check"
 
     def reject(self, fault: BadValueError, context: Iterable[str] = ()) -> None:
         """Report the fault of one key, which later checks then skip."""

@@ -13,6 +13,7 @@ from verlc.upstream.catalog import all_defaults, defaults_by_engine, entry_point
 from verlc.upstream.profiles import Profile
 from verlc.upstream.profiles.archive import files_of, read_extraction, write_extraction
 from verlc.upstream.profiles.forks import profile_of_path
+from verlc.upstream.profiles.functions import changed_files
 from verlc.upstream.profiles.history import explain_absence
 from verlc.upstream.profiles.release import System
 
@@ -108,7 +109,7 @@ def summarise(profile: Profile) -> ProfileSummary:
     repository, commit, wheel = map(profile.identity.get, ("repository", "commit", "wheel"))
     identity = profile.id, profile.system, profile.module, repository, commit, wheel, profile.identity["digest"]
     base = profile.base.id if profile.base else None
-    return ProfileSummary(*identity, base, list(profile.unread), sorted(profile.changed_files))
+    return ProfileSummary(*identity, base, list(profile.unread), changed_files(profile))
 
 
 def keys_with_prefix(profile: Profile, prefix: str) -> ProfileKeys:

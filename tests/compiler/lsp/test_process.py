@@ -95,9 +95,7 @@ def test_without_the_extra_the_error_says_how_to_get_it(verlc, monkeypatch):
 
 def test_a_fork_keeps_its_profile_until_it_changes(tmp_path):
     def read(choices):
-        return _profile(
-            {"base": "verl-0.9.0", "facts": {"choices": choices}, "gaps": [], "changed_files": []}, tmp_path
-        )
+        return _profile({"base": "verl-0.9.0", "facts": {"choices": choices}, "gaps": []}, tmp_path)
 
     assert read({"a": 1}) is read({"a": 1})
     assert read({"a": 2}).facts("choices") == {"a": 2}

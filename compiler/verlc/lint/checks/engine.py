@@ -84,6 +84,7 @@ def _groups(profile: Profile, kind: str, checkers: tuple[str, ...]) -> list[tupl
     for group in (group for group in check_groups(profile) if kind in group):
         by = group.get("by", checkers[0] if "classes" in group else "trainer")  # A class checks whoever builds it.
         info = CheckInfo(group["source"], group.get("severity"), is_late=group.get("stage") == "training")
+        info = info._replace(in_any_fork=group.get("in_any_fork", False))
         entries = [entry for entry in checks_in(group, kind) if entry.get("by", by) in checkers]
         if kind in _ON_ONE_KEY:
             entries = [{**entry, "key": path(entry["key"])} for entry in entries]

@@ -16,6 +16,7 @@ from verlc.lint.reader import Reader
 from verlc.lint.view import CheckInfo, View, class_facts
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
+from verlc.upstream.profiles.history import releases_with
 from verlc.upstream.verl.compose.engines import engines, stock_for_engine
 
 _KINDS = {"int": "number", "float": "number", "bool": "switch", "list": "list", "tuple": "list", "NoneType": "null"}
@@ -31,7 +32,7 @@ def check(view: View) -> None:
     for key in dict.fromkeys(setting.key for setting in config.settings):
         value = config.values.get(key, MISSING)
         fault = None if value == MISSING else _fault(config, key, value)
-        if fault and not is_unknown(value) and _is_used(view, key):
+        if fault and not is_unknown(value) and _is_used(view, key) and not _is_up_to_the_fork(config, fault):
             is_fatal = config.role == "trainer" and _among(config.profile, "essential", key)
             view.running = CheckInfo(severity=None if is_fatal else "warning", is_late=True)
             view.reject(fault)
@@ -79,6 +80,11 @@ def _not_a_switch(key: str, text: str) -> BadValueError | None:
     if meant is None:
         return BadValueError(WRONG_TYPE, key, complaint, "write `true` or `false`")
     return BadValueError(WRONG_TYPE, key, complaint, f"write `{meant}`", Fix("set", key, meant, safe=word in _MEANT))
+
+
+def _is_up_to_the_fork(config: Config, fault: BadValueError) -> bool:
+    """A fork's own key may take a name where its default is `false`, so only a near miss counts."""
+    return bool(config.profile.base and not fault.fix and not releases_with(fault.key, config.profile.system))
 
 
 def _is_used(view: View, key: str) -> bool:

@@ -110,6 +110,8 @@ class ComposeState:
         root, here = self.profile.root, Path.cwd()
         if not (self.profile.base and root):
             return self.profile.id
+        if root == here:
+            return "this fork"
         return f"the fork at `{root.relative_to(here) if here in root.parents else root}`"
 
     @property

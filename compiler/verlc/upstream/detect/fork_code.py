@@ -5,9 +5,8 @@ from pathlib import Path
 
 from verlc.core.caching import per_run
 from verlc.upstream.detect.choice import Choice
-from verlc.upstream.extract.package import PARSE_ERRORS, parse
-from verlc.upstream.extract.syntax import syntax_digest
 from verlc.upstream.profiles import Profile
+from verlc.upstream.profiles.functions import edited_digest
 
 _FILES_NAMED = 3
 
@@ -34,14 +33,7 @@ def list_parts(parts: list[str]) -> str:
 
 @per_run
 def _edits(root: Path, base: Profile) -> dict[str, str]:
-    stock, leftovers = base.facts("syntax"), tuple(base.release.get("wheel_leftovers", ()))
-    edits = {}
-    for file in sorted((root / "verl").rglob("*.py")):
-        name = file.relative_to(root).as_posix()
-        try:
-            digest = syntax_digest(parse(file.read_bytes()))
-        except (OSError, *PARSE_ERRORS):
-            digest = "unreadable"
-        if digest != stock.get(name) and not name.replace("/", ".").startswith(leftovers):
-            edits[name] = digest
-    return edits
+    leftovers = tuple(base.release.get("wheel_leftovers", ()))
+    names = (file.relative_to(root).as_posix() for file in sorted((root / "verl").rglob("*.py")))
+    own = (name for name in names if not name.replace("/", ".").startswith(leftovers))
+    return {name: digest for name in own if (digest := edited_digest(root, name, base))}

@@ -54,9 +54,8 @@ def _profile(match: Mapping[str, Any], root: Path | None) -> Profile:
         profile: Profile = last[1]
         return profile
     parts = {f"generated/{name}.json": content for name, content in match["facts"].items()}
-    changed = frozenset(match["changed_files"])
     gaps, functions = tuple(match["gaps"]), match.get("functions", {})
-    profile = Profile(f"{base.id}+fork", base.folder, parts, base, root, gaps, changed, functions)
+    profile = Profile(f"{base.id}+fork", base.folder, parts, base, root, gaps, functions)
     last[:] = match, profile
     return profile
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from verlc.core.caching import per_run
 from verlc.core.files import read_bundled
 from verlc.core.trees import is_under
-from verlc.upstream.profiles.profile import Profile
+from verlc.upstream.profiles.profile import Profile, bundled_bugs
 
 _MOST_KEYS_OF_A_HELPER = 3
 
@@ -48,6 +48,12 @@ def citations_in(table: Any) -> Iterator[Citation]:
         yield from citations(value) if name == "source" and isinstance(value, str) else citations_in(value)
 
 
+def cited_files(base: Profile) -> set[str]:
+    faults = base.overlay("faults")
+    tables = {name: faults.get(name) for name in ("sections", "conversions", "checks", "training")}
+    return {citation.file for citation in citations_in({**tables, **bundled_bugs()})}.intersection(base.facts("syntax"))
+
+
 def text_digest(content: bytes) -> str:
     """Far quicker than a digest of the code, and enough to tell that a file is the release's own."""
     return sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:12]
@@ -64,18 +70,49 @@ def function_digest(profile: Profile, citation: Citation) -> str | None:
     return next(iter(_lines(profile, citation)), None)
 
 
+def has_edited(fork: Profile, file: str) -> bool:
+    """Whether a fork has changed the code of one of its release's files, or deleted it."""
+    if fork.root is None or fork.base is None:
+        return file in fork.edited_functions
+    return edited_digest(fork.root, file, fork.base) is not None
+
+
+@per_run
+def edited_digest(root: Path, file: str, release: Profile) -> str | None:
+    """The digest of the code in a tree's file, or None if the release has the same code there."""
+    content = _content(root / file)
+    if text_digest(content) == release_functions(release).get(file, {}).get(""):
+        return None
+    # The extractor is slow to import.
+    from verlc.upstream.extract.package import PARSE_ERRORS, parse
+    from verlc.upstream.extract.syntax import syntax_digest
+
+    try:
+        digest = syntax_digest(parse(content))
+    except PARSE_ERRORS:
+        return "unreadable"
+    return None if digest == release.facts("syntax").get(file) else digest
+
+
+def changed_files(profile: Profile) -> list[str]:
+    """The files that the checks cite and whose code a fork has edited or deleted."""
+    return [file for file in sorted(cited_files(profile.base)) if has_edited(profile, file)] if profile.base else []
+
+
 def doubted(profile: Profile, source: str, keys: Iterable[str], exact: bool = False) -> Citation | None:
     """The cited function that may treat these keys differently in a fork.
 
     A check on the keys need only still be there. With `exact`, or with no check, all that reads them must be as it was.
-    A file or class stands for its functions that read the keys, and an empty `source` for those of the whole release.
+    A file or class stands for its functions that read the keys. With no `source`, any one that reads them will do.
     """
     if (base := profile.base) is None:
         return None
     names = frozenset(key.rpartition(".")[2] for key in keys)
     written = citations(source) or [Citation(file) for file in release_functions(base)]
     reading = {each: _statements(base, each) for outer in written for each in _within(base, outer, names)}
-    if source and not reading:
+    if not source:
+        return None if any(_is_kept(profile, base, each, [], names) for each in reading) else next(iter(reading), None)
+    if not reading:
         return next((each for each in written if not _is_kept(profile, base, each, [], names)), None)
     shared = {line.names & names for lines in reading.values() for line in lines if line.is_check} - {frozenset()}
     # Of the checks on these keys, the record is about those that read the most of them.
@@ -111,7 +148,7 @@ def _is_helper(release: Profile, cited: Citation) -> bool:
 
 def _is_kept(fork: Profile, base: Profile, cited: Citation, deciding: list[_Statement], names: frozenset[str]) -> bool:
     if not cited.name:
-        return cited.file not in fork.changed_files
+        return not has_edited(fork, cited.file)
     if function_digest(fork, cited) == function_digest(base, cited):
         return True
     stock, own = _statements(base, cited), _statements(fork, cited)

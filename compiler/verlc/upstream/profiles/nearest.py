@@ -6,8 +6,8 @@ from typing import Any
 
 from verlc.core.trees import flatten
 from verlc.upstream.extract.facts import STOCK_FOLDER, Extraction, digest
-from verlc.upstream.profiles.functions import citations_in, release_functions, text_digest
-from verlc.upstream.profiles.profile import Profile, bundled_bugs, bundled_profile, profile_ids
+from verlc.upstream.profiles.functions import cited_files, release_functions, text_digest
+from verlc.upstream.profiles.profile import Profile, bundled_profile, profile_ids
 
 _MAX_NOTES = 20
 
@@ -17,15 +17,16 @@ def match_release(extraction: Extraction) -> dict[str, Any]:
     facts = extraction.facts
     base = _nearest(facts, is_partial=bool(extraction.unread))
     unread = _no_longer_maps(facts, base) | extraction.unread
-    changed = [file for file in sorted(_cited_files(base)) if _is_edited(file, extraction, base)]
-    # A wheel may leave out files that the release's repository has.
-    if set(changed).isdisjoint(extraction.code_files) and not unread and _is_stock(facts, base):
-        return {"base": base.id, "facts": None}
+    if not unread and _is_stock(facts, base):
+        # A wheel may leave out files that the release's repository has.
+        cited = cited_files(base).intersection(extraction.code_files)
+        if not any(_is_edited(file, extraction, base) for file in sorted(cited)):
+            return {"base": base.id, "facts": None}
     notes = [f"`{file}` {why}" for file, why in sorted(unread.items())]
     if len(notes) > _MAX_NOTES:
         notes[_MAX_NOTES:] = [f"{len(notes) - _MAX_NOTES} more parts could not be read"]
     layered = {**_on_top_of(base, facts, unread), "identity": {"digest": digest(facts)}}
-    return {"base": base.id, "facts": layered, "gaps": notes, "changed_files": changed}
+    return {"base": base.id, "facts": layered, "gaps": notes}
 
 
 def edited_functions(extraction: Extraction) -> Mapping[str, Mapping[str, str]]:
@@ -40,17 +41,10 @@ def edited_functions(extraction: Extraction) -> Mapping[str, Mapping[str, str]]:
     }
 
 
-def _cited_files(base: Profile) -> set[str]:
-    faults = base.overlay("faults")
-    tables = {name: faults.get(name) for name in ("sections", "conversions", "checks", "training")}
-    return {citation.file for citation in citations_in({**tables, **bundled_bugs()})}.intersection(base.facts("syntax"))
-
-
 def _is_edited(file: str, extraction: Extraction, base: Profile) -> bool:
-    is_same_text = text_digest(extraction.content_of(file)) == release_functions(base).get(file, {}).get("")
-    return not (is_same_text and file in extraction.code_files) and extraction.syntax_of(file) != base.facts(
-        "syntax"
-    ).get(file)
+    if text_digest(extraction.content_of(file)) == release_functions(base).get(file, {}).get(""):
+        return False
+    return extraction.syntax_of(file) != base.facts("syntax").get(file)
 
 
 def _nearest(facts: Mapping[str, Any], *, is_partial: bool) -> Profile:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
 from verlc.core.files import bundled, read_bundled
 from verlc.upstream.profiles.inherit import extend
+from verlc.upstream.profiles.merged import read_merged, toml_files
 from verlc.upstream.profiles.release import Release, System
 
 OVERLAYS = ("release", "keys", "faults", "starters")
@@ -29,8 +30,6 @@ class Profile:
     """For a fork that is on disk, the folder that holds its `verl` package."""
     unread: tuple[str, ...] = ()
     """A sentence for each part of a fork that could not be read."""
-    changed_files: frozenset[str] = frozenset()
-    """The files that the base's checks cite and whose code the fork has edited or deleted."""
     edited_functions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For a fork that is not on disk, the functions of each file that it has edited."""
 
@@ -46,15 +45,18 @@ class Profile:
             return self.base.overlay(name)
         if name not in self._parts:
             file = self.folder / "overlay" / f"{name}.toml"
-            if Path(f"{file}.json").exists():  # A wheel holds the merged result.
-                self._parts[name] = read_bundled(file)
-            else:
-                before = self.previous.overlay(name) if self.previous else {}
-                inherited = {table: content for table, content in before.items() if table != "changes"}
-                files = [file] if file.exists() else sorted(file.with_suffix("").glob("*.toml"))
-                self._parts[name] = reduce(extend, map(read_bundled, files), inherited)
+            self._parts[name] = read_merged(file, partial(self._overlay_files, name), partial(self._merged, name))
         part: Mapping[str, Any] = self._parts[name]
         return part
+
+    def _merged(self, name: str) -> Mapping[str, Any]:
+        before = self.previous.overlay(name) if self.previous else {}
+        inherited = {table: content for table, content in before.items() if table != "changes"}
+        return reduce(extend, map(read_bundled, toml_files(self.folder / "overlay" / name)), inherited)
+
+    def _overlay_files(self, name: str) -> list[Path]:
+        inherited = self.previous._overlay_files(name) if self.previous else []
+        return [*inherited, *toml_files(self.folder / "overlay" / name)]
 
     @cached_property
     def previous(self) -> Profile | None:
@@ -94,8 +96,12 @@ def _releases() -> dict[str, list[str]]:
 @cache
 def bundled_bugs() -> Mapping[str, Any]:
     """The records of `profiles/bugs/`, by id. Each spans several releases."""
-    files = sorted((bundled("profiles") / "bugs").glob("*.toml"))
-    return {name: bug for file in files for name, bug in read_bundled(file).items()}
+    files = partial(toml_files, bundled("profiles") / "bugs")
+
+    def merged() -> dict[str, Any]:
+        return {name: bug for file in files() for name, bug in read_bundled(file).items()}
+
+    return read_merged(bundled("profiles") / "bugs.toml", files, merged)
 
 
 def profile_ids(system: str | None = None) -> list[str]:

@@ -13,6 +13,7 @@ from verlc.upstream.catalog import defaults
 from verlc.upstream.compose import compose
 from verlc.upstream.profiles import cache, load_profile
 from verlc.upstream.profiles.forks import profile_of_tree
+from verlc.upstream.profiles.functions import changed_files
 
 ESTIMATORS = "verl.trainer.ppo.core_algos.register_adv_est"
 SMALL = {"trainer/main_ppo.py": "", "trainer/config/ppo_trainer.yaml": "\ntrainer:\n  nnodes: 1\n"}
@@ -41,7 +42,7 @@ def test_a_forks_keys_come_from_its_source_yaml(fork):
     tree(fork, {"__init__.py": "raise SystemExit('imported')"})
     profile = read(fork)
     assert (profile.id, profile.base, profile.root) == ("verl-0.5.0+fork", load_profile("verl-0.5.0"), fork)
-    assert (profile.unread, profile.changed_files) == ((), set())
+    assert (profile.unread, changed_files(profile)) == ((), [])
     assert profile.identity["digest"] != profile.base.identity["digest"]
     found = compose(launch_of(profile, ["trainer.mine=2"]), profile, Analysis())
     assert typed(found.tree) == real_hydra(fork / "verl/trainer/config", "ppo_trainer", ["trainer.mine=2"])
@@ -51,7 +52,7 @@ def test_only_an_edit_to_code_makes_a_cited_file_changed(fork):
     edit(fork, "trainer/main_ppo.py", "import hydra\n", "import hydra  # a remark\n\n")
     assert read(fork) is load_profile("verl-0.5.0")
     edit(fork, "trainer/main_ppo.py", "import hydra", "import mine, hydra")
-    assert read(fork).changed_files == {"verl/trainer/main_ppo.py"}
+    assert changed_files(read(fork)) == ["verl/trainer/main_ppo.py"]
 
 
 def test_a_fork_may_register_names_and_add_entry_points(fork):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from tests.compiler.lint.jobs import GRPO, config_of, words_of
-from tests.compiler.upstream.profiles.trees import add_key, copy_of, edit
+from tests.compiler.upstream.profiles.trees import copy_of, edit
 from verlc.core.caching import start_run
 from verlc.lint.checks import check
 from verlc.upstream.extract.functions import describe_functions
@@ -28,7 +28,7 @@ ASSERT = "assert real_train_batch_size % minimal_bsz == 0"
 @pytest.fixture(scope="module")
 def source(verl_source, tmp_path_factory):
     root = copy_of(verl_source, tmp_path_factory.mktemp("fork"))
-    add_key(root)
+    edit(root, "trainer/config/ppo_trainer.yaml", "\ntrainer:\n", "\ntrainer:\n  switch: false\n")
     return root
 
 
@@ -68,7 +68,7 @@ def finding(profile, changes):
         (SPLIT, "utils/config.py", "minimal_bsz = n_gpus\n", "minimal_bsz = 1\n", "validate_config"),
         (SPLIT, "utils/config.py", START, "    if config.trainer.mine:\n        return\n", "validate_config"),
         (SPLIT, "utils/config.py", START, "    config.data.train_batch_size *= 3\n", "validate_config"),
-        (SPLIT, "utils/config.py", "def validate_config(", "def validate_config(:", "validate_config"),
+        ("M.path=''", "utils/fs.py", "assert src[-1]", "assert src[:1]", None),
         (SPLIT, "trainer/main_ppo.py", "    validate_config(\n", "    dict(\n", "main"),
         (STRAY, "utils/config.py", ASSERT, "assert True", None),
         (STRAY, "utils/config.py", "omega_conf_to_dataclass(config.actor_rollout_ref.actor)", "0", "validate_config"),
@@ -83,6 +83,17 @@ def test_a_check_is_softened_only_if_its_own_code_changed(fork, edited, changes,
     found = finding(fork, changes)
     assert found.severity == ("warning" if blamed else "error")
     assert (f"the fork has edited `{blamed}` in `verl/{file}`" in found.message) == bool(blamed)
+
+
+def test_a_function_that_is_gone_is_named(fork, edited):
+    edited("utils/config.py", "def validate_config(", "def look_at_config(")
+    assert "the fork has no `validate_config` in `verl/utils/config.py`" in finding(fork, SPLIT).message
+
+
+@pytest.mark.parametrize(("value", "codes"), [("memory", []), ("flase", ["wrong-type"])])
+def test_a_forks_own_switch_may_take_a_name(source, value, codes):
+    found = check(config_of(words_of(GRPO, f"trainer.switch={value}"), str(source)))
+    assert [each.code for each in found] == codes
 
 
 def test_a_digest_ignores_wording_and_follows_code(fork, edited):

@@ -152,17 +152,10 @@ def _files_under(top: Path) -> frozenset[Path] | None:
     return frozenset(found)
 
 
-@per_run
 def _is_edited(file: Path, root: Path, base: Profile) -> bool:
-    # The extractor is slow to import, and only a fork needs it.
-    from verlc.upstream.extract.package import PARSE_ERRORS, parse
-    from verlc.upstream.extract.syntax import syntax_digest
+    from verlc.upstream.profiles.functions import edited_digest  # Only a fork needs it.
 
-    stock = base.facts("syntax").get(file.relative_to(root).as_posix())
-    try:
-        return stock is None or stock != syntax_digest(parse(_text(file).encode()))
-    except PARSE_ERRORS:
-        return True
+    return edited_digest(root, file.relative_to(root).as_posix(), base) is not None
 
 
 @per_run
