@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 from verlc.lint.upstream_examples import HISTORY, ID_LENGTH
 
-# The package itself is never searched, and of the Python outside it only tests and examples start jobs.
+# In the package only scripts are searched for, and of the other Python only tests and examples start jobs.
 _MAY_BE_A_JOB = re.compile(
-    r"(?!verl/).*(?:\.(?:sh|bash|slurm|sbatch|ya?ml)|Dockerfile[^/]*|Makefile)|(?:examples|tests)/.*\.py"
+    r".*\.(?:sh|bash|slurm|sbatch)|(?!verl/).*(?:\.ya?ml|Dockerfile[^/]*|Makefile)|(?:examples|tests)/.*\.py"
 )
 
 

@@ -72,7 +72,7 @@ def command(
         if fix or diff or options.words or options.launch_number or selection["only_jobs"]:
             others = "--fix, --diff, --launch, --only-jobs or words after `--`"
             raise InputError(f"--write-baseline records whole files as they are, so it takes no {others}")
-        _write_baseline(inputs or (".",), options, Selection(**selection | {"no_baseline": True}), form)
+        _write_baseline(inputs or (".",), options, Selection(**selection)._replace(no_baseline=True), form)
     lint = partial(lint_inputs, inputs, options.load, Selection(**selection))
     run = _fixed(lint, unsafe_fixes, verbose, form if diff else None) if fix or diff else lint()
     run.merge_causes()

@@ -11,6 +11,7 @@ from verlc.core.source import MAX_FILE_BYTES
 from verlc.frontend.embedded import Kind, is_launcher, is_task, kind_of
 from verlc.frontend.file_kinds import SCRIPT_SUFFIXES, SHELL_SHEBANG
 from verlc.frontend.launch import TRAINER_OVERRIDE
+from verlc.frontend.project import Project
 
 SHELL_SUFFIXES = (*SCRIPT_SUFFIXES, ".zsh")
 _NEVER_SCRIPTS = re.compile(
@@ -26,6 +27,7 @@ _NAMES_A_TRAINER = re.compile(
     rb"verl[./](?:trainer|experimental)[./]|\brecipe\.\w+\.\w|main_ppo|--config-(?:name|path)"
     rb"|\b%b|\bconfig=\S+\.ya?ml" % TRAINER_OVERRIDE.encode()
 )
+_IS_FOR_UPSTREAM = re.compile(rb"verl|recipe\.|actor_rollout_ref|worker\.|\btrainer\.n_gpus")
 _RUNS_A_MODULE = re.compile(rb"-m[ \t]+[\w.]*(?:main|train)|(?:main|train)\w*\.py\b")
 _STARTS_WITH_A_LAUNCH = re.compile(rb"(?m)^[ \t]*(?:\w+=\S* +){0,9}(?:python[\d.]*|torchrun|ray job|srun|uv run)\b")
 _ANY_SUFFIX = "|".join(map(re.escape, SCRIPT_SUFFIXES)).encode()
@@ -58,10 +60,9 @@ def inputs_in(folder: str, only: Iterable[str] | None = None) -> list[str]:
             if kind := kind_of(path.name):
                 found.update([path] * _may_hold_a_job(path, kind))
             elif text := _script_text(path):
-                if names_a_trainer := _NAMES_A_TRAINER.search(text):
-                    with_jobs.update(path.parents)
-                if names_a_trainer or _RUNS_A_MODULE.search(text):
+                if _NAMES_A_TRAINER.search(text) or _RUNS_A_MODULE.search(text):
                     found.add(path)
+                    with_jobs.update(path.parents if _IS_FOR_UPSTREAM.search(text) else ())
                 else:
                     other_scripts[path] = text
         except OSError:
@@ -140,16 +141,19 @@ def is_task_or_config(text: bytes) -> bool:
 
 def _walk(top: Path, rules: tuple[_IgnoreRule, ...], wanted: set[Path] | None) -> Iterator[Path]:
     """Regular files in a fixed order. As in git, a link to a folder is not followed."""
-    pending = [(top, top.resolve(), rules)]
+    root = Project.around(str(top.resolve() / "file")).root
+    index = _index_of(root)
+    pending = [(top, top.resolve(), rules, False, False)]
     while pending:
-        folder, real, rules = pending.pop()
+        folder, real, rules, in_package, in_ignored = pending.pop()
         try:
             with os.scandir(folder) as listing:
                 entries = {entry.name: entry for entry in listing}
         except OSError:
             continue
-        if _is_verl_package(real, entries) or (folder != top and {"pyvenv.cfg", "conda-meta"} & entries.keys()):
+        if folder != top and {"pyvenv.cfg", "conda-meta"} & entries.keys():
             continue
+        in_package = in_package or _is_verl_package(real, entries)
         if ".git" in entries:
             rules = _read_rules(real, ".git/info/exclude")
         if ".gitignore" in entries:
@@ -160,13 +164,37 @@ def _walk(top: Path, rules: tuple[_IgnoreRule, ...], wanted: set[Path] | None) -
                 continue
             is_folder = entry.is_dir(follow_symlinks=False)
             is_hidden = name.startswith(".") and name not in (".github", ".gitlab-ci.yml")
-            if is_hidden or name in _SKIPPED_FOLDERS or _is_ignored(rules, real / name, is_folder):
+            # The package's configs and code are the profile, but people keep their scripts there too.
+            if (
+                is_hidden
+                or name in _SKIPPED_FOLDERS
+                or (in_package and not (is_folder or name.endswith(SHELL_SUFFIXES)))
+            ):
+                continue
+            is_ignored = in_ignored or _is_ignored(rules, real / name, is_folder)
+            if is_ignored and not _is_tracked(os.path.relpath(real / name, root), is_folder, index):
                 continue
             if is_folder:
-                subfolders.append((folder / name, real / name, rules))
+                subfolders.append((folder / name, real / name, rules, in_package, is_ignored))
             elif os.path.isfile(entry):  # Path.is_file raises on a link that may not be followed.
                 yield folder / name
         pending += reversed(subfolders)
+
+
+def _index_of(root: Path) -> bytes:
+    try:
+        return _content(root / ".git" / "index", most=-1)
+    except OSError:
+        return b""
+
+
+def _is_tracked(path: str, is_folder: bool, index: bytes) -> bool:
+    """Git ignores no file that was added by force. Its index lists each path whole, after a length under 256."""
+    name = re.escape(os.fsencode(path))
+    return (
+        os.fsencode(path) in index
+        and re.search(rb"(?s)\0.%b%b" % (name, b"/" if is_folder else b"\0"), index) is not None
+    )
 
 
 def _is_verl_package(folder: Path, entries: dict[str, os.DirEntry[str]]) -> bool:

@@ -18,10 +18,11 @@ def copy_old_keys(entry: Check, reader: Reader) -> None:
     for old, new in moves_in(config.tree, config.profile):
         value, is_listed = config.get(old), old in moved_keys(config.profile)
         is_section = isinstance(value, Mapping) and isinstance(config.values.get(new, {}), Mapping)
-        # No check reads inside the sections that are moved whole.
-        if not is_under(old, entry["key"]) or (is_listed and is_section):
+        if not is_under(old, entry["key"]):
             continue
-        if value == MISSING and not is_listed:
+        if is_listed and is_section:
+            reader.view.skip([new])  # The old section takes its place, so what it holds does not matter.
+        elif value == MISSING and not is_listed:
             reader.view.reject(unset(old))
         else:
             _copy(old, new, value, reader)

@@ -9,7 +9,7 @@ from hashlib import sha256
 from typing import Any
 
 from verlc.lint.fault_table import check_groups
-from verlc.lint.rules.ignored.unread import ANYWHERE, IN_WORKERS, reads_of
+from verlc.lint.rules.ignored.unread import ANYWHERE, IN_WORKERS
 from verlc.tools.explain.glossary import entry_for
 from verlc.tools.explain.stock import StockKey
 from verlc.tools.schemas import CONFIG_TITLE, DIALECT
@@ -87,7 +87,7 @@ class _Writer:
         """The names that upstream's code reads from a section of this name, though no config has them."""
         if not (self.is_hydra and key.path):
             return []
-        read = reads_of(self.profile.base or self.profile).get(key.path[-1], ())
+        read = self.profile.reads.get(key.path[-1], ())
         forwarded = self._faults.get("forwarded", {}).get(key.dotted, ())
         return sorted({"_target_", *read, *forwarded, *self._read_early.get(key.dotted, ())} - set(dir(dict)))
 
@@ -147,7 +147,7 @@ class _Writer:
 def _read_before_listed(profile: Profile) -> dict[str, set[str]]:
     """By section, the names that this release reads from somewhere, and that only a later one's YAML has."""
     release, index, found = profile.base or profile, index_of(profile.system), defaultdict(set)
-    read = {name for place in (ANYWHERE, IN_WORKERS) for name in reads_of(release).get(place, ())}
+    read = {name for place in (ANYWHERE, IN_WORKERS) for name in release.reads.get(place, ())}
     later = range(index.releases.index(release.id) + 1, len(index.releases))
     for key in index.keys:
         section, _, name = key.rpartition(".")

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -56,6 +57,7 @@ def set_up(folder: Path, profile: str | None, hook: bool) -> tuple[Setup, LintRu
     run = lint(partial(load_job, profile=profile))
     require_readable(run)
     pin = _pin(run, settings, project, profile)
+    edits: list[tuple[Path, Callable[[Source], str], str]]
     edits = [(settings.file, partial(with_profile, name=pin.name, note=pin.note), pin.note)]
     if hook:
         is_in_git = os.path.exists(project.root / ".git")

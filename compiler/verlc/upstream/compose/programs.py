@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from verlc.core.caching import per_run
+from verlc.frontend.project import text_of
 from verlc.upstream.compose.entry import EntryPoint
 from verlc.upstream.compose.own_classes import classes_of
 from verlc.upstream.compose.sys_path import SysPath, folder_under, module_file
@@ -28,6 +29,8 @@ _OWN_POOL = re.compile(
     r"|^\s*(?:class \w*Worker\b|from (?!verl\.)[\w.]+ import (?:\([^)]*|.*)Worker\b)",
     re.M,
 )
+_OWN_ACTOR = re.compile(r"^\s*from (?!verl\.)(\w[\w.]*) import .*Actor\w*Worker\b", re.M)
+_USES_STOCK_WORKERS = re.compile(r"\bworkers\.(?:rollout|\w+_workers)\b|import .*Actor\w*Worker\b")
 _EDITS_WORDS = re.compile(
     r"^[^#\n]*\b(?:argv(?:\[[^\]\n]*\])? *\+?=[^=]|argv\.(?:append|extend|insert|pop|remove)|del +sys\.argv)", re.M
 )
@@ -94,8 +97,14 @@ def read_program(file: Path, name: str, sys_path: SysPath) -> EntryProgram:
         library = "omegaconf" if isinstance(start, StructuredCall) else "hydra"
     uses_verl = bool(_IMPORTS_VERL.search(text)) or (isinstance(start, EntryPoint) and _builds_on_verl(start, sys_path))
     files = tuple(dict.fromkeys([file, *walk.modules]))
-    trains = bool(_TRAINS.search(text))
+    trains = bool(_TRAINS.search(text)) and not _has_another_kind_of_worker(text, sys_path)
     return EntryProgram(files, library, uses_verl, "ConfigStore" in text, trains, _has_one_pool(text), start, obstacle)
+
+
+def _has_another_kind_of_worker(text: str, sys_path: SysPath) -> bool:
+    """An actor's worker that takes neither upstream's rollout nor its workers reads the config in its own way."""
+    files = filter(None, (module_file(sys_path, module) for module in _OWN_ACTOR.findall(text)))
+    return any(not _USES_STOCK_WORKERS.search(text_of(file)) for file in files)
 
 
 def _has_one_pool(text: str) -> bool:

@@ -59,6 +59,15 @@ class Profile:
         return [*inherited, *toml_files(self.folder / "overlay" / name)]
 
     @cached_property
+    def reads(self) -> Mapping[str, frozenset[str]]:
+        """The names that the release's code reads, by the last name of their section."""
+        if self.base:
+            return self.base.reads
+        return {
+            section: frozenset(names.split()) for section, names in read_bundled(self.folder / "reads.json").items()
+        }
+
+    @cached_property
     def previous(self) -> Profile | None:
         """The bundled release before this one."""
         pairs = (pair for names in _releases().values() for pair in pairwise(names))

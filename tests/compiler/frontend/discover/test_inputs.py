@@ -42,9 +42,11 @@ WANTED = {
     "ray-job.yaml": f"apiVersion: ray.io/v1\nspec:\n  entrypoint: {LAUNCH}",
     ".github/workflows/train.yml": f"jobs:\n  a:\n    steps:\n      - run: {LAUNCH}",
     "verl/examples/run.sh": LAUNCH,
+    "verl/verl/experimental/run.sh": LAUNCH,
 }
 UNWANTED = {
     "install.sh": "pip install -e .\nbash tools.sh",
+    "tools/nccl/slurm/submit.sh": "sbatch $1",
     "README.md": LAUNCH,
     "Dockerfile": "FROM python\nRUN pip install verl\n",
     "test_launch.py": f"import os\nos.system({LAUNCH!r})",
@@ -117,13 +119,18 @@ def test_ignoring_agrees_with_git(tmp_path):
     folders = ("", "a/", "b/", "a/a/", "a/b/", "b/a/", "a/b/a/")
     write(tmp_path, {f"{folder}{name}.sh": LAUNCH for folder in folders for name in "xy"})
     chance = random.Random(0)
+    git("add", "a/b/y.sh", "b/x.sh")
     for _ in range(150):
         rules = {
             name: "".join(chance.choice(("", "!")) + chance.choice(PATTERNS) + "\n" for _ in range(chance.randrange(4)))
             for name in (".git/info/exclude", ".gitignore", "a/.gitignore", "a/b/.gitignore")
         }
         write(tmp_path, rules)
-        kept = {name for name in git("ls-files", "--others", "--exclude-standard").split() if name.endswith(".sh")}
+        kept = {
+            name
+            for name in git("ls-files", "--cached", "--others", "--exclude-standard").split()
+            if name.endswith(".sh")
+        }
         assert found(tmp_path) == kept, rules
-        if below := {name[2:] for name in kept if name.startswith("a/")}:
+        if (below := {name[2:] for name in kept if name.startswith("a/")}) != {"b/y.sh"}:
             assert found(tmp_path / "a") == below, rules

@@ -32,7 +32,7 @@ def write(name, text):
 
 
 def lint(verlc, *words):
-    return answer(verlc("lint", "--json", "--ignore", "unread-key", *(words or ["."])))
+    return answer(verlc("lint", "--json", "--ignore", "unread-key,known-bug", *(words or ["."])))
 
 
 def faults(verlc, *words):
@@ -233,3 +233,24 @@ def test_a_config_beside_own_trainer_code_may_use_its_names(verlc):
     assert faults(verlc, ".", "--profile", "verl-0.9.0") == [("unknown-choice", "error")]
     write("lab/train.py", "from verl.trainer.ppo.core_algos import register_adv_est\n")
     assert faults(verlc, ".", "--profile", "verl-0.9.0") == []
+
+
+def test_a_key_that_the_release_reads_without_listing_it_is_no_mistake(verlc):
+    write("job.yaml", "actor_rollout_ref:\n  actor:\n    optim: {betas: [0.9, 0.95]}\n")
+    assert faults(verlc, ".", "--profile", "verl-0.4.1") == []
+
+
+@pytest.mark.parametrize(("code", "count"), [("from verl.workers.rollout import base", 1), ("import diffusers", 0)])
+def test_a_worker_of_another_kind_need_not_build_upstreams_classes(verlc, code, count):
+    own_entry("lab", BASE, "from lab.workers import MyActorWorker")
+    write("lab/workers.py", code)
+    write_script("+actor_rollout_ref.rollout.latent_size=8", module="lab.main")
+    assert faults(verlc, ".", "--profile", "verl-0.7.1").count(("unknown-field", "error")) == count
+
+
+def test_a_section_that_an_old_one_replaces_is_not_judged(verlc):
+    kwargs = "{overlong_buffer_cfg: {enable: false, len: 0}, max_resp_len: null}"
+    write("lab/mine.yaml", f"{BASE}reward:\n  reward_manager: {{name: dapo}}\n  reward_kwargs: {kwargs}\n")
+    for words, count in (([], 1), (["+reward_model.reward_kwargs.max_resp_len=512"], 0)):
+        write_script(*words, module="verl.trainer.main_ppo --config-path $PWD/lab --config-name mine")
+        assert len(faults(verlc, ".", "--profile", "verl-0.8.0", "--select", "length-penalty")) == count

@@ -1,6 +1,5 @@
 """Whether anything reads a key that upstream's defaults lack, and what its author meant if nothing does."""
 
-import json
 from collections import defaultdict
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
@@ -129,13 +128,7 @@ def _upstream_reads(key: str, upstream: Profile, written: UserSettings) -> bool:
 
 
 def _readers(name: str, upstream: Profile) -> set[str]:
-    return {section for section, names in reads_of(upstream).items() if name in names}
-
-
-@cache
-def reads_of(profile: Profile) -> dict[str, frozenset[str]]:
-    recorded = json.loads((profile.folder / "reads.json").read_text(encoding="utf-8"))
-    return {owner: frozenset(names.split()) for owner, names in recorded.items()}
+    return {section for section, names in upstream.reads.items() if name in names}
 
 
 @cache

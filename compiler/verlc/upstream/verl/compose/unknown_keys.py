@@ -120,6 +120,8 @@ def check_added_keys(state: ComposeState, stock: Stock, added: Mapping[KeyPath, 
         key, start = dotted(path), _new_part(stock.resolved, path)
         if start is None or start in reported or (position and is_named_nearby(Path(position.file), str(start[-1]))):
             continue
+        if start == path and len(path) > 1 and path[-1] in state.profile.reads.get(str(path[-2]), ()):
+            continue  # The code reads it, though the defaults do not list it.
         message = f"{state.release} has no key `{key}`"
         absence = None if engines_with(state, path) else explain_absence(key, state.profile)
         # Releases often read a key before their YAML lists it, so a script's config is warned of renames only.
