@@ -16,7 +16,7 @@ COMMAND_KEY = r"(?i:[\w-]*(?:commands?|cmds?|scripts?|entry[_-]?point)|args|argu
 _STARTS_A_TRAINER = rf"""(?m)^(?![ \t]*#).*?(?:-m["', ]+|^[ \t]*- +["']?|python\S* +\S*?){TRAINER_MODULE}"""
 _RUNS_COMMANDS = (
     r"subprocess|os\.(?:system|exec|spawn|popen)|from os import|runpy|sys\.argv *(?:\[1:\] *)?\+?=|sys\.argv\.extend"
-    r"""|entrypoint|sbatch|["']-m["']|python3? +-m"""
+    r"""|entrypoint=|sbatch|["']-m["']|python3? +-m"""
 )
 
 

@@ -18,7 +18,7 @@ _HERE_DOCUMENT = r"""(?<!<)<<-?["']?(\w+)["']?"""
 
 class _Stage:
     def __init__(self, shell: Shell, base: "_Stage | None" = None) -> None:
-        self.shell = (base.shell if base else shell).fork()
+        self.shell: Shell = (base.shell if base else shell).fork()
         self.arguments: set[str] = set()
         """The variables of `ARG`, which last only for the build."""
         self.start: dict[str, list[Located]] = dict(base.start) if base else {}
@@ -33,9 +33,9 @@ def run_dockerfile(shell: Shell, source: Source, given: Environment) -> None:
     stages: dict[str, _Stage] = {}
     for name, rest in _instructions(of_source(source)):
         if name == "FROM":
-            words = [word.lower() for word in rest.split() if not word.startswith("--")] or [""]
-            base = stages.get(words[0])
-            stage = stages[words[2] if words[2:] else f"#{len(stages)}"] = _Stage(shell, base)
+            names = [word.lower() for word in rest.split() if not word.startswith("--")] or [""]
+            base = stages.get(names[0])
+            stage = stages[names[2] if names[2:] else f"#{len(stages)}"] = _Stage(shell, base)
         elif name in ("ARG", "ENV"):
             _assign(stage, name, rest, top, given)
         elif name == "WORKDIR":

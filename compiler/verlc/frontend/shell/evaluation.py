@@ -1,12 +1,13 @@
 """What a shell and its subshells share: the findings, the guesses, and the world outside."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position, Source
 from verlc.core.unknown import Unknowns
-from verlc.frontend.launch import Analysis, Assumption, Environment, Launch
+from verlc.frontend.launch import TRAINER_OVERRIDE, Analysis, Assumption, Environment, Launch
 from verlc.frontend.shell.decisions import Decisions
 from verlc.frontend.shell.limits import Budget
 from verlc.frontend.shell.syntax import Command, ParsedScript
@@ -106,6 +107,10 @@ class ScriptEvaluation:
 
     def source(self, file: str) -> Source:
         return self.analysis.sources.get(file) or Source(file, "")
+
+    def sees_a_trainer(self) -> bool:
+        texts = (source.text for source in self.analysis.sources.values())
+        return self.trains or any(re.search(rf"{TRAINER_OVERRIDE}|verl[./]|--config-name", text) for text in texts)
 
     def note_unread_code(self, what: str, position: Position) -> None:
         self.may_be_set = self.unread_source = True

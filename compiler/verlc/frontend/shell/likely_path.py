@@ -7,7 +7,7 @@ from verlc.frontend.launch import Assumption, Environment
 from verlc.frontend.shell import executor, launches, unchecked, unset_variables
 from verlc.frontend.shell.decisions import Answers, Decisions, Question, reversing
 from verlc.frontend.shell.evaluation import Script, ScriptEvaluation
-from verlc.frontend.shell.limits import MAX_STEPS, Budget
+from verlc.frontend.shell.limits import MAX_STEPS, MAX_STEPS_WITHOUT_A_TRAINER, Budget
 from verlc.frontend.shell.state import Shell, Stop
 from verlc.frontend.shell.values import Value
 from verlc.frontend.shell.variables import Variable, Variables
@@ -21,8 +21,11 @@ def find_likely_path(script: Script) -> ScriptEvaluation:
     best = latest = evaluate(ScriptEvaluation(script, Decisions({}), budget, Unknowns()))
     pending: list[Answers] = []
     seen: set[Question] = set()
+    is_promising = False
     for _ in range(MAX_ATTEMPTS):
-        if budget.steps > MAX_STEPS // 2 or (best.trains and best.finishes):
+        is_promising = is_promising or latest.sees_a_trainer()
+        limit = MAX_STEPS // 2 if is_promising else MAX_STEPS_WITHOUT_A_TRAINER
+        if budget.steps > limit or (best.trains and best.finishes):
             break
         # Each question is reversed once, which keeps the search linear. The last one is what a guard would have asked,
         # so it is always worth another try.

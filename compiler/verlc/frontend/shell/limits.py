@@ -3,6 +3,8 @@
 from verlc.core.errors import LimitError
 
 MAX_STEPS = 150_000
+MAX_STEPS_WITHOUT_A_TRAINER = 10_000
+"""For trying further paths, while nothing that has been read mentions a trainer."""
 MAX_DEPTH = 60
 MAX_TEXT = 1 << 20
 MAX_ITEMS = 20_000

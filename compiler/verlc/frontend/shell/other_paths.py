@@ -16,7 +16,7 @@ from verlc.frontend.shell.decisions import OLD_RAY, Answers, BranchPoint, Decisi
 from verlc.frontend.shell.effects import has_no_effect, only_fills_values, only_has_defaults
 from verlc.frontend.shell.evaluation import ScriptEvaluation
 from verlc.frontend.shell.likely_path import evaluate
-from verlc.frontend.shell.limits import MAX_STEPS, Budget
+from verlc.frontend.shell.limits import MAX_STEPS, MAX_STEPS_WITHOUT_A_TRAINER, Budget
 
 MAX_PATHS = 64
 MAX_COMBINATIONS = 16
@@ -71,7 +71,7 @@ class Explorer:
 
     def _untaken(self) -> Iterator[_Path]:
         """The paths in the queue, but for those that another has passed through in the meantime."""
-        while self.pending:
+        while self.pending and (self.steps < MAX_STEPS_WITHOUT_A_TRAINER or self.likely.sees_a_trainer()):
             path = self.pending.popleft()
             goal = path.goal
             # Reversing an answer can lead away from the place where it was asked, so another way there is worth a try.

@@ -7,7 +7,7 @@ from verlc.core.source import Source
 from verlc.frontend.launch import TRAINER_OVERRIDE, Analysis
 
 _STARTS_A_TRAINER = r"[^#\n]*\s-m +[\w.]*(?:main|trainer)\w*(?=\s)"
-_TEST = r"\s*(?:if|elif|case|\[\[?|test)\s"
+_TEST = r"\s*(?:(if|elif|case)|\[\[?|test)\s"
 
 
 def switches_in(source: Source, analysis: Analysis) -> frozenset[str]:
@@ -28,14 +28,13 @@ def switches_in(source: Source, analysis: Analysis) -> frozenset[str]:
 
 
 def _tested_above(lines: list[str], *, anywhere: bool) -> Iterator[str]:
-    """By indentation, in the branches around the last line. With `anywhere`, also in a guard that exits."""
-    depth = len(lines[-1]) - len(lines[-1].lstrip())
+    """In the branches around the last line. With `anywhere`, also in a guard that ends the script without a fault."""
+    closed = 0
     for number in range(len(lines) - 1, -1, -1):
         line = lines[number]
-        indent = len(line) - len(line.lstrip())
-        if re.match(_TEST, line):
-            is_guard = anywhere and re.search(r"\bexit(?: 0)?\b(?! [1-9])", "\n".join(lines[number : number + 4]))
-            if indent < depth or is_guard or number == len(lines) - 1:
+        closed += len(re.findall(r"(?:^|;)\s*(?:fi|esac)\b", line)) * (number < len(lines) - 1)
+        if test := re.match(_TEST, line):
+            is_guard = anywhere and re.search(r"\bexit\b(?! [1-9])", "\n".join(lines[number : number + 4]))
+            if is_guard or number == len(lines) - 1 or (not closed and test[1]):
                 yield from re.findall(r"\$\{?(\w+)", line)
-            # An `elif` depends on the tests above it too.
-            depth = depth if line.lstrip().startswith("elif") else min(depth, indent)
+            closed -= bool(closed) and test[1] in ("if", "case")

@@ -27,6 +27,8 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
 }  # fmt: skip
 _LARGEST = 1 << 64
+_MAX_ASKED = 6
+"""Of how many items it is asked one by one whether an unknown equals them."""
 
 
 class Evaluator(Scope):
@@ -230,6 +232,8 @@ class Evaluator(Scope):
             return True
         if not isinstance(holder, (list, tuple, dict)):
             return False if is_known(holder) and is_known(value) else self.guess()
+        if len(holder) > _MAX_ASKED and not is_known(value):
+            return self.guess()
         return any(self.equal(value, item) for item in holder)
 
     def _rounds(self, loops: Sequence[ast.comprehension], is_many: bool = False) -> Iterator[bool]:

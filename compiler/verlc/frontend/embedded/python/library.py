@@ -130,7 +130,7 @@ def update(scope: Scope, target: dict[Any, Any], other: Any = (), /, **entries: 
 
 
 def _copy(_: Scope, value: Any, *, deep: bool = False) -> Any:
-    inner = partial(_copy, _, deep=True) if deep else lambda item: item
+    inner: Callable[[Any], Any] = partial(_copy, _, deep=True) if deep else lambda item: item
     if isinstance(value, Instance):
         return Instance(inner(dict(value.attributes)), value.of)
     if isinstance(value, dict):
@@ -303,7 +303,7 @@ def _dict_method(
     key, default = (*arguments, None)[:2]
     if isinstance(value, Environ) and name in ("get", "setdefault"):
         found = variable(scope, key, default, value)
-        return found if name == "get" else value.setdefault(key, found)
+        return found if name == "get" else value.setdefault(str(key), found)
     if not is_known(key) or (key not in value and has_unknown_length(value)):
         return Unknown(key if is_known(key) and isinstance(key, str) else "value", is_likely_true=False)
     return getattr(value, name)(*arguments) if name in ("get", "pop", "setdefault") else Unknown(name)

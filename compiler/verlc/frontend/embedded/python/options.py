@@ -62,7 +62,8 @@ class Parser(Instance):
                 name = words[at] if at < len(words) else scope.choose("the subcommand", list(self.subcommands))
             inner, extra = self.subcommands[name]._values(scope, words[at + 1 :])
             inner, words = {self.subcommand_name: name} | inner, words[:at]
-        parser, declared = _Silent(add_help=False, conflict_handler="resolve"), {}
+        parser = _Silent(add_help=False, conflict_handler="resolve")
+        declared: dict[str, tuple[list[str], dict[str, Any]]] = {}
         for names, option in self.options:
             with suppress(ValueError, TypeError, IndexError):
                 declared.setdefault(parser.add_argument(*names, **_for_argparse(names, option)).dest, (names, option))
@@ -84,7 +85,9 @@ def _refuse(*_: Any) -> NoReturn:
 
 def _for_argparse(names: list[str], option: dict[str, Any]) -> dict[str, Any]:
     """Nothing is required, since the caller may give what is missing."""
-    settings = {key: option[key] for key in ("dest", "nargs", "const") if key in option and is_known(option[key])}
+    settings: dict[str, Any] = {
+        key: option[key] for key in ("dest", "nargs", "const") if key in option and is_known(option[key])
+    }
     action, count = option.get("action"), option.get("nargs")
     if isinstance(count, Unknown):
         settings["nargs"] = argparse.REMAINDER

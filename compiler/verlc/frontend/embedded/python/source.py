@@ -38,6 +38,7 @@ class PythonFile:
         self._lines = str(text).split("\n")
         self._starts = [0, *accumulate(len(line) + 1 for line in self._lines)]
         self.literals: dict[ast.AST, Located] = {}
+        self._positions: dict[ast.AST, Position] = {}
         self._verdicts: dict[tuple[ast.AST, bool], bool] = {}
 
     def _offset(self, line: int, column: int) -> int:
@@ -52,8 +53,10 @@ class PythonFile:
         return slice(self._offset(node.lineno, node.col_offset), end)
 
     def position(self, node: ast.expr | ast.stmt) -> Position:
-        span = self.span(node)
-        return self.text.locate(span.start, min(span.stop, span.start + 120))
+        if node not in self._positions:
+            span = self.span(node)
+            self._positions[node] = self.text.locate(span.start, min(span.stop, span.start + 120))
+        return self._positions[node]
 
     def stretches(self, node: ast.Constant | ast.JoinedStr) -> list[Located]:
         """What is written between a literal's quotes. In an f-string, text and fields take turns."""
