@@ -106,9 +106,6 @@ def diagnose(
 ) -> Diagnosis:
     job = FailedJob(scan, known, profile)
     findings = [_finding(job, *each) for each in _ranked(job)]
-    last = scan.last_exception
-    named = next((each.id for each in findings if last and each.excerpt == _place(last, job.secrets)[1]), None)
-    last_id = named or (last and last.signature.id)
     return Diagnosis(
         log=log,
         lines=scan.lines,
@@ -116,11 +113,18 @@ def diagnose(
         finished=scan.finished,
         recognised=any(each.role == "root" and each.id != UNRECOGNISED.id for each in findings),
         findings=findings,
-        last_exception=last
-        and LastException(*_place(last, job.secrets), None if last_id == UNRECOGNISED.id else last_id),
+        last_exception=_last_exception(job, findings),
         last_step=scan.last_step,
         settings=SettingsOrigin(known.origin, [release.id for release in known.readings]) if known else None,
     )
+
+
+def _last_exception(job: FailedJob, findings: list[Finding]) -> LastException | None:
+    if not (last := job.scan.last_exception):
+        return None
+    line, excerpt, frame = _place(last, job.secrets)
+    id = next((each.id for each in findings if each.excerpt == excerpt), last.signature.id)
+    return LastException(line, excerpt, frame, None if id == UNRECOGNISED.id else id)
 
 
 def _finding(job: FailedJob, role: FindingRole, seen: Occurrence, consequences: Sequence[Occurrence]) -> Finding:
@@ -189,7 +193,7 @@ def _ranked(job: FailedJob) -> Iterator[tuple[FindingRole, Occurrence, list[Occu
 
 def _root_exception(scan: LogScan) -> Occurrence | None:
     """Of those that no signature fits: the one that ended the job, or else the first that is no reward's."""
-    unknown = [each for each in scan.unknown.values() if each.traceback.ends_the_job or not scan.finished]
+    unknown = [each for each in scan.unknown.values() if each.traceback.ends_the_job or not _is_caught(each, scan)]
 
     def rank(each: Occurrence) -> tuple[bool, bool, bool]:
         return not each.traceback.ends_the_job, not each.traceback.frames, "reward" in each.traceback.text()
@@ -202,6 +206,12 @@ def _root_exception(scan: LogScan) -> Occurrence | None:
         frames = (*root.traceback.frames, *cause.traceback.frames)
         return replace(cause, traceback=Traceback(frames), count=root.count)
     return root
+
+
+def _is_caught(exception: Occurrence, scan: LogScan) -> bool:
+    """Whether the job went on after it, or after an earlier one from the same place."""
+    has_step_after = scan.last_step is not None and scan.last_step.line > exception.last_line
+    return scan.finished or exception.place in scan.survived or (has_step_after and not scan.occurrences)
 
 
 def _of_metrics(trouble: Trouble) -> Occurrence:

@@ -14,6 +14,7 @@ from verlc.tools.diagnose.signatures import UNRECOGNISED, Signature, chosen_by_c
 from verlc.tools.diagnose.sites import keys_read, site_of
 
 _MOST_KEYS = 10
+_MOST_CHECKED = 3
 _MOST_FINDINGS = 3
 _NEAR = 4
 """So many of upstream's innermost frames count as where a failure is. Those further out are in every traceback."""
@@ -32,7 +33,7 @@ def explain(seen: Occurrence, job: FailedJob) -> Explanation:
     signature = certain or _joined(list(failure.clues()))
     keys = list(dict.fromkeys(failure.keys(signature, is_certain=certain is not None)))[:_MOST_KEYS]
     lint = list(dict.fromkeys(failure.lint(signature, keys)))[:_MOST_FINDINGS]
-    if suspect := next((each for each in failure.suspects() if each.id != signature.id), None):
+    if suspect := next((each for each in failure.suspects() if failure.is_known or each.id != signature.id), None):
         other = _of_record(suspect, None, job)
         fixed = f"; {suspect.fixed}" if suspect.fixed else ""
         cause = f"{signature.cause} In this release it can also be that {other.title}{fixed}. {other.remedy}"
@@ -103,7 +104,9 @@ class _Failure:
         own, is_written = self.job.keys(signature.keys), self.job.is_written
         if is_certain and own:
             # A known message also holds advice, and paths, that are beside the point.
-            yield from (*own, *filter(is_written, self.checked))
+            direct = self.job.written_first(self.site.keys)[:_MOST_CHECKED] if self.site else []
+            yield from (*filter(is_written, direct), *own[: _MOST_KEYS - _MOST_CHECKED], *direct)
+            yield from filter(is_written, self.checked)
             return
         yield from (*self.named, *self.checked, *own)
         if not is_certain:
@@ -112,7 +115,8 @@ class _Failure:
 
     def lint(self, signature: Signature, keys: list[str]) -> Iterator[Diagnostic]:
         diagnostics, known = self.job.diagnostics, self.job.known
-        related = [each for each in diagnostics if each.severity != "info" and set(each.keys[:1]) & set(keys)]
+        subjects = {*keys, *signature.libraries.split()}
+        related = [each for each in diagnostics if each.severity != "info" and subjects.intersection(each.keys[:1])]
         yield from (*self.confirmed.values(), *errors_in(related))
         # An error is certain to stop the job. But what a log echoes may be for an entry point with keys of its own.
         if signature.lint or (not self.is_known and known and known.origin == "input"):

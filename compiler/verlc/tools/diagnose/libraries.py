@@ -25,8 +25,9 @@ _CALL = re.compile(
     r"|missing \d+ required|takes .* positional|got multiple values)"
 )
 _DEMAND = re.compile(
-    r"(?i)\b(vllm|sglang|sgl.kernel|transformers|torch|ray|tensordict|flashinfer|flash.attn|peft|numpy|tokenizers"
-    r"|huggingface.hub|megatron|accelerate|triton)\b\S* ?(?:[<>=]=? ?|version |is installed with version )?\d+\.\d"
+    r"(?i)^(?=.*(?:version|requir|upgrade|[<>]=)).*?(?<![\w/])"
+    r"(vllm|sglang|sgl.kernel|transformers|torch|ray|tensordict|flashinfer|flash.attn|peft|numpy|tokenizers"
+    r"|huggingface.hub|megatron|accelerate|triton)\b[\w-]*`? ?(?:[<>=]=? ?|(?:is installed with )?version )?v?\d+\.\d"
 )
 # These come from any code, and say nothing of a version.
 _PLAIN = {
@@ -67,6 +68,7 @@ class Mismatch(NamedTuple):
 
 def mismatch(message: str, frames: list[Frame], releases: Iterable[Profile]) -> Mismatch | None:
     """`frames` has the innermost first."""
+    message = message[:1000]
     if found := _MODULE.search(message):
         module = found[1] or found[2]
         return Mismatch(distribution(module), f"has no module `{module}`" if "." in module else "")

@@ -16,10 +16,20 @@ from verlc.tools.diagnose.signatures import ERROR_MARKS, UNRECOGNISED, Signature
 from verlc.tools.diagnose.stream import CONTEXT, Window
 from verlc.tools.diagnose.tracebacks import HEADER, Traceback, exception_below, message_below, traceback_above
 
-_MARKERS = (*ERROR_MARKS, "step:", "Step ", " -m ", "{'actor_rollout_ref'", '"data": {', "dataset len: ")
+_MARKERS = (
+    *ERROR_MARKS,
+    "step:",
+    "Step ",
+    " -m ",
+    "{'actor_rollout_ref'",
+    '"data": {',
+    "dataset len: ",
+    "LLM engine (v",
+)
 _EXPORT, _FINISH = "+ export ", "Final validation metrics"
 _STEP = re.compile(r"step:(\d{1,9}) - |Step (\d{1,9})$")
 _LAUNCH = re.compile(r"\++ .* -m (?:verl\.trainer\.main(?:_ppo\w*)?|[\w.]*(?:recipe|experimental)[\w.]*main\w*) ")
+_VLLM = re.compile(r"Initializing an? (?:V\d )?LLM engine \(v(\d[\w.+]{0,30})\)")
 _ROWS = re.compile(r"(filter )?dataset len: (\d{1,12})$")
 _REPEATED = re.compile(r"\[repeated (\d{1,9})x across cluster\]")
 _OVERRIDES = "Error executing job with overrides: "
@@ -44,6 +54,10 @@ class Occurrence:
     direct_cause: "Occurrence | None" = None
     """The exception that this one was raised from."""
 
+    @property
+    def place(self) -> str:
+        return next(map(str, self.traceback.inward), self.text.partition(":")[0][:100])
+
 
 @dataclass(frozen=True)
 class LastStep:
@@ -58,7 +72,10 @@ class LogScan:
     outlived: dict[Signature, Occurrence] = field(default_factory=dict)
     unknown: dict[str, Occurrence] = field(default_factory=dict)
     """The exceptions that no signature fits and that the job did not recover from: the first few, and the last."""
+    survived: set[str] = field(default_factory=set)
+    """The places of such exceptions that it did recover from."""
     steps: deque[metrics.Step] = field(default_factory=lambda: deque(maxlen=_STEPS_KEPT))
+    vllm_version: str | None = None
     system: str | None = None
     """verl or EasyR1, by the way that steps are printed."""
     last_exception: Occurrence | None = None
@@ -137,6 +154,8 @@ class _LogScanner:
             found.overrides = text.removeprefix(_OVERRIDES)
         elif text.startswith("{'actor_rollout_ref':") or text == '  "data": {':
             found.printed_config = data[start : start + CONTEXT]
+        elif version := _VLLM.match(text):
+            found.vllm_version = version[1]
         elif rows := _ROWS.match(text):
             self._datasets += not rows[1]
             if self._datasets == 1:
@@ -156,6 +175,8 @@ class _LogScanner:
             occurrence = found.occurrences.pop(signature)
             if (first := found.outlived.setdefault(signature, occurrence)) is not occurrence:
                 first.count += occurrence.count
+        if len(found.survived) < _STEPS_KEPT:
+            found.survived.update(each.place for each in found.unknown.values() if each.line < number)
         found.unknown = {text: each for text, each in found.unknown.items() if each.last_line >= number}
         if found.last_exception and found.last_exception.line < number:
             found.last_exception = None

@@ -26,7 +26,7 @@ def site_of(message: str, frames: Sequence[Frame], releases: Sequence[Profile]) 
         own = [site for each in functions if each.name.rpartition(".")[2] == frame.function for site in each.sites]
         fitting = [site for site in own if site.error == error and _fits(site, text, frame.statement)]
         if fitting:
-            return max(fitting, key=lambda site: (_literal(site), _shared(site, frame), -abs(site.first - frame.line)))
+            return _best(fitting, frame)
     # The function may have been renamed or moved.
     anywhere = (site for release in releases[:1] for site in sites_of(release) if site.error)
     telling = [site for site in anywhere if _literal(site) >= _TELLING and _fits(site, message, "")]
@@ -43,6 +43,16 @@ def keys_read(frames: Sequence[Frame], releases: Sequence[Profile]) -> Iterator[
                 return
             is_first = False
             yield from function.keys
+
+
+def _best(sites: list[Site], frame: Frame) -> Site:
+    """With the keys of all that fit equally well, such as the bare assertions of one function."""
+
+    def fit(site: Site) -> tuple[int, int, bool]:
+        return _literal(site), _shared(site, frame), site.first <= frame.line <= site.last
+
+    best = max(sites, key=fit)
+    return best._replace(keys=tuple(key for site in sites if fit(site) == fit(best) for key in site.keys))
 
 
 def _fits(site: Site, text: str, statement: str) -> bool:

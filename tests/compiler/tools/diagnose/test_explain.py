@@ -209,3 +209,15 @@ def test_a_secret_among_the_settings_stays_out(verlc, form, source):
     assert "sandbox_fusion.url" in output
     assert KEY[:10] not in output
     assert KEY[::-1][:10] not in output
+
+
+def test_exceptions_that_a_running_job_catches_are_no_cause(diagnose):
+    caught = [from_actor(trace(f"ValueError: cannot parse {n}", "mine.py:compute_score")) for n in range(3)]
+    assert diagnose(step(1), caught[0], step(2), caught[1], step(3), caught[2])["findings"] == []
+    assert diagnose(step(1), caught[0], step(2))["findings"] == []
+    assert diagnose(step(1), step(2), caught[0])["findings"][0]["id"] == "in-reward"
+
+
+def test_a_models_name_is_no_version(diagnose):
+    log = trace("ValueError: /ckpt/megatron/Qwen2.5 requires a map", MAIN, "verl/utils/fsdp_utils.py:f")
+    assert root(diagnose, log)["id"] == "in-fsdp"
