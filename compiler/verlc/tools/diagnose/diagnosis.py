@@ -182,6 +182,8 @@ def _ranked(job: FailedJob) -> Iterator[tuple[FindingRole, Occurrence, list[Occu
             order[:0] = [exception] if has_content or has_frames else []
         elif exception.traceback.ends_the_job and explained.signature is not UNRECOGNISED:
             order.append(exception)
+    if scan.resumed and not order and _has_not_trained(job):
+        order = [scan.resumed]
     following = sorted((each for each in order[1:] if each.signature.tier != "cause"), key=lambda each: each.line)
     yield from (("root", each, following) for each in order[:1])
     yield from (("other", each, []) for each in order[1:] if each.signature.tier == "cause")
@@ -189,6 +191,12 @@ def _ranked(job: FailedJob) -> Iterator[tuple[FindingRole, Occurrence, list[Occu
         yield "other" if order else "root", wrong[0], wrong[1:]
     fatal = {each.signature for each in order}
     yield from (("outlived", each, []) for each in outlived.values() if each.signature not in fatal)
+
+
+def _has_not_trained(job: FailedJob) -> bool:
+    scan = job.scan
+    prints_steps = bool(scan.steps) or "console" in str(job.values.get("trainer.logger"))
+    return prints_steps and not (scan.last_exception or scan.finished or any(step.metrics for step in scan.steps))
 
 
 def _root_exception(scan: LogScan) -> Occurrence | None:

@@ -12,24 +12,17 @@ from itertools import islice
 
 from verlc.tools.diagnose import metrics
 from verlc.tools.diagnose.lines import LONGEST, LogLine, bounds
-from verlc.tools.diagnose.signatures import ERROR_MARKS, UNRECOGNISED, Signature, candidates, signatures
+from verlc.tools.diagnose.signatures import ERROR_MARKS, UNRECOGNISED, Signature, candidates, chosen_by_code, signatures
 from verlc.tools.diagnose.stream import CONTEXT, Window
 from verlc.tools.diagnose.tracebacks import HEADER, Traceback, exception_below, message_below, traceback_above
 
-_MARKERS = (
-    *ERROR_MARKS,
-    "step:",
-    "Step ",
-    " -m ",
-    "{'actor_rollout_ref'",
-    '"data": {',
-    "dataset len: ",
-    "LLM engine (v",
-)
+_PROGRESS = ("step:", "Step ", "Resuming from ", "dataset len: ")
+_MARKERS = (*ERROR_MARKS, *_PROGRESS, " -m ", "{'actor_rollout_ref'", '"data": {', "LLM engine (v")
 _EXPORT, _FINISH = "+ export ", "Final validation metrics"
 _STEP = re.compile(r"step:(\d{1,9}) - |Step (\d{1,9})$")
 _LAUNCH = re.compile(r"\++ .* -m (?:verl\.trainer\.main(?:_ppo\w*)?|[\w.]*(?:recipe|experimental)[\w.]*main\w*) ")
 _VLLM = re.compile(r"Initializing an? (?:V\d )?LLM engine \(v(\d[\w.+]{0,30})\)")
+_RESUMED = re.compile(r"Resuming from \S*global_step_\d+")
 _ROWS = re.compile(r"(filter )?dataset len: (\d{1,12})$")
 _REPEATED = re.compile(r"\[repeated (\d{1,9})x across cluster\]")
 _OVERRIDES = "Error executing job with overrides: "
@@ -75,6 +68,7 @@ class LogScan:
     survived: set[str] = field(default_factory=set)
     """The places of such exceptions that it did recover from."""
     steps: deque[metrics.Step] = field(default_factory=lambda: deque(maxlen=_STEPS_KEPT))
+    resumed: Occurrence | None = None
     vllm_version: str | None = None
     system: str | None = None
     """verl or EasyR1, by the way that steps are printed."""
@@ -154,6 +148,9 @@ class _LogScanner:
             found.overrides = text.removeprefix(_OVERRIDES)
         elif text.startswith("{'actor_rollout_ref':") or text == '  "data": {':
             found.printed_config = data[start : start + CONTEXT]
+        elif _RESUMED.search(text):
+            signature = chosen_by_code("fallbacks")["resumed-without-steps"]
+            found.resumed = Occurrence(signature, number, text, 0, Traceback(), 1)
         elif version := _VLLM.match(text):
             found.vllm_version = version[1]
         elif rows := _ROWS.match(text):

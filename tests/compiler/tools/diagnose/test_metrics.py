@@ -127,3 +127,10 @@ def test_what_is_no_trouble(steps):
 
 def test_a_reward_that_never_finds_an_answer():
     assert found(*[NO_SCORE] * 4) == ["reward-constant"]
+
+
+def test_a_resumed_job_that_never_trains(diagnose):
+    log = [from_actor("Resuming from /ckpt/global_step_60"), verl_step(60, {"val-core/acc/mean@1": 0.5})]
+    assert [each["id"] for each in diagnose(*log)["findings"]] == ["resumed-without-steps"]
+    assert diagnose(*log, verl_step(61, HEALTHY))["findings"] == []
+    assert diagnose(log[0], options=["--", *VERL_JOB, "trainer.logger=[wandb]"])["findings"] == []
