@@ -10,7 +10,7 @@ from verlc.cli.main import main
 
 def run() -> None:
     # Reading a job makes many objects and few cycles, so collecting at Python's usual pace only costs time.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     # Python has None for a stream that the caller closed.
     sys.stdout, sys.stderr = (stream or open(os.devnull, "w") for stream in (sys.stdout, sys.stderr))  # noqa: PTH123, SIM115
     try:
@@ -23,6 +23,8 @@ def run() -> None:
             timer.daemon = True
             timer.start()
         raise
+    finally:
+        gc.freeze()  # Spares the last collection, of objects that end with the process anyway.
 
 
 if __name__ == "__main__":

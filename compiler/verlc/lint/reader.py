@@ -11,6 +11,7 @@ from verlc.lint.view import FACT_PREFIXES, Node, View
 SELF = "self."
 REQUIRED: Any = object()
 """The fallback of a read that has none."""
+_PLAIN = frozenset((int, float, bool, type(None)))
 
 
 class Reader:
@@ -29,6 +30,10 @@ class Reader:
         return f"{self.node.key}.{self.node.spelling.get(name, name)}"
 
     def read(self, path: str, fallback: Any = REQUIRED) -> Any:
+        view = self.view
+        if type(value := view.config.values.get(path, REQUIRED)) in _PLAIN and not view.skipped:  # Most reads.
+            self.seen[path] = value
+            return value
         if path.startswith(FACT_PREFIXES):
             return self._fact(path)
         node = self.node if self.node and path.startswith(SELF) else None

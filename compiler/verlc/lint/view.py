@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from verlc.core.diagnostics import Diagnostic, Fix, Rule, Severity
@@ -89,8 +89,15 @@ class View:
         self.facts: dict[str, Fact | None] = {}
         """Those that were asked for, by path."""
         self.running = CheckInfo()
+        self.false_conditions: set[tuple[str, str | None]] = set()
+        """Each with the key of the node that it was asked of."""
         self.skipped = set(config.doubtful)
         """The keys that already have a diagnostic, so that no later check looks at them."""
+
+    @cached_property
+    def changed(self) -> set[str]:
+        """The keys whose values are not the profile's own."""
+        return {key for key, origin in self.config.origins.items() if origin.kind != "default"}
 
     def source_of(self, key: str) -> str:
         """The key that a default merely copies, and so the one to change. For any other key, itself."""

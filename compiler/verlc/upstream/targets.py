@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from verlc.core.caching import per_run
 from verlc.core.diagnostics import Diagnostic, Rule, errors_in
 from verlc.core.source import Source
 from verlc.frontend.cluster_paths import mapped
@@ -85,10 +86,10 @@ class InputContext:
 
     def with_sys_path(self, launch: Launch) -> Launch:
         """People install their project or run it from its top, so any folder above the script may hold its modules."""
-        own = (root for folder in self.project.folders for root in (str(folder), str(folder / "src")))
         launch = replace(launch, folders=self.project.folders)
-        sys_path = dict.fromkeys([str(mapped(launch, ".") or launch.directory), *python_path(launch), *own])
-        return replace(launch, sys_path=tuple(filter(os.path.isdir, sys_path)))
+        sys_path = [str(mapped(launch, ".") or launch.directory), *python_path(launch)]
+        existing = [*filter(os.path.isdir, sys_path), *(root for each in launch.folders for root in _roots_in(each))]
+        return replace(launch, sys_path=tuple(dict.fromkeys(existing)))
 
     def _composed(self, launch: Launch, profile: Profile, analysis: Analysis) -> tuple[Launch, Config | None]:
         """From the working directory, unless the job's files are found from a folder above the script instead."""
@@ -111,6 +112,11 @@ class InputContext:
             doubtful = best.config.doubtful.union(*(found.keys for found in breaks))
             return best.launch, replace(best.config, partial=True, doubtful=doubtful)
         return best.launch, best.config
+
+
+@per_run
+def _roots_in(folder: Path) -> list[str]:
+    return list(filter(os.path.isdir, (str(folder), str(folder / "src"))))
 
 
 def _is_caused_by(breaks: list[Diagnostic], found: Diagnostic) -> bool:

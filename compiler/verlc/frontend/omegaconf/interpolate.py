@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
 from verlc.core.diagnostics import Rule
@@ -57,6 +58,7 @@ MAX_CHAIN = 64
 MAX_STEPS = 25_000
 _CHARACTERS_A_STEP = 40
 _SIMPLE_KEY = re.compile(r"(?!.*__UNKNOWN_)\w[\w.]*")
+_NAMES = r"[a-z]\w*(?:\.[a-z]\w*)+"
 _PLAIN = frozenset((int, float, bool, type(None)))
 
 KeyPath = tuple[Any, ...]
@@ -102,6 +104,13 @@ def _cycle(paths: list[KeyPath]) -> ResolutionError:
     keys = [dotted(path) for path in paths]
     route = " → ".join(f"`{key}`" for key in [*keys[:6], *(["…"] if len(keys) > 6 else []), keys[0]])
     return ResolutionError(INTERPOLATION_CYCLE, f"depends on itself: {route}", "give one of these a value", keys)
+
+
+@lru_cache(maxsize=1024)
+def _reference(text: str) -> tuple[str, list[str]] | None:
+    """The key and its parts, if the text is only `${a.b}` or `${oc.select:a.b,WORD}`."""
+    found = re.fullmatch(rf"\$\{{(?:({_NAMES})|oc\.select:({_NAMES}),[\w.]+)\}}", text)
+    return ((key := found[1] or found[2]), key.split(".")) if found else None
 
 
 class Container:
@@ -269,6 +278,15 @@ class Interpolator:
         return expanded
 
     def _expand_interpolation(self, path: KeyPath, text: str, depth: int) -> Any:
+        if self._convert is None and path not in self.follows and (reference := _reference(text)):
+            # Most of upstream's interpolations only copy a number or a short name.
+            found: Any = self.tree
+            for name in reference[1]:
+                found = found.get(name, ABSENT) if type(found) is dict else ABSENT
+            is_name = type(found) is str and len(found) < _CHARACTERS_A_STEP and "${" not in found and found != MISSING
+            if is_name or type(found) in _PLAIN:
+                self.follows[path], self._values[path] = [reference[0]], found
+                return found
         if path in self._copying:
             members = self._copying[self._copying.index(path) :]
             error = _cycle(members)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from verlc.lint.errors import OUT_OF_RANGE, AbsentError, BadValueError, UndecidableError
 from verlc.lint.expression import evaluate, expressions
@@ -15,30 +15,38 @@ from verlc.upstream.profiles import Profile
 from verlc.upstream.profiles.inherit import alternatives
 
 _ON_ONE_KEY = ("types", "choices", "ranges")
-_OWN_INFO = frozenset(["source", "severity"])
+
+
+class _Entry(NamedTuple):
+    check: Check
+    info: CheckInfo
+    when: str | None
+
+
+class _Group(NamedTuple):
+    table: CheckGroup
+    info: CheckInfo
+    entries: list[_Entry]
+    keys: frozenset[str] | None
+    """Set if its checks matter only for those of these keys that differ from their defaults."""
 
 
 def run_checks(view: View, kind: str, check: Callable[[Any, Reader], None]) -> None:
     """Call `check` with a new reader for each entry of this kind whose conditions hold."""
-    profile, origins = view.config.profile, view.config.origins
-    for group, info, entries in _groups(profile, kind, checkers(view.config)):
-        if info.is_late and kind in _ON_ONE_KEY:  # These matter only for a key that differs from its default.
-            entries = [each for each in entries if each["key"] in origins and origins[each["key"]].kind != "default"]
-        for node in _nodes(view, group) if entries else ():
+    for group, info, entries, keys in _groups(view.config.profile, kind, checkers(view.config)):
+        if keys is not None:
+            if keys.isdisjoint(view.changed):
+                continue
+            entries = [each for each in entries if each.check["key"] in view.changed]
+        for node in _nodes(view, group):
             view.running = info
-            built = node.context if node else ()
-            shared = context_if(group["when"], Reader(view, node, built)) if "when" in group else built
+            shared = context_if(group.get("when"), view, node, node.context if node else ())
             if shared is None:
                 continue
-            for entry in entries:
-                context = context_if(entry["when"], Reader(view, node, shared)) if "when" in entry else shared
-                if context is None:
+            for entry, own_info, when in entries:
+                view.running = own_info
+                if (context := context_if(when, view, node, shared) if when else shared) is None:
                     continue
-                view.running = (
-                    info._replace(**{name: entry[name] for name in _OWN_INFO if name in entry})
-                    if entry.keys() & _OWN_INFO
-                    else info
-                )
                 try:
                     check(entry, Reader(view, node, context))
                 except BadValueError as fault:
@@ -48,22 +56,31 @@ def run_checks(view: View, kind: str, check: Callable[[Any, Reader], None]) -> N
                     pass
 
 
-def _proves_nothing(fault: BadValueError, kind: str) -> bool:
-    """A late check does not follow upstream read by read, so upstream may never use a value that the check cannot."""
-    return isinstance(fault, AbsentError) or not (kind in ("types", "choices") or fault.rule is OUT_OF_RANGE)
-
-
-def context_if(condition: str | None, reader: Reader) -> tuple[str, ...] | None:
-    """The keys that make a condition true, or None if it is false or cannot be decided."""
+def context_if(
+    condition: str | None, view: View, node: Node | None = None, outer: tuple[str, ...] = ()
+) -> tuple[str, ...] | None:
+    """The keys that make a condition true, and then `outer`. None if it is false or cannot be decided."""
+    if condition is None:
+        return outer
+    # Many checks share a condition, and most conditions are false.
+    if (asked := (condition, node and node.key)) in view.false_conditions:
+        return None
+    reader = Reader(view, node, outer)
     try:
-        if condition is None or evaluate(condition, reader):
-            return (*reader.seen, *reader.context)
+        if evaluate(condition, reader):
+            return (*reader.seen, *outer)
+        view.false_conditions.add(asked)
     except BadValueError as fault:
-        if not reader.view.running.is_late:
-            reader.view.reject(fault, reader.context)
+        if not view.running.is_late:
+            view.reject(fault, outer)
     except UndecidableError:
         pass
     return None
+
+
+def _proves_nothing(fault: BadValueError, kind: str) -> bool:
+    """A late check does not follow upstream read by read, so upstream may never use a value that the check cannot."""
+    return isinstance(fault, AbsentError) or not (kind in ("types", "choices") or fault.rule is OUT_OF_RANGE)
 
 
 def checkers(config: Config) -> tuple[str, ...]:
@@ -79,7 +96,7 @@ def checkers(config: Config) -> tuple[str, ...]:
 
 
 @cache
-def _groups(profile: Profile, kind: str, checkers: tuple[str, ...]) -> list[tuple[CheckGroup, CheckInfo, list[Check]]]:
+def _groups(profile: Profile, kind: str, checkers: tuple[str, ...]) -> list[_Group]:
     groups, path = [], expressions(profile).path
     for group in (group for group in check_groups(profile) if kind in group):
         by = group.get("by", checkers[0] if "classes" in group else "trainer")  # A class checks whoever builds it.
@@ -88,8 +105,16 @@ def _groups(profile: Profile, kind: str, checkers: tuple[str, ...]) -> list[tupl
         entries = [entry for entry in checks_in(group, kind) if entry.get("by", by) in checkers]
         if kind in _ON_ONE_KEY:
             entries = [{**entry, "key": path(entry["key"])} for entry in entries]
-        groups.append((group, info, entries))
+        keys = frozenset(entry["key"] for entry in entries) if info.is_late and kind in _ON_ONE_KEY else None
+        own = [_Entry(entry, _info_of(entry, info), entry.get("when")) for entry in entries]
+        groups += [_Group(group, info, own, keys)] if entries else []
     return groups
+
+
+def _info_of(entry: Check, info: CheckInfo) -> CheckInfo:
+    if "source" not in entry and "severity" not in entry:
+        return info
+    return info._replace(source=entry.get("source", info.source), severity=entry.get("severity", info.severity))
 
 
 def _nodes(view: View, group: CheckGroup) -> Sequence[Node | None]:

@@ -41,6 +41,8 @@ def _copy(old: str, new: str, value: Any, reader: Reader) -> None:
         values={**view.config.values, new: value},
         origins={**view.config.origins, new: Origin("derived", follows=(old,))},
     )
+    view.changed.add(new)
+    view.false_conditions.clear()
 
 
 def _with(tree: Mapping[str, Any], path: list[str], value: Any) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def build(view: View) -> None:
         if section.get("by", "trainer") not in checkers(view.config):
             continue
         view.running = CheckInfo(section["source"], section=section["key"])
-        context = context_if(section.get("when"), Reader(view))
+        context = context_if(section.get("when"), view)
         if context is None or view.may_be_overridden(context):
             continue
         try:

@@ -12,7 +12,6 @@ from verlc.frontend.omegaconf.structured import WRONG_TYPE
 from verlc.lint.checks.engine import context_if
 from verlc.lint.errors import BadValueError, mistyped, shown
 from verlc.lint.fault_table import fault_table
-from verlc.lint.reader import Reader
 from verlc.lint.view import CheckInfo, View, class_facts
 from verlc.upstream.config import Config
 from verlc.upstream.profiles import Profile
@@ -90,7 +89,7 @@ def _is_up_to_the_fork(config: Config, fault: BadValueError) -> bool:
 def _is_used(view: View, key: str) -> bool:
     used = fault_table(view.config.profile)["typing"]["used"]
     conditions = [condition for section, condition in used.items() if is_under(key, section)]
-    return all(context_if(condition, Reader(view)) is not None for condition in conditions)
+    return all(context_if(condition, view) is not None for condition in conditions)
 
 
 def _among(profile: Profile, table: str, key: str) -> bool:

@@ -38,19 +38,21 @@ def check(config: Config) -> list[Diagnostic]:
     @cache
     def keys_if(condition: str) -> tuple[str, ...] | None:
         view.running = CheckInfo(is_late=True)
-        return context_if(condition, Reader(view))
+        return context_if(condition, view)
 
-    for bug in bugs_in((config.profile.base or config.profile).id).values():
-        if "when" in bug and _is_run(bug, config) and (keys := _triggers(bug, keys_if)) is not None:
+    by = checkers(config) if config.role != "other" else ()
+    for bug in _decidable((config.profile.base or config.profile).id, upstream_name(config.launch.module), by):
+        if (keys := _triggers(bug, keys_if)) is not None:
             with suppress(BadValueError, UndecidableError):
                 _report(bug, Reader(view, context=keys))
     return view.diagnostics
 
 
-def _is_run(bug: Bug, config: Config) -> bool:
-    if "modules" in bug:
-        return upstream_name(config.launch.module) in bug["modules"]
-    return config.role != "other" and bug.get("by", "workers") in checkers(config)
+@cache
+def _decidable(release: str, module: str | None, by: tuple[str, ...]) -> list[Bug]:
+    """The bugs with conditions, in the code that this entry point runs."""
+    bugs = (bug for bug in bugs_in(release).values() if "when" in bug)
+    return [bug for bug in bugs if (module in bug["modules"] if "modules" in bug else bug.get("by", "workers") in by)]
 
 
 def _triggers(bug: Bug, keys_if: Callable[[str], tuple[str, ...] | None]) -> tuple[str, ...] | None:

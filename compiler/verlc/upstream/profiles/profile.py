@@ -97,9 +97,9 @@ class Profile:
 
 
 @cache
-def _releases() -> dict[str, list[str]]:
-    releases: dict[str, list[str]] = read_bundled(bundled("profiles") / "releases.toml")
-    return releases
+def _releases() -> Mapping[str, list[str]]:
+    file = bundled("profiles") / "releases.toml"
+    return read_merged(file, lambda: [file], partial(read_bundled, file))
 
 
 @cache
