@@ -5,6 +5,7 @@ from typing import Any
 from verlc.core.trees import moved_key
 from verlc.tools.migrate.route import Route
 from verlc.upstream.config import Config
+from verlc.upstream.lower.forks import earlier_names
 from verlc.upstream.lower.moves import move_keys
 from verlc.upstream.moved_keys import moved_keys, trainer_moves_keys
 
@@ -17,8 +18,8 @@ class RenamedKeys:
         theirs = other.profile if other and other.profile.system == own.system else own
         later = theirs if Route(own, theirs).is_upward else own
         self._up, self._down = Route(own, later), Route(later, own)
-        self._moves = moved_keys(own) if trainer_moves_keys(own) else {}
-        self._config = move_keys(config).config if self._moves else config
+        self._moves = {**earlier_names(own), **(moved_keys(own) if trainer_moves_keys(own) else {})}
+        self._config = move_keys(config, trainer_moves_keys(own)).config
         full = self._up.full_key
         moves = (entry.get("move", {}) for _, entry in self._up.entries("up"))
         self._replaced = {full(old): self._up.key(full(new)) for each in moves for old, new in each.items()}

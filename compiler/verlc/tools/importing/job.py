@@ -66,8 +66,10 @@ def import_job(job: Job, files: Files = _ALL_FILES, harmless: Sequence[str] = ()
     fields += [] if doubts else _unapplied_words(lowering, target.config)
     caveats = list(_caveats_of(lowering, target.choice))
     classes = {entry.kind for entry in fields}
-    diagnostics = _with_meaningless(job, lowering)
-    if doubts or lowering.meaningless:
+    meaningless, faulted = meaningless_values(job, lowering), _faulted_keys(job, lowering)
+    # One mistake gives one diagnostic, so a key that upstream's checks already report is left to them.
+    diagnostics = [*job.diagnostics, *(found for key, found in meaningless.items() if key not in faulted)]
+    if doubts or meaningless:
         return Import("invalid", profile, diagnostics, fields, caveats=caveats)
     if "unsupported" in classes:
         return Import("unsupported", profile, diagnostics, fields, caveats=caveats, values=lowering.recipe)
@@ -117,13 +119,19 @@ def _reject_bad_values(lowering: Lowering, tree: dict[str, Any]) -> None:
         lowering.reject(keys[0], problem.message.replace(f"`{problem.key}`", f"`{keys[0]}`"))
 
 
-def _with_meaningless(job: Job, lowering: Lowering) -> list[Diagnostic]:
-    """One mistake gives one diagnostic, so a key that upstream's checks already report is left to them."""
+def meaningless_values(job: Job, lowering: Lowering) -> dict[str, Diagnostic]:
+    """By key. A fork or an entry point may give a value its own meaning, so there only those that `lint` rejects."""
+    if lowering.config.is_stock or not lowering.meaningless:
+        return lowering.meaningless
+    faulted = _faulted_keys(job, lowering)
+    return {key: found for key, found in lowering.meaningless.items() if key in faulted}
+
+
+def _faulted_keys(job: Job, lowering: Lowering) -> set[str]:
     faulted = {key for found in job.diagnostics if found.severity == "error" for key in found.keys}
     faulted |= lowering.config.doubtful
     faulted |= {key for key, origin in lowering.config.origins.items() if not faulted.isdisjoint(origin.follows)}
-    faulted |= {new for new, old in lowering.written_as.items() if old in faulted}
-    return [*job.diagnostics, *(found for key, found in lowering.meaningless.items() if key not in faulted)]
+    return faulted | {new for new, old in lowering.written_as.items() if old in faulted}
 
 
 def _caveats_of(job: Lowering, choice: Choice | None) -> Iterator[str]:

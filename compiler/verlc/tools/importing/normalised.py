@@ -23,6 +23,7 @@ from verlc.tools.importing.stand_ins import REPORT_NAME, stand_in_beside
 from verlc.upstream.config import Config
 from verlc.upstream.inputs import declares_recipe
 from verlc.upstream.key_table import key_table
+from verlc.upstream.lower.moves import move_keys
 from verlc.upstream.lower.report import ClassifiedKey
 from verlc.upstream.lower.state import NO_MEANING
 from verlc.upstream.placement import UpstreamPlacement, placement_of_config, placement_of_recipe
@@ -107,7 +108,7 @@ def normalise_job(job: Job, harmless: Sequence[str] = ()) -> NormalisedJob:
         unknowns = {**found[1], **unknowns}
         notes.append(f"its converted data and reward adapter count as their originals, which {REPORT_NAME} names")
     notes += _files_of_another_checkout(job.input, config) if job.input else ()
-    placement = placement_of_config(config, longest_sequence_of(recipe))
+    placement = placement_of_config(move_keys(config, at_start_up=False).config, longest_sequence_of(recipe))
     text = job.secrets.mask("\n".join(source.text for source in job.analysis.sources.values()))
     return NormalisedJob(name, recipe, placement, unknowns, job, config, result.fields, notes, text=text)
 

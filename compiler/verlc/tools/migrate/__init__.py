@@ -11,6 +11,7 @@ from verlc.lint.fix.files import unified_diff, write_files
 from verlc.lint.job import Job
 from verlc.lint.results import ReportedAssumption, ReportedDiagnostic, reported_assumption, reported_diagnostic
 from verlc.tools.command import launch_words
+from verlc.tools.importing.job import settings_of
 from verlc.tools.migrate import audit, comments, forks, keys, maths, pins, rules
 from verlc.tools.migrate.launch import BLOCKING, LaunchMigration, MigratedKey
 from verlc.tools.migrate.route import Route
@@ -24,6 +25,7 @@ _STEPS = (
     keys.fix_prefixes,
     keys.follow_defaults,
     rules.apply,
+    forks.keep_earlier_behaviour,
     keys.drop_revived,
     keys.move_unread,
     keys.fix_prefixes,
@@ -131,7 +133,7 @@ def _edit(edited: EditedJob, route: Route, unpinned: Collection[str]) -> dict[La
     for name, launch in edited.launches().items():
         target, faults = edited.job.check_launch(launch)
         if target.config:
-            migrations[name] = LaunchMigration(route, target.config, faults, unpinned)
+            migrations[name] = LaunchMigration(route, target.config, faults, unpinned, settings_of(edited.job))
     _rename(edited, migrations, route)
     for step in _STEPS:
         for _ in range(_MAX_ROUNDS if step in (keys.fix_prefixes, pins.pin) else 1):

@@ -11,12 +11,17 @@ from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position
 from verlc.core.trees import is_under
 from verlc.frontend.launch import Word
+from verlc.frontend.settings import Settings
 from verlc.lint.fix.word_index import key_of
 from verlc.lint.fix.words import word_span
 from verlc.lint.results import Location, location
 from verlc.lint.rules.ignored.user_settings import UserSettings
+from verlc.tools.importing.job import lower_config
 from verlc.tools.migrate.route import Route
 from verlc.upstream.config import Config
+from verlc.upstream.key_table import FieldClass
+from verlc.upstream.lower.classify import verdict_for
+from verlc.upstream.lower.state import Lowering
 from verlc.upstream.profiles.release import KeyClass
 
 Action = Literal["kept", "renamed", "changed", "removed", "pinned", "noted"]
@@ -54,9 +59,11 @@ class KeyEdit(NamedTuple):
 
 
 class LaunchMigration:
-    def __init__(self, route: Route, source: Config, faults: list[Diagnostic], unpinned: Collection[str]) -> None:
+    def __init__(
+        self, route: Route, source: Config, faults: list[Diagnostic], unpinned: Collection[str], project: Settings
+    ) -> None:
         """`unpinned` are the target's keys that are to keep its defaults."""
-        self._unpinned = unpinned
+        self._unpinned, self._project = unpinned, project
         self.route, self.source, self.faults = route, _as_whole_job(source), faults
         self.launch, self.diagnostics = source.launch, faults
         self.current: Config | None = source
@@ -81,6 +88,14 @@ class LaunchMigration:
     @cached_property
     def written(self) -> UserSettings:
         return UserSettings(self.source)
+
+    @cached_property
+    def lowered(self) -> Lowering:
+        return lower_config(self.source, {}, settings=self._project)
+
+    def class_of(self, key: str) -> FieldClass | None:
+        """What `import` makes of a key of the source."""
+        return None if self.source.role == "other" else verdict_for(self.lowered, key).kind
 
     @property
     def pins(self) -> dict[str, MigratedKey]:

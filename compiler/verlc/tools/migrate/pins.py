@@ -24,6 +24,8 @@ def pin(migration: LaunchMigration) -> None:
                 migration.set(key, new, f"${{{followed}}}", "exact", reason)
             elif not is_unknown(value):
                 reason = f"the default in {target.profile.id} is `{now}`"
+                if target.values[new] == MISSING:
+                    reason = f"{target.profile.id} has no default for it"
                 migration.set(key, new, value, "exact", reason, migration.source.origins[key].follows)
 
 

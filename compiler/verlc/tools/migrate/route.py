@@ -7,6 +7,7 @@ from typing import Literal
 from verlc.core.errors import VerlcError
 from verlc.core.trees import moved_key
 from verlc.lint.expression import expressions
+from verlc.upstream.lower.forks import earlier_names
 from verlc.upstream.profiles import Profile, load_profile
 from verlc.upstream.profiles.history import renames_in
 from verlc.upstream.profiles.index import index_of
@@ -43,6 +44,8 @@ class Route:
 
     def key(self, key: str, after: int | None = None) -> str:
         """The target's name for a key of the source, or for one as it is called just `after` a step."""
+        if after is None and key not in earlier_names(self.target):
+            key = earlier_names(self.source).get(key, key)
         for step in self.steps if after is None else self.steps[self.steps.index(after) + 1 :]:
             key = self._moved(key, step)
         return key

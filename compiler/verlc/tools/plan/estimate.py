@@ -133,6 +133,8 @@ def omissions(job: PlannedJob, shapes: Shapes) -> Iterator[str]:
         yield "layers of linear attention are counted as ordinary ones with no KV cache"
     if shapes.actor.experts and job.layout and job.layout.workers["actor"].count("expert_parallel") > 1:
         yield "tokens are taken to spread evenly over the experts; a GPU with popular ones needs more"
+    if job.layout and job.layout.config.role != "trainer" and not job.layout.config.one_pool:
+        yield "the job's own entry point is taken to run all the models on the same GPUs, as upstream's trainer does"
     if job.recipe.reward.model:
         yield "the reward model is left out"
     if not job.layout and job.recipe.sampling.samples_per_prompt > 1:

@@ -84,7 +84,7 @@ class FsdpModel(ModelSize):
         else:
             size = tokens * HALF * (1 if self.settings.get("divides_unless_one") == 1 else 2)
         # Compiled, the entropy is a reduction that stores nothing. Otherwise it works on copies in float32.
-        if with_entropy and not self.settings.get("compiled_entropy"):
+        if with_entropy and not self.settings.get("compiled_entropy", True):
             size = 7 * SINGLE * tokens if with_gradient else size + 2 * SINGLE * self.settings.entropy_tokens(tokens)
         return Parts(logits=size * self.shape.vocabulary)
 

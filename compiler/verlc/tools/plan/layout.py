@@ -107,7 +107,8 @@ class UpstreamLayout:
             return f"the `{strategy}` strategy" + " without that engine's config" * (strategy in _STRATEGIES)
         if name := next(filter(self.cluster.get, ("megatron_fsdp", "dynamic_context")), None):
             return f"`{self.cluster.key(name)}`"
-        shares_gpus = self.config.role == "trainer" or self.config.one_pool
+        # The asynchronous trainers give their engine its GPUs in a section of its own.
+        shares_gpus = self.config.role == "trainer" or self.config.one_pool or not self.cluster.get("engine_gpus")
         if not (shares_gpus and self.cluster.get("colocated", True)) or "separate" in str(self.cluster.get("mode")):
             return "an engine on GPUs of its own"
         return None

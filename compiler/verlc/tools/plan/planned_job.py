@@ -23,7 +23,7 @@ from verlc.recipe.fields import choices_of, owning_key, recipe_fields
 from verlc.recipe.model import RECIPE_FORMAT, Recipe
 from verlc.recipe.normal import values_of
 from verlc.recipe.problems import validate_tree
-from verlc.tools.importing.job import is_other_program, lower_config, settings_of
+from verlc.tools.importing.job import is_other_program, lower_config, meaningless_values, settings_of
 from verlc.tools.plan.layout import UpstreamLayout
 from verlc.tools.plan.models import passes_of, sequences_in
 from verlc.upstream.lower.state import OWN_CHOICES, OWN_MARK
@@ -144,8 +144,7 @@ def planned_upstream_job(job: Job, mean_tokens: int | None = None) -> PlannedJob
         faults = [f"{found.position or name}: {found.message}" for found in job.load_errors or job.diagnostics]
         raise VerlcError("\n  ".join([f"{name} has no complete config", *faults[:3]]), "`verlc lint` shows each fault")
     lowering = lower_config(target.config, job.analysis.unknowns, settings=settings_of(job))
-    if lowering.meaningless:
-        found = next(iter(lowering.meaningless.values()))
+    if found := next(iter(meaningless_values(job, lowering).values()), None):
         raise VerlcError(f"{found.position or name}: {found.message}", found.help or "give it a value that makes sense")
     values = {"recipe_format": RECIPE_FORMAT, **lowering.recipe}
     # A name that depends on a variable is still worth showing, as the script wrote it.
@@ -163,12 +162,13 @@ def planned_upstream_job(job: Job, mean_tokens: int | None = None) -> PlannedJob
     variants = ["legacy"] * lowering.has_legacy_workers + ["v1"] * lowering.has_v1_trainer + [lowering.engine or ""]
     missed = [key for key in sorted(unknown) if not key.startswith(_NOT_ON_THE_PAGE)]
     notes = [lowering.comments.get(key) or f"`{key}` has no usable value" for key in missed + ignored]
+    notes += [f"{found.message}, unless the job's own code allows it" for found in lowering.meaningless.values()]
     lacking = [each.feature for each in lowering.verdicts.values() if each.kind == "unsupported" and each.feature]
     if features := ", ".join(dict.fromkeys(feature for feature in lacking if feature != OWN_CHOICES)):
         notes.append(f"the plan leaves out {features}")
     if target.config.partial:
         notes.append("a word of the command is unknown, and could change any of this")
-    layout = UpstreamLayout(target.config, variants)
+    layout = UpstreamLayout(lowering.config, variants)
     notes = list(dict.fromkeys(notes))
     return _with_adapters(PlannedJob(recipe, frozenset(unknown), job, layout, notes, mean_tokens, own))
 

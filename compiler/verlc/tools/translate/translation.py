@@ -23,6 +23,7 @@ from verlc.tools.translate.words import needed_values, stock_config, words_of
 from verlc.upstream.dialect import dialect_of
 from verlc.upstream.lower.common import ENTITY_VARIABLE
 from verlc.upstream.lower.report import ClassifiedKey
+from verlc.upstream.lower.state import OWN_CHOICES
 from verlc.upstream.placement import UpstreamPlacement
 from verlc.upstream.profiles import Profile, load_profile
 from verlc.upstream.raising.placement import put_placement
@@ -103,6 +104,9 @@ def translate(
 
 def _require_values(source: NormalisedJob) -> None:
     """An unknown that is a whole value passes into the script. One that others were computed from cannot."""
+    if own := [entry for entry in source.fields if entry.verdict.feature == OWN_CHOICES]:
+        lines = [f"{source.name} cannot be translated", *(f"{entry.key}: {entry.reason}" for entry in own)]
+        raise VerlcError("\n  ".join(lines), "change those settings after `--`")
     lost = {key for key, value in flatten(source.recipe).items() if value == MISSING}
     reasons = [
         f"{entry.key}: {entry.reason}"

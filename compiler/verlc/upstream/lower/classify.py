@@ -1,11 +1,13 @@
 """Applying the key table's dead keys, limits and rules, and listing each key with its verdict."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from verlc.core.trees import flatten, is_under
 from verlc.recipe.problems import is_open
 from verlc.upstream.key_table import KeyRule
+from verlc.upstream.lower.forks import defaults_of, is_upstreams, switches_of
 from verlc.upstream.lower.report import ClassifiedKey, Verdict
 from verlc.upstream.lower.state import Lowering
 
@@ -21,6 +23,7 @@ _FORKS_OWN = Verdict(
     f"only the fork has this key, and verlc does not know what it does; {_WAY_OUT}",
     feature="a fork's own keys",
 )
+_TRACKERS = re.compile(r"(?<![a-z])(wandb|swanlab|mlflow|tensorboard)(?![a-z])")
 _WORTH_REPORTING_UNSET = ("approximate", "needs-input", "unsupported")
 
 
@@ -77,17 +80,33 @@ def verdict_for(job: Lowering, key: str) -> Verdict:
     if inner:
         return max(inner, key=lambda verdict: verdict.weight)
     if key in job.fork_keys and key in job.config.values:
-        named = (rule for rule in job.table.all_rules if rule.names(key) and rule.kind != "ignored-upstream")
-        verdict = next((Verdict(rule.kind, rule.reason, rule.target) for rule in named), None)
-        return verdict or _without_effect(job, key) or _FORKS_OWN
+        return _as_upstream_has_it(job, key) or _without_effect(job, key) or _turned_off(job, key) or _FORKS_OWN
     verdict = _unused_feature(job, key) or _by_rule(job, key) or _structural(job, key)
     return verdict or _without_effect(job, key) or UNCLASSIFIED
+
+
+def _as_upstream_has_it(job: Lowering, key: str) -> Verdict | None:
+    """For a key that a fork adds to its base. The fork has surely added its reader, so it is not ignored."""
+    named = (Verdict(rule.kind, rule.reason, rule.target) for rule in job.table.all_rules if rule.names(key))
+    general = [_unused_feature(job, key), _by_rule(job, key)] if is_upstreams(key, job.config.profile) else []
+    return next((each for each in (*named, *general) if each and each.kind != "ignored-upstream"), None)
+
+
+def _turned_off(job: Lowering, key: str) -> Verdict | None:
+    """Leaving a fork's feature off, as its defaults have it, is the same as not naming it."""
+    defaults = defaults_of(job.config.profile)
+    is_unset = job.get(key) is None and defaults.get(key) is None
+    if is_unset or any(job.get(each) is False and defaults.get(each) is False for each in switches_of(key)):
+        return Verdict("approximate", "it belongs to a feature of the fork that seems to be off in this job")
+    return None
 
 
 def _without_effect(job: Lowering, key: str) -> Verdict | None:
     """For a key that the key table does not know."""
     if reason := job.own_code.why_unread(job.as_written(key)):
         return Verdict("ignored-upstream", reason)
+    if _TRACKERS.search(key):
+        return Verdict("informational", "it is a setting of an experiment tracker")
     return _HARMLESS if job.own_code.is_harmless(job.as_written(key)) else None
 
 

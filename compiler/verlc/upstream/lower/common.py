@@ -25,7 +25,11 @@ def put_batches(job: Lowering, batch_key: str) -> None:
     job.put("schedule.prompts_per_update", update, update_key, why=why if batch > update else "the same value")
     if not job.known(batch_key, update_key) or min(batch, update) < 1:
         return
-    if update > batch:
+    if update > batch and not job.config.is_stock:
+        # verl 0.2 has no check for this, and many forks start from it.
+        why = f"it is more than the batch of {batch}, so the recipe takes the whole batch as one update"
+        job.put("schedule.prompts_per_update", batch, update_key, kind="approximate", why=why)
+    elif update > batch:
         message = f"`{update_key}` is {update}, more than the {batch} prompts of `{batch_key}`"
         job.reject(update_key, message, f"set it to {batch}, or to a divisor of that")
     elif batch % update:

@@ -27,7 +27,7 @@ NO_MEANING = Rule(
     name belongs. No recipe is written. The code appears only where no other rule has reported the key.""",
 )
 
-OWN_CHOICES = "a loss, estimator or other choice of its own"
+OWN_CHOICES = "a loss, an estimator or a value that its own code defines"
 OWN_MARK = " (the job's own)"
 """Ends a choice that the job's code defines, which need not mean what a recipe means by the same name."""
 
@@ -79,7 +79,7 @@ class Lowering:
         self.table = key_table(config.profile)
         self.behaviour = self.table.behaviour
         self.entry = _entry_of(config, self.table)
-        moved = move_keys(config) if (self.entry or self.table.entries["trainer"]).moves_keys else (config, {}, [])
+        moved = move_keys(config, (self.entry or self.table.entries["trainer"]).moves_keys)
         self.config, self.written_as, self.overwritten = moved
         self.settings = {setting.key: setting for setting in self.config.settings}
         self.dead: dict[str, Any] = {}
@@ -236,7 +236,7 @@ class Lowering:
 
     def reject(self, key: str, message: str, remedy: str | None = None) -> None:
         self.meaningless.setdefault(key, NO_MEANING.at(self.position(key), message, keys=[key], help=remedy))
-        self.note(key, "unsupported", message)
+        self.note(key, "unsupported", message, feature=None if self.config.is_stock else OWN_CHOICES)
 
     def note(
         self,

@@ -109,3 +109,9 @@ def test_diff_knows_a_renamed_key_in_both_directions(verlc, source, target, word
     other = "false" if word.endswith("true") else "7"
     [found] = listed(old, moved, f"--profile-a=verl-{source}", "--", f"{new}={other}")
     assert (found["a"], found["b"]) == (json.loads(word.partition("=")[2]), json.loads(other))
+
+
+def test_the_critic_s_micro_batch_for_all_gpus_becomes_one_for_each(verlc):
+    words = ["algorithm.adv_estimator=gae", "critic.use_dynamic_bsz=false", "critic.ppo_micro_batch_size=32"]
+    answer = migrate(verlc, "0.4.1", "0.7.1", write_script(*words))
+    assert (answer.status, "critic.ppo_micro_batch_size_per_gpu=4" in answer.argv) == (0, True)

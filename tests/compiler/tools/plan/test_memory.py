@@ -29,6 +29,7 @@ def test_the_overlay_names_real_keys(profile):
         "ppo_infer_max_token_len_per_gpu",
         "model_dtype",
         "trainer_mode",
+        "n_gpus_per_node",
     }
 
 

@@ -132,3 +132,32 @@ def test_a_config_out_of_sight_is_named_with_a_remedy(verlc):
     assert result.exit_code == 1
     assert "config-unseen" in result.output
     assert "bring the file in the warning above to this machine" in result.stdout
+
+
+def test_an_old_fork_s_key_counts_under_the_name_that_upstream_gave_it_later(imported, fork, verlc):
+    fork(" log_val_generations:", " val_generations_to_log_to_wandb:")
+    old = "trainer.val_generations_to_log_to_wandb"
+    assert imported(OLD, f"{old}=7 data.val_files=other.jsonl", named=False)["classes"][old] == "exact"
+    assert load_recipe("recipe.yaml").validation.logged_samples == 7
+    assert "trainer.log_val_generations=7" in verlc("migrate", "run.sh", "--to", VERL).stdout
+
+
+def test_a_migrated_old_fork_keeps_the_maths_that_it_had_no_keys_for(imported, fork, verlc):
+    for line in ("clip_ratio_c: 3.0", "use_kl_in_reward: False"):
+        fork(f" {line}", "")
+    imported(OLD, named=False)
+    before = load_recipe("recipe.yaml")
+    verlc("migrate", "run.sh", "--to", "verl-0.7.1", "--write")
+    assert "profile=verl-0.7.1" in Path("run.sh").read_text()
+    verlc("import", "run.sh", "--overwrite")
+    after = load_recipe("recipe.yaml")
+    assert (after.kl, after.loss) == (before.kl, before.loss)
+    assert (after.kl.in_reward.coef, after.loss.dual_clip) == (0.001, None)
+
+
+def test_a_fork_s_feature_blocks_only_while_it_is_on(imported, fork):
+    fork("\ntrainer:\n", "\nbonus: {enable: false, weight: 1}\ntrainer:\n")
+    with Path("verl/trainer/ppo/ray_trainer.py").open("a") as code:
+        code.write("\ndef bonus_of(config):\n    return config.bonus.enable * config.bonus.weight\n")
+    assert imported(OLD, "bonus.weight=2", named=False)["classes"]["bonus.weight"] == "approximate"
+    assert imported(OLD, "bonus.weight=2 bonus.enable=true", named=False)["status"] == "unsupported"

@@ -123,3 +123,20 @@ def test_a_wandb_entity_is_carried_over(run, changes, before):
 def test_an_unknown_entity_is_left_to_wandb(run):
     assert run("import", "+trainer.wandb_entity=$TEAM")[1]["status"] == "ready"
     assert load_recipe("recipe.yaml").logging.entity is None
+
+
+def test_a_value_that_only_the_job_s_code_could_take_leaves_plan_and_diff_working(run):
+    odd = "algorithm.adv_estimator=reinforce_plus_plus algorithm.gamma=7"
+    assert [run(*words)[0] for words in (("plan", odd), ("diff", odd, "run.sh"))] == [0, 0]
+    assert [run("import", odd, module=module)[1]["status"] for module in ("mine", None)] == ["unsupported", "invalid"]
+
+
+@pytest.mark.parametrize("changes", [f"{LOSS}=mine", "algorithm.adv_estimator=mine", "A.clip_ratio_low=-1"])
+def test_translate_refuses_it_by_name(run, changes):
+    status, report = run("translate", changes, "--to=verl")
+    assert (status, changes.partition("=")[0][2:] in report["error"]["message"]) == (1, True)
+
+
+def test_a_tracker_s_setting_needs_no_declaration(run):
+    Path("mine.py").write_text(ENTRY.replace("wandb_entity", "wandb_tags"))
+    assert run("import", "+trainer.wandb_tags=[a]")[1]["trainer.wandb_tags"] == "informational"
