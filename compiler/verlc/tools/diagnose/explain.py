@@ -117,7 +117,10 @@ class _Failure:
         diagnostics, known = self.job.diagnostics, self.job.known
         subjects = {*keys, *signature.libraries.split()}
         related = [each for each in diagnostics if each.severity != "info" and subjects.intersection(each.keys[:1])]
-        yield from (*self.confirmed.values(), *errors_in(related))
+        yield from (
+            *self.confirmed.values(),
+            *(each for each in errors_in(diagnostics) if subjects.intersection(each.keys)),
+        )
         # An error is certain to stop the job. But what a log echoes may be for an entry point with keys of its own.
         if signature.lint or (not self.is_known and known and known.origin == "input"):
             yield from errors_in(diagnostics)
