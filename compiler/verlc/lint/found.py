@@ -6,21 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from verlc.core.caching import per_run
-from verlc.core.diagnostics import Diagnostic, Rule
+from verlc.core.diagnostics import Diagnostic
 from verlc.core.trees import MISSING
 from verlc.frontend.embedded import kind_of
 from verlc.frontend.project import text_of
 from verlc.lint.job import Job
 from verlc.upstream.profiles.history import releases_with
-
-UNCHECKED_CONFIG = Rule(
-    "unchecked-config",
-    "warning",
-    """A YAML file has a part of a trainer's config, and may be for another program.
-
-    No script loads the file, it has no `defaults` list, and it has a section that no release knows. So its keys and
-    values are not held against the trainer's. Name the file to check it as a job, or add it to `exclude`.""",
-)
 
 _FOLDERS_UP = 3
 _SPEAKS_OF_A_TRAINER = r"actor_rollout_ref\.|worker\.actor\.|-m +verl\."
@@ -47,46 +38,34 @@ def as_unreached(no_launch: Diagnostic) -> Diagnostic:
     return replace(no_launch, severity="warning", message=message, help=remedy)
 
 
-def as_found_config(job: Job) -> Job:
-    """A config that a search found may be completed by a script, or may be for another program than the trainer."""
+def as_lone_config(job: Job, is_found: bool) -> Job:
+    """Nothing says which program loads the file. One that a search found may also be completed by a script."""
     composes = job.source and re.search(r"""(?m)^\ufeff?["']?defaults["']? *:""", job.source.text)
-    if composes:
+    if is_found and not composes:
+        job = job.as_fragment(True)
+    if not any(config.role == "trainer" for config in job.configs):
         return job
-    if not any(config.fragment for config in job.configs):
-        return job.as_fragment(True)
-    (target,), (faults,), (config,) = job.targets, job.faults, job.configs
-    sections = defaultdict(list)
-    for setting in (setting for setting in config.settings if "." in setting.key):
-        sections[setting.key.partition(".")[0]].append(setting.action)
-    misspelt = {found.keys[0].partition(".")[0] for found in faults if found.code == "misspelt-file-key"}
-    added = (name for name, actions in sections.items() if set(actions) == {"add"} and name not in misspelt)
-    if not (own := [name for name in added if not releases_with(name, config.profile.system)]):
+    is_own = any(map(_has_a_trainer, job.context.project.folders[:_FOLDERS_UP]))
+    if not (is_own or (is_found and not composes and _has_own_section(job))):
         return job
-    message = f"no script loads this file and `{own[0]}` is no section of verl's, so its keys went unchecked"
-    remedy = "if it is the trainer's, name it or give it a `defaults` list; if not, add it to `exclude`"
-    gap = UNCHECKED_CONFIG.at(target.launch.position, message, help=remedy)
-    analysis = job.analysis.with_diagnostics([gap, *filter(_is_about_more_than_a_name, job.analysis.diagnostics)])
-    target = replace(target, config=replace(config, role="other"))
-    kept = (gap, *filter(_is_about_more_than_a_name, faults))
-    return replace(job, analysis=analysis, targets=(target,), faults=(kept,))
-
-
-def behind_own_code(job: Job) -> Job:
-    """A config near Python that builds on verl is most likely that code's, which may register names or bring data."""
-    folders = job.context.project.folders[:_FOLDERS_UP]
-    if not any(config.role == "trainer" for config in job.configs) or not any(map(_has_a_trainer, folders)):
-        return job
+    # As behind any other entry point of the project's own, which may register names or bring its own data.
     targets = (replace(t, config=t.config and replace(t.config, role="derived", one_pool=True)) for t in job.targets)
     return replace(job, targets=tuple(targets))
+
+
+def _has_own_section(job: Job) -> bool:
+    (faults,), (config,) = job.faults, job.configs
+    sections = defaultdict(set)
+    for setting in (setting for setting in config.settings if "." in setting.key):
+        sections[setting.key.partition(".")[0]].add(setting.action)
+    misspelt = {found.keys[0].partition(".")[0] for found in faults if found.code == "misspelt-file-key"}
+    added = (name for name, actions in sections.items() if actions == {"add"} and name not in misspelt)
+    return not all(releases_with(name, config.profile.system) for name in added)
 
 
 @per_run
 def _has_a_trainer(folder: Path) -> bool:
     return any(re.search(r"(?m)^\s*(?:from|import) verl\.trainer\b", text_of(file)) for file in folder.glob("*.py"))
-
-
-def _is_about_more_than_a_name(found: Diagnostic) -> bool:
-    return not found.code.endswith("-file-key")
 
 
 def is_left_to_a_launcher(found: Diagnostic, job: Job, is_found: bool) -> bool:

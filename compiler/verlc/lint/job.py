@@ -1,5 +1,6 @@
 """One input taken through reading, composing and checking. Every verb that takes INPUT starts here."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -9,7 +10,7 @@ from pkgutil import iter_modules
 from verlc.core.diagnostics import Diagnostic, Rule, errors_in
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.secrets import Secrets
-from verlc.core.source import COMMAND_LINE, Position, Source
+from verlc.core.source import COMMAND_LINE, Position, Source, line_at
 from verlc.frontend.launch import Analysis, Environment, Launch, Word
 from verlc.frontend.project import Project
 from verlc.lint import checks, committed_secrets, rules
@@ -125,6 +126,7 @@ class Job:
 
     def _checked(self, target: Target, faults: Sequence[Diagnostic]) -> list[Diagnostic]:
         findings = at_forks_defaults(_findings(target, faults), target.config, self.analysis)
+        findings = [replace(f, severity="info") if self._is_for_the_caller(f, target) else f for f in findings]
         choice = target.choice
         if not (choice and (choice.guessed or choice.profile.unread) and findings):
             return findings
@@ -134,6 +136,14 @@ class Job:
             return _findings(rival, faults) if rival.config else None
 
         return downgrade_if_unsure(findings, choice, findings_under)
+
+    def _is_for_the_caller(self, found: Diagnostic, target: Target) -> bool:
+        """`${MODEL:-}` is how a script asks for a value, so the empty default is no mistake."""
+        if found.code != "unset-input" or found.position is None or target.launch.environment.complete:
+            return False
+        _, _, column, length = found.position
+        word = (line_at(found.position, self.analysis.sources) or "")[column - 1 : column - 1 + length]
+        return any(each.unset in re.findall(r"\$\{?(\w+)", word) for each in self.analysis.assumptions)
 
     def _composed(self, launch: Launch, context: InputContext) -> tuple[Target, list[Diagnostic]]:
         """Compose a launch without adding to the job's own findings."""

@@ -16,9 +16,8 @@ from verlc.frontend.project import Project, shown, text_of
 from verlc.frontend.settings import baseline_for, settings_for
 from verlc.lint.coverage import Gap, launches_of, unevaluated
 from verlc.lint.found import (
-    as_found_config,
+    as_lone_config,
     as_unreached,
-    behind_own_code,
     is_a_job,
     is_left_to_a_launcher,
     never_launches,
@@ -146,7 +145,7 @@ def lint_inputs(inputs: Sequence[str], load: Load, selection: Selection) -> Lint
         if is_found and is_used and (not job.is_script or (not job.targets and never_launches(job))):
             continue
         if not job.is_script:
-            job = behind_own_code(as_found_config(job) if is_found else job)
+            job = as_lone_config(job, is_found)
         diagnostics = [each for each in job.diagnostics_on_any_path if not is_left_to_a_launcher(each, job, is_found)]
         if is_found:
             diagnostics = [as_unreached(each) if each.code == "no-launch" else each for each in diagnostics]

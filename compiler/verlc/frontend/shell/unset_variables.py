@@ -143,6 +143,8 @@ def _used_early(use: _Use, evaluation: ScriptEvaluation, text: str) -> Diagnosti
     repeats = evaluation.unset_reads[name][read]
     if name not in evaluation.set_late or repeats or re.search(rf"\$\{{{name}:?\?", text):
         return None
+    if evaluation.unread_source:  # That file may have set it.
+        return None
     variable, launched = evaluation.set_late[name]
     place = variable.assigned_at
     builds_on_it = any(f"${{{name}}}" in analysis.unknowns.restore(v.text) for v in variable.elements().values())

@@ -45,6 +45,8 @@ def _fault(config: Config, key: str, value: Any) -> BadValueError | None:
             return BadValueError(WRONG_TYPE, key, f"is read as the value `{shown(value)}`, not as text", help)
         is_count = isinstance(value, float) and _among(profile, "counts", key)
         return mistyped(key, value, "a whole number") if is_count else None
+    if config.launch.document and config.role != "trainer" and isinstance(value, str) and value.isdigit():
+        return None  # `oc.env` gives text, which the program that loads the file may convert.
     # Another entry point may leave null what it never reads, or fills in later.
     if value is None and not (config.role == "trainer" and _among(profile, "essential", key)):
         return None

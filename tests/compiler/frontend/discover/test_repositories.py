@@ -149,9 +149,10 @@ def test_a_found_config_with_a_section_of_its_own_is_another_programs(verlc):
     write("serve.yaml", config)
     assert faults(verlc, ".", "--profile", "verl-0.9.0") == [("unknown-field", "error")]
     write("serve.yaml", config + "gateway: {port: 80}\n")
-    report = lint(verlc, ".", "--profile", "verl-0.9.0")
-    ((code, message),) = [(found["code"], found["message"]) for found in report["diagnostics"]]
-    assert (code, "`gateway`" in message, report["coverage"]["partly_checked"]) == ("unchecked-config", True, 1)
+    assert faults(verlc, ".", "--profile", "verl-0.9.0") == []
+    write("serve.yaml", config.replace("wanted: false", "temprature: 0.5") + "gateway: {port: 80}\n")
+    found = answer(verlc("lint", "--json", ".", "--profile", "verl-0.9.0"))["diagnostics"]
+    assert any("rollout.temperature" in each["help"] for each in found if each["severity"] == "warning")
 
 
 def test_a_found_config_that_composes_onto_the_trainers_is_a_job(verlc):
@@ -254,3 +255,21 @@ def test_a_section_that_an_old_one_replaces_is_not_judged(verlc):
     for words, count in (([], 1), (["+reward_model.reward_kwargs.max_resp_len=512"], 0)):
         write_script(*words, module="verl.trainer.main_ppo --config-path $PWD/lab --config-name mine")
         assert len(faults(verlc, ".", "--profile", "verl-0.8.0", "--select", "length-penalty")) == count
+
+
+@pytest.mark.parametrize(("value", "count"), [('""', 1), ('${MODEL:-""}', 0)])
+def test_an_empty_default_is_the_callers_to_fill_in(verlc, value, count):
+    write_script("actor_rollout_ref.model.path=$MODEL", before=f"MODEL={value}")
+    assert faults(verlc) == [("unset-input", "error")] * count
+    assert faults(verlc, ".", "--inherit-env") == [("unset-input", "error")]
+
+
+@pytest.mark.parametrize(("first", "count"), [("true", 1), ("source ~/env_vars", 0)])
+def test_an_unread_file_may_set_a_variable_in_time(verlc, first, count):
+    write_script("trainer.experiment_name=$NAME", before=f"{first}\nNAME=grpo-$SIZE\nSIZE=${{SIZE:-7b}}")
+    assert faults(verlc) == [("used-before-set", "warning")] * count
+
+
+def test_a_note_to_fill_in_a_key_is_no_secret(verlc):
+    write_script(before="export WANDB_API_KEY=TO_BE_FILLED")
+    assert faults(verlc) == []
