@@ -4,6 +4,7 @@ This module only tells them apart, so it stays cheap to import. `reading` has th
 """
 
 import re
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 from verlc.frontend.file_kinds import SCRIPT_SUFFIXES, is_yaml_name
@@ -13,7 +14,7 @@ Kind: TypeAlias = Literal["yaml", "python", "makefile", "dockerfile"]
 
 TRAINER_MODULE = r"(?:verl[./](?:trainer|experimental)|recipe)[./](?:\w+[./])*(?:\w*main\w*|\w*sft_trainer\w*)"
 COMMAND_KEY = r"(?i:[\w-]*(?:commands?|cmds?|scripts?|entry[_-]?point)|args|arguments|run|exec|bash|source|setup)"
-_STARTS_A_TRAINER = rf"""(?m)^(?![ \t]*#).*?(?:-m["', ]+|^[ \t]*- +["']?|python\S* +\S*?){TRAINER_MODULE}"""
+_STARTS_A_TRAINER = rf"""(?m)^[^#\n]*?(?:-m["', ]+|^[ \t]*- +["']?|python\S* +\S*?){TRAINER_MODULE}"""
 _RUNS_COMMANDS = (
     r"subprocess|os\.(?:system|exec|spawn|popen)|from os import|runpy|sys\.argv *(?:\[1:\] *)?\+?=|sys\.argv\.extend"
     r"""|entrypoint=|sbatch|["']-m["']|python3? +-m"""
@@ -47,6 +48,7 @@ def is_task(text: str) -> bool:
     return keys.isdisjoint(("defaults", *TRAINER_SECTIONS)) and re.search(has_command, text) is not None
 
 
+@lru_cache(maxsize=32)
 def is_launcher(text: str) -> bool:
     """Whether Python source may build a trainer's command. A trainer's own entry point does not."""
     if ("verl" not in text and "recipe" not in text and "actor" not in text) or "\n@hydra.main" in text:

@@ -1,7 +1,8 @@
 """Handing a command to the bash evaluator."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from verlc.core.source import Position
 from verlc.frontend.discover import may_launch
@@ -17,20 +18,39 @@ _RUNS_A_FILE = r"\.(?:sh|bash|slurm|sbatch|py)\b|\bmake\b|python|torchrun"
 
 
 def may_matter(text: str) -> bool:
-    """Whether a command is worth evaluating. A fault in any other is none of verlc's business."""
+    """Whether a command is worth evaluating."""
     return bool(re.search(_RUNS_A_FILE, text)) or may_launch(text.encode(errors="replace"))
 
 
-def run_text(shell: Shell, code: str, position: Position = NOWHERE, flags: str = "") -> int:
+def run_text(shell: Shell, code: str, position: Position = NOWHERE) -> int:
     """As `bash -c CODE`."""
-    return scripts.run_child(shell, located(code).as_value(position), [Value("bash"), *shell.arguments], flags)
+    with _only_if_it_trains(shell, code):
+        return scripts.run_child(shell, located(code).as_value(position), [Value("bash"), *shell.arguments])
 
 
 def run_words(shell: Shell, words: Sequence[str], position: Position) -> int:
     """With no shell in between."""
     values = [located(word).as_value(position) for word in words]
     shell.budget.check_items(len(values))
-    return programs.run_program(shell.fork(), Invocation(values, values[0].position, ())) if values else 0
+    with _only_if_it_trains(shell, " ".join(words)):
+        return programs.run_program(shell.fork(), Invocation(values, values[0].position, ())) if values else 0
+
+
+@contextmanager
+def _only_if_it_trains(shell: Shell, command: str) -> Iterator[None]:
+    """Such files also install and clean up. What goes wrong or unread in those commands is not reported."""
+    evaluation, analysis = shell.evaluation, shell.evaluation.analysis
+    launched, reported, unread = len(analysis.launches), len(analysis.diagnostics), len(evaluation.unchecked)
+    early_exit, trained = evaluation.early_exit, evaluation.trains
+    yield
+    if (launched, trained) == (len(analysis.launches), evaluation.trains) and not may_launch(
+        command.encode(errors="replace")
+    ):
+        analysis.diagnostics[reported:] = [
+            d for d in analysis.diagnostics[reported:] if d.code == "broken-continuation"
+        ]
+        del evaluation.unchecked[unread:]
+        evaluation.early_exit = early_exit
 
 
 def export(shell: Shell, variables: Mapping[str, str], position: Position = NOWHERE) -> None:

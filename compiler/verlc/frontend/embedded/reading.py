@@ -53,10 +53,10 @@ def _read_python(
     analysis = read(lambda shell: run_python(shell, source, shell.arguments, ()))
     if has_arguments or not is_launcher(source.text):
         return analysis
-    missed, functions = unreached(source)
+    missed, functions = unreached(source, launches=bool(analysis.launches or analysis.alternatives))
     if functions:
         analysis = read(lambda shell: run_python(shell, source, shell.arguments, functions))
-        missed, _ = unreached(source)
+        missed, _ = unreached(source, launches=bool(analysis.launches or analysis.alternatives))
     message = "verlc could not follow the code to this trainer command, so it went unchecked"
     remedy = "give the arguments that lead here after `--`, or lint the command that it prints"
     analysis.diagnostics += [unchecked.UNCHECKED.at(position, message, help=remedy) for position in missed]

@@ -84,10 +84,11 @@ class TaskFile:
         is_command = re.fullmatch(COMMAND_KEY, key) is not None
         if isinstance(node, dict):
             self._search_section(node, (*around, node))
-        elif isinstance(node, list) and not _texts(node):
+        elif isinstance(node, list):
             for item in node:
-                self._search(key, item, around)
-        elif (items := _texts(node)) and commands.may_matter(text := " ".join(items)):
+                if not isinstance(item, Located):
+                    self._search(key, item, around)
+        if (items := _texts(node)) and commands.may_matter(text := " ".join(items)):
             task = Task(items, isinstance(node, list), around)
             if key.endswith((*SCRIPT_SUFFIXES, ".py")):
                 self.scripts[key] = task
@@ -169,7 +170,7 @@ class TaskFile:
         """With what the scheduler puts in before any shell sees the text."""
 
         def expression(found: re.Match[str]) -> str:
-            name = "".join(self._expressions[int(found[1]) :][:1])
+            name = "".join(self._expressions[int(found[1][:9]) :][:1])
             scope, _, variable = name.partition(".")
             if scope == "env" and (known := shell.variables.get(variable)) and (value := known.at()):
                 return of_value(value)
@@ -203,10 +204,11 @@ def _scalar(node: yaml.ScalarNode, text: Located) -> Located:
 
 
 def _texts(node: Node) -> list[Located]:
-    """A scalar, or a list of nothing but scalars."""
+    """A scalar, or a list of them. A map among them is something that the scheduler fills in."""
     items = node if isinstance(node, list) else [node]
-    texts = [item for item in items if isinstance(item, Located)]
-    return texts if len(texts) == len(items) else []
+    if not any(isinstance(item, Located) for item in items):
+        return []
+    return [item if isinstance(item, Located) else Located(templates.ANY_VALUE) for item in items]
 
 
 def _words_in(node: Node, *, splits: bool) -> list[Located]:

@@ -5,15 +5,16 @@ import re
 from verlc.frontend.embedded.located import Located, joined, substituted
 
 TOKEN = r"__TEMPLATE_(\d+)__"
+ANY_VALUE = "__TEMPLATE_0__"
 _EXPRESSION = r"\$\[\[.*?\]\]|\$?\{\{(.*?)\}\}|<< *((?:pipeline\.)?parameters\.[\w.-]+) *>>"
-_KEYWORDS = r"(?:if|else|end|range|with|define|include|template|toYaml|tpl)\b|/\*|\$\w+ *:?="
+_KEYWORDS = r"(?:if|else|end|range|with|define|include|template|toYaml|tpl)\b|/\*|\$\w+ *:?=|[^{}\n]*\| *n?indent\b"
 _DIRECTIVE = rf"(?:\{{%[-+]? *(\w+).*?%\}}|\{{\{{-? *({_KEYWORDS}).*?\}}\}})"
 _OPENERS = ("if", "range", "with", "define", "for")
 
 
 def with_tokens(text: Located) -> tuple[Located, list[str]]:
     """The text as YAML can parse it, and the expression that each token in it stands for."""
-    expressions: list[str] = []
+    expressions = ["value"]
 
     def token(found: re.Match[str]) -> str:
         expressions.append((found[1] or found[2] or "optional").strip(" -"))

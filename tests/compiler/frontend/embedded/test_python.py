@@ -106,6 +106,13 @@ main()
             "class Job:\n    size = 2\n    def command(self):\n        return [*BASE, f'data.b={self.size}']",
             "data.b=2 ?",
         ),
+        ("def run(extra=None):\n    subprocess.run(BASE + (extra or []))", "?"),
+        ("def run(size=2, *more):\n    subprocess.run([*BASE, f'a.b={size}', *more])", "a.b=2 ?"),
+        ("import tools\nwords = ['data.b=1']\ntools.complete(words)\nsubprocess.run(BASE + words)", "data.b=1 ?"),
+        ("words = [*BASE, 'a.b=x y']\nlog.info('go', command=' '.join(words))\nsubprocess.run(words)", "a.b=x y"),
+        ("jinja2.Template('LAUNCH a.b={{ size }} a.c={seed}\\n')", "a.b=? a.c=?"),
+        ("save(f'apiVersion: v1\\nentrypoint: |\\n  LAUNCH a.b={1}\\n')", "a.b=1"),
+        ("create(body={'containers': [{'command': [*BASE, 'a.b=1']}]})", "a.b=1 ?"),
         ("sandbox.exec(*BASE, 'a.b=1')", "a.b=1 ?"),
         ("from pathlib import Path\nPath('job.sh').write_text('set -e\\nLAUNCH a.b=1\\n')", "a.b=1"),
         ("from verl.trainer.main_ppo import main\nsys.argv = ['x', 'a.b=1']\nmain()", "a.b=1"),
@@ -154,6 +161,10 @@ def test_a_script_that_calls_a_launcher(command, tmp_path):
 def test_a_launch_that_is_not_read_is_reported(text):
     analysis = launcher(text)
     assert [(found.code, found.position.line) for found in analysis.diagnostics] == [("unchecked-script", 4)]
+
+
+def test_a_command_whose_use_is_not_seen_is_reported():
+    assert [(found.code, found.position.line) for found in launcher("").diagnostics] == [("unchecked-script", 2)]
 
 
 def test_nothing_runs_and_growth_is_bounded(tmp_path):

@@ -104,9 +104,7 @@ class Expander:
         child = self.shell.fork()
         output: Stream = []
         child.streams[1] = child.captured = output
-        early_exit = child.evaluation.early_exit
         commands.run_text(child, command, position)
-        child.evaluation.early_exit = early_exit
         return Located(child.text_of(output).rstrip("\n").replace("\n", " "))
 
     def _reference(self, inner: Located, position: Position) -> str:

@@ -10,7 +10,7 @@ from verlc.core.source import Position, Source
 from verlc.frontend.embedded.located import Located, of_source, of_value
 from verlc.frontend.embedded.python import options, processes
 from verlc.frontend.embedded.python.calls import Interpreter
-from verlc.frontend.embedded.python.objects import Break, Class, Continue, Function, Raised, Return
+from verlc.frontend.embedded.python.objects import Break, Class, Continue, Function, Raised, Return, Unknown
 from verlc.frontend.embedded.python.scope import Program
 from verlc.frontend.embedded.python.source import PythonFile, parsed
 from verlc.frontend.shell import unchecked
@@ -46,13 +46,20 @@ def run_python(
     return status
 
 
-def unreached(source: Source) -> tuple[list[Position], set[str]]:
-    """After its evaluation: where the file names a trainer in code that no path has run, and the functions there."""
+def unreached(source: Source, *, launches: bool) -> tuple[list[Position], set[str]]:
+    """After its evaluation: where the file names a trainer in code that no path has run, and the functions there.
+
+    If no path `launches`, every such place counts, and every function that has a part in a launch.
+    """
     try:
         file = parsed(of_source(source))
     except (SyntaxError, ValueError, RecursionError):
         return [], set()
     missed = [node for node in file.trainer_names if node not in file.literals]
+    if not launches:
+        spans = {node: file.span(node) for node in file.trainer_names}
+        started = (node for node, span in spans.items() if "-m" in file.text[max(span.start - 40, 0) : span.stop])
+        return [file.position(node) for node in missed or started], file.launching
     lines = [node.lineno for node in missed]
     holders = {
         node.name for node, _ in file.functions if any(node.lineno <= at <= (node.end_lineno or 0) for at in lines)
@@ -100,4 +107,17 @@ def _call_from_outside(module: Interpreter, node: ast.FunctionDef | ast.AsyncFun
         *zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True),
     ]
     defaults = {parameter.arg: module.evaluate(default) for parameter, default in written if default}
-    return module.call(function, (), {name: options.as_option(module, name, it) for name, it in defaults.items()})
+    given = {name: options.as_option(module, name, default) for name, default in defaults.items()}
+    if node.name == "main" or node.decorator_list:
+        return module.call(function, (), given)
+    # Code elsewhere calls it, and may well pass what makes the job complete.
+    given |= {
+        name: Unknown(name, is_named=True) for name, default in defaults.items() if default in (None, "", (), [], {})
+    }
+    if parameters.kwarg:
+        given["**"] = Unknown("keywords")
+    if not parameters.vararg:
+        return module.call(function, (), given)
+    names = [parameter.arg for parameter in parameters.args[len(getattr(function, "bound", ())) :]]
+    first = [given.pop(name, Unknown(name)) for name in names]
+    return module.call(function, [*first, Unknown(parameters.vararg.arg, is_many=True)], given)

@@ -1,19 +1,25 @@
 """The calls that start a command, and the files that a program writes for one."""
 
+import builtins
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
-from verlc.frontend.embedded import TRAINER_MODULE, commands
-from verlc.frontend.embedded.located import Located
-from verlc.frontend.embedded.python.objects import Instance, Native, Raised, Unknown
+from verlc.frontend.embedded import TRAINER_MODULE, commands, templates
+from verlc.frontend.embedded.located import Located, substituted
+from verlc.frontend.embedded.python.objects import Instance, Native, Raised, Unknown, has_unknown_length
 from verlc.frontend.embedded.python.scope import Scope
-from verlc.frontend.launch import TRAINER_OVERRIDE
+from verlc.frontend.embedded.python.source import ONLY_SHOWS
+from verlc.frontend.launch import TRAINER_OVERRIDE, TRAINER_SECTIONS
 from verlc.frontend.shell.evaluation import HereDocument
 from verlc.frontend.shell.state import Shell
 
+_MAX_DEPTH = 8
+_FIELD = rf"{templates.TOKEN}|(?<!\$)\{{[\w.]*\}}|%(?:\(\w+\))?[sd]\b"
 _COMMAND_KEYWORDS = ("entrypoint", "command", "cmd", "run", "bash_command")
-_ONLY_SHOWS = r"(?i)print|log|echo|debug|info|warn|error|exception|dump|add_argument|match|search|compile|patch|assert"
+_PYTHONS_OWN = sys.stdlib_module_names | set(dir(builtins))
+_KEY = rf"[+~]*(?:{'|'.join(TRAINER_SECTIONS)})\.\w"
 _STARTS_A_TRAINER = (
     rf"(?ms)^[ \t]*(?:\S+=\S* +)*(?:\S*python|torchrun|accelerate|ray |srun|uv |conda |docker |bash |cd |__UNKNOWN_)"
     rf".*?(?:{TRAINER_MODULE}|\s[+~]*{TRAINER_OVERRIDE})"
@@ -83,34 +89,64 @@ def call_unknown(scope: Scope, callee: Unknown, arguments: Sequence[Any], keywor
     """A scheduler's client takes the command as an argument, as Ray's `submit_job(entrypoint=...)` does."""
     if callee.is_imported and not arguments and (main := re.fullmatch(rf"({TRAINER_MODULE})\.main", callee.name)):
         run_module(scope, main[1])
+    elif re.search(ONLY_SHOWS, callee.name):
+        return
     elif command := next((keywords[name] for name in _COMMAND_KEYWORDS if name in keywords), None):
         runtime = keywords.get("runtime_env")
         variables = runtime.get("env_vars") if isinstance(runtime, dict) else keywords.get("envs", keywords.get("env"))
         more = keywords.get("args", keywords.get("arguments"))
         is_split = isinstance(command, list) and more is not None
         start(scope, [*command, *scope.items(more)] if is_split else command, None, variables)
-    elif not re.search(_ONLY_SHOWS, callee.name):
-        for value in (*arguments, *keywords.values(), arguments):
+    else:
+        hand_on(scope, arguments, _MAX_DEPTH)
+        for value in (*arguments, *keywords.values()):
             hand_on(scope, value)
+            if callee.name.partition(".")[0] not in _PYTHONS_OWN:
+                _may_have_grown(value)
 
 
-def hand_on(scope: Scope, value: Any) -> None:
+def _may_have_grown(value: Any) -> None:
+    """A function that cannot be read may add to the overrides that it is given."""
+    has_overrides = isinstance(value, (list, dict)) and any(re.match(_KEY, str(item)[:200]) for item in value)
+    if has_overrides and not has_unknown_length(value):
+        more = Unknown("more_overrides", is_many=True)
+        if isinstance(value, list):
+            value.append(more)
+        else:
+            value[more] = Unknown("value")
+
+
+def hand_on(scope: Scope, value: Any, depth: int = 0) -> None:
     """Notes a command whose fate is not seen. It is checked if nothing else is launched."""
-    words = value if isinstance(value, (list, tuple)) else [value]
-    if any(isinstance(word, str) and "." in word for word in words):
+    words = value if isinstance(value, (list, tuple)) else list(value.values()) if isinstance(value, dict) else [value]
+    for inner in words if depth < _MAX_DEPTH else ():
+        if isinstance(inner, (list, tuple, dict)) or isinstance(value, dict):
+            scope.shell.budget.spend()
+            hand_on(scope, inner, depth + 1)
+    if not isinstance(value, dict) and any(isinstance(word, str) and "." in word for word in words):
         text = " ".join(scope.text(word) for word in words if not isinstance(word, (list, tuple, dict)))
-        if re.search(_STARTS_A_TRAINER, text) and (len(words) > 1 or isinstance(value, str)):
-            scope.program.handed_on.append((value, scope.position))
+        if re.search(_STARTS_A_TRAINER, text) and "```" not in text and (len(words) > 1 or isinstance(value, str)):
+            scope.program.handed_on.append(value if isinstance(value, str) else list(value))
 
 
 def start_handed_on(scope: Scope) -> None:
-    """Whoever gets such a command may add to it, unless it is a whole script."""
-    more = Unknown("more_overrides")
-    for command, _ in scope.program.handed_on:
+    """Whoever gets such a command may add to it, unless it is a whole script. Text may still be a template."""
+    more, diagnostics = Unknown("more_overrides"), scope.shell.evaluation.analysis.diagnostics
+    reported = len(diagnostics)
+    for command in scope.program.handed_on:
         if not isinstance(command, str):
             start(scope, [*command, more])
+        elif re.search(r"(?m)^\s*(?:apiVersion|run|command|entrypoint): ", command):
+            from verlc.frontend.embedded.tasks import run_manifest  # It loads the YAML parser.
+
+            run_manifest(scope.shell, scope.text(command).as_value(scope.position))
         else:
-            start(scope, command if "\n" in command else scope.joined([command, more], " "))
+            text = substituted(
+                _FIELD, lambda _: scope.text(Unknown("value")), templates.with_tokens(scope.text(command))[0]
+            )
+            start(scope, text if "\n" in text else scope.joined([text, more], " "))
+    # Nothing says for sure that the text was meant for bash.
+    diagnostics[reported:] = [found for found in diagnostics[reported:] if found.code != "shell-syntax"]
 
 
 def _document(text: Located) -> HereDocument:

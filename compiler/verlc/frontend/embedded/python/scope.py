@@ -33,7 +33,7 @@ class Program:
         self.modules: dict[str, Any] = {}
         self.called: set[ast.AST] = set()
         self.depth = 0
-        self.handed_on: list[tuple[Any, Position]] = []
+        self.handed_on: list[Any] = []
         """Commands that were returned, written to a file or given to a function that is not known."""
         self.expected: bool | None = None
         """The outcome of the test in hand that lets the program go on."""

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 import warnings
 from functools import cached_property, lru_cache
 from itertools import accumulate
@@ -15,6 +16,8 @@ from verlc.frontend.launch import TRAINER_SECTIONS
 Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
 
 _STRING = r'''(?s)#[^\n]*|(\w*)("""|\'\'\'|"|')((?:\\.|[^\\])*?)\2'''
+ONLY_SHOWS = r"(?i)print|log|echo|debug|info|warn|error|exception|dump|add_argument|match|search|compile|patch|assert"
+"""The functions that take a command only to show it or look at it."""
 _NAMES_A_TRAINER = rf"(?:^|-m\s+|/){TRAINER_MODULE}"
 _PART_OF_A_LAUNCH = (
     rf"""["'\s+](?:{"|".join(TRAINER_SECTIONS)})\.[\w.{{}}]+(?:=(?!=)|["'])|{TRAINER_MODULE}"""
@@ -104,7 +107,10 @@ class PythonFile:
     def called(self) -> set[str]:
         """The names that the file calls somewhere, also as `NAME.remote()`."""
         callees = (node.func for node in ast.walk(self.tree) if isinstance(node, ast.Call))
-        parts = (part for callee in callees for part in (callee, getattr(callee, "value", None)))
+        own = (
+            each for each in callees if getattr(getattr(each, "value", None), "id", "") not in sys.stdlib_module_names
+        )
+        parts = (part for callee in own for part in (callee, getattr(callee, "value", None)))
         return {getattr(part, "id", None) or getattr(part, "attr", "") for part in parts}
 
     @cached_property
@@ -113,9 +119,9 @@ class PythonFile:
         found, pending = [], list[ast.AST]([self.tree])
         while pending:
             match node := pending.pop():
-                case (
-                    ast.Expr(ast.Constant()) | ast.Raise() | ast.Assert() | ast.Compare() | ast.Call(ast.Name("print"))
-                ):
+                case ast.Expr(ast.Constant()) | ast.Raise() | ast.Assert() | ast.Compare():
+                    pass
+                case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if re.search(ONLY_SHOWS, name):
                     pass
                 case ast.keyword("help" | "description" | "epilog" | "usage"):
                     pass
