@@ -15,7 +15,7 @@ from verlc.upstream.profiles import load_profile, profile_ids
 
 def main(system: str, clone: str) -> None:
     groups: dict[str, list[str]] = {}
-    older, passed = "", []
+    older, passed = "", list[str]()
     for name in [*reversed(profile_ids(system)), ""]:
         end = load_profile(name).identity.get("commit", "HEAD") if name else "HEAD"
         command = ["git", "-C", clone, "rev-list", "--reverse", end, *passed]

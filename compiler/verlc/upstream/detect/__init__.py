@@ -45,7 +45,9 @@ def detect(system: System, launch: Launch, source: Source | None, project: Proje
         if choice := trees.installed(system, project):
             return choice
         pin = pins.installed(system, trees.site_folders(project)) or pin
-    return guess.within_pin(pin, launch, check) if pin else guess.best_guess(profile_ids(system), launch, check)
+    choice = guess.within_pin(pin, launch, check) if pin else guess.best_guess(profile_ids(system), launch, check)
+    # A pin that names a release, or one of upstream's commits, names upstream's code wherever it is fetched from.
+    return choice if pin and not pin.is_hint else choice._replace(absent_fork=pins.absent_fork(system, project))
 
 
 def system_of_keys(document: Source | None, words: list[str]) -> System | None:

@@ -23,6 +23,10 @@ class Choice(NamedTuple):
     """The folder that holds the `verl` package, if the choice rests on one."""
     checkout: Path | None = None
     """The same for a folder that the user named, which says nothing of where the job's modules are."""
+    allowed: tuple[str, ...] | None = None
+    """For a guess, the releases that the project's pin leaves open."""
+    absent_fork: str = ""
+    """A fork that the project installs and that is not on this machine, as `OWNER/NAME`."""
 
     @property
     def releases(self) -> list[str]:

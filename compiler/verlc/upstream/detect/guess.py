@@ -40,7 +40,8 @@ def within_pin(pin: Pin, launch: Launch, check: StartUpCheck) -> Choice:
         fitting = _fitting(everything, launch, check)
         if not (names := [name for name in names if name in fitting]):
             return best_guess(everything, launch, check)
-    return best_guess(names, launch, check)._replace(reason=f"a guess: {pin.place}")
+    allowed = None if pin.is_hint else tuple(names)
+    return best_guess(names, launch, check)._replace(reason=f"a guess: {pin.place}", allowed=allowed)
 
 
 def best_guess(names: Sequence[str], launch: Launch, check: StartUpCheck) -> Choice:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from verlc.core.caching import per_run
 from verlc.frontend.project import text_of
 
 # The most reliable kinds of file come first.
@@ -27,7 +28,8 @@ class PinFile(NamedTuple):
     is_hint: bool
 
 
-def pin_files(folder: Path) -> Iterator[PinFile]:
+@per_run
+def pin_files(folder: Path) -> list[PinFile]:
     names = _names_in(folder)
     listed = [(folder, name) for name in names]
     listed += [(folder / sub, name) for sub in _SUBFOLDERS if sub in names for name in _names_in(folder / sub)]
@@ -36,8 +38,8 @@ def pin_files(folder: Path) -> Iterator[PinFile]:
     for place, name in listed:
         if kind := kinds.fullmatch(f"requirements-{name}" if place.name == "requirements" else name):
             by_kind.setdefault(kind.lastindex or 0, []).append(place / name)
-    for number, paths in sorted(by_kind.items()):
-        yield from (PinFile(path, number > len(_FIRM)) for path in paths[:_MOST_OF_A_KIND])
+    in_order = sorted(by_kind.items())
+    return [PinFile(path, number > len(_FIRM)) for number, paths in in_order for path in paths[:_MOST_OF_A_KIND]]
 
 
 def submodule_commits(gitmodules: Path, repository: str) -> Iterator[tuple[str, str]]:

@@ -35,6 +35,7 @@ _REFS = (
     rf"/NAME(?:\.git)?\n\s*branch *= *{_REF}",
     rf"""(?<![A-Za-z])UPPER_(?:GIT_)?(?:VERSION|REF|TAG|COMMIT|SHA|BRANCH) *[=:] *["']?(?:\$\{{\w+:-)?{_REF}""",
 )
+_FORK = r"(?:git\+|clone |url *=|git *=).*github\.com[:/]([\w-]+)/NAME(?![\w-])"
 _IMAGE = r"\bverl:\S{0,100}?verl-?(?P<spec>\d\.\d+)"
 _MAY_PIN = r"""NAME(?:\.git|/archive|["'](?:\n|:|, )|\[|-\d|:\S| *\(?[=<>~!@?])|/NAME\s|UPPER_"""
 _INSTALLS = r"install|clone|uv run|\bpip\b|dependencies|(?i:requirements|image|container)"
@@ -57,6 +58,22 @@ def find(system: System, source: Source | None, project: Project) -> Pin | None:
     if (first := min(pins, key=lambda pin: pin.is_hint, default=None)) is None:
         return None
     return next((pin for pin in pins if pin.is_exact and pin.profiles[0] in first.profiles), first)
+
+
+def absent_fork(system: System, project: Project) -> str:
+    """Someone's fork that the project clones, installs or holds as a submodule."""
+    return next(filter(None, (_fork_named_in(system, folder) for folder in project.folders)), "")
+
+
+@per_run
+def _fork_named_in(system: System, folder: Path) -> str:
+    release = load_profile(system).release
+    for path in (path for path, is_hint in pin_files(folder) if not is_hint):
+        for line in (line for line in text_of(path).splitlines() if f"/{release['title']}" in line):
+            found = re.search(_FORK.replace("NAME", release["title"]), line.partition("# ")[0])
+            if found and found[1].lower() not in release["detect"]["owners"]:
+                return f"{found[1]}/{release['title']}"
+    return ""
 
 
 def installed(system: System, sites: Iterable[Path]) -> Pin | None:

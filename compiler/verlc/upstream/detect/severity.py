@@ -33,7 +33,7 @@ def downgrade_if_unsure(
     def accepting(found: Diagnostic) -> Iterator[str]:
         if found.code in _ABOUT_A_KEY and not choice.tree:
             having = releases_with(found.keys[0], choice.profile.system)
-            yield from (name for name in having if name != choice.profile.id)
+            yield from (name for name in having if name != choice.profile.id and name in (choice.allowed or having))
         # Trying each release is slow, and none would have a key that the trainer lacks in all of them.
         if found.code != "unknown-key" or choice.tree:
             composing = (name for name in choice.other_candidates if under(name) is not None)
@@ -48,8 +48,8 @@ def downgrade_if_unsure(
     def softened(found: Diagnostic) -> Diagnostic:
         if found.severity == "info" or not found.keys or found.code in _SAME_EVERYWHERE or found.code.startswith(_GAPS):
             return found
-        if choice.profile.unread and found.severity == "error" and found.code in _ABOUT_A_KEY:
-            return replace(found, severity="warning", message=f"{found.message}, unless an unread part defines it")
+        if unseen := _unseen_code(found, choice):
+            return replace(found, severity="warning", message=f"{found.message}, unless {unseen} defines it")
         if choice.guessed and found.severity == "warning":
             verdict = "acts on it" if found.code in _NO_EFFECT else "does not have this fault"
             return next((_lowered(found, "info", f"{other} {verdict}", choice) for other in silent_on(found)), found)
@@ -60,6 +60,15 @@ def downgrade_if_unsure(
 
     errors = len(errors_in(diagnostics))
     return list(map(softened, diagnostics))
+
+
+def _unseen_code(found: Diagnostic, choice: Choice) -> str:
+    """What may define the name that an error calls unknown."""
+    if found.severity != "error":
+        return ""
+    if choice.absent_fork and found.code in (*_ABOUT_A_KEY, "unknown-choice", "missing-module"):
+        return f"the fork `{choice.absent_fork}`, which is not here,"
+    return "an unread part" if choice.profile.unread and found.code in _ABOUT_A_KEY else ""
 
 
 def _lowered(found: Diagnostic, severity: Severity, objection: str, choice: Choice) -> Diagnostic:

@@ -21,18 +21,16 @@ def read_merged(
     file: Path, sources: Callable[[], list[Path]], merge: Callable[[], Mapping[str, Any]]
 ) -> Mapping[str, Any]:
     """A wheel holds the result as `FILE.json`. A checkout keeps it as Python keeps bytecode, until a source changes."""
-    table: Mapping[str, Any]
     if Path(f"{file}.json").exists():
-        table = read_bundled(file)
-        return table
+        return dict(read_bundled(file))
     kept = bundled("profiles") / "__pycache__" / "-".join(file.with_suffix(".json").parts[-3:])
     statuses = ((source.name, source.stat()) for source in [_MERGING_CODE, *sources()])
     signature = " ".join(f"{name}:{status.st_size}:{status.st_mtime_ns}" for name, status in statuses)
     with suppress(OSError, ValueError):
         stored, table = json.loads(kept.read_bytes())
         if stored == signature:
-            return table
-    table = merge()
+            return dict(table)
+    merged = merge()
     with suppress(InputError):
-        write_text(kept, json.dumps([signature, table]))
-    return table
+        write_text(kept, json.dumps([signature, merged]))
+    return merged

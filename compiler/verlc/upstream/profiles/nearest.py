@@ -44,7 +44,7 @@ def edited_functions(extraction: Extraction) -> Mapping[str, Mapping[str, str]]:
 def _is_edited(file: str, extraction: Extraction, base: Profile) -> bool:
     if text_digest(extraction.content_of(file)) == release_functions(base).get(file, {}).get(""):
         return False
-    return extraction.syntax_of(file) != base.facts("syntax").get(file)
+    return bool(extraction.syntax_of(file) != base.facts("syntax").get(file))
 
 
 def _nearest(facts: Mapping[str, Any], *, is_partial: bool) -> Profile:

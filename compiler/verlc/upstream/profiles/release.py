@@ -13,6 +13,8 @@ KeyClass = Literal[
 class Detection(TypedDict, total=False):
     package_file: str
     """A file that tells this system's `verl` package from the other's."""
+    owners: list[str]
+    """The accounts on GitHub that have held upstream's own repository."""
     on_pypi: bool
     file_word: str
     """How the word starts that names the job's YAML file, in a system that takes one."""

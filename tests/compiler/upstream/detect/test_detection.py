@@ -115,6 +115,26 @@ def test_other_mentions_are_no_pin(verlc, name, text):
     assert name not in chosen(verlc, write_script())["reason"]
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "severity"),
+    [
+        (".gitmodules", '[submodule "verl"]\n\tpath = verl\n\turl = git@github.com:lab/verl.git\n', "warning"),
+        ("requirements.txt", "verl @ git+https://github.com/lab/verl@agents\n", "warning"),
+        ("requirements.txt", f"verl @ git+{GIT}@main\n# git+https://github.com/lab/verl\n", "error"),
+        ("install.sh", "git clone https://github.com/lab/verl-tools\n", "error"),
+    ],
+)
+def test_a_fork_that_is_not_here_may_have_any_key(verlc, name, text, severity):
+    write(name, text)
+    (found,) = answer(verlc("lint", "--json", write_script("trainer.my_bonus=1")))["diagnostics"]
+    assert (found["severity"], "`lab/verl`" in found["message"]) == (severity, severity == "warning")
+
+
+def test_a_release_outside_the_pin_excuses_nothing(verlc):
+    write("requirements.txt", "verl>=0.7\n")
+    assert verlc("lint", write_script(OLD_KEY)).exit_code == 1
+
+
 def test_a_readme_does_not_overrule_the_jobs_keys(verlc):
     write("README.md", "pip install verl==0.5.0\n")
     assert chosen(verlc, write_script(NEW_KEY))["id"] == "verl-0.9.1"

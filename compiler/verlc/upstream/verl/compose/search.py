@@ -150,8 +150,8 @@ class SearchPath:
 
     def _ending_like(self, path: str, bundled: str | None, holding: str | None) -> Path | None:
         launch = self._state.launch
-        roots = [*launch.folders, *sys_path_of(launch, self._state.profile)]
-        for folder in filter(os.path.isdir, ending_like(roots, path)):
+        roots = [*map(str, launch.folders), *sys_path_of(launch, self._state.profile)]
+        for folder in ending_like(roots, path):
             has_config = os.path.isfile(f"{folder}/{holding}.yaml") if holding else _has_configs(folder)
             if has_config and folder.as_posix().endswith(bundled or ""):
                 return folder
