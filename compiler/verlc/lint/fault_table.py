@@ -183,6 +183,8 @@ class IgnoredEntry(_Cited, total=False):
     """The key that turns the feature on. If the job sets it, the finding is only `info`."""
     default_matters: bool
     """Whether it is a warning even at the default value."""
+    partly: bool
+    """Whether the key still acts on something else, so that `import` must read it."""
     says: str
     """Follows the key in the message. `{twin}` is the twin's key and `{applies}` its value."""
     help: str

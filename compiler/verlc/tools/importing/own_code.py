@@ -1,13 +1,17 @@
 """What `lint` knows about a job's own code, for lowering to give the same answers."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
+from verlc.core.trees import ABSENT
 from verlc.frontend.settings import Settings
 from verlc.lint.checks.choices import may_be_own
-from verlc.lint.rules.ignored.known_keys import DEAD_KEY, OVERWRITTEN_KEY, is_revived, why_ignored
+from verlc.lint.rules.ignored.known_keys import DEAD_KEY, why_never_read
 from verlc.lint.rules.ignored.unread import unread_groups
 from verlc.lint.rules.ignored.user_settings import UserSettings
+from verlc.upstream.catalog import default_value
 from verlc.upstream.config import Config
+from verlc.upstream.lower.state import DeadKey
 
 
 class LintedCode:
@@ -22,11 +26,18 @@ class LintedCode:
     def is_harmless(self, key: str) -> bool:
         return self._settings.is_harmless(key)
 
+    def dead_keys(self) -> Iterator[DeadKey]:
+        config = self._config
+        for key, setting in self._written.settings.items():
+            if ignored := why_never_read(setting, self._written):
+                default = default_value(config.profile.base or config.profile, key)
+                # An overwritten key, and one whose default follows another, already hold a value that may act.
+                keeps_value = ignored.rule is not DEAD_KEY or "${" in str(default)
+                acts_as = config.values[key] if keeps_value else None if default is ABSENT else default
+                yield DeadKey(key, acts_as, f"it {ignored.predicate(key, config)}")
+
     def why_unread(self, key: str) -> str | None:
-        config, setting = self._config, self._written.settings.get(key)
-        ignored = setting and why_ignored(setting, self._written)
-        if ignored and ignored.rule in (DEAD_KEY, OVERWRITTEN_KEY) and not is_revived(key, config):
-            return f"it {ignored.predicate(key, config)}"
+        config = self._config
         if key in self._unread:
             readers = config.profile.id if config.is_stock else "upstream or in the job's own code"
             return f"nothing in {readers} reads it"

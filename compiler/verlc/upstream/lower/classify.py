@@ -29,6 +29,10 @@ _WORTH_REPORTING_UNSET = ("approximate", "needs-input", "unsupported")
 
 def apply_limits(job: Lowering) -> None:
     """Mark what upstream ignores and what the runtime lacks. This comes before any row is read."""
+    for key, acts_as, reason in job.own_code.dead_keys():
+        if key in job.settings and key not in job.fork_keys and key not in job.written_as:
+            job.note(key, "ignored-upstream", reason, spread=False)
+            job.dead[key] = acts_as
     for dead in job.table.all_dead:
         if _applies(job, dead):
             # A fork that adds a key has surely added its reader.

@@ -1,7 +1,7 @@
 """The state of one lowering: typed reads of the config, and the recipe and the verdicts that come from them."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -47,14 +47,23 @@ class Files(NamedTuple):
         return is_here(path) and Path(path).resolve().is_relative_to(self.within)
 
 
+class DeadKey(NamedTuple):
+    key: str
+    acts_as: Any
+    reason: str
+
+
 class OwnCodeFacts(Protocol):
-    """What is known of the job's fork, entry point and plug-ins."""
+    """What `lint` knows of the job's fork, entry point and plug-ins."""
+
+    def dead_keys(self) -> Iterable[DeadKey]:
+        """The user's keys that upstream knows, and that neither it nor they read in this job."""
 
     def may_define(self, name: str) -> bool:
         """Whether they may add a loss, an estimator or another choice of this name."""
 
     def why_unread(self, key: str) -> str | None:
-        """None unless it is sure that neither they nor upstream read a key that the user set."""
+        """None unless it is sure that neither they nor upstream read a key that the user added."""
 
     def is_harmless(self, key: str) -> bool:
         """Whether the user says that a key does not change what is learned."""

@@ -152,16 +152,13 @@ def _put_correction(job: Raising) -> None:
     job.set(f"{CORRECTION}.bypass_mode", bypasses, "correction.old_policy")
     policy, losses = job.known("loss.policy"), job.table.choices["bypass_loss"]
     name = next((name for name, ours in losses.items() if ours == policy), None)
-    if bypasses and name:
-        settings[job.behaviour.bypass_loss_key] = (True if name == "True" else name, "loss.policy")
-    # The workers are given their config before the older trainer copies this section into the loss.
-    sections = [CORRECTION]
+    section = CORRECTION
+    # The workers are given their config before the older trainer copies that section into the loss.
     if bypasses and name and corrects and job.behaviour.loss_takes_correction:
         job.choose("loss.policy", "bypass")
-        sections = [IN_LOSS] if job.stock.get("trainer.use_v1") else [CORRECTION, IN_LOSS]
-    for section in sections:
-        for key, (value, field) in settings.items():
-            job.set(f"{section}.{key}", value, field)
+        section, settings[job.behaviour.bypass_loss_key] = IN_LOSS, (name, "loss.policy")
+    for key, (value, field) in settings.items():
+        job.set(f"{section}.{key}", value, field)
 
 
 def _weights(job: Raising) -> dict[str, tuple[Any, str]]:

@@ -59,10 +59,10 @@ FEATURES = {
         EASYR1S,
     ),
     "weights": ({"correction.weights": {"level": "token", "upper": 3.0}, **REJECT}, [*before("0.6.1"), *EASYR1S]),
-    "bypass": (BYPASS | REJECT, [*before("0.7.0"), *EASYR1S]),
+    "bypass": (BYPASS | REJECT, [*before("0.7.1"), *EASYR1S]),
     "bypass with weights": (
         {**BYPASS, "loss.policy": "gpg", "correction.weights": {"level": "sequence"}},
-        [*before("0.6.1"), *EASYR1S],
+        [*before("0.7.1"), *EASYR1S],
     ),
     "filter": ({"filter": {"keep": "varied", "metric": "acc"}}, before("0.9.0")),
     "length penalty": ({"reward.length_penalty": {"buffer_tokens": 64, "factor": 0.5}}, []),

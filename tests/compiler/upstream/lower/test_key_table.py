@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.compiler.tools.translate.recipes import recipe_with
 from tests.compiler.upstream.lower.jobs import EASYR1, VERL, Lowered
 from verlc.core.errors import VerlcError
+from verlc.lint.rules.ignored.known_keys import ignored_keys
 from verlc.recipe.losses import POLICY_LOSSES
 from verlc.recipe.problems import NEEDS_VALUE, validate_tree
 from verlc.tools.diff import compare
@@ -257,3 +258,15 @@ def test_one_new_row_is_enough_for_import_translate_and_diff(monkeypatch):
     assert f"{key}=org/words" in translate_recipe(recipe, EASYR1).words()
     [difference] = compare(normalise_job(before.job), normalise_job(after.job)).learned
     assert (difference.key, difference.b_keys) == ("model.tokenizer", [key])
+
+
+@pytest.mark.parametrize("profile", [VERL, EASYR1, "verl-0.6.1"])
+def test_what_lint_calls_dead_is_ignored_by_import(profile):
+    stock = Lowered(profile).job.only_config()
+    named = [key for key in ignored_keys(stock.profile) if type(stock.values.get(key)) in (bool, int)]
+    words = [f"{key}={not value if type(value) is bool else value + 1}" for key in named for value in [stock.get(key)]]
+    lowered = Lowered(profile, " ".join(words))
+    dead = {
+        key for found in lowered.job.diagnostics if found.code in ("dead-key", "overwritten-key") for key in found.keys
+    }
+    assert set() < dead <= lowered.keys_classed("ignored-upstream")

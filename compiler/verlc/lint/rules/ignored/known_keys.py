@@ -115,6 +115,15 @@ def why_ignored(setting: Setting, written: UserSettings) -> IgnoredKey | None:
     return None
 
 
+def why_never_read(setting: Setting, written: UserSettings) -> IgnoredKey | None:
+    """The entry by which a key is dead or overwritten, unless the job's own code or another value may use it."""
+    ignored = why_ignored(setting, written)
+    if ignored is None or ignored.rule not in (DEAD_KEY, OVERWRITTEN_KEY) or written.is_passed_on(setting.key):
+        return None
+    may_act = ignored.entry.get("partly") or _may_act_in_own_code([(ignored, setting)], written.config, ignored.entry)
+    return None if may_act else ignored
+
+
 def is_revived(key: str, config: Config) -> bool:
     """Whether this launch's entry point or fork reads a key that the stock trainer ignores."""
     if config.is_stock:

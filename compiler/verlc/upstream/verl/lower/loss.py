@@ -96,20 +96,17 @@ def _put_correction(job: Lowering) -> str | None:
         _put_rejection(job, CORRECTION)
         return "clipped" if names_bypass else None
     job.convert("correction.old_policy", "engine", switch, why="the ratio starts from the sampler")
-    # The older trainer copies its section into the loss; the newer one leaves the loss as the user set it.
-    section = IN_LOSS if job.has_v1_trainer else CORRECTION
-    policy = _bypass_loss(job, section) if names_bypass or not job.has_v1_trainer else "unchanged"
+    # The older trainer switches the loss in its own copy of the config, which the workers never see.
+    section = IN_LOSS if job.behaviour.loss_takes_correction else CORRECTION
+    policy = _bypass_loss(job, section) if names_bypass else "unchanged"
     if section == IN_LOSS or policy == "unchanged":
-        reason = "in bypass mode only the bypass loss corrects, and this trainer does not hand the key to it"
-        for name in (*_NAMES, *([job.behaviour.bypass_loss_key] if section == IN_LOSS else [])):
-            if section != IN_LOSS or policy == "unchanged" or job.get(f"{IN_LOSS}.{name}") is None:
+        reason = "in bypass mode only the bypass loss corrects, and the trainer does not hand the key to it"
+        for name in (*_NAMES, job.behaviour.bypass_loss_key):
+            if policy == "unchanged" or job.get(f"{IN_LOSS}.{name}") is None:
                 job.note(f"{CORRECTION}.{name}", "ignored-upstream", reason)
     if policy == "unchanged":
         return None
-    if names_bypass:
-        job.note(loss_key, "conformant", f"with bypass mode, the `{policy}` loss", "loss.policy")
-    else:
-        job.note(loss_key, "ignored-upstream", "bypass mode replaces the loss")
+    job.note(loss_key, "conformant", f"with bypass mode, the `{policy}` loss", "loss.policy")
     if policy == "gpg":
         _put_weights(job, section)
     else:

@@ -32,7 +32,7 @@ def _put_function(job: Lowering) -> None:
         else:
             paths.put_reward(job, job.text(path_key), job.text(name_key), path_key, name_key)
         job.copy(f"{section}.reward_kwargs", "reward.kwargs")
-    elif old_key and not trainer_moves_keys(job.config.profile) and (meant := job.get(old_key)):
+    elif old_key and not trainer_moves_keys(job.config.profile) and (meant := job.written(old_key)):
         reason = f"verl ignores `{old_key}` and would train on its built-in scorers, NOT on `{meant}`; set this key"
         job.ask("reward.function", path_key, reason)
     else:
