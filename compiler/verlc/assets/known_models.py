@@ -1,7 +1,8 @@
 """What the name of a well-known model says about its `config.json`, for a job whose files are elsewhere."""
 
 import re
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from verlc.assets.model_config import ModelConfig
 
@@ -37,40 +38,49 @@ _LLAMA3: _Sizes = {
     "8b": (32, 4096, 32, 8, 128256, 14336),
     "70b": (80, 8192, 64, 8, 128256, 28672),
 }
-_SIZE = r"(?P<size>\d+(?:\.\d+)?b)"
 _VISION = {"vision_config": {"patch_size": 14, "spatial_merge_size": 2}}
 _NEW_VISION = {"vision_config": {"patch_size": 16, "spatial_merge_size": 2}}
 _HYBRID = {"layer_types": ["linear_attention", "full_attention"]}
-# The pattern of a name's start, the model type, the sizes and other fields. The first match counts.
-_FAMILIES: list[tuple[str, str, _Sizes, dict[str, Any]]] = [
-    (rf"qwen2\.5-vl-{_SIZE}", "qwen2_5_vl", _QWEN2, _VISION),
-    (rf"qwen2-vl-{_SIZE}", "qwen2_vl", _QWEN2, _VISION),
-    (rf"(?:qwen2(?:\.5)?(?:-math|-coder)?|deepseek-r1-distill-qwen|qwq)-{_SIZE}(?!-a\d)", "qwen2", _QWEN2, {}),
-    (rf"qwen3-vl-{_SIZE}-a\d+b", "qwen3_vl_moe", _QWEN3, {**_NEW_VISION, "num_experts": 128}),
-    (rf"qwen3-vl-{_SIZE}", "qwen3_vl", _QWEN3, _NEW_VISION),
-    (r"qwen3-(?P<size>30b|235b)-a\d+b", "qwen3_moe", _QWEN3, {"num_experts": 128}),
-    (rf"qwen3-{_SIZE}(?!-a\d)", "qwen3", _QWEN3, {}),
-    (r"qwen3-next-80b-a3b", "qwen3_next", {}, {**_HYBRID, "num_experts": 512}),
-    (r"qwen3\.5-(?:35b|122b)-a\d+b", "qwen3_5_moe", {}, {**_HYBRID, **_NEW_VISION, "num_experts": 256}),
-    (r"qwen3\.5-397b-a17b", "qwen3_5_moe", {}, {**_HYBRID, **_NEW_VISION, "num_experts": 512}),
-    (rf"qwen3\.5-{_SIZE}(?!-a\d)", "qwen3_5", {}, {**_HYBRID, **_NEW_VISION}),
-    (rf"(?:(?:meta-)?llama-3(?:\.[123])?|deepseek-r1-distill-llama)-{_SIZE}(?!-vision)", "llama", _LLAMA3, {}),
-    (rf"gemma-2-{_SIZE}", "gemma2", {}, {}),
-    (r"gemma-3-(?:4|12|27)b", "gemma3", {}, {"vision_config": {"patch_size": 14}}),
-    (r"gpt-oss-20b", "gpt_oss", {}, {"num_experts": 32}),
-    (r"gpt-oss-120b", "gpt_oss", {}, {"num_experts": 128}),
-    (r"deepseek-v3(?:-0324|-base|\.1)?$", "deepseek_v3", {}, {"num_experts": 256}),
-]
+
+
+class _Family(NamedTuple):
+    model_type: str
+    sizes: _Sizes
+    fields: Mapping[str, Any] = {}
+    experts: Mapping[str, int] = {}
+    """By size. A name such as `30B-A3B` of any other size is not known."""
+
+
+_QWEN3_EXPERTS = {"30b": 128, "235b": 128}
+_FAMILIES = {
+    "qwen2 qwen2-math qwen2.5 qwen2.5-math qwen2.5-coder qwq deepseek-r1-distill-qwen": _Family("qwen2", _QWEN2),
+    "qwen2-vl": _Family("qwen2_vl", _QWEN2, _VISION),
+    "qwen2.5-vl": _Family("qwen2_5_vl", _QWEN2, _VISION),
+    "qwen3": _Family("qwen3", _QWEN3, {}, _QWEN3_EXPERTS),
+    "qwen3-vl": _Family("qwen3_vl", _QWEN3, _NEW_VISION, _QWEN3_EXPERTS),
+    "qwen3-next": _Family("qwen3_next", {}, _HYBRID, {"80b": 512}),
+    "qwen3.5": _Family("qwen3_5", {}, _HYBRID | _NEW_VISION, {"35b": 256, "122b": 256, "397b": 512}),
+    "meta-llama-3 meta-llama-3.1 deepseek-r1-distill-llama": _Family("llama", _LLAMA3),
+    "llama-3 llama-3.1 llama-3.2 llama-3.3": _Family("llama", _LLAMA3),
+    "gemma-2": _Family("gemma2", {}, {"final_logit_softcapping": 30.0}),
+    "gpt-oss": _Family("gpt_oss", {}, {}, {"20b": 32, "120b": 128}),
+}
+_SPARSE_TYPES = {"qwen3": "qwen3_moe", "qwen3_vl": "qwen3_vl_moe", "qwen3_5": "qwen3_5_moe"}
+_NAME = r"(?P<family>[a-z].*?)-(?P<size>\d+(?:\.\d+)?b)(?P<active>-a\d+b)?(?!-vision|-a\d)(?:$|[-_])"
 
 
 def known_config(path: str) -> ModelConfig | None:
     """Only some of the fields. A fine-tuned copy that starts with the name, such as `Qwen3-8B-sft`, counts too."""
-    name = re.split(r"/|--", re.sub(r"/snapshots/\w+$", "", path.rstrip("/")))[-1].lower()
-    for pattern, kind, sizes, others in _FAMILIES:
-        if found := re.match(rf"{pattern}(?:$|[-_])", name):
-            numbers = dict(zip(_FIELDS, sizes.get(found.groupdict().get("size", ""), ()), strict=False))
-            return ModelConfig({"model_type": kind, **numbers, **others})
-    return None
+    name = path.partition("/snapshots/")[0].rstrip("/").replace("--", "/").rpartition("/")[2].lower()
+    found = re.match(_NAME, name)
+    family = found and next((each for names, each in _FAMILIES.items() if found["family"] in names.split()), None)
+    if not (found and family) or (found["active"] and found["size"] not in family.experts):
+        return None
+    tree = {"model_type": family.model_type, **family.fields}
+    tree |= zip(_FIELDS, family.sizes.get(found["size"], ()), strict=False)
+    if experts := family.experts.get(found["size"]):
+        tree |= {"model_type": _SPARSE_TYPES.get(family.model_type, family.model_type), "num_experts": experts}
+    return ModelConfig(tree)
 
 
 def known_shape(path: str) -> ModelConfig | None:

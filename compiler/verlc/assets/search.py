@@ -7,11 +7,15 @@ from typing import NamedTuple
 
 from verlc.assets.names import is_hub_id
 from verlc.assets.reading import CannotTellError, read_head
+from verlc.core.caching import per_run
 from verlc.core.unknown import is_unknown
 
 MODEL_CONFIG = "config.json"
 # Where the Hugging Face cache lies under each variable's folder. The first variable that is set decides.
 _CACHE_UNDER = {"HF_HUB_CACHE": "", "HUGGINGFACE_HUB_CACHE": "", "HF_HOME": "hub", "XDG_CACHE_HOME": "huggingface/hub"}
+LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
+_PROJECT_FILES = (*LOCK_FILES, "pyproject.toml", "Dockerfile")
+_LISTS = ("requirements", "constraints", "environment")
 _DEFAULT_CACHE = "~/.cache/huggingface/hub"
 
 
@@ -55,6 +59,17 @@ class FileSearch(NamedTuple):
         for variables in (self.variables, os.environ):
             chosen = (f"{variables[name]}/{rest}" for name, rest in _CACHE_UNDER.items() if variables.get(name))
             yield Path(self.directory, os.path.expanduser(next(chosen, _DEFAULT_CACHE).replace("\0", "")))
+
+
+@per_run
+def requirement_files(folder: Path) -> list[Path]:
+    """Those that may say which versions of its libraries a project runs with."""
+    try:
+        names = sorted(os.listdir(folder))  # noqa: PTH208 (names only)
+    except OSError:
+        return []
+    lists = (name for name in names if name.startswith(_LISTS) and name.endswith((".txt", ".yml", ".yaml")))
+    return [folder / name for name in (*(name for name in names if name in _PROJECT_FILES), *lists)]
 
 
 def _snapshots(repository: Path, any_revision: bool) -> list[Path]:

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from verlc.assets.search import LOCK_FILES
 from verlc.core.caching import per_run
 from verlc.frontend.project import text_of
 
 Release = tuple[int, ...]
+_text_of = per_run(text_of)
 _BEYOND = 1 << 30
 _CLAUSE = r"(===?|~=|!=|[<>]=?|=) *(\d+(?:\.\d+)*)([\w.*+]*)"
 _IN_TAGS = {"sglang": "sglang|sgl", "torch": "torch|th", "megatron_core": "mcore", "transformer_engine": "te"}
@@ -49,6 +51,10 @@ class Versions(NamedTuple):
             "!=": (below or above, from_first and to_last),
         }[symbol]
         return True if yes else False if no else None
+
+    def is_outside(self, clauses: str) -> bool:
+        """Whether none of the versions meets one of the clauses, such as `>=0.8,<=0.11`."""
+        return any(self.compare(symbol, version) is False for symbol, version, _ in re.findall(_CLAUSE, clauses))
 
     def __str__(self) -> str:
         return self.described
@@ -92,7 +98,7 @@ def _mentions(line: str, name: str) -> list[str]:
 def in_installs(text: str, name: str) -> list[VersionPin]:
     """From `pip install` and its like. One with no version may replace what another has pinned."""
     pins, continues = [], False
-    for number, line in _lines(text) if re.search(r"\b(?:install|add|with)\b", text) else ():
+    for number, line in _lines(text) if name.partition("_")[0] in text.lower() else ():
         installs = continues or re.search(r"\b(?:(?:pip\d?|conda|mamba) +(?:-\S+ +)*install|uv add|--with)\b", line)
         if installs and not re.match(r"\s*(?:echo|printf)\b", line):
             pins += [_pin(clauses, number) for clauses in _mentions(line, name)]
@@ -102,10 +108,12 @@ def in_installs(text: str, name: str) -> list[VersionPin]:
 
 def in_images(text: str, name: str) -> list[VersionPin]:
     """verl's images spell a version as `vllm0.10.0`, or without dots as `vllm011` and `sgl055`."""
+    if "verl:" not in text and f"{_OWN_IMAGES.get(name)}:" not in text:
+        return []
     in_tag = rf"\bverl:(?:[\w.-]*-)?(?:{_IN_TAGS.get(name, name)})(\d+(?:\.\d+)+|0\d\d+)"
     pattern = in_tag + (rf"|\b{_OWN_IMAGES[name]}:v?(\d+(?:\.\d+)+)" if name in _OWN_IMAGES else "")
     pins = []
-    for number, line in _lines(text) if re.search(pattern, text) else ():
+    for number, line in _lines(text):
         if found := re.search(pattern, line):
             version = found[found.lastindex or 0]
             if "." not in version:
@@ -116,13 +124,17 @@ def in_images(text: str, name: str) -> list[VersionPin]:
 
 @per_run
 def in_project_file(file: Path, name: str) -> list[VersionPin]:
-    text = text_of(file)
+    if name.partition("_")[0] not in (text := _text_of(file)).lower():
+        return []
     if file.name == "Dockerfile":
         return in_installs(text, name) or in_images(text, name)
-    if "lock" in file.name:
-        entries = re.finditer(rf'(?m)^name = "{name.replace("_", "-")}"\nversion = "(\d[^"]*)"', text)
-        return [_pin(f"=={entry[1]}", text.count("\n", 0, entry.end()) + 1) for entry in entries]
-    return [_pin(clauses, number) for number, line in _lines(text) for clauses in _mentions(line, name)]
+    if file.name in LOCK_FILES:
+        locked = re.finditer(rf'(?m)^name = "{name.replace("_", "-")}"\nversion = "(\d[^"]*)"', text)
+        return [_pin(f"=={entry[1]}", text.count("\n", 0, entry.end()) + 1) for entry in locked]
+    # Only a line's start, or the start of a quoted text, holds a requirement. Elsewhere the name may be prose.
+    starts = ((number, part) for number, line in _lines(text) for part in line.lower().split('"'))
+    entries = ((number, part) for number, part in starts if part.lstrip(" -'").startswith(name.partition("_")[0]))
+    return [_pin(clauses, number) for number, entry in entries for clauses in _mentions(entry, name)]
 
 
 @per_run

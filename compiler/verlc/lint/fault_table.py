@@ -170,6 +170,8 @@ class IgnoredEntry(_Cited, total=False):
     excluding: list[str]
     choices: list[str]
     """The entry applies only to a value outside these."""
+    whole: bool
+    """Whether the sections are switched off, so that one finding covers every key in them, added ones too."""
     trainer_only: bool
     unless_run: list[str]
     """The entry points that do read the keys."""

@@ -21,6 +21,8 @@ class PathFacts(Cited, total=False):
     required: dict[str, str]
     """The keys that have no default, each with an example."""
     no_trailing_slash: list[str]
+    optional: list[str]
+    """The keys that name a file for a feature."""
 
 
 class ModelKeys(TypedDict, total=False):
@@ -74,6 +76,63 @@ class DataFacts(Cited, total=False):
     """Whether `FILE@SPLIT` chooses a split."""
     replaced_by: list[str]
     """Keys that put the user's own code in place of upstream's."""
+
+
+class Overlong(TypedDict, total=False):
+    """Conditions under which a prompt above the limit that is not filtered out stops the job, or is cut unasked."""
+
+    refused: str
+    cut: str
+
+
+class RowFacts(Cited, total=False):
+    overlong: Overlong
+    image_limit: str
+    counts_placeholders: bool
+    """Whether a prompt needs one `<image>` for each image."""
+    needs_equal_scores: str
+    """The condition under which all scores of a batch must have the same fields."""
+    map_scorers: list[str]
+    """The built-in scorers that give a map. The others give a number."""
+    text_scorers: list[str]
+    """Those that compare their answer with `ground_truth` as a text."""
+    agents: list[str]
+    stock_agents: str
+    """The condition under which a row's `agent_name` must be one of `agents`."""
+
+
+class CheckpointFacts(Cited, total=False):
+    """`resumes`, `uses_path`, `saves` and `sharded` are conditions."""
+
+    folder: str
+    tracker: str
+    """The file in the folder that names the latest step."""
+    resumes: str
+    path: str
+    uses_path: str
+    saves: str
+    sharded: str
+    """Whether each GPU loads files of its own, which are named for the number of GPUs."""
+    contents: str
+    """The key that lists what is loaded. Without one, everything is."""
+    loader_state: str
+    skips_epoch_at_boundary: bool
+    moved_by_uv: bool
+    """Whether `uv run` makes Ray run the trainer in a copy of the working directory."""
+
+
+class LibraryLimit(TypedDict, total=False):
+    library: str
+    works: str
+    """Versions as in a requirement. A short number stands for its whole series."""
+    when: str
+    because: str
+    """Completes a sentence that starts with the release."""
+
+
+class LibraryFacts(Cited):
+    tested: dict[str, str]
+    limits: dict[str, LibraryLimit]
 
 
 class RewardFacts(Cited, total=False):
@@ -138,6 +197,9 @@ class FilesOverlay(TypedDict, total=False):
     ulysses: UlyssesFacts
     context: ContextFacts
     data: DataFacts
+    rows: RowFacts
+    checkpoints: CheckpointFacts
+    libraries: LibraryFacts
     reward: RewardFacts
     lora: LoraFacts
     images: ImageFacts

@@ -10,6 +10,7 @@ VERSIONS = [name.removeprefix("verl-") for name in reversed(profile_ids("verl"))
 OWN_GPUS = "actor_rollout_ref.hybrid_engine=false A.strategy=fsdp2 critic.strategy=fsdp2"
 ONE_STEP = "one_step_off_policy.main_ppo " + OWN_GPUS
 ASYNC = f"fully_async_policy.fully_async_main {OWN_GPUS} data.train_batch_size=0 R.mode=async CORRECTED"
+ASYNC += " rollout.total_rollout_steps=12800"
 # What each word in capitals stands for, from a release on. `-m` names the module, and `-bare` leaves out the GRPO job.
 SHORT = {
     "KL": {"0.4.1": KL},

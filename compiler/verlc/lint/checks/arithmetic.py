@@ -102,7 +102,7 @@ def _with_numbers(term: Term, reader: Reader) -> str:
     names, numbers = _written_out(term, reader)
     total = shown(term.evaluate(reader))
     if names == numbers:
-        return total
+        return total.removesuffix(".0")
     return f"{names} ({total})" if numbers == total else f"{names} ({numbers} = {total})"
 
 
@@ -110,7 +110,11 @@ def _written_out(term: Term, reader: Reader, outer: str = "") -> tuple[str, str]
     term = _chosen(term, reader)
     if term.operator not in _SYMBOLS:
         number = shown(term.evaluate(reader))
-        return f"`{reader.view.source_of(reader.key(term.path))}`" if term.path else number, number
+        if not term.path or term.path.startswith("job."):
+            return number, number
+        if term.path.startswith("hf."):
+            return f"the model's `{term.path.removeprefix('hf.')}`", number
+        return f"`{reader.view.source_of(reader.key(term.path))}`", number
     left, right = term.parts
     if term.operator != "+" and _is_default_one(right, reader):
         return _written_out(left, reader, outer)

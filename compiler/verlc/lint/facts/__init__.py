@@ -12,9 +12,9 @@ from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.view import Fact, View
 
 _MODULES = {
-    "model": "moe experts vision linear_attention remote_code quantized architecture largest_tensor",
-    "template": "has_template template_tools template_drops_thinking",
-    "data": "rows columns",
+    "model": "moe experts vision linear_attention remote_code quantized architecture embedding_megabytes",
+    "template": "has_template template_tools template_thinking_switch tool_format",
+    "data": "has_data rows columns",
     "launch": "processes",
     "checkpoint": "resume_step",
 }

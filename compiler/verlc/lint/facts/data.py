@@ -1,6 +1,7 @@
 """Facts about the training data, if all of its files are here."""
 
 from verlc.assets.data.preview import DataPreview
+from verlc.assets.reading import CannotTellError
 from verlc.lint.errors import UndecidableError
 from verlc.lint.rules.local_files import paths
 from verlc.lint.rules.local_files.data import sound_preview, training_rows
@@ -14,6 +15,14 @@ def _previews(job: LocalJob) -> list[DataPreview]:
     if not (files and len(previews) == len(files) and paths.has_stock_loader(job)):
         raise UndecidableError
     return previews
+
+
+def has_data(job: LocalJob) -> Fact:
+    """Whether the other facts are known."""
+    try:
+        return Fact(bool(_previews(job)), ())
+    except (UndecidableError, CannotTellError):
+        return Fact(False, ())
 
 
 def rows(job: LocalJob) -> Fact:

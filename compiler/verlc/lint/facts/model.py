@@ -12,7 +12,7 @@ from verlc.lint.view import Fact
 BY_NAME = "the model is known by its name only"
 
 
-def _model(job: LocalJob) -> tuple[ModelConfig, Fact]:
+def described(job: LocalJob) -> tuple[ModelConfig, Fact]:
     """With a fact that lacks only its value."""
     keys = job.overlay["models"]["actor"]
     path = job.written(keys["path"])
@@ -27,7 +27,7 @@ def _model(job: LocalJob) -> tuple[ModelConfig, Fact]:
 
 
 def named(job: LocalJob, name: str) -> Fact:
-    model, fact = _model(job)
+    model, fact = described(job)
     head, *rest = name.split(".")
     value: Any = model.get(head)
     for part in rest:
@@ -38,7 +38,7 @@ def named(job: LocalJob, name: str) -> Fact:
 
 
 def experts(job: LocalJob) -> Fact:
-    model, fact = _model(job)
+    model, fact = described(job)
     return fact._replace(value=model.size(*EXPERT_COUNT) if model.get(*EXPERT_COUNT) else 0)
 
 
@@ -48,12 +48,12 @@ def moe(job: LocalJob) -> Fact:
 
 
 def vision(job: LocalJob) -> Fact:
-    model, fact = _model(job)
+    model, fact = described(job)
     return fact._replace(value=model.vision is not None)
 
 
 def linear_attention(job: LocalJob) -> Fact:
-    model, fact = _model(job)
+    model, fact = described(job)
     is_hybrid = "linear_attention" in str(model.get("layer_types")) or model.get("linear_num_value_heads")
     return fact._replace(value=bool(is_hybrid))
 
@@ -75,7 +75,7 @@ def architecture(job: LocalJob) -> Fact:
     return fact._replace(value=fact.value[0])
 
 
-def largest_tensor(job: LocalJob) -> Fact:
-    """The embedding's numbers. Experts that are stored as one tensor may hold more."""
-    model, fact = _model(job)
-    return fact._replace(value=model.size("vocab_size") * model.size("hidden_size"))
+def embedding_megabytes(job: LocalJob) -> Fact:
+    """In MiB, at one byte for each number."""
+    model, fact = described(job)
+    return fact._replace(value=model.size("vocab_size") * model.size("hidden_size") / 2**20)

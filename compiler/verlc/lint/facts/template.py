@@ -3,9 +3,14 @@
 import re
 
 from verlc.assets.chat_template import chat_template
+from verlc.assets.reading import CannotTellError
 from verlc.lint.errors import UndecidableError
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.view import Fact
+
+# The first that the text holds counts, since the first two forms are inside `<tool_call>` too.
+_CALL_SIGNS = {"<function=": "qwen3_coder", "<arg_key>": "glm", "<|channel|>": "gpt-oss", "<tool_call>": "hermes"}
+_TYPE_FORMATS = {"qwen3_5": "qwen3_coder", "gpt_oss": "gpt-oss"}
 
 
 def _template(job: LocalJob) -> Fact:
@@ -38,5 +43,16 @@ def template_tools(job: LocalJob) -> Fact:
     return _has(job, r"\btools\b")
 
 
-def template_drops_thinking(job: LocalJob) -> Fact:
-    return _has(job, r"""split\(\s*["']</think>""")
+def template_thinking_switch(job: LocalJob) -> Fact:
+    return _has(job, r"\benable_thinking\b")
+
+
+def tool_format(job: LocalJob) -> Fact:
+    """The name of verl's parser for the calls that the template writes."""
+    try:
+        fact, signs = _template(job), _CALL_SIGNS
+    except (UndecidableError, CannotTellError):
+        fact, signs = job.fact("hf.model_type"), _TYPE_FORMATS
+    if not (name := next((name for sign, name in signs.items() if sign in str(fact.value)), None)):
+        raise UndecidableError
+    return fact._replace(value=name)

@@ -1,8 +1,8 @@
 """The versions of a library that the job may run with."""
 
 import re
-from pathlib import Path
 
+from verlc.assets.search import LOCK_FILES, requirement_files
 from verlc.assets.versions import Versions, in_images, in_installs, in_project_file, installed_in
 from verlc.core.source import Position
 from verlc.frontend.project import Project, shown
@@ -11,8 +11,6 @@ from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.view import Fact
 from verlc.upstream.detect.trees import site_folders
 
-_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
-_LISTS = ("requirements*.txt", "constraints*.txt", "environment*.y*ml", "pyproject.toml", "Dockerfile")
 _OTHER_PYTHON = r"\bactivate\b|\buv\s+run\b|\bjob\s+submit\b|\b(docker|apptainer|singularity|conda)\s+(run|exec)\b"
 
 
@@ -48,8 +46,8 @@ def _installed(job: LocalJob, project: Project, name: str) -> Fact | None:
 def _from_project(project: Project, name: str) -> Fact | None:
     """The nearest folder that names the library. Its lists may be for different machines, so any of them may hold."""
     for folder in project.folders:
-        for patterns in (_LOCKS, _LISTS):
-            files: list[Path] = [file for pattern in patterns for file in sorted(folder.glob(pattern))]
+        for is_lock in (True, False):
+            files = [file for file in requirement_files(folder) if (file.name in LOCK_FILES) == is_lock]
             if found := {file: pins for file in files if (pins := in_project_file(file, name))}:
                 file, pins = next(iter(found.items()))
                 every = [pin for pins in found.values() for pin in pins]

@@ -49,12 +49,7 @@ WARNINGS = [
         ["verl-0.9.1"],
     ),
     ("dead-key", f"{A}.policy_loss.loss_mode=sapo {A}.loss_agg_mode=token-mean", between("0.7.0"), []),
-    (
-        "dead-key",
-        f"{CORRECTION}.bypass_mode=True {CORRECTION}.loss_type=reinforce",
-        between("0.9.0"),
-        between("0.7.0", "0.8.0"),
-    ),
+    ("dead-key", f"{CORRECTION}.bypass_mode=True {CORRECTION}.loss_type=reinforce", between("0.7.0"), []),
     ("inactive-key", f"{CORRECTION}.loss_type=reinforce", between("0.7.0"), []),
     ("inactive-key", f"{A}.loss_scale_factor=2048", between("0.7.0"), []),
     (
@@ -137,7 +132,6 @@ def test_a_warning_in_just_the_releases_that_pass_over_the_key(code, words, warn
         ("verl-0.9.0", "trainer.balance_batch=False"),
         ("verl-0.9.0", "data.return_raw_chat=False"),
         ("verl-0.9.0", "transfer_queue.enable=False"),
-        ("verl-0.9.0", f"{A}.use_prefix_grouper=True"),
         ("verl-0.9.0", f"{A}.fsdp_config.param_offload=True +{A}.fsdp_config.grad_offload=True"),
         ("verl-0.9.0", f"+{A}.fsdp_config.mixed_precision.param_dtype=fp16 {A}.fsdp_config.dtype=float16"),
         ("verl-0.9.0", f"{A}.use_kl_loss=False {A}.kl_loss_coef=0.01"),

@@ -71,5 +71,10 @@ def findings(profile, words="", before=""):
     return [*local_files.check(config), *environment.check(config)]
 
 
+def only(profile, words="", before=""):
+    (found,) = findings(profile, words, before)
+    return found
+
+
 def verdict(profile, words="", before=""):
     return [f"{found.severity} {found.code}" for found in findings(profile, words, before)]

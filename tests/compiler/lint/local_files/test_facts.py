@@ -60,8 +60,8 @@ def test_the_template_is_the_jobs_own_or_the_tokenizers():
     write("model/tokenizer_config.json", {"chat_template": "{{ messages }}"})
     assert answer("job.template_tools") is False
     assert answer("job.template_tools", "\"actor_rollout_ref.model.custom_chat_template='{{tools}}'\"")
-    write("model/chat_template.jinja", "{{ tools }}{{ text.split('</think>')[-1] }}")
-    assert answer("job.template_tools and job.template_drops_thinking")
+    write("model/chat_template.jinja", "{{ tools }}{{ enable_thinking }}<tool_call><function=")
+    assert answer("job.template_tools and job.template_thinking_switch and job.tool_format == 'qwen3_coder'")
 
 
 def test_rows_and_columns_need_every_file():

@@ -217,7 +217,7 @@ def _jpeg(side):
 def test_image_tokens(image, side, words, expected):
     write(CONFIG, QWEN_VL)
     write("pictures/a", image(side))
-    write_rows("train.jsonl", [EASYR1_ROW | {"images": ["a"]}])
+    write_rows("train.jsonl", [EASYR1_ROW | {"prompt": "<image>", "images": ["a"]}])
     data = "data.train_files=train.jsonl data.rollout_batch_size=1 data.image_dir=pictures"
     assert verdict("easyr1-b44b311", f"{data} {words}") == expected
 

@@ -138,13 +138,13 @@ def is_revived(key: str, config: Config) -> bool:
 
 @cache
 def entries_for(key: str, profile: Profile) -> list[IgnoredKey]:
-    """Those on the key itself come first, then those on each section around it."""
+    """A section that is off comes first, then those on the key itself, then those on each section around it."""
     found = []
     for ignored in (each for outer in key_and_sections(key) for each in ignored_keys(profile).get(outer, ())):
         moves = moved_keys(profile) if ignored.entry.get("moved") else {}
         found += [ignored._replace(key=old, twin=moves[old]) for old in key_and_sections(key) if old in moves]
         found.append(ignored)
-    return found
+    return sorted(found, key=lambda each: not each.entry.get("whole"))
 
 
 @cache
@@ -164,7 +164,8 @@ def _applies(ignored: IgnoredKey, setting: Setting, written: UserSettings) -> bo
         return False
     if upstream_name(config.launch.module) in entry.get("unless_run", ()):
         return False
-    if ignored.rule is INACTIVE_KEY and setting.action == "add" and setting.key != ignored.key:
+    is_added = setting.action == "add" and setting.key != ignored.key
+    if ignored.rule is INACTIVE_KEY and is_added and not entry.get("whole"):
         return False  # It may be a typo, which turning the feature on would not fix.
     if entry.get("trainer_only") and config.role != "trainer":
         return False

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from importlib import import_module
 
+from verlc.assets.search import requirement_files
 from verlc.core.diagnostics import Diagnostic
+from verlc.frontend.project import Project
 from verlc.lint.rules.local_files import paths
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.upstream.config import Config
@@ -26,10 +28,30 @@ def _has_a_model(job: LocalJob) -> bool:
     return any(map(job.files.find_model, {name for name in map(job.config.get, keys) if isinstance(name, str)}))
 
 
+def _has_checkpoints(job: LocalJob) -> bool:
+    facts = job.overlay["checkpoints"]
+    return bool(job.config.get(facts["path"]) or job.files.find(job.config.get(facts["folder"])))
+
+
+def _moves_rays_folders(job: LocalJob) -> bool:
+    text = f"{job.script.text} {[setting.key for setting in job.config.settings]} {[*job.files.variables]}"
+    return any(sign in text for sign in ("TMPDIR", "temp-dir", "temp_dir", "working_dir", "submit", "uv run"))
+
+
+def _may_name_versions(job: LocalJob) -> bool:
+    in_script = any(sign in job.script.text for sign in ("install", "uv ", "verl:", "vllm/", "sglang:", "pytorch:"))
+    project = Project.around(job.script.name or None)
+    return in_script or job.config.launch.environment.complete or any(map(requirement_files, project.folders))
+
+
 # Most jobs name no file that is here, so each module is loaded only for a job that has what it checks.
 _NEEDS: dict[str, Callable[[LocalJob], object]] = {
     "paths": lambda job: True,
     "model": _has_a_model,
+    "model_name": lambda job: not _has_a_model(job),
+    "checkpoint": _has_checkpoints,
+    "ray_folders": _moves_rays_folders,
+    "libraries": _may_name_versions,
     "lora": lambda job: job.number(job.key("model.lora")) or job.value(job.key("model.lora.adapter")),
     "images": lambda job: "images" in job.overlay and _has_a_model(job),
     "data": lambda job: any(file.path for key in paths.DATA for file in paths.data_files(job, key)),

@@ -13,7 +13,7 @@ from verlc.core.diagnostics import Fix, Rule
 from verlc.core.suggest import closest
 from verlc.lint.errors import UndecidableError
 from verlc.lint.file_facts import ScoringFacts
-from verlc.lint.rules.local_files import paths
+from verlc.lint.rules.local_files import contents, paths
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.rules.local_files.paths import TRAIN, VALIDATION, DataFile
 
@@ -86,6 +86,7 @@ def check(job: LocalJob) -> None:
     if not paths.has_stock_loader(job):
         return
     previews: dict[DataFile, DataPreview] = {}
+    known = len(job.diagnostics)
     for key in paths.DATA:
         for file in paths.data_files(job, key):
             if file.path and not paths.format_fault(job, file) and file.path not in (seen.path for seen in previews):
@@ -94,6 +95,9 @@ def check(job: LocalJob) -> None:
     for part in (_check_prompts, _check_reward_columns if "scoring" in job.overlay else _check_answers):
         job.run(part, filled)
     job.run(_check_size)
+    # A file that lacks a column, or has it in another shape, has nothing more to say.
+    if len(job.diagnostics) == known:
+        job.run(contents.check, filled)
 
 
 def _read(job: LocalJob, file: DataFile, path: Path, previews: dict[DataFile, DataPreview]) -> None:
@@ -157,7 +161,7 @@ def _check_reward_columns(job: LocalJob, previews: Mapping[DataFile, DataPreview
     facts = job.overlay["scoring"]
     if paths.reward_call(job) is None or any(map(job.value, facts["replaced_by"])):
         return
-    validates = job.value("trainer.val_before_train", True) or job.number("trainer.test_freq")
+    validates = paths.validates(job)
     source_key = facts.get("source_key", "")
     column = job.value(source_key, "data_source")
     for file, preview in previews.items():
@@ -187,9 +191,7 @@ def _check_reward_columns(job: LocalJob, previews: Mapping[DataFile, DataPreview
 
 
 def _without_scorer(job: LocalJob, facts: ScoringFacts, sources: set[str]) -> list[str]:
-    # If the job names a function under a key that the release ignores, another rule reports that.
-    names_one = any("reward_function" in setting.key and setting.value for setting in job.config.settings)
-    if names_one or job.value(paths.reward_keys(job).path):
+    if paths.names_a_reward_function(job):
         return []
     built_in = set(chain(*facts["scorers"].values()))
     # People add their source to the table in their own checkout, which leaves its profile as it was.
@@ -209,14 +211,12 @@ def training_rows(job: LocalJob) -> int:
 
 
 def _check_size(job: LocalJob) -> None:
-    rows = training_rows(job)
-    drawn_key, batch_key = job.key("filter.prompts_per_draw"), job.key("schedule.prompts_per_iteration")
-    key = drawn_key if job.number(drawn_key) else batch_key
+    rows, key = training_rows(job), paths.batch_key(job)
     batch = job.size(key)
     if rows < batch:
         message = f"`{key}` is {batch}, but training has only {rows} row{'s' * (rows > 1)}, so not one batch is filled"
         job.report(DATASET_SIZE, message, [key, TRAIN], f"use a batch of {rows} or less, or more data")
-    elif key == batch_key and job.overlay["data"]["epochs_end_training"]:
+    elif key == job.key("schedule.prompts_per_iteration") and job.overlay["data"]["epochs_end_training"]:
         _check_steps(job, rows, batch)
 
 

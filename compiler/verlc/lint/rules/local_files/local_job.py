@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from verlc.assets.reading import CannotTellError
 from verlc.assets.search import FileSearch
@@ -18,9 +18,11 @@ from verlc.core.unknown import is_unknown
 from verlc.frontend.cluster_paths import mapped
 from verlc.frontend.launch import Launch
 from verlc.lint.errors import UndecidableError
+from verlc.lint.expression import holds
 from verlc.lint.fault_table import fault_table
 from verlc.lint.file_facts import ModelKeys
-from verlc.lint.view import View
+from verlc.lint.reader import Reader
+from verlc.lint.view import Fact, View
 from verlc.upstream.config import Config
 from verlc.upstream.moved_keys import moved_keys, trainer_moves_keys
 
@@ -54,6 +56,16 @@ class LocalJob:
         """Run a check, which passes if it needs a value that cannot be known or a file that cannot be read."""
         with suppress(UndecidableError, CannotTellError, OSError):
             check(self, *arguments)
+
+    def holds(self, condition: str) -> bool:
+        if (answer := holds(condition, self._view)) is None:
+            raise UndecidableError
+        return answer
+
+    def fact(self, path: str) -> Fact:
+        """One of those that a condition can read, such as `hf.model_type`."""
+        Reader(self._view).read(path)
+        return cast("Fact", self._view.facts[path])
 
     def key(self, field: str) -> str:
         """The key table's key for a field of a recipe or of the placement, with FSDP. Empty if the release has none."""
@@ -106,10 +118,13 @@ class LocalJob:
         fix: Fix | None = None,
         severity: Severity | None = None,
         position: Position | None = None,
+        doubt: str = "",
     ) -> None:
         """Unless `position` is given, the diagnostic points at the first of `keys` that the user wrote."""
         keys = [self.source_of(key) for key in keys]
         position = position or next(filter(None, map(self.written_at, keys)), self.config.launch.position)
+        if doubt and (severity or rule.severity) == "error":
+            severity, message = "warning", f"{message}; {doubt}"
         found = rule.at(position, message, keys=keys, help=help, fix=fix, severity=severity)
         if found not in self.diagnostics:
             self.diagnostics.append(found)

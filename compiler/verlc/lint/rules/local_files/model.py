@@ -76,9 +76,7 @@ def _check_model(job: LocalJob, role: str, keys: ModelKeys) -> None:
         return
     # An unknown override leaves an unknown in its own field only.
     model = saved.overridden(job.config.get(keys["overrides"]))
-    job.run(parallel_sizes.check_trainer, keys["trainer"], model)
-    if "reference" in keys:
-        job.run(parallel_sizes.check_reference, keys["reference"], model)
+    parallel_sizes.check_roles(job, keys, model)
     if job.config.is_stock:
         job.run(_check_architecture, keys, model)
         job.run(_check_padding_free, keys, model)

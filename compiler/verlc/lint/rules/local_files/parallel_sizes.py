@@ -6,6 +6,7 @@ from verlc.assets.model_config import EXPERT_COUNT, ModelConfig, splits_heads
 from verlc.core.diagnostics import Fix, Rule
 from verlc.lint.errors import UndecidableError
 from verlc.lint.expression import holds
+from verlc.lint.file_facts import ModelKeys
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.view import View
 
@@ -33,19 +34,25 @@ _UNEVEN_STAGES = (
 )
 
 
+def check_roles(job: LocalJob, keys: ModelKeys, model: ModelConfig) -> None:
+    job.run(_check_trainer, keys["trainer"], model)
+    if "reference" in keys:
+        job.run(_check_reference, keys["reference"], model)
+
+
 def check_rollout(job: LocalJob, model: ModelConfig) -> None:
     if job.value(f"{job.rollout}.name") in ENGINES:
         _check_heads(job, job.key("tensor_parallel"), model, repeats_kv_heads=True)
 
 
-def check_reference(job: LocalJob, section: str, model: ModelConfig) -> None:
+def _check_reference(job: LocalJob, section: str, model: ModelConfig) -> None:
     is_used = holds("use_reference", View(job.config))
     # With LoRA the actor serves as its own reference.
     if is_used and not job.value(f"{section}.model.path") and not job.number(job.key("model.lora")):
-        check_trainer(job, section, model)
+        _check_trainer(job, section, model)
 
 
-def check_trainer(job: LocalJob, section: str, model: ModelConfig) -> None:
+def _check_trainer(job: LocalJob, section: str, model: ModelConfig) -> None:
     strategy, facts = job.value(f"{section}.strategy"), job.overlay["ulysses"]
     if strategy in ("fsdp", "fsdp2") and job.value(f"{section}.padding_free", True):
         for name in facts["keys"]:
@@ -95,7 +102,9 @@ def _report(job: LocalJob, key: str, complaint: str, works: Callable[[int], bool
     nearest = [*[other for other in fitting if other < size][-1:], *[other for other in fitting if other > size][:1]]
     remedy = f"use {' or '.join(map(str, nearest))}"
     fix = Fix("set", source, str(nearest[0]))
-    job.report(MODEL_SPLIT, f"`{source}` is {size}, which {complaint}", [key], remedy, fix=fix)
+    is_critics = key.startswith("critic.")
+    doubt = "" if is_critics else job.fact("hf.num_attention_heads").doubt
+    job.report(MODEL_SPLIT, f"`{source}` is {size}, which {complaint}", [key], remedy, fix=fix, doubt=doubt)
 
 
 def _gpus(job: LocalJob) -> int:

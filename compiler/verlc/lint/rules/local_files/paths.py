@@ -39,9 +39,9 @@ DATASET_FORMAT = Rule(
 MISSING_PATH = Rule(
     "missing-path",
     "warning",
-    """A dataset or model is absent from a folder that holds others like it.
+    """A dataset, model or tool file is absent from a folder that holds others like it.
 
-    A dataset or model is not in its folder, although that folder is here and holds others like it. This is most
+    The file is not in its folder, although that folder is here and holds others like it. This is most
     often a typo in the name.
 
     Paths whose folder is absent are taken to belong to the cluster. Nothing is reported if the script may create or
@@ -78,6 +78,8 @@ def check(job: LocalJob) -> None:
     for key in DATA:
         job.run(_check_data, key)
     job.run(_check_model_is_there)
+    for key in filter(job.config.get, facts.get("optional", ())):
+        job.run(_check_optional, key)
 
 
 def _check_set(job: LocalJob, key: str, example: str) -> None:
@@ -135,6 +137,11 @@ def _check_model_is_there(job: LocalJob) -> None:
         _check_absent(job, key, path)
 
 
+def _check_optional(job: LocalJob, key: str) -> None:
+    if isinstance(path := job.value(key), str) and not job.files.find(path):
+        _check_absent(job, key, path)
+
+
 def _check_absent(job: LocalJob, key: str, path: str) -> None:
     """Data and weights are often left off a laptop, so a path counts as missing only beside others of its kind."""
     folder = existing_folder(job, path)
@@ -145,7 +152,7 @@ def _check_absent(job: LocalJob, key: str, path: str) -> None:
     # Names that differ in their digits are other sizes, steps or shards.
     peers = [name for name in names if re.findall(r"\d+", name) == re.findall(r"\d+", wanted.name)]
     alike = [name for name in peers if key in DATA and wanted.suffix and name.endswith(wanted.suffix)]
-    if key not in DATA:
+    if key == job.key("model.path"):
         peers = [name for name in peers if (folder / name / MODEL_CONFIG).exists()]
     elif not wanted.suffix:
         return
@@ -172,7 +179,9 @@ def script_may_create(job: LocalJob, path: str) -> bool:
 
 
 def has_stock_loader(job: LocalJob) -> bool:
-    return job.config.is_stock and not any(map(job.value, job.overlay["data"].get("replaced_by", ())))
+    config = job.config
+    is_upstreams = config.is_stock or (not config.profile.base and job.holds("stock_loader"))
+    return is_upstreams and not any(map(job.value, job.overlay["data"].get("replaced_by", ())))
 
 
 def data_files(job: LocalJob, key: str) -> list[DataFile]:
@@ -183,6 +192,22 @@ def data_files(job: LocalJob, key: str) -> list[DataFile]:
             name, _, split = text.partition("@") if job.overlay["data"].get("splits") else (text, "", "")
             files.append(DataFile(key, name, split or "train", None if is_unknown(text) else job.files.find(name)))
     return files
+
+
+def validates(job: LocalJob) -> bool:
+    return bool(job.value("trainer.val_before_train", True) or job.number("trainer.test_freq"))
+
+
+def batch_key(job: LocalJob) -> str:
+    """The key for the number of rows that the loader draws at a time."""
+    drawn = job.key("filter.prompts_per_draw")
+    return drawn if job.number(drawn) else job.key("schedule.prompts_per_iteration")
+
+
+def names_a_reward_function(job: LocalJob) -> bool:
+    """Even under a key that the release ignores, which another rule reports."""
+    is_named = any("reward_function" in setting.key and setting.value for setting in job.config.settings)
+    return is_named or bool(job.value(reward_keys(job).path))
 
 
 def reward_keys(job: LocalJob) -> RewardKeys:

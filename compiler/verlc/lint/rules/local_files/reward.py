@@ -15,6 +15,7 @@ from verlc.lint.file_facts import AnyOf, RewardCall
 from verlc.lint.rules.local_files import paths
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.rules.local_files.paths import RewardKeys
+from verlc.lint.rules.whole_job import MIXED_SCORES
 
 REWARD_FILE = Rule(
     "reward-file",
@@ -151,7 +152,7 @@ def _check_module(job: LocalJob, keys: RewardKeys, module: RewardSource, file: s
     if not job.config.is_stock or call is None:
         return
     reward, found = _CalledReward(keys, module, module.function(name), call), len(job.diagnostics)
-    for part in (_check_call, _check_type, _check_result, _check_filter):
+    for part in (_check_call, _check_type, _check_result, _check_filter, _check_fields):
         if len(job.diagnostics) == found:
             job.run(part, reward)
 
@@ -271,3 +272,19 @@ def _check_filter(job: LocalJob, reward: _CalledReward) -> None:
             is_certain = len(reward_source.returned(function)) == 1
             job.report(REWARD_RESULT, message, [key, keys.path], remedy, severity=None if is_certain else "warning")
             return
+
+
+def _check_fields(job: LocalJob, reward: _CalledReward) -> None:
+    keys, _, function, call = reward
+    if call != "keywords" or not job.holds(job.overlay["rows"]["needs_equal_scores"]):
+        return
+    lines: dict[str, int] = {}
+    for result in reward_source.results(function):
+        if fields := reward_source.literal_keys(result):
+            lines.setdefault(f"a map of {quoted(*sorted(map(str, fields)), limit=len(fields))}", result.lineno)
+        elif reward_source.is_number(result):
+            lines.setdefault("a number", result.lineno)
+    if len(lines) > 1:
+        shapes = " and ".join(f"{shape} at line {line}" for shape, line in list(lines.items())[:2])
+        message = f"`{function.name}` gives {shapes}, and the first batch that has both fails"
+        job.report(MIXED_SCORES, message, [keys.path], "give the same fields on every path", severity="warning")
