@@ -98,12 +98,17 @@ def _key_lines(result: ProfileKeys) -> Iterator[str]:
 
 def _summary(result: ProfileKeys, profile: Profile) -> list[str]:
     sizes = {engine: sum(engine in key.engines for key in result.keys) for engine in result.engines}
+    sites = result.sites
     rows = {
         "profile": [result.id],
         "source": [_origin(result) + (f" in {profile.root}" if profile.root else "")],
         "digest": [result.digest],
         "engines": [f"{engine} ({counted(size, 'key')})" for engine, size in sizes.items()],
         "entry points": result.entry_points,
+        "sites": [
+            f"{sites.total} asserts, raises, warnings and fallbacks; a config reaches {sites.reachable}",
+            f"{sites.predicted} predicted, {sites.undecidable} undecidable or harmless, {sites.open} open",
+        ],
         "edited": result.changed_files,
         "sections": [", ".join(sorted({entry.key.split(".")[0] for entry in result.keys}))],
     }

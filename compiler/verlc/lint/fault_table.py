@@ -19,6 +19,18 @@ Checker = Literal[
 """Who makes a check: the `workers` wherever they run, the workers on one `pool` with the rollout, the stock `trainer`,
 any training `loop` of upstream's, or a `validator`, which calls the trainer's start-up checks. The other names stand
 for the modules that `entry_points` lists."""
+KINDS = (
+    "moves",
+    "types",
+    "choices",
+    "ranges",
+    "one_of",
+    "requirements",
+    "relations",
+    "teacher_routes",
+    "teacher_pools",
+)
+"""The tables of a group that hold its entries."""
 
 
 class _Cited(TypedDict):
@@ -262,10 +274,10 @@ def check_groups(profile: Profile) -> list[CheckGroup]:
         if (later := group.get("runs_before")) in groups:
             order.remove(name)
             order.insert(order.index(later), name)
-    return [copy for name in order for copy in _for_each_role(groups[name])]
+    return [copy for name in order for copy in for_each_role(groups[name])]
 
 
-def _for_each_role(group: CheckGroup) -> list[CheckGroup]:
+def for_each_role(group: CheckGroup) -> list[CheckGroup]:
     return [json.loads(json.dumps(group).replace("ROLE", role)) for role in group.get("roles", ())] or [group]
 
 

@@ -9,6 +9,7 @@ from verlc.core.errors import InputError
 from verlc.core.files import refuse_existing
 from verlc.core.suggest import closest_key
 from verlc.core.trees import key_and_sections
+from verlc.lint.inventory import SiteCounts, count_sites
 from verlc.upstream.catalog import all_defaults, defaults_by_engine, entry_points
 from verlc.upstream.profiles import Profile
 from verlc.upstream.profiles.archive import files_of, read_extraction, write_extraction
@@ -58,6 +59,8 @@ class ProfileKeys(ProfileSummary):
     engines: list[str]
     entry_points: list[str]
     keys: list[EngineKey]
+    sites: SiteCounts
+    """The places where upstream refuses, warns or falls back. A fork has its base's."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,8 @@ def keys_with_prefix(profile: Profile, prefix: str) -> ProfileKeys:
             remedy = f"did you mean `{guess}`?" if guess else "leave the prefix out to see the sections"
         raise InputError(f"no key of {profile.id} starts with `{prefix}`", remedy)
     keys = [EngineKey(key, values[key], [engine for engine in trees if key in trees[engine]]) for key in names]
-    return ProfileKeys(**vars(summarise(profile)), engines=list(trees), entry_points=entry_points(profile), keys=keys)
+    parts = {"engines": list(trees), "entry_points": entry_points(profile), "keys": keys, "sites": count_sites(profile)}
+    return ProfileKeys(**vars(summarise(profile)), **parts)
 
 
 def extract_profile(path: Path, out: Path | None, origin: Mapping[str, str], *, overwrite: bool) -> ExtractedProfile:

@@ -140,7 +140,7 @@ class KeyFlow:
         """Only what a function takes from a config itself, since its other arguments differ from call to call."""
         if not any(_CONFIG.search(name) for name in _parameters(scope)):
             return NOTHING
-        return self.leaves(self._union((node.value for node in scope.nodes if isinstance(node, ast.Return)), scope))
+        return self._union((node.value for node in scope.nodes if isinstance(node, ast.Return)), scope)
 
     def _variable(self, name: str, scope: Scope) -> Keys:
         if name == "self":
@@ -167,7 +167,8 @@ class KeyFlow:
         is_common = len(self._defined[called]) > _MOST_NAMESAKES or hasattr(dict, called) or hasattr(str, called)
         for call, caller in () if is_common else self._calls.get(called, ()):
             named = [keyword.value for keyword in call.keywords if keyword.arg == name]
-            found |= self._union(named or call.args[place : place + 1], caller)
+            in_order = call.args[bool(call.args) and _is_self(call.args[0]) and last_name(call) == "__init__" :]
+            found |= self._union(named or in_order[place : place + 1], caller)
         if _CONFIG.search(name):
             return found - self.leaves(found) or found or self._best_fit(name, scope)
         return found or self._namesakes(name)
@@ -204,7 +205,9 @@ class KeyFlow:
             return self._once(scope.owner, f".{path}", lambda: self._attribute(path, scope.owner))
         for name in path.split("."):
             known = frozenset(_joined(key, name) for key in keys if name in self.space.children.get(key, ()))
-            if known and known <= self.space.undeclared:
+            if declared := known - self.space.undeclared:
+                known = declared
+            elif known:
                 known = self._once(None, name, partial(self._copied_into, name)) or known
             maps = {key for key in keys if is_lookup and (key in self.space.children or _OPEN_MAP.search(key))}
             keys = known or frozenset(_joined(key, name) for key in maps) or self.leaves(keys)
@@ -269,9 +272,10 @@ def _assignments(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
 def _callee(call: ast.Call, scope: Scope) -> str:
     """The name under which the function is defined, which for a constructor is its class's."""
     name = last_name(call.func)
-    if name == "__init__" and scope.owner and scope.owner.bases:
-        return last_name(scope.owner.bases[0])
-    return last_name(call.func.value) if name == "remote" and isinstance(call.func, ast.Attribute) else name
+    if name not in ("__init__", "remote") or not isinstance(call.func, ast.Attribute):
+        return name
+    holder = last_name(call.func.value)
+    return last_name(scope.owner.bases[0]) if holder == "super" and scope.owner and scope.owner.bases else holder
 
 
 def _parameters(scope: Scope) -> dict[str, ast.arg]:
