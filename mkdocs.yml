@@ -54,6 +54,7 @@ nav:
   - Internals:
       - internals/architecture.md
       - internals/overlays.md
+      - internals/sites.md
       - internals/testing.md
       - internals/benchmarks.md
       - extending.md

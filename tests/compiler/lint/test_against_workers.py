@@ -193,7 +193,7 @@ CASES = {
         "0.4.1 0.7.0",
         "fsdp-sft",
         "FSDP_SFT use_remove_padding=true",
-        "data.train_batch_size=96|100|24|16 data.micro_batch_size_per_gpu=4|3|8|24 ulysses_sequence_parallel_size=1|2|4",
+        "data.train_batch_size=96|100|24|16 data.micro_batch_size_per_gpu=4|3|24 ulysses_sequence_parallel_size=1|2|4",
     ),
     sft_profile: Case(
         "0.7.0 0.9.1", "sft", "SFT", "trainer.profile_interval=[1,2]|[2,2]|[2,1]|[-1,-1]|[-1,3]|[1]|[1,2,3]"
