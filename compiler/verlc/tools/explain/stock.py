@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from verlc.core.trees import ABSENT
 from verlc.lint.checks.choices import allowed_names
+from verlc.lint.checks.engine import checkers
 from verlc.lint.errors import UndecidableError
 from verlc.lint.expression import expressions
 from verlc.lint.fault_table import CheckGroup, ChoiceCheck, check_groups, checks_in
@@ -60,7 +61,7 @@ class StockKey(NamedTuple):
     ) -> Iterator[tuple[ChoiceCheck, list[Any]]]:
         """The checks of this key's value, each with the names that it lists."""
         profile = self.config.profile
-        for group in check_groups(profile):
+        for group in (each for each in check_groups(profile) if each.get("by") in (None, *checkers(self.config))):
             for entry in checks_in(group, "choices") if group.get("stage") in stages else ():
                 if self._is_checked(expressions(profile).path(entry["key"]), group):
                     with suppress(UndecidableError):
