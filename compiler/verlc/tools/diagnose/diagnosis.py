@@ -172,7 +172,7 @@ def _ranked(job: FailedJob) -> Iterator[tuple[FindingRole, Occurrence, list[Occu
         order = [each for each in order if each.signature.tier == "cause"]
     if exception := _root_exception(scan):
         explained = explain(exception, job)
-        has_content = explained.signature is not UNRECOGNISED or explained.keys or explained.lint
+        has_content = explained.signature.id != UNRECOGNISED.id or explained.keys or explained.lint
         has_frames = bool(exception.traceback.frames)
         tier = order[0].signature.tier if order else None
         if tier is None:
@@ -180,7 +180,7 @@ def _ranked(job: FailedJob) -> Iterator[tuple[FindingRole, Occurrence, list[Occu
         # Ray reports an actor's death before the exception that caused it.
         elif tier == "aftermath" or (tier == "symptom" and exception.line <= order[0].line + _SAME_MESSAGE):
             order[:0] = [exception] if has_content or has_frames else []
-        elif exception.traceback.ends_the_job and explained.signature is not UNRECOGNISED:
+        elif exception.traceback.ends_the_job and explained.signature.id != UNRECOGNISED.id:
             order.append(exception)
     if scan.resumed and not order and _has_not_trained(job):
         order = [scan.resumed]

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from verlc.core.diagnostics import Diagnostic, errors_in
 from verlc.tools.diagnose.failed_job import FailedJob
-from verlc.tools.diagnose.libraries import distribution, mismatch
+from verlc.tools.diagnose.libraries import distribution, mismatch, versions_for
 from verlc.tools.diagnose.records import Record, records_of, without_values
 from verlc.tools.diagnose.scan import Occurrence
 from verlc.tools.diagnose.signatures import UNRECOGNISED, Signature, chosen_by_code
@@ -16,6 +16,7 @@ from verlc.tools.diagnose.sites import keys_read, site_of
 _MOST_KEYS = 10
 _MOST_CHECKED = 3
 _MOST_FINDINGS = 3
+_ENGINES = ("vllm", "sglang")
 _NEAR = 4
 """So many of upstream's innermost frames count as where a failure is. Those further out are in every traceback."""
 
@@ -38,7 +39,8 @@ def explain(seen: Occurrence, job: FailedJob) -> Explanation:
         fixed = f"; {suspect.fixed}" if suspect.fixed else ""
         cause = f"{signature.cause} In this release it can also be that {other.title}{fixed}. {other.remedy}"
         signature = replace(signature, cause=cause)
-    return Explanation(signature, keys, lint)
+    remedy = " ".join([signature.remedy, *failure.versions(signature)])
+    return Explanation(replace(signature, remedy=remedy), keys, lint)
 
 
 class _Failure:
@@ -124,7 +126,18 @@ class _Failure:
         # An error is certain to stop the job. But what a log echoes may be for an entry point with keys of its own.
         if signature.lint or (not self.is_known and known and known.origin == "input"):
             yield from errors_in(diagnostics)
-        yield from related
+        if not errors_in(related):
+            yield from related
+
+    def versions(self, signature: Signature) -> Iterator[str]:
+        """Only where the release is known, and of the two engines only for the job's."""
+        engine = self.job.values.get("actor_rollout_ref.rollout.name")
+        for library in dict.fromkeys(signature.libraries.split()) if len(self.job.releases) == 1 else ():
+            if library in _ENGINES and engine not in (None, library) and library not in self.seen.text:
+                continue
+            if library == "vllm" and self.job.scan.vllm_version:
+                yield f"The log shows vLLM {self.job.scan.vllm_version}."
+            yield from filter(None, [versions_for(library, self.job.releases[0], self.seen.text)])
 
     def _described(self, record: Record) -> Signature:
         return _of_record(record, self.confirmed.get(record), self.job)

@@ -4,10 +4,13 @@ import builtins
 import re
 import sys
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import NamedTuple
 
+from verlc.lint.fault_table import fault_table
+from verlc.lint.file_facts import LibraryFacts
 from verlc.tools.diagnose.tracebacks import Frame
-from verlc.upstream.profiles import Profile
+from verlc.upstream.profiles import Profile, load_profile, profile_ids
 from verlc.upstream.profiles.functions import release_functions
 
 _DISTRIBUTIONS = {"PIL": "pillow", "cv2": "opencv-python", "yaml": "pyyaml", "hydra": "hydra-core", "recipe": "verl"}
@@ -87,6 +90,24 @@ def mismatch(message: str, frames: list[Frame], releases: Iterable[Profile]) -> 
     if found := _ADVICE.search(message):
         return Mismatch(distribution(found[1]), "")
     return None
+
+
+def versions_for(library: str, release: Profile, message: str) -> str | None:
+    """A sentence on the limit that the message runs into, or else on the versions that the release was made for."""
+    known, name = _libraries(release), (release.base or release).id
+    for id, limit in known["limits"].items():
+        named = re.findall(r"`([\w.]+)`", limit["because"])
+        if limit["library"] == library and any(word in message for word in named):
+            later = takewhile(name.__ne__, profile_ids(release.system))
+            free = [each for each in later if id not in _libraries(load_profile(each))["limits"]]
+            instead = f", or move to {free[-1]}" if free else ""
+            return f"{name} {limit['because']}: install `{library}{limit['works']}`{instead}."
+    tested = known["tested"].get(library)
+    return tested and f"{name} was made for `{library}{tested}`."
+
+
+def _libraries(release: Profile) -> LibraryFacts:
+    return fault_table(release)["files"]["libraries"]
 
 
 def distribution(module: str) -> str:

@@ -215,6 +215,10 @@ FAILURES = {
     "cublas-version": "Fatal Python error: Floating point exception",
     "ascend-kernel-fault": "RuntimeError: NPU function error: call aclnnAdd failed",
     "hccl-failure": "RuntimeError: HCCL function error: hcclCommInitRootInfoConfig, error code is 4",
+    "ray-exception-lost": trace(
+        "TypeError: missing 1 required positional argument", "ray/exceptions.py:from_ray_exception"
+    ),
+    "image-missing-in-row": "AssertionError: No modalities found in the mm_positions.",
     "interrupted": trace("KeyboardInterrupt", "main"),
     "loader-died": "RuntimeError: DataLoader worker (pid 3) is killed by signal: Killed.",
     "engine-hung": "TimeoutError: RPC call to execute_model timed out.",

@@ -211,6 +211,15 @@ def test_a_secret_among_the_settings_stays_out(verlc, form, source):
     assert KEY[::-1][:10] not in output
 
 
+def test_the_releases_versions_are_given(diagnose):
+    removed = trace("ImportError: cannot import name 'AutoModelForVision2Seq' from 'transformers'", "verl/a.py:f")
+    assert "install `transformers<5`, or move to verl-0.7.1." in root(diagnose, removed, profile="verl-0.7.0")["help"]
+    started = from_actor("INFO 01-01 10:00:00 [core.py:77] Initializing a V1 LLM engine (v0.15.1) with config: a")
+    help = root(diagnose, started, trace("KeyError: 'a'", "verl/a.py:update_weights"), profile="verl-0.7.0")["help"]
+    assert "The log shows vLLM 0.15.1. verl-0.7.0 was made for `vllm>=" in help
+    assert "sglang" not in help
+
+
 def test_exceptions_that_a_running_job_catches_are_no_cause(diagnose):
     caught = [from_actor(trace(f"ValueError: cannot parse {n}", "mine.py:compute_score")) for n in range(3)]
     assert diagnose(step(1), caught[0], step(2), caught[1], step(3), caught[2])["findings"] == []

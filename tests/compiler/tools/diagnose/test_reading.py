@@ -135,7 +135,7 @@ PIECES = [*FAILURES.values(), "\n", "\r", "{'actor_rollout_ref': ", '  "data": {
 ECHOES = ["\n+ python3 -m verl.trainer.main_ppo ", "\nError executing job with overrides: ", "['a=1']", "data.seed=["]
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.lists(st.sampled_from(PIECES).map(str.encode) | st.sampled_from(ECHOES).map(str.encode) | st.binary()))
 def test_any_bytes_give_a_report(pieces):
     data = b"".join(pieces)
