@@ -167,7 +167,9 @@ def _of_record(record: Record, finding: Diagnostic | None, job: FailedJob) -> Si
     cause = f"This is a bug in upstream, and {record.fixed}." if record.fixed else "The job's settings cause this."
     keys = " ".join([*(finding.keys if finding else ()), record.keys])
     remedy = _sentence(help)
-    return Signature(record.id, says, cause, remedy, record.source, lint=bool(finding) or not record.fixed, keys=keys)
+    # A check's own name means little outside its group.
+    id = finding.code if finding and not (record.fixed or record.log) else record.id
+    return Signature(id, says, cause, remedy, record.source, lint=bool(finding) or not record.fixed, keys=keys)
 
 
 def _sentence(text: str) -> str:
