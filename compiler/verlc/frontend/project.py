@@ -18,11 +18,16 @@ class Project(NamedTuple):
 
     @classmethod
     def around(cls, input: str | None) -> "Project":
-        return _project(Path(os.path.abspath(input)).parent if input else Path.cwd(), Path.cwd())
+        return _around(input, os.getcwd())  # noqa: PTH109 (pathlib is slow, and each finding asks)
 
     @property
     def root(self) -> Path:
         return self.folders[-1]
+
+
+@per_run
+def _around(input: str | None, cwd: str) -> Project:
+    return _project(Path(os.path.abspath(input)).parent if input else Path(cwd), Path(cwd))
 
 
 @per_run

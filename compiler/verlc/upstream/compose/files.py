@@ -9,7 +9,7 @@ from verlc.frontend.yaml import YamlDocument, YamlError, read_yaml
 from verlc.upstream.compose.state import CONFIG_NOT_FOUND, WRONG_SHAPE, ComposeState
 
 # The scripts of one project mostly name the same few files.
-_read_once = lru_cache(maxsize=32)(read_yaml)
+read_once = lru_cache(maxsize=32)(read_yaml)
 
 
 def open_source(state: ComposeState, path: Path, named_at: Position | None) -> Source | None:
@@ -25,7 +25,7 @@ def read_config(state: ComposeState, source: Source) -> YamlDocument | None:
     """The file as a map, which must not be changed; or None after reporting why it is not one."""
     state.analysis.sources.setdefault(source.name, source)
     try:
-        document = _read_once(source)
+        document = read_once(source)
     except YamlError as error:
         state.analysis.diagnostics.append(error.diagnostic)
         return None

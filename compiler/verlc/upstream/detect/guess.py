@@ -37,7 +37,7 @@ def within_pin(pin: Pin, launch: Launch, check: StartUpCheck) -> Choice:
     names = pin.profiles
     if pin.is_hint:
         everything = profile_ids(load_profile(names[0]).system)
-        fitting = _fitting(everything, launch, check)
+        fitting = _fitting(list(dict.fromkeys([*names, *everything])), launch, check)
         if not (names := [name for name in names if name in fitting]):
             return best_guess(everything, launch, check)
     allowed = None if pin.is_hint else tuple(names)
@@ -122,14 +122,14 @@ def _keys_of(launch: Launch) -> dict[str, str]:
     file = next((w.text.removeprefix("config=") for w in launch.words if w.text.startswith("config=")), None)
     if not (launch.document or file):
         return keys
-    from verlc.frontend.yaml import read_yaml  # The YAML parser is slow to load.
+    from verlc.upstream.compose.files import read_once  # It loads the YAML parser.
 
     try:
         path = Path(launch.directory, file or "")
         source = launch.document or Source.read(
             path if os.path.exists(path) else local_file(launch, file or "") or path
         )
-        data = read_yaml(source).data
+        data = read_once(source).data
     except InputError:
         return keys  # Composing reports the cause.
     return {**dict.fromkeys(flatten(data) if isinstance(data, dict) else (), ""), **keys}

@@ -1,6 +1,7 @@
 """An overlay as a short list of differences from the previous release's."""
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from operator import methodcaller
 from typing import Any
 
@@ -23,9 +24,10 @@ def extend(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
     return merged
 
 
-def alternatives(*patterns: str) -> list[str]:
+@cache
+def alternatives(*patterns: str) -> tuple[str, ...]:
     """`a.{b,c}` stands for `a.b` and `a.c`."""
-    return [name for pattern in patterns for name, _ in _spelled_out(pattern, None)]
+    return tuple(name for pattern in patterns for name, _ in _spelled_out(pattern, None))
 
 
 def _spelled_out(name: str, value: Any) -> Iterator[tuple[str, Any]]:
