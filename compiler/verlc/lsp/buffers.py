@@ -11,6 +11,7 @@ from typing import Literal
 from verlc.assets.reading import CannotTellError, read_head
 from verlc.core.source import MAX_FILE_BYTES, Source
 from verlc.frontend.discover import SHELL_SUFFIXES
+from verlc.frontend.embedded import is_task
 from verlc.frontend.file_kinds import YAML_SUFFIXES
 from verlc.lsp.cursor import in_yaml
 from verlc.lsp.text import BOM, EditorText
@@ -76,12 +77,12 @@ class Buffer:
 
     @property
     def kind(self) -> Literal["script", "config", "recipe", "other"]:
-        """The language that its keys are written in, whether or not it is a job. A SkyPilot task holds a script."""
+        """The language that its keys are written in, whether or not it is a job. A scheduler's task holds a script."""
         if not self.fits:
             return "other"
         if not self.is_yaml:
             return "script" if self.path.suffix in SHELL_SUFFIXES or self.language in _SHELL_LANGUAGES else "other"
-        if re.search(r"(?m)^run *: *[|>]", self.text.content):
+        if is_task(self.text.content):
             return "script"
         # The command line also takes `schedule:` for a recipe, but so many other YAML files have that.
         return "recipe" if re.search(_RECIPE_FORMAT, self.text.content) else "config"

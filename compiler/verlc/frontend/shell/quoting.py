@@ -1,4 +1,4 @@
-"""Quotes and backslash escapes: decoding them, and writing text with unknowns back as shell syntax."""
+"""Decoding backslash escapes, and writing text with unknowns as a part of a `${...}` or of a message."""
 
 import re
 
@@ -42,13 +42,8 @@ def in_quotes(text: str, unknowns: Unknowns) -> str:
     return PLACEHOLDER.sub(lambda found: unknowns.get(found[0], found[0]), re.sub(r'([\\"$`])', r"\\\1", text))
 
 
-def quote(text: str, unknowns: Unknowns) -> str:
-    if PLACEHOLDER.search(text):
-        return f'"{in_quotes(text, unknowns)}"'
-    return text if re.fullmatch(r"[\w@%+=:,./-]+", text) else single_quoted(text)
-
-
 def single_quoted(text: str) -> str:
+    """As `${X@Q}` gives it."""
     return "'" + text.replace("'", "'\\''") + "'"
 
 

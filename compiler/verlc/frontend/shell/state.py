@@ -9,6 +9,7 @@ from typing import NamedTuple
 from verlc.core.diagnostics import Diagnostic
 from verlc.core.source import Position
 from verlc.core.unknown import PLACEHOLDER, is_unknown
+from verlc.frontend.quoting import quote_word
 from verlc.frontend.shell import quoting
 from verlc.frontend.shell.decisions import WORDING, BranchPoint, Outcomes, Question
 from verlc.frontend.shell.evaluation import HereDocument, ScriptEvaluation, Stream, UnknownOutput
@@ -255,7 +256,7 @@ class Shell:
 
     def quote(self, text: str) -> str:
         self.check_length(text)
-        return quoting.quote(text, self.unknowns)
+        return quote_word(text, self.unknowns)
 
     def check_length(self, text: str) -> None:
         """Refuse text whose unknowns would be too long once written out."""

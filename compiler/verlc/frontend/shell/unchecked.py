@@ -19,7 +19,7 @@ UNCHECKED = Rule(
     """A part of the script cannot be read, and may hide a launch or overrides.
 
     A part of the script cannot be read: a file that is not on this machine, `eval` of unknown text, or a command
-    behind `ssh`. It may start a trainer or set overrides that verlc does not see.""",
+    that is given to an unknown program. It may start a trainer or set overrides that verlc does not see.""",
 )
 
 _SETS_UP_TOOLS = (

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -12,6 +13,7 @@ from verlc.frontend.embedded.python.scope import Scope
 from verlc.frontend.shell.decisions import Question
 
 _ACTIONS = ("store", "store_true", "store_false", "store_const", "append", "extend", "count")
+_ONLY_PRINTS = r"dry|print|show|preview"
 _NOT_GIVEN: Any = object()
 
 
@@ -144,7 +146,7 @@ def switch(scope: Scope, flag: str, default: Any) -> Any:
 
     def value() -> bool:
         outcomes = f"`{flag}` is off", f"`{flag}` is on"
-        with scope.testing(matters=not scope.shell.evaluation.branches):
+        with scope.testing(matters=not scope.shell.evaluation.branches and not re.search(_ONLY_PRINTS, flag)):
             return scope.ask(Question("holds", flag), outcomes, default)
 
     return Deferred(value)

@@ -1,6 +1,7 @@
 """Python's ways of building text, done so that each character keeps its place."""
 
 import re
+import shlex
 from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 from typing import Any
@@ -85,7 +86,7 @@ def through(scope: Scope, function: Callable[..., Any], *arguments: Any, **keywo
 def quoted(scope: Scope, value: Any) -> Located:
     """`shlex.quote`."""
     text = scope.text(value)
-    if re.fullmatch(r"(?a)[\w@%+=:,./-]+", text):
+    if shlex.quote(text) == text:
         return text
     return "'" + substituted("'", lambda _: "'\"'\"'", text) + "'"
 
