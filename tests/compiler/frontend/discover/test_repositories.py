@@ -173,12 +173,12 @@ def test_a_section_under_a_name_of_ones_own_is_no_misspelling(verlc):
     assert faults(verlc, ".", "--profile", "verl-0.9.0") == [("misspelt-file-key", "warning")]
 
 
-def test_a_launch_that_the_defaults_switch_off_gives_no_clean_bill(verlc):
+def test_a_launch_that_is_switched_off_gives_no_clean_bill(verlc):
     words = " \\\n".join(VERL_WORDS)
     write("run.sh", f'if [ "${{TRAIN:-0}}" = 1 ]; then\npython -m verl.trainer.main_ppo \\\n{words}\nfi\n')
     write("notes.sh", "# python -m verl.trainer.main_ppo actor_rollout_ref.rollout.n=2\necho hello\n")
-    assert faults(verlc) == [("no-launch", "warning")]
-    assert faults(verlc, ".", "--env", "TRAIN=1") == []
+    assert faults(verlc, ".", "--env", "TRAIN=0") == [("no-launch", "warning")]
+    assert faults(verlc) == []
 
 
 def test_a_comment_after_a_backslash_is_one_fault(verlc):
