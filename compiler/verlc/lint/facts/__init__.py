@@ -13,7 +13,7 @@ from verlc.lint.view import Fact, View
 
 _MODULES = {
     "model": "moe experts vision linear_attention remote_code quantized architecture embedding_megabytes",
-    "template": "has_template template_tools template_thinking_switch tool_format",
+    "template": "has_template template_tools template_thinking_switch template_refuses_system tool_format",
     "data": "has_data rows columns",
     "launch": "processes",
     "checkpoint": "resume_step",

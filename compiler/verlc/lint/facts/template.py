@@ -47,6 +47,10 @@ def template_thinking_switch(job: LocalJob) -> Fact:
     return _has(job, r"\benable_thinking\b")
 
 
+def template_refuses_system(job: LocalJob) -> Fact:
+    return _has(job, r"""== *['"]system['"] *-?%\}\s*\{\{-? *raise_exception""")
+
+
 def tool_format(job: LocalJob) -> Fact:
     """The name of verl's parser for the calls that the template writes."""
     try:

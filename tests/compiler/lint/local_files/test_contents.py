@@ -82,6 +82,14 @@ def test_a_rows_fields(columns, words, expected):
     assert verdict(NEW, f"{DATA} {words}") == expected
 
 
+def test_a_template_may_refuse_a_system_message():
+    write_rows("rows.parquet", [VERL_ROW | {"prompt": [{"role": "system", "content": ""}, *VERL_ROW["prompt"]]}] * 2)
+    write("model/chat_template.jinja", "{% if messages[0]['role'] == 'system' %}{{ messages[0] }}{% endif %}")
+    assert verdict(NEW, DATA) == []
+    write("model/chat_template.jinja", "{% if messages[0]['role'] == 'system' %}{{ raise_exception('no') }}{% endif %}")
+    assert verdict(NEW, DATA) == ROW_ERROR
+
+
 def test_files_of_one_list_need_the_same_types():
     write_rows("a.parquet", [VERL_ROW | {"extra_info": {"index": 1}}])
     write_rows("b.parquet", [VERL_ROW | {"extra_info": {"index": "1"}}])

@@ -38,8 +38,15 @@ def test_a_known_limit(name, profile, words, good, bad):
     assert found.position.line == 1
 
 
+@pytest.mark.parametrize("profile", ["verl-0.5.0", "easyr1-0.3.2"])
+def test_two_libraries_that_clash(profile):
+    assert verdict(profile, before="pip install vllm==0.10.0 transformers==4.54.1") == []
+    assert "aimv2" in only(profile, before="pip install vllm==0.9.2 transformers==4.54.1").message
+
+
 def test_every_limit_has_a_case():
-    assert {name for profile in profile_ids() for name in limits_of(profile)} == {case[0] for case in LIMITS}
+    names = {name for profile in profile_ids() for name in limits_of(profile)}
+    assert names == {"config-clash", *(case[0] for case in LIMITS)}
 
 
 def test_the_severity_follows_the_evidence():

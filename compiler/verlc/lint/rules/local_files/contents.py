@@ -34,7 +34,7 @@ DATASET_ROW = Rule(
 
     A prompt needs one `<image>` for each image, and a model that takes images (`verl/utils/dataset/rl_dataset.py`).
     In verl, `extra_info` must be a map, an `agent_name` must be registered, and a column must have one type in all
-    the files of a list.
+    the files of a list. Some chat templates refuse a system message.
 
     A `ground_truth` that is a number is a warning: the built-in scorers compare it with a text, so no answer is
     right.""",
@@ -70,7 +70,7 @@ class Sample(NamedTuple):
 def check(job: LocalJob, previews: Mapping[DataFile, DataPreview]) -> None:
     used = {file: preview for file, preview in previews.items() if file.key == TRAIN or paths.validates(job)}
     samples = [Sample(file, preview, first_rows(file.path)) for file, preview in used.items() if file.path]
-    for part in (_check_lengths, _check_images, _check_fields, _check_agents):
+    for part in (_check_lengths, _check_images, _check_fields, _check_agents, _check_roles):
         known = len(job.diagnostics)
         for sample in samples:
             if len(job.diagnostics) == known:
@@ -208,6 +208,15 @@ def _check_agents(job: LocalJob, sample: Sample) -> None:
         remedy = f"did you mean `{meant}`?" if meant else f"list it in `{job.rollout}.agent.agent_loop_config_path`"
         # A tool's module may register an agent too.
         job.report(DATASET_ROW, message, [sample.file.key], remedy, severity=None if meant else "warning")
+
+
+def _check_roles(job: LocalJob, sample: Sample) -> None:
+    key = job.value("data.prompt_key")
+    firsts = ((place, row[key][0]) for place, row in sample.numbered() if row.get(key) and isinstance(row[key], list))
+    place = next((place for place, first in firsts if isinstance(first, dict) and first.get("role") == "system"), None)
+    if place and (refuses := job.fact("job.template_refuses_system")).value:
+        message = f"{place} starts with a system message, which the model's chat template refuses"
+        job.report(DATASET_ROW, message, [sample.file.key, *refuses.keys], "put its text in the first user message")
 
 
 def _texts(sample: Sample, column: str) -> set[str]:
