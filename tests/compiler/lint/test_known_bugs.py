@@ -23,7 +23,7 @@ from verlc.upstream.profiles.functions import citations, function_digest, releas
 LINES = Path(__file__).with_name("bug_jobs.txt").read_text().splitlines()
 JOBS = {name: words for name, *words in map(str.split, filter(re.compile("[^#]").match, LINES))}
 
-# The short forms of a job's line. `MODEL=JSON` is a local model's config, `COLUMN=NAME` a column of local data, and
+# The short forms of a job's line. `MODEL=JSON` is a local model's config, `COLUMN=A,B` more columns of local data, and
 # `PIP=PIN` a library's version.
 WORDS = {
     "KL": KL,
@@ -38,6 +38,7 @@ WORDS = {
     "actor_rollout_ref.hybrid_engine=false",
     "ONE_STEP_OFF": "actor_rollout_ref.hybrid_engine=false",
 }
+EASYR1_FILES = "data.train_files=org/rows data.val_files=org/rows worker.reward.reward_function=/data/reward.py:score"
 ENTRY_POINTS = {
     "FULLY_ASYNC": "fully_async_main",
     "ONE_STEP_OFF": "one_step_off_policy.main_ppo",
@@ -57,7 +58,7 @@ def script(short_words, release, folder):
     profile = load_profile(release)
     endings = tuple(ENTRY_POINTS[word] for word in short_words if word in ENTRY_POINTS)
     module = next((each for each in profile.facts("entries") if each.endswith(endings)), profile.module)
-    base = "" if "sft" in module else GRPO if profile.system == "verl" else EASYR1_GRPO
+    base = "" if "sft" in module else GRPO if profile.system == "verl" else f"{EASYR1_GRPO} {EASYR1_FILES}"
     head, words = [f"# verlc: profile={release}"], {}
     if profile.system == "verl" and "sft" not in module:
         # Before 0.8.0, Megatron has a config of its own, and the new workers have to be asked for.
@@ -76,9 +77,11 @@ def script(short_words, release, folder):
         if key == "PIP":
             head.append(f"pip install {value}")
         elif key == "COLUMN":
-            row = {"prompt": [{"role": "user", "content": "?"}], "data_source": "openai/gsm8k", value: []}
-            (folder / "rows.jsonl").write_text(f"{json.dumps(row | {'reward_model': {'ground_truth': '1'}})}\n" * 64)
-            words["data.train_files"] = f"data.train_files={folder}/rows.jsonl"
+            row = {"prompt": [{"role": "user", "content": "?"}], "data_source": "openai/gsm8k"}
+            row |= {"prompt": "?", "answer": "1"} if profile.system == "easyr1" else {}
+            row |= {column: [] for column in value.split(",")}
+            (folder / "rows.json").write_text(f"{json.dumps(row | {'reward_model': {'ground_truth': '1'}})}\n" * 512)
+            words["data.train_files"] = f"data.train_files={folder}/rows.json"
         elif key == "MODEL":
             (folder / "config.json").write_text(json.dumps({"architectures": ["Model"], **json.loads(value)}))
             words["actor_rollout_ref.model.path"] = f"actor_rollout_ref.model.path={folder}"
