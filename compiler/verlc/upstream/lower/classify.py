@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from verlc.core.trees import flatten, is_under
+from verlc.core.trees import MISSING, flatten, is_under
+from verlc.core.unknown import PLACEHOLDER
 from verlc.recipe.problems import is_open
 from verlc.upstream.key_table import KeyRule
 from verlc.upstream.lower.forks import defaults_of, is_upstreams, switches_of
@@ -44,7 +45,7 @@ def apply_limits(job: Lowering) -> None:
             continue
         turned_on = [key for key, off in limit.unless.items() if not job.lacks(key) and job.get(key) not in off]
         switches = turned_on if limit.unless else [next(iter(limit.when))]
-        doubts = [key for key in (*switches, *limit.when) if is_open(job.get(key))]
+        doubts = [key for key in (*switches, *limit.when) if _is_in_doubt(job.get(key), limit.unless.get(key))]
         if switches and doubts and limit.kind == "unsupported":
             for key in doubts:
                 reason = f"{job.why_open(job.get(key))}, and the recipe assumes a value that the runtime supports"
@@ -57,6 +58,12 @@ def apply_limits(job: Lowering) -> None:
             for key in (*switches, *filter(limit.matches, job.settings)):
                 # A critic's path may follow the actor's, which is not at fault.
                 job.note(key, limit.kind, reason, feature=feature, spread=key in switches)
+
+
+def _is_in_doubt(value: Any, harmless: list[Any] | None) -> bool:
+    """A path such as `$ROOT/agent.yaml` is not null, whatever the variable holds."""
+    is_not_null = isinstance(value, str) and value != MISSING and bool(PLACEHOLDER.sub("", value))
+    return is_open(value) and not (is_not_null and harmless == [None])
 
 
 def list_fields(job: Lowering) -> Iterator[ClassifiedKey]:

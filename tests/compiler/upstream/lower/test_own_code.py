@@ -140,3 +140,8 @@ def test_translate_refuses_it_by_name(run, changes):
 def test_a_tracker_s_setting_needs_no_declaration(run):
     Path("mine.py").write_text(ENTRY.replace("wandb_entity", "wandb_tags"))
     assert run("import", "+trainer.wandb_tags=[a]")[1]["trainer.wandb_tags"] == "informational"
+
+
+@pytest.mark.parametrize(("path", "status"), [("$ROOT/rows.py", "unsupported"), ("$CLASS", "needs-input")])
+def test_a_class_under_an_unknown_folder_is_still_a_class(run, path, status):
+    assert run("import", f"data.custom_cls.path={path}", module=None)[1]["status"] == status
