@@ -1,6 +1,7 @@
 """What `lint` knows about a job's own code, for lowering to give the same answers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 from verlc.core.trees import ABSENT
@@ -10,12 +11,15 @@ from verlc.lint.rules.ignored.known_keys import DEAD_KEY, why_never_read
 from verlc.lint.rules.ignored.unread import unread_groups
 from verlc.lint.rules.ignored.user_settings import UserSettings
 from verlc.upstream.catalog import default_value
+from verlc.upstream.compose.entries import upstream_name
 from verlc.upstream.config import Config
 from verlc.upstream.lower.state import DeadKey
 
+_WORKERS = "actor_rollout_ref."
+
 
 class LintedCode:
-    """An `OwnCodeFacts`. It searches the code only when a key or a name is new to the key table."""
+    """An `OwnCodeFacts`. It searches the code only for the keys and names that need it."""
 
     def __init__(self, config: Config, settings: Settings) -> None:
         self._config, self._settings = config, settings
@@ -28,8 +32,11 @@ class LintedCode:
 
     def dead_keys(self) -> Iterator[DeadKey]:
         config = self._config
+        # Upstream's other entry points use the trainer's workers, even where their code is not on this machine.
+        is_shipped = not config.profile.base and upstream_name(config.launch.module) in config.profile.facts("entries")
+        in_workers = UserSettings(replace(config, role="trainer")) if is_shipped else self._written
         for key, setting in self._written.settings.items():
-            if ignored := why_never_read(setting, self._written):
+            if ignored := why_never_read(setting, in_workers if key.startswith(_WORKERS) else self._written):
                 default = default_value(config.profile.base or config.profile, key)
                 # An overwritten key, and one whose default follows another, already hold a value that may act.
                 keeps_value = ignored.rule is not DEAD_KEY or "${" in str(default)

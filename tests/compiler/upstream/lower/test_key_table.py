@@ -168,6 +168,9 @@ def test_changing_a_carried_key_changes_the_recipe_at_its_target(profile, change
         if key.endswith(("filter_groups.enable", "rollout_is")) and after.verdict(key).kind == "ignored-upstream":
             continue  # The older trainers do not filter, and keep no sampler's probabilities by default.
         assert not after.job.load_errors, word
+        is_dead = any(found.code == "dead-key" and key in found.keys for found in after.job.diagnostics)
+        if is_dead and after.verdict(key).kind == "ignored-upstream":
+            continue
         if key == "data.filter_overlong_prompts" and after.verdict(key).kind == "informational":
             continue  # Unfiltered, this release stops at the prompts that the recipe drops.
         assert at(after, target) != at(before, target), word
@@ -253,6 +256,8 @@ def test_one_new_row_is_enough_for_import_translate_and_diff(monkeypatch):
         translate_recipe(recipe, EASYR1)
 
     monkeypatch.setitem(key_table(load_profile(EASYR1)).fields, "model.tokenizer", KeyRow.model_validate(key))
+    # As in a release that has begun to read the key.
+    monkeypatch.setattr("verlc.tools.importing.own_code.why_never_read", lambda *_: None)
     before, after = Lowered(EASYR1), Lowered(EASYR1, f"{key}=org/words")
     assert (after.recipe["model.tokenizer"], after.verdict(key).kind) == ("org/words", "exact")
     assert f"{key}=org/words" in translate_recipe(recipe, EASYR1).words()

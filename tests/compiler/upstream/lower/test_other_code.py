@@ -160,3 +160,8 @@ def test_a_fork_s_feature_blocks_only_while_it_is_on(imported, fork):
         code.write("\ndef bonus_of(config):\n    return config.bonus.enable * config.bonus.weight\n")
     assert imported(OLD, "bonus.weight=2", named=False)["classes"]["bonus.weight"] == "approximate"
     assert imported(OLD, "bonus.weight=2 bonus.enable=true", named=False)["status"] == "unsupported"
+
+
+def test_what_the_workers_ignore_is_ignored_under_dapo_too(imported):
+    assert imported("verl-0.7.0", "R.top_k=20", DAPO)["classes"][spelled_out(VERL, "R.top_k")] == "ignored-upstream"
+    assert load_recipe("recipe.yaml").sampling.top_k is None
