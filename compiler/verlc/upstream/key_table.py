@@ -146,8 +146,8 @@ class KeyRule(_Table):
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
         patterns = alternatives(*self.keys)
-        patterns += [pattern.removesuffix(".*") for pattern in patterns]
-        return re.compile("|".join(map(translate, patterns)))
+        sections = (pattern.removesuffix(".*") for pattern in patterns)
+        return re.compile("|".join(map(translate, (*patterns, *sections))))
 
 
 class RuntimeLimit(KeyRule):
