@@ -13,7 +13,7 @@ A record whose `log` is part of a site's message needs no entry.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
@@ -104,7 +104,7 @@ def ties(system: str) -> Mapping[str, Mapping[str, list[str]]]:
 
 
 @cache
-def _ties_in(system: str, path: str) -> list[tuple[str, str, list[str], str, list[str]]]:
+def _ties_in(system: str, path: str) -> list[tuple[str, str, Sequence[str], str, list[str]]]:
     """Those with a text come first, and those for any function last."""
     found = [
         (file, selector, alternatives(selector.partition(": ")[0]), selector.partition(": ")[2], targets)

@@ -1,15 +1,17 @@
 """Each release's `faults/` refers only to things that exist."""
 
+from collections import Counter
+
 import pytest
 
+from verlc.core.files import read_bundled
 from verlc.lint.expression import expressions
-from verlc.lint.fault_table import check_groups, checks_in, fault_table
+from verlc.lint.fault_table import KINDS, check_groups, checks_in, fault_table
 from verlc.lint.registry import known_codes
 from verlc.lint.rules.ignored.known_keys import ignored_keys
 from verlc.upstream.profiles import load_profile, profile_ids
 from verlc.upstream.profiles.functions import citations_in, release_functions
 
-KINDS = ("moves", "types", "choices", "ranges", "one_of", "requirements", "relations")
 each_profile = pytest.mark.parametrize("profile", list(map(load_profile, profile_ids())), ids=profile_ids())
 
 
@@ -56,3 +58,11 @@ def test_cited_functions_are_in_the_release(profile):
     cited = {each for each in citations_in(table) if not each.file.startswith("recipe/")}
     assert any(each.name for each in cited)
     assert sorted(str(each) for each in cited if each.name not in functions.get(each.file, ())) == []
+
+
+@each_profile
+def test_no_two_files_of_a_release_define_one_name(profile):
+    """The later file would win in silence."""
+    files = (profile.folder / "overlay/faults").glob("*.toml")
+    names = Counter(name for file in files for name in read_bundled(file).get("names", ()) if name != "drop")
+    assert [name for name, count in names.items() if count > 1] == []

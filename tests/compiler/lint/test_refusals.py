@@ -11,13 +11,12 @@ from tests.compiler.lint.refusals import SHORT, VERSIONS, as_of, job
 from verlc.core.files import read_bundled
 from verlc.lint.checks import check
 from verlc.lint.expression import expressions
-from verlc.lint.fault_table import checks_in, fault_table
+from verlc.lint.fault_table import KINDS, checks_in, fault_table
 from verlc.lint.job import load_job
 from verlc.upstream.profiles import load_profile
 from verlc.upstream.profiles.inherit import extend
 
 FILES = ("correction", "entry_points", "megatron", "reward_servers", "rollout", "separate_rollout", "sft", "workers")
-KINDS = ("types", "choices", "ranges", "requirements", "relations")
 
 
 def entries_of(groups):

@@ -77,7 +77,7 @@ class KeyFlow:
             case ast.Call(function, arguments):
                 if _KEEPS_KEYS.fullmatch(name := last_name(function)) and arguments:
                     return self._union(arguments, scope)
-                if len(callees := self._defined.get(name, ())) == 1:
+                if len(callees := self._defined.get(name, [])) == 1:
                     return self._once(callees[0], "return", lambda: self._result(callees[0]))
                 return self.leaves(self.keys(function.value, scope)) if isinstance(function, ast.Attribute) else NOTHING
             case ast.Subscript(holder):

@@ -106,7 +106,7 @@ class _SiteFinder:
                 return self._text(left, follows=follows) + self._text(right, follows=follows)
             case ast.BinOp(template, ast.Mod()) | ast.Call(ast.Attribute(template, "format")) | ast.Tuple([template]):
                 return self._text(template, follows=follows)
-            case ast.Name(name) if follows and len(values := self.scope.assigned.get(name, ())) == 1:
+            case ast.Name(name) if follows and len(values := self.scope.assigned.get(name, [])) == 1:
                 return self._text(values[0], follows=False)
         return "{}"
 
