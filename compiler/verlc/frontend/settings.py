@@ -12,7 +12,8 @@ from verlc.core.files import parse_toml
 from verlc.core.source import Source
 from verlc.frontend.project import shown, text_of
 
-BASELINE = "verlc-baseline.json"
+BASELINE = "verlc.baseline"
+"""It holds JSON, but many research repositories have git ignore `*.json`."""
 
 
 def _is_text(value: Any) -> bool:

@@ -38,8 +38,7 @@ def _cause_of(found: Diagnostic, configs: Sequence[Config]) -> _Cause | None:
     file, key = found.position.file, found.keys[0]
     switches = {_switch_that_is_off(key, config) for config in configs if found.code in _NO_EFFECT}
     if len(switches) == 1 and (switch := switches.pop()):
-        is_meant = any(setting.key == switch for setting in configs[0].settings)
-        return _Cause(file, "info" if is_meant else "warning", f"`{switch}` is off anyway")
+        return _Cause(file, "info", f"`{switch}` is off anyway")
     if found.code == "foreign-file-key":
         return _Cause(file, found.severity, "the file seems to be written for another release")
     if found.code == "unknown-key":

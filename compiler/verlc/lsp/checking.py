@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from os.path import commonprefix
 
 from verlc.core.diagnostics import Diagnostic
-from verlc.core.errors import InputError
+from verlc.core.errors import InputError, LimitError
 from verlc.core.source import COMMAND_LINE, Position, Source
 from verlc.frontend.discover import is_task_or_config, may_launch
 from verlc.frontend.project import Project
 from verlc.frontend.settings import settings_for
 from verlc.frontend.shell import likely_path_only
+from verlc.lint.coverage import unevaluated
 from verlc.lint.found import is_a_job
 from verlc.lint.job import Job, load_job
 from verlc.lint.runner import UNREADABLE, LintRun, Selection, lint_inputs
@@ -58,6 +59,8 @@ def check(buffer: Buffer) -> FileCheck:
         if not is_a_job(job):
             return FileCheck()
         result = lint_inputs([name], lambda _: job, Selection())
+    except LimitError as error:
+        return FileCheck(unevaluated(name, error).diagnostics if may_launch(_encoded(buffer)) else ())
     except InputError as error:
         if not (buffer.is_yaml or may_launch(_encoded(buffer))):
             return FileCheck()

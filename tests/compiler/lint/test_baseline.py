@@ -7,7 +7,7 @@ import pytest
 from tests.compiler.cli.jobs import answer, codes, write_script
 from tests.compiler.frontend.discover.test_repositories import BASE, own_entry
 
-FILE = Path("verlc-baseline.json")
+FILE = Path("verlc.baseline")
 OLD = ("trainer.nnode=2", "+trainer.total_epochs=3")
 
 
@@ -30,7 +30,7 @@ def new_keys(verlc, *words):
 
 def test_only_new_findings_fail_and_the_old_ones_are_counted(verlc):
     write_script(*OLD, name="jobs/run.sh")
-    assert "Recorded 2 findings in verlc-baseline.json." in verlc("lint", "--write-baseline").stdout
+    assert "Recorded 2 findings in verlc.baseline." in verlc("lint", "--write-baseline").stdout
     result = verlc("lint", "jobs/run.sh", "--strict")
     assert result.exit_code == 0
     assert "hides 2 errors" in result.stdout
@@ -133,7 +133,7 @@ def test_a_baseline_as_an_editor_on_windows_saves_it(verlc):
     ("text", "cause"),
     [
         ('{"baseline_format": 2}', "upgrade verlc"),
-        ('{\n<<<<<<< HEAD\n"a": 1}', "json:2 is not valid JSON"),
+        ('{\n<<<<<<< HEAD\n"a": 1}', "baseline:2 is not valid JSON"),
         ("[]", "not a baseline"),
         ('{"baseline_format": 1, "findings": [{"file": "a"}]}', "not a baseline"),
     ],

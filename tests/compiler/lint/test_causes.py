@@ -6,30 +6,31 @@ from tests.compiler.cli.jobs import answer, write_script
 from tests.compiler.frontend.discover.test_repositories import BASE
 
 PINNED = ("--profile", "verl-0.9.0")
-REWARD_MODEL = ["reward_model.nnodes=2", "reward_model.model.path=a/b", "reward_model.enable_resource_pool=True"]
+REWARD_MODEL = "strategy: fsdp, max_length: 100, nnodes: 2, enable_resource_pool: true, model: {path: a/b}"
 
 
 def shown(verlc, *words):
     found = answer(verlc("lint", "--json", *PINNED, *words))["diagnostics"]
-    return [(each["severity"], each["keys"]) for each in found if each["keys"] != ["reward_model.enable"]]
+    return [(each["severity"], each["keys"]) for each in found if each["severity"] != "info"]
 
 
-@pytest.mark.parametrize(("switch", "severity"), [([], "warning"), (["reward_model.enable=False"], "info")])
-def test_a_section_that_is_off_gives_one_finding(verlc, switch, severity):
-    write_script(*switch, *REWARD_MODEL)
-    assert shown(verlc, "run.sh") == [(severity, [word.partition("=")[0] for word in REWARD_MODEL])]
-    assert verlc("lint", "run.sh", *PINNED, "--strict").exit_code == (severity == "warning")
+@pytest.mark.parametrize(("more", "keys"), [("", []), (", reward_manager: dapo", ["reward_model.reward_manager"])])
+def test_a_section_that_is_off_warns_only_of_what_acts_without_it(verlc, more, keys):
+    Path("job.yaml").write_text(f"{BASE}reward_model: {{enable: false, {REWARD_MODEL}{more}}}\n")
+    assert shown(verlc, ".") == [("warning", [key]) for key in keys]
+    assert verlc("lint", ".", *PINNED, "--strict").exit_code == len(keys)
 
 
-def test_a_key_that_acts_without_the_section_stays_apart(verlc):
-    write_script("reward_model.enable=False", *REWARD_MODEL, "reward_model.reward_manager=dapo")
-    assert shown(verlc, "run.sh")[1:] == [("warning", ["reward_model.reward_manager"])]
+def test_the_same_section_warns_once_it_is_on(verlc):
+    Path("job.yaml").write_text(f"{BASE}reward_model: {{enable: true, {REWARD_MODEL}}}\n")
+    assert ("warning", ["reward_model.nnodes"]) in shown(verlc, ".")
 
 
 def test_each_key_of_a_merged_finding_is_fixed(verlc):
-    write_script(*REWARD_MODEL)
+    write_script("trainr.nnodes=1", "trainr.total_epochs=2")
+    assert len(shown(verlc, "run.sh")) == 1
     verlc("lint", "run.sh", *PINNED, "--fix", "--unsafe-fixes")
-    assert Path("run.sh").read_text().count(" reward.reward_model.") == len(REWARD_MODEL)
+    assert Path("run.sh").read_text().count(" trainer.") == 2
 
 
 def test_the_keys_of_a_missing_section_are_one_error_until_one_is_new(verlc):

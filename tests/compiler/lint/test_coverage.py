@@ -1,9 +1,11 @@
 import hashlib
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.checkouts import checkout
 from tests.compiler.cli.jobs import answer, write_script
 from verlc.lint import upstream_examples
 
@@ -107,3 +109,14 @@ def test_a_file_of_any_commit_is_left_out_beside_the_package(verlc, monkeypatch)
     assert verlc("lint", ".", *PINNED).exit_code == 1
     Path("verl/trainer").mkdir(parents=True)
     assert coverage(verlc, ".", *PINNED)["upstream_examples"] == ["run.sh"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["verl-0.5.0", "easyr1-b44b311"])
+def test_upstreams_real_examples_are_left_out(verlc, release):
+    shutil.copytree(checkout(release) / "examples", "copied")
+    inherited, copied = (coverage(verlc, str(at), "--profile", release) for at in (checkout(release), "copied"))
+    scripts = {path.name for path in Path("copied").rglob("*.sh") if "verl.trainer.main" in path.read_text()}
+    assert inherited["checked"] == 0
+    for found in (inherited, copied):
+        assert scripts <= {Path(path).name for path in found["upstream_examples"]}

@@ -46,7 +46,7 @@ def test_a_guess_is_the_release_that_fits_most_jobs_and_says_so(verlc):
 
 def test_the_options(verlc):
     assert answer(verlc("setup", "--json", "jobs", "--profile", "verl-0.7.1", "--no-hook"))["profile"] == "verl-0.7.1"
-    assert {str(path) for path in files()} == {"jobs/run.sh", "jobs/verlc.toml", "jobs/verlc-baseline.json"}
+    assert {str(path) for path in files()} == {"jobs/run.sh", "jobs/verlc.toml", "jobs/verlc.baseline"}
     assert "already names `verl-0.7.1`" in verlc("setup", "jobs", "--profile", "verl-0.8.0").stderr
 
 
