@@ -45,6 +45,7 @@ MEANINGS = [
     ([V04, V06, V091], "R.ignore_eos=True", {"sampling.ignore_eos": True}),
     ([V070, V08], "R.ignore_eos=True", {"sampling.ignore_eos": False}),
     ([V06, V071], "R.top_k=20", {"sampling.top_k": 20}),
+    (["verl-0.4.1"], "R.mode=async R.top_k=20", {"sampling.top_k": 20}),
     ([V06, V070], "R.mode=async R.top_k=20", {"sampling.top_k": None}),
     ([V05, V06], "M.custom_chat_template=x", {"data.chat_template": None}),
     ([V070], "M.custom_chat_template=x", {"data.chat_template": "x"}),
