@@ -295,10 +295,10 @@ def test_automatic_padding_lets_any_number_of_prompts_through():
     assert check(replace(config, launch=replace(config.launch, exports={"VERL_AUTO_PADDING": "1"}))) == []
 
 
-def test_a_fork_gets_warnings_and_another_entry_point_only_what_the_workers_enforce():
+def test_an_unedited_fork_gets_errors_and_another_entry_point_only_what_the_workers_enforce():
     config = config_of(words_of(GRPO, "algorithm.adv_estimator=remax R.top_p=2"))
     fork = replace(config.profile, base=config.profile)
-    assert [found.severity for found in check(replace(config, profile=fork))] == ["warning"] * 2
+    assert [found.severity for found in check(replace(config, profile=fork))] == ["error"] * 2
     assert [found.code for found in check(replace(config, role="derived"))] == ["out-of-range"]
 
 
