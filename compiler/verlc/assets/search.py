@@ -30,6 +30,8 @@ class FileSearch(NamedTuple):
     """Those that the job sets."""
     mapped: Callable[[str], Path | None] = lambda _: None
     """Where the user says that a path on the cluster is here."""
+    models: dict[tuple[str, str, bool], Path | None] | None = None
+    """Where to keep what `find_model` has found, if the disk will not change meanwhile."""
 
     def candidates(self, path: object) -> list[Path]:
         """Where a path could be. A leading `~` is left alone, since the job may run as another user."""
@@ -48,17 +50,27 @@ class FileSearch(NamedTuple):
 
     def find_model(self, name: object, marker: str = MODEL_CONFIG, *, any_revision: bool = False) -> Path | None:
         """A model's or adapter's folder: the path itself, or a snapshot in the hub's cache that holds `marker`."""
-        if (folder := self.find(name)) or not (isinstance(name, str) and is_hub_id(name)):
+        if not isinstance(name, str):
+            return None
+        known = {} if self.models is None else self.models
+        if (asked := (name, marker, any_revision)) not in known:
+            known[asked] = self._find_model(*asked)
+        return known[asked]
+
+    def _find_model(self, name: str, marker: str, any_revision: bool) -> Path | None:
+        if (folder := self.find(name)) or not is_hub_id(name):
             return folder
-        repositories = (cache / f"models--{name.replace('/', '--')}" for cache in self._hub_caches())
+        places = (f"{cache}/models--{name.replace('/', '--')}" for cache in self._hub_caches())
+        repositories = map(Path, filter(os.path.isdir, places))
         snapshots = (snapshot for repository in repositories for snapshot in _snapshots(repository, any_revision))
         return next((snapshot for snapshot in snapshots if os.path.isfile(snapshot / marker)), None)
 
-    def _hub_caches(self) -> Iterator[Path]:
+    def _hub_caches(self) -> Iterator[str]:
         """The job's own cache first, then that of whoever runs verlc."""
         for variables in (self.variables, os.environ):
             chosen = (f"{variables[name]}/{rest}" for name, rest in _CACHE_UNDER.items() if variables.get(name))
-            yield Path(self.directory, os.path.expanduser(next(chosen, _DEFAULT_CACHE).replace("\0", "")))
+            folder = os.path.expanduser(next(chosen, _DEFAULT_CACHE).replace("\0", ""))
+            yield os.path.join(self.directory, folder)  # noqa: PTH118 (pathlib is slow, and each job asks)
 
 
 @per_run

@@ -85,7 +85,9 @@ def _pin(clauses: str, line: int = 0) -> VersionPin:
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Without comments. Slurm's options are no comments."""
-    return enumerate((re.sub(r"(?:^|\s)#(?!SBATCH).*", "", line) for line in text.split("\n")), 1)
+    return enumerate(
+        (re.sub(r"(?:^|\s)#(?!SBATCH).*", "", line) if "#" in line else line for line in text.split("\n")), 1
+    )
 
 
 def _mentions(line: str, name: str) -> list[str]:
@@ -98,7 +100,8 @@ def _mentions(line: str, name: str) -> list[str]:
 def in_installs(text: str, name: str) -> list[VersionPin]:
     """From `pip install` and its like. One with no version may replace what another has pinned."""
     pins, continues = [], False
-    for number, line in _lines(text) if name.partition("_")[0] in text.lower() else ():
+    may_install = any(sign in text for sign in ("install", "uv add", "--with"))
+    for number, line in _lines(text) if may_install and name.partition("_")[0] in text.lower() else ():
         installs = continues or re.search(r"\b(?:(?:pip\d?|conda|mamba) +(?:-\S+ +)*install|uv add|--with)\b", line)
         if installs and not re.match(r"\s*(?:echo|printf)\b", line):
             pins += [_pin(clauses, number) for clauses in _mentions(line, name)]

@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from verlc.core.errors import InputError
 
 MAX_FILE_BYTES = 1 << 20
+_SMALL_FILE_BYTES = 1 << 16
 COMMAND_LINE = "<command line>"
 
 _unsaved: dict[str, str] = {}
@@ -77,12 +78,18 @@ def is_unsaved(path: str) -> bool:
     return os.path.realpath(path) in _unsaved
 
 
+def read_up_to(file: BinaryIO, most: int) -> bytes:
+    """`read(most)` would set that much memory aside for each small file."""
+    start = file.read(min(most, _SMALL_FILE_BYTES))
+    return start + file.read(most - len(start)) if len(start) == _SMALL_FILE_BYTES else start
+
+
 def _read_bytes(path: str | Path) -> bytes:
     if path == "":
         raise InputError("the input's name is empty", "check that the variable which holds it is set")
     try:
         with Path(path).open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+            content = read_up_to(file, MAX_FILE_BYTES + 1)
     except IsADirectoryError:
         raise InputError(f"{path} is a folder", "name a file in it") from None
     except FileNotFoundError:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from verlc.core.source import MAX_FILE_BYTES
+from verlc.core.source import MAX_FILE_BYTES, read_up_to
 from verlc.frontend.embedded import Kind, is_launcher, is_task, kind_of
 from verlc.frontend.file_kinds import SCRIPT_SUFFIXES, SHELL_SHEBANG
 from verlc.frontend.launch import TRAINER_OVERRIDE
@@ -102,7 +102,7 @@ def _real_place(file: str) -> Path:
 
 def _content(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
     with path.open("rb") as file:
-        return file.read(most).removeprefix(b"\xef\xbb\xbf")
+        return read_up_to(file, most).removeprefix(b"\xef\xbb\xbf")
 
 
 def _script_text(path: Path) -> bytes | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from verlc.core.caching import per_run
-from verlc.core.source import Position
+from verlc.core.source import Position, read_up_to
 from verlc.frontend.launch import Assumption
 
 _MARKERS = ("pyproject.toml", "setup.py", "requirements.txt", "verlc.toml", "verl/trainer")
@@ -53,7 +53,7 @@ def text_of(path: Path, most: int = 8 << 20) -> str:
         if not path.is_file():
             return ""
         with path.open("rb") as file:
-            content = file.read(most)
+            content = read_up_to(file, most)
     except OSError:
         return ""
     # PowerShell's `pip freeze > requirements.txt` writes UTF-16.

@@ -9,6 +9,8 @@ import pytest
 
 from tests.compiler.lint.jobs import CRITIC, GRPO, KL, VERL, config_of, words_of
 from verlc.lint.checks import check
+from verlc.lint.checks.engine import context_if
+from verlc.lint.view import View
 from verlc.upstream.config import Origin
 from verlc.upstream.profiles import Profile, profile_ids
 
@@ -161,6 +163,16 @@ def test_a_fork_may_lack_every_class_and_set_of_names(name, tmp_path):
     (tmp_path / "generated/choices.json").write_text("{}")
     (tmp_path / "generated/dataclasses.json").write_text(json.dumps({"classes": {}, "aliases": {}}))
     assert check(fork_of(config, tmp_path, folder=tmp_path)) == []
+
+
+@pytest.mark.parametrize("condition", ["written(data.shuffle)", "not data.shuffle or written(data.shuffle)"])
+def test_an_earlier_jobs_answer_is_not_reused_for_more_than_values(condition):
+    assert [bool(context_if(condition, View(job(words)))) for words in ("", "data.shuffle=true")] == [False, True]
+
+
+def test_a_condition_follows_each_jobs_values():
+    answers = [context_if("gpus > 8", View(job(f"trainer.nnodes={nodes}"))) for nodes in (1, 1, 2, 1)]
+    assert answers == [None, None, ("trainer.n_gpus_per_node", "trainer.nnodes"), None]
 
 
 def test_a_name_in_the_forks_source_is_known(tmp_path):

@@ -1,5 +1,6 @@
 """Running one kind of check from `faults/` wherever it applies."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from verlc.upstream.profiles import Profile
 from verlc.upstream.profiles.inherit import alternatives
 
 _ON_ONE_KEY = ("types", "choices", "ranges")
+_ON_VALUES = frozenset(["get", "has", "blank", "length"])
+_SHORT_NAME = r"(?<![\w.'])\w+(?![\w.'])"
 
 
 class _Entry(NamedTuple):
@@ -65,11 +68,18 @@ def context_if(
     # Many checks share a condition, and most conditions are false.
     if (asked := (condition, node and node.key)) in view.false_conditions:
         return None
+    # A project's jobs mostly agree on the values that made it false for an earlier one.
+    earlier, place = _false_with(view.config.profile), (*asked, node and node.dataclass)
+    is_same = place in earlier and earlier[place].items() <= view.config.values.items()
+    if is_same and _reads_only_values(view.config.profile, condition):
+        return None
     reader = Reader(view, node, outer)
     try:
         if evaluate(condition, reader):
             return (*reader.seen, *outer)
         view.false_conditions.add(asked)
+        if reader.seen.items() <= view.config.values.items():  # Not so after a fallback, a section or a fact.
+            earlier[place] = reader.seen
     except BadValueError as fault:
         if not view.running.is_late:
             view.reject(fault, outer)
@@ -81,6 +91,21 @@ def context_if(
 def _proves_nothing(fault: BadValueError, kind: str) -> bool:
     """A late check does not follow upstream read by read, so upstream may never use a value that the check cannot."""
     return isinstance(fault, AbsentError) or not (kind in ("types", "choices") or fault.rule is OUT_OF_RANGE)
+
+
+@cache
+def _false_with(_: Profile) -> dict[tuple[str | None, ...], dict[str, Any]]:
+    """For each condition and node, the values that it read when it was last false."""
+    return {}
+
+
+@cache
+def _reads_only_values(profile: Profile, condition: str) -> bool:
+    """Whether equal values give an equal answer. Other functions ask about the launch, or tell 1 from 1.0."""
+    names = fault_table(profile)["names"]
+    if set(re.findall(r"(\w+)\(", condition)) - _ON_VALUES or re.search(r"\bis (?:not )?(?:True|False)", condition):
+        return False
+    return all(_reads_only_values(profile, names[name]) for name in re.findall(_SHORT_NAME, condition) if name in names)
 
 
 def checkers(config: Config) -> tuple[str, ...]:

@@ -4,12 +4,14 @@ A `job` fact is a function of the same name in one of these modules. Most jobs n
 """
 
 from collections.abc import Callable
+from functools import cache, lru_cache
 from importlib import import_module
 
 from verlc.assets.reading import CannotTellError, DamagedFileError
 from verlc.lint.errors import UndecidableError
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.view import Fact, View
+from verlc.upstream.config import Config
 
 _MODULES = {
     "model": "moe experts vision linear_attention remote_code quantized architecture embedding_megabytes",
@@ -24,11 +26,18 @@ JOB_FACTS = {name: module for module, names in _MODULES.items() for name in name
 def find(view: View, path: str) -> Fact | None:
     """None if it is unknown. A damaged file is another rule's to report."""
     try:
-        return _source(path)(LocalJob(view.config))
+        return _source(path)(_local_job(view.config))
     except (UndecidableError, CannotTellError, DamagedFileError, OSError):
         return None
 
 
+@lru_cache(maxsize=1)
+def _local_job(config: Config) -> LocalJob:
+    """A job's facts share what it has read."""
+    return LocalJob(config)
+
+
+@cache
 def _source(path: str) -> Callable[[LocalJob], Fact]:
     kind, _, name = path.partition(".")
     if kind == "job":

@@ -4,6 +4,7 @@ import re
 
 from verlc.assets.search import LOCK_FILES, requirement_files
 from verlc.assets.versions import Versions, in_images, in_installs, in_project_file, installed_in
+from verlc.core.caching import per_run
 from verlc.core.source import Position
 from verlc.frontend.project import Project, shown
 from verlc.lint.errors import UndecidableError
@@ -43,6 +44,7 @@ def _installed(job: LocalJob, project: Project, name: str) -> Fact | None:
     return Fact(Versions.spanning(name, pins, "installed"), (name,)) if pins else None
 
 
+@per_run
 def _from_project(project: Project, name: str) -> Fact | None:
     """The nearest folder that names the library. Its lists may be for different machines, so any of them may hold."""
     for folder in project.folders:

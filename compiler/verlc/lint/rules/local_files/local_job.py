@@ -30,7 +30,7 @@ from verlc.upstream.moved_keys import moved_keys, trainer_moves_keys
 def file_search(launch: Launch) -> FileSearch:
     """People also start a job from a folder above its script."""
     variables = {**launch.environment.variables, **launch.exports}
-    return FileSearch(launch.directory, launch.sys_path, variables, partial(mapped, launch))
+    return FileSearch(launch.directory, launch.sys_path, variables, partial(mapped, launch), {})
 
 
 class LocalJob:
