@@ -39,6 +39,7 @@ class Example:
     extra_info: dict[str, Any]
     images: Sequence[ImageSource] = ()
     """One for each placeholder in the messages."""
+    agent_name: str | None = None
 
     @property
     def text(self) -> str:

@@ -1,9 +1,23 @@
 """The unit of training, from the sampler to the loss."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from verlc_runtime.models.packing import Context, Tokens, TokenSequence
 from verlc_runtime.rollout.engine import Completion, FinishReason
+from verlc_runtime.rollout.interaction import Reply
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The policy's tokens from `start` to `end` of an episode, and what followed them."""
+
+    start: int
+    end: int
+    reply: Reply
+    is_read: bool
+    """The reply's messages follow as tokens. Otherwise there were none, or they did not fit."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +34,10 @@ class Episode:
     policy_versions: tuple[int, ...]
     """For each turn, the number of updates behind the weights that sampled it."""
     finish_reason: FinishReason
+    turns: tuple[Turn, ...] = ()
+    """Empty for a response that nothing could reply to."""
+    extra_fields: Mapping[str, Any] = field(default_factory=dict)
+    """What the tools left for the reward function."""
 
     def __post_init__(self) -> None:
         if not (len(self.tokens) == len(self.loss_mask) == len(self.logprobs) and any(self.loss_mask)):
@@ -33,3 +51,20 @@ class Episode:
     @property
     def sequence(self) -> TokenSequence:
         return self.context, self.tokens
+
+    @property
+    def turn_spans(self) -> list[tuple[int, int]]:
+        return [(turn.start, turn.end) for turn in self.turns] or [(0, len(self.tokens))]
+
+    @property
+    def num_turns(self) -> int:
+        """As verl counts: the prompt, the policy's turns, and the replies that it read."""
+        return 2 * len(self.turn_spans)
+
+    @property
+    def tool_rewards(self) -> list[float]:
+        return [call.reward for turn in self.turns for call in turn.reply.calls if call.reward is not None]
+
+    @property
+    def turn_scores(self) -> list[float]:
+        return [turn.reply.score for turn in self.turns if turn.reply.score is not None]

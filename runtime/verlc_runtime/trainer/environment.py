@@ -20,6 +20,8 @@ class Trajectory:
     text: str
     """The decoded tokens, for the reward and the logs only."""
     score: Score
+    turn_texts: tuple[str, ...] = ()
+    """The policy's text in each of the episode's `turns`."""
 
 
 class RolloutEnvironment(Protocol):

@@ -10,6 +10,7 @@ from typing import Literal
 from pydantic import model_validator
 
 from verlc.recipe.model.base import Section, Text
+from verlc.recipe.model.episodes import Episodes
 from verlc.recipe.model.inputs import Data, Lora, Model, Sampling
 from verlc.recipe.model.objective import (
     AdaptiveKl,
@@ -36,6 +37,7 @@ __all__ = [
     "Correction",
     "Critic",
     "Data",
+    "Episodes",
     "Filter",
     "ImportanceWeights",
     "KlPenalty",
@@ -69,6 +71,8 @@ class Recipe(Section):
     model: Model
     data: Data
     sampling: Sampling
+    episodes: Episodes | None = None
+    """Leave it out for responses of one turn."""
     reward: Reward = Reward()
     advantage: Advantage = Advantage()
     loss: Loss = Loss()
