@@ -5,12 +5,12 @@ import os
 import sys
 import threading
 
-from verlc.cli.main import main
-
 
 def run() -> None:
     # Reading a job makes many objects and few cycles, so collecting at Python's usual pace only costs time.
     gc.set_threshold(200_000)
+    from verlc.cli.main import main  # Importing makes many objects too.
+
     # Python has None for a stream that the caller closed.
     sys.stdout, sys.stderr = (stream or open(os.devnull, "w") for stream in (sys.stdout, sys.stderr))  # noqa: PTH123, SIM115
     try:
