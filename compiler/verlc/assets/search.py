@@ -80,6 +80,8 @@ def requirement_files(folder: Path) -> list[Path]:
         names = sorted(os.listdir(folder))  # noqa: PTH208 (names only)
     except OSError:
         return []
+    if "verl" in names:  # The lists beside upstream's package are its own, for several kinds of machine.
+        return [folder / name for name in names if name in LOCK_FILES]
     lists = (name for name in names if name.startswith(_LISTS) and name.endswith((".txt", ".yml", ".yaml")))
     return [folder / name for name in (*(name for name in names if name in _PROJECT_FILES), *lists)]
 

@@ -2,11 +2,15 @@
 
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 from verlc.core.errors import VerlcError
 from verlc.frontend.quoting import join_command, quote_word
+from verlc.lint.errors import UndecidableError
 from verlc.lint.job import Job
+from verlc.lint.rules.local_files.local_job import LocalJob
+from verlc.lint.rules.local_files.ray_folders import relative_checkpoints
 from verlc.tools.command import split_unknowns
 from verlc.tools.scaffold.render import render, waived_for
 from verlc.tools.scaffold.starter import starters_of
@@ -19,7 +23,11 @@ def launch_script(launcher: str, job: Job, target: Target, program: list[str], w
     launch, unknowns, split = target.launch, job.analysis.unknowns, split_unknowns(job, target)
     directory = None if launch.directory == str(Path.cwd()) else quote_word(launch.directory, unknowns)
     exports = {name: _assigned(name, quote_word(f"{name}={text}", unknowns)) for name, text in launch.exports.items()}
+    folder_key, folder = _checkpoints(target.config) if launcher == "ray-job" else ("", "")
+    words = [word for word in words if not (folder_key and word.lstrip("+").startswith(f"{folder_key}="))]
     command = join_command(program, words, unknowns, multiline=True, split=split)
+    if folder_key:
+        command += f' \\\n    {folder_key}="$PWD"/{quote_word(folder, unknowns)}'
     used = "\n".join([command, *filter(None, exports.values())])
     waived = waived_for([*words, *launch.exports.values()])
     # The caller's variables are set elsewhere, and one that stood bare in the script may hold several overrides.
@@ -36,6 +44,14 @@ def launch_script(launcher: str, job: Job, target: Target, program: list[str], w
         waived=waived,
         **(_allocation(target.config) if launcher == "slurm" else {}),
     )
+
+
+def _checkpoints(config: Config | None) -> tuple[str, str]:
+    """The key and the path of a relative checkpoint folder, which would lie in Ray's temporary copy."""
+    with suppress(UndecidableError):
+        if config and (key := relative_checkpoints(LocalJob(config))):
+            return key, str(config.get(key)).removeprefix(f"{config.launch.directory}/")
+    return "", ""
 
 
 def _assigned(name: str, assignment: str) -> str | None:

@@ -20,7 +20,7 @@ OLD_WORDS = [
     "critic.model.fsdp_config.param_offload=true",
     "reward_model.sandbox_fusion.max_concurrent=8",
     f"{ACTOR}.optim.warmup_style=cosine",
-    "ray_init.num_cpus=4",
+    "ray_init.num_cpus=64",
     "+data.seed=3",
 ]
 

@@ -85,7 +85,7 @@ def test_every_launch_and_every_side_of_a_branch_is_migrated(verlc):
 
 
 def test_a_word_that_no_path_reaches_is_pointed_out(verlc):
-    script = write_script(before="on=false; if $on; then X=ray_init.num_cpus=4; fi")
+    script = write_script(before="on=false; if $on; then X=ray_init.num_cpus=64; fi")
     assert migrate(verlc, "0.5.0", "0.9.0", script).fate("ray_init.num_cpus") == ("informational", "noted")
 
 
@@ -131,7 +131,7 @@ def test_a_section_stays_in_place_when_its_only_key_moves_within_it(verlc):
 def test_a_sourced_script_and_a_config_of_ones_own_are_edited_too(verlc):
     Path("mine.yaml").write_text("hydra: {searchpath: [pkg://verl.trainer.config]}\ndefaults: [ppo_trainer, _self_]\n")
     with Path("mine.yaml").open("a") as file:
-        file.write("ray_init:\n  num_cpus: 4\n")
+        file.write("ray_init:\n  num_cpus: 64\n")
     Path("common.sh").write_text("COMMON=(trainer.profile_steps=null)\n")
     base = ['--config-path="$PWD"', "--config-name=mine", *VERL_WORDS]
     answer = migrate(
@@ -139,7 +139,7 @@ def test_a_sourced_script_and_a_config_of_ones_own_are_edited_too(verlc):
     )
     assert (answer.status, len(answer.document["files"])) == (0, 3)
     assert Path("common.sh").read_text() == "COMMON=(global_profiler.steps=null)\n"
-    assert Path("mine.yaml").read_text().endswith("ray_kwargs:\n  ray_init:\n    num_cpus: 4\n")
+    assert Path("mine.yaml").read_text().endswith("ray_kwargs:\n  ray_init:\n    num_cpus: 64\n")
 
 
 @pytest.mark.parametrize("has_its_own", [True, False])
@@ -220,11 +220,11 @@ def test_verbose_lists_the_keys_that_stay(verlc):
 
 
 def test_a_guessed_release_is_said_to_be_one(verlc):
-    assert "--profile" in verlc("migrate", write_script("ray_init.num_cpus=4"), "--to", "verl").stderr
+    assert "--profile" in verlc("migrate", write_script("ray_init.num_cpus=64"), "--to", "verl").stderr
 
 
 def test_a_guess_is_written_only_by_force(verlc):
-    words = ["migrate", write_script("ray_init.num_cpus=4"), "--to", "verl", "--write"]
+    words = ["migrate", write_script("ray_init.num_cpus=64"), "--to", "verl", "--write"]
     before = Path("run.sh").read_text()
     refused = verlc(*words)
     assert (refused.exit_code, "--profile" in refused.stderr, Path("run.sh").read_text()) == (1, True, before)
@@ -236,7 +236,7 @@ def test_a_guess_is_written_only_by_force(verlc):
 def test_a_secret_stays_in_the_file_and_out_of_the_output(verlc, form):
     kwargs = f"+custom_reward_function.reward_kwargs.api_key={SECRET}"
     words = ["migrate", write_script(kwargs, OLD), "--profile", "verl-0.5.0", "--to", "verl-0.9.0", *form]
-    result = verlc(*words, "--", f"+data.token={SECRET}", "ray_init.num_cpus=4")
+    result = verlc(*words, "--", f"+data.token={SECRET}", "ray_init.num_cpus=64")
     assert SECRET not in result.output
     verlc(*words, "--write")
     assert f"+reward.custom_reward_function.reward_kwargs.api_key={SECRET}" in Path("run.sh").read_text()

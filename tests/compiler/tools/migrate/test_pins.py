@@ -89,7 +89,7 @@ def test_the_release_is_named_even_if_nothing_else_changes(verlc):
 @pytest.mark.parametrize(
     ("source", "target", "word", "new"),
     [
-        ("0.5.0", "0.9.0", "ray_init.num_cpus=4", "ray_kwargs.ray_init.num_cpus"),
+        ("0.5.0", "0.9.0", "ray_init.num_cpus=64", "ray_kwargs.ray_init.num_cpus"),
         ("0.7.0", "0.8.0", "reward_model.num_workers=3", "reward.num_workers"),
         ("0.7.1", "0.9.0", "reward_model.num_workers=3", "reward.num_workers"),
         ("0.7.1", "0.8.0", "critic.model.fsdp_config.param_offload=true", "critic.fsdp.param_offload"),

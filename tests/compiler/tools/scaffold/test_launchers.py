@@ -112,7 +112,9 @@ def test_text_unknowns_and_secrets(verlc, launcher):
 @pytest.mark.parametrize("profile", RELEASES)
 def test_a_launched_starter_is_clean_and_the_same_job(verlc, profile):
     def config(script):
-        return json.loads(verlc("resolve", "--json", "--profile", profile, script).stdout)["launches"][0]["config"]
+        # Ray's job names the same checkpoint folder by its absolute path.
+        resolved = verlc("resolve", "--json", "--profile", profile, script).stdout.replace(f"{Path.cwd()}/", "")
+        return json.loads(resolved)["launches"][0]["config"]
 
     verlc("init", "--profile", profile, "--nodes", "2", "--logger", "wandb", "--out", "run.sh")
     for launcher in LAUNCHERS:

@@ -40,15 +40,17 @@ def _moves_rays_folders(job: LocalJob) -> bool:
 
 def _may_name_versions(job: LocalJob) -> bool:
     in_script = any(sign in job.script.text for sign in ("install", "uv ", "verl:", "vllm/", "sglang:", "pytorch:"))
-    project = Project.around(job.script.name or None)
-    return in_script or job.config.launch.environment.complete or any(map(requirement_files, project.folders))
+    folders = Project.around(job.script.name or None).folders
+    # The project's files say nothing about a fork.
+    in_project = not job.config.profile.base and any(map(requirement_files, folders))
+    return in_script or job.config.launch.environment.complete or in_project
 
 
 # Most jobs name no file that is here, so each module is loaded only for a job that has what it checks.
 _NEEDS: dict[str, Callable[[LocalJob], object]] = {
     "paths": lambda job: True,
     "model": _has_a_model,
-    "model_name": lambda job: not _has_a_model(job),
+    "model_name": lambda job: job.written_at(job.key("model.path")) and not _has_a_model(job),
     "checkpoint": _has_checkpoints,
     "ray_folders": _moves_rays_folders,
     "libraries": _may_name_versions,

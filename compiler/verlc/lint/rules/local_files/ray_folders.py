@@ -79,14 +79,19 @@ def _check_socket(job: LocalJob) -> None:
         job.report(SOCKET_PATH, message, [name], f"use at most {safe} bytes", severity=severity, position=position)
 
 
-def _check_checkpoints(job: LocalJob) -> None:
+def relative_checkpoints(job: LocalJob) -> str | None:
+    """The key of the checkpoint folder, if the job saves to one that depends on its working directory."""
     facts = job.overlay["checkpoints"]
     key = facts["folder"]
     # EasyR1's config makes the path absolute, but only inside the copy.
     written = [setting.value for setting in job.config.settings if setting.key == key]
     folder = written[-1] if written and "${" not in str(written[-1]) else job.written(key)
     is_relative = not written or folder is None or not re.match(r"[/~]|\w+://|__UNKNOWN_", str(folder))
-    if is_relative and job.holds(facts["saves"]) and (cause := _working_dir(job)):
+    return key if is_relative and job.holds(facts["saves"]) else None
+
+
+def _check_checkpoints(job: LocalJob) -> None:
+    if (key := relative_checkpoints(job)) and (cause := _working_dir(job)):
         message = f"`{key}` is relative, and {cause} runs the job in a temporary copy of its folder, "
         remedy = f"set `{key}` to an absolute path that every node shares"
         job.report(TEMPORARY_CHECKPOINTS, message + "so the checkpoints are written there", [key], remedy)
