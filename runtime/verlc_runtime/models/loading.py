@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 from torch import nn
+from transformers.core_model_loading import Transpose
 
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Critic, Model, Recipe
@@ -48,6 +49,7 @@ def load_policy(recipe: Recipe, read: Reader = read_weights) -> Policy:
     config = load_config(spec)
     model = read(language_model_class(config), spec, config, precision if spec.lora else torch.float32)
     _make_savable(model)
+    _save_experts_as_published(model)
     if spec.lora:
         with _seeded(recipe, "lora"):
             model = add_adapter(model, spec.lora, "CAUSAL_LM")
@@ -113,6 +115,19 @@ def _seeded(recipe: Recipe, purpose: str) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(recipe.sampling.seed, purpose))
         yield
+
+
+def _save_experts_as_published(model: Any) -> None:
+    """transformers transposes Qwen3-VL's experts as it loads them but not as it saves them, and vLLM needs them back.
+
+    It tells the two layouts apart by their shapes, so square matrices must stay as they are.
+    """
+    if any(weight.ndim == 3 and weight.shape[1] == weight.shape[2] for weight in model.parameters()):
+        return
+    for rule in getattr(model, "_weight_conversions", None) or ():
+        for step in getattr(rule, "operations", ()):
+            if isinstance(step, Transpose):
+                step.check_dims = False
 
 
 def _make_savable(model: Any) -> None:

@@ -28,8 +28,9 @@ for llm, (model, adapter) in zip(llms, exports):
     with open(f"{model}.json", "w") as file:
         json.dump([(token, entry[token].logprob) for token, entry in zip(found.token_ids, found.logprobs)], file)
 """
-# vLLM's wheel has no CPU kernels for linear attention, nor for an adapter on experts.
-CHANGES = {"qwen3_5": {"layer_types": ["full_attention"] * 2}}
+# vLLM's wheel has no CPU kernels for linear attention, nor for an adapter on experts. It needs `norm_topk_prob`, which
+# the published Qwen3-VL configs have.
+CHANGES = {"qwen3_5": {"layer_types": ["full_attention"] * 2}, "qwen3_vl_moe": {"norm_topk_prob": True}}
 MIXTURES = ("mixtral", "qwen2_moe", "qwen3_moe", "qwen3_vl_moe")
 
 

@@ -147,6 +147,7 @@ ops = torch.ops._C
 ops.init_cpu_memory_env = lambda nodes: None
 ops.fused_gumbel_argmax = draw
 ops.greedy_argmax = lambda logits: logits.argmax(dim=1)
+ops.gelu_quick = None  # Looked up, but with `custom_ops` off never called.
 ops.get_scheduler_metadata = lambda *unused: None
 ops.cpu_attn_reshape_and_cache = store
 ops.cpu_attention_with_kv_cache = attend

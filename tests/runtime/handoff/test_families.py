@@ -42,6 +42,9 @@ def test_an_adapter_and_a_merged_model_give_the_runs_logprobs(workspace, verlc, 
         adapted.resize_token_embeddings(base.config.get_text_config().vocab_size)
         adapted.config.image_token_id, adapted.config.video_token_id = banned
         assert gap_to_the_run(adapted, run) < 1e-4
+    if kind == "qwen3_vl_moe":
+        merged = load_file("merged/model.safetensors")
+        assert merged["model.language_model.layers.0.mlp.experts.down_proj"].shape == (4, 8, 64)
     parts = {part for name in load_file("adapter/adapter_model.safetensors") for part in name.split(".")}
     assert parts.isdisjoint({"gate", "router", "shared_expert_gate", "visual"})
 
