@@ -50,7 +50,7 @@ VERL_CASES = [
     ("wrong-type", "", "M.lora_rank=None", "M.lora_rank=0"),
     ("wrong-type", "", "skip.rollout.steps=[a]", "skip.rollout.steps=[1]"),
     ("out-of-range", "", "trainer.nnodes=0", "trainer.nnodes=2"),
-    ("out-of-range", "", "M.lora_rank=513", "M.lora_rank=513 R.name=sglang"),
+    ("out-of-range", "", "M.lora_rank=513", "M.lora_rank=513 R.name=sglang M.lora.merge=true"),
     ("out-of-range", "R.val_kwargs.do_sample=true", "R.temperature=0", "R.temperature=0.1"),
     ("out-of-range", MEGATRON, "A.megatron.context_parallel_size=0", "A.megatron.context_parallel_size=2"),
     ("conflicting-settings", "", "A.ppo_micro_batch_size=16", "A.ppo_micro_batch_size=16 A.use_dynamic_bsz=true"),

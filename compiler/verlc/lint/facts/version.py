@@ -1,6 +1,8 @@
 """The versions of a library that the job may run with."""
 
 import re
+import sys
+from pathlib import Path
 
 from verlc.assets.search import LOCK_FILES, requirement_files
 from verlc.assets.versions import Versions, in_images, in_installs, in_project_file, installed_in
@@ -10,7 +12,7 @@ from verlc.frontend.project import Project, shown
 from verlc.lint.errors import UndecidableError
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.view import Fact
-from verlc.upstream.detect.trees import site_folders
+from verlc.upstream.detect.trees import python_path, site_folders
 
 _OTHER_PYTHON = r"\bactivate\b|\buv\s+run\b|\bjob\s+submit\b|\b(docker|apptainer|singularity|conda)\s+(run|exec)\b"
 
@@ -38,13 +40,21 @@ def _from_script(job: LocalJob, name: str) -> Fact | None:
 def _installed(job: LocalJob, project: Project, name: str) -> Fact | None:
     if not job.config.launch.environment.complete or re.search(_OTHER_PYTHON, job.script.text):
         return None
-    # verlc's own environment may hold torch and transformers too, but not what only upstream needs.
-    site = next((site for site in site_folders(project) if installed_in(site, "tensordict")), None)
-    pins = installed_in(site, name) if site else []
+    added = [Path(folder) for folder in python_path(job.config.launch)]
+    sites = (*added, *filter(_may_run_upstream, site_folders(project)))
+    pins = next(filter(None, (installed_in(site, name) for site in sites)), None)
     return Fact(Versions.spanning(name, pins, "installed"), (name,)) if pins else None
 
 
 @per_run
+def _may_run_upstream(site: Path) -> bool:
+    """verlc's own environment holds torch and transformers for its runtime, which says nothing about the job."""
+    has_engine = installed_in(site, "vllm") or installed_in(site, "sglang")
+    return bool(
+        str(site) not in sys.path or installed_in(site, "verl") or (has_engine and installed_in(site, "tensordict"))
+    )
+
+
 def _from_project(project: Project, name: str) -> Fact | None:
     """The nearest folder that names the library. Its lists may be for different machines, so any of them may hold."""
     for folder in project.folders:

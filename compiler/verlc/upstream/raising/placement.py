@@ -63,6 +63,9 @@ def _with_gpus(job: Raising, wanted: UpstreamPlacement) -> UpstreamPlacement:
         return math.gcd(size, count * each) if isinstance(size, int) else size
 
     sizes = {name: dividing(getattr(wanted, name)) for name in ("tensor_parallel", "sequence_parallel")}
+    # A rollout replica lies inside one node, or fills whole nodes.
+    if isinstance(replica := sizes["tensor_parallel"], int) and replica % each:
+        sizes["tensor_parallel"] = math.gcd(replica, each)
     return replace(wanted, nodes=count, gpus_per_node=each, **sizes)
 
 

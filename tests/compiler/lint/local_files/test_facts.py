@@ -105,13 +105,18 @@ def test_a_lock_outranks_lists_and_lists_must_agree():
     assert answer("version.ray == '2.50'")
 
 
-def test_installed_versions_count_only_in_an_inherited_environment_for_training():
-    write(".venv/lib/python3.12/site-packages/ray-2.50.1.dist-info/METADATA", "")
+def test_installed_versions_count_only_in_an_inherited_environment_for_training(monkeypatch):
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    site = write(".venv/lib/python3.12/site-packages/ray-2.50.1.dist-info/METADATA", "").absolute().parents[1]
     inherited = {"environment": Environment(complete=True)}
-    assert answer("version.ray == '2.50.1'", **inherited) is not True
-    write(".venv/lib/python3.12/site-packages/tensordict-0.10.0.dist-info/METADATA", "")
     assert answer("version.ray == '2.50.1'", **inherited)
     assert answer("version.ray == '2.50.1'") is None
+    assert answer("version.ray == '2.50.1'", before="conda activate other", **inherited) is None
+    monkeypatch.syspath_prepend(site)
+    assert answer("version.ray == '2.50.1'", **inherited) is None
+    write(site / "verl-0.9.0.dist-info/METADATA", "")
+    assert answer("version.ray == '2.50.1'", **inherited)
 
 
 def test_a_comparison_is_decided_only_as_every_allowed_version_decides_it():
