@@ -25,6 +25,12 @@ MISTAKES = [
     ("verl-0.9.0", f"TEACHER {LOSS}.topk=8", f"{LOSS}.topk", f"{LOSS}.loss_mode=forward_kl_topk"),
     ("verl-0.9.0", "distillation.nnodes=1 T.teacher_model.model_path=org/t",
      "T.teacher_model.model_path", "distillation.enabled=true"),
+    ("verl-0.5.0", "A.entropy_from_logits_with_chunking=true M.use_remove_padding=false",
+     "A.entropy_from_logits_with_chunking", "M.use_remove_padding=true"),
+    ("verl-0.9.0", "A.fsdp_config.entropy_from_logits_with_chunking=true M.use_remove_padding=false",
+     "A.fsdp_config.entropy_from_logits_with_chunking", "M.use_remove_padding=true"),
+    ("verl-0.5.0", "reward_model.reward_manager=batch",
+     "reward_model.reward_manager", "custom_reward_function.path=/data/r.py"),
     ("easyr1-b44b311", "worker.rollout.val_override_config.do_sample=false",
      "worker.rollout.val_override_config.do_sample", None),
 ]  # fmt: skip
