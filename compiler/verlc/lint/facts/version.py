@@ -49,10 +49,7 @@ def _installed(job: LocalJob, project: Project, name: str) -> Fact | None:
 @per_run
 def _may_run_upstream(site: Path) -> bool:
     """verlc's own environment holds torch and transformers for its runtime, which says nothing about the job."""
-    has_engine = installed_in(site, "vllm") or installed_in(site, "sglang")
-    return bool(
-        str(site) not in sys.path or installed_in(site, "verl") or (has_engine and installed_in(site, "tensordict"))
-    )
+    return str(site) not in sys.path or bool(installed_in(site, "verl"))
 
 
 def _from_project(project: Project, name: str) -> Fact | None:

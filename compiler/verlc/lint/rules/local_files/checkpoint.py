@@ -175,9 +175,8 @@ def _check_adapter(job: LocalJob, found: Resumed) -> None:
 
 def _check_fsdp(job: LocalJob, found: Resumed) -> None:
     key = f"{job.overlay['models']['actor']['trainer']}.strategy"
-    saved = {1: "fsdp", 2: "fsdp2"}.get(
-        read_json_object(found.folder / "actor/fsdp_config.json").get("FSDP_version", 0)
-    )
+    version = read_json_object(found.folder / "actor/fsdp_config.json").get("FSDP_version")
+    saved = {"1": "fsdp", "2": "fsdp2"}.get(str(version))
     if saved and job.value(key) in {"fsdp", "fsdp2"} - {saved}:
         fault = f"which `{saved}` saved with another layout of the optimizer's state"
         _report(job, found, fault, [key], f"set `{key}={saved}`; {_AFRESH}", warns=True)

@@ -85,7 +85,7 @@ def check(job: LocalJob, previews: Mapping[DataFile, DataPreview]) -> None:
 
 
 def _text(job: LocalJob, row: Row) -> str:
-    prompt = row.get(job.value("data.prompt_key"))
+    prompt = row.get(str(job.value("data.prompt_key")))
     contents = [each.get("content") for each in prompt if isinstance(each, dict)] if isinstance(prompt, list) else []
     return "\n".join(text for text in (prompt, *contents) if isinstance(text, str))
 
@@ -125,12 +125,16 @@ def _check_remaining(job: LocalJob, key: str, samples: list[Sample]) -> None:
 
 
 def _check_images(job: LocalJob, sample: Sample) -> None:
-    column, facts, keys = job.value(_IMAGES), job.overlay["rows"], [sample.file.key, _IMAGES]
+    column, facts, keys = str(job.value(_IMAGES)), job.overlay["rows"], [sample.file.key, _IMAGES]
     is_strict, limit = facts.get("counts_placeholders"), job.number(facts["image_limit"])
     has_images = False
     for place, row in sample.numbered():
         images, marks = row.get(column), _text(job, row).count("<image>")
-        if column not in row and marks and (meant := next((name for name in row if "im" in name.lower()), None)):
+        if (
+            column not in row
+            and marks
+            and (meant := next((name for name in row if re.search("(?i)imag|img", name)), None))
+        ):
             message = f"{place} has `<image>` in its prompt but no column {quoted(column)}, so the model sees no image"
             job.report(DATASET_ROW, message, keys, f"did you mean {quoted(f'{_IMAGES}={meant}')}?", severity="warning")
         elif not images:
@@ -159,7 +163,7 @@ def _check_images(job: LocalJob, sample: Sample) -> None:
 
 def _is_plain(job: LocalJob, row: Row) -> bool:
     """Whether every message is a text, and so cannot list its images in another way."""
-    prompt = row.get(job.value("data.prompt_key"))
+    prompt = row.get(str(job.value("data.prompt_key")))
     messages = prompt if isinstance(prompt, list) else [{"content": prompt}]
     return all(isinstance(each, dict) and isinstance(each.get("content"), str) for each in messages)
 
@@ -211,7 +215,7 @@ def _check_agents(job: LocalJob, sample: Sample) -> None:
 
 
 def _check_roles(job: LocalJob, sample: Sample) -> None:
-    key = job.value("data.prompt_key")
+    key = str(job.value("data.prompt_key"))
     firsts = ((place, row[key][0]) for place, row in sample.numbered() if row.get(key) and isinstance(row[key], list))
     place = next((place for place, first in firsts if isinstance(first, dict) and first.get("role") == "system"), None)
     if place and (refuses := job.fact("job.template_refuses_system")).value:
