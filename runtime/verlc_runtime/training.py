@@ -19,7 +19,7 @@ from verlc.recipe.disk import disk_need, format_size
 from verlc.recipe.dump import dump_recipe
 from verlc.recipe.model import Placement, Recipe, Vllm
 from verlc.tools.plan.tuning import describe
-from verlc_runtime.cluster.connection import connected
+from verlc_runtime.cluster.connection import configure_ray, connected
 from verlc_runtime.data.reader import DataReader
 from verlc_runtime.failures import EngineError, WorkerLostError, explained
 from verlc_runtime.identity import code_digest
@@ -31,6 +31,7 @@ from verlc_runtime.loggers import Loggers
 from verlc_runtime.models.loading import PRECISIONS
 from verlc_runtime.models.quiet import quiet_libraries
 from verlc_runtime.models.sources import identify_model, locate
+from verlc_runtime.own_code.job import load_own_code
 from verlc_runtime.progress import Progress
 from verlc_runtime.rewards.classifier import Classifier
 from verlc_runtime.rewards.scorer import Scorer
@@ -92,7 +93,8 @@ def resume(recipe: Recipe, folder: Path, chosen: Path | None, progress: Progress
             with writing(folder, f"cannot resume {folder}"):
                 write_text(folder / "config.resumed.yaml", job.as_given)
             placement = _storable(job.recipe).placement.model_dump()
-            store.rewind(start, placement=placement, reward=job.identities["reward"], code=_identify_code())
+            code = {name: job.identities[name] for name in ("reward", "own_code")}
+            store.rewind(start, placement=placement, **code, code=_identify_code())
             progress.note(f"resuming from {start.folder}" if start else "there is no checkpoint, so starting over")
             job.run(store, start)
 
@@ -105,6 +107,8 @@ class _TrainingJob:
         self._loggers = stack.enter_context(closing(Loggers(recipe, progress.warn)))
         stack.enter_context(quiet_libraries())
         progress.activity("checking the data and the reward")
+        if recipe.placement.backend != "local":
+            configure_ray(address)
         reader = DataReader(recipe, progress.warn, legacy=legacy_data)
         files = reader.files(recipe.data.train)
         first = next(reader.examples(files, recipe.data.max_rows))
@@ -112,6 +116,7 @@ class _TrainingJob:
             function = stack.enter_context(closing(Scorer(recipe.reward)))
             function.try_out(first, recipe.sampling.samples_per_prompt)
             scorer: Scorer | Classifier = function
+        self._own = load_own_code(recipe, progress.warn)
         recipe = with_adapter_settings(recipe, _adapter_config)
         self._backend = _open_backend(recipe, address, progress, stack)
         self.recipe = recipe.model_copy(update={"placement": self._backend.placement})
@@ -132,6 +137,7 @@ class _TrainingJob:
         self._environment = RewardEnvironment(self.recipe, self._inputs.detokenise, scorer.score)
         model, data = identify_model(recipe.model), self._inputs.identify_data()
         self.identities: dict[str, dict[str, Any]] = {"model": model, "data": data, "reward": scorer.identity}
+        self.identities["own_code"] = {**reader.own_code, **self._own.identities}
         self._workers = stack.enter_context(ExitStack())
 
     def _size(self, placement: Placement) -> None:
@@ -149,6 +155,9 @@ class _TrainingJob:
         check_same(store.folder, "model", kept, {key: model[key] for key in kept})
         if manifest.reward != self.identities["reward"]:
             self._progress.warn("the reward has changed since the run began")
+        for key, identity in self.identities["own_code"].items():
+            if manifest.own_code.get(key) != identity:
+                self._progress.warn(f"the code of `{key}` has changed since the run began")
 
     def start_workers(self) -> None:
         try:
@@ -186,6 +195,7 @@ class _TrainingJob:
             model={**model, **kind, **sizes, **({"weights_sha256": digests} if digests else {})},
             data=self.identities["data"],
             reward=self.identities["reward"],
+            own_code=self.identities["own_code"],
             code=_identify_code(),
             environment={**describe_environment(), **machine, "working_directory": str(Path.cwd())},
         )
@@ -232,7 +242,9 @@ class _TrainingJob:
     def _loop(self, store: RunStore, start: Checkpoint | None) -> Loop:
         recipe, inputs, progress, iterations = self.recipe, self._inputs, self._progress, self._counts.iterations or 0
         tracker = MetricsTracker(progress.activity)
-        collector = Collector(recipe, inputs.prompts, self._engine, inputs.decoding, self._environment, tracker)
+        collector = Collector(
+            recipe, inputs.prompts, self._engine, inputs.decoding, self._environment, tracker, self._own
+        )
         checkpoints = CheckpointManager(recipe, store, self._learner, collector, inputs.preprocessor, progress)
         if start:
             checkpoints.restore(start)

@@ -1,3 +1,6 @@
+import logging
+import sys
+
 import pytest
 
 from tests.runtime.tiny import save_tiny
@@ -8,6 +11,18 @@ from tests.runtime.workspace import Workspace
 @pytest.fixture(scope="session")
 def verl(verl_source):
     return load_verl(verl_source)
+
+
+@pytest.fixture(scope="module")
+def installed_verl(verl_source):
+    """`import verl` works, for the tests of one file."""
+    handlers = list(logging.root.handlers)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(verl_source)
+        yield verl_source
+    logging.root.handlers[:] = handlers
+    for name in [name for name in sys.modules if name.partition(".")[0] == "verl"]:
+        del sys.modules[name]
 
 
 @pytest.fixture(scope="session")

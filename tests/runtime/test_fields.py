@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 from tests.runtime.tiny import WORDS, save_classifier, save_tiny, tiny_tokenizer
 from tests.runtime.workspace import Workspace, verl_row, write_jsonl
+from verlc.recipe.fields import choices_of
 from verlc.recipe.model import Advantage, Loss, Recipe, Validation, Vllm
 from verlc_runtime.models.policy import Policy
 
@@ -32,7 +33,7 @@ SHORT = "data.max_prompt_tokens=5"
 
 
 def choices(section, name):
-    return get_args(section.model_fields[name].annotation)
+    return choices_of(section.model_fields[name])
 
 
 # The last setting is the one on trial; those before it are the baseline that it needs.
@@ -168,6 +169,8 @@ TESTED_IN = {
     "test_algorithms.py": [f"correction.reject.{name}" for name in ("measure", "lower", "upper")],
     "test_train_command.py": ["model.trust_remote_code"],
     "test_rewards.py": ["reward.timeout_seconds", "reward.model.trust_remote_code", "filter.max_draws"],
+    "own_code/test_training.py": ["loss.config", "advantage.config", "filter.config"],
+    "own_code/test_dataset.py": ["data.custom_cls", "data.config"],
     "test_reward_calls.py": ["reward.concurrency"],
     "test_images.py": [
         "model.freeze_vision_tower",

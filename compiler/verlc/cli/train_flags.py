@@ -28,7 +28,7 @@ _FLAGS: dict[str, tuple[str, click.ParamType[Any], str]] = {
     "model": ("MODEL", click.STRING, "A Hugging Face folder or hub id."),
     "dataset": ("DATA", click.STRING, "`gsm8k`, a Parquet, JSON, CSV or TSV file, a folder of them, or a hub id."),
     "reward": ("REWARD", click.STRING, "A built-in reward, or FILE.py:FUNCTION. By default, one that suits the data."),
-    "loss": ("NAME", click.STRING, "One of the losses below."),
+    "loss": ("NAME", click.STRING, "One of the losses below, or your own as FILE.py:FUNCTION."),
     "loss_config": ("JSON", click.STRING, """The loss's settings, such as '{"clip_low_threshold": 0.8}'."""),
     "group_size": ("N", COUNT, "The number of responses sampled for each prompt."),
     "batch_size": ("N", COUNT, "The number of prompts in one step."),

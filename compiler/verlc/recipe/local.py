@@ -3,6 +3,7 @@
 from verlc.assets.names import is_here, is_hub_data, is_hub_id
 from verlc.core.trees import value_at
 from verlc.recipe.model import Recipe
+from verlc.recipe.references import OWN_CODE_KEYS, is_reference
 
 MODEL_KEYS = (
     "model.path",
@@ -16,13 +17,21 @@ DATA_KEYS = ("data.train", "validation.data")
 FILE_KEYS = ("data.image_dir", "data.prompt_template")
 
 
+def own_code_of(recipe: Recipe) -> dict[str, str]:
+    """The references to the user's code, beside the reward, by key."""
+    tree = recipe.model_dump()
+    return {key: value for key in OWN_CODE_KEYS if is_reference(value := value_at(tree, key, None))}
+
+
 def absent_files(recipe: Recipe) -> list[tuple[str, str]]:
     """The key and the value of each path that `train` would not find from the working directory."""
     tree, reward = recipe.model_dump(), recipe.reward
     places = [(key, name) for key in MODEL_KEYS if (name := value_at(tree, key, None)) and not is_hub_id(name)]
-    for key in DATA_KEYS:
+    # A dataset class may give its entries any meaning.
+    for key in () if recipe.data.custom_cls else DATA_KEYS:
         files = (name for name in value_at(tree, key, []) if not is_hub_data(name))
         places += [(key, name if is_here(name) else name.rpartition("@")[0] or name) for name in files]
     places += [(key, value_at(tree, key)) for key in FILE_KEYS]
     places.append(("reward.function", None if reward.model else reward.function.rpartition(":")[0]))
+    places += [(key, reference.rpartition(":")[0]) for key, reference in own_code_of(recipe).items()]
     return [(key, place) for key, place in places if place and not is_here(place)]

@@ -35,6 +35,12 @@ POLICY_LOSSES: Mapping[str, PolicyLoss] = {
     "sapo": PolicyLoss(others=("tau_positive", "tau_negative")),
 }
 
+
+def policy_loss(policy: str) -> PolicyLoss:
+    """Nothing is known of the user's own."""
+    return POLICY_LOSSES.get(policy, PolicyLoss())
+
+
 ESTIMATOR_SETTINGS: Mapping[str, tuple[str, ...]] = {
     "gae": ("gamma", "lam"),
     "gdpo": ("components",),

@@ -21,6 +21,7 @@ from verlc.recipe.local import DATA_KEYS, FILE_KEYS, MODEL_KEYS
 from verlc.recipe.losses import POLICY_LOSSES, readers_of
 from verlc.recipe.model import BUILT_IN_REWARDS, Lora, Recipe
 from verlc.recipe.problems import is_open
+from verlc.recipe.references import OWN_CODE_KEYS, is_reference
 
 RecipeValues = dict[str, Any]
 
@@ -184,7 +185,7 @@ def _schedule(recipe: RecipeValues) -> None:
         recipe.setdefault("critic.path", recipe.get("model.path"))
         for name in ("prompts_per_update", "passes"):
             recipe.setdefault(f"critic.{name}", recipe.get(f"schedule.{name}"))
-    if recipe.get("filter.keep") == "varied":
+    if recipe.get("filter.keep") == "varied" or is_reference(recipe.get("filter.keep")):
         _drop(recipe, "filter.low", "filter.high")
     if recipe.get("filter.refill") == "whole-draws":
         recipe.setdefault("filter.prompts_per_draw", recipe.get("schedule.prompts_per_iteration"))
@@ -203,9 +204,10 @@ def _inputs(recipe: RecipeValues) -> None:
         _drop(recipe, "reward.function", "reward.signature", "reward.kwargs", "reward.skip_special_tokens")
     elif recipe["reward.function"] in BUILT_IN_REWARDS:
         recipe["reward.signature"] = "verl"
-    elif ":" in recipe["reward.function"]:
-        file, _, name = recipe["reward.function"].rpartition(":")
-        recipe["reward.function"] = f"{_absolute(file)}:{name}"
+    for key in ("reward.function", *OWN_CODE_KEYS):
+        if is_reference(recipe.get(key)):
+            file, _, name = recipe[key].rpartition(":")
+            recipe[key] = f"{_absolute(file)}:{name}"
     for key in recipe.keys() & {*MODEL_KEYS, *FILE_KEYS}:
         recipe[key] = _absolute(recipe[key])
     for key in DATA_KEYS:

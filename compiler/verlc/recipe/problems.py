@@ -13,6 +13,7 @@ from verlc.core.trees import MISSING, flatten, is_under
 from verlc.core.unknown import is_unknown
 from verlc.recipe.fields import choices_of, fields_in, owning_key, recipe_fields, section_of
 from verlc.recipe.model import RECIPE_FORMAT, Recipe
+from verlc.recipe.references import OWN_CODE_KEYS
 
 UNKNOWN_KEY = Rule(
     "recipe-unknown-key",
@@ -133,7 +134,8 @@ def _bad_value(key: str, details: ErrorDetails) -> RecipeProblem:
         choices = list(map(str, choices_of(recipe_fields()[key])))
         expected = ("one of " if len(choices) > 1 else "") + ", ".join(f"`{choice}`" for choice in choices)
         meant = closest(str(value), choices)
-        remedy = f"did you mean `{meant}`?" if meant else None
+        own = "your own function is FILE.py:NAME" if key in OWN_CODE_KEYS else None
+        remedy = f"did you mean `{meant}`?" if meant else own
     elif details["type"] in _EXPECTED:
         expected = _EXPECTED[details["type"]].format_map(details.get("ctx", {}))
         if expected == "text" and isinstance(value, int | float):

@@ -36,6 +36,9 @@ class LossInputs:
     policy_mask: Tensor | None = None
     """The tokens of the policy loss, if they are fewer than those of the entropy and KL terms."""
     picked: Tensor | None = None
+    logprob_gradients: Tensor | None = None
+    """Of the user's own loss, which was computed on the whole update."""
+    entropy_gradients: Tensor | None = None
 
 
 def aggregate(values: Tensor, mask: Tensor, mode: str, totals: Totals) -> Tensor:
@@ -65,7 +68,17 @@ def actor_loss(inputs: LossInputs, loss: Loss, kl: KlTerm | None, totals: Totals
     return total, {name: value.detach() for name, value in {**parts, "loss": total}.items()}
 
 
+def _with_gradients(values: Tensor, gradients: Tensor) -> Tensor:
+    """Zero, with these gradients by the values."""
+    return (gradients * (values - values.detach())).sum()
+
+
 def _policy_loss(inputs: LossInputs, loss: Loss, totals: Totals) -> LossParts:
+    if inputs.logprob_gradients is not None:
+        total = _with_gradients(inputs.logprobs, inputs.logprob_gradients)
+        if inputs.entropy_gradients is not None:
+            total = total + _with_gradients(inputs.entropy, inputs.entropy_gradients)
+        return total, {}
     mask = inputs.mask if inputs.policy_mask is None else inputs.policy_mask
     tokens = PolicyTokens(mask, inputs.logprobs, inputs.old_logprobs, inputs.advantages, inputs.picked)
     losses, diagnostics = LOSS_FUNCTIONS[loss.policy](tokens, loss)

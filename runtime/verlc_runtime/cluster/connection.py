@@ -26,14 +26,18 @@ ANSWER_SECONDS = 5
 FORWARDED = ("HF_", "HUGGINGFACE_HUB_CACHE", "NCCL_", "TORCH_NCCL_", "GLOO_")
 
 
+def configure_ray(address: str | None, host: str = LOOPBACK_ADDRESS) -> None:
+    """Ray reads these variables as it is imported, which any code that imports verl does too."""
+    on_loopback = (address or host).startswith(("127.", "localhost"))
+    for name, value in {**DEFAULT_ENVIRONMENT, **(ONLY_ON_LOOPBACK if on_loopback else {})}.items():
+        os.environ.setdefault(name, value)
+
+
 @contextmanager
 def connected(address: str | None, cpus: int = 0, host: str = LOOPBACK_ADDRESS) -> Iterator[str]:
     """Yield the address. Without one, a Ray with at least `cpus` logical CPUs lives on `host` until the block ends."""
     require("`--backend fsdp`", "ray")
-    on_loopback = (address or host).startswith(("127.", "localhost"))
-    for name, value in {**DEFAULT_ENVIRONMENT, **(ONLY_ON_LOOPBACK if on_loopback else {})}.items():
-        os.environ.setdefault(name, value)
-    # Ray reads those variables as it is imported.
+    configure_ray(address, host)
     import ray
 
     options: dict[str, Any] = {"address": address, "runtime_env": {"env_vars": forwarded_variables()}}

@@ -12,12 +12,13 @@ from ray.exceptions import RayError
 from verlc import __version__
 from verlc.core.errors import VerlcError
 from verlc.recipe.model import Advantage, Loss, Recipe
+from verlc.recipe.references import is_reference
 from verlc.tools.flags.losses import LossBackendError
 
 # Every release uses these actor names and the method `offer`, so that any verlc can ask any server.
 REGISTRY_NAME, LOCK_NAME = "verlc-desk", "verlc-job"
 # Raise it when the calls to the ranks change. Servers that report none take method names in strings.
-CALL_FORMAT = 2
+CALL_FORMAT = 3
 # A job that has just ended holds the lock until Ray notices.
 LOCK_SECONDS = 5
 RANKS_SECONDS = 600
@@ -95,7 +96,8 @@ class ServerRegistry:
 def check_support(server: ServerInfo, recipe: Recipe) -> None:
     wanted = {"loss": (recipe.loss.policy, server.losses), "estimator": (recipe.advantage.estimator, server.estimators)}
     for kind, (name, supported) in wanted.items():
-        if name not in supported:
+        # The user's own code runs in the driver.
+        if name not in supported and not is_reference(name):
             raise LossBackendError(
                 f"the server (verlc {server.version}) has no {kind} `{name}`, only {', '.join(supported)}",
                 "it runs here with --backend local, and on a server of this verlc",

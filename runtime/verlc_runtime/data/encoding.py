@@ -26,7 +26,8 @@ class Encoder:
     def encode_texts(self, examples: Sequence[Example]) -> list[Tokens]:
         """An image is still one placeholder here."""
         texts = list(map(self._render, examples))
-        return list(map(tuple, self.tokenizer(texts, add_special_tokens=False)["input_ids"]))
+        found = self.tokenizer(texts, add_special_tokens=False)["input_ids"]
+        return [example.tokens or tuple(tokens) for example, tokens in zip(examples, found, strict=True)]
 
     def encode_images(self, example: Example) -> tuple[Context, Pictures]:
         images = [open_image(source, example.origin, self.data) for source in example.images]

@@ -40,6 +40,8 @@ class Example:
     images: Sequence[ImageSource] = ()
     """One for each placeholder in the messages."""
     agent_name: str | None = None
+    tokens: tuple[int, ...] | None = None
+    """The prompt, if a dataset class has tokenised it."""
 
     @property
     def text(self) -> str:
@@ -133,6 +135,10 @@ def _refuse_other_media(row: Row, image_key: str) -> None:
             raise row.fault(name, "it holds images, videos or audio", TEXT_AND_IMAGES)
 
 
+def random_rows(data: Data, count: int, wanted: int) -> set[int]:
+    return set(random.Random(derive_seed(data.seed, "rows")).sample(range(count), wanted))
+
+
 def read_examples(
     data: Data, files: Sequence[Path], max_rows: int | None, read: ReadExample = example_of
 ) -> Iterator[Example]:
@@ -140,7 +146,7 @@ def read_examples(
     template = Template(data.prompt_template)
     rows: Iterator[Row] = (row for file in files for row in read_rows(file))
     if max_rows and data.shuffle and max_rows < (count := sum(map(count_rows, files))):
-        chosen = set(random.Random(derive_seed(data.seed, "rows")).sample(range(count), max_rows))
+        chosen = random_rows(data, count, max_rows)
         rows = (row for index, row in enumerate(rows) if index in chosen)
     row = None
     for row in islice(rows, max_rows):

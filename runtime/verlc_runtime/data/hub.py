@@ -20,6 +20,8 @@ def fetch_split(source: str, split: str | None) -> list[Path]:
 
 def with_hub_validation(recipe: Recipe) -> Recipe:
     """Unless the recipe says otherwise, a hub id without `@SPLIT` is validated on its held-out split."""
+    if recipe.data.custom_cls:
+        return recipe
     if recipe.validation:
         entries = [_held_out(entry) or entry for entry in recipe.validation.data]
         validation = recipe.validation.model_copy(update={"data": entries})

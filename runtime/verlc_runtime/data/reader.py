@@ -30,11 +30,23 @@ class DataReader:
         self._has_warned = False
         self._images: dict[Path, None] = {}
         self._first_split: dict[Path, str] = {}
+        self._class = None
+        self.own_code: dict[str, Any] = {}
+        if recipe.data.custom_cls:
+            # It imports torch, which `data check` otherwise does without.
+            from verlc_runtime.own_code.dataset import OwnDataset
+
+            self._class = OwnDataset(recipe, recipe.data.custom_cls)
+            self.own_code["data.custom_cls"] = self._class.function.identity
 
     def files(self, entries: Iterable[str]) -> list[Path]:
+        if self._class:
+            return self._class.paths(entries)
         return legacy_files(entries) if self._legacy else find_files(entries)
 
     def examples(self, files: Sequence[Path], max_rows: int | None) -> Iterator[Example]:
+        if self._class:
+            return self._class.examples(files, max_rows, self.example)
         return read_examples(self._recipe.data, files, max_rows, self.example)
 
     def example(self, row: Row, data: Data, template: Template) -> Example:
@@ -51,7 +63,7 @@ class DataReader:
 
     def identity(self, files: Iterable[Path]) -> dict[str, Any]:
         """What the manifest records, and a resume compares. Call it once all the rows have been read."""
-        digests = {str(file): file_digest(file) for file in files}
+        digests = self._class.digests if self._class else {str(file): file_digest(file) for file in files}
         if self._images:
             digests[IMAGES] = hashlib.sha256("".join(map(file_digest, self._images)).encode()).hexdigest()
         return {"sha256": digests} if self._legacy else {"sha256": digests, "by_split": True}

@@ -50,7 +50,7 @@ class Learner(Protocol):
         """Those since the last call: fast paths that it could not take, and what it did when memory ran out."""
 
     def infer_batch(self, role: Role, sequences: Sequence[TokenSequence]) -> list[Columns]:
-        """The critic's `values`, or a policy's `logprobs` and `squared_probabilities`."""
+        """The critic's `values`, or a policy's `logprobs`, `entropy` and `squared_probabilities`."""
 
     def update(self, role: Role, experiences: Sequence[Experience], totals: Totals, lr: float) -> Update:
         """One optimiser step on the gradient of all of `experiences`."""

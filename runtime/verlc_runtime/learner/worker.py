@@ -111,7 +111,8 @@ class Worker:
         return dict(zip(metrics[0], map(float, sums), strict=True)), unpack(outputs, len(experiences))
 
     def _actor_loss(self, batch: MicroBatch, columns: Columns, totals: Totals) -> tuple[LossParts, Tensor]:
-        found = self._models.actor.evaluate(batch, entropy_gradient=self._recipe.loss.entropy_coef != 0)
+        learns_entropy = self._recipe.loss.entropy_coef != 0 or "entropy_gradients" in columns
+        found = self._models.actor.evaluate(batch, entropy_gradient=learns_entropy)
         # Old log-probabilities are left out when the weights have not changed since the sampling.
         given = {"old_logprobs": found.logprobs.detach(), **columns}
         inputs = LossInputs(logprobs=found.logprobs, entropy=found.entropy, **given)

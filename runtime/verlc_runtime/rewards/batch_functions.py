@@ -6,12 +6,12 @@ Only then may the batch be divided among the cores. Any other function might com
 import ast
 import inspect
 
-from verlc_runtime.rewards.loading import RewardFunction
+from verlc_runtime.rewards.loading import UserFunction
 
 _JUMPS = (ast.Break, ast.Continue, ast.Return, ast.Yield)
 
 
-def scores_each_alone(function: RewardFunction) -> bool:
+def scores_each_alone(function: UserFunction) -> bool:
     """True for a body that is one list comprehension over the batch, or one loop that appends to a new list."""
     try:
         # Given the function, `getsource` would skip a wrapper.

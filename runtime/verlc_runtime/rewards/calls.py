@@ -10,7 +10,7 @@ from typing import Any
 
 from verlc.core.errors import VerlcError
 from verlc.core.redaction import redact
-from verlc_runtime.rewards.loading import RewardFunction
+from verlc_runtime.rewards.loading import UserFunction
 from verlc_runtime.rewards.process_state import seed_generators, shared_state
 
 LONGEST_VALUE = 120
@@ -37,7 +37,7 @@ class CallResult:
 
 
 def call_reward(
-    function: RewardFunction, call: RewardCall, *, alone: bool, loop: asyncio.AbstractEventLoop | None = None
+    function: UserFunction, call: RewardCall, *, alone: bool, loop: asyncio.AbstractEventLoop | None = None
 ) -> CallResult:
     """`alone` says that no other call runs in this process. With a `loop`, an async function runs to its end."""
     if alone:
@@ -59,7 +59,7 @@ def call_reward(
     return CallResult(result, shared_state() != before)
 
 
-def read_score(function: RewardFunction, result: Any, label: str, key: str) -> ScoreFields:
+def read_score(function: UserFunction, result: Any, label: str, key: str) -> ScoreFields:
     """The score under `key`, and the other finite numbers and strings."""
     if isinstance(result, VerlcError):
         raise result

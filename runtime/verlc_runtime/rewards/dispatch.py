@@ -16,7 +16,7 @@ from verlc.core.errors import VerlcError
 from verlc_runtime.interrupts import raise_if_interrupted
 from verlc_runtime.rewards.calls import CallResult, RewardCall, call_reward
 from verlc_runtime.rewards.concurrency import ONE_BY_ONE, CallTimes, Concurrency
-from verlc_runtime.rewards.loading import RewardFunction
+from verlc_runtime.rewards.loading import UserFunction
 from verlc_runtime.rewards.module_state import snapshot
 from verlc_runtime.rewards.process_state import shared_state
 from verlc_runtime.rewards.timeouts import CallTimeout
@@ -28,7 +28,7 @@ WORKERS_SHARE_OF_MEMORY = 0.25
 class Dispatcher:
     def __init__(
         self,
-        function: RewardFunction,
+        function: UserFunction,
         key: str,
         concurrency: int,
         timeout: CallTimeout,

@@ -9,13 +9,13 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from verlc_runtime.rewards.loading import RewardFunction
+from verlc_runtime.rewards.loading import UserFunction
 
 DEEPEST = 8
 ITEMS_READ = 200
 
 
-def snapshot(function: RewardFunction) -> list[object]:
+def snapshot(function: UserFunction) -> list[object]:
     """A value that changes when any object that the reward's own code can reach does, or after work on a GPU."""
     package, seen = function.module.__name__.partition(".")[0], set()
 

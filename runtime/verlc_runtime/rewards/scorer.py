@@ -13,7 +13,7 @@ from typing import Any
 from verlc.core.errors import InputError, VerlcError
 from verlc.recipe.model import BUILT_IN_REWARDS, Reward
 from verlc_runtime.data.examples import Example
-from verlc_runtime.identity import derive_seed, file_digest
+from verlc_runtime.identity import derive_seed
 from verlc_runtime.rewards.batch_functions import scores_each_alone
 from verlc_runtime.rewards.built_in import built_in_reference
 from verlc_runtime.rewards.calls import RewardCall, brief, read_score
@@ -87,8 +87,7 @@ class Scorer:
             self._dispatcher = Dispatcher(self._function, self._key, concurrency, self._timeout, self._loop)
             stack.callback(self._dispatcher.close)
             self.close = stack.pop_all().close
-        file = self._function.file
-        self.identity = {"function": reward.function, "sha256": file_digest(file) if file and file.is_file() else None}
+        self.identity = {**self._function.identity, "function": reward.function}
 
     def try_out(self, example: Example, samples: int) -> None:
         """Score one made-up group, so that a broken function fails before a model loads."""

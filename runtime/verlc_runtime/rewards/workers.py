@@ -16,7 +16,7 @@ from typing import Any
 
 from verlc.core.errors import VerlcError
 from verlc_runtime.rewards.calls import CallResult, RewardCall, call_reward, read_score
-from verlc_runtime.rewards.loading import RewardFunction, load_function, user_code
+from verlc_runtime.rewards.loading import UserFunction, load_function, user_code
 from verlc_runtime.rewards.process_state import generator_count, restoring_state
 
 Caller = Callable[[RewardCall], CallResult]
@@ -26,7 +26,7 @@ SET_PARENT_DEATH_SIGNAL = 1
 
 
 class RewardProcess:
-    def __init__(self, function: RewardFunction, key: str, threads: int) -> None:
+    def __init__(self, function: UserFunction, key: str, threads: int) -> None:
         self._function = function
         self._ends, theirs = zip(*(Pipe() for _ in range(threads)), strict=True)
         numbers = [end.fileno() for end in theirs]
@@ -85,7 +85,7 @@ def serve(numbers: str) -> None:
         os._exit(0)
 
 
-def _answer(end: "Connection[Any, Any]", function: RewardFunction, key: str, alone: bool) -> None:
+def _answer(end: "Connection[Any, Any]", function: UserFunction, key: str, alone: bool) -> None:
     try:
         loop = asyncio.new_event_loop() if alone else None
         while True:

@@ -35,6 +35,8 @@ class Manifest(Stored):
     reward: dict[str, Any]
     code: dict[str, Any]
     environment: dict[str, Any]
+    own_code: dict[str, Any] = {}
+    """The user's other code, by the recipe's key that names it, each as `reward` is."""
 
     @property
     def has_legacy_data(self) -> bool:

@@ -87,5 +87,7 @@ def _differences(key: str, before: Any, now: Any) -> Iterator[str]:
     elif isinstance(before, list) and isinstance(now, list) and len(before) == len(now) and is_unknown([before, now]):
         for index, pair in enumerate(zip(before, now, strict=True)):
             yield from _differences(f"{key}.{index}", *pair)
+    elif before is None and now == {}:
+        return  # A key that is newer than the run.
     elif before != now and not (_stands_for(before, now) or _stands_for(now, before)):
         yield f"{key}: was {before!r}, is now {now!r}"

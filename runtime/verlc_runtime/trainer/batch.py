@@ -29,7 +29,8 @@ class Batch:
         self.rewards = self.advantages = torch.zeros_like(self.engine_logprobs)
         self.greedy_scores: Tensor | None = None
         self.old_logprobs: Tensor | None = None
-        self.gradient_sizes: Tensor | None = None
+        self.sampling_policy: Columns | None = None
+        """What the learner found for these tokens before the first update."""
         self.reference_logprobs: Tensor | None = None
         self.weights: Tensor | None = None
         self.values: Tensor | None = None

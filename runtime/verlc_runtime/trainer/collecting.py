@@ -1,12 +1,11 @@
 """Sampling and scoring: groups for any prompts, and the batch of an iteration."""
 
-import random
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 
-import numpy
 import torch
 
 from verlc.core.errors import VerlcError
@@ -14,6 +13,8 @@ from verlc.recipe.model import Filter, Recipe
 from verlc_runtime.algorithms.shaping import passes_filter
 from verlc_runtime.data.prompts import Prompt, PromptSet
 from verlc_runtime.identity import derive_seed
+from verlc_runtime.own_code.calls import seed_user_code
+from verlc_runtime.own_code.job import OwnCode
 from verlc_runtime.rollout.engine import Completion, Decoding, Request, RolloutEngine
 from verlc_runtime.rollout.episode import Episode
 from verlc_runtime.trainer.batch import Batch
@@ -32,6 +33,7 @@ class Collector:
     decoding: Decoding
     environment: RolloutEnvironment
     tracker: MetricsTracker
+    own: OwnCode = field(default_factory=OwnCode)
     ahead: Future[Completions] | None = None
     """With `sampling.overlap`, the samples of the next batch's first draw."""
 
@@ -51,16 +53,17 @@ class Collector:
                 raise _too_few(rule, len(kept), wanted, dropped)
             prompts, requests = self._draw(position + drawn, count)
             groups = self.scored(prompts, early or self.generate(requests, self.decoding))
-            kept += [group for group in groups if not rule or _is_kept(group, rule)]
-            if rule and (group := next((group for group in groups if not _is_kept(group, rule)), None)):
-                dropped = f". {describe_response(group[0], self.recipe.reward)}"
+            passed = [not rule or self._is_kept(group, rule) for group in groups]
+            kept += compress(groups, passed)
+            if not all(passed):
+                dropped = f". {describe_response(groups[passed.index(False)][0], self.recipe.reward)}"
             early, draws, drawn = None, draws + 1, drawn + count
             if rule and rule.refill == "two-per-drop":
                 count = min(wanted, wanted + 2 * (drawn - len(kept)) - drawn)
         if rule:
             self.tracker.update({"train/num_gen_batches": draws, "train/filtered_groups": drawn - len(kept)})
         batch = Batch(iteration, kept[:wanted])
-        if self.recipe.advantage.estimator in ("remax", "remax_outcome"):
+        if self.recipe.advantage.estimator in ("remax", "remax_outcome") or self.own.needs_greedy_scores:
             batch.greedy_scores = self._greedy_scores([group[0].prompt for group in kept[:wanted]])
         if self.recipe.sampling.overlap and not is_last:
             _, requests = self._draw(position + drawn, self._first_draw)
@@ -101,22 +104,14 @@ class Collector:
         pairs = zip(prompts, seeds, strict=True)
         return prompts, [Request(one.context, sampling.samples_per_prompt, seed, one.pictures) for one, seed in pairs]
 
+    def _is_kept(self, group: Sequence[Trajectory], rule: Filter) -> bool:
+        values = [one.score.metric(rule.metric, "filter.metric") for one in group]
+        return self.own.filter.keeps(group, values) if self.own.filter else passes_filter(values, rule)
+
     def _greedy_scores(self, prompts: Sequence[Prompt]) -> torch.Tensor:
         requests = [Request(prompt.context, 1, 0, prompt.pictures) for prompt in prompts]
         groups = self.scored(prompts, self.generate(requests, replace(self.decoding, temperature=0.0)))
         return torch.tensor([group[0].score.total for group in groups], dtype=torch.float64)
-
-
-def seed_user_code(seed: int, purpose: str, iteration: int) -> None:
-    """A reward that draws from a global generator then draws the same after a resume."""
-    number = derive_seed(seed, purpose, iteration)
-    random.seed(number)
-    numpy.random.seed(number % 2**32)
-    torch.default_generator.manual_seed(number)
-
-
-def _is_kept(group: Sequence[Trajectory], rule: Filter) -> bool:
-    return passes_filter([one.score.metric(rule.metric, "filter.metric") for one in group], rule)
 
 
 def _too_few(rule: Filter, kept: int, wanted: int, dropped: str) -> VerlcError:

@@ -10,13 +10,16 @@ from verlc_runtime.algorithms.correction import correct
 from verlc_runtime.algorithms.kl import adapt_coef, kl_estimate
 from verlc_runtime.algorithms.masked import sequence_means
 from verlc_runtime.learner.protocol import Columns, Learner, Role
+from verlc_runtime.own_code.job import OwnCode
 from verlc_runtime.trainer.batch import Batch
 from verlc_runtime.trainer.tracker import MetricsTracker
 
 PHASES: dict[Role, str] = {"actor": "old_log_prob", "reference": "ref", "critic": "values"}
 
 
-def infer_columns(batch: Batch, recipe: Recipe, learner: Learner, tracker: MetricsTracker, updates: int) -> None:
+def infer_columns(
+    batch: Batch, recipe: Recipe, own: OwnCode, learner: Learner, tracker: MetricsTracker, updates: int
+) -> None:
     """Compute the old log-probabilities, the reference's and the values, where `updates` updates will need them."""
 
     def infer(role: Role) -> Columns:
@@ -25,13 +28,14 @@ def infer_columns(batch: Batch, recipe: Recipe, learner: Learner, tracker: Metri
         return {name: batch.padded([row[name] for row in rows]) for name in rows[0]}
 
     correction, kl = recipe.correction, recipe.kl
-    weighs_gradients = recipe.advantage.estimator == "optimal_token_baseline"
+    reads_policy = recipe.advantage.estimator == "optimal_token_baseline" or (
+        own.estimator and own.estimator.reads_policy
+    )
     # A single update sees the policy that sampled, so its own forward pass serves as the old policy's.
     needs_old = updates > 1 or kl.in_reward or correction.weights or correction.reject
-    if weighs_gradients or (needs_old and correction.old_policy == "learner"):
-        old = infer("actor")
-        batch.old_logprobs = old["logprobs"]
-        batch.gradient_sizes = 1 - 2 * old["logprobs"].exp() + old["squared_probabilities"]
+    if reads_policy or (needs_old and correction.old_policy == "learner"):
+        batch.sampling_policy = infer("actor")
+        batch.old_logprobs = batch.sampling_policy["logprobs"]
     if correction.old_policy == "engine":
         batch.old_logprobs = batch.engine_logprobs
     if kl.in_reward or (kl.in_loss and updates):
@@ -56,13 +60,25 @@ def assign_rewards(batch: Batch, penalty: KlPenalty | None, coef: float, tracker
     return adapt_coef(coef, penalty.adaptive, mean, len(scores)) if penalty.adaptive else coef
 
 
-def compute_advantages(batch: Batch, recipe: Recipe, tracker: MetricsTracker) -> None:
+def compute_advantages(batch: Batch, recipe: Recipe, own: OwnCode, tracker: MetricsTracker) -> None:
     if recipe.correction.old_policy == "learner" and batch.old_logprobs is not None:
         corrected = correct(batch.old_logprobs, batch.engine_logprobs, batch.loss_mask, recipe.correction)
         batch.mask, batch.weights = corrected.mask, corrected.weights
         tracker.update(corrected.metrics)
-    sizes = batch.gradient_sizes
-    outcomes = Outcomes(
+    if own.estimator:
+        advantages, returns = own.estimator.estimate(batch)
+    else:
+        advantages, returns = estimate_advantages(_outcomes(batch, recipe), recipe.advantage)
+    batch.advantages, batch.returns = advantages.float(), None if returns is None else returns.float()
+    if not batch.advantages.isfinite().all():
+        remedy = f"correct {own.estimator.function}" if own.estimator else "scale the rewards down"
+        raise VerlcError(f"the advantages of iteration {batch.iteration} are not finite", remedy)
+
+
+def _outcomes(batch: Batch, recipe: Recipe) -> Outcomes:
+    old = batch.sampling_policy
+    sizes = None if old is None else 1 - 2 * old["logprobs"].exp() + old["squared_probabilities"]
+    return Outcomes(
         batch.rewards,
         batch.mask,
         batch.group_size,
@@ -71,10 +87,6 @@ def compute_advantages(batch: Batch, recipe: Recipe, tracker: MetricsTracker) ->
         components={name: _component(batch, name) for name in recipe.advantage.components},
         gradient_sizes=sizes if sizes is None or batch.weights is None else sizes * batch.weights.square(),
     )
-    advantages, returns = estimate_advantages(outcomes, recipe.advantage)
-    batch.advantages, batch.returns = advantages.float(), None if returns is None else returns.float()
-    if not batch.advantages.isfinite().all():
-        raise VerlcError(f"the advantages of iteration {batch.iteration} are not finite", "scale the rewards down")
 
 
 def _component(batch: Batch, name: str) -> Tensor:

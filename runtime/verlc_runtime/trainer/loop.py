@@ -48,7 +48,7 @@ class Loop:
             self.checkpoints.save_if_consistent()
 
     def _iterate(self, at: RunPosition) -> None:
-        recipe, tracker = self.recipe, self.collector.tracker
+        recipe, own, tracker = self.recipe, self.collector.own, self.collector.tracker
         tracker.restart()
         at.iteration += 1
         is_last, learns = at.iteration == self.iterations, at.iteration > recipe.schedule.frozen_iterations
@@ -56,12 +56,12 @@ class Loop:
         if warning := self._equal_rewards.warning(batch, recipe):
             self.logger.progress.warn(warning)
         updates = self._mini_batches(recipe.schedule, at) if learns else []
-        infer_columns(batch, recipe, self.learner, tracker, len(updates))
+        infer_columns(batch, recipe, own, self.learner, tracker, len(updates))
         at.kl_coef = assign_rewards(batch, recipe.kl.in_reward, at.kl_coef, tracker)
-        compute_advantages(batch, recipe, tracker)
+        compute_advantages(batch, recipe, own, tracker)
         self.logger.record_batch(batch)
 
-        updater = Updater(recipe, self.learner, batch)
+        updater = Updater(recipe, self.learner, batch, own.loss)
         with uninterrupted(), self.checkpoints.advancing_to(at):
             if critic := recipe.active_critic:
                 lr = self._rate(critic.optimizer, at.iteration - 1)

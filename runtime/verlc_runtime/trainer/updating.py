@@ -18,6 +18,7 @@ from verlc_runtime.algorithms.policy_losses import (
 )
 from verlc_runtime.identity import derive_seed
 from verlc_runtime.learner.protocol import Columns, Learner
+from verlc_runtime.own_code.loss import OwnLoss
 from verlc_runtime.trainer.batch import Batch
 
 TOKEN_MEANS = ("ppo_kl", "pg_clipfrac", "pg_clipfrac_lower")
@@ -28,6 +29,7 @@ class Updater:
     recipe: Recipe
     learner: Learner
     batch: Batch
+    own_loss: OwnLoss | None = None
     gap: dict[str, float] | None = None
     """Between the engine and the weights before the first update."""
 
@@ -50,18 +52,20 @@ class Updater:
             reference_logprobs=batch.reference_logprobs if self.recipe.kl.in_loss else None,
             weights=batch.weights,
         )
-        metrics = self._add_policy_columns(rows, columns, number)
-        learns = self._has_gradient(columns["advantages"])
+        metrics = self._add_policy_columns(rows, columns, totals, number)
+        learns = self._has_gradient(columns)
         places = learns.nonzero()[:, 0].tolist()
         update = self.learner.update("actor", [batch.experience(rows[p], p, columns) for p in places], totals, lr)
         metrics |= update.metrics
+        if self.own_loss:
+            metrics["loss"] += metrics["pg_loss"]
         chosen, engine_logprobs = batch.loss_mask[rows], batch.engine_logprobs[rows]
         if self.gap is None:
             self._find_gap([rows[index] for index in places], update.outputs)
         # For the responses that were left out, a token's negative log-probability estimates the entropy.
         mode = self.recipe.loss.regulariser_aggregation or self.recipe.loss.aggregation
         metrics["entropy"] += float(aggregate(-engine_logprobs[~learns], columns["mask"][~learns], mode, totals))
-        for name in metrics.keys() & TOKEN_MEANS:
+        for name in update.metrics.keys() & TOKEN_MEANS:
             metrics[name] *= totals.tokens / int(chosen[learns].sum())
         return {**metrics, "grad_norm": update.grad_norm, "lr": lr}
 
@@ -77,6 +81,12 @@ class Updater:
     def _current_logprobs(self, rows: Sequence[int]) -> list[Tensor]:
         return [row["logprobs"] for row in self.learner.infer_batch("actor", self.batch.sequences(rows))]
 
+    def _current_policy(self, rows: Sequence[int]) -> Columns:
+        if self.gap is None and self.batch.sampling_policy and self.own_loss:
+            return _select(rows, **self.batch.sampling_policy)
+        found = self.learner.infer_batch("actor", self.batch.sequences(rows))
+        return {name: self.batch.padded([row[name] for row in found]) for name in found[0]}
+
     def _totals(self, rows: Sequence[int], role: TrainedRole) -> Totals:
         return Totals(
             tokens=int(self.batch.loss_mask[rows].sum()),
@@ -85,21 +95,25 @@ class Updater:
             scale_tokens=self.recipe.loss.scale_tokens or self.recipe.sampling.max_response_tokens,
         )
 
-    def _has_gradient(self, advantages: Tensor) -> Tensor:
+    def _has_gradient(self, columns: Columns) -> Tensor:
         """Which responses need a pass. One always gets it, so that the engine is checked against the learner."""
         loss = self.recipe.loss
         regularised = bool(loss.entropy_coef or self.recipe.kl.in_loss) or loss.policy in ACT_WITHOUT_ADVANTAGE
-        learns = advantages.any(dim=1) | regularised
+        drivers = columns.keys() & {"logprob_gradients", "entropy_gradients"} or {"advantages"}
+        learns = torch.stack([columns[name].any(dim=1) for name in drivers]).any(dim=0) | regularised
         learns[0] |= ~learns.any()
         return learns
 
-    def _add_policy_columns(self, rows: Sequence[int], columns: Columns, number: int) -> dict[str, float]:
+    def _add_policy_columns(
+        self, rows: Sequence[int], columns: Columns, totals: Totals, number: int
+    ) -> dict[str, float]:
         """Add the columns that need the current policy's log-probabilities for the whole mini-batch."""
         loss, correction, metrics = self.recipe.loss, self.recipe.correction, {}
         corrects = correction.old_policy == "engine" and (correction.weights or correction.reject)
-        if not corrects and loss.policy not in PICK_BY_COVARIANCE:
+        if not corrects and not self.own_loss and loss.policy not in PICK_BY_COVARIANCE:
             return {}
-        present = self.batch.padded(self._current_logprobs(rows))
+        policy = self._current_policy(rows)
+        present = policy["logprobs"]
         if corrects:
             corrected = correct(present, columns["old_logprobs"], columns["mask"], correction)
             columns |= _select(slice(None), policy_mask=corrected.mask, weights=corrected.weights)
@@ -108,6 +122,11 @@ class Updater:
             tokens = PolicyTokens(columns["mask"], present, columns.get("old_logprobs", present), columns["advantages"])
             generator = torch.Generator().manual_seed(derive_seed(self.recipe.sampling.seed, "covariance", number))
             columns["picked"] = pick_by_covariance(tokens, loss, generator)
+        if self.own_loss:
+            given = {"old_logprobs": present, **policy, **columns, "engine_logprobs": self.batch.engine_logprobs[rows]}
+            gradients, found = self.own_loss.gradients(given, totals, number)
+            columns |= gradients
+            metrics |= found
         return metrics
 
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 from verlc.recipe.model import Validation
 from verlc_runtime.data.prompts import PromptSet
 from verlc_runtime.identity import derive_seed
+from verlc_runtime.own_code.calls import seed_user_code
 from verlc_runtime.rollout.engine import Request
 from verlc_runtime.runs.records import ValidationRecord, ValidationSample
 from verlc_runtime.runs.store import finite
-from verlc_runtime.trainer.collecting import Collector, seed_user_code
+from verlc_runtime.trainer.collecting import Collector
 from verlc_runtime.trainer.environment import Trajectory
 
 PROMPTS_AT_ONCE = 1024

@@ -28,6 +28,7 @@ from verlc.recipe.model.optimising import Critic, Optimizer, Schedule
 from verlc.recipe.model.placement import Placement, Vllm
 from verlc.recipe.model.reward import BUILT_IN_REWARDS, LengthPenalty, Reward, RewardModel
 from verlc.recipe.model.running import Checkpoints, Logging, Validation
+from verlc.recipe.references import is_reference
 
 __all__ = [
     "BUILT_IN_REWARDS",
@@ -80,7 +81,7 @@ class Recipe(Section):
     correction: Correction = Correction()
     filter: Filter | None = None
     critic: Critic | None = None
-    """For `gae`, which takes the defaults if it is left out."""
+    """For `gae`, which takes the defaults if it is left out, or for your own estimator."""
     optimizer: Optimizer = Optimizer()
     schedule: Schedule
     validation: Validation | None = None
@@ -91,7 +92,7 @@ class Recipe(Section):
     @model_validator(mode="after")
     def _estimator_has_its_inputs(self) -> Recipe:
         estimator = self.advantage.estimator
-        if self.critic and estimator != "gae":
+        if self.critic and estimator != "gae" and not is_reference(estimator):
             raise ValueError(f"only `gae` reads a critic, so remove `critic` or stop using `{estimator}`")
         if estimator == "grpo_passk" and self.sampling.samples_per_prompt < 2:
             raise ValueError("`grpo_passk` compares two samples, so raise `sampling.samples_per_prompt`")
@@ -107,4 +108,4 @@ class Recipe(Section):
 
     @property
     def active_critic(self) -> Critic | None:
-        return (self.critic or Critic()) if self.advantage.estimator == "gae" else None
+        return (self.critic or Critic()) if self.advantage.estimator == "gae" else self.critic

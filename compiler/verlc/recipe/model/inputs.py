@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue, model_validator
 
 from verlc.recipe.model.base import Count, Positive, Section, Seed, Text
+from verlc.recipe.references import is_reference
 
 
 class Lora(Section):
@@ -42,6 +43,11 @@ class Model(Section):
 class Data(Section):
     train: Annotated[list[Text], Field(min_length=1)]
     """Parquet, JSONL, JSON, CSV or TSV files, folders of them, or hub data sets as `OWNER/NAME[:CONFIG][@SPLIT]`."""
+    custom_cls: Text | None = None
+    """`FILE.py:NAME` or `pkg://MODULE:NAME` of a dataset class for verl. It gets the entries of `train` and of
+    `validation.data` as they are written, and its items are the rows."""
+    config: dict[str, JsonValue] = {}
+    """That class finds these keys in its `config`, beside verl's `data` keys."""
     layout: Literal["verl", "easyr1", "columns"] = "verl"
     """`verl`: chat messages, `data_source` and `reward_model.ground_truth`. `easyr1`: a prompt and an answer string.
     `columns`: any other table, whose `system`, `context` and `choices` columns are part of the prompt."""
@@ -78,6 +84,15 @@ class Data(Section):
     def _template_has_plain_prompts(self) -> Data:
         if self.prompt_template and self.layout == "verl":
             raise ValueError("`prompt_template` wraps plain prompts, so remove it or set `layout: easyr1`")
+        return self
+
+    @model_validator(mode="after")
+    def _class_gives_verls_rows(self) -> Data:
+        if self.custom_cls and not is_reference(self.custom_cls):
+            raise ValueError("write `custom_cls` as FILE.py:NAME or pkg://MODULE:NAME")
+        if self.custom_cls and self.layout != "verl":
+            raise ValueError("`custom_cls` gives rows as verl has them, so set `layout: verl`")
+        self.check_config("custom_cls")
         return self
 
 

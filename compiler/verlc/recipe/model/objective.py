@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
-from verlc.recipe.model.base import Count, NonNegative, Positive, Section, Share, Text
+from verlc.recipe.model.base import Count, NonNegative, Positive, Reference, Section, Share, Text
 
 Aggregation = Literal["token-mean", "token-sum", "seq-mean-token-sum", "seq-mean-token-mean", "seq-mean-token-sum-norm"]
 
 
 class Advantage(Section):
-    estimator: Literal[
-        "gae",
-        "gdpo",
-        "gpg",
-        "grpo",
-        "grpo_passk",
-        "opo",
-        "optimal_token_baseline",
-        "reinforce_plus_plus",
-        "reinforce_plus_plus_baseline",
-        "remax",
-        "rloo",
-        "rloo_vectorized",
-        "remax_outcome",
-    ] = "grpo"
-    """verl's names. `remax_outcome` is EasyR1's ReMax, which uses the whole reward in place of the reward to go."""
+    estimator: (
+        Literal[
+            "gae",
+            "gdpo",
+            "gpg",
+            "grpo",
+            "grpo_passk",
+            "opo",
+            "optimal_token_baseline",
+            "reinforce_plus_plus",
+            "reinforce_plus_plus_baseline",
+            "remax",
+            "rloo",
+            "rloo_vectorized",
+            "remax_outcome",
+        ]
+        | Reference
+    ) = "grpo"
+    """verl's names. `remax_outcome` is EasyR1's ReMax, which uses the whole reward in place of the reward to go.
+    `FILE.py:NAME` or `pkg://MODULE:NAME` is your own function, with verl's signature."""
+    config: dict[str, JsonValue] = {}
+    """Your own estimator finds these keys in its `config`, beside verl's `algorithm` keys."""
     divide_by_std: bool = True
     """For `grpo` and `grpo_passk`: divide by the standard deviation of the group's rewards."""
     gamma: Share = 1.0
@@ -37,32 +43,43 @@ class Advantage(Section):
     components: dict[str, float] = {}
     """For `gdpo`: the weight of each of the reward's details."""
 
+    @field_validator("estimator", mode="before")
+    @classmethod
+    def _is_known(cls, value: Any) -> Any:
+        return cls.choice_or_reference("estimator", value)
+
     @model_validator(mode="after")
-    def _gdpo_has_components(self) -> Advantage:
+    def _estimator_has_its_settings(self) -> Advantage:
+        self.check_config("estimator")
         if self.estimator == "gdpo" and not self.components:
             raise ValueError("`gdpo` weighs the reward's details, so name them in `components`")
         return self
 
 
 class Loss(Section):
-    policy: Literal[
-        "clipped",
-        "cispo",
-        "clip_cov",
-        "dppo_kl",
-        "dppo_tv",
-        "dro",
-        "geo_mean",
-        "gpg",
-        "gspo",
-        "gspo_sequence",
-        "importance_sampling",
-        "kl_cov",
-        "sapo",
-    ] = "clipped"
+    policy: (
+        Literal[
+            "clipped",
+            "cispo",
+            "clip_cov",
+            "dppo_kl",
+            "dppo_tv",
+            "dro",
+            "geo_mean",
+            "gpg",
+            "gspo",
+            "gspo_sequence",
+            "importance_sampling",
+            "kl_cov",
+            "sapo",
+        ]
+        | Reference
+    ) = "clipped"
     """verl's names, with `clipped` for its `vanilla`. `gspo` is also EasyR1's `gspo_token`, and `gspo_sequence` is its
     `gspo`. `importance_sampling` is the ratio times the advantage, with no clip. `geo_mean` is always averaged over
-    the update's sequences."""
+    the update's sequences. `FILE.py:NAME` or `pkg://MODULE:NAME` is your own function, with verl's signature."""
+    config: dict[str, JsonValue] = {}
+    """Your own loss finds these keys in its `config`, beside verl's `actor` keys."""
     clip_low: NonNegative = 0.2
     """The ratio is clipped at 1 - `clip_low`. In `geo_mean` it bounds the log-ratio, and in DPPO the divergence."""
     clip_high: NonNegative = 0.2
@@ -93,8 +110,14 @@ class Loss(Section):
     covariance_kl_coef: NonNegative = 0.1
     """The weight of `kl_cov`'s penalty."""
 
+    @field_validator("policy", mode="before")
+    @classmethod
+    def _is_known(cls, value: Any) -> Any:
+        return cls.choice_or_reference("policy", value)
+
     @model_validator(mode="after")
-    def _dro_has_its_weight(self) -> Loss:
+    def _policy_has_its_settings(self) -> Loss:
+        self.check_config("policy")
         if self.policy == "dro" and self.dro_beta is None:
             raise ValueError("`dro` has no default for its penalty, so set `dro_beta`")
         return self
@@ -175,9 +198,11 @@ class Correction(Section):
 class Filter(Section):
     """Groups that teach nothing are dropped, and more prompts are drawn until the batch is full."""
 
-    keep: Literal["varied", "mean-between"]
+    keep: Literal["varied", "mean-between"] | Reference
     """`varied`, as in verl: the metric differs within the group. `mean-between`, as in EasyR1: its mean is strictly
-    between `low` and `high`."""
+    between `low` and `high`. `FILE.py:NAME` or `pkg://MODULE:NAME`: your own function returns true for the group."""
+    config: dict[str, JsonValue] = {}
+    """Your own filter finds these keys in its `config`."""
     metric: Text = "score"
     """`score`, or one of the reward's details."""
     low: float = 0.01
@@ -190,3 +215,13 @@ class Filter(Section):
     """For `whole-draws`; `schedule.prompts_per_iteration` if null."""
     max_draws: Count | None = 20
     """The run stops if so many draws do not fill a batch. Null sets no limit."""
+
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _is_known(cls, value: Any) -> Any:
+        return cls.choice_or_reference("keep", value)
+
+    @model_validator(mode="after")
+    def _config_is_read(self) -> Filter:
+        self.check_config("keep")
+        return self

@@ -1,11 +1,11 @@
 """How responses are scored."""
 
-import re
 from typing import Literal
 
 from pydantic import JsonValue, field_validator
 
 from verlc.recipe.model.base import Count, NonNegative, Positive, Section, Text
+from verlc.recipe.references import is_reference
 
 BUILT_IN_MODULES = {
     "by-data-source": "by_data_source",
@@ -16,7 +16,6 @@ BUILT_IN_MODULES = {
 }
 """Each built-in reward, with its module in `verlc_runtime.rewards`."""
 BUILT_IN_REWARDS = tuple(BUILT_IN_MODULES)
-FUNCTION_REFERENCE = re.compile(r".+:[^\W\d]\w*")
 
 
 class RewardModel(Section):
@@ -61,6 +60,6 @@ class Reward(Section):
     @field_validator("function")
     @classmethod
     def _names_a_function(cls, function: str) -> str:
-        if function not in BUILT_IN_REWARDS and not FUNCTION_REFERENCE.fullmatch(function):
+        if function not in BUILT_IN_REWARDS and not is_reference(function):
             raise ValueError(f"write FILE.py:NAME, pkg://MODULE:NAME, or one of {', '.join(BUILT_IN_REWARDS)}")
         return function

@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from verlc.core.suggest import did_you_mean
+from verlc.recipe.references import is_reference
 from verlc.tools.flags.losses import LossBackendError, NamedLoss
 from verlc.upstream.profiles import Profile, load_profile, newest_profiles, profile_ids
 from verlc.upstream.release_losses import has_loss, known_bugs
@@ -54,6 +55,8 @@ def upstream_of(backend: str) -> Profile | None:
 
 def check_loss_on_release(loss: NamedLoss, profile: Profile, has_critic: bool = False) -> list[str]:
     """Refuse a loss that a release lacks. Returns a warning for each known bug of the loss in that release."""
+    if is_reference(loss.policy):
+        return []
     runs, bugs = support(loss, profile, has_critic)
     if not runs:
         message = f"{profile.id} has no `{loss.name}` loss; it runs on {backends_of(loss)}"

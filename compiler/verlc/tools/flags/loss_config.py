@@ -11,6 +11,7 @@ from verlc.core.suggest import did_you_mean
 from verlc.recipe.fields import recipe_fields
 from verlc.recipe.losses import POLICY_LOSSES
 from verlc.recipe.problems import shown
+from verlc.recipe.references import is_reference
 from verlc.tools.flags.losses import LOSSES, NamedLoss
 
 _CRITIC_KEYS = {"value_clip": "critic.value_clip", "gamma": "advantage.gamma", "lam": "advantage.lam"}
@@ -33,6 +34,8 @@ def keys_of(loss: NamedLoss) -> dict[str, str]:
 
 def configure(loss: NamedLoss, text: str) -> dict[str, Any]:
     """Recipe values by dotted key."""
+    if is_reference(loss.policy):
+        return {f"loss.config.{name}": value for name, value in _parse(text).items()}
     keys, values = keys_of(loss), {}
     for name, value in _parse(text).items():
         if name not in keys:

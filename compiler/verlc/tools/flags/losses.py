@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from verlc.core.errors import VerlcError
 from verlc.core.suggest import did_you_mean
+from verlc.recipe.references import is_reference
 
 
 class LossBackendError(VerlcError):
@@ -47,7 +48,9 @@ _BY_NAME = {name: loss for loss in LOSSES for name in (loss.name, *loss.aliases)
 def loss_named(name: str) -> NamedLoss:
     if name in _BY_NAME:
         return _BY_NAME[name]
-    choices = f"choose from {', '.join(loss.name for loss in LOSSES)}"
+    if is_reference(name):
+        return NamedLoss(name, name)
+    choices = f"choose from {', '.join(loss.name for loss in LOSSES)}, or give your own as FILE.py:NAME"
     if name == "cross_entropy":
         raise LossBackendError("`cross_entropy` is for supervised training, which no backend here runs", choices)
     raise LossBackendError(f"no backend has a loss `{name}`", did_you_mean(name, _BY_NAME, choices))
@@ -55,5 +58,7 @@ def loss_named(name: str) -> NamedLoss:
 
 def loss_of(policy: object, estimator: object) -> NamedLoss | None:
     """The row for a recipe's `loss.policy` and `advantage.estimator`."""
+    if is_reference(policy):
+        return loss_named(str(policy))
     rows = [loss for loss in LOSSES if loss.policy == policy]
     return next((loss for loss in rows if loss.has_critic == (estimator == "gae")), rows[0] if rows else None)

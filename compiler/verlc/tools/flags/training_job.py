@@ -66,7 +66,7 @@ def compile_job(
         secrets = Secrets()
         secrets.scan(text)
         text = without_random_words(text, str(recipe.model_dump()))
-    recipe = _with_held_out(recipe) if finds_validation else recipe
+    recipe = _with_held_out(recipe) if finds_validation and not recipe.data.custom_cls else recipe
     secrets.scan_tree(recipe.model_dump())
     remember(secrets.values)
     if upstream and (loss := loss_of(recipe.loss.policy, recipe.advantage.estimator)):

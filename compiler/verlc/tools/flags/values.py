@@ -12,7 +12,7 @@ from verlc.core.errors import InputError
 from verlc.core.suggest import did_you_mean
 from verlc.core.trees import flatten
 from verlc.recipe.model import BUILT_IN_REWARDS, Loss
-from verlc.recipe.model.reward import FUNCTION_REFERENCE
+from verlc.recipe.references import is_reference
 from verlc.tools.flags.local_files import columns_of, signature_of
 from verlc.tools.flags.loss_config import configure
 from verlc.tools.flags.losses import NamedLoss, loss_named, loss_of
@@ -63,7 +63,9 @@ class FlagValues:
     def settings(self) -> Iterator[str]:
         """The values as `--set` would take them."""
         for key, value in self.values.items():
-            yield f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+            # The keys of a `config` have no type, so their text is quoted.
+            is_text = isinstance(value, str) and not key.startswith("loss.config.")
+            yield f"{key}={value if is_text else json.dumps(value, ensure_ascii=False)}"
 
     def _get(self, key: str, default: Any = None) -> Any:
         return self._chosen.get(key, self.values.get(key, self._base.get(key, default)))
@@ -80,6 +82,8 @@ class FlagValues:
         if old and old.policy != loss.policy:
             usual = {key: Loss.model_fields[key.removeprefix("loss.")].default for key in old.preset}
             self.values |= {**usual, **loss.preset}
+            if is_reference(old.policy) and not is_reference(loss.policy):
+                self.values["loss.config"] = {}
         self.values["loss.policy"] = loss.policy
         if loss.has_critic:
             self.values["advantage.estimator"] = "gae"
@@ -128,6 +132,8 @@ class FlagValues:
             remedy = f"give `gsm8k`, a {DATA_FORMATS} file, a folder of them, or OWNER/NAME[:CONFIG][@SPLIT]"
             raise InputError(f"there is no dataset `{dataset}`", remedy)
         self.values["data.train"] = [dataset]
+        if self._get("data.custom_cls"):
+            return "by-data-source"
         columns = columns_of(dataset, self._get("data.prompt_key"), self._get("data.answer_key"))
         if columns:
             self.values |= columns.values
@@ -157,7 +163,7 @@ class FlagValues:
             self.values |= {"reward.function": reward, "reward.signature": "verl"}
             return
         function = f"{reward}:compute_score" if reward.endswith(".py") else reward
-        if not FUNCTION_REFERENCE.fullmatch(function):
+        if not is_reference(function):
             choices = f"give FILE.py:FUNCTION, pkg://MODULE:FUNCTION, or one of {', '.join(BUILT_IN_REWARDS)}"
             raise InputError(f"there is no reward `{reward}`", did_you_mean(reward, BUILT_IN_REWARDS, choices))
         self.values["reward.function"] = function

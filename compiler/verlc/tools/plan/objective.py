@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 
 from verlc.core.trees import is_under
 from verlc.recipe.batches import updates_per_pass
-from verlc.recipe.losses import ESTIMATOR_SETTINGS, POLICY_LOSSES
+from verlc.recipe.losses import ESTIMATOR_SETTINGS, policy_loss
 from verlc.recipe.model import Recipe
+from verlc.recipe.references import is_reference
 from verlc.tools.plan.planned_job import PlannedJob
 
 
@@ -15,18 +16,19 @@ def _advantage(recipe: Recipe) -> Iterator[str]:
     yield advantage.estimator
     if "divide_by_std" in ESTIMATOR_SETTINGS.get(advantage.estimator, ()):
         yield f"{'divided' if advantage.divide_by_std else 'not divided'} by the group's standard deviation"
-    elif advantage.estimator == "gae":
+    elif recipe.active_critic:
         yield f"with a critic, gamma {advantage.gamma:g}, lambda {advantage.lam:g}"
     if recipe.filter:
         rule, metric = recipe.filter, recipe.filter.metric
         between = f"mean {metric} is between {rule.low:g} and {rule.high:g}"
-        yield f"on groups whose {f'{metric} varies' if rule.keep == 'varied' else between}"
+        built_in = {"varied": f"whose {metric} varies", "mean-between": f"whose {between}"}
+        yield f"on groups {built_in.get(rule.keep, f'that {rule.keep} keeps')}"
 
 
 def _loss(recipe: Recipe) -> Iterator[str]:
     loss, correction = recipe.loss, recipe.correction
     yield loss.policy
-    yield "the mean of sequences" if POLICY_LOSSES[loss.policy].aggregation else loss.aggregation
+    yield "the mean of sequences" if policy_loss(loss.policy).aggregation else loss.aggregation
     if loss.entropy_coef:
         yield f"entropy bonus {loss.entropy_coef:g}"
     if correction.old_policy == "engine":
@@ -38,7 +40,7 @@ def _loss(recipe: Recipe) -> Iterator[str]:
 
 
 def _clip(recipe: Recipe) -> Iterator[str]:
-    loss, schedule, policy = recipe.loss, recipe.schedule, POLICY_LOSSES[recipe.loss.policy]
+    loss, schedule, policy = recipe.loss, recipe.schedule, policy_loss(recipe.loss.policy)
     if policy.clips == "ratio":
         yield f"ratio in [{max(0, 1 - loss.clip_low):g}, {1 + loss.clip_high:g}]"
     elif policy.clips == "log-ratio":
@@ -49,7 +51,7 @@ def _clip(recipe: Recipe) -> Iterator[str]:
     elif "tau_positive" in policy.settings:
         yield f"a soft gate, tau {loss.tau_positive:g} and {loss.tau_negative:g}"
     else:
-        yield "none"
+        yield "left to your own loss" if is_reference(loss.policy) else "none"
         return
     if "dual_clip" in policy.settings and loss.dual_clip:
         yield f"capped at {loss.dual_clip:g}"

@@ -6,7 +6,7 @@ from typing import Any
 from verlc.assets.data.text_rows import DELIMITED_SUFFIXES
 from verlc.assets.names import DATA_SUFFIXES, is_hub_data
 from verlc.frontend.overrides import format_value as format_value
-from verlc.recipe.losses import POLICY_LOSSES, WRITTEN_AS
+from verlc.recipe.losses import WRITTEN_AS, policy_loss
 from verlc.recipe.normal import BEYOND_ANY_RUN
 from verlc.upstream.raising import common
 from verlc.upstream.raising.data import COLUMN_OPTIONS, CONTENT_OPTIONS, data_sets, put_data
@@ -129,7 +129,7 @@ def _put_loss(job: Raising) -> None:
             job.approximate("verl's GSPO does not cap the ratio where the advantage is negative", "loss.dual_clip")
 
     mode, regulariser = job.get(field := "loss.aggregation"), "loss.regulariser_aggregation"
-    forced = POLICY_LOSSES[policy].aggregation or job.behaviour.forced_aggregation.get(policy)
+    forced = policy_loss(policy).aggregation or job.behaviour.forced_aggregation.get(policy)
     if forced and job.known(field) != forced:
         reason = f"{job.profile.id} always aggregates `{policy}` as `{forced}`, where the source has `{mode}`"
         job.approximate(reason, field, regulariser)
