@@ -114,7 +114,9 @@ class _TrainingJob:
         first = next(reader.examples(files, recipe.data.max_rows))
         if not recipe.reward.model:
             function = stack.enter_context(closing(Scorer(recipe.reward)))
-            function.try_out(first, recipe.sampling.samples_per_prompt)
+            # A made-up response has no turns, and a reward may need them.
+            if not recipe.episodes:
+                function.try_out(first, recipe.sampling.samples_per_prompt)
             scorer: Scorer | Classifier = function
         self._own = load_own_code(recipe, progress.warn)
         recipe = with_adapter_settings(recipe, _adapter_config)
@@ -125,7 +127,7 @@ class _TrainingJob:
         """What a resume starts from. A server may have decided the number of workers."""
 
         progress.activity("tokenising the prompts")
-        self._inputs = Inputs(self.recipe, reader, files, progress.warn)
+        self._inputs = Inputs(self.recipe, reader, files, progress.warn, stack)
         self._counts = count_run(recipe, len(self._inputs.prompts))
         self._reward_model_bytes = 0
         if recipe.reward.model:
@@ -134,7 +136,9 @@ class _TrainingJob:
             self._reward_model_bytes = torch.cuda.memory_reserved() if device == "cuda" else 0
         self._may_drop_vllm = (recipe.placement.engine, recipe.placement.vllm) == ("auto", Vllm())
         self._size(self._backend.placement)
-        self._environment = RewardEnvironment(self.recipe, self._inputs.detokenise, scorer.score)
+        self._environment = RewardEnvironment(
+            self.recipe, self._inputs.detokenise, scorer.score if recipe.calls_reward else None
+        )
         model, data = identify_model(recipe.model), self._inputs.identify_data()
         self.identities: dict[str, dict[str, Any]] = {"model": model, "data": data, "reward": scorer.identity}
         self.identities["own_code"] = {**reader.own_code, **self._own.identities}
@@ -243,7 +247,7 @@ class _TrainingJob:
         recipe, inputs, progress, iterations = self.recipe, self._inputs, self._progress, self._counts.iterations or 0
         tracker = MetricsTracker(progress.activity)
         collector = Collector(
-            recipe, inputs.prompts, self._engine, inputs.decoding, self._environment, tracker, self._own
+            recipe, inputs.prompts, self._engine, inputs.decoding, self._environment, tracker, self._own, inputs.agent
         )
         checkpoints = CheckpointManager(recipe, store, self._learner, collector, inputs.preprocessor, progress)
         if start:

@@ -179,6 +179,9 @@ TESTED_IN = {
     "test_validation.py": [f"validation.{name}" for name in Validation.model_fields],
     "test_loggers.py": ["logging.to", "logging.project", "logging.token_records"],
     "test_memory_use.py": ["placement.vllm.offload_learner"],
+    "test_agent_loop.py": [
+        f"episodes.{name}" for name in ("default_agent", "max_assistant_turns", "max_user_turns", "turn_rewards")
+    ],
     "test_gpu_paths.py": ["placement.gpu_kernels"],
     "test_resume.py": ["checkpoints.every", "checkpoints.keep"],
     "test_saving.py": ["checkpoints.minutes"],

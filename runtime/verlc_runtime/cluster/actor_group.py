@@ -47,11 +47,18 @@ class ActorGroup(WorkerGroup[A]):
             try:
                 results[done] = ray.get(done)
             except RayError as error:
-                self.is_healthy = False
                 raise self._failure(error, futures.index(done)) from error
         return [results[future] for future in futures]
 
+    def run_on(self, index: int, call: Callable[[A], R]) -> R:
+        try:
+            result: R = ray.get(self.handles[index].call.remote(call))
+        except RayError as error:
+            raise self._failure(error, index) from error
+        return result
+
     def _failure(self, error: RayError, index: int) -> BaseException:
+        self.is_healthy = False
         raised = error.cause if isinstance(error, RayTaskError) else None
         if raised and (isinstance(raised, VerlcError) or is_out_of_memory(raised)):
             return raised

@@ -29,6 +29,7 @@ from verlc_runtime.cluster.replicas import HIDE_OTHER_GPUS, ReplicaLocation, Rep
 from verlc_runtime.devices import resolve_placement
 from verlc_runtime.failures import loading_advice
 from verlc_runtime.learner.protocol import Learner
+from verlc_runtime.learner.worker import Worker
 from verlc_runtime.models.sources import commits_of, identify
 from verlc_runtime.progress import Progress
 from verlc_runtime.rollout.embedded import EmbeddedEngine
@@ -78,8 +79,9 @@ class RayBackend:
             with loading_advice(recipe.model.path):
                 _follow_driver(ranks, recipe)
                 ranks.run_all(RankActor.start, recipe, longest, has_images)
-            learner = ShardedLearner(ranks.view(RankActor.worker))
-            yield learner, self._start_vllm(recipe, longest, stack) if uses_vllm else EmbeddedEngine(learner.generate)
+            learner = ShardedLearner(workers := ranks.view(RankActor.worker))
+            embedded = EmbeddedEngine(learner.generate, workers.view(Worker.turns))
+            yield learner, self._start_vllm(recipe, longest, stack) if uses_vllm else embedded
 
     def _start_vllm(self, recipe: Recipe, longest: int, stack: ExitStack) -> VllmEngine:
         ranks = self._ranks

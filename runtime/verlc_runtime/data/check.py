@@ -58,6 +58,8 @@ def check_data(recipe: Recipe, count: int, responses: Sequence[str], warnings: S
     rows = [CheckedRow(str(one.origin), one.text, sizes, str(one.ground_truth), {}) for one, sizes in shown]
     if recipe.reward.model:
         return DataCheck(rows, rows_read, [*found, "the reward is a model, which only training loads"])
+    if recipe.episodes and not (responses and recipe.calls_reward):
+        return DataCheck(rows, rows_read, [*found, "the reward may read an episode's turns, so it was not tried"])
     with closing(Scorer(recipe.reward)) as scorer:
         for row, (example, _) in zip(rows, shown, strict=True):
             row.scores.update(_scores(scorer, example, responses))

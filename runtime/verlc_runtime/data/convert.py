@@ -104,6 +104,7 @@ def _record(row: Row, example: Example, index: int, conversion: Conversion) -> O
             "prompt": messages,
             "reward_model": reward,
             "extra_info": {"index": index, **extra},
+            **({"agent_name": example.agent_name} if example.agent_name else {}),
         }
     else:
         if conversion.pack:

@@ -1,6 +1,6 @@
 """From an example to what the model reads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,8 @@ class Encoder:
     tokenizer: Any
     processor: Any = None
     """A vision-language model's. Its chat template then serves for rows without images too."""
+    schemas: Callable[[Example], list[dict[str, Any]]] | None = None
+    """Gives the tools that a row's prompt describes."""
 
     def encode_texts(self, examples: Sequence[Example]) -> list[Tokens]:
         """An image is still one placeholder here."""
@@ -38,18 +40,22 @@ class Encoder:
         context = Context(tuple(inputs.pop("input_ids")[0].tolist()), inputs)
         return context, Pictures(self.encode_texts([example])[0], images)
 
+    def render(self, messages: Sequence[Message], has_images: bool = False, **options: Any) -> str:
+        """`options` are the chat template's, and replace the recipe's."""
+        if self.processor:
+            messages = [_in_parts(message, has_images) for message in messages]
+        options = {"add_generation_prompt": True, **self.data.chat_template_kwargs, **options, "tokenize": False}
+        return str((self.processor or self.tokenizer).apply_chat_template(messages, **options))
+
     def _render(self, example: Example) -> str:
         if example.images and not self.processor:
             raise InputError(
                 f"{example.origin} has images, but the model reads text alone", "use a vision-language model"
             )
-        messages = example.messages
-        if self.processor:
-            messages = [_in_parts(message, bool(example.images)) for message in messages]
-        options: dict[str, Any] = {"add_generation_prompt": True, **self.data.chat_template_kwargs, "tokenize": False}
+        tools = self.schemas(example) if self.schemas and example.agent_name == "tool_agent" else None
         remedy = "check the row's messages and `data.chat_template`"
         with explained(f"{example.origin}: the chat template fails", remedy):
-            text = str((self.processor or self.tokenizer).apply_chat_template(messages, **options))
+            text = self.render(example.messages, bool(example.images), **({"tools": tools} if tools else {}))
         with explained(f"{example.origin}: the prompt is not valid Unicode", "remove the unpaired surrogate"):
             text.encode()
         # Some templates, such as Qwen's, skip a message whose role they do not know.

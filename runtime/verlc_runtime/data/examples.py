@@ -11,7 +11,8 @@ from verlc.assets.data.columns import ANSWER_COLUMNS, decoded, find_column, is_b
 from verlc.assets.data.numbers import plain
 from verlc.core.errors import InputError
 from verlc.core.suggest import closest
-from verlc.recipe.model import Data
+from verlc.recipe.model import Data, Episodes
+from verlc.recipe.model.episodes import AGENTS
 from verlc_runtime.data.files import Row, RowOrigin, count_rows, read_rows
 from verlc_runtime.data.images import ImageSource, image_sources
 from verlc_runtime.data.messages import (
@@ -40,6 +41,7 @@ class Example:
     images: Sequence[ImageSource] = ()
     """One for each placeholder in the messages."""
     agent_name: str | None = None
+    """The row's or the recipe's default. None if the recipe has no `episodes`."""
     tokens: tuple[int, ...] | None = None
     """The prompt, if a dataset class has tokenised it."""
 
@@ -54,10 +56,8 @@ class Example:
 ReadExample = Callable[[Row, Data, Template], Example]
 
 
-def example_of(row: Row, data: Data, template: Template) -> Example:
-    if column := tool_column(row.columns):
-        problem = "tools and agents are unsupported: the runtime samples one turn, and would never call a tool"
-        raise row.fault(column, problem, "remove the column to train without them, or run the job on verl")
+def example_of(row: Row, data: Data, template: Template, episodes: Episodes | None = None) -> Example:
+    agent = _agent_name(row, episodes)
     _refuse_other_media(row, data.image_key)
     prompt_key = row.name_of(data.prompt_key, NAME_THE_PROMPT)
     chat = chat_in(row, prompt_key)
@@ -83,7 +83,24 @@ def example_of(row: Row, data: Data, template: Template) -> Example:
             truth = reply if truth is None and not is_blank(reply) else truth
     images = image_sources(row, data.image_key, data.image_dir, (message["content"] for message in messages))
     extra_info = {**others, **_own_extra_info(row, data)}
-    return Example(row.origin, messages, truth, row.columns.get("data_source"), extra_info, images)
+    return Example(row.origin, messages, truth, row.columns.get("data_source"), extra_info, images, agent)
+
+
+def _agent_name(row: Row, episodes: Episodes | None) -> str | None:
+    if episodes is None:
+        if column := tool_column(row.columns):
+            problem = "the row asks for tools or an agent, but the job samples one turn and would never call a tool"
+            raise row.fault(column, problem, "give the recipe an `episodes` section, or remove the column")
+        return None
+    column = find_column(row.columns, "agent_name")
+    if not column or is_blank(name := row.columns[column]):
+        return episodes.default_agent
+    if name not in AGENTS:
+        remedy = (
+            f"write {' or '.join(f'`{one}`' for one in AGENTS)}; a loop of your own can be an `episodes.environment`"
+        )
+        raise row.fault(column, f"there is no agent {name!r}", remedy)
+    return str(name)
 
 
 def _answer_column(row: Row, data: Data) -> str | None:

@@ -6,12 +6,13 @@ import random
 import tempfile
 from array import array
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from verlc.core.errors import InputError
 from verlc_runtime.data.encoding import Encoder
 from verlc_runtime.data.examples import Example
+from verlc_runtime.data.messages import Message
 from verlc_runtime.failures import explained
 from verlc_runtime.identity import derive_seed
 from verlc_runtime.models.packing import Context, Tokens
@@ -25,6 +26,33 @@ class Prompt:
     example: Example
     context: Context
     pictures: Pictures | None = None
+    is_cut: bool = False
+    """An environment's first observation made it too long."""
+
+
+def prompt_with(prompt: Prompt, messages: list[Message] | None, encoder: Encoder) -> Prompt:
+    """The prompt of an episode that opens with these messages, if they are not the row's.
+
+    It is too late to drop one that is too long, so that loses its start, as in verl, unless `data.overlong` keeps it.
+    """
+    if messages is None:
+        return prompt
+    example, limit = replace(prompt.example, messages=messages), encoder.data.max_prompt_tokens
+    if example.images:
+        context, pictures = encoder.encode_images(example)
+        if len(context.tokens) > limit:
+            raise _too_long_to_cut(example, len(context.tokens))
+        return Prompt(example, context, pictures)
+    (tokens,) = encoder.encode_texts([example])
+    kept = tokens[:limit] if encoder.data.overlong == "keep-start" else tokens[-limit:]
+    return Prompt(example, Context(kept), is_cut=len(tokens) > limit)
+
+
+def _too_long_to_cut(example: Example, length: int) -> InputError:
+    return InputError(
+        f"{example.origin}: with its images the prompt has {length} tokens, and cannot be cut",
+        "raise `data.max_prompt_tokens`, lower `data.max_pixels`, or set `data.overlong: drop`",
+    )
 
 
 class PromptSet:
@@ -63,10 +91,7 @@ class PromptSet:
                 if len(tokens) > limit and overlong == "drop":
                     continue
                 if len(tokens) > limit and example.images:
-                    raise InputError(
-                        f"{example.origin}: with its images the prompt has {len(tokens)} tokens, and cannot be cut",
-                        "raise `data.max_prompt_tokens`, lower `data.max_pixels`, or set `data.overlong: drop`",
-                    )
+                    raise _too_long_to_cut(example, len(tokens))
                 tokens = tokens[-limit:] if overlong == "keep-end" else tokens[:limit]
                 self.longest, self.highest_token = max(self.longest, len(tokens)), max(self.highest_token, *tokens)
                 self.has_images |= bool(example.images)

@@ -52,10 +52,11 @@ class DataReader:
     def example(self, row: Row, data: Data, template: Template) -> Example:
         if self._legacy:
             return self._legacy_example(row, data, template)
-        example = example_of(row, data, template)
+        example = example_of(row, data, template, self._recipe.episodes)
         self._refuse_mixed_splits(row)
         try:
-            check_scorable(self._recipe.reward, example.data_source, example.ground_truth)
+            if self._recipe.calls_reward:
+                check_scorable(self._recipe.reward, example.data_source, example.ground_truth)
         except VerlcError as error:
             raise InputError(f"{row.origin}: {error.message}", error.remedy) from None
         self._images.update((image, None) for image in example.images if isinstance(image, Path))

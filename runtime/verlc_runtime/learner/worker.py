@@ -23,7 +23,8 @@ from verlc_runtime.models.packing import Group, MicroBatch, TokenSequence, unpac
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.models.value import ValueModel
 from verlc_runtime.rollout.embedded import sample
-from verlc_runtime.rollout.engine import Completion, Decoding, Request
+from verlc_runtime.rollout.engine import Completion, Decoding, Request, TurnDecoder
+from verlc_runtime.rollout.turn_decoder import EmbeddedTurns
 
 
 class Worker:
@@ -34,6 +35,7 @@ class Worker:
         self._sender = WeightSender(self._models.actor, ranks, has_images)
         self._batcher = MicroBatcher(recipe.placement, self._models, ranks)
         self._offloader = Offloader(self._models, ranks)
+        self._turns = EmbeddedTurns(self._models.actor, recipe.placement, ranks.unsharded)
         if ranks.device.type == "cpu":
             tune_allocator()
         # vLLM starts next, and counts the memory that is free.
@@ -43,6 +45,9 @@ class Worker:
 
     def sender(self) -> WeightSender:
         return self._sender
+
+    def turns(self) -> TurnDecoder:
+        return self._turns
 
     def info(self) -> LearnerInfo:
         trained = {

@@ -69,15 +69,15 @@ class BlockAttention:
         mixed = []
         for prompt_width, blocks in self._groups:
             prompt = next(pieces)
-            mixed.append(_attend(prompt[0], prompt[1], prompt[2], None, scale))
+            mixed.append(attend_with_bias(prompt[0], prompt[1], prompt[2], None, scale))
             for block in blocks:
                 own = next(pieces)
                 seen = [torch.cat(pair, dim=2) for pair in zip(prompt[1:], own[1:], strict=True)]
                 if block.bias is None:
                     both = torch.cat([prompt[0], own[0]], dim=2)
-                    mixed.append(_attend(both, seen[0], seen[1], None, scale)[:, :, prompt_width:])
+                    mixed.append(attend_with_bias(both, seen[0], seen[1], None, scale)[:, :, prompt_width:])
                 else:
-                    mixed.append(_attend(own[0], seen[0], seen[1], block.bias, scale))
+                    mixed.append(attend_with_bias(own[0], seen[0], seen[1], block.bias, scale))
         return torch.cat([part.transpose(1, 2) for part in mixed], dim=1).transpose(1, 2)
 
 
@@ -99,7 +99,7 @@ def _blocks(prompt: int, lengths: Sequence[int], device: torch.device, dtype: to
         yield _Block(width, bias)
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, scale: float | None) -> Tensor:
+def attend_with_bias(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None, scale: float | None) -> Tensor:
     if bias is not None and queries.is_cuda:
         # The CUDA kernel that takes a mask cannot share heads.
         keys, values = (part.repeat_interleave(queries.shape[1] // part.shape[1], dim=1) for part in (keys, values))

@@ -5,9 +5,9 @@ import ctypes
 import inspect
 import random
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from verlc.core.errors import InputError, VerlcError
@@ -33,6 +33,8 @@ class Response:
     text: str
     length: int
     """In tokens."""
+    turn_info: Mapping[str, Any] = field(default_factory=dict)
+    """What an episode of several turns adds to `extra_info`."""
 
     def __str__(self) -> str:
         return f"the response {reprlib.repr(self.text)} to {self.example.origin}"
@@ -45,6 +47,8 @@ class Score:
     """The other finite numbers and strings that the function returned."""
     penalty: float = 0.0
     """For its length: zero or negative."""
+    by_turn: tuple[float, ...] = ()
+    """The part of `value` that each turn earned, if the turns' rewards count."""
 
     @property
     def total(self) -> float:
@@ -197,7 +201,8 @@ class Scorer:
 
 def _verl_keywords(response: Response) -> dict[str, Any]:
     example = response.example
-    values = (example.data_source, response.text, example.ground_truth, {**example.extra_info, **SINGLE_TURN_INFO})
+    extra_info = {**example.extra_info, **SINGLE_TURN_INFO, **response.turn_info}
+    values = (example.data_source, response.text, example.ground_truth, extra_info)
     return dict(zip(VERL_KEYWORDS, values, strict=True))
 
 

@@ -1,15 +1,21 @@
 """The keys and values of the sequences that are being decoded, in rows that are allocated once."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from verlc_runtime.models.attention import Attention
+from verlc_runtime.models.attention import Attention, attend_with_bias
 
 Past = dict[Any, tuple[Tensor, Tensor]]
 """Each layer's keys and values."""
+
+
+def on_host(past: Past) -> Past:
+    """A copy, which holds no larger tensor alive."""
+    return {layer: (keys.to("cpu", copy=True), values.to("cpu", copy=True)) for layer, (keys, values) in past.items()}
 
 
 class KvRecorder:
@@ -34,17 +40,41 @@ class KvCache:
     Each holds a copy of its prompt: torch's fused attention cannot read one sequence from two places.
     """
 
-    def __init__(self, rows: int, capacity: int) -> None:
-        self.rows, self.capacity = rows, capacity
+    def __init__(self, rows: int, capacity: int, device: torch.device) -> None:
+        self.rows, self.capacity, self._device = rows, capacity, device
         self._layers: Past = {}
 
-    def fill(self, rows: slice, past: Past) -> None:
+    def fill(self, rows: slice, past: Past, start: int = 0) -> int:
+        """Gives the place after what it wrote."""
         for layer, pair in past.items():
             if layer not in self._layers:
-                keys, values = (part.new_zeros(self.rows, len(part), self.capacity, part.shape[2]) for part in pair)
+                shapes = ((self.rows, len(part), self.capacity, part.shape[2]) for part in pair)
+                keys, values = (pair[0].new_zeros(shape, device=self._device) for shape in shapes)
                 self._layers[layer] = keys, values
             for stored, part in zip(self._layers[layer], pair, strict=True):
-                stored[rows, :, : part.shape[1]] = part
+                stored[rows, :, start : start + part.shape[1]] = part.to(self._device)
+        return start + part.shape[1]
+
+    def read(self, row: int, start: int, stop: int) -> Past:
+        span = slice(start, stop)
+        return {layer: (keys[row, :, span], values[row, :, span]) for layer, (keys, values) in self._layers.items()}
+
+    def continuing(self, spans: Sequence[tuple[int, int, int]]) -> Attention:
+        """For a packed row that holds, for each span, the tokens of a row of the cache from a start to a stop."""
+        some_keys, _ = next(iter(self._layers.values()))
+        biases = [some_keys.new_full((stop - start, stop), -torch.inf).triu_(start + 1) for _, start, stop in spans]
+
+        def attend(layer: Any, queries: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+            pieces = (torch.split(tensor, list(map(len, biases)), dim=2) for tensor in (queries, keys, values))
+            mixed = []
+            for (row, start, stop), bias, own, *new in zip(spans, biases, *pieces, strict=True):
+                seen = [stored[row : row + 1, :, :stop] for stored in self._layers[layer]]
+                for stored, part in zip(seen, new, strict=True):
+                    stored[:, :, start:] = part
+                mixed.append(attend_with_bias(own, seen[0], seen[1], bias, scale))
+            return torch.cat(mixed, dim=2)
+
+        return attend
 
     def move(self, sources: Tensor, targets: Tensor, width: int) -> None:
         for pair in self._layers.values():

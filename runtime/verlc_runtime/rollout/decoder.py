@@ -5,10 +5,11 @@ A step reads and writes only tensors on the device. The host polls every few tok
 
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, chain
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -16,7 +17,7 @@ from torch import Tensor
 
 from verlc.recipe.model import Placement
 from verlc_runtime.gpu.graphs import RecordedSteps, bucket
-from verlc_runtime.models.packing import MicroBatch
+from verlc_runtime.models.packing import Context, MicroBatch
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.rollout.cache import KvCache, KvRecorder, Past
 from verlc_runtime.rollout.engine import Completion, Decoding, Request
@@ -32,7 +33,7 @@ class DecodeState:
     """All that a step reads and writes, apart from the weights. Rows that are not in use count as finished."""
 
     def __init__(self, policy: Policy, rows: int, capacity: int) -> None:
-        self.cache = KvCache(rows, capacity)
+        self.cache = KvCache(rows, capacity, policy.device)
         self.responses = Responses.empty(rows, capacity, policy.device)
         self.starts = torch.zeros(rows, 2, dtype=torch.int64, device=policy.device)
         """Each response's first place in the cache, and its first position. Images make the two differ."""
@@ -72,16 +73,18 @@ def decode(
 ) -> list[list[Completion]]:
     rows = min(placement.rows, sum(request.samples for request in requests))
     capacity = max(len(request.context.tokens) for request in requests) + decoding.max_tokens
-    state = (
-        _take_kept(policy, rows, capacity, placement.rows)
-        if policy.step_recorder
-        else DecodeState(policy, rows, capacity)
-    )
-    groups = Scheduler(policy, state, requests, decoding, placement.tokens).run(version)
+    with decode_state(policy, rows, capacity, placement.rows) as state:
+        return Scheduler(policy, state, requests, decoding, placement.tokens).run(version)
+
+
+@contextmanager
+def decode_state(policy: Policy, rows: int, capacity: int, most_rows: int) -> Iterator[DecodeState]:
+    if not policy.step_recorder:
+        yield DecodeState(policy, rows, capacity)
+        return
+    yield (state := _take_kept(policy, rows, capacity, most_rows))
     # After an error, its rows are in no state to be used again.
-    if policy.step_recorder:
-        _kept[policy] = state
-    return groups
+    _kept[policy] = state
 
 
 def release(policy: Policy) -> None:
@@ -100,11 +103,18 @@ def _take_kept(policy: Policy, rows: int, capacity: int, most_rows: int) -> Deco
 
 
 @dataclass
-class _RunningSample:
-    request: int
-    number: int
+class RunningSample:
+    start: int
+    """The number of tokens before its first."""
+    limit: int
     length: int = 0
     """As of the last poll."""
+
+
+@dataclass(kw_only=True)
+class _NumberedSample(RunningSample):
+    request: int
+    number: int
 
 
 class _PrefilledPrompt(NamedTuple):
@@ -112,45 +122,30 @@ class _PrefilledPrompt(NamedTuple):
     logits: Tensor
 
 
-class Scheduler:
-    def __init__(
-        self, policy: Policy, state: DecodeState, requests: Sequence[Request], decoding: Decoding, prompt_budget: int
-    ) -> None:
-        self._policy, self._state, self._requests, self._prompt_budget = policy, state, requests, prompt_budget
-        self._decoding = decoding
+S = TypeVar("S", bound=RunningSample)
+
+
+class Rows(Generic[S]):
+    """The samples that are being decoded, one in each of the state's first rows."""
+
+    def __init__(self, policy: Policy, state: DecodeState, decoding: Decoding, prompt_budget: int) -> None:
+        self._policy, self._state, self._decoding, self._prompt_budget = policy, state, decoding, prompt_budget
         self._sampler = state.samplers.setdefault(decoding, Sampler(decoding, policy.device))
-        self._waiting = deque(
-            _RunningSample(index, n) for index, one in enumerate(requests) for n in range(one.samples)
-        )
-        self._running: list[_RunningSample] = []
-        self._partly_admitted: dict[int, _PrefilledPrompt] = {}
+        self._running: list[S] = []
 
-    def run(self, version: int) -> list[list[Completion]]:
-        found: dict[tuple[int, int], Completion] = {}
-        while self._waiting or self._running:
-            if self._waiting and len(self._running) < self._state.cache.rows:
-                self._admit()
-            else:
-                self._advance()
-            if finished := self._poll():
-                responses = self._state.responses.select(torch.tensor(finished, device=self._policy.device))
-                for row, completion in zip(finished, responses.completions(self._decoding, version), strict=True):
-                    found[self._running[row].request, self._running[row].number] = completion
-                self._retire(finished)
-        return [[found[index, n] for n in range(request.samples)] for index, request in enumerate(self._requests)]
-
-    def _width(self, samples: Sequence[_RunningSample], steps: int) -> int:
+    def _width(self, samples: Sequence[S], steps: int) -> int:
         """The most tokens that any of them can have in the cache after so many steps. The last one is never read."""
-        prompts = (len(self._requests[one.request].context.tokens) for one in samples)
-        lengths = (min(one.length + steps, self._decoding.max_tokens) for one in samples)
-        return max(map(sum, zip(prompts, lengths, strict=True))) - 1
+        return max(one.start + min(one.length + steps, one.limit) for one in samples) - 1
 
-    def _advance(self) -> None:
-        most = self._decoding.max_tokens - min(one.length for one in self._running)
-        steps = min(STEPS_BETWEEN_POLLS.get(self._policy.device.type, 1), most)
+    def _advance(self, most_steps: int) -> None:
+        steps = min(STEPS_BETWEEN_POLLS.get(self._policy.device.type, 1), most_steps)
         width = self._width(self._running, steps)
         for _ in range(steps):
             self._state.step(self._policy, self._sampler, len(self._running), width)
+
+    def _completions(self, rows: Sequence[int], version: int) -> list[Completion]:
+        responses = self._state.responses.select(torch.tensor(rows, device=self._policy.device))
+        return responses.completions(self._decoding, version)
 
     def _poll(self) -> list[int]:
         """Wait for the device, and give the rows that have finished."""
@@ -170,6 +165,43 @@ class Scheduler:
                 running[hole] = running[mover]
         del running[left:]
 
+    def _prefill(self, contexts: Sequence[Context]) -> Iterator[tuple[int, _PrefilledPrompt]]:
+        policy = self._policy
+        for groups in policy.pack([(context, (0,)) for context in contexts], self._prompt_budget):
+            recorder = KvRecorder(policy.packed_attention(groups, policy.device, policy.precision))
+            states = policy.response_states(MicroBatch(groups, policy.device), recorder)
+            logits = iter(policy.logits(states, self._sampler.temperature))
+            for group, start in zip(groups, accumulate((group.width for group in groups), initial=0), strict=False):
+                for member in group.responses:
+                    yield member, _PrefilledPrompt(recorder.past(start, group.width), next(logits))
+
+
+class Scheduler(Rows[_NumberedSample]):
+    def __init__(
+        self, policy: Policy, state: DecodeState, requests: Sequence[Request], decoding: Decoding, prompt_budget: int
+    ) -> None:
+        super().__init__(policy, state, decoding, prompt_budget)
+        self._requests = requests
+        self._waiting = deque(
+            _NumberedSample(len(one.context.tokens), decoding.max_tokens, request=index, number=number)
+            for index, one in enumerate(requests)
+            for number in range(one.samples)
+        )
+        self._partly_admitted: dict[int, _PrefilledPrompt] = {}
+
+    def run(self, version: int) -> list[list[Completion]]:
+        found: dict[tuple[int, int], Completion] = {}
+        while self._waiting or self._running:
+            if self._waiting and len(self._running) < self._state.cache.rows:
+                self._admit()
+            else:
+                self._advance(max(one.limit - one.length for one in self._running))
+            if finished := self._poll():
+                for row, completion in zip(finished, self._completions(finished, version), strict=True):
+                    found[self._running[row].request, self._running[row].number] = completion
+                self._retire(finished)
+        return [[found[index, n] for n in range(request.samples)] for index, request in enumerate(self._requests)]
+
     def _admit(self) -> None:
         """Fill the free rows, and draw their first tokens."""
         joining: dict[int, slice] = {}
@@ -177,7 +209,9 @@ class Scheduler:
             self._running.append(one := self._waiting.popleft())
             joining[one.request] = slice(joining[one.request].start if one.request in joining else row, row + 1)
         known, self._partly_admitted = self._partly_admitted, {}
-        for index, prompt in chain(known.items(), self._prefill([index for index in joining if index not in known])):
+        new = [index for index in joining if index not in known]
+        prefilled = self._prefill([self._requests[index].context for index in new])
+        for index, prompt in chain(known.items(), ((new[place], prompt) for place, prompt in prefilled)):
             self._start(joining[index], self._requests[index], prompt)
             if self._waiting and self._waiting[0].request == index:
                 self._partly_admitted[index] = prompt
@@ -190,13 +224,3 @@ class Scheduler:
         responses = state.responses.select(rows)
         responses.start(seeds)
         self._sampler.extend(responses, prompt.logits.repeat(len(seeds), 1))
-
-    def _prefill(self, indices: Sequence[int]) -> Iterator[tuple[int, _PrefilledPrompt]]:
-        policy = self._policy
-        for groups in policy.pack([(self._requests[index].context, (0,)) for index in indices], self._prompt_budget):
-            recorder = KvRecorder(policy.packed_attention(groups, policy.device, policy.precision))
-            states = policy.response_states(MicroBatch(groups, policy.device), recorder)
-            logits = iter(policy.logits(states, self._sampler.temperature))
-            for group, start in zip(groups, accumulate((group.width for group in groups), initial=0), strict=False):
-                for member in group.responses:
-                    yield indices[member], _PrefilledPrompt(recorder.past(start, group.width), next(logits))

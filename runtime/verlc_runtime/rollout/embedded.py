@@ -1,20 +1,28 @@
 """The built-in engine: the learner's own model samples, so there are no weights to move."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
 
 import torch
 
 from verlc.recipe.model import Placement
 from verlc_runtime.models.policy import Policy
 from verlc_runtime.rollout.decoder import decode
-from verlc_runtime.rollout.engine import Completion, Decoding, Request
+from verlc_runtime.rollout.engine import Completion, Decoding, Request, TurnDecoder, TurnSettings, TurnStream
 from verlc_runtime.rollout.stock import sample_with_stock_model
+from verlc_runtime.workers.group import WorkerGroup
+from verlc_runtime.workers.turn_stream import streaming
 
 
 class EmbeddedEngine:
-    def __init__(self, generate: Callable[[Sequence[Request], Decoding, int], list[list[Completion]]]) -> None:
-        """`generate` is the learner's."""
-        self._generate = generate
+    def __init__(
+        self,
+        generate: Callable[[Sequence[Request], Decoding, int], list[list[Completion]]],
+        decoders: WorkerGroup[TurnDecoder],
+    ) -> None:
+        """Both are the learner's."""
+        self._generate, self._decoders = generate, decoders
         self._version = 0
 
     def wake(self, version: int) -> None:
@@ -22,6 +30,9 @@ class EmbeddedEngine:
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> list[list[Completion]]:
         return self._generate(requests, decoding, self._version)
+
+    def turns(self, settings: TurnSettings) -> AbstractContextManager[TurnStream]:
+        return streaming(self._decoders, replace(settings, version=self._version), with_pixels=True)
 
     def sleep(self) -> None:
         """Its cache lasts only for one call, unless CUDA graphs hold its addresses."""

@@ -1,12 +1,17 @@
 """What the loop asks of a rollout engine. Prompts and responses are token ids, never text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
+from verlc.recipe.batches import ceil_div
 from verlc_runtime.models.packing import Context, Tokens
 
 FinishReason = Literal["stop", "length"]
+ADVANCE_SECONDS = 0.05
+"""How long a worker samples before it hands back the finished turns and takes new ones."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +62,66 @@ class Completion:
     policy_version: int
 
 
+@dataclass(frozen=True)
+class TurnRequest:
+    """The next turn of an episode, which has at most one in flight. It is complete, so a cache only saves work."""
+
+    episode: int
+    prompt: int
+    """Episodes that have the same number have the same `context`."""
+    context: Context
+    tokens: Tokens
+    """All that has followed the prompt. It extends the episode's last request and that request's completion."""
+    max_tokens: int
+    seed: int
+    pictures: Pictures | None = None
+
+
+@dataclass(frozen=True)
+class TurnSettings:
+    decoding: Decoding
+    prompts: int
+    samples: int
+    """For each prompt. With `prompts` it sizes the cache, and more episodes only wait longer."""
+    longest: int
+    """The most tokens of a prompt and its episode."""
+    version: int = 0
+
+    def share_of(self, workers: int) -> "TurnSettings":
+        return replace(self, prompts=ceil_div(self.prompts, workers))
+
+
+class TurnDecoder(Protocol):
+    """One worker's part of a `TurnStream`."""
+
+    def open(self, settings: TurnSettings) -> None: ...
+
+    def advance(self, requests: Sequence[TurnRequest], ended: Sequence[int]) -> dict[int, Completion]:
+        """Take new turns, forget ended episodes, and sample for a moment. Gives the finished turns, by episode."""
+
+    def close(self) -> None: ...
+
+
+class TurnStream(Protocol):
+    def submit(self, request: TurnRequest) -> Future[Completion]:
+        """From any thread."""
+
+    def release(self, episode: int) -> None:
+        """The episode has ended, so its cache can go."""
+
+    def serve(self, until: Future[Any]) -> None:
+        """Sample the turns that are submitted, until that future is done."""
+
+
 class RolloutEngine(Protocol):
     def wake(self, version: int) -> None:
         """Get ready to sample from the learner's weights. `version` counts the updates that made them."""
 
     def generate(self, requests: Sequence[Request], decoding: Decoding) -> list[list[Completion]]:
         """The samples of each request, in order."""
+
+    def turns(self, settings: TurnSettings) -> AbstractContextManager[TurnStream]:
+        """For episodes of several turns, whose caches are kept between them."""
 
     def sleep(self) -> None:
         """Give back the memory that the learner needs."""

@@ -1,12 +1,31 @@
 """The unit of training, from the sampler to the loss."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from verlc_runtime.data.messages import Message
 from verlc_runtime.models.packing import Context, Tokens, TokenSequence
 from verlc_runtime.rollout.engine import Completion, FinishReason
 from verlc_runtime.rollout.interaction import Reply
+
+
+@dataclass(frozen=True)
+class Exchange:
+    turn: Completion
+    reply: Reply
+    read: Tokens | None = None
+    """The reply as tokens, if another turn follows it."""
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """An episode as it was played. Checkpoints store these fields, for episodes that were played ahead."""
+
+    exchanges: Sequence[Exchange]
+    opening: list[Message] | None
+    """The prompt's messages, if they are not the row's."""
+    extra_fields: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -47,6 +66,21 @@ class Episode:
     def single_turn(cls, context: Context, turn: Completion) -> "Episode":
         mask = (True,) * len(turn.tokens)
         return cls(context, turn.tokens, mask, turn.logprobs, (turn.policy_version,), turn.finish_reason)
+
+    @classmethod
+    def of(cls, context: Context, played: Completion | Transcript) -> "Episode":
+        if isinstance(played, Completion):
+            return cls.single_turn(context, played)
+        tokens, mask, logprobs, turns = list[int](), list[bool](), list[float](), []
+        for exchange in played.exchanges:
+            turn, read = exchange.turn, exchange.read or ()
+            turns.append(Turn(len(tokens), len(tokens) + len(turn.tokens), exchange.reply, exchange.read is not None))
+            tokens += (*turn.tokens, *read)
+            mask += [True] * len(turn.tokens) + [False] * len(read)
+            logprobs += (*turn.logprobs, *[0.0] * len(read))
+        versions = tuple(exchange.turn.policy_version for exchange in played.exchanges)
+        columns = tuple(tokens), tuple(mask), tuple(logprobs)
+        return cls(context, *columns, versions, turn.finish_reason, tuple(turns), played.extra_fields)
 
     @property
     def sequence(self) -> TokenSequence:

@@ -6,10 +6,20 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from verlc_runtime.failures import EngineError
-from verlc_runtime.rollout.engine import Completion, Decoding, Request
+from verlc_runtime.models.packing import Tokens
+from verlc_runtime.rollout.engine import (
+    ADVANCE_SECONDS,
+    Completion,
+    Decoding,
+    Request,
+    TurnDecoder,
+    TurnRequest,
+    TurnSettings,
+)
 from verlc_runtime.rollout.importing import import_vllm
 from verlc_runtime.rollout.transport import UpdateInfo
 from verlc_runtime.rollout.vllm_arguments import adapts_experts
@@ -27,6 +37,7 @@ class Replica:
             arguments = {"enable_extensible_kv_cache": False, **arguments}
         self._version = 0
         self._adapter: Any = None
+        self._turns: _ReplicaTurns | None = None
         try:
             self._llm = self._vllm.LLM(**arguments)
         except Exception:
@@ -102,6 +113,25 @@ class Replica:
         completions = (self._completion(output.outputs[0], decoding) for output in outputs)
         return [[next(completions) for _ in range(request.samples)] for request in requests]
 
+    def turns(self) -> TurnDecoder:
+        self._turns = self._turns or _ReplicaTurns(self)
+        return self._turns
+
+    def enqueue(self, request: TurnRequest, decoding: Decoding) -> str:
+        """Gives the name that vLLM's output will have. Its prefix cache holds the episode's earlier turns."""
+        prompt = _prompt(request, request.tokens)
+        settings = self._sampling(replace(decoding, max_tokens=request.max_tokens), request.seed)
+        (name,) = self._llm.enqueue([prompt], [settings], lora_request=self._adapter, use_tqdm=False)
+        # vLLM adds a random suffix for its own use.
+        return str(name).partition("-")[0]
+
+    def step(self, decoding: Decoding) -> dict[str, Completion]:
+        outputs = (output for output in self._llm.llm_engine.step() if output.finished)
+        return {output.request_id: self._completion(output.outputs[0], decoding) for output in outputs}
+
+    def abort(self, names: list[str]) -> None:
+        self._llm.llm_engine.abort_request(names)
+
     def _sampling(self, decoding: Decoding, seed: int) -> Any:
         return self._vllm.SamplingParams(
             max_tokens=decoding.max_tokens,
@@ -124,10 +154,32 @@ class Replica:
         return Completion(tokens, logprobs, decoding.finish_reason(tokens), self._version)
 
 
-def _prompt(request: Request) -> dict[str, Any]:
-    if request.pictures is None:
-        return {"prompt_token_ids": list(request.context.tokens)}
-    return {"prompt_token_ids": list(request.pictures.tokens), "multi_modal_data": {"image": request.pictures.images}}
+class _ReplicaTurns:
+    def __init__(self, replica: Replica) -> None:
+        self._replica = replica
+        self._episodes: dict[str, int] = {}
+        """By the name of the request that is in flight."""
+
+    def open(self, settings: TurnSettings) -> None:
+        self._decoding = settings.decoding
+
+    def advance(self, requests: Sequence[TurnRequest], ended: Sequence[int]) -> dict[int, Completion]:
+        self._episodes |= {self._replica.enqueue(request, self._decoding): request.episode for request in requests}
+        found: dict[int, Completion] = {}
+        deadline = time.monotonic() + ADVANCE_SECONDS
+        while self._episodes and time.monotonic() < deadline:
+            found |= {self._episodes.pop(name): turn for name, turn in self._replica.step(self._decoding).items()}
+        return found
+
+    def close(self) -> None:
+        self._replica.abort(list(self._episodes))
+        self._episodes.clear()
+
+
+def _prompt(request: Request | TurnRequest, later: Tokens = ()) -> dict[str, Any]:
+    if (pictures := request.pictures) is None:
+        return {"prompt_token_ids": [*request.context.tokens, *later]}
+    return {"prompt_token_ids": [*pictures.tokens, *later], "multi_modal_data": {"image": pictures.images}}
 
 
 def _refuse_any(who: str, what: str, names: list[str], remedy: str = "try another release of vLLM") -> None:

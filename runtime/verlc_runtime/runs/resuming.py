@@ -64,7 +64,7 @@ def check_same_recipe(run: Path, manifest: Manifest, recipe: Recipe) -> None:
 
 def check_same(run: Path, what: str, before: Any, now: Any) -> None:
     # How the reward is called changes no score, and a longer timeout is a usual reason to resume.
-    free = ("reward.timeout_seconds:", "reward.concurrency:")
+    free = ("reward.timeout_seconds:", "reward.concurrency:", "episodes.timeout_seconds:", "episodes.concurrency:")
     if differences := [one for one in _differences("", before, now) if not one.startswith(free)]:
         raise VerlcError(
             "\n  ".join([f"{run} cannot resume, because its {what} has changed:", *differences]),

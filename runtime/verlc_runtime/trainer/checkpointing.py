@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 
 from verlc.recipe.model import Recipe
 from verlc_runtime.failures import explained
@@ -79,7 +80,7 @@ class CheckpointManager:
     def _save(self, name: str) -> None:
         self.progress.activity("saving a checkpoint")
         with uninterrupted():
-            ahead = self._ahead and [list(map(asdict, group)) for group in self._ahead.result()]
+            ahead = self._ahead and to_jsonable_python(self._ahead.result(), fallback=str)
             temporary = name != FINAL and not self._is_scheduled()
             position = self.position.model_copy(update={"sampled_ahead": ahead, "temporary": temporary})
             self.store.sync()

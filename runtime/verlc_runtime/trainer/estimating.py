@@ -45,10 +45,17 @@ def infer_columns(
 
 
 def assign_rewards(batch: Batch, penalty: KlPenalty | None, coef: float, tracker: MetricsTracker) -> float:
-    """Put each score on the policy's last token, and subtract the KL penalty. Returns the next KL coefficient."""
+    """Put each score on the policy's last token, and subtract the KL penalty. Returns the next KL coefficient.
+
+    The part of a score that an earlier turn earned goes on that turn's last token.
+    """
     scores = torch.tensor([[one.score.total] for one in batch.trajectories], dtype=torch.float64)
     last = (batch.loss_mask * torch.arange(batch.loss_mask.shape[1])).amax(dim=1, keepdim=True)
     batch.rewards = batch.rewards.double().scatter(1, last, scores)
+    for row, one in enumerate(batch.trajectories):
+        for turn, reward in zip(one.episode.turns[:-1], one.score.by_turn, strict=False):
+            batch.rewards[row, turn.end - 1] += reward
+            batch.rewards[row, last[row]] -= reward
     if penalty is None:
         return coef
     assert batch.old_logprobs is not None

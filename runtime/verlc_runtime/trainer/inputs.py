@@ -1,22 +1,32 @@
 """All that a run reads before any weights: the data, tokenised and checked against the model."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from verlc.core.errors import VerlcError
-from verlc.recipe.model import Recipe
+from verlc.recipe.model import Episodes, Recipe
 from verlc_runtime.data.encoding import Encoder
 from verlc_runtime.data.prompts import PromptSet
 from verlc_runtime.data.reader import DataReader
 from verlc_runtime.models import sources
 from verlc_runtime.models.support import check_context
+from verlc_runtime.rollout.agent_loop import AgentLoop
 from verlc_runtime.rollout.engine import Decoding
+from verlc_runtime.rollout.interaction import Interaction
+
+
+def open_interaction(settings: Episodes, tokenizer: Any, warn: Callable[[str], None]) -> Interaction:
+    raise VerlcError("this build cannot load tools or environments", "remove `episodes`")
 
 
 class Inputs:
-    def __init__(self, recipe: Recipe, reader: DataReader, files: Sequence[Path], warn: Callable[[str], None]) -> None:
-        """`files` are those of `data.train`."""
+    def __init__(
+        self, recipe: Recipe, reader: DataReader, files: Sequence[Path], warn: Callable[[str], None], stack: ExitStack
+    ) -> None:
+        """`files` are those of `data.train`. The tools that it starts end with `stack`."""
         self._recipe, self._warn, self._reader = recipe, warn, reader
         model, data, sampling = recipe.model, recipe.data, recipe.sampling
         self.config = sources.load_config(model, warn)
@@ -26,13 +36,19 @@ class Inputs:
         else:
             self.preprocessor = sources.load_tokenizer(model, data.chat_template)
             self._encoder = Encoder(data, self.preprocessor)
+        self.interaction: Interaction | None = None
+        if recipe.episodes:
+            self.interaction = stack.enter_context(
+                closing(open_interaction(recipe.episodes, self._encoder.tokenizer, warn))
+            )
+            self._encoder = replace(self._encoder, schemas=self.interaction.schemas)
         self._files = [*files, *([Path(data.prompt_template).expanduser()] if data.prompt_template else [])]
         self.prompts, self.held_out = self._prompt_set(files, data.max_rows, "prompts"), None
         if validation := recipe.validation:
             self._files += (held_out := self._reader.files(validation.data))
             self.held_out = self._prompt_set(held_out, validation.max_rows, "validation prompts")
         both = list(filter(None, (self.prompts, self.held_out)))
-        self.longest = max(prompts.longest for prompts in both) + sampling.max_response_tokens
+        self.longest = max(map(self._longest_prompt, both)) + sampling.max_response_tokens
         self.has_images = any(prompts.has_images for prompts in both)
         stop_tokens = sources.stop_tokens(model, self.config, self._encoder.tokenizer)
         self.decoding = Decoding(
@@ -43,6 +59,15 @@ class Inputs:
             frozenset() if sampling.ignore_eos else stop_tokens,
             sources.placeholder_tokens(self.config),
         )
+        self.agent: AgentLoop | None = None
+        if recipe.episodes and self.interaction:
+            agent = AgentLoop(recipe.episodes, self.interaction, self._encoder, self.decoding, self.longest, warn)
+            self.agent = stack.enter_context(closing(agent))
+
+    def _longest_prompt(self, prompts: PromptSet) -> int:
+        """An environment adds to a prompt once its episode starts."""
+        episodes = self._recipe.episodes
+        return self._recipe.data.max_prompt_tokens if episodes and episodes.environment else prompts.longest
 
     def _prompt_set(self, files: Sequence[Path], max_rows: int | None, what: str) -> PromptSet:
         name, data = self._recipe.model.path, self._recipe.data
@@ -55,7 +80,7 @@ class Inputs:
         if (critic := self._recipe.active_critic) and critic.path:
             models[critic.path] = sources.load_config(sources.critic_source(self._recipe.model, critic))
         for path, config in models.items():
-            check_context(path, config, prompts.longest, self._recipe.sampling.max_response_tokens)
+            check_context(path, config, self._longest_prompt(prompts), self._recipe.sampling.max_response_tokens)
             # The critic reads the actor's responses too, which may hold any of the tokenizer's ids.
             highest = prompts.highest_token if path == name else len(self._encoder.tokenizer) - 1
             if highest >= (vocabulary := config.get_text_config().vocab_size):

@@ -1,7 +1,9 @@
 """Scoring the policy on held-out prompts, with sampling settings of their own."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from statistics import fmean
 
 from verlc.recipe.model import Validation
 from verlc_runtime.data.prompts import PromptSet
@@ -14,6 +16,7 @@ from verlc_runtime.trainer.collecting import Collector
 from verlc_runtime.trainer.environment import Trajectory
 
 PROMPTS_AT_ONCE = 1024
+TURN_STATISTICS: dict[str, Callable[[list[int]], float]] = {"mean": fmean, "min": min, "max": max}
 
 
 def is_due(settings: Validation, iteration: int, iterations: int) -> bool:
@@ -31,6 +34,7 @@ def validate(
     sums: dict[tuple[str, str], float] = defaultdict(float)
     counts: Counter[tuple[str, str]] = Counter()
     shown: list[ValidationSample] = []
+    turns: list[int] = []
     collector.tracker.restart()
     seed_user_code(seed, "validation", iteration)
     if collector.ahead:
@@ -39,7 +43,9 @@ def validate(
     for start in range(0, len(prompts), PROMPTS_AT_ONCE):
         some = {index: prompts[index] for index in range(start, min(len(prompts), start + PROMPTS_AT_ONCE))}
         requests = [Request(p.context, size, derive_seed(seed, "validation", i), p.pictures) for i, p in some.items()]
-        for group in collector.scored(list(some.values()), collector.generate(requests, decoding)):
+        asked = list(some.values())
+        for group in collector.scored(asked, collector.generate(asked, requests, decoding)):
+            turns += (one.episode.num_turns for one in group)
             for one in group:
                 for name, value in _scores(one).items():
                     key = (str(one.prompt.example.data_source or "unknown"), name)
@@ -55,6 +61,8 @@ def validate(
     for (source, name), total in sums.items():
         is_core = name == ("acc" if (source, "acc") in sums else "reward")
         metrics[f"val-{'core' if is_core else 'aux'}/{source}/{name}/mean@{size}"] = total / counts[source, name]
+    if collector.agent:
+        metrics |= {f"val-aux/num_turns/{name}": float(of(turns)) for name, of in TURN_STATISTICS.items()}
     return ValidationRecord(iteration=iteration, policy_version=version, metrics=finite(metrics), samples=shown)
 
 

@@ -42,7 +42,7 @@ class LocalBackend:
         with loading_advice(recipe.model.path):
             learner = Worker(recipe, Ranks(device), longest, has_images)
         if recipe.placement.engine != "vllm":
-            yield learner, EmbeddedEngine(learner.generate)
+            yield learner, EmbeddedEngine(learner.generate, LocalGroup(learner.turns()))
             return
         ranks = LocalGroup(learner)
         arguments = replica_arguments(recipe, longest, ranks)

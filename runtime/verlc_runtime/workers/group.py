@@ -36,6 +36,10 @@ class WorkerGroup(ABC, Generic[W]):
     def dispatch(self, calls: Sequence[Callable[[W], R]]) -> list[R]:
         """Run call i on worker i, all at the same time. There may be fewer calls than workers."""
 
+    @abstractmethod
+    def run_on(self, index: int, call: Callable[[W], R]) -> R:
+        """Other threads may call other workers meanwhile."""
+
     def run_all(self, method: Callable[Concatenate[W, P], R], /, *args: P.args, **kwargs: P.kwargs) -> list[R]:
         return self.dispatch([bind(method, *args, **kwargs)] * len(self))
 
@@ -60,6 +64,9 @@ class LocalGroup(WorkerGroup[W]):
         (call,) = calls
         return [call(self._worker)]
 
+    def run_on(self, index: int, call: Callable[[W], R]) -> R:
+        return call(self._worker)
+
 
 class _GroupView(WorkerGroup[V], Generic[W, V]):
     def __init__(self, group: WorkerGroup[W], part: Callable[[W], V]) -> None:
@@ -70,6 +77,9 @@ class _GroupView(WorkerGroup[V], Generic[W, V]):
 
     def dispatch(self, calls: Sequence[Callable[[V], R]]) -> list[R]:
         return self._group.dispatch([partial(_apply_to_part, self._part, call) for call in calls])
+
+    def run_on(self, index: int, call: Callable[[V], R]) -> R:
+        return self._group.run_on(index, partial(_apply_to_part, self._part, call))
 
 
 def _apply_to_part(part: Callable[[W], V], call: Callable[[V], R], worker: W) -> R:

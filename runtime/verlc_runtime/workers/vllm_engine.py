@@ -4,7 +4,7 @@ Weights go straight from the ranks to the replicas. Only their names, shapes and
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,12 +16,13 @@ from verlc_runtime.learner.sender import WeightSender
 from verlc_runtime.learner.worker import Worker
 from verlc_runtime.models.packing import Context
 from verlc_runtime.models.sources import VISION_MODULES
-from verlc_runtime.rollout.engine import Completion, Decoding, Request
+from verlc_runtime.rollout.engine import Completion, Decoding, Request, TurnSettings, TurnStream
 from verlc_runtime.rollout.replica import Replica
 from verlc_runtime.rollout.transport import UpdateInfo
 from verlc_runtime.rollout.vllm_arguments import engine_arguments
 from verlc_runtime.workers.balancing import balance, in_order
 from verlc_runtime.workers.group import WorkerGroup, bind, run_concurrently
+from verlc_runtime.workers.turn_stream import streaming
 
 TRIAL_VERSION = -1
 
@@ -107,6 +108,9 @@ class VllmEngine:
         shares = balance([request.cost(decoding) for request in light], len(self._replicas))
         calls = [bind(Replica.generate, [light[i] for i in share], decoding) for share in shares]
         return in_order(shares, self._replicas.dispatch(calls))
+
+    def turns(self, settings: TurnSettings) -> AbstractContextManager[TurnStream]:
+        return streaming(self._replicas.view(Replica.turns), settings, with_pixels=False)
 
     def sleep(self) -> None:
         """Level 1 moves an adapter's base weights to the CPU. Level 2 drops the weights, which will all be replaced."""

@@ -106,6 +106,22 @@ class Recipe(Section):
             raise ValueError("`sampling.overlap` learns from stale samples: set `correction.weights: {level: token}`")
         return self
 
+    @model_validator(mode="after")
+    def _reward_is_used(self) -> Recipe:
+        if not self.calls_reward and (self.reward.model or self.reward.function != Reward().function):
+            raise ValueError("`episodes.turn_rewards: only` calls no reward: remove it from `reward`, or write `add`")
+        return self
+
+    @model_validator(mode="after")
+    def _turns_end(self) -> Recipe:
+        if self.episodes and self.sampling.ignore_eos:
+            raise ValueError("with `sampling.ignore_eos` no turn would end: remove it, or remove `episodes`")
+        return self
+
+    @property
+    def calls_reward(self) -> bool:
+        return not (self.episodes and self.episodes.turn_rewards == "only")
+
     @property
     def active_critic(self) -> Critic | None:
         return (self.critic or Critic()) if self.advantage.estimator == "gae" else self.critic

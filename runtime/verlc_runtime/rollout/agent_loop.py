@@ -1,0 +1,173 @@
+"""Episodes of several turns. Each is a task of its own, so one that waits for a tool holds up no other."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from typing import NamedTuple
+
+from verlc.recipe.model import Episodes
+from verlc_runtime.data.encoding import Encoder
+from verlc_runtime.data.messages import Message
+from verlc_runtime.data.prompts import Prompt, prompt_with
+from verlc_runtime.identity import derive_seed
+from verlc_runtime.models.packing import Tokens
+from verlc_runtime.rollout.engine import (
+    Completion,
+    Decoding,
+    Request,
+    RolloutEngine,
+    TurnRequest,
+    TurnSettings,
+    TurnStream,
+)
+from verlc_runtime.rollout.episode import Exchange, Transcript
+from verlc_runtime.rollout.interaction import Interaction, Session
+from verlc_runtime.rollout.replies import ReplyEncoder
+
+CLEAN_UP_SECONDS = 5
+
+
+class AgentLoop:
+    def __init__(
+        self,
+        settings: Episodes,
+        interaction: Interaction,
+        encoder: Encoder,
+        decoding: Decoding,
+        longest: int,
+        warn: Callable[[str], None],
+    ) -> None:
+        """`longest` is the most tokens that a prompt and its episode will have."""
+        self.settings, self.interaction, self.encoder, self._longest = settings, interaction, encoder, longest
+        self._warn, self._has_warned = warn, False
+        stop_tokens = decoding.stop_tokens | interaction.stop_tokens
+        self.replies = ReplyEncoder(encoder, replace(decoding, stop_tokens=stop_tokens))
+        # One loop for the whole run, as async clients stay bound to the loop that they first ran on.
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="episodes", daemon=True)
+        self._thread.start()
+        self._playing: Future[list[list[Completion | Transcript]]] = Future()
+
+    def play(
+        self, engine: RolloutEngine, prompts: Sequence[Prompt], requests: Sequence[Request], decoding: Decoding
+    ) -> list[list[Completion | Transcript]]:
+        """The samples of each request, in order. The engine runs on this thread, and the episodes on another."""
+        decoding = replace(decoding, stop_tokens=decoding.stop_tokens | self.interaction.stop_tokens)
+        samples = max(request.samples for request in requests)
+        with engine.turns(TurnSettings(decoding, len(requests), samples, self._longest)) as stream:
+            draw = _Draw(self, stream, decoding.max_tokens)
+            played = self._playing = asyncio.run_coroutine_threadsafe(draw.play(prompts, requests), self._loop)
+            try:
+                stream.serve(until=played)
+            finally:
+                played.cancel()
+        return played.result()
+
+    def openings(self, prompt: Prompt, group: Sequence[Completion | Transcript]) -> list[Prompt]:
+        """Each episode's own prompt. Those that begin alike hold the same one, which the learner then reads once."""
+        opened = [one.opening if isinstance(one, Transcript) else None for one in group]
+        distinct = {repr(messages): messages for messages in opened}
+        found = {key: prompt_with(prompt, messages, self.encoder) for key, messages in distinct.items()}
+        if not self._has_warned and any(one.is_cut for one in found.values()):
+            self._has_warned = True
+            self._warn(
+                f"{prompt.example.origin}: with the environment's first observation, the prompt is longer than "
+                "`data.max_prompt_tokens`, so it and any others like it are cut"
+            )
+        return [found[repr(messages)] for messages in opened]
+
+    def close(self) -> None:
+        """Episodes that were interrupted get a moment to release what they hold."""
+        self._playing.cancel()
+        wait([asyncio.run_coroutine_threadsafe(_episodes_ended(), self._loop)], CLEAN_UP_SECONDS)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join(CLEAN_UP_SECONDS)
+        if not self._thread.is_alive():
+            self._loop.close()
+
+
+async def _episodes_ended() -> None:
+    episodes = [task for task in asyncio.all_tasks() if task.get_name() == "episode"]
+    await asyncio.gather(*episodes, return_exceptions=True)
+
+
+class _Opening(NamedTuple):
+    number: int
+    prompt: Prompt
+
+
+class _Draw:
+    """The episodes of one call. Their seeds depend on their places alone, never on which tool answers first."""
+
+    def __init__(self, agent: AgentLoop, stream: TurnStream, max_tokens: int) -> None:
+        self._agent, self._stream, self._max_tokens = agent, stream, max_tokens
+        self._openings: dict[tuple[int, str], _Opening] = {}
+
+    async def play(self, prompts: Sequence[Prompt], requests: Sequence[Request]) -> list[list[Completion | Transcript]]:
+        samples = [(group, sample) for group, request in enumerate(requests) for sample in range(request.samples)]
+        tasks = [
+            asyncio.create_task(self._episode(episode, group, prompts[group], requests[group], sample), name="episode")
+            for episode, (group, sample) in enumerate(samples)
+        ]
+        try:
+            played = iter(await asyncio.gather(*tasks))
+        except Exception:
+            for task in tasks:
+                task.cancel()
+            raise
+        return [[next(played) for _ in range(request.samples)] for request in requests]
+
+    async def _episode(
+        self, episode: int, group: int, prompt: Prompt, request: Request, sample: int
+    ) -> Completion | Transcript:
+        example, seed = prompt.example, request.seed + sample
+        try:
+            if example.agent_name == "single_turn_agent":
+                return await self._sample(episode, self._opening(group, prompt, None), (), seed)
+            session = self._agent.interaction.session(example, request.seed, derive_seed(seed, "session"))
+            try:
+                messages = await session.start()
+                own = None if messages == example.messages else messages
+                exchanges = await self._converse(episode, self._opening(group, prompt, own), session, seed)
+            finally:
+                await session.close()
+            return Transcript(exchanges, own, dict(session.extra_fields))
+        finally:
+            self._stream.release(episode)
+
+    async def _converse(self, episode: int, opening: _Opening, session: Session, seed: int) -> list[Exchange]:
+        """The limits are checked where verl checks them."""
+        settings = self._agent.settings
+        exchanges: list[Exchange] = []
+        tokens: Tokens = ()
+        while True:
+            replies = len(exchanges)
+            turn = await self._sample(episode, opening, tokens, derive_seed(seed, "turn", replies) if replies else seed)
+            tokens += turn.tokens
+            is_last = (
+                len(tokens) >= self._max_tokens
+                or replies + 1 == settings.max_assistant_turns
+                or replies == settings.max_user_turns
+            )
+            reply = await session.respond(turn.tokens, is_last)
+            if is_last or not reply.messages:
+                return [*exchanges, Exchange(turn, reply)]
+            read = self._agent.replies.encode(reply)
+            if len(tokens) + len(read) >= self._max_tokens:
+                return [*exchanges, Exchange(replace(turn, finish_reason="length"), reply)]
+            exchanges.append(Exchange(turn, reply, read))
+            tokens += read
+
+    def _opening(self, group: int, prompt: Prompt, messages: list[Message] | None) -> _Opening:
+        """Episodes that begin alike share one prompt."""
+        if (key := (group, repr(messages))) not in self._openings:
+            self._openings[key] = _Opening(len(self._openings), prompt_with(prompt, messages, self._agent.encoder))
+        return self._openings[key]
+
+    async def _sample(self, episode: int, opening: _Opening, tokens: Tokens, seed: int) -> Completion:
+        number, prompt = opening
+        left = self._max_tokens - len(tokens)
+        request = TurnRequest(episode, number, prompt.context, tokens, left, seed, prompt.pictures)
+        return await asyncio.wrap_future(self._stream.submit(request))
