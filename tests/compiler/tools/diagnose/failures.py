@@ -176,6 +176,7 @@ FAILURES = {
     "reward-result": trace("KeyError: 'overall'", "compute_reward"),
     "reward-batch-form": trace("TypeError: f() got an unexpected keyword argument 'data_sources'", "compute_reward"),
     "reward-signal": "ValueError: signal only works in main thread",
+    "weight-transfer-not-registered": "ValueError: Checkpoint engine nccl not registered",
     "agent-not-registered": "AssertionError: Agent loop mine not registered, registered agent loops: []",
     "agent-file": trace("FileNotFoundError: No such file or directory: 't.yaml'", "initialize_tools_from_config"),
     "tool-parser": "ValueError: Unknown tool parser: qwen",
