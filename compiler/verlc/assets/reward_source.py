@@ -17,6 +17,9 @@ RewardType = Literal["batch", "sequential"]
 VERL_KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _MAKES_NAMES = ("globals", "vars", "locals", "exec", "setattr", "modules")
+_ALARM_PARAMETERS = {"parse": "parsing_timeout", "verify": "timeout_seconds"}
+"""The functions of math-verify that set an alarm, each with the parameter that turns it off."""
+_OTHER_PROCESSES = {"multiprocessing", "concurrent", "ray", "pebble", "joblib"}
 
 
 class RewardSource:
@@ -70,6 +73,30 @@ class RewardSource:
                 ) if targets == [bound]:
                     return value
         raise CannotTellError
+
+    def alarm_calls(self, function: FunctionNode) -> Iterator[tuple[ast.Call, str]]:
+        """The calls of math-verify that the function reaches and that keep their timeout, with its parameter."""
+        imports = dict(_imports(self._tree))
+        if _OTHER_PROCESSES & {origin.partition(".")[0] for origin in imports.values()}:
+            return
+        reached = [function]
+        for caller in reached:
+            for call in (node for node in ast.walk(caller) if isinstance(node, ast.Call)):
+                first, dot, rest = ast.unparse(call.func).partition(".")
+                own = self.bindings.get(first, ())
+                reached += [node for node in own if isinstance(node, FunctionNode) and node not in reached]
+                origin = (imports.get(first, "") + dot + rest).split(".")
+                parameter = _ALARM_PARAMETERS.get(origin[-1]) if origin[0] == "math_verify" else None
+                if parameter and not {parameter, None} & {keyword.arg for keyword in call.keywords}:
+                    yield call, parameter
+
+
+def _imports(tree: ast.Module) -> Iterator[tuple[str, str]]:
+    """Each imported name, with its full name."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{'.' * node.level}{node.module or ''}." if isinstance(node, ast.ImportFrom) else ""
+            yield from ((alias.asname or alias.name, prefix + alias.name) for alias in node.names)
 
 
 @per_run

@@ -194,3 +194,27 @@ def test_verl_filters_by_a_field_of_the_result(profile, result, metric, expected
 def test_easyr1_filters_by_a_field_of_the_result(profile, key, expected):
     write("reward.py", BATCH)
     assert verdict(profile, f"{EASYR1_FILE} algorithm.online_filtering=true algorithm.filter_key={key}") == expected
+
+
+TIMEOUT = ["warning reward-timeout"]
+PARSES = "from math_verify import parse\n" + GOOD.replace("1.0", "len(parse(solution_str))")
+VERIFIES = "import math_verify as mv\ndef judge(a, b):\n    return mv.verify(a, b)\n"
+
+
+@pytest.mark.parametrize(
+    ("profile", "words", "code", "expected"),
+    [
+        ("verl-0.9.0", "", PARSES, TIMEOUT),
+        ("verl-0.7.0", "", PARSES, TIMEOUT),
+        ("verl-0.6.1", "", PARSES, []),
+        ("verl-0.9.0", "reward.reward_manager.name=remote", PARSES, []),
+        ("verl-0.9.0", "", PARSES.replace("(solution_str)", "(solution_str, parsing_timeout=None)"), []),
+        ("verl-0.9.0", "", PARSES.replace("math_verify", "ast"), []),
+        ("verl-0.9.0", "", f"import multiprocessing\n{PARSES}", []),
+        ("verl-0.9.0", "", VERIFIES + GOOD, []),
+        ("verl-0.9.0", "", VERIFIES + GOOD.replace("1.0", "judge(ground_truth, solution_str)"), TIMEOUT),
+    ],
+)
+def test_a_timeout_by_signal_fails_in_a_thread(profile, words, code, expected):
+    write("reward.py", code)
+    assert verdict(profile, f"{section(profile)}.path=reward.py {words}") == expected

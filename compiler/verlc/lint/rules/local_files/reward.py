@@ -72,6 +72,17 @@ REWARD_RESULT = Rule(
     Only results that are written out in the function are judged. If it has several `return` statements, this is a
     warning.""",
 )
+REWARD_TIMEOUT = Rule(
+    "reward-timeout",
+    "warning",
+    """The reward function uses math-verify's timeout, which fails in a thread.
+
+    From 0.7.0, and in 0.6.1's async rollout, verl calls the function in a thread
+    (`verl/experimental/reward_loop/reward_manager/naive.py`). math-verify times `parse` and `verify` with a signal,
+    which only the main thread may set. The call raises, so a function that catches errors scores every answer as wrong.
+
+    A file that imports a library for running other processes is not checked.""",
+)
 
 _ROUTER_NAMES = ("reward_router_address", "reward_model_tokenizer")
 _CALLS: dict[RewardCall, tuple[int, tuple[str, ...]]] = {
@@ -152,7 +163,7 @@ def _check_module(job: LocalJob, keys: RewardKeys, module: RewardSource, file: s
     if not job.config.is_stock or call is None:
         return
     reward, found = _CalledReward(keys, module, module.function(name), call), len(job.diagnostics)
-    for part in (_check_call, _check_type, _check_result, _check_filter, _check_fields):
+    for part in (_check_call, _check_type, _check_result, _check_filter, _check_fields, _check_timeouts):
         if len(job.diagnostics) == found:
             job.run(part, reward)
 
@@ -288,3 +299,16 @@ def _check_fields(job: LocalJob, reward: _CalledReward) -> None:
         shapes = " and ".join(f"{shape} at line {line}" for shape, line in list(lines.items())[:2])
         message = f"`{function.name}` gives {shapes}, and the first batch that has both fails"
         job.report(MIXED_SCORES, message, [keys.path], "give the same fields on every path", severity="warning")
+
+
+def _check_timeouts(job: LocalJob, reward: _CalledReward) -> None:
+    keys, module, function, call = reward
+    if call != "keywords" or not _holds(job, job.overlay["reward"]["awaits"]):
+        return
+    # The remote manager calls the function in Ray actors of its own.
+    if "remote" in map(job.value, job.old_and_new(job.overlay["scoring"]["manager_key"])):
+        return
+    if found := next(module.alarm_calls(function), None):
+        alarm, parameter = found
+        message = f"`{function.name}` runs in a thread, where math-verify's timeout at line {alarm.lineno} fails"
+        job.report(REWARD_TIMEOUT, message, [keys.path], f"pass `{parameter}=None`, or score in another process")
