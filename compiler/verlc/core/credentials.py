@@ -80,7 +80,9 @@ class Credential(NamedTuple):
 def credentials_in(text: str) -> Iterator[Credential]:
     """Where a script, a YAML file or a message contains a credential."""
     # Only ASCII is folded, so that offsets hold.
-    folded = text.lower() if text.isascii() else "".join(c.lower() if c.isascii() else c for c in text)
+    folded = (
+        text.lower() if text.isascii() else text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
+    )
     done = 0
     for ending in _NAME_ENDING.finditer(folded):
         for credential in _assigned(text, *ending.span()) if ending.start() >= done else ():

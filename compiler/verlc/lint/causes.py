@@ -16,6 +16,7 @@ from verlc.upstream.moved_keys import moved_keys
 
 _NO_EFFECT = ("dead-key", "foreign-file-key")
 _KEYS_NAMED = 3
+_UNREAD_SCRIPT = "cannot be read here, so what it launches went unchecked"
 
 
 class _Cause(NamedTuple):
@@ -33,6 +34,8 @@ def one_for_each_cause(findings: Sequence[Diagnostic], job: Job) -> list[Diagnos
 
 
 def _cause_of(found: Diagnostic, configs: Sequence[Config]) -> _Cause | None:
+    if found.code == "unchecked-script" and found.position and found.message.endswith(_UNREAD_SCRIPT):
+        return _Cause(found.position.file, found.severity, "")
     if not (configs and found.keys and found.position) or found.severity == "info":
         return None
     file, key = found.position.file, found.keys[0]
@@ -63,6 +66,8 @@ def _switches(key: str) -> list[str]:
 
 def _merged(group: Sequence[Diagnostic], cause: _Cause) -> Diagnostic:
     first = replace(group[0], severity=cause.severity)
+    if not first.keys and len(group) > 1:
+        return replace(first, message=f"{first.message}; likewise {counted(len(group) - 1, 'other script')}")
     keys = tuple(dict.fromkeys(key for found in group for key in found.keys))
     if not (others := [f"`{key}`" for key in keys if key not in first.keys]):
         return first

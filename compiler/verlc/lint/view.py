@@ -150,6 +150,7 @@ class View:
         """`keys` are at fault, the most relevant first. `context` is what makes the check apply."""
         keys, context = [each for key in keys for each in (self.source_of(key), key)], list(context)
         changed = self._changed_in_fork(keys, self.running.is_fatal(rule))
+        is_gone = changed and self._is_gone_from_fork(keys, context)
         keys += [self.source_of(key) for key in context if key in self.config.values and self.written_at(key)]
         keys += [key for key in context if self.facts.get(key)]
         facts = {key: fact for key in keys if (fact := self.facts.get(key))}
@@ -163,7 +164,7 @@ class View:
             found = replace(found, severity="warning", message=f"{message}; {doubts[0]}")
         if changed:
             doubt = f"{FORK_HAS} {changed}"
-            severity = "warning" if found.severity == "error" else found.severity
+            severity = "info" if is_gone else "warning" if found.severity == "error" else found.severity
             found = replace(found, severity=severity, message=f"{message}; {doubt}")
         self.diagnostics.append(found)
 
@@ -183,6 +184,16 @@ class View:
         if cited.name and function_digest(profile, cited) is None:
             return f"no {code}, so it may not make this check"
         return f"edited {code}, and may have changed this check"
+
+    def _is_gone_from_fork(self, keys: list[str], context: list[str]) -> bool:
+        """Whether the fork has taken the check out, or has its own code for a name that the check is about."""
+        from verlc.upstream.profiles.functions import has_dropped, names_itself
+
+        profile, source = self.config.profile, self.running.source
+        if not self.running.is_late:
+            return not self.running.section and has_dropped(profile, source, [*keys, *context])
+        values = map(self.config.get, (*keys, *context))
+        return any(isinstance(value, str) and names_itself(profile, source, value) for value in values)
 
     def reject(self, fault: BadValueError, context: Iterable[str] = ()) -> None:
         """Report the fault of one key, which later checks then skip."""

@@ -16,7 +16,7 @@ from verlc.upstream.compose.entries import system_of
 from verlc.upstream.config import Config
 from verlc.upstream.detect import Choice, detect
 from verlc.upstream.detect.choice import StartUpCheck
-from verlc.upstream.detect.trees import UnreadableTreeError, python_path
+from verlc.upstream.detect.trees import UnreadableTreeError, holding, python_path
 from verlc.upstream.fork_defaults import at_forks_defaults, unread_at
 from verlc.upstream.profiles import Profile
 
@@ -89,6 +89,8 @@ class InputContext:
         launch = replace(launch, folders=self.project.folders)
         sys_path = [str(mapped(launch, ".") or launch.directory), *python_path(launch)]
         existing = [*filter(os.path.isdir, sys_path), *(root for each in launch.folders for root in _roots_in(each))]
+        if launch.module.startswith("verl.") and not launch.module.startswith(("verl.trainer.", "verl.experimental.")):
+            existing += holding(launch.module, self.project)
         return replace(launch, sys_path=tuple(dict.fromkeys(existing)))
 
     def _composed(self, launch: Launch, profile: Profile, analysis: Analysis) -> tuple[Launch, Config | None]:

@@ -6,6 +6,7 @@ from tests.compiler.cli.jobs import answer, write_script
 from tests.compiler.frontend.discover.test_repositories import BASE
 
 PINNED = ("--profile", "verl-0.9.0")
+UPSTREAM = "git+https://github.com/volcengine/verl.git"
 REWARD_MODEL = "strategy: fsdp, max_length: 100, nnodes: 2, enable_resource_pool: true, model: {path: a/b}"
 
 
@@ -49,3 +50,27 @@ def test_a_file_for_another_release_gives_one_warning_and_none_for_what_is_off(v
     assert shown(verlc, ".", "--select", "foreign-file-key") == [
         ("warning", ["trainer.use_legacy_worker_impl", "trainer.profile_steps"])
     ]
+
+
+def test_the_scripts_that_one_file_cannot_find_are_one_finding_and_several_gaps(verlc):
+    write_script(before="bash train_a.sh\nbash train_b.sh\nbash train_c.sh")
+    report = answer(verlc("lint", "--json", *PINNED, "."))
+    (message,) = (each["message"] for each in report["diagnostics"] if each["code"] == "unchecked-script")
+    assert message.endswith("likewise 2 other scripts")
+    assert report["coverage"]["not_checked"] == 3
+
+
+@pytest.mark.parametrize(("before", "after", "gaps"), [('eval "$SETUP"', "", 1), ("", 'eval "$CMD"', 0)])
+def test_the_callers_code_leaves_a_gap_only_before_the_launch(verlc, before, after, gaps):
+    write_script(before=before)
+    Path("run.sh").write_text(f"{Path('run.sh').read_text()}\n{after}\n")
+    assert len(answer(verlc("lint", "--json", *PINNED, "."))["coverage"]["gaps"]) == gaps
+
+
+@pytest.mark.parametrize(("pin", "severity"), [("verl==0.7.1", "warning"), (f"verl @ {UPSTREAM}@61f29997f", "info")])
+def test_a_commit_between_releases_may_have_the_later_ones_fix(verlc, pin, severity):
+    Path("requirements.txt").write_text(pin)
+    engine = ["trainer.use_legacy_worker_impl=disable", "actor_rollout_ref.actor.strategy=fsdp2"]
+    write_script(*engine)
+    found = answer(verlc("lint", "--json", "-v", "run.sh"))["diagnostics"]
+    assert [each["severity"] for each in found if "FSDP1" in each["message"]] == [severity]

@@ -60,7 +60,9 @@ def unread_source(shell: Shell, name: Value, position: Position) -> None:
 def unknown_code(shell: Shell, code: str, position: Position) -> None:
     if not sets_up_tools(shell, code):
         message = f"the code in `{shell.describe(code)}` is unknown, so what it sets or launches went unchecked"
-        add(shell, position, message)
+        # After the launch it sets nothing, and what the caller's variable holds is the caller's to check.
+        is_the_callers = shell.evaluation.analysis.launches and quoting.variable_of(shell.unknowns.get(code, ""))
+        add(shell, position, message, certain=not is_the_callers)
 
 
 def unknown_program(shell: Shell, call: Invocation, name: str) -> None:

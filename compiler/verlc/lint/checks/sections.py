@@ -61,16 +61,20 @@ def build(view: View) -> None:
 
 def check_mandatory(view: View) -> None:
     for key, node in view.unset:
+        if view.config.role == "derived" and not node.dataclass:
+            continue  # Only the project's own code knows whether it builds a class of its own.
         view.running = node.built_by
         view.reject(unset(key), node.context)
 
 
 def _skip_unbuilt(view: View) -> None:
     """If an entry point's own config adds keys that a class lacks, it has its own workers and never builds it."""
-    words = {key for key, origin in view.config.origins.items() if origin.kind == "override"}
+    origins, first = view.config.origins, {setting.key: setting for setting in reversed(view.config.settings)}
+    overridden = (each for key, each in first.items() if key in origins and origins[key].kind == "override")
+    words = {each.key for each in overridden if each.action == "add" and each.position == origins[each.key].position}
     for node in view.nodes.values():
         for extra in _unknown_fields(view, node, node.dataclass) if node.dataclass else ():
-            if not any(is_under(word, extra) for word in words):
+            if any(is_under(key, extra) and key not in words for key in origins):
                 view.skip([next(outer for outer in view.nodes if extra.startswith(f"{outer}."))])
 
 
@@ -213,5 +217,6 @@ def _where_it_belongs(view: View, key: str) -> tuple[str, Fix]:
     if meant is None:
         return "remove it; `+` adds a key to the config, but not to the class", Fix("remove", key)
     if meant in stock:
-        return f"did you mean `{meant}`? It exists already, so drop the `+`", Fix("rename", key, meant)
+        is_a_word = key in view.config.origins and view.config.origins[key].kind == "override"
+        return f"did you mean `{meant}`?" + " It exists already, so drop the `+`" * is_a_word, Fix("rename", key, meant)
     return f"did you mean `{meant}`?", Fix("rename", key, f"+{meant}")

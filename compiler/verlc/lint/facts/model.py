@@ -10,6 +10,7 @@ from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.view import Fact
 
 BY_NAME = "the model is known by its name only"
+_PATCHES = "verl/models/transformers/monkey_patch.py"
 
 
 def described(job: LocalJob) -> tuple[ModelConfig, Fact]:
@@ -40,6 +41,14 @@ def named(job: LocalJob, name: str) -> Fact:
 def experts(job: LocalJob) -> Fact:
     model, fact = described(job)
     return fact._replace(value=model.size(*EXPERT_COUNT) if model.get(*EXPERT_COUNT) else 0)
+
+
+def added_by_fork(job: LocalJob) -> Fact:
+    """Whether a fork's patches name the model's type."""
+    from verlc.upstream.profiles.functions import names_itself
+
+    fact = named(job, "model_type")
+    return fact._replace(value=names_itself(job.config.profile, _PATCHES, str(fact.value)))
 
 
 def moe(job: LocalJob) -> Fact:

@@ -27,6 +27,8 @@ class Choice(NamedTuple):
     """For a guess, the releases that the project's pin leaves open."""
     absent_fork: str = ""
     """A fork that the project installs and that is not on this machine, as `OWNER/NAME`."""
+    is_between: bool = False
+    """Whether the project pins a commit between the `allowed` releases."""
 
     @property
     def releases(self) -> list[str]:

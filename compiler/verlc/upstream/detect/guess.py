@@ -41,7 +41,8 @@ def within_pin(pin: Pin, launch: Launch, check: StartUpCheck) -> Choice:
         if not (names := [name for name in names if name in fitting]):
             return best_guess(everything, launch, check)
     allowed = None if pin.is_hint else tuple(names)
-    return best_guess(names, launch, check)._replace(reason=f"a guess: {pin.place}", allowed=allowed)
+    choice = best_guess(names, launch, check)
+    return choice._replace(reason=f"a guess: {pin.place}", allowed=allowed, is_between=pin.is_between)
 
 
 def best_guess(names: Sequence[str], launch: Launch, check: StartUpCheck) -> Choice:

@@ -49,6 +49,8 @@ class Pin(NamedTuple):
     place: str
     is_hint: bool = False
     """Whether it only decides among the releases that fit the job."""
+    is_between: bool = False
+    """Whether it names a commit between those releases, which may have the fixes of the later one."""
 
 
 def find(system: System, source: Source | None, project: Project) -> Pin | None:
@@ -141,7 +143,7 @@ def _of_commit(system: System, ref: str, place: str) -> Pin | None:
         return Pin(names, True, place)
     groups = read_bundled(bundled("profiles") / "commits.json")[system]
     around = next((names.split() for names, commits in groups.items() if short in commits), None)
-    return Pin(around, False, f"{place}, which is near {' and '.join(around)}") if around else None
+    return Pin(around, False, f"{place}, which is near {' and '.join(around)}", is_between=True) if around else None
 
 
 def _admitted(system: System, wanted: str, place: str) -> Pin | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
+from verlc.core.caching import per_run
 from verlc.core.diagnostics import Diagnostic, Severity, errors_in
 from verlc.upstream.detect.choice import Choice
 from verlc.upstream.profiles import Profile, load_profile
@@ -59,7 +60,23 @@ def downgrade_if_unsure(
         return _lowered(found, "info" if runs_it else "warning", f"{other} accepts this", choice)
 
     errors = len(errors_in(diagnostics))
-    return list(map(softened, diagnostics))
+    known = _unread_keys(choice)
+    results = [known.get(found) or softened(_if_fixed_since(found, choice)) for found in diagnostics]
+    known.update(pair for pair in zip(diagnostics, results, strict=True) if pair[0].code == "unread-key")
+    return results
+
+
+@per_run
+def _unread_keys(_choice: Choice) -> dict[Diagnostic, Diagnostic]:
+    """One such key in a shared config would otherwise have each of its scripts checked under every release."""
+    return {}
+
+
+def _if_fixed_since(found: Diagnostic, choice: Choice) -> Diagnostic:
+    """A commit between two releases may have the fix of a bug that only the earlier one has."""
+    if choice.is_between and any(f"{name} fixes this" in found.message for name in choice.allowed or ()):
+        return _lowered(found, "info", "the pinned commit may have that fix", choice)
+    return found
 
 
 def _unseen_code(found: Diagnostic, choice: Choice) -> str:

@@ -15,6 +15,7 @@ from verlc.frontend.cluster_paths import mapped
 from verlc.frontend.launch import Launch
 from verlc.frontend.project import Project, shown, text_of
 from verlc.upstream.catalog import default_value
+from verlc.upstream.compose.sys_path import module_file
 from verlc.upstream.detect.choice import Choice
 from verlc.upstream.profiles import Profile, newest_profiles
 from verlc.upstream.profiles.release import System
@@ -46,6 +47,11 @@ def vendored(system: System, launch: Launch, project: Project) -> Choice | None:
         guess = f"a guess: {choice.reason}"
         return choice._replace(reason=guess, guessed=True, other_candidates=tuple(map(shown, rivals)))
     return choice
+
+
+def holding(module: str, project: Project) -> list[str]:
+    """The folders in the project whose `verl` package has this module, though it may have no `trainer` folder."""
+    return [str(root) for root in _trees_below(project.root) if module_file((str(root),), module)]
 
 
 def _copies(system: System, roots: Iterable[Path]) -> list[Path]:

@@ -130,6 +130,34 @@ def doubted(profile: Profile, source: str, keys: Iterable[str], exact: bool = Fa
     return None
 
 
+def has_dropped(fork: Profile, source: str, keys: Iterable[str]) -> bool:
+    """Whether the cited code refuses a job by these keys, and no code in the fork's package does."""
+    if fork.base is None or fork.root is None:
+        return False
+    names = frozenset(key.rpartition(".")[2] for key in keys)
+    cited = (each for outer in citations(source) for each in _within(fork.base, outer, names))
+    checked = {line.names & names for each in cited for line in _statements(fork.base, each) if line.is_check}
+    closest = [each for each in checked if each and not any(each < other for other in checked)]
+    return bool(closest) and not any(_refuses_by(fork.root, fork.base, each) for each in closest)
+
+
+@per_run
+def _refuses_by(root: Path, base: Profile, names: frozenset[str]) -> bool:
+    from verlc.upstream.extract.functions import describe_functions  # The extractor is slow to import.
+
+    texts = (text for text in map(_content, (root / "verl").rglob("*.py")) if all(n.encode() in text for n in names))
+    lines = (line for text in texts for each in describe_functions(text, base).values() for line in each.split(";"))
+    return any(line.startswith("!") and names.issubset(line.split()) for line in lines)
+
+
+def names_itself(fork: Profile, source: str, name: str) -> bool:
+    """Whether a fork's cited files have a name, such as an estimator's, that its release does not offer."""
+    if fork.base is None or fork.root is None or f"'{name}'" in str(fork.base.facts("choices")):
+        return False
+    texts = [_content(fork.root / each.file) for each in citations(source) if has_edited(fork, each.file)]
+    return any(f"{quote}{name}{quote}".encode() in text for text in texts for quote in "'\"")
+
+
 def _within(release: Profile, citation: Citation, names: Collection[str]) -> list[Citation]:
     """The function, or those of the file or class, if they read one of the names."""
     every = filter(None, release_functions(release).get(citation.file, ()))

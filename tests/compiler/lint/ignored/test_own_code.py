@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.compiler.lint.ignored.jobs import A, R, command, findings, in_file, ours, verdicts, write
+from tests.compiler.lint.ignored.jobs import A, M, R, command, findings, in_file, ours, verdicts, write
 from verlc.lint.job import load_job
 
 ENTRY = """
@@ -81,8 +81,53 @@ def test_a_fork_counts_for_the_files_that_it_has_edited(verl_source):
     defaults.write_text(defaults.read_text().replace("\ntrainer:\n", "\ntrainer:\n  warp: 0\n  weft: 0\n"))
     with Path("fork/verl/workers/utils/losses.py").open("a") as code:
         code.write("\ndef extra(config):\n    return config.trainer.warp, config.grad_clip\n")
-    write(".", {"run.sh": command("trainer.warp=1", "trainer.weft=1", f"{A}.grad_clip=0.5", "sandbox_fusion.url=x")})
+        code.write("from worlds.maze import Maze\n")
+    write("fork", {"worlds/maze.py": "config.trainer.walls", "tools/plot.py": "config.trainer.weft"})
+    words = ["trainer.warp=1", "trainer.weft=1", "+trainer.walls=1", f"{A}.grad_clip=0.5", "sandbox_fusion.url=x"]
+    write(".", {"run.sh": command(*words)})
     assert verdicts(ours(load_job("run.sh", profile="fork"))) == [
         ("unread-key", "warning", "trainer.weft"),
         ("dead-key", "warning", "sandbox_fusion.url"),
     ]
+
+
+def test_a_fork_that_has_renamed_its_trainer_folder_is_found_and_searched():
+    files = {"__init__.py": "", "own/main.py": ENTRY, "own/config/mine.yaml": CONFIG, "env.py": "config.trainer.warp"}
+    write("code/verl", files)
+    found = in_file("run.sh", command("+trainer.warp=1", "+trainer.weft=1", module="verl.own.main"))
+    assert {key for key in keys(found) if key.startswith("trainer.")} == {"trainer.weft"}
+
+
+def test_a_section_that_names_a_function_gives_it_the_other_keys():
+    words = ["+judge.path=own/judge.py", "+judge.name=score", "+judge.endpoint_of_judge=x"]
+    assert "judge.endpoint_of_judge" not in keys(behind_entry("c.judge.path", *words))
+    assert "judge.endpoint_of_judge" in keys(behind_entry("c.judge.path", "+judge.path=1", *words[1:]))
+
+
+@pytest.mark.parametrize(("value", "severity"), [(3, "info"), (4, "warning")])
+def test_repeating_an_unread_default_asks_for_nothing(value, severity):
+    found = behind_entry("c.bonus.weight * c.bonus.decay", f"bonus.floor={value}")
+    assert verdicts(found) == [("unread-key", severity, "bonus.floor")]
+
+
+@pytest.mark.parametrize(
+    ("section", "word", "errors"),
+    [
+        ("rollout: {drafter: {enable: false}}", f"{R}.drafter.enable=true", []),
+        ("rollout: {drafter: {enable: false}}", f"+{R}.drafter.depth=2", []),
+        ("rollout: {n: 2}", f"+{R}.drafter.enable=true", ["unknown-field"]),
+        ("rollout: {_target_: own.Rollout, server: '???'}", "trainer.nnodes=1", []),
+    ],
+)
+def test_a_section_that_an_own_config_reshapes_is_its_own_to_build(section, word, errors):
+    write(".", {"own/main.py": ENTRY, "own/config/mine.yaml": f"{CONFIG}actor_rollout_ref: {{{section}}}\n"})
+    write(".", {"run.sh": command(word, module="own.main")})
+    found = load_job("run.sh", profile="verl-0.9.0").diagnostics
+    assert [each.code for each in found if each.severity == "error"] == errors
+
+
+@pytest.mark.parametrize(("patch", "is_refused"), [("", True), ("set(peft.target_modules.split(','))", False)])
+def test_a_plug_in_may_split_the_lora_targets_itself(patch, is_refused):
+    words = [f"{M}.lora_rank=8", f"{M}.external_lib=patches", f"\"{M}.target_modules='q_proj,k_proj'\""]
+    write(".", {"patches.py": patch, "run.sh": command(*words)})
+    assert ("wrong-type" in [each.code for each in load_job("run.sh", profile="verl-0.9.0").diagnostics]) == is_refused

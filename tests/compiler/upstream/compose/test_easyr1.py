@@ -3,6 +3,10 @@
 import pytest
 
 from tests.compiler.upstream.compose.launching import easyr1, write
+from verlc.core.source import Position
+from verlc.frontend.launch import Analysis, Environment, Launch, Word
+from verlc.upstream.compose import compose
+from verlc.upstream.profiles import Profile, load_profile
 
 UNKNOWN = "__UNKNOWN_X__"
 
@@ -98,3 +102,14 @@ def test_without_its_config_file_only_the_words_are_checked(project, name, code)
 def test_an_unknown_passes_conversion(key):
     outcome = easyr1(f"{key}={UNKNOWN}", UNKNOWN)
     assert (outcome.codes, outcome.config.values[key], outcome.config.partial) == ([], UNKNOWN, True)
+
+
+@pytest.mark.parametrize(("code", "codes"), [("exists(self.format_prompt)", ["path-dropped"]), ("", [])])
+def test_an_early_fork_takes_the_prompt_as_text(project, code, codes):
+    write(project, {"verl/trainer/config.py": code})
+    base = load_profile("easyr1-0.3.2")
+    fork = Profile("fork", base.folder, {}, base, project)
+    analysis = Analysis()
+    words = (Word("data.format_prompt=Think first.", Position("run.sh", 1, 1)),)
+    compose(Launch(base.module, words, Environment(), str(project)), fork, analysis)
+    assert [found.code for found in analysis.diagnostics] == codes

@@ -12,7 +12,14 @@ from verlc.lint.checks import check
 from verlc.upstream.extract.functions import describe_functions
 from verlc.upstream.profiles import load_profile
 from verlc.upstream.profiles.archive import read_extraction, write_extraction
-from verlc.upstream.profiles.functions import Citation, citations, function_digest, release_functions, text_digest
+from verlc.upstream.profiles.functions import (
+    Citation,
+    citations,
+    function_digest,
+    names_itself,
+    release_functions,
+    text_digest,
+)
 
 RELEASE = "verl-0.9.0"
 VALIDATE = Citation("verl/utils/config.py", "validate_config")
@@ -64,7 +71,7 @@ def finding(profile, changes):
         (SPLIT, "utils/config.py", START, "    assert config.data.train_batch_size < 9999\n", None),
         (SPLIT, "utils/config.py", "must be divisible by minimal", "has to divide by minimal", None),
         (SPLIT, "utils/config.py", "rollout.temperature > 0", "rollout.temperature >= 0", None),
-        (SPLIT, "utils/config.py", ASSERT, "assert True", "validate_config"),
+        (SPLIT, "utils/config.py", ASSERT, f"{ASSERT} or config.mine", "validate_config"),
         (SPLIT, "utils/config.py", "minimal_bsz = n_gpus\n", "minimal_bsz = 1\n", "validate_config"),
         (SPLIT, "utils/config.py", START, "    if config.trainer.mine:\n        return\n", "validate_config"),
         (SPLIT, "utils/config.py", START, "    config.data.train_batch_size *= 3\n", "validate_config"),
@@ -83,6 +90,21 @@ def test_a_check_is_softened_only_if_its_own_code_changed(fork, edited, changes,
     found = finding(fork, changes)
     assert found.severity == ("warning" if blamed else "error")
     assert (f"the fork has edited `{blamed}` in `verl/{file}`" in found.message) == bool(blamed)
+
+
+def test_a_check_that_is_taken_out_is_advice_unless_it_has_moved(fork, edited):
+    greedy = "R.val_kwargs.do_sample=true R.temperature=0"
+    moved = (fork.root / "verl/utils/config.py").read_text()
+    edited("utils/config.py", "config.actor_rollout_ref.rollout.temperature > 0", "True")
+    assert finding(fork, greedy).severity == "info"
+    edited("utils/fs.py", "\ndef is_non_local(", f"\n{moved}\ndef is_non_local(")
+    assert finding(fork, greedy).severity == "warning"
+
+
+def test_a_fork_owns_the_names_that_its_release_does_not_offer(fork, edited):
+    source = "verl/trainer/ppo/core_algos.py"
+    edited("trainer/ppo/core_algos.py", "\nimport torch\n", "\nimport torch\nMINE = 'mine'\n")
+    assert [names_itself(fork, source, name) for name in ("mine", "grpo", "absent")] == [True, False, False]
 
 
 def test_a_function_that_is_gone_is_named(fork, edited):

@@ -42,7 +42,10 @@ class OwnCode:
         if not (profile.base and profile.root):
             return False
         files = _files_under(profile.root / "verl")
-        return files is None or any(_is_edited(file, profile.root, profile.base) for file in _using(files, name))
+        if files is None or any(_is_edited(file, profile.root, profile.base) for file in _using(files, name)):
+            return True
+        imported = _imported_by_fork(files, profile.root, profile.base)
+        return imported is None or bool(_using(imported, name))
 
     @cached_property
     def _files(self) -> frozenset[Path] | None:
@@ -63,6 +66,9 @@ class OwnCode:
         entry = find_entry(launch, self._config.profile)
         if entry and entry.files:
             yield from entry.files
+            # A fork that has renamed its `trainer` folder makes no profile, so all of its package is its own.
+            if launch.module.startswith("verl.") and not self._config.profile.root:
+                yield module_file(self._roots, "verl")
         elif not launch.module.startswith("verl."):
             yield None
 
@@ -126,14 +132,34 @@ def _with_imports(starts: frozenset[Path], roots: tuple[str, ...]) -> frozenset[
     return frozenset(found)
 
 
+@per_run
+def _imported_by_fork(files: frozenset[Path], root: Path, base: Profile) -> frozenset[Path] | None:
+    """The project's other packages that a fork's edits import, such as its environments."""
+    starts: set[Path] = set()
+    for file in files:
+        outside = {each for each in _imports_of(file, (str(root),)) if not each.is_relative_to(root / "verl")}
+        starts |= outside if outside and _is_edited(file, root, base) else set()
+    return _with_imports(frozenset(starts), (str(root),))
+
+
+_module_file = per_run(module_file)
+
+
+@per_run
+def _imports_in(file: Path) -> list[tuple[str, str]]:
+    return imports_in(_text(file))
+
+
 def _imports_of(file: Path, roots: tuple[str, ...]) -> Iterator[Path]:
-    for module, member in imports_in(_text(file)):
+    for module, member in _imports_in(file):
         name = module.lstrip(".")
         levels = len(module) - len(name)
         if levels > len(file.parents) or (not levels and name.partition(".")[0] == "verl"):
             continue
         places = (str(file.parents[levels - 1]),) if levels else (*roots, str(file.parent))
-        yield from filter(None, (module_file(places, each) for each in (name, f"{name}.{member}".lstrip("."))))
+        for each in (name, f"{name}.{member}".lstrip(".")):
+            # One place at a time, since scripts in different folders share most of their places.
+            yield from islice(filter(None, (_module_file((place,), each) for place in places)), 1)
 
 
 @per_run

@@ -73,6 +73,7 @@ def check(written: UserSettings) -> list[Diagnostic]:
     return found
 
 
+@cache
 def _goes_to_a_library(key: str, profile: Profile) -> bool:
     patterns = fault_table(profile)["open"]
     is_open, is_exception = (any(fnmatchcase(key, p) for p in patterns.get(name, ())) for name in ("keys", "except"))
@@ -81,8 +82,7 @@ def _goes_to_a_library(key: str, profile: Profile) -> bool:
 
 def _new_part(key: str, upstream: Profile, config: Config) -> str | None:
     """The key up to its first name that upstream lacks. None if upstream has the key, or expects added keys there."""
-    known = next((outer for outer in key_and_sections(key) if default_value(upstream, outer) is not ABSENT), "")
-    section = default_value(upstream, known) if known else default_tree(upstream)
+    known, section = _innermost_default(key, upstream)
     name = key[len(known) :].removeprefix(".").partition(".")[0]
     if known == key or not (isinstance(section, dict) and section) or name.startswith(("_", "x-")):
         return None
@@ -93,6 +93,12 @@ def _new_part(key: str, upstream: Profile, config: Config) -> str | None:
         if name in facts["fields"] if facts else not target.startswith("verl."):
             return None
     return f"{known}.{name}" if known else name
+
+
+@cache
+def _innermost_default(key: str, upstream: Profile) -> tuple[str, Any]:
+    known = next((outer for outer in key_and_sections(key) if default_value(upstream, outer) is not ABSENT), "")
+    return known, default_value(upstream, known) if known else default_tree(upstream)
 
 
 def _unread_among(group: list[Setting], start: str, code: OwnCode, config: Config) -> list[Setting]:
@@ -108,9 +114,18 @@ def _unread_among(group: list[Setting], start: str, code: OwnCode, config: Confi
     for setting in group:
         section, _, name = setting.key.rpartition(".")
         siblings = config.get(section) if setting.key != start else None
+        if siblings and _names_code(siblings):
+            continue
         if siblings and not is_read(name) and sum(map(is_read, siblings)) * 2 >= len(siblings):
             unread.append(setting)
     return unread
+
+
+def _names_code(section: Mapping[str, Any]) -> bool:
+    """A section that names a function or a class gives it the other keys as arguments."""
+    return any(
+        isinstance(value, str) and (value.endswith(".py") or value.startswith("pkg://")) for value in section.values()
+    )
 
 
 def _upstream_reads(key: str, upstream: Profile, written: UserSettings) -> bool:
@@ -150,9 +165,11 @@ def _report(start: str, group: list[Setting], written: UserSettings) -> list[Dia
         help, fix = f"remove it; `{twin}` already has this value", Fix("remove", first.key)
         return [UNREAD_KEY.at(first.position, message, keys=[first.key], help=help, fix=fix, severity="info")]
     # A project's config often keeps a switch, turned off, for a feature that its code has lost.
-    in_files = {each.key for each in config.settings if written.is_in_file(each)}
+    in_files = {each.key: each.value for each in config.settings if written.is_in_file(each)}
     is_left_over = not (twin and config.get(twin)) and all(s.key in in_files and not written.value(s) for s in group)
-    if is_left_over or all(written.value(each) is None for each in group):
+    # A script that only repeats its own config's value asks for nothing.
+    repeats = all(not written.is_in_file(s) and in_files.get(s.key, ABSENT) == s.value for s in group)
+    if is_left_over or repeats or all(written.value(each) is None for each in group):
         return [UNREAD_KEY.at(first.position, message, keys=[first.key], help=help, severity="info")]
     is_free = twin and len(group) == 1 and not written.written_at(twin)
     renaming = Fix("rename", first.key, twin, safe=is_certain) if twin and is_free else None

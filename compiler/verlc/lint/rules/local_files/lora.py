@@ -7,6 +7,7 @@ from verlc.assets.model_config import ModelConfig
 from verlc.core.diagnostics import Fix, Rule, Severity
 from verlc.core.unknown import is_unknown
 from verlc.frontend.omegaconf.structured import WRONG_TYPE
+from verlc.lint.rules.ignored.own_code import OwnCode
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.rules.local_files.model import actor_config
 
@@ -45,7 +46,8 @@ def check(job: LocalJob) -> None:
         sizes_itself = facts.get("sync_reads_adapter_rank") and job.value(f"{job.rollout}.mode") == "sync"
         _check_adapter(job, adapter, is_served and not sizes_itself)
     elif facts.get("text_is_pattern") and (names := _names_as_text(job.value(targets))):
-        _report_names_as_text(job, targets, names)
+        if not OwnCode(job.config, plugins_for=targets).uses("target_modules.split"):
+            _report_names_as_text(job, targets, names)
     elif is_served and not job.value(job.key("model.freeze_vision_tower")):
         _check_tower(job, targets)
 

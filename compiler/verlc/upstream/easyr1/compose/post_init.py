@@ -3,11 +3,14 @@
 import os
 import posixpath
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+from verlc.core.caching import per_run
 from verlc.core.diagnostics import Rule
 from verlc.core.trees import ABSENT, set_at, value_at
 from verlc.core.unknown import is_unknown
+from verlc.frontend.project import text_of
 from verlc.upstream.compose.state import ComposeState
 from verlc.upstream.config import Origin
 
@@ -74,8 +77,18 @@ def post_init(state: ComposeState, tree: dict[Any, Any]) -> None:
     for key, text in texts(steps["absolute_if_found"]).items():
         path, exists = locate(directory, text)
         set_at(tree, key, path if exists else text)
-    for key, text in texts(steps["absolute_or_null"]).items():
+    for key, text in texts(key for key in steps["absolute_or_null"] if _is_a_path(key, state.profile.root)).items():
         set_at(tree, key, _absolute_or_null(state, key, text, steps["absolute_or_null"][key]))
+
+
+def _is_a_path(key: str, fork: Path | None) -> bool:
+    """In an early fork, a field such as `format_prompt` holds the text itself, and no step looks for a file."""
+    return not fork or f"self.{key.rpartition('.')[2]}" in _config_code(fork)
+
+
+@per_run
+def _config_code(fork: Path) -> str:
+    return "".join(map(text_of, (fork / "verl").rglob("config.py")))
 
 
 def _split_name(text: str, default: str) -> tuple[str, str]:

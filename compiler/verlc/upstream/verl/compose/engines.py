@@ -37,13 +37,16 @@ class Stock:
             document = bundled_configs(profile, folder)[name]["document"]
             Editor(self.tree, self._functions).merge(placed(document or {}, package))
         self.tree.pop("hydra", None)
+        self._has: dict[KeyPath, bool] = {}
 
     @cached_property
     def resolved(self) -> dict[Any, Any]:
         return Interpolator(self.tree, self._functions).resolve()
 
     def has(self, path: KeyPath) -> bool:
-        return raw_at(self.tree, path) is not ABSENT or raw_at(self.resolved, path) is not ABSENT
+        if path not in self._has:  # Every job of a repository asks about the same keys.
+            self._has[path] = raw_at(self.tree, path) is not ABSENT or raw_at(self.resolved, path) is not ABSENT
+        return self._has[path]
 
 
 _merged = lru_cache(maxsize=32)(Stock)
@@ -126,7 +129,7 @@ def best_engine(profile: Profile, tree: Mapping[Any, Any]) -> TrainingEngine:
     paths = [path for path, _ in leaves(tree)]
     misses = {}
     for engine in sorted(engines(profile), key=lambda engine: engine.name != strategy):
-        misses[engine] = sum(not stock_for_engine(profile, engine).has(path) for path in paths)
+        misses[engine] = len(paths) - sum(map(stock_for_engine(profile, engine).has, paths))
         if not misses[engine]:
             break
     return min(misses, key=misses.__getitem__)
