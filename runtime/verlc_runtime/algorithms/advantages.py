@@ -1,7 +1,7 @@
 """How much better each token did than expected."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -145,6 +145,15 @@ def optimal_token_baseline(outcomes: Outcomes, settings: Advantage) -> Tensor:
     return (returns - baseline * ~alone).flatten(0, 1)
 
 
+def tir_optimal_token_baseline(outcomes: Outcomes, settings: Advantage) -> Tensor:
+    """The same, with positions that count only the policy's tokens, so that replies do not shift them."""
+    assert outcomes.gradient_sizes is not None
+    order = (~outcomes.mask).argsort(dim=1, stable=True)
+    rewards, mask, sizes = (one.gather(1, order) for one in (outcomes.rewards, outcomes.mask, outcomes.gradient_sizes))
+    advantages = optimal_token_baseline(replace(outcomes, rewards=rewards, mask=mask, gradient_sizes=sizes), settings)
+    return advantages.scatter(1, order, advantages)
+
+
 ESTIMATORS: dict[str, Callable[[Outcomes, Advantage], Tensor]] = {
     estimator.__name__: estimator
     for estimator in (
@@ -160,5 +169,6 @@ ESTIMATORS: dict[str, Callable[[Outcomes, Advantage], Tensor]] = {
         remax_outcome,
         rloo,
         rloo_vectorized,
+        tir_optimal_token_baseline,
     )
 }

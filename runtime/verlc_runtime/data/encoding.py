@@ -29,7 +29,9 @@ class Encoder:
         """An image is still one placeholder here."""
         texts = list(map(self._render, examples))
         found = self.tokenizer(texts, add_special_tokens=False)["input_ids"]
-        return [example.tokens or tuple(tokens) for example, tokens in zip(examples, found, strict=True)]
+        # A dataset class's own tokens lack the tools and any observation, so verl's loop does not read them either.
+        given = (None if example.agent_name == "tool_agent" else example.tokens for example in examples)
+        return [own or tuple(tokens) for own, tokens in zip(given, found, strict=True)]
 
     def encode_images(self, example: Example) -> tuple[Context, Pictures]:
         images = [open_image(source, example.origin, self.data) for source in example.images]

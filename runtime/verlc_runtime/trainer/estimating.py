@@ -28,7 +28,7 @@ def infer_columns(
         return {name: batch.padded([row[name] for row in rows]) for name in rows[0]}
 
     correction, kl = recipe.correction, recipe.kl
-    reads_policy = recipe.advantage.estimator == "optimal_token_baseline" or (
+    reads_policy = recipe.advantage.estimator in ("optimal_token_baseline", "tir_optimal_token_baseline") or (
         own.estimator and own.estimator.reads_policy
     )
     # A single update sees the policy that sampled, so its own forward pass serves as the old policy's.

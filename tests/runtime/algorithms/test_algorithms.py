@@ -54,7 +54,7 @@ VERL_ESTIMATORS = {
     "remax": ("remax_outcome_advantage", None),
     "rloo": ("rloo_outcome_advantage", None),
     "rloo_vectorized": ("rloo_vectorized_outcome_advantage", None),
-    "tir_optimal_token_baseline": ("multi_turn_optimal_token_baseline_advantage", "optimal_token_baseline"),
+    "tir_optimal_token_baseline": ("multi_turn_optimal_token_baseline_advantage", None),
 }
 ESTIMATORS = get_args(KlTerm.model_fields["estimator"].annotation)
 
@@ -62,8 +62,10 @@ ESTIMATORS = get_args(KlTerm.model_fields["estimator"].annotation)
 def random_inputs(seed, spread):
     torch.manual_seed(seed)
     logprobs = -torch.rand(6, 9) * 5
+    # Odd seeds have them, as the replies of tools leave them.
+    holes = torch.arange(9) // 2 * (seed % 2) == torch.arange(1, 7)[:, None]
     return LossInputs(
-        mask=torch.arange(9) < torch.randint(1, 10, (6, 1)),
+        mask=(torch.arange(9) < torch.randint(1, 10, (6, 1))) & ~holes,
         logprobs=logprobs.requires_grad_(),
         old_logprobs=logprobs.detach() + spread * torch.randn(6, 9),
         advantages=torch.randn(6, 1).expand(6, 9),
@@ -204,7 +206,7 @@ def test_every_estimator_is_verls(verl, name, prompts, samples, divide_by_std, h
     samples += name == "grpo_passk"
     # Whitening one response's constant advantage only magnifies rounding.
     prompts += name in ("gdpo", "reinforce_plus_plus_baseline") and prompts * samples == 1
-    outcomes, arguments = random_outcomes(prompts, samples, seed, holes and not name.startswith("tir"))
+    outcomes, arguments = random_outcomes(prompts, samples, seed, holes)
     weights = {"acc": 1.0, "format": 0.4}
     settings = Advantage(estimator=ours or name, divide_by_std=divide_by_std, gamma=0.9, lam=0.8, components=weights)
     config = Bag(gamma=0.9, norm_adv_by_std_in_grpo=divide_by_std, gdpo_reward_keys=list(weights))

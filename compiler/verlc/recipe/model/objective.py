@@ -26,6 +26,7 @@ class Advantage(Section):
             "remax",
             "rloo",
             "rloo_vectorized",
+            "tir_optimal_token_baseline",
             "remax_outcome",
         ]
         | Reference

@@ -27,7 +27,7 @@ def penalty(section):
 PENALISED = {"reward.length_penalty.buffer_tokens": 9, "reward.length_penalty.max_tokens": 99}
 MEANINGS = [
     ([V06, VERL], f"{ESTIMATOR}=grpo_vectorized", {"advantage.estimator": "grpo"}),
-    ([VERL], f"{ESTIMATOR}=tir_optimal_token_baseline", {"advantage.estimator": "optimal_token_baseline"}),
+    ([VERL], f"{ESTIMATOR}=tir_optimal_token_baseline", {"advantage.estimator": "tir_optimal_token_baseline"}),
     ([V04, VERL], f"{ESTIMATOR}=remax", {"advantage.estimator": "remax"}),
     ([EASYR1], f"{ESTIMATOR}=remax", {"advantage.estimator": "remax_outcome"}),
     ([V04, EASYR1], f"{ESTIMATOR}=reinforce_plus_plus algorithm.gamma=0.9", {"advantage.gamma": 0.9}),
