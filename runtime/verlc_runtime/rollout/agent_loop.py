@@ -23,7 +23,7 @@ from verlc_runtime.rollout.engine import (
     TurnStream,
 )
 from verlc_runtime.rollout.episode import Exchange, Transcript
-from verlc_runtime.rollout.interaction import Interaction, Session
+from verlc_runtime.rollout.interaction import Interaction, Reply, Session
 from verlc_runtime.rollout.replies import ReplyEncoder
 
 CLEAN_UP_SECONDS = 5
@@ -49,6 +49,19 @@ class AgentLoop:
         self._thread = threading.Thread(target=self._loop.run_forever, name="episodes", daemon=True)
         self._thread.start()
         self._playing: Future[list[list[Completion | Transcript]]] = Future()
+
+    def check_template(self, prompt: Prompt) -> None:
+        """At the start, since the policy's first call may come hours later."""
+        if prompt.example.agent_name == "single_turn_agent" or not (tools := self.interaction.schemas(prompt.example)):
+            return
+        name = tools[0]["function"]["name"]
+        said = {"tool_calls": [{"type": "function", "function": {"name": name}}]}
+        self.replies.encode(Reply(said, [{"role": "tool", "content": ""}]))
+        if name not in self.encoder.tokenizer.decode(prompt.context.tokens):
+            self._warn(
+                f"{prompt.example.origin}: the prompt does not mention the tool `{name}`, so the model may never call "
+                "it. Describe it in the rows, or give a `data.chat_template` that shows `tools`"
+            )
 
     def play(
         self, engine: RolloutEngine, prompts: Sequence[Prompt], requests: Sequence[Request], decoding: Decoding

@@ -1,5 +1,8 @@
 """The tokens that the chat template puts between two turns of the policy."""
 
+from collections.abc import Iterator, Sequence
+from itertools import product
+
 from verlc.core.errors import InputError
 from verlc_runtime.data.encoding import Encoder
 from verlc_runtime.data.messages import Message
@@ -8,7 +11,7 @@ from verlc_runtime.models.packing import Tokens
 from verlc_runtime.rollout.engine import Decoding
 from verlc_runtime.rollout.interaction import Reply
 
-MARKER = "verlcmarker"
+MARKER, PROBE = "verlcmarker", "verlcprobe"
 QUESTION = {"role": "user", "content": "?"}
 REMEDY = "use a model whose template has such messages, or give one in `data.chat_template`"
 
@@ -24,15 +27,14 @@ class ReplyEncoder:
         self._shown_roles: set[str] = set()
 
     def encode(self, reply: Reply) -> Tokens:
-        messages = list(reply.messages)
-        turn = _stand_in(reply)
+        said, messages = reply.said, reply.messages
         for role in {message["role"] for message in messages} - self._shown_roles:
-            probe = [{**one, "content": MARKER} if one["role"] == role else one for one in messages]
-            if MARKER not in self._texts(turn, probe)[1]:
+            probe = [{**one, "content": PROBE} if one["role"] == role else one for one in messages]
+            if PROBE not in self._texts(said, probe)[1]:
                 raise InputError(f"the chat template leaves out messages whose role is {role!r}", REMEDY)
             self._shown_roles.add(role)
         # An unpaired surrogate would stop the tokenizer.
-        texts = [text.encode(errors="replace").decode() for text in self._texts(turn, messages)]
+        texts = [text.encode(errors="replace").decode() for text in self._texts(said, messages)]
         alone, followed = self._encoder.tokenizer(texts, add_special_tokens=False)["input_ids"]
         # A reply that spells an image's placeholder would make the model look for that image.
         banned = self._decoding.banned_tokens
@@ -46,24 +48,28 @@ class ReplyEncoder:
                 return place + 1
         return shared
 
-    def _texts(self, turn: Message, messages: list[Message]) -> tuple[str, str]:
+    def _texts(self, said: Message, messages: Sequence[Message]) -> tuple[str, str]:
         """What follows the stand-in's own words, without the reply and with it."""
-        try:
-            alone = self._encoder.render([QUESTION, turn], add_generation_prompt=False)
-            followed = self._encoder.render([QUESTION, turn, *messages], add_generation_prompt=True)
-        except Exception as error:  # A template can raise anything.
-            # Llama's refuses a turn with several calls, though it can show several replies.
-            if len(calls := turn.get("tool_calls", ())) > 1:
-                return self._texts({**turn, "tool_calls": calls[-1:]}, messages)
-            raise InputError(f"the chat template fails on a reply to the policy: {cause(error)}", REMEDY) from None
-        count = alone.count(MARKER)
-        return alone.split(MARKER, count)[-1], followed.split(MARKER, count)[-1]
+        problem = "it leaves out the policy's turn"
+        for turn in _stand_ins(said, sum(message["role"] == "tool" for message in messages)):
+            try:
+                alone = self._encoder.render([QUESTION, turn], add_generation_prompt=False)
+                followed = self._encoder.render([QUESTION, turn, *messages], add_generation_prompt=True)
+            except Exception as error:  # A template can raise anything.
+                problem = cause(error)
+                continue
+            if count := alone.count(MARKER):
+                return alone.split(MARKER, count)[-1], followed.split(MARKER, count)[-1]
+        raise InputError(f"the chat template fails on a reply to the policy: {problem}", REMEDY)
 
 
-def _stand_in(reply: Reply) -> Message:
-    """It has the calls that were answered, as some templates name the tool in its reply."""
-    turn: Message = {"role": "assistant", "content": MARKER}
-    answered = sum(message["role"] == "tool" for message in reply.messages)
-    if calls := (reply.said.get("tool_calls") or [])[:answered]:
-        turn["tool_calls"] = [{**one, "function": {**one["function"], "arguments": {"a": MARKER}}} for one in calls]
-    return turn
+def _stand_ins(said: Message, answered: int) -> Iterator[Message]:
+    """Those with the calls come first, as some templates name the tool in its reply.
+
+    Llama's template takes only one call, and DeepSeek's only arguments that are text.
+    """
+    calls = (said.get("tool_calls") or [])[:answered]
+    for some, arguments in product([calls, calls[-1:]] if calls else [], [{"a": MARKER}, f'{{"a": "{MARKER}"}}']):
+        marked = [{**call, "function": {**call["function"], "arguments": arguments}} for call in some]
+        yield {"role": "assistant", "content": "", "tool_calls": marked}
+    yield {"role": "assistant", "content": MARKER}

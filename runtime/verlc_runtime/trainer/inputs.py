@@ -63,6 +63,7 @@ class Inputs:
         if recipe.episodes and self.interaction:
             agent = AgentLoop(recipe.episodes, self.interaction, self._encoder, self.decoding, self.longest, warn)
             self.agent = stack.enter_context(closing(agent))
+            agent.check_template(self.prompts[0])
 
     def _longest_prompt(self, prompts: PromptSet) -> int:
         """An environment adds to a prompt once its episode starts."""

@@ -14,10 +14,11 @@ from tests.runtime.workspace import QUESTIONS, verl_row, write_jsonl
 from verlc_runtime.rollout.interaction import Call, Reply
 
 TEMPLATE = (
-    "{% for tool in tools or [] %}{{ tool.name }} {% endfor %}"
+    "{% for tool in tools or [] %}{{ tool.function.name }} {% endfor %}"
     "{% for m in messages %}{{ m.role }} {{ m.content }} <end> {% endfor %}"
     "{% if add_generation_prompt %}assistant{% endif %}"
 )
+WITHOUT_TOOLS = TEMPLATE.replace("in messages", "in messages if m.role != 'tool'")
 JOB = ("episodes={}", f"data.chat_template={TEMPLATE}", "sampling.max_response_tokens=40")
 ONE_UPDATE = "schedule={prompts_per_iteration: 3, prompts_per_update: 3, max_iterations: 1}"
 INFO = """
@@ -40,7 +41,7 @@ class Echo:
     identities = {}  # noqa: RUF012
 
     def schemas(self, example):
-        return [{"name": "think"}]
+        return [{"function": {"name": "think"}}]
 
     def session(self, example, group_seed, seed):
         return EchoSession(self.longest_delay, self.observes, self.log, example, {"seed": group_seed})
@@ -138,6 +139,7 @@ def test_a_row_chooses_its_agent(workspace, echo):
     [
         ("search", JOB, "row 1, column `agent_name`: there is no agent 'search'"),
         ("tool_agent", (), "give the recipe an `episodes` section"),
+        (None, (*JOB, f"data.chat_template={WITHOUT_TOOLS}"), "leaves out messages whose role is 'tool'"),
         (None, (*JOB, "sampling.ignore_eos=true"), "no turn would end"),
         (None, (*JOB, "episodes.turn_rewards=only"), "calls no reward"),
     ],
@@ -152,6 +154,7 @@ def test_a_first_observation_is_part_of_the_groups_prompt(workspace, echo):
     (workspace.folder / "info.py").write_text(INFO)
     job = (*JOB, "episodes.environment=game.py:Game", "data.max_prompt_tokens=12", "advantage.estimator=remax")
     result = workspace.invoke(*job, "reward.function=info.py:compute_score", options=["--run-id", "a"])
+    assert "the prompt does not mention" not in result.stderr
     assert result.stderr.count("with the environment's first observation, the prompt is longer") == 1
     run = workspace.run("a")
     for record, details in zip(run.log("trajectories"), run.column("rewards", "details"), strict=True):
@@ -200,3 +203,8 @@ def test_an_error_in_one_episode_ends_the_others_and_the_run(workspace, echo, mo
     result = workspace.invoke(*JOB, f"data.chat_template={template}")
     assert "the chat template leaves out messages whose role is 'judge'" in result.stderr
     assert echo.log == ["ended"] * 9 + ["closed"]
+
+
+def test_a_prompt_that_hides_the_tools_is_pointed_out(workspace, echo):
+    result = workspace.invoke(*JOB, ONE_UPDATE, f"data.chat_template={TEMPLATE.replace('tools or ', '')}")
+    assert (result.exit_code, "row 1: the prompt does not mention the tool `think`" in result.stderr) == (0, True)

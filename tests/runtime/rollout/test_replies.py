@@ -41,5 +41,22 @@ def test_a_reply_loses_only_what_no_model_could_read():
 
 def test_a_template_that_refuses_the_reply_is_named():
     encoder, *_ = encoder_for("{{ raise_exception('roles must alternate') if messages[2] }}", ["<close>"])
-    with pytest.raises(InputError, match="the chat template fails on a reply to the policy: .*roles must alternate"):
+    with pytest.raises(InputError, match=r"the chat template fails on a reply to the policy: .*roles must alternate"):
         encoder.encode(Reply(SAID, [{"role": "tool", "content": "3"}]))
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        "{% for call in m.tool_calls %}{{ 'call ' + call.function.arguments }}{% endfor %}<close>",
+        # As in Gemma 4, where replies are inside the policy's turn, before its words.
+        "{{ m.tool_calls | tojson }}<close>",
+    ],
+    ids=["arguments as text", "words after the replies"],
+)
+def test_a_template_may_show_a_call_in_any_way(turn):
+    template = "{% for m in messages[1:] %}{% if m.role == 'tool' %}[{{ m.content }}]{% else %}" + turn
+    template += "{% endif %}{% endfor %}{{ messages[1].content }}"
+    encoder, tokenizer, _ = encoder_for(template, ["<close>"])
+    reply = Reply({**SAID, "tool_calls": [CALL]}, [{"role": "tool", "content": "3"}])
+    assert tokenizer.decode(encoder.encode(reply)) == "[3]"
