@@ -49,6 +49,7 @@ nav:
       - reference/recipe.md
       - reference/algorithms.md
       - reference/losses.md
+      - reference/episodes.md
       - reference/placement.md
       - reference/run-folder.md
   - Internals:

@@ -58,6 +58,9 @@ def _lines(tree: Mapping[str, Any], section: str, full: bool, comments: Mapping[
         if section_of(field) and isinstance(value, Mapping):
             if body := [f"  {line}" for line in _lines(value, key, full, comments)]:
                 yield from [f"{name}:", *body]
+            elif value and field.default is None:
+                # It has only defaults, but leaving it out would turn it off.
+                yield f"{name}: {{}}"
             continue
         remarks = [comment(text) for about, text in comments.items() if owning_key(about) == key]
         if full or key in ESSENTIALS or remarks or value != field.default:

@@ -53,6 +53,11 @@ def test_what_is_written_reads_back_the_same(name, kwargs, full):
         assert Recipe.model_validate(data).model_dump_json() == recipe.model_dump_json()
 
 
+def test_a_section_with_only_defaults_stays_on():
+    recipe = Recipe.model_validate(yaml.safe_load(SOUND) | {"episodes": {}})
+    assert Recipe.model_validate(yaml.safe_load(dump_recipe(recipe))) == recipe
+
+
 def test_defaults_are_left_out_unless_essential_or_asked_for():
     recipe = load_recipe(saved())
     assert "lr: 1.0e-6" in dump_recipe(recipe)

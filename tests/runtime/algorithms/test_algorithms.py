@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 from tests.checkouts import checkout
 from tests.runtime.upstream import Bag, load_easyr1, load_verl, verl_correction, verl_loss, verl_scheduler
+from verlc.recipe.fields import choices_of
 from verlc.recipe.model import (
     AdaptiveKl,
     Advantage,
@@ -38,7 +39,7 @@ from verlc_runtime.algorithms.shaping import length_penalty, passes_filter
 CLOSE = {"rtol": 1e-5, "atol": 1e-5}
 AGGREGATIONS = get_args(Loss.model_fields["aggregation"].annotation)
 # `importance_sampling` is checked as the clipped loss with no clip, and `gspo_sequence` against EasyR1.
-VERL_POLICIES = sorted(set(get_args(Loss.model_fields["policy"].annotation)) - {"importance_sampling", "gspo_sequence"})
+VERL_POLICIES = sorted(set(choices_of(Loss.model_fields["policy"])) - {"importance_sampling", "gspo_sequence"})
 # verl's name, its function, and the recipe's name if that differs.
 VERL_ESTIMATORS = {
     "gae": ("gae_advantage_return", None),

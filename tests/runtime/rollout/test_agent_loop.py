@@ -170,7 +170,8 @@ def test_the_timing_of_replies_changes_no_weight_even_across_a_resume(workspace,
     tokens, weights = whole.column("trajectories", "response_tokens"), whole.weights
     echo.longest_delay = 0.02
     delayed = workspace.train(*JOB, "placement.generation_batch=2")
-    assert verlc("train", "--resume-from", str(whole.folder / "checkpoints" / "step-000002")).exit_code == 0
+    resumed = verlc("train", "--resume-from", str(whole.folder / "checkpoints" / "step-000002"))
+    assert resumed.exit_code == 0, resumed.stderr
     for run in (delayed, whole):
         assert run.column("trajectories", "response_tokens") == tokens
         assert_close(run.weights, weights, rtol=0, atol=0)
