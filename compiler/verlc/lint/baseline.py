@@ -53,7 +53,8 @@ def accepted(findings: Sequence[Diagnostic], job: Job, baseline: Path) -> set[Di
     """Those of one job's findings that the baseline has. Each entry stands for one finding at most."""
     entries = {found: entry for found in findings if (entry := entry_of(found, job, baseline))}
     by_file = _entries_by_file(baseline)
-    unused = [old for file in {entry.file for entry in entries.values()} for old in by_file.get(file, ())]
+    files = {entry.file for entry in entries.values()}
+    unused = [old for file in files for old in by_file.get(file) or _before_renaming(file, entries.values(), baseline)]
     known = set()
     # Unchanged lines go first, so that of two findings on one key the new one is reported.
     for is_same in (_is_unchanged, _is_on_the_same_keys):
@@ -62,6 +63,15 @@ def accepted(findings: Sequence[Diagnostic], job: Job, baseline: Path) -> set[Di
                 unused.remove(old)
                 known.add(found)
     return known
+
+
+def _before_renaming(file: str, entries: Iterable[Entry], baseline: Path) -> list[Entry]:
+    """The entries of the file, now gone, that has the most of this one's findings on unchanged lines."""
+    own = [entry for entry in entries if entry.file == file]
+    gone = (olds for name, olds in _entries_by_file(baseline).items() if not (baseline.parent / name).exists())
+    renamed = ([old._replace(file=file) for old in olds] for olds in gone)
+    unchanged = ([old for old in olds if any(_is_unchanged(old, new) for new in own)] for olds in renamed)
+    return max(unchanged, key=len, default=[])
 
 
 def _is_unchanged(old: Entry, new: Entry) -> bool:

@@ -135,6 +135,7 @@ def lint_inputs(inputs: Sequence[str], load: Load, selection: Selection) -> Lint
     named = {name for name in inputs if not os.path.isdir(name)}
     paths = list(dict.fromkeys(path for name in inputs for path in ([name] if name in named else _inputs_in(name))))
     if selection.only_jobs:
+        selection.reports("", None)  # A commit may change nothing but the settings.
         named, jobs = set(), _changed_jobs(paths, load, run)
     else:
         jobs = list(_jobs_in(paths, named, load, run))

@@ -159,3 +159,20 @@ def test_rules_are_ignored_by_path(verlc):
         write_script(*OLD, name=name)
     found = [(each["file"], each["code"]) for each in answer(verlc("lint", "--json", "."))["diagnostics"]]
     assert found == [("run.sh", "unknown-key"), ("run.sh", "key-exists"), ("old/2024/run.sh", "key-exists")]
+
+
+def test_a_renamed_file_keeps_its_findings_and_a_copy_does_not(verlc):
+    write_script(*OLD)
+    verlc("lint", "--write-baseline")
+    write_script(*OLD, name="copy.sh")
+    assert new_keys(verlc, "copy.sh") == ["trainer.nnode", "trainer.total_epochs"]
+    Path("run.sh").unlink()
+    assert new_keys(verlc, "copy.sh") == []
+    write_script("trainer.nnode=3", OLD[1], name="copy.sh")
+    assert new_keys(verlc, "copy.sh") == ["trainer.nnode"]
+
+
+def test_the_hook_refuses_a_commit_that_only_breaks_the_settings(verlc):
+    assert verlc("lint", "--only-jobs", "verlc.toml").exit_code == 0
+    Path("verlc.toml").write_text("profile =\n")
+    assert verlc("lint", "--only-jobs", "verlc.toml").exit_code == 2

@@ -132,7 +132,9 @@ def _joined(pins: list[Pin]) -> list[Pin]:
     if len({pin.profiles[0] for pin in exact}) == 1 and all(exact[0].profiles[0] in pin.profiles for pin in pins):
         return exact[:1]
     names = list(dict.fromkeys(name for pin in pins for name in pin.profiles))
-    return [Pin(names, False, pins[0].place + ", among others" * (names != pins[0].profiles))] if pins else []
+    if pins and names == pins[0].profiles:
+        return [pins[0]._replace(is_exact=False)]
+    return [Pin(names, False, f"{pins[0].place}, among others")] if pins else []
 
 
 def _of_commit(system: System, ref: str, place: str) -> Pin | None:
