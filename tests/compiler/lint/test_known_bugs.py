@@ -23,8 +23,8 @@ from verlc.upstream.profiles.functions import citations, function_digest, releas
 LINES = Path(__file__).with_name("bug_jobs.txt").read_text().splitlines()
 JOBS = {name: words for name, *words in map(str.split, filter(re.compile("[^#]").match, LINES))}
 
-# The short forms of a job's line. `MODEL=JSON` is a local model's config, `COLUMN=A,B` more columns of local data, and
-# `PIP=PIN` a library's version.
+# The short forms of a job's line. `MODEL=JSON` is a local model's config, `COLUMN=A,B` more columns of local data,
+# `PIP=PIN` a library's version, and `RESUME=STEP` a checkpoint.
 WORDS = {
     "KL": KL,
     "CRITIC": CRITIC,
@@ -82,6 +82,10 @@ def script(short_words, release, folder):
             row |= {column: [] for column in value.split(",")}
             (folder / "rows.json").write_text(f"{json.dumps(row | {'reward_model': {'ground_truth': '1'}})}\n" * 512)
             words["data.train_files"] = f"data.train_files={folder}/rows.json"
+        elif key == "RESUME":
+            (folder / f"global_step_{value}").mkdir(exist_ok=True)
+            (folder / "latest_checkpointed_iteration.txt").write_text(value)
+            words[key] = f"trainer.default_local_dir={folder}"
         elif key == "MODEL":
             (folder / "config.json").write_text(json.dumps({"architectures": ["Model"], **json.loads(value)}))
             words["actor_rollout_ref.model.path"] = f"actor_rollout_ref.model.path={folder}"

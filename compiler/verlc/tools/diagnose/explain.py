@@ -7,7 +7,7 @@ from functools import cached_property
 
 from verlc.core.diagnostics import Diagnostic, errors_in
 from verlc.tools.diagnose.failed_job import FailedJob
-from verlc.tools.diagnose.libraries import distribution, mismatch, versions_for
+from verlc.tools.diagnose.libraries import distribution, mismatch, version_with_name, versions_for
 from verlc.tools.diagnose.records import Record, records_of, without_values
 from verlc.tools.diagnose.scan import Occurrence
 from verlc.tools.diagnose.signatures import UNRECOGNISED, Signature, chosen_by_code
@@ -39,7 +39,7 @@ def explain(seen: Occurrence, job: FailedJob) -> Explanation:
         fixed = f"; {suspect.fixed}" if suspect.fixed else ""
         cause = f"{signature.cause} In this release it can also be that {other.title}{fixed}. {other.remedy}"
         signature = replace(signature, cause=cause)
-    remedy = " ".join([signature.remedy, *failure.versions(signature)])
+    remedy = " ".join([version_with_name(seen.text) or signature.remedy, *failure.versions(signature)])
     return Explanation(replace(signature, remedy=remedy), keys, lint)
 
 
@@ -78,7 +78,10 @@ class _Failure:
             yield self.seen.signature
         yield from map(self._described, [*confirmed, *self.logged])
         yield from _of_library(self.seen, self.job)
-        yield from (self._described(each) for each in self.confirmed if each.cites(self.near[:1]))
+        # An error is certain to stop the job, so it need not be in the very function that failed.
+        for record, finding in self.confirmed.items():
+            if record.cites(self.near if finding.severity == "error" and record.fixed else self.near[:1]):
+                yield self._described(record)
 
     def clues(self) -> Iterator[Signature]:
         """What can still be told: the check that failed, the kind of exception, and where it came from."""

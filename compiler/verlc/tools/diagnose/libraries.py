@@ -1,12 +1,15 @@
 """Which library an exception finds fault with, and what that library lacks."""
 
 import builtins
+import json
 import re
 import sys
 from collections.abc import Iterable
+from functools import cache
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from verlc.core.files import bundled
 from verlc.lint.fault_table import fault_table
 from verlc.lint.file_facts import LibraryFacts
 from verlc.tools.diagnose.tracebacks import Frame
@@ -83,13 +86,58 @@ def mismatch(message: str, frames: list[Frame], releases: Iterable[Profile]) -> 
             lack = f"has no `{name}` in `{owner}`"
         else:
             lack = f"and its caller disagree on the argument{f' `{name}`' if name else 's'} of `{owner}`"
-        library = _owner(owner, frames[0], releases)
+        known = _moved_name(message)
+        library = known.library if known else _owner(owner, frames[0], releases)
         return Mismatch(library, lack) if library else None
     if found := _DEMAND.search(message):
         return Mismatch(distribution(found[1].lower()), "is not one that the message asks for")
     if found := _ADVICE.search(message):
         return Mismatch(distribution(found[1]), "")
     return None
+
+
+class _MovedName(NamedTuple):
+    library: str
+    name: str
+    first: str | None
+    """The oldest version that is known to have it, if older ones lack it."""
+    last: str | None
+
+
+def version_with_name(message: str) -> str | None:
+    """A sentence on the versions that have what the message misses, if upstream uses that name."""
+    if not (moved := _moved_name(message[:1000])):
+        return None
+    library, name, first, last = moved
+    if first and last:
+        return f"Install a version of {library} from {first} to {last}, which have `{name}`."
+    if first:
+        return f"The installed {library} is too old to have `{name}`: upgrade {library} to {first} or later."
+    return f"The installed {library} is too new to have `{name}`: downgrade {library} to {last} or earlier."
+
+
+def _moved_name(message: str) -> _MovedName | None:
+    if found := _NAME.search(message):
+        name, pattern = found["name"], f"{found['module']}:{found['name']}$"
+    elif (found := _MODULE.search(message)) and "." in (name := found[1] or ""):
+        pattern = f"{name}:$"
+    elif (found := _CALL.search(message)) and (name := found["name"]):
+        pattern = rf".*:{found['owner']}\({name}\)"
+    else:
+        return None
+    for library, known in _library_names().items():
+        if span := next((span for use, span in known["names"].items() if re.match(pattern, use)), None):
+            ends = known["read"][0], known["read"][-1]
+            return _MovedName(
+                library, name, *(own if own != end else None for own, end in zip(span, ends, strict=True))
+            )
+    return None
+
+
+@cache
+def _library_names() -> dict[str, Any]:
+    table: dict[str, Any] = json.loads((bundled("profiles") / "library_names.json").read_bytes())
+    return table
 
 
 def versions_for(library: str, release: Profile, message: str) -> str | None:

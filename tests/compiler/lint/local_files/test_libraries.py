@@ -5,6 +5,8 @@ from verlc.lint.fault_table import fault_table
 from verlc.upstream.profiles import load_profile, profile_ids
 
 VL = "@model.path=Qwen/Qwen2.5-VL-3B-Instruct"
+MEGATRON = "--config-name=ppo_megatron_trainer"
+REPLAY = f"@model.path=Qwen/Qwen3-30B-A3B @actor.router_replay.mode=R2 {MEGATRON}"
 # The limit, a release that has it, the job, and a version on each side of it.
 LIMITS = [
     ("vision-class", "verl-0.7.0", "", "4.57.1", "5.0.0"),
@@ -21,6 +23,12 @@ LIMITS = [
     ("nested-tensors", "verl-0.8.0", "", "0.10.0", "0.9.1"),
     ("sglang-fp8", "verl-0.7.0", "@rollout.name=sglang @rollout.quantization=fp8", "0.5.5", "0.5.4"),
     ("routing-replay", "verl-0.9.0", "@rollout.enable_rollout_routing_replay=true", "0.22.0", "0.20.2"),
+    ("old-sglang", "verl-0.7.1", "@rollout.name=sglang", "0.5.6", "0.5.5"),
+    ("event-loop", "verl-0.5.0", "@rollout.name=sglang", "0.21.0", "0.22.1"),
+    ("value-head", "verl-0.7.1", "", "0.28.0", "0.29.0"),
+    ("old-megatron", "verl-0.6.1", MEGATRON, "0.12.1", "0.11.0"),
+    ("new-megatron", "verl-0.6.1", MEGATRON, "0.15.0", "0.16.0"),
+    ("replay-layers", "verl-0.7.1", REPLAY, "0.15.0", "0.14.0"),
     ("new-transformers", "easyr1-0.3.2", "", "4.56.2", "5.1.0"),
 ]
 

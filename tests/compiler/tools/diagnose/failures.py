@@ -141,6 +141,7 @@ FAILURES = {
     "cuda-in-fork": "RuntimeError: Cannot re-initialize CUDA in forked subprocess.",
     "cuda-on-driver": "ray.exceptions.RaySystemError: Attempting to deserialize object on a CUDA device",
     "no-event-loop": "RuntimeError: There is no current event loop in thread 'MainThread'.",
+    "lazy-import": "ModuleNotFoundError: Could not import module 'Qwen2Model'. Are its requirements defined?",
     "numpy-version": "ValueError: numpy.dtype size changed",
     "config-name-taken": "ValueError: 'aimv2' is already used by a Transformers config",
     "logger-refused": "mlflow.exceptions.RestException: INVALID_PARAMETER_VALUE",

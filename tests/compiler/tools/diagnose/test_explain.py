@@ -142,6 +142,28 @@ def test_the_library_at_fault_is_named(diagnose, error, frame, title):
     assert title in root(diagnose, trace(error, MAIN, frame))["title"]
 
 
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        ("ImportError: cannot import name 'MaxLoRARanks' from 'vllm.config.lora'", "upgrade vllm to 0.11.1 or later"),
+        ("ModuleNotFoundError: No module named 'vllm.lora.models'", "downgrade vllm to 0.12.0 or earlier"),
+        ("TypeError: roll_tensor() got an unexpected keyword argument 'cp_group'", "upgrade megatron-core to 0.14.0"),
+        ("ImportError: cannot import name 'get_tcp_uri' from 'vllm.utils'", "vllm from 0.9.0 to 0.1"),
+        ("ImportError: cannot import name 'unheard_of' from 'trl'", "Upgrade or downgrade it"),
+    ],
+)
+def test_a_missing_name_tells_which_version_to_install(diagnose, error, advice):
+    assert advice in root(diagnose, trace(error, MAIN, "verl/a.py:f"))["help"]
+
+
+def test_an_error_of_lint_explains_a_failure_in_a_function_that_it_calls(diagnose):
+    Path("run.sh").write_text(f"python -m recipe.dapo.main_dapo {' '.join(VERL_JOB)} algorithm.use_kl_in_reward=true")
+    frames = "recipe/dapo/dapo_ray_trainer.py:fit", "verl/trainer/ppo/ray_trainer.py:apply_kl_penalty"
+    log = trace("KeyError: 'response_mask'", *frames)
+    found = diagnose(log, options=["--profile", "verl-0.5.0", "--config", "run.sh"])["findings"][0]
+    assert found["id"] == "dapo-kl-in-reward"
+
+
 @pytest.mark.parametrize("owner", ["NoneType", "dict", "DataProto"])
 def test_a_missing_attribute_of_no_library_blames_none(diagnose, owner):
     log = trace(f"AttributeError: '{owner}' object has no attribute 'a'", MAIN, "verl/utils/fsdp_utils.py:f")

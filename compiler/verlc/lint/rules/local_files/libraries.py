@@ -32,7 +32,11 @@ _MODEL_SUPPORT = {
 
 
 def check(job: LocalJob) -> None:
-    for library in job.overlay["libraries"]["tested"]:
+    facts, view = job.overlay["libraries"], View(job.config)
+    others = (limit for limit in facts["limits"].values() if limit["library"] not in facts["tested"])
+    for library in dict.fromkeys(
+        [*facts["tested"], *(each["library"] for each in others if holds(each["when"], view))]
+    ):
         if library not in _ENGINES or library == job.value(f"{job.rollout}.name"):
             job.run(_check_library, library)
 
@@ -48,7 +52,7 @@ def _check_library(job: LocalJob, library: str) -> None:
         message, remedy = f"the job has {versions}, but {reason}", f"use `{library}{works}`"
         job.report(LIBRARY_VERSION, message, [library], remedy, severity=severity, position=fact.position, doubt=doubt)
 
-    tested = facts["tested"][library]
+    tested = facts["tested"].get(library, "")
     for limit in (limit for limit in facts["limits"].values() if limit["library"] == library):
         if versions.is_outside(limit["works"]) and holds(limit.get("when", "True"), view):
             doubt = "the fork may have changed that" if profile.base else fact.doubt
