@@ -57,12 +57,13 @@ def _summary(found: "Inspection") -> Iterator[str]:
 
 
 def _samples(samples: Sequence["Sample"]) -> Iterator[str]:
+    from verlc_runtime.runs.episodes import conversation
     from verlc_runtime.runs.tables import caption
 
     for number, sample in enumerate(samples):
         trajectory = sample.trajectory
         yield "\n" * bool(number) + f"{bold(sample.name)}  {one_line(caption(sample))}"
         origin = f"prompt ({trajectory.data_file}, row {trajectory.data_row})"
-        for label, text in ((origin, trajectory.prompt), ("response", trajectory.response)):
+        for label, text in ((origin, trajectory.prompt), *(passage[1:] for passage in conversation(trajectory))):
             # The bar keeps a response from passing for the next heading.
             yield f"  {one_line(label)}\n" + textwrap.indent(printable(text or " "), "  | ", lambda _: True)

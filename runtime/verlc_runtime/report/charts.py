@@ -16,6 +16,9 @@ MOST_POINTS, MOST_DOTS, MOST_TOOLTIPS = 300, 20, 60
 CURVES = {
     "reward": "Reward",
     "response_length": "Response length",
+    "turns": "Turns per episode",
+    "tool_calls": "Tool calls",
+    "tool_errors": "Tool errors",
     "entropy": "Entropy",
     "kl": "KL from the reference",
     "update_kl": "KL within an iteration",

@@ -10,9 +10,11 @@ from verlc.core.trees import flatten
 from verlc.recipe.model import Recipe
 from verlc_runtime.runs import tables
 from verlc_runtime.runs.diagnoses import RunProblem
+from verlc_runtime.runs.episodes import Passage, conversation
 from verlc_runtime.runs.formatting import format_number
 from verlc_runtime.runs.inspection import Inspection
 from verlc_runtime.runs.tables import Table
+from verlc_runtime.runs.trajectories import Sample
 
 ROWS_SHOWN = 12
 LONGEST_TEXT = 4000
@@ -60,6 +62,12 @@ def warnings(found: Inspection) -> list[RunProblem]:
 
 def details(found: Inspection) -> list[Table]:
     return tables.details(found, ROWS_SHOWN)
+
+
+def passages(sample: Sample) -> list[Passage]:
+    """Every turn of a conversation."""
+    parts = [Passage("prompt", "prompt", sample.trajectory.prompt), *conversation(sample.trajectory)]
+    return [Passage(kind, shortened(label), shortened(text)) for kind, label, text in parts]
 
 
 def shortened(text: str) -> str:

@@ -36,7 +36,8 @@ def _run(found: Inspection) -> Iterator[str]:
         yield from [f"### {heading} samples"] if samples else []
         for sample in samples[:SAMPLES_SHOWN]:
             yield f"**{sample.name}**: {_text(content.shortened(tables.caption(sample)))}"
-            yield from ("Prompt:", _fenced(sample.trajectory.prompt), "Response:", _fenced(sample.trajectory.response))
+            for _, label, text in content.passages(sample):
+                yield from (f"{_text(label[:1].upper() + label[1:])}:", _fenced(text))
 
 
 def _text(text: str) -> str:
@@ -44,7 +45,7 @@ def _text(text: str) -> str:
 
 
 def _fenced(text: str) -> str:
-    text = escaped(content.shortened(text))
+    text = escaped(text)
     fence = "`" * (max(map(len, re.findall("`{2,}", text)), default=2) + 1)
     return f"{fence}text\n{text}\n{fence}"
 

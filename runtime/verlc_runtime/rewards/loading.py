@@ -71,13 +71,20 @@ class UserFunction:
 
 def load_function(reference: str, source: bytes | None = None, key: str = REWARD) -> UserFunction:
     """`key` is the recipe's key that names it."""
-    location, name = reference.rsplit(":", 1)
+    return function_in(*load_module(reference.rpartition(":")[0], source, key), reference)
+
+
+def load_module(location: str, source: bytes | None, key: str) -> tuple[ModuleType, bytes | None]:
+    """With its text, if it is a file."""
     if location.startswith("pkg://"):
-        module = _import_package(location, key)
-    else:
-        path = Path(location).expanduser()
-        source = source or _read(path, key)
-        module = _import_file(path, source, key)
+        return _import_package(location, key), source
+    path = Path(location).expanduser()
+    source = source or _read(path, key)
+    return _import_file(path, source, key), source
+
+
+def function_in(module: ModuleType, source: bytes | None, reference: str) -> UserFunction:
+    location, name = reference.rsplit(":", 1)
     function = getattr(module, name, None)
     if not callable(function):
         defined = [each for each, value in vars(module).items() if inspect.isfunction(value) or _is_its(value, module)]

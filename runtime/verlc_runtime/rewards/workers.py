@@ -67,9 +67,13 @@ class RewardProcess:
         return outcome
 
 
-def serve(numbers: str) -> None:
+def die_with_parent() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+def serve(numbers: str) -> None:
+    die_with_parent()
     first, *others = (Connection(int(number)) for number in numbers.split(","))
     try:
         for end in (first, *others):

@@ -12,6 +12,7 @@ from verlc_runtime.runs.summary import IterationSummary, RunSummary
 LONGEST_WINDOW = 10
 IDLE_GROUPS = 0.9
 TRUNCATED = 0.25
+FAILING_CALLS = 0.25
 # Entropy and KL are in nats for each token.
 LOW_ENTROPY, ENTROPY_FALL = 0.2, 4
 HIGH_KL, RISING_KL, KL_RISE, HIGH_UPDATE_KL = 1.0, 0.2, 4, 0.1
@@ -33,7 +34,7 @@ def diagnose(run: RunSummary, recipe: Recipe) -> list[RunProblem]:
     found = list(_from_events(run))
     if history:
         found += [*_equal_rewards(last, recipe), *_truncation(last, recipe), *_entropy_collapse(first, last)]
-        found += _runaway_kl(before, last, recipe)
+        found += [*_runaway_kl(before, last, recipe), *_episodes(last, recipe)]
     return found
 
 
@@ -100,6 +101,28 @@ def _runaway_kl(before: History, last: History, recipe: Recipe) -> Iterator[RunP
             "runaway-kl",
             f"within each of {_span(last)} the policy moves {step:.3g} a token from the one that sampled",
             "lower `optimizer.lr` or `schedule.passes`, or raise `schedule.prompts_per_update`",
+        )
+
+
+def _episodes(last: History, recipe: Recipe) -> Iterator[RunProblem]:
+    calls, errors, failed = (_mean(last, name) for name in ("tool_calls", "tool_errors", "failed_episodes"))
+    if calls == 0 and recipe.episodes and recipe.episodes.has_tools:
+        yield RunProblem(
+            "no-tool-calls",
+            f"the policy called no tool in {_span(last)}",
+            "see `--trajectory best`: if it tries to, set `episodes.format` to the way it writes a call",
+        )
+    if calls and errors / calls >= FAILING_CALLS:
+        yield RunProblem(
+            "failing-tools",
+            f"{errors / calls:.0%} of the tool calls in {_span(last)} failed",
+            "see `--trajectory worst` for the errors; a slow tool needs a higher `episodes.timeout_seconds`",
+        )
+    if failed:
+        yield RunProblem(
+            "failed-episodes",
+            f"the environment failed in {round(failed * len(last))} episodes of {_span(last)}, which were trained on",
+            "correct it: `failure` in trajectories.jsonl gives each cause",
         )
 
 

@@ -58,6 +58,36 @@ class SampleRecord(Record):
     sample: int
 
 
+class CallRecord(BaseModel):
+    name: str
+    arguments: str
+    """As JSON."""
+    reward: float | None
+    error: str | None
+    """`unknown`, `arguments`, `raised`, `timeout` or `crashed`, if it failed."""
+
+
+class MessageRecord(BaseModel):
+    role: str
+    content: str
+
+
+class TurnRecord(BaseModel):
+    """One turn of the policy, and what followed it."""
+
+    text: str
+    tokens: int
+    calls: list[CallRecord]
+    replies: list[MessageRecord]
+    """From the tools, in the order of the calls, or from the environment."""
+    is_read: bool
+    """False if there were no replies, or they did not fit in the episode."""
+    score: float | None
+    """The environment's reward."""
+    failure: str | None
+    """Why the environment could not go on."""
+
+
 class TrajectoryRecord(SampleRecord):
     file = "trajectories.jsonl"
 
@@ -72,8 +102,10 @@ class TrajectoryRecord(SampleRecord):
     """This and the other lists are null for the groups that `logging.token_records` leaves out."""
     response_tokens: list[int] | None
     response_mask: list[int] | None
-    """0 where the rollout correction rejected the token."""
+    """0 for a reply's tokens, and where the rollout correction rejected the token."""
     logprobs: list[float] | None
+    turns: list[TurnRecord] | None = None
+    """Only for an episode with tools or an environment."""
 
 
 class RewardRecord(SampleRecord):

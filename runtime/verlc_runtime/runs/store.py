@@ -17,7 +17,8 @@ from typing import Any
 
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.files import replacing, write_text
-from verlc.core.redaction import redact, redact_samples, redact_tree
+from verlc.core.redaction import known_secrets, redact, redact_samples, redact_tree
+from verlc.core.trees import map_text
 from verlc_runtime.failures import cause, explained
 from verlc_runtime.identity import hash_start
 from verlc_runtime.locks import is_locked
@@ -149,6 +150,8 @@ class RunStore:
             for name, mask in (("details", redact_tree), ("samples", redact_samples)):
                 if name in fields:
                     fields[name] = mask(fields[name])
+            if turns := fields.pop("turns", None):
+                fields["turns"] = map_text(turns, known_secrets().mask)
             lines[record.file].append(json.dumps(fields, separators=(",", ":")) + "\n")
         for name, texts in lines.items():
             data = "".join(texts).encode()

@@ -8,6 +8,7 @@ from typing import Literal
 
 from verlc.core.redaction import redact
 from verlc.recipe.batches import RunCounts
+from verlc_runtime.runs.episodes import ToolUse, add_tool_use, tool_count
 from verlc_runtime.runs.events import EngineMismatch, EventCounts, Resume
 from verlc_runtime.runs.reading import DamageError, read_log, read_manifest
 from verlc_runtime.runs.records import (
@@ -53,6 +54,12 @@ class IterationSummary:
     host_memory_gb: float | None
     gpu_memory_gb: float | None
     seconds: float | None
+    turns: float | None
+    """The policy's turns in an episode. This and the next three are null without `episodes`."""
+    tool_calls: float | None
+    tool_errors: float | None
+    failed_episodes: float | None
+    """Those that their environment could not finish."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,7 @@ class RunSummary:
     weights: str | None
     """The folder of the final weights, once there is one."""
     spreads: dict[str, Statistics | None]
-    """The statistics of rewards, advantages, returns, values and response lengths, over the whole run."""
+    """The statistics of rewards, advantages, returns, values, response lengths and turns, over the whole run."""
     host_memory_gb: float | None
     gpu_memory_gb: float | None
     phase_seconds: dict[str, float]
@@ -89,6 +96,8 @@ class RunSummary:
     resumes: list[Resume]
     engine_mismatches: list[EngineMismatch]
     history: list[IterationSummary]
+    tools: dict[str, ToolUse]
+    """By name, over the training episodes."""
 
 
 def summarise_iteration(record: MetricsRecord) -> IterationSummary:
@@ -114,6 +123,11 @@ def summarise_iteration(record: MetricsRecord) -> IterationSummary:
         host_memory_gb=metric("perf/cpu_memory_used_gb"),
         gpu_memory_gb=metric("perf/max_memory_allocated_gb"),
         seconds=metric("timing_s/step"),
+        # verl also counts the prompt and each reply.
+        turns=(counted := metric("num_turns/mean")) and counted / 2,
+        tool_calls=tool_count(record.metrics, "calls"),
+        tool_errors=tool_count(record.metrics, "errors"),
+        failed_episodes=metric("episodes/failures"),
     )
 
 
@@ -127,7 +141,7 @@ def read_run(folder: Path) -> tuple[RunSummary, Manifest, SampleStatistics]:
     is_killed = manifest.status == "running" and held_before is False and has_writer(folder) is False
     completed, phases = manifest.status == "completed", defaultdict[str, float](float)
     # An iteration's metrics are written last, so in a live run the other logs then hold at least as much.
-    history = _read_history(folder, completed, phases)
+    history = _read_history(folder, completed, phases, tools := defaultdict[str, ToolUse](ToolUse))
     validations = _read_validations(folder, completed, phases)
     events, samples = EventCounts(folder, completed), SampleStatistics(folder, completed)
     if completed:
@@ -158,16 +172,20 @@ def read_run(folder: Path) -> tuple[RunSummary, Manifest, SampleStatistics]:
         resumes=events.resumes,
         engine_mismatches=events.mismatches,
         history=history,
+        tools=dict(sorted(tools.items())),
     )
     return summary, manifest, samples
 
 
-def _read_history(folder: Path, completed: bool, phases: dict[str, float]) -> list[IterationSummary]:
+def _read_history(
+    folder: Path, completed: bool, phases: dict[str, float], tools: defaultdict[str, ToolUse]
+) -> list[IterationSummary]:
     history = []
     for line, record in enumerate(read_log(folder, MetricsRecord, completed), start=1):
         if record.iteration != line:
             raise DamageError(f"{folder / MetricsRecord.file}, line {line}: it skips or repeats an iteration")
         history.append(summarise_iteration(record))
+        add_tool_use(tools, record.metrics)
         timers = {
             name.removeprefix(TIMER): took or 0.0 for name, took in record.metrics.items() if name.startswith(TIMER)
         }

@@ -23,7 +23,12 @@ PHASES = {
     "testing": "validation",
     "other": "other",
 }
-_SPREADS = {"return": "return (by token)", "value": "value (by token)", "response_length": "response length"}
+_SPREADS = {
+    "turns": "turns per episode",
+    "return": "return (by token)",
+    "value": "value (by token)",
+    "response_length": "response length",
+}
 _HISTORY = {
     "reward": "reward",
     "returns": "return",
@@ -35,6 +40,8 @@ _HISTORY = {
     "zero_variance_groups": "zero var",
     "truncated": "cut off",
     "response_length": "length",
+    "turns": "turns",
+    "tool_calls": "calls",
     "seconds": "seconds",
 }
 SHARES = ("clipped", "zero_variance_groups", "truncated")
@@ -69,11 +76,15 @@ def overview(run: RunSummary) -> dict[str, str]:
 
 def counts(run: RunSummary) -> Table:
     names = ("iterations", "trajectories", "actor_updates", "critic_updates")
-    skipped = {"skipped actor updates": run.skipped_updates, "skipped critic updates": run.skipped_critic_updates}
+    unplanned = {
+        "skipped actor updates": run.skipped_updates,
+        "skipped critic updates": run.skipped_critic_updates,
+        "failed episodes": int(sum(entry.failed_episodes or 0 for entry in run.history)),
+    }
     return [
         ["count", "planned", "actual"],
         *([name.replace("_", " "), str(getattr(run.planned, name)), str(getattr(run, name))] for name in names),
-        *([label, "0", str(count)] for label, count in skipped.items() if count),
+        *([label, "0", str(count)] for label, count in unplanned.items() if count),
     ]
 
 
@@ -84,6 +95,18 @@ def spreads(run: RunSummary) -> Table:
         if spread
     ]
     return [["whole run", "mean", "std", "min", "max"], *rows]
+
+
+def tools(run: RunSummary) -> Table:
+    rows = [
+        [
+            name,
+            *map(format_number, (use.calls, use.errors, use.timeouts)),
+            *map(_time, (use.seconds / max(use.calls, 1), use.max_seconds)),
+        ]
+        for name, use in run.tools.items()
+    ]
+    return [["tool", "calls", "errors", "timeouts", "mean time", "longest"], *rows]
 
 
 def history(run: RunSummary, most: int) -> Table:
@@ -133,7 +156,15 @@ def resumes(run: RunSummary) -> Table:
 def details(found: Inspection, most: int) -> list[Table]:
     """Those that have rows, in reading order."""
     run = found.run
-    tables = [counts(run), spreads(run), phases(run), checkpoints(found, most), resumes(run), validations(run, most)]
+    tables = [
+        counts(run),
+        spreads(run),
+        tools(run),
+        phases(run),
+        checkpoints(found, most),
+        resumes(run),
+        validations(run, most),
+    ]
     return [table for table in tables if len(table) > 1]
 
 
@@ -144,6 +175,7 @@ def caption(sample: Sample) -> str:
         *([f"length penalty {format_number(reward.length_penalty)}"] if reward.length_penalty else []),
         f"advantage {format_number(advantage.advantage)}",
         f"length {trajectory.response_length}" + " (cut off)" * (trajectory.finish_reason == "length"),
+        *([f"turns {len(trajectory.turns)}"] if trajectory.turns else []),
         f"policy version {trajectory.policy_version}",
         *(
             f"{name} {value if isinstance(value, str) else format_number(value)}"
@@ -155,6 +187,10 @@ def caption(sample: Sample) -> str:
 
 def _short(identity: str | None) -> str:
     return identity[:IDENTITY_DIGITS] if identity else "-"
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.0f} ms"
 
 
 def _size(size: int | None) -> str:

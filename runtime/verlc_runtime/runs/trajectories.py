@@ -84,6 +84,8 @@ class SampleStatistics:
         }
         for name, values in figures.items():
             self.spreads[name].add(values)
+        if trajectory.turns:
+            self.spreads.setdefault("turns", Statistics()).add([len(trajectory.turns)])
         count, total = self.scores.get(reward.iteration, (0, 0.0))
         self.scores[reward.iteration] = (count + 1, total + reward.score)
         for sign, kept in self._extremes.items():

@@ -1,14 +1,24 @@
 """A batch as records, and as metrics under upstream's names."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
 import torch
 from torch import Tensor
 
 from verlc_runtime.algorithms.masked import sequence_means
-from verlc_runtime.runs.records import AdvantageRecord, Record, RewardRecord, TrajectoryRecord
+from verlc_runtime.rollout.episode import Episode, Turn
+from verlc_runtime.runs.episodes import UNKNOWN_TOOL
+from verlc_runtime.runs.records import (
+    AdvantageRecord,
+    CallRecord,
+    MessageRecord,
+    Record,
+    RewardRecord,
+    TrajectoryRecord,
+    TurnRecord,
+)
 from verlc_runtime.trainer.batch import Batch
 
 
@@ -35,6 +45,7 @@ def batch_records(batch: Batch, token_share: float) -> Iterator[Record]:
             response_tokens=list(episode.tokens) if detailed else None,
             response_mask=batch.mask[row, :length].int().tolist() if detailed else None,
             logprobs=_listed(batch.engine_logprobs, row, length),
+            turns=list(map(_turn_record, episode.turns, one.turn_texts)) or None,
         )
         yield RewardRecord(
             **identity, score=one.score.total, length_penalty=one.score.penalty, details=one.score.details
@@ -48,6 +59,20 @@ def batch_records(batch: Batch, token_share: float) -> Iterator[Record]:
             values=_listed(batch.values, row, length),
             returns=_listed(batch.returns, row, length),
         )
+
+
+def _turn_record(turn: Turn, text: str) -> TurnRecord:
+    """Without the calls' times, so that a replay writes the same bytes."""
+    reply = turn.reply
+    return TurnRecord(
+        text=text,
+        tokens=turn.end - turn.start,
+        calls=[CallRecord(**vars(call)) for call in reply.calls],
+        replies=[MessageRecord(**message) for message in reply.messages],
+        is_read=turn.is_read,
+        score=reply.score,
+        failure=reply.failure,
+    )
 
 
 def _listed(values: Tensor | None, row: int, length: int | None) -> list[float] | None:
@@ -79,6 +104,24 @@ def batch_metrics(batch: Batch) -> dict[str, float]:
         metrics["critic/vf_explained_var"] = float(1 - (returns - values).var() / (returns.var() + 1e-5))
     for name, figures in spreads.items():
         metrics |= {f"{name}/{kind}": float(getattr(figures.double(), kind)()) for kind in ("mean", "max", "min")}
+    if any(one.episode.turns for one in trajectories):
+        metrics |= _episode_metrics([one.episode for one in trajectories])
+    return metrics
+
+
+def _episode_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+    replies, turns = [turn.reply for one in episodes for turn in one.turns], [one.num_turns for one in episodes]
+    metrics: dict[str, float] = defaultdict(float)
+    metrics |= {"num_turns/mean": fmean(turns), "num_turns/min": min(turns), "num_turns/max": max(turns)}
+    metrics["episodes/failures"] = sum(reply.failure is not None for reply in replies)
+    for call in (call for reply in replies for call in reply.calls):
+        # The policy may make up any number of names.
+        tool = f"tools/{UNKNOWN_TOOL if call.error == 'unknown' else call.name}"
+        metrics[f"{tool}/calls"] += 1
+        metrics[f"{tool}/errors"] += call.error is not None
+        metrics[f"{tool}/timeouts"] += call.error == "timeout"
+        metrics[f"{tool}/seconds"] += call.seconds
+        metrics[f"{tool}/max_seconds"] = max(metrics[f"{tool}/max_seconds"], call.seconds)
     return metrics
 
 

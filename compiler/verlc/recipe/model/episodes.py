@@ -1,13 +1,15 @@
 """Episodes of several turns, in which tools or an environment reply to the policy."""
 
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
-from pydantic import JsonValue
+from pydantic import JsonValue, field_validator, model_validator
 
-from verlc.recipe.model.base import Count, Positive, Section, Text
+from verlc.recipe.model.base import Count, Positive, Reference, Section, Text
 
 Agent = Literal["tool_agent", "single_turn_agent"]
 AGENTS = get_args(Agent)
+Format = Literal["hermes", "qwen3_coder", "glm", "seed", "minimax", "gpt-oss", "gemma4", "tokenizer"]
+FORMATS = get_args(Format)
 
 
 class McpServer(Section):
@@ -18,7 +20,7 @@ class McpServer(Section):
     args: list[str] = []
     """Its arguments."""
     env: dict[str, str] = {}
-    """Environment variables for it."""
+    """Environment variables for it. `${NAME}` in a value is taken from your environment."""
 
 
 class Episodes(Section):
@@ -28,16 +30,17 @@ class Episodes(Section):
     """verl's YAML file of tool classes."""
     function_tool_path: Text | None = None
     """A Python file whose functions have verl's `@function_tool`."""
-    functions: list[Text] = []
+    functions: list[Reference] = []
     """Plain Python functions to offer as tools, each as `FILE.py:NAME` or `pkg://MODULE:NAME`."""
     mcp_servers: dict[str, McpServer] = {}
     """MCP servers whose tools are offered, by a name of your choice."""
-    environment: Text | None = None
+    environment: Reference | None = None
     """A class with `reset` and `step`, as `FILE.py:NAME` or `pkg://MODULE:NAME`. Each episode has its own instance."""
     environment_config: dict[str, JsonValue] = {}
     """Keyword arguments for that class."""
-    format: Text = "hermes"
-    """How the model writes a tool call."""
+    format: Format | dict[str, JsonValue] = "hermes"
+    """How the model writes a tool call, by verl's names. `tokenizer` uses the response template that comes with the
+    model. A mapping is a format of your own, written as the `tool_calls` field of such a template."""
     default_agent: Agent = "tool_agent"
     """For rows without an `agent_name`. `single_turn_agent` answers once, and is shown no tools."""
     max_assistant_turns: Count | None = None
@@ -58,3 +61,20 @@ class Episodes(Section):
     """What happens to the rewards of tools and of the environment. `pass`: the reward function gets them in
     `extra_info`, as in verl. `add`: they are also added to its score, each on the last token of its turn. `only`: they
     are the whole score, and no reward function is called."""
+
+    @property
+    def has_tools(self) -> bool:
+        return bool(self.tool_config_path or self.function_tool_path or self.functions or self.mcp_servers)
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _is_known(cls, value: Any) -> Any:
+        if not isinstance(value, dict) and value not in FORMATS:
+            raise ValueError(f"`format` is one of {', '.join(FORMATS)}, or a mapping that describes a call")
+        return value
+
+    @model_validator(mode="after")
+    def _config_is_read(self) -> "Episodes":
+        if self.environment_config and not self.environment:
+            raise ValueError("only an `environment` reads `environment_config`, so name one, or remove it")
+        return self
