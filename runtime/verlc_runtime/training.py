@@ -141,7 +141,8 @@ class _TrainingJob:
         )
         model, data = identify_model(recipe.model), self._inputs.identify_data()
         self.identities: dict[str, dict[str, Any]] = {"model": model, "data": data, "reward": scorer.identity}
-        self.identities["own_code"] = {**reader.own_code, **self._own.identities}
+        tools = self._inputs.interaction.identities if self._inputs.interaction else {}
+        self.identities["own_code"] = {**reader.own_code, **self._own.identities, **tools}
         self._workers = stack.enter_context(ExitStack())
 
     def _size(self, placement: Placement) -> None:

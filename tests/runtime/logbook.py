@@ -29,7 +29,9 @@ HEALTHY = {
 }
 
 
-def write_run(folder, iterations=12, *, groups=2, tokens=3, figures=None, score=None, text="a", recipe=(), events=()):
+def write_run(
+    folder, iterations=12, *, groups=2, tokens=3, figures=None, score=None, text="a", recipe=(), events=(), turns=None
+):
     """`figures(iteration)` changes the healthy metrics, and `score(iteration, sample)` scores each group's two."""
     settings = {
         "recipe_format": 1,
@@ -49,7 +51,7 @@ def write_run(folder, iterations=12, *, groups=2, tokens=3, figures=None, score=
             store.event(name, **details)
         for iteration in range(1, iterations + 1):
             scores = [float(score(iteration, sample) if score else sample) for sample in (0, 1)]
-            store.append(_samples(iteration, groups, scores, tokens, text))
+            store.append(_samples(iteration, groups, scores, tokens, text, turns))
             for role in ("actor", "critic") if job.active_critic else ("actor",):
                 store.event(f"{role}_update", iteration=iteration)
             spread = {"mean": sum(scores) / 2, "min": min(scores), "max": max(scores)}
@@ -62,14 +64,14 @@ def write_run(folder, iterations=12, *, groups=2, tokens=3, figures=None, score=
     return folder
 
 
-def _samples(iteration, groups, scores, tokens, text):
+def _samples(iteration, groups, scores, tokens, text, turns):
     said = {"prompt": text, "response": text, "response_length": tokens, "finish_reason": "stop"}
     ids = {"prompt_tokens": [7] * tokens, "response_tokens": [7] * tokens, "response_mask": [1] * tokens}
     for group in range(groups):
         origin = {"policy_version": iteration - 1, "data_file": "rows.jsonl", "data_row": group + 1}
         for sample, score in enumerate(scores):
             identity = {"iteration": iteration, "group": group, "sample": sample}
-            yield TrajectoryRecord(**identity, **origin, **said, **ids, logprobs=[-0.693147] * tokens)
+            yield TrajectoryRecord(**identity, **origin, **said, **ids, logprobs=[-0.693147] * tokens, turns=turns)
             yield RewardRecord(**identity, score=score, length_penalty=0.0, details={"said": text})
             advantage = score - sum(scores) / 2
             yield AdvantageRecord(

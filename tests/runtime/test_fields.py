@@ -182,6 +182,20 @@ TESTED_IN = {
     "test_agent_loop.py": [
         f"episodes.{name}" for name in ("default_agent", "max_assistant_turns", "max_user_turns", "turn_rewards")
     ],
+    "tools/test_functions.py": [
+        f"episodes.{name}"
+        for name in (
+            "functions",
+            "max_parallel_calls",
+            "max_tool_response_length",
+            "tool_response_truncate_side",
+            "timeout_seconds",
+            "concurrency",
+        )
+    ],
+    "tools/test_environments.py": ["episodes.environment", "episodes.environment_config"],
+    "tools/test_mcp.py": ["episodes.mcp_servers"],
+    "tools/test_verl_tools.py": ["episodes.tool_config_path", "episodes.function_tool_path", "episodes.format"],
     "test_gpu_paths.py": ["placement.gpu_kernels"],
     "test_resume.py": ["checkpoints.every", "checkpoints.keep"],
     "test_saving.py": ["checkpoints.minutes"],

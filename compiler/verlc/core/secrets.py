@@ -20,7 +20,7 @@ _DISTINCTIVE_LENGTH = 6
 _FEW = 64
 _LONG_RUN = r"[A-Za-z0-9]{12,}"
 # Tables whose names are the user's own, so that only a value's form shows that it is a secret.
-_OPEN_TABLES = r"(?:^|[._])(?:env_vars|headers|cookies|auth)\."
+_OPEN_TABLES = r"(?:^|[._])(?:env_vars|headers|cookies|auth|mcp_servers\.[^.]+\.env)\."
 _LONG_MIXED_WORD = r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w-]{0,12}[A-Za-z0-9]{20,}"
 WITHHELD = placeholder("withheld")
 
@@ -85,6 +85,8 @@ class Secrets:
         """Values by their variable or dotted key. A list's items go by the list's name."""
         for key, value in variables.items():
             name = str(key).rpartition(".")[2]
+            if name == "args" and isinstance(value, list):
+                self.scan(" ".join(map(str, value)))
             for item in value if isinstance(value, list) else [value]:
                 if isinstance(item, Mapping):
                     self.scan_variables(item, f"{prefix}{key}.")
@@ -163,7 +165,11 @@ class Secrets:
 
 def _is_opaque(key: str, text: str) -> bool:
     # A reward's arguments also hold commits and model names, so there only one long word of mixed case counts.
-    if "kwargs." in key and re.fullmatch(_LONG_MIXED_WORD, text) and looks_random(text):
+    if (
+        ("kwargs." in key or "environment_config." in key)
+        and re.fullmatch(_LONG_MIXED_WORD, text)
+        and looks_random(text)
+    ):
         return True
     if len(text) < 12 or not re.search(_OPEN_TABLES, key):
         return False

@@ -72,6 +72,9 @@ class ToolInteraction:
         self._stack.close()
 
 
+open_interaction = ToolInteraction
+
+
 class ToolSession:
     def __init__(self, interaction: ToolInteraction, example: Example, seed: int) -> None:
         self._interaction, self._example, self._seed = interaction, example, seed

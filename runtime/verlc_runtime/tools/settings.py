@@ -35,7 +35,6 @@ def host_settings(episodes: Episodes) -> tuple[list[HostSettings], dict[str, Any
         require("an MCP server", "mcp")
         hosts.append(settings(f"episodes.mcp_servers.{name}", "mcp_tools", _server_options(server)))
     if episodes.environment:
-        remember_secrets({"kwargs": episodes.environment_config})
         options = {"reference": episodes.environment, "config": episodes.environment_config}
         hosts.append(settings("episodes.environment", "environments", options))
     return hosts, identities
@@ -49,7 +48,7 @@ def remember_secrets(tree: dict[str, Any]) -> None:
 
 def _server_options(server: McpServer) -> dict[str, Any]:
     env = {name: os.path.expandvars(value) for name, value in server.env.items()}
-    remember_secrets({"env_vars": env, "command": " ".join(server.args)})
+    remember_secrets({"env_vars": env})
     return {"command": server.command, "args": server.args, "env": env}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from verlc.core.errors import VerlcError
-from verlc.recipe.model import Episodes, Recipe
+from verlc.recipe.model import Recipe
 from verlc_runtime.data.encoding import Encoder
 from verlc_runtime.data.prompts import PromptSet
 from verlc_runtime.data.reader import DataReader
@@ -16,10 +16,7 @@ from verlc_runtime.models.support import check_context
 from verlc_runtime.rollout.agent_loop import AgentLoop
 from verlc_runtime.rollout.engine import Decoding
 from verlc_runtime.rollout.interaction import Interaction
-
-
-def open_interaction(settings: Episodes, tokenizer: Any, warn: Callable[[str], None]) -> Interaction:
-    raise VerlcError("this build cannot load tools or environments", "remove `episodes`")
+from verlc_runtime.tools.interaction import open_interaction
 
 
 class Inputs:

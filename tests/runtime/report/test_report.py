@@ -73,6 +73,37 @@ def test_a_models_text_stays_text(verlc, browser):
     assert "html_block" not in {token.type for token in tokens}
 
 
+def test_conversations_and_tools_are_shown_as_text(verlc, browser):
+    plain = {"text": MARKUP, "tokens": 1, "calls": [], "replies": [], "is_read": True, "score": None, "failure": None}
+    call = {"name": MARKUP, "arguments": "{}", "reward": 0.5, "error": "raised"}
+    turns = [
+        plain | {"calls": [call], "replies": [{"role": "tool", "content": MARKUP}]},
+        plain | {"replies": [{"role": MARKUP, "content": MARKUP}], "score": -1.0},
+        plain | {"failure": MARKUP},
+    ]
+    use = {"calls": 4.0, "errors": 2.0, "timeouts": 1.0, "seconds": 1.0, "max_seconds": 2.5}
+    figures = {"num_turns/mean": 6.0, "episodes/failures": 4.0} | {f"tools/<b>/x/{key}": use[key] for key in use}
+    write_run(Path("r"), 2, text=MARKUP, turns=turns, figures=lambda _: figures)
+    assert verlc("report", "r").exit_code == 0
+    browser.open(Path("r/report.html"), width=375)
+    kinds = ["prompt", "response", "failure", "response", "reply", "response", "failure"]
+    assert browser.each(".best details[open] pre", "node.className") == kinds
+    assert browser.each(".best details[open] > span")[2:4] == [
+        f"tool {MARKUP}, reward 0.5, error: raised",
+        "assistant, turn 2, reward -1",
+    ]
+    assert (set(browser.each("pre")), browser.each("script, img, a, td b")) == ({MARKUP}, [])
+    rows = browser.each("tr", "[...node.cells].map(cell => cell.textContent)")
+    assert ["<b>/x", "8", "4", "2", "250 ms", "2.5 s"] in rows
+    assert ["turns per episode", "3", "0", "3", "3"] in rows
+    assert {"Turns per episode", "Tool calls", "Tool errors"} <= set(browser.each("figcaption"))
+    assert browser.each(".warning b") == ["failing-tools", "failed-episodes"]
+    assert browser.evaluate("document.documentElement.scrollWidth") <= 375
+    tokens = MarkdownIt().enable("table").parse(Path("r/summary.md").read_text())
+    assert [token.content for token in tokens if token.type == "fence"] == [MARKUP + "\n"] * 6 * len(kinds)
+    assert {child.type for token in tokens for child in token.children or []} == {"text", "strong_open", "strong_close"}
+
+
 def test_a_long_run_with_long_text_stays_small_and_fits_a_phone(verlc, browser):
     write_run(Path("r"), 700, groups=1, text="a")
     write_run(Path("wordy"), 1, text="start" + "x" * 5000 + "\ud800\x1b end")
