@@ -1,6 +1,7 @@
 """The documented commands that a test cannot run: why not, and what is checked in its place."""
 
 import re
+import runpy
 import subprocess
 from collections.abc import Callable
 from typing import NamedTuple
@@ -64,6 +65,10 @@ def _script(call):
     assert [word for word in words if word.startswith("--") and f'"{word}"' not in source] == []
 
 
+def _run_file(call):
+    runpy.run_path(call.words[0], run_name="__main__")
+
+
 def _tests(call):
     """The paths are there, and the tests under them know the marker, the `-k` and each variable."""
     folders = [ROOT / word for word in call.words if word.startswith("tests/")] or [ROOT / "tests"]
@@ -118,6 +123,7 @@ EXCUSES = [
     Excuse(r"ray job logs \S+$", "a cluster", lambda call: FAILURES["gpu-memory-actor-update"]),
     Excuse(r"sbatch ", "a cluster", lambda call: _bash_parses(call.words[-1])),
     Excuse(r"python (benchmarks/|scripts/|-m tests\.)", "minutes, or the right to edit the clone", _script),
+    Excuse(r"python calculator.py$", "nothing, so it is run here", _run_file),
     Excuse(r"(pytest|test)\b", "a test run of its own", _tests),
     Excuse(r"demo$", "an installer and a download", lambda call: _bash_parses(ROOT / "scripts/demo")),
     Excuse(r"run$", "a test run of its own", lambda call: _bash_parses(ROOT / ".ci/run")),

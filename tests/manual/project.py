@@ -90,7 +90,10 @@ IF_NAMED = {
     "recipe.yaml": _RECIPE,
     "job.yaml": _RECIPE,
     "job.log": _LOG,
-    "examples/addition.sh": (bundled("examples") / "addition.sh").read_text(encoding="utf-8"),
+    **{
+        f"examples/{name}": (bundled("examples") / name).read_text(encoding="utf-8")
+        for name in ("addition.sh", "calculator/calculator.py", "calculator/recipe.yaml")
+    },
 }
 
 

@@ -7,9 +7,11 @@ import signal
 import subprocess
 import sys
 import time
+from copy import deepcopy
 from pathlib import Path
 
 import pytest
+from torch.testing import assert_close
 
 from tests.compiler.tools.schemas.documents import check_document
 from tests.runtime.logbook import write_run
@@ -71,11 +73,12 @@ def test_a_run_is_recorded_inspected_and_replayed(workspace, verlc):
     )
     assert run.manifest["own_code"].keys() == {"episodes.functions.0", "episodes.environment"}
 
-    before, (first, *_) = run.outcome(), sorted(run.final.parent.glob("step-*"))
+    weights, (first, *_) = deepcopy(run.weights), sorted(run.final.parent.glob("step-*"))
     Path("agent.py").write_text(CODE + "# edited\n")
     resumed = verlc("train", "--resume-from", first, f"--set=episodes.environment_config.service={KEY}")
     assert "`episodes.functions.0` has changed" in resumed.stderr
-    assert run.outcome() == before
+    assert run.column("trajectories", "turns") == turns
+    assert_close(run.weights, weights, atol=1e-4, rtol=0)
     assert verlc("report", run.folder).exit_code == 0
     assert KEY not in result.output + resumed.output
     assert not [file for file in run.folder.rglob("*.*") if KEY.encode() in file.read_bytes()]
