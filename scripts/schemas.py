@@ -45,8 +45,8 @@ class Written(Plain):
     def field_is_required(self, field: Any, total: bool) -> bool:
         if field["type"] == "dataclass-field":
             return field["schema"].get("default", ...) is not None
-        # Documents that are older than such a map lack it.
-        return field.get("required", True) and field["schema"].get("default") != {}
+        # Documents that are older than such a map or list lack it.
+        return field.get("required", True) and field["schema"].get("default") not in ({}, [])
 
     def dataclass_args_schema(self, schema: Any) -> Any:
         """A field that is left out while it is None is never null."""

@@ -30,7 +30,7 @@ HEALTHY = {
 
 
 def write_run(
-    folder, iterations=12, *, groups=2, tokens=3, figures=None, score=None, text="a", recipe=(), events=(), turns=None
+    folder, iterations=12, *, groups=2, tokens=3, figures=None, score=None, text="a", recipe=(), events=(), turns=()
 ):
     """`figures(iteration)` changes the healthy metrics, and `score(iteration, sample)` scores each group's two."""
     settings = {
@@ -71,7 +71,7 @@ def _samples(iteration, groups, scores, tokens, text, turns):
         origin = {"policy_version": iteration - 1, "data_file": "rows.jsonl", "data_row": group + 1}
         for sample, score in enumerate(scores):
             identity = {"iteration": iteration, "group": group, "sample": sample}
-            yield TrajectoryRecord(**identity, **origin, **said, **ids, logprobs=[-0.693147] * tokens, turns=turns)
+            yield TrajectoryRecord(**identity, **origin, **said, **ids, logprobs=[-0.693147] * tokens, turns=list(turns))
             yield RewardRecord(**identity, score=score, length_penalty=0.0, details={"said": text})
             advantage = score - sum(scores) / 2
             yield AdvantageRecord(

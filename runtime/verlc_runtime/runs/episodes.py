@@ -50,7 +50,7 @@ def conversation(trajectory: TrajectoryRecord) -> Iterator[Passage]:
     """All that followed the prompt, in order."""
     if not trajectory.turns:
         yield Passage("response", "response", trajectory.response)
-    for number, turn in enumerate(trajectory.turns or (), start=1):
+    for number, turn in enumerate(trajectory.turns, start=1):
         score = "" if turn.score is None else f", reward {format_number(turn.score)}"
         yield Passage("response", f"assistant, turn {number}{score}", turn.text)
         for index, reply in enumerate(turn.replies):

@@ -104,7 +104,7 @@ class TrajectoryRecord(SampleRecord):
     response_mask: list[int] | None
     """0 for a reply's tokens, and where the rollout correction rejected the token."""
     logprobs: list[float] | None
-    turns: list[TurnRecord] | None = None
+    turns: list[TurnRecord] = []
     """Only for an episode with tools or an environment."""
 
 

@@ -45,7 +45,7 @@ def batch_records(batch: Batch, token_share: float) -> Iterator[Record]:
             response_tokens=list(episode.tokens) if detailed else None,
             response_mask=batch.mask[row, :length].int().tolist() if detailed else None,
             logprobs=_listed(batch.engine_logprobs, row, length),
-            turns=list(map(_turn_record, episode.turns, one.turn_texts)) or None,
+            turns=list(map(_turn_record, episode.turns, one.turn_texts)),
         )
         yield RewardRecord(
             **identity, score=one.score.total, length_penalty=one.score.penalty, details=one.score.details

@@ -78,7 +78,7 @@ def test_a_run_is_recorded_inspected_and_replayed(workspace, verlc):
     resumed = verlc("train", "--resume-from", first, f"--set=episodes.environment_config.service={KEY}")
     assert "`episodes.functions.0` has changed" in resumed.stderr
     assert run.column("trajectories", "turns") == turns
-    assert_close(run.weights, weights, atol=1e-4, rtol=0)
+    assert_close(run.weights, weights, atol=0, rtol=0)
     assert verlc("report", run.folder).exit_code == 0
     assert KEY not in result.output + resumed.output
     assert not [file for file in run.folder.rglob("*.*") if KEY.encode() in file.read_bytes()]
