@@ -71,7 +71,9 @@ def _samples(iteration, groups, scores, tokens, text, turns):
         origin = {"policy_version": iteration - 1, "data_file": "rows.jsonl", "data_row": group + 1}
         for sample, score in enumerate(scores):
             identity = {"iteration": iteration, "group": group, "sample": sample}
-            yield TrajectoryRecord(**identity, **origin, **said, **ids, logprobs=[-0.693147] * tokens, turns=list(turns))
+            yield TrajectoryRecord(
+                **identity, **origin, **said, **ids, logprobs=[-0.693147] * tokens, turns=list(turns)
+            )
             yield RewardRecord(**identity, score=score, length_penalty=0.0, details={"said": text})
             advantage = score - sum(scores) / 2
             yield AdvantageRecord(

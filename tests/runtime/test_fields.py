@@ -194,7 +194,7 @@ TESTED_IN = {
         )
     ],
     "tools/test_environments.py": ["episodes.environment", "episodes.environment_config"],
-    "tools/test_mcp.py": ["episodes.mcp_servers"],
+    "tools/test_mcp.py": [f"episodes.mcp_servers.{name}" for name in ("command", "args", "env")],
     "tools/test_verl_tools.py": ["episodes.tool_config_path", "episodes.function_tool_path", "episodes.format"],
     "test_gpu_paths.py": ["placement.gpu_kernels"],
     "test_resume.py": ["checkpoints.every", "checkpoints.keep"],

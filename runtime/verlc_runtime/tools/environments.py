@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 from verlc.core.errors import InputError
 from verlc_runtime.rewards.calls import brief
@@ -25,7 +25,7 @@ class Environments:
         reference, self._config = settings.options["reference"], settings.options["config"]
         found = load_function(reference, settings.sources.get(reference), settings.key)
         stack.enter_context(user_code(found.file))
-        self._class: Any = found.call
+        self._class = cast(Any, found.call)
         if missing := [name for name in ("reset", "step") if not callable(getattr(self._class, name, None))]:
             raise InputError(
                 f"{found} has no method `{missing[0]}`", "an environment is a class with `reset` and `step`"

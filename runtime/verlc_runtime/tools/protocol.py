@@ -128,7 +128,9 @@ def plain(value: Any) -> Any:
     for container in (list, tuple, set):
         if isinstance(value, container):
             return container(map(plain, value))
-    for scalar in (bool, int, float, bytes):
+    if isinstance(value, bytes):
+        return bytes(value)
+    for scalar in (bool, int, float):
         if isinstance(value, scalar):
             return scalar(value)
     if hasattr(value, "tolist"):

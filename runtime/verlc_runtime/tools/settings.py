@@ -25,7 +25,7 @@ def host_settings(episodes: Episodes) -> tuple[list[HostSettings], dict[str, Any
     settings = partial(
         HostSettings, timeout=episodes.timeout_seconds or math.inf, longest_reply=episodes.max_tool_response_length
     )
-    hosts, identities, classes = [], {}, []
+    hosts, identities, classes = [], {}, list[dict[str, Any]]()
     if episodes.tool_config_path:
         classes, identities["episodes.tool_config_path"] = _read_classes(episodes.tool_config_path)
     python = {"classes": classes, "function_tool_path": episodes.function_tool_path, "functions": episodes.functions}

@@ -139,7 +139,14 @@ def test_a_critic_validations_and_a_replay(verlc, workspace):
     assert [entry["iteration"] for entry in summary["validations"]] == [0, 1, 2]
     returns = [value for row in run.column("advantages", "returns") for value in row]
     assert summary["spreads"]["return"]["std"] == pytest.approx(statistics.pstdev(returns))
-    for name in summary["history"][0].keys() - {"kl", "gpu_memory_gb", "turns", "tool_calls", "tool_errors", "failed_episodes"}:
+    for name in summary["history"][0].keys() - {
+        "kl",
+        "gpu_memory_gb",
+        "turns",
+        "tool_calls",
+        "tool_errors",
+        "failed_episodes",
+    }:
         assert summary["history"][0][name] is not None, name
     text = verlc("inspect", run.folder).stdout
     assert all(

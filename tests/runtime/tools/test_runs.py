@@ -20,7 +20,7 @@ from tests.runtime.workspace import Run
 from verlc.core.files import bundled
 from verlc.core.secrets import without_secrets
 
-KEY = "Rk73mWx19QpZ4bNv8Ts"
+KEY = "Rk73mWx19QpZ4bNv8Ts5Hd2"
 CODE = f"""
 import os, time
 
