@@ -58,12 +58,14 @@ _FAMILIES = {
     "qwen2.5-vl": _Family("qwen2_5_vl", _QWEN2, _VISION),
     "qwen3": _Family("qwen3", _QWEN3, {}, _QWEN3_EXPERTS),
     "qwen3-vl": _Family("qwen3_vl", _QWEN3, _NEW_VISION, _QWEN3_EXPERTS),
-    "qwen3-next": _Family("qwen3_next", {}, _HYBRID, {"80b": 512}),
-    "qwen3.5": _Family("qwen3_5", {}, _HYBRID | _NEW_VISION, {"35b": 256, "122b": 256, "397b": 512}),
+    "qwen3-next": _Family("qwen3_next", {}, _HYBRID | {"vocab_size": 151936}, {"80b": 512}),
+    "qwen3.5": _Family(
+        "qwen3_5", {}, _HYBRID | _NEW_VISION | {"vocab_size": 248320}, {"35b": 256, "122b": 256, "397b": 512}
+    ),
     "meta-llama-3 meta-llama-3.1 deepseek-r1-distill-llama": _Family("llama", _LLAMA3),
     "llama-3 llama-3.1 llama-3.2 llama-3.3": _Family("llama", _LLAMA3),
-    "gemma-2": _Family("gemma2", {}, {"final_logit_softcapping": 30.0}),
-    "gpt-oss": _Family("gpt_oss", {}, {}, {"20b": 32, "120b": 128}),
+    "gemma-2": _Family("gemma2", {}, {"final_logit_softcapping": 30.0, "vocab_size": 256000}),
+    "gpt-oss": _Family("gpt_oss", {}, {"vocab_size": 201088}, {"20b": 32, "120b": 128}),
 }
 _SPARSE_TYPES = {"qwen3": "qwen3_moe", "qwen3_vl": "qwen3_vl_moe", "qwen3_5": "qwen3_5_moe"}
 _NAME = r"(?P<family>[a-z].*?)-(?P<size>\d+(?:\.\d+)?b)(?P<active>-a\d+b)?(?!-vision|-a\d)(?:$|[-_])"

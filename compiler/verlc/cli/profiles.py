@@ -107,7 +107,7 @@ def _summary(result: ProfileKeys, profile: Profile) -> list[str]:
         "entry points": result.entry_points,
         "sites": [
             f"{sites.total} asserts, raises, warnings and fallbacks; a config reaches {sites.reachable}",
-            f"{sites.predicted} predicted, {sites.undecidable} undecidable or harmless, {sites.open} open",
+            f"{sites.predicted} predicted, {sites.undecidable} undecidable or harmless",
         ],
         "edited": result.changed_files,
         "sections": [", ".join(sorted({entry.key.split(".")[0] for entry in result.keys}))],

@@ -12,7 +12,6 @@ A target is:
 A record whose `log` is part of a site's message needs no entry.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -26,9 +25,6 @@ from verlc.lint.fault_table import KINDS, checks_in, fault_table, for_each_role
 from verlc.upstream.profiles import Profile
 from verlc.upstream.profiles.inherit import alternatives
 from verlc.upstream.sites import Site, sites_of
-
-OPEN = "open"
-"""The reason for a site that files could decide, but that has no record."""
 
 
 class Verdict(NamedTuple):
@@ -50,7 +46,6 @@ class SiteCounts:
     predicted: int
     undecidable: int
     """Those that a job's files cannot decide, or that are no fault."""
-    open: int
 
 
 class _Record(NamedTuple):
@@ -82,10 +77,9 @@ def verdict_on(profile: Profile, site: Site) -> Verdict | None:
 def count_sites(profile: Profile) -> SiteCounts:
     sites = list(sites_of(profile))
     verdicts = [verdict_on(profile, site) for site in sites]
-    why = Counter(verdict.reason for verdict in verdicts if verdict)
-    reachable = sum(bool(verdict or site.keys or site.context) for site, verdict in zip(sites, verdicts, strict=True))
-    predicted, undecidable = why[""], why.total() - why[""] - why[reasons()[OPEN]]
-    return SiteCounts(len(sites), reachable, predicted, undecidable, reachable - predicted - undecidable)
+    reached = [verdict for verdict in verdicts if verdict]
+    predicted = sum(not verdict.reason for verdict in reached)
+    return SiteCounts(len(sites), len(reached), predicted, len(reached) - predicted)
 
 
 @cache

@@ -40,6 +40,8 @@ SHORT = {
     "R.mode=async R.calculate_log_probs=true",
     "FULLY_ASYNC": "ASYNC_ENTRY rollout.total_rollout_steps=12800",
     "ENGINE": "++trainer.use_legacy_worker_impl=disable",
+    "TEACHER": "distillation.enabled=true distillation.n_gpus_per_node=2 distillation.nnodes=1 "
+    "distillation.teacher_models.teacher_model.model_path=Qwen/Qwen2.5-7B",
     "SEGMENTS": "$PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
 }
 LINES = Path(__file__).with_name("whole_job_cases.txt").read_text().splitlines()
@@ -51,6 +53,7 @@ def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
     models = {
         "llava": {"model_type": "llava", "vision_config": {}},
+        "experts": {"vocab_size": 1000, "hidden_size": 64},
         "awq": {"quantization_config": {"quant_method": "awq"}},
         "remote": {"model_type": "internlm2", "auto_map": {"AutoConfig": "own.Config"}},
     }
@@ -59,6 +62,8 @@ def files(tmp_path_factory):
         write(folder / name / "config.json", QWEN | models.get(name, {}))
     for name, template in templates.items():
         write(folder / name / "tokenizer_config.json", {"chat_template": template})
+    header = json.dumps({"gate_up_proj": {"shape": [128, 4096, 3072]}}).encode()
+    (folder / "experts/model-1.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
     write_rows(str(folder / "rows.parquet"), [VERL_ROW] * 64)
     return folder
 

@@ -14,7 +14,8 @@ from verlc.lint.view import Fact, View
 from verlc.upstream.config import Config
 
 _MODULES = {
-    "model": "moe experts vision linear_attention remote_code quantized architecture added_by_fork embedding_megabytes",
+    "model": "moe experts vision linear_attention remote_code quantized architecture added_by_fork embedding_megabytes "
+    "tensor_megabytes teacher_vocabulary",
     "template": "has_template template_tools template_thinking_switch template_refuses_system tool_format",
     "data": "has_data rows columns",
     "launch": "processes",

@@ -5,12 +5,14 @@ from typing import Any
 
 from verlc.assets.known_models import known_config
 from verlc.assets.model_config import EXPERT_COUNT, ModelConfig, read_model_config
+from verlc.assets.weights import largest_tensor
 from verlc.lint.errors import UndecidableError
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.view import Fact
 
 BY_NAME = "the model is known by its name only"
 _PATCHES = "verl/models/transformers/monkey_patch.py"
+_TEACHERS = "distillation.teacher_models"
 
 
 def described(job: LocalJob) -> tuple[ModelConfig, Fact]:
@@ -88,3 +90,25 @@ def embedding_megabytes(job: LocalJob) -> Fact:
     """In MiB, at one byte for each number."""
     model, fact = described(job)
     return fact._replace(value=model.size("vocab_size") * model.size("hidden_size") / 2**20)
+
+
+def tensor_megabytes(job: LocalJob) -> Fact:
+    """Likewise for the largest tensor. Without the weights, that is taken to be the embedding."""
+    fact = embedding_megabytes(job)
+    folder = job.files.find_model(job.written(fact.keys[0]))
+    return fact._replace(value=max(fact.value, largest_tensor(folder) / 2**20 if folder else 0))
+
+
+def teacher_vocabulary(job: LocalJob) -> Fact:
+    """The size that is furthest from the actor's, among the teachers that are known."""
+    own, names, found = described(job)[0].size("vocab_size"), list(job.written(_TEACHERS) or ()), []
+    # Upstream drops the default entry once there is another.
+    for name in [name for name in names if name != "teacher_model"] or names:
+        if isinstance(path := job.written(key := f"{_TEACHERS}.{name}.model_path"), str):
+            folder = job.files.find_model(path)
+            model = read_model_config(folder) if folder else known_config(path)
+            if model and model.get("vocab_size"):
+                found.append(Fact(model.size("vocab_size"), (key,), doubt="" if folder else BY_NAME))
+    if not found:
+        raise UndecidableError
+    return max(found, key=lambda fact: abs(fact.value - own))

@@ -67,7 +67,9 @@ def test_a_scorer_added_to_the_checkout_counts():
     assert verdict("verl-0.9.0", "data.val_files=a.jsonl") == []
 
 
-@pytest.mark.parametrize("profile", VERL)
+@pytest.mark.parametrize(
+    "profile", [one if one == "verl-0.9.0" else pytest.param(one, marks=pytest.mark.slow) for one in VERL]
+)
 def test_the_scorers_are_the_releases_own(profile, verl_release):
     facts = load_profile(profile).overlay("faults")["files"]["scoring"]
     tree = ast.parse((verl_release(profile.removeprefix("verl-")) / facts["scorer_source"]).read_text())

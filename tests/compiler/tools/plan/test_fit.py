@@ -11,6 +11,8 @@ from tests.compiler.tools.plan.releases import RELEASES
 
 ACTOR = "actor_rollout_ref.actor"
 MICRO = f"{ACTOR}.ppo_micro_batch_size_per_gpu"
+# verl 0.7.1's default is too small for this model's embedding.
+BUCKET = "actor_rollout_ref.rollout.checkpoint_engine.update_weights_bucket_megabytes=4096"
 PPO = ["algorithm.adv_estimator=gae", "critic.model.path=model"]
 
 
@@ -77,9 +79,9 @@ def test_faults_of_placement_are_fixed(fitted):
     ("input", "profile", "own", "is_fixed"),
     [
         ("run.sh", "verl-0.9.0", [], False),
-        ("run.sh", "verl-0.7.1", [], True),
+        ("run.sh", "verl-0.7.1", [BUCKET], True),
         ("run.sh", "verl-0.7.1", ["trainer.use_legacy_worker_impl=disable"], False),
-        ("run.sh", "verl-0.7.1", [f"{ACTOR}.loss_agg_mode=seq-mean-token-mean"], False),
+        ("run.sh", "verl-0.7.1", [BUCKET, f"{ACTOR}.loss_agg_mode=seq-mean-token-mean"], False),
         ("run.sh", "verl-0.9.0", [f"{ACTOR}.policy_loss.loss_mode=kl_cov"], True),
         ("easy.yaml", "easyr1", [], False),
         ("easy.yaml", "easyr1", ["worker.actor.loss_avg_mode=seq"], True),

@@ -81,7 +81,8 @@ def test_slurm_stops_waiting_when_ray_fails(verlc):
 
 def test_a_reward_models_own_pool_gets_nodes(verlc):
     words = ["enable=true", "enable_resource_pool=true", "nnodes=2", "model_path=org/judge", "rollout.name=vllm"]
-    assert "#SBATCH --nodes=3\n" in launched(verlc, "slurm", *(f"reward.reward_model.{word}" for word in words))
+    words = [*(f"reward.reward_model.{word}" for word in words), "reward.custom_reward_function.path=/cluster/ask.py"]
+    assert "#SBATCH --nodes=3\n" in launched(verlc, "slurm", *words)
 
 
 def test_slurm_needs_the_number_of_nodes(verlc):
