@@ -98,6 +98,8 @@ class _Failure:
             yield from [each for at in places for each in chosen_by_code(file).values() if re.search(each.frames, at)][
                 :1
             ]
+        if "NoneType" in self.seen.text and self.near:
+            yield _fallback("value-none")
 
     def suspects(self) -> Iterator[Record]:
         """The records that fit the traceback, and that `lint` can neither confirm nor rule out."""

@@ -112,8 +112,8 @@ def version_with_name(message: str) -> str | None:
     if first and last:
         return f"Install a version of {library} from {first} to {last}, which have `{name}`."
     if first:
-        return f"The installed {library} is too old to have `{name}`: upgrade {library} to {first} or later."
-    return f"The installed {library} is too new to have `{name}`: downgrade {library} to {last} or earlier."
+        return f"The installed version of {library} is too old to have `{name}`: upgrade {library} to {first} or later."
+    return f"The installed version of {library} is too new to have `{name}`: downgrade {library} to {last} or earlier."
 
 
 def _moved_name(message: str) -> _MovedName | None:

@@ -108,6 +108,15 @@ def test_scores_of_a_batch_need_the_same_fields_except_under_v1():
     assert verdict(OLD, own) == []
 
 
+def test_the_prime_manager_cannot_read_a_scorers_map():
+    prime = f"{DATA} reward_model.reward_manager=prime"
+    write_rows("rows.parquet", [VERL_ROW] * 1024)
+    assert verdict("verl-0.6.1", prime) == []
+    write_rows("rows.parquet", [VERL_ROW | {"data_source": "math_dapo"}] * 1024)
+    assert verdict("verl-0.6.1", DATA) == []
+    assert verdict("verl-0.6.1", prime) == ["warning reward-result"]
+
+
 def test_a_misspelt_tool_file_is_found():
     write("config/tools.yaml", "")
     assert only(NEW, "@rollout.multi_turn.tool_config_path=config/tool.yaml").help == "did you mean `tools.yaml`?"

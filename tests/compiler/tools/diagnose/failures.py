@@ -86,6 +86,8 @@ FAILURES = {
     "resume-path": "AssertionError: resume ckpt must specify",
     "resume-damaged": trace("RuntimeError: PytorchStreamReader failed reading zip archive", "load_checkpoint"),
     "resume-other-model": trace("RuntimeError: Error(s) in loading state_dict for Qwen2", "load_checkpoint"),
+    "config-key-read": trace("omegaconf.errors.ConfigAttributeError: Key 'ray_init' is not in struct", "own.py:main"),
+    "reward-batch-zeroed": "[Error] Unexpected error during scoring. Setting all as 0. 0",
     "config-key": "omegaconf.errors.ConfigKeyError: Key 'foo' not in 'DataConfig'",
     "config-syntax": "mismatched input '=' expecting <EOF>",
     "config-value": "omegaconf.errors.MissingMandatoryValue: Missing mandatory value: actor_rollout_ref.rollout.name",

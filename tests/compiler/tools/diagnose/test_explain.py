@@ -156,6 +156,11 @@ def test_a_missing_name_tells_which_version_to_install(diagnose, error, advice):
     assert advice in root(diagnose, trace(error, MAIN, "verl/a.py:f"))["help"]
 
 
+def test_a_none_is_explained_where_no_setting_is_named(diagnose):
+    log = trace("TypeError: 'NoneType' object is not iterable", MAIN, "verl/a.py:f", statement="for row in loader:")
+    assert root(diagnose, log)["id"] == "value-none"
+
+
 def test_an_error_of_lint_explains_a_failure_in_a_function_that_it_calls(diagnose):
     Path("run.sh").write_text(f"python -m recipe.dapo.main_dapo {' '.join(VERL_JOB)} algorithm.use_kl_in_reward=true")
     frames = "recipe/dapo/dapo_ray_trainer.py:fit", "verl/trainer/ppo/ray_trainer.py:apply_kl_penalty"

@@ -14,6 +14,7 @@ from verlc.lint.errors import UndecidableError
 from verlc.lint.rules.local_files import paths
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.rules.local_files.paths import TRAIN, DataFile
+from verlc.lint.rules.local_files.reward import REWARD_RESULT
 from verlc.lint.rules.whole_job import MIXED_SCORES
 
 OVERLONG_PROMPT = Rule(
@@ -251,10 +252,15 @@ def _check_types(job: LocalJob, key: str, samples: list[Sample]) -> None:
 def _check_scorers(job: LocalJob, key: str, samples: list[Sample]) -> None:
     facts = job.overlay["rows"]
     sources = sorted({source for sample in samples for source in _texts(sample, "data_source")})
-    if len(sources) < 2 or not job.holds(facts.get("needs_equal_scores", "False")):
+    if not sources or "map_scorers" not in facts:
         return
     by_shape = {scorer in facts["map_scorers"]: source for source in sources if (scorer := _scorer(job, source))}
-    if len(by_shape) == 2 and paths.reward_call(job) == "keywords":
+    if True in by_shape and paths.reward_call(job) == "four positions":
+        manager = job.overlay["scoring"]["manager_key"]
+        message = f"the scorer of {quoted(by_shape[True])} gives a map, which this `{manager}` cannot read, "
+        message += "so it scores the whole batch 0"
+        job.report(REWARD_RESULT, message, [manager, key], "use the `naive` manager", severity="warning")
+    elif len(by_shape) == 2 and job.holds(facts["needs_equal_scores"]) and paths.reward_call(job) == "keywords":
         message = f"`{key}` mixes {quoted(by_shape[True])}, whose scorer gives a map, "
         message += f"with {quoted(by_shape[False])}, whose scorer gives a number"
         remedy = "use a reward function that gives the same fields for both"
