@@ -61,7 +61,7 @@ class Collector:
             kept += compress(groups, passed)
             asked += compress(zip(prompts, requests, strict=True), passed)
             if not all(passed):
-                dropped = f". {describe_response(groups[passed.index(False)][0], self.recipe.reward)}"
+                dropped = f". {describe_response(groups[passed.index(False)][0], self.recipe)}"
             early, draws, drawn = None, draws + 1, drawn + count
             if rule and rule.refill == "two-per-drop":
                 count = min(wanted, wanted + 2 * (drawn - len(kept)) - drawn)

@@ -1,6 +1,6 @@
 """Noticing that a run learns nothing, because all the responses to a prompt get the same reward."""
 
-from verlc.recipe.model import Recipe, Reward
+from verlc.recipe.model import Recipe
 from verlc_runtime.rewards.built_in import expected_format
 from verlc_runtime.trainer.batch import Batch
 from verlc_runtime.trainer.environment import Trajectory
@@ -25,17 +25,19 @@ class EqualRewards:
             return None
         equal = "all rewards" if len(set(scores)) == 1 else "the rewards of each prompt's responses"
         worst = min(batch.trajectories, key=lambda one: one.score.value)
-        example = describe_response(worst, recipe.reward)
+        example = describe_response(worst, recipe)
         return f"for {count} iterations {equal} have been equal, so they teach nothing. {example}"
 
 
-def describe_response(one: Trajectory, reward: Reward) -> str:
+def describe_response(one: Trajectory, recipe: Recipe) -> str:
     """A response, beside what the reward looked for."""
     example, text = one.prompt.example, one.text if len(one.text) <= ENDING_SHOWN else f"...{one.text[-ENDING_SHOWN:]}"
     said = f"The response {text!r} to {example.origin} scored {one.score.value:g}"
     if one.episode.finish_reason == "length":
         said += ", and was cut off at `sampling.max_response_tokens`"
-    if reward.model:
+    if not recipe.calls_reward:
+        return f"{said}. Check the rewards that the tools or the environment give"
+    if (reward := recipe.reward).model:
         return f"{said}. Check the reward model {reward.model.path}"
     answer = "" if example.ground_truth is None else f"; the row's answer is {str(example.ground_truth)[-80:]!r}"
     if expected := expected_format(reward, example.data_source):

@@ -10,6 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from tests.runtime.tiny import END, WORDS, plain_evaluate, tiny_model
+from tests.runtime.vision import save_vision_model, write_picture_rows
 from tests.runtime.workspace import QUESTIONS, verl_row, write_jsonl
 from verlc_runtime.rollout.interaction import Call, Reply
 
@@ -58,7 +59,7 @@ class EchoSession(Echo):
 
     async def respond(self, tokens, is_last):
         await asyncio.sleep(random.SystemRandom().uniform(0, self.longest_delay))
-        said, word = {"role": "assistant", "content": ""}, WORDS[max(tokens[0], 4)]
+        said, word = {"role": "assistant", "content": ""}, WORDS[max(tokens[0] % len(WORDS), 4)]
         calls = [] if is_last else [Call("think", "{}", reward=0.25)]
         return Reply(said, [{"role": "user", "content": word}], calls, score=len(tokens) / 8)
 
@@ -209,3 +210,19 @@ def test_an_error_in_one_episode_ends_the_others_and_the_run(workspace, echo, mo
 def test_a_prompt_that_hides_the_tools_is_pointed_out(workspace, echo):
     result = workspace.invoke(*JOB, ONE_UPDATE, f"data.chat_template={TEMPLATE.replace('tools or ', '')}")
     assert (result.exit_code, "row 1: the prompt does not mention the tool `think`" in result.stderr) == (0, True)
+
+
+def test_equal_rewards_are_traced_to_the_turns_when_no_reward_is_called(workspace, echo, monkeypatch):
+    monkeypatch.setattr(EchoSession, "respond", lambda *given: asyncio.sleep(0, Reply({}, score=1.0)))
+    only = ("reward.function=by-data-source", "episodes.turn_rewards=only", "schedule.epochs=2")
+    result = workspace.invoke(*JOB, *only, "sampling.max_response_tokens=2")
+    assert (result.exit_code, "Check the rewards that the tools or the environment give" in result.stderr) == (0, True)
+
+
+@pytest.mark.slow
+def test_turns_after_images_have_the_learners_positions(workspace, echo):
+    save_vision_model(workspace.folder / "vision")
+    write_picture_rows("pictures.parquet")
+    run = workspace.train("episodes={}", "model.path=./vision", "data.train=pictures.parquet", JOB[-1])
+    assert any(0 in mask for mask in run.column("trajectories", "response_mask"))
+    assert max(run.metric("rollout_corr/logprob_gap")) < 1e-5
