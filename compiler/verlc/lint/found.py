@@ -28,8 +28,8 @@ def is_a_job(job: Job) -> bool:
     return any(re.search(_SPEAKS_OF_A_TRAINER, source.text) for source in job.analysis.sources.values())
 
 
-def never_launches(job: Job) -> bool:
-    return all(found.code == "no-launch" or found.severity == "info" for found in job.diagnostics)
+def never_launches(job: Job, *excused: str) -> bool:
+    return all(found.code in ("no-launch", *excused) or found.severity == "info" for found in job.diagnostics)
 
 
 def as_unreached(no_launch: Diagnostic) -> Diagnostic:
@@ -45,7 +45,10 @@ def as_lone_config(job: Job, is_found: bool) -> Job:
         job = job.as_fragment(True)
     if not any(config.role == "trainer" for config in job.configs):
         return job
-    is_own = any(map(_has_a_trainer, job.context.project.folders[:_FOLDERS_UP]))
+    folders = job.context.project.folders
+    # A config that ships inside a package is there for that package's code.
+    is_packaged = is_found and any((folder / "__init__.py").is_file() for folder in folders[:-1])
+    is_own = is_packaged or any(map(_has_a_trainer, folders[:_FOLDERS_UP]))
     if not (is_own or (is_found and not composes and _has_own_section(job))):
         return job
     # As behind any other entry point of the project's own, which may register names or bring its own data.

@@ -143,7 +143,7 @@ def lint_inputs(inputs: Sequence[str], load: Load, selection: Selection) -> Lint
     for job in jobs:
         is_found, is_used = job.input not in named, _real_path(job.input or "") in used
         # A config or a part of a script has been checked with the script that uses it.
-        if is_found and is_used and (not job.is_script or (not job.targets and never_launches(job))):
+        if is_found and is_used and (not job.is_script or (not job.targets and never_launches(job, "early-exit"))):
             continue
         if not job.is_script:
             job = as_lone_config(job, is_found)

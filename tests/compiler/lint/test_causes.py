@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -74,3 +75,27 @@ def test_a_commit_between_releases_may_have_the_later_ones_fix(verlc, pin, sever
     write_script(*engine)
     found = answer(verlc("lint", "--json", "-v", "run.sh"))["diagnostics"]
     assert [each["severity"] for each in found if "FSDP1" in each["message"]] == [severity]
+
+
+def test_a_command_that_the_project_installs_is_a_launch(verlc):
+    Path("pyproject.toml").write_text('[project.scripts]\nmy-train = "verl.trainer.main_ppo:main"\n')
+    write_script("trainer.nnode=2")
+    Path("run.sh").write_text(re.sub(r"python3? -m verl.trainer.main_ppo", "my-train", Path("run.sh").read_text()))
+    assert "python" not in Path("run.sh").read_text()
+    assert shown(verlc, ".") == [("error", ["trainer.nnode"])]
+
+
+def test_a_shared_script_that_refuses_to_run_alone_is_checked_with_its_caller(verlc):
+    write_script(name="common.sh", before='[ "${BASH_SOURCE[0]}" != "$0" ] || { echo "source me"; exit 1; }')
+    Path("train.sh").write_text("source ./common.sh\n")
+    assert shown(verlc, ".") == []
+    assert verlc("lint", "common.sh", *PINNED).exit_code == 1
+
+
+def test_a_config_inside_a_package_is_that_packages_to_build(verlc):
+    Path(".git").mkdir(exist_ok=True)
+    Path("own/config").mkdir(parents=True)
+    Path("own/config/job.yaml").write_text("actor_rollout_ref:\n  rollout: {name: vllm, wanted: false}\n")
+    assert verlc("lint", ".", *PINNED).exit_code == 1
+    Path("own/__init__.py").touch()
+    assert verlc("lint", ".", *PINNED).exit_code == 0

@@ -64,7 +64,16 @@ def _evaluated(shell: Shell, call: Invocation) -> int | None:
     if is_unknown(name) and (status := _python(shell, call)) is not None:
         return status
     found = launches.in_runner(words) if name in launches.RUNNERS or is_unknown(name) else None
-    return _launch(shell, call, *found) if found else None
+    return _launch(shell, call, *found) if found else _console_script(shell, call, name)
+
+
+def _console_script(shell: Shell, call: Invocation, name: str) -> int | None:
+    """A command that the project installs with `[project.scripts]` starts one of its modules."""
+    if not any(re.match(r"[+~]*(?:actor_rollout_ref|worker\.actor)\.", text) for text in call.arguments):
+        return None
+    project = scripts.find(shell, "pyproject.toml", call.position)
+    entry = project and re.search(rf"""(?m)^["']?{re.escape(name)}["']? *= *["']([\w.]+):\w+["']""", project.text)
+    return _launch(shell, call, entry[1], call.words[1:]) if entry else None
 
 
 def _may_be_a_script(path: str) -> bool:

@@ -131,3 +131,9 @@ def test_a_plug_in_may_split_the_lora_targets_itself(patch, is_refused):
     words = [f"{M}.lora_rank=8", f"{M}.external_lib=patches", f"\"{M}.target_modules='q_proj,k_proj'\""]
     write(".", {"patches.py": patch, "run.sh": command(*words)})
     assert ("wrong-type" in [each.code for each in load_job("run.sh", profile="verl-0.9.0").diagnostics]) == is_refused
+
+
+def test_an_entry_points_package_is_searched_though_it_holds_the_script():
+    write("own", {"main.py": ENTRY, "config/mine.yaml": CONFIG, "rewards/client.py": "config.trainer.warp"})
+    found = in_file("own/run.sh", command("+trainer.warp=1", "+trainer.weft=1", module="own.main"))
+    assert {key for key in keys(found) if key.startswith("trainer.")} == {"trainer.weft"}

@@ -96,9 +96,14 @@ def test_a_check_that_is_taken_out_is_advice_unless_it_has_moved(fork, edited):
     greedy = "R.val_kwargs.do_sample=true R.temperature=0"
     moved = (fork.root / "verl/utils/config.py").read_text()
     edited("utils/config.py", "config.actor_rollout_ref.rollout.temperature > 0", "True")
-    assert finding(fork, greedy).severity == "info"
+
+    def severities():
+        config = replace(config_of(words_of(GRPO, greedy), RELEASE), profile=fork)
+        return [found.severity for found in check(config) if "do_sample` is on" in found.message]
+
+    assert severities() == ["info"]
     edited("utils/fs.py", "\ndef is_non_local(", f"\n{moved}\ndef is_non_local(")
-    assert finding(fork, greedy).severity == "warning"
+    assert severities() == ["warning"]
 
 
 def test_a_fork_owns_the_names_that_its_release_does_not_offer(fork, edited):

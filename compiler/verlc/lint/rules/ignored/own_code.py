@@ -117,7 +117,8 @@ def _with_imports(starts: frozenset[Path], roots: tuple[str, ...]) -> frozenset[
     """The files, the rest of each one's package, and whatever those import from the project."""
     found, pending = set(starts), list(starts)
     for start in starts:
-        is_loose = str(start.parent) in roots or not any(start.is_relative_to(root) for root in roots)
+        # A package that also holds the scripts is among the roots itself.
+        is_loose = not any(start.parent.parent.is_relative_to(root) for root in roots)
         package = _files_in(start.parent) if is_loose else _files_under(start.parent)
         if package is None:
             return None
