@@ -24,7 +24,7 @@ _OTHER_PROCESSES = {"multiprocessing", "concurrent", "ray", "pebble", "joblib"}
 
 class RewardSource:
     def __init__(self, tree: ast.Module) -> None:
-        self._tree = tree
+        self.tree = tree
         self.bindings: dict[str, list[ast.AST]] = {}
         """For each name at the top level, the nodes that bind it."""
         for node in _in_scope(tree):
@@ -49,7 +49,7 @@ class RewardSource:
         return not any(
             (isinstance(node, ast.Global) and name in node.names)
             or getattr(node, "id", getattr(node, "attr", None)) in _MAKES_NAMES
-            for node in ast.walk(self._tree)
+            for node in ast.walk(self.tree)
         )
 
     def function(self, name: str) -> FunctionNode:
@@ -65,7 +65,7 @@ class RewardSource:
         if self.lacks(name):
             return default
         targets = self.bindings.get(name)
-        for statement in self._tree.body:
+        for statement in self.tree.body:
             match statement:
                 case (
                     ast.Assign(targets=[bound], value=ast.Constant(value=value))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ import click
 
 from verlc.cli.bridge import report_on_bundle
 from verlc.cli.export_adapter import export_options, open_run
+from verlc.cli.masked_output import output_to_stderr
 from verlc.cli.options import GPUS_PER_NODE, NODES, Verb, flag, option
 from verlc.cli.output import say, wants_json
 
@@ -70,7 +72,9 @@ def command(
             write_data=partial(export_data, run, join=join_messages),
             write_weights=partial(_write_weights, run, recipe, places, new, dtype),
         )
-        bundle.write_bundle(source, recipe, [setting.partition("=")[0] for setting in settings], places, new)
+        # A dataset class is run for its rows, and may print.
+        with output_to_stderr() if recipe.data.custom_cls else nullcontext():
+            bundle.write_bundle(source, recipe, [setting.partition("=")[0] for setting in settings], places, new)
     if not wants_json():
         say(f"wrote {out}")
     report_on_bundle(out)

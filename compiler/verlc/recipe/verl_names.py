@@ -54,6 +54,8 @@ FIELDS: Mapping[str, Mapping[str, str]] = {
     },
 }
 """By the recipe's section: the field behind each of verl's keys."""
+DERIVED_DATA_KEYS = ("return_raw_chat", "filter_overlong_prompts", "filter_overlong_prompts_workers", "truncation")
+"""These follow from the recipe too."""
 
 
 def config_for(recipe: Recipe, section: str) -> dict[str, Any]:

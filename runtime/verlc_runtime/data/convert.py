@@ -4,8 +4,9 @@ import io
 import json
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
@@ -87,6 +88,13 @@ def convert_files(
 
     write_rows(out, records())
     return ConvertedData(str(out), conversion.target, **counts, columns=list(columns))
+
+
+def convert_examples(examples: Iterable[Example], out: Path, conversion: Conversion) -> int:
+    """For rows that come from no file. Gives their number."""
+    numbers = count()
+    write_rows(out, (_record(Row(one.origin, {}), one, next(numbers), conversion) for one in examples))
+    return next(numbers)
 
 
 def _record(row: Row, example: Example, index: int, conversion: Conversion) -> OutputRow:

@@ -21,8 +21,8 @@ from verlc_runtime.identity import file_digest
 from verlc_runtime.interrupts import keeping_handlers, raise_if_interrupted
 
 REWARD = "reward.function"
-INSTALL_VERL = "pip install codetiming ray tensordict && pip install --no-deps verl"
-_VERL_AND_ITS_IMPORTS = ("verl", "codetiming", "ray", "tensordict")
+INSTALL_VERL = "pip install codetiming orjson ray tensordict && pip install --no-deps verl"
+_VERL_AND_ITS_IMPORTS = ("verl", "codetiming", "orjson", "ray", "tensordict")
 
 
 @dataclass(frozen=True)

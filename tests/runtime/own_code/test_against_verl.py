@@ -1,15 +1,11 @@
 """verl's own registered losses and estimators, passed as if they were a user's, against the built-in ones."""
 
-import json
-import subprocess
-import sys
 from functools import cache
-from pathlib import Path
 
 import pytest
 from torch.testing import assert_close
 
-from tests.runtime.workspace import Run, Workspace
+from tests.runtime.workspace import Workspace
 
 ALGORITHMS = "pkg://verl.trainer.ppo.core_algos"
 # Two passes at a high rate move the ratio beyond these narrow bounds.
@@ -87,16 +83,12 @@ def test_verls_estimator_trains_as_the_built_in_one(train, estimator, function, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("version", ["0.4.1", "0.5.0", "0.6.1", "0.7.0", "0.7.1", "0.8.0", "0.9.1"])
-def test_each_releases_functions_run_with_that_release_installed(workspace, verl_release, monkeypatch, version):
-    """In a process of its own, since two releases cannot share one."""
+def test_the_file_of_another_release_runs_as_a_forks_would(train, verl_release, version):
+    file = verl_release(version) / "verl/trainer/ppo/core_algos.py"
     job = (*SHORT, *CLIPPING, "loss.covariance_share=0.2")
-    built_in = workspace.train(*job, "loss.policy=kl_cov", "advantage.estimator=rloo")
     own = (
-        f"loss.policy={ALGORITHMS}:compute_policy_loss_kl_cov",
-        f"advantage.estimator={ALGORITHMS}:compute_rloo_outcome_advantage",
+        f"loss.policy={file}:compute_policy_loss_kl_cov",
+        f"advantage.estimator={file}:compute_rloo_outcome_advantage",
     )
-    monkeypatch.setenv("PYTHONPATH", str(verl_release(version)))
-    words = [sys.executable, "-m", "verlc", "train", "recipe.yaml", *(f"--set={each}" for each in (*job, *own))]
-    result = subprocess.run([*words, "--json"], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert_close(Run(Path(json.loads(result.stdout)["path"])).weights, built_in.weights, rtol=0, atol=5e-5)
+    built_in = train(*job, "loss.policy=kl_cov", "advantage.estimator=rloo")
+    assert_close(train(*job, *own).weights, built_in.weights, rtol=0, atol=5e-5)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import sys
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from torch.testing import assert_close
 
+from tests import ROOT
 from tests.compiler.tools.schemas.documents import run_verlc
 from tests.runtime.workspace import Run, Workspace
 from verlc_runtime.rewards.loading import INSTALL_VERL
@@ -201,7 +203,7 @@ def test_code_that_needs_verl_says_how_to_install_it(project, monkeypatch):
 
 
 def test_one_file_of_a_package_may_register_all_its_functions(project, installed_verl, train):
-    Path("lab/ideas").mkdir(parents=True)
+    Path("project/ideas").mkdir(parents=True)
     for file, text in {
         "__init__.py": "",
         "ideas/__init__.py": "",
@@ -221,7 +223,21 @@ def estimator(**arguments):
     return centred(**arguments)
 """,
     }.items():
-        Path("lab", file).write_text(text)
+        Path("project", file).write_text(text)
     names = {"loss.policy": "loss", "advantage.estimator": "estimator", "reward.function": "compute_score"}
-    run = project.train(*(f"{key}=lab/ideas/all.py:{name}" for key, name in names.items()))
+    run = project.train(*(f"{key}=project/ideas/all.py:{name}" for key, name in names.items()))
     assert_alike(run, train(SAMPLING, "advantage.divide_by_std=false"))
+
+
+def test_the_guides_code_trains_without_a_warning(project):
+    page = (ROOT / "docs/guides/own-code.md").read_text()
+    Path("idea.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
+    job = (
+        "advantage.estimator=idea.py:against_the_best",
+        "filter={keep: 'idea.py:mixed_and_short', config: {longest: 7}}",
+    )
+    result = project.invoke(*job, options=["--loss", "idea.py:damped", "--loss-config", '{"beta": 2}', "--run-id=r"])
+    assert (result.exit_code, "warning" in result.stderr) == (0, False), result.stderr
+    assert 0 < project.run("r").metric("actor/weight")[0] < 1
+    assert max(project.run("r").column("advantages", "advantage")) == 0
+    assert INSTALL_VERL in page

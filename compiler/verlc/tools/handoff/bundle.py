@@ -11,11 +11,13 @@ from verlc import __version__
 from verlc.core.errors import InputError
 from verlc.core.files import write_text
 from verlc.core.secrets import without_secrets
-from verlc.core.trees import is_under
+from verlc.core.trees import is_under, set_at
+from verlc.recipe.local import own_code_of
 from verlc.recipe.model import Recipe
 from verlc.tools.handoff.launch import launch_texts, not_carried, readme_text, translate_bundle
 from verlc.tools.handoff.layout import TRAIN, VALIDATION, BundleLayout
 from verlc.tools.handoff.listing import BUNDLE, Listing, RunOrigin, checksum_of, checksums_in
+from verlc.tools.handoff.own_code import CARRIED, function_files
 from verlc.tools.handoff.reward import location_of, packs_rows, reward_files
 from verlc.tools.importing.outputs import json_text
 from verlc.tools.translate.outputs import write_texts
@@ -80,6 +82,7 @@ def write_bundle(run: RunToExport, recipe: Recipe, changed_keys: list[str], layo
             write_text(folder / name, content.decode("utf-8", "surrogateescape"))
         if Path(place).is_file() and checksum_of(Path(place)).sha256 != run.manifest["reward"].get("sha256"):
             changes.append("The reward's file is not the one that the run began with; the bundle has it as it is now.")
+    job = _with_own_code(run, job, changed_keys, folder, changes)
     translation = translate_bundle(job, folder, layout.profile, f"run {run.origin.run_id}", layout.nodes, layout.gpus)
     sets = {"data.train": (TRAIN, recipe.data.train)}
     if recipe.validation:
@@ -90,13 +93,33 @@ def write_bundle(run: RunToExport, recipe: Recipe, changed_keys: list[str], layo
         is_own = not is_under(key, *changed_keys)
         rows[name] = run.write_data(recipe.data, entries, folder / name, target=target, pack=pack, is_own=is_own)
     lost = [*not_carried(run.recipe, recipe, layout, translation, run.kl_coef), *run.write_weights(), *changes]
-    texts = {**launch_texts(translation, job), "README.md": readme_text(layout.profile.id, lost)}
+    texts = {**translation.files, **launch_texts(translation, job), "README.md": readme_text(layout.profile.id, lost)}
     write_texts(texts, folder, overwrite=False, inputs=())
     _write_provenance(run, folder / "provenance")
     listing = BundleListing(
         __version__, run.origin, checksums_in(folder), 1, layout.profile.id, changed_keys, rows, packages, lost
     )
     write_text(folder / BUNDLE, json_text(listing))
+
+
+def _with_own_code(run: RunToExport, job: Recipe, changed_keys: list[str], folder: Path, changes: list[str]) -> Recipe:
+    """Copy the job's own loss and estimator into the bundle. A sentence goes to `changes` if one has been edited."""
+    tree = job.model_dump()
+    for key, reference in own_code_of(job).items():
+        if key not in CARRIED:
+            continue
+        place, _, name = reference.rpartition(":")
+        place = place if is_under(key, *changed_keys) else run.located(place)
+        inside, files = function_files(key, place, run.home)
+        for path, content in files.items():
+            write_text(folder / path, content.decode("utf-8", "surrogateescape"))
+        set_at(tree, key, f"{inside}:{name}")
+        began_with = run.manifest["own_code"].get(key, {}).get("sha256")
+        if Path(place).is_file() and checksum_of(Path(place)).sha256 != began_with:
+            changes.append(
+                f"The file of `{key}` is not the one that the run began with; the bundle has it as it is now."
+            )
+    return Recipe.model_validate(tree)
 
 
 def _write_provenance(run: RunToExport, folder: Path) -> None:

@@ -23,6 +23,7 @@ from verlc.tools.handoff.imports import outside_imports
 from verlc.tools.handoff.launch import translate_bundle
 from verlc.tools.handoff.layout import OUTPUTS, RECIPE
 from verlc.tools.handoff.listing import BUNDLE, EXPORT_AGAIN, checksum_of, files_in, read_listing
+from verlc.tools.handoff.own_code import CODE
 from verlc.tools.handoff.reward import SOURCE
 from verlc.tools.importing.normalised import NormalisedJob, normalise_job
 from verlc.tools.translate.outputs import SCRIPT
@@ -30,7 +31,7 @@ from verlc.upstream.dialect import dialect_of
 from verlc.upstream.profiles import Profile, load_profile, profile_ids
 
 # A stray file in these could be loaded in place of the run's own.
-_LOADED = ("model/", "critic/", "data/", "reward/")
+_LOADED = ("model/", "critic/", "data/", "reward/", f"{CODE}/")
 _LOCAL_LOGGERS = ("console", "file")
 
 
@@ -132,6 +133,8 @@ def _remaining(folder: Path, profile: Profile, job: NormalisedJob, packages: Seq
         yield f"Put the bundle at one path on all {nodes} nodes, start Ray across them, and run {SCRIPT} on the head."
     if modules := sorted({*packages, *outside_imports(folder / SOURCE)}):
         yield f"Install what the reward imports: {', '.join(modules)}."
+    if modules := [name for name in outside_imports(folder / CODE) if name not in ("torch", "numpy", "verl")]:
+        yield f"Install what the loss or the estimator imports: {', '.join(modules)}."
     if variables := sorted({name for text in job.unknowns.values() for name in re.findall(r"\$\{(\w+)", text)}):
         yield f"Export {', '.join(variables)}, which the bundle does not store."
     if loggers := [name for name in job.recipe.get("logging.to", []) if name not in _LOCAL_LOGGERS]:

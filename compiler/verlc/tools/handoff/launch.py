@@ -109,6 +109,8 @@ def not_carried(
                 "verl calls the reward with batches of one, "
                 "and any `response_length` comes from encoding the text again."
             )
+    if recipe.data.custom_cls:
+        yield "The dataset class stays behind; the bundle has the rows that it gives."
     reasons = {entry.reason: entry.key for entry in translation.entries if entry.kind == "approximate"}
     yield from (f"`{key}` is approximate: {reason}." for reason, key in reasons.items())
     yield from (f"{note[0].upper()}{note[1:]}." for note in translation.notes)

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from verlc.core.trees import map_text, set_at, value_at
+from verlc.recipe.local import own_code_of
 from verlc.recipe.model import Data, Recipe
 from verlc.recipe.normal import largest_rank
+from verlc.tools.handoff.own_code import CODE
 from verlc.tools.handoff.reward import ENTRY, FUNCTIONS
 from verlc.upstream.key_table import key_table
 from verlc.upstream.profiles import Profile
@@ -45,7 +47,7 @@ class BundleLayout:
         if critic := tree["critic"]:
             critic |= {"path": CRITIC, "lora": critic["lora"] and {**critic["lora"], "adapter": None}}
         tree["data"] |= {name: Data.model_fields[name].default for name in (*_IN_THE_FILES, "chat_template")}
-        tree["data"] |= {"train": [TRAIN], "layout": table.behaviour.data_layout}
+        tree["data"] |= {"train": [TRAIN], "layout": table.behaviour.data_layout, "custom_cls": None, "config": {}}
         if tree["validation"]:
             tree["validation"]["data"] = [VALIDATION]
         if reward["model"]:
@@ -72,4 +74,7 @@ def rooted(recipe: Recipe, folder: Path) -> Recipe:
     for key in (*_PATHS, "data.train", "validation.data"):
         if (value := value_at(tree, key, None)) and (key != "reward.function" or ":" in value):
             set_at(tree, key, map_text(value, lambda path: str(folder / path)))
+    for key, reference in own_code_of(recipe).items():
+        if reference.startswith(f"{CODE}/"):
+            set_at(tree, key, str(folder / reference))
     return Recipe.model_validate(tree)

@@ -55,7 +55,7 @@ def reward_files(
         sources, place = dict(_built_in(own)), f"pkg://{_COPY}.{own}"
         settings["needs_main_thread"] = needs_main_thread(f"pkg://{module}:{name}")
     elif place.startswith("pkg://"):
-        sources, place = _read(with_local_imports(module_files(module, [home]), [home])), f"pkg://{module}"
+        sources, place = read_sources(with_local_imports(module_files(module, [home]), [home])), f"pkg://{module}"
         packages = [] if sources else [module.partition(".")[0]]
     else:
         file = Path(place).expanduser()
@@ -63,7 +63,7 @@ def reward_files(
             remedy = "name its new place with --set reward.function=FILE.py:NAME"
             raise InputError(f"the run's reward, {file}, does not exist", remedy)
         copy = file.with_suffix(".py").name
-        sources, place = _read(with_local_imports({copy: file}, [file.parent, home])), f"source/{copy}"
+        sources, place = read_sources(with_local_imports({copy: file}, [file.parent, home])), f"source/{copy}"
     limit = recipe.sampling.max_response_tokens
     settings |= {
         "function": f"{place}:{name}",
@@ -95,7 +95,7 @@ def _built_in(module: str) -> Iterator[tuple[str, bytes]]:
         yield f"{_COPY}/{name}.py", moved.encode()
 
 
-def _read(files: dict[str, Path]) -> dict[str, bytes]:
+def read_sources(files: dict[str, Path]) -> dict[str, bytes]:
     sources = {name: path.read_bytes() for name, path in files.items()}
     for name, code in sources.items():
         text = code.decode(errors="replace")

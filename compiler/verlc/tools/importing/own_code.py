@@ -1,19 +1,23 @@
 """What `lint` knows about a job's own code, for lowering to give the same answers."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from verlc.core.trees import ABSENT
+from verlc.frontend.project import text_of
 from verlc.frontend.settings import Settings
 from verlc.lint.checks.choices import may_be_own
 from verlc.lint.rules.ignored.known_keys import DEAD_KEY, why_never_read
+from verlc.lint.rules.ignored.own_code import OwnCode
 from verlc.lint.rules.ignored.unread import unread_groups
 from verlc.lint.rules.ignored.user_settings import UserSettings
 from verlc.upstream.catalog import default_value
 from verlc.upstream.compose.entries import upstream_name
 from verlc.upstream.config import Config
-from verlc.upstream.lower.state import DeadKey
+from verlc.upstream.lower.state import CodeLine, DeadKey
 
 _WORKERS = "actor_rollout_ref."
 
@@ -23,9 +27,29 @@ class LintedCode:
 
     def __init__(self, config: Config, settings: Settings) -> None:
         self._config, self._settings = config, settings
+        self._trainer, self._with_plugins = OwnCode(config), OwnCode(config, _WORKERS)
 
     def may_define(self, name: str) -> bool:
         return may_be_own(name, self._config)
+
+    def imported_files(self) -> list[Path]:
+        return self._with_plugins.imported_files()
+
+    def files_with(self, text: str) -> list[Path]:
+        return self._with_plugins.files_with(text)
+
+    def readers(self, key: str) -> list[CodeLine]:
+        *sections, name = key.split(".")
+        use = re.compile(rf"""^[^#\n]*[."']{re.escape(name)}\b""")
+        # A name of one word is common in other roles, so its line must also name a config.
+        signs = [""] if "_" in name else [*sections[-1:], "config", "cfg"]
+        found = [
+            (-sum(section in line for section in sections), CodeLine(file, number))
+            for file in self._trainer.files_with(name)
+            for number, line in enumerate(text_of(file).split("\n"), start=1)
+            if name in line and use.match(line) and any(sign in line for sign in signs)
+        ]
+        return [place for _, place in sorted(found)]
 
     def is_harmless(self, key: str) -> bool:
         return self._settings.is_harmless(key)

@@ -10,10 +10,11 @@ from verlc.recipe.problems import is_open
 from verlc.upstream.key_table import KeyRule
 from verlc.upstream.lower.forks import defaults_of, is_upstreams, switches_of
 from verlc.upstream.lower.report import ClassifiedKey, Verdict
-from verlc.upstream.lower.state import Lowering
+from verlc.upstream.lower.state import CodeLine, Lowering
 
 _WAY_OUT = "if it does not change what is learned, name it with --harmless"
-_HARMLESS = Verdict("informational", "you declared it harmless")
+FORKS_TRAINER = "keys that its own trainer reads"
+HARMLESS = Verdict("informational", "you declared it harmless")
 UNCLASSIFIED = Verdict(
     "unsupported",
     f"verlc does not know what this key does; {_WAY_OUT}",
@@ -24,6 +25,7 @@ _FORKS_OWN = Verdict(
     f"only the fork has this key, and verlc does not know what it does; {_WAY_OUT}",
     feature="a fork's own keys",
 )
+_TRAINING_CODE = ("trainer", "workers", "experimental")
 _TRACKERS = re.compile(r"(?<![a-z])(wandb|swanlab|mlflow|tensorboard)(?![a-z])")
 _WORTH_REPORTING_UNSET = ("approximate", "needs-input", "unsupported")
 
@@ -51,7 +53,7 @@ def apply_limits(job: Lowering) -> None:
                 reason = f"{job.why_open(job.get(key))}, and the recipe assumes a value that the runtime supports"
                 job.note(key, "needs-input", reason)
         elif switches and limit.loads_code and all(job.own_code.is_harmless(job.as_written(key)) for key in switches):
-            job.verdicts |= dict.fromkeys((*switches, *filter(limit.matches, job.settings)), _HARMLESS)
+            job.verdicts |= dict.fromkeys((*switches, *filter(limit.matches, job.settings)), HARMLESS)
         elif switches:
             reason = f"{limit.reason}; {_WAY_OUT}" if limit.loads_code else limit.reason
             feature = limit.feature.format(job.get(switches[0])) if limit.feature else limit.name
@@ -91,9 +93,14 @@ def verdict_for(job: Lowering, key: str) -> Verdict:
     if inner:
         return max(inner, key=lambda verdict: verdict.weight)
     if key in job.fork_keys and key in job.config.values:
-        return _as_upstream_has_it(job, key) or _without_effect(job, key) or _turned_off(job, key) or _FORKS_OWN
+        return (
+            _as_upstream_has_it(job, key)
+            or _without_effect(job, key)
+            or _turned_off(job, key)
+            or _in_use(job, key, _FORKS_OWN)
+        )
     verdict = _unused_feature(job, key) or _by_rule(job, key) or _structural(job, key)
-    return verdict or _without_effect(job, key) or UNCLASSIFIED
+    return verdict or _without_effect(job, key) or _in_use(job, key, UNCLASSIFIED)
 
 
 def _as_upstream_has_it(job: Lowering, key: str) -> Verdict | None:
@@ -118,7 +125,23 @@ def _without_effect(job: Lowering, key: str) -> Verdict | None:
         return Verdict("ignored-upstream", reason)
     if _TRACKERS.search(key):
         return Verdict("informational", "it is a setting of an experiment tracker")
-    return _HARMLESS if job.own_code.is_harmless(job.as_written(key)) else None
+    return HARMLESS if job.own_code.is_harmless(job.as_written(key)) and not _reader_in_fork(job, key) else None
+
+
+def _reader_in_fork(job: Lowering, key: str) -> CodeLine | None:
+    root = job.config.profile.root if job.config.profile.base else None
+    folders = [root / "verl" / name for name in _TRAINING_CODE] if root else []
+    readers = job.own_code.readers(job.as_written(key)) if folders else []
+    return next((reader for reader in readers if any(map(reader.file.is_relative_to, folders))), None)
+
+
+def _in_use(job: Lowering, key: str, otherwise: Verdict) -> Verdict:
+    if reader := _reader_in_fork(job, key):
+        reason = f"the fork's trainer reads it, at {reader}, and a recipe cannot hold that code"
+        return Verdict("unsupported", reason, feature=FORKS_TRAINER)
+    if readers := job.own_code.readers(job.as_written(key)):
+        return otherwise._replace(reason=f"the job's own code reads it, at {readers[0]}; {_WAY_OUT}")
+    return otherwise
 
 
 def _unused_feature(job: Lowering, key: str) -> Verdict | None:

@@ -11,6 +11,7 @@ from verlc.core.source import Position
 from verlc.core.suggest import did_you_mean
 from verlc.core.trees import MISSING, flatten, is_under
 from verlc.core.unknown import PLACEHOLDER
+from verlc.frontend.project import shown as shown_path
 from verlc.recipe.fields import kinds_of, recipe_fields
 from verlc.recipe.problems import is_open, shown
 from verlc.upstream.config import Config
@@ -53,6 +54,14 @@ class DeadKey(NamedTuple):
     reason: str
 
 
+class CodeLine(NamedTuple):
+    file: Path
+    line: int
+
+    def __str__(self) -> str:
+        return f"{shown_path(self.file)}:{self.line}"
+
+
 class OwnCodeFacts(Protocol):
     """What `lint` knows of the job's fork, entry point and plug-ins."""
 
@@ -64,6 +73,15 @@ class OwnCodeFacts(Protocol):
 
     def why_unread(self, key: str) -> str | None:
         """None unless it is sure that neither they nor upstream read a key that the user added."""
+
+    def imported_files(self) -> list[Path]:
+        """The entry point's and the plug-ins' files, with the project's files that they import."""
+
+    def files_with(self, text: str) -> list[Path]:
+        """Those that hold the text, of these, the rest of their packages, and the files that a fork has changed."""
+
+    def readers(self, key: str) -> list[CodeLine]:
+        """Where the fork or the entry point seems to read a key, the likeliest place first."""
 
     def is_harmless(self, key: str) -> bool:
         """Whether the user says that a key does not change what is learned."""
@@ -176,9 +194,9 @@ class Lowering:
         verdict = self.verdicts.get(key)
         if name not in names and self.known(key) and not (verdict and verdict.kind == "unsupported"):
             if self.own_code.may_define(name):
-                reason = (
-                    f"upstream has no `{name}`, so it must come from the job's own code, which a recipe cannot hold"
-                )
+                places = [*self.own_code.files_with(f'"{name}"'), *self.own_code.files_with(f"'{name}'")]
+                seen = f" ({shown_path(places[0])})" if places else ""
+                reason = f"upstream has no `{name}`, and the job's own code{seen} registers no function for it"
                 self.note(key, "unsupported", reason, feature=OWN_CHOICES)
                 return name + OWN_MARK
             others = [value for limit in self.table.all_limits for value in limit.when.get(key, [])]

@@ -8,6 +8,7 @@ from verlc.assets.names import DATA_SUFFIXES, is_hub_data
 from verlc.frontend.overrides import format_value as format_value
 from verlc.recipe.losses import WRITTEN_AS, policy_loss
 from verlc.recipe.normal import BEYOND_ANY_RUN
+from verlc.recipe.references import is_reference
 from verlc.upstream.raising import common
 from verlc.upstream.raising.data import COLUMN_OPTIONS, CONTENT_OPTIONS, data_sets, put_data
 from verlc.upstream.raising.rewards import reward_function
@@ -15,6 +16,7 @@ from verlc.upstream.raising.state import Raising
 from verlc.upstream.rows import raise_rows
 from verlc.upstream.verl.lower.loss import CORRECTION, IN_LOSS
 from verlc.upstream.verl.lower.reward import COMPONENT_KEYS
+from verlc.upstream.verl.raising_own_code import put_dataset, put_function
 
 YAML_HEAD = {"defaults": ["ppo_trainer", "_self_"], "hydra": {"searchpath": ["pkg://verl.trainer.config"]}}
 NEW_KEY_PREFIX = "+"
@@ -56,6 +58,10 @@ def raise_recipe(job: Raising) -> None:
 
 def _put_data(job: Raising) -> None:
     """verl reads a list of files of chat messages, and has no key for a template or an image's size."""
+    if job.uses("data.custom_cls"):
+        put_dataset(job)
+        put_data(job, True, [])
+        return
     has_messages = job.known("data.layout") == "verl" and not any(map(job.uses, [*CONTENT_OPTIONS, "data.answer_key"]))
     is_readable = has_messages and all(_is_readable(entry) for entries in data_sets(job).values() for entry in entries)
     put_data(job, is_readable, [*COLUMN_OPTIONS, *CONTENT_OPTIONS])
@@ -110,14 +116,16 @@ def _put_estimator(job: Raising) -> None:
         estimator = "remax"
         reason = "verl gives each token the KL penalties still to come, and not those of the whole response"
         job.approximate(reason, field)
-    job.choose(field, estimator)
+    if not put_function(job, field):
+        job.choose(field, estimator)
     if components := job.known(field := "advantage.components"):
         for key, values in zip(COMPONENT_KEYS, (components, components.values()), strict=True):
             job.set(key, list(values), field)
 
 
 def _put_loss(job: Raising) -> None:
-    common.put_policy_loss(job)
+    if not put_function(job, "loss.policy"):
+        common.put_policy_loss(job)
     wanted = job.get("loss.policy")
     policy = WRITTEN_AS.get(wanted, wanted)
     if wanted == "gspo_sequence":
@@ -194,6 +202,8 @@ def _put_filter(job: Raising) -> None:
     if not job.has(job.key("filter")):
         job.refuse("filter", "its main trainer does not filter groups")
         return
+    if is_reference(job.get("filter.keep")):
+        job.refuse("filter.keep", "it calls no function of a project to filter groups")
     job.set(job.key("filter"), True, "filter", "filter.keep")
     # The trainer that filters reads neither of these.
     job.skipped += ["filter.prompts_per_draw", "filter.max_draws"]

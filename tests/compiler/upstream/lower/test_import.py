@@ -155,7 +155,8 @@ def test_text_in_a_path_cannot_leave_its_comment(verlc):
 
 
 @pytest.mark.parametrize(
-    ("word", "status"), [("data.custom_cls.path=rows.py", "unsupported"), ("data.train_batch_sise=4", "invalid")]
+    ("word", "status"),
+    [("trainer.v1.sampler.custom_sampler.path=rows.py", "unsupported"), ("data.train_batch_sise=4", "invalid")],
 )
 def test_a_failed_import_leaves_only_a_report_which_does_not_block_the_retry(verlc, word, status):
     result = verlc("import", write_script(), "--out", "out/job.yaml", "--json", "--", word)
@@ -176,7 +177,9 @@ def test_existing_files_are_replaced_only_when_asked(verlc):
 def test_a_failed_overwrite_moves_the_old_recipe_aside(verlc):
     verlc("import", write_script())
     old = Path("recipe.yaml").read_text()
-    assert verlc("import", "run.sh", "--overwrite", "--", "data.custom_cls.path=rows.py").exit_code == 1
+    assert (
+        verlc("import", "run.sh", "--overwrite", "--", "trainer.v1.sampler.custom_sampler.path=rows.py").exit_code == 1
+    )
     assert not Path("recipe.yaml").exists()
     assert Path("recipe.yaml.stale").read_text() == old
     assert verlc("import", "run.sh").exit_code == 0

@@ -144,4 +144,4 @@ def test_a_tracker_s_setting_needs_no_declaration(run):
 
 @pytest.mark.parametrize(("path", "status"), [("$ROOT/rows.py", "unsupported"), ("$CLASS", "needs-input")])
 def test_a_class_under_an_unknown_folder_is_still_a_class(run, path, status):
-    assert run("import", f"data.custom_cls.path={path}", module=None)[1]["status"] == status
+    assert run("import", f"trainer.v1.sampler.custom_sampler.path={path}", module=None)[1]["status"] == status

@@ -47,14 +47,36 @@ class OwnCode:
         imported = _imported_by_fork(files, profile.root, profile.base)
         return imported is None or bool(_using(imported, name))
 
+    def files_with(self, text: str) -> list[Path]:
+        """Those of the fork's changed files and of the job's others that hold the text."""
+        base, root = self._config.profile.base, self._config.profile.root
+        in_fork = (
+            file for file in (_files_under(root / "verl") if base and root else None) or () if text in _text(file)
+        )
+        edited = {file for file in in_fork if base and root and _is_edited(file, root, base)}
+        return sorted(edited.union(file for file in self._files or self.imported_files() if text in _text(file)))
+
+    def imported_files(self) -> list[Path]:
+        """Those that are sure to run, which the rest of their packages are not."""
+        found = dict.fromkeys(filter(None, self._starts))
+        waiting = list(found)
+        while waiting and len(found) < MAX_FILES:
+            new = dict.fromkeys(file for file in _imports_of(waiting.pop(), self._roots) if file not in found)
+            found |= new
+            waiting += new
+        return list(found)
+
+    @cached_property
+    def _starts(self) -> list[Path | None]:
+        entry = self._entry_files() if self._config.role != "trainer" else ()
+        return [*entry, *(self._plugin_files(self._key) if self._key else ())]
+
     @cached_property
     def _files(self) -> frozenset[Path] | None:
         """None if some of it is not on this machine, or there is too much to search."""
-        starts = [*self._entry_files()] if self._config.role != "trainer" else []
-        starts += self._plugin_files(self._key) if self._key else ()
-        if None in starts:
+        if None in self._starts:
             return None
-        reached = _with_imports(frozenset(filter(None, starts)), self._roots)
+        reached = _with_imports(frozenset(filter(None, self._starts)), self._roots)
         beside = list(self._beside_document())
         if reached is None or None in beside:
             return None

@@ -1,12 +1,16 @@
 """Lowering a verl job: what needs more than a row of the key table."""
 
+from verlc.assets.names import is_hub_data
 from verlc.core.trees import MISSING
 from verlc.recipe.normal import SUM_NORM
 from verlc.recipe.problems import is_open, shown
+from verlc.recipe.references import is_reference
 from verlc.upstream.lower import common, paths
 from verlc.upstream.lower.state import OWN_MARK, Lowering
 from verlc.upstream.rows import lower_rows, turn_on
 from verlc.upstream.verl.lower.loss import follow_micro_batches, put_aggregation, put_policy_loss
+from verlc.upstream.verl.lower.own_code import DATASET, put_own_code
+from verlc.upstream.verl.lower.own_keys import put_own_keys
 from verlc.upstream.verl.lower.reward import put_components, put_filter, put_reward
 
 ROLLOUT = "actor_rollout_ref.rollout"
@@ -16,6 +20,7 @@ def lower(job: Lowering) -> None:
     """The steps before the rows write the fields whose row does not hold in every job."""
     _put_config_overrides(job)
     _put_lengths(job)
+    own_code = put_own_code(job)
     put_policy_loss(job)
     _put_schedule(job, put_filter(job))
     if job.lacks(switch := job.key("kl.in_reward")) and not job.flag(job.key("kl.in_loss")):
@@ -36,9 +41,10 @@ def lower(job: Lowering) -> None:
     elif job.get(epochs) is None and job.get(steps) is None:
         job.reject(epochs, f"neither `{epochs}` nor `{steps}` is set, so training has no end", "set one of them")
     estimator = job.recipe["advantage.estimator"]
-    if estimator == "gae" or (estimator.endswith(OWN_MARK) and job.get("critic.enable")):
+    if estimator == "gae" or ((estimator.endswith(OWN_MARK) or is_reference(estimator)) and job.get("critic.enable")):
         _put_critic(job)
     _put_validation(job)
+    put_own_keys(job, own_code)
     if job.behaviour.legacy_workers == "by-default" and is_open(workers := job.get(job.behaviour.workers_switch)):
         job.note(job.behaviour.workers_switch, "needs-input", f"{job.why_open(workers)}, and the maths depends on it")
 
@@ -59,10 +65,22 @@ def _put_files(job: Lowering, field: str) -> None:
         job.ask(field, key, "the job names no data; give Parquet, JSONL or JSON files")
     elif all(isinstance(file, str) and file for file in files):
         places = [paths.from_here(job, file) for file in files]
-        paths.put_data(job, field, key, places, ["data.video_key", "data.audio_key"])
+        if DATASET in job.recipe:
+            _put_entries(job, field, key, dict(zip(files, places, strict=True)))
+        else:
+            paths.put_data(job, field, key, places, ["data.video_key", "data.audio_key"])
     else:
         job.put(field, MISSING, key)
         job.reject(key, f"`{key}` must be a path or a list of paths, not `{shown(given)}`")
+
+
+def _put_entries(job: Lowering, field: str, key: str, places: dict[str, str]) -> None:
+    """A dataset class may take any format, and names that are no files."""
+    entries = [name if is_hub_data(name) and not job.files.has(place) else place for name, place in places.items()]
+    job.put(field, entries, key)
+    for entry in entries:
+        if not is_hub_data(entry) and "://" not in entry:
+            paths.require(job, field, key, entry)
 
 
 def _put_validation(job: Lowering) -> None:

@@ -18,7 +18,7 @@ def put_policy_loss(job: Lowering) -> None:
     if policy := _put_correction(job):
         job.recipe.setdefault("loss.policy", policy)
     else:
-        policy = lower_choice(job, "loss.policy", job.key("loss.policy"))
+        policy = job.recipe.get("loss.policy") or lower_choice(job, "loss.policy", job.key("loss.policy"))
     for field in ("loss.clip_low", "loss.clip_high"):
         if is_read(field, job.recipe) and job.get(key := job.key(field)) is None:
             fallback = f"{ACTOR}.clip_ratio"
