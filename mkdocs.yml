@@ -30,6 +30,7 @@ nav:
       - guides/train.md
       - guides/data.md
       - guides/rewards.md
+      - guides/own-code.md
       - guides/tools.md
       - guides/cluster.md
       - guides/resume.md

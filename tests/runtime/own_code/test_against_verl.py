@@ -85,10 +85,10 @@ def test_verls_estimator_trains_as_the_built_in_one(train, estimator, function, 
 @pytest.mark.parametrize("version", ["0.4.1", "0.5.0", "0.6.1", "0.7.0", "0.7.1", "0.8.0", "0.9.1"])
 def test_the_file_of_another_release_runs_as_a_forks_would(train, verl_release, version):
     file = verl_release(version) / "verl/trainer/ppo/core_algos.py"
-    job = (*SHORT, *CLIPPING, "loss.covariance_share=0.2")
+    job = (*SHORT, *CLIPPING, "loss.covariance_share=1.0", "loss.covariance_low=0.0")
     own = (
-        f"loss.policy={file}:compute_policy_loss_kl_cov",
+        f"loss.policy={file}:compute_policy_loss_clip_cov",
         f"advantage.estimator={file}:compute_rloo_outcome_advantage",
     )
-    built_in = train(*job, "loss.policy=kl_cov", "advantage.estimator=rloo")
+    built_in = train(*job, "loss.policy=clip_cov", "advantage.estimator=rloo")
     assert_close(train(*job, *own).weights, built_in.weights, rtol=0, atol=5e-5)
