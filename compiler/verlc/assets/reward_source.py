@@ -76,7 +76,7 @@ class RewardSource:
 
     def alarm_calls(self, function: FunctionNode) -> Iterator[tuple[ast.Call, str]]:
         """The calls of math-verify that the function reaches and that keep their timeout, with its parameter."""
-        imports = dict(_imports(self._tree))
+        imports = dict(_imports(self.tree))
         if _OTHER_PROCESSES & {origin.partition(".")[0] for origin in imports.values()}:
             return
         reached = [function]

@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from tests.runtime.cluster.island import as_options, wait_for
+from tests.runtime.own_code.test_training import IDEA
 from tests.runtime.tiny import save_tiny
 from tests.runtime.vision import save_vision_model, write_picture_rows
 from verlc_runtime.models.packing import Context
@@ -35,6 +36,7 @@ JOBS = {
         "critic={lora: {rank: 2, alpha: 2}, optimizer: {lr: 0.01, eps: 0.01}}",
     ),
     "images": ("model.path=./vision", "data.train=pictures.parquet"),
+    "own loss": (*UNEVEN, "loss.policy=idea.py:across_responses", "advantage.estimator=idea.py:centred"),
     "loaded adapter": (LORA, KL, "model.lora.adapter=./adapter"),
 }
 KILLING = """
@@ -76,6 +78,7 @@ def test_two_ranks_give_one_processs_weights(workspace, island):
     save_tiny(Path("tied"), tie_word_embeddings=True)
     save_vision_model(Path("vision"))
     write_picture_rows("pictures.parquet")
+    Path("idea.py").write_text(IDEA)
     Path("adapter").symlink_to(workspace.train(LORA).final)
     started = island.verlc("serve", "start", "--base-model", workspace.model, "--workers", 2)
     assert started.returncode == 0, started.stderr

@@ -32,7 +32,8 @@ def train(tmp_path_factory, model_folder, installed_verl):
         slow("clipped", ("loss.aggregation=seq-mean-token-sum-norm",)),
         slow("clipped", ("loss.entropy_coef=0.1", "kl.in_loss={coef: 0.5, estimator: k3}")),
         slow("sapo", (BY_SEQUENCE,)),
-        slow("kl_cov", ("loss.covariance_share=0.2",)),
+        # It takes the log-ratio's absolute value, so that must not start as rounding noise.
+        slow("kl_cov", ("loss.covariance_share=0.2", "sampling.top_k=6", "correction.old_policy=engine")),
         slow("clip_cov", ("loss.covariance_share=1.0", "loss.covariance_low=0.0")),
         *(slow(policy, ()) for policy in ("cispo", "dppo_kl", "dppo_tv", "dro", "geo_mean", "gpg")),
     ],

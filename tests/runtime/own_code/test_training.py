@@ -8,11 +8,15 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+import torch
 from torch.testing import assert_close
 
 from tests import ROOT
 from tests.compiler.tools.schemas.documents import run_verlc
 from tests.runtime.workspace import Run, Workspace
+from verlc.recipe.load import load_recipe
+from verlc_runtime.algorithms.losses import Totals
+from verlc_runtime.own_code.loss import OwnLoss
 from verlc_runtime.rewards.loading import INSTALL_VERL
 
 IDEA = """
@@ -134,6 +138,13 @@ def test_a_loss_can_learn_through_the_entropy_and_read_the_reference(train):
     assert_alike(train("loss.policy=idea.py:with_entropy"), train(SAMPLING, "loss.entropy_coef=0.3"))
     own = train("loss.policy=idea.py:with_reference", "kl.in_loss={coef: 0.0, estimator: k3}")
     assert_alike(own, train(SAMPLING, "kl.in_loss={coef: 0.5, estimator: k2}"))
+
+
+def test_only_the_policys_tokens_get_a_gradient_even_if_the_loss_ignores_the_mask(project):
+    Path("all.py").write_text("def loss(log_prob):\n    return log_prob.sum(), {}\n")
+    loss, mask = OwnLoss(load_recipe("recipe.yaml", ["loss.policy=all.py:loss"])), torch.tensor([[1, 0, 0, 1]]).bool()
+    columns = {"mask": mask, **dict.fromkeys(("logprobs", "old_logprobs", "entropy"), -torch.ones(1, 4))}
+    assert loss.gradients(columns, Totals(2, 1, 4), 0)[0]["logprob_gradients"].tolist() == [[1, 0, 0, 1]]
 
 
 def test_an_estimator_gets_the_groups_and_its_keys(train):
