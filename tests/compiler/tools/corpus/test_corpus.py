@@ -57,7 +57,7 @@ def test_the_manifest_holds_each_verdict_and_no_text(stored):
         "examples/other/rloo.sh": (
             "passes",
             "unsupported",
-            ["a dataset class of its own", "tools, agents or several turns"],
+            ["a batch sampler of its own", "tools, agents or several turns"],
         ),
         "examples/sft.sh": ("passes", None, []),
         "recipe/wants.sh": ("fails", None, []),
@@ -75,7 +75,7 @@ def test_a_checkout_is_recognised_and_reported(verlc, stored):
     assert f"| {VERL} | 7 | 4 | 1 | 1 | 1 | 2 | 1 | 1 | 3 |" in result.stdout
     assert "a variable (1)</summary>\n\n- `recipe/wants.sh`" in result.stdout
     assert "| `examples/typo.sh` | `unknown-key` | `data.train_batch_sise`" in result.stdout
-    assert "A dataset class of its own (1)</summary>\n\n- `examples/other/rloo.sh`" in result.stdout
+    assert "A batch sampler of its own (1)</summary>\n\n- `examples/other/rloo.sh`" in result.stdout
     assert "Given data files (1)</summary>\n\n- `examples/at_home.sh`" in result.stdout
 
 
