@@ -4,13 +4,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
-from typing import Any, get_args
+from typing import Any
 
 import ray
 from ray.exceptions import RayError
 
 from verlc import __version__
 from verlc.core.errors import VerlcError
+from verlc.recipe.fields import choices_of
 from verlc.recipe.model import Advantage, Loss, Recipe
 from verlc.recipe.references import is_reference
 from verlc.tools.flags.losses import LossBackendError
@@ -31,8 +32,8 @@ class ServerInfo:
     workers: int
     device: str
     version: str = __version__
-    losses: tuple[str, ...] = get_args(Loss.model_fields["policy"].annotation)
-    estimators: tuple[str, ...] = get_args(Advantage.model_fields["estimator"].annotation)
+    losses: tuple[str, ...] = tuple(choices_of(Loss.model_fields["policy"]))
+    estimators: tuple[str, ...] = tuple(choices_of(Advantage.model_fields["estimator"]))
     call_format: int = CALL_FORMAT
 
 

@@ -96,7 +96,7 @@ def estimator(token_level_rewards: Any, response_mask: Any, config: Any, index: 
 
 def _call(function: Any, given: dict[str, Any], settings: Any = ()) -> Any:
     """Each parameter gets the argument of its name. One with no default may also get a setting, or go by its place."""
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for place, (name, parameter) in enumerate(inspect.signature(function).parameters.items()):
         if parameter.kind is parameter.VAR_KEYWORD:
             arguments |= given
