@@ -66,7 +66,7 @@ def main(wheels: str, *trees: str) -> None:
     for library in sorted({path.name.split("-")[0] for path in Path(wheels).glob("*.whl")}):
         found = map(Wheel, Path(wheels).glob(f"{library}-*.whl"))
         ordered = sorted(found, key=lambda wheel: [*map(int, re.findall(r"\d+", wheel.version))])
-        names = {}
+        names: dict[str, list[str]] = {}
         for use in sorted(use for use in places if re.match(rf"{_PACKAGES.get(library, library)}[.:]", use)):
             having = [wheel.version for wheel in ordered if wheel.has(use)]
             span = having[:1] + having[-1:]

@@ -10,7 +10,9 @@ from typing import NamedTuple
 from verlc.core.diagnostics import Diagnostic, Severity
 from verlc.core.text import counted
 from verlc.core.trees import ABSENT, key_and_sections
+from verlc.lint.expression import holds
 from verlc.lint.job import Job
+from verlc.lint.view import View
 from verlc.upstream.config import Config
 from verlc.upstream.moved_keys import moved_keys
 
@@ -56,8 +58,13 @@ def _switch_that_is_off(key: str, config: Config) -> str | None:
     moves = moved_keys(config.profile)
     now = next((moves[old] + key[len(old) :] for old in key_and_sections(key) if old in moves), key)
     own, current = ([s for s in _switches(name) if s in config.values] for name in (key, now))
-    is_off = own and current and not any(config.values[switch] for switch in (*own, *current))
+    is_off = own and current and not any(_is_on(switch, config) for switch in (*own, *current))
     return own[-1] if is_off else None
+
+
+def _is_on(switch: str, config: Config) -> bool:
+    """The critic's switch is null by default, which leaves it to the estimator."""
+    return holds("use_critic", View(config)) is not False if switch == "critic.enable" else bool(config.values[switch])
 
 
 def _switches(key: str) -> list[str]:

@@ -28,6 +28,12 @@ def test_the_same_section_warns_once_it_is_on(verlc):
     assert ("warning", ["reward_model.nnodes"]) in shown(verlc, ".")
 
 
+@pytest.mark.parametrize(("estimator", "warns"), [("gae", True), ("grpo", False)])
+def test_the_estimator_turns_the_critic_on(verlc, estimator, warns):
+    write_script(f"algorithm.adv_estimator={estimator}", "critic.grad_clip=0.5")
+    assert (("warning", ["critic.grad_clip"]) in shown(verlc, "run.sh")) is warns
+
+
 def test_each_key_of_a_merged_finding_is_fixed(verlc):
     write_script("trainr.nnodes=1", "trainr.total_epochs=2")
     assert len(shown(verlc, "run.sh")) == 1

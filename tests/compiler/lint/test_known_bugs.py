@@ -24,7 +24,7 @@ LINES = Path(__file__).with_name("bug_jobs.txt").read_text().splitlines()
 JOBS = {name: words for name, *words in map(str.split, filter(re.compile("[^#]").match, LINES))}
 
 # The short forms of a job's line. `MODEL=JSON` is a local model's config, `COLUMN=A,B` more columns of local data,
-# `PIP=PIN` a library's version, and `RESUME=STEP` a checkpoint.
+# `PIP=PIN` a library's version, `RESUME=STEP` a checkpoint, and `CHAT=ROLES` data for SFT.
 WORDS = {
     "KL": KL,
     "CRITIC": CRITIC,
@@ -82,6 +82,10 @@ def script(short_words, release, folder):
             row |= {column: [] for column in value.split(",")}
             (folder / "rows.json").write_text(f"{json.dumps(row | {'reward_model': {'ground_truth': '1'}})}\n" * 512)
             words["data.train_files"] = f"data.train_files={folder}/rows.json"
+        elif key == "CHAT":
+            chat = [{"role": role, "content": "<think>?</think>!"} for role in value.split(",")]
+            (folder / "chats.json").write_text(json.dumps([{"messages": chat}]))
+            words[key] = f"data.train_files={folder}/chats.json"
         elif key == "RESUME":
             (folder / f"global_step_{value}").mkdir(exist_ok=True)
             (folder / "latest_checkpointed_iteration.txt").write_text(value)

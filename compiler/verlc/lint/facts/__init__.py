@@ -16,8 +16,9 @@ from verlc.upstream.config import Config
 _MODULES = {
     "model": "moe experts vision linear_attention remote_code quantized architecture added_by_fork embedding_megabytes "
     "tensor_megabytes teacher_vocabulary",
-    "template": "has_template template_tools template_thinking_switch template_refuses_system tool_format",
-    "data": "has_data rows columns",
+    "template": "has_template template_tools template_thinking_switch template_refuses_system tool_format "
+    "template_thinks_last template_needs_question",
+    "data": "has_data rows columns roles has_thinking",
     "launch": "processes",
     "checkpoint": "resume_step",
 }

@@ -1,6 +1,9 @@
 """Facts about the training data, if all of its files are here."""
 
+from typing import Any
+
 from verlc.assets.data.preview import DataPreview
+from verlc.assets.data.sample import first_rows
 from verlc.assets.reading import CannotTellError
 from verlc.lint.errors import UndecidableError
 from verlc.lint.rules.local_files import paths
@@ -33,3 +36,22 @@ def rows(job: LocalJob) -> Fact:
 
 def columns(job: LocalJob) -> Fact:
     return Fact(sorted({column for preview in _previews(job) for column in preview.example}), (paths.TRAIN,))
+
+
+def _messages(job: LocalJob) -> list[dict[str, Any]]:
+    """Those of the first rows of the SFT trainer's data."""
+    files, column = paths.data_files(job, paths.TRAIN), job.value("data.messages_key")
+    if job.value("data.custom_cls.path"):
+        raise UndecidableError
+    chats = (row.get(column) for file in files if file.path and sound_preview(file) for row in first_rows(file.path))
+    return [message for chat in chats if isinstance(chat, list) for message in chat if isinstance(message, dict)]
+
+
+def roles(job: LocalJob) -> Fact:
+    return Fact(sorted({str(message.get("role")) for message in _messages(job)}), (paths.TRAIN,))
+
+
+def has_thinking(job: LocalJob) -> Fact:
+    answers = (message for message in _messages(job) if message.get("role") == "assistant")
+    found = any(each.get("reasoning_content") or "</think>" in str(each.get("content")) for each in answers)
+    return Fact(found, (paths.TRAIN,))

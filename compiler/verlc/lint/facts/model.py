@@ -7,17 +7,31 @@ from verlc.assets.known_models import known_config
 from verlc.assets.model_config import EXPERT_COUNT, ModelConfig, read_model_config
 from verlc.assets.weights import largest_tensor
 from verlc.lint.errors import UndecidableError
+from verlc.lint.file_facts import ModelKeys
 from verlc.lint.rules.local_files.local_job import LocalJob
 from verlc.lint.view import Fact
 
 BY_NAME = "the model is known by its name only"
 _PATCHES = "verl/models/transformers/monkey_patch.py"
+_SFT_MODEL: ModelKeys = {
+    "path": "model.path",
+    "config_path": "model.hf_config_path",
+    "overrides": "model.override_config",
+    "tokenizer": "model.tokenizer_path",
+    "templates": ["model.custom_chat_template", "data.apply_chat_template_kwargs.chat_template"],
+}
 _TEACHERS = "distillation.teacher_models"
+
+
+def trained_model(job: LocalJob) -> ModelKeys:
+    """The actor's keys, or those of the SFT trainer, whose config has no roles."""
+    keys = job.overlay["models"]["actor"]
+    return _SFT_MODEL if job.written(keys["path"]) is None and job.written(_SFT_MODEL["path"]) else keys
 
 
 def described(job: LocalJob) -> tuple[ModelConfig, Fact]:
     """With a fact that lacks only its value."""
-    keys = job.overlay["models"]["actor"]
+    keys = trained_model(job)
     path = job.written(keys["path"])
     if not isinstance(path, str) or job.value(keys.get("config_path", "")):
         folder = job.model_folder(keys)

@@ -168,7 +168,8 @@ def distribution(module: str) -> str:
 def _owner(name: str, frame: Frame, releases: Iterable[Profile]) -> str | None:
     """The library that a class or a function belongs to, by its name or else by the code that used it."""
     head = name.partition(".")[0]
-    if head in _PLAIN:
+    # Hydra builds only upstream's config classes.
+    if head in _PLAIN or frame.package == "hydra":
         return None
     if frame.is_upstream and any(head in names for each in releases for names in _definitions(each)):
         return None

@@ -156,6 +156,11 @@ def test_a_missing_name_tells_which_version_to_install(diagnose, error, advice):
     assert advice in root(diagnose, trace(error, MAIN, "verl/a.py:f"))["help"]
 
 
+def test_a_class_of_upstream_that_hydra_builds_is_no_librarys(diagnose):
+    error = "TypeError: FSDPOptimizerConfig.__init__() got an unexpected keyword argument 'a'"
+    assert root(diagnose, trace(error, MAIN, "site-packages/hydra/a.py:_call_target"))["id"] == "config-field"
+
+
 def test_a_none_is_explained_where_no_setting_is_named(diagnose):
     log = trace("TypeError: 'NoneType' object is not iterable", MAIN, "verl/a.py:f", statement="for row in loader:")
     assert root(diagnose, log)["id"] == "value-none"
