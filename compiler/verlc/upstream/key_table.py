@@ -260,6 +260,8 @@ class Behaviour(_Table):
     """The key that says whether the reward takes batches, where the reward's file does not."""
     sampling_workers: Key = ""
     """The key for the number of workers that each take an equal share of the requests."""
+    packing_hangs: bool = False
+    """Whether GPUs can disagree on the number of dynamic micro-batches."""
     budget_is_in_sequences: bool = False
     """Whether a micro-batch's budget of tokens is given as a number of full-length sequences."""
     shares_out_prompts: bool = False

@@ -61,7 +61,7 @@ def _may_form_own_groups(config: Config) -> bool:
 
 def _fix(fix: dict[str, Any], reader: Reader) -> Fix:
     key = reader.key(full_path(fix.get("set") or fix["remove"], reader))
-    return Fix("set" if "set" in fix else "remove", key, fix.get("to", ""), fix.get("safe", False))
+    return Fix("set" if "set" in fix else "remove", key, _filled(fix.get("to", ""), reader), fix.get("safe", False))
 
 
 def _report(reader: Reader, rule: Rule, message: str, help: str, keys: list[str], fix: Fix | None = None) -> None:

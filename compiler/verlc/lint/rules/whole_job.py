@@ -1,6 +1,8 @@
 """Faults of a job as a whole. Most of their checks are in `faults/`, and name these by code."""
 
-from verlc.core.diagnostics import Rule
+from collections.abc import Iterable
+
+from verlc.core.diagnostics import Diagnostic, Rule
 
 INCOMPATIBLE_FEATURES = Rule(
     "incompatible-features",
@@ -86,3 +88,10 @@ MIXED_SCORES = Rule(
 
     A reward function of your own that returns different fields on different paths gets a warning.""",
 )
+
+
+def sizes_for_the_model(findings: Iterable[Diagnostic]) -> dict[str, int]:
+    """The sizes that follow from the model alone, as the findings' fixes set them. For a job that verlc writes."""
+    names = ("update_weights_bucket_megabytes", "image_patch_size")
+    fixes = (found.fix for found in findings if found.fix and found.fix.key.endswith(names))
+    return {fix.key: int(fix.to) for fix in fixes if fix.to.isdigit()}

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
-from verlc.core.diagnostics import errors_in
+from verlc.core.diagnostics import Diagnostic, errors_in
 from verlc.core.errors import InputError, VerlcError
 from verlc.core.source import Source
 from verlc.frontend.overrides import format_value
 from verlc.frontend.yaml import read_yaml
 from verlc.lint.job import load_job
 from verlc.lint.results import ReportedDiagnostic, reported_diagnostic
+from verlc.lint.rules.whole_job import sizes_for_the_model
 from verlc.tools.scaffold.parts import PARTS, StartersOverlay
 from verlc.tools.scaffold.render import HOME, render, waived_for
 from verlc.upstream.profiles import Profile, load_profile, profile_ids
@@ -75,9 +76,15 @@ def make_starter(profile_name: str, options: StarterOptions) -> Starter:
         raise VerlcError(f"{profile.id} {overlay['refused'][refused]}", _profiles_with(profile, refused))
     module = next(filter(None, map(overlay["modules"].get, names)), profile.module)
     sections = _sections(profile, names, _parameters(overlay, options))
-    argv = [word for section in sections for word in section.words]
 
-    diagnostics = load_job(None, argv, profile=str(profile.root or profile.id), module=module).diagnostics
+    def linted() -> tuple[list[str], list[Diagnostic]]:
+        words = [word for section in sections for word in section.words]
+        return words, load_job(None, words, profile=str(profile.root or profile.id), module=module).diagnostics
+
+    argv, diagnostics = linted()
+    if sizes := sizes_for_the_model(diagnostics):
+        next(each for each in sections if each.name == "model").words.extend(f"{k}={v}" for k, v in sizes.items())
+        argv, diagnostics = linted()
     if errors := errors_in(diagnostics):
         raise VerlcError(f"{profile.id} would not run this job: {errors[0].message}", errors[0].help)
     script = render(

@@ -11,6 +11,7 @@ from verlc.core.trees import MISSING, flatten, is_under
 from verlc.frontend.quoting import join_command
 from verlc.lint.job import load_job
 from verlc.lint.rules import local_files
+from verlc.lint.rules.whole_job import sizes_for_the_model
 from verlc.recipe.fields import recipe_fields
 from verlc.recipe.model import Recipe
 from verlc.recipe.normal import RecipeValues, differing, is_learned, normalise
@@ -88,6 +89,8 @@ def translate(
     dialect_of(profile).raiser.raise_recipe(job)
     own = source.placement
     put_placement(job, replace(own, nodes=nodes or own.nodes, gpus_per_node=gpus or own.gpus_per_node))
+    draft = load_job(None, words_of(needed_values(job.values, profile), profile), profile=profile.id)
+    job.values |= sizes_for_the_model(draft.diagnostics)
     values = needed_values(job.values, profile)
     result, stand_in = _round_trip(job, words_of(values, profile))
     entries = list_entries(source, job, [entry for entry in result.fields if entry.kind == "approximate"])

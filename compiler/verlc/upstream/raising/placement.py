@@ -8,6 +8,8 @@ from verlc.recipe.normal import SUM_NORM, aggregates, longest_sequence_of
 from verlc.upstream.placement import UpstreamPlacement
 from verlc.upstream.raising.state import Raising
 
+_MOST_SEQUENCES = 8
+
 
 def put_placement(job: Raising, wanted: UpstreamPlacement) -> None:
     placement = _with_gpus(job, wanted)
@@ -72,6 +74,10 @@ def _with_gpus(job: Raising, wanted: UpstreamPlacement) -> UpstreamPlacement:
 def _micro_batches(job: Raising, placement: UpstreamPlacement) -> dict[str, Any]:
     length, fixed = longest_sequence_of(job.recipe), _size_that_the_loss_needs(job)
     update = fixed or placement.update_sequences
+    may_pack = not job.behaviour.packing_hangs or (placement.nodes, placement.gpus_per_node) == (1, 1)
+    if update is None and not may_pack:
+        budget = placement.update_tokens or job.stock.get(job.table.placement["update_tokens"][0])
+        update = max(1, budget // length) if isinstance(budget, int) and length else 1
     packs, ways = update is None, placement.sequence_parallel if isinstance(placement.sequence_parallel, int) else 1
     values: dict[str, Any] = {"packs": packs}
     for work, sequences, tokens in (
@@ -90,7 +96,12 @@ def _micro_batches(job: Raising, placement: UpstreamPlacement) -> dict[str, Any]
     has_legacy_workers = job.behaviour.legacy_workers != "never"
     if has_legacy_workers and values["update_sequences"] == 1 and aggregates(job.recipe, "token-mean") and not fixed:
         # These workers average the micro-batches' token means. With one sequence in each, that is another loss.
-        return _micro_batches(job, replace(placement, update_sequences=None))
+        sizes = (_dividing_the_share(job, placement, "update", size) for size in range(2, _MOST_SEQUENCES + 1))
+        larger = None if may_pack else next((size for size in sizes if size > 1), None)
+        if may_pack or larger:
+            return _micro_batches(job, replace(placement, update_sequences=larger))
+        reason = "dynamic batches can hang in this release, and micro-batches of one sequence average by sequence"
+        job.approximate(reason, "loss.aggregation", *(["critic.aggregation"] if job.uses("critic") else []))
     return values
 
 

@@ -34,7 +34,8 @@ LEAST_AND_MOST = [
 ]
 REFUSED = {
     "verl-0.8.0": {"dapo"},
-    "verl-0.7.1": {"dapo"},
+    "verl-0.7.1": {"dapo", "remax"},
+    "verl-0.7.0": {"remax"},
     "verl-0.6.1": {"cispo", "sapo"},
     "verl-0.5.0": {"gspo", "cispo", "sapo"},
     "verl-0.4.1": {"gspo", "cispo", "sapo"},
@@ -112,6 +113,8 @@ def test_verl_accepts_the_default_script(verlc, verl_release):
         ("--algorithm cispo", "actor_rollout_ref.actor.policy_loss.loss_mode", "cispo"),
         ("--gpus-per-node 6", "trainer.n_gpus_per_node", 6),
         ("--gpus-per-node 6 --nodes 3", "actor_rollout_ref.actor.ppo_mini_batch_size", 72),
+        ("--vision --model Qwen/Qwen3-VL-4B-Instruct", "data.image_patch_size", 16),
+        ("--profile verl-0.7.1", "actor_rollout_ref.actor.use_dynamic_bsz", False),
         ("--nodes 2", "trainer.nnodes", 2),
         ("--lora-rank 16", "actor_rollout_ref.model.lora_rank", 16),
         ("--vision --lora-rank 4", "actor_rollout_ref.model.exclude_modules", ".*visual.*"),

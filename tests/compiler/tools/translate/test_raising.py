@@ -22,6 +22,8 @@ QUICK = (VERL, "verl-0.5.0", EASYR1)
 ACTOR = "actor_rollout_ref.actor"
 # The first is the recipe's own. The second is for keys that the oldest releases read, although their YAML lacks them.
 EXPECTED_WARNINGS = {"double-kl", "foreign-file-key"}
+# No setting avoids these.
+WITH_A_BUG = {("remax", "verl-0.7.0"), ("remax", "verl-0.7.1")}
 # What the recipe's own features may lose, beyond a seed that the release has no key for.
 MAY_DIFFER = {"sapo": ["loss"], "gspo": ["loss"], "filter": ["filter"], "built-in reward": ["reward.kwargs"]}
 
@@ -42,7 +44,8 @@ def test_a_feature_is_refused_or_comes_back_from_the_written_files(feature, prof
     write_translation(translation, inputs / "out")
     for name in ("run.sh", "config.yaml"):
         job = load_job(f"out/{name}")
-        assert {found.code for found in job.diagnostics if found.severity != "info"} <= EXPECTED_WARNINGS
+        codes = {found.code for found in job.diagnostics if found.severity != "info"}
+        assert codes - EXPECTED_WARNINGS == ({"known-bug"} if (feature, profile) in WITH_A_BUG else set())
         differences = compare(normalise_recipe(recipe), normalise_job(job)).learned
         allowed = ["sampling.seed", "data.seed", *MAY_DIFFER.get(feature, [])]
         told = " ".join(entry.reason for entry in translation.entries if entry.kind == "approximate")
@@ -136,6 +139,14 @@ def test_gpus_and_micro_batches_shrink_until_the_batches_divide():
     assert "the batches do not divide over 3 x 8 GPUs, so the job takes 2 x 8" in translation.notes
 
 
+def test_a_translation_avoids_the_hang_and_the_small_bucket_of_a_release():
+    recipe, cluster = recipe_with({"model.path": "Qwen/Qwen3-8B"}), UpstreamPlacement(nodes=1, gpus_per_node=8)
+    old, new = (translate_recipe(recipe, profile, cluster) for profile in ("verl-0.7.1", "verl-0.8.0"))
+    bucket = "actor_rollout_ref.rollout.checkpoint_engine.update_weights_bucket_megabytes"
+    assert (old.diagnostics, old.values[bucket] >= 2374, bucket in new.values) == ([], True, False)
+    assert [each.values.get(f"{ACTOR}.use_dynamic_bsz", False) for each in (old, new)] == [False, True]
+
+
 SIZES = st.sampled_from([1, 2, 3, 4, 6, 8])
 
 
@@ -153,12 +164,13 @@ SIZES = st.sampled_from([1, 2, 3, 4, 6, 8])
 )
 def test_any_placement_is_fitted_until_it_lints_clean(profile, sizes, length, estimator, cluster):
     per_update, updates, samples = sizes
+    is_broken = estimator == "remax" and profile in ("verl-0.5.0", "verl-0.7.0", "verl-0.7.1")
     changes = {
         "schedule.prompts_per_update": per_update,
         "schedule.prompts_per_iteration": per_update * updates,
         "sampling.samples_per_prompt": samples + 1,
         "sampling.max_response_tokens": length,
-        "advantage.estimator": estimator if profile in VERLS else "grpo",
+        "advantage.estimator": estimator if profile in VERLS and not is_broken else "grpo",
         "kl.in_loss": {"coef": 0.1, "estimator": "k3"},
     }
     assert translate_recipe(recipe_with(changes), profile, cluster).diagnostics == []
