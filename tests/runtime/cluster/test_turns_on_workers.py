@@ -68,14 +68,11 @@ def test_vllm_in_this_process_keeps_an_episodes_cache(island):
     assert max(map(int, Path("hits").read_text().split())) >= 128
 
 
-def test_replicas_play_ahead_and_a_checkpoint_keeps_those_episodes(island):
+def test_replicas_play_the_next_episodes_ahead(island):
     overlap = ("placement.vllm.own_replicas=2", "sampling.overlap=true", "correction.weights={level: token}")
     validation = "validation={data: [rows.jsonl], every: 2, before_training: false}"
-    job = (*JOB, *VLLM, *overlap, validation, "checkpoints.every=1")
+    job = (*JOB, *VLLM, *overlap, validation, "sampling.max_response_tokens=60")
     run = island.train(*job, options=("--backend", "fsdp", "--workers", 1))
     assert run.metric(GAP)[0] < 1e-4
     assert run.column("trajectories", "policy_version")[::9] == [0, 0, 2, 4]
-    before = run.column("trajectories", "response_tokens"), run.column("rewards", "score")
-    done = island.verlc("train", "--resume-from", run.final.parent / "step-000006")
-    assert done.returncode == 0, done.stderr
-    assert (run.column("trajectories", "response_tokens"), run.column("rewards", "score")) == before
+    assert any(0 in mask for mask in run.column("trajectories", "response_mask"))

@@ -3,16 +3,22 @@
 import asyncio
 import json
 import random
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
+from transformers import AutoModelForImageTextToText
 
+from tests.runtime.data.test_images import JOB as PICTURES
+from tests.runtime.data.test_images import stock_logprobs
 from tests.runtime.tiny import END, WORDS, plain_evaluate, tiny_model
-from tests.runtime.vision import save_vision_model, write_picture_rows
+from tests.runtime.vision import IMAGE_TOKEN, save_vision_model, write_picture_rows
 from tests.runtime.workspace import QUESTIONS, verl_row, write_jsonl
 from verlc_runtime.rollout.interaction import Call, Reply
+from verlc_runtime.trainer.collecting import Collector
 
 TEMPLATE = (
     "{% for tool in tools or [] %}{{ tool.function.name }} {% endfor %}"
@@ -219,10 +225,37 @@ def test_equal_rewards_are_traced_to_the_turns_when_no_reward_is_called(workspac
     assert (result.exit_code, "Check the rewards that the tools or the environment give" in result.stderr) == (0, True)
 
 
+def test_a_checkpoint_keeps_the_episodes_that_were_played_ahead(workspace, echo, verlc, monkeypatch):
+    """The built-in engine stands in for replicas of their own, by playing ahead before the update."""
+
+    def overlapping(recipe, *rest):
+        sampling = recipe.sampling.model_copy(update={"overlap": True})
+        return Collector(recipe.model_copy(update={"sampling": sampling}), *rest)
+
+    def at_once(function, *arguments):
+        (future := Future()).set_result(function(*arguments))
+        return future
+
+    monkeypatch.setattr("verlc_runtime.training.Collector", overlapping)
+    monkeypatch.setattr(Collector, "_background", SimpleNamespace(submit=at_once))
+    echo.observes = True
+    (workspace.folder / "info.py").write_text(INFO)
+    job = (*JOB, "episodes.environment=game.py:Game", "reward.function=info.py:compute_score", "checkpoints.every=1")
+    before = (run := workspace.train(*job)).outcome()
+    assert set(run.column("trajectories", "policy_version")) == {0}
+    assert verlc("train", "--resume-from", str(run.final.parent / "step-000002")).exit_code == 0
+    assert run.outcome() == before
+
+
 @pytest.mark.slow
-def test_turns_after_images_have_the_learners_positions(workspace, echo):
-    save_vision_model(workspace.folder / "vision")
+@pytest.mark.parametrize("kind", ["qwen2_5_vl", "qwen3_5"])
+def test_turns_after_images_are_sampled_from_the_stock_model(workspace, echo, kind):
+    save_vision_model(workspace.folder / "model", kind)
     write_picture_rows("pictures.parquet")
-    run = workspace.train("episodes={}", "model.path=./vision", "data.train=pictures.parquet", JOB[-1])
-    assert any(0 in mask for mask in run.column("trajectories", "response_mask"))
-    assert max(run.metric("rollout_corr/logprob_gap")) < 1e-5
+    run = workspace.train(*PICTURES, "episodes={}", ONE_UPDATE, "data.shuffle=false", JOB[-1])
+    rows, records = stock_logprobs(AutoModelForImageTextToText.from_pretrained("model"), run), run.log("trajectories")
+    assert any(0 in record["response_mask"] for record in records)
+    for (logits, response), record in zip(rows, records, strict=True):
+        allowed = logits.detach().index_fill(1, torch.tensor([IMAGE_TOKEN, IMAGE_TOKEN + 1]), -torch.inf)
+        expected = allowed.log_softmax(dim=1).gather(1, response)[:, 0] * torch.tensor(record["response_mask"])
+        assert_close(torch.tensor(record["logprobs"]), expected, rtol=0, atol=1e-4)
