@@ -10,12 +10,13 @@ from typing import Any
 
 from transformers.utils.chat_template_utils import get_json_schema
 
+from verlc.assets.data.columns import decoded
 from verlc.core.errors import InputError
 from verlc.core.redaction import known_secrets, redact
 from verlc.core.trees import map_text
 from verlc.recipe.model.episodes import Episodes
 from verlc_runtime.data.examples import Example
-from verlc_runtime.data.messages import Message
+from verlc_runtime.data.messages import Message, kind_of
 from verlc_runtime.failures import LONGEST_CAUSE, explained
 from verlc_runtime.models.packing import Tokens
 from verlc_runtime.rollout.interaction import Call, Reply
@@ -56,7 +57,9 @@ class ToolInteraction:
         self.hosts[name], self._schemas[name] = host, schema
 
     def schemas(self, example: Example) -> list[dict[str, Any]]:
-        names = dict.fromkeys(example.extra_info.get("tool_selection") or self._schemas)
+        # Every row comes here as the data loads, so a wrong one is refused before training.
+        _tools_kwargs(example)
+        names = dict.fromkeys(_cell(example, "tool_selection", list, "a list of names") or self._schemas)
         return [self._schemas[name] for name in names if name in self._schemas]
 
     def session(self, example: Example, group_seed: int, seed: int) -> "ToolSession":
@@ -80,7 +83,7 @@ class ToolSession:
         self._interaction, self._example, self._seed = interaction, example, seed
         self._id = uuid.uuid4().hex
         self._schemas = interaction.schemas(example)
-        self._tools_kwargs = example.extra_info.get("tools_kwargs") or {}
+        self._tools_kwargs = _tools_kwargs(example)
         if self._tools_kwargs:
             remember_secrets(self._tools_kwargs)
         self._messages = list(example.messages)
@@ -182,6 +185,17 @@ class ToolSession:
             "metrics": {},
             **dict.fromkeys(("image_data", "video_data", "audio_data")),
         }
+
+
+def _tools_kwargs(example: Example) -> dict[str, Any]:
+    return _cell(example, "tools_kwargs", dict, "an object with an entry for each tool") or {}
+
+
+def _cell(example: Example, name: str, kind: type, expected: str) -> Any:
+    value = decoded(example.extra_info.get(name))
+    if value and not isinstance(value, kind):
+        raise InputError(f"{example.origin}: `extra_info.{name}` is {kind_of(value)}", f"make it {expected}")
+    return value
 
 
 def _described(signature: Signature) -> dict[str, Any]:

@@ -162,10 +162,14 @@ class HostProcess:
             future.set_result(replace(death, is_bystander=is_bystander, seconds=time.monotonic() - began))
 
     def _write(self) -> None:
-        with suppress(OSError):
+        try:
             for message in iter(self._outbox.get, None):
                 self._connection.send(message)
             self._connection.send(None)
+        except OSError:
+            pass
+        except RecursionError:  # The policy can nest arguments more deeply than pickle allows.
+            self.end()
 
     def _relay(self, output: IO[bytes]) -> None:
         """The trainer alone knows all the secrets."""

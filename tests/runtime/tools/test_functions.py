@@ -35,6 +35,13 @@ def test_schemas_come_from_hints_and_docstrings(player):
     assert (remember["description"], list(remember["parameters"]["properties"])) == ("Keep a word.", ["word"])
 
 
+def test_a_rows_settings_may_be_json_text_but_not_another_kind(player):
+    assert len(player.interaction.schemas(row(tool_selection='["add"]', tools_kwargs='{"add": {}}'))) == 1
+    for name in ("tool_selection", "tools_kwargs"):
+        with pytest.raises(InputError, match=f"row 1: `extra_info.{name}` is"):
+            player.interaction.schemas(row(**{name: "add"}))
+
+
 def test_a_conversation(player):
     three = call("add", a=1, b=2) + call("add", a=2, base="two") + call("add", a=9)
     [(_, opening, (first, second, last))] = player.episodes([three, call("remember", word="a"), "It is 3."])
@@ -119,6 +126,14 @@ def test_a_call_that_hangs_or_dies_fails_alone(tool, how, kind):
     assert set(psutil.Process().children()) <= before
     if how == "child":
         assert has_ended(int(Path("child.pid").read_text()))
+
+
+@pytest.mark.slow
+def test_arguments_too_deep_to_send_stall_nothing():
+    deep = call("add", a="?").replace('"?"', "[" * 700 + "]" * 700)
+    with playing(functions=FAULTY) as player:
+        bad, sound = player.ask(deep, call("add", a=1))
+    assert (bad[1] is not None, sound) == (True, ("2", None))
 
 
 def has_ended(process):

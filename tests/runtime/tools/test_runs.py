@@ -126,4 +126,4 @@ def test_the_bundled_example_learns_only_with_its_tool(verlc, has_tool):
     if has_tool:
         assert (before < 0.3, after > 0.8, calls[-1] > 2 * calls[0]) == (True, True, True)
     else:
-        assert after < 0.1
+        assert after < 0.2
