@@ -177,7 +177,7 @@ TESTED_IN = {
         *(f"data.{name}" for name in ("image_key", "image_dir", "min_pixels", "max_pixels")),
     ],
     "test_validation.py": [f"validation.{name}" for name in Validation.model_fields],
-    "test_loggers.py": ["logging.to", "logging.project", "logging.token_records"],
+    "test_loggers.py": ["logging.to", "logging.project", "logging.entity", "logging.token_records"],
     "test_memory_use.py": ["placement.vllm.offload_learner"],
     "test_agent_loop.py": [
         f"episodes.{name}" for name in ("default_agent", "max_assistant_turns", "max_user_turns", "turn_rewards")
