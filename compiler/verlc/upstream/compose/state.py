@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from verlc.frontend.omegaconf.interpolate import (
 )
 from verlc.frontend.omegaconf.resolvers import Resolvers
 from verlc.frontend.omegaconf.tree import ListOrMapError, leaves, raw_at
-from verlc.frontend.project import shown
+from verlc.frontend.project import shown, text_of
 from verlc.upstream.compose.entry import EntryPoint, trainer_entry
 from verlc.upstream.compose.project_code import assigned_keys, registers_resolver
 from verlc.upstream.config import Config, Origin, Role, Setting, StockFile
@@ -243,6 +244,10 @@ class ComposeState:
             return  # Only the trainers resolve their whole config, so a default that is never read does no harm.
         doubtful_before = set(self.doubtful)
         self.report(failure.rule, position, f"`{key}` {failure.message}", (key, *failure.keys), remedy)
+        if self.role == "other" and self.entry.files and not any("resolve" in text_of(f) for f in self.entry.files):
+            found = self.analysis.diagnostics.pop()
+            message = f"{found.message}; the job fails if it reads this value"
+            self.analysis.diagnostics.append(replace(found, severity="warning", message=message))
         # Another value that refers to the same absent key is a mistake of its own.
         self.doubtful = doubtful_before
 

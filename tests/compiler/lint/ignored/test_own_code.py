@@ -137,3 +137,11 @@ def test_an_entry_points_package_is_searched_though_it_holds_the_script():
     write("own", {"main.py": ENTRY, "config/mine.yaml": CONFIG, "rewards/client.py": "config.trainer.warp"})
     found = in_file("own/run.sh", command("+trainer.warp=1", "+trainer.weft=1", module="own.main"))
     assert {key for key in keys(found) if key.startswith("trainer.")} == {"trainer.weft"}
+
+
+@pytest.mark.parametrize(("call", "severity"), [("print(config.size)", "warning"), ("resolve(config)", "error")])
+def test_a_broken_reference_is_an_error_only_if_the_entry_point_resolves_everything(call, severity):
+    entry = ENTRY.replace("run_ppo(config)", call).replace("trainer.main_ppo import run_ppo", "utils import fs")
+    write(".", {"own/main.py": entry, "own/config/mine.yaml": "size: 1\nrank: ${absent}\n"})
+    write(".", {"run.sh": "python3 -m own.main size=2\n"})
+    assert verdicts(load_job("run.sh", profile="verl-0.9.0").diagnostics) == [("interpolation-key", severity, "rank")]
