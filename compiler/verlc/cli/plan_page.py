@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from verlc.cli.output import bold, printable
 from verlc.core.tables import aligned
 from verlc.tools.plan.gpus import GIB
-from verlc.tools.plan.result import FitResult, Plan, PlannedGpu, PlannedUpdates
+from verlc.tools.plan.result import FitResult, Plan, PlannedGpu, PlannedTurns, PlannedUpdates
 from verlc.tools.plan.tuning import in_words
 
 Row = tuple[str, str]
@@ -58,6 +58,8 @@ def _step(plan: Plan) -> Iterator[Row]:
     lengths = f"{step.max_prompt_tokens or '?'} + {step.max_response_tokens or '?'}"
     product = f"{_number(step.prompts, 'prompt')} x {_number(step.samples_per_prompt, 'sample')}"
     yield "each step", f"{product} = {_number(step.sequences, 'sequence')} of up to {lengths} tokens"
+    if step.turns:
+        yield "  turns", _turns(step.turns, step.max_response_tokens)
     for name, part in (("actor", step.actor), ("critic", step.critic)):
         if part:
             batches = _number(part.mini_batches, "mini-batch", "mini-batches")
@@ -66,6 +68,15 @@ def _step(plan: Plan) -> Iterator[Row]:
             yield f"  {name}", f"{batches} of {size} x {passes} = {_number(part.updates, 'update')}"
             if part.sequences_per_gpu:
                 yield "", _micro_batches(part, step.mean_tokens)
+
+
+def _turns(turns: PlannedTurns, response: int | None) -> str:
+    count = "any number of turns and replies"
+    if turns.policy_turns:
+        count = f"up to {_number(turns.policy_turns, 'turn')} and {_number(turns.replies, 'reply', 'replies')}"
+    size = f" of up to {_number(turns.reply_characters, 'character')}" if turns.reply_characters else ""
+    share = f", of which the replies may take about {turns.reply_tokens}" if turns.reply_tokens else ""
+    return f"{count}{size}, all within the {response or '?'} tokens{share}"
 
 
 def _micro_batches(part: PlannedUpdates, mean: int | None) -> str:

@@ -14,7 +14,7 @@ MODEL_KEYS = (
     "reward.model.path",
 )
 DATA_KEYS = ("data.train", "validation.data")
-FILE_KEYS = ("data.image_dir", "data.prompt_template")
+FILE_KEYS = ("data.image_dir", "data.prompt_template", "episodes.tool_config_path", "episodes.function_tool_path")
 
 
 def own_code_of(recipe: Recipe) -> dict[str, str]:
@@ -31,7 +31,13 @@ def absent_files(recipe: Recipe) -> list[tuple[str, str]]:
     for key in () if recipe.data.custom_cls else DATA_KEYS:
         files = (name for name in value_at(tree, key, []) if not is_hub_data(name))
         places += [(key, name if is_here(name) else name.rpartition("@")[0] or name) for name in files]
-    places += [(key, value_at(tree, key)) for key in FILE_KEYS]
+    places += [(key, value_at(tree, key, None)) for key in FILE_KEYS]
     places.append(("reward.function", None if reward.model else reward.function.rpartition(":")[0]))
     places += [(key, reference.rpartition(":")[0]) for key, reference in own_code_of(recipe).items()]
+    if episodes := recipe.episodes:
+        named = [
+            ("episodes.environment", episodes.environment or ""),
+            *(("episodes.functions", f) for f in episodes.functions),
+        ]
+        places += [(key, reference.rpartition(":")[0]) for key, reference in named]
     return [(key, place) for key, place in places if place and not is_here(place)]

@@ -37,6 +37,8 @@ _RUNTIME_ONLY = (
     "recipe_format",
     "reward.timeout_seconds",
     "reward.concurrency",
+    "episodes.timeout_seconds",
+    "episodes.concurrency",
     "logging.token_records",
     "checkpoints.minutes",
 )
@@ -58,7 +60,7 @@ def normalise(values: Mapping[str, Any]) -> RecipeValues:
     recipe = {key: value for key, value in _with_defaults(values, "") if value not in (None, {}, [])}
     _objective(recipe)
     recipe = {key: value for key, value in recipe.items() if is_read(key, recipe) and key not in _RUNTIME_ONLY}
-    for step in (_optimisers, _schedule, _inputs, _adapters, _reporting):
+    for step in (_optimisers, _schedule, _inputs, _episodes, _adapters, _reporting):
         step(recipe)
     return {key: value for key, value in recipe.items() if value is not None}
 
@@ -204,15 +206,28 @@ def _inputs(recipe: RecipeValues) -> None:
         _drop(recipe, "reward.function", "reward.signature", "reward.kwargs", "reward.skip_special_tokens")
     elif recipe["reward.function"] in BUILT_IN_REWARDS:
         recipe["reward.signature"] = "verl"
-    for key in ("reward.function", *OWN_CODE_KEYS):
+    for key in ("reward.function", "episodes.environment", *OWN_CODE_KEYS):
         if is_reference(recipe.get(key)):
-            file, _, name = recipe[key].rpartition(":")
-            recipe[key] = f"{_absolute(file)}:{name}"
+            recipe[key] = _absolute_reference(recipe[key])
     for key in recipe.keys() & {*MODEL_KEYS, *FILE_KEYS}:
         recipe[key] = _absolute(recipe[key])
     for key in DATA_KEYS:
         if isinstance(recipe.get(key), list):
             recipe[key] = list(map(_data_path, recipe[key]))
+
+
+def _episodes(recipe: RecipeValues) -> None:
+    turns, replies = recipe.get("episodes.max_assistant_turns"), recipe.get("episodes.max_user_turns")
+    # Only the limit that is reached first acts.
+    if isinstance(replies, int) and not is_open(turns):
+        recipe["episodes.max_assistant_turns"] = min(turns or math.inf, recipe.pop("episodes.max_user_turns") + 1)
+    if isinstance(functions := recipe.get("episodes.functions"), list):
+        recipe["episodes.functions"] = list(map(_absolute_reference, functions))
+
+
+def _absolute_reference(reference: str) -> str:
+    file, _, name = reference.rpartition(":")
+    return f"{_absolute(file)}:{name}"
 
 
 def _adapters(recipe: RecipeValues) -> None:

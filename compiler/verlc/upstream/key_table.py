@@ -177,6 +177,15 @@ class DeadKeys(KeyRule):
     """Upstream behaves as if each key had this value."""
 
 
+class TurnLoop(KeyRule):
+    """One of a release's loops over turns and tool calls. Its class and reason compare it with the runtime's."""
+
+    fixed: dict[RecipeKey, Value] = {}
+    """What it does for these fields, whatever their keys say."""
+    needs: dict[Key, Value] = {}
+    """What raising sets for it, beside the first value of each key in `when`."""
+
+
 class TrainerEntry(_Table):
     """One of upstream's entry points that trains with the PPO workers."""
 
@@ -232,6 +241,12 @@ class Behaviour(_Table):
     """What upstream does when the mini-batch does not divide the batch."""
     starts_afresh: str | bool
     """The value of the placement key `starts_afresh` that ignores earlier checkpoints."""
+    formulas: str
+    """The file of the estimators and losses."""
+    dataset: str
+    """The file of the class that turns a row into a prompt."""
+    scorers: dict[str, list[str]] = {}
+    """By file, the functions that score a response in a job that names no reward function."""
     legacy_workers: Literal["never", "always", "by-default"] = "never"
     """`by-default`: unless the key `workers_switch` is `disable`."""
     workers_switch: str = ""
@@ -311,6 +326,8 @@ class KeyTable(_Table):
     bugs: dict[str, LossBug]
     entries: dict[str, TrainerEntry]
     """`trainer` is the main trainer. The last entry that matches applies."""
+    turn_loops: dict[str, TurnLoop] = {}
+    """Raising takes the last one that can run the recipe."""
     dead: dict[str, DeadKeys] = {}
     limits: dict[str, RuntimeLimit]
     approximations: dict[str, Approximation]

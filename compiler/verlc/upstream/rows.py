@@ -51,7 +51,7 @@ def raise_rows(job: Raising) -> None:
     for entry in job.table.requires.values():
         is_used = not entry.uses or any(map(job.uses, entry.uses))
         if is_used and all(job.get(field) in values for field, values in entry.when.items()):
-            job.values |= entry.set
+            job.values |= {key: value for key, value in entry.set.items() if key not in job.values}
 
 
 def note_unread(job: Lowering, key: str, reader: str) -> None:

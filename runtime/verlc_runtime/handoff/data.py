@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from verlc.assets.data.files import MissingDataError
 from verlc.core.errors import InputError, VerlcError
-from verlc.recipe.model import Data
+from verlc.recipe.model import Data, Episodes
 from verlc_runtime.data.convert import Conversion, convert_examples, convert_files
 from verlc_runtime.data.examples import Example, example_of
 from verlc_runtime.data.reader import DataReader
@@ -51,6 +52,7 @@ def export_data(
     pack: bool,
     join: bool,
     is_own: bool,
+    episodes: Episodes | None,
 ) -> int:
     """Gives the number of rows. If the entries are the run's own, their files must be those that it read."""
     if data.custom_cls:
@@ -80,4 +82,6 @@ def export_data(
         keep_numbers=not is_built_in(run.recipe.reward),
         **data.model_dump(include={"prompt_key", "answer_key", "image_key", "min_pixels", "max_pixels"}),
     )
-    return convert_files(files, out, conversion, reader.example if legacy else example_of).rows
+    return convert_files(
+        files, out, conversion, reader.example if legacy else partial(example_of, episodes=episodes)
+    ).rows

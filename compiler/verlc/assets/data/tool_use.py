@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,20 @@ from verlc.core.errors import VerlcError
 _NAMED = re.compile(rf"""({"|".join(TOOL_COLUMNS)})("|\s*[,;|\t\r\n])""".encode(), re.IGNORECASE)
 
 
-def tool_use_in(path: Path) -> str | None:
-    """A description of the first such row. A file that cannot be read is left to the runtime, which says why."""
-    try:
+def tool_use_in(path: Path) -> dict[str, str]:
+    """A description of the first row that names each agent. The empty name is for a row that lists tools of its own.
+
+    A file that cannot be read is left to the runtime, which says why.
+    """
+    found: dict[str, str] = {}
+    with suppress(VerlcError, OSError, ValueError):
         for file in split_files(path) if path.is_dir() else [path]:
             for number, row in _rows(file) if file.is_file() else ():
                 if column := tool_column(row):
-                    return f"row {number} of `{file}` asks for tools or an agent in its column `{column}`"
-    except (VerlcError, OSError, ValueError):
-        pass
-    return None
+                    agent = str(row[column]) if column == find_column(row, "agent_name") else ""
+                    wanted = f"the agent `{agent}`" if agent else "tools"
+                    found.setdefault(agent, f"row {number} of `{file}` asks for {wanted} in its column `{column}`")
+    return found
 
 
 def _rows(file: Path) -> Iterator[tuple[int, dict[str, Any]]]:

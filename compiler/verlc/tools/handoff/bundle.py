@@ -19,6 +19,7 @@ from verlc.tools.handoff.layout import TRAIN, VALIDATION, BundleLayout
 from verlc.tools.handoff.listing import BUNDLE, Listing, RunOrigin, checksum_of, checksums_in
 from verlc.tools.handoff.own_code import CARRIED, function_files
 from verlc.tools.handoff.reward import location_of, packs_rows, reward_files
+from verlc.tools.handoff.tools import tool_files
 from verlc.tools.importing.outputs import json_text
 from verlc.tools.translate.outputs import write_texts
 from verlc.upstream.key_table import key_table
@@ -83,6 +84,7 @@ def write_bundle(run: RunToExport, recipe: Recipe, changed_keys: list[str], layo
         if Path(place).is_file() and checksum_of(Path(place)).sha256 != run.manifest["reward"].get("sha256"):
             changes.append("The reward's file is not the one that the run began with; the bundle has it as it is now.")
     job = _with_own_code(run, job, changed_keys, folder, changes)
+    job = _with_tools(run, job, changed_keys, folder)
     translation = translate_bundle(job, folder, layout.profile, f"run {run.origin.run_id}", layout.nodes, layout.gpus)
     sets = {"data.train": (TRAIN, recipe.data.train)}
     if recipe.validation:
@@ -91,7 +93,9 @@ def write_bundle(run: RunToExport, recipe: Recipe, changed_keys: list[str], layo
     rows = {}
     for key, (name, entries) in sets.items():
         is_own = not is_under(key, *changed_keys)
-        rows[name] = run.write_data(recipe.data, entries, folder / name, target=target, pack=pack, is_own=is_own)
+        rows[name] = run.write_data(
+            recipe.data, entries, folder / name, target=target, pack=pack, is_own=is_own, episodes=recipe.episodes
+        )
     lost = [*not_carried(run.recipe, recipe, layout, translation, run.kl_coef), *run.write_weights(), *changes]
     texts = {**translation.files, **launch_texts(translation, job), "README.md": readme_text(layout.profile.id, lost)}
     write_texts(texts, folder, overwrite=False, inputs=())
@@ -120,6 +124,17 @@ def _with_own_code(run: RunToExport, job: Recipe, changed_keys: list[str], folde
                 f"The file of `{key}` is not the one that the run began with; the bundle has it as it is now."
             )
     return Recipe.model_validate(tree)
+
+
+def _with_tools(run: RunToExport, job: Recipe, changed_keys: list[str], folder: Path) -> Recipe:
+    if not job.episodes:
+        return job
+    episodes, files = tool_files(
+        job.episodes, lambda key, place: place if is_under(key, *changed_keys) else run.located(place), run.home
+    )
+    for path, content in files.items():
+        write_text(folder / path, content.decode("utf-8", "surrogateescape"))
+    return job.model_copy(update={"episodes": episodes})
 
 
 def _write_provenance(run: RunToExport, folder: Path) -> None:

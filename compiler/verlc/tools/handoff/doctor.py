@@ -134,7 +134,7 @@ def _remaining(folder: Path, profile: Profile, job: NormalisedJob, packages: Seq
     if modules := sorted({*packages, *outside_imports(folder / SOURCE)}):
         yield f"Install what the reward imports: {', '.join(modules)}."
     if modules := [name for name in outside_imports(folder / CODE) if name not in ("torch", "numpy", "verl")]:
-        yield f"Install what the loss or the estimator imports: {', '.join(modules)}."
+        yield f"Install what the code in `{CODE}/` imports: {', '.join(modules)}."
     if variables := sorted({name for text in job.unknowns.values() for name in re.findall(r"\$\{(\w+)", text)}):
         yield f"Export {', '.join(variables)}, which the bundle does not store."
     if loggers := [name for name in job.recipe.get("logging.to", []) if name not in _LOCAL_LOGGERS]:

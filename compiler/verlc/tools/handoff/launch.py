@@ -13,6 +13,7 @@ from verlc.core.unknown import placeholder
 from verlc.recipe.dump import dump_tree
 from verlc.recipe.model import Lora, Recipe
 from verlc.tools.handoff.layout import OUTPUTS, RECIPE, BundleLayout, rooted
+from verlc.tools.handoff.own_code import CODE
 from verlc.tools.handoff.reward import location_of, signature_of
 from verlc.tools.importing.normalised import normalise_recipe
 from verlc.tools.importing.outputs import json_text
@@ -61,7 +62,17 @@ def translate_bundle(
         message = refusal.message.replace(f"{folder}/", "")
         raise VerlcError(message, "change those settings with --set KEY=VALUE, or choose another target")
     entries = [entry._replace(value=_with_prefix(entry.value, f"{folder}/", "")) for entry in translation.entries]
-    return replace(translation, values=_with_prefix(translation.values, str(folder), HERE), entries=entries)
+    translation = replace(translation, values=_with_prefix(translation.values, str(folder), HERE), entries=entries)
+    return _with_code_on_the_path(translation) if recipe.episodes and (folder / CODE).is_dir() else translation
+
+
+def _with_code_on_the_path(translation: Translation) -> Translation:
+    """verl imports a tool's class by the name of its module."""
+    rest = placeholder("rest of the path")
+    source = replace(translation.source, unknowns={**translation.source.unknowns, rest: "${PYTHONPATH:+:$PYTHONPATH}"})
+    return replace(
+        translation, source=source, variables={**translation.variables, "PYTHONPATH": f"{HERE}/{CODE}{rest}"}
+    )
 
 
 def launch_texts(translation: Translation, recipe: Recipe) -> dict[str, str]:
@@ -109,6 +120,11 @@ def not_carried(
                 "verl calls the reward with batches of one, "
                 "and any `response_length` comes from encoding the text again."
             )
+    if recipe.episodes:
+        yield (
+            f"The tools come without any file that they open, and have no time limit. `run.sh` puts `{CODE}/` on "
+            "PYTHONPATH; a Ray cluster that is already running needs it there too."
+        )
     if recipe.data.custom_cls:
         yield "The dataset class stays behind; the bundle has the rows that it gives."
     reasons = {entry.reason: entry.key for entry in translation.entries if entry.kind == "approximate"}

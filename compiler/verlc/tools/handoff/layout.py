@@ -18,7 +18,15 @@ TRAIN, VALIDATION = "data/train.parquet", "data/validation.parquet"
 ADAPTER, CRITIC, REWARD_MODEL, OUTPUTS = "model/adapter", "critic", "reward/model", "outputs"
 RECIPE = "recipe/recipe.yaml"
 _IN_THE_FILES = ("prompt_key", "answer_key", "image_key", "image_dir", "min_pixels", "max_pixels", "prompt_template")
-_PATHS = ("model.path", "model.lora.adapter", "critic.path", "reward.model.path", "reward.function")
+_PATHS = (
+    "model.path",
+    "model.lora.adapter",
+    "critic.path",
+    "reward.model.path",
+    "reward.function",
+    "episodes.tool_config_path",
+    "episodes.function_tool_path",
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,9 @@ class BundleLayout:
         else:
             reward["function"] = f"{ENTRY}:{FUNCTIONS[table.behaviour.reward_signature]}"
             reward["signature"] = table.behaviour.reward_signature
+        if tree["episodes"] and "episodes.default_agent" not in table.fields and len(table.turn_loops) > 1:
+            # Each of the bundle's rows names its agent, which lets the release run them with its agent loop.
+            tree["episodes"]["default_agent"] = "single_turn_agent"
         tree["placement"] |= {"device": "auto", "precision": "auto"}
         if "reward.length_penalty" not in table.fields:
             # The reward's adapter applies it.

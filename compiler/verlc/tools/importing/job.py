@@ -17,8 +17,9 @@ from verlc.tools.importing.own_code import LintedCode
 from verlc.upstream.config import Config
 from verlc.upstream.detect import Choice
 from verlc.upstream.dialect import dialect_of
+from verlc.upstream.lower.changed_code import check_formulas, differing_loops, own_loop
 from verlc.upstream.lower.classify import apply_limits, list_fields
-from verlc.upstream.lower.common import put_entity
+from verlc.upstream.lower.common import check_agents, put_entity
 from verlc.upstream.lower.forks import added_keys, defaults_of
 from verlc.upstream.lower.report import ClassifiedKey, Status, Verdict
 from verlc.upstream.lower.state import Files, Lowering
@@ -63,6 +64,9 @@ def import_job(job: Job, files: Files = _ALL_FILES, harmless: Sequence[str] = ()
     fields, doubts = list(list_fields(lowering)), config_errors(job)
     if lowering.entry and lowering.entry.unsupported:
         fields.append(_unsupported_module(target.config, lowering.entry.unsupported, lowering.entry.feature))
+    elif not lowering.own_code.is_harmless("module") and (method := own_loop(lowering)):
+        reason = f"it trains with {method}, which a recipe cannot hold; if that learns the same, pass --harmless module"
+        fields.append(_unsupported_module(target.config, reason, "another training loop"))
     fields += [] if doubts else _unapplied_words(lowering, target.config)
     caveats = list(_caveats_of(lowering, target.choice))
     classes = {entry.kind for entry in fields}
@@ -105,6 +109,8 @@ def lower_config(
     lowering = Lowering(config, unknowns, files, LintedCode(config, settings), added_keys(profile), base_defaults)
     apply_limits(lowering)
     dialect_of(profile).lowerer.lower(lowering)
+    check_agents(lowering)
+    check_formulas(lowering)
     put_entity(lowering)
     return lowering
 
@@ -140,7 +146,9 @@ def _caveats_of(job: Lowering, choice: Choice | None) -> Iterator[str]:
     if choice and choice.guessed:
         yield f"{release} is only a guess, and the maths depends on the release; name yours with --profile"
     if profile.base:
-        yield f"the job runs a fork, whose code may do anything; the recipe has the maths of {release}"
+        loops = " and ".join(differing_loops(profile))
+        where = f", and whose training loop differs at {loops}" if loops else ""
+        yield f"the job runs a fork, whose code may do anything{where}; the recipe has the maths of {release}"
     if job.entry is None:
         yield f"`{module}` is an entry point of its own, which may do anything; the recipe has the maths of {release}"
 

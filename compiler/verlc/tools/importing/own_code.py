@@ -1,11 +1,13 @@
 """What `lint` knows about a job's own code, for lowering to give the same answers."""
 
+import ast
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from verlc.core.caching import per_run
 from verlc.core.trees import ABSENT
 from verlc.frontend.project import text_of
 from verlc.frontend.settings import Settings
@@ -19,6 +21,7 @@ from verlc.upstream.compose.entries import upstream_name
 from verlc.upstream.config import Config
 from verlc.upstream.lower.state import CodeLine, DeadKey
 
+_STARTS_TRACKER = re.compile(r"Tracking|Tracker|(wandb|swanlab)\.init")
 _WORKERS = "actor_rollout_ref."
 
 
@@ -51,6 +54,13 @@ class LintedCode:
         ]
         return [place for _, place in sorted(found)]
 
+    def only_logs(self, key: str) -> bool:
+        reads = [(each, text_of(each.file).split("\n")[each.line - 1]) for each in self.readers(key)]
+        # Other objects may have an attribute of the same name, as in `self.group_name`.
+        own = re.compile(rf"\bself\.{re.escape(key.rpartition('.')[2])}\b")
+        places = [place for place, line in reads if not own.search(line) or "config" in line]
+        return bool(places) and all(place.line in _tracker_lines(place.file) for place in places)
+
     def is_harmless(self, key: str) -> bool:
         return self._settings.is_harmless(key)
 
@@ -81,3 +91,15 @@ class LintedCode:
     @cached_property
     def _unread(self) -> set[str]:
         return {setting.key for _, group in unread_groups(self._written)[0] for setting in group}
+
+
+@per_run
+def _tracker_lines(file: Path) -> set[int]:
+    from verlc.upstream.extract.package import PARSE_ERRORS, parse  # The extractor is slow to import.
+
+    try:
+        calls = [node for node in ast.walk(parse(file.read_bytes())) if isinstance(node, ast.Call)]
+    except (OSError, *PARSE_ERRORS):
+        return set()
+    starts = (call for call in calls if _STARTS_TRACKER.fullmatch(ast.unparse(call.func)))
+    return {line for call in starts for line in range(call.lineno, (call.end_lineno or call.lineno) + 1)}

@@ -6,9 +6,10 @@ from verlc.recipe import batches
 from verlc.recipe.batches import RunCounts, TrainedRole
 from verlc.recipe.local import absent_files
 from verlc.tools.plan.planned_job import PlannedJob
-from verlc.tools.plan.result import PlannedStep, PlannedUpdates
+from verlc.tools.plan.result import PlannedStep, PlannedTurns, PlannedUpdates
 
 _BATCH, _MINI, _SAMPLES = "schedule.prompts_per_iteration", "schedule.prompts_per_update", "sampling.samples_per_prompt"
+_CHARACTERS_PER_TOKEN = 4
 _LENGTHS = ("data.max_prompt_tokens", "sampling.max_response_tokens")
 _ITERATIONS = (_BATCH, "schedule.epochs", "schedule.max_iterations", "data.max_rows")
 _UPDATES = (*_ITERATIONS, _MINI, "schedule.passes", "schedule.frozen_iterations")
@@ -66,9 +67,26 @@ def step_of(job: PlannedJob) -> PlannedStep:
     sequences = job.sequences_in("step") if job.knows(_BATCH, _SAMPLES) else None
     max_prompt, max_response = map(job.known, _LENGTHS)
     actor, critic = _updates(job, "actor"), _updates(job, "critic") if job.recipe.active_critic else None
-    return PlannedStep(
-        job.known(_BATCH), job.known(_SAMPLES), sequences, max_prompt, max_response, job.mean_tokens, actor, critic
-    )
+    sizes = job.known(_BATCH), job.known(_SAMPLES), sequences, max_prompt, max_response, job.mean_tokens
+    return PlannedStep(*sizes, actor, critic, _turns(job, max_response))
+
+
+def _turns(job: PlannedJob, max_response: int | None) -> PlannedTurns | None:
+    if not (episodes := job.recipe.episodes):
+        return None
+    # The calls of the policy's last turn are not run, and the policy has a turn after each reply.
+    limits = [
+        limit
+        for limit in (episodes.max_assistant_turns, episodes.max_user_turns and episodes.max_user_turns + 1)
+        if limit
+    ]
+    turns = min(limits) if limits and job.knows("episodes.max_assistant_turns", "episodes.max_user_turns") else None
+    replies, characters = turns and turns - 1, episodes.max_parallel_calls * episodes.max_tool_response_length
+    is_cut = not episodes.environment and job.knows("episodes.max_parallel_calls", "episodes.max_tool_response_length")
+    if not (is_cut and max_response and characters // _CHARACTERS_PER_TOKEN < max_response):
+        return PlannedTurns(turns, replies, None, None)
+    tokens = None if replies is None else min(max_response, replies * characters // _CHARACTERS_PER_TOKEN)
+    return PlannedTurns(turns, replies, characters, tokens)
 
 
 def _updates(job: PlannedJob, role: TrainedRole) -> PlannedUpdates:

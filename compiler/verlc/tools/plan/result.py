@@ -26,6 +26,19 @@ class PlannedUpdates:
 
 
 @dataclass(frozen=True)
+class PlannedTurns:
+    """One episode at its longest. Its turns and replies all count towards `max_response_tokens`."""
+
+    policy_turns: int | None
+    replies: int | None
+    """Both are null if only the tokens limit them."""
+    reply_characters: int | None
+    """The most that the tools answer to one turn. Null if one such answer could fill the response."""
+    reply_tokens: int | None
+    """Of all the replies at that length, at four characters for a token, and at most `max_response_tokens`."""
+
+
+@dataclass(frozen=True)
 class PlannedStep:
     prompts: int | None
     samples_per_prompt: int | None
@@ -35,6 +48,8 @@ class PlannedStep:
     mean_tokens: int | None
     actor: PlannedUpdates
     critic: PlannedUpdates | None
+    turns: PlannedTurns | None
+    """Null for responses of one turn."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ from verlc.upstream.dialect import dialect_of
 from verlc.upstream.raising.data import DATA_STEP
 from verlc.upstream.raising.rewards import ADAPTER, ADAPTER_TEMPLATE, with_settings
 from verlc.upstream.raising.state import HERE, digest
+from verlc.upstream.verl.raising_episodes import TOOLS
 
 SCRIPT, CONFIG = "run.sh", "config.yaml"
 _FIND_HERE = 'here=$(cd -- "$(dirname -- "${BASH_SOURCE[0]}")" && pwd)'
@@ -56,6 +57,8 @@ def portable(translation: Translation, folder: Path | None) -> Translation:
     if folder and ADAPTER in files:
         settings = paths.from_folder(translation.adapter_settings, folder, here="$here", home="~")
         files[ADAPTER] = with_settings(ADAPTER_TEMPLATE, settings)
+    if folder and TOOLS in files:
+        files[TOOLS] = paths.from_folder(files[TOOLS], folder, here="$here", home="~")
     uses_home = HOME in repr((values, conversions, variables, stand_in))
     return replace(
         translation,

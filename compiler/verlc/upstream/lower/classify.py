@@ -37,13 +37,13 @@ def apply_limits(job: Lowering) -> None:
             job.note(key, "ignored-upstream", reason, spread=False)
             job.dead[key] = acts_as
     for dead in job.table.all_dead:
-        if _applies(job, dead):
+        if applies(job, dead):
             # A fork that adds a key has surely added its reader.
             for key in (key for key in dead.acts_as if key not in job.fork_keys):
                 job.note(key, "ignored-upstream", dead.reason, spread=False)
                 job.dead[key] = dead.acts_as[key]
     for limit in job.table.all_limits:
-        if not _applies(job, limit, unknown_passes=bool(limit.unless)):
+        if not applies(job, limit, unknown_passes=bool(limit.unless)):
             continue
         turned_on = [key for key, off in limit.unless.items() if not job.lacks(key) and job.get(key) not in off]
         switches = turned_on if limit.unless else [next(iter(limit.when))]
@@ -123,7 +123,7 @@ def _without_effect(job: Lowering, key: str) -> Verdict | None:
     """For a key that the key table does not know."""
     if reason := job.own_code.why_unread(job.as_written(key)):
         return Verdict("ignored-upstream", reason)
-    if _TRACKERS.search(key):
+    if _TRACKERS.search(key) or job.own_code.only_logs(job.as_written(key)):
         return Verdict("informational", "it is a setting of an experiment tracker")
     return HARMLESS if job.own_code.is_harmless(job.as_written(key)) and not _reader_in_fork(job, key) else None
 
@@ -154,7 +154,7 @@ def _unused_feature(job: Lowering, key: str) -> Verdict | None:
 
 def _by_rule(job: Lowering, key: str) -> Verdict | None:
     for rule in job.table.all_rules:
-        if rule.matches(key) and _applies(job, rule) and (key in job.settings or not rule.only_if_set):
+        if rule.matches(key) and applies(job, rule) and (key in job.settings or not rule.only_if_set):
             return Verdict(rule.kind, rule.reason, rule.target)
     return None
 
@@ -173,7 +173,7 @@ def _structural(job: Lowering, key: str) -> Verdict | None:
     return outer if isinstance(job.get(key.rpartition(".")[0]), list) else None
 
 
-def _applies(job: Lowering, rule: KeyRule, unknown_passes: bool = False) -> bool:
+def applies(job: Lowering, rule: KeyRule, unknown_passes: bool = False) -> bool:
     def meets(conditions: Mapping[str, list[Any]], unknown_passes: bool) -> bool:
         values = ((job.get(key), wanted) for key, wanted in conditions.items())
         return all(value in wanted or (unknown_passes and is_open(value)) for value, wanted in values)

@@ -2,6 +2,7 @@
 
 import re
 
+from verlc.recipe.model.episodes import AGENTS
 from verlc.recipe.problems import is_open
 from verlc.upstream.lower.report import Verdict
 from verlc.upstream.lower.state import Lowering
@@ -10,6 +11,7 @@ from verlc.upstream.rows import lower_rows
 ENTITY_VARIABLE = "WANDB_ENTITY"
 # Upstream has no key for it, so each fork names its own.
 _ENTITY_KEY = re.compile(r"(.*\bwandb\w*[._]|trainer\.)(entity(_name)?|team(_name)?)", re.IGNORECASE)
+OWN_AGENT = "an agent loop of its own"
 OVERLONG_REASONS = {
     "drop": "overlong prompts are dropped",
     "keep-start": "an overlong prompt keeps its start",
@@ -58,6 +60,18 @@ def put_validation(job: Lowering) -> None:
         job.note(job.key("validation.only"), "ignored-upstream", f"it acts only with `{first}`")
         job.put("validation.only", False)
     lower_rows(job, "validation")
+
+
+def check_agents(job: Lowering) -> None:
+    """Those that the data's rows name."""
+    has_turns = "episodes.default_agent" in job.recipe
+    for agent, (key, row) in job.agents.items():
+        if agent and agent not in AGENTS:
+            reason = f"{row}, and the runtime has no such loop; write it as an `episodes.environment`"
+            job.note(key, "unsupported", reason, feature=OWN_AGENT)
+        elif not has_turns:
+            reason = f"{row}; this job ignores the column, and the runtime does not, so remove it"
+            job.note(key, "unsupported", reason, feature="rows that ask for tools in a job without any")
 
 
 def put_entity(job: Lowering) -> None:

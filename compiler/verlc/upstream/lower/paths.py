@@ -14,8 +14,6 @@ from verlc.frontend.project import text_of
 from verlc.recipe.problems import is_open
 from verlc.upstream.lower.state import Lowering
 
-_TOOL_KEYS = (".tool_config_path", ".function_tool_path")
-
 
 def from_here(job: Lowering, path: str) -> str:
     """The path as seen from this process, since a script may change folder before it launches."""
@@ -68,10 +66,7 @@ def put_data(job: Lowering, target: str, key: str, paths: list[str], media_keys:
         if columns >= {"instruction", "input"} and prompt == "instruction":
             reason = f"upstream leaves out the column `input` of `{path}`; the runtime adds it to the instruction"
             job.note("data.prompt_key", "approximate", reason, "data.prompt_key")
-        if use := tool_use_in(Path(path)):
-            reason = f"{use}, and the runtime samples one turn, without tools"
-            for each in (key, *(name for name in job.settings if name.endswith(_TOOL_KEYS) and job.get(name))):
-                job.note(each, "unsupported", reason, feature="tools, agents or several turns")
+        job.agents = {agent: (key, row) for agent, row in tool_use_in(Path(path)).items()} | job.agents
         for media_key in media_keys:
             if isinstance(column := job.get(media_key), str) and column in columns:
                 reason = f"`{path}` has a column `{column}`, and the runtime trains on text and images only"

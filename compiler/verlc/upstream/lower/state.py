@@ -80,6 +80,9 @@ class OwnCodeFacts(Protocol):
     def files_with(self, text: str) -> list[Path]:
         """Those that hold the text, of these, the rest of their packages, and the files that a fork has changed."""
 
+    def only_logs(self, key: str) -> bool:
+        """Whether they read a key, and only to hand it to an experiment tracker."""
+
     def readers(self, key: str) -> list[CodeLine]:
         """Where the fork or the entry point seems to read a key, the likeliest place first."""
 
@@ -127,6 +130,8 @@ class Lowering:
         """What the user must supply, by the recipe's key."""
         self.verdicts: dict[str, Verdict] = {}
         self.meaningless: dict[str, Diagnostic] = {}
+        self.agents: dict[str, tuple[str, str]] = {}
+        """Those that the data's rows name, each with the data's key and a description of the first such row."""
         self._unknowns = unknowns
         self._open: dict[str, str] = {}
         """The keys whose value is not known, with the reason."""

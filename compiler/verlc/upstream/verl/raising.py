@@ -16,6 +16,7 @@ from verlc.upstream.raising.state import Raising
 from verlc.upstream.rows import raise_rows
 from verlc.upstream.verl.lower.loss import CORRECTION, IN_LOSS
 from verlc.upstream.verl.lower.reward import COMPONENT_KEYS
+from verlc.upstream.verl.raising_episodes import put_episodes
 from verlc.upstream.verl.raising_own_code import put_dataset, put_function
 
 YAML_HEAD = {"defaults": ["ppo_trainer", "_self_"], "hydra": {"searchpath": ["pkg://verl.trainer.config"]}}
@@ -36,6 +37,8 @@ def raise_recipe(job: Raising) -> None:
     _put_correction(job)
     if job.uses("filter"):
         _put_filter(job)
+    if job.uses("episodes"):
+        put_episodes(job)
     _put_end(job)
     common.put_first_validation(job)
     if job.uses("validation"):

@@ -20,7 +20,7 @@ SCRIPTS = {
     "examples/typo.sh": script_for(VERL, "data.train_batch_sise=4"),
     "examples/other/rloo.sh": script_for(
         VERL,
-        "algorithm.adv_estimator=rloo R.multi_turn.enable=True trainer.v1.sampler.custom_sampler.path=reward.py",
+        "algorithm.adv_estimator=rloo R.agent.default_agent_loop=mine trainer.v1.sampler.custom_sampler.path=reward.py",
     ),
     "examples/sft.sh": "python3 -m verl.trainer.sft_trainer data.train_batch_size=8\n",
     "recipe/wants.sh": ': "${MODEL:?}"\n' + script_for(VERL),
@@ -57,7 +57,7 @@ def test_the_manifest_holds_each_verdict_and_no_text(stored):
         "examples/other/rloo.sh": (
             "passes",
             "unsupported",
-            ["a batch sampler of its own", "tools, agents or several turns"],
+            ["a batch sampler of its own", "an agent loop of its own"],
         ),
         "examples/sft.sh": ("passes", None, []),
         "recipe/wants.sh": ("fails", None, []),

@@ -44,7 +44,7 @@ def test_a_dry_run_shows_no_secret(verlc):
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("actor_rollout_ref.rollout.multi_turn.enable=True", "needs what the runtime does not have"),
+        ("actor_rollout_ref.rollout.agent.default_agent_loop=mine", "needs what the runtime does not have"),
         ("data.train_batch_sise=4", "describes no training job"),
     ],
 )

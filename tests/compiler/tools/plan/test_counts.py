@@ -105,8 +105,27 @@ def test_an_unknown_hides_only_what_depends_on_it(plan, verlc):
     assert plan("run.sh", "--env", "N=2")["trajectories"] == 2048
 
 
+def test_turns_and_replies_count_within_the_response(plan, verlc):
+    turns = "actor_rollout_ref.rollout.multi_turn"
+    limits = ["max_assistant_turns=9", "max_user_turns=2", "max_parallel_calls=2", "max_tool_response_length=100"]
+    words = [
+        "run.sh",
+        "--",
+        "actor_rollout_ref.rollout.agent.default_agent_loop=tool_agent",
+        *(f"{turns}.{one}" for one in limits),
+    ]
+    assert plan("run.sh")["step"]["turns"] is None
+    assert plan(*words)["step"]["turns"] == {
+        "policy_turns": 3,
+        "replies": 2,
+        "reply_characters": 200,
+        "reply_tokens": 100,
+    }
+    assert "up to 3 turns and 2 replies of up to 200 characters" in verlc("plan", *words).stdout
+
+
 def test_a_job_that_our_runtime_refuses_still_has_a_plan(plan):
-    found = plan("run.sh", "--", "actor_rollout_ref.rollout.multi_turn.enable=True")
+    found = plan("run.sh", "--", "actor_rollout_ref.rollout.agent.default_agent_loop=mine")
     assert found["actor_updates"] == 16
     assert any(note.startswith("the plan leaves out") for note in found["notes"])
 

@@ -30,6 +30,8 @@ IN_REWARD = {"kl.in_reward": {"coef": 0.02, "estimator": "abs", "adaptive": {"ta
 BY_SEQUENCE = {"loss.aggregation": "seq-mean-token-mean"}
 BYPASS = {"correction.old_policy": "engine"}
 REJECT = {"correction.reject": [{"measure": "seq_mean_k1", "upper": 1.25, "lower": 0.5}]}
+TOOLS = {"tool_config_path": "/cluster/tools.yaml", "max_assistant_turns": 4, "max_user_turns": 2}
+CUT = {"max_tool_response_length": 99, "tool_response_truncate_side": "left", "max_parallel_calls": 2}
 FEATURES = {
     "plain": ({}, []),
     "kl in the loss": (IN_LOSS, []),
@@ -75,6 +77,19 @@ FEATURES = {
         {"optimizer": {"lr_schedule": "cosine", "min_lr_ratio": 0.1, "warmup_iterations": 5, "betas": [0.8, 0.9]}},
         OLD_EASYR1,
     ),
+    "tools": ({"episodes": TOOLS | CUT}, EASYR1S),
+    "tools for some rows": (
+        {"episodes": {**TOOLS, **CUT, "default_agent": "single_turn_agent"}},
+        [*before("0.5.0"), *EASYR1S],
+    ),
+    "function tools": (
+        {"episodes": {"function_tool_path": "/cluster/tools.py", "format": "qwen3_coder"}},
+        [*before("0.8.0"), *EASYR1S],
+    ),
+    "plain functions": ({"episodes.functions": ["/cluster/tools.py:add"]}, [*before("0.8.0"), *EASYR1S]),
+    "environment": ({"episodes.environment": "/cluster/game.py:Game"}, [*VERLS, *EASYR1S]),
+    "mcp": ({"episodes.mcp_servers": {"files": {"command": "serve"}}}, [*VERLS, *EASYR1S]),
+    "turn rewards": ({"episodes": {**TOOLS, "turn_rewards": "add"}}, [*VERLS, *EASYR1S]),
     "linear": ({"optimizer.lr_schedule": "linear"}, [*VERLS, *EASYR1S]),
     "steps": ({"schedule.epochs": None, "schedule.max_iterations": 200, "checkpoints.keep": 2}, []),
     "long": ({"sampling.max_response_tokens": 40000, "advantage.estimator": "gae"}, EASYR1S),

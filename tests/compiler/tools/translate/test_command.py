@@ -149,7 +149,7 @@ def test_no_output_holds_a_secret(verlc):
 
 @pytest.mark.parametrize(
     ("changes", "key"),
-    [("A.entropy_coeff=0.01", "A.entropy_coeff"), ("R.multi_turn.enable=True", "R.multi_turn.enable")],
+    [("A.entropy_coeff=0.01", "A.entropy_coeff"), ("R.agent.default_agent_loop=mine", "R.agent.default_agent_loop")],
 )
 def test_a_refusal_names_the_source_s_key_and_writes_nothing(verlc, changes, key):
     write_script(VERL, changes)

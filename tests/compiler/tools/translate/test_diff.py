@@ -50,7 +50,11 @@ def test_other_spellings_of_one_job_do_not_differ(verlc, a, b):
             f"{LOSS}=gspo A.entropy_coeff=0.1 A.loss_agg_mode=seq-mean-token-sum",
             {"loss.regulariser_aggregation": ("token-mean", "seq-mean-token-sum")},
         ),
-        ("", "R.multi_turn.enable=True", {spelled_out(VERL, "R.multi_turn.enable"): (False, True)}),
+        (
+            "",
+            "R.agent.default_agent_loop=mine",
+            {spelled_out(VERL, "R.agent.default_agent_loop"): ("single_turn_agent", "mine")},
+        ),
         ("", "A.fsdp_config.model_dtype=bf16", {spelled_out(VERL, "A.fsdp_config.model_dtype"): ("fp32", "bf16")}),
         ("", "R.max_model_len=600", {spelled_out(VERL, "R.max_model_len"): (None, 600)}),
     ],
@@ -145,7 +149,7 @@ def test_a_job_without_a_seed_keeps_its_order_of_rows_when_it_is_migrated_down(v
 def test_tool_use_that_an_older_release_would_lose_is_a_difference(verlc, mode, is_lost):
     tools = "R.agent.default_agent_loop=tool_agent R.multi_turn.tool_config_path=tools.yaml"
     report = diff(verlc, write("a.sh", "verl-0.7.0", tools), write("b.sh", "verl-0.6.1", f"{tools} R.mode={mode}"))
-    assert (spelled_out(VERL, "R.agent.default_agent_loop") in changes_in(report)) == is_lost
+    assert ("episodes.default_agent" in changes_in(report)) == is_lost
 
 
 def test_the_systems_defaults_show(verlc):

@@ -44,10 +44,14 @@ def test_a_feature_is_refused_or_comes_back_from_the_written_files(feature, prof
     write_translation(translation, inputs / "out")
     for name in ("run.sh", "config.yaml"):
         job = load_job(f"out/{name}")
-        codes = {found.code for found in job.diagnostics if found.severity != "info"}
+        # Before 0.8 the sides of a cut are the other way round, which lint points out.
+        warnings = [found for found in job.diagnostics if "tool_response_truncate_side" not in found.message]
+        codes = {found.code for found in warnings if found.severity != "info"}
         assert codes - EXPECTED_WARNINGS == ({"known-bug"} if (feature, profile) in WITH_A_BUG else set())
         differences = compare(normalise_recipe(recipe), normalise_job(job)).learned
         allowed = ["sampling.seed", "data.seed", *MAY_DIFFER.get(feature, [])]
+        # SGLang's loop, which is the only one that gives tools to every row there, has no keys for replies.
+        allowed += ["episodes"] * (feature == "tools" and profile in ("verl-0.4.1", "verl-0.5.0"))
         told = " ".join(entry.reason for entry in translation.entries if entry.kind == "approximate")
         untold = [found for found in differences if not (found.reason and found.reason.partition(": ")[2][:30] in told)]
         assert [found for found in untold if not is_under(found.key, *allowed)] == []

@@ -104,7 +104,7 @@ CLASSES = [
     (VERL, "M.path=/cluster/model", "needs-input", "needs-input"),
     (VERL, "reward.custom_reward_function.path=pkg://not_installed.score", "needs-input", "needs-input"),
     (VERL, "reward.custom_reward_function.path=null", "approximate", "ready"),
-    (VERL, "R.multi_turn.enable=True", "unsupported", "unsupported"),
+    (VERL, "R.agent.default_agent_loop=mine", "unsupported", "unsupported"),
     (VERL, "R.temperature=0", "unsupported", "unsupported"),
     (VERL, "trainer.v1.sampler.custom_sampler.path=rows.py", "unsupported", "unsupported"),
     (VERL, "O.optimizer=SGD", "unsupported", "unsupported"),
@@ -187,13 +187,18 @@ def test_images_in_the_data_are_carried_and_videos_are_not(profile, inputs):
 
 @pytest.mark.parametrize("name", ["rows.jsonl", "rows.parquet"])
 @pytest.mark.parametrize(
-    ("column", "idle", "used"), [("agent_name", "single_turn_agent", "tool_agent"), ("tools", [], [{"name": "add"}])]
+    ("column", "cells", "status", "agent"),
+    [
+        ("agent_name", ["single_turn_agent"], "ready", None),
+        ("agent_name", ["single_turn_agent", "tool_agent"], "ready", "single_turn_agent"),
+        ("agent_name", ["tool_agent", "mine"], "unsupported", None),
+        ("tools", [[], [{"name": "add"}]], "unsupported", None),
+    ],
 )
-def test_a_row_that_asks_for_tools_is_unsupported(inputs, name, column, idle, used):
-    config = "actor_rollout_ref.rollout.multi_turn.tool_config_path"
-    for last, keys in ((idle, set()), (used, {"data.train_files", config})):
-        write_rows(inputs / name, [{"prompt": "a", column: cell} for cell in (idle, idle, last)])
-        assert Lowered(VERL, f"data.train_files={name} {config}=tools.yaml").keys_classed("unsupported") == keys
+def test_the_rows_choose_their_agents(inputs, name, column, cells, status, agent):
+    write_rows(inputs / name, [{"prompt": "a", column: cell} for cell in cells])
+    job = Lowered(VERL, f"data.train_files={name}")
+    assert (job.status, job.recipe.get("episodes.default_agent")) == (status, agent)
 
 
 def test_alpaca_s_input_is_not_left_out_as_upstream_does(inputs):

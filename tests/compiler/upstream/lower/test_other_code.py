@@ -60,6 +60,57 @@ def test_a_fork_has_its_base_s_maths_and_says_so(imported, fork, verlc):
     assert (report["status"], report["classes"][spelled_out(OLD, "A.fsdp_config.noise")]) == ("unsupported",) * 2
 
 
+def edit_code(file, old, new):
+    text = Path(file).read_text()
+    assert old in text
+    Path(file).write_text(text.replace(old, new))
+
+
+def reasons_in(report, kind):
+    return " ".join(field["reason"] for field in report["fields"] if field["class"] == kind)
+
+
+def test_a_changed_formula_refuses_only_the_jobs_that_use_it(imported, fork):
+    edit_code("verl/trainer/ppo/core_algos.py", "/ (id2std[index[i]] + epsilon)", "/ (id2std[index[i]] + 1)")
+    report = imported(OLD, named=False)
+    assert report["status"] == "unsupported"
+    assert "`compute_grpo_outcome_advantage`, at verl/trainer/ppo/core_algos.py:" in reasons_in(report, "unsupported")
+    assert imported(OLD, "algorithm.adv_estimator=rloo", named=False)["status"] == "ready"
+
+
+def test_a_fork_s_own_scorer_is_asked_for_and_its_own_prompts_are_refused(imported, fork):
+    fork("    fsdp_config:\n", "    fsdp_config:\n      noise: 0\n")
+    edit_code("verl/utils/reward_score/__init__.py", '"openai/gsm8k"', '"mine"')
+    assert imported(OLD, named=False)["status"] == "ready"
+    report = imported(OLD, "custom_reward_function.path=null", named=False)
+    assert "at verl/utils/reward_score/__init__.py:" in reasons_in(report, "needs-input")
+    edit_code("verl/utils/dataset/rl_dataset.py", "example.pop(self.prompt_key)", "example.pop(self.prompt_key)[1:]")
+    assert "RLHFDataset._build_messages" in reasons_in(imported(OLD, named=False), "unsupported")
+
+
+def test_a_key_that_a_fork_only_hands_to_its_tracker_changes_nothing(imported, fork):
+    fork("\ntrainer:\n", "\ntrainer:\n  run_group: a\n")
+    trainer = "verl/trainer/ppo/ray_trainer.py"
+    edit_code(trainer, "logger = Tracking(\n", "logger = Tracking(\n group=self.config.trainer.run_group,\n")
+    report = imported(OLD, "trainer.run_group=b", named=False)
+    assert report["status"] == "ready"
+    assert f"training loop differs at {trainer}:" in report["caveats"][0]
+    edit_code(trainer, "self.global_steps = 0", "self.global_steps = len(self.config.trainer.run_group)")
+    assert imported(OLD, "trainer.run_group=b", named=False)["status"] == "unsupported"
+
+
+@pytest.mark.parametrize(("body", "status"), [("self.learn_otherwise()", "unsupported"), ("super().fit()", "ready")])
+def test_an_entry_point_that_replaces_the_loop_is_refused(imported, verlc, body, status):
+    Path("mine.py").write_text(
+        "from verl.trainer.main_ppo import main\nfrom verl.trainer.ppo.ray_trainer import RayPPOTrainer\n\n"
+        f"class Mine(RayPPOTrainer):\n    def fit(self):\n        {body}\n\nif __name__ == '__main__':\n    main()\n"
+    )
+    report = imported(VERL, module="mine")
+    assert report["status"] == status
+    assert ("`Mine.fit`, at mine.py:5" in reasons_in(report, "unsupported")) == (status != "ready")
+    assert verlc("import", "run.sh", "--overwrite", "--profile", VERL, "--harmless=module").exit_code == 0
+
+
 def test_a_fork_from_before_some_keys_imports_with_what_it_did_then(imported, fork):
     for line in ("clip_ratio_c: 3.0", "clip_ratio_high: 0.2", "entropy_coeff: 0", "use_kl_in_reward: False"):
         fork(f" {line}", "")

@@ -98,7 +98,7 @@ def test_the_settings_declare_it_too_and_diff_then_passes_over_it(run):
 
 def test_only_the_user_s_own_code_can_be_declared_harmless(run):
     assert run("import", "data.custom_cls.path=other.py data.custom_cls.name=A", "--harmless=data.custom_cls")[0] == 0
-    assert run("import", "R.multi_turn.enable=True", "--harmless=*")[0] == 1
+    assert run("import", "R.agent.default_agent_loop=mine", "--harmless=*")[0] == 1
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,18 @@ from verlc.recipe.references import is_reference
 from verlc.upstream.lower import common, paths
 from verlc.upstream.lower.state import OWN_MARK, Lowering
 from verlc.upstream.rows import lower_rows, turn_on
+from verlc.upstream.verl.lower.episodes import put_episodes
 from verlc.upstream.verl.lower.loss import follow_micro_batches, put_aggregation, put_policy_loss
 from verlc.upstream.verl.lower.own_code import DATASET, put_own_code
 from verlc.upstream.verl.lower.own_keys import put_own_keys
 from verlc.upstream.verl.lower.reward import put_components, put_filter, put_reward
 
 ROLLOUT = "actor_rollout_ref.rollout"
+_FORKS_VALIDATION = {
+    "validation.samples_per_prompt": f"{ROLLOUT}.n_val",
+    "validation.temperature": f"{ROLLOUT}.val_temperature",
+}
+"""As the forks of verl 0.2 that descend from DeepScaleR name them."""
 
 
 def lower(job: Lowering) -> None:
@@ -44,6 +50,7 @@ def lower(job: Lowering) -> None:
     if estimator == "gae" or ((estimator.endswith(OWN_MARK) or is_reference(estimator)) and job.get("critic.enable")):
         _put_critic(job)
     _put_validation(job)
+    put_episodes(job)
     put_own_keys(job, own_code)
     if job.behaviour.legacy_workers == "by-default" and is_open(workers := job.get(job.behaviour.workers_switch)):
         job.note(job.behaviour.workers_switch, "needs-input", f"{job.why_open(workers)}, and the maths depends on it")
@@ -91,6 +98,9 @@ def _put_validation(job: Lowering) -> None:
     if job.get(key) and has_data and (is_regular or job.flag(first_key)):
         _put_files(job, "validation.data")
         job.put("validation.at_end", is_regular)
+        for field, old_key in _FORKS_VALIDATION.items():
+            if old_key in job.fork_keys and job.get(old_key) is not None:
+                job.copy(old_key, field)
         common.put_validation(job)
     elif job.get(job.key("validation.only")) and job.get(first_key):
         job.recipe |= {"validation.only": True, "validation.data": MISSING}

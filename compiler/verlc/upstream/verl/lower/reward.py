@@ -3,6 +3,7 @@
 from verlc.core.trees import MISSING
 from verlc.recipe.problems import is_open, shown
 from verlc.upstream.lower import paths
+from verlc.upstream.lower.changed_code import changed_scorer
 from verlc.upstream.lower.report import BUILT_IN_SCORERS
 from verlc.upstream.lower.state import Lowering
 from verlc.upstream.moved_keys import trainer_moves_keys
@@ -34,6 +35,9 @@ def _put_function(job: Lowering) -> None:
         job.copy(f"{section}.reward_kwargs", "reward.kwargs")
     elif old_key and not trainer_moves_keys(job.config.profile) and (meant := job.written(old_key)):
         reason = f"verl ignores `{old_key}` and would train on its built-in scorers, NOT on `{meant}`; set this key"
+        job.ask("reward.function", path_key, reason)
+    elif place := changed_scorer(job):
+        reason = f"the fork scores with code of its own, at {place}; give that reward as `FILE.py:NAME`"
         job.ask("reward.function", path_key, reason)
     else:
         job.put("reward.function", "by-data-source", path_key, kind="approximate", why=BUILT_IN_SCORERS)
