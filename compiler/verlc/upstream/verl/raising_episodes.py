@@ -21,9 +21,7 @@ def put_episodes(job: Raising) -> None:
             reason = "SGLang's loop cuts no reply, runs every call, and finds its parser by the tokenizer"
             job.approximate(reason, field)
     if loop.fixed:
-        job.notes.append(
-            "SGLang gives a row only the tools in its `extra_info.tools_kwargs`, so fill that in"
-        )
+        job.notes.append("SGLang gives a row only the tools in its `extra_info.tools_kwargs`, so fill that in")
     if job.uses("episodes.environment"):
         job.refuse(
             "episodes.environment", "write it as an agent loop, and name that in `rollout.agent.agent_loop_config_path`"
