@@ -20,7 +20,9 @@ CLASSES = "from verl.tools.base_tool import BaseTool\n\nclass Idle(BaseTool):\n 
 CONFIG = """tools:
   - class_name: idle_tools.Idle
     config: {type: native}
-    tool_schema: {type: function, function: {name: idle, description: Waits., parameters: {type: object, properties: {}}}}
+    tool_schema:
+      type: function
+      function: {name: idle, description: Waits., parameters: {type: object, properties: {}}}
 """
 # The tiny model says each of these as one token.
 CALLS = [

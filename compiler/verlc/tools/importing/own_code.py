@@ -43,21 +43,21 @@ class LintedCode:
 
     def readers(self, key: str) -> list[CodeLine]:
         *sections, name = key.split(".")
-        use = re.compile(rf"""^[^#\n]*[."']{re.escape(name)}\b""")
         # A name of one word is common in other roles, so its line must also name a config.
         signs = [""] if "_" in name else [*sections[-1:], "config", "cfg"]
         found = [
             (-sum(section in line for section in sections), CodeLine(file, number))
             for file in self._trainer.files_with(name)
-            for number, line in enumerate(text_of(file).split("\n"), start=1)
-            if name in line and use.match(line) and any(sign in line for sign in signs)
+            for number, line in _uses(file, name).items()
+            if any(sign in line for sign in signs)
         ]
         return [place for _, place in sorted(found)]
 
     def only_logs(self, key: str) -> bool:
-        reads = [(each, text_of(each.file).split("\n")[each.line - 1]) for each in self.readers(key)]
+        name = key.rpartition(".")[2]
+        reads = [(each, _uses(each.file, name)[each.line]) for each in self.readers(key)]
         # Other objects may have an attribute of the same name, as in `self.group_name`.
-        own = re.compile(rf"\bself\.{re.escape(key.rpartition('.')[2])}\b")
+        own = re.compile(rf"\bself\.{re.escape(name)}\b")
         places = [place for place, line in reads if not own.search(line) or "config" in line]
         return bool(places) and all(place.line in _tracker_lines(place.file) for place in places)
 
@@ -91,6 +91,15 @@ class LintedCode:
     @cached_property
     def _unread(self) -> set[str]:
         return {setting.key for _, group in unread_groups(self._written)[0] for setting in group}
+
+
+@per_run
+def _uses(file: Path, name: str) -> dict[int, str]:
+    """The lines that have the name as an attribute or a string, by their numbers."""
+    use = re.compile(rf"""^[^#\n]*[."']{re.escape(name)}\b""")
+    return {
+        number: line for number, line in enumerate(text_of(file).split("\n"), 1) if name in line and use.match(line)
+    }
 
 
 @per_run

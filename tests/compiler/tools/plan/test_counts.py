@@ -125,7 +125,7 @@ def test_turns_and_replies_count_within_the_response(plan, verlc):
 
 
 def test_a_job_that_our_runtime_refuses_still_has_a_plan(plan):
-    found = plan("run.sh", "--", "actor_rollout_ref.rollout.agent.default_agent_loop=mine")
+    found = plan("run.sh", "--", "actor_rollout_ref.rollout.agent.agent_loop_config_path=/a.yaml")
     assert found["actor_updates"] == 16
     assert any(note.startswith("the plan leaves out") for note in found["notes"])
 

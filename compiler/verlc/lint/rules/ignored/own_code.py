@@ -50,11 +50,9 @@ class OwnCode:
     def files_with(self, text: str) -> list[Path]:
         """Those of the fork's changed files and of the job's others that hold the text."""
         base, root = self._config.profile.base, self._config.profile.root
-        in_fork = (
-            file for file in (_files_under(root / "verl") if base and root else None) or () if text in _text(file)
-        )
+        in_fork = _holding(_files_under(root / "verl") or frozenset(), text) if base and root else ()
         edited = {file for file in in_fork if base and root and _is_edited(file, root, base)}
-        return sorted(edited.union(file for file in self._files or self.imported_files() if text in _text(file)))
+        return sorted(edited.union(_holding(self._files or frozenset(self.imported_files()), text)))
 
     def imported_files(self) -> list[Path]:
         """Those that are sure to run, which the rest of their packages are not."""
@@ -126,6 +124,11 @@ class OwnCode:
             yield from (file for found in classes for file in self._located(found)) if listing else [None]
         elif not (dotted := name.removeprefix("pkg://").replace("/", ".")).startswith("verl."):
             yield module_file(self._roots, dotted) or module_file(self._roots, dotted.rpartition(".")[0])
+
+
+@per_run
+def _holding(files: frozenset[Path], text: str) -> list[Path]:
+    return [file for file in files if text in _text(file)]
 
 
 @per_run

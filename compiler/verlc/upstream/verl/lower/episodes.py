@@ -19,7 +19,7 @@ def put_episodes(job: Lowering) -> None:
     """Comes after the data, whose rows may ask for tools."""
     switch = job.key("episodes")
     asking = [key for field in (CLASSES, FUNCTIONS) if field in job.rows and job.get(key := job.key(field))]
-    if AGENT in job.rows and job.get(job.key(AGENT)) not in (None, "single_turn_agent"):
+    if AGENT in job.rows and ((agent := job.get(job.key(AGENT))) == "tool_agent" or is_open(agent)):
         asking.append(job.key(AGENT))
     loop = next((loop for loop in job.table.turn_loops.values() if applies(job, loop)), None)
     if loop is None:
