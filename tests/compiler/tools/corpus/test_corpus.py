@@ -20,7 +20,8 @@ SCRIPTS = {
     "examples/typo.sh": script_for(VERL, "data.train_batch_sise=4"),
     "examples/other/rloo.sh": script_for(
         VERL,
-        "algorithm.adv_estimator=rloo R.agent.agent_loop_config_path=/a.yaml trainer.v1.sampler.custom_sampler.path=reward.py",
+        "algorithm.adv_estimator=rloo R.agent.agent_loop_config_path=/a.yaml "
+        "trainer.v1.sampler.custom_sampler.path=reward.py",
     ),
     "examples/sft.sh": "python3 -m verl.trainer.sft_trainer data.train_batch_size=8\n",
     "recipe/wants.sh": ': "${MODEL:?}"\n' + script_for(VERL),
