@@ -43,7 +43,7 @@ def test_the_agent_loop(release, kind, side):
     assert (found.tool_config_path, found.default_agent, found.format) == ("tools.yaml", "tool_agent", "gpt-oss")
     assert (found.max_assistant_turns, found.max_user_turns) == (5, 3)
     assert (found.max_parallel_calls, found.max_tool_response_length) == (2, 99)
-    assert (found.tool_response_truncate_side, job.verdict(PATH).kind) == (side, kind)
+    assert (found.tool_response_truncate_side, job.verdict("R.mode").kind) == (side, kind)
 
 
 @pytest.mark.parametrize("release", ["0.5.0", "0.9.0"])
@@ -57,7 +57,7 @@ def test_sglangs_loop_gives_every_row_its_tools_and_cuts_no_reply(release):
     found = episodes_of(job)
     assert (found.default_agent, found.max_assistant_turns, found.max_user_turns) == ("tool_agent", 4, None)
     assert min(found.max_parallel_calls, found.max_tool_response_length) >= 1000
-    assert "tools_kwargs" in job.verdict(PATH).reason
+    assert "tools_kwargs" in job.verdict("R.multi_turn.enable").reason
     assert job.verdict("R.multi_turn.max_user_turns").kind == "ignored-upstream"
 
 

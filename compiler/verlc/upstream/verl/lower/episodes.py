@@ -38,9 +38,8 @@ def _put_loop(job: Lowering, loop: TurnLoop, asking: list[str]) -> None:
     if AGENT not in job.recipe and (AGENT not in job.rows or job.lacks(job.key(AGENT))):
         job.put(AGENT, "single_turn_agent")
     lower_rows(job, "episodes")
-    job.note(asking[0], loop.kind, loop.reason)
-    if (switch := job.key("episodes")) in loop.when:
-        job.note(switch, "conformant", "the policy may call tools", "episodes")
+    # At the key that chooses the loop, since the tools' own key may have to say that their file is missing.
+    job.note([*loop.when][-1], loop.kind, loop.reason, "episodes")
     if isinstance(file := job.recipe.get(CLASSES), str) and _MCP_TOOL.search(text_of(Path(file))):
         reason = f"`{file}` has a tool of the type `mcp`; list its server under a recipe's `episodes.mcp_servers`"
         job.note(job.key(CLASSES), "unsupported", reason, feature="verl's own MCP tools")
