@@ -96,7 +96,8 @@ def _updates(job: PlannedJob, role: TrainedRole) -> PlannedUpdates:
     sequences = job.sequences_in(role) if job.knows(*sizes, _SAMPLES) else None
     micro = job.micro_batches(role) if sequences and job.knows(*_LENGTHS) else None
     updates, sharers = count and passes and count * passes, job.layout.model_parallel if job.layout else 1
-    return PlannedUpdates(count, sequences, passes, updates, *(micro or (None, None, None, None, None)), sharers)
+    ways, per_gpu, number, size, tokens = micro or (None, None, None, None, None)
+    return PlannedUpdates(count, sequences, passes, updates, ways, per_gpu, number, size, tokens, sharers)
 
 
 def count_checkpoints(job: PlannedJob, iterations: int | None) -> int | None:
