@@ -127,8 +127,8 @@ def keys_with_prefix(profile: Profile, prefix: str) -> ProfileKeys:
             remedy = f"did you mean `{guess}`?" if guess else "leave the prefix out to see the sections"
         raise InputError(f"no key of {profile.id} starts with `{prefix}`", remedy)
     keys = [EngineKey(key, values[key], [engine for engine in trees if key in trees[engine]]) for key in names]
-    parts = {"engines": list(trees), "entry_points": entry_points(profile), "keys": keys, "sites": count_sites(profile)}
-    return ProfileKeys(**vars(summarise(profile)), **parts)
+    summary, points, sites = vars(summarise(profile)), entry_points(profile), count_sites(profile)
+    return ProfileKeys(**summary, engines=list(trees), entry_points=points, keys=keys, sites=sites)
 
 
 def extract_profile(path: Path, out: Path | None, origin: Mapping[str, str], *, overwrite: bool) -> ExtractedProfile:
