@@ -33,8 +33,9 @@ class WeightSender:
         """The name of an adapter's weight that trains outside the language model."""
         if not (self._actor.has_adapter and self._has_images):
             return None
-        language = set(self._actor.stock.get_decoder().parameters())
-        return next((name for name, weight in self._adapter_weights().items() if weight not in language), None)
+        stock = self._actor.stock
+        language = set(stock.get_decoder().parameters())
+        return next((name for name, one in stock.named_parameters() if one.requires_grad and one not in language), None)
 
     def _adapter_weights(self) -> Weights:
         """Without images, a vision tower never runs, so its adapters are left out."""
