@@ -52,6 +52,9 @@ class Updater:
             reference_logprobs=batch.reference_logprobs if self.recipe.kl.in_loss else None,
             weights=batch.weights,
         )
+        if self.gap is None and (self.recipe.loss.policy, self.recipe.correction.old_policy) == ("kl_cov", "learner"):
+            # The first ratio is 1. Rounding between two passes would give this loss's |log ratio| a random gradient.
+            columns.pop("old_logprobs", None)
         metrics = self._add_policy_columns(rows, columns, totals, number)
         learns = self._has_gradient(columns)
         places = learns.nonzero()[:, 0].tolist()
