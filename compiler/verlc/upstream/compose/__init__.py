@@ -77,7 +77,7 @@ def _report_module(state: ComposeState) -> bool:
         remedy = "; ".join(filter(None, [remedy, "if your recipes are a submodule, fetch it"]))
     else:
         cause, remedy = "was not found", "run verlc in the project that holds it"
-    by_hand = "if it passes the overrides on to another module, check them with `verlc lint --module NAME -- ...`"
+    by_hand = "if it passes the overrides on to verl's trainer, check them with `verlc lint -- OVERRIDES`"
     message = f"`{module}` {cause}, so its keys and values went unchecked, except for the overrides' syntax"
     state.report(UNCHECKED_MODULE, None, message, help=remedy or by_hand)
     return True

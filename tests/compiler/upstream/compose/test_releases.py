@@ -146,7 +146,9 @@ def test_a_files_key_of_another_release_is_a_warning_unless_code_nearby_reads_it
     assert as_input(tmp_path / "b", "trainer: {profile_steps: [1]}").codes == []
 
 
-@pytest.mark.parametrize(("keys", "codes"), [("ray_kwargs: {ray_init: {num_cpus: 1}}", 1), ("data: {seed: 1}", 0)])
+@pytest.mark.parametrize(
+    ("keys", "codes"), [("ray_kwargs: {ray_init: {num_cpus: 1}}", 1), ("data: {val_max_samples: 1}", 0)]
+)
 def test_a_scripts_own_config_is_warned_of_renames_only(tmp_path, keys, codes):
     write(tmp_path, {"conf/job.yaml": f"defaults: [ppo_trainer, _self_]\n{keys}"})
     assert launched("verl-0.5.0", TRAINER, "-cd", "conf", "-cn", "job").codes == ["foreign-file-key"] * codes
