@@ -126,6 +126,10 @@ class Forks(WorkerGroup):
         assert len(answers) == len(calls), "a rank hangs"
         return answers
 
+    def run_on(self, index, call):
+        send(self._pipes[index], call)
+        return self._pipes[index].recv()
+
     def learner(self, *settings):
         self.run_all(Rank.start, *settings)
         return self.started_learner()

@@ -95,6 +95,9 @@ class Recorder(WorkerGroup):
         self.calls.append(f"{name} {arguments[0]}" if name in ("sleep", "wake") else name)
         return [self._answers.get(name)]
 
+    def run_on(self, index, call):
+        return self.dispatch([call])[0]
+
 
 @pytest.mark.parametrize(
     ("adapter", "level", "loading"),
