@@ -49,6 +49,7 @@ def test_every_release_can_be_fitted(plan, fitted, profile):
     # The oldest release reads only Parquet.
     own = ["data.train_files=far.parquet", "data.val_files=far.parquet", "data.max_prompt_length=1024"]
     own += [f"{'worker' if input == 'easy.yaml' else 'actor_rollout_ref'}.rollout.gpu_memory_utilization=0.8"]
+    own += [BUCKET] * (profile == "verl-0.7.1")
     assert plan(input, "--profile", profile, "--gpu", "a100-40g", "--", *own)["fits"] is False
     assert fitted(input, profile, "a100-40g", 8, *own)
 
