@@ -147,8 +147,7 @@ def _has_class(job: Lowering) -> bool:
 def _put_class(job: Lowering) -> OwnDefinition | None:
     sys_path, path = sys_path_of(job.config.launch, job.config.profile), job.text(PATH_KEY).removeprefix("file://")
     if job.get(NAME_KEY) is None:
-        job.ask(DATASET, NAME_KEY, f"the job names no class in `{path}`; give FILE.py:NAME")
-        job.note(PATH_KEY, "conformant", "the class's file", DATASET)
+        job.reject(PATH_KEY, f"`{NAME_KEY}` must name a class in `{path}`")
         return None
     module, name = path.removeprefix("pkg://").replace("/", "."), job.text(NAME_KEY)
     is_module = path.startswith("pkg://")
